@@ -1,0 +1,22 @@
+"""Makes robot arms track better. The names below are the whole public API of this package."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from armtrim._errors import ArmtrimError, InputError
+
+if TYPE_CHECKING:
+    from armtrim._loop import Loop
+    from armtrim._robot.load import load_robot
+    from armtrim._robot.robot import Robot
+
+__all__ = ["ArmtrimError", "InputError", "Loop", "Robot", "load_robot"]
+
+# Imported on first use, so that `armtrim --help` and launch files do not wait for Pinocchio.
+_HOMES = {"Loop": "_loop", "Robot": "_robot.robot", "load_robot": "_robot.load"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'armtrim' has no attribute {name!r}")
+    return getattr(import_module(f"armtrim.{_HOMES[name]}"), name)

@@ -1,0 +1,108 @@
+"""The two stages that run ahead of the controller: model torque, then the policy's residual."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from armtrim._arrays import Array, resample
+from armtrim._control.timing import FADE_S, TOLERANCE_S, WINDOW_S
+from armtrim._model.actuator import Actuators
+from armtrim._model.physics import Physics, TorqueModel
+from armtrim._model.policy import Policy, observe
+from armtrim._model.version import Version
+from armtrim._motion import Motion
+from armtrim._robot.robot import Robot, drive_of
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True, eq=False)
+class ModelWindow:
+    """At each time of `motion`: the reference one delay later, and the torque that it needs."""
+
+    motion: Motion
+    torque: Array
+
+
+class Schedule(Generic[Value]):
+    """A value, and its replacements with the times at which they take effect."""
+
+    def __init__(self, value: Value) -> None:
+        self._value = value
+        self._waiting: deque[tuple[float, Value]] = deque(maxlen=64)
+
+    def put(self, effective_s: float, value: Value) -> None:
+        self._waiting.append((effective_s, value))
+
+    def at(self, time: float) -> Value:
+        while self._waiting and self._waiting[0][0] <= time + TOLERANCE_S:
+            self._value = self._waiting.popleft()[1]
+        return self._value
+
+
+class CrossFade(Generic[Value]):
+    """Blends the output of one setting into that of the next, so that no change is a step."""
+
+    def __init__(self) -> None:
+        self._settings: list[tuple[float, Value]] = []
+
+    def output(self, time: Array, setting: Value, evaluate: Callable[[Value], Array]) -> Array:
+        if not self._settings or self._settings[-1][1] is not setting:
+            self._settings.append((float(time[0]), setting))
+        while len(self._settings) > 1 and not 0 <= time[0] - self._settings[1][0] < FADE_S:
+            del self._settings[0]
+        output = evaluate(self._settings[0][1])
+        for since, later in self._settings[1:]:
+            share = np.clip((time - since) / FADE_S, 0.0, 1.0)[:, None]
+            output = output + share * (evaluate(later) - output)
+        return output
+
+
+class DynamicsStage:
+    def __init__(self, robot: Robot, version: Version) -> None:
+        self.trim = True  # False: the URDF alone
+        self.estimates = Schedule(version.physics.actuators)
+        nominal = Physics.nominal(robot)
+        self._nominal = (TorqueModel(robot, nominal.inertias), nominal.actuators)
+        self._trimmed = (TorqueModel(robot, version.physics.inertias), version.physics.actuators)
+        # A command stays on for a whole cycle, so on average it acts half a cycle late.
+        self._hold_s = drive_of(robot).period_s / 2
+        self._fade: CrossFade[tuple[TorqueModel, Actuators]] = CrossFade()
+
+    def process(self, window: Motion) -> ModelWindow:
+        start = float(window.time[0])
+        if (actuators := self.estimates.at(start)) is not self._trimmed[1]:
+            self._trimmed = (self._trimmed[0], actuators)
+        setting = self._trimmed if self.trim else self._nominal
+        time = window.time[window.time <= start + WINDOW_S + TOLERANCE_S]
+
+        def torque(setting: tuple[TorqueModel, Actuators]) -> Array:
+            model, actuators = setting
+            needed = model.torque(window, actuators)
+            return resample(time[:, None] + actuators.delay_s + self._hold_s, window.time, needed)
+
+        ahead = time[:, None] + setting[1].delay_s + self._hold_s
+        state = (window.position, window.velocity, window.acceleration)
+        motion = Motion(time, *(resample(ahead, window.time, values) for values in state))
+        return ModelWindow(motion, self._fade.output(time, setting, torque))
+
+
+class PolicyStage:
+    def __init__(self, version: Version) -> None:
+        self.trim = True  # False: no residual
+        self.policies = Schedule(version.policy)
+        self._fade: CrossFade[Policy | None] = CrossFade()
+
+    def process(self, window: ModelWindow) -> Array:
+        """The residual torque at each of the window's times, (T, n)."""
+        time = window.motion.time
+        observation = observe(window.motion, window.torque)
+
+        def residual(policy: Policy | None) -> Array:
+            return policy.residual(observation) if policy else np.zeros_like(window.torque)
+
+        policy = self.policies.at(float(time[0]))
+        return self._fade.output(time, policy if self.trim else None, residual)

@@ -1,0 +1,136 @@
+"""Turns a user's waypoints into a trajectory that is safe to follow, or says why not."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.interpolate import PchipInterpolator
+
+from armtrim._arrays import Array
+from armtrim._control.timing import TOLERANCE_S
+from armtrim._control.trajectory import Trajectory, joined
+from armtrim._errors import InputError
+from armtrim._motion import Motion
+from armtrim._robot.robot import Robot
+
+MAX_POINTS = 4_000_000
+START_TOLERANCE_RAD = 0.01  # MoveIt's allowed_start_tolerance
+BLEND_S = 0.5
+AT_REST_RAD_S = 1e-3
+_CHECKS_PER_SEGMENT = 32
+_CHECK_BATCH = 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class Waypoints:
+    time: Array  # (T,)
+    position: Array  # (T, n)
+    velocity: Array | None = None
+    acceleration: Array | None = None
+
+
+def validated(points: Waypoints, count: int) -> Waypoints:
+    """Finite points in order of time, without exact repeats."""
+    time = points.time
+    if time.ndim != 1 or not 0 < len(time) <= MAX_POINTS:
+        raise InputError(f"times have shape {time.shape}; expected (T,), 1 <= T <= {MAX_POINTS}")
+    shape = (len(time), count)
+    fields = (points.position, points.velocity, points.acceleration)
+    for name, values in zip(("position", "velocity", "acceleration"), fields, strict=True):
+        if values is not None and values.shape != shape:
+            raise InputError(f"{name} has shape {values.shape}; expected {shape}")
+        if values is not None and not np.isfinite(values).all():
+            raise InputError(f"point {np.argwhere(~np.isfinite(values))[0, 0]}: {name} is not finite")
+    if not np.isfinite(time).all():
+        raise InputError(f"point {np.argmin(np.isfinite(time))}: time is not finite")
+    step = np.diff(time)
+    repeat = (np.abs(step) < TOLERANCE_S) & (np.abs(np.diff(points.position, axis=0)) < 1e-9).all(1)
+    for index in np.flatnonzero((step < TOLERANCE_S) & ~repeat):
+        raise InputError(f"point {index + 1}: its time is not after that of the point before")
+    keep = np.append(~repeat, True)
+    velocity, acceleration = (None if values is None else values[keep] for values in fields[1:])
+    return Waypoints(time[keep], points.position[keep], velocity, acceleration)
+
+
+def starting_from(now: Motion, points: Waypoints, robot: Robot) -> Trajectory:
+    """A trajectory that leaves the one-sample state `now` smoothly and ends at rest.
+
+    Times count from `now`. A lone goal becomes a quintic point-to-point move.
+    """
+    points = validated(points, len(robot.joints))
+    if points.time[0] < 0:
+        raise InputError("point 0: its time is negative")
+    if points.velocity is not None and np.abs(points.velocity[-1]).max() > AT_REST_RAD_S:
+        raise InputError("the last point's velocity is not zero")
+    position = nearest_turn(points.position, now.position[0], robot)
+    time, velocity, acceleration = points.time + now.time[0], points.velocity, points.acceleration
+    if points.time[0] >= TOLERANCE_S:
+        time, position = np.append(now.time, time), np.vstack([now.position, position])
+        velocity = None if velocity is None else np.vstack([now.velocity, velocity])
+        acceleration = None if acceleration is None else np.vstack([now.acceleration, acceleration])
+    gap = np.abs(position[0] - now.position[0])
+    if gap.max() > START_TOLERANCE_RAD:
+        raise InputError(
+            f"point 0 is due at once, but {robot.joints[gap.argmax()]} is {gap.max():.3f} away "
+            f"from it (at most {START_TOLERANCE_RAD})"
+        )
+    if len(time) == 1:
+        goal = Trajectory.through(time + BLEND_S, position)
+        return Trajectory(joined(now, goal.knots))
+    if velocity is None:
+        # Monotone slopes never overshoot a waypoint.
+        velocity = PchipInterpolator(time - time[0], position)(time - time[0], 1)
+        velocity[0], velocity[-1] = now.velocity[0], 0.0
+    if acceleration is None:
+        acceleration = _cubic_accelerations(time, position, velocity)
+    return _blended(now, Motion(time, position, velocity, acceleration))
+
+
+def nearest_turn(position: Array, start: Array, robot: Robot) -> Array:
+    """Shift continuous joints by whole turns, so that no step from `start` on goes the long way."""
+    path = np.vstack([start, position])
+    return np.where(robot._limits.continuous, np.unwrap(path, axis=0), path)[1:]
+
+
+def require_within_limits(trajectory: Trajectory, robot: Robot, start: Array) -> None:
+    """Check between the knots too. A joint may be as far out of range as it is at `start`."""
+    limits, knots = robot._limits, trajectory.knots
+    lower = np.minimum(limits.lower, start) - 1e-6
+    upper = np.maximum(limits.upper, start) + 1e-6
+    checks = int(np.clip(np.diff(knots.time).max() / 0.002, 2, _CHECKS_PER_SEGMENT))
+    index = np.arange(checks * (len(knots.time) - 1) + 1) / checks
+    times = np.interp(index, np.arange(len(knots.time)), knots.time)
+    for begin in range(0, len(times), _CHECK_BATCH):
+        motion = trajectory.sample(times[begin : begin + _CHECK_BATCH])
+        for name, values, low, high in (
+            ("position", motion.position, lower, upper),
+            ("velocity", motion.velocity, -1.01 * limits.velocity, 1.01 * limits.velocity),
+        ):
+            excess = np.maximum(low - values, values - high)
+            row, joint = np.unravel_index(np.argmax(excess), excess.shape)
+            if not excess[row, joint] <= 0:
+                raise InputError(
+                    f"{robot.joints[joint]} would pass its {name} limit: {values[row, joint]:.3g} "
+                    f"at {motion.time[row] - trajectory.start_s:.3f} s"
+                )
+
+
+def _cubic_accelerations(time: Array, position: Array, velocity: Array) -> Array:
+    """At each inner knot, the mean of what the cubics on its two sides give."""
+    h = np.diff(time)[:, None]
+    slope = np.diff(position, axis=0) / h
+    leaving = (6 * slope - 4 * velocity[:-1] - 2 * velocity[1:]) / h
+    arriving = (-6 * slope + 2 * velocity[:-1] + 4 * velocity[1:]) / h
+    acceleration = np.zeros_like(position)
+    acceleration[1:-1] = (leaving[1:] + arriving[:-1]) / 2
+    return acceleration
+
+
+def _blended(now: Motion, knots: Motion) -> Trajectory:
+    """Start exactly at `now`, and spread the difference over BLEND_S, however dense the knots."""
+    last = min(int(np.searchsorted(knots.time, knots.time[0] + BLEND_S)), len(knots.time) - 1)
+    own = (knots.position, knots.velocity, knots.acceleration)
+    pairs = zip((now.position, now.velocity, now.acceleration), own, strict=True)
+    difference = [np.vstack([start - values[:1], 0 * start]) for start, values in pairs]
+    offset = Trajectory(Motion(knots.time[[0, last]], *difference)).sample(knots.time)
+    added = (offset.position, offset.velocity, offset.acceleration)
+    return Trajectory(Motion(knots.time, *(a + b for a, b in zip(own, added, strict=True))))

@@ -1,0 +1,32 @@
+"""The exceptions, and the wording that they share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from importlib.util import find_spec
+
+
+class ArmtrimError(Exception):
+    """A task failed. The root of every exception that armtrim raises on purpose."""
+
+
+class InputError(ArmtrimError, ValueError):
+    """A file or an argument is wrong. The message names the file, the place and the cause."""
+
+
+def located(source: object, line: int | None, cause: str) -> InputError:
+    return InputError(f"{source}:{line}: {cause}" if line else f"{source}: {cause}")
+
+
+def suggestion(name: str, valid: Iterable[str]) -> str:
+    """The nearest valid name or, when none is near, all of them."""
+    names = list(valid)
+    nearest = get_close_matches(name, names, n=1)
+    return f"did you mean '{nearest[0]}'?" if nearest else f"valid: {', '.join(names) or 'none'}"
+
+
+def require_extra(extra: str, module: str) -> None:
+    if find_spec(module) is None:
+        raise ArmtrimError(
+            f"this needs {module}: install the '{extra}' extra "
+            f'(pip install ".[{extra}]" in the armtrim checkout)'
+        )

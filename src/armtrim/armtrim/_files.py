@@ -1,0 +1,73 @@
+"""Bounded reads and atomic writes."""
+
+import codecs
+import os
+import sys
+import uuid
+from pathlib import Path
+
+from armtrim._errors import ArmtrimError, located
+
+MEGABYTE = 1 << 20
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        if path.is_dir():
+            raise located(path, None, "is a folder, not a file")
+        if path.stat().st_size <= limit:
+            # A pipe or a device reports no size, so the read is bounded too.
+            with path.open("rb") as file:
+                content = file.read(limit + 1)
+            if len(content) <= limit:
+                return content
+    except OSError as error:
+        raise located(path, None, f"cannot be read: {error.strerror}") from None
+    raise located(path, None, f"is larger than the limit of {limit // MEGABYTE} MB")
+
+
+def read_text(path: Path, limit: int) -> str:
+    """Text as editors and spreadsheets save it: UTF-8, UTF-16 with a mark, or Windows-1252."""
+    content = read_bytes(path, limit)
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", errors="replace")
+    if b"\0" in content[:4096]:
+        raise located(path, None, "is not a text file")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
+
+
+def scratch_beside(path: Path) -> Path:
+    """An unused name on the same file system, from which a rename to `path` is atomic."""
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    if path.is_dir():
+        raise located(path, None, "is a folder, not a file")
+    scratch = scratch_beside(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with scratch.open("wb") as file:
+                file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise ArmtrimError(f"{path}: cannot be written: {error.strerror}") from None
+
+
+def shipped(folder: str) -> Path:
+    """One of armtrim_bringup's folders, in a checkout, a colcon workspace or a pip install."""
+    here = Path(__file__).resolve()
+    prefixes = [*os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep), sys.prefix]
+    candidates = [here.parents[2] / "armtrim_bringup"] + [
+        Path(prefix, "share", "armtrim_bringup") for prefix in (*prefixes, *here.parents) if prefix
+    ]
+    found = next((path for path in candidates if (path / "config").is_dir()), candidates[-1])
+    return (found / folder).resolve()

@@ -1,0 +1,70 @@
+"""A recording, whatever file it came from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from armtrim._arrays import Array, resample
+from armtrim._motion import Motion, differentiate
+from armtrim._robot.robot import Robot
+
+SIGNALS = ("position", "velocity", "effort", "target", "command")
+GAP_S = 0.1
+MIN_GAP_STEPS = 5
+SMOOTHING_S = 0.006
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """Signals are (T, n). One that is absent for any joint is None."""
+
+    source: Path
+    joints: tuple[str, ...]
+    time: Array  # (T,), never decreasing
+    position: Array
+    velocity: Array | None = None
+    effort: Array | None = None
+    target: Array | None = None
+    command: Array | None = None
+    simulated: bool = False
+
+    @property
+    def step_s(self) -> float:
+        steps = np.diff(self.time)
+        return float(np.median(steps[steps > 0])) if (steps > 0).any() else GAP_S
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """A part of a log without gaps, resampled evenly; its time starts at zero."""
+
+    log: Log
+    rows: slice
+    motion: Motion
+
+    def resampled(self, signal: Array) -> Array:
+        """One of the log's signals, on the motion's times."""
+        return resample(self.motion.time, self._stamps, signal[self.rows])
+
+    def at_rows(self, values: Array) -> Array:
+        """Values on the motion's times, back at the log's rows."""
+        return resample(self._stamps, self.motion.time, values)
+
+    @property
+    def _stamps(self) -> Array:
+        return self.log.time[self.rows] - self.log.time[self.rows.start]
+
+
+def stretches(log: Log, robot: Robot) -> Iterator[Stretch]:
+    step_s = log.step_s
+    gaps = np.flatnonzero(np.diff(log.time) > max(GAP_S, MIN_GAP_STEPS * step_s)) + 1
+    unwrapped = np.where(robot._limits.continuous, np.unwrap(log.position, axis=0), log.position)
+    for start, stop in zip([0, *gaps], [*gaps, len(log.time)], strict=True):
+        count = max(round((log.time[stop - 1] - log.time[start]) / step_s) + 1, 2)
+        time = step_s * np.arange(count)
+        stretch = Stretch(log, slice(start, stop), Motion(time, *np.empty((3, 0))))
+        velocity = None if log.velocity is None else stretch.resampled(log.velocity)
+        motion = differentiate(time, stretch.resampled(unwrapped), SMOOTHING_S, velocity)
+        yield replace(stretch, motion=motion)

@@ -1,0 +1,145 @@
+"""The whole control path in one object, with no ROS."""
+
+import math
+import os
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from armtrim._arrays import Array
+from armtrim._control.controller import Controller, Mode
+from armtrim._control.feedforward import DynamicsStage, PolicyStage
+from armtrim._control.reference import Cue, Reference
+from armtrim._control.trajectory import Trajectory
+from armtrim._control.waypoints import Waypoints, nearest_turn, require_within_limits, validated
+from armtrim._errors import InputError
+from armtrim._model.store import load_version
+from armtrim._model.version import Version
+from armtrim._motion import Motion
+from armtrim._online.blocks import Sample
+from armtrim._online.estimator import Estimator
+from armtrim._online.trainer import Trainer
+from armtrim._robot.robot import Robot
+
+
+class Loop:
+    """Feedback, model torque and the learned residual, from the same stages that the nodes run.
+
+    It is live from its first `step`, and holds the pose it finds there until `follow` gives it a
+    motion.
+
+    Args:
+        robot: From `load_robot`, with a profile that can drive an arm.
+        model: A model folder or the name of a shipped model; None for the URDF alone.
+        adapt: Whether to learn online. The learning runs inside `step`, which then takes tens of
+            milliseconds now and then, and stays in memory: the model folder is not written.
+    """
+
+    def __init__(
+        self, robot: Robot, model: str | os.PathLike[str] | None = None, *, adapt: bool = False
+    ) -> None:
+        self._start(robot, load_version(robot, model), adapt)
+
+    @classmethod
+    def _of(cls, robot: Robot, version: Version, *, adapt: bool = False) -> "Loop":
+        loop = cls.__new__(cls)
+        loop._start(robot, version, adapt)
+        return loop
+
+    def _start(self, robot: Robot, version: Version, adapt: bool) -> None:
+        self._robot = robot
+        self._reference = Reference(robot)
+        self._dynamics, self._policy = DynamicsStage(robot, version), PolicyStage(version)
+        self._controller = Controller(robot, version)
+        self._controller.follow_from_first_state()
+        self._adapt = adapt
+        self._estimator = Estimator(robot, version)
+        self._trainer = Trainer(robot, version, "recorded")
+        self._requested: Motion | None = None
+
+    @property
+    def fault(self) -> str | None:
+        """Why the loop stopped following, or None. A fault latches: the loop holds from then on."""
+        return self._controller.fault
+
+    def follow(
+        self,
+        times: ArrayLike,
+        positions: ArrayLike,
+        velocities: ArrayLike,
+        accelerations: ArrayLike,
+    ) -> None:
+        """Replace the reference, from the next `step` on.
+
+        Between points, and from the present reference to a first point that is still ahead, the
+        motion is quintic. After the last point it rests there.
+
+        Args:
+            times: (T,), increasing, in seconds on `step`'s clock.
+            positions: (T, n), in the order of `robot.joints`; so are the next two.
+            velocities: (T, n).
+            accelerations: (T, n).
+
+        Raises:
+            InputError: If the points are malformed or pass a position or velocity limit. The
+                present reference then stays.
+        """
+        arrays = [_floats(values) for values in (times, positions, velocities, accelerations)]
+        points = validated(Waypoints(*arrays), len(self._robot.joints))
+        assert points.velocity is not None
+        assert points.acceleration is not None
+        position = nearest_turn(points.position, points.position[0], self._robot)
+        knots = Motion(points.time, position, points.velocity, points.acceleration)
+        require_within_limits(Trajectory(knots).settled(), self._robot, start=self._robot._home)
+        self._requested = knots
+
+    def step(
+        self, time: float, position: ArrayLike, velocity: ArrayLike, effort: ArrayLike | None = None
+    ) -> Array:
+        """The command for one joint state, (n,), in the order of `robot.joints`.
+
+        A bad state (NaN, a wrong length, time that runs back or leaps) sets `fault` and gives the
+        safe command. `effort` is in the driver's units; only the delay estimate uses it.
+        """
+        position, velocity, effort = map(self._per_joint, (position, velocity, effort))
+        if cue := self._controller.cue(time, position):
+            self._issue(cue)
+        if self._requested is not None and self._reference.started and math.isfinite(time):
+            self._take_request(time, self._requested)
+        command = self._controller.step(time, position, velocity).command
+        if self._adapt and self._controller.mode is Mode.FOLLOWING:
+            self._learn(Sample(time, position, effort, command))
+        return command.copy()
+
+    def _per_joint(self, values: ArrayLike | None) -> Array:
+        array = np.array(values, dtype=float)
+        shape = self._robot._home.shape
+        return array if array.shape == shape else np.full(shape, np.nan)
+
+    def _issue(self, cue: Cue) -> None:
+        for window in self._reference.answer(cue):
+            model = self._dynamics.process(window)
+            self._controller.add_reference(window)
+            self._controller.models.add(model.motion.time, model.torque)
+            self._controller.residuals.add(model.motion.time, self._policy.process(model))
+
+    def _take_request(self, time: float, knots: Motion) -> None:
+        self._requested = None
+        if self._controller.mode is Mode.FOLLOWING:
+            self._reference.replace(knots, time)
+            self._issue(Cue(time, None))
+
+    def _learn(self, sample: Sample) -> None:
+        if estimate := self._estimator.observe(sample):
+            self._dynamics.estimates.put(*estimate)
+            self._trainer.estimates.put(*estimate)
+        if result := self._trainer.observe(sample):
+            self._policy.policies.put(result.effective_s, result.version.policy)
+            self._estimator.policies.put(result.effective_s, result.version.policy)
+
+
+def _floats(values: ArrayLike) -> Array:
+    try:
+        return np.array(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"a trajectory should be arrays of numbers: {error}") from None

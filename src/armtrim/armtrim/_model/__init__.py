@@ -1,0 +1,1 @@
+"""What is known about an arm: its physical parameters, its policy and their storage."""

@@ -1,0 +1,76 @@
+"""What a geared joint needs beyond rigid-body torque. Linear in its coefficients, so that
+identification, the estimator and the feedforward all share one basis."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from armtrim._arrays import Array
+from armtrim._motion import Motion
+
+TERMS = (
+    "coulomb_nm",
+    "load_friction",
+    "stribeck_nm",
+    "viscous_nms",
+    "backlash_rad",
+    "rotor_inertia_kgm2",
+    "offset_nm",
+    "ripple_sin_nm",
+    "ripple_cos_nm",
+)
+COULOMB, LOAD, STRIBECK, VISCOUS, BACKLASH, ROTOR, OFFSET, RIPPLE_SIN, RIPPLE_COS = range(len(TERMS))
+MAX_DELAY_S = 0.03
+GAP_CROSSING_S = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Actuators:
+    coefficients: Array  # (n, TERMS)
+    smoothing_rad_s: Array  # (n,): the speed over which friction changes sign
+    stribeck_rad_s: Array  # (n,): the speed at which the breakaway peak has fallen to 1/e
+    ripple_per_rad: Array  # (n,)
+    delay_s: Array  # (n,): from a command to its torque, drive lag included
+
+    @staticmethod
+    def ideal(count: int) -> "Actuators":
+        zeros, ones = np.zeros(count), np.ones(count)
+        return Actuators(np.zeros((count, len(TERMS))), 0.005 * ones, 0.03 * ones, zeros, zeros)
+
+
+def actuator_basis(actuators: Actuators, motion: Motion, load: Array, torque_limit: Array) -> Array:
+    """(T, n, TERMS), for an evenly sampled motion whose rigid-body torque is `load`.
+
+    torque = (coulomb + load_friction |load| + stribeck exp(-(v / v_s)^2)) tanh(v / smoothing)
+             + viscous v + rotor a + offset + ripple(q) + backlash (rotor s'' + viscous s')
+    """
+    v = motion.velocity
+    direction = np.tanh(v / actuators.smoothing_rad_s)
+    phase = actuators.ripple_per_rad * motion.position
+    side_rate, side_acceleration = _gap_crossing(load, motion.step_s, torque_limit)
+    rotor, viscous = actuators.coefficients[:, ROTOR], actuators.coefficients[:, VISCOUS]
+    columns = (
+        direction,
+        direction * np.abs(load),
+        direction * np.exp(-np.square(v / actuators.stribeck_rad_s)),
+        v,
+        rotor * side_acceleration + viscous * side_rate,
+        motion.acceleration,
+        np.ones_like(v),
+        np.sin(phase),
+        np.cos(phase),
+    )
+    return np.stack(columns, axis=-1)
+
+
+def _gap_crossing(load: Array, step_s: float, torque_limit: Array) -> tuple[Array, Array]:
+    """s' and s'', where the rotor leads the link by backlash * s and s follows the load's sign.
+
+    s = tanh(load / width) / 2. The width grows with the load's rate, so that a crossing takes
+    about GAP_CROSSING_S however fast the load reverses.
+    """
+    rate = np.gradient(load, step_s, axis=0)
+    width = np.abs(rate) * GAP_CROSSING_S + 1e-4 * torque_limit
+    side, speed = np.tanh(load / width), rate / width
+    slope = 1 - np.square(side)
+    return slope * speed / 2, -side * slope * np.square(speed)

@@ -1,0 +1,85 @@
+"""The physical model of an arm: link inertias and actuators."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from armtrim._arrays import Array
+from armtrim._model.actuator import Actuators, actuator_basis
+from armtrim._model.rigid import RigidBody
+from armtrim._motion import Motion
+from armtrim._robot.robot import Robot
+
+FALLBACK_TORQUE_SCALE = 50.0
+
+
+@dataclass(frozen=True, eq=False)
+class Physics:
+    inertias: Array  # (bodies, 10), as in Body.inertia
+    actuators: Actuators
+
+    @staticmethod
+    def nominal(robot: Robot) -> "Physics":
+        inertias = np.array([body.inertia for body in robot._bodies])
+        return Physics(inertias, Actuators.ideal(len(robot.joints)))
+
+
+def torque_scale(robot: Robot) -> Array:
+    """The size of each joint's torques, (n,), for priors and bounds."""
+    limit = robot._limits.torque
+    return np.where(np.isfinite(limit), limit, FALLBACK_TORQUE_SCALE)
+
+
+class TorqueModel:
+    """The torque to command for a motion: all of it, less the gravity that the robot adds."""
+
+    def __init__(self, robot: Robot, inertias: Array) -> None:
+        self._rigid = RigidBody(robot, inertias)
+        self._added = added_gravity(robot)
+        self._scale = torque_scale(robot)
+
+    def torque(self, motion: Motion, actuators: Actuators) -> Array:
+        """(T, n)."""
+        return self.torque_and_basis(motion, actuators)[0]
+
+    def torque_and_basis(self, motion: Motion, actuators: Actuators) -> tuple[Array, Array]:
+        load = self._rigid.torque(motion.position, motion.velocity, motion.acceleration)
+        basis = actuator_basis(actuators, motion, load, self._scale)
+        torque = load + np.einsum("tnk,nk->tn", basis, actuators.coefficients)
+        return torque - self._added.at(motion.position), basis
+
+    def holding(self, position: Array) -> Array:
+        """What keeps the arm still at one pose: (n,) -> (n,)."""
+        return (self._rigid.gravity(position[None]) - self._added.at(position[None]))[0]
+
+
+class NominalGravity:
+    """The URDF's gravity torque, standing in for a driver's own; zero when not `present`."""
+
+    def __init__(self, robot: Robot, present: bool) -> None:
+        self._rigid = RigidBody(robot) if present else None
+
+    def at(self, position: Array) -> Array:
+        """(T, n) -> (T, n)."""
+        return self._rigid.gravity(position) if self._rigid else np.zeros_like(position)
+
+
+def added_gravity(robot: Robot) -> NominalGravity:
+    command = robot._profile.command
+    return NominalGravity(robot, command is not None and command.robot_adds_gravity)
+
+
+class EffortUnits:
+    """Between a driver's `effort` and the torque that would be commanded; both (T, n)."""
+
+    def __init__(self, robot: Robot) -> None:
+        effort = robot._profile.effort
+        self._scale = np.array(effort.scale if effort else 1.0)
+        self._hidden = NominalGravity(robot, effort is not None and not effort.includes_gravity)
+        self._added = added_gravity(robot)
+
+    def to_command(self, effort: Array, position: Array) -> Array:
+        return effort * self._scale + self._hidden.at(position) - self._added.at(position)
+
+    def to_effort(self, command: Array, position: Array) -> Array:
+        return (command + self._added.at(position) - self._hidden.at(position)) / self._scale

@@ -1,0 +1,59 @@
+"""Rigid-body dynamics of a `Robot`, through Pinocchio."""
+
+import numpy as np
+import pinocchio as pin
+
+from armtrim._arrays import Array
+from armtrim._robot.robot import Robot
+
+
+class RigidBody:
+    """tau = M(q) a + C(q, v) v + g(q), for the controlled joints, without rotors or friction.
+
+    Continuous joints are plain angles, so `q` has one entry per joint. Mimic joints move with
+    their driver: with q_all = S q + offset, their torques come back as S^T tau_all.
+    """
+
+    def __init__(self, robot: Robot, inertias: Array | None = None) -> None:
+        """`inertias`, (bodies, 10), replaces the URDF's."""
+        bodies = robot._bodies
+        self._model = model = pin.Model()
+        model.gravity = pin.Motion(np.array(robot._profile.gravity), np.zeros(3))
+        self._spread = np.zeros((len(bodies), len(robot.joints)))
+        self._offset = np.array([body.offset for body in bodies])
+        for index, body in enumerate(bodies):
+            slides, turns = pin.JointModelPrismaticUnaligned, pin.JointModelRevoluteUnaligned
+            joint = (slides if body.prismatic else turns)(*body.axis)
+            model.addJoint(body.parent + 1, joint, pin.SE3(body.placement.copy()), body.joint)
+            parameters = np.array(body.inertia if inertias is None else inertias[index])
+            if parameters[0] > 0:
+                model.inertias[index + 1] = pin.Inertia.FromDynamicParameters(parameters)
+            self._spread[index, body.driver] = body.ratio
+        self._data = model.createData()
+
+    def torque(self, position: Array, velocity: Array, acceleration: Array) -> Array:
+        """(T, n) each -> (T, n)."""
+        states = self._states(position, velocity, acceleration)
+        return np.array([pin.rnea(self._model, self._data, *s) for s in states]) @ self._spread
+
+    def gravity(self, position: Array) -> Array:
+        """(T, n) -> (T, n)."""
+        rest = np.zeros_like(position)
+        return self.torque(position, rest, rest)
+
+    def regressor(self, position: Array, velocity: Array, acceleration: Array) -> Array:
+        """Y, (T, n, 10 bodies), such that torque = Y @ inertias.ravel()."""
+        states = self._states(position, velocity, acceleration)
+        rows = [pin.computeJointTorqueRegressor(self._model, self._data, *s).copy() for s in states]
+        return self._spread.T @ np.reshape(rows, (len(position), self._model.nv, -1))
+
+    def joint_inertia(self, position: Array) -> Array:
+        """The diagonal of M at one pose: (n,) -> (n,)."""
+        count = len(position)
+        poses = np.tile(position, (count, 1))
+        return np.diag(self.torque(poses, 0 * poses, np.eye(count)) - self.gravity(poses))
+
+    def _states(self, position: Array, velocity: Array, acceleration: Array) -> zip:
+        spread = self._spread.T
+        angles = position @ spread + self._offset
+        return zip(angles, velocity @ spread, acceleration @ spread, strict=True)

@@ -1,0 +1,144 @@
+"""One version of a model, and the two files that hold it."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from armtrim._arrays import Array
+from armtrim._errors import InputError, located
+from armtrim._model.actuator import MAX_DELAY_S, TERMS, Actuators
+from armtrim._model.physics import Physics
+from armtrim._model.policy import Policy
+from armtrim._robot.robot import Robot
+
+FORMAT = 1
+RECORD_FILE, POLICY_FILE = "version.json", "policy.onnx"
+Arm = Literal["unseen", "recorded", "simulated"]
+_SHAPES = ("smoothing_rad_s", "stribeck_rad_s", "ripple_per_rad", "delay_s")
+
+
+@dataclass(frozen=True, eq=False)
+class Version:
+    """Physical parameters, and one policy trained on top of exactly those."""
+
+    joints: tuple[str, ...]
+    bodies: tuple[str, ...]  # the joint that carries each row of `physics.inertias`
+    physics: Physics
+    policy: Policy
+    arm: Arm  # what it learned from; "unseen" is the URDF alone
+    made_by: str
+
+
+def new_version(robot: Robot, physics: Physics, arm: Arm, made_by: str) -> Version:
+    """A version whose policy adds nothing yet."""
+    from armtrim._model.actor import silent_actor, to_policy  # onnx is slow to import
+
+    policy = to_policy(silent_actor(robot), robot.joints)
+    return Version(robot.joints, _bodies(robot), physics, policy, arm, made_by)
+
+
+def nominal_version(robot: Robot) -> Version:
+    return new_version(robot, Physics.nominal(robot), "unseen", "urdf")
+
+
+def require_fit(version: Version, robot: Robot, source: object) -> None:
+    if version.joints != robot.joints or version.bodies != _bodies(robot):
+        raise located(
+            source,
+            None,
+            f"is a model of the joints {', '.join(version.joints)}; "
+            f"{robot._source.name} has {', '.join(robot.joints)}",
+        )
+
+
+def _bodies(robot: Robot) -> tuple[str, ...]:
+    return tuple(body.joint for body in robot._bodies)
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class _Joint(_Strict):
+    coulomb_nm: float
+    load_friction: float
+    stribeck_nm: float
+    viscous_nms: float
+    backlash_rad: float
+    rotor_inertia_kgm2: float
+    offset_nm: float
+    ripple_sin_nm: float
+    ripple_cos_nm: float
+    smoothing_rad_s: float = Field(gt=0)
+    stribeck_rad_s: float = Field(gt=0)
+    ripple_per_rad: float
+    delay_s: float = Field(ge=0, le=MAX_DELAY_S)
+
+
+class _Record(_Strict):
+    format: int
+    arm: Arm
+    made_by: str
+    policy_sha256: str
+    joints: dict[str, _Joint] = Field(min_length=1)
+    inertias: dict[str, Annotated[list[float], Field(min_length=10, max_length=10)]]
+
+
+def encode(version: Version) -> dict[str, bytes]:
+    actuators = version.physics.actuators
+    table = np.column_stack([actuators.coefficients, *(getattr(actuators, k) for k in _SHAPES)])
+    record = _Record(
+        format=FORMAT,
+        arm=version.arm,
+        made_by=version.made_by,
+        policy_sha256=hashlib.sha256(version.policy.content).hexdigest(),
+        joints={
+            joint: _Joint(**dict(zip(TERMS + _SHAPES, row, strict=True)))
+            for joint, row in zip(version.joints, table.tolist(), strict=True)
+        },
+        inertias=dict(zip(version.bodies, version.physics.inertias.tolist(), strict=True)),
+    )
+    text = record.model_dump_json(indent=2) + "\n"
+    return {RECORD_FILE: text.encode(), POLICY_FILE: version.policy.content}
+
+
+def decode(files: Mapping[str, bytes], source: object) -> Version:
+    record_name, policy_name = (f"{source}/{name}" for name in (RECORD_FILE, POLICY_FILE))
+    try:
+        record = _Record.model_validate(parse_versioned(files[RECORD_FILE], record_name))
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise located(record_name, None, f"'{place}': {first['msg']}") from None
+    if hashlib.sha256(files[POLICY_FILE]).hexdigest() != record.policy_sha256:
+        raise located(policy_name, None, f"is damaged: its checksum is not {RECORD_FILE}'s")
+    joints = tuple(record.joints)
+    try:
+        policy = Policy(files[POLICY_FILE], joints)
+    except InputError as error:
+        raise located(policy_name, None, str(error)) from None
+
+    def column(key: str) -> Array:
+        return np.array([getattr(joint, key) for joint in record.joints.values()])
+
+    actuators = Actuators(np.column_stack([column(k) for k in TERMS]), *map(column, _SHAPES))
+    physics = Physics(np.array(list(record.inertias.values())), actuators)
+    return Version(joints, tuple(record.inertias), physics, policy, record.arm, record.made_by)
+
+
+def parse_versioned(content: bytes, source: object) -> dict:
+    """A JSON object in a format that this release reads."""
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        cause = f"is not valid JSON: {getattr(error, 'msg', error)}"
+        raise located(source, getattr(error, "lineno", None), cause) from None
+    found = document.get("format") if isinstance(document, dict) else None
+    if found != FORMAT:
+        raise located(source, None, f"has format {found!r}; this release reads format {FORMAT}")
+    return document

@@ -1,0 +1,1 @@
+"""Learning while the arm works: the estimator and the trainer."""

@@ -1,0 +1,1 @@
+"""From a URDF and a profile to one immutable `Robot`."""

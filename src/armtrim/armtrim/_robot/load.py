@@ -1,0 +1,122 @@
+"""Builds a `Robot` from a built-in name, a profile or a bare URDF."""
+
+import os
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+
+from armtrim._arrays import frozen
+from armtrim._errors import located, suggestion
+from armtrim._files import shipped
+from armtrim._robot.profile import PER_JOINT_KEYS, Profile
+from armtrim._robot.profile_file import Place, ProfileSource, read_profile
+from armtrim._robot.robot import JointLimits, Robot
+from armtrim._robot.tree import moving_bodies
+from armtrim._robot.urdf import Description, read_urdf
+
+DEFAULT_TORQUE_RISE_S = 0.02
+
+
+def load_robot(robot: str | os.PathLike[str]) -> Robot:
+    """Load a built-in robot by name, a profile (YAML), or a bare URDF or xacro file.
+
+    A bare description controls every joint that is neither fixed nor a mimic, from the base
+    outward. It serves for analysis; driving an arm needs a profile.
+
+    Raises:
+        InputError: With the file, the line and the cause.
+    """
+    path = _resolve(os.fspath(robot))
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return _assemble(*read_profile(path))
+    return _assemble(Profile(urdf=path.name), ProfileSource(path))
+
+
+def with_joints(robot: Robot, joints: tuple[str, ...]) -> Robot:
+    """The same arm with only `joints` controlled. The others stay locked, with their mass."""
+    if joints == robot.joints:
+        return robot
+    profile = robot._profile.model_copy(update={"joints": joints})
+    return _assemble(profile, ProfileSource(robot._source))
+
+
+def _resolve(robot: str) -> Path:
+    built_in = {path.stem: path for path in sorted(shipped("config").glob("*.yaml"))}
+    path = Path(robot).expanduser()
+    if robot in built_in and not path.is_file():
+        return built_in[robot]
+    if not (path.suffix or path.is_file() or os.sep in robot):
+        hint = suggestion(robot, built_in)
+        raise located(repr(robot), None, f"is neither a file nor a built-in robot; {hint}")
+    return path
+
+
+def _assemble(profile: Profile, source: ProfileSource) -> Robot:
+    urdf = source.path.parent / Path(profile.urdf).expanduser()
+    if source.document and not urdf.exists():
+        raise source.error(["urdf"], f"'urdf' names {urdf}, which does not exist")
+    description = read_urdf(urdf, profile.xacro_args)
+    joints = profile.joints or tuple(description.independent_joints)
+    if not joints:
+        raise located(urdf, None, "has no joint that moves")
+    _check_joint_names(joints, profile, description, source)
+    _check_lengths(len(joints), profile, source)
+    limits = _limits(joints, profile, description)
+    middle = [
+        0.0 if low < 0 < high else (low + high) / 2
+        for low, high in zip(limits.lower, limits.upper, strict=True)
+    ]
+    home = frozen(profile.home or middle)
+    for index in np.flatnonzero((home < limits.lower) | (home > limits.upper)):
+        raise source.error(["home", int(index)], f"'home' is outside the limits of {joints[index]}")
+    bodies = moving_bodies(description, joints, profile.locked)
+    return Robot(description.name, joints, source.path, profile, bodies, limits, home)
+
+
+def _check_joint_names(
+    joints: tuple[str, ...], profile: Profile, description: Description, source: ProfileSource
+) -> None:
+    named: list[tuple[Place, str]] = [(("joints", i), name) for i, name in enumerate(joints)]
+    named += [(("locked", name), name) for name in profile.locked]
+    seen = set()
+    for place, name in named:
+        joint = description.joints.get(name)
+        if joint is None:
+            hint = suggestion(name, description.independent_joints)
+            raise source.error(place, f"joint '{name}' is not in {profile.urdf}; {hint}")
+        if joint.kind == "fixed":
+            raise source.error(place, f"joint '{name}' is fixed")
+        if joint.mimic:
+            raise source.error(place, f"joint '{name}' mimics '{joint.mimic.joint}'; name that one")
+        if name in seen:
+            raise source.error(place, f"joint '{name}' appears twice in 'joints' and 'locked'")
+        seen.add(name)
+
+
+def _check_lengths(count: int, profile: Profile, source: ProfileSource) -> None:
+    for place in PER_JOINT_KEYS:
+        values: object = reduce(lambda owner, key: getattr(owner, key, None), place, profile)
+        if not isinstance(values, tuple):
+            continue
+        name = ".".join(place)
+        if profile.joints is None:
+            raise source.error(place, f"'{name}' needs 'joints', to say which value is whose")
+        if len(values) != count:
+            raise source.error(place, f"'{name}' has {len(values)} values for {count} joints")
+    if profile.effort and not np.all(profile.effort.scale):
+        raise source.error(["effort", "scale"], "'effort.scale' must not be zero")
+
+
+def _limits(joints: tuple[str, ...], profile: Profile, description: Description) -> JointLimits:
+    described = [description.joints[name] for name in joints]
+    stated = profile.limits
+    torque = frozen(stated.torque if stated else [joint.max_torque for joint in described])
+    return JointLimits(
+        lower=frozen([joint.lower for joint in described]),
+        upper=frozen([joint.upper for joint in described]),
+        velocity=frozen((stated and stated.velocity) or [j.max_velocity for j in described]),
+        torque=torque,
+        torque_rate=frozen((stated and stated.torque_rate) or torque / DEFAULT_TORQUE_RISE_S),
+        continuous=np.array([joint.kind == "continuous" for joint in described]),
+    )

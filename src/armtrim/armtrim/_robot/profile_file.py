@@ -1,0 +1,96 @@
+"""Reads a profile from YAML, and points at the line of whatever is wrong in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+import yaml
+from pydantic import ValidationError
+
+from armtrim._errors import InputError, located, suggestion
+from armtrim._files import MEGABYTE, read_text
+from armtrim._robot.profile import Profile, Section
+
+MAX_PROFILE_BYTES = MEGABYTE
+Place = Sequence[str | int]
+
+
+@dataclass(frozen=True)
+class ProfileSource:
+    """Where a profile came from. A bare URDF has no document."""
+
+    path: Path
+    document: yaml.Node | None = None
+
+    def error(self, place: Place, cause: str) -> InputError:
+        node, line = self.document, None
+        for step in place:
+            if isinstance(node, yaml.MappingNode):
+                entry = next((entry for entry in node.value if entry[0].value == step), None)
+                if entry is None:
+                    break
+                line, node = entry[0].start_mark.line + 1, entry[1]
+            elif isinstance(node, yaml.SequenceNode) and step in range(len(node.value)):
+                node = node.value[int(step)]
+                line = node.start_mark.line + 1
+        return located(self.path, line, cause)
+
+
+def read_profile(path: Path) -> tuple[Profile, ProfileSource]:
+    text = read_text(path, MAX_PROFILE_BYTES)
+    try:
+        document = yaml.compose(text, yaml.SafeLoader)
+        if not isinstance(document, yaml.MappingNode):
+            raise located(path, None, "is not a profile: expected keys such as 'urdf: robot.urdf'")
+        _refuse_repeated_keys(path, document)
+        content = yaml.safe_load(text)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        raise located(path, line, f"is not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise located(path, None, f"is not valid YAML: {str(error).splitlines()[0]}") from None
+    source = ProfileSource(path, document)
+    try:
+        return Profile.model_validate(content), source
+    except ValidationError as error:
+        raise _explain(error, source) from None
+
+
+def _refuse_repeated_keys(path: Path, document: yaml.MappingNode) -> None:
+    """YAML would silently keep the last of two `gains` or two `kp`."""
+    sections = [value for _, value in document.value if isinstance(value, yaml.MappingNode)]
+    for section in (document, *sections):
+        seen = set()
+        for key, _ in section.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise located(path, key.start_mark.line + 1, "a key must be a plain name")
+            if key.value in seen:
+                raise located(path, key.start_mark.line + 1, f"key '{key.value}' appears twice")
+            seen.add(key.value)
+
+
+def _explain(error: ValidationError, source: ProfileSource) -> InputError:
+    # A misspelt key also shows as a missing one; the misspelling is the cause.
+    first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    place = first["loc"]
+    keys = [step for step in place[:2] if isinstance(step, str)]
+    name = ".".join(keys)
+    if first["type"] == "extra_forbidden":
+        hint = suggestion(keys[-1], _section_at(keys[:-1]).model_fields)
+        return source.error(place, f"unknown key '{name}'; {hint}")
+    if first["type"] == "missing" and isinstance(place[-1], str):
+        return source.error(place, f"key '{name}' is missing")
+    cause = {
+        "tuple_type": "should be a list",
+        "model_type": "should hold keys and values",
+        "missing": "has too few values",
+        "string_pattern_mismatch": "is not a valid ROS topic name",
+    }.get(first["type"], first["msg"].removeprefix("Input ").removeprefix("Value error, "))
+    scalar = isinstance(first["input"], str | int | float)
+    found = f" (found {first['input']!r:.60})" if scalar else ""
+    return source.error(place, f"'{name}' {cause}{found}")
+
+
+def _section_at(keys: list[str]) -> type[Section]:
+    return get_args(Profile.model_fields[keys[0]].annotation)[0] if keys else Profile

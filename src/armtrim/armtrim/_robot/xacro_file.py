@@ -1,0 +1,49 @@
+"""Expands xacro with or without a ROS installation."""
+
+import contextlib
+import io
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import xacro
+from xacro import substitution_args
+
+from armtrim._errors import located
+
+_MISSING = "<package not found>"
+
+
+def expand_xacro(path: Path, arguments: Mapping[str, object]) -> bytes:
+    mappings = {
+        name: str(value).lower() if isinstance(value, bool) else str(value)
+        for name, value in arguments.items()
+    }
+    # xacro has no hook for $(find ...), and its own lookup needs every package installed.
+    installed_only = substitution_args._eval_find
+    substitution_args._eval_find = lambda package: _find_package(package, path)
+    substitution_args._eval_dict["find"] = substitution_args._eval_find
+    try:
+        with contextlib.redirect_stderr(io.StringIO()):
+            return xacro.process_file(str(path), mappings=mappings).toxml().encode()
+    except Exception as error:  # xacro evaluates the file's expressions, so anything can be raised
+        inner = xacro.filestack[-1] if xacro.filestack else path
+        where = "" if Path(inner) == path else f" in {inner}"
+        cause = " ".join(str(error).split(" [Errno")[0].split())
+        hint = "A profile passes arguments with 'xacro_args'."
+        raise located(path, None, f"xacro failed{where}: {cause}. {hint}") from None
+    finally:
+        substitution_args._eval_find = substitution_args._eval_dict["find"] = installed_only
+
+
+def _find_package(package: str, near: Path) -> str:
+    """Look around the file first, then in the sourced workspaces.
+
+    Descriptions name packages that they never open (controller settings, meshes), so a missing
+    one becomes a path that fails only if it is read.
+    """
+    prefixes = filter(None, os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep))
+    for folder in (*near.resolve().parents, *(Path(prefix, "share") for prefix in prefixes)):
+        if os.path.isfile(folder / package / "package.xml"):  # noqa: PTH113 (never raises)
+            return str(folder / package)
+    return f"/{_MISSING}/{package}"

@@ -1,0 +1,1 @@
+"""The armtrim command and its reports. Nothing here is public API."""

@@ -1,0 +1,1 @@
+"""Identification and DDPG training. Nothing here is public API."""

@@ -1,0 +1,1 @@
+"""The simulated arm, in MuJoCo. Nothing here is public API."""

@@ -1,0 +1,123 @@
+"""Simulated arms behind a driver's interface: torque commands in, sensor readings out.
+
+They stand in for hardware, so they share no actuator code with armtrim's model of them.
+"""
+
+import copy
+import math
+from collections import deque
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+
+from armtrim._arrays import Array
+from armtrim._model.rigid import RigidBody
+from armtrim._robot.robot import Robot, drive_of
+from armtrim_sim._figures import Figures, reference_figures
+from armtrim_sim._mechanism import build_mechanism
+
+MAX_STEP_S = 0.001
+_MOVING_RAD_S = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """What a driver would publish; each (arms, n)."""
+
+    position: Array
+    velocity: Array
+    effort: Array
+
+
+class SimulatedArms:
+    """`count` copies of one arm, at home with their brakes on until the first command."""
+
+    def __init__(
+        self, robot: Robot, figures: Figures | None = None, count: int = 1, seed: int = 0
+    ) -> None:
+        self.figures = figures or reference_figures(robot)
+        self.period_s = drive_of(robot).period_s
+        self._robot = robot
+        self._substeps = math.ceil(self.period_s / MAX_STEP_S - 1e-9)
+        self._step_s = self.period_s / self._substeps
+        model = build_mechanism(robot, self.figures, self._step_s)
+        joints = range(len(robot.joints))
+        self._motor, self._play = (
+            np.array([model.joint(f"{part}{i}").id for i in joints]) for part in ("motor", "play")
+        )
+        self._arms = [(m, mujoco.MjData(m)) for m in (copy.copy(model) for _ in range(count))]
+        self._views = [
+            (d.qpos, d.qvel, d.qfrc_constraint, d.qfrc_applied, m.dof_frictionloss)
+            for m, d in self._arms
+        ]
+        for position, *_ in self._views:
+            position[self._motor] = robot._home
+        self._state = np.array([view[:3] for view in self._views])  # (arms, 3, 2 n)
+        self._random = np.random.default_rng(seed)
+        self._warmth = np.zeros((count, len(joints)))
+        self._drive = np.zeros((count, len(joints)))
+        self._in_transit: deque[Array] = deque()
+        self._encoder = self._encoder_before = self._count()
+        self._urdf = RigidBody(robot)  # all that the robot itself knows about gravity
+
+    def wear(self) -> None:
+        self.figures = self.figures.worn()
+        for model, _ in self._arms:
+            model.jnt_range[self._play] = np.array([-0.5, 0.5]) * self.figures.backlash_rad
+
+    @property
+    def true_velocity(self) -> Array:
+        """Of the links, (arms, n). For rewards and tests: no driver reports it."""
+        return self._state[:, 1, self._motor] + self._state[:, 1, self._play]
+
+    def read(self) -> Reading:
+        effort = self._robot._profile.effort
+        assert effort is not None
+        torque = self._drive + self.figures.torque_noise * self._random.normal(size=self._drive.shape)
+        if not effort.includes_gravity:
+            torque = torque - self._urdf.gravity(self._encoder)
+        velocity = (self._encoder - self._encoder_before) / self.period_s
+        return Reading(self._encoder, velocity, torque / np.array(effort.scale))
+
+    def advance(self, command: Array) -> None:
+        """Run one control period with `command`, (arms, n) or (n,), held."""
+        f, limit = self.figures, self._robot._limits.torque
+        if drive_of(self._robot).command.robot_adds_gravity:
+            command = command + self._urdf.gravity(self._encoder)
+        command = np.broadcast_to(np.clip(command, -limit, limit), self._drive.shape)
+        if not self._in_transit:  # the brakes open once the drives carry the first command
+            self._in_transit.extend([command] * round(f.delay_s / self._step_s))
+            self._drive = command
+        response = -math.expm1(-self._step_s / f.drive_lag_s)
+        for _ in range(self._substeps):
+            self._in_transit.append(command)
+            before = self._drive
+            self._drive = before + response * (self._in_transit.popleft() - before)
+            self._integrate((before + self._drive) / 2)
+        moving = np.abs(self._state[:, 1, self._motor]) > _MOVING_RAD_S
+        self._warmth += moving * (1 - self._warmth) * self.period_s / f.warm_up_s
+        self._encoder_before, self._encoder = self._encoder, self._count()
+
+    def _integrate(self, drive: Array) -> None:
+        f = self.figures
+        angle, speed = self._state[:, 0, self._motor], self._state[:, 1, self._motor]
+        load = np.abs(self._state[:, 2, self._play])
+        breakaway = 1 + f.stribeck_peak * np.exp(-np.square(speed / f.stribeck_rad_s))
+        applied, dry = np.zeros((2, len(self._arms), 2 * len(self._motor)))
+        dry[:, self._motor] = (f.coulomb + f.load_friction * load) * breakaway
+        applied[:, self._motor] = (
+            f.torque_constant * drive
+            + f.ripple * np.sin(f.ripple_per_rad * angle + f.ripple_phase)
+            - f.viscous * (1 - f.warm_viscous_drop * self._warmth) * speed
+        )
+        for index, (view, arm) in enumerate(zip(self._views, self._arms, strict=True)):
+            view[3][:], view[4][:] = applied[index], dry[index]
+            mujoco.mj_step(*arm)
+            self._state[index] = view[:3]
+
+    def _count(self) -> Array:
+        """The encoders sit on the output side of the gears."""
+        tick = 2 * np.pi / 2**self.figures.encoder_bits
+        angle = self._state[:, 0, self._motor] + self._state[:, 0, self._play]
+        return np.round(angle / tick) * tick

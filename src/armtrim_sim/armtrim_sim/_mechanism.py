@@ -1,0 +1,52 @@
+"""The MuJoCo model of a robot whose gears have play."""
+
+import mujoco
+import numpy as np
+import pinocchio as pin
+
+from armtrim._robot.robot import Robot
+from armtrim_sim._figures import Figures
+
+PAYLOAD_RADIUS_M = 0.05
+PAYLOAD_REACH_M = 0.06  # along the last joint's axis
+# With MuJoCo's default softness, dry friction creeps and gear teeth sink into each other.
+_HARD_SOLIMP = (0.9999, 0.9999, 0.001, 0.5, 2.0)
+_HARD_SOLREF = (0.002, 1.0)
+
+
+def build_mechanism(robot: Robot, figures: Figures, step_s: float) -> mujoco.MjModel:
+    """Each body hangs on two hinges in series: `motor<i>`, then `play<i>` within the backlash."""
+    spec = mujoco.MjSpec()
+    spec.compiler.degree = False
+    spec.compiler.balanceinertia = True
+    spec.compiler.boundmass, spec.compiler.boundinertia = 1e-3, 1e-6
+    spec.option.timestep = step_s
+    spec.option.gravity = robot._profile.gravity
+    made: list = []
+    for index, body in enumerate(robot._bodies):
+        parameters = body.inertia * figures.mass_ratio[index]
+        massive = parameters[0] > 0
+        inertia = pin.Inertia.FromDynamicParameters(parameters) if massive else pin.Inertia.Zero()
+        if body.driver == len(robot.joints) - 1:
+            ball = pin.Inertia.FromSphere(figures.payload_kg, PAYLOAD_RADIUS_M)
+            inertia += pin.SE3(np.eye(3), PAYLOAD_REACH_M * body.axis).act(ball)
+        link = (made[body.parent] if body.parent >= 0 else spec.worldbody).add_body()
+        link.pos, link.quat = body.placement[:3, 3], _quaternion(body.placement[:3, :3])
+        moments, axes = np.linalg.eigh(inertia.inertia)
+        link.explicitinertial, link.mass, link.ipos = True, inertia.mass, inertia.lever
+        link.inertia, link.iquat = np.abs(moments), _quaternion(axes * np.linalg.det(axes))
+        motor = link.add_joint(name=f"motor{body.driver}", axis=body.axis)
+        motor.armature = figures.rotor_inertia[body.driver]
+        motor.frictionloss = figures.coulomb[body.driver]
+        motor.solimp_friction, motor.solref_friction = _HARD_SOLIMP, _HARD_SOLREF
+        play = link.add_joint(name=f"play{body.driver}", axis=body.axis, limited=True)
+        play.range = (-figures.backlash_rad / 2, figures.backlash_rad / 2)
+        play.solimp_limit, play.solref_limit = _HARD_SOLIMP, _HARD_SOLREF
+        made.append(link)
+    return spec.compile()
+
+
+def _quaternion(rotation: np.ndarray) -> np.ndarray:
+    quaternion = np.zeros(4)
+    mujoco.mju_mat2Quat(quaternion, np.ascontiguousarray(rotation).ravel())
+    return quaternion
