@@ -9,7 +9,7 @@ from scipy.optimize import lsq_linear
 from armtrim._arrays import Array, Mask, resample, rms
 from armtrim._errors import located
 from armtrim._logs.log import SMOOTHING_S, Log, Stretch, stretches
-from armtrim._model.actuator import BACKLASH, MAX_DELAY_S, ROTOR, TERMS, Actuators, actuator_basis
+from armtrim._model.actuator import MAX_DELAY_S, ROTOR, TERMS, Actuators, actuator_basis
 from armtrim._model.delay import delay_evidence
 from armtrim._model.physics import EffortUnits, Physics, added_gravity, torque_scale
 from armtrim._model.rigid import RigidBody
@@ -34,7 +34,7 @@ _CHUNK = 5000
 
 @dataclass(frozen=True, eq=False)
 class Identification:
-    """Errors are RMS torque for each joint, (n,), on parts of the logs that a fit did not see."""
+    """Errors are RMS torque while each joint moves, (n,), on parts that a fit did not see."""
 
     physics: Physics
     urdf_error: Array
@@ -120,7 +120,8 @@ class _Fit:
                 moving.append(slides[span][piece.rows])
         regressor, self._moving = np.concatenate(regressors), np.concatenate(moving)
         self._target = np.concatenate(torques) - regressor @ self._nominal.inertias.ravel()
-        self.urdf_error, self.moved = rms(self._target, 0), self._moving.any(axis=0)
+        self.moved = self._moving.any(axis=0)
+        self.urdf_error = self._while_moving(self._target)
         self._spreads = (inertia_spread(robot), actuator_spread(self.urdf_error + 1e-9))
         self._rigid_rows = regressor * self._spreads[0].ravel()
         self._noise = 0.3 * self.urdf_error + 1e-9
@@ -134,7 +135,7 @@ class _Fit:
         rows = self._rows(physics)
         change = self._least_squares(rows, self._fold >= 0, evidence_s)
         self._left = self._target - rows @ change
-        self._noise = np.maximum(rms(self._left, 0), 0.01 * self.urdf_error + 1e-9)
+        self._noise = np.maximum(self._while_moving(self._left), 0.01 * self.urdf_error + 1e-9)
         inertias, terms = np.split(change, [self._nominal.inertias.size])
         inertias = self._nominal.inertias + self._spreads[0] * inertias.reshape(-1, 10)
         coefficients = self._spreads[1] * terms.reshape(-1, len(TERMS))
@@ -145,7 +146,7 @@ class _Fit:
         for fold in range(FOLDS):
             held = self._fold == fold
             left[held] = self._target[held] - rows[held] @ self._least_squares(rows, ~held, evidence_s)
-        return rms(left, 0)
+        return self._while_moving(left)
 
     def with_ripple(self, physics: Physics) -> Physics:
         angle = np.concatenate([piece.motion.position[piece.rows] for piece in self._pieces])
@@ -171,6 +172,10 @@ class _Fit:
                 costs.append([rms(y - x @ np.linalg.lstsq(x, y, rcond=1e-9)[0]) for x, y in pairs])
             actuators = replace(actuators, **{name: np.array(values)[np.argmin(costs, axis=0)]})
         return replace(physics, actuators=actuators)
+
+    def _while_moving(self, error: Array) -> Array:
+        counted = self._moving | ~self.moved
+        return np.sqrt(np.square(error * counted).sum(axis=0) / counted.sum(axis=0))
 
     def _loads(self, physics: Physics) -> list[Array]:
         rigid = RigidBody(self._robot, physics.inertias)

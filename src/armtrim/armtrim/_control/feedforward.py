@@ -72,12 +72,13 @@ class DynamicsStage:
         self._hold_s = drive_of(robot).period_s / 2
         self._fade: CrossFade[tuple[TorqueModel, Actuators]] = CrossFade()
 
-    def process(self, window: Motion) -> ModelWindow:
+    def process(self, window: Motion, span_s: float = WINDOW_S) -> ModelWindow:
+        """Covers the first `span_s` of a window that runs on for at least one delay more."""
         start = float(window.time[0])
         if (actuators := self.estimates.at(start)) is not self._trimmed[1]:
             self._trimmed = (self._trimmed[0], actuators)
         setting = self._trimmed if self.trim else self._nominal
-        time = window.time[window.time <= start + WINDOW_S + TOLERANCE_S]
+        time = window.time[window.time <= start + span_s + TOLERANCE_S]
 
         def torque(setting: tuple[TorqueModel, Actuators]) -> Array:
             model, actuators = setting
