@@ -8,9 +8,13 @@ from importlib.util import find_spec
 class ArmtrimError(Exception):
     """A task failed. The root of every exception that armtrim raises on purpose."""
 
+    _exit_status = 1
+
 
 class InputError(ArmtrimError, ValueError):
     """A file or an argument is wrong. The message names the file, the place and the cause."""
+
+    _exit_status = 2
 
 
 def located(source: object, line: int | None, cause: str) -> InputError:

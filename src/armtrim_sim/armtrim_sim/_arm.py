@@ -36,7 +36,7 @@ class SimulatedArms:
     def __init__(
         self, robot: Robot, figures: Figures | None = None, count: int = 1, seed: int = 0
     ) -> None:
-        self.figures = figures or reference_figures(robot)
+        self.figures = self._when_new = figures or reference_figures(robot)
         self.period_s = drive_of(robot).period_s
         self._robot = robot
         self._substeps = math.ceil(self.period_s / MAX_STEP_S - 1e-9)
@@ -61,8 +61,10 @@ class SimulatedArms:
         self._encoder = self._encoder_before = self._count()
         self._urdf = RigidBody(robot)  # all that the robot itself knows about gravity
 
-    def wear(self) -> None:
-        self.figures = self.figures.worn()
+    def set_worn(self, worn: bool) -> None:
+        if worn == (self.figures is not self._when_new):
+            return
+        self.figures = self._when_new.worn() if worn else self._when_new
         for model, _ in self._arms:
             model.jnt_range[self._play] = np.array([-0.5, 0.5]) * self.figures.backlash_rad
 

@@ -40,6 +40,7 @@ class Controller:
     def __init__(self, robot: Robot, version: Version) -> None:
         self.mode = Mode.IDLE
         self.fault: str | None = None
+        self.bad_state = ""  # what was wrong with the latest state
         self.references, self.models, self.residuals = Timeline(), Timeline(), Timeline()
         self._robot, self._drive = robot, drive_of(robot)
         self._model = TorqueModel(robot, version.physics.inertias)
@@ -84,7 +85,7 @@ class Controller:
         if self.mode is Mode.FOLLOWING:
             return
         if not self.at_rest:
-            raise ArmtrimError(f"the arm has not been seen at rest for {REST_S:g} s")
+            raise ArmtrimError(self.bad_state or f"the arm has not been at rest for {REST_S:g} s")
         if not self.has_inputs(self._time):
             raise ArmtrimError("the reference, dynamics and policy nodes are not all answering")
         self.mode, self.fault, self._hold_position = Mode.FOLLOWING, None, None
@@ -107,8 +108,9 @@ class Controller:
 
     def step(self, time: float, position: Array, velocity: Array) -> Output:
         elapsed_s = time - self._time
-        if problem := self._problem(time, position, velocity):
-            self.hold(problem)
+        self.bad_state = self._problem(time, position, velocity)
+        if self.bad_state:
+            self.hold(self.bad_state)
             pose = self._robot._home if self._position is None else self._position
             return Output(self.blind_command(self._drive.period_s), pose, self._zero)
         if self._position is None:

@@ -1,0 +1,12 @@
+"""armtrim and the simulated arm, on this host and on a ROS domain of their own."""
+
+from launch import LaunchDescription
+
+from armtrim_ros._launch import describe
+from armtrim_ros._network import LAUNCH_DOMAIN
+
+
+def generate_launch_description() -> LaunchDescription:
+    arguments = {"robot": "ur5e", "model": "", "composed": "false", "namespace": ""}
+    options = {"adapt": "true", "clock": "lockstep", "domain": str(LAUNCH_DOMAIN)}
+    return describe({**arguments, **options}, simulated=True, mode="live")

@@ -1,0 +1,8 @@
+"""python -m armtrim_ros NODE... [--ros-args ...]"""
+
+import sys
+from itertools import takewhile
+
+from armtrim_ros._process import main
+
+sys.exit(main(list(takewhile(lambda word: not word.startswith("-"), sys.argv[1:]))))

@@ -1,0 +1,116 @@
+"""Talks to a running graph as a user's program would: by topics, parameters and services."""
+
+import contextlib
+import os
+import time as wall
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
+from rcl_interfaces.srv import SetParameters
+from rclpy.context import Context
+from rclpy.node import Node
+from rclpy.parameter import Parameter
+from rclpy.signals import SignalHandlerOptions
+from trajectory_msgs.msg import JointTrajectory
+
+from armtrim._errors import ArmtrimError
+from armtrim_ros import _topics as topics
+from armtrim_ros._executor import new_executor, spin_for
+from armtrim_ros._network import loopback_environment
+from armtrim_ros._supervisor import Supervisor
+
+PATIENCE_S = 90.0
+
+
+class Client:
+    def __init__(self, node: Node, supervisor: Supervisor) -> None:
+        self.node, self._supervisor = node, supervisor
+        self._executor = new_executor([node], node.context)
+        self._statuses: dict[str, DiagnosticStatus] = {}
+        self._services: dict[str, Any] = {}
+        self._sent = 0
+        self._trajectories = node.create_publisher(JointTrajectory, topics.TRAJECTORY.name, 1)
+        self.listen(topics.DIAGNOSTICS, self._on_diagnostics, lockstep=False)
+
+    def listen(self, topic: topics.Topic, callback: Callable[[Any], None], lockstep: bool) -> None:
+        self.node.create_subscription(topic.kind, topic.name, callback, topic.receiving(lockstep))
+
+    def wait(self, condition: Callable[[], object], what: str) -> None:
+        deadline = wall.monotonic() + PATIENCE_S
+        while not condition():
+            self._supervisor.check()
+            if wall.monotonic() > deadline:
+                raise ArmtrimError(f"waited {PATIENCE_S:g} s for {what}")
+            spin_for(self._executor, 0.02)
+
+    def status(self, node: str) -> dict[str, str]:
+        """A node's latest diagnostic values, and its `message`. Empty until it has sent any."""
+        status = self._statuses.get(f"armtrim_{node}")
+        values = {} if status is None else {pair.key: pair.value for pair in status.values}
+        return {} if status is None else {**values, "message": status.message}
+
+    def call(self, kind: Any, service: str, **request: Any) -> Any:
+        if service not in self._services:
+            self._services[service] = self.node.create_client(kind, service)
+        client, answers = self._services[service], []
+        self.wait(client.service_is_ready, service)
+        asked_at = -1e9
+
+        def answered() -> bool:
+            # Discovery has two sides: a server that has not yet met us drops its answer.
+            nonlocal asked_at
+            if wall.monotonic() > asked_at + 3.0:
+                asked_at = wall.monotonic()
+                answers.append(client.call_async(kind.Request(**request)))
+            return any(answer.done() for answer in answers)
+
+        self.wait(answered, f"an answer from {service}")
+        return next(answer for answer in answers if answer.done()).result()
+
+    def set(self, node: str, name: str, value: bool | float) -> None:
+        parameters = [Parameter(name, value=value).to_parameter_msg()]
+        answer = self.call(SetParameters, f"armtrim_{node}/set_parameters", parameters=parameters)
+        if not answer.results[0].successful:
+            raise ArmtrimError(f"the {node} node refused {name}: {answer.results[0].reason}")
+
+    def follow(self, trajectory: JointTrajectory) -> float:
+        """Send a trajectory, and return the time at which it will start."""
+        topic = self.node.resolve_topic_name(topics.TRAJECTORY.name)
+
+        def heard() -> bool:
+            listeners = self.node.get_subscriptions_info_by_topic(topic)
+            known = any(listener.node_name == "armtrim_reference" for listener in listeners)
+            return known and self._trajectories.get_subscription_count() == len(listeners)
+
+        self.wait(heard, "the reference node")
+        self._trajectories.publish(trajectory)
+        self._sent += 1
+        self.wait(lambda: self.status("reference").get("received") == str(self._sent), "a verdict")
+        if "start_s" not in (status := self.status("reference")):
+            raise ArmtrimError(status["message"])
+        return float(status["start_s"])
+
+    def close(self) -> None:
+        self._executor.shutdown()
+        self.node.destroy_node()
+
+    def _on_diagnostics(self, message: DiagnosticArray) -> None:
+        for status in message.status:
+            self._statuses[status.name.rpartition("/")[2]] = status
+
+
+@contextlib.contextmanager
+def connected(supervisor: Supervisor, domain: int, namespace: str = "") -> Iterator[Client]:
+    """A client on this host's `domain`. From then on, this process stays on loopback."""
+    os.environ.update(loopback_environment())
+    context = Context()
+    options = SignalHandlerOptions.NO
+    rclpy.init(args=[], context=context, domain_id=domain, signal_handler_options=options)
+    try:
+        node = Node("armtrim_client", context=context, namespace=namespace)
+        with contextlib.closing(Client(node, supervisor)) as client:
+            yield client
+    finally:
+        context.shutdown()

@@ -1,0 +1,57 @@
+"""The graph as a launch description."""
+
+import sys
+from dataclasses import fields
+from typing import Any
+
+from launch import LaunchContext, LaunchDescription
+from launch.actions import DeclareLaunchArgument, LogInfo, OpaqueFunction, Shutdown
+from launch_ros.actions import Node
+
+from armtrim._errors import InputError
+from armtrim_ros._graph import Settings, processes
+from armtrim_ros._network import simulation_environment
+from armtrim_ros._parameters import CHOICES, PARAMETERS
+
+_DESCRIPTIONS = {
+    **{name: parameter.description for name, parameter in PARAMETERS.items()},
+    "composed": "Run dynamics, policy and controller on one thread.",
+    "namespace": "A prefix for every node, topic and service.",
+    "domain": "The simulation's own ROS_DOMAIN_ID. Never use a real arm's.",
+}
+_SWITCHES = [field.name for field in fields(Settings) if field.type is bool]
+_CHOICES = {**CHOICES, **dict.fromkeys(_SWITCHES, ("true", "false", "True", "False"))}
+
+
+def describe(arguments: dict[str, str | None], **fixed: Any) -> LaunchDescription:
+    """`arguments` are the launch file's, with their defaults; `fixed` are further `Settings`."""
+
+    def start(context: LaunchContext) -> list:
+        values: dict[str, Any] = {name: context.launch_configurations[name] for name in arguments}
+        values.update({key: values[key].lower() == "true" for key in _SWITCHES if key in values})
+        actions, environment = [], {}
+        if (domain := values.pop("domain", None)) is not None:
+            if not (domain.isdecimal() and int(domain) <= 232):
+                raise InputError(f"domain '{domain}' is not a number from 0 to 232")
+            environment = simulation_environment(int(domain))
+            actions.append(LogInfo(msg=f"To reach the simulation: export ROS_DOMAIN_ID={domain}"))
+        return actions + [
+            Node(
+                executable=sys.executable,
+                exec_name=process.name,
+                arguments=process.arguments,
+                ros_arguments=process.ros_arguments,
+                additional_env=environment,
+                output="screen",
+                on_exit=Shutdown() if process.essential else None,
+            )
+            for process in processes(Settings(**values, **fixed))
+        ]
+
+    declarations = [
+        DeclareLaunchArgument(
+            name, default_value=default, description=_DESCRIPTIONS[name], choices=_CHOICES.get(name)
+        )
+        for name, default in arguments.items()
+    ]
+    return LaunchDescription([*declarations, OpaqueFunction(function=start)])

@@ -1,0 +1,135 @@
+"""Between ROS messages and the core's arrays. Joints are always matched by name."""
+
+from array import array
+from collections.abc import Sequence
+
+import numpy as np
+from builtin_interfaces.msg import Duration, Time
+from sensor_msgs.msg import JointState
+from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
+
+from armtrim._arrays import Array
+from armtrim._control.waypoints import Waypoints
+from armtrim._errors import InputError, suggestion
+from armtrim._motion import Motion
+
+_NANO = 1_000_000_000
+
+
+def seconds(stamp: Time | Duration) -> float:
+    return stamp.sec + stamp.nanosec / _NANO
+
+
+def stamp_at(time: float, kind: type = Time) -> Time:
+    whole = int(time)
+    carry, nanosec = divmod(round((time - whole) * _NANO), _NANO)
+    return kind(sec=whole + carry, nanosec=nanosec)
+
+
+def doubles(values: Array) -> array:
+    """The one type that a message takes without looking at each element."""
+    return array("d", values.tolist())
+
+
+class NameOrder:
+    """Finds `names` in a message's own order, among whatever else it holds."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = list(names)
+        self._last: list[str] = self.names
+        self._index = np.arange(len(names))
+
+    def index(self, found: list[str]) -> np.ndarray:
+        if found != self._last:
+            for name in self.names:
+                if found.count(name) > 1:
+                    raise InputError(f"names '{name}' twice")
+                if name not in found:
+                    others = [other for other in found if other not in self.names]
+                    hint = suggestion(name, others).replace("valid:", "other names:")
+                    raise InputError(f"lacks '{name}'; {hint:.300}")
+            self._last, self._index = found, np.array([found.index(name) for name in self.names])
+        return self._index
+
+    def overlaps(self, found: list[str]) -> bool:
+        return found == self._last or any(name in found for name in self.names)
+
+    def read(self, message: JointState, field: str) -> Array:
+        """NaN where the message leaves the field out."""
+        index, values = self.index(message.name), getattr(message, field)
+        if len(values) != len(message.name):
+            return np.full(len(index), np.nan)
+        return np.frombuffer(values)[index]
+
+    def write(self, stamp: Time, frame: str = "", **fields: Array) -> JointState:
+        message = JointState(name=self.names)
+        message.header.stamp, message.header.frame_id = stamp, frame
+        for field, values in fields.items():
+            setattr(message, field, doubles(values))
+        return message
+
+
+def write_trajectory(joints: NameOrder, time: Array, **fields: Array) -> JointTrajectory:
+    """Stamped with its first time. Each field is (T, n)."""
+    message = JointTrajectory(joint_names=joints.names)
+    message.header.stamp = stamp_at(float(time[0]))
+    message.points = [
+        JointTrajectoryPoint(
+            time_from_start=stamp_at(offset, Duration),
+            **{field: doubles(values[row]) for field, values in fields.items()},
+        )
+        for row, offset in enumerate((time - time[0]).tolist())
+    ]
+    return message
+
+
+def write_motion(joints: NameOrder, motion: Motion, **more: Array) -> JointTrajectory:
+    return write_trajectory(
+        joints,
+        motion.time,
+        positions=motion.position,
+        velocities=motion.velocity,
+        accelerations=motion.acceleration,
+        **more,
+    )
+
+
+def read_times(message: JointTrajectory) -> Array:
+    return seconds(message.header.stamp) + _offsets(message)
+
+
+def read_field(message: JointTrajectory, joints: NameOrder, field: str) -> Array:
+    """(T, n)."""
+    index, width = joints.index(message.joint_names), len(message.joint_names)
+    rows = [getattr(point, field) for point in message.points]
+    for number, row in enumerate(rows):
+        if len(row) != width:
+            raise InputError(f"point {number}: has {len(row)} {field} for {width} joints")
+    return np.frombuffer(b"".join(rows)).reshape(len(rows), width)[:, index]
+
+
+def read_motion(message: JointTrajectory, joints: NameOrder) -> Motion:
+    if len(message.points) < 2:
+        raise InputError("a window needs two points")
+    fields = ("positions", "velocities", "accelerations")
+    return Motion(read_times(message), *(read_field(message, joints, field) for field in fields))
+
+
+def read_waypoints(message: JointTrajectory, joints: NameOrder) -> Waypoints:
+    """A user's trajectory, with times from its stamp."""
+    time, position = _offsets(message), read_field(message, joints, "positions")
+    for name in message.joint_names:
+        if name not in joints.names:
+            raise InputError(f"names '{name}', which is not among the profile's joints")
+
+    def optional(field: str) -> Array | None:
+        given = any(getattr(point, field) for point in message.points)
+        return read_field(message, joints, field) if given else None
+
+    return Waypoints(time, position, optional("velocities"), optional("accelerations"))
+
+
+def _offsets(message: JointTrajectory) -> Array:
+    if not message.points:
+        raise InputError("has no points")
+    return np.array([seconds(point.time_from_start) for point in message.points])

@@ -1,0 +1,95 @@
+"""What every node has: parameters, the robot, topics and a status."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.exceptions import InvalidParameterTypeException
+from rclpy.node import Node
+from rclpy.publisher import Publisher
+
+from armtrim._errors import InputError
+from armtrim._model.store import load_version
+from armtrim._model.version import Version
+from armtrim._robot.load import load_robot
+from armtrim._robot.robot import drive_of
+from armtrim_ros import _topics as topics
+from armtrim_ros._graph import require_choice
+from armtrim_ros._messages import NameOrder
+from armtrim_ros._parameters import CHOICES, NODE_PARAMETERS, PARAMETERS
+
+OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
+STATUS_PERIOD_S = 1.0
+
+
+class ArmNode(Node):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"armtrim_{name}")
+        for key in NODE_PARAMETERS[name]:
+            self._declare(key)
+        if not self.value("robot"):
+            raise InputError("the 'robot' parameter is not set: add --ros-args -p robot:=ur5e")
+        self.robot = load_robot(self.value("robot"))
+        self.drive = drive_of(self.robot)
+        self.joints = NameOrder(self.robot.joints)
+        self.lockstep = self.value("clock") == "lockstep"
+        self._status = DiagnosticStatus(
+            name=self.get_fully_qualified_name(), hardware_id=self.robot.name, message="running"
+        )
+        self._diagnostics = self.publisher(topics.DIAGNOSTICS)
+        self.create_timer(STATUS_PERIOD_S, self._publish_status)
+
+    def value(self, parameter: str) -> Any:
+        return self.get_parameter(parameter).value
+
+    def load_version(self) -> Version:
+        return load_version(self.robot, self.value("model"))
+
+    def publisher(self, topic: topics.Topic) -> Publisher:
+        return self.create_publisher(topic.kind, topic.name, topic.sending(self.lockstep))
+
+    def listen(
+        self,
+        topic: topics.Topic,
+        callback: Callable[[Any], None],
+        latest_only: bool = False,
+        raw: bool = False,
+    ) -> None:
+        """A message that `callback` refuses is dropped, with a warning."""
+
+        def guarded(message: Any) -> None:
+            try:
+                callback(message)
+            except InputError as error:
+                self.get_logger().warning(f"{topic.name}: {error}", throttle_duration_sec=5.0)
+
+        quality = topic.receiving(self.lockstep, latest_only)
+        self.create_subscription(topic.kind, topic.name, guarded, quality, raw=raw)
+
+    def report(self, level: bytes, message: str, values: Mapping[str, object] = {}) -> None:
+        """Publish a status now, and repeat it until the next."""
+        self._status.level, self._status.message = level, message
+        self._status.values = [KeyValue(key=k, value=str(v)) for k, v in values.items()]
+        self._publish_status()
+
+    def wind_down(self) -> bool:
+        """Called over and over after a request to exit, until it returns True."""
+        return True
+
+    def _declare(self, name: str) -> None:
+        parameter = PARAMETERS[name]
+        descriptor = ParameterDescriptor(
+            description=parameter.description, read_only=not parameter.writable
+        )
+        try:
+            value = self.declare_parameter(name, parameter.default, descriptor).value
+        except InvalidParameterTypeException as error:
+            raise InputError(str(error)) from None
+        if name in CHOICES:
+            require_choice(name, value)
+
+    def _publish_status(self) -> None:
+        message = DiagnosticArray(status=[self._status])
+        message.header.stamp = self.get_clock().now().to_msg()
+        self._diagnostics.publish(message)

@@ -1,0 +1,38 @@
+"""Turns each window of the reference into model torque."""
+
+from sensor_msgs.msg import JointState
+from trajectory_msgs.msg import JointTrajectory
+
+from armtrim._control.feedforward import DynamicsStage
+from armtrim._control.timing import ESTIMATES
+from armtrim._motion import Motion
+from armtrim_ros import _topics as topics
+from armtrim_ros._lessons import EstimateMessages
+from armtrim_ros._lockstep import Gate
+from armtrim_ros._messages import read_motion, write_motion
+from armtrim_ros._nodes.base import ArmNode
+
+
+class DynamicsNode(ArmNode):
+    def __init__(self) -> None:
+        super().__init__("dynamics")
+        version = self.load_version()
+        self._stage, self._estimates = DynamicsStage(self.robot, version), EstimateMessages(version)
+        self._gate = Gate(ESTIMATES, self.lockstep, self._process)
+        self._windows = self.publisher(topics.MODEL_WINDOW)
+        self.listen(topics.REFERENCE_WINDOW, self._on_window)
+        self.listen(topics.ESTIMATES, self._on_estimates)
+
+    def _on_window(self, message: JointTrajectory) -> None:
+        window = read_motion(message, self.joints)
+        self._gate.submit(window.time[0], window)
+
+    def _on_estimates(self, message: JointState) -> None:
+        effective_s, actuators = self._estimates.read(message)
+        self._stage.estimates.put(effective_s, actuators)
+        self._gate.reported(effective_s)
+
+    def _process(self, window: Motion) -> None:
+        self._stage.trim = self.value("trim")
+        model = self._stage.process(window)
+        self._windows.publish(write_motion(self.joints, model.motion, effort=model.torque))

@@ -1,0 +1,34 @@
+"""Every node's parameters."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Parameter:
+    default: str | bool | float
+    description: str
+    writable: bool = False  # while the node runs
+
+
+PARAMETERS = {
+    "robot": Parameter("", "A built-in robot's name, or a profile."),
+    "model": Parameter("", "A model folder, or a shipped model's name. Empty: the URDF alone."),
+    "clock": Parameter("wall", "wall, or lockstep: the simulated arm waits for every node."),
+    "mode": Parameter("shadow", "shadow sends no command; live does, once enabled."),
+    "simulated": Parameter(False, "Take states from the simulated arm only, and enable at once."),
+    "trim": Parameter(True, "false: feed the URDF alone forward.", writable=True),
+    "adapt": Parameter(False, "Learn while the arm works.", writable=True),
+    "worn": Parameter(False, "Raise friction by 60 % and triple the backlash.", writable=True),
+    "speed": Parameter(1.0, "In lockstep, the most simulated seconds per second. 0: no limit."),
+    "run_until_s": Parameter(-1.0, "In lockstep, pause at this time. -1: never.", writable=True),
+}
+CHOICES = {"mode": ("shadow", "live"), "clock": ("wall", "lockstep")}
+NODE_PARAMETERS = {
+    "reference": ("robot", "clock"),
+    "dynamics": ("robot", "clock", "model", "trim"),
+    "policy": ("robot", "clock", "model", "trim"),
+    "estimator": ("robot", "clock", "model", "adapt"),
+    "trainer": ("robot", "clock", "model", "adapt", "simulated"),
+    "controller": ("robot", "clock", "model", "mode", "simulated"),
+    "sim": ("robot", "clock", "worn", "speed", "run_until_s"),
+}

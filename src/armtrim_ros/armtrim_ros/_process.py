@@ -1,0 +1,64 @@
+"""Runs one node, or several on one thread, until a signal asks the process to exit."""
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from functools import partial
+from importlib import import_module
+
+from armtrim._errors import ArmtrimError, InputError, require_extra, suggestion
+from armtrim_ros._network import loopback_environment
+from armtrim_ros._parameters import NODE_PARAMETERS
+
+_POLL_S = 0.02
+
+
+def main(names: Sequence[str]) -> int:
+    signals: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: signals.append(number))
+    for library in ("OPENBLAS", "OMP", "MKL"):
+        os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+    try:
+        for name in names or [""]:
+            if name not in NODE_PARAMETERS:
+                raise InputError(f"unknown node '{name}'; {suggestion(name, NODE_PARAMETERS)}")
+        require_extra("ros", "rclpy")
+        if "sim" in names:
+            require_extra("sim", "mujoco")
+            os.environ.update(loopback_environment())
+        _spin(names, signals)
+    except ArmtrimError as error:
+        print(f"armtrim {' '.join(names)}: {error}", file=sys.stderr)
+        return error._exit_status
+    return 0
+
+
+def _spin(names: Sequence[str], signals: list[int]) -> None:
+    import rclpy
+    from rclpy.signals import SignalHandlerOptions
+
+    from armtrim_ros._executor import new_executor, spin_for
+
+    # With rclpy's own handlers nothing can be published after a signal, not even a stop.
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    nodes = [
+        getattr(import_module(f"armtrim_ros._nodes.{name}"), f"{name.title()}Node")()
+        for name in names
+    ]
+    executor = new_executor(nodes)
+    gc.freeze()  # a full collection of the imported modules would cost a dozen cycles
+    while not (signals and all(node.wind_down() for node in nodes)):
+        spin_for(executor, _POLL_S)
+    executor.shutdown()
+    for node in nodes:
+        node.destroy_node()
+    rclpy.shutdown()
+
+
+# For `ros2 run armtrim_ros <node>`.
+reference, dynamics, policy, estimator, trainer, controller, sim = (
+    partial(main, [name]) for name in NODE_PARAMETERS
+)

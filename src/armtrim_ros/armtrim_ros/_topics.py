@@ -1,0 +1,57 @@
+"""The topics between the nodes, and how each is delivered."""
+
+from dataclasses import dataclass
+
+from diagnostic_msgs.msg import DiagnosticArray
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from sensor_msgs.msg import JointState
+from std_msgs.msg import Float64MultiArray, UInt8MultiArray
+from trajectory_msgs.msg import JointTrajectory
+
+from armtrim._robot.robot import Robot, drive_of
+
+SIMULATOR_FRAME = "armtrim_sim"  # the frame_id of the simulated arm's joint states
+START_S = 10.0  # of the lockstep clock; a stamp of zero would read as unset
+# In cycles at the highest rate: a learner reads nothing while it fits, and catches up after.
+BACKLOG = 30_000
+_KEPT_FOR_LATE_STARTERS = 4500
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    kind: type
+    depth: int = 16
+    internal: bool = True  # False: programs outside the graph may publish it
+
+    def sending(self, lockstep: bool) -> QoSProfile:
+        """In lockstep nothing may be lost, not even before a node has been discovered."""
+        if not (lockstep and self.internal):
+            return QoSProfile(depth=min(self.depth, 100))
+        depth = min(self.depth, _KEPT_FOR_LATE_STARTERS)
+        return QoSProfile(depth=depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+
+    def receiving(self, lockstep: bool, latest_only: bool = False) -> QoSProfile:
+        if lockstep and self.internal:
+            return QoSProfile(depth=self.depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+        # Best effort matches a driver whichever way it publishes.
+        lossy = self is STATES or self is COMMAND
+        reliability = ReliabilityPolicy.BEST_EFFORT if lossy else ReliabilityPolicy.RELIABLE
+        return QoSProfile(depth=1 if latest_only else self.depth, reliability=reliability)
+
+
+STATES = Topic("joint_states", JointState, BACKLOG)
+TRAJECTORY = Topic("armtrim/joint_trajectory", JointTrajectory, internal=False)
+REFERENCE = Topic("armtrim/reference", JointState, BACKLOG)
+COMMAND = Topic("armtrim/command", JointState, BACKLOG)
+CUE = Topic("armtrim/cue", JointState)
+REFERENCE_WINDOW = Topic("armtrim/window/reference", JointTrajectory)
+MODEL_WINDOW = Topic("armtrim/window/model", JointTrajectory)
+RESIDUAL_WINDOW = Topic("armtrim/window/residual", JointTrajectory)
+ESTIMATES = Topic("armtrim/estimates", JointState, 64)
+MODEL = Topic("armtrim/model", UInt8MultiArray, 2)
+DIAGNOSTICS = Topic("/diagnostics", DiagnosticArray, 100, internal=False)
+
+
+def hardware_command(robot: Robot) -> Topic:
+    return Topic(drive_of(robot).command.topic, Float64MultiArray, BACKLOG)
