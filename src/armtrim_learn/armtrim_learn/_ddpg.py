@@ -28,6 +28,7 @@ CRITIC_ALONE_SHARE = 0.1  # of the run: an actor that follows an untrained criti
 NOISE, FINAL_NOISE, NOISE_REVERSION = 1.0, 0.4, 0.3
 ACTION_COST = 0.002
 CALIBRATION_STEPS = 300
+MAX_UNIT = 0.5  # of the bound
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +150,7 @@ def _calibrate(environment: Environment, bound: Array) -> Scales:
     observations = environment.reset().reshape(environment.episode_steps * environment.count, -1)
     silence = np.zeros((environment.count, len(bound)))
     lacking = np.concatenate([environment.step(silence) for _ in range(CALIBRATION_STEPS)])
-    torque = np.clip(rms(lacking, 0), 0.005 * bound, 0.5 * bound)
+    torque = np.clip(rms(lacking, 0), 0.005 * bound, MAX_UNIT * bound)
     return Scales(observations.mean(0), observations.std(0) + 0.05, torque, bound)
 
 

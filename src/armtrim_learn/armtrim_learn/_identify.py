@@ -26,7 +26,7 @@ EDGE_S = 0.05
 FOLDS = 4
 STUCK_WEIGHT = 0.1
 SMOOTHINGS_RAD_S = (0.001, 0.003, 0.01, 0.03)
-STRIBECK_SPEEDS_RAD_S = (0.015, 0.03, 0.06, 0.12, 0.25)
+STRIBECK_SPEEDS_RAD_S = (0.03, 0.06, 0.12, 0.25)
 # Model error is far from white: this is how long one row's worth of independent evidence takes.
 EVIDENCE_TIMES_S = (0.1, 1.0, 10.0, 100.0, 1000.0)
 _CHUNK = 5000
@@ -40,6 +40,7 @@ class Identification:
     urdf_error: Array
     model_error: Array
     moved: Mask
+    reversed: Mask  # the joint seems to give energy where friction should take it
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +64,7 @@ def identify(robot: Robot, logs: Sequence[Log]) -> Identification:
     model_error = fit.held_out_error(physics, evidence_s)
     physics = fit.solve(physics, evidence_s)
     physics = replace(physics, actuators=replace(physics.actuators, delay_s=_delay(robot, parts)))
-    return Identification(physics, fit.urdf_error, model_error, fit.moved)
+    return Identification(physics, fit.urdf_error, model_error, fit.moved, fit.reversed())
 
 
 def _usable_stretches(robot: Robot, logs: Sequence[Log]) -> list[Stretch]:
@@ -147,6 +148,12 @@ class _Fit:
             held = self._fold == fold
             left[held] = self._target[held] - rows[held] @ self._least_squares(rows, ~held, evidence_s)
         return self._while_moving(left)
+
+    def reversed(self) -> Mask:
+        velocity = np.concatenate([piece.motion.velocity[piece.rows] for piece in self._pieces])
+        direction = np.sign(velocity) * self._moving
+        opposed = -(self._target * direction).sum(axis=0) / np.maximum(self._moving.sum(axis=0), 1)
+        return opposed > 0.5 * self.urdf_error
 
     def with_ripple(self, physics: Physics) -> Physics:
         angle = np.concatenate([piece.motion.position[piece.rows] for piece in self._pieces])

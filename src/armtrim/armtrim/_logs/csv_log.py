@@ -20,20 +20,24 @@ MAX_VALUE = 1e6
 _PAST_LIMIT = 0.5
 
 
-def read_log(path: Path, robot: Robot) -> Log:
-    """The columns of `robot`'s joints. For a bare URDF, of those among them that the log has."""
-    table = read_table(path, "time", _is_wanted)
+def read_log(path: Path, robot: Robot, signals: tuple[str, ...] = SIGNALS) -> Log:
+    """Positions and `signals` of `robot`'s joints; for a bare URDF, of those that the log has.
+
+    Other columns are not parsed, so nothing in them can spoil the log.
+    """
+    names = {f"{joint}.{s}".lower() for joint in robot.joints for s in ("position", *signals)}
+    table = read_table(path, "time", {"time", "simulated", *names}.__contains__)
     joints = _joints(table, robot)
     time = table.columns["time"]
     for row in np.flatnonzero(~np.isfinite(time)):
         raise table.error(row, "'time' is empty or not finite")
     for row in np.flatnonzero(np.diff(time) < 0):
         raise table.error(row + 1, f"time runs back, from {time[row]} to {time[row + 1]}")
-    signals = {signal: _signal(table, joints, signal) for signal in SIGNALS}
-    position = signals.pop("position")
+    found = {signal: _signal(table, joints, signal) for signal in SIGNALS}
+    position = found.pop("position")
     assert position is not None
     simulated = bool(np.nansum(table.columns.get("simulated", 0.0)))
-    log = Log(path, joints, time, position, **signals, simulated=simulated)
+    log = Log(path, joints, time, position, **found, simulated=simulated)
     _check_units(log, table, robot)
     return log
 
@@ -49,10 +53,6 @@ def write_log(
     for stamp, row in zip(time.tolist(), np.hstack(list(signals.values())), strict=True):
         writer.writerow([stamp, *(f"{value:.9g}" for value in row.tolist()), *[1] * simulated])
     write_atomically(path, text.getvalue())
-
-
-def _is_wanted(name: str) -> bool:
-    return name in ("time", "simulated") or ("." in name and name.rpartition(".")[2] in SIGNALS)
 
 
 def _joints(table: Table, robot: Robot) -> tuple[str, ...]:

@@ -49,9 +49,6 @@ class ModelFolder:
     def exists(self) -> bool:
         return (self.path / INDEX_FILE).exists()
 
-    def is_shipped(self) -> bool:
-        return self.path.resolve().parent == shipped("models")
-
     def active(self) -> Version:
         if not self.exists():
             cause = f"has no {INDEX_FILE}" if self.path.exists() else "does not exist"

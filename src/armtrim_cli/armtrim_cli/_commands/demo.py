@@ -1,0 +1,95 @@
+"""armtrim demo"""
+
+import contextlib
+import json
+import shutil
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from armtrim._errors import ArmtrimError, located, require_extra
+from armtrim._files import scratch_beside, shipped, write_atomically
+from armtrim._model.store import ModelFolder
+from armtrim._model.version import new_version
+from armtrim._robot.load import load_robot
+from armtrim._robot.robot import Robot
+from armtrim_cli._commands.simulate import simulated_log
+from armtrim_cli._console import note, show
+from armtrim_cli._demo.recording import read_recording
+from armtrim_cli._reports.demo import demo_report, error_grid, verdict
+from armtrim_ros._graph import Settings, processes
+
+RESULT = "demo.json"  # also marks a folder's contents as an earlier demo's
+PRODUCTS = ("bag", "report.html", "nodes.log", "demo_model")
+IDENTIFICATION_S = 60.0
+
+
+def run_demo(robot_name: str, out: Path, as_json: bool) -> None:
+    require_extra("sim", "mujoco")
+    require_extra("ros", "rclpy")
+    from armtrim_cli._demo.script import perform
+    from armtrim_ros._simulation import simulation
+
+    processes(Settings(robot_name, simulated=True))
+    robot = load_robot(robot_name)
+    with _staging(out) as stage:
+        settings = Settings(robot_name, str(_model_for(robot, stage)))
+        note("Starting the nodes ...")
+        try:
+            with simulation(settings, stage / "bag", stage / "nodes.log") as running:
+                note(", ".join(f"{name} (pid {pid})" for name, pid in running.pids.items()))
+                phases = perform(robot, running)
+                swaps = int(running.client.status("trainer")["swaps"])
+        except ArmtrimError as error:
+            output = (stage / "nodes.log").read_text(errors="replace").splitlines()
+            raise ArmtrimError("\n".join([str(error), *output[-12:]])) from None
+        note("Reading the bag ...")
+        recording = read_recording(stage / "bag", robot, phases)
+        write_atomically(stage / "report.html", demo_report(robot, recording, swaps))
+        result = {
+            "format": 1,
+            "simulated": True,
+            "nodes": running.pids,
+            "phases": [{**asdict(p), "rms_rad": recording.rms_rad(p.name)} for p in phases],
+            "policy_swaps": swaps,
+            "bag": str(out / "bag"),
+            "report": str(out / "report.html"),
+        }
+        write_atomically(stage / RESULT, json.dumps(result, indent=2) + "\n")
+    files = f"Report: {result['report']}\nBag:    {result['bag']}"
+    show(result, as_json, error_grid(recording), verdict(recording), files)
+
+
+def _model_for(robot: Robot, stage: Path) -> Path:
+    """The shipped model of a built-in robot; any other is identified on the spot."""
+    built_in = ModelFolder(shipped("models") / robot._source.stem)
+    if robot._source.resolve().parent == shipped("config") and built_in.exists():
+        return built_in.path
+    from armtrim_learn._identify import identify
+
+    physics = identify(robot, [simulated_log(robot, "", IDENTIFICATION_S, seed=0)]).physics
+    folder = ModelFolder(stage / "demo_model")
+    folder.add(new_version(robot, physics, "simulated", "demo"))
+    return folder.path
+
+
+@contextlib.contextmanager
+def _staging(out: Path) -> Iterator[Path]:
+    """A folder whose contents replace an earlier demo's in `out`, once the run has succeeded."""
+    for name in PRODUCTS:
+        if (out / name).exists() and not (out / RESULT).exists():
+            raise located(out / name, None, "is not from an earlier demo; name another --out")
+    stage = scratch_beside(out / "demo")
+    try:
+        stage.mkdir(parents=True)
+    except OSError as error:
+        raise located(out, None, f"cannot be written: {error.strerror}") from None
+    try:
+        yield stage
+        for name in (RESULT, *PRODUCTS):
+            with contextlib.suppress(FileNotFoundError):
+                (out / name).rename(stage / f"earlier.{name}")
+            with contextlib.suppress(FileNotFoundError):
+                (stage / name).rename(out / name)
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)

@@ -1,0 +1,23 @@
+"""armtrim predict"""
+
+from pathlib import Path
+
+from armtrim._logs.csv_log import read_log, write_log
+from armtrim._model.predict import predict_effort
+from armtrim._model.store import ModelFolder, load_version
+from armtrim._robot.load import load_robot, with_joints
+from armtrim_cli._commands.shared import narrowed_to, require_output
+from armtrim_cli._console import show
+
+
+def run_predict(robot_name: str, model: str, log_path: Path, out: Path, as_json: bool) -> None:
+    robot = load_robot(robot_name)
+    require_output(out, log_path, robot._source)
+    if model:
+        robot = narrowed_to(ModelFolder.for_reading(model), robot)
+    log = read_log(log_path, robot, signals=("velocity",))
+    robot = with_joints(robot, log.joints)
+    effort = predict_effort(robot, load_version(robot, model), log)
+    write_log(out, robot.joints, log.time, {"effort": effort}, simulated=False)
+    result = {"out": str(out), "rows": len(log.time), "joints": robot.joints}
+    show(result, as_json, f"Wrote {len(log.time)} rows to {out}")

@@ -1,0 +1,38 @@
+"""armtrim simulate"""
+
+from pathlib import Path
+
+import numpy as np
+
+from armtrim._control.exercises import exercise
+from armtrim._errors import require_extra
+from armtrim._logs.csv_log import write_log
+from armtrim._logs.log import SIGNALS, Log
+from armtrim._loop import Loop
+from armtrim._robot.load import load_robot
+from armtrim._robot.robot import Robot
+from armtrim_cli._commands.shared import require_finite, require_output
+from armtrim_cli._console import progress, show
+
+
+def run_simulate(
+    robot_name: str, model: str, out: Path, seconds: float, seed: int, as_json: bool
+) -> None:
+    robot = load_robot(robot_name)
+    require_finite("--seconds", seconds)
+    require_output(out, robot._source)
+    log = simulated_log(robot, model, seconds, seed)
+    signals = {signal: getattr(log, signal) for signal in SIGNALS}
+    write_log(out, log.joints, log.time, signals, simulated=True)
+    result = {"out": str(out), "rows": len(log.time)}
+    show(result, as_json, f"Wrote {len(log.time)} simulated rows to {out}")
+
+
+def simulated_log(robot: Robot, model: str, seconds: float, seed: int) -> Log:
+    require_extra("sim", "mujoco")
+    from armtrim_sim._arm import SimulatedArms
+    from armtrim_sim._rollout import Rollout
+
+    rollout = Rollout(robot, Loop(robot, model), SimulatedArms(robot, seed=seed))
+    with progress(f"Logging {seconds:g} s of the simulated arm") as report:
+        return rollout.run(exercise(robot, np.random.default_rng(seed), seconds), report)

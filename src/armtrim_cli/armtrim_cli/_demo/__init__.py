@@ -1,0 +1,1 @@
+"""What the demo does, and what its bag shows."""

@@ -1,0 +1,49 @@
+"""One motion, four times, with wear and learning in between.
+
+Settings change only while the clock is paused between the trainer's rounds, so the run repeats.
+"""
+
+import numpy as np
+
+from armtrim._control.exercises import exercise
+from armtrim._control.timing import MODELS
+from armtrim._control.trajectory import Trajectory
+from armtrim._robot.robot import Robot
+from armtrim_cli._console import progress
+from armtrim_cli._demo.recording import PHASES, Phase
+from armtrim_ros._simulation import Simulation
+
+# Identification and training draw their motions from other streams: [seed], [seed, 1], [seed, 2].
+MOTION_SEED, PRACTICE_SEED = [0, 3], [0, 4]
+SETTLE_S = MODELS.lag_s  # for a new setting to fade in, and a new policy to take effect
+MOTION_S = MODELS.period_s - SETTLE_S
+PRACTICE_S = MOTION_S + 2 * MODELS.period_s
+
+
+def perform(robot: Robot, running: Simulation) -> list[Phase]:
+    motion = exercise(robot, np.random.default_rng(MOTION_SEED), MOTION_S)
+    practice = exercise(robot, np.random.default_rng(PRACTICE_SEED), PRACTICE_S)
+    trimming, learning = ("dynamics", "policy"), ("estimator", "trainer")
+    script = (
+        ("nominal", trimming, "trim", False, motion),
+        ("trimmed", trimming, "trim", True, motion),
+        ("worn", ("sim",), "worn", True, motion),
+        ("learning", learning, "adapt", True, practice),
+        ("adapted", learning, "adapt", False, motion),
+    )
+    phases = []
+    for name, nodes, parameter, value, trajectory in script:
+        for node in nodes:
+            running.client.set(node, parameter, value)
+        phases.append(_play(running, name, trajectory))
+    return phases
+
+
+def _play(running: Simulation, name: str, trajectory: Trajectory) -> Phase:
+    begin = float(round(running.time))
+    phase = Phase(name, begin + SETTLE_S, begin + SETTLE_S + trajectory.end_s)
+    with progress(f"{name}: {PHASES[name]}") as report:
+        running.run_until(begin + SETTLE_S / 2)
+        running.follow(trajectory, phase.start)
+        running.run_until(phase.end, lambda time: report((time - begin) / (phase.end - begin)))
+    return phase
