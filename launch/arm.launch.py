@@ -1,8 +1,7 @@
 """armtrim beside a running ros2_control. It sends nothing until it is live and enabled."""
 
-from launch import LaunchDescription
-
 from armtrim_ros._launch import describe
+from launch import LaunchDescription
 
 
 def generate_launch_description() -> LaunchDescription:

@@ -1,9 +1,8 @@
 """armtrim and the simulated arm, on this host and on a ROS domain of their own."""
 
-from launch import LaunchDescription
-
 from armtrim_ros._launch import describe
 from armtrim_ros._network import LAUNCH_DOMAIN
+from launch import LaunchDescription
 
 
 def generate_launch_description() -> LaunchDescription:

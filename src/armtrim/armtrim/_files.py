@@ -65,9 +65,9 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 def shipped(folder: str) -> Path:
     """One of armtrim_bringup's folders, in a checkout, a colcon workspace or a pip install."""
     here = Path(__file__).resolve()
-    prefixes = [*os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep), sys.prefix]
-    candidates = [here.parents[2] / "armtrim_bringup"] + [
-        Path(prefix, "share", "armtrim_bringup") for prefix in (*prefixes, *here.parents) if prefix
-    ]
+    sourced = filter(None, os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep))
+    prefixes = [*map(Path, sourced), Path(sys.prefix), *here.parents]
+    candidates = [here.parents[2] / "armtrim_bringup"]
+    candidates += [prefix / "share" / "armtrim_bringup" for prefix in prefixes]
     found = next((path for path in candidates if (path / "config").is_dir()), candidates[-1])
     return (found / folder).resolve()

@@ -123,7 +123,9 @@ def run(
     from armtrim_cli._commands.run import run_graph
     from armtrim_ros._graph import Settings
 
-    run_graph(Settings(robot, model, mode.value, adapt=adapt, composed=composed, namespace=namespace))
+    run_graph(
+        Settings(robot, model, mode.value, adapt=adapt, composed=composed, namespace=namespace)
+    )
 
 
 def main() -> None:

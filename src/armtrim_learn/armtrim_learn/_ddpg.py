@@ -28,7 +28,7 @@ CRITIC_ALONE_SHARE = 0.1  # of the run: an actor that follows an untrained criti
 NOISE, FINAL_NOISE, NOISE_REVERSION = 1.0, 0.4, 0.3
 ACTION_COST = 0.002
 CALIBRATION_STEPS = 300
-MAX_UNIT = 0.5  # of the bound
+MAX_UNIT = 0.2  # of the bound
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +93,7 @@ class ReplayBuffer:
 class Agent:
     def __init__(self, scales: Scales) -> None:
         self.actor, self.critic = ActorNetwork(scales), CriticNetwork(scales)
-        self.target_actor, self.target_critic = map(copy.deepcopy, (self.actor, self.critic))
+        self.target_actor, self.target_critic = copy.deepcopy((self.actor, self.critic))
         self._actor_steps = torch.optim.Adam(self.actor.parameters(), fused=True)
         self._critic_steps = torch.optim.Adam(self.critic.parameters(), fused=True)
 
@@ -125,7 +125,8 @@ def train_actor(
     noise = torch.zeros(environment.count, len(bound))
     while True:
         observations = scales.normalised(environment.reset())
-        actions, rewards = [torch.zeros_like(noise)] * RECENT_ACTIONS, []
+        actions = [torch.zeros_like(noise)] * RECENT_ACTIONS
+        rewards: list[Tensor] = []
         for now, observation in enumerate(observations):
             if (done := share_done(steps)) >= 1:
                 return agent.target_actor.exported(scales)

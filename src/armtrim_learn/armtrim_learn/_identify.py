@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from armtrim._arrays import Array, Mask, resample, rms
+from armtrim._arrays import Array, Mask, rms
 from armtrim._errors import located
 from armtrim._logs.log import SMOOTHING_S, Log, Stretch, stretches
 from armtrim._model.actuator import MAX_DELAY_S, ROTOR, TERMS, Actuators, actuator_basis
@@ -121,7 +121,7 @@ class _Fit:
                 moving.append(slides[span][piece.rows])
         regressor, self._moving = np.concatenate(regressors), np.concatenate(moving)
         self._target = np.concatenate(torques) - regressor @ self._nominal.inertias.ravel()
-        self.moved = self._moving.any(axis=0)
+        self.moved: Mask = np.asarray(self._moving.any(axis=0))
         self.urdf_error = self._while_moving(self._target)
         self._spreads = (inertia_spread(robot), actuator_spread(self.urdf_error + 1e-9))
         self._rigid_rows = regressor * self._spreads[0].ravel()
@@ -146,7 +146,9 @@ class _Fit:
         rows, left = self._rows(physics), np.empty_like(self._target)
         for fold in range(FOLDS):
             held = self._fold == fold
-            left[held] = self._target[held] - rows[held] @ self._least_squares(rows, ~held, evidence_s)
+            left[held] = self._target[held] - rows[held] @ self._least_squares(
+                rows, ~held, evidence_s
+            )
         return self._while_moving(left)
 
     def reversed(self) -> Mask:

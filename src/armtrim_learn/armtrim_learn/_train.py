@@ -42,7 +42,9 @@ class Candidate:
         return tracks and self.after.chatter_nm < MAX_CHATTER_RATIO * self.before.chatter_nm
 
 
-def train(robot: Robot, active: Version, seed: int, share_done: Callable[[int], float]) -> Candidate:
+def train(
+    robot: Robot, active: Version, seed: int, share_done: Callable[[int], float]
+) -> Candidate:
     torch.set_num_threads(1)  # networks this small gain nothing from more, and runs repeat exactly
     before = score(robot, active, seed)
     environment = Environment(robot, active, ARMS, seed)
@@ -54,7 +56,9 @@ def train(robot: Robot, active: Version, seed: int, share_done: Callable[[int], 
 
 def score(robot: Robot, version: Version, seed: int) -> Score:
     random = np.random.default_rng([seed, 2])
-    rollouts = (Rollout(robot, Loop._of(robot, version), SimulatedArms(robot)) for _ in range(TRIALS))
+    rollouts = (
+        Rollout(robot, Loop._of(robot, version), SimulatedArms(robot)) for _ in range(TRIALS)
+    )
     logs = [rollout.run(exercise(robot, random, TRIAL_S)) for rollout in rollouts]
     error, roughness = rms(np.array([(tracking_error(log), chatter(log)) for log in logs]), 0)
     return Score(float(error), float(roughness))

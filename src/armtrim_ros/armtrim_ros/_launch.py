@@ -4,7 +4,6 @@ import sys
 from dataclasses import fields
 from typing import Any
 
-from launch import LaunchContext, LaunchDescription
 from launch.actions import DeclareLaunchArgument, LogInfo, OpaqueFunction, Shutdown
 from launch_ros.actions import Node
 
@@ -12,6 +11,7 @@ from armtrim._errors import InputError
 from armtrim_ros._graph import Settings, processes
 from armtrim_ros._network import simulation_environment
 from armtrim_ros._parameters import CHOICES, PARAMETERS
+from launch import LaunchContext, LaunchDescription
 
 _DESCRIPTIONS = {
     **{name: parameter.description for name, parameter in PARAMETERS.items()},

@@ -61,7 +61,7 @@ class NameOrder:
             return np.full(len(index), np.nan)
         return np.frombuffer(values)[index]
 
-    def write(self, stamp: Time, frame: str = "", **fields: Array) -> JointState:
+    def write(self, stamp: Time, frame: str = "", /, **fields: Array) -> JointState:
         message = JointState(name=self.names)
         message.header.stamp, message.header.frame_id = stamp, frame
         for field, values in fields.items():

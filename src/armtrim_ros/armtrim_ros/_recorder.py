@@ -4,6 +4,7 @@ import struct
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Final
 
 from rclpy.node import Node
 from rosbags.interfaces import Connection
@@ -12,7 +13,7 @@ from rosbags.typesys import Stores, get_typestore
 
 from armtrim_ros import _topics as topics
 
-_BAG_VERSION = 8  # the newest that Jazzy and every later release read
+_BAG_VERSION: Final = 8  # the newest that Jazzy and every later release read
 _EVERY_CYCLE = (topics.STATES, topics.REFERENCE, topics.COMMAND)
 
 
@@ -25,7 +26,9 @@ class Recorder:
         for topic in (*_EVERY_CYCLE, *more):
             kind = f"{topic.kind.__module__.partition('.')[0]}/msg/{topic.kind.__name__}"
             name = node.resolve_topic_name(topic.name)
-            write = partial(self._write, topic, self._writer.add_connection(name, kind, typestore=types))
+            write = partial(
+                self._write, topic, self._writer.add_connection(name, kind, typestore=types)
+            )
             node.create_subscription(topic.kind, name, write, topic.receiving(True), raw=True)
 
     @property

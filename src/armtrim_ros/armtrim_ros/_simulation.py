@@ -40,8 +40,7 @@ class Simulation:
         """Returns once every node has done all that it can before the clock moves on."""
         self.client.set("sim", "run_until_s", float(time))
         while self.time < time - TOLERANCE_S:
-            before = self.time
-            self.client.wait(lambda before=before: self.time > before, "the simulation to advance")
+            self._await_progress()
             if "fault" in (status := self.client.status("controller")).get("message", ""):
                 raise ArmtrimError(f"the simulated arm is {status['message']}")
             report(self.time)
@@ -57,9 +56,16 @@ class Simulation:
     def close(self) -> None:
         self._recorder.close()
 
+    def _await_progress(self) -> None:
+        before = self.time
+        self.client.wait(lambda: self.time > before, "the simulation to advance")
+
     def _settled(self, time: float) -> bool:
         reached = (
-            (self._stamps[topics.RESIDUAL_WINDOW], (tick(time, WINDOW_S) + WINDOWS_AHEAD) * WINDOW_S),
+            (
+                self._stamps[topics.RESIDUAL_WINDOW],
+                (tick(time, WINDOW_S) + WINDOWS_AHEAD) * WINDOW_S,
+            ),
             (self._stamps[topics.ESTIMATES], ESTIMATES.effective(time)),
             (float(self.client.status("trainer").get("effective_s", 0)), MODELS.effective(time)),
         )
@@ -72,8 +78,8 @@ class Simulation:
 @contextlib.contextmanager
 def simulation(settings: Settings, bag: Path, log: Path) -> Iterator[Simulation]:
     """The graph, paused at its first state. The nodes' output goes to `log`."""
-    paused = {"clock": "lockstep", "speed": 0.0, "run_until_s": topics.START_S}
-    graph = processes(replace(settings, mode="live", simulated=True, **paused))
+    paused = replace(settings, clock="lockstep", speed=0.0, run_until_s=topics.START_S)
+    graph = processes(replace(paused, mode="live", simulated=True))
     with (
         spare_domain() as domain,
         log.open("wb") as output,

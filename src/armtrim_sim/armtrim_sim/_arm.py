@@ -56,7 +56,7 @@ class SimulatedArms:
         self._state = np.array([view[:3] for view in self._views])  # (arms, 3, 2 n)
         self._random = np.random.default_rng(seed)
         self._warmth = np.zeros((count, len(joints)))
-        self._drive = np.zeros((count, len(joints)))
+        self._drive: Array = np.zeros((count, len(joints)))
         self._in_transit: deque[Array] = deque()
         self._encoder = self._encoder_before = self._count()
         self._urdf = RigidBody(robot)  # all that the robot itself knows about gravity
@@ -76,7 +76,9 @@ class SimulatedArms:
     def read(self) -> Reading:
         effort = self._robot._profile.effort
         assert effort is not None
-        torque = self._drive + self.figures.torque_noise * self._random.normal(size=self._drive.shape)
+        torque = self._drive + self.figures.torque_noise * self._random.normal(
+            size=self._drive.shape
+        )
         if not effort.includes_gravity:
             torque = torque - self._urdf.gravity(self._encoder)
         velocity = (self._encoder - self._encoder_before) / self.period_s

@@ -46,7 +46,7 @@ class Figures:
 
 
 def reference_figures(robot: Robot) -> Figures:
-    """A UR5e's figures for its big joints and wrists; other joints scale with their torque limit."""
+    """A UR5e's figures, for its big joints and wrists. Others scale with their torque limit."""
     limit = robot._limits.torque
     if any(body.prismatic or body.joint not in robot.joints for body in robot._bodies):
         raise located(robot._source, None, "the simulator drives only revolute joints, no mimics")

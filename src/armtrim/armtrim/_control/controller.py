@@ -167,7 +167,10 @@ class Controller:
         difference = self._robot._limits.difference
         held = self._hold_position
         # Dragged this far, the arm is held where it is: pulling it back would be a motion.
-        if held is None or np.abs(difference(held, position)).max() > self._drive.safety.max_error_rad:
+        if (
+            held is None
+            or np.abs(difference(held, position)).max() > self._drive.safety.max_error_rad
+        ):
             held = self._hold_position = position
         holding = self._model.holding(position)
         command = self._feedback.command(difference(held, position), -velocity, holding, elapsed_s)

@@ -39,7 +39,9 @@ def validated(points: Waypoints, count: int) -> Waypoints:
         if values is not None and values.shape != shape:
             raise InputError(f"{name} has shape {values.shape}; expected {shape}")
         if values is not None and not np.isfinite(values).all():
-            raise InputError(f"point {np.argwhere(~np.isfinite(values))[0, 0]}: {name} is not finite")
+            raise InputError(
+                f"point {np.argwhere(~np.isfinite(values))[0, 0]}: {name} is not finite"
+            )
     if not np.isfinite(time).all():
         raise InputError(f"point {np.argmin(np.isfinite(time))}: time is not finite")
     step = np.diff(time)

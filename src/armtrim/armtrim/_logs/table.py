@@ -26,7 +26,7 @@ class Table:
     columns: dict[str, Array]  # the wanted ones; an empty cell is NaN
     lines: Array  # the line of each row
 
-    def error(self, row: int, cause: str) -> InputError:
+    def error(self, row: int | np.integer, cause: str) -> InputError:
         return located(self.path, int(self.lines[row]), cause)
 
 
@@ -57,7 +57,9 @@ def read_table(path: Path, key: str, wanted: Callable[[str], bool]) -> Table:
     if not numbers:
         raise located(path, start + 1, "has a header but no rows")
     matrix = np.frombuffer(values).reshape(len(numbers), len(chosen))
-    columns = {header[index]: matrix[:, place] for place, index in enumerate(chosen)}
+    columns: dict[str, Array] = {
+        header[index]: matrix[:, place] for place, index in enumerate(chosen)
+    }
     return Table(path, header, columns, np.frombuffer(numbers))
 
 

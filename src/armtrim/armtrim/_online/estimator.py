@@ -95,7 +95,9 @@ class Estimator:
             block.core,
         )
         seen = np.isfinite(gradient) & block.usable.any(axis=0)
-        self._delay_information = retained * self._delay_information + np.where(seen, information, 0)
+        self._delay_information = retained * self._delay_information + np.where(
+            seen, information, 0
+        )
         prior = np.square(_DELAY_PRIOR * self._scale)
         change = np.where(seen, gradient, 0.0) / (self._delay_information + prior)
         return self._actuators.delay_s + change

@@ -75,7 +75,9 @@ class Trainer:
         actor = from_policy(version.policy)
         change, information = self._fit(actor, fitted)
         candidate = to_policy(_changed(actor, change), version.joints)
-        ratio = np.sqrt(_squares(candidate, held_out) / (_squares(version.policy, held_out) + 1e-12))
+        ratio = np.sqrt(
+            _squares(candidate, held_out) / (_squares(version.policy, held_out) + 1e-12)
+        )
         ratio = np.where(enough, ratio, np.nan)
         passed = ratio < REQUIRED_RATIO
         if passed.any():
@@ -106,7 +108,9 @@ class Trainer:
         for joint in range(target.shape[1]):
             rows = inputs * slope[:, joint, None]
             information[joint] += rows.T @ rows
-            change[:, joint] = np.linalg.solve(information[joint] + prior, rows.T @ target[:, joint])
+            change[:, joint] = np.linalg.solve(
+                information[joint] + prior, rows.T @ target[:, joint]
+            )
         return change, information
 
 

@@ -1,7 +1,6 @@
 """Builds a `Robot` from a built-in name, a profile or a bare URDF."""
 
 import os
-from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -96,7 +95,9 @@ def _check_joint_names(
 
 def _check_lengths(count: int, profile: Profile, source: ProfileSource) -> None:
     for place in PER_JOINT_KEYS:
-        values: object = reduce(lambda owner, key: getattr(owner, key, None), place, profile)
+        values: object = profile
+        for key in place:
+            values = getattr(values, key, None)
         if not isinstance(values, tuple):
             continue
         name = ".".join(place)

@@ -61,7 +61,9 @@ class Robot:
 def drive_of(robot: Robot) -> Drive:
     """Refuses a robot whose profile does not say enough to move it."""
     p = robot._profile
-    if not (p.joints and p.rate_hz and p.command and p.effort and p.limits and p.safety and p.gains):
+    if not (
+        p.joints and p.rate_hz and p.command and p.effort and p.limits and p.safety and p.gains
+    ):
         missing = ", ".join(key for key in DRIVE_KEYS if getattr(p, key) is None)
         raise located(robot._source, None, f"driving an arm needs a profile with: {missing}")
     if not p.safety.allow_effort:

@@ -1,7 +1,7 @@
 """Reduces a description to the bodies that move, by merging whatever is rigidly attached."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pinocchio as pin
@@ -33,7 +33,7 @@ def moving_bodies(
 ) -> tuple[Body, ...]:
     """Joints outside `joints` keep their mass, at their `locked` position or nearest to zero."""
     owner = {description.root: (WORLD, pin.SE3.Identity())}
-    shapes: list[tuple] = []
+    bodies: list[Body] = []
     inertias: list[pin.Inertia] = []
     for joint in description.joints.values():
         body, placement = owner[joint.parent]
@@ -42,9 +42,9 @@ def moving_bodies(
         if joint.kind != "fixed" and driver.name in joints:
             frame = (frozen(placement.homogeneous), frozen(joint.axis), joint.kind == "prismatic")
             drive = (joints.index(driver.name), ratio, offset)
-            shapes.append((joint.name, joint.child, body, *frame, *drive))
+            bodies.append(Body(joint.name, joint.child, body, *frame, *drive, np.zeros(10)))
             inertias.append(pin.Inertia.Zero())
-            body, placement = len(shapes) - 1, pin.SE3.Identity()
+            body, placement = len(bodies) - 1, pin.SE3.Identity()
         elif joint.kind != "fixed":
             rest = locked.get(driver.name, float(np.clip(0.0, driver.lower, driver.upper)))
             placement = placement * _displacement(joint, ratio * rest + offset)
@@ -52,8 +52,8 @@ def moving_bodies(
         if body != WORLD:
             inertias[body] += placement.act(description.inertias[joint.child])
     return tuple(
-        Body(*(*shape, frozen(inertia.toDynamicParameters())))
-        for shape, inertia in zip(shapes, inertias, strict=True)
+        replace(body, inertia=frozen(inertia.toDynamicParameters()))
+        for body, inertia in zip(bodies, inertias, strict=True)
     )
 
 

@@ -150,7 +150,9 @@ class _Reader:
             ratio, offset = self.number(tag, "multiplier", 1.0), self.number(tag, "offset", 0.0)
             mimic = Mimic(self.attribute(tag, "joint"), ratio, offset)
         # CAD exporters write 0 for a limit that they do not know.
-        speed, torque = (abs(self.number(limit, k, 0.0)) or math.inf for k in ("velocity", "effort"))
+        speed, torque = (
+            abs(self.number(limit, k, 0.0)) or math.inf for k in ("velocity", "effort")
+        )
         return Joint(*common, axis / np.linalg.norm(axis), lower, upper, speed, torque, mimic)
 
     def check_mimic(self, element: Element, joint: Joint, joints: Mapping[str, Joint]) -> None:

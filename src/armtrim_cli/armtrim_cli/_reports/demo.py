@@ -8,7 +8,17 @@ from armtrim._online.estimator import QUANTITIES
 from armtrim._robot.robot import Robot
 from armtrim_cli._console import Grid
 from armtrim_cli._demo.recording import COMPARED, PHASES, Recording
-from armtrim_cli._reports.page import BLUE, GREEN, GREY, INK, RED, Section, legend_above, panels, render
+from armtrim_cli._reports.page import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    RED,
+    Section,
+    legend_above,
+    panels,
+    render,
+)
 
 _COLOURS = dict(zip(COMPARED, (GREY, BLUE, RED, GREEN), strict=True))
 _PAIRS = (COMPARED[:2], COMPARED[2:])
@@ -24,7 +34,10 @@ def error_grid(recording: Recording) -> Grid:
     errors = {name: 1e3 * recording.error[recording.during(name)] for name in COMPARED}
     return Grid(
         ["Simulated arm", "RMS error, mrad", "Worst, mrad"],
-        [[f"{k}: {PHASES[k]}", f"{rms(e):.2f}", f"{np.abs(e).max():.1f}"] for k, e in errors.items()],
+        [
+            [f"{k}: {PHASES[k]}", f"{rms(e):.2f}", f"{np.abs(e).max():.1f}"]
+            for k, e in errors.items()
+        ],
     )
 
 
@@ -53,7 +66,7 @@ def demo_report(robot: Robot, recording: Recording, swaps: int) -> str:
         Section(
             "What it learned online",
             "The estimator's values, as fed forward. Learning is on in the shaded part only. "
-            f"There, {swaps} of the trainer's candidates passed their held-out check and went live. "
+            f"Policy updates that passed their held-out check and went live: {swaps}. "
             "Backlash shows only in joints whose load reverses.",
             figure=_estimates(robot, recording),
         ),

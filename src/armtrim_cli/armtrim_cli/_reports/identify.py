@@ -41,7 +41,9 @@ def identification_report(
     robot: Robot, version: Version, fit: Identification, logs: Sequence[Log], cautions: list[str]
 ) -> str:
     before, after = fit.urdf_error.mean(), fit.model_error.mean()
-    headline = f"Torque error is {before:.3g} N m with the URDF, and {after:.3g} N m with this model."
+    headline = (
+        f"Torque error is {before:.3g} N m with the URDF, and {after:.3g} N m with this model."
+    )
     sections = [
         Section(
             "Error on data that the fit did not see",
@@ -76,11 +78,14 @@ def _actuator_grid(version: Version) -> Grid:
         "Backlash, mrad": 1e3 * terms[:, BACKLASH],
     }
     sometimes = {
-        "Ripple, N m": np.linalg.norm(terms[:, RIPPLE_SIN:], axis=1) * (actuators.ripple_per_rad > 0),
+        "Ripple, N m": np.linalg.norm(terms[:, RIPPLE_SIN:], axis=1)
+        * (actuators.ripple_per_rad > 0),
         "Delay, ms": 1e3 * actuators.delay_s,
     }
     cells = [[f"{abs(value):.2f}" for value in column] for column in columns.values()]
-    cells += [[f"{value:.2f}" if value else "-" for value in column] for column in sometimes.values()]
+    cells += [
+        [f"{value:.2f}" if value else "-" for value in column] for column in sometimes.values()
+    ]
     rows = [list(row) for row in zip(version.joints, *cells, strict=True)]
     return Grid(["Joint", *columns, *sometimes], rows)
 

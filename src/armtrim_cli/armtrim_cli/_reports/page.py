@@ -38,7 +38,9 @@ class Section:
     figure: Figure | None = None
 
 
-def panels(rows: int, columns: int, row_height_in: float, **sharing: bool | str) -> tuple[Figure, np.ndarray]:
+def panels(
+    rows: int, columns: int, row_height_in: float, **sharing: bool | str
+) -> tuple[Figure, np.ndarray]:
     figure = Figure((_WIDTH_IN, 0.7 + rows * row_height_in), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **sharing)  # type: ignore[call-overload]
 
@@ -54,6 +56,7 @@ def render(title: str, source: str, summary: list[str], sections: list[Section])
         loader=PackageLoader("armtrim_cli"), autoescape=True, undefined=StrictUndefined
     )
     environment.filters["picture"] = _picture
+    environment.filters["whole_units"] = lambda text: text.replace("N m", "N\N{NO-BREAK SPACE}m")
     template = environment.get_template("report.html")
     return template.render(title=title, source=source, summary=summary, sections=sections)
 

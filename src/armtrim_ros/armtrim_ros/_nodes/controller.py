@@ -74,7 +74,7 @@ class ControllerNode(ArmNode):
         self._pending = (message, position, self.joints.read(message, "velocity"))
         if cue := self._core.cue(time, position):
             rest = {} if cue.rest_at is None else {"position": cue.rest_at}
-            self._cues.publish(self.joints.write(message.header.stamp, **rest))
+            self._cues.publish(self.joints.write(message.header.stamp, "", **rest))
         self._answer()
 
     def _on_reference(self, message: JointTrajectory) -> None:

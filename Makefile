@@ -1,0 +1,47 @@
+PYTHON ?= python3
+# The tested release. Where the CPU build is wanted, see docs/install.md.
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+
+# DDS multicasts by default.
+export ROS_AUTOMATIC_DISCOVERY_RANGE := LOCALHOST
+
+.PHONY: demo test lint format model
+
+demo: .venv/demo.stamp
+	$(BIN)/armtrim demo --out out/demo
+
+test: lint
+	$(BIN)/pytest
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/dev.stamp
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+# Reproduces models/ur5e in out/ur5e.
+model: .venv/dev.stamp
+	rm -rf out/ur5e
+	$(BIN)/armtrim simulate --robot ur5e --seconds 120 --seed 0 --out out/ur5e.csv
+	$(BIN)/armtrim identify --robot ur5e out/ur5e.csv --model out/ur5e
+	$(BIN)/armtrim train --robot ur5e --model out/ur5e --steps 24000 --seed 0
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/demo.stamp: pyproject.toml | $(BIN)/python
+	@echo "Installing the demo's packages into .venv ..."
+	$(PIP) --editable ".[ros,sim]"
+	@touch $@
+
+.venv/dev.stamp: pyproject.toml | $(BIN)/python
+	@echo "Installing every feature and the test tools into .venv ..."
+	$(PIP) $(TORCH)
+	$(PIP) --editable ".[ros,learn,dev]"
+	@touch $@ .venv/demo.stamp

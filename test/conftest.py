@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from armtrim import load_robot
+from support import ROOT, write_two_link
+
+os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """Recordings and vendor descriptions. Their licences keep them out of the repository."""
+    folder = Path(os.environ.get("ARMTRIM_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no recordings at {folder}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def ur5e():
+    return load_robot("ur5e")
+
+
+@pytest.fixture
+def profile(tmp_path):
+    """A two-link arm's robot.yaml, beside its robot.urdf. A test may edit both."""
+    return write_two_link(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def arm(tmp_path_factory):
+    """That arm, loaded."""
+    return load_robot(write_two_link(tmp_path_factory.mktemp("arm")))

@@ -1,0 +1,72 @@
+"""What tests of several packages share."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+TWO_LINK_URDF = """\
+<robot name="two_link">
+  <link name="base"/>
+  <link name="upper">
+    <inertial>
+      <origin xyz="0.2 0 0"/>
+      <mass value="4"/>
+      <inertia ixx="0.01" ixy="0" ixz="0" iyy="0.06" iyz="0" izz="0.06"/>
+    </inertial>
+  </link>
+  <link name="fore">
+    <inertial>
+      <origin xyz="0.15 0 0"/>
+      <mass value="2"/>
+      <inertia ixx="0.005" ixy="0" ixz="0" iyy="0.02" iyz="0" izz="0.02"/>
+    </inertial>
+  </link>
+  <joint name="shoulder" type="revolute">
+    <parent link="base"/>
+    <child link="upper"/>
+    <axis xyz="0 1 0"/>
+    <limit lower="-3" upper="3" effort="150" velocity="3"/>
+  </joint>
+  <joint name="elbow" type="revolute">
+    <parent link="upper"/>
+    <child link="fore"/>
+    <origin xyz="0.4 0 0"/>
+    <axis xyz="0 1 0"/>
+    <limit lower="-3" upper="3" effort="150" velocity="3"/>
+  </joint>
+</robot>
+"""
+
+TWO_LINK_PROFILE = """\
+urdf: robot.urdf
+joints: [shoulder, elbow]
+rate_hz: 500
+command: {kind: effort, topic: /forward_effort_controller/commands, robot_adds_gravity: false}
+effort: {scale: 1.0, includes_gravity: true}
+limits: {torque: [150, 150]}
+safety: {on_fault: hold, allow_effort: true}
+gains: {kp: [1300, 900], kd: [108, 75], ki: [5200, 3600]}
+"""
+
+
+def write_two_link(folder):
+    (folder / "robot.urdf").write_text(TWO_LINK_URDF)
+    (folder / "robot.yaml").write_text(TWO_LINK_PROFILE)
+    return folder / "robot.yaml"
+
+
+def edit(path, old, new):
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new, 1))
+
+
+def armtrim(*arguments, status=0, **options):
+    """Run the installed command, as a user would."""
+    command = [str(Path(sys.executable).with_name("armtrim")), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
