@@ -28,7 +28,7 @@ class Environment:
         self._hold = max(round(HOLD_S / self._period_s), 1)
         self.episode_steps = round(EPISODE_S / (self._hold * self._period_s))
         # The integral carries over between episodes, as it does on an arm that stays enabled.
-        self._feedback = Feedback(robot)
+        self._feedback = Feedback(robot, version.physics.actuators)
         physics = version.physics
         links = RigidBody(robot, physics.inertias).joint_inertia(robot._home)
         self._inertia = links + physics.actuators.coefficients[:, ROTOR]
@@ -65,11 +65,9 @@ class Environment:
         for _ in range(self._hold):
             reading, now = self._arms.read(), self._cycle
             forward = self._model_torque[now] + residual
-            errors = (
-                self._target[now] - reading.position,
-                self._target_velocity[now] - reading.velocity,
-            )
-            command = self._feedback.command(*errors, forward, self._period_s)
+            error = self._target[now] - reading.position
+            velocities = (self._target_velocity[now], reading.velocity)
+            command = self._feedback.command(error, *velocities, forward, self._period_s)
             self._arms.advance(command)
             feedback += (command - forward) / self._hold
             self._cycle += 1

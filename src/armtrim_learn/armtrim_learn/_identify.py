@@ -24,9 +24,11 @@ MAX_SAMPLES = 600_000
 ROW_STEP_S = 0.02
 EDGE_S = 0.05
 FOLDS = 4
-STUCK_WEIGHT = 0.1
-SMOOTHINGS_RAD_S = (0.001, 0.003, 0.01, 0.03)
-STRIBECK_SPEEDS_RAD_S = (0.03, 0.06, 0.12, 0.25)
+STUCK_WEIGHT = 0.01  # any more, and stiction bends the friction curve at low speed
+# Friction's smoothing and Stribeck speeds. Close together, a huge peak could hide in the smoothing.
+SHAPES_RAD_S = np.array(
+    [(a, b) for a in (0.002, 0.01, 0.03) for b in (0.03, 0.06, 0.12, 0.25) if b > 3.5 * a]
+)
 # Model error is far from white: this is how long one row's worth of independent evidence takes.
 EVIDENCE_TIMES_S = (0.1, 1.0, 10.0, 100.0, 1000.0)
 _CHUNK = 5000
@@ -168,19 +170,18 @@ class _Fit:
         change = (physics.inertias - self._nominal.inertias) / self._spreads[0]
         weight = np.where(self._moving, 1.0, STUCK_WEIGHT)
         target = (self._target - self._rigid_rows @ change.ravel()) * weight
-        loads, actuators = self._loads(physics), physics.actuators
-        for name, values in (
-            ("stribeck_rad_s", STRIBECK_SPEEDS_RAD_S),
-            ("smoothing_rad_s", SMOOTHINGS_RAD_S),
-        ):
-            costs = []
-            for value in values:
-                trial = replace(actuators, **{name: np.full(len(self._noise), value)})
-                basis = self._basis(trial, loads) * weight[..., None]
-                pairs = zip(basis.transpose(1, 0, 2), target.T, strict=True)
-                costs.append([rms(y - x @ np.linalg.lstsq(x, y, rcond=1e-9)[0]) for x, y in pairs])
-            actuators = replace(actuators, **{name: np.array(values)[np.argmin(costs, axis=0)]})
-        return replace(physics, actuators=actuators)
+        loads = self._loads(physics)
+
+        def shaped(shapes: Array) -> Actuators:
+            smoothing, stribeck = np.broadcast_to(shapes, (len(self._noise), 2)).T
+            return replace(physics.actuators, smoothing_rad_s=smoothing, stribeck_rad_s=stribeck)
+
+        costs = []
+        for shape in SHAPES_RAD_S:
+            basis = self._basis(shaped(shape), loads) * weight[..., None]
+            pairs = zip(basis.transpose(1, 0, 2), target.T, strict=True)
+            costs.append([rms(y - x @ np.linalg.lstsq(x, y, rcond=1e-9)[0]) for x, y in pairs])
+        return replace(physics, actuators=shaped(SHAPES_RAD_S[np.argmin(costs, axis=0)]))
 
     def _while_moving(self, error: Array) -> Array:
         counted = self._moving | ~self.moved

@@ -45,7 +45,7 @@ class Controller:
         self._robot, self._drive = robot, drive_of(robot)
         self._model = TorqueModel(robot, version.physics.inertias)
         self._bound = residual_bound(robot)
-        self._feedback = Feedback(robot)
+        self._feedback = Feedback(robot, version.physics.actuators)
         self._model_fade, self._residual_fade = Fader(), Fader()
         self._zero = np.zeros(len(robot.joints))
         self._time, self._rest_since = -math.inf, math.inf
@@ -153,7 +153,7 @@ class Controller:
             self.hold(f"{self._robot.joints[size.argmax()]} is {size.max():.3f} off its reference")
             return None
         forward = self._forward(target, elapsed_s)
-        command = self._feedback.command(error, target_velocity - velocity, forward, elapsed_s)
+        command = self._feedback.command(error, target_velocity, velocity, forward, elapsed_s)
         return Output(command, target, target_velocity)
 
     def _forward(self, target: Array, elapsed_s: float) -> Array:
@@ -173,7 +173,8 @@ class Controller:
         ):
             held = self._hold_position = position
         holding = self._model.holding(position)
-        command = self._feedback.command(difference(held, position), -velocity, holding, elapsed_s)
+        error = difference(held, position)
+        command = self._feedback.command(error, self._zero, velocity, holding, elapsed_s)
         return Output(command, held, self._zero)
 
     def _watch_rest(self, position: Array) -> None:

@@ -3,28 +3,47 @@
 import numpy as np
 
 from armtrim._arrays import Array
+from armtrim._model.actuator import COULOMB, STRIBECK, Actuators
 from armtrim._robot.robot import Robot, drive_of
 
 INTEGRAL_SHARE = 0.25  # of the torque limit
+RESTING_RAD_S = 1e-3
 
 
 class Feedback:
     """command = limit(kp e + kd e' + ki integral(e) + feedforward)."""
 
-    def __init__(self, robot: Robot) -> None:
+    def __init__(self, robot: Robot, actuators: Actuators) -> None:
         gains = drive_of(robot).gains
         self._kp, self._kd, self._ki = (np.array(k) for k in (gains.kp, gains.kd, gains.ki))
         self._limit, self._rate = robot._limits.torque, robot._limits.torque_rate
         self._integral_limit = INTEGRAL_SHARE * self._limit
         self.integral: Array = np.zeros(len(robot.joints))
         self.last_command: Array | None = None
+        self._breakaway = np.abs(actuators.coefficients[:, [COULOMB, STRIBECK]]).sum(axis=1)
+        self._gained_at_rest: Array = np.zeros(len(robot.joints))
 
-    def command(self, error: Array, error_rate: Array, forward: Array, elapsed_s: float) -> Array:
-        wanted = self._kp * error + self._kd * error_rate + self.integral + forward
+    def command(
+        self,
+        error: Array,
+        target_velocity: Array,
+        velocity: Array,
+        forward: Array,
+        elapsed_s: float,
+    ) -> Array:
+        # At rest the integral winds up against static friction. Once the joint is to move, the
+        # feedforward supplies friction, so that much is given back or it would count twice.
+        resting = np.abs(target_velocity) < RESTING_RAD_S
+        stiction = _clamp(self._gained_at_rest, -self._breakaway, self._breakaway)
+        self.integral = self.integral - ~resting * stiction
+        damping = self._kd * (target_velocity - velocity)
+        wanted = self._kp * error + damping + self.integral + forward
         command = self.limit(wanted, elapsed_s)
         # The integral stands still while it would push further into a limit.
         growth = np.where((wanted - command) * error > 0, 0.0, self._ki * error * elapsed_s)
-        self.integral = _clamp(self.integral + growth, -self._integral_limit, self._integral_limit)
+        integral = _clamp(self.integral + growth, -self._integral_limit, self._integral_limit)
+        self._gained_at_rest = resting * (self._gained_at_rest + integral - self.integral)
+        self.integral = integral
         return command
 
     def limit(self, wanted: Array, elapsed_s: float) -> Array:

@@ -19,6 +19,7 @@ MARGIN_S = 0.1  # on both sides of a block, for the zero-phase filters and the d
 MOTION_SMOOTHING_S = 0.006
 TORQUE_SMOOTHING_S = 0.012
 STUCK_RAD_S = 0.003
+PLAY_RAD, TRAVEL_S = 6e-4, MARGIN_S
 MAX_GAP_CYCLES = 5
 
 
@@ -78,8 +79,15 @@ class BlockCutter:
 
 
 def sliding(motion: Motion) -> Mask:
-    """Where each joint moves. A stuck joint's friction is whatever holds it: it says nothing."""
-    return _clear_of(np.abs(motion.velocity) < STUCK_RAD_S, motion)
+    """Where each joint moves. A stuck joint's friction is whatever holds it: it says nothing.
+
+    A link can drift in its gears' play while the motor is stuck, so the joint must also travel
+    further than that, both before and after.
+    """
+    time, position, direction = motion.time, motion.position, np.sign(motion.velocity)
+    before, after = (resample(time + lead, time, position) for lead in (-TRAVEL_S, TRAVEL_S))
+    travel = np.minimum(direction * (position - before), direction * (after - position))
+    return _clear_of(np.abs(motion.velocity) < STUCK_RAD_S, motion) & (travel > PLAY_RAD)
 
 
 def _clear_of(bad: Mask, motion: Motion) -> Mask:

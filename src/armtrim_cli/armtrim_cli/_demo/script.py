@@ -6,8 +6,8 @@ Settings change only while the clock is paused between the trainer's rounds, so 
 import numpy as np
 
 from armtrim._control.exercises import exercise
-from armtrim._control.timing import MODELS
-from armtrim._control.trajectory import Trajectory
+from armtrim._control.timing import MODELS, WINDOW_S, WINDOWS_AHEAD
+from armtrim._control.trajectory import Trajectory, joined
 from armtrim._robot.robot import Robot
 from armtrim_cli._console import progress
 from armtrim_cli._demo.recording import PHASES, Phase
@@ -16,6 +16,8 @@ from armtrim_ros._simulation import Simulation
 # Identification and training draw their motions from other streams: [seed], [seed, 1], [seed, 2].
 MOTION_SEED, PRACTICE_SEED = [0, 3], [0, 4]
 SETTLE_S = MODELS.lag_s  # for a new setting to fade in, and a new policy to take effect
+NOTICE_S = 0.5  # for the controller to enable itself, and for the windows already issued
+LEAD_IN_SHARE = 0.2  # of the motion's first move
 MOTION_S = MODELS.period_s - SETTLE_S
 PRACTICE_S = MOTION_S + 2 * MODELS.period_s
 
@@ -43,7 +45,20 @@ def _play(running: Simulation, name: str, trajectory: Trajectory) -> Phase:
     begin = float(round(running.time))
     phase = Phase(name, begin + SETTLE_S, begin + SETTLE_S + trajectory.end_s)
     with progress(f"{name}: {PHASES[name]}") as report:
-        running.run_until(begin + SETTLE_S / 2)
-        running.follow(trajectory, phase.start)
+        running.run_until(begin + NOTICE_S - (WINDOWS_AHEAD + 1) * WINDOW_S)
+        running.follow(_with_lead_in(trajectory), begin + NOTICE_S)
         running.run_until(phase.end, lambda time: report((time - begin) / (phase.end - begin)))
     return phase
+
+
+def _with_lead_in(trajectory: Trajectory) -> Trajectory:
+    """A short move out and back first, the same for every phase and not scored.
+
+    A joint at rest is held by friction, so its integral keeps what the last setting needed.
+    """
+    start, goal = trajectory.knots.position[:2]
+    times = np.array([0.0, 0.45, 0.9]) * (SETTLE_S - NOTICE_S)
+    lead_in = Trajectory.through(
+        times, np.array([start, start + LEAD_IN_SHARE * (goal - start), start])
+    )
+    return Trajectory(joined(lead_in.knots, trajectory.shifted(SETTLE_S - NOTICE_S).knots))
