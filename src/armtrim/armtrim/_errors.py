@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
 
+_MAX_LISTED = 40
+
 
 class ArmtrimError(Exception):
     """A task failed. The root of every exception that armtrim raises on purpose."""
@@ -22,10 +24,13 @@ def located(source: object, line: int | None, cause: str) -> InputError:
 
 
 def suggestion(name: str, valid: Iterable[str]) -> str:
-    """The nearest valid name or, when none is near, all of them."""
+    """The nearest valid name or, when none is near, a list of them."""
     names = list(valid)
     nearest = get_close_matches(name, names, n=1)
-    return f"did you mean '{nearest[0]}'?" if nearest else f"valid: {', '.join(names) or 'none'}"
+    if nearest:
+        return f"did you mean '{nearest[0]}'?"
+    more = ", ..." if len(names) > _MAX_LISTED else ""
+    return f"valid: {', '.join(names[:_MAX_LISTED]) or 'none'}{more}"
 
 
 def require_extra(extra: str, module: str) -> None:

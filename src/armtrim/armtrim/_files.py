@@ -11,6 +11,14 @@ from armtrim._errors import ArmtrimError, located
 MEGABYTE = 1 << 20
 
 
+def expand_home(path: str | os.PathLike[str]) -> Path:
+    """Unlike `Path.expanduser`, leaves `~name` alone when there is no such user."""
+    try:
+        return Path(path).expanduser()
+    except (RuntimeError, ValueError):
+        return Path(path)
+
+
 def read_bytes(path: Path, limit: int) -> bytes:
     try:
         if path.is_dir():
@@ -41,25 +49,34 @@ def read_text(path: Path, limit: int) -> str:
 
 def scratch_beside(path: Path) -> Path:
     """An unused name on the same file system, from which a rename to `path` is atomic."""
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    return path.with_name(f".{path.name:.40}.{uuid.uuid4().hex[:8]}.tmp")
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
-    if path.is_dir():
-        raise located(path, None, "is a folder, not a file")
-    scratch = scratch_beside(path)
+    """Readers see the old content or the new, never a part. Links are followed."""
+    data = content.encode() if isinstance(content, str) else content
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with scratch.open("wb") as file:
-                file.write(content.encode() if isinstance(content, str) else content)
-                file.flush()
-                os.fsync(file.fileno())
-            scratch.replace(path)
-        finally:
-            scratch.unlink(missing_ok=True)
+        if path.is_dir():
+            raise located(path, None, "is a folder, not a file")
+        if path.exists() and not path.is_file():
+            path.write_bytes(data)  # a rename would replace the pipe or the device itself
+        else:
+            _replace(Path(os.path.realpath(path)), data)
     except OSError as error:
         raise ArmtrimError(f"{path}: cannot be written: {error.strerror}") from None
+
+
+def _replace(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = scratch_beside(path)
+    try:
+        with scratch.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
 
 
 def shipped(folder: str) -> Path:
