@@ -7,7 +7,7 @@ import numpy as np
 
 from armtrim._arrays import frozen
 from armtrim._errors import located, suggestion
-from armtrim._files import shipped
+from armtrim._files import expand_home, shipped
 from armtrim._robot.profile import PER_JOINT_KEYS, Profile
 from armtrim._robot.profile_file import Place, ProfileSource, read_profile
 from armtrim._robot.robot import JointLimits, Robot
@@ -42,25 +42,27 @@ def with_joints(robot: Robot, joints: tuple[str, ...]) -> Robot:
 
 def _resolve(robot: str) -> Path:
     built_in = {path.stem: path for path in sorted(shipped("config").glob("*.yaml"))}
-    path = Path(robot).expanduser()
-    if robot in built_in and not path.is_file():
+    path = expand_home(robot)
+    if robot in built_in and not os.path.isfile(path):  # noqa: PTH113 (never raises)
         return built_in[robot]
-    if not (path.suffix or path.is_file() or os.sep in robot):
+    if not (path.suffix or os.path.isfile(path) or os.sep in robot):  # noqa: PTH113
         hint = suggestion(robot, built_in)
         raise located(repr(robot), None, f"is neither a file nor a built-in robot; {hint}")
     return path
 
 
 def _assemble(profile: Profile, source: ProfileSource) -> Robot:
-    urdf = source.path.parent / Path(profile.urdf).expanduser()
-    if source.document and not urdf.exists():
+    urdf = source.path.parent / expand_home(profile.urdf)
+    if source.document and not os.path.exists(urdf):  # noqa: PTH110 (never raises)
         raise source.error(["urdf"], f"'urdf' names {urdf}, which does not exist")
     description = read_urdf(urdf, profile.xacro_args)
-    joints = profile.joints or tuple(description.independent_joints)
+    unlocked = (name for name in description.independent_joints if name not in profile.locked)
+    joints = profile.joints or tuple(unlocked)
     if not joints:
         raise located(urdf, None, "has no joint that moves")
     _check_joint_names(joints, profile, description, source)
     _check_lengths(len(joints), profile, source)
+    _check_locked(profile, description, source)
     limits = _limits(joints, profile, description)
     middle = [
         0.0 if low < 0 < high else (low + high) / 2
@@ -91,6 +93,14 @@ def _check_joint_names(
         if name in seen:
             raise source.error(place, f"joint '{name}' appears twice in 'joints' and 'locked'")
         seen.add(name)
+
+
+def _check_locked(profile: Profile, description: Description, source: ProfileSource) -> None:
+    for name, position in profile.locked.items():
+        lower, upper = description.joints[name].lower, description.joints[name].upper
+        if lower < upper and not lower <= position <= upper:
+            cause = f"is locked at {position:g}, outside its limits of {lower:g} to {upper:g}"
+            raise source.error(["locked", name], f"joint '{name}' {cause}")
 
 
 def _check_lengths(count: int, profile: Profile, source: ProfileSource) -> None:

@@ -38,18 +38,20 @@ class ProfileSource:
 
 
 def read_profile(path: Path) -> tuple[Profile, ProfileSource]:
-    text = read_text(path, MAX_PROFILE_BYTES)
+    # Text pasted from a web page has no-break spaces, which YAML takes for letters.
+    text = read_text(path, MAX_PROFILE_BYTES).replace("\N{NO-BREAK SPACE}", " ")
     try:
         document = yaml.compose(text, yaml.SafeLoader)
-        if not isinstance(document, yaml.MappingNode):
-            raise located(path, None, "is not a profile: expected keys such as 'urdf: robot.urdf'")
-        _refuse_repeated_keys(path, document)
         content = yaml.safe_load(text)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         raise located(path, line, f"is not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise located(path, None, f"is not valid YAML: {str(error).splitlines()[0]}") from None
+    except Exception as error:  # PyYAML lets through whatever converting a value raises
+        cause = str(error).partition("\n")[0]
+        raise located(path, None, f"is not valid YAML: {cause}") from None
+    if not isinstance(document, yaml.MappingNode):
+        raise located(path, None, "is not a profile: expected keys such as 'urdf: robot.urdf'")
+    _refuse_repeated_keys(path, document)
     source = ProfileSource(path, document)
     try:
         return Profile.model_validate(content), source
@@ -71,20 +73,27 @@ def _refuse_repeated_keys(path: Path, document: yaml.MappingNode) -> None:
 
 
 def _explain(error: ValidationError, source: ProfileSource) -> InputError:
+    problems = error.errors()
     # A misspelt key also shows as a missing one; the misspelling is the cause.
-    first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    for problem in problems:
+        if problem["type"] in ("extra_forbidden", "invalid_key"):
+            keys = [str(step) for step in problem["loc"]]
+            hint = suggestion(keys[-1], _section_at(keys[:-1]).model_fields)
+            return source.error(keys, f"unknown key '{'.'.join(keys)}'; {hint}")
+    # A value that may be a number or a list fails as both; the deeper failure names the item.
+    rivals = [problem for problem in problems if problem["loc"][:2] == problems[0]["loc"][:2]]
+    first = max(rivals, key=lambda problem: len(problem["loc"]))
     place = first["loc"]
-    keys = [step for step in place[:2] if isinstance(step, str)]
-    name = ".".join(keys)
-    if first["type"] == "extra_forbidden":
-        hint = suggestion(keys[-1], _section_at(keys[:-1]).model_fields)
-        return source.error(place, f"unknown key '{name}'; {hint}")
+    name = ".".join(step for step in place[:2] if isinstance(step, str))
     if first["type"] == "missing" and isinstance(place[-1], str):
         return source.error(place, f"key '{name}' is missing")
     cause = {
         "tuple_type": "should be a list",
         "model_type": "should hold keys and values",
+        "dict_type": "should hold keys and values",
         "missing": "has too few values",
+        "too_short": "has too few values",
+        "too_long": "has too many values",
         "string_pattern_mismatch": "is not a valid ROS topic name",
     }.get(first["type"], first["msg"].removeprefix("Input ").removeprefix("Value error, "))
     scalar = isinstance(first["input"], str | int | float)

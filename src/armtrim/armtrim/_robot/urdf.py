@@ -1,6 +1,7 @@
 """Reads the links and joints of a URDF. Geometry is skipped, so meshes are never needed."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,8 +80,10 @@ class _Reader:
 
     def parse(self, content: bytes) -> Element:
         parser = etree.XMLParser(resolve_entities=False, no_network=True)
+        # Blank lines before the declaration are not XML. Moved behind it, they keep line numbers.
+        content = re.sub(rb"\A(\s+)(<\?xml[^>]*>)", rb"\2\1", content)
         try:
-            root = etree.fromstring(content.lstrip(), parser)
+            root = etree.fromstring(content, parser)
         except etree.XMLSyntaxError as error:
             raise located(self.path, error.lineno, f"is not valid XML: {error.msg}") from None
         if root.tag != "robot":
@@ -137,7 +140,7 @@ class _Reader:
         if kind == "fixed":
             return Joint(*common, axis=np.zeros(3))
         axis = self.numbers(element.find("axis"), "xyz", (1.0, 0.0, 0.0))
-        if np.linalg.norm(axis) < 1e-9:
+        if (length := math.hypot(*axis)) < 1e-9:
             raise self.error(element.find("axis"), "the axis is zero")
         limit = element.find("limit") if kind == "continuous" else self.child(element, "limit")
         lower, upper = -math.inf, math.inf
@@ -153,7 +156,7 @@ class _Reader:
         speed, torque = (
             abs(self.number(limit, k, 0.0)) or math.inf for k in ("velocity", "effort")
         )
-        return Joint(*common, axis / np.linalg.norm(axis), lower, upper, speed, torque, mimic)
+        return Joint(*common, axis / length, lower, upper, speed, torque, mimic)
 
     def check_mimic(self, element: Element, joint: Joint, joints: Mapping[str, Joint]) -> None:
         seen = {joint.name}

@@ -3,10 +3,12 @@
 import contextlib
 import io
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
 import xacro
+from lxml import etree
 from xacro import substitution_args
 
 from armtrim._errors import located
@@ -31,6 +33,9 @@ def expand_xacro(path: Path, arguments: Mapping[str, object]) -> bytes:
         where = "" if Path(inner) == path else f" in {inner}"
         cause = " ".join(str(error).split(" [Errno")[0].split())
         hint = "A profile passes arguments with 'xacro_args'."
+        if package := re.search(f"{_MISSING}/([^/ ]+)", cause):
+            cause = f"package '{package[1]}' is not found"
+            hint = "Source its workspace, or put it beside this file's package."
         raise located(path, None, f"xacro failed{where}: {cause}. {hint}") from None
     finally:
         substitution_args._eval_find = substitution_args._eval_dict["find"] = installed_only
@@ -42,8 +47,19 @@ def _find_package(package: str, near: Path) -> str:
     Descriptions name packages that they never open (controller settings, meshes), so a missing
     one becomes a path that fails only if it is read.
     """
+    for folder in near.resolve().parents:
+        if _package_in(folder) == package:  # a clone is often named after its repository
+            return str(folder)
     prefixes = filter(None, os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep))
     for folder in (*near.resolve().parents, *(Path(prefix, "share") for prefix in prefixes)):
         if os.path.isfile(folder / package / "package.xml"):  # noqa: PTH113 (never raises)
             return str(folder / package)
     return f"/{_MISSING}/{package}"
+
+
+def _package_in(folder: Path) -> str | None:
+    try:
+        manifest = etree.parse(folder / "package.xml", etree.XMLParser(resolve_entities=False))
+    except (OSError, etree.XMLSyntaxError):
+        return None
+    return manifest.findtext("name", "").strip()

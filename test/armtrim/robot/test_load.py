@@ -1,0 +1,87 @@
+import pytest
+
+from armtrim import InputError, load_robot
+from armtrim._robot.load import with_joints
+from armtrim._robot.robot import drive_of
+from support import edit
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("ur5", "neither a file nor a built-in robot; did you mean 'ur5e'"),
+        ("x" * 300, "neither a file nor a built-in robot; valid: "),
+        ("absent.yaml", "absent.yaml: cannot be read"),
+        ("~absent.urdf", "absent.urdf: cannot be read"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_an_unknown_robot_is_refused(name, message):
+    with pytest.raises(InputError, match=message):
+        load_robot(name)
+
+
+def test_a_folder_does_not_hide_a_built_in_robot(tmp_path, monkeypatch, ur5e):
+    (tmp_path / "ur5e").mkdir()
+    monkeypatch.chdir(tmp_path)
+    assert load_robot("ur5e").joints == ur5e.joints
+
+
+def test_limits_follow_the_profile_and_its_joint_order(profile):
+    edit(profile.with_name("robot.urdf"), 'lower="-3"', 'lower="1"')
+    edit(profile, "shoulder, elbow", "elbow, shoulder")
+    edit(profile, "150, 150", "10, 20")
+    robot = load_robot(profile)
+    assert robot.joints == ("elbow", "shoulder")
+    assert robot._limits.lower.tolist() == [-3, 1]
+    assert robot._limits.torque.tolist() == [10, 20]
+    assert robot._home.tolist() == [0, 2]
+
+
+def test_without_a_list_of_joints_the_unlocked_ones_are_controlled(profile):
+    profile.write_text("urdf: robot.urdf\nlocked: {elbow: 1}")
+    assert load_robot(profile).joints == ("shoulder",)
+
+
+@pytest.mark.parametrize(
+    ("locked", "message"),
+    [
+        ("elbow: 90", "'elbow' is locked at 90, outside its limits of -3 to 3"),
+        ("elbo: 0", "did you mean 'elbow'"),
+        ("shoulder: 0", "'shoulder' appears twice"),
+    ],
+)
+def test_a_wrong_lock_is_refused(profile, locked, message):
+    profile.write_text(f"urdf: robot.urdf\njoints: [shoulder]\nlocked:\n  {locked}")
+    with pytest.raises(InputError, match=f":4: .*{message}"):
+        load_robot(profile)
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [('"fixed">', "is fixed"), ('"revolute"><mimic joint="elbow"/>', "mimics 'elbow'")],
+)
+def test_a_fixed_or_mimic_joint_cannot_be_controlled(profile, kind, message):
+    edit(profile.with_name("robot.urdf"), '"revolute">', kind)
+    with pytest.raises(InputError, match=f":2: joint 'shoulder' {message}"):
+        load_robot(profile)
+
+
+def test_narrowing_an_arm_keeps_all_its_mass(profile):
+    robot = with_joints(load_robot(profile.with_name("robot.urdf")), ("shoulder",))
+    assert [body.inertia[0] for body in robot._bodies] == [6]
+
+
+def test_a_full_profile_can_drive(arm):
+    assert drive_of(arm).period_s == 0.002
+
+
+def test_a_bare_urdf_cannot_drive(profile):
+    with pytest.raises(InputError, match="needs a profile with: joints, rate_hz, command"):
+        drive_of(load_robot(profile.with_name("robot.urdf")))
+
+
+def test_effort_commands_need_consent(profile):
+    edit(profile, ", allow_effort: true", "")
+    with pytest.raises(InputError, match="allow_effort: true"):
+        drive_of(load_robot(profile))
