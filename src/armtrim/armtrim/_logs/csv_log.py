@@ -18,6 +18,8 @@ MAX_STEP_S = 0.2
 MIN_STEP_S = 2e-5
 MAX_VALUE = 1e6
 _PAST_LIMIT = 0.5
+_UNIT_FACTOR = 5.0  # below the 9.5 between rpm and rad/s, far above any filter's loss
+_MIN_UNIT_ROWS = 50
 
 
 def read_log(path: Path, robot: Robot, signals: tuple[str, ...] = SIGNALS) -> Log:
@@ -39,6 +41,7 @@ def read_log(path: Path, robot: Robot, signals: tuple[str, ...] = SIGNALS) -> Lo
     simulated = bool(np.nansum(table.columns.get("simulated", 0.0)))
     log = Log(path, joints, time, position, **found, simulated=simulated)
     _check_units(log, table, robot)
+    _check_velocity_unit(log)
     return log
 
 
@@ -98,3 +101,19 @@ def _check_units(log: Log, table: Table, robot: Robot) -> None:
             f"'{log.joints[joint]}.position' is {log.position[row, joint]:g}, far outside its "
             f"limits of {lower[joint]:.3g} to {upper[joint]:.3g}; is it in degrees, not radians?",
         )
+
+
+def _check_velocity_unit(log: Log) -> None:
+    """Refuse a velocity that has the shape of the position's rate, but another size."""
+    steps = np.diff(log.time)
+    even = np.flatnonzero((steps > 0) & (steps < 2 * log.step_s))
+    if log.velocity is None or len(even) < _MIN_UNIT_ROWS:
+        return
+    rates = np.diff(log.position, axis=0)[even] / steps[even, None]
+    for joint, rate, stated in zip(log.joints, rates.T, log.velocity[even].T, strict=True):
+        shared = rate @ stated
+        if shared**2 > 0.8 * (rate @ rate) * (stated @ stated):
+            factor = shared / (rate @ rate)
+            if not 1 / _UNIT_FACTOR < factor < _UNIT_FACTOR:
+                cause = f"'{joint}.velocity' is {factor:.3g} times the rate of '{joint}.position'"
+                raise located(log.source, None, f"{cause}; check its unit and sign")
