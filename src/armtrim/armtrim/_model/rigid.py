@@ -6,6 +6,8 @@ import pinocchio as pin
 from armtrim._arrays import Array
 from armtrim._robot.robot import Robot
 
+_NO_MASS_KG = 1e-15
+
 
 class RigidBody:
     """tau = M(q) a + C(q, v) v + g(q), for the controlled joints, without rotors or friction.
@@ -25,9 +27,10 @@ class RigidBody:
             slides, turns = pin.JointModelPrismaticUnaligned, pin.JointModelRevoluteUnaligned
             joint = (slides if body.prismatic else turns)(*body.axis)
             model.addJoint(body.parent + 1, joint, pin.SE3(body.placement.copy()), body.joint)
-            parameters = np.array(body.inertia if inertias is None else inertias[index])
-            if parameters[0] > 0:
-                model.inertias[index + 1] = pin.Inertia.FromDynamicParameters(parameters)
+            parameters = np.array(body.inertia if inertias is None else inertias[index], float)
+            # Pinocchio divides by the mass, yet a body without one may have rotational inertia.
+            parameters[0] = parameters[0] or _NO_MASS_KG
+            model.inertias[index + 1] = pin.Inertia.FromDynamicParameters(parameters)
             self._spread[index, body.driver] = body.ratio
         self._data = model.createData()
 
