@@ -4,7 +4,6 @@ import json
 
 import numpy as np
 import onnxruntime
-from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
 from armtrim._arrays import Array
 from armtrim._errors import InputError
@@ -15,11 +14,6 @@ from armtrim._robot.robot import Robot
 POLICY_FORMAT = "1"
 FEATURES_PER_JOINT = 7
 RESIDUAL_SHARE = 0.15  # of the torque limit: about twice a geared joint's Coulomb friction
-_LOAD_ERRORS = tuple(
-    kind
-    for kind in vars(runtime_errors).values()
-    if isinstance(kind, type) and issubclass(kind, Exception)
-)
 
 
 def observe(motion: Motion, model_torque: Array) -> Array:
@@ -43,22 +37,34 @@ class Policy:
         options.log_severity_level = 4
         self.content = content
         try:
-            self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-            labels = self._session.get_modelmeta().custom_metadata_map
-            if labels.get("format") != POLICY_FORMAT:
-                raise InputError(f"has policy format {labels.get('format')}, not {POLICY_FORMAT}")
-            if labels.get("joints") != json.dumps(joints):
-                raise InputError(f"is a policy for other joints: {labels.get('joints')}")
-            probe = self.residual(np.zeros((1, FEATURES_PER_JOINT * len(joints)), np.float32))
-        except _LOAD_ERRORS:
+            self._session = onnxruntime.InferenceSession(
+                content, options, ["CPUExecutionProvider"], enable_fallback=False
+            )
+            _check_labels(self._session.get_modelmeta().custom_metadata_map, joints)
+            probe = self._run("residual", np.zeros((1, FEATURES_PER_JOINT * len(joints))))
+        except InputError:
+            raise
+        except Exception:  # onnxruntime's errors have no common root
             raise InputError("is not an ONNX policy that can run") from None
         if probe.shape != (1, len(joints)) or not np.isfinite(probe).all():
             raise InputError("does not give one finite torque for each joint")
 
     def residual(self, observation: Array) -> Array:
-        """(T, 7 n) -> (T, n), in N m."""
-        return self._session.run(["residual"], {"observation": observation})[0].astype(float)
+        """(T, 7 n) -> (T, n), in N m; zero where a NaN in the observation spoils it."""
+        torque = self._run("residual", observation)
+        return np.where(np.isfinite(torque), torque, 0.0)
 
     def features(self, observation: Array) -> Array:
         """(T, 7 n) -> (T, 256): the input of the last layer."""
-        return self._session.run(["features"], {"observation": observation})[0].astype(float)
+        return self._run("features", observation)
+
+    def _run(self, output: str, observation: Array) -> Array:
+        inputs = {"observation": np.asarray(observation, np.float32)}
+        return self._session.run([output], inputs)[0].astype(float)
+
+
+def _check_labels(labels: dict[str, str], joints: tuple[str, ...]) -> None:
+    if labels.get("format") != POLICY_FORMAT:
+        raise InputError(f"has policy format {labels.get('format')}, not {POLICY_FORMAT}")
+    if (found := labels.get("joints")) != (needed := json.dumps(joints)):
+        raise InputError(f"is a policy for other joints, or another order: {found}, not {needed}")

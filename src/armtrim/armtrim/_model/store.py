@@ -16,7 +16,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from armtrim._errors import ArmtrimError, located
-from armtrim._files import MEGABYTE, read_bytes, scratch_beside, shipped, write_atomically
+from armtrim._files import (
+    MEGABYTE,
+    expand_home,
+    read_bytes,
+    scratch_beside,
+    shipped,
+    write_atomically,
+)
 from armtrim._model.version import (
     FORMAT,
     POLICY_FILE,
@@ -36,7 +43,7 @@ MAX_FILE_BYTES = 16 * MEGABYTE
 
 class ModelFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = expand_home(path)
 
     @staticmethod
     def for_reading(model: str | os.PathLike[str]) -> "ModelFolder":
@@ -53,11 +60,7 @@ class ModelFolder:
         if not self.exists():
             cause = f"has no {INDEX_FILE}" if self.path.exists() else "does not exist"
             raise located(self.path, None, f"is not a model folder: it {cause}")
-        index = self.path / INDEX_FILE
-        number = parse_versioned(read_bytes(index, MEGABYTE), index).get("active")
-        if not isinstance(number, int):
-            raise located(index, None, f"'active' should be a version number, not {number!r}")
-        folder = self._folder_of(number)
+        folder = self._folder_of(self._active_number())
         files = {k: read_bytes(folder / k, MAX_FILE_BYTES) for k in (RECORD_FILE, POLICY_FILE)}
         return decode(files, folder)
 
@@ -79,6 +82,8 @@ class ModelFolder:
         """Store a version and return its number."""
         try:
             with self._locked():
+                if self.exists():
+                    self._active_number()  # never overwrite an index that this release cannot read
                 names = (entry.name for entry in (self.path / "versions").iterdir())
                 number = 1 + max((int(name) for name in names if name.isdecimal()), default=0)
                 self._write(version, self._folder_of(number))
@@ -87,6 +92,13 @@ class ModelFolder:
                     write_atomically(self.path / INDEX_FILE, index)
         except OSError as error:
             raise ArmtrimError(f"{self.path}: cannot be written: {error.strerror}") from None
+        return number
+
+    def _active_number(self) -> int:
+        index = self.path / INDEX_FILE
+        number = parse_versioned(read_bytes(index, MEGABYTE), index).get("active")
+        if type(number) is not int:
+            raise located(index, None, f"'active' should be a version number, not {number!r}")
         return number
 
     def _folder_of(self, number: int) -> Path:

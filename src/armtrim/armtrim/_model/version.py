@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from armtrim._arrays import Array
-from armtrim._errors import InputError, located
+from armtrim._errors import ArmtrimError, InputError, located
 from armtrim._model.actuator import MAX_DELAY_S, TERMS, Actuators
 from armtrim._model.physics import Physics
 from armtrim._model.policy import Policy
@@ -47,13 +47,13 @@ def nominal_version(robot: Robot) -> Version:
 
 
 def require_fit(version: Version, robot: Robot, source: object) -> None:
-    if version.joints != robot.joints or version.bodies != _bodies(robot):
-        raise located(
-            source,
-            None,
-            f"is a model of the joints {', '.join(version.joints)}; "
-            f"{robot._source.name} has {', '.join(robot.joints)}",
-        )
+    for kind, stored, described in (
+        ("joints", version.joints, robot.joints),
+        ("moving and mimic joints", version.bodies, _bodies(robot)),
+    ):
+        if stored != described:
+            theirs = f"{robot._source.name} has {', '.join(described)}"
+            raise located(source, None, f"is a model of the {kind} {', '.join(stored)}; {theirs}")
 
 
 def _bodies(robot: Robot) -> tuple[str, ...]:
@@ -90,9 +90,22 @@ class _Record(_Strict):
 
 
 def encode(version: Version) -> dict[str, bytes]:
+    try:
+        text = _record_of(version).model_dump_json(indent=2) + "\n"
+    except ValidationError as error:
+        raise ArmtrimError(f"the model cannot be stored: {_first_problem(error)}") from None
+    return {RECORD_FILE: text.encode(), POLICY_FILE: version.policy.content}
+
+
+def _first_problem(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return f"'{'.'.join(map(str, first['loc']))}': {first['msg']}"
+
+
+def _record_of(version: Version) -> _Record:
     actuators = version.physics.actuators
     table = np.column_stack([actuators.coefficients, *(getattr(actuators, k) for k in _SHAPES)])
-    record = _Record(
+    return _Record(
         format=FORMAT,
         arm=version.arm,
         made_by=version.made_by,
@@ -103,8 +116,6 @@ def encode(version: Version) -> dict[str, bytes]:
         },
         inertias=dict(zip(version.bodies, version.physics.inertias.tolist(), strict=True)),
     )
-    text = record.model_dump_json(indent=2) + "\n"
-    return {RECORD_FILE: text.encode(), POLICY_FILE: version.policy.content}
 
 
 def decode(files: Mapping[str, bytes], source: object) -> Version:
@@ -112,9 +123,7 @@ def decode(files: Mapping[str, bytes], source: object) -> Version:
     try:
         record = _Record.model_validate(parse_versioned(files[RECORD_FILE], record_name))
     except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        raise located(record_name, None, f"'{place}': {first['msg']}") from None
+        raise located(record_name, None, _first_problem(error)) from None
     if hashlib.sha256(files[POLICY_FILE]).hexdigest() != record.policy_sha256:
         raise located(policy_name, None, f"is damaged: its checksum is not {RECORD_FILE}'s")
     joints = tuple(record.joints)
