@@ -2,7 +2,11 @@
 
 import subprocess
 import sys
+from operator import attrgetter
 from pathlib import Path
+
+import numpy as np
+from rosbags.highlevel import AnyReader
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -70,3 +74,17 @@ def armtrim(*arguments, status=0, **options):
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+def read_topic(bag, topic, *fields):
+    """Stamps and fields of a JointState topic, read without any of armtrim's code."""
+    with AnyReader([bag]) as reader:
+        rows = reader.messages([c for c in reader.connections if c.topic == topic])
+        messages = [reader.deserialize(content, c.msgtype) for c, _, content in rows]
+    stamps = [m.header.stamp.sec + m.header.stamp.nanosec / 1e9 for m in messages]
+    return np.array(stamps), *(np.array([attrgetter(f)(m) for m in messages]) for f in fields)
+
+
+def alive(pid):
+    status = Path(f"/proc/{pid}/status")
+    return status.exists() and "zombie" not in status.read_text()

@@ -1,5 +1,6 @@
 """The whole control path in one object, with no ROS."""
 
+import contextlib
 import math
 import os
 
@@ -112,9 +113,11 @@ class Loop:
         return command.copy()
 
     def _per_joint(self, values: ArrayLike | None) -> Array:
-        array = np.array(values, dtype=float)
         shape = self._robot._home.shape
-        return array if array.shape == shape else np.full(shape, np.nan)
+        with contextlib.suppress(InputError):
+            if (array := _floats(values)).shape == shape:
+                return array
+        return np.full(shape, np.nan)
 
     def _issue(self, cue: Cue) -> None:
         for window in self._reference.answer(cue):
@@ -138,7 +141,7 @@ class Loop:
             self._estimator.policies.put(result.effective_s, result.version.policy)
 
 
-def _floats(values: ArrayLike) -> Array:
+def _floats(values: ArrayLike | None) -> Array:
     try:
         return np.array(values, dtype=float)
     except (TypeError, ValueError) as error:

@@ -184,3 +184,11 @@ def test_a_mutated_record_loads_or_is_refused(version, choice):
         physics = decode(files | {"version.json": "".join(pieces).encode()}, "model").physics
         assert np.isfinite(physics.inertias).all()
         assert np.isfinite(physics.actuators.coefficients).all()
+
+
+def test_joint_names_alone_do_not_make_it_the_same_arm(folder, profile):
+    edit(profile.with_suffix(".urdf"), 'xyz="0.4 0 0"', 'xyz="0.402 0 0"')
+    assert folder.active_for(load_robot(profile)).joints == ("shoulder", "elbow")
+    edit(profile.with_suffix(".urdf"), 'xyz="0.402 0 0"', 'xyz="0.6 0 0"')
+    with pytest.raises(InputError, match=r"another arm: its elbow is 0\.400 m .* 0\.600 m"):
+        folder.active_for(load_robot(profile))

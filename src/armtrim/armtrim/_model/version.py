@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -15,10 +15,12 @@ from armtrim._model.actuator import MAX_DELAY_S, TERMS, Actuators
 from armtrim._model.physics import Physics
 from armtrim._model.policy import Policy
 from armtrim._robot.robot import Robot
+from armtrim._robot.tree import WORLD
 
 FORMAT = 1
 RECORD_FILE, POLICY_FILE = "version.json", "policy.onnx"
 Arm = Literal["unseen", "recorded", "simulated"]
+SPACING_TOLERANCE_M = 0.01  # a calibrated URDF is still the same arm
 _SHAPES = ("smoothing_rad_s", "stribeck_rad_s", "ripple_per_rad", "delay_s")
 
 
@@ -28,6 +30,7 @@ class Version:
 
     joints: tuple[str, ...]
     bodies: tuple[str, ...]  # the joint that carries each row of `physics.inertias`
+    spacing_m: Array  # from each of those joints to its parent's: it tells arms apart
     physics: Physics
     policy: Policy
     arm: Arm  # what it learned from; "unseen" is the URDF alone
@@ -39,7 +42,7 @@ def new_version(robot: Robot, physics: Physics, arm: Arm, made_by: str) -> Versi
     from armtrim._model.actor import silent_actor, to_policy  # onnx is slow to import
 
     policy = to_policy(silent_actor(robot), robot.joints)
-    return Version(robot.joints, _bodies(robot), physics, policy, arm, made_by)
+    return Version(robot.joints, _bodies(robot), _spacing_m(robot), physics, policy, arm, made_by)
 
 
 def nominal_version(robot: Robot) -> Version:
@@ -54,10 +57,21 @@ def require_fit(version: Version, robot: Robot, source: object) -> None:
         if stored != described:
             theirs = f"{robot._source.name} has {', '.join(described)}"
             raise located(source, None, f"is a model of the {kind} {', '.join(stored)}; {theirs}")
+    for body, then, now in zip(version.bodies, version.spacing_m, _spacing_m(robot), strict=True):
+        if abs(then - now) > SPACING_TOLERANCE_M:
+            cause = f"its {body} is {then:.3f} m from the joint before"
+            theirs = f"in {robot._source.name}, {now:.3f} m"
+            raise located(source, None, f"is a model of another arm: {cause}; {theirs}")
 
 
 def _bodies(robot: Robot) -> tuple[str, ...]:
     return tuple(body.joint for body in robot._bodies)
+
+
+def _spacing_m(robot: Robot) -> Array:
+    """Zero for a joint on the base: where the arm is mounted does not matter."""
+    bodies = robot._bodies
+    return np.array([np.linalg.norm(b.placement[:3, 3]) * (b.parent != WORLD) for b in bodies])
 
 
 class _Strict(BaseModel):
@@ -80,13 +94,18 @@ class _Joint(_Strict):
     delay_s: float = Field(ge=0, le=MAX_DELAY_S)
 
 
+class _Body(_Strict):
+    spacing_m: float
+    inertia: list[float] = Field(min_length=10, max_length=10)
+
+
 class _Record(_Strict):
     format: int
     arm: Arm
     made_by: str
     policy_sha256: str
     joints: dict[str, _Joint] = Field(min_length=1)
-    inertias: dict[str, Annotated[list[float], Field(min_length=10, max_length=10)]]
+    bodies: dict[str, _Body]
 
 
 def encode(version: Version) -> dict[str, bytes]:
@@ -105,6 +124,8 @@ def _first_problem(error: ValidationError) -> str:
 def _record_of(version: Version) -> _Record:
     actuators = version.physics.actuators
     table = np.column_stack([actuators.coefficients, *(getattr(actuators, k) for k in _SHAPES)])
+    inertias = version.physics.inertias.tolist()
+    bodies = zip(version.bodies, version.spacing_m.tolist(), inertias, strict=True)
     return _Record(
         format=FORMAT,
         arm=version.arm,
@@ -114,7 +135,7 @@ def _record_of(version: Version) -> _Record:
             joint: _Joint(**dict(zip(TERMS + _SHAPES, row, strict=True)))
             for joint, row in zip(version.joints, table.tolist(), strict=True)
         },
-        inertias=dict(zip(version.bodies, version.physics.inertias.tolist(), strict=True)),
+        bodies={name: _Body(spacing_m=m, inertia=row) for name, m, row in bodies},
     )
 
 
@@ -136,8 +157,12 @@ def decode(files: Mapping[str, bytes], source: object) -> Version:
         return np.array([getattr(joint, key) for joint in record.joints.values()])
 
     actuators = Actuators(np.column_stack([column(k) for k in TERMS]), *map(column, _SHAPES))
-    physics = Physics(np.array(list(record.inertias.values())), actuators)
-    return Version(joints, tuple(record.inertias), physics, policy, record.arm, record.made_by)
+    bodies = record.bodies.values()
+    physics = Physics(np.array([body.inertia for body in bodies]), actuators)
+    spacing_m = np.array([body.spacing_m for body in bodies])
+    return Version(
+        joints, tuple(record.bodies), spacing_m, physics, policy, record.arm, record.made_by
+    )
 
 
 def parse_versioned(content: bytes, source: object) -> dict:

@@ -1,0 +1,40 @@
+from dataclasses import replace
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+from armtrim._control.feedforward import DynamicsStage, PolicyStage
+from armtrim._control.trajectory import Trajectory
+from armtrim._model.actor import from_policy, to_policy
+from armtrim._model.actuator import OFFSET, Actuators
+from armtrim._model.rigid import RigidBody
+from armtrim._model.version import nominal_version
+
+MOVE = Trajectory.through(np.array([0.0, 1.0]), np.array([[0.0, 0.0], [1.0, -1.0]]))
+
+
+def windows(trajectory, count):
+    return [trajectory.sample(0.05 * k + 0.002 * np.arange(42)) for k in range(count)]
+
+
+def test_model_torque_leads_the_reference_by_the_delay(arm):
+    stage = DynamicsStage(arm, nominal_version(arm))
+    stage.estimates.put(0.0, replace(Actuators.ideal(2), delay_s=np.full(2, 0.011)))
+    model = stage.process(windows(MOVE, 7)[-1])
+    later = MOVE.sample(model.motion.time + 0.011 + 0.001)
+    needed = RigidBody(arm).torque(later.position, later.velocity, later.acceleration)
+    assert_allclose(model.torque, needed, atol=1e-9)
+
+
+def test_new_estimates_and_policies_wait_for_their_time_and_fade_in(arm):
+    version = nominal_version(arm)
+    dynamics, policy = DynamicsStage(arm, version), PolicyStage(version)
+    actuators, actor = Actuators.ideal(2), from_policy(version.policy)
+    actuators.coefficients[:, OFFSET] = 2.0
+    dynamics.estimates.put(0.2, actuators)
+    pushing = replace(actor, last_bias=np.arctanh(3.0 / actor.bound))
+    policy.policies.put(0.2, to_policy(pushing, arm.joints))
+    models = [dynamics.process(w) for w in windows(Trajectory.resting(np.zeros(2), 0.0), 12)]
+    total = np.concatenate([(model.torque + policy.process(model))[:25] for model in models])
+    ramp = 5.0 * np.clip((0.002 * np.arange(300) - 0.2) / 0.25, 0, 1)
+    assert_allclose(total - total[0], np.c_[ramp, ramp], atol=1e-4)

@@ -1,0 +1,37 @@
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+from support import ROOT
+
+NODES = {"reference", "dynamics", "policy", "estimator", "trainer", "controller", "sim"}
+SHARED = ("launch/sim.launch.py", "config/ur5e.yaml", "urdf/ur5e.urdf", "models/ur5e/model.json")
+
+
+def test_colcon_builds_a_workspace_that_works_without_its_sources(tmp_path):
+    source = tmp_path / "src" / "armtrim"
+    litter = shutil.ignore_patterns(".*", "build", "install", "log", "out", "__pycache__")
+    shutil.copytree(ROOT, source, symlinks=True, ignore=litter)
+    colcon = [sys.executable, "-m", "colcon", "build", "--metas", source / "colcon.meta"]
+    subprocess.run(colcon, cwd=tmp_path, check=True, capture_output=True)
+    shutil.rmtree(source)
+    install = tmp_path / "install"
+    assert set(os.listdir(install / "armtrim_ros" / "lib" / "armtrim_ros")) == NODES
+    program = "from armtrim._files import *; print(__import__('armtrim').__file__, shipped('urdf'))"
+    script = f""". install/setup.bash; {sys.executable} -c "{program}"
+        install/armtrim_cli/bin/armtrim simulate --robot ur5e --model ur5e --seconds 2 --out log.csv
+        install/armtrim_cli/bin/armtrim identify --robot ur5e log.csv log.csv --model model"""
+    printed = subprocess.check_output(["bash", "-ec", script], cwd=tmp_path, text=True).split()
+    assert all(path.startswith(str(install)) for path in printed[:2])
+    assert (tmp_path / "model" / "reports" / "0001.html").exists()
+
+
+def test_the_wheel_holds_the_packages_and_their_data(tmp_path):
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
+    wanted = [f"share/armtrim_bringup/{name}" for name in SHARED]
+    for ending in (*wanted, "armtrim_ros/_nodes/sim.py", "armtrim_cli/templates/report.html"):
+        assert any(name.endswith(ending) for name in names), ending

@@ -1,0 +1,92 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from armtrim._model.store import ModelFolder
+from support import armtrim, edit, write_two_link
+
+
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("log")
+    out = folder / "log.csv"
+    armtrim("simulate", "--robot", write_two_link(folder), "--seconds", 12, "--out", out)
+    return out
+
+
+def columns(path):
+    return np.genfromtxt(path, delimiter=",", names=True, deletechars="")
+
+
+@pytest.mark.parametrize(
+    ("arm_name", "fitted", "scored", "most_nm"),
+    [
+        # What plain least squares scores, or the URDF with friction where that is better.
+        ("ur10e", "train", "test", 1.53),
+        ("ur10e", "train", "test_other", 1.80),
+        ("kuka_lwr4", "slow", "fast", 0.61),
+    ],
+)
+def test_it_predicts_real_recordings(data, tmp_path, arm_name, fitted, scored, most_nm):
+    folder, out = data / "arms" / arm_name, tmp_path / "effort.csv"
+    common = ("--robot", folder / "robot.urdf", "--model", tmp_path / "model")
+    armtrim("identify", *common, folder / f"{fitted}.csv")
+    armtrim("predict", *common, folder / f"{scored}.csv", "--out", out)
+    scorer = [sys.executable, data.parent / "tools" / "score_torque.py"]
+    printed = subprocess.check_output([*scorer, folder / f"{scored}.csv", out], text=True)
+    assert float(printed.splitlines()[-1].split()[1]) < most_nm
+
+
+def test_identify_adds_versions_and_predict_needs_no_effort(profile, log, tmp_path):
+    common, full = ("--robot", profile, "--model", tmp_path / "model"), columns(log)
+    results = [json.loads(armtrim("identify", *common, log, "--json").stdout) for _ in range(2)]
+    assert [result["version"] for result in results] == [1, 2]
+    assert ModelFolder(tmp_path / "model").active().arm == "simulated"
+    names = ["time", "elbow.position", "shoulder.position"]
+    np.savetxt(tmp_path / "q.csv", full[names], delimiter=",", header=",".join(names), comments="")
+    armtrim("predict", *common, tmp_path / "q.csv", "--out", tmp_path / "effort.csv")
+    predicted = columns(tmp_path / "effort.csv")
+    assert predicted.dtype.names == ("time", "shoulder.effort", "elbow.effort")
+    np.testing.assert_array_equal(predicted["time"], full["time"])
+    assert np.median(np.abs(predicted["elbow.effort"] - full["elbow.effort"])) < 1.0
+
+
+def test_a_joints_name_stays_text_in_the_report(profile, log, tmp_path):
+    edit(profile.with_suffix(".urdf"), 'name="elbow"', 'name="&lt;script&gt;$"')
+    (tmp_path / "log.csv").write_text(log.read_text().replace("elbow", "<script>$"))
+    armtrim("identify", "--robot", "robot.urdf", "log.csv", "--model", "model", cwd=tmp_path)
+    page = (tmp_path / "model" / "reports" / "0001.html").read_text()
+    assert "&lt;script&gt;$" in page
+    assert "<script" not in page
+
+
+def test_train_declines_a_policy_that_adds_nothing(profile, tmp_path):
+    done = armtrim("train", "--robot", profile, "--model", tmp_path / "new", "--steps", 5, "--json")
+    assert json.loads(done.stdout)["active"] is False
+    assert ModelFolder(tmp_path / "new").active().made_by == "urdf"
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("robot.yaml", "robot.urdf", "gone.urdf", "robot.yaml:1: 'urdf' names gone.urdf"),
+        ("robot.urdf", "</joint>", "", "is not valid XML"),
+        ("robot.yaml", "elbow]", "elbo]", "robot.yaml:2: joint 'elbo' is not in robot.urdf"),
+        ("robot.yaml", "gains:", "gain:", "robot.yaml:8: unknown key 'gain'; did you mean 'gains'"),
+    ],
+)
+@pytest.mark.parametrize("command", ["demo", "run", "identify log.csv --model model"])
+def test_bad_input_gets_one_message_and_status_2(profile, command, name, old, new, message):
+    edit(profile.with_name(name), old, new)
+    done = armtrim(*command.split(), "--robot", "robot.yaml", status=2, cwd=profile.parent)
+    assert message in done.stderr
+    assert (done.stdout, done.stderr.count("\n")) == ("", 1)
+    assert sorted(path.name for path in profile.parent.iterdir()) == ["robot.urdf", "robot.yaml"]
+
+
+def test_predict_does_not_overwrite_its_log(profile, log):
+    done = armtrim("predict", "--robot", profile, log, "--out", log, status=2)
+    assert "is also an input" in done.stderr

@@ -1,0 +1,50 @@
+import json
+import os
+
+import numpy as np
+import pytest
+
+from support import alive, armtrim, read_topic
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    out, blocked = tmp_path_factory.mktemp("demo"), tmp_path_factory.mktemp("blocked")
+    (blocked / "torch.py").write_text("raise ImportError('the demo must not need torch')")
+    path = os.pathsep.join(filter(None, [str(blocked), os.environ.get("PYTHONPATH")]))
+    done = armtrim("demo", "--out", out, "--json", env={**os.environ, "PYTHONPATH": path})
+    return out, json.loads(done.stdout)
+
+
+def test_its_bag_shows_trimming_and_adapting_on_one_motion(demo):
+    out, result = demo
+    time, position = read_topic(out / "bag", "/joint_states", "position")
+    target_time, target = read_topic(out / "bag", "/armtrim/reference", "position")
+    np.testing.assert_array_equal(time, target_time)
+    np.testing.assert_allclose(np.diff(time), 0.002)
+    errors, motions = {}, []
+    for phase in result["phases"]:
+        during = (time > phase["start"] - 1e-6) & (time < phase["end"] + 1e-6)
+        errors[phase["name"]] = np.sqrt(np.mean((target - position)[during] ** 2))
+        assert phase["rms_rad"] == pytest.approx(errors[phase["name"]], rel=1e-3)
+        motions += [target[during]] * (phase["name"] != "learning")
+    np.testing.assert_allclose(motions, [motions[0]] * 4, atol=1e-9)
+    assert errors["trimmed"] < errors["nominal"] / 6
+    assert errors["adapted"] < errors["worn"] / 2
+
+
+def test_it_ran_seven_processes_and_left_none(demo):
+    pids = set(demo[1]["nodes"].values())
+    assert len(pids) == 7
+    assert not any(map(alive, pids))
+
+
+def test_its_report_has_plots_and_loads_nothing(demo):
+    page = (demo[0] / "report.html").read_text()
+    assert page.count("src=") == page.count('src="data:image/png') == 3
+    assert "Simulated" in page
+
+
+def test_it_does_not_replace_a_users_bag(tmp_path):
+    (tmp_path / "bag").mkdir()
+    assert "not from an earlier demo" in armtrim("demo", "--out", tmp_path, status=2).stderr

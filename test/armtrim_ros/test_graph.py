@@ -1,0 +1,56 @@
+import subprocess
+import sys
+
+import pytest
+
+from armtrim import InputError
+from armtrim._model.physics import Physics
+from armtrim._model.store import ModelFolder
+from armtrim._model.version import new_version
+from armtrim_ros._graph import Settings, processes
+from armtrim_ros._network import simulation_environment, spare_domain
+
+
+def test_hardware_refuses_a_simulated_arms_model_but_only_when_live(arm, tmp_path):
+    ModelFolder(tmp_path).add(new_version(arm, Physics.nominal(arm), "simulated", "test"))
+    assert len(processes(Settings(str(arm._source), str(tmp_path), "shadow"))) == 6
+    with pytest.raises(InputError, match="learned on a simulated arm"):
+        processes(Settings(str(arm._source), str(tmp_path), "live"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        (Settings("ur5e", mode="live"), "simulation_only"),
+        (Settings("ur5e", mode="lvie"), "did you mean 'live'"),
+        (Settings("ur5e", namespace="left arm"), "not a valid ROS name"),
+    ],
+)
+def test_bad_settings_start_nothing(settings, cause):
+    with pytest.raises(InputError, match=cause):
+        processes(settings)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "cause"),
+    [([], "'robot' parameter is not set"), (["robot:=ur5e", "mode:=live"], "simulation_only")],
+)
+def test_a_node_started_alone_makes_the_same_checks(parameters, cause, monkeypatch):
+    command = [sys.executable, "-m", "armtrim_ros", "controller", "--ros-args"]
+    command += [word for parameter in parameters for word in ("-p", parameter)]
+    with spare_domain() as domain:
+        monkeypatch.setenv("ROS_DOMAIN_ID", str(domain))
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert cause in done.stderr
+
+
+def test_simulations_share_no_domain_and_no_route_to_other_hosts(monkeypatch):
+    monkeypatch.setenv("ROS_STATIC_PEERS", "127.0.0.2")
+    with spare_domain() as first, spare_domain() as second:
+        assert first != second
+        assert simulation_environment(first) == {
+            "ROS_STATIC_PEERS": "",
+            "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
+            "ROS_DOMAIN_ID": str(first),
+        }

@@ -1,0 +1,91 @@
+"""The graph as it runs beside a real arm. The test is the driver, and its arm is clamped."""
+
+import contextlib
+import os
+import signal
+
+import numpy as np
+from numpy.testing import assert_allclose
+from sensor_msgs.msg import JointState
+from std_msgs.msg import Float64MultiArray
+from std_srvs.srv import Trigger
+
+from armtrim_ros._client import connected
+from armtrim_ros._graph import Settings, processes
+from armtrim_ros._messages import stamp_at
+from armtrim_ros._network import simulation_environment, spare_domain
+from armtrim_ros._supervisor import Supervisor
+from support import alive, edit
+
+TOPIC = "/forward_effort_controller/commands"
+HOLDING = -9.81 * np.array([1.6 * np.cos(0.5) + 0.3 * np.cos(0.3), 0.3 * np.cos(0.3)])
+
+
+class Driver:
+    """Its clock runs ten times slow, so that a busy computer misses no deadline."""
+
+    def __init__(self, client, pids):
+        self.client, self.pids, self.commands, self.time = client, pids, [], 1.7e9
+        self.names = ["finger", "elbow", "shoulder"]
+        self._states = client.node.create_publisher(JointState, "joint_states", 1)
+        client.node.create_subscription(Float64MultiArray, TOPIC, self.commands.append, 1000)
+        client.node.create_timer(0.02, self._publish)
+
+    def _publish(self):
+        self.time += 0.002
+        state = JointState(name=self.names, position=[0.0, -0.2, 0.5], velocity=[0.0] * 3)
+        state.header.stamp = stamp_at(self.time)
+        self._states.publish(state)
+
+    def await_status(self, text):
+        self.client.wait(lambda: text in self.client.status("controller").get("message", ""), text)
+
+    def run_for(self, duration_s):
+        end = self.time + duration_s
+        self.client.wait(lambda: self.time > end, "the driver")
+
+    def call(self, service):
+        return self.client.call(Trigger, f"armtrim/{service}")
+
+
+@contextlib.contextmanager
+def driving(profile, mode):
+    edit(profile, "allow_effort: true", "allow_effort: true, state_timeout_s: 5")
+    with (
+        spare_domain() as domain,
+        Supervisor(
+            processes(Settings(str(profile), mode=mode)), simulation_environment(domain)
+        ) as nodes,
+        connected(nodes, domain) as client,
+    ):
+        yield Driver(client, nodes.pids)
+
+
+def test_in_shadow_no_command_publisher_exists(profile):
+    with driving(profile, "shadow") as driver:
+        driver.await_status("shadow")
+        assert "shadow" in driver.call("enable").message
+        assert driver.client.node.count_publishers("/armtrim/command") == 1
+        assert driver.client.node.count_publishers(TOPIC) == 0
+
+
+def test_live_is_silent_until_enabled_and_then_always_holds_the_arm_up(profile):
+    with driving(profile, "live") as driver:
+        driver.names = ["finger", "elbow", "sholder"]
+        driver.await_status("lacks 'shoulder'; did you mean 'sholder'?")
+        assert not driver.call("enable").success
+        driver.names = ["finger", "elbow", "shoulder"]
+        driver.await_status("waits for armtrim/enable")
+        driver.run_for(0.3)
+        assert driver.commands == []
+
+        driver.client.wait(lambda: driver.call("enable").success, "enable")
+        driver.await_status("following")
+        os.kill(driver.pids["dynamics"], signal.SIGKILL)
+        driver.await_status("following without the model torque")
+        os.kill(driver.pids["reference"], signal.SIGKILL)
+        driver.await_status("holding after a fault: the reference stopped coming")
+        assert not driver.call("enable").success
+    assert len(driver.commands) > 50
+    assert_allclose([c.data for c in driver.commands], [HOLDING] * len(driver.commands), atol=1e-6)
+    assert not any(map(alive, driver.pids.values()))

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from std_msgs.msg import UInt8MultiArray
+from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
+
+from armtrim import InputError
+from armtrim._model.store import load_version
+from armtrim._model.version import nominal_version
+from armtrim_ros._lessons import PolicyReader, write_model
+from armtrim_ros._messages import NameOrder, read_waypoints, seconds, stamp_at
+
+
+@given(st.floats(0, 2e9))
+def test_a_stamp_keeps_its_time(time):
+    assert stamp_at(time).nanosec < 10**9
+    assert seconds(stamp_at(time)) == pytest.approx(time, abs=1e-6, rel=0)
+
+
+@given(st.permutations("abcde"))
+def test_joints_are_found_by_name_among_others(names):
+    message = NameOrder(names).write(
+        stamp_at(1.0), position=np.array([float(ord(n)) for n in names])
+    )
+    assert_array_equal(NameOrder("db").read(message, "position"), [ord("d"), ord("b")])
+    assert np.isnan(NameOrder("db").read(message, "effort")).all()
+
+
+@pytest.mark.parametrize(
+    ("names", "positions", "cause"),
+    [
+        (["shoulder"], [0.0], "lacks 'elbow'"),
+        (["shoulder", "elbow", "elbow"], [0.0] * 3, "'elbow' twice"),
+        (["shoulder", "elbow", "finger"], [0.0] * 3, "'finger', which is not among"),
+        (["elbow", "shoulder"], [0.0], "point 0: has 1 positions for 2 joints"),
+    ],
+)
+def test_a_malformed_trajectory_is_refused(names, positions, cause):
+    message = JointTrajectory(joint_names=names, points=[JointTrajectoryPoint(positions=positions)])
+    with pytest.raises(InputError, match=cause):
+        read_waypoints(message, NameOrder(["shoulder", "elbow"]))
+
+
+def test_only_a_whole_model_of_this_arm_is_taken(ur5e, arm):
+    version, reader = load_version(ur5e, "ur5e"), PolicyReader(ur5e, nominal_version(ur5e))
+    message = write_model(12.0, version)
+    for bad in (UInt8MultiArray(data=message.data[:-100]), write_model(12.0, nominal_version(arm))):
+        with pytest.raises(InputError):
+            reader.read(bad)
+    effective_s, policy = reader.read(message)
+    assert (effective_s, policy.content) == (12.0, version.policy.content)
