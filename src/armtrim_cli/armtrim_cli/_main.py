@@ -52,7 +52,7 @@ def simulate(
     robot: Profile,
     out: CsvOut,
     model: Model = "",
-    seconds: Annotated[float, Option(min=2, max=1000, help="How long the arm moves.")] = 60.0,
+    seconds: Annotated[float, Option(min=5, max=1000, help="How long the arm moves.")] = 60.0,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:

@@ -92,7 +92,7 @@ def test_a_full_disk_leaves_the_active_version(folder, version, monkeypatch, fai
 
 def test_a_diverged_fit_is_not_stored(folder, version):
     before, physics = contents(folder), replace(version.physics, inertias=np.full((2, 10), np.nan))
-    with pytest.raises(ArmtrimError, match=r"cannot be stored: 'inertias\.shoulder.*finite"):
+    with pytest.raises(ArmtrimError, match=r"cannot be stored: 'bodies\.shoulder.*finite"):
         folder.add(replace(version, physics=physics))
     assert contents(folder) == before
 
@@ -108,7 +108,7 @@ def test_a_diverged_fit_is_not_stored(folder, version):
         (RECORD, '"recorded",', '"recorded"', "version.json:4: is not valid JSON"),
         (RECORD, "coulomb_nm", "coulomb", "version.json: 'joints.shoulder.coulomb_nm'"),
         (RECORD, '"delay_s": 0', '"delay_s": 9', "version.json: 'joints.shoulder.delay_s'"),
-        (RECORD, "[", "[1,", "version.json: 'inertias.shoulder'"),
+        (RECORD, "[", "[1,", "version.json: 'bodies.shoulder.inertia'"),
         (RECORD, '"shoulder"', '"hip"', "policy.onnx: is a policy for other joints"),
     ],
 )

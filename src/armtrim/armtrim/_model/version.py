@@ -126,16 +126,16 @@ def _record_of(version: Version) -> _Record:
     table = np.column_stack([actuators.coefficients, *(getattr(actuators, k) for k in _SHAPES)])
     inertias = version.physics.inertias.tolist()
     bodies = zip(version.bodies, version.spacing_m.tolist(), inertias, strict=True)
-    return _Record(
-        format=FORMAT,
-        arm=version.arm,
-        made_by=version.made_by,
-        policy_sha256=hashlib.sha256(version.policy.content).hexdigest(),
-        joints={
-            joint: _Joint(**dict(zip(TERMS + _SHAPES, row, strict=True)))
-            for joint, row in zip(version.joints, table.tolist(), strict=True)
-        },
-        bodies={name: _Body(spacing_m=m, inertia=row) for name, m, row in bodies},
+    joints = zip(version.joints, table.tolist(), strict=True)
+    return _Record.model_validate(
+        {
+            "format": FORMAT,
+            "arm": version.arm,
+            "made_by": version.made_by,
+            "policy_sha256": hashlib.sha256(version.policy.content).hexdigest(),
+            "joints": {name: dict(zip(TERMS + _SHAPES, row, strict=True)) for name, row in joints},
+            "bodies": {name: {"spacing_m": m, "inertia": row} for name, m, row in bodies},
+        }
     )
 
 
