@@ -23,7 +23,7 @@ def test_the_simulation_has_every_node_on_a_domain_of_its_own():
     assert len(nodes) == 7
     assert len(nodes_of("sim.launch.py", composed="true")) == 5
     for node in nodes:
-        environment = {key[0].text: value[0].text for key, value in node.additional_env}
+        environment = {key[0].text: value[0].text for key, value in node.env}
         assert environment["ROS_DOMAIN_ID"] == "87"
         assert environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] == "LOCALHOST"
 

@@ -1,7 +1,6 @@
 """Talks to a running graph as a user's program would: by topics, parameters and services."""
 
 import contextlib
-import os
 import time as wall
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,7 +17,7 @@ from trajectory_msgs.msg import JointTrajectory
 from armtrim._errors import ArmtrimError
 from armtrim_ros import _topics as topics
 from armtrim_ros._executor import new_executor, spin_for
-from armtrim_ros._network import loopback_environment
+from armtrim_ros._network import keep_to_loopback
 from armtrim_ros._supervisor import Supervisor
 
 PATIENCE_S = 90.0
@@ -104,7 +103,7 @@ class Client:
 @contextlib.contextmanager
 def connected(supervisor: Supervisor, domain: int, namespace: str = "") -> Iterator[Client]:
     """A client on this host's `domain`. From then on, this process stays on loopback."""
-    os.environ.update(loopback_environment())
+    keep_to_loopback()
     context = Context()
     options = SignalHandlerOptions.NO
     rclpy.init(args=[], context=context, domain_id=domain, signal_handler_options=options)

@@ -29,7 +29,7 @@ def describe(arguments: dict[str, str | None], **fixed: Any) -> LaunchDescriptio
     def start(context: LaunchContext) -> list:
         values: dict[str, Any] = {name: context.launch_configurations[name] for name in arguments}
         values.update({key: values[key].lower() == "true" for key in _SWITCHES if key in values})
-        actions, environment = [], {}
+        actions, environment = [], None
         if (domain := values.pop("domain", None)) is not None:
             if not (domain.isdecimal() and int(domain) <= 232):
                 raise InputError(f"domain '{domain}' is not a number from 0 to 232")
@@ -39,9 +39,9 @@ def describe(arguments: dict[str, str | None], **fixed: Any) -> LaunchDescriptio
             Node(
                 executable=sys.executable,
                 exec_name=process.name,
-                arguments=process.arguments,
-                ros_arguments=process.ros_arguments,
-                additional_env=environment,
+                arguments=list(process.arguments),
+                ros_arguments=list(process.ros_arguments),
+                env=environment,
                 output="screen",
                 on_exit=Shutdown() if process.essential else None,
             )

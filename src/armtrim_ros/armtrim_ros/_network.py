@@ -3,7 +3,7 @@
 import contextlib
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 
 from armtrim._errors import ArmtrimError
 
@@ -19,16 +19,19 @@ _ROUTES = (
 )
 
 
-def loopback_environment() -> dict[str, str]:
-    """What to change in the environment."""
-    changes = {name: "" for name in _ROUTES if name in os.environ}
-    if os.environ.get("ROS_DISTRO") == "humble":
-        changes["ROS_LOCALHOST_ONLY"] = "1"
-    return {**changes, "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"}
+def keep_to_loopback(environment: MutableMapping[str, str] = os.environ) -> None:
+    for name in _ROUTES:
+        environment.pop(name, None)
+    environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+    if environment.get("ROS_DISTRO") == "humble":
+        environment["ROS_LOCALHOST_ONLY"] = "1"
 
 
 def simulation_environment(domain: int) -> dict[str, str]:
-    return {**loopback_environment(), "ROS_DOMAIN_ID": str(domain)}
+    """The whole environment for a simulation's processes."""
+    environment = {**os.environ, "ROS_DOMAIN_ID": str(domain)}
+    keep_to_loopback(environment)
+    return environment
 
 
 @contextlib.contextmanager

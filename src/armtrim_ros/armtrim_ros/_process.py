@@ -9,15 +9,16 @@ from functools import partial
 from importlib import import_module
 
 from armtrim._errors import ArmtrimError, InputError, require_extra, suggestion
-from armtrim_ros._network import loopback_environment
+from armtrim_ros._network import keep_to_loopback
 from armtrim_ros._parameters import NODE_PARAMETERS
 
 _POLL_S = 0.02
+_EXIT_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def main(names: Sequence[str]) -> int:
     signals: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in _EXIT_SIGNALS:
         signal.signal(number, lambda number, _: signals.append(number))
     for library in ("OPENBLAS", "OMP", "MKL"):
         os.environ.setdefault(f"{library}_NUM_THREADS", "1")
@@ -28,11 +29,14 @@ def main(names: Sequence[str]) -> int:
         require_extra("ros", "rclpy")
         if "sim" in names:
             require_extra("sim", "mujoco")
-            os.environ.update(loopback_environment())
+            keep_to_loopback()
         _spin(names, signals)
     except ArmtrimError as error:
         print(f"armtrim {' '.join(names)}: {error}", file=sys.stderr)
         return error._exit_status
+    finally:  # Python drops its handlers as it exits, and `ros2 launch` repeats the signal
+        for number in _EXIT_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
     return 0
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import os
 import signal
 import subprocess
 import sys
@@ -21,12 +20,12 @@ class Supervisor:
     def __init__(
         self,
         processes: Sequence[Process],
-        environment: Mapping[str, str] = {},
+        environment: Mapping[str, str] | None = None,
         output: IO[bytes] | None = None,
     ) -> None:
-        """`environment` holds changes. The nodes write to `output`, or to standard error."""
+        """The nodes write to `output`, or to standard error."""
         self._processes, self._output = processes, output or sys.stderr
-        self._environment = {**os.environ, **environment}
+        self._environment = environment
         self._children: dict[str, subprocess.Popen] = {}
         self._mourned: set[str] = set()
 
