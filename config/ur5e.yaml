@@ -1,8 +1,7 @@
-# The reference arm: a simulated UR5e that takes raw joint torque and adds nothing to it.
-# A real UR adds gravity and most of its friction itself, so this profile may not drive one.
+# A UR5e under ur_robot_driver, through its stock trajectory controller.
 format: 1
 urdf: ../urdf/ur5e.urdf
-simulation_only: true
+simulator: ur
 joints:
   - shoulder_pan_joint
   - shoulder_lift_joint
@@ -12,13 +11,15 @@ joints:
   - wrist_3_joint
 home: [0.0, -1.5708, 1.5708, -1.5708, -1.5708, 0.0]
 rate_hz: 500
-command: {kind: effort, topic: forward_effort_controller/commands, robot_adds_gravity: false}
-effort: {scale: 1.0, includes_gravity: true}
+topics:
+  description: robot_description
+  speed_scaling: speed_scaling_state_broadcaster/speed_scaling
+  full_speed: 100
+  running: io_and_status_controller/robot_program_running
+command:
+  kind: trajectory
+  interface: position
+  topic: scaled_joint_trajectory_controller/joint_trajectory
 limits:
   torque: [150, 150, 150, 28, 28, 28]
-safety: {on_fault: hold, allow_effort: true}
-# kd = 36 J, kp = 12 kd, ki = 4 kp, where J is the joint's inertia at home, rotor included.
-gains:
-  kp: [1259, 1836, 1182, 102, 94, 91]
-  kd: [104.9, 153.0, 98.5, 8.5, 7.8, 7.6]
-  ki: [5035, 7344, 4728, 408, 374, 365]
+safety: {on_fault: hold, max_error_rad: 0.15}

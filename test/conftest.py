@@ -25,7 +25,7 @@ def data():
 
 @pytest.fixture(scope="session")
 def ur5e():
-    return load_robot("ur5e")
+    return load_robot("ur5e_reference")
 
 
 @pytest.fixture

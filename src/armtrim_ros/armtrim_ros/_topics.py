@@ -1,6 +1,6 @@
 """The topics between the nodes, and how each is delivered."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
@@ -35,7 +35,7 @@ class Topic:
         if lockstep and self.internal:
             return QoSProfile(depth=self.depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         # Best effort matches a driver whichever way it publishes.
-        lossy = self is STATES or self is COMMAND
+        lossy = self.kind is JointState and self.depth == BACKLOG
         reliability = ReliabilityPolicy.BEST_EFFORT if lossy else ReliabilityPolicy.RELIABLE
         return QoSProfile(depth=1 if latest_only else self.depth, reliability=reliability)
 
@@ -54,4 +54,10 @@ DIAGNOSTICS = Topic("/diagnostics", DiagnosticArray, 100, internal=False)
 
 
 def hardware_command(robot: Robot) -> Topic:
-    return Topic(drive_of(robot).command.topic, Float64MultiArray, BACKLOG)
+    drive = drive_of(robot)
+    kind = JointTrajectory if drive.streams else Float64MultiArray
+    return Topic(drive.command.topic, kind, BACKLOG)
+
+
+def states(robot: Robot) -> Topic:
+    return replace(STATES, name=robot._profile.topics.states)

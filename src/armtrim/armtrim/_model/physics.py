@@ -66,7 +66,7 @@ class NominalGravity:
 
 def added_gravity(robot: Robot) -> NominalGravity:
     command = robot._profile.command
-    return NominalGravity(robot, command is not None and command.robot_adds_gravity)
+    return NominalGravity(robot, bool(command and command.robot_adds_gravity))
 
 
 class EffortUnits:

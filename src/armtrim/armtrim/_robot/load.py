@@ -15,6 +15,7 @@ from armtrim._robot.tree import moving_bodies
 from armtrim._robot.urdf import Description, read_urdf
 
 DEFAULT_TORQUE_RISE_S = 0.02
+DECELERATION_RAD_S2 = 10.0
 
 
 def load_robot(robot: str | os.PathLike[str]) -> Robot:
@@ -129,5 +130,8 @@ def _limits(joints: tuple[str, ...], profile: Profile, description: Description)
         velocity=frozen((stated and stated.velocity) or [j.max_velocity for j in described]),
         torque=torque,
         torque_rate=frozen((stated and stated.torque_rate) or torque / DEFAULT_TORQUE_RISE_S),
+        deceleration=frozen(
+            (stated and stated.deceleration) or [DECELERATION_RAD_S2] * len(joints)
+        ),
         continuous=np.array([joint.kind == "continuous" for joint in described]),
     )

@@ -14,6 +14,8 @@ def _refuse_booleans(value: object) -> object:
 Number = Annotated[float, BeforeValidator(_refuse_booleans)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+RosName = Annotated[str, Field(pattern=r"^/?[A-Za-z_][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*$")]
 
 
 class Section(BaseModel):
@@ -21,9 +23,22 @@ class Section(BaseModel):
 
 
 class Command(Section):
-    kind: Literal["effort"]
-    topic: str = Field(pattern=r"^/?[A-Za-z_][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*$")
-    robot_adds_gravity: bool
+    kind: Literal["trajectory", "position", "velocity", "effort"]
+    topic: RosName  # <controller>/commands or <controller>/joint_trajectory
+    interface: Literal["position", "effort"] | None = None  # what a trajectory controller commands
+    robot_adds_gravity: bool | None = None
+    robot_adds_coulomb: Share | tuple[Share, ...] | None = None
+    robot_adds_viscous: Share | tuple[Share, ...] | None = None
+    stiffness: tuple[Positive, ...] | None = None  # of position servos, until it is identified
+
+
+class Topics(Section):
+    states: RosName = "joint_states"
+    description: RosName | None = None  # on hardware, its URDF replaces the file's
+    speed_scaling: RosName | None = None  # std_msgs/Float64
+    full_speed: Positive = 1.0  # the value there that means no scaling
+    running: RosName | None = None  # std_msgs/Bool: false while the robot ignores commands
+    controller_manager: RosName = "controller_manager"
 
 
 class Effort(Section):
@@ -35,10 +50,14 @@ class Limits(Section):
     torque: tuple[Positive, ...]
     torque_rate: tuple[Positive, ...] | None = None
     velocity: tuple[Positive, ...] | None = None
+    deceleration: tuple[Positive, ...] | None = None  # when braking
+    offset_rad: Positive = 0.1  # the most that a position command may differ from the reference
 
 
 class Safety(Section):
-    on_fault: Literal["hold"]
+    on_fault: Literal["hold", "hand_back"]
+    stock_controller: RosName | None = None  # a trajectory controller to hand the arm back to
+    stock_interface: Literal["position", "effort"] | None = None
     allow_effort: bool = False
     max_error_rad: Positive = 0.3
     state_timeout_s: Positive = 0.1
@@ -51,7 +70,7 @@ class Gains(Section):
 
 
 class Profile(Section):
-    """Only `urdf` is needed to study an arm; `DRIVE_KEYS` are needed to move it."""
+    """Only `urdf` is needed to study an arm. `drive_of` says what moving it needs."""
 
     format: Literal[1] = 1
     urdf: str
@@ -61,6 +80,8 @@ class Profile(Section):
     gravity: tuple[Number, Number, Number] = (0.0, 0.0, -9.81)
     home: tuple[Number, ...] | None = None
     simulation_only: bool = False
+    simulator: Literal["reference", "ur", "franka", "kinova", "dynamixel", "feetech"] = "reference"
+    topics: Topics = Topics()
     rate_hz: Annotated[Number, Field(ge=20, le=2000)] | None = None
     command: Command | None = None
     effort: Effort | None = None
@@ -69,10 +90,13 @@ class Profile(Section):
     gains: Gains | None = None
 
 
-DRIVE_KEYS = ("joints", "rate_hz", "command", "effort", "limits", "safety", "gains")
 PER_JOINT_KEYS = (
     ("home",),
+    ("command", "robot_adds_coulomb"),
+    ("command", "robot_adds_viscous"),
+    ("command", "stiffness"),
     ("effort", "scale"),
+    ("limits", "deceleration"),
     ("limits", "torque"),
     ("limits", "torque_rate"),
     ("limits", "velocity"),

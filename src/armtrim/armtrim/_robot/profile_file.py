@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import yaml
 from pydantic import ValidationError
@@ -102,4 +102,7 @@ def _explain(error: ValidationError, source: ProfileSource) -> InputError:
 
 
 def _section_at(keys: list[str]) -> type[Section]:
-    return get_args(Profile.model_fields[keys[0]].annotation)[0] if keys else Profile
+    if not keys:
+        return Profile
+    section: Any = Profile.model_fields[keys[0]].annotation
+    return (get_args(section) or (section,))[0]

@@ -7,7 +7,7 @@ import numpy as np
 
 from armtrim._arrays import Array, Mask
 from armtrim._errors import located
-from armtrim._robot.profile import DRIVE_KEYS, Command, Gains, Profile, Safety
+from armtrim._robot.profile import Command, Gains, Profile, Safety, Topics
 from armtrim._robot.tree import Body
 
 
@@ -20,6 +20,7 @@ class JointLimits:
     velocity: Array
     torque: Array
     torque_rate: Array
+    deceleration: Array
     continuous: Mask
 
     def difference(self, target: Array, position: Array) -> Array:
@@ -28,16 +29,6 @@ class JointLimits:
         if not self.continuous.any():
             return error
         return np.where(self.continuous, (error + np.pi) % (2 * np.pi) - np.pi, error)
-
-
-@dataclass(frozen=True)
-class Drive:
-    """The parts of a profile that moving an arm needs, none of them optional."""
-
-    period_s: float
-    command: Command
-    safety: Safety
-    gains: Gains
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,19 +49,79 @@ class Robot:
     _home: Array = field(repr=False)
 
 
+@dataclass(frozen=True)
+class Drive:
+    """The parts of a profile that moving an arm needs."""
+
+    period_s: float
+    command: Command
+    safety: Safety
+    topics: Topics
+    gains: Gains  # ours, or on the trajectory path the stock controller's; zero where unused
+
+    @property
+    def interface(self) -> str:
+        """What reaches the hardware: effort, position or velocity."""
+        return self.command.interface or self.command.kind
+
+    @property
+    def streams(self) -> bool:
+        return self.command.kind == "trajectory"
+
+    @property
+    def controller(self) -> str:
+        """The ros2_control controller that listens on the command topic."""
+        return self.command.topic.rpartition("/")[0].rpartition("/")[2]
+
+
 def drive_of(robot: Robot) -> Drive:
     """Refuses a robot whose profile does not say enough to move it."""
     p = robot._profile
-    if not (
-        p.joints and p.rate_hz and p.command and p.effort and p.limits and p.safety and p.gains
-    ):
-        missing = ", ".join(key for key in DRIVE_KEYS if getattr(p, key) is None)
+    if not (p.joints and p.rate_hz and p.command and p.limits and p.safety):
+        keys = ("joints", "rate_hz", "command", "limits", "safety")
+        missing = ", ".join(key for key in keys if getattr(p, key) is None)
         raise located(robot._source, None, f"driving an arm needs a profile with: {missing}")
-    if not p.safety.allow_effort:
-        raise located(
-            robot._source,
-            None,
-            "command.kind 'effort' needs 'safety.allow_effort: true', because a forward "
-            "controller keeps the last torque on if armtrim dies",
-        )
-    return Drive(1 / p.rate_hz, p.command, p.safety, p.gains)
+    if lack := _lack(p, p.command, p.safety):
+        raise located(robot._source, None, lack)
+    zero = (0.0,) * len(p.joints)
+    gains = p.gains or Gains.model_construct(kp=zero, kd=zero, ki=zero)
+    return Drive(1 / p.rate_hz, p.command, p.safety, p.topics, gains)
+
+
+def _lack(profile: Profile, command: Command, safety: Safety) -> str | None:
+    path = f"command.kind '{command.kind}'"
+    streams, torque = command.kind == "trajectory", "effort" in (command.kind, command.interface)
+    rules = (
+        (
+            streams and not command.interface,
+            f"{path} needs 'command.interface': position or effort",
+        ),
+        (command.interface and not streams, f"{path} takes no 'command.interface'"),
+        (
+            streams and safety.stock_controller,
+            f"{path} already drives the stock controller: leave out 'safety.stock_controller'",
+        ),
+        (
+            command.kind == "effort" and not safety.allow_effort,
+            f"{path} needs 'safety.allow_effort: true', because a forward controller keeps the "
+            "last torque on if armtrim dies",
+        ),
+        (
+            torque and command.robot_adds_gravity is None,
+            "sending torque needs 'command.robot_adds_gravity': true or false",
+        ),
+        (
+            torque and not profile.effort,
+            "sending torque needs 'effort': what JointState.effort means",
+        ),
+        ((torque or command.kind == "velocity") and not profile.gains, f"{path} needs 'gains'"),
+        (
+            safety.on_fault == "hand_back" and not (streams or safety.stock_controller),
+            "'safety.on_fault: hand_back' needs 'safety.stock_controller'",
+        ),
+        (
+            safety.stock_controller and not safety.stock_interface,
+            "'safety.stock_controller' needs 'safety.stock_interface': position or effort",
+        ),
+    )
+    return next((cause for broken, cause in rules if broken), None)
