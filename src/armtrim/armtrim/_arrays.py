@@ -23,3 +23,8 @@ def resample(new_time: Array, time: Array, values: Array) -> Array:
     """Interpolate (T, n) values at `new_time`: (S,), or (S, n) for a time per joint."""
     times = np.broadcast_to(new_time.T, (values.shape[1], len(new_time)))
     return np.stack([np.interp(t, time, v) for t, v in zip(times, values.T, strict=True)], axis=1)
+
+
+def clamp(values: Array, low: Array, high: Array) -> Array:
+    """np.clip costs several times as much on one cycle's arrays."""
+    return np.minimum(np.maximum(values, low), high)

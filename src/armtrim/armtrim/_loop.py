@@ -1,6 +1,5 @@
 """The whole control path in one object, with no ROS."""
 
-import contextlib
 import math
 import os
 
@@ -14,13 +13,14 @@ from armtrim._control.reference import Cue, Reference
 from armtrim._control.trajectory import Trajectory
 from armtrim._control.waypoints import Waypoints, nearest_turn, require_within_limits, validated
 from armtrim._errors import InputError
+from armtrim._model.compensation import as_commanded
 from armtrim._model.store import load_version
 from armtrim._model.version import Version
 from armtrim._motion import Motion
 from armtrim._online.blocks import Sample
 from armtrim._online.estimator import Estimator
 from armtrim._online.trainer import Trainer
-from armtrim._robot.robot import Robot
+from armtrim._robot.robot import Robot, drive_of
 
 
 class Loop:
@@ -32,8 +32,9 @@ class Loop:
     Args:
         robot: From `load_robot`, with a profile that can drive an arm.
         model: A model folder or the name of a shipped model; None for the URDF alone.
-        adapt: Whether to learn online. The learning runs inside `step`, which then takes tens of
-            milliseconds now and then, and stays in memory: the model folder is not written.
+        adapt: Whether to learn online, on an arm that takes torque. The learning runs inside
+            `step`, which then takes tens of milliseconds now and then. It stays in memory: the
+            model folder is not written.
     """
 
     def __init__(
@@ -48,12 +49,12 @@ class Loop:
         return loop
 
     def _start(self, robot: Robot, version: Version, adapt: bool) -> None:
-        self._robot = robot
+        self._robot, version = robot, as_commanded(version, robot)
         self._reference = Reference(robot)
         self._dynamics, self._policy = DynamicsStage(robot, version), PolicyStage(version)
         self._controller = Controller(robot, version)
         self._controller.follow_from_first_state()
-        self._adapt = adapt
+        self._adapt = adapt and drive_of(robot).interface == "effort"
         self._estimator = Estimator(robot, version)
         self._trainer = Trainer(robot, version, "recorded")
         self._requested: Motion | None = None
@@ -99,32 +100,36 @@ class Loop:
     ) -> Array:
         """The command for one joint state, (n,), in the order of `robot.joints`.
 
-        A bad state (NaN, a wrong length, time that runs back or leaps) sets `fault` and gives the
-        safe command. `effort` is in the driver's units; only the delay estimate uses it.
+        It is a torque, a position or a velocity, as the profile's `command` says; on the
+        trajectory path, what the stock controller would send on its interface.
+
+        A bad state (NaN, a wrong length, a jump, time that runs back or leaps) sets `fault` and
+        gives the safe command. `effort` is in the driver's units; only the delay estimate uses it.
         """
-        position, velocity, effort = map(self._per_joint, (position, velocity, effort))
+        position, velocity = self._per_joint(position), self._per_joint(velocity)
         if cue := self._controller.cue(time, position):
             self._issue(cue)
         if self._requested is not None and self._reference.started and math.isfinite(time):
             self._take_request(time, self._requested)
         command = self._controller.step(time, position, velocity).command
         if self._adapt and self._controller.mode is Mode.FOLLOWING:
-            self._learn(Sample(time, position, effort, command))
+            self._learn(Sample(time, position, self._per_joint(effort), command))
         return command.copy()
 
     def _per_joint(self, values: ArrayLike | None) -> Array:
         shape = self._robot._home.shape
-        with contextlib.suppress(InputError):
-            if (array := _floats(values)).shape == shape:
-                return array
-        return np.full(shape, np.nan)
+        try:
+            array = np.array(values, dtype=float)
+        except (TypeError, ValueError):
+            return np.full(shape, np.nan)
+        return array if array.shape == shape else np.full(shape, np.nan)
 
     def _issue(self, cue: Cue) -> None:
         for window in self._reference.answer(cue):
             model = self._dynamics.process(window)
-            self._controller.add_reference(window)
-            self._controller.models.add(model.motion.time, model.torque)
-            self._controller.residuals.add(model.motion.time, self._policy.process(model))
+            self._controller.inputs.add_reference(window)
+            self._controller.inputs.add_model(model.motion.time, model.torque)
+            self._controller.inputs.add_residual(model.motion.time, self._policy.process(model))
 
     def _take_request(self, time: float, knots: Motion) -> None:
         self._requested = None
@@ -141,7 +146,7 @@ class Loop:
             self._estimator.policies.put(result.effective_s, result.version.policy)
 
 
-def _floats(values: ArrayLike | None) -> Array:
+def _floats(values: ArrayLike) -> Array:
     try:
         return np.array(values, dtype=float)
     except (TypeError, ValueError) as error:

@@ -67,7 +67,7 @@ class Environment:
             forward = self._model_torque[now] + residual
             error = self._target[now] - reading.position
             velocities = (self._target_velocity[now], reading.velocity)
-            command = self._feedback.command(error, *velocities, forward, self._period_s)
+            command = self._feedback.torque(error, *velocities, forward, self._period_s)
             self._arms.advance(command)
             feedback += (command - forward) / self._hold
             self._cycle += 1

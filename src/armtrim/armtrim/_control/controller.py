@@ -1,37 +1,37 @@
 """The stage that runs on every joint state: it looks up, adds and limits."""
 
 import math
-from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 import numpy as np
 
-from armtrim._arrays import Array
-from armtrim._control.feedback import Feedback
+from armtrim._arrays import Array, clamp
+from armtrim._control.authority import Authority
+from armtrim._control.braking import POSITION, VELOCITY, Stop
+from armtrim._control.inputs import Inputs
+from armtrim._control.oscillation import OscillationWatch
+from armtrim._control.paths import PositionPath, path_for
 from armtrim._control.reference import Cue
-from armtrim._control.timeline import Fader, Timeline
-from armtrim._control.timing import TOLERANCE_S, WINDOW_S, WINDOWS_AHEAD, tick
+from armtrim._control.state_watch import REST_S, StateWatch
+from armtrim._control.stream import AHEAD_S, STREAM_PERIOD_S, TAIL_POINTS, Stream, stream_of
+from armtrim._control.timing import WINDOW_S, tick
 from armtrim._errors import ArmtrimError
 from armtrim._model.physics import TorqueModel
-from armtrim._model.policy import residual_bound
 from armtrim._model.version import Version
-from armtrim._motion import Motion
 from armtrim._robot.robot import Robot, drive_of
 
-REST_TOLERANCE_RAD = 0.003
-# Long enough that every window in flight was made for the pose where the arm now rests.
-REST_S = (WINDOWS_AHEAD + 3) * WINDOW_S
+MAX_ELAPSED_CYCLES = 5
 
 
 class Mode(Enum):
-    IDLE = "idle"  # has never commanded the arm
+    IDLE = "idle"  # does not command the arm
     FOLLOWING = "following"
-    HOLDING = "holding"  # after `hold` or a fault
+    HOLDING = "holding"  # brakes, then holds
 
 
-@dataclass(frozen=True, eq=False)
-class Output:
-    command: Array
+class Output(NamedTuple):
+    command: Array  # for the hardware interface; when idle, what it would be
     position: Array  # the reference
     velocity: Array
 
@@ -40,147 +40,192 @@ class Controller:
     def __init__(self, robot: Robot, version: Version) -> None:
         self.mode = Mode.IDLE
         self.fault: str | None = None
-        self.bad_state = ""  # what was wrong with the latest state
-        self.references, self.models, self.residuals = Timeline(), Timeline(), Timeline()
-        self._robot, self._drive = robot, drive_of(robot)
+        self._robot, self._drive, self._limits = robot, drive_of(robot), robot._limits
         self._model = TorqueModel(robot, version.physics.inertias)
-        self._bound = residual_bound(robot)
-        self._feedback = Feedback(robot, version.physics.actuators)
-        self._model_fade, self._residual_fade = Fader(), Fader()
+        self._actuators = version.physics.actuators
+        self.inputs, self.states = Inputs(robot, self._model), StateWatch(robot)
+        self.authority = Authority(len(robot.joints))
+        self.oscillation = OscillationWatch(len(robot.joints))
+        self._path = path_for(robot, version.physics)
         self._zero = np.zeros(len(robot.joints))
-        self._time, self._rest_since = -math.inf, math.inf
-        self._position: Array | None = None  # the last good one
-        self._rest_position: Array | None = None
-        self._hold_position: Array | None = None
+        self._stop: Stop | None = None
+        self._setpoint: Array | None = None  # the last one, while the arm is known to be near it
         self._cued_window: int | None = None
-
-    @property
-    def stale(self) -> list[str]:
-        fades = {"model torque": self._model_fade, "residual": self._residual_fade}
-        return [name for name, fade in fades.items() if fade.stale]
-
-    @property
-    def at_rest(self) -> bool:
-        return self._time - self._rest_since >= REST_S
-
-    def add_reference(self, window: Motion) -> None:
-        self.references.add(window.time, np.hstack([window.position, window.velocity]))
-
-    def has_inputs(self, time: float) -> bool:
-        return all(line.reaches(time) for line in (self.references, self.models, self.residuals))
+        self._streamed_tick: int | None = None
+        self._shown: Array = self._zero
 
     def cue(self, time: float, position: Array) -> Cue | None:
         """The request for windows that the state at `time` calls for, once in each window."""
-        if not (math.isfinite(time) and np.isfinite(position).all()):
+        if not math.isfinite(time) or (window := tick(time, WINDOW_S)) == self._cued_window:
             return None
-        if (window := tick(time, WINDOW_S)) == self._cued_window:
+        if self.states.problem(time, position, self._zero):
             return None
         first, self._cued_window = self._cued_window is None, window
         if self.mode is Mode.FOLLOWING and not first:
             return Cue(time, None)
-        return Cue(time, position if self._hold_position is None else self._hold_position)
+        return Cue(time, position if self._stop is None else self._stop.pose)
 
-    def enable(self) -> None:
-        """Start following, if that cannot make the arm jump. Clears a fault."""
+    def enable(self, in_force: Array | None = None) -> None:
+        """Start following, if that cannot make the arm jump. Clears a fault.
+
+        `in_force` is another controller's present command on our interface, where it is known.
+        """
         if self.mode is Mode.FOLLOWING:
             return
-        if not self.at_rest:
-            raise ArmtrimError(self.bad_state or f"the arm has not been at rest for {REST_S:g} s")
-        if not self.has_inputs(self._time):
+        if doubt := self.states.doubt:
+            raise ArmtrimError(doubt)
+        if not self.states.at_rest:
+            raise ArmtrimError(f"the arm has not been at rest for {REST_S:g} s")
+        setpoint = self.inputs.preview(self.states.time)
+        if setpoint is None or not self.inputs.reach(self.states.time):
             raise ArmtrimError("the reference, dynamics and policy nodes are not all answering")
-        self.mode, self.fault, self._hold_position = Mode.FOLLOWING, None, None
+        if self.mode is Mode.IDLE:
+            self._path.forget()
+            self._path.last_command = None
+            self.authority.begin(self._bias(setpoint, in_force))
+        self.mode, self.fault, self._stop = Mode.FOLLOWING, None, None
+        self.oscillation = OscillationWatch(len(self._zero))
 
     def follow_from_first_state(self) -> None:
         """For a caller that answers the first cue before it takes the first step."""
         self.mode = Mode.FOLLOWING
 
-    def hold(self, fault: str | None = None) -> None:
-        """Stop where the next good state finds the arm. The first fault latches."""
-        self._rest_position, self._rest_since = None, math.inf
-        if self.mode is Mode.IDLE:
-            return
-        self.mode, self.fault, self._hold_position = Mode.HOLDING, self.fault or fault, None
+    def take_over(self, fault: str) -> None:
+        """Brake an arm that something else was commanding."""
+        self.mode, self.fault, self._stop, self._setpoint = Mode.HOLDING, fault, None, None
+        self._path.forget()
+        self._path.last_command = None
+        self.states.restart_rest()
+
+    def hold(self, fault: str | None = None, *, adrift: bool = False) -> None:
+        """Brake and hold. The first fault latches.
+
+        An arm that is `adrift` may be anywhere, so it brakes from where the next state finds it.
+        """
+        if adrift or self.mode is Mode.FOLLOWING:
+            self.states.restart_rest()
+        if self.mode is not Mode.IDLE:
+            self.mode, self.fault = Mode.HOLDING, self.fault or fault
+            if adrift:
+                self._stop = self._setpoint = None
+
+    def release(self) -> None:
+        """Another controller has the arm. A fault stays latched."""
+        self.mode, self._stop, self._setpoint = Mode.IDLE, None, None
+        self.states.restart_rest()
 
     def blind_command(self, elapsed_s: float) -> Array:
-        """With no state to trust: what held the arm up where it was last seen, and no feedback."""
-        pose = self._robot._home if self._position is None else self._position
-        return self._feedback.limit(self._model.holding(pose) + self._feedback.integral, elapsed_s)
+        """With no state to trust: what held the arm where it was last seen, and no feedback."""
+        pose = self._robot._home if self.states.position is None else self.states.position
+        resting = np.array([pose, self._zero, self._zero, self._model.holding(pose)])
+        return self._path.blind(pose, self._feed(resting), elapsed_s)
 
     def step(self, time: float, position: Array, velocity: Array) -> Output:
-        elapsed_s = time - self._time
-        self.bad_state = self._problem(time, position, velocity)
-        if self.bad_state:
-            self.hold(self.bad_state)
-            pose = self._robot._home if self._position is None else self._position
-            return Output(self.blind_command(self._drive.period_s), pose, self._zero)
-        if self._position is None:
-            elapsed_s = self._drive.period_s
-        elif lapse := self._lapse(elapsed_s):
-            self.hold(lapse)
-        self._time, self._position = time, position
-        elapsed_s = min(max(elapsed_s, 0.0), 5 * self._drive.period_s)
+        states, period_s = self.states, self._drive.period_s
+        if problem := states.problem(time, position, velocity):
+            states.distrust(problem)
+            self.hold(problem, adrift=True)
+            pose = self._robot._home if states.position is None else states.position
+            return Output(self.blind_command(period_s), pose, self._zero)
+        elapsed_s = period_s if states.position is None else max(time - states.time, 0.0)
+        elapsed_s = min(elapsed_s, MAX_ELAPSED_CYCLES * period_s)
+        if lapse := states.accept(time, position):
+            self._abandon(lapse)
         if self.mode is Mode.FOLLOWING and (output := self._follow(position, velocity, elapsed_s)):
             return output
-        self._watch_rest(position)
+        states.watch_rest(position)
         if self.mode is Mode.IDLE:
-            self._feedback.last_command = None
-            return Output(self._forward(position, elapsed_s), position, self._zero)
+            return self._shadow(position, velocity)
         return self._hold(position, velocity, elapsed_s)
 
-    def _problem(self, time: float, position: Array, velocity: Array) -> str:
-        if not math.isfinite(time):
-            return "the state's time is not finite"
-        for name, values in (("position", position), ("velocity", velocity)):
-            if not (finite := np.abs(values) < 1e6).all():
-                return f"the {name} of {self._robot.joints[finite.argmin()]} is not a valid number"
-        return ""
-
-    def _lapse(self, elapsed_s: float) -> str:
-        if elapsed_s < -TOLERANCE_S:
-            return f"the state's time ran back by {-elapsed_s:.3f} s"
-        if elapsed_s > self._drive.safety.state_timeout_s:
-            return f"no state came for {elapsed_s:.3f} s"
-        return ""
+    def stream(self) -> Stream | None:
+        """After a step: the trajectory for the stock controller, when a new one is due."""
+        now = self.states.time
+        if self._setpoint is None or tick(now, STREAM_PERIOD_S) == self._streamed_tick:
+            return None
+        self._streamed_tick, rows = tick(now, STREAM_PERIOD_S), [self._setpoint]
+        look_up = self._stop.at if self._stop else self.inputs.preview
+        for ahead_s in AHEAD_S[1:].tolist():
+            if (row := look_up(now + ahead_s)) is None:
+                break
+            rows.append(row)
+        time = now + AHEAD_S[: len(rows)]
+        tail = self._braking(time[-1], rows[-1][POSITION], rows[-1][VELOCITY], TAIL_POINTS)
+        time, setpoints = np.append(time, tail.time[1:]), np.concatenate([rows, tail.setpoints[1:]])
+        target, feed = setpoints[:, POSITION], self._feed(setpoints)
+        if isinstance(self._path, PositionPath):
+            return stream_of(time, self._path.shifted(target, feed), None, None)
+        effort = clamp(feed, -self._limits.torque, self._limits.torque)
+        return stream_of(time, target, setpoints[:, VELOCITY], effort)
 
     def _follow(self, position: Array, velocity: Array, elapsed_s: float) -> Output | None:
-        reference = self.references.at(self._time)
-        if reference is None:
+        calm = self.oscillation.joint is None
+        if (setpoint := self.inputs.setpoint(self.states.time, elapsed_s, calm)) is None:
             self.hold("the reference stopped coming")
             return None
-        target, target_velocity = reference[: len(position)], reference[len(position) :]
-        error = self._robot._limits.difference(target, position)
-        if (size := np.abs(error)).max() > self._drive.safety.max_error_rad:
-            self.hold(f"{self._robot.joints[size.argmax()]} is {size.max():.3f} off its reference")
+        error = self._limits.difference(setpoint[POSITION], position)
+        if stray := self._stray(error):
+            self._abandon(stray)
             return None
-        forward = self._forward(target, elapsed_s)
-        command = self._feedback.command(error, target_velocity, velocity, forward, elapsed_s)
-        return Output(command, target, target_velocity)
-
-    def _forward(self, target: Array, elapsed_s: float) -> Array:
-        model, residual = self.models.at(self._time), self.residuals.at(self._time)
-        gravity = self._zero if self._model_fade.passes(model) else self._model.holding(target)
-        model = self._model_fade.blend(model, gravity, elapsed_s)
-        residual = self._residual_fade.blend(residual, self._zero, elapsed_s)
-        return model + np.minimum(np.maximum(residual, -self._bound), self._bound)
+        self.oscillation.observe(error, setpoint[VELOCITY], elapsed_s)
+        return self._drive_to(setpoint, error, velocity, elapsed_s)
 
     def _hold(self, position: Array, velocity: Array, elapsed_s: float) -> Output:
-        difference = self._robot._limits.difference
-        held = self._hold_position
-        # Dragged this far, the arm is held where it is: pulling it back would be a motion.
-        if (
-            held is None
-            or np.abs(difference(held, position)).max() > self._drive.safety.max_error_rad
-        ):
-            held = self._hold_position = position
-        holding = self._model.holding(position)
-        error = difference(held, position)
-        command = self._feedback.command(error, self._zero, velocity, holding, elapsed_s)
-        return Output(command, held, self._zero)
+        time, difference = self.states.time, self._limits.difference
+        if self._stop is None:
+            if (last := self._setpoint) is None:
+                self._stop = self._braking(time, position, velocity)
+            else:
+                self._stop = self._braking(time - elapsed_s, last[POSITION], last[VELOCITY])
+        setpoint = self._stop.at(time)
+        if self._stray(error := difference(setpoint[POSITION], position)):
+            # Dragged this far, the arm is held where it is: pulling it back would be a motion.
+            self._path.forget()
+            self._stop = self._braking(time, position, velocity)
+            setpoint, error = self._stop.at(time), self._zero
+        return self._drive_to(setpoint, error, velocity, elapsed_s)
 
-    def _watch_rest(self, position: Array) -> None:
-        anchor = self._rest_position
-        moved = anchor is None or np.abs(self._robot._limits.difference(anchor, position)).max() > (
-            REST_TOLERANCE_RAD
-        )
-        if moved:
-            self._rest_position, self._rest_since = position, self._time
+    def _drive_to(self, setpoint: Array, error: Array, velocity: Array, elapsed_s: float) -> Output:
+        self._setpoint = setpoint
+        if not self.authority.full:
+            self.authority.advance(elapsed_s, moving=bool(setpoint[VELOCITY].any()))
+        command = self._path.command(setpoint, self._feed(setpoint), error, velocity, elapsed_s)
+        return Output(command, setpoint[POSITION], setpoint[VELOCITY])
+
+    def _shadow(self, position: Array, velocity: Array) -> Output:
+        """What would go with the motion that another controller is making, inertia aside."""
+        if self._streamed_tick != (due := tick(self.states.time, STREAM_PERIOD_S)):
+            setpoint = self._braking(self.states.time, position, velocity, points=3).setpoints[0]
+            self._streamed_tick, self._shown = due, self._path.feed(setpoint)
+        offset = isinstance(self._path, PositionPath)
+        return Output(self._shown + position if offset else self._shown, position, velocity)
+
+    def _feed(self, setpoint: Array) -> Array:
+        feed = self._path.feed(setpoint)
+        return feed if self.authority.full else self.authority.mix(self._baseline(setpoint), feed)
+
+    def _baseline(self, setpoint: Array) -> Array:
+        poses = setpoint[..., POSITION, :]
+        holding = np.array([self._model.holding(pose) for pose in np.atleast_2d(poses)])
+        return self._path.baseline(setpoint, holding.reshape(poses.shape))
+
+    def _bias(self, setpoint: Array, in_force: Array | None) -> Array:
+        if in_force is None or not np.isfinite(in_force).all():
+            return self._zero
+        if isinstance(self._path, PositionPath):
+            in_force = self._limits.difference(in_force, setpoint[POSITION])
+        return clamp(in_force - self._baseline(setpoint), -self._path.max_bias, self._path.max_bias)
+
+    def _braking(self, time: float, position: Array, velocity: Array, points: int = 24) -> Stop:
+        return Stop(self._robot, (self._model, self._actuators), time, position, velocity, points)
+
+    def _stray(self, error: Array) -> str:
+        allowed = self._drive.safety.max_error_rad
+        if error.dot(error) <= allowed**2 or (size := np.abs(error)).max() <= allowed:
+            return ""
+        return f"{self._robot.joints[size.argmax()]} is {size.max():.3f} off its reference"
+
+    def _abandon(self, fault: str) -> None:
+        """The arm has not followed, as after an e-stop: what feedback wound up meanwhile is void."""
+        self.hold(fault, adrift=True)
+        self._path.forget()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from armtrim._arrays import Array
+from armtrim._arrays import Array, clamp
 from armtrim._model.actuator import COULOMB, STRIBECK, Actuators
 from armtrim._robot.robot import Robot, drive_of
 
@@ -23,7 +23,7 @@ class Feedback:
         self._breakaway = np.abs(actuators.coefficients[:, [COULOMB, STRIBECK]]).sum(axis=1)
         self._gained_at_rest: Array = np.zeros(len(robot.joints))
 
-    def command(
+    def torque(
         self,
         error: Array,
         target_velocity: Array,
@@ -34,27 +34,25 @@ class Feedback:
         # At rest the integral winds up against static friction. Once the joint is to move, the
         # feedforward supplies friction, so that much is given back or it would count twice.
         resting = np.abs(target_velocity) < RESTING_RAD_S
-        stiction = _clamp(self._gained_at_rest, -self._breakaway, self._breakaway)
+        stiction = clamp(self._gained_at_rest, -self._breakaway, self._breakaway)
         self.integral = self.integral - ~resting * stiction
         damping = self._kd * (target_velocity - velocity)
         wanted = self._kp * error + damping + self.integral + forward
         command = self.limit(wanted, elapsed_s)
         # The integral stands still while it would push further into a limit.
         growth = np.where((wanted - command) * error > 0, 0.0, self._ki * error * elapsed_s)
-        integral = _clamp(self.integral + growth, -self._integral_limit, self._integral_limit)
+        integral = clamp(self.integral + growth, -self._integral_limit, self._integral_limit)
         self._gained_at_rest = resting * (self._gained_at_rest + integral - self.integral)
         self.integral = integral
         return command
 
+    def forget(self) -> None:
+        self.integral, self._gained_at_rest = 0 * self.integral, 0 * self._gained_at_rest
+
     def limit(self, wanted: Array, elapsed_s: float) -> Array:
-        command = _clamp(wanted, -self._limit, self._limit)
+        command = clamp(wanted, -self._limit, self._limit)
         if self.last_command is not None:
             step = self._rate * elapsed_s
-            command = _clamp(command, self.last_command - step, self.last_command + step)
+            command = clamp(command, self.last_command - step, self.last_command + step)
         self.last_command = command
         return command
-
-
-def _clamp(values: Array, low: Array, high: Array) -> Array:
-    """np.clip costs several times as much on arrays this small."""
-    return np.minimum(np.maximum(values, low), high)

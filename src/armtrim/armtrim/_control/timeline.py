@@ -12,31 +12,30 @@ _CAPACITY = 32
 
 class Timeline:
     def __init__(self) -> None:
-        self._windows: deque[tuple[float, float, Array]] = deque(maxlen=_CAPACITY)
+        self._windows: deque[tuple[float, float, Array, Array]] = deque(maxlen=_CAPACITY)
 
     def add(self, time: Array, values: Array) -> None:
-        """Evenly spaced `values`, (T, m), replace whatever was held from `time[0]` on."""
-        start = float(time[0])
-        while self._windows and self._windows[-1][0] >= start - TOLERANCE_S:
-            self._windows.pop()
+        """Evenly spaced `values`, (T, ...), replace whatever was held from `time[0]` on."""
+        start, windows = float(time[0]), self._windows
+        while windows and windows[-1][0] >= start - TOLERANCE_S:
+            windows.pop()
         step_s = float(time[-1] - start) / max(len(time) - 1, 1)
         if step_s * len(time) > WINDOW_S and np.isfinite(values).all():
-            self._windows.append((start, step_s, values))
+            windows.append((start, step_s, values, values[1:] - values[:-1]))
 
     def reaches(self, time: float) -> bool:
         return bool(self._windows) and self._windows[-1][0] + WINDOW_S > time + TOLERANCE_S
 
     def at(self, time: float) -> Array | None:
         """The values at `time`, or None if no window covers it."""
-        windows = self._windows
-        while windows and windows[0][0] + WINDOW_S <= time + TOLERANCE_S:
-            windows.popleft()
-        if not windows or time < windows[0][0] - TOLERANCE_S:
-            return None
-        start, step_s, values = windows[0]
-        place = (time - start) / step_s
-        row = min(int(place), len(values) - 2)
-        return values[row] + (place - row) * (values[row + 1] - values[row])
+        for start, step_s, values, changes in reversed(self._windows):
+            if time >= start - TOLERANCE_S:
+                if time + TOLERANCE_S >= start + WINDOW_S:
+                    break
+                place = (time - start) / step_s
+                row = min(int(place), len(changes) - 1)
+                return values[row] + (place - row) * changes[row]
+        return None
 
 
 class Fader:
@@ -48,17 +47,20 @@ class Fader:
         self._share = 1.0
         self._last: Array | None = None
 
-    def passes(self, value: Array | None) -> bool:
-        """Whether `value` needs no fallback."""
-        return value is not None and self._share == 1.0
+    @property
+    def whole(self) -> bool:
+        """Whether the signal needs no fallback."""
+        return self._share == 1.0
 
-    def blend(self, value: Array | None, fallback: Array, elapsed_s: float) -> Array:
+    def advance(self, value: Array | None, elapsed_s: float) -> None:
         self.stale = value is None
-        change = elapsed_s / FADE_S
-        self._share = min(max(self._share + (-change if self.stale else change), 0.0), 1.0)
-        if value is not None:
-            self._last = value
-        if self._last is None:
-            self._share = 0.0
+        if value is None:
+            self._share = 0.0 if self._last is None else max(self._share - elapsed_s / FADE_S, 0.0)
+        else:
+            self._share, self._last = min(self._share + elapsed_s / FADE_S, 1.0), value
+
+    def mix(self, value: Array | None, fallback: Array) -> Array:
+        """Without a `value`, the last one."""
+        if value is None and (value := self._last) is None:
             return fallback
-        return self._last if self._share == 1 else fallback + self._share * (self._last - fallback)
+        return value if self._share == 1 else fallback + self._share * (value - fallback)

@@ -7,6 +7,7 @@ import numpy as np
 from armtrim._arrays import Array
 from armtrim._model.actuator import Actuators, actuator_basis
 from armtrim._model.rigid import RigidBody
+from armtrim._model.servo import Servos
 from armtrim._motion import Motion
 from armtrim._robot.robot import Robot
 
@@ -17,6 +18,7 @@ FALLBACK_TORQUE_SCALE = 50.0
 class Physics:
     inertias: Array  # (bodies, 10), as in Body.inertia
     actuators: Actuators
+    servos: Servos | None = None  # of an arm that takes positions, once identified
 
     @staticmethod
     def nominal(robot: Robot) -> "Physics":

@@ -14,6 +14,7 @@ from armtrim._errors import ArmtrimError, InputError, located
 from armtrim._model.actuator import MAX_DELAY_S, TERMS, Actuators
 from armtrim._model.physics import Physics
 from armtrim._model.policy import Policy
+from armtrim._model.servo import SERVO_TERMS, Servos
 from armtrim._robot.robot import Robot
 from armtrim._robot.tree import WORLD
 
@@ -94,6 +95,15 @@ class _Joint(_Strict):
     delay_s: float = Field(ge=0, le=MAX_DELAY_S)
 
 
+class _Servo(_Strict):
+    compliance_rad_nm: float
+    lag_s: float
+    lag_s2: float
+    deadband_rad: float
+    play_rad: float
+    bias_rad: float
+
+
 class _Body(_Strict):
     spacing_m: float
     inertia: list[float] = Field(min_length=10, max_length=10)
@@ -106,6 +116,7 @@ class _Record(_Strict):
     policy_sha256: str
     joints: dict[str, _Joint] = Field(min_length=1)
     bodies: dict[str, _Body]
+    servos: dict[str, _Servo] = {}
 
 
 def encode(version: Version) -> dict[str, bytes]:
@@ -135,8 +146,24 @@ def _record_of(version: Version) -> _Record:
             "policy_sha256": hashlib.sha256(version.policy.content).hexdigest(),
             "joints": {name: dict(zip(TERMS + _SHAPES, row, strict=True)) for name, row in joints},
             "bodies": {name: {"spacing_m": m, "inertia": row} for name, m, row in bodies},
+            "servos": _servo_records(version),
         }
     )
+
+
+def _servo_records(version: Version) -> dict[str, dict[str, float]]:
+    if (servos := version.physics.servos) is None:
+        return {}
+    rows = zip(version.joints, servos.coefficients.tolist(), strict=True)
+    return {joint: dict(zip(SERVO_TERMS, row, strict=True)) for joint, row in rows}
+
+
+def _servos(record: _Record, source: str) -> Servos | None:
+    if not record.servos:
+        return None
+    if list(record.servos) != list(record.joints):
+        raise located(source, None, "'servos' should name the same joints as 'joints'")
+    return Servos(np.array([[getattr(s, k) for k in SERVO_TERMS] for s in record.servos.values()]))
 
 
 def decode(files: Mapping[str, bytes], source: object) -> Version:
@@ -158,7 +185,7 @@ def decode(files: Mapping[str, bytes], source: object) -> Version:
 
     actuators = Actuators(np.column_stack([column(k) for k in TERMS]), *map(column, _SHAPES))
     bodies = record.bodies.values()
-    physics = Physics(np.array([body.inertia for body in bodies]), actuators)
+    physics = Physics(np.array([body.inertia for body in bodies]), actuators, _servos(record, record_name))
     spacing_m = np.array([body.spacing_m for body in bodies])
     return Version(
         joints, tuple(record.bodies), spacing_m, physics, policy, record.arm, record.made_by

@@ -1,0 +1,141 @@
+"""From a setpoint to the command that each kind of hardware interface takes.
+
+`feed` is the part that needs no measurement, so it can be computed ahead: it takes (..., 4, n).
+`baseline` is what `feed` would be with no trim at all, given the torque that holds the arm.
+"""
+
+from typing import Protocol
+
+import numpy as np
+
+from armtrim._arrays import Array, clamp
+from armtrim._control.braking import ACCELERATION, POSITION, TORQUE, VELOCITY
+from armtrim._control.feedback import INTEGRAL_SHARE, Feedback
+from armtrim._model.actuator import Actuators
+from armtrim._model.physics import Physics
+from armtrim._model.servo import Servos, servo_basis
+from armtrim._robot.robot import Robot, drive_of
+
+OVERSPEED = 1.2  # a position command must be able to catch up with a reference at its limit
+
+
+class Path(Protocol):
+    last_command: Array | None
+    max_bias: Array
+
+    def feed(self, setpoint: Array) -> Array: ...
+
+    def baseline(self, setpoint: Array, holding: Array) -> Array: ...
+
+    def command(
+        self, setpoint: Array, feed: Array, error: Array, velocity: Array, elapsed_s: float
+    ) -> Array: ...
+
+    def blind(self, pose: Array, feed: Array, elapsed_s: float) -> Array:
+        """The command when no state can be trusted, given the `feed` for resting at `pose`."""
+
+    def forget(self) -> None:
+        """Drop what feedback has accumulated."""
+
+
+class EffortPath(Feedback):
+    """On the trajectory path the stock controller closes the loop, and this mirrors its sum."""
+
+    def __init__(self, robot: Robot, physics: Physics) -> None:
+        stock = drive_of(robot).streams
+        super().__init__(robot, Actuators.ideal(len(robot.joints)) if stock else physics.actuators)
+        self.max_bias = INTEGRAL_SHARE * robot._limits.torque
+
+    def feed(self, setpoint: Array) -> Array:
+        return setpoint[..., TORQUE, :]
+
+    def baseline(self, setpoint: Array, holding: Array) -> Array:
+        return holding
+
+    def command(
+        self, setpoint: Array, feed: Array, error: Array, velocity: Array, elapsed_s: float
+    ) -> Array:
+        return self.torque(error, setpoint[VELOCITY], velocity, feed, elapsed_s)
+
+    def blind(self, pose: Array, feed: Array, elapsed_s: float) -> Array:
+        return self.limit(feed + self.integral, elapsed_s)
+
+
+class PositionPath:
+    """The reference plus a bounded offset. It has no feedback, so it cannot buzz in the play."""
+
+    def __init__(self, robot: Robot, physics: Physics) -> None:
+        self._limits, self._servos = robot._limits, physics.servos or Servos.nominal(robot)
+        assert robot._profile.limits is not None
+        self.max_bias: Array = np.full(len(robot.joints), robot._profile.limits.offset_rad)
+        self.last_command: Array | None = None
+
+    def feed(self, setpoint: Array) -> Array:
+        return self._offset(*(setpoint[..., row, :] for row in (VELOCITY, ACCELERATION, TORQUE)))
+
+    def baseline(self, setpoint: Array, holding: Array) -> Array:
+        return self._offset(0 * holding, 0 * holding, holding)
+
+    def shifted(self, target: Array, feed: Array) -> Array:
+        """An offset never takes the command past a joint's limit."""
+        lower, upper = np.minimum(self._limits.lower, target), np.maximum(self._limits.upper, target)
+        return clamp(target + clamp(feed, -self.max_bias, self.max_bias), lower, upper)
+
+    def command(
+        self, setpoint: Array, feed: Array, error: Array, velocity: Array, elapsed_s: float
+    ) -> Array:
+        command = self.shifted(setpoint[POSITION], feed)
+        if self.last_command is not None:
+            # A continuous joint that is reported wrapped must not be sent the long way round.
+            step = OVERSPEED * self._limits.velocity * max(elapsed_s, 1e-9)
+            change = self._limits.difference(command, self.last_command)
+            command = self.last_command + clamp(change, -step, step)
+        self.last_command = command
+        return command
+
+    def blind(self, pose: Array, feed: Array, elapsed_s: float) -> Array:
+        return self.shifted(pose, feed) if self.last_command is None else self.last_command
+
+    def forget(self) -> None:
+        pass
+
+    def _offset(self, velocity: Array, acceleration: Array, torque: Array) -> Array:
+        basis = servo_basis(velocity, acceleration, torque, self._limits.torque)
+        return (basis * self._servos.coefficients).sum(axis=-1)
+
+
+class VelocityPath:
+    """The reference's velocity one lag ahead, plus kp (in 1/s) times the position error."""
+
+    def __init__(self, robot: Robot, physics: Physics) -> None:
+        self._limits, self._kp = robot._limits, np.array(drive_of(robot).gains.kp)
+        self._lag_s = physics.actuators.delay_s
+        self.max_bias: Array = np.zeros(len(robot.joints))
+        self.last_command: Array | None = None
+
+    def feed(self, setpoint: Array) -> Array:
+        return setpoint[..., VELOCITY, :] + self._lag_s * setpoint[..., ACCELERATION, :]
+
+    def baseline(self, setpoint: Array, holding: Array) -> Array:
+        return setpoint[..., VELOCITY, :]
+
+    def command(
+        self, setpoint: Array, feed: Array, error: Array, velocity: Array, elapsed_s: float
+    ) -> Array:
+        limit = self._limits.velocity
+        self.last_command = clamp(feed + self._kp * error, -limit, limit)
+        return self.last_command
+
+    def blind(self, pose: Array, feed: Array, elapsed_s: float) -> Array:
+        last = 0 * pose if self.last_command is None else self.last_command
+        step = self._limits.deceleration * elapsed_s
+        self.last_command = last - clamp(last, -step, step)
+        return self.last_command
+
+    def forget(self) -> None:
+        pass
+
+
+def path_for(robot: Robot, physics: Physics) -> Path:
+    kinds = {"effort": EffortPath, "position": PositionPath, "velocity": VelocityPath}
+    return kinds[drive_of(robot).interface](robot, physics)

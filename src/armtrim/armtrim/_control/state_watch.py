@@ -1,0 +1,83 @@
+"""Judges each joint state against the ones before it."""
+
+import math
+
+import numpy as np
+
+from armtrim._arrays import Array
+from armtrim._control.timing import TOLERANCE_S, WINDOW_S, WINDOWS_AHEAD
+from armtrim._robot.robot import Robot, drive_of
+
+REST_TOLERANCE_RAD = 0.004
+# Long enough that every window in flight was made for the pose where the arm now rests.
+REST_S = (WINDOWS_AHEAD + 3) * WINDOW_S
+DOUBT_S = 2.0  # how long one impossible state keeps the arm from being enabled
+JUMP_RAD = 0.1  # beyond what twice the velocity limit allows
+MAX_VALUE = 1e6
+_FALLBACK_SPEED_RAD_S = 10.0
+
+
+class StateWatch:
+    def __init__(self, robot: Robot) -> None:
+        self.time = -math.inf  # of the last good state
+        self.position: Array | None = None
+        self._robot, self._limits = robot, robot._limits
+        self._timeout_s = drive_of(robot).safety.state_timeout_s
+        self._speed = 2 * np.minimum(robot._limits.velocity, _FALLBACK_SPEED_RAD_S)
+        self._rest_position: Array | None = None
+        self._rest_since = math.inf
+        self._doubt, self._doubt_since = "", -math.inf
+
+    @property
+    def at_rest(self) -> bool:
+        return self.time - self._rest_since >= REST_S
+
+    @property
+    def doubt(self) -> str:
+        """What was wrong with a recent state, if anything."""
+        return self._doubt if not self.time - self._doubt_since > DOUBT_S else ""
+
+    def distrust(self, problem: str) -> None:
+        self._doubt, self._doubt_since = problem, self.time
+        self.restart_rest()
+
+    def problem(self, time: float, position: Array, velocity: Array) -> str:
+        """Why a state cannot be used; empty if it can."""
+        if self.position is not None and math.isfinite(time):
+            moved = position - self.position
+            if moved.dot(moved) < JUMP_RAD**2 and velocity.dot(velocity) < MAX_VALUE**2:
+                return ""  # nearly every state ends here, at the cost of three operations
+        joints = self._robot.joints
+        if not math.isfinite(time):
+            return "the state's time is not finite"
+        for name, values in (("position", position), ("velocity", velocity)):
+            if not (finite := np.abs(values) < MAX_VALUE).all():
+                return f"the {name} of {joints[finite.argmin()]} is not a valid number"
+        if self.position is None:
+            return ""
+        jump = np.abs(self._limits.difference(position, self.position))
+        excess = jump - JUMP_RAD - self._speed * abs(time - self.time)
+        if excess[worst := excess.argmax()] > 0:
+            return f"{joints[worst]} jumped by {jump[worst]:.2f}: is there a second state publisher?"
+        return ""
+
+    def accept(self, time: float, position: Array) -> str:
+        """Take a usable state. Returns what was wrong with the time since the last, if anything."""
+        elapsed_s, first = time - self.time, self.position is None
+        self.time, self.position = time, position
+        if elapsed_s < -TOLERANCE_S:
+            self._doubt_since = min(self._doubt_since, time)
+            return f"the state's time ran back by {-elapsed_s:.3f} s"
+        if elapsed_s > self._timeout_s and not first:
+            return f"no state came for {elapsed_s:.3f} s"
+        return ""
+
+    def restart_rest(self) -> None:
+        self._rest_position, self._rest_since = None, math.inf
+
+    def watch_rest(self, position: Array) -> None:
+        anchor = self._rest_position
+        if anchor is None or np.abs(self._limits.difference(anchor, position)).max() > (
+            REST_TOLERANCE_RAD
+        ):
+            self._rest_position, self._rest_since = position, self.time
