@@ -20,6 +20,10 @@ command:
   kind: trajectory
   interface: position
   topic: scaled_joint_trajectory_controller/joint_trajectory
+# The driver reports amperes. 10 N m/A is a guess from the UR10e and may be a third off:
+# `armtrim check` compares it with gravity.
+effort: {scale: 10.0, includes_gravity: true}
 limits:
   torque: [150, 150, 150, 28, 28, 28]
-safety: {on_fault: hold, max_error_rad: 0.15}
+  offset_rad: 0.1
+safety: {on_fault: hold, max_error_rad: 0.2}

@@ -1,0 +1,41 @@
+# A UR5e in torque mode (PolyScope 5.25.1, 10.12.1 or later), with armtrim closing the loop.
+# If every armtrim process dies at once the last torque stays on: prefer ur5e_torque.
+format: 1
+urdf: ../urdf/ur5e.urdf
+simulator: ur
+joints:
+  - shoulder_pan_joint
+  - shoulder_lift_joint
+  - elbow_joint
+  - wrist_1_joint
+  - wrist_2_joint
+  - wrist_3_joint
+home: [0.0, -1.5708, 1.5708, -1.5708, -1.5708, 0.0]
+rate_hz: 500
+topics:
+  description: robot_description
+  speed_scaling: speed_scaling_state_broadcaster/speed_scaling
+  full_speed: 100
+  running: io_and_status_controller/robot_program_running
+command:
+  kind: effort
+  topic: forward_effort_controller/commands
+  robot_adds_gravity: true
+  robot_adds_coulomb: [0.8, 0.8, 0.7, 0.8, 0.8, 0.8]
+  robot_adds_viscous: [0.9, 0.9, 0.8, 0.9, 0.9, 0.9]
+# The driver reports amperes. 10 N m/A is a guess from the UR10e and may be a third off:
+# `armtrim check` compares it with gravity.
+# A driver that is set to report torque needs {scale: 1.0, includes_gravity: false}.
+effort: {scale: 10.0, includes_gravity: true}
+limits:
+  torque: [150, 150, 150, 28, 28, 28]
+safety:
+  on_fault: hand_back
+  stock_controller: scaled_joint_trajectory_controller
+  stock_interface: position
+  allow_effort: true
+  max_error_rad: 0.15
+gains:
+  kp: [1259, 1836, 1182, 102, 94, 91]
+  kd: [104.9, 153.0, 98.5, 8.5, 7.8, 7.6]
+  ki: [5035, 7344, 4728, 408, 374, 365]

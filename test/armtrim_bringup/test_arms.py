@@ -1,0 +1,61 @@
+"""The built-in arms, against their makers' descriptions."""
+
+import numpy as np
+import pinocchio as pin
+import pytest
+from numpy.testing import assert_allclose
+
+from armtrim import load_robot
+from armtrim._arrays import rms
+from armtrim._model.rigid import RigidBody
+from armtrim._robot.load import with_joints
+from armtrim._robot.robot import drive_of
+from support import ROOT
+
+VENDORS = {
+    "ur5e": "expanded/ur5e.urdf",
+    "ur10e": "expanded/ur10e.urdf",
+    "fr3": "expanded/fr3.urdf",
+    "gen3": "expanded/gen3_7dof.urdf",
+    "open_manipulator_x": "expanded/open_manipulator_x.urdf",
+    "so101": "so_arm/SO101/so101_new_calib.urdf",
+}
+ARMS = [*VENDORS, "ur5e_torque", "ur5e_effort"]
+
+
+def vendor_torque(path, joints, position, velocity, acceleration):
+    """By Pinocchio's own URDF reader, with the grippers at zero."""
+    model = pin.buildModelFromUrdf(str(path))
+    spread = np.eye(model.nv)[[model.joints[model.getJointId(name)].idx_v for name in joints]]
+    data, rest = model.createData(), pin.neutral(model)
+    states = zip(position @ spread, velocity @ spread, acceleration @ spread, strict=True)
+    return [
+        spread @ pin.rnea(model, data, pin.integrate(model, rest, q), v, a) for q, v, a in states
+    ]
+
+
+@pytest.mark.parametrize("name", VENDORS)
+def test_torques_and_ranges_are_the_makers(name, data):
+    robot, path = load_robot(name), data / "descriptions" / VENDORS[name]
+    motion = np.random.default_rng(0).uniform(-3, 3, (3, 200, len(robot.joints)))
+    expected = np.array(vendor_torque(path, robot.joints, *motion))
+    error = RigidBody(robot).torque(*motion) - expected
+    assert (rms(error, axis=0) < 0.01 * rms(expected, axis=0)).all()
+    ours, theirs = robot._limits, with_joints(load_robot(path), robot.joints)._limits
+    assert_allclose([ours.lower, ours.upper], [theirs.lower, theirs.upper], atol=1e-5)
+    assert (ours.torque <= theirs.torque).all()
+    assert (ours.velocity <= theirs.velocity + 1e-5).all()
+
+
+@pytest.mark.parametrize("name", ARMS)
+def test_a_profile_can_drive_under_any_namespace_from_a_pose_with_room(name):
+    robot = load_robot(name)
+    drive, limits = drive_of(robot), robot._limits
+    names = [drive.command.topic, *drive.topics.model_dump().values()]
+    assert not any(str(topic).startswith("/") for topic in names)
+    assert np.minimum(robot._home - limits.lower, limits.upper - robot._home).min() > 1
+    assert (np.abs(RigidBody(robot).gravity(robot._home[None])) < limits.torque / 2).all()
+
+
+def test_every_profile_is_tested():
+    assert {path.stem for path in ROOT.glob("config/*.yaml")} == {*ARMS, "ur5e_reference"}
