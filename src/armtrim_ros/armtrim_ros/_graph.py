@@ -49,9 +49,9 @@ def processes(settings: Settings) -> list[Process]:
     drive_of(robot)
     version = load_version(robot, settings.model)
     if settings.simulated:
-        from armtrim_sim._figures import reference_figures
+        from armtrim_sim._figures import figures_for
 
-        reference_figures(robot)
+        figures_for(robot)
     elif settings.mode == "live":
         require_fit_for_hardware(robot, version, settings.model)
     names = [name for name in NODE_PARAMETERS if settings.simulated or name != "sim"]

@@ -1,4 +1,4 @@
-"""Simulated arms behind a driver's interface: torque commands in, sensor readings out.
+"""Simulated arms behind a driver's interface: commands in, sensor readings out.
 
 They stand in for hardware, so they share no actuator code with armtrim's model of them.
 """
@@ -14,11 +14,13 @@ import numpy as np
 from armtrim._arrays import Array
 from armtrim._model.rigid import RigidBody
 from armtrim._robot.robot import Robot, drive_of
-from armtrim_sim._figures import Figures, reference_figures
+from armtrim_sim._figures import Figures, figures_for
+from armtrim_sim._firmware import Firmware
 from armtrim_sim._mechanism import build_mechanism
 
 MAX_STEP_S = 0.001
 _MOVING_RAD_S = 0.05
+_COMPENSATION_RAD_S = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +38,7 @@ class SimulatedArms:
     def __init__(
         self, robot: Robot, figures: Figures | None = None, count: int = 1, seed: int = 0
     ) -> None:
-        self.figures = self._when_new = figures or reference_figures(robot)
+        self.figures = self._when_new = figures or figures_for(robot)
         self.period_s = drive_of(robot).period_s
         self._robot = robot
         self._substeps = math.ceil(self.period_s / MAX_STEP_S - 1e-9)
@@ -57,7 +59,9 @@ class SimulatedArms:
         self._random = np.random.default_rng(seed)
         self._warmth = np.zeros((count, len(joints)))
         self._drive: Array = np.zeros((count, len(joints)))
-        self._in_transit: deque[Array] = deque()
+        self._in_transit: deque[tuple[str, Array]] = deque()
+        self._firmware = Firmware(robot, self.figures, self._step_s)
+        self._added: Array | float = 0.0  # the robot's own friction compensation
         self._encoder = self._encoder_before = self._count()
         self._urdf = RigidBody(robot)  # all that the robot itself knows about gravity
 
@@ -73,48 +77,72 @@ class SimulatedArms:
         """Of the links, (arms, n). For rewards and tests: no driver reports it."""
         return self._state[:, 1, self._motor] + self._state[:, 1, self._play]
 
+    @property
+    def position(self) -> Array:
+        """As the encoders read, (arms, n). Continuous joints are reported within one turn."""
+        return self._robot._limits.difference(self._encoder, 0 * self._encoder)
+
+    @property
+    def velocity(self) -> Array:
+        return (self._encoder - self._encoder_before) / self.period_s
+
     def read(self) -> Reading:
-        effort = self._robot._profile.effort
-        assert effort is not None
-        torque = self._drive + self.figures.torque_noise * self._random.normal(
-            size=self._drive.shape
-        )
+        f, effort = self.figures, self._robot._profile.effort
+        if effort is None:
+            return Reading(self.position, self.velocity, np.full_like(self._drive, np.nan))
+        torque = self._state[:, 2, self._play] if f.link_side_effort else self._drive + self._added
+        torque = torque + f.torque_noise * self._random.normal(size=self._drive.shape)
         if not effort.includes_gravity:
             torque = torque - self._urdf.gravity(self._encoder)
-        velocity = (self._encoder - self._encoder_before) / self.period_s
-        return Reading(self._encoder, velocity, torque / np.array(effort.scale))
+        return Reading(self.position, self.velocity, torque / np.array(effort.scale))
 
-    def advance(self, command: Array) -> None:
+    def advance(self, command: Array, interface: str = "effort") -> None:
         """Run one control period with `command`, (arms, n) or (n,), held."""
-        f, limit = self.figures, self._robot._limits.torque
-        if drive_of(self._robot).command.robot_adds_gravity:
-            command = command + self._urdf.gravity(self._encoder)
-        command = np.broadcast_to(np.clip(command, -limit, limit), self._drive.shape)
-        if not self._in_transit:  # the brakes open once the drives carry the first command
-            self._in_transit.extend([command] * round(f.delay_s / self._step_s))
-            self._drive = command
+        f, order = self.figures, (interface, np.broadcast_to(command, self._drive.shape))
+        released = not self._in_transit
+        if released:
+            self._in_transit.extend([order] * round(f.delay_s / self._step_s))
+        knows = f.adds_gravity or interface != "effort" or f.ignores_torque
+        gravity = self._urdf.gravity(self._encoder) if knows else 0 * self._encoder
         response = -math.expm1(-self._step_s / f.drive_lag_s)
-        for _ in range(self._substeps):
-            self._in_transit.append(command)
-            before = self._drive
-            self._drive = before + response * (self._in_transit.popleft() - before)
-            self._integrate((before + self._drive) / 2)
+        for step in range(self._substeps):
+            self._in_transit.append(order)
+            interface, command = self._in_transit.popleft()
+            motor = self._state[:, :2, self._motor]
+            angle = self._count() if f.servo_senses_link else motor[:, 0]
+            wanted = self._firmware.torque(interface, command, angle, motor[:, 1], gravity)
+            # The brakes open once the drives carry the first command.
+            before = wanted if released and step == 0 else self._drive
+            self._drive = before + response * (wanted - before)
+            self._integrate((before + self._drive) / 2, motor, compensated=interface == "effort")
         moving = np.abs(self._state[:, 1, self._motor]) > _MOVING_RAD_S
         self._warmth += moving * (1 - self._warmth) * self.period_s / f.warm_up_s
         self._encoder_before, self._encoder = self._encoder, self._count()
 
-    def _integrate(self, drive: Array) -> None:
-        f = self.figures
-        angle, speed = self._state[:, 0, self._motor], self._state[:, 1, self._motor]
+    def stand(self, moved_by: Array) -> None:
+        """One control period with the brakes on and commands ignored, as in an e-stop."""
+        for index, view in enumerate(self._views):
+            view[0][self._motor] += moved_by
+            view[1][:] = 0.0
+            self._state[index] = view[:3]
+        self._in_transit.clear()
+        self._firmware = Firmware(self._robot, self.figures, self._step_s)
+        self._encoder_before, self._encoder = self._encoder, self._count()
+
+    def _integrate(self, drive: Array, motor: Array, compensated: bool) -> None:
+        f, angle, speed = self.figures, motor[:, 0], motor[:, 1]
         load = np.abs(self._state[:, 2, self._play])
         breakaway = 1 + f.stribeck_peak * np.exp(-np.square(speed / f.stribeck_rad_s))
+        coulomb = f.coulomb + f.load_friction * load
+        viscous = f.viscous * (1 - f.warm_viscous_drop * self._warmth) * speed
+        self._added = 0.0
+        if compensated and np.any(f.adds_coulomb):  # it cannot know which way a stuck joint will go
+            dry_share = f.adds_coulomb * np.tanh(speed / _COMPENSATION_RAD_S)
+            self._added = dry_share * coulomb + f.adds_viscous * viscous
         applied, dry = np.zeros((2, len(self._arms), 2 * len(self._motor)))
-        dry[:, self._motor] = (f.coulomb + f.load_friction * load) * breakaway
-        applied[:, self._motor] = (
-            f.torque_constant * drive
-            + f.ripple * np.sin(f.ripple_per_rad * angle + f.ripple_phase)
-            - f.viscous * (1 - f.warm_viscous_drop * self._warmth) * speed
-        )
+        dry[:, self._motor] = coulomb * breakaway
+        ripple = f.ripple * np.sin(f.ripple_per_rad * angle + f.ripple_phase)
+        applied[:, self._motor] = f.torque_constant * drive + self._added + ripple - viscous
         for index, (view, arm) in enumerate(zip(self._views, self._arms, strict=True)):
             view[3][:], view[4][:] = applied[index], dry[index]
             mujoco.mj_step(*arm)

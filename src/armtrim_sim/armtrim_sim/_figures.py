@@ -6,9 +6,11 @@ import numpy as np
 
 from armtrim._arrays import Array
 from armtrim._errors import located
+from armtrim._model.rigid import RigidBody
 from armtrim._robot.robot import Robot
 
 _BIG_JOINT_NM, _WRIST_NM = 150.0, 28.0
+_SERVO_RAD_S = 50.0  # the bandwidth of an industrial arm's position loop
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,17 @@ class Figures:
     torque_constant: Array
     mass_ratio: Array
     payload_kg: float
+    servo_kp: Array  # the robot's own position loop
+    servo_kd: Array
+    servo_integral_per_s: float = 10.0  # of those two terms together
+    servo_knows_gravity: bool = True
+    servo_senses_link: bool = False  # its encoder is beyond the play, and not on the motor
+    adds_gravity: bool = False  # to a torque command; so are the next two
+    adds_coulomb: Array | float = 0.0  # the share that it compensates
+    adds_viscous: Array | float = 0.0
+    ignores_torque: bool = False
+    max_torque_rate: float = np.inf
+    link_side_effort: bool = False
     load_friction: float = 0.05
     stribeck_peak: float = 0.3
     stribeck_rad_s: float = 0.03
@@ -55,7 +68,8 @@ def reference_figures(robot: Robot) -> Figures:
     def sized(big: float, wrist: float) -> Array:
         return wrist * (big / wrist) ** size
 
-    random = np.random.default_rng(0)
+    random, command = np.random.default_rng(0), robot._profile.command
+    inertia = RigidBody(robot).joint_inertia(robot._home) + sized(1.9, 0.21)
     return Figures(
         rotor_inertia=sized(1.9, 0.21),
         coulomb=sized(8.0, 2.2),
@@ -66,4 +80,70 @@ def reference_figures(robot: Robot) -> Figures:
         torque_constant=1 + random.choice([-0.05, 0.05], len(limit)),
         mass_ratio=1 + random.choice([-0.1, 0.1], len(robot._bodies)),
         payload_kg=1.5 * float(limit.max()) / _BIG_JOINT_NM,
+        servo_kp=inertia * _SERVO_RAD_S**2,
+        servo_kd=2 * inertia * _SERVO_RAD_S,
+        adds_gravity=bool(command and command.robot_adds_gravity),
     )
+
+
+def figures_for(robot: Robot) -> Figures:
+    """With the quirks of the profile's `simulator`, whatever else the profile claims."""
+    reference, ones = reference_figures(robot), np.ones(len(robot.joints))
+    big = robot._limits.torque == robot._limits.torque.max()
+    smooth = replace(reference, ripple=0 * ones, torque_constant=ones)
+    hobby = replace(
+        smooth,
+        servo_kd=0 * ones,  # back-EMF damps it, and counts as viscous friction
+        servo_integral_per_s=0.0,
+        servo_knows_gravity=False,
+        servo_senses_link=True,
+        encoder_bits=12,
+    )
+    elbow = np.arange(len(ones)) == 2
+    return {
+        "reference": reference,
+        "ur": replace(
+            reference,
+            adds_gravity=True,
+            adds_coulomb=np.where(elbow, 0.7, 0.8),
+            adds_viscous=np.where(elbow, 0.8, 0.9),
+        ),
+        "kinova": replace(reference, ignores_torque=True),
+        "franka": replace(
+            smooth,
+            rotor_inertia=np.where(big, 0.2, 0.08),
+            coulomb=0.4 * ones,
+            viscous=0 * ones,
+            load_friction=0.0,
+            stribeck_peak=0.0,
+            torque_noise=0.03 * ones,
+            mass_ratio=np.ones(len(robot._bodies)),
+            payload_kg=1.0,
+            backlash_rad=1e-6,
+            delay_s=0.001,
+            drive_lag_s=0.001,
+            encoder_bits=20,
+            adds_gravity=True,
+            max_torque_rate=1000.0,
+            link_side_effort=True,
+        ),
+        "dynamixel": replace(
+            hobby,
+            rotor_inertia=0.02 * ones,
+            coulomb=0.08 * ones,
+            viscous=0.85 * ones,
+            backlash_rad=np.radians(0.25),
+            delay_s=0.01,
+            servo_kp=19 * ones,
+            servo_integral_per_s=1.5,
+        ),
+        "feetech": replace(
+            hobby,
+            rotor_inertia=0.028 * ones,
+            coulomb=0.05 * ones,
+            viscous=0.6 * ones,
+            backlash_rad=np.radians(1.0),
+            delay_s=0.02,
+            servo_kp=18 * ones,
+        ),
+    }[robot._profile.simulator]

@@ -34,9 +34,14 @@ class Stop:
         duration_s = max(duration_s, SHORTEST_STOP_S)
         u = np.linspace(0.0, 1.0, points)[:, None]
         path = position + velocity * duration_s * (u - u**3 + u**4 / 2)
-        inside = np.clip(path, np.minimum(limits.lower, position), np.maximum(limits.upper, position))
+        inside = np.clip(
+            path, np.minimum(limits.lower, position), np.maximum(limits.upper, position)
+        )
         velocity = velocity * (inside == path)
-        speed, braking = velocity * (1 - 3 * u**2 + 2 * u**3), velocity * 6 * (u**2 - u) / duration_s
+        speed, braking = (
+            velocity * (1 - 3 * u**2 + 2 * u**3),
+            velocity * 6 * (u**2 - u) / duration_s,
+        )
         self.time = time + duration_s * u[:, 0]
         torque = model[0].torque(Motion(self.time, inside, speed, braking), model[1])
         torque[-1] = model[0].holding(inside[-1])

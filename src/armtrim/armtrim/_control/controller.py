@@ -52,6 +52,7 @@ class Controller:
         self._setpoint: Array | None = None  # the last one, while the arm is known to be near it
         self._cued_window: int | None = None
         self._streamed_tick: int | None = None
+        self._shown_tick: int | None = None
         self._shown: Array = self._zero
 
     def cue(self, time: float, position: Array) -> Cue | None:
@@ -92,22 +93,23 @@ class Controller:
 
     def take_over(self, fault: str) -> None:
         """Brake an arm that something else was commanding."""
-        self.mode, self.fault, self._stop, self._setpoint = Mode.HOLDING, fault, None, None
-        self._path.forget()
-        self._path.last_command = None
-        self.states.restart_rest()
+        self.mode = Mode.HOLDING
+        self.abandon(fault)
 
-    def hold(self, fault: str | None = None, *, adrift: bool = False) -> None:
-        """Brake and hold. The first fault latches.
-
-        An arm that is `adrift` may be anywhere, so it brakes from where the next state finds it.
-        """
-        if adrift or self.mode is Mode.FOLLOWING:
+    def hold(self, fault: str | None = None) -> None:
+        """Brake from the reference, and hold. The first fault latches."""
+        if self.mode is Mode.FOLLOWING:
             self.states.restart_rest()
         if self.mode is not Mode.IDLE:
             self.mode, self.fault = Mode.HOLDING, self.fault or fault
-            if adrift:
-                self._stop = self._setpoint = None
+
+    def abandon(self, fault: str) -> None:
+        """The arm may be anywhere, as after an e-stop: brake from where the next state finds it,
+        and drop what feedback wound up meanwhile."""
+        self.hold(fault)
+        self._stop = self._setpoint = None
+        self._path.forget()
+        self.states.restart_rest()
 
     def release(self) -> None:
         """Another controller has the arm. A fault stays latched."""
@@ -124,13 +126,13 @@ class Controller:
         states, period_s = self.states, self._drive.period_s
         if problem := states.problem(time, position, velocity):
             states.distrust(problem)
-            self.hold(problem, adrift=True)
+            self.hold(problem)
             pose = self._robot._home if states.position is None else states.position
             return Output(self.blind_command(period_s), pose, self._zero)
         elapsed_s = period_s if states.position is None else max(time - states.time, 0.0)
         elapsed_s = min(elapsed_s, MAX_ELAPSED_CYCLES * period_s)
         if lapse := states.accept(time, position):
-            self._abandon(lapse)
+            self.abandon(lapse)
         if self.mode is Mode.FOLLOWING and (output := self._follow(position, velocity, elapsed_s)):
             return output
         states.watch_rest(position)
@@ -165,7 +167,7 @@ class Controller:
             return None
         error = self._limits.difference(setpoint[POSITION], position)
         if stray := self._stray(error):
-            self._abandon(stray)
+            self.abandon(stray)
             return None
         self.oscillation.observe(error, setpoint[VELOCITY], elapsed_s)
         return self._drive_to(setpoint, error, velocity, elapsed_s)
@@ -194,9 +196,9 @@ class Controller:
 
     def _shadow(self, position: Array, velocity: Array) -> Output:
         """What would go with the motion that another controller is making, inertia aside."""
-        if self._streamed_tick != (due := tick(self.states.time, STREAM_PERIOD_S)):
+        if self._shown_tick != (due := tick(self.states.time, STREAM_PERIOD_S)):
             setpoint = self._braking(self.states.time, position, velocity, points=3).setpoints[0]
-            self._streamed_tick, self._shown = due, self._path.feed(setpoint)
+            self._shown_tick, self._shown = due, self._path.feed(setpoint)
         offset = isinstance(self._path, PositionPath)
         return Output(self._shown + position if offset else self._shown, position, velocity)
 
@@ -224,8 +226,3 @@ class Controller:
         if error.dot(error) <= allowed**2 or (size := np.abs(error)).max() <= allowed:
             return ""
         return f"{self._robot.joints[size.argmax()]} is {size.max():.3f} off its reference"
-
-    def _abandon(self, fault: str) -> None:
-        """The arm has not followed, as after an e-stop: what feedback wound up meanwhile is void."""
-        self.hold(fault, adrift=True)
-        self._path.forget()

@@ -78,7 +78,10 @@ class PositionPath:
 
     def shifted(self, target: Array, feed: Array) -> Array:
         """An offset never takes the command past a joint's limit."""
-        lower, upper = np.minimum(self._limits.lower, target), np.maximum(self._limits.upper, target)
+        lower, upper = (
+            np.minimum(self._limits.lower, target),
+            np.maximum(self._limits.upper, target),
+        )
         return clamp(target + clamp(feed, -self.max_bias, self.max_bias), lower, upper)
 
     def command(

@@ -58,7 +58,9 @@ class StateWatch:
         jump = np.abs(self._limits.difference(position, self.position))
         excess = jump - JUMP_RAD - self._speed * abs(time - self.time)
         if excess[worst := excess.argmax()] > 0:
-            return f"{joints[worst]} jumped by {jump[worst]:.2f}: is there a second state publisher?"
+            return (
+                f"{joints[worst]} jumped by {jump[worst]:.2f}: is there a second state publisher?"
+            )
         return ""
 
     def accept(self, time: float, position: Array) -> str:

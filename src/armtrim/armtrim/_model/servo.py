@@ -20,7 +20,10 @@ class Servos:
     @staticmethod
     def nominal(robot: Robot) -> "Servos":
         """Only the sag that the profile's stiffness implies."""
-        coefficients, command = np.zeros((len(robot.joints), len(SERVO_TERMS))), robot._profile.command
+        coefficients, command = (
+            np.zeros((len(robot.joints), len(SERVO_TERMS))),
+            robot._profile.command,
+        )
         if command and command.stiffness:
             coefficients[:, COMPLIANCE] = np.reciprocal(command.stiffness)
         return Servos(coefficients)

@@ -185,7 +185,9 @@ def decode(files: Mapping[str, bytes], source: object) -> Version:
 
     actuators = Actuators(np.column_stack([column(k) for k in TERMS]), *map(column, _SHAPES))
     bodies = record.bodies.values()
-    physics = Physics(np.array([body.inertia for body in bodies]), actuators, _servos(record, record_name))
+    physics = Physics(
+        np.array([body.inertia for body in bodies]), actuators, _servos(record, record_name)
+    )
     spacing_m = np.array([body.spacing_m for body in bodies])
     return Version(
         joints, tuple(record.bodies), spacing_m, physics, policy, record.arm, record.made_by
