@@ -6,4 +6,5 @@ from launch import LaunchDescription
 
 def generate_launch_description() -> LaunchDescription:
     arguments = {"robot": None, "model": "", "composed": "false", "namespace": ""}
-    return describe({**arguments, "mode": "shadow", "adapt": "false"})
+    options = {"mode": "shadow", "authority": "1.0", "adapt": "false", "cpus": "", "priority": "0"}
+    return describe({**arguments, **options})

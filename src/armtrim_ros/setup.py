@@ -1,6 +1,6 @@
 from setuptools import find_packages, setup
 
-NODES = ["reference", "dynamics", "policy", "estimator", "trainer", "controller", "sim"]
+NODES = ["reference", "dynamics", "policy", "estimator", "trainer", "controller", "guard", "sim"]
 
 NAME = "armtrim_ros"
 

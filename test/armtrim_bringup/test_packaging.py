@@ -5,7 +5,7 @@ import zipfile
 
 from support import ROOT
 
-NODES = {"reference", "dynamics", "policy", "estimator", "trainer", "controller", "sim"}
+NODES = {"reference", "dynamics", "policy", "estimator", "trainer", "controller", "guard", "sim"}
 SHARED = ("launch/sim.launch.py", "config/ur5e.yaml", "urdf/ur5e.urdf", "models/ur5e/model.json")
 
 
@@ -20,8 +20,9 @@ def test_colcon_builds_a_workspace_that_works_without_its_sources(tmp_path):
     assert {path.name for path in install.glob("armtrim_ros/lib/armtrim_ros/*")} == NODES
     program = "from armtrim._files import *; print(__import__('armtrim').__file__, shipped('urdf'))"
     script = f""". install/setup.bash; {sys.executable} -c "{program}"
-        install/armtrim_cli/bin/armtrim simulate --robot ur5e_reference --model ur5e --seconds 5 --out log.csv
-        install/armtrim_cli/bin/armtrim identify --robot ur5e_reference log.csv --model model"""
+        PATH=install/armtrim_cli/bin:$PATH
+        armtrim simulate --robot ur5e_reference --model ur5e --seconds 5 --out log.csv
+        armtrim identify --robot ur5e_reference log.csv --model model"""
     printed = subprocess.check_output(["bash", "-ec", script], cwd=tmp_path, text=True).split()
     assert all(path.startswith(str(install)) for path in printed[:2])
     assert (tmp_path / "model" / "reports" / "0001.html").exists()

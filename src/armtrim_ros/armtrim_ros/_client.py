@@ -2,7 +2,7 @@
 
 import contextlib
 import time as wall
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import rclpy
@@ -29,7 +29,6 @@ class Client:
         self._executor = new_executor([node], node.context)
         self._statuses: dict[str, DiagnosticStatus] = {}
         self._services: dict[str, Any] = {}
-        self._sent = 0
         self._trajectories = node.create_publisher(JointTrajectory, topics.TRAJECTORY.name, 1)
         self.listen(topics.DIAGNOSTICS, self._on_diagnostics, lockstep=False)
 
@@ -50,6 +49,11 @@ class Client:
         values = {} if status is None else {pair.key: pair.value for pair in status.values}
         return {} if status is None else {**values, "message": status.message}
 
+    def forget(self, nodes: Iterable[str]) -> None:
+        """Drop what is known of nodes that are about to be started again."""
+        for node in nodes:
+            self._statuses.pop(f"armtrim_{node}", None)
+
     def call(self, kind: Any, service: str, **request: Any) -> Any:
         if service not in self._services:
             self._services[service] = self.node.create_client(kind, service)
@@ -68,7 +72,7 @@ class Client:
         self.wait(answered, f"an answer from {service}")
         return next(answer for answer in answers if answer.done()).result()
 
-    def set(self, node: str, name: str, value: bool | float) -> None:
+    def set(self, node: str, name: str, value: object) -> None:
         parameters = [Parameter(name, value=value).to_parameter_msg()]
         answer = self.call(SetParameters, f"armtrim_{node}/set_parameters", parameters=parameters)
         if not answer.results[0].successful:
@@ -84,9 +88,9 @@ class Client:
             return known and self._trajectories.get_subscription_count() == len(listeners)
 
         self.wait(heard, "the reference node")
+        before = self.status("reference").get("received")
         self._trajectories.publish(trajectory)
-        self._sent += 1
-        self.wait(lambda: self.status("reference").get("received") == str(self._sent), "a verdict")
+        self.wait(lambda: self.status("reference").get("received") != before, "a verdict")
         if "start_s" not in (status := self.status("reference")):
             raise ArmtrimError(status["message"])
         return float(status["start_s"])

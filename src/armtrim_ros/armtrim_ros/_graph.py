@@ -1,15 +1,19 @@
 """The graph, described once. Launch files and the `armtrim` command both start it from here."""
 
 import json
+import os
 import re
 from dataclasses import dataclass
+from importlib.util import find_spec
 
+from armtrim._control.authority import Authority
 from armtrim._errors import InputError, located, suggestion
 from armtrim._model.store import load_version
 from armtrim._model.version import Version
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot, drive_of
 from armtrim_ros._parameters import CHOICES, NODE_PARAMETERS
+from armtrim_ros._scheduling import parse_cpus
 
 COMPOSED = ("dynamics", "policy", "controller")
 Value = str | bool | float
@@ -27,6 +31,10 @@ class Settings:
     adapt: bool = False
     speed: float = 1.0
     run_until_s: float = -1.0
+    authority: tuple[float, ...] = (1.0,)
+    cpus: str = ""
+    priority: int = 0
+    faults_dir: str = ""
     composed: bool = False
     namespace: str = ""
 
@@ -54,9 +62,33 @@ def processes(settings: Settings) -> list[Process]:
         figures_for(robot)
     elif settings.mode == "live":
         require_fit_for_hardware(robot, version, settings.model)
-    names = [name for name in NODE_PARAMETERS if settings.simulated or name != "sim"]
+    Authority(len(robot.joints)).want(settings.authority)
+    parse_cpus(settings.cpus)
+    # In lockstep time waits for the controller, so there is nothing to guard.
+    wanted = {
+        "sim": settings.simulated,
+        "guard": settings.mode == "live" and settings.clock == "wall",
+    }
+    names = [name for name in NODE_PARAMETERS if wanted.get(name, True)]
     groups = [(n,) for n in names if not (settings.composed and n in COMPOSED)]
     return [_process(nodes, settings) for nodes in groups + [COMPOSED] * settings.composed]
+
+
+def can_switch() -> bool:
+    return find_spec("controller_manager_msgs") is not None
+
+
+def parse_shares(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(float(word) for word in text.strip("[]").split(","))
+    except ValueError:
+        raise InputError(f"authority '{text}' should be numbers from 0 to 1, with commas") from None
+
+
+def parse_priority(text: str) -> int:
+    if not re.fullmatch(r"\d\d?", text, re.ASCII):
+        raise InputError(f"priority '{text}' should be 0 (normal) or 1 to 99 (real time)")
+    return int(text)
 
 
 def require_choice(name: str, value: str) -> None:
@@ -65,6 +97,13 @@ def require_choice(name: str, value: str) -> None:
 
 
 def require_fit_for_hardware(robot: Robot, version: Version, model: str) -> None:
+    drive = drive_of(robot)
+    if drive.safety.stock_controller and not can_switch():
+        cause = "'safety.stock_controller' needs controller_manager_msgs: source ros2_control"
+        raise located(robot._source, None, cause)
+    if drive.streams and drive.interface == "effort" and os.environ.get("ROS_DISTRO") == "humble":
+        cause = "Humble's trajectory controller rejects effort in a trajectory: use Jazzy or later"
+        raise located(robot._source, None, cause)
     if robot._profile.simulation_only:
         raise located(robot._source, None, "is marked 'simulation_only': it cannot drive hardware")
     if version.arm == "simulated":
@@ -83,6 +122,6 @@ def _process(nodes: tuple[str, ...], settings: Settings) -> Process:
     for name, value in values.items():
         # Quoted, a path such as 2026 or "on" stays a string.
         ros_arguments += ["-p", f"{name}:={json.dumps(value, ensure_ascii=False)}"]
-    # In lockstep every node waits for every other.
-    essential = settings.clock == "lockstep" or nodes[-1] in ("controller", "sim")
+    # In lockstep every node waits for every other. On wall time the rest stay to hold the arm.
+    essential = settings.clock == "lockstep" or nodes[-1] == "sim"
     return Process(nodes[-1], ("-m", "armtrim_ros", *nodes), tuple(ros_arguments), essential)

@@ -2,13 +2,14 @@
 
 import sys
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 from launch.actions import DeclareLaunchArgument, LogInfo, OpaqueFunction, Shutdown
 from launch_ros.actions import Node
 
 from armtrim._errors import InputError
-from armtrim_ros._graph import Settings, processes
+from armtrim_ros._graph import Settings, parse_priority, parse_shares, processes
 from armtrim_ros._network import simulation_environment
 from armtrim_ros._parameters import CHOICES, PARAMETERS
 from launch import LaunchContext, LaunchDescription
@@ -29,6 +30,9 @@ def describe(arguments: dict[str, str | None], **fixed: Any) -> LaunchDescriptio
     def start(context: LaunchContext) -> list:
         values: dict[str, Any] = {name: context.launch_configurations[name] for name in arguments}
         values.update({key: values[key].lower() == "true" for key in _SWITCHES if key in values})
+        if "authority" in values:
+            values["authority"] = parse_shares(values["authority"])
+            values["priority"] = parse_priority(values["priority"])
         actions, environment = [], None
         if (domain := values.pop("domain", None)) is not None:
             if not (domain.isdecimal() and int(domain) <= 232):
@@ -43,7 +47,7 @@ def describe(arguments: dict[str, str | None], **fixed: Any) -> LaunchDescriptio
                 ros_arguments=list(process.ros_arguments),
                 env=environment,
                 output="screen",
-                on_exit=Shutdown() if process.essential else None,
+                on_exit=partial(_on_exit, process.essential),
             )
             for process in processes(Settings(**values, **fixed))
         ]
@@ -55,3 +59,8 @@ def describe(arguments: dict[str, str | None], **fixed: Any) -> LaunchDescriptio
         for name, default in arguments.items()
     ]
     return LaunchDescription([*declarations, OpaqueFunction(function=start)])
+
+
+def _on_exit(essential: bool, event: Any, context: LaunchContext) -> list:
+    refused = event.returncode == InputError._exit_status
+    return [Shutdown()] if (essential or refused) and not context.is_shutdown else []

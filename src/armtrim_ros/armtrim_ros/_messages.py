@@ -9,6 +9,7 @@ from sensor_msgs.msg import JointState
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from armtrim._arrays import Array
+from armtrim._control.stream import Stream
 from armtrim._control.waypoints import Waypoints
 from armtrim._errors import InputError, suggestion
 from armtrim._motion import Motion
@@ -51,8 +52,8 @@ class NameOrder:
             self._last, self._index = found, np.array([found.index(name) for name in self.names])
         return self._index
 
-    def overlaps(self, found: list[str]) -> bool:
-        return found == self._last or any(name in found for name in self.names)
+    def all_in(self, found: list[str]) -> bool:
+        return found == self._last or all(name in found for name in self.names)
 
     def read(self, message: JointState, field: str) -> Array:
         """NaN where the message leaves the field out."""
@@ -133,3 +134,18 @@ def _offsets(message: JointTrajectory) -> Array:
     if not message.points:
         raise InputError("has no points")
     return np.array([seconds(point.time_from_start) for point in message.points])
+
+
+def write_stream(joints: NameOrder, stream: Stream) -> JointTrajectory:
+    effort = {} if stream.effort is None else {"effort": stream.effort}
+    fields = {"positions": stream.position, "velocities": stream.velocity, **effort}
+    return write_trajectory(joints, stream.time, **fields)
+
+
+def read_stream(message: JointTrajectory, joints: NameOrder, now: float) -> Stream:
+    """As a trajectory controller reads it: a zero stamp means now."""
+    time = (seconds(message.header.stamp) or now) + _offsets(message)
+    position, first = read_field(message, joints, "positions"), message.points[0]
+    velocity = read_field(message, joints, "velocities") if first.velocities else 0 * position
+    effort = read_field(message, joints, "effort") if first.effort else None
+    return Stream(time, position, velocity, effort)

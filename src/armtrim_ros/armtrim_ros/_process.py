@@ -63,6 +63,6 @@ def _spin(names: Sequence[str], signals: list[int]) -> None:
 
 
 # For `ros2 run armtrim_ros <node>`.
-reference, dynamics, policy, estimator, trainer, controller, sim = (
+reference, dynamics, policy, estimator, trainer, controller, guard, sim = (
     partial(main, [name]) for name in NODE_PARAMETERS
 )

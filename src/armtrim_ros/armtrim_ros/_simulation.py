@@ -26,8 +26,7 @@ class Simulation:
     def __init__(self, robot: Robot, client: Client, bag: Path, pids: dict[str, int]) -> None:
         self.client, self.pids = client, pids
         self._joints = NameOrder(robot.joints)
-        more = (topics.hardware_command(robot), topics.TRAJECTORY, topics.ESTIMATES)
-        self._recorder = Recorder(client.node, bag, more)
+        self._recorder = Recorder(client.node, bag, robot)
         self._stamps = {topics.ESTIMATES: -math.inf, topics.RESIDUAL_WINDOW: -math.inf}
         for topic in self._stamps:
             client.listen(topic, self._stamp_keeper(topic), lockstep=True)

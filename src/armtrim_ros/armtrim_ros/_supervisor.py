@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import IO
 
-from armtrim._errors import ArmtrimError
+from armtrim._errors import ArmtrimError, InputError
 from armtrim_ros._graph import Process
 
 EXIT_WITHIN_S = 6.0
@@ -30,9 +30,31 @@ class Supervisor:
         self._mourned: set[str] = set()
 
     def __enter__(self) -> "Supervisor":
-        prctl = ctypes.CDLL(None).prctl
         try:
-            for process in self._processes:
+            self.start_missing()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for child in self._children.values():
+            child.terminate()
+            child.send_signal(signal.SIGCONT)
+        deadline = time.monotonic() + EXIT_WITHIN_S
+        for child in self._children.values():
+            while child.poll() is None and time.monotonic() < deadline:
+                with contextlib.suppress(KeyboardInterrupt):  # it must not cut the braking short
+                    time.sleep(0.02)
+            child.kill()
+            child.wait()
+
+    def start_missing(self) -> None:
+        """Start every process that is not running."""
+        prctl = ctypes.CDLL(None).prctl
+        for process in self._processes:
+            if process.name not in self.running:
+                self._mourned.discard(process.name)
                 self._children[process.name] = subprocess.Popen(
                     [sys.executable, *process.arguments, "--ros-args", *process.ros_arguments],
                     env=self._environment,
@@ -42,34 +64,26 @@ class Supervisor:
                     # The nodes wind down even if this process is killed outright.
                     preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
                 )
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        for child in self._children.values():
-            child.terminate()
-        deadline = time.monotonic() + EXIT_WITHIN_S
-        for child in self._children.values():
-            while child.poll() is None and time.monotonic() < deadline:
-                with contextlib.suppress(KeyboardInterrupt):  # it must not cut the braking short
-                    time.sleep(0.02)
-            child.kill()
-            child.wait()
+    def send(self, name: str, number: signal.Signals) -> None:
+        self._children[name].send_signal(number)
+
+    @property
+    def running(self) -> list[str]:
+        return [name for name, child in self._children.items() if child.poll() is None]
 
     @property
     def pids(self) -> dict[str, int]:
         return {name: child.pid for name, child in self._children.items()}
 
     def check(self) -> list[str]:
-        """Raises if an essential node has exited; returns news of any other that has."""
+        """Returns news of nodes that have exited. Raises if one was essential, or refused input."""
         news = []
         for process in self._processes:
             status = self._children[process.name].poll()
             if status is not None and process.name not in self._mourned:
                 news.append(f"the {process.name} node exited with status {status}")
-                if process.essential:
+                if process.essential or status == InputError._exit_status:
                     raise ArmtrimError(news[-1])
                 self._mourned.add(process.name)
         return news

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from diagnostic_msgs.msg import DiagnosticArray
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import JointState
-from std_msgs.msg import Float64MultiArray, UInt8MultiArray
+from std_msgs.msg import Bool, Float64MultiArray, UInt8MultiArray
 from trajectory_msgs.msg import JointTrajectory
 
 from armtrim._robot.robot import Robot, drive_of
@@ -23,16 +23,17 @@ class Topic:
     kind: type
     depth: int = 16
     internal: bool = True  # False: programs outside the graph may publish it
+    latched: bool = False
 
     def sending(self, lockstep: bool) -> QoSProfile:
         """In lockstep nothing may be lost, not even before a node has been discovered."""
-        if not (lockstep and self.internal):
+        if not (self.latched or (lockstep and self.internal)):
             return QoSProfile(depth=min(self.depth, 100))
         depth = min(self.depth, _KEPT_FOR_LATE_STARTERS)
         return QoSProfile(depth=depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
     def receiving(self, lockstep: bool, latest_only: bool = False) -> QoSProfile:
-        if lockstep and self.internal:
+        if self.latched or (lockstep and self.internal):
             return QoSProfile(depth=self.depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         # Best effort matches a driver whichever way it publishes.
         lossy = self.kind is JointState and self.depth == BACKLOG
@@ -50,6 +51,9 @@ MODEL_WINDOW = Topic("armtrim/window/model", JointTrajectory)
 RESIDUAL_WINDOW = Topic("armtrim/window/residual", JointTrajectory)
 ESTIMATES = Topic("armtrim/estimates", JointState, 64)
 MODEL = Topic("armtrim/model", UInt8MultiArray, 2)
+HEARTBEAT = Topic("armtrim/heartbeat", DiagnosticStatus)
+GUARD = Topic("armtrim/guard", DiagnosticStatus)
+TRUTH = Topic("armtrim/sim/truth", JointState, 1000, internal=False)  # whatever the driver says
 DIAGNOSTICS = Topic("/diagnostics", DiagnosticArray, 100, internal=False)
 
 
@@ -61,3 +65,19 @@ def hardware_command(robot: Robot) -> Topic:
 
 def states(robot: Robot) -> Topic:
     return replace(STATES, name=robot._profile.topics.states)
+
+
+def stock_command(robot: Robot) -> Topic:
+    """Where the stock trajectory controller listens."""
+    drive = drive_of(robot)
+    if drive.streams:
+        return hardware_command(robot)
+    # Controllers of one manager share a namespace.
+    beside_ours = drive.command.topic.rsplit("/", 2)[:-2]
+    name = "/".join([*beside_ours, str(drive.safety.stock_controller), "joint_trajectory"])
+    return Topic(name, JointTrajectory, 1, internal=False)
+
+
+def running(robot: Robot) -> Topic | None:
+    name = robot._profile.topics.running
+    return Topic(name, Bool, 1, latched=True) if name else None

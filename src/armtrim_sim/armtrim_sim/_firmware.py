@@ -18,7 +18,7 @@ class Firmware:
     def torque(
         self, interface: str, command: Array, angle: Array, speed: Array, gravity: Array
     ) -> Array:
-        """For one step. `angle` is what the servo senses, and `gravity` what the robot knows of it."""
+        """For one step. `angle` is what the servo senses, `gravity` what the robot knows."""
         f, limit, entering = self._figures, self._limits.torque, interface != self._interface
         self._interface = interface
         if interface == "effort" and not f.ignores_torque:
@@ -30,7 +30,7 @@ class Firmware:
             known = f.servo_knows_gravity * gravity
             if entering:  # the servo takes the load over as it is
                 self._goal = angle
-                carried = 0.0 if self._torque is None else self._torque - known
+                carried = 0 * angle if self._torque is None else self._torque - known
                 self._integral = carried * (f.servo_integral_per_s > 0)
             if interface == "position":
                 self._goal = command

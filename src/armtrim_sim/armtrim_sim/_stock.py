@@ -52,7 +52,8 @@ class TrajectoryController:
         """It holds the measured pose, with no feedforward."""
         self._zero = self._integral = 0 * position
         self.commanded = _Point(position, self._zero, self._zero)
-        self._time, self._points = np.zeros(1), [self.commanded]
+        self._time: Array = np.zeros(1)
+        self._points = [self.commanded]
 
     def receive(self, trajectory: Stream, time: float) -> None:
         if trajectory.effort is not None and self.interface != "effort":

@@ -25,7 +25,10 @@ class Authority:
 
     def want(self, shares: ArrayLike) -> None:
         """One share for all joints, or one for each."""
-        wanted = np.ravel(np.array(shares, dtype=float))
+        try:
+            wanted = np.ravel(np.array(shares, dtype=float))
+        except (TypeError, ValueError):
+            wanted = np.array([np.nan])
         if len(wanted) not in (1, len(self.share)) or not ((wanted >= 0) & (wanted <= 1)).all():
             raise InputError(f"authority should be 1 or {len(self.share)} numbers from 0 to 1")
         self._wanted, self.full = np.broadcast_to(wanted, self.share.shape), False

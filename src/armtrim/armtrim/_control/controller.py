@@ -50,6 +50,7 @@ class Controller:
         self._zero = np.zeros(len(robot.joints))
         self._stop: Stop | None = None
         self._setpoint: Array | None = None  # the last one, while the arm is known to be near it
+        self._blind: tuple[Stop, float] | None = None  # and how far along it
         self._cued_window: int | None = None
         self._streamed_tick: int | None = None
         self._shown_tick: int | None = None
@@ -117,10 +118,13 @@ class Controller:
         self.states.restart_rest()
 
     def blind_command(self, elapsed_s: float) -> Array:
-        """With no state to trust: what held the arm where it was last seen, and no feedback."""
-        pose = self._robot._home if self.states.position is None else self.states.position
-        resting = np.array([pose, self._zero, self._zero, self._model.holding(pose)])
-        return self._path.blind(pose, self._feed(resting), elapsed_s)
+        """With no state to trust: brake from where the arm was last seen, by the model alone."""
+        if self._blind is None:
+            pose = self._robot._home if self.states.position is None else self.states.position
+            self._blind = (self._braking(0.0, pose, self.states.velocity), 0.0)
+        stop, since_s = self._blind
+        self._blind, setpoint = (stop, since_s + elapsed_s), stop.at(since_s + elapsed_s / 2)
+        return self._path.blind(stop.pose, self._feed(setpoint), elapsed_s)
 
     def step(self, time: float, position: Array, velocity: Array) -> Output:
         states, period_s = self.states, self._drive.period_s
@@ -131,7 +135,8 @@ class Controller:
             return Output(self.blind_command(period_s), pose, self._zero)
         elapsed_s = period_s if states.position is None else max(time - states.time, 0.0)
         elapsed_s = min(elapsed_s, MAX_ELAPSED_CYCLES * period_s)
-        if lapse := states.accept(time, position):
+        self._blind = None
+        if lapse := states.accept(time, position, velocity):
             self.abandon(lapse)
         if self.mode is Mode.FOLLOWING and (output := self._follow(position, velocity, elapsed_s)):
             return output

@@ -4,6 +4,7 @@
 `baseline` is what `feed` would be with no trim at all, given the torque that holds the arm.
 """
 
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -32,7 +33,7 @@ class Path(Protocol):
     ) -> Array: ...
 
     def blind(self, pose: Array, feed: Array, elapsed_s: float) -> Array:
-        """The command when no state can be trusted, given the `feed` for resting at `pose`."""
+        """The command when no state can be trusted, given the `feed` for stopping at `pose`."""
 
     def forget(self) -> None:
         """Drop what feedback has accumulated."""
@@ -140,5 +141,9 @@ class VelocityPath:
 
 
 def path_for(robot: Robot, physics: Physics) -> Path:
-    kinds = {"effort": EffortPath, "position": PositionPath, "velocity": VelocityPath}
+    kinds: dict[str, Callable[[Robot, Physics], Path]] = {
+        "effort": EffortPath,
+        "position": PositionPath,
+        "velocity": VelocityPath,
+    }
     return kinds[drive_of(robot).interface](robot, physics)

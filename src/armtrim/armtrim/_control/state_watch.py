@@ -21,6 +21,7 @@ class StateWatch:
     def __init__(self, robot: Robot) -> None:
         self.time = -math.inf  # of the last good state
         self.position: Array | None = None
+        self.velocity: Array = np.zeros(len(robot.joints))
         self._robot, self._limits = robot, robot._limits
         self._timeout_s = drive_of(robot).safety.state_timeout_s
         self._speed = 2 * np.minimum(robot._limits.velocity, _FALLBACK_SPEED_RAD_S)
@@ -63,10 +64,10 @@ class StateWatch:
             )
         return ""
 
-    def accept(self, time: float, position: Array) -> str:
+    def accept(self, time: float, position: Array, velocity: Array) -> str:
         """Take a usable state. Returns what was wrong with the time since the last, if anything."""
         elapsed_s, first = time - self.time, self.position is None
-        self.time, self.position = time, position
+        self.time, self.position, self.velocity = time, position, velocity
         if elapsed_s < -TOLERANCE_S:
             self._doubt_since = min(self._doubt_since, time)
             return f"the state's time ran back by {-elapsed_s:.3f} s"

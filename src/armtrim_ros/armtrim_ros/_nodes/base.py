@@ -8,8 +8,10 @@ from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.exceptions import InvalidParameterTypeException
 from rclpy.node import Node
 from rclpy.publisher import Publisher
+from rclpy.subscription import Subscription
 
 from armtrim._errors import InputError
+from armtrim._model.compensation import as_commanded
 from armtrim._model.store import load_version
 from armtrim._model.version import Version
 from armtrim._robot.load import load_robot
@@ -34,9 +36,7 @@ class ArmNode(Node):
         self.drive = drive_of(self.robot)
         self.joints = NameOrder(self.robot.joints)
         self.lockstep = self.value("clock") == "lockstep"
-        self._status = DiagnosticStatus(
-            name=self.get_fully_qualified_name(), hardware_id=self.robot.name, message="running"
-        )
+        self._report: tuple[bytes, str, Mapping[str, object]] = (OK, "running", {})
         self._diagnostics = self.publisher(topics.DIAGNOSTICS)
         self.create_timer(STATUS_PERIOD_S, self._publish_status)
 
@@ -44,7 +44,7 @@ class ArmNode(Node):
         return self.get_parameter(parameter).value
 
     def load_version(self) -> Version:
-        return load_version(self.robot, self.value("model"))
+        return as_commanded(load_version(self.robot, self.value("model")), self.robot)
 
     def publisher(self, topic: topics.Topic) -> Publisher:
         return self.create_publisher(topic.kind, topic.name, topic.sending(self.lockstep))
@@ -55,7 +55,7 @@ class ArmNode(Node):
         callback: Callable[[Any], None],
         latest_only: bool = False,
         raw: bool = False,
-    ) -> None:
+    ) -> Subscription:
         """A message that `callback` refuses is dropped, with a warning."""
 
         def guarded(message: Any) -> None:
@@ -65,13 +65,15 @@ class ArmNode(Node):
                 self.get_logger().warning(f"{topic.name}: {error}", throttle_duration_sec=5.0)
 
         quality = topic.receiving(self.lockstep, latest_only)
-        self.create_subscription(topic.kind, topic.name, guarded, quality, raw=raw)
+        return self.create_subscription(topic.kind, topic.name, guarded, quality, raw=raw)
 
-    def report(self, level: bytes, message: str, values: Mapping[str, object] = {}) -> None:
-        """Publish a status now, and repeat it until the next."""
-        self._status.level, self._status.message = level, message
-        self._status.values = [KeyValue(key=k, value=str(v)) for k, v in values.items()]
-        self._publish_status()
+    def report(
+        self, level: bytes, message: str, values: Mapping[str, object] = {}, at_once: bool = True
+    ) -> None:
+        """Set the status, which is published once a second."""
+        self._report = (level, message, values)
+        if at_once:
+            self._publish_status()
 
     def wind_down(self) -> bool:
         """Called over and over after a request to exit, until it returns True."""
@@ -82,6 +84,7 @@ class ArmNode(Node):
         descriptor = ParameterDescriptor(
             description=parameter.description, read_only=not parameter.writable
         )
+        descriptor.dynamic_typing = name == "authority"  # one number, or one for each joint
         try:
             value = self.declare_parameter(name, parameter.default, descriptor).value
         except InvalidParameterTypeException as error:
@@ -90,6 +93,9 @@ class ArmNode(Node):
             require_choice(name, value)
 
     def _publish_status(self) -> None:
-        message = DiagnosticArray(status=[self._status])
+        status = DiagnosticStatus(name=self.get_fully_qualified_name(), hardware_id=self.robot.name)
+        status.level, status.message, values = self._report
+        status.values = [KeyValue(key=key, value=str(value)) for key, value in values.items()]
+        message = DiagnosticArray(status=[status])
         message.header.stamp = self.get_clock().now().to_msg()
         self._diagnostics.publish(message)

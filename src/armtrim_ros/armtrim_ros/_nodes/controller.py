@@ -3,152 +3,201 @@
 import math
 import time as wall
 
+from diagnostic_msgs.msg import DiagnosticStatus
+from rcl_interfaces.msg import SetParametersResult
+from rclpy.callback_groups import ReentrantCallbackGroup
+from rclpy.parameter import Parameter
 from sensor_msgs.msg import JointState
-from std_msgs.msg import Float64MultiArray
 from std_srvs.srv import Trigger
 from trajectory_msgs.msg import JointTrajectory
 
-from armtrim._arrays import Array
-from armtrim._control.controller import Controller, Mode
-from armtrim._control.timeline import Timeline
+from armtrim._control.controller import Mode
+from armtrim._control.stream import HORIZON_S
+from armtrim._control.watchdog import Watchdog
 from armtrim._errors import ArmtrimError, InputError
 from armtrim_ros import _topics as topics
-from armtrim_ros._graph import require_fit_for_hardware
-from armtrim_ros._messages import doubles, read_field, read_motion, read_times, seconds
-from armtrim_ros._nodes.base import ERROR, OK, WARN, ArmNode
+from armtrim_ros._heartbeat import EXITED, GUARD_TIMEOUT_S, GuardState
+from armtrim_ros._messages import doubles, read_field, read_motion, read_times
+from armtrim_ros._nodes.base import ERROR, OK, WARN
+from armtrim_ros._nodes.commander import STOPPED, WATCH_PERIOD_S, CommanderNode
+from armtrim_ros._states import State
+from armtrim_ros._stock_output import StockOutput
 
-WATCH_PERIOD_S = 0.02
-MAX_BRAKING_S = 2.0
-LET_GO_S = 0.1
 
-
-class ControllerNode(ArmNode):
+class ControllerNode(CommanderNode):
     def __init__(self) -> None:
         super().__init__("controller")
-        version = self.load_version()
-        self._simulated, live = self.value("simulated"), self.value("mode") == "live"
-        if self.lockstep and not self._simulated:
+        if self.lockstep and not self.simulated:
             raise InputError("clock 'lockstep' is for the simulated arm only")
-        if live and not self._simulated:
-            require_fit_for_hardware(self.robot, version, self.value("model"))
-        self._core = core = Controller(self.robot, version)
-        self._pending: tuple[JointState, Array, Array] | None = None
-        self._heard_at, self._exit_asked_at, self._let_go_at = -math.inf, math.inf, math.inf
-        self._silence = f"no joint state has come on {self.resolve_topic_name(topics.STATES.name)}"
-        self._last_status: tuple[bytes, str] | None = None
-        self._hardware = self.publisher(topics.hardware_command(self.robot)) if live else None
-        self._cues, self._references, self._commands = map(
-            self.publisher, (topics.CUE, topics.REFERENCE, topics.COMMAND)
+        self.core.authority.want(self.value("authority"))
+        self._pending: tuple[JointState, float, State] | None = None
+        self._enables_itself = self.simulated and self.live
+        self._guard, self._guard_state = Watchdog(GUARD_TIMEOUT_S, WATCH_PERIOD_S), ""
+        self._in_charge = False  # our forward controller is known to be the active one
+        self._missed = 0
+        self._stock = StockOutput(self)
+        self._command, self._target = (JointState(name=self.joints.names) for _ in range(2))
+        self._cues, self._references, self._commands, self._heartbeats = map(
+            self.publisher, (topics.CUE, topics.REFERENCE, topics.COMMAND, topics.HEARTBEAT)
         )
         self.listen(topics.REFERENCE_WINDOW, self._on_reference)
-        self.listen(topics.MODEL_WINDOW, lambda window: self._on_torque(core.models, window))
-        self.listen(topics.RESIDUAL_WINDOW, lambda window: self._on_torque(core.residuals, window))
-        self.listen(topics.STATES, self._on_state, latest_only=True)
-        self.create_service(Trigger, "armtrim/enable", self._on_enable)
+        self.listen(topics.MODEL_WINDOW, self._on_model)
+        self.listen(topics.RESIDUAL_WINDOW, self._on_residual)
+        self.listen(topics.GUARD, self._on_guard)
+        self.listen(self.states, self._on_state, latest_only=True)
+        # In its own group, the service can wait for a switch while the arm is being commanded.
+        group = ReentrantCallbackGroup()
+        self.create_service(Trigger, "armtrim/enable", self._on_enable, callback_group=group)
         self.create_service(Trigger, "armtrim/disable", self._on_disable)
-        self.create_timer(WATCH_PERIOD_S, self._watch)
+        self.add_on_set_parameters_callback(self._on_parameters)
+
+    def watch(self) -> None:
+        core = self.core
+        self._guard.poll(wall.monotonic())
+        if self._unguarded and self.exit_asked_at == math.inf:
+            core.hold("the guard stopped answering")
+        super().watch()
+        if core.mode is Mode.IDLE:
+            self._in_charge = self._guard_state == GuardState.HOLDING
+        self._stock.listen(self.live and core.mode is Mode.IDLE)
+        if self._enables_itself and not self.lockstep:
+            self._enable_simulation()
+        self._beat(core.mode.value)
+        shares = " ".join(f"{share:.2f}" for share in core.authority.share)
+        values = {"mode": core.mode.value, "authority": shares, "missed_cycles": self._missed}
+        self.show(*self._describe(), values)
 
     def wind_down(self) -> bool:
-        """Brake, then leave the torque that carries the arm: the last command stays on."""
-        if self.lockstep or self._core.mode is Mode.IDLE:
-            return True
-        now = wall.monotonic()
-        if now < self._exit_asked_at:
-            self._exit_asked_at = now
-            self._core.hold()
-        if self._core.at_rest or self._blind() or now > self._exit_asked_at + MAX_BRAKING_S:
-            self._let_go_at = min(self._let_go_at, now)
-        return now > self._let_go_at + LET_GO_S
+        if done := super().wind_down():
+            self._beat(Mode.IDLE.value if self.core.mode is Mode.IDLE else EXITED)
+        return done
+
+    @property
+    def _unguarded(self) -> bool:
+        return self.live and not self.lockstep and self._guard.expired
+
+    def _beat(self, state: str) -> None:
+        fault = self.core.fault
+        heartbeat = DiagnosticStatus(name=state, level=ERROR if fault else OK, message=fault or "")
+        self._heartbeats.publish(heartbeat)
 
     def _on_state(self, message: JointState) -> None:
-        if self._simulated and message.header.frame_id != topics.SIMULATOR_FRAME:
-            raise InputError("ignored a state that is not the simulated arm's")
-        try:
-            position = self.joints.read(message, "position")
-            if not (time := seconds(message.header.stamp)):
-                raise InputError("has no stamp")
-        except InputError as error:
-            self._silence = f"{topics.STATES.name} {error}"
-            return  # a gripper's own messages are normal; the watchdog tells of a lasting problem
-        self._heard_at, self._silence = wall.monotonic(), "the joint states stopped coming"
-        self._pending = (message, position, self.joints.read(message, "velocity"))
-        if cue := self._core.cue(time, position):
-            rest = {} if cue.rest_at is None else {"position": cue.rest_at}
-            self._cues.publish(self.joints.write(message.header.stamp, "", **rest))
-        self._answer()
+        if (found := self.read_state(message)) is not None:
+            self._pending = (message, *found)
+            if not self.lockstep:  # the command goes out before anything else does
+                self._answer()
+            if cue := self.core.cue(found[0], found[1].position):
+                rest = {} if cue.rest_at is None else {"position": cue.rest_at}
+                self._cues.publish(self.joints.write(message.header.stamp, "", **rest))
+            self._answer()
 
     def _on_reference(self, message: JointTrajectory) -> None:
-        self._core.add_reference(read_motion(message, self.joints))
+        self.core.inputs.add_reference(read_motion(message, self.joints))
         self._answer()
 
-    def _on_torque(self, timeline: Timeline, message: JointTrajectory) -> None:
-        timeline.add(read_times(message), read_field(message, self.joints, "effort"))
+    def _on_model(self, message: JointTrajectory) -> None:
+        self.core.inputs.add_model(read_times(message), read_field(message, self.joints, "effort"))
+        self._answer()
+
+    def _on_residual(self, message: JointTrajectory) -> None:
+        torque = read_field(message, self.joints, "effort")
+        self.core.inputs.add_residual(read_times(message), torque)
         self._answer()
 
     def _answer(self) -> None:
-        if self._pending is None or self._let_go_at < math.inf:
+        if self._pending is None:
             return
-        (state, position, velocity), core = self._pending, self._core
-        stamp, time = state.header.stamp, seconds(state.header.stamp)
-        if self.lockstep and not core.has_inputs(time):
+        (message, time, state), core = self._pending, self.core
+        if self.lockstep and not core.inputs.reach(time + HORIZON_S * self.drive.streams):
             return
-        self._pending = None
-        output = core.step(time, position, velocity)
-        self._send(output.command)
-        self._commands.publish(self.joints.write(stamp, core.mode.value, effort=output.command))
-        target = self.joints.write(stamp, position=output.position, velocity=output.velocity)
+        self._pending, before = None, core.states.time
+        if (output := self.answer(time, state)) is None:
+            return
+        if core.mode is Mode.FOLLOWING:
+            self._missed += max(round((time - before) / self.drive.period_s) - 1, 0)
+        command, target = self._command, self._target
+        command.header.stamp = target.header.stamp = message.header.stamp
+        command.header.frame_id = core.mode.value
+        setattr(command, self.drive.interface, doubles(output.command))
+        target.position, target.velocity = doubles(output.position), doubles(output.velocity)
+        self._commands.publish(command)
         self._references.publish(target)
-        waiting = self._simulated and self._hardware is not None and core.mode is Mode.IDLE
-        if waiting and core.at_rest and core.has_inputs(time):
-            core.enable()
+        if self._enables_itself and self.lockstep:
+            self._enable_simulation()
 
-    def _send(self, command: Array) -> None:
-        if self._hardware is not None and self._core.mode is not Mode.IDLE:
-            self._hardware.publish(Float64MultiArray(data=doubles(command)))
+    def _on_guard(self, message: DiagnosticStatus) -> None:
+        self._guard.feed()
+        before, self._guard_state = self._guard_state, message.name
+        if before and before != message.name != GuardState.WATCHING:
+            if before == GuardState.WATCHING:
+                self.core.abandon("the controller stalled, and the guard took over")
+            if message.name == GuardState.HANDED_BACK:
+                self.core.release()
 
-    def _blind(self) -> bool:
-        silent_s = wall.monotonic() - self._heard_at
-        return silent_s > self.drive.safety.state_timeout_s and not self.lockstep
+    def _on_parameters(self, parameters: list[Parameter]) -> SetParametersResult:
+        try:
+            for parameter in parameters:
+                if parameter.name == "authority":
+                    self.core.authority.want(parameter.value)
+        except InputError as error:
+            return SetParametersResult(successful=False, reason=str(error))
+        return SetParametersResult(successful=True)
 
-    def _watch(self) -> None:
-        if blind := self._blind():
-            self._core.hold(self._silence)
-        if blind or self._let_go_at < math.inf:
-            self._send(self._core.blind_command(WATCH_PERIOD_S))
-        if (status := self._describe(blind)) != self._last_status:
-            self._last_status = status
-            self.report(*status, {"mode": self._core.mode.value})
-            if status[0] == OK:  # rclpy ties a severity to each line of code that logs
-                self.get_logger().info(status[1])
-            else:
-                self.get_logger().warning(status[1])
-
-    def _describe(self, blind: bool) -> tuple[bytes, str]:
-        core = self._core
+    def _describe(self) -> tuple[bytes, str]:
+        core = self.core
         if core.fault:
-            return ERROR, f"holding after a fault: {core.fault}"
-        if blind or core.bad_state:
-            return WARN, core.bad_state or self._silence
-        if core.mode is Mode.FOLLOWING and core.stale:
-            return WARN, f"following without the {' and '.join(core.stale)}"
-        if self._hardware is None:
+            state = "handed back" if core.mode is Mode.IDLE else "holding"
+            return ERROR, f"{state} after a fault: {core.fault}"
+        if self.blind or core.states.doubt:
+            return WARN, self.silence if self.blind else core.states.doubt
+        if core.mode is Mode.FOLLOWING and (joint := core.oscillation.joint) is not None:
+            return WARN, f"following without the residual: {self.robot.joints[joint]} oscillated"
+        if core.mode is Mode.FOLLOWING and core.inputs.stale:
+            return WARN, f"following without the {' and '.join(core.inputs.stale)}"
+        if not self.live:
             return OK, "shadow: sends no command"
         return OK, "idle: waits for armtrim/enable" if core.mode is Mode.IDLE else core.mode.value
 
-    def _on_enable(self, _: Trigger.Request, __: Trigger.Response) -> Trigger.Response:
+    def _enable(self) -> None:
+        for refused, cause in (
+            (not self.live, "in shadow mode nothing is sent; start again in live mode"),
+            (self.exit_asked_at < math.inf, "the controller is exiting"),
+            (self.handover and self.handover.busy, "the controllers are being switched"),
+            (self.blind, self.silence),
+            (not self.running, STOPPED),
+            (self._unguarded, "the guard is not answering"),
+        ):
+            if refused:
+                raise ArmtrimError(cause)
+        self.core.enable(self._stock.latest())
+        self.leaving, self.switch_problem, self._enables_itself = False, "", False
+
+    def _enable_simulation(self) -> None:
+        """Once. A simulation with a stock controller waits to be asked, as hardware does."""
+        if self.handover is None and self.core.states.at_rest:
+            try:
+                self._enable()
+            except ArmtrimError:
+                return
+
+    async def _on_enable(self, _: Trigger.Request, __: Trigger.Response) -> Trigger.Response:
         try:
-            if self._hardware is None:
-                raise ArmtrimError("in shadow mode nothing is sent; start again in live mode")
-            if self._exit_asked_at < math.inf:
-                raise ArmtrimError("the controller is exiting")
-            if self._blind():
-                raise ArmtrimError(self._silence)
-            self._core.enable()
+            self._enable()
         except ArmtrimError as error:
             return Trigger.Response(success=False, message=str(error))
+        if self.handover and not self._in_charge:
+            if problem := await self.handover.take(self.resend):
+                # A switch that went unanswered may yet be made, so the arm is held all the same.
+                self.switch_problem = problem
+                self.core.hold("the arm was not taken over")
+                return Trigger.Response(success=False, message=problem)
+            self._in_charge = True
         return Trigger.Response(success=True, message="following the reference")
 
     def _on_disable(self, _: Trigger.Request, __: Trigger.Response) -> Trigger.Response:
-        if self._core.mode is Mode.FOLLOWING:
-            self._core.hold()
-        return Trigger.Response(success=True, message=self._core.mode.value)
+        self.core.hold()
+        self.leaving, self.switch_problem, self._enables_itself = True, "", False
+        if self.core.mode is Mode.IDLE:
+            return Trigger.Response(success=True, message="not enabled")
+        after = "handing back" if self.handover or self.drive.streams else "holding"
+        return Trigger.Response(success=True, message=f"braking, then {after}")

@@ -9,6 +9,7 @@ from armtrim_ros import _topics as topics
 from armtrim_ros._lessons import EstimateMessages, write_model
 from armtrim_ros._nodes.base import OK
 from armtrim_ros._nodes.learner import LearnerNode
+from armtrim_ros._scheduling import yield_to_everything
 
 
 class TrainerNode(LearnerNode):
@@ -19,6 +20,8 @@ class TrainerNode(LearnerNode):
         self._trainer = Trainer(self.robot, version, "simulated" if simulated else "recorded")
         self._estimates = EstimateMessages(version)
         self._swaps = 0
+        if not self.lockstep:
+            yield_to_everything()
         self._models = self.publisher(topics.MODEL)
         self.listen(topics.ESTIMATES, self._on_estimates)
 

@@ -1,0 +1,49 @@
+"""armtrim drill"""
+
+import tempfile
+from dataclasses import asdict
+
+from armtrim._errors import ArmtrimError, InputError, require_extra, suggestion
+from armtrim._robot.load import load_robot
+from armtrim._robot.robot import drive_of
+from armtrim_cli._console import Grid, note, show
+from armtrim_ros._drills import drills
+from armtrim_ros._graph import Settings, can_switch, processes
+
+
+def run_drill(robot_name: str, model: str, only: list[str], as_json: bool) -> None:
+    robot, settings = load_robot(robot_name), Settings(robot_name, model, simulated=True)
+    processes(settings)
+    drive = drive_of(robot)
+    switches = bool(drive.safety.stock_controller) and can_switch()
+    known = {drill.name: drill for drill in drills(drive, switches)}
+    for name in only:
+        if name not in known:
+            raise InputError(f"unknown drill '{name}'; {suggestion(name, known)}")
+    require_extra("sim", "mujoco")
+    require_extra("ros", "rclpy")
+    from armtrim_ros._drill_ground import drill_ground
+
+    if drive.safety.stock_controller and not switches:
+        note("controller_manager_msgs is not installed, so no drill can hand the arm back.")
+    outcomes = []
+    with tempfile.TemporaryFile() as log, drill_ground(robot, settings, log) as ground:
+        for name in only or known:
+            outcomes.append(outcome := ground.run(known[name]))
+            note(f"{name}: {'passed' if outcome.passed else 'FAILED'}. {outcome.detail}")
+    grid = Grid(
+        ["Simulated drill", "Must", "At rest after, s", "Travel, rad", "Result"],
+        [
+            [
+                o.name,
+                "stop" if known[o.name].stops else "go on",
+                f"{o.stop_s:.2f}",
+                f"{o.travel_rad:.3f}",
+                "passed" if o.passed else "FAILED",
+            ]
+            for o in outcomes
+        ],
+    )
+    show({"simulated": True, "drills": [asdict(outcome) for outcome in outcomes]}, as_json, grid)
+    if failed := [outcome.name for outcome in outcomes if not outcome.passed]:
+        raise ArmtrimError(f"failed drills: {', '.join(failed)}")

@@ -1,0 +1,145 @@
+"""Runs drills on one simulated arm, on wall time, and measures what the arm really does."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import IO, Any
+
+import numpy as np
+from sensor_msgs.msg import JointState
+from std_srvs.srv import Trigger
+
+from armtrim._arrays import Array
+from armtrim._control.trajectory import PEAK_SPEED
+from armtrim._errors import ArmtrimError
+from armtrim._robot.robot import Robot, drive_of
+from armtrim_ros import _topics as topics
+from armtrim_ros._client import Client, connected
+from armtrim_ros._drills import Drill
+from armtrim_ros._graph import Settings, processes
+from armtrim_ros._messages import NameOrder, seconds, write_trajectory
+from armtrim_ros._network import simulation_environment, spare_domain
+from armtrim_ros._supervisor import Supervisor
+
+SPAN_RAD, MOVE_S = 1.6, 3.0  # of the first joint: 1 rad/s where the fault strikes
+MAX_STOP_S = 1.2  # left alone, the motion would go on for 1.5 s
+MAX_TRAVEL_SHARE = 0.85  # of the way that was left
+STILL_RAD = 0.02  # a servo's play
+WATCH_S, AFTER_RESUME_S = 2.0, 1.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    passed: bool
+    stop_s: float
+    travel_rad: float
+    detail: str
+
+
+class DrillGround:
+    def __init__(self, robot: Robot, client: Client, nodes: Supervisor) -> None:
+        self.client, self.nodes, self._robot = client, nodes, robot
+        self._joints = NameOrder(robot.joints)
+        self._truth: list[JointState] = []
+        client.listen(topics.TRUTH, self._truth.append, lockstep=False)
+
+    def call(self, service: str) -> Any:
+        return self.client.call(Trigger, f"armtrim/{service}")
+
+    def run(self, drill: Drill) -> Outcome:
+        goal = self._move_to_the_middle()
+        del self._truth[:-1]
+        drill.inject(self)
+        self._wait(WATCH_S)
+        if drill.by_hand:
+            del self._truth[:-1]
+        if drill.resume:
+            drill.resume(self)
+            self._wait(AFTER_RESUME_S)
+        time = np.array([seconds(message.header.stamp) for message in self._truth])
+        path = np.array([message.position for message in self._truth])
+        moving = np.flatnonzero(self._distance(path, path[-1]) > STILL_RAD)
+        stop_s = float(time[moving[-1] + 1] - time[0]) if len(moving) else 0.0
+        travel_rad, way_left = (
+            float(self._distance(path, path[0]).max()),
+            self._distance(goal, path[0]),
+        )
+        said = self.client.status("controller").get("message", "")
+        if not drill.stops:
+            tolerance = drive_of(self._robot).safety.max_error_rad / 3
+            failures = {"did not reach its goal": self._distance(goal, path[-1]) > tolerance}
+        else:
+            failures = {
+                "was slow to stop": stop_s > MAX_STOP_S,
+                "went too far": travel_rad
+                > (2 * STILL_RAD if drill.by_hand else MAX_TRAVEL_SHARE * way_left),
+                "latched no fault": drill.latches and "fault" not in said,
+            }
+        failed = [failure for failure, happened in failures.items() if happened]
+        reporter = "guard" if drill.name == "kill_controller" else "controller"
+        said = self.client.status(reporter)["message"] if reporter in self.nodes.running else ""
+        return Outcome(drill.name, not failed, stop_s, travel_rad, "; ".join([*failed, said]))
+
+    def _move_to_the_middle(self) -> Array:
+        """Returns the goal, at the moment of peak speed on the way there."""
+        self._arm_again()
+        limits, home, start = self._robot._limits, self._robot._home, self._position()
+        span = min(SPAN_RAD, 0.42 * (limits.upper - limits.lower)[0])
+        side = -1.0 if limits.difference(start, home)[0] > 0 else 1.0
+        goal = np.append(start[0] + side * span, home[1:] + 0.1 * side * span)
+        goal = np.clip(goal, limits.lower + 0.05, limits.upper - 0.05)
+        distance = np.abs(limits.difference(goal, start))
+        duration_s = max(MOVE_S, *(1.2 * PEAK_SPEED * distance / limits.velocity))
+        message = write_trajectory(
+            self._joints, np.array([0, duration_s]), positions=np.array([goal] * 2)
+        )
+        del message.points[0]
+        self.client.follow(message)
+
+        def half_way() -> bool:
+            if "fault" in (said := self.client.status("controller")["message"]):
+                raise ArmtrimError(f"before any fault was injected, the controller was {said}")
+            return abs(limits.difference(goal, self._position())[0]) < distance[0] / 2
+
+        self.client.wait(half_way, "the arm to move")
+        return goal
+
+    def _arm_again(self) -> None:
+        client, stopped = self.client, set(self.nodes.pids) - set(self.nodes.running)
+        client.forget(stopped)
+        self.nodes.start_missing()
+        client.wait(lambda: self._truth and all(map(client.status, self.nodes.pids)), "the nodes")
+        self._wait(1.0 if stopped else 0.0)  # for the newcomers' discovery to end
+        client.wait(self._enables, "the controller to accept armtrim/enable")
+        client.wait(
+            lambda: client.status("controller")["message"].startswith("following"), "enable"
+        )
+        self._wait(0.2)
+
+    def _enables(self) -> bool:
+        self._wait(0.1)
+        return self.call("enable").success
+
+    def _wait(self, duration_s: float) -> None:
+        end = seconds(self._truth[-1].header.stamp) + duration_s
+        self.client.wait(lambda: seconds(self._truth[-1].header.stamp) >= end, "the simulation")
+
+    def _position(self) -> Array:
+        return np.array(self._truth[-1].position)
+
+    def _distance(self, a: Array, b: Array) -> Array:
+        return np.abs(self._robot._limits.difference(a, b)).max(axis=-1)
+
+
+@contextlib.contextmanager
+def drill_ground(robot: Robot, settings: Settings, log: IO[bytes]) -> Iterator[DrillGround]:
+    with tempfile.TemporaryDirectory() as scratch, spare_domain() as domain:
+        faults_dir = settings.faults_dir or scratch
+        graph = processes(replace(settings, mode="live", simulated=True, faults_dir=faults_dir))
+        with (
+            Supervisor(graph, simulation_environment(domain), log) as nodes,
+            connected(nodes, domain, settings.namespace) as client,
+        ):
+            yield DrillGround(robot, client, nodes)

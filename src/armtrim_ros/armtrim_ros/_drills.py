@@ -1,0 +1,60 @@
+"""The faults that `armtrim drill` injects, and what must come of each."""
+
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from armtrim._robot.robot import Drive
+
+if TYPE_CHECKING:
+    from armtrim_ros._drill_ground import DrillGround
+
+Action = Callable[["DrillGround"], object]
+OURS = ("reference", "dynamics", "policy", "estimator", "trainer", "controller", "guard")
+
+
+@dataclass(frozen=True)
+class Drill:
+    name: str
+    inject: Action
+    stops: bool = True  # False: the motion must reach its goal
+    resume: Action | None = None  # ends the fault, which must not set the arm moving again
+    latches: bool = False
+    by_hand: bool = False  # a person moves the arm meanwhile, so only what follows counts
+
+
+def _signal(number: signal.Signals, *names: str) -> Action:
+    return lambda ground: [ground.nodes.send(name, number) for name in names]
+
+
+def _fault(name: str) -> Action:
+    return lambda ground: ground.client.set("sim", "fault", name)
+
+
+def drills(drive: Drive, switches: bool) -> list[Drill]:
+    """`switches`: the simulation has a stock controller to hand back to."""
+    found = [Drill("disable", lambda ground: ground.call("disable"))]
+    for name in OURS:
+        stops = name in ("reference", "controller", "guard")
+        kill, freeze, thaw = (
+            _signal(s, name) for s in (signal.SIGKILL, signal.SIGSTOP, signal.SIGCONT)
+        )
+        found.append(Drill(f"freeze_{name}", freeze, stops, thaw, latches=stops))
+        found.append(Drill(f"kill_{name}", kill, stops, latches=stops and name != "controller"))
+    for name, fault in (
+        ("stale_state", "silent"),
+        ("nan_state", "nan"),
+        ("second_publisher", "zeros"),
+    ):
+        found.append(Drill(name, _fault(fault), resume=_fault(""), latches=True))
+    found.append(
+        Drill("estop_resume", _fault("estop"), resume=_fault(""), latches=True, by_hand=True)
+    )
+    if switches:
+        refused: Action = lambda ground: (_fault("no_switch")(ground), ground.call("disable"))  # noqa: E731
+        found.append(Drill("switch_refused", refused, resume=_fault("")))
+    found.append(Drill("ctrl_c", _signal(signal.SIGINT, *OURS)))
+    if drive.command.kind in ("trajectory", "position"):  # elsewhere the last command runs on
+        found.append(Drill("kill_all", _signal(signal.SIGKILL, *OURS)))
+    return found

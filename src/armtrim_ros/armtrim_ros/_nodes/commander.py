@@ -1,0 +1,176 @@
+"""What the controller and the guard share: commanding the arm, and letting go of it safely."""
+
+import math
+import time as wall
+from collections.abc import Mapping
+
+from diagnostic_msgs.msg import DiagnosticStatus
+from rclpy.task import Future
+from sensor_msgs.msg import JointState
+from std_msgs.msg import Bool, Float64MultiArray
+
+from armtrim._arrays import Array
+from armtrim._control.controller import Controller, Mode, Output
+from armtrim._control.watchdog import Watchdog
+from armtrim._errors import InputError
+from armtrim_ros import _topics as topics
+from armtrim_ros._graph import can_switch, require_fit_for_hardware
+from armtrim_ros._handover import Handover
+from armtrim_ros._messages import doubles, seconds, write_stream
+from armtrim_ros._nodes.base import OK, ArmNode
+from armtrim_ros._scheduling import favour
+from armtrim_ros._states import State, StateReader
+
+WATCH_PERIOD_S = 0.02
+MAX_BRAKING_S = 2.0
+LET_GO_S = 0.1
+STOPPED = "the robot is not running its program"
+
+
+class CommanderNode(ArmNode):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.version = self.load_version()
+        self.simulated, self.live = self.value("simulated"), self.value("mode") == "live"
+        if self.live and not self.simulated:
+            require_fit_for_hardware(self.robot, self.version, self.value("model"))
+        self.core = Controller(self.robot, self.version)
+        self.states = topics.states(self.robot)
+        self.silence = f"no joint state has come on {self.resolve_topic_name(self.states.name)}"
+        self.running, self.switch_problem = True, ""
+        self.leaving = False  # the arm is to go to the stock controller once it rests
+        self.exit_asked_at, self._let_go_at = math.inf, math.inf
+        self._reader, self._message = StateReader(self.robot.joints), Float64MultiArray()
+        self._sight = Watchdog(self.drive.safety.state_timeout_s, WATCH_PERIOD_S)
+        self._output: Output | None = None
+        self._shown: tuple[bytes, str] | None = None
+        self._hardware = self.publisher(topics.hardware_command(self.robot)) if self.live else None
+        switches = self.live and self.drive.safety.stock_controller and not self.lockstep
+        self.handover = Handover(self) if switches and can_switch() else None
+        if running := topics.running(self.robot):
+            self.listen(running, self._on_running)
+        self.create_timer(WATCH_PERIOD_S, self.watch)
+        self._refusals = favour(self.value("cpus"), self.value("priority"))
+        for refusal in self._refusals:
+            self.get_logger().warning(refusal)
+
+    @property
+    def blind(self) -> bool:
+        return self._sight.expired and not self.lockstep
+
+    def read_state(self, message: JointState) -> tuple[float, State] | None:
+        if self.simulated and message.header.frame_id != topics.SIMULATOR_FRAME:
+            raise InputError("ignored a state that is not the simulated arm's")
+        try:
+            if (state := self._reader.read(message)) is None:
+                return None  # a gripper's own messages do not feed the watchdog
+        except InputError as error:
+            self.silence = f"{self.states.name} {error}"
+            return None
+        if not (time := seconds(message.header.stamp)):
+            self.core.states.distrust(f"a message on {self.states.name} has no stamp")
+            self.silence = self.core.states.doubt
+            return None
+        return time, state
+
+    def answer(self, time: float, state: State) -> Output | None:
+        """Command the arm for one state. A state that cannot be trusted gets no answer."""
+        core = self.core
+        if not self.running:
+            core.abandon(STOPPED)
+        output = core.step(time, state.position, state.velocity)
+        if core.states.position is not state.position:
+            self.silence = core.states.doubt
+            return None
+        if self._let_go_at == math.inf:
+            self.send(output.command)
+        self._sight.feed()
+        self._output, self.silence = output, "the joint states stopped coming"
+        return output
+
+    def send(self, command: Array) -> None:
+        if self._hardware is None or self.core.mode is Mode.IDLE:
+            return
+        if not self.drive.streams:
+            self._message.data = doubles(command)
+            self._hardware.publish(self._message)
+        elif stream := self.core.stream():
+            self._hardware.publish(write_stream(self.joints, stream))
+
+    def resend(self) -> None:
+        if self._output is not None:
+            self.send(self._output.command)
+
+    def watch(self) -> None:
+        core = self.core
+        self._sight.poll(wall.monotonic())
+        if self.blind:
+            core.abandon(self.silence)
+        if self.blind or self._let_go_at < math.inf:
+            self.send(core.blind_command(WATCH_PERIOD_S))
+        # Only the stock controller, inside ros2_control, can hold an arm that we cannot see.
+        due = self.blind or (core.states.at_rest and (self.leaving or self._fault_hands_back()))
+        if core.mode is Mode.HOLDING and due and not self.switch_problem:
+            self._leave()
+
+    def wind_down(self) -> bool:
+        """Brake and hand back. With nothing to hand back to, leave a command that holds it."""
+        now, core = wall.monotonic(), self.core
+        if now < self.exit_asked_at:
+            self.exit_asked_at, self.leaving, self.switch_problem = now, True, ""
+            core.hold()
+        if self.handover and self.handover.busy:
+            return False
+        if self.lockstep or core.mode is Mode.IDLE:
+            return True
+        overdue = now > self.exit_asked_at + MAX_BRAKING_S
+        if overdue and self.handover and not self.switch_problem:
+            self._leave()
+        elif (
+            overdue
+            or self.switch_problem
+            or (not self.handover and (core.states.at_rest or self.blind))
+        ):
+            self._let_go_at = min(self._let_go_at, now)
+        return now > self._let_go_at + LET_GO_S
+
+    def show(self, level: bytes, message: str, values: Mapping[str, object]) -> None:
+        """Log a status when it changes."""
+        if self.switch_problem:
+            level, message = (
+                DiagnosticStatus.ERROR,
+                f"{message}; no hand-over: {self.switch_problem}",
+            )
+        changed, self._shown = self._shown != (level, message), (level, message)
+        if self._refusals:
+            values = {**values, "scheduling": "; ".join(self._refusals)}
+        self.report(level, message, values, at_once=changed)
+        if changed and level == OK:  # rclpy ties a severity to each line of code that logs
+            self.get_logger().info(message)
+        elif changed:
+            self.get_logger().warning(message)
+
+    def _fault_hands_back(self) -> bool:
+        return bool(self.core.fault) and self.drive.safety.on_fault == "hand_back"
+
+    def _leave(self) -> None:
+        if self.drive.streams:
+            # A stopped robot may yet be moved by hand, and must not be pulled back from there.
+            if not self.blind and (self.running or self.leaving):
+                self.core.release()
+        elif self.handover and not self.handover.busy:
+            self.handover.give(self._held).add_done_callback(self._on_given)
+
+    def _held(self) -> tuple[float, Array, Array] | None:
+        states, output = self.core.states, self._output
+        if self.blind or output is None or states.position is None:
+            return None
+        return states.time, states.position, output.command
+
+    def _on_given(self, outcome: Future) -> None:
+        self.switch_problem = outcome.result()
+        if not self.switch_problem:
+            self.core.release()
+
+    def _on_running(self, message: Bool) -> None:
+        self.running = message.data

@@ -1,0 +1,89 @@
+"""Stops the arm when the controller dies or freezes, and keeps the seconds before any fault."""
+
+import math
+import time as wall
+from pathlib import Path
+
+from diagnostic_msgs.msg import DiagnosticStatus
+from rclpy.serialization import deserialize_message
+from sensor_msgs.msg import JointState
+
+from armtrim._control.controller import Controller, Mode
+from armtrim._control.watchdog import Watchdog
+from armtrim_ros import _topics as topics
+from armtrim_ros._black_box import BlackBox
+from armtrim_ros._heartbeat import EXITED, GuardState
+from armtrim_ros._nodes.base import ERROR, OK, WARN
+from armtrim_ros._nodes.commander import WATCH_PERIOD_S, CommanderNode
+
+OUTLAST_S = 4.5  # the controller's own braking and hand-over; ros2 launch waits 5 s
+
+
+class GuardNode(CommanderNode):
+    def __init__(self) -> None:
+        super().__init__("guard")
+        self._state = GuardState.WATCHING
+        self._pulse = Watchdog(self.drive.safety.state_timeout_s, WATCH_PERIOD_S)
+        self._heard = DiagnosticStatus(name=Mode.IDLE.value)
+        self._cause, self._outlast_until = "", math.inf
+        self._heartbeats = self.publisher(topics.GUARD)
+        self._black_box = BlackBox(self, Path(self.value("faults_dir")), self._on_state)
+        self.listen(topics.HEARTBEAT, self._on_heartbeat)
+
+    def watch(self) -> None:
+        self._pulse.poll(wall.monotonic())
+        if self._state is GuardState.WATCHING and self._commanding and self._pulse.expired:
+            self._take_over("the controller stopped answering")
+        if self._state is GuardState.HOLDING:
+            super().watch()
+            if self.core.mode is Mode.IDLE:
+                self._state = GuardState.HANDED_BACK
+        self._heartbeats.publish(DiagnosticStatus(name=self._state.value))
+        self._black_box.poll()
+        if self._state is not GuardState.WATCHING:
+            self.show(ERROR, f"{self._state.value}: {self._cause}", self._black_box.status)
+        elif self._pulse.expired:
+            self.show(WARN, "the controller is not answering", self._black_box.status)
+        else:
+            self.show(OK, "watching", self._black_box.status)
+
+    def wind_down(self) -> bool:
+        """The guard outlasts the controller, and finishes for it if it must."""
+        self._outlast_until = min(self._outlast_until, wall.monotonic() + OUTLAST_S)
+        if self._state is GuardState.WATCHING:
+            done = not self._commanding or wall.monotonic() > self._outlast_until
+        else:
+            done = super().wind_down()
+        return done and self._black_box.flushed()
+
+    @property
+    def _commanding(self) -> bool:
+        return self._heard.name in (Mode.FOLLOWING.value, Mode.HOLDING.value)
+
+    def _on_heartbeat(self, message: DiagnosticStatus) -> None:
+        self._pulse.feed()
+        if message.message and not self._heard.message and self._state is GuardState.WATCHING:
+            self._black_box.keep(message.message)
+        self._heard = message
+        switching = self.handover and self.handover.busy
+        if message.name == EXITED and self._outlast_until == math.inf:
+            self._take_over("the controller has exited")
+        elif (self._state is GuardState.HANDED_BACK and not self._commanding) or (
+            self._state is not GuardState.WATCHING and self._commanding and not switching
+        ):
+            self._state = GuardState.WATCHING
+
+    def _take_over(self, cause: str) -> None:
+        self._cause, self._state = cause, GuardState.HOLDING
+        self.core = Controller(self.robot, self.version)
+        self.leaving, self.switch_problem = True, ""
+        self._black_box.keep(cause)
+        # The stock controller brakes along the last trajectory's tail by itself.
+        if not self.drive.streams:
+            self.core.take_over(cause)
+            self._on_state(self._black_box.latest_state)
+
+    def _on_state(self, content: bytes) -> None:
+        holding = self._state is GuardState.HOLDING and content
+        if holding and (found := self.read_state(deserialize_message(content, JointState))):
+            self.answer(*found)

@@ -1,0 +1,55 @@
+"""One arm's state, out of whatever comes on the joint states topic."""
+
+from typing import NamedTuple
+
+import numpy as np
+from sensor_msgs.msg import JointState
+
+from armtrim._arrays import Array
+from armtrim._errors import InputError
+from armtrim_ros._messages import NameOrder
+
+_MAX_PARTS = 64
+
+
+class State(NamedTuple):
+    position: Array
+    velocity: Array
+    effort: Array
+
+
+class StateReader:
+    """Joints may come in any order, among others, or spread over several messages."""
+
+    def __init__(self, joints: tuple[str, ...], with_effort: bool = False) -> None:
+        self._joints, self._with_effort = NameOrder(joints), with_effort
+        self._parts: dict[str, list[float]] = {}
+        self._unmeasured = np.full(len(joints), np.nan)
+        self._messages = 0
+
+    def read(self, message: JointState) -> State | None:
+        """None until every joint has been heard from again.
+
+        Raises:
+            InputError: If some joint keeps failing to come.
+        """
+        joints = self._joints
+        if not joints.all_in(message.name):
+            return self._gather(message)
+        self._messages = 0
+        effort = joints.read(message, "effort") if self._with_effort else self._unmeasured
+        return State(joints.read(message, "position"), joints.read(message, "velocity"), effort)
+
+    def _gather(self, message: JointState) -> State | None:
+        names, fields = message.name, (message.position, message.velocity, message.effort)
+        for index, name in enumerate(names):
+            self._parts[name] = [f[index] if len(f) == len(names) else np.nan for f in fields]
+        self._messages += 1
+        if all(name in self._parts for name in self._joints.names):
+            parts, self._parts, self._messages = self._parts, {}, 0
+            return State(*np.array([parts[name] for name in self._joints.names]).T)
+        if self._messages > _MAX_PARTS:
+            heard, self._parts, self._messages = list(self._parts), {}, 0
+            self._joints.index(heard)
+            raise InputError("lacks a joint")
+        return None
