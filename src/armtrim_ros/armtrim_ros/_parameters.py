@@ -23,12 +23,13 @@ PARAMETERS = {
     "run_until_s": Parameter(-1.0, "In lockstep, pause at this time. -1: never.", writable=True),
 }
 CHOICES = {"mode": ("shadow", "live"), "clock": ("wall", "lockstep")}
+_COMMON = ("robot", "clock", "mode", "simulated")  # the last two decide where the URDF comes from
 NODE_PARAMETERS = {
-    "reference": ("robot", "clock"),
-    "dynamics": ("robot", "clock", "model", "trim"),
-    "policy": ("robot", "clock", "model", "trim"),
-    "estimator": ("robot", "clock", "model", "adapt"),
-    "trainer": ("robot", "clock", "model", "adapt", "simulated"),
-    "controller": ("robot", "clock", "model", "mode", "simulated"),
-    "sim": ("robot", "clock", "worn", "speed", "run_until_s"),
+    "reference": _COMMON,
+    "dynamics": (*_COMMON, "model", "trim"),
+    "policy": (*_COMMON, "model", "trim"),
+    "estimator": (*_COMMON, "model", "adapt"),
+    "trainer": (*_COMMON, "model", "adapt"),
+    "controller": (*_COMMON, "model"),
+    "sim": (*_COMMON, "worn", "speed", "run_until_s"),
 }

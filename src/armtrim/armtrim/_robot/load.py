@@ -12,7 +12,7 @@ from armtrim._robot.profile import PER_JOINT_KEYS, Profile
 from armtrim._robot.profile_file import Place, ProfileSource, read_profile
 from armtrim._robot.robot import JointLimits, Robot
 from armtrim._robot.tree import moving_bodies
-from armtrim._robot.urdf import Description, read_urdf
+from armtrim._robot.urdf import Description, parse_urdf, read_urdf
 
 DEFAULT_TORQUE_RISE_S = 0.02
 DECELERATION_RAD_S2 = 10.0
@@ -41,6 +41,12 @@ def with_joints(robot: Robot, joints: tuple[str, ...]) -> Robot:
     return _assemble(profile, ProfileSource(robot._source))
 
 
+def with_description(robot: Robot, urdf: str, topic: str) -> Robot:
+    """The same profile on the URDF that `topic` gave, in place of its file."""
+    profile = robot._profile.model_copy(update={"urdf": topic})
+    return _build(profile, ProfileSource(robot._source), parse_urdf(urdf, topic), topic)
+
+
 def _resolve(robot: str) -> Path:
     built_in = {path.stem: path for path in sorted(shipped("config").glob("*.yaml"))}
     path = expand_home(robot)
@@ -56,7 +62,12 @@ def _assemble(profile: Profile, source: ProfileSource) -> Robot:
     urdf = source.path.parent / expand_home(profile.urdf)
     if source.document and not os.path.exists(urdf):  # noqa: PTH110 (never raises)
         raise source.error(["urdf"], f"'urdf' names {urdf}, which does not exist")
-    description = read_urdf(urdf, profile.xacro_args)
+    return _build(profile, source, read_urdf(urdf, profile.xacro_args), urdf)
+
+
+def _build(
+    profile: Profile, source: ProfileSource, description: Description, urdf: Path | str
+) -> Robot:
     unlocked = (name for name in description.independent_joints if name not in profile.locked)
     joints = profile.joints or tuple(unlocked)
     if not joints:

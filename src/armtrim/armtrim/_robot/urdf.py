@@ -67,6 +67,14 @@ def read_urdf(path: Path, xacro_args: Mapping[str, object]) -> Description:
     return reader.description(root)
 
 
+def parse_urdf(text: str, source: str) -> Description:
+    """A description that came as a message. It is never run as xacro."""
+    reader, content = _Reader(Path(source)), text.encode()
+    if len(content) > MAX_URDF_BYTES:
+        raise located(source, None, f"is larger than the limit of {MAX_URDF_BYTES // MEGABYTE} MB")
+    return reader.description(reader.parse(content))
+
+
 @dataclass(frozen=True)
 class _Reader:
     path: Path

@@ -15,6 +15,7 @@ from armtrim._model.version import Version
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import drive_of
 from armtrim_ros import _topics as topics
+from armtrim_ros._description import as_described
 from armtrim_ros._graph import require_choice
 from armtrim_ros._messages import NameOrder
 from armtrim_ros._parameters import CHOICES, NODE_PARAMETERS, PARAMETERS
@@ -32,6 +33,8 @@ class ArmNode(Node):
             raise InputError("the 'robot' parameter is not set: add --ros-args -p robot:=ur5e")
         self.robot = load_robot(self.value("robot"))
         self.drive = drive_of(self.robot)
+        if not (name == "sim" or self.value("simulated") or self.value("clock") == "lockstep"):
+            self.robot = as_described(self, self.robot, live=self.value("mode") == "live")
         self.joints = NameOrder(self.robot.joints)
         self.lockstep = self.value("clock") == "lockstep"
         self._status = DiagnosticStatus(

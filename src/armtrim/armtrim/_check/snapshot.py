@@ -1,0 +1,86 @@
+"""What was seen of a running system, as plain values."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from armtrim._arrays import Array
+
+
+@dataclass(frozen=True)
+class State:
+    """One JointState message."""
+
+    received_s: float  # by this computer's clock
+    stamp_s: float
+    names: tuple[str, ...]
+    position: tuple[float, ...]
+    velocity: tuple[float, ...]
+    effort: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    node: str
+    kind: str  # the message type, without its package
+    reliable: bool = True
+    latched: bool = False
+
+
+@dataclass(frozen=True)
+class TopicSeen:
+    name: str
+    publishers: tuple[Endpoint, ...] = ()
+    subscribers: tuple[Endpoint, ...] = ()
+    last: Any = None  # the `data` of its last message
+
+
+@dataclass(frozen=True)
+class LoadedController:
+    state: str
+    kind: str
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """None stands for a question that got no answer."""
+
+    states: tuple[State, ...]
+    topics: Mapping[str, TopicSeen]  # "command", and those of the profile's `topics`, by key
+    state_topics: tuple[str, ...] = ()  # every topic that has a JointState publisher
+    manager: str = "/controller_manager"
+    can_ask_manager: bool = True
+    controllers: Mapping[str, LoadedController] | None = None
+    settings: Mapping[str, Any] | None = None  # the parameters of the controller that we command
+    stock_settings: Mapping[str, Any] | None = None
+    release: str = ""  # this computer's ROS_DISTRO
+    controllers_version: tuple[int, ...] | None = None  # of its ros2_controllers
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """The arm's part of the states. Times are (T,); the rest (T, n), and NaN where not given."""
+
+    received_s: Array
+    stamp_s: Array
+    position: Array
+    velocity: Array
+    effort: Array
+
+
+def samples_of(states: Sequence[State], joints: Sequence[str]) -> Samples:
+    """By name, and across messages: a sample is due whenever the first joint is reported."""
+    latest: dict[str, list[float]] = {}
+    times, rows = [], []
+    for state in states:
+        count = len(state.names)
+        fields = (state.position, state.velocity, state.effort)
+        columns = [field if len(field) == count else (np.nan,) * count for field in fields]
+        latest.update({name: values for name, *values in zip(state.names, *columns, strict=True)})
+        if joints[0] in state.names and all(name in latest for name in joints):
+            times.append((state.received_s, state.stamp_s))
+            rows.append([latest[name] for name in joints])
+    table = np.array(rows, float).reshape(len(rows), len(joints), 3)
+    return Samples(*np.array(times).reshape(-1, 2).T, *np.moveaxis(table, 2, 0))

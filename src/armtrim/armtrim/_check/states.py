@@ -1,0 +1,93 @@
+"""Who publishes the joint states, and what they hold."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from armtrim._check.finding import Finding, listed, or_ok
+from armtrim._check.snapshot import Samples, Snapshot, samples_of
+from armtrim._errors import suggestion
+from armtrim._robot.robot import Robot
+
+BEYOND_LIMIT_RAD = 0.05
+JUMP_RAD = 0.05  # beyond what the speed limit explains
+FASTEST_RAD_S = 20.0  # where the URDF gives no limit
+
+
+def check_joints(robot: Robot, seen: Snapshot) -> list[Finding]:
+    topic = seen.topics["states"].name
+    if not seen.states:
+        return [_silence(robot, seen)]
+    names = list(dict.fromkeys(name for state in seen.states for name in state.names))
+    others = [name for name in names if name not in robot.joints]
+    if missing := [name for name in robot.joints if name not in names]:
+        message = f"{topic} lacks {listed(missing)}"
+        fix = f"use the driver's names in 'joints' and the URDF; {suggestion(missing[0], others)}"
+        return [Finding("error", "joints", message, fix)]
+    samples = samples_of(seen.states, robot.joints)
+    if len(samples.stamp_s) < 2:
+        message = f"the arm's joints came only once on {topic}"
+        return [Finding("error", "joints", message, "see that the driver is still running")]
+    summary = f"{topic} has all {len(robot.joints)}"
+    if [name for name in names if name in robot.joints] != list(robot.joints):
+        summary += ", in another order (they are matched by name)"
+    if others:
+        summary += f"; ignored: {listed(others)}"
+    return or_ok(_values(robot, samples), "joints", summary)
+
+
+def _silence(robot: Robot, seen: Snapshot) -> Finding:
+    topic = seen.topics["states"]
+    message = f"nothing publishes {topic.name}"
+    fix = "start the driver, and use its ROS_DOMAIN_ID; --files-only checks the files alone"
+    if kinds := {end.kind for end in topic.publishers} - {"JointState"}:
+        message, fix = (
+            f"{topic.name} carries {listed(kinds)}",
+            "name a JointState topic in 'topics.states'",
+        )
+    elif topic.publishers:
+        message = f"{topic.publishers[0].node} offers {topic.name}, but no message came"
+        fix = "activate the joint state broadcaster and the hardware"
+    elif seen.state_topics:
+        fix = f"set --namespace or 'topics.states'; joint states are on {listed(seen.state_topics)}"
+    return Finding("error" if robot._profile.command else "skipped", "joints", message, fix)
+
+
+def _values(robot: Robot, samples: Samples) -> Iterator[Finding]:
+    names, limits = np.array(robot.joints), robot._limits
+    if (absent := ~np.isfinite(samples.position).all(axis=0)).any():
+        message = f"the position of {listed(names[absent])} is missing or NaN"
+        yield Finding("error", "joints", message, "export its position state interface")
+    if (absent := ~np.isfinite(samples.velocity).all(axis=0)).any():
+        message = f"the velocity of {listed(names[absent])} is missing or NaN"
+        yield Finding("warning", "joints", message, "export its velocity state interface")
+    position = samples.position[-1]
+    beyond = np.maximum(limits.lower - position, position - limits.upper)
+    for index in np.flatnonzero(beyond > BEYOND_LIMIT_RAD):
+        span = f"{limits.lower[index]:.3g} to {limits.upper[index]:.3g}"
+        message = f"{names[index]} is at {position[index]:.3g}, outside its limits of {span}"
+        fix = "see that the driver reports radians, from the URDF's zero"
+        yield Finding("error", "joints", message, fix)
+
+
+def check_publishers(robot: Robot, seen: Snapshot, samples: Samples) -> list[Finding]:
+    topic, limits = seen.topics["states"], robot._limits
+    nodes = listed(end.node for end in topic.publishers)
+    fix = "stop or remap all but the driver's; joint_state_publisher is a common stray"
+    elapsed_s = np.maximum(np.diff(samples.received_s), np.diff(samples.stamp_s))
+    if len(topic.publishers) > 1:  # their stamps need not be of one clock
+        elapsed_s = np.minimum(elapsed_s, np.diff(samples.received_s) + np.median(elapsed_s))
+    possible = np.outer(elapsed_s, 2 * np.minimum(limits.velocity, FASTEST_RAD_S)) + JUMP_RAD
+    steps = np.abs(limits.difference(samples.position[1:], samples.position[:-1]))
+    if (jumps := steps > possible).any():
+        name = robot.joints[int(np.argmax(jumps.sum(axis=0)))]
+        message = (
+            f"{name} jumps by up to {steps[jumps].max():.2g} rad; {topic.name} is from {nodes}"
+        )
+        if len(topic.publishers) < 2:
+            fix = "look for an encoder fault, or a wrapping joint that is not 'continuous'"
+        return [Finding("error", "publishers", message, fix)]
+    # A gripper's own publisher is harmless, and shows as a set of names apart from the arm's.
+    if len(topic.publishers) > len({frozenset(state.names) for state in seen.states}):
+        return [Finding("warning", "publishers", f"{topic.name} is published by {nodes}", fix)]
+    return [Finding("ok", "publishers", f"{topic.name} is from {nodes}")]

@@ -1,0 +1,108 @@
+"""The rate of the joint states, the clocks, and the delay round the loop."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from armtrim._check.finding import Finding, listed, or_ok
+from armtrim._check.snapshot import Samples, Snapshot
+from armtrim._model.physics import torque_scale
+from armtrim._model.version import Version
+from armtrim._robot.robot import Drive, Robot
+from armtrim._setup.gains import (
+    ASSUMED_DELAY_S,
+    guess_rotor_inertia,
+    identified_drives,
+    mass_matrices,
+    phase_margin_deg,
+)
+
+RATE_TOLERANCE = 1.25
+NOTABLE_SKEW_S = 0.005
+STREAM_BACKDATE_S = 0.02  # trajectories are stamped this far in the past
+LOW_MARGIN_DEG, NO_MARGIN_DEG = 25.0, 10.0
+_SYNCHRONISE = "run armtrim on the driver's computer, or synchronise the two with chrony or PTP"
+
+
+def check_rate(robot: Robot, seen: Snapshot, samples: Samples) -> list[Finding]:
+    # Stamps show the driver's own rhythm, whatever this process's delays.
+    stamped = (np.diff(samples.stamp_s) > 0).all()
+    steps_s = np.diff(samples.stamp_s if stamped else samples.received_s)
+    rate_hz = 1 / max(float(np.median(steps_s) if stamped else steps_s.mean()), 1e-6)
+    summary = f"{rate_hz:.0f} Hz; the longest gap was {1000 * steps_s.max():.0f} ms"
+    return or_ok(_rate(robot, seen, rate_hz, float(steps_s.max())), "rate", summary)
+
+
+def _rate(robot: Robot, seen: Snapshot, rate_hz: float, gap_s: float) -> Iterator[Finding]:
+    stated, safety = robot._profile.rate_hz, robot._profile.safety
+    if stated and not 1 / RATE_TOLERANCE < rate_hz / stated < RATE_TOLERANCE:
+        fix = "make 'rate_hz' and the controller manager's update_rate agree"
+        others = [name for name in seen.state_topics if name != seen.topics["states"].name]
+        others = [name for name in others if "/armtrim/" not in name]
+        if others and rate_hz < stated:
+            fix += f"; if this topic is a slow copy, set 'topics.states' to one of {listed(others)}"
+        message = f"states come at {rate_hz:.0f} Hz, and the profile says {stated:g}"
+        yield Finding("error" if rate_hz < stated else "warning", "rate", message, fix)
+    if safety and gap_s > safety.state_timeout_s:
+        message = f"the states paused for {1000 * gap_s:.0f} ms, which is a fault when live"
+        fix = "use a wired link and a real-time driver, or raise 'safety.state_timeout_s'"
+        yield Finding("error", "rate", message, fix)
+
+
+def check_clock(drive: Drive | None, samples: Samples) -> list[Finding]:
+    if not samples.stamp_s.all():
+        fix = "have every publisher fill header.stamp: armtrim drops states without one"
+        return [Finding("error", "clock", "states come with a stamp of zero", fix)]
+    if (stalls := int((np.diff(samples.stamp_s) <= 0).sum())) > 0:
+        message = f"{stalls} of {len(samples.stamp_s)} stamps repeat or run backwards"
+        return [Finding("warning", "clock", message, "stamp each state anew, from one clock")]
+    skew_s = _skew_s(samples)
+    if abs(skew_s) <= NOTABLE_SKEW_S:
+        return [Finding("ok", "clock", f"the freshest state was {1000 * skew_s:.1f} ms old")]
+    side = "ahead of" if skew_s > 0 else "behind"
+    message = f"this computer's clock is {abs(skew_s):.3g} s {side} the states' stamps"
+    fix = (
+        _SYNCHRONISE
+        if abs(skew_s) < 1e6
+        else "the driver uses simulated time or its own uptime: give it the system's"
+    )
+    if drive and drive.streams and skew_s > STREAM_BACKDATE_S:
+        message += ", so streamed trajectories would start in the controller's future"
+        return [Finding("error", "clock", message, fix)]
+    return [Finding("warning", "clock", message, fix)]
+
+
+def _skew_s(samples: Samples) -> float:
+    """Skew and the shortest transit, which a listener cannot tell apart."""
+    return float((samples.received_s - samples.stamp_s).min())
+
+
+def check_delay(robot: Robot, drive: Drive, version: Version, samples: Samples) -> list[Finding]:
+    if not samples.stamp_s.all():
+        return [Finding("skipped", "delay", "it is measured from stamps", "stamp the states")]
+    skew_s = _skew_s(samples)
+    age_s = samples.received_s - samples.stamp_s - (0 if 0 <= skew_s <= NOTABLE_SKEW_S else skew_s)
+    transit_s = float(np.median(age_s))
+    message = f"states take {1000 * transit_s:.1f} ms to arrive"
+    message += f" (99th percentile {1000 * np.quantile(age_s, 0.99):.1f})"
+    if drive.command.kind != "effort":
+        if transit_s > max(STREAM_BACKDATE_S, drive.period_s):
+            return [Finding("warning", "delay", message, "use a wired link and an idle computer")]
+        return [Finding("ok", "delay", f"{message}; the torque loop does not pass through armtrim")]
+    rotor, drive_s = identified_drives(version)
+    identified = rotor is not None and drive_s is not None
+    if rotor is None:
+        rotor = guess_rotor_inertia(torque_scale(robot))
+    loop_s = transit_s + drive.period_s + (drive_s or ASSUMED_DELAY_S)
+    margin = phase_margin_deg(mass_matrices(robot, rotor), drive.gains, loop_s)
+    message += f"; with {'the identified' if identified else 'guessed'} drives the loop takes "
+    message += f"{1000 * loop_s:.1f} ms and the gains leave {margin:.0f} degrees of phase margin"
+    if margin >= LOW_MARGIN_DEG:
+        return [Finding("ok", "delay", message)]
+    fix = f"lower the gains (`armtrim init --delay-s {loop_s - drive.period_s:.3f}` drafts them)"
+    fix += "" if identified else ", or pass --model to replace the guess"
+    return [
+        Finding(
+            "error" if identified and margin < NO_MARGIN_DEG else "warning", "delay", message, fix
+        )
+    ]

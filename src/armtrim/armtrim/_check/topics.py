@@ -1,0 +1,62 @@
+"""The command topic's two ends, and the robot's own signals."""
+
+from collections.abc import Iterator
+
+from armtrim._check.finding import Finding, listed, or_ok
+from armtrim._check.snapshot import Snapshot, TopicSeen
+from armtrim._robot.profile import Topics
+from armtrim._robot.robot import Drive
+
+
+def check_command_topic(drive: Drive, topic: TopicSeen) -> list[Finding]:
+    listeners = listed(end.node for end in topic.subscribers)
+    summary = f"{topic.name} reaches {listeners}, with a matching type and QoS"
+    return or_ok(_command_topic(drive, topic), "command", summary)
+
+
+def _command_topic(drive: Drive, topic: TopicSeen) -> Iterator[Finding]:
+    kind = "JointTrajectory" if drive.streams else "Float64MultiArray"
+    if not topic.subscribers:
+        fix = "load and configure the controller, or correct 'command.topic'"
+        yield Finding("error", "command", f"nothing subscribes to {topic.name}", fix)
+    for end in topic.subscribers:
+        if end.kind != kind:
+            message = f"{end.node} takes {end.kind} on {topic.name}, and armtrim sends {kind}"
+            yield Finding("error", "command", message, "correct 'command.kind' or 'command.topic'")
+        elif end.latched:
+            message = f"{end.node} demands transient-local QoS, so no command would reach it"
+            yield Finding("error", "command", message, "make its subscription volatile")
+        elif not end.reliable and end.node.endswith(f"/{drive.controller}"):
+            message = f"{end.node} subscribes best-effort, so a lossy link can drop commands"
+            yield Finding("warning", "command", message, "use a wired link, or the same computer")
+    rivals = [end.node for end in topic.publishers if "/armtrim_" not in end.node]
+    if rivals:
+        message = f"{listed(rivals)} can also command the arm on {topic.name}"
+        fix = "stop it before going live, or have it publish armtrim/joint_trajectory"
+        yield Finding("warning", "command", message, fix)
+
+
+def check_robot_signals(named: Topics, seen: Snapshot) -> Iterator[Finding]:
+    for key in ("speed_scaling", "running"):
+        if (topic := seen.topics.get(key)) is None:
+            continue
+        if topic.last is None:
+            fix = f"start what publishes it, or correct or remove 'topics.{key}'"
+            yield Finding("warning", "robot", f"nothing came on {topic.name}", fix)
+        elif key == "speed_scaling":
+            yield _speed(topic, named.full_speed)
+        elif topic.last:
+            yield Finding("ok", "robot", "it takes commands")
+        else:
+            message = f"{topic.name} is false: the robot ignores commands"
+            yield Finding("warning", "robot", message, "start its external control program")
+
+
+def _speed(topic: TopicSeen, full_speed: float) -> Finding:
+    message = f"{topic.name} is {topic.last:g}, where {full_speed:g} is full speed"
+    if not 0 <= topic.last <= 1.01 * full_speed:
+        return Finding("error", "robot", message, "set 'topics.full_speed': 100 for percent")
+    if topic.last < 0.99 * full_speed:
+        fix = "motions will slow to match; if the slider is at its top, correct 'topics.full_speed'"
+        return Finding("warning", "robot", message, fix)
+    return Finding("ok", "robot", "its speed is not scaled down")

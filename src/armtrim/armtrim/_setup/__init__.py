@@ -1,0 +1,1 @@
+"""Drafts a profile and its gains for a new arm."""

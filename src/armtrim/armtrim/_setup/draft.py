@@ -1,0 +1,201 @@
+"""Writes a commented profile. What nobody has stated is left blank, and a blank never loads."""
+
+import math
+import textwrap
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import yaml
+from pydantic import ValidationError
+
+from armtrim._arrays import Array
+from armtrim._errors import InputError
+from armtrim._model.physics import torque_scale
+from armtrim._robot.profile import PER_JOINT_KEYS, Profile
+from armtrim._robot.robot import Robot
+from armtrim._setup.gains import ASSUMED_DELAY_S, draft_gains, guess_rotor_inertia, mass_matrices
+
+BLANK = "???"
+ASSUMED_RATE_HZ = 500.0
+_HELP = {
+    "urdf": "Relative to this file.",
+    "joints": "In the order of the controller's own `joints`. Others stay locked, with their mass.",
+    "home": "Where the simulated arm starts.",
+    "rate_hz": "The controller manager's update_rate.",
+    "topics.description": "On hardware the URDF comes from here. Remove it to use the file above.",
+    "command.kind": "trajectory is the safest: if armtrim dies, the stock controller brakes.",
+    "command.interface": "What that controller commands: position or effort. With position, "
+    "delete the robot_adds keys and `gains`, and `effort` too if the arm reports none.",
+    "command.topic": "<controller>/joint_trajectory, or <controller>/commands for a forward one.",
+    "command.robot_adds_gravity": "true if the arm floats under zero torque, false if it falls.",
+    "command.robot_adds_coulomb": "The share of dry friction that the robot cancels, 0 to 1.",
+    "command.robot_adds_viscous": "The same for viscous friction.",
+    "effort.scale": "N m for each unit of JointState.effort: drivers also send amperes or counts.",
+    "effort.includes_gravity": "true if effort shows the arm's weight while it stands still.",
+    "limits.torque": "The true limits, from the data sheet: many URDFs hold a placeholder.",
+    "safety.on_fault": "hold, or hand_back to the stock controller.",
+    "safety.stock_controller": "The trajectory controller to hand the arm back to.",
+    "safety.stock_interface": "What that one commands: position or effort.",
+    "safety.allow_effort": "true accepts that the last torque stays on if armtrim dies.",
+    "safety.state_timeout_s": "Silence on the joint states for this long is a fault.",
+}
+
+
+@dataclass(frozen=True)
+class Draft:
+    text: str
+    unstated: list[str]  # keys
+    assumptions: list[str]  # behind the gains
+
+
+def per_joint(name: str, values: list[float], count: int) -> list[float]:
+    if len(values) not in (1, count):
+        raise InputError(f"{name} has {len(values)} values for {count} joints")
+    return values * (count // len(values))
+
+
+def draft_profile(
+    robot: Robot, stated: Mapping[str, Any], rotor_inertia: Array | None, delay_s: float | None
+) -> Draft:
+    """`stated` holds values by dotted key, `urdf` and `command.kind` among them, or None."""
+    known = {key: value for key, value in stated.items() if value is not None}
+    for key in known.keys() & {".".join(place) for place in PER_JOINT_KEYS}:
+        known[key] = per_joint(f"'{key}'", known[key], len(robot.joints))
+    _require_valid(known)
+    known |= _derived(robot, known.get("rate_hz"))
+    values = {key: known.get(key, BLANK) for key in _keys(known)}
+    notes = dict(_HELP)
+    notes["limits.torque"] += f" This one says {_flow(robot._limits.torque.tolist())}."
+    assumptions: list[str] = []
+    if known["command.kind"] == "velocity":
+        values["gains"] = BLANK
+        notes["gains"] = "kp, kd and ki. Inertia says nothing about a velocity loop's gains."
+    elif _may_send_torque(known):
+        gains, note, assumptions = _gains(robot, known, rotor_inertia, delay_s)
+        values |= gains
+        notes["gains"] = note
+    head = f"Drafted by `armtrim init`. Replace each {BLANK}; docs/profile.md has every key."
+    text = "\n".join([*_comment(head, ""), *_lines(values, notes), ""])
+    return Draft(text, [key for key, value in values.items() if value is BLANK], assumptions)
+
+
+def _derived(robot: Robot, rate_hz: float | None) -> dict[str, Any]:
+    carried = robot._profile.model_dump(
+        mode="json", include={"xacro_args", "locked", "gravity"}, exclude_defaults=True
+    )
+    # The default would be only a few periods on a slow arm.
+    slow = {"safety.state_timeout_s": round(10 / rate_hz, 3)} if rate_hz and rate_hz < 100 else {}
+    pose = {"joints": list(robot.joints), "home": robot._home.round(4).tolist()}
+    return {"format": 1, "topics.description": "robot_description", **pose, **carried, **slow}
+
+
+def _may_send_torque(known: Mapping[str, Any]) -> bool:
+    kind = known["command.kind"]
+    return kind == "effort" or (
+        kind == "trajectory" and known.get("command.interface") != "position"
+    )
+
+
+def _keys(known: Mapping[str, Any]) -> list[str]:
+    """Those that are known or that this command path needs, in the order to write them."""
+    kind, torque = known["command.kind"], _may_send_torque(known)
+    # A robot that leaves gravity to us leaves friction too.
+    compensates = torque and known.get("command.robot_adds_gravity") is not False
+    reports = torque or any(key.startswith("effort.") for key in known)
+    switches = known.get("safety.on_fault") == "hand_back" and kind != "trajectory"
+    needed = {
+        **dict.fromkeys(("format", "urdf", "xacro_args", "joints", "locked", "gravity", "home")),
+        "rate_hz": True,
+        "topics.description": None,
+        "command.kind": True,
+        "command.interface": kind == "trajectory",
+        "command.topic": True,
+        "command.robot_adds_gravity": torque,
+        "command.robot_adds_coulomb": compensates,
+        "command.robot_adds_viscous": compensates,
+        "effort.scale": reports,
+        "effort.includes_gravity": reports,
+        "limits.torque": True,
+        "safety.on_fault": True,
+        "safety.stock_controller": switches,
+        "safety.stock_interface": switches,
+        "safety.allow_effort": kind == "effort",
+        "safety.state_timeout_s": None,
+    }
+    return [key for key, need in needed.items() if need or key in known]
+
+
+def _require_valid(known: Mapping[str, Any]) -> None:
+    nested: dict[str, Any] = {}
+    for key, value in known.items():
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    try:
+        Profile.model_validate(nested)
+    except ValidationError as error:
+        problems = [problem for problem in error.errors() if problem["type"] != "missing"]
+        if worst := max(problems, key=lambda problem: len(problem["loc"]), default=None):
+            key, cause = ".".join(map(str, worst["loc"][:2])), worst["msg"].removeprefix("Input ")
+            if worst["type"] == "string_pattern_mismatch":
+                cause = "is not a valid ROS topic name"
+            raise InputError(f"'{key}' {cause} (found {worst['input']!r:.60})") from None
+    if "command.interface" in known and known["command.kind"] != "trajectory":
+        raise InputError("only command.kind 'trajectory' takes a 'command.interface'")
+    if 0 in known.get("effort.scale", ()):
+        raise InputError("'effort.scale' must not be zero")
+    if max(known.get("limits.torque", [0])) > 1e6:
+        raise InputError("'limits.torque' should be at most 1e6")
+
+
+def _gains(
+    robot: Robot, known: Mapping[str, Any], rotor_inertia: Array | None, delay_s: float | None
+) -> tuple[dict[str, Any], str, list[str]]:
+    """The keys, their comment, and what was assumed. Gains that rest on a blank stay blank."""
+    lacking, assumed = [], []
+    if "rate_hz" not in known:
+        lacking.append(f"{ASSUMED_RATE_HZ:g} Hz (--rate-hz)")
+    if rotor_inertia is None:
+        if "limits.torque" not in known:
+            lacking.append("the URDF's torque limits (--torque-limit)")
+        rotor_inertia = guess_rotor_inertia(
+            np.array(known.get("limits.torque", torque_scale(robot)))
+        )
+        guess = ", ".join(f"{value:.2g}" for value in rotor_inertia)
+        assumed.append(f"geared drives with rotor inertia {guess} (--rotor-inertia or --model)")
+    if delay_s is None:
+        delay_s = ASSUMED_DELAY_S
+        assumed.append(f"{1000 * delay_s:g} ms from command to torque (--delay-s or --model)")
+    loop_delay_s = delay_s + 1 / known.get("rate_hz", ASSUMED_RATE_HZ)
+    gains = draft_gains(mass_matrices(robot, rotor_inertia), loop_delay_s).model_dump(mode="json")
+    note = f"For a loop delay of {1000 * loop_delay_s:.3g} ms."
+    note += "".join(f" They assume {assumption}." for assumption in lacking + assumed)
+    if known["command.kind"] == "trajectory":
+        note += " These must be the controller's own: give it these, or write its gains here."
+    if lacking:
+        proposal = "".join(f"\n  {name}: {_flow(values)}" for name, values in gains.items())
+        return {"gains": BLANK}, f"{note} If all that holds:{proposal}", lacking + assumed
+    return {f"gains.{name}": values for name, values in gains.items()}, note, assumed
+
+
+def _lines(values: Mapping[str, Any], notes: Mapping[str, str]) -> Iterator[str]:
+    opened = ""
+    for key, value in values.items():
+        section, _, name = key.rpartition(".")
+        if section and section != opened:
+            yield from _comment(notes.get(section, ""), "")
+            yield f"{section}:"
+        opened, indent = section, "  " * bool(section)
+        yield from _comment(notes.get(key, ""), indent)
+        yield f"{indent}{name}: {BLANK if value is BLANK else _flow(value)}"
+
+
+def _comment(text: str, indent: str) -> list[str]:
+    lines = (line for part in text.splitlines() for line in textwrap.wrap(part, 96))
+    return [f"{indent}# {line}" for line in lines]
+
+
+def _flow(value: Any) -> str:
+    """One line of YAML, quoted wherever a name needs it."""
+    return yaml.safe_dump([value], default_flow_style=True, width=math.inf).strip()[1:-1]

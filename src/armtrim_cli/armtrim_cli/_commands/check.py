@@ -1,0 +1,55 @@
+"""armtrim check"""
+
+from collections import Counter
+from dataclasses import asdict
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from armtrim._check.files import check_files
+from armtrim._check.finding import Finding
+from armtrim._check.system import check_system
+from armtrim._errors import ArmtrimError, require_extra
+from armtrim._model.store import ModelFolder, load_version
+from armtrim._robot.load import load_robot
+from armtrim_cli._commands.shared import narrowed_to, require_finite
+from armtrim_cli._console import note, show
+
+_STYLES = {"ok": "green", "skipped": "dim", "warning": "yellow", "error": "bold red"}
+
+
+def run_check(
+    robot_name: str, model: str, namespace: str, listen_s: float, files_only: bool, as_json: bool
+) -> None:
+    require_finite("--seconds", listen_s)
+    robot = load_robot(robot_name)
+    if model:
+        robot = narrowed_to(ModelFolder.for_reading(model), robot)
+    version = load_version(robot, model)
+    findings = check_files(robot, version)
+    if not files_only:
+        require_extra("ros", "rclpy")
+        from armtrim_ros._observe import observe
+
+        note("Listening to the running system ...")
+        findings += check_system(robot, version, observe(robot, namespace, listen_s))
+    counts = Counter(finding.level for finding in findings)
+    if as_json:
+        show({"passed": not counts["error"], "findings": list(map(asdict, findings))}, as_json)
+    else:
+        Console().print(_table(findings))
+    summary = ", ".join(f"{level}: {counts[level]}" for level in reversed(_STYLES))
+    if counts["error"]:
+        raise ArmtrimError(f"the check failed ({summary})")
+    note(f"The check passed ({summary}).")
+
+
+def _table(findings: list[Finding]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    for wraps in (False, False, True):
+        table.add_column(no_wrap=not wraps, overflow="fold")
+    for f in findings:
+        text = Text.assemble(f.message, (f.fix and f"\nFix: {f.fix}", "cyan"))
+        table.add_row(Text(f.level, _STYLES[f.level]), f.subject, text)
+    return table

@@ -1,0 +1,79 @@
+"""armtrim status"""
+
+import contextlib
+import os
+import time
+from dataclasses import asdict
+
+from rich import box
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from armtrim._errors import ArmtrimError, require_extra
+from armtrim_cli._console import show
+from armtrim_ros._board import SILENT_AFTER_S, Board, Row
+
+REFRESH_S = 0.25
+_STYLES = {"ok": "green", "warning": "yellow", "error": "bold red", "silent": "bold red"}
+
+
+def run_status(namespace: str, once: bool, as_json: bool) -> None:
+    require_extra("ros", "rclpy")
+    from armtrim_ros._onlooker import DISCOVERY_S, looking_on
+    from armtrim_ros._topics import DIAGNOSTICS
+
+    console = Console()
+    with looking_on("status", namespace) as onlooker:
+        board, node = Board(namespace, time.monotonic()), onlooker.node
+        node.create_subscription(
+            DIAGNOSTICS.kind,
+            DIAGNOSTICS.name,
+            lambda message: board.hear(message.status, time.monotonic()),
+            DIAGNOSTICS.receiving(lockstep=False),
+        )
+
+        def rows() -> list[Row]:
+            found = node.get_node_names_and_namespaces()
+            return board.rows(time.monotonic(), (f"{ns.rstrip('/')}/{name}" for name, ns in found))
+
+        if console.is_terminal and not (once or as_json):
+            with contextlib.suppress(KeyboardInterrupt), Live(auto_refresh=False) as live:
+                while True:
+                    onlooker.wait(REFRESH_S)
+                    live.update(_table(rows()), refresh=True)
+            return
+        onlooker.wait(DISCOVERY_S, rows)
+        onlooker.wait(SILENT_AFTER_S)
+        last = rows()
+    if as_json:
+        show({"nodes": [asdict(row) for row in last]}, as_json)
+    elif last:
+        console.print(_table(last))
+    if not last:
+        raise ArmtrimError(_nobody())
+    if failing := [row.node for row in last if row.level in ("error", "silent")]:
+        raise ArmtrimError(f"silent or in error: {', '.join(failing)}")
+
+
+def _table(rows: list[Row]) -> Table | Text:
+    if not rows:
+        return Text(_nobody())
+    table = Table(box=box.SIMPLE_HEAD)
+    for title in ("Node", "State", "Heard", "Last report"):
+        table.add_column(title, no_wrap=title != "Last report")
+    for row in rows:
+        values = "  ".join(f"{key}={value}" for key, value in row.values.items())
+        table.add_row(
+            Text(row.node),
+            Text(row.level, _STYLES[row.level]),
+            "" if row.age_s is None else f"{row.age_s:.0f} s ago",
+            Text.assemble(row.message, (values and f"\n{values}", "dim")),
+        )
+    return table
+
+
+def _nobody() -> str:
+    domain = os.environ.get("ROS_DOMAIN_ID") or "0"
+    return f"no armtrim node reports on ROS domain {domain}: check ROS_DOMAIN_ID and --namespace"
