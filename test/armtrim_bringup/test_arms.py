@@ -1,14 +1,22 @@
 """The built-in arms, against their makers' descriptions."""
 
+from typing import get_args
+
 import numpy as np
 import pinocchio as pin
 import pytest
+import yaml
 from numpy.testing import assert_allclose
 
 from armtrim import load_robot
 from armtrim._arrays import rms
+from armtrim._check.controllers import check_controllers
+from armtrim._check.files import check_files
+from armtrim._check.snapshot import LoadedController, Snapshot
 from armtrim._model.rigid import RigidBody
-from armtrim._robot.load import with_joints
+from armtrim._model.version import nominal_version, require_fit
+from armtrim._robot.load import with_description, with_joints
+from armtrim._robot.profile import Profile
 from armtrim._robot.robot import drive_of
 from support import ROOT
 
@@ -59,3 +67,52 @@ def test_a_profile_can_drive_under_any_namespace_from_a_pose_with_room(name):
 
 def test_every_profile_is_tested():
     assert {path.stem for path in ROOT.glob("config/*.yaml")} == {*ARMS, "ur5e_reference"}
+
+
+@pytest.mark.parametrize("name", VENDORS)
+def test_a_model_of_our_urdf_means_the_same_on_the_makers(name, data):
+    """A model stores inertias by joint frame, and on hardware it meets the maker's frames."""
+    robot = load_robot(name)
+    urdf = (data / "descriptions" / VENDORS[name]).read_text()
+    described = with_description(robot, urdf, "/robot_description")
+    version = nominal_version(robot)
+    require_fit(version, described, name)
+    motion = np.random.default_rng(0).uniform(-3, 3, (3, 20, len(robot.joints)))
+    moved = RigidBody(described, version.physics.inertias).torque(*motion)
+    assert rms(moved - RigidBody(robot).torque(*motion)) < 1e-3 * rms(moved)
+
+
+@pytest.mark.parametrize("name", ARMS)
+def test_the_shipped_files_pass_the_check(name):
+    robot = load_robot(name)
+    drive = drive_of(robot)
+    nodes = yaml.safe_load((ROOT / "config" / "controllers" / f"{name}.yaml").read_text())
+    settings = {node[4:]: flat(entry["ros__parameters"]) for node, entry in nodes.items()}
+    manager = settings.pop("controller_manager")
+    seen = Snapshot(
+        (),
+        {},
+        controllers={c: LoadedController("active", manager[f"{c}.type"]) for c in settings},
+        settings=settings[drive.controller],
+        stock_settings=settings.get(drive.safety.stock_controller),
+    )
+    findings = check_files(robot, nominal_version(robot)) + check_controllers(robot, drive, seen)
+    assert [finding for finding in findings if finding.level != "ok"] == []
+    assert manager["update_rate"] == robot._profile.rate_hz
+
+
+def flat(parameters, prefix=""):
+    found = {}
+    for key, value in parameters.items():
+        found |= (
+            flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        )
+    return found
+
+
+def test_the_reference_names_every_profile_key():
+    page = (ROOT / "docs" / "profile.md").read_text()
+    for name, field in Profile.model_fields.items():
+        section = (get_args(field.annotation) or (field.annotation,))[0]
+        keys = [f"{name}.{key}" for key in getattr(section, "model_fields", ())] or [name]
+        assert [key for key in keys if f"`{key}`" not in page] == []

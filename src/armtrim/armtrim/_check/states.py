@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from armtrim._check.finding import Finding, listed, or_ok
+from armtrim._check.finding import Finding, Level, listed, or_ok
 from armtrim._check.snapshot import Samples, Snapshot, samples_of
 from armtrim._errors import suggestion
 from armtrim._robot.robot import Robot
@@ -60,7 +60,8 @@ def _values(robot: Robot, samples: Samples) -> Iterator[Finding]:
         yield Finding("error", "joints", message, "export its position state interface")
     if (absent := ~np.isfinite(samples.velocity).all(axis=0)).any():
         message = f"the velocity of {listed(names[absent])} is missing or NaN"
-        yield Finding("warning", "joints", message, "export its velocity state interface")
+        level: Level = "error" if robot._profile.command else "warning"
+        yield Finding(level, "joints", message, "export its velocity state interface")
     position = samples.position[-1]
     beyond = np.maximum(limits.lower - position, position - limits.upper)
     for index in np.flatnonzero(beyond > BEYOND_LIMIT_RAD):
@@ -74,9 +75,8 @@ def check_publishers(robot: Robot, seen: Snapshot, samples: Samples) -> list[Fin
     topic, limits = seen.topics["states"], robot._limits
     nodes = listed(end.node for end in topic.publishers)
     fix = "stop or remap all but the driver's; joint_state_publisher is a common stray"
-    elapsed_s = np.maximum(np.diff(samples.received_s), np.diff(samples.stamp_s))
-    if len(topic.publishers) > 1:  # their stamps need not be of one clock
-        elapsed_s = np.minimum(elapsed_s, np.diff(samples.received_s) + np.median(elapsed_s))
+    # Messages may arrive in a burst, and two publishers' stamps need not be of one clock.
+    elapsed_s = np.maximum(np.diff(samples.received_s), np.diff(samples.stamp_s).clip(max=0.1))
     possible = np.outer(elapsed_s, 2 * np.minimum(limits.velocity, FASTEST_RAD_S)) + JUMP_RAD
     steps = np.abs(limits.difference(samples.position[1:], samples.position[:-1]))
     if (jumps := steps > possible).any():

@@ -6,6 +6,7 @@ import numpy as np
 
 from armtrim._check.finding import Finding, listed, or_ok
 from armtrim._check.snapshot import Samples, Snapshot
+from armtrim._control.stream import PAST_S
 from armtrim._model.physics import torque_scale
 from armtrim._model.version import Version
 from armtrim._robot.robot import Drive, Robot
@@ -19,7 +20,6 @@ from armtrim._setup.gains import (
 
 RATE_TOLERANCE = 1.25
 NOTABLE_SKEW_S = 0.005
-STREAM_BACKDATE_S = 0.02  # trajectories are stamped this far in the past
 LOW_MARGIN_DEG, NO_MARGIN_DEG = 25.0, 10.0
 _SYNCHRONISE = "run armtrim on the driver's computer, or synchronise the two with chrony or PTP"
 
@@ -66,7 +66,7 @@ def check_clock(drive: Drive | None, samples: Samples) -> list[Finding]:
         if abs(skew_s) < 1e6
         else "the driver uses simulated time or its own uptime: give it the system's"
     )
-    if drive and drive.streams and skew_s > STREAM_BACKDATE_S:
+    if drive and drive.streams and skew_s > PAST_S:
         message += ", so streamed trajectories would start in the controller's future"
         return [Finding("error", "clock", message, fix)]
     return [Finding("warning", "clock", message, fix)]
@@ -86,7 +86,7 @@ def check_delay(robot: Robot, drive: Drive, version: Version, samples: Samples) 
     message = f"states take {1000 * transit_s:.1f} ms to arrive"
     message += f" (99th percentile {1000 * np.quantile(age_s, 0.99):.1f})"
     if drive.command.kind != "effort":
-        if transit_s > max(STREAM_BACKDATE_S, drive.period_s):
+        if transit_s > max(PAST_S, drive.period_s):
             return [Finding("warning", "delay", message, "use a wired link and an idle computer")]
         return [Finding("ok", "delay", f"{message}; the torque loop does not pass through armtrim")]
     rotor, drive_s = identified_drives(version)

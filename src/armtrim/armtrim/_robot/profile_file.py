@@ -13,6 +13,7 @@ from armtrim._files import MEGABYTE, read_text
 from armtrim._robot.profile import Profile, Section
 
 MAX_PROFILE_BYTES = MEGABYTE
+BLANK = "???"  # what a drafted profile leaves to its user
 Place = Sequence[str | int]
 
 
@@ -87,6 +88,8 @@ def _explain(error: ValidationError, source: ProfileSource) -> InputError:
     name = ".".join(step for step in place[:2] if isinstance(step, str))
     if first["type"] == "missing" and isinstance(place[-1], str):
         return source.error(place, f"key '{name}' is missing")
+    if first["input"] == BLANK:
+        return source.error(place, f"'{name}' is still {BLANK}: state it")
     cause = {
         "tuple_type": "should be a list",
         "model_type": "should hold keys and values",

@@ -14,11 +14,12 @@ from armtrim._arrays import Array
 from armtrim._errors import InputError
 from armtrim._model.physics import torque_scale
 from armtrim._robot.profile import PER_JOINT_KEYS, Profile
+from armtrim._robot.profile_file import BLANK
 from armtrim._robot.robot import Robot
 from armtrim._setup.gains import ASSUMED_DELAY_S, draft_gains, guess_rotor_inertia, mass_matrices
 
-BLANK = "???"
 ASSUMED_RATE_HZ = 500.0
+VELOCITY_LAG_RAD = 0.25  # any more, and a step would overshoot
 _HELP = {
     "urdf": "Relative to this file.",
     "joints": "In the order of the controller's own `joints`. Others stay locked, with their mass.",
@@ -67,11 +68,11 @@ def draft_profile(
     known |= _derived(robot, known.get("rate_hz"))
     values = {key: known.get(key, BLANK) for key in _keys(known)}
     notes = dict(_HELP)
-    notes["limits.torque"] += f" This one says {_flow(robot._limits.torque.tolist())}."
+    notes["limits.torque"] += f"\nThis one says {_flow(robot._limits.torque.tolist())}."
     assumptions: list[str] = []
     if known["command.kind"] == "velocity":
-        values["gains"] = BLANK
-        notes["gains"] = "kp, kd and ki. Inertia says nothing about a velocity loop's gains."
+        gains, notes["gains"] = _velocity_gains(len(robot.joints), known.get("rate_hz"), delay_s)
+        values |= gains
     elif _may_send_torque(known):
         gains, note, assumptions = _gains(robot, known, rotor_inertia, delay_s)
         values |= gains
@@ -110,8 +111,8 @@ def _keys(known: Mapping[str, Any]) -> list[str]:
         "rate_hz": True,
         "topics.description": None,
         "command.kind": True,
-        "command.interface": kind == "trajectory",
         "command.topic": True,
+        "command.interface": kind == "trajectory",
         "command.robot_adds_gravity": torque,
         "command.robot_adds_coulomb": compensates,
         "command.robot_adds_viscous": compensates,
@@ -170,13 +171,23 @@ def _gains(
     loop_delay_s = delay_s + 1 / known.get("rate_hz", ASSUMED_RATE_HZ)
     gains = draft_gains(mass_matrices(robot, rotor_inertia), loop_delay_s).model_dump(mode="json")
     note = f"For a loop delay of {1000 * loop_delay_s:.3g} ms."
-    note += "".join(f" They assume {assumption}." for assumption in lacking + assumed)
+    note += "".join(f"\nThey assume {assumption}." for assumption in lacking + assumed)
     if known["command.kind"] == "trajectory":
-        note += " These must be the controller's own: give it these, or write its gains here."
+        note += "\nThey must equal the controller's own: give it these, or write its gains here."
     if lacking:
         proposal = "".join(f"\n  {name}: {_flow(values)}" for name, values in gains.items())
-        return {"gains": BLANK}, f"{note} If all that holds:{proposal}", lacking + assumed
+        return {"gains": BLANK}, f"{note}\nIf all that holds:{proposal}", lacking + assumed
     return {f"gains.{name}": values for name, values in gains.items()}, note, assumed
+
+
+def _velocity_gains(
+    count: int, rate_hz: float | None, delay_s: float | None
+) -> tuple[dict[str, Any], str]:
+    note = f"kp is in 1/s: {VELOCITY_LAG_RAD} over the period plus the lag of the arm's velocity."
+    if rate_hz is None or delay_s is None:
+        return {"gains": BLANK}, f"{note} --rate-hz and --delay-s fill it in. kd and ki are unused."
+    kp, unused = [round(VELOCITY_LAG_RAD / (delay_s + 1 / rate_hz), 2)] * count, [0] * count
+    return {"gains.kp": kp, "gains.kd": unused, "gains.ki": unused}, note
 
 
 def _lines(values: Mapping[str, Any], notes: Mapping[str, str]) -> Iterator[str]:
@@ -192,7 +203,11 @@ def _lines(values: Mapping[str, Any], notes: Mapping[str, str]) -> Iterator[str]
 
 
 def _comment(text: str, indent: str) -> list[str]:
-    lines = (line for part in text.splitlines() for line in textwrap.wrap(part, 96))
+    lines = (
+        line
+        for part in text.splitlines()
+        for line in textwrap.wrap(part, 96, break_on_hyphens=False)
+    )
     return [f"{indent}# {line}" for line in lines]
 
 

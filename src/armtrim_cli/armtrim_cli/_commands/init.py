@@ -12,8 +12,9 @@ from armtrim._errors import InputError, located
 from armtrim._files import expand_home, write_atomically
 from armtrim._model.store import ModelFolder, load_version
 from armtrim._robot.load import load_robot, with_joints
+from armtrim._robot.profile_file import BLANK
 from armtrim._robot.robot import Robot
-from armtrim._setup.draft import BLANK, draft_profile, per_joint
+from armtrim._setup.draft import draft_profile, per_joint
 from armtrim._setup.gains import identified_drives
 from armtrim_cli._commands.shared import narrowed_to
 from armtrim_cli._console import show

@@ -1,0 +1,14 @@
+# ros2_control settings for ../open_manipulator_x.yaml. Merge them into the driver's controller file.
+/**/controller_manager:
+  ros__parameters:
+    update_rate: 100
+    arm_controller:
+      type: joint_trajectory_controller/JointTrajectoryController
+
+/**/arm_controller:
+  ros__parameters:
+    joints: [joint1, joint2, joint3, joint4]
+    command_interfaces: [position]
+    state_interfaces: [position, velocity]
+    interpolation_method: splines
+    cmd_timeout: 0.0  # when the stream stops, it runs the braking tail and holds

@@ -1,0 +1,20 @@
+# ros2_control settings for ../ur5e.yaml. Merge them into the driver's controller file.
+/**/controller_manager:
+  ros__parameters:
+    update_rate: 500
+    scaled_joint_trajectory_controller:
+      type: ur_controllers/ScaledJointTrajectoryController
+
+/**/scaled_joint_trajectory_controller:
+  ros__parameters:
+    joints:
+      - shoulder_pan_joint
+      - shoulder_lift_joint
+      - elbow_joint
+      - wrist_1_joint
+      - wrist_2_joint
+      - wrist_3_joint
+    command_interfaces: [position]
+    state_interfaces: [position, velocity]
+    interpolation_method: splines
+    cmd_timeout: 0.0  # when the stream stops, it runs the braking tail and holds

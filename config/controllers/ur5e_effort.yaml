@@ -1,0 +1,34 @@
+# ros2_control settings for ../ur5e_effort.yaml. Merge them into the driver's controller file.
+# Start the trajectory controller active and the forward one inactive.
+/**/controller_manager:
+  ros__parameters:
+    update_rate: 500
+    scaled_joint_trajectory_controller:
+      type: ur_controllers/ScaledJointTrajectoryController
+    forward_effort_controller:
+      type: forward_command_controller/ForwardCommandController
+
+/**/scaled_joint_trajectory_controller:
+  ros__parameters:
+    joints:
+      - shoulder_pan_joint
+      - shoulder_lift_joint
+      - elbow_joint
+      - wrist_1_joint
+      - wrist_2_joint
+      - wrist_3_joint
+    command_interfaces: [position]
+    state_interfaces: [position, velocity]
+    interpolation_method: splines
+    cmd_timeout: 0.0  # when the stream stops, it runs the braking tail and holds
+
+/**/forward_effort_controller:
+  ros__parameters:
+    joints:
+      - shoulder_pan_joint
+      - shoulder_lift_joint
+      - elbow_joint
+      - wrist_1_joint
+      - wrist_2_joint
+      - wrist_3_joint
+    interface_name: effort
