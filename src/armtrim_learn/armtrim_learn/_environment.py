@@ -7,6 +7,7 @@ from armtrim._control.exercises import exercise
 from armtrim._control.feedback import Feedback
 from armtrim._control.feedforward import DynamicsStage
 from armtrim._model.actuator import MAX_DELAY_S, ROTOR
+from armtrim._model.compensation import as_commanded
 from armtrim._model.policy import observe
 from armtrim._model.rigid import RigidBody
 from armtrim._model.version import Version
@@ -22,6 +23,7 @@ class Environment:
 
     def __init__(self, robot: Robot, version: Version, count: int, seed: int) -> None:
         self.count = count
+        version = as_commanded(version, robot)
         self._robot, self._version = robot, version
         self._random = np.random.default_rng([seed, 1])
         self._period_s = drive_of(robot).period_s

@@ -8,16 +8,14 @@ from armtrim._errors import located, require_extra
 from armtrim._model.store import ModelFolder
 from armtrim._model.version import nominal_version
 from armtrim._robot.load import load_robot
-from armtrim._robot.robot import drive_of
-from armtrim_cli._commands.shared import require_finite
+from armtrim_cli._commands.shared import learning_arm, require_finite
 from armtrim_cli._console import Grid, progress, show
 
 
 def run_train(
     robot_name: str, model: Path, minutes: float, steps: int | None, seed: int, as_json: bool
 ) -> None:
-    robot, folder = load_robot(robot_name), ModelFolder(model)
-    drive_of(robot)
+    robot, folder = load_robot(learning_arm(robot_name)), ModelFolder(model)
     require_finite("--minutes", minutes)
     folder.require_room_for(robot)
     active = folder.active_for(robot) if folder.exists() else nominal_version(robot)
