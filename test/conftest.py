@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from armtrim import load_robot
+from interfaces_support import provide_interfaces
 from support import ROOT, write_two_link
 
 os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
@@ -21,6 +22,12 @@ def data():
     if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no recordings at {folder}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def interfaces():
+    """From here on, control_msgs and controller_manager_msgs import, in child processes too."""
+    provide_interfaces()
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,9 @@
+<?xml version="1.0"?>
+<package format="3">
+  <name>controller_manager_msgs</name>
+  <version>0.0.0</version>
+  <description>For armtrim's tests only: the few types of controller_manager_msgs that they need, laid out as on Jazzy.</description>
+  <maintainer email="maintainers@armtrim.example">armtrim maintainers</maintainer>
+  <license>Apache-2.0</license>
+  <member_of_group>rosidl_interface_packages</member_of_group>
+</package>
