@@ -18,4 +18,4 @@ effort: {scale: 0.0048, includes_gravity: true}
 limits:
   torque: [4.1, 4.1, 4.1, 4.1]  # the maker's URDF says 1000
   offset_rad: 0.2
-safety: {on_fault: hold, max_error_rad: 0.4, state_timeout_s: 0.15}
+safety: {on_fault: hold, max_error_rad: 0.35, state_timeout_s: 0.15}

@@ -14,7 +14,7 @@ from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 from trajectory_msgs.msg import JointTrajectory
 
-from armtrim._errors import ArmtrimError
+from armtrim._errors import ArmtrimError, InputError
 from armtrim_ros import _topics as topics
 from armtrim_ros._executor import new_executor, spin_for
 from armtrim_ros._network import keep_to_loopback
@@ -92,7 +92,7 @@ class Client:
         self._trajectories.publish(trajectory)
         self.wait(lambda: self.status("reference").get("received") != before, "a verdict")
         if "start_s" not in (status := self.status("reference")):
-            raise ArmtrimError(status["message"])
+            raise InputError(status["message"])
         return float(status["start_s"])
 
     def close(self) -> None:

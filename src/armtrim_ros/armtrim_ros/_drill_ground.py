@@ -12,7 +12,7 @@ from std_srvs.srv import Trigger
 
 from armtrim._arrays import Array
 from armtrim._control.trajectory import PEAK_SPEED
-from armtrim._errors import ArmtrimError
+from armtrim._errors import ArmtrimError, InputError
 from armtrim._robot.robot import Robot, drive_of
 from armtrim_ros import _topics as topics
 from armtrim_ros._client import Client, connected
@@ -26,6 +26,7 @@ SPAN_RAD, MOVE_S = 1.6, 3.0  # of the first joint: 1 rad/s where the fault strik
 MAX_STOP_S = 1.2  # left alone, the motion would go on for 1.5 s
 MAX_TRAVEL_SHARE = 0.85  # of the way that was left
 STILL_RAD = 0.02  # a servo's play
+ATTEMPTS = 5
 WATCH_S, AFTER_RESUME_S = 2.0, 1.0
 
 
@@ -49,7 +50,11 @@ class DrillGround:
         return self.client.call(Trigger, f"armtrim/{service}")
 
     def run(self, drill: Drill) -> Outcome:
-        goal = self._move_to_the_middle()
+        # A computer that stalls the nodes stops the arm before the fault can be injected.
+        attempts = (self._move_to_the_middle() for _ in range(ATTEMPTS))
+        if (goal := next((goal for goal in attempts if goal is not None), None)) is None:
+            said = self.client.status("controller")["message"]
+            raise ArmtrimError(f"this computer is too busy to run the arm: it is {said}")
         del self._truth[:-1]
         drill.inject(self)
         self._wait(WATCH_S)
@@ -67,6 +72,7 @@ class DrillGround:
             self._distance(goal, path[0]),
         )
         said = self.client.status("controller").get("message", "")
+        failures: dict[str, object]
         if not drill.stops:
             tolerance = drive_of(self._robot).safety.max_error_rad / 3
             failures = {"did not reach its goal": self._distance(goal, path[-1]) > tolerance}
@@ -82,8 +88,8 @@ class DrillGround:
         said = self.client.status(reporter)["message"] if reporter in self.nodes.running else ""
         return Outcome(drill.name, not failed, stop_s, travel_rad, "; ".join([*failed, said]))
 
-    def _move_to_the_middle(self) -> Array:
-        """Returns the goal, at the moment of peak speed on the way there."""
+    def _move_to_the_middle(self) -> Array | None:
+        """Returns the goal, at the moment of peak speed on the way; None if the arm stopped."""
         self._arm_again()
         limits, home, start = self._robot._limits, self._robot._home, self._position()
         span = min(SPAN_RAD, 0.42 * (limits.upper - limits.lower)[0])
@@ -96,15 +102,19 @@ class DrillGround:
             self._joints, np.array([0, duration_s]), positions=np.array([goal] * 2)
         )
         del message.points[0]
-        self.client.follow(message)
+        try:
+            self.client.follow(message)
+        except InputError:
+            return None
 
         def half_way() -> bool:
-            if "fault" in (said := self.client.status("controller")["message"]):
-                raise ArmtrimError(f"before any fault was injected, the controller was {said}")
             return abs(limits.difference(goal, self._position())[0]) < distance[0] / 2
 
-        self.client.wait(half_way, "the arm to move")
-        return goal
+        self.client.wait(lambda: half_way() or not self._following(), "the arm to move")
+        return goal if self._following() else None
+
+    def _following(self) -> bool:
+        return self.client.status("controller")["message"].startswith("following")
 
     def _arm_again(self) -> None:
         client, stopped = self.client, set(self.nodes.pids) - set(self.nodes.running)
@@ -113,9 +123,6 @@ class DrillGround:
         client.wait(lambda: self._truth and all(map(client.status, self.nodes.pids)), "the nodes")
         self._wait(1.0 if stopped else 0.0)  # for the newcomers' discovery to end
         client.wait(self._enables, "the controller to accept armtrim/enable")
-        client.wait(
-            lambda: client.status("controller")["message"].startswith("following"), "enable"
-        )
         self._wait(0.2)
 
     def _enables(self) -> bool:

@@ -25,11 +25,20 @@ class Drill:
 
 
 def _signal(number: signal.Signals, *names: str) -> Action:
-    return lambda ground: [ground.nodes.send(name, number) for name in names]
+    def send(ground: "DrillGround") -> None:
+        for name in names:
+            ground.nodes.send(name, number)
+
+    return send
 
 
 def _fault(name: str) -> Action:
     return lambda ground: ground.client.set("sim", "fault", name)
+
+
+def _refused_hand_back(ground: "DrillGround") -> None:
+    _fault("no_switch")(ground)
+    ground.call("disable")
 
 
 def drills(drive: Drive, switches: bool) -> list[Drill]:
@@ -52,8 +61,7 @@ def drills(drive: Drive, switches: bool) -> list[Drill]:
         Drill("estop_resume", _fault("estop"), resume=_fault(""), latches=True, by_hand=True)
     )
     if switches:
-        refused: Action = lambda ground: (_fault("no_switch")(ground), ground.call("disable"))  # noqa: E731
-        found.append(Drill("switch_refused", refused, resume=_fault("")))
+        found.append(Drill("switch_refused", _refused_hand_back, resume=_fault("")))
     found.append(Drill("ctrl_c", _signal(signal.SIGINT, *OURS)))
     if drive.command.kind in ("trajectory", "position"):  # elsewhere the last command runs on
         found.append(Drill("kill_all", _signal(signal.SIGKILL, *OURS)))

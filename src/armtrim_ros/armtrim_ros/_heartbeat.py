@@ -7,7 +7,7 @@
 from enum import Enum
 
 EXITED = "exited"  # on request, but with nothing to hand the arm back to
-GUARD_TIMEOUT_S = 0.5
+GUARD_TIMEOUT_S = 0.25
 
 
 class GuardState(str, Enum):

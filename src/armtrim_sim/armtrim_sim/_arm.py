@@ -141,6 +141,7 @@ class SimulatedArms:
             self._added = dry_share * coulomb + f.adds_viscous * viscous
         applied, dry = np.zeros((2, len(self._arms), 2 * len(self._motor)))
         dry[:, self._motor] = coulomb * breakaway
+        dry[:, self._play] = f.bearing_friction
         ripple = f.ripple * np.sin(f.ripple_per_rad * angle + f.ripple_phase)
         applied[:, self._motor] = f.torque_constant * drive + self._added + ripple - viscous
         for index, (view, arm) in enumerate(zip(self._views, self._arms, strict=True)):

@@ -9,7 +9,8 @@ from armtrim._robot.robot import Robot, drive_of
 from armtrim_sim._arm import Reading, SimulatedArms
 from armtrim_sim._stock import ForwardController, TrajectoryController
 
-ESTOP_TRAVEL_RAD, ESTOP_SPEED_RAD_S = 0.4, 0.4  # how a person moves the first joint meanwhile
+# During an e-stop a person moves the first joint: how far it has gone, over time.
+ESTOP_TIME_S, ESTOP_TRAVEL_RAD = (0.7, 1.5), (0.0, 0.4)
 
 
 class Cell:
@@ -28,7 +29,7 @@ class Cell:
         )
         self._named = {drive.controller: self.ours, drive.safety.stock_controller: self.stock}
         self.active = self.stock if stock_first else self.ours
-        self._moved_rad = 0.0
+        self._stopped_s = 0.0
 
     def read(self) -> Reading | None:
         """What the driver publishes, (n,) each; None while it is silent."""
@@ -55,9 +56,12 @@ class Cell:
         arm = self.arm
         command = self.active.update(time, arm.period_s, arm.position[0], arm.velocity[0])
         if self.fault == "estop":
-            step = min(ESTOP_SPEED_RAD_S * arm.period_s, ESTOP_TRAVEL_RAD - self._moved_rad)
-            self._moved_rad += step
+            times = self._stopped_s + np.array([0.0, arm.period_s])
+            self._stopped_s, step = (
+                times[1],
+                np.diff(np.interp(times, ESTOP_TIME_S, ESTOP_TRAVEL_RAD)),
+            )
             arm.stand(moved_by=step * np.eye(arm.position.shape[1])[0])
         elif command is not None:  # until the first, the brakes are on
-            self._moved_rad = 0.0
+            self._stopped_s = 0.0
             arm.advance(command, self.active.interface)

@@ -37,6 +37,7 @@ class Figures:
     ignores_torque: bool = False
     max_torque_rate: float = np.inf
     link_side_effort: bool = False
+    bearing_friction: float = 0.0  # on the link, within the play
     load_friction: float = 0.05
     stribeck_peak: float = 0.3
     stribeck_rad_s: float = 0.03
@@ -98,6 +99,7 @@ def figures_for(robot: Robot) -> Figures:
         servo_knows_gravity=False,
         servo_senses_link=True,
         encoder_bits=12,
+        bearing_friction=0.01,
     )
     elbow = np.arange(len(ones)) == 2
     return {

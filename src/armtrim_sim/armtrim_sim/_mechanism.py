@@ -42,6 +42,8 @@ def build_mechanism(robot: Robot, figures: Figures, step_s: float) -> mujoco.MjM
         play = link.add_joint(name=f"play{body.driver}", axis=body.axis, limited=True)
         play.range = (-figures.backlash_rad / 2, figures.backlash_rad / 2)
         play.solimp_limit, play.solref_limit = _HARD_SOLIMP, _HARD_SOLREF
+        play.frictionloss = figures.bearing_friction
+        play.solimp_friction, play.solref_friction = _HARD_SOLIMP, _HARD_SOLREF
         made.append(link)
     return spec.compile()
 

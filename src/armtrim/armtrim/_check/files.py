@@ -104,8 +104,8 @@ def _driving(robot: Robot) -> Iterator[Finding]:
         ),
         (
             drive.interface == "effort" and command.robot_adds_gravity and shares,
-            f"the robot adds gravity, but {listed(shares)} is unstated, so armtrim feeds none of "
-            "that friction forward",
+            f"the robot adds gravity, but {listed(shares)} is unstated, so armtrim feeds all of "
+            "that friction forward, even what the robot cancels itself",
             "under 'command', state the share of friction that the robot cancels, from 0 to 1",
         ),
         (

@@ -50,6 +50,7 @@ class Controller:
         self._zero = np.zeros(len(robot.joints))
         self._stop: Stop | None = None
         self._setpoint: Array | None = None  # the last one, while the arm is known to be near it
+        self._adrift = False
         self._blind: tuple[Stop, float] | None = None  # and how far along it
         self._cued_window: int | None = None
         self._streamed_tick: int | None = None
@@ -85,7 +86,7 @@ class Controller:
             self._path.forget()
             self._path.last_command = None
             self.authority.begin(self._bias(setpoint, in_force))
-        self.mode, self.fault, self._stop = Mode.FOLLOWING, None, None
+        self.mode, self.fault, self._stop, self._adrift = Mode.FOLLOWING, None, None, False
         self.oscillation = OscillationWatch(len(self._zero))
 
     def follow_from_first_state(self) -> None:
@@ -108,7 +109,7 @@ class Controller:
         """The arm may be anywhere, as after an e-stop: brake from where the next state finds it,
         and drop what feedback wound up meanwhile."""
         self.hold(fault)
-        self._stop = self._setpoint = None
+        self._stop, self._setpoint, self._adrift = None, None, True
         self._path.forget()
         self.states.restart_rest()
 
@@ -185,8 +186,10 @@ class Controller:
             else:
                 self._stop = self._braking(time - elapsed_s, last[POSITION], last[VELOCITY])
         setpoint = self._stop.at(time)
-        if self._stray(error := difference(setpoint[POSITION], position)):
-            # Dragged this far, the arm is held where it is: pulling it back would be a motion.
+        strayed = bool(self._stray(error := difference(setpoint[POSITION], position)))
+        if strayed or (self._adrift and self.states.at_rest):
+            # An arm that was dragged is held where it is left: pulling it back would be a motion.
+            self._adrift = strayed
             self._path.forget()
             self._stop = self._braking(time, position, velocity)
             setpoint, error = self._stop.at(time), self._zero

@@ -8,7 +8,8 @@ from armtrim._arrays import Array
 from armtrim._control.timing import TOLERANCE_S, WINDOW_S, WINDOWS_AHEAD
 from armtrim._robot.robot import Robot, drive_of
 
-REST_TOLERANCE_RAD = 0.004
+REST_TOLERANCE_RAD = 0.003
+SERVO_REST_SHARE = 0.04  # of the allowed error: a hobby servo may hunt within its play
 # Long enough that every window in flight was made for the pose where the arm now rests.
 REST_S = (WINDOWS_AHEAD + 3) * WINDOW_S
 DOUBT_S = 2.0  # how long one impossible state keeps the arm from being enabled
@@ -23,7 +24,12 @@ class StateWatch:
         self.position: Array | None = None
         self.velocity: Array = np.zeros(len(robot.joints))
         self._robot, self._limits = robot, robot._limits
-        self._timeout_s = drive_of(robot).safety.state_timeout_s
+        drive = drive_of(robot)
+        self._timeout_s = drive.safety.state_timeout_s
+        hunting_rad = (
+            SERVO_REST_SHARE * drive.safety.max_error_rad * (drive.interface == "position")
+        )
+        self._rest_tolerance_rad = max(REST_TOLERANCE_RAD, hunting_rad)
         self._speed = 2 * np.minimum(robot._limits.velocity, _FALLBACK_SPEED_RAD_S)
         self._rest_position: Array | None = None
         self._rest_since = math.inf
@@ -79,8 +85,6 @@ class StateWatch:
         self._rest_position, self._rest_since = None, math.inf
 
     def watch_rest(self, position: Array) -> None:
-        anchor = self._rest_position
-        if anchor is None or np.abs(self._limits.difference(anchor, position)).max() > (
-            REST_TOLERANCE_RAD
-        ):
+        anchor = position * np.nan if self._rest_position is None else self._rest_position
+        if not np.abs(self._limits.difference(anchor, position)).max() <= self._rest_tolerance_rad:
             self._rest_position, self._rest_since = position, self.time
