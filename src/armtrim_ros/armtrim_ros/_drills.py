@@ -41,8 +41,7 @@ def _refused_hand_back(ground: "DrillGround") -> None:
     ground.call("disable")
 
 
-def drills(drive: Drive, switches: bool) -> list[Drill]:
-    """`switches`: the simulation has a stock controller to hand back to."""
+def drills(drive: Drive) -> list[Drill]:
     found = [Drill("disable", lambda ground: ground.call("disable"))]
     for name in OURS:
         stops = name in ("reference", "controller", "guard")
@@ -60,7 +59,7 @@ def drills(drive: Drive, switches: bool) -> list[Drill]:
     found.append(
         Drill("estop_resume", _fault("estop"), resume=_fault(""), latches=True, by_hand=True)
     )
-    if switches:
+    if drive.safety.stock_controller:
         found.append(Drill("switch_refused", _refused_hand_back, resume=_fault("")))
     found.append(Drill("ctrl_c", _signal(signal.SIGINT, *OURS)))
     if drive.command.kind in ("trajectory", "position"):  # elsewhere the last command runs on

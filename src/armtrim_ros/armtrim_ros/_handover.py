@@ -5,10 +5,13 @@ import time as wall
 from collections.abc import Callable
 
 from rclpy.task import Future
+from std_srvs.srv import SetBool
 
 from armtrim._arrays import Array
 from armtrim._control.stream import Stream, holding_stream
+from armtrim._robot.robot import Drive
 from armtrim_ros import _topics as topics
+from armtrim_ros._graph import can_switch
 from armtrim_ros._messages import write_stream
 from armtrim_ros._nodes.base import ArmNode
 
@@ -17,20 +20,25 @@ REPEAT_EVERY_S = 0.001
 REPEAT_AFTER_S = 0.05
 
 
+def switch_service(drive: Drive) -> tuple[type, str]:
+    """Without ros2_control's types, a simulation switches on a flag: true for the stock one."""
+    if not can_switch():
+        return SetBool, "armtrim/sim/use_stock_controller"
+    from controller_manager_msgs.srv import SwitchController
+
+    return SwitchController, f"{drive.topics.controller_manager}/switch_controller"
+
+
 class Handover:
     """A controller drops what it is sent before it is active, and commands no torque until it has
     something. So what it needs is repeated, faster than its own rate, all through a switch."""
 
     def __init__(self, node: ArmNode) -> None:
-        from controller_manager_msgs.srv import SwitchController
-
-        drive = node.drive
-        self._node, self._request = node, SwitchController.Request
+        drive, self._node = node.drive, node
         self._ours, stock = drive.controller, drive.safety.stock_controller
         assert stock is not None
         self._stock = stock.rpartition("/")[2]
-        service = f"{drive.topics.controller_manager}/switch_controller"
-        self._client = node.create_client(SwitchController, service)
+        self._client = node.create_client(*switch_service(drive))
         self._holds = node.publisher(topics.stock_command(node.robot))
         self._timer = node.create_timer(REPEAT_EVERY_S, self._tick)
         self._timer.cancel()
@@ -71,8 +79,12 @@ class Handover:
         if not self._client.service_is_ready():
             self._outcome.set_result(f"nothing serves {self._client.srv_name}")
             return self._outcome
-        request = self._request(activate_controllers=[start], deactivate_controllers=[stop])
-        request.strictness, request.activate_asap = request.STRICT, True
+        request = self._client.srv_type.Request()
+        if isinstance(request, SetBool.Request):
+            request.data = start == self._stock
+        else:
+            request.activate_controllers, request.deactivate_controllers = [start], [stop]
+            request.strictness, request.activate_asap = request.STRICT, True
         self._answer, self._repeat = self._client.call_async(request), repeat
         self._until = wall.monotonic() + ANSWER_WITHIN_S
         self._timer.reset()
@@ -83,9 +95,11 @@ class Handover:
         now, answer = wall.monotonic(), self._answer
         if answer is not None and answer.done():
             self._answer, reply = None, answer.result()
-            self._until = now + REPEAT_AFTER_S * reply.ok
-            if not reply.ok:
-                self._finish(f"the controller manager refused: {getattr(reply, 'message', '')}")
+            self._until = now + REPEAT_AFTER_S
+            if not (reply.success if isinstance(reply, SetBool.Response) else reply.ok):
+                self._finish(
+                    f"the controller manager refused. {getattr(reply, 'message', '')}".strip()
+                )
         elif now > self._until and answer is None:
             self._finish("")
         elif now > self._until:

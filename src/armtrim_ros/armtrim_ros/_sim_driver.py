@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 from std_msgs.msg import Bool
+from std_srvs.srv import SetBool
 
 from armtrim._control.timing import tick
 from armtrim._errors import InputError
 from armtrim_ros import _topics as topics
-from armtrim_ros._graph import can_switch
+from armtrim_ros._handover import switch_service
 from armtrim_ros._messages import NameOrder, read_stream, stamp_at
 from armtrim_ros._nodes.base import ArmNode
 from armtrim_sim._arm import SimulatedArms
@@ -25,7 +26,7 @@ class SimDriver:
         self.commanded_at = 0.0
         self._node, self._start_s, self._cycle, self._on_command = node, start_s, 0, on_command
         robot, drive = node.robot, node.drive
-        switches = bool(drive.safety.stock_controller) and can_switch() and not node.lockstep
+        switches = bool(drive.safety.stock_controller) and not node.lockstep
         self._cell = cell = Cell(robot, SimulatedArms(robot), stock_first=switches)
         self._states, self._truths = map(node.publisher, (topics.states(robot), topics.TRUTH))
         self._truth_tick = 0
@@ -34,12 +35,9 @@ class SimDriver:
         receive = partial(self._receive, cell.ours)
         node.listen(topics.hardware_command(robot), receive, latest_only=True)
         if switches:
-            from controller_manager_msgs.srv import SwitchController
-
             receive = partial(self._receive, cell.stock)
             node.listen(topics.stock_command(robot), receive, latest_only=True)
-            service = f"{drive.topics.controller_manager}/switch_controller"
-            node.create_service(SwitchController, service, self._on_switch)
+            node.create_service(*switch_service(drive), self._on_switch)
 
     @property
     def time(self) -> float:
@@ -82,11 +80,17 @@ class SimDriver:
         self._on_command()
 
     def _on_switch(self, request: Any, response: Any) -> Any:
+        drive, flag = self._node.drive, isinstance(request, SetBool.Request)
+        if flag:
+            names = ([drive.controller], [str(drive.safety.stock_controller)])
+            start, stop = names[::-1] if request.data else names
+        else:
+            start, stop = request.activate_controllers, request.deactivate_controllers
         try:
             if self._cell.fault == "no_switch":
                 raise InputError("its loop has stalled")
-            self._cell.switch(request.activate_controllers, request.deactivate_controllers)
-            response.ok = True
+            self._cell.switch(start, stop)
+            setattr(response, "success" if flag else "ok", True)
         except InputError as error:
             self._node.get_logger().warning(f"switch refused: {error}")
         return response

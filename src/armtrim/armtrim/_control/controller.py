@@ -197,6 +197,8 @@ class Controller:
 
     def _drive_to(self, setpoint: Array, error: Array, velocity: Array, elapsed_s: float) -> Output:
         self._setpoint = setpoint
+        # Against static friction an integral hunts, and a held arm must be still.
+        self._path.integrates = self.mode is Mode.FOLLOWING
         if not self.authority.full:
             self.authority.advance(elapsed_s, moving=bool(setpoint[VELOCITY].any()))
         command = self._path.command(setpoint, self._feed(setpoint), error, velocity, elapsed_s)

@@ -20,6 +20,7 @@ class Feedback:
         self._integral_limit = INTEGRAL_SHARE * self._limit
         self.integral: Array = np.zeros(len(robot.joints))
         self.last_command: Array | None = None
+        self.integrates = True
         self._breakaway = np.abs(actuators.coefficients[:, [COULOMB, STRIBECK]]).sum(axis=1)
         self._gained_at_rest: Array = np.zeros(len(robot.joints))
 
@@ -39,6 +40,9 @@ class Feedback:
         damping = self._kd * (target_velocity - velocity)
         wanted = self._kp * error + damping + self.integral + forward
         command = self.limit(wanted, elapsed_s)
+        if not self.integrates:
+            self._gained_at_rest = resting * self._gained_at_rest
+            return command
         # The integral stands still while it would push further into a limit.
         growth = np.where((wanted - command) * error > 0, 0.0, self._ki * error * elapsed_s)
         integral = clamp(self.integral + growth, -self._integral_limit, self._integral_limit)

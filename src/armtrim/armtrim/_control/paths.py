@@ -23,6 +23,7 @@ OVERSPEED = 1.2  # a position command must be able to catch up with a reference 
 class Path(Protocol):
     last_command: Array | None
     max_bias: Array
+    integrates: bool
 
     def feed(self, setpoint: Array) -> Array: ...
 
@@ -64,6 +65,8 @@ class EffortPath(Feedback):
 
 class PositionPath:
     """The reference plus a bounded offset. It has no feedback, so it cannot buzz in the play."""
+
+    integrates = False
 
     def __init__(self, robot: Robot, physics: Physics) -> None:
         self._limits, self._servos = robot._limits, physics.servos or Servos.nominal(robot)
@@ -110,6 +113,8 @@ class PositionPath:
 
 class VelocityPath:
     """The reference's velocity one lag ahead, plus kp (in 1/s) times the position error."""
+
+    integrates = False
 
     def __init__(self, robot: Robot, physics: Physics) -> None:
         self._limits, self._kp = robot._limits, np.array(drive_of(robot).gains.kp)

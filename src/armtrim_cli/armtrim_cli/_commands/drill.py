@@ -8,15 +8,13 @@ from armtrim._robot.load import load_robot
 from armtrim._robot.robot import drive_of
 from armtrim_cli._console import Grid, note, show
 from armtrim_ros._drills import drills
-from armtrim_ros._graph import Settings, can_switch, processes
+from armtrim_ros._graph import Settings, processes
 
 
 def run_drill(robot_name: str, model: str, only: list[str], as_json: bool) -> None:
     robot, settings = load_robot(robot_name), Settings(robot_name, model, simulated=True)
     processes(settings)
-    drive = drive_of(robot)
-    switches = bool(drive.safety.stock_controller) and can_switch()
-    known = {drill.name: drill for drill in drills(drive, switches)}
+    known = {drill.name: drill for drill in drills(drive_of(robot))}
     for name in only:
         if name not in known:
             raise InputError(f"unknown drill '{name}'; {suggestion(name, known)}")
@@ -24,8 +22,6 @@ def run_drill(robot_name: str, model: str, only: list[str], as_json: bool) -> No
     require_extra("ros", "rclpy")
     from armtrim_ros._drill_ground import drill_ground
 
-    if drive.safety.stock_controller and not switches:
-        note("controller_manager_msgs is not installed, so no drill can hand the arm back.")
     outcomes = []
     with tempfile.TemporaryFile() as log, drill_ground(robot, settings, log) as ground:
         for name in only or known:

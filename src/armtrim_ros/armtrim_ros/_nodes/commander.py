@@ -14,7 +14,7 @@ from armtrim._control.controller import Controller, Mode, Output
 from armtrim._control.watchdog import Watchdog
 from armtrim._errors import InputError
 from armtrim_ros import _topics as topics
-from armtrim_ros._graph import can_switch, require_fit_for_hardware
+from armtrim_ros._graph import require_fit_for_hardware
 from armtrim_ros._handover import Handover
 from armtrim_ros._messages import doubles, seconds, write_stream
 from armtrim_ros._nodes.base import OK, ArmNode
@@ -46,7 +46,7 @@ class CommanderNode(ArmNode):
         self._shown: tuple[bytes, str] | None = None
         self._hardware = self.publisher(topics.hardware_command(self.robot)) if self.live else None
         switches = self.live and self.drive.safety.stock_controller and not self.lockstep
-        self.handover = Handover(self) if switches and can_switch() else None
+        self.handover = Handover(self) if switches else None
         if running := topics.running(self.robot):
             self.listen(running, self._on_running)
         self.create_timer(WATCH_PERIOD_S, self.watch)
