@@ -88,3 +88,11 @@ def read_topic(bag, topic, *fields):
 def alive(pid):
     status = Path(f"/proc/{pid}/status")
     return status.exists() and "zombie" not in status.read_text()
+
+
+def use_path(profile, command, gains="gains: {kp: [20, 20], kd: [0, 0], ki: [0, 0]}"):
+    """Put the two-link arm on another command path."""
+    lines = profile.read_text().splitlines()
+    kept = [line for line in lines if not line.startswith(("command", "gains"))]
+    profile.write_text("\n".join([*kept, f"command: {{topic: arm/input, {command}}}", gains]))
+    return profile

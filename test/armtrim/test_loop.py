@@ -80,7 +80,7 @@ def test_a_bare_urdf_cannot_drive(profile):
 def test_it_loads_no_ros_torch_or_mujoco():
     program = (
         "import sys; from armtrim import *;"
-        "Loop(load_robot('ur5e'), 'ur5e', adapt=True).step(0, [0] * 6, [0] * 6, [0] * 6);"
+        "Loop(load_robot('ur5e_reference'), 'ur5e', adapt=True).step(0, [0] * 6, [0] * 6, [0] * 6);"
         "print(*{'rclpy', 'torch', 'mujoco'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program]).strip() == b""

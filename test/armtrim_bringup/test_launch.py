@@ -29,6 +29,6 @@ def test_the_simulation_has_every_node_on_a_domain_of_its_own():
 
 
 def test_the_arm_starts_in_shadow_and_refuses_to_go_live_on_a_simulations_profile():
-    assert len(nodes_of("arm.launch.py", robot="ur5e")) == 6
+    assert len(nodes_of("arm.launch.py", robot="ur5e_reference")) == 6
     with pytest.raises(InputError, match="simulation_only"):
-        nodes_of("arm.launch.py", robot="ur5e", mode="live")
+        nodes_of("arm.launch.py", robot="ur5e_reference", mode="live")

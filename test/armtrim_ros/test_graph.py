@@ -21,8 +21,10 @@ def test_hardware_refuses_a_simulated_arms_model_but_only_when_live(arm, tmp_pat
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        (Settings("ur5e", mode="live"), "simulation_only"),
+        (Settings("ur5e_reference", mode="live"), "simulation_only"),
         (Settings("ur5e", mode="lvie"), "did you mean 'live'"),
+        (Settings("ur5e", authority=(1, 1)), "1 or 6 numbers"),
+        (Settings("ur5e", cpus="2;3"), "such as 2,3"),
         (Settings("ur5e", namespace="left arm"), "not a valid ROS name"),
     ],
 )
@@ -33,7 +35,10 @@ def test_bad_settings_start_nothing(settings, cause):
 
 @pytest.mark.parametrize(
     ("parameters", "cause"),
-    [([], "'robot' parameter is not set"), (["robot:=ur5e", "mode:=live"], "simulation_only")],
+    [
+        ([], "'robot' parameter is not set"),
+        (["robot:=ur5e_reference", "mode:=live"], "simulation_only"),
+    ],
 )
 def test_a_node_started_alone_makes_the_same_checks(parameters, cause, monkeypatch):
     command = [sys.executable, "-m", "armtrim_ros", "controller", "--ros-args"]

@@ -70,6 +70,7 @@ class Environment:
             error = self._target[now] - reading.position
             velocities = (self._target_velocity[now], reading.velocity)
             command = self._feedback.torque(error, *velocities, forward, self._period_s)
+            self._feedback.integrate()
             self._arms.advance(command)
             feedback += (command - forward) / self._hold
             self._cycle += 1

@@ -112,7 +112,7 @@ def connected(supervisor: Supervisor, domain: int, namespace: str = "") -> Itera
     options = SignalHandlerOptions.NO
     rclpy.init(args=[], context=context, domain_id=domain, signal_handler_options=options)
     try:
-        node = Node("armtrim_client", context=context, namespace=namespace)
+        node = Node("armtrim_client", context=context, namespace=namespace, enable_rosout=False)
         with contextlib.closing(Client(node, supervisor)) as client:
             yield client
     finally:

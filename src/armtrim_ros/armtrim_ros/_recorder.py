@@ -1,6 +1,5 @@
 """Records a lockstep run to an MCAP bag, on the simulation's clock."""
 
-import struct
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from rclpy.node import Node
 from armtrim._robot.robot import Robot
 from armtrim_ros import _topics as topics
 from armtrim_ros._bag import BagWriter
+from armtrim_ros._wire import stamp_of
 
 
 class Recorder(BagWriter):
@@ -28,7 +28,7 @@ class Recorder(BagWriter):
 
     def _keep(self, topic: topics.Topic, content: bytes) -> None:
         if topic in self._stamps_ns:
-            whole, nano = struct.unpack_from("<iI" if content[1] else ">iI", content, 4)
+            whole, nano = stamp_of(content)
             stamp_ns = self._stamps_ns[topic] = whole * 1_000_000_000 + nano
         else:
             stamp_ns = max(*self._stamps_ns.values(), round(topics.START_S * 1e9))

@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from armtrim import ArmtrimError
+from armtrim import ArmtrimError, InputError, load_robot
+from armtrim._control.authority import RAMP_S
 from armtrim._control.controller import Controller, Mode
 from armtrim._control.feedforward import DynamicsStage
 from armtrim._control.reference import Reference
 from armtrim._model.version import nominal_version
+from support import edit
 
 # By hand, for the two-link arm stretched out level.
 GRAVITY = -9.81 * np.array([4 * 0.2 + 2 * 0.55, 2 * 0.15])
@@ -34,11 +36,11 @@ class Bench:
     def _deliver(self, window):
         model = self.dynamics.process(window)
         if "reference" not in self.silent:
-            self.controller.add_reference(window)
+            self.controller.inputs.add_reference(window)
         if "dynamics" not in self.silent:
-            self.controller.models.add(model.motion.time, model.torque)
+            self.controller.inputs.add_model(model.motion.time, model.torque)
         if "policy" not in self.silent:
-            self.controller.residuals.add(model.motion.time, self.residual + 0 * model.torque)
+            self.controller.inputs.add_residual(model.motion.time, self.residual + 0 * model.torque)
 
 
 @pytest.fixture
@@ -46,11 +48,81 @@ def live(arm):
     bench = Bench(arm)
     bench.run(0.5)
     bench.controller.enable()
+    bench.run(RAMP_S)
     return bench
 
 
-def test_enabling_starts_with_the_torque_that_holds_the_arm(live):
-    assert_allclose(live.run(0.2), np.tile(GRAVITY, (100, 1)))
+def test_enabling_starts_from_gravity_and_ramps_to_each_joints_share(arm):
+    bench = Bench(arm)
+    bench.residual = 4.0
+    bench.controller.authority.want([1.0, 0.25])
+    bench.run(0.5)
+    bench.controller.enable()
+    added = bench.run(1.5) - GRAVITY
+    assert_allclose([added[0], added[249], added[-1]], [[0, 0], [2, 1], [4, 1]], atol=0.02)
+
+
+@pytest.mark.parametrize("shares", [[1.5], [1, 1, 1], [np.nan], "all"])
+def test_authority_is_a_share(live, shares):
+    with pytest.raises(InputError, match="1 or 2 numbers from 0 to 1"):
+        live.controller.authority.want(shares)
+
+
+def test_enabling_goes_on_with_the_command_of_the_controller_before(arm):
+    bench = Bench(arm)
+    bench.run(0.5)
+    bench.controller.enable(in_force=GRAVITY - 6.0)
+    assert_allclose(bench.run(3.0), np.tile(GRAVITY - 6.0, (1500, 1)))
+
+
+def test_going_live_again_after_another_controller_moved_the_arm_makes_no_jump(live):
+    live.controller.hold()
+    live.run(0.5)
+    live.controller.release()
+    for _ in range(20):
+        live.position = live.position + np.array([0.04, 0.0])
+        live.run(0.05)
+    live.run(0.5)
+    live.controller.enable()
+    assert_allclose(live.run(0.5), np.tile(GRAVITY * np.cos(0.8), (250, 1)))
+
+
+def test_a_second_publisher_of_zeros_is_rejected_and_prevents_enabling(arm):
+    bench = Bench(arm)
+    bench.position = np.array([1.0, 1.0])
+    bench.run(0.5)
+    bench.controller.step(bench.time, np.zeros(2), np.zeros(2))
+    assert_allclose(bench.controller.states.position, 1.0)
+    bench.run(1.0)
+    with pytest.raises(ArmtrimError, match="second state publisher"):
+        bench.controller.enable()
+    bench.run(1.5)
+    bench.controller.enable()
+
+
+def test_an_arm_that_was_blocked_and_then_moved_is_held_where_it_was_left(live):
+    live.position = np.array([0.02, 0.0])
+    wound = live.run(0.3)[-1] - GRAVITY
+    for _ in range(40):
+        live.position = live.position + np.array([0.01, 0.0])
+        live.run(0.02)
+    assert wound[0] < -50
+    assert "shoulder is 0.3" in live.controller.fault
+    assert_allclose(live.run(1.0)[-1], GRAVITY * np.cos(0.42))
+
+
+@pytest.mark.parametrize(("hertz", "fades"), [(1.0, False), (10.0, True)])
+def test_oscillation_fades_the_residual(profile, hertz, fades):
+    edit(profile, "ki: [5200, 3600]", "ki: [0, 0]")
+    bench = Bench(load_robot(profile))
+    bench.residual = 5.0
+    bench.run(0.5)
+    bench.controller.enable()
+    for cycle in range(1001):
+        bench.position = np.array([0.0, 0.01 * np.sin(2 * np.pi * hertz * 0.002 * cycle)])
+        bench.run(0.002)
+    assert_allclose(bench.run(0.5)[-1], GRAVITY + 5.0 * (not fades), atol=1e-6)
+    assert bench.controller.oscillation.joint == (1 if fades else None)
 
 
 def test_it_refuses_to_enable_on_a_moving_arm(arm):
@@ -82,7 +154,7 @@ def test_stale_inputs_fade_to_gravity_and_back(live):
     live.run(0.3)
     live.silent = {"dynamics", "policy"}
     fading = live.run(0.6)
-    assert live.controller.stale == ["model torque", "residual"]
+    assert live.controller.inputs.stale == ["model torque", "residual"]
     live.silent = set()
     returning = live.run(0.6)
     assert_allclose([fading[0], fading[-1], returning[-1]], [GRAVITY + 5, GRAVITY, GRAVITY + 5])

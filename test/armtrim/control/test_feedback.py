@@ -10,10 +10,16 @@ from armtrim._model.actuator import COULOMB, Actuators
 ZERO, ONE, STEP_S = np.zeros(2), np.ones(2), 0.002
 
 
+def cycle(feedback, *inputs):
+    command = feedback.torque(*inputs)
+    feedback.integrate()
+    return command
+
+
 def test_it_is_the_pid_law_of_the_profile(arm):
     feedback = Feedback(arm, Actuators.ideal(2))
     for _ in range(11):
-        command = feedback.command(0.01 * ONE, 0.3 * ONE, 0.2 * ONE, 5 * ONE, STEP_S)
+        command = cycle(feedback, 0.01 * ONE, 0.3 * ONE, 0.2 * ONE, 5 * ONE, STEP_S)
     assert_allclose(command, [13 + 10.8 + 1.04 + 5, 9 + 7.5 + 0.72 + 5])
 
 
@@ -21,7 +27,7 @@ def test_it_is_the_pid_law_of_the_profile(arm):
 def test_no_input_takes_the_command_past_its_torque_or_rate_limit(arm, seed):
     random, feedback = np.random.default_rng(seed), Feedback(arm, Actuators.ideal(2))
     inputs = random.normal(size=(100, 4, 2)) * 10.0 ** random.uniform(-3, 6, (100, 1, 1))
-    commands = np.array([feedback.command(*row, STEP_S) for row in inputs])
+    commands = np.array([cycle(feedback, *row, STEP_S) for row in inputs])
     assert np.abs(commands).max() <= 150
     assert np.abs(np.diff(commands, axis=0)).max() <= 7500 * STEP_S + 1e-9
 
@@ -29,7 +35,7 @@ def test_no_input_takes_the_command_past_its_torque_or_rate_limit(arm, seed):
 def test_the_integral_does_not_wind_up_against_a_limit(arm):
     feedback = Feedback(arm, Actuators.ideal(2))
     for _ in range(500):
-        feedback.command(0.2 * ONE, ZERO, ZERO, ZERO, STEP_S)
+        cycle(feedback, 0.2 * ONE, ZERO, ZERO, ZERO, STEP_S)
     assert not feedback.integral.any()
 
 
@@ -39,6 +45,6 @@ def test_a_joint_that_leaves_rest_gives_back_what_friction_can_explain(arm, coul
     actuators.coefficients[:, COULOMB] = coulomb_nm
     feedback = Feedback(arm, actuators)
     for _ in range(500):
-        feedback.command(0.001 * ONE, ZERO, ZERO, ZERO, STEP_S)
-    feedback.command(ZERO, np.array([0.1, 0.0]), ZERO, ZERO, STEP_S)
+        cycle(feedback, 0.001 * ONE, ZERO, ZERO, ZERO, STEP_S)
+    cycle(feedback, ZERO, np.array([0.1, 0.0]), ZERO, ZERO, STEP_S)
     assert_allclose(feedback.integral, [kept_nm, 3.6], atol=1e-9)

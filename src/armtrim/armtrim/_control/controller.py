@@ -51,6 +51,7 @@ class Controller:
         self._stop: Stop | None = None
         self._setpoint: Array | None = None  # the last one, while the arm is known to be near it
         self._adrift = False
+        self._undigested: tuple[Array, Array, float] | None = None
         self._blind: tuple[Stop, float] | None = None  # and how far along it
         self._cued_window: int | None = None
         self._streamed_tick: int | None = None
@@ -128,6 +129,21 @@ class Controller:
         return self._path.blind(stop.pose, self._feed(setpoint), elapsed_s)
 
     def step(self, time: float, position: Array, velocity: Array) -> Output:
+        output = self.respond(time, position, velocity)
+        self.digest()
+        return output
+
+    def digest(self) -> None:
+        """The half of a step that can wait until the command is out.
+
+        A held arm has none: against static friction an integral hunts.
+        """
+        if self._undigested is not None:
+            self._path.integrate()
+            self.oscillation.observe(*self._undigested)
+            self._undigested = None
+
+    def respond(self, time: float, position: Array, velocity: Array) -> Output:
         states, period_s = self.states, self._drive.period_s
         if problem := states.problem(time, position, velocity):
             states.distrust(problem)
@@ -175,7 +191,7 @@ class Controller:
         if stray := self._stray(error):
             self.abandon(stray)
             return None
-        self.oscillation.observe(error, setpoint[VELOCITY], elapsed_s)
+        self._undigested = (error, setpoint[VELOCITY], elapsed_s)
         return self._drive_to(setpoint, error, velocity, elapsed_s)
 
     def _hold(self, position: Array, velocity: Array, elapsed_s: float) -> Output:
@@ -197,8 +213,6 @@ class Controller:
 
     def _drive_to(self, setpoint: Array, error: Array, velocity: Array, elapsed_s: float) -> Output:
         self._setpoint = setpoint
-        # Against static friction an integral hunts, and a held arm must be still.
-        self._path.integrates = self.mode is Mode.FOLLOWING
         if not self.authority.full:
             self.authority.advance(elapsed_s, moving=bool(setpoint[VELOCITY].any()))
         command = self._path.command(setpoint, self._feed(setpoint), error, velocity, elapsed_s)

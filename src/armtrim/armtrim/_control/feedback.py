@@ -17,10 +17,11 @@ class Feedback:
         gains = drive_of(robot).gains
         self._kp, self._kd, self._ki = (np.array(k) for k in (gains.kp, gains.kd, gains.ki))
         self._limit, self._rate = robot._limits.torque, robot._limits.torque_rate
+        self._lowest = -self._limit
         self._integral_limit = INTEGRAL_SHARE * self._limit
         self.integral: Array = np.zeros(len(robot.joints))
         self.last_command: Array | None = None
-        self.integrates = True
+        self._cycle: tuple = ()
         self._breakaway = np.abs(actuators.coefficients[:, [COULOMB, STRIBECK]]).sum(axis=1)
         self._gained_at_rest: Array = np.zeros(len(robot.joints))
 
@@ -32,29 +33,31 @@ class Feedback:
         forward: Array,
         elapsed_s: float,
     ) -> Array:
-        # At rest the integral winds up against static friction. Once the joint is to move, the
-        # feedforward supplies friction, so that much is given back or it would count twice.
-        resting = np.abs(target_velocity) < RESTING_RAD_S
-        stiction = clamp(self._gained_at_rest, -self._breakaway, self._breakaway)
-        self.integral = self.integral - ~resting * stiction
         damping = self._kd * (target_velocity - velocity)
         wanted = self._kp * error + damping + self.integral + forward
-        command = self.limit(wanted, elapsed_s)
-        if not self.integrates:
-            self._gained_at_rest = resting * self._gained_at_rest
-            return command
+        self._cycle = (error, target_velocity, wanted, elapsed_s)
+        return self.limit(wanted, elapsed_s)
+
+    def integrate(self) -> None:
+        """Take in the error of the last `torque`. Kept apart, so that the command need not wait."""
+        error, target_velocity, wanted, elapsed_s = self._cycle
         # The integral stands still while it would push further into a limit.
-        growth = np.where((wanted - command) * error > 0, 0.0, self._ki * error * elapsed_s)
-        integral = clamp(self.integral + growth, -self._integral_limit, self._integral_limit)
+        pushing = (wanted - self.last_command) * error > 0
+        growth = np.where(pushing, 0.0, self._ki * error * elapsed_s)
+        # At rest it winds up against static friction. Once the joint is to move, the feedforward
+        # supplies friction, so that much is given back or it would count twice.
+        resting = np.abs(target_velocity) < RESTING_RAD_S
+        stiction = clamp(self._gained_at_rest, -self._breakaway, self._breakaway)
+        integral = self.integral + growth - ~resting * stiction
+        integral = clamp(integral, -self._integral_limit, self._integral_limit)
         self._gained_at_rest = resting * (self._gained_at_rest + integral - self.integral)
         self.integral = integral
-        return command
 
     def forget(self) -> None:
         self.integral, self._gained_at_rest = 0 * self.integral, 0 * self._gained_at_rest
 
     def limit(self, wanted: Array, elapsed_s: float) -> Array:
-        command = clamp(wanted, -self._limit, self._limit)
+        command = clamp(wanted, self._lowest, self._limit)
         if self.last_command is not None:
             step = self._rate * elapsed_s
             command = clamp(command, self.last_command - step, self.last_command + step)

@@ -23,7 +23,6 @@ OVERSPEED = 1.2  # a position command must be able to catch up with a reference 
 class Path(Protocol):
     last_command: Array | None
     max_bias: Array
-    integrates: bool
 
     def feed(self, setpoint: Array) -> Array: ...
 
@@ -35,6 +34,9 @@ class Path(Protocol):
 
     def blind(self, pose: Array, feed: Array, elapsed_s: float) -> Array:
         """The command when no state can be trusted, given the `feed` for stopping at `pose`."""
+
+    def integrate(self) -> None:
+        """Let feedback accumulate the error of the last `command`."""
 
     def forget(self) -> None:
         """Drop what feedback has accumulated."""
@@ -63,10 +65,16 @@ class EffortPath(Feedback):
         return self.limit(feed + self.integral, elapsed_s)
 
 
-class PositionPath:
-    """The reference plus a bounded offset. It has no feedback, so it cannot buzz in the play."""
+class _Memoryless:
+    def integrate(self) -> None:
+        pass
 
-    integrates = False
+    def forget(self) -> None:
+        pass
+
+
+class PositionPath(_Memoryless):
+    """The reference plus a bounded offset. It has no feedback, so it cannot buzz in the play."""
 
     def __init__(self, robot: Robot, physics: Physics) -> None:
         self._limits, self._servos = robot._limits, physics.servos or Servos.nominal(robot)
@@ -103,18 +111,13 @@ class PositionPath:
     def blind(self, pose: Array, feed: Array, elapsed_s: float) -> Array:
         return self.shifted(pose, feed) if self.last_command is None else self.last_command
 
-    def forget(self) -> None:
-        pass
-
     def _offset(self, velocity: Array, acceleration: Array, torque: Array) -> Array:
         basis = servo_basis(velocity, acceleration, torque, self._limits.torque)
         return (basis * self._servos.coefficients).sum(axis=-1)
 
 
-class VelocityPath:
+class VelocityPath(_Memoryless):
     """The reference's velocity one lag ahead, plus kp (in 1/s) times the position error."""
-
-    integrates = False
 
     def __init__(self, robot: Robot, physics: Physics) -> None:
         self._limits, self._kp = robot._limits, np.array(drive_of(robot).gains.kp)
@@ -140,9 +143,6 @@ class VelocityPath:
         step = self._limits.deceleration * elapsed_s
         self.last_command = last - clamp(last, -step, step)
         return self.last_command
-
-    def forget(self) -> None:
-        pass
 
 
 def path_for(robot: Robot, physics: Physics) -> Path:

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 
 from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.task import Future
-from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool, Float64MultiArray
 
 from armtrim._arrays import Array
@@ -16,7 +15,7 @@ from armtrim._errors import InputError
 from armtrim_ros import _topics as topics
 from armtrim_ros._graph import require_fit_for_hardware
 from armtrim_ros._handover import Handover
-from armtrim_ros._messages import doubles, seconds, write_stream
+from armtrim_ros._messages import doubles, write_stream
 from armtrim_ros._nodes.base import OK, ArmNode
 from armtrim_ros._scheduling import favour
 from armtrim_ros._states import State, StateReader
@@ -41,6 +40,7 @@ class CommanderNode(ArmNode):
         self.leaving = False  # the arm is to go to the stock controller once it rests
         self.exit_asked_at, self._let_go_at = math.inf, math.inf
         self._reader, self._message = StateReader(self.robot.joints), Float64MultiArray()
+        self._frame = topics.SIMULATOR_FRAME if self.simulated else None
         self._sight = Watchdog(self.drive.safety.state_timeout_s, WATCH_PERIOD_S)
         self._output: Output | None = None
         self._shown: tuple[bytes, str] | None = None
@@ -58,32 +58,31 @@ class CommanderNode(ArmNode):
     def blind(self) -> bool:
         return self._sight.expired and not self.lockstep
 
-    def read_state(self, message: JointState) -> tuple[float, State] | None:
-        if self.simulated and message.header.frame_id != topics.SIMULATOR_FRAME:
-            raise InputError("ignored a state that is not the simulated arm's")
+    def read_state(self, content: bytes) -> tuple[float, State] | None:
+        """A gripper's own messages give None, and so do not feed the watchdog."""
         try:
-            if (state := self._reader.read(message)) is None:
-                return None  # a gripper's own messages do not feed the watchdog
+            found = self._reader.read_serialised(content, self._frame)
         except InputError as error:
             self.silence = f"{self.states.name} {error}"
             return None
-        if not (time := seconds(message.header.stamp)):
+        if found and not found[0]:
             self.core.states.distrust(f"a message on {self.states.name} has no stamp")
             self.silence = self.core.states.doubt
             return None
-        return time, state
+        return found
 
     def answer(self, time: float, state: State) -> Output | None:
         """Command the arm for one state. A state that cannot be trusted gets no answer."""
         core = self.core
         if not self.running:
             core.abandon(STOPPED)
-        output = core.step(time, state.position, state.velocity)
+        output = core.respond(time, state.position, state.velocity)
         if core.states.position is not state.position:
             self.silence = core.states.doubt
             return None
         if self._let_go_at == math.inf:
             self.send(output.command)
+        core.digest()
         self._sight.feed()
         self._output, self.silence = output, "the joint states stopped coming"
         return output

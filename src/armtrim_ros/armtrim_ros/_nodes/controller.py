@@ -17,11 +17,12 @@ from armtrim._control.watchdog import Watchdog
 from armtrim._errors import ArmtrimError, InputError
 from armtrim_ros import _topics as topics
 from armtrim_ros._heartbeat import EXITED, GUARD_TIMEOUT_S, GuardState
-from armtrim_ros._messages import doubles, read_field, read_motion, read_times
+from armtrim_ros._messages import doubles, read_field, read_motion, read_times, stamp_at
 from armtrim_ros._nodes.base import ERROR, OK, WARN
 from armtrim_ros._nodes.commander import STOPPED, WATCH_PERIOD_S, CommanderNode
 from armtrim_ros._states import State
 from armtrim_ros._stock_output import StockOutput
+from armtrim_ros._wire import stamp_of
 
 
 class ControllerNode(CommanderNode):
@@ -30,7 +31,7 @@ class ControllerNode(CommanderNode):
         if self.lockstep and not self.simulated:
             raise InputError("clock 'lockstep' is for the simulated arm only")
         self.core.authority.want(self.value("authority"))
-        self._pending: tuple[JointState, float, State] | None = None
+        self._pending: tuple[bytes, float, State] | None = None
         self._enables_itself = self.simulated and self.live
         self._guard, self._guard_state = Watchdog(GUARD_TIMEOUT_S, WATCH_PERIOD_S), ""
         self._in_charge = False  # our forward controller is known to be the active one
@@ -44,7 +45,7 @@ class ControllerNode(CommanderNode):
         self.listen(topics.MODEL_WINDOW, self._on_model)
         self.listen(topics.RESIDUAL_WINDOW, self._on_residual)
         self.listen(topics.GUARD, self._on_guard)
-        self.listen(self.states, self._on_state, latest_only=True)
+        self.listen(self.states, self._on_state, latest_only=True, raw=True)
         # In its own group, the service can wait for a switch while the arm is being commanded.
         group = ReentrantCallbackGroup()
         self.create_service(Trigger, "armtrim/enable", self._on_enable, callback_group=group)
@@ -81,14 +82,14 @@ class ControllerNode(CommanderNode):
         heartbeat = DiagnosticStatus(name=state, level=ERROR if fault else OK, message=fault or "")
         self._heartbeats.publish(heartbeat)
 
-    def _on_state(self, message: JointState) -> None:
-        if (found := self.read_state(message)) is not None:
-            self._pending = (message, *found)
+    def _on_state(self, content: bytes) -> None:
+        if (found := self.read_state(content)) is not None:
+            self._pending = (content, *found)
             if not self.lockstep:  # the command goes out before anything else does
                 self._answer()
             if cue := self.core.cue(found[0], found[1].position):
                 rest = {} if cue.rest_at is None else {"position": cue.rest_at}
-                self._cues.publish(self.joints.write(message.header.stamp, "", **rest))
+                self._cues.publish(self.joints.write(stamp_at(cue.time), "", **rest))
             self._answer()
 
     def _on_reference(self, message: JointTrajectory) -> None:
@@ -107,7 +108,7 @@ class ControllerNode(CommanderNode):
     def _answer(self) -> None:
         if self._pending is None:
             return
-        (message, time, state), core = self._pending, self.core
+        (content, time, state), core = self._pending, self.core
         if self.lockstep and not core.inputs.reach(time + HORIZON_S * self.drive.streams):
             return
         self._pending, before = None, core.states.time
@@ -116,7 +117,8 @@ class ControllerNode(CommanderNode):
         if core.mode is Mode.FOLLOWING:
             self._missed += max(round((time - before) / self.drive.period_s) - 1, 0)
         command, target = self._command, self._target
-        command.header.stamp = target.header.stamp = message.header.stamp
+        stamp = target.header.stamp = command.header.stamp
+        stamp.sec, stamp.nanosec = stamp_of(content)
         command.header.frame_id = core.mode.value
         setattr(command, self.drive.interface, doubles(output.command))
         target.position, target.velocity = doubles(output.position), doubles(output.velocity)

@@ -5,8 +5,6 @@ import time as wall
 from pathlib import Path
 
 from diagnostic_msgs.msg import DiagnosticStatus
-from rclpy.serialization import deserialize_message
-from sensor_msgs.msg import JointState
 
 from armtrim._control.controller import Controller, Mode
 from armtrim._control.watchdog import Watchdog
@@ -85,5 +83,5 @@ class GuardNode(CommanderNode):
 
     def _on_state(self, content: bytes) -> None:
         holding = self._state is GuardState.HOLDING and content
-        if holding and (found := self.read_state(deserialize_message(content, JointState))):
+        if holding and (found := self.read_state(content)):
             self.answer(*found)

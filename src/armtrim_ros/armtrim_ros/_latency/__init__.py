@@ -1,0 +1,1 @@
+"""Measures the time from a joint state to its command."""

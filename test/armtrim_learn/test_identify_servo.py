@@ -1,0 +1,39 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from armtrim import InputError, load_robot
+from armtrim._control.exercises import exercise
+from armtrim._model.physics import Physics
+from armtrim._model.servo import COMPLIANCE, LAG, PLAY
+from armtrim_learn._identify_servo import identify_servos
+from armtrim_sim._arm import SimulatedArms
+from armtrim_sim._figures import figures_for
+from armtrim_sim._rollout import Rollout
+
+ROBOT = load_robot("so101")
+
+
+def fitted(**changes):
+    arm = SimulatedArms(ROBOT, replace(figures_for(ROBOT), **changes))
+    log = Rollout(ROBOT, None, arm).run(exercise(ROBOT, np.random.default_rng(3), 30.0))
+    assert log.effort is None
+    return log, identify_servos(ROBOT, [log], Physics.nominal(ROBOT)).servos.coefficients
+
+
+def test_it_finds_a_stiffness_and_lag_that_the_profile_does_not_know():
+    _, terms = fitted(
+        servo_kp=np.full(5, 9.0), payload_kg=1e-6, mass_ratio=np.ones(5), delay_s=0.04
+    )
+    assert_allclose(1 / terms[1:3, COMPLIANCE], 9.0, rtol=0.1)
+    # Delay and damping over stiffness, less half a cycle by which the stock controller leads.
+    assert_allclose(terms[:, LAG], 0.04 + 0.003 + 0.6 / 9 - 0.01, rtol=0.1)
+
+
+def test_it_finds_play_that_the_servos_own_loop_does_not_see():
+    log, terms = fitted(servo_senses_link=False)
+    assert terms[1, PLAY] == pytest.approx(np.radians(1), rel=0.4)
+    with pytest.raises(InputError, match="target"):
+        identify_servos(ROBOT, [replace(log, target=None)], Physics.nominal(ROBOT))

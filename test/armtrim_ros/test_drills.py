@@ -1,0 +1,56 @@
+"""The real graph on wall time. A busy computer would fail any timing, so the rate is low
+and only what became of the arm is asserted; `armtrim drill` judges the times."""
+
+import tempfile
+
+import pytest
+
+from armtrim import load_robot
+from armtrim._robot.robot import drive_of
+from armtrim_ros._drill_ground import drill_ground
+from armtrim_ros._drills import drills
+from armtrim_ros._graph import Settings
+from support import edit, read_topic, use_path
+
+STOCK = "on_fault: hand_back, stock_controller: stock, stock_interface: position"
+
+
+@pytest.fixture
+def slow(profile):
+    edit(profile, "rate_hz: 500", "rate_hz: 100")
+    return profile
+
+
+def run(profile, names, **settings):
+    robot, outcomes = load_robot(profile), {}
+    known = {drill.name: drill for drill in drills(drive_of(robot))}
+    with (
+        tempfile.TemporaryFile() as log,
+        drill_ground(robot, Settings(str(profile), **settings), log) as ground,
+    ):
+        for name in names:
+            outcomes[name] = ground.run(known[name])
+            # Left alone, the arm would have gone on for 0.8 rad.
+            assert outcomes[name].travel_rad < 0.7, outcomes[name]
+            outcomes[name] = (outcomes[name].detail, ground._truth[-1].header.frame_id)
+    return outcomes
+
+
+def test_the_guard_stops_the_arm_hands_it_back_and_saves_the_fault(slow, tmp_path):
+    use_path(slow, "kind: velocity", "gains: {kp: [5, 5], kd: [0, 0], ki: [0, 0]}")
+    edit(slow, "on_fault: hold", STOCK)
+    names = ("kill_controller", "freeze_controller", "kill_guard", "switch_refused", "ctrl_c")
+    outcomes = run(slow, names, faults_dir=str(tmp_path / "faults"), namespace="left")
+    assert [active for _, active in outcomes.values()] == ["stock"] * 3 + ["ours", "stock"]
+    assert "the controller manager refused" in outcomes["switch_refused"][0]
+    bags = [path.parent for path in (tmp_path / "faults").glob("left_*/fault.txt")]
+    bag = next(b for b in bags if "controller stopped answering" in (b / "fault.txt").read_text())
+    time, position = read_topic(bag, "/left/joint_states", "position")
+    assert time[-1] - time[0] > 2
+    assert position[:, 0].max() - position[:, 0].min() > 0.5
+
+
+def test_on_the_trajectory_path_the_arm_rests_even_if_every_process_is_killed(slow):
+    use_path(slow, "kind: trajectory, interface: position", "")
+    outcomes = run(slow, ("estop_resume", "kill_all"))
+    assert "fault" in outcomes["estop_resume"][0]
