@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from armtrim import InputError, load_robot
+from armtrim import InputError, Loop, load_robot
 from armtrim._control.exercises import exercise
 from armtrim._model.physics import Physics
-from armtrim._model.servo import COMPLIANCE, LAG, PLAY
+from armtrim._model.servo import COMPLIANCE, LAG, PLAY, Servos
+from armtrim._model.version import new_version
 from armtrim_learn._identify_servo import identify_servos
 from armtrim_sim._arm import SimulatedArms
 from armtrim_sim._figures import figures_for
-from armtrim_sim._rollout import Rollout
+from armtrim_sim._rollout import Rollout, tracking_error
 
 ROBOT = load_robot("so101")
 
@@ -32,8 +33,18 @@ def test_it_finds_a_stiffness_and_lag_that_the_profile_does_not_know():
     assert_allclose(terms[:, LAG], 0.04 + 0.003 + 0.6 / 9 - 0.01, rtol=0.1)
 
 
-def test_it_finds_play_that_the_servos_own_loop_does_not_see():
+def test_it_compensates_play_that_the_servos_own_loop_does_not_see():
     log, terms = fitted(servo_senses_link=False)
-    assert terms[1, PLAY] == pytest.approx(np.radians(1), rel=0.4)
+    arms = (
+        SimulatedArms(ROBOT, replace(figures_for(ROBOT), servo_senses_link=False)) for _ in "ab"
+    )
+    errors = []
+    for arm, kept in zip(arms, (1.0, np.arange(6) != PLAY), strict=True):
+        physics = replace(Physics.nominal(ROBOT), servos=Servos(terms * kept))
+        loop = Loop._of(ROBOT, new_version(ROBOT, physics, "simulated", "test"))
+        motion = exercise(ROBOT, np.random.default_rng(4), 10.0)
+        errors.append(tracking_error(Rollout(ROBOT, loop, arm).run(motion)))
+    assert errors[0] < 0.9 * errors[1]
+    assert errors[0] < tracking_error(log) / 3
     with pytest.raises(InputError, match="target"):
         identify_servos(ROBOT, [replace(log, target=None)], Physics.nominal(ROBOT))

@@ -12,7 +12,7 @@ from armtrim_ros._graph import Settings
 from armtrim_ros._simulation import simulation
 from support import alive, read_topic
 
-START_S, END_S = 11.0, 25.0
+START_S, END_S = 11.5, 25.0  # the nodes have ramped in by then; a Loop has no ramp
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@
 from enum import Enum
 
 EXITED = "exited"  # on request, but with nothing to hand the arm back to
-GUARD_TIMEOUT_S = 0.25
+GUARD_PATIENCE = 2.5  # in state timeouts: a late guard harms less than a late controller
 
 
 class GuardState(str, Enum):

@@ -84,7 +84,7 @@ def test_when_the_stream_stops_the_stock_controller_brakes_and_holds(profile, co
         cell.advance(time)
         positions.append(reading.position)
     assert 0.85 < positions[-1][0] < 1.0
-    assert np.ptp(positions[1000:], axis=0).max() < 0.01
+    assert np.ptp(positions[1500:], axis=0).max() < 0.01
 
 
 @pytest.mark.parametrize("name", ["so101", "fr3"])

@@ -16,7 +16,7 @@ from armtrim._control.stream import HORIZON_S
 from armtrim._control.watchdog import Watchdog
 from armtrim._errors import ArmtrimError, InputError
 from armtrim_ros import _topics as topics
-from armtrim_ros._heartbeat import EXITED, GUARD_TIMEOUT_S, GuardState
+from armtrim_ros._heartbeat import EXITED, GUARD_PATIENCE, GuardState
 from armtrim_ros._messages import doubles, read_field, read_motion, read_times, stamp_at
 from armtrim_ros._nodes.base import ERROR, OK, WARN
 from armtrim_ros._nodes.commander import STOPPED, WATCH_PERIOD_S, CommanderNode
@@ -33,7 +33,8 @@ class ControllerNode(CommanderNode):
         self.core.authority.want(self.value("authority"))
         self._pending: tuple[bytes, float, State] | None = None
         self._enables_itself = self.simulated and self.live
-        self._guard, self._guard_state = Watchdog(GUARD_TIMEOUT_S, WATCH_PERIOD_S), ""
+        self._guard = Watchdog(GUARD_PATIENCE * self.drive.safety.state_timeout_s, WATCH_PERIOD_S)
+        self._guard_state = ""
         self._in_charge = False  # our forward controller is known to be the active one
         self._missed = 0
         self._stock = StockOutput(self)
