@@ -23,6 +23,7 @@ try:
 except ImportError:
     ListControllers = None
 
+_SETTLE_S = 0.5  # the first states queue behind discovery, and would count as late
 _ANY_PUBLISHER = QoSProfile(depth=2000, reliability=ReliabilityPolicy.BEST_EFFORT)
 _PARAMETER_FIELDS = (  # by ParameterType, from 1
     *(f"{kind}_value" for kind in ("bool", "integer", "double", "string")),
@@ -81,6 +82,8 @@ def _listen(onlooker: Onlooker, robot: Robot, listen_s: float) -> dict[str, Any]
     keep_last("running", Bool, LATCHED)
     keep_last("speed_scaling", Float64, _ANY_PUBLISHER)
     if onlooker.wait(DISCOVERY_S, lambda: states):
+        onlooker.wait(_SETTLE_S)
+        states.clear()
         onlooker.wait(listen_s)
     node.destroy_subscription(subscription)
     if states and named.description:
@@ -96,7 +99,6 @@ def _seen(node: Node, name: str, last: Any) -> TopicSeen:
             Endpoint(
                 f"{end.node_namespace.rstrip('/')}/{end.node_name}",
                 end.topic_type.rpartition("/")[2],
-                end.qos_profile.reliability != ReliabilityPolicy.BEST_EFFORT,
                 end.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL,
             )
             for end in found

@@ -128,6 +128,7 @@ CASES = {
     "sign": ({"states": states(-GRAVITY)}, "^error effort: .*opposite sign.*about -1"),
     "no gravity": ({"states": states([0.1, -0.3])}, "^error effort: .*includes_gravity: false"),
     "no effort": ({"states": states([np.nan] * 2)}, "^warning effort: no effort is reported"),
+    "brakes on": ({"states": states([0, 0])}, "^warning effort: it is exactly zero"),
     "friction": ({"states": states(GRAVITY + np.array([3, -1]))}, "^$"),
     "payload": ({"states": states(GRAVITY + 2 * ONE_KG)}, "^warning payload: .* 2 kg more"),
     "one joint": ({"states": states(GRAVITY * [1, -1])}, "^warning effort: elbow is"),
@@ -205,6 +206,30 @@ def test_a_forward_controller_needs_the_same_order_and_interface(arm):
     found = problems(arm, snapshot(**FORWARD, settings=settings))
     assert "error settings: forward_effort_controller takes its values in the order elbow" in found
     assert "commands position, and armtrim would send effort" in found
+
+
+@pytest.mark.parametrize(
+    ("stock", "interface", "expected"),
+    [
+        ("active", "position", ""),
+        ("inactive", "position", "error controller: .*--activate stock"),
+        ("unconfigured", "position", "error controller: .*set_controller_state stock"),
+        ("active", "effort", "error settings: stock commands effort"),
+    ],
+)
+def test_the_stock_controller_may_hold_the_arm_until_the_hand_over(
+    profile, stock, interface, expected
+):
+    edit(profile, "hold", "hand_back, stock_controller: stock, stock_interface: position")
+    states = {"forward_effort_controller": "inactive", "stock": stock}
+    seen = snapshot(
+        command_=FORWARD["command_"],
+        controllers={name: LoadedController(state, "") for name, state in states.items()},
+        settings={"joints": ["shoulder", "elbow"]},
+        stock_settings={**SETTINGS, "command_interfaces": [interface]},
+    )
+    errors = re.findall("^error.*", problems(load_robot(profile), seen), re.MULTILINE)
+    assert [bool(re.match(expected, error)) for error in errors] == [True] * bool(expected)
 
 
 @pytest.mark.parametrize(("delay_s", "expected"), [(0.004, False), (0.03, True)])

@@ -131,13 +131,16 @@ def _streaming(robot: Robot, drive: Drive, settings: Settings) -> Iterator[Findi
 
 
 def _gains(robot: Robot, drive: Drive, settings: Settings) -> Iterator[Finding]:
+    differing = []
     for term in "pdi":
         theirs = [settings.get(f"gains.{joint}.{term}") for joint in robot.joints]
-        if None in theirs:  # not configured yet
-            continue
-        if not np.allclose(np.array(theirs), getattr(drive.gains, f"k{term}"), rtol=0.02):
-            message = f"{drive.controller} has {term} gains of {theirs}, unlike the profile"
-            yield Finding("warning", "settings", message, f"write them in 'gains.k{term}'")
+        ours = getattr(drive.gains, f"k{term}")
+        # A controller declares its gains only once it is configured.
+        if None not in theirs and not np.allclose(np.array(theirs), ours, rtol=0.02):
+            differing.append(f"k{term}: {theirs}")
+    if differing:
+        message = f"{drive.controller} has other gains than the profile"
+        yield Finding("warning", "settings", message, f"under 'gains', write {listed(differing)}")
 
 
 def check_release(drive: Drive, seen: Snapshot) -> list[Finding]:

@@ -24,13 +24,17 @@ _UNSTATED = Effort(scale=1.0, includes_gravity=True)
 
 def check_effort(robot: Robot, version: Version, samples: Samples) -> list[Finding]:
     stated = robot._profile.effort
-    if (absent := ~np.isfinite(samples.effort).all(axis=0)).any() or not samples.effort.any():
-        names = listed(np.array(robot.joints)[absent]) if absent.any() else "any joint"
+    if (absent := ~np.isfinite(samples.effort).all(axis=0)).any():
+        names = listed(np.array(robot.joints)[absent])
         message = f"no effort is reported for {names}, so torque cannot be identified or compared"
         if stated is None:
             return [Finding("ok", "effort", f"{message}; the profile expects none")]
         fix = "export the effort state interface, or remove 'effort' from a position arm's profile"
         return [Finding("warning", "effort", message, fix)]
+    if not samples.effort.any():
+        message = "it is exactly zero on every joint, so units and payload were not compared"
+        fix = "power the drives and release the brakes; if it stays zero, the driver reports none"
+        return [Finding("warning" if stated else "skipped", "effort", message, fix)]
     wander = np.abs(robot._limits.difference(samples.position, samples.position[0]))
     if not wander.max() <= RESTING_RAD:
         message = "the arm did not stand still, so effort and payload were not compared"

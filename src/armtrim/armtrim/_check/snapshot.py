@@ -25,7 +25,6 @@ class State:
 class Endpoint:
     node: str
     kind: str  # the message type, without its package
-    reliable: bool = True
     latched: bool = False
 
 

@@ -23,12 +23,9 @@ def _command_topic(drive: Drive, topic: TopicSeen) -> Iterator[Finding]:
         if end.kind != kind:
             message = f"{end.node} takes {end.kind} on {topic.name}, and armtrim sends {kind}"
             yield Finding("error", "command", message, "correct 'command.kind' or 'command.topic'")
-        elif end.latched:
+        elif end.latched:  # armtrim publishes reliably, so only durability can mismatch
             message = f"{end.node} demands transient-local QoS, so no command would reach it"
             yield Finding("error", "command", message, "make its subscription volatile")
-        elif not end.reliable and end.node.endswith(f"/{drive.controller}"):
-            message = f"{end.node} subscribes best-effort, so a lossy link can drop commands"
-            yield Finding("warning", "command", message, "use a wired link, or the same computer")
     rivals = [end.node for end in topic.publishers if "/armtrim_" not in end.node]
     if rivals:
         message = f"{listed(rivals)} can also command the arm on {topic.name}"
