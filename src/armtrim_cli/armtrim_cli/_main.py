@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from dataclasses import replace
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -178,6 +179,11 @@ def run(
     mode: Annotated[
         Mode, Option(help="shadow sends no command; live waits for armtrim/enable.")
     ] = Mode.shadow,
+    authority: Annotated[
+        str, Option(help="The share of the trim to apply, or one for each joint: 1,1,0.5")
+    ] = "1",
+    cpus: Annotated[str, Option(help="Pin the controller and the guard to these cores.")] = "",
+    priority: Annotated[int, Option(min=0, max=99, help="Their real-time priority.")] = 0,
     adapt: Annotated[bool, Option("--adapt", help="Learn while the arm works.")] = False,
     composed: Annotated[
         bool, Option("--composed", help="Run dynamics, policy and controller on one thread.")
@@ -186,11 +192,23 @@ def run(
 ) -> None:
     """Start the nodes beside a running ros2_control, until Ctrl-C."""
     from armtrim_cli._commands.run import run_graph
-    from armtrim_ros._graph import Settings
+    from armtrim_ros._graph import Settings, parse_shares
 
-    run_graph(
-        Settings(robot, model, mode.value, adapt=adapt, composed=composed, namespace=namespace)
-    )
+    graph = Settings(robot, model, mode.value, adapt=adapt, composed=composed, namespace=namespace)
+    run_graph(replace(graph, authority=parse_shares(authority), cpus=cpus, priority=priority))
+
+
+@app.command(rich_help_panel=TRY)
+def drill(
+    robot: Profile,
+    model: Model = "",
+    only: Annotated[list[str] | None, Option(help="Run just this drill. Repeatable.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Kill, freeze and starve the running nodes, and measure how the simulated arm stops."""
+    from armtrim_cli._commands.drill import run_drill
+
+    run_drill(robot, model, only or [], as_json)
 
 
 @app.command(rich_help_panel=DEPLOY)

@@ -50,8 +50,11 @@ class Controller:
         self._zero = np.zeros(len(robot.joints))
         self._stop: Stop | None = None
         self._setpoint: Array | None = None  # the last one, while the arm is known to be near it
+        self._adrift = False
+        self._blind: tuple[Stop, float] | None = None  # and how far along it
         self._cued_window: int | None = None
         self._streamed_tick: int | None = None
+        self._shown_tick: int | None = None
         self._shown: Array = self._zero
 
     def cue(self, time: float, position: Array) -> Cue | None:
@@ -83,7 +86,7 @@ class Controller:
             self._path.forget()
             self._path.last_command = None
             self.authority.begin(self._bias(setpoint, in_force))
-        self.mode, self.fault, self._stop = Mode.FOLLOWING, None, None
+        self.mode, self.fault, self._stop, self._adrift = Mode.FOLLOWING, None, None, False
         self.oscillation = OscillationWatch(len(self._zero))
 
     def follow_from_first_state(self) -> None:
@@ -92,22 +95,23 @@ class Controller:
 
     def take_over(self, fault: str) -> None:
         """Brake an arm that something else was commanding."""
-        self.mode, self.fault, self._stop, self._setpoint = Mode.HOLDING, fault, None, None
-        self._path.forget()
-        self._path.last_command = None
-        self.states.restart_rest()
+        self.mode = Mode.HOLDING
+        self.abandon(fault)
 
-    def hold(self, fault: str | None = None, *, adrift: bool = False) -> None:
-        """Brake and hold. The first fault latches.
-
-        An arm that is `adrift` may be anywhere, so it brakes from where the next state finds it.
-        """
-        if adrift or self.mode is Mode.FOLLOWING:
+    def hold(self, fault: str | None = None) -> None:
+        """Brake from the reference, and hold. The first fault latches."""
+        if self.mode is Mode.FOLLOWING:
             self.states.restart_rest()
         if self.mode is not Mode.IDLE:
             self.mode, self.fault = Mode.HOLDING, self.fault or fault
-            if adrift:
-                self._stop = self._setpoint = None
+
+    def abandon(self, fault: str) -> None:
+        """The arm may be anywhere, as after an e-stop: brake from where the next state finds it,
+        and drop what feedback wound up meanwhile."""
+        self.hold(fault)
+        self._stop, self._setpoint, self._adrift = None, None, True
+        self._path.forget()
+        self.states.restart_rest()
 
     def release(self) -> None:
         """Another controller has the arm. A fault stays latched."""
@@ -115,22 +119,26 @@ class Controller:
         self.states.restart_rest()
 
     def blind_command(self, elapsed_s: float) -> Array:
-        """With no state to trust: what held the arm where it was last seen, and no feedback."""
-        pose = self._robot._home if self.states.position is None else self.states.position
-        resting = np.array([pose, self._zero, self._zero, self._model.holding(pose)])
-        return self._path.blind(pose, self._feed(resting), elapsed_s)
+        """With no state to trust: brake from where the arm was last seen, by the model alone."""
+        if self._blind is None:
+            pose = self._robot._home if self.states.position is None else self.states.position
+            self._blind = (self._braking(0.0, pose, self.states.velocity), 0.0)
+        stop, since_s = self._blind
+        self._blind, setpoint = (stop, since_s + elapsed_s), stop.at(since_s + elapsed_s / 2)
+        return self._path.blind(stop.pose, self._feed(setpoint), elapsed_s)
 
     def step(self, time: float, position: Array, velocity: Array) -> Output:
         states, period_s = self.states, self._drive.period_s
         if problem := states.problem(time, position, velocity):
             states.distrust(problem)
-            self.hold(problem, adrift=True)
+            self.hold(problem)
             pose = self._robot._home if states.position is None else states.position
             return Output(self.blind_command(period_s), pose, self._zero)
         elapsed_s = period_s if states.position is None else max(time - states.time, 0.0)
         elapsed_s = min(elapsed_s, MAX_ELAPSED_CYCLES * period_s)
-        if lapse := states.accept(time, position):
-            self._abandon(lapse)
+        self._blind = None
+        if lapse := states.accept(time, position, velocity):
+            self.abandon(lapse)
         if self.mode is Mode.FOLLOWING and (output := self._follow(position, velocity, elapsed_s)):
             return output
         states.watch_rest(position)
@@ -165,7 +173,7 @@ class Controller:
             return None
         error = self._limits.difference(setpoint[POSITION], position)
         if stray := self._stray(error):
-            self._abandon(stray)
+            self.abandon(stray)
             return None
         self.oscillation.observe(error, setpoint[VELOCITY], elapsed_s)
         return self._drive_to(setpoint, error, velocity, elapsed_s)
@@ -178,8 +186,10 @@ class Controller:
             else:
                 self._stop = self._braking(time - elapsed_s, last[POSITION], last[VELOCITY])
         setpoint = self._stop.at(time)
-        if self._stray(error := difference(setpoint[POSITION], position)):
-            # Dragged this far, the arm is held where it is: pulling it back would be a motion.
+        strayed = bool(self._stray(error := difference(setpoint[POSITION], position)))
+        if strayed or (self._adrift and self.states.at_rest):
+            # An arm that was dragged is held where it is left: pulling it back would be a motion.
+            self._adrift = strayed
             self._path.forget()
             self._stop = self._braking(time, position, velocity)
             setpoint, error = self._stop.at(time), self._zero
@@ -194,9 +204,9 @@ class Controller:
 
     def _shadow(self, position: Array, velocity: Array) -> Output:
         """What would go with the motion that another controller is making, inertia aside."""
-        if self._streamed_tick != (due := tick(self.states.time, STREAM_PERIOD_S)):
+        if self._shown_tick != (due := tick(self.states.time, STREAM_PERIOD_S)):
             setpoint = self._braking(self.states.time, position, velocity, points=3).setpoints[0]
-            self._streamed_tick, self._shown = due, self._path.feed(setpoint)
+            self._shown_tick, self._shown = due, self._path.feed(setpoint)
         offset = isinstance(self._path, PositionPath)
         return Output(self._shown + position if offset else self._shown, position, velocity)
 
@@ -224,8 +234,3 @@ class Controller:
         if error.dot(error) <= allowed**2 or (size := np.abs(error)).max() <= allowed:
             return ""
         return f"{self._robot.joints[size.argmax()]} is {size.max():.3f} off its reference"
-
-    def _abandon(self, fault: str) -> None:
-        """The arm has not followed, as after an e-stop: what feedback wound up meanwhile is void."""
-        self.hold(fault, adrift=True)
-        self._path.forget()

@@ -13,6 +13,7 @@ from armtrim._model.store import ModelFolder
 from armtrim._model.version import new_version
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot
+from armtrim_cli._commands.shared import learning_arm
 from armtrim_cli._commands.simulate import simulated_log
 from armtrim_cli._console import note, show
 from armtrim_cli._demo.recording import read_recording
@@ -30,6 +31,7 @@ def run_demo(robot_name: str, out: Path, as_json: bool) -> None:
     from armtrim_cli._demo.script import perform
     from armtrim_ros._simulation import simulation
 
+    robot_name = learning_arm(robot_name)
     processes(Settings(robot_name, simulated=True))
     robot = load_robot(robot_name)
     with _staging(out) as stage:
@@ -62,7 +64,7 @@ def run_demo(robot_name: str, out: Path, as_json: bool) -> None:
 
 def _model_for(robot: Robot, stage: Path) -> Path:
     """The shipped model of a built-in robot; any other is identified on the spot."""
-    built_in = ModelFolder(shipped("models") / robot._source.stem)
+    built_in = ModelFolder(shipped("models") / robot._source.stem.removesuffix("_reference"))
     if robot._source.resolve().parent == shipped("config") and built_in.exists():
         return built_in.path
     from armtrim_learn._identify import identify

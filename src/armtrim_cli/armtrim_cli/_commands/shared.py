@@ -4,9 +4,10 @@ import math
 from pathlib import Path
 
 from armtrim._errors import InputError, located
+from armtrim._files import shipped
 from armtrim._model.store import ModelFolder
-from armtrim._robot.load import with_joints
-from armtrim._robot.robot import Robot
+from armtrim._robot.load import load_robot, with_joints
+from armtrim._robot.robot import Robot, drive_of
 
 
 def require_finite(option: str, value: float) -> None:
@@ -27,3 +28,17 @@ def narrowed_to(folder: ModelFolder, robot: Robot) -> Robot:
         return robot
     joints = folder.active().joints
     return with_joints(robot, joints) if set(joints) <= set(robot.joints) else robot
+
+
+def learning_arm(robot: str) -> str:
+    """The simulated arm on which to learn torque: for `ur5e`, the reference arm."""
+    built_in = (shipped("config") / f"{robot}_reference.yaml").is_file() and not Path(
+        robot
+    ).exists()
+    loaded = load_robot(robot := f"{robot}_reference" if built_in else robot)
+    if (interface := drive_of(loaded).interface) != "effort":
+        cause = f"this learns a torque, and the arm takes {interface} commands"
+        raise located(
+            loaded._source, None, f"{cause}; `armtrim identify` is what trims such an arm"
+        )
+    return robot

@@ -43,7 +43,7 @@ class Recording:
 
 
 def read_recording(bag: Path, robot: Robot, phases: list[Phase]) -> Recording:
-    time, position = _positions(bag, "/joint_states")
+    time, position = _positions(bag, "/" + robot._profile.topics.states.lstrip("/"))
     target_time, target = _positions(bag, "/armtrim/reference")
     time, measured, commanded = np.intersect1d(time, target_time, return_indices=True)
     error = robot._limits.difference(target[commanded], position[measured])
