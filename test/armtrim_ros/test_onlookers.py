@@ -78,6 +78,7 @@ def test_check_finds_a_drivers_faults_and_offers_no_command(driver, profile, tmp
     assert "about 10" in found["effort"]["fix"]
     assert "in the order elbow, shoulder" in found["settings"]["message"]
     assert offered == {"/parameter_events"}  # which rclpy gives every node
+    driver._executor.remove_node(controller)
     controller.destroy_node()
 
 

@@ -24,7 +24,7 @@ def as_described(node: Node, robot: Robot, *, live: bool) -> Robot:
     topic = node.resolve_topic_name(name)
     if (urdf := _receive(node.context, topic)) is not None:
         return with_description(robot, urdf, topic)
-    silence = f"no URDF came on {topic} within {PATIENCE_S:g} s"
+    silence = f"no URDF came on {topic} in time"
     if live:
         raise ArmtrimError(
             f"{silence}, and live mode needs the arm's own: start the driver first, or remove "
@@ -41,8 +41,10 @@ def _receive(context: Context, topic: str) -> str | None:
     messages: list[String] = []
     node.create_subscription(String, topic, messages.append, LATCHED)
     executor.add_node(node)
-    deadline = wall.monotonic() + PATIENCE_S
-    while not messages and wall.monotonic() < deadline:
+    started, patience_s = wall.monotonic(), PATIENCE_S
+    while not messages and wall.monotonic() < started + patience_s:
+        if node.count_publishers(topic):  # on a busy computer its message may be slow to follow
+            patience_s = 3 * PATIENCE_S
         executor.spin_once(0.1)
     executor.shutdown()
     node.destroy_node()

@@ -66,12 +66,11 @@ def observe(robot: Robot, namespace: str, listen_s: float) -> Snapshot:
 
 def _listen(onlooker: Onlooker, robot: Robot, listen_s: float) -> dict[str, Any]:
     node, named = onlooker.node, robot._profile.topics
-    states: list[State] = []
-    heard: dict[str, Any] = {"states": states}
+    states: list[tuple[float, JointState]] = []
+    heard: dict[str, Any] = {}
 
     def on_state(message: JointState) -> None:
-        fields = (message.name, message.position, message.velocity, message.effort)
-        states.append(State(wall.time(), seconds(message.header.stamp), *map(tuple, fields)))
+        states.append((wall.time(), message))  # any more work here would count as delay
 
     def keep_last(role: str, kind: type, quality: QoSProfile) -> None:
         if name := getattr(named, role):
@@ -88,6 +87,12 @@ def _listen(onlooker: Onlooker, robot: Robot, listen_s: float) -> dict[str, Any]
     node.destroy_subscription(subscription)
     if states and named.description:
         onlooker.wait(DISCOVERY_S, lambda: "description" in heard)
+    heard["states"] = [
+        State(
+            at_s, seconds(m.header.stamp), *map(tuple, (m.name, m.position, m.velocity, m.effort))
+        )
+        for at_s, m in states
+    ]
     return heard
 
 

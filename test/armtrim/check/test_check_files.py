@@ -28,7 +28,7 @@ def problems(robot):
         ("urdf", 'iyy="0.02"', 'iyy="0.05"', "^warning: link 'fore'.*no real body"),
         ("yaml", "150, 150", "15, 150", "^error: shoulder needs up to 18.6 N m"),
         ("yaml", ", allow_effort: true", "", "^error: .*allow_effort"),
-        ("yaml", "adds_gravity: false", "adds_gravity: true", "^warning: .*feeds none of that"),
+        ("yaml", "adds_gravity: false", "adds_gravity: true", "^warning: .*feeds all of that"),
         ("yaml", "false}", "true, robot_adds_coulomb: 0, robot_adds_viscous: 0}", "^$"),
         ("yaml", GUARDED, "on_fault: hold", "^warning: .*keeps the last effort on"),
         ("yaml", "hold", "hold, state_timeout_s: 0.003", "^warning: .*under three periods"),
@@ -49,7 +49,6 @@ def test_grams_are_caught_on_every_size_of_arm_even_without_true_limits(urdf, tm
 
 def test_no_makers_urdf_raises_a_false_alarm(data):
     files = [*data.glob("descriptions/**/*.urdf"), *data.glob("arms/*/*.urdf")]
-    files = [file for file in files if file.parent.name != "open_manipulator_x"]
     assert len(files) > 10
     assert {f.level for file in files for f in check_urdf(load_robot(file))} == {"ok"}
 

@@ -220,7 +220,7 @@ def test_a_forward_controller_needs_the_same_order_and_interface(arm):
 def test_the_stock_controller_may_hold_the_arm_until_the_hand_over(
     profile, stock, interface, expected
 ):
-    edit(profile, "hold", "hand_back, stock_controller: stock, stock_interface: position")
+    edit(profile, "fault: hold", "fault: hand_back, stock_controller: stock, stock_interface: position")
     states = {"forward_effort_controller": "inactive", "stock": stock}
     seen = snapshot(
         command_=FORWARD["command_"],

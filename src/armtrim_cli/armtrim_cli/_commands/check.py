@@ -34,7 +34,7 @@ def run_check(
 
         note("Listening to the running system ...")
         findings += check_system(robot, version, observe(robot, namespace, listen_s))
-    counts = Counter(finding.level for finding in findings)
+    counts: Counter[str] = Counter(finding.level for finding in findings)
     if as_json:
         show({"passed": not counts["error"], "findings": list(map(asdict, findings))}, as_json)
     else:
