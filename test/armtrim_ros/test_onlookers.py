@@ -39,7 +39,8 @@ def describe(driver, urdf):
 
 
 def run_beside(driver, tmp_path, *arguments):
-    program = "from armtrim_cli._main import main; main()"
+    program = f"from armtrim_ros import _onlooker; _onlooker.DISCOVERY_S = {PATIENCE_S}\n"
+    program += "from armtrim_cli._main import main; main()"
     with (tmp_path / "out.json").open("w+") as out:
         command = subprocess.Popen([sys.executable, "-c", program, *arguments], stdout=out)
         try:

@@ -16,7 +16,7 @@ from rclpy.signals import SignalHandlerOptions
 from armtrim._errors import InputError
 from armtrim_ros._executor import new_executor, spin_for
 
-DISCOVERY_S = 5.0
+DISCOVERY_S = 8.0
 _ASK_AGAIN_S = 1.0
 
 

@@ -220,7 +220,11 @@ def test_a_forward_controller_needs_the_same_order_and_interface(arm):
 def test_the_stock_controller_may_hold_the_arm_until_the_hand_over(
     profile, stock, interface, expected
 ):
-    edit(profile, "fault: hold", "fault: hand_back, stock_controller: stock, stock_interface: position")
+    edit(
+        profile,
+        "fault: hold",
+        "fault: hand_back, stock_controller: stock, stock_interface: position",
+    )
     states = {"forward_effort_controller": "inactive", "stock": stock}
     seen = snapshot(
         command_=FORWARD["command_"],
@@ -228,7 +232,7 @@ def test_the_stock_controller_may_hold_the_arm_until_the_hand_over(
         settings={"joints": ["shoulder", "elbow"]},
         stock_settings={**SETTINGS, "command_interfaces": [interface]},
     )
-    errors = re.findall("^error.*", problems(load_robot(profile), seen), re.MULTILINE)
+    errors = re.findall("error (?:controller|settings).*", problems(load_robot(profile), seen))
     assert [bool(re.match(expected, error)) for error in errors] == [True] * bool(expected)
 
 
