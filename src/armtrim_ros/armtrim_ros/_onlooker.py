@@ -9,12 +9,11 @@ from typing import Any
 import rclpy
 from rclpy.context import Context
 from rclpy.exceptions import InvalidNamespaceException
-from rclpy.executors import Executor
+from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
 from armtrim._errors import InputError
-from armtrim_ros._executor import new_executor, spin_for
 
 DISCOVERY_S = 8.0
 _ASK_AGAIN_S = 1.0
@@ -32,7 +31,7 @@ def quiet_node(purpose: str, context: Context, namespace: str = "") -> Node:
 
 
 class Onlooker:
-    def __init__(self, node: Node, executor: Executor) -> None:
+    def __init__(self, node: Node, executor: SingleThreadedExecutor) -> None:
         self.node, self._executor = node, executor
 
     def wait(self, most_s: float, until: Callable[[], object] = lambda: False) -> bool:
@@ -40,7 +39,7 @@ class Onlooker:
         while not until():
             if wall.monotonic() > deadline:
                 return False
-            spin_for(self._executor, 0.02)
+            self._executor.spin_once(0.02)
         return True
 
     def ask(self, kind: Any, service: str, **request: Any) -> Any:
@@ -66,6 +65,7 @@ def looking_on(purpose: str, namespace: str) -> Iterator[Onlooker]:
         except InvalidNamespaceException:
             raise InputError(f"namespace '{namespace}' is not a valid ROS name") from None
         stack.callback(node.destroy_node)
-        executor = new_executor([node], context)
+        executor = SingleThreadedExecutor(context=context)
         stack.callback(executor.shutdown)
+        executor.add_node(node)
         yield Onlooker(node, executor)
