@@ -39,7 +39,8 @@ def describe(driver, urdf):
 
 
 def run_beside(driver, tmp_path, *arguments):
-    program = "from armtrim_cli._main import main; main()"
+    program = f"from armtrim_ros import _onlooker; _onlooker.DISCOVERY_S = {PATIENCE_S}\n"
+    program += "from armtrim_cli._main import main; main()"
     with (tmp_path / "out.json").open("w+") as out:
         command = subprocess.Popen([sys.executable, "-c", program, *arguments], stdout=out)
         try:
@@ -78,6 +79,7 @@ def test_check_finds_a_drivers_faults_and_offers_no_command(driver, profile, tmp
     assert "about 10" in found["effort"]["fix"]
     assert "in the order elbow, shoulder" in found["settings"]["message"]
     assert offered == {"/parameter_events"}  # which rclpy gives every node
+    driver._executor.remove_node(controller)
     controller.destroy_node()
 
 
