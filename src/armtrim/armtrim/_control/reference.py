@@ -6,9 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from armtrim._arrays import Array
+from armtrim._control.braking import braked
+from armtrim._control.timeline import Timeline
 from armtrim._control.timing import TOLERANCE_S, WINDOW_S, WINDOWS_AHEAD, tick
 from armtrim._control.trajectory import Trajectory, joined
-from armtrim._control.waypoints import Waypoints, nearest_turn, require_within_limits, starting_from
+from armtrim._control.warp import Warp, at_rate
+from armtrim._control.waypoints import START_TOLERANCE_RAD, Waypoints, nearest_turn, spliced
 from armtrim._errors import InputError
 from armtrim._model.actuator import MAX_DELAY_S
 from armtrim._motion import Motion
@@ -26,6 +29,31 @@ class Cue:
     rest_at: Array | None  # if set: forget any motion, and rest at this pose
 
 
+@dataclass(frozen=True, eq=False)
+class Setpoint:
+    position: Array
+    velocity: Array
+    remaining_s: float  # of the motion, in its own time; at or below zero once it has ended
+
+
+@dataclass(frozen=True, eq=False)
+class Opening:
+    """Where a new motion can branch off. It is a value, so another thread can plan from it."""
+
+    robot: Robot
+    current: Trajectory
+    paused: bool
+    free_s: float  # these two are in the trajectory's own time
+    start_s: float
+
+    def plan(self, points: Waypoints, start_tolerance: float = START_TOLERANCE_RAD) -> Trajectory:
+        before = self.current
+        if self.paused:  # the arm is at rest, and must not set off the old way first
+            before = Trajectory.resting(before.sample(np.array([self.free_s])).position[0], 0.0)
+        since_s = self.free_s - WINDOW_S
+        return spliced(before, since_s, self.start_s, points, self.robot, start_tolerance)
+
+
 class Reference:
     def __init__(self, robot: Robot) -> None:
         self._robot = robot
@@ -36,6 +64,9 @@ class Reference:
         self._trajectory: Trajectory | None = None
         self._followed = False
         self._next_window = 0
+        self._warp, self._scale = Warp(robot._limits), 1.0
+        self._braking = False  # in clock time, whatever the scale
+        self._issued = Timeline()
 
     @property
     def started(self) -> bool:
@@ -44,42 +75,107 @@ class Reference:
     def answer(self, cue: Cue) -> list[Motion]:
         """The windows that have come due since the last cue."""
         self._followed = cue.rest_at is None
-        if cue.rest_at is not None:
-            self._trajectory = Trajectory.resting(cue.rest_at, cue.time)
-        if self._trajectory is None:
+        if self._trajectory is None and cue.rest_at is None:
             return []
         current = tick(cue.time, WINDOW_S)
         end = current + WINDOWS_AHEAD + 1
-        first = self._next_window if current <= self._next_window <= end else current
-        self._next_window = end
-        return [self._trajectory.sample(k * WINDOW_S + self._offsets) for k in range(first, end)]
+        if not current <= self._next_window <= end:
+            self._warp.skip((current - self._next_window) * WINDOW_S)
+            self._next_window = current
+        if cue.rest_at is not None:
+            self._trajectory = Trajectory.resting(cue.rest_at, cue.time)
+            self._warp.restart(self._scale)
+        return [self._issue() for _ in range(self._next_window, end)]
+
+    def setpoint(self, time: float) -> Setpoint | None:
+        """What was issued for `time`, if that is recent. Ask in order of time."""
+        if (row := self._issued.at(time)) is None:
+            return None
+        count = len(self._robot.joints)
+        return Setpoint(row[:count], row[count:-1], float(row[-1]))
+
+    def scale_speed(self, scale: float) -> None:
+        """Slew toward this share of the trajectory's speed, within 0..1. NaN is ignored."""
+        if not math.isnan(scale):
+            self._scale = min(max(scale, 0.0), 1.0)
 
     def request(self, points: Waypoints, stamp: float) -> float:
         """Follow `points` from `stamp`, or from the first window not yet issued if that is later.
 
         Returns:
-            The time at which they start.
+            The time at which they start. Speed scaling stretches any wait for `stamp` too.
         """
-        if self._trajectory is None or not self._followed:
-            raise InputError("the controller is not enabled")
-        free = self._next_window * WINDOW_S
-        if stamp > free + MAX_START_DELAY_S:
-            raise InputError(f"its stamp is {stamp - free:.0f} s ahead of the joint states")
-        start = max(stamp, free)
-        trajectory = starting_from(self._trajectory.sample(np.array([start])), points, self._robot)
-        require_within_limits(trajectory, self._robot, trajectory.knots.position[0])
-        knots = self._trajectory.knots.time
-        meantime = np.append(free - WINDOW_S, knots[(knots > free - WINDOW_S) & (knots < start)])
-        meantime = meantime[np.diff(meantime, append=start) > TOLERANCE_S]
-        self._trajectory = Trajectory(joined(self._trajectory.sample(meantime), trajectory.knots))
+        opening = self.opening(stamp)
+        start = self.adopt(opening, opening.plan(points))
+        assert start is not None
         return start
 
+    def opening(self, stamp: float, notice_s: float = 0.0) -> Opening:
+        """The first half of `request`, for a plan that may take `notice_s` to make."""
+        if self._trajectory is None or not self._followed:
+            raise InputError("the controller is not enabled")
+        free = self._free_s
+        if stamp > free + MAX_START_DELAY_S:
+            raise InputError(f"its stamp is {stamp - free:.0f} s ahead of the joint states")
+        own_s = self._own_time(self._trajectory)
+        start_s = max(stamp, free + notice_s) - self._warp.lag_s
+        return Opening(self._robot, self._trajectory, self._warp.rate == 0, own_s, start_s)
+
+    def adopt(self, opening: Opening, plan: Trajectory) -> float | None:
+        """The second half. None if the reference has moved on meanwhile: plan again."""
+        if opening.current is not self._trajectory:
+            return None
+        missed = self._own_time(opening.current) > opening.start_s + TOLERANCE_S
+        if missed or (opening.paused and self._warp.rate > 0):
+            return None
+        self._trajectory, self._braking = plan, False
+        return opening.start_s + self._warp.lag_s
+
+    def stop(self) -> float:
+        """Brake from the first window not yet issued, and hold. Returns that window's time."""
+        if self._trajectory is not None and not self._braking:
+            own_s, warp = self._own_time(self._trajectory), self._warp
+            stop = braked(self._trajectory, own_s, warp.rate, warp.slew, self._robot._limits)
+            self._trajectory, self._braking = stop.shifted(self._free_s), True
+            warp.restart(1.0)
+        return self._free_s
+
     def replace(self, knots: Motion, time: float) -> None:
-        """Follow `knots` as they are, and issue again the windows from `time` on."""
+        """Follow `knots` as they are, and issue again the windows from `time` on.
+
+        Their times are the clock's, so this is for callers that do not scale speed.
+        """
         assert self._trajectory is not None
         if knots.time[0] > time + TOLERANCE_S:
             now = self._trajectory.sample(np.array([time]))
             position = nearest_turn(knots.position, now.position[0], self._robot)
             knots = joined(now, Motion(knots.time, position, knots.velocity, knots.acceleration))
-        self._trajectory = Trajectory(knots).settled()
+        self._trajectory, self._braking = Trajectory(knots).settled(), False
         self._next_window = tick(time, WINDOW_S)
+
+    @property
+    def _free_s(self) -> float:
+        return self._next_window * WINDOW_S
+
+    def _own_time(self, trajectory: Trajectory) -> float:
+        """At the next window. Once a motion is over, the warp can jump to the scale unnoticed."""
+        if self._free_s - self._warp.lag_s >= trajectory.end_s:
+            self._braking = False
+            self._warp.restart(self._scale)
+        return self._free_s - self._warp.lag_s
+
+    def _issue(self) -> Motion:
+        assert self._trajectory is not None
+        self._own_time(self._trajectory)
+        own = time = self._free_s + self._offsets
+        target = 1.0 if self._braking else self._scale
+        if self._warp.idle(target):
+            window = self._trajectory.sample(time)
+        else:
+            lag, rate, slew = self._warp.advance(target, self._offsets)
+            own = time - lag
+            window = at_rate(self._trajectory.sample(own), time, rate, slew)
+        remaining = self._trajectory.end_s - own
+        self._issued.add(time, np.column_stack([window.position, window.velocity, remaining]))
+        self._next_window += 1
+        return window

@@ -16,6 +16,7 @@ MAX_POINTS = 4_000_000
 START_TOLERANCE_RAD = 0.01  # MoveIt's allowed_start_tolerance
 BLEND_S = 0.5
 AT_REST_RAD_S = 1e-3
+_SETTLE_S = 1e-3
 _CHECKS_PER_SEGMENT = 32
 _CHECK_BATCH = 50_000
 
@@ -53,7 +54,27 @@ def validated(points: Waypoints, count: int) -> Waypoints:
     return Waypoints(time[keep], points.position[keep], velocity, acceleration)
 
 
-def starting_from(now: Motion, points: Waypoints, robot: Robot) -> Trajectory:
+def spliced(
+    before: Trajectory,
+    since_s: float,
+    start_s: float,
+    points: Waypoints,
+    robot: Robot,
+    start_tolerance: float,
+) -> Trajectory:
+    """`before` from `since_s` to `start_s`, and then `points`, checked against the limits."""
+    after = starting_from(before.sample(np.array([start_s])), points, robot, start_tolerance)
+    require_within_limits(after, robot, after.knots.position[0])
+    # A last knot may have an acceleration, which must not carry on into the wait that follows it.
+    knots = np.append(before.knots.time, before.end_s + _SETTLE_S)
+    meantime = np.append(since_s, knots[(knots > since_s) & (knots < start_s)])
+    meantime = meantime[np.diff(meantime, append=start_s) > TOLERANCE_S]
+    return Trajectory(joined(before.sample(meantime), after.knots))
+
+
+def starting_from(
+    now: Motion, points: Waypoints, robot: Robot, start_tolerance: float = START_TOLERANCE_RAD
+) -> Trajectory:
     """A trajectory that leaves the one-sample state `now` smoothly and ends at rest.
 
     Times count from `now`. A lone goal becomes a quintic point-to-point move.
@@ -70,10 +91,10 @@ def starting_from(now: Motion, points: Waypoints, robot: Robot) -> Trajectory:
         velocity = None if velocity is None else np.vstack([now.velocity, velocity])
         acceleration = None if acceleration is None else np.vstack([now.acceleration, acceleration])
     gap = np.abs(position[0] - now.position[0])
-    if gap.max() > START_TOLERANCE_RAD:
+    if gap.max() > start_tolerance:
         raise InputError(
             f"point 0 is due at once, but {robot.joints[gap.argmax()]} is {gap.max():.3f} away "
-            f"from it (at most {START_TOLERANCE_RAD})"
+            f"from it (at most {start_tolerance})"
         )
     if len(time) == 1:
         goal = Trajectory.through(time + BLEND_S, position)
