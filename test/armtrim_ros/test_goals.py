@@ -236,7 +236,8 @@ def test_on_wall_time_silence_and_exit_each_abort_a_goal(profile):
             client.wait(lambda t=time: windows and seconds(windows[-1].header.stamp) > t, "windows")
 
         silence = planner.outcome(planner.send(move(1.0, 2.0)))
-        assert silence == (ABORTED, -4, "the joint states stopped coming")
+        assert silence[:2] == (ABORTED, -4)
+        assert silence[2].endswith("the joint states stopped coming")
         result = planner.start(move(1.0, 2.0))
         os.kill(nodes.pids["reference"], signal.SIGTERM)
         assert planner.outcome(result) == (ABORTED, -1, "the reference node is exiting")

@@ -208,9 +208,12 @@ def long_order(robot):
     return Order(points, 0.0, Tolerances.of(robot))
 
 
-def test_a_plan_that_is_ready_too_late_is_made_again_with_notice(bench):
+@pytest.mark.parametrize(("moving", "attempts"), [(False, 1), (True, 2)])
+def test_a_late_plan_starts_late_from_rest_and_is_made_again_in_motion(bench, moving, attempts):
+    if moving:
+        bench.goal((0.02, 0.0))
     goal = bench.send(long_order(bench.robot))
-    for _ in range(2):
+    for _ in range(attempts):
         assert goal.start_s is None
         bench.run(0.15)
         bench.finish_work()

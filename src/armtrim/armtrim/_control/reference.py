@@ -125,11 +125,13 @@ class Reference:
         """The second half. None if the reference has moved on meanwhile: plan again."""
         if opening.current is not self._trajectory:
             return None
-        missed = self._own_time(opening.current) > opening.start_s + TOLERANCE_S
-        if missed or (opening.paused and self._warp.rate > 0):
+        late_s = self._own_time(opening.current) - opening.start_s
+        late_s = late_s if late_s > TOLERANCE_S else 0.0
+        moving = opening.free_s < opening.current.end_s  # from rest, any start is as good
+        if moving and (late_s or (opening.paused and self._warp.rate > 0)):
             return None
-        self._trajectory, self._braking = plan, False
-        return opening.start_s + self._warp.lag_s
+        self._trajectory, self._braking = plan.shifted(late_s), False
+        return opening.start_s + late_s + self._warp.lag_s
 
     def stop(self) -> float:
         """Brake from the first window not yet issued, and hold. Returns that window's time."""
