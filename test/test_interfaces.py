@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from interfaces_support import SOURCES
+from interfaces_support import PACKAGES, SOURCES
 
 # How the type hashes of control_msgs 5.8.0 and controller_manager_msgs 4.46.0 begin.
 JAZZY = {
@@ -40,7 +40,8 @@ print(*deserialize_message({content!r}, SwitchController.Request).activate_contr
 
 
 def test_colcon_does_not_find_them(tmp_path):
-    command = [sys.executable, "-m", "colcon", "list", "-n", "--base-paths", SOURCES.parents[1]]
-    found = subprocess.check_output(command, cwd=tmp_path, text=True).split()
-    assert "armtrim_ros" in found
-    assert not [name for name in found if name.endswith("_msgs")]
+    build = [sys.executable, "-m", "colcon", "build", "--base-paths", SOURCES.parent]
+    command = [*build, "--packages-select", *PACKAGES]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    for package in PACKAGES:
+        assert f"ignoring unknown package '{package}'" in done.stderr
