@@ -1,5 +1,5 @@
 PYTHON ?= python3
-# The tested release. Where the CPU build is wanted, see docs/install.md.
+# The tested release. docs/install.md says how to avoid the CUDA build.
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
