@@ -101,7 +101,9 @@ class Client:
 
     def _on_diagnostics(self, message: DiagnosticArray) -> None:
         for status in message.status:
-            self._statuses[status.name.rpartition("/")[2]] = status
+            namespace, _, name = status.name.rpartition("/")
+            if namespace == self.node.get_namespace().rstrip("/"):
+                self._statuses[name] = status
 
 
 @contextlib.contextmanager

@@ -123,3 +123,10 @@ def test_a_ur_is_sent_only_the_friction_that_it_leaves():
 def test_nothing_that_matters_has_a_silent_default(profile, command, gains, cause):
     with pytest.raises(InputError, match=cause):
         Loop(load_robot(use_path(profile, command, gains)))
+
+
+def test_a_position_arm_needs_no_measured_velocity():
+    robot = load_robot("so101")
+    loop = Loop(robot)
+    assert np.abs(loop.step(0.0, robot._home, None) - robot._home).max() < 0.1
+    assert loop.fault is None

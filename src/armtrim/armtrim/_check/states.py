@@ -60,7 +60,9 @@ def _values(robot: Robot, samples: Samples) -> Iterator[Finding]:
         yield Finding("error", "joints", message, "export its position state interface")
     if (absent := ~np.isfinite(samples.velocity).all(axis=0)).any():
         message = f"the velocity of {listed(names[absent])} is missing or NaN"
-        level: Level = "error" if robot._profile.command else "warning"
+        command = robot._profile.command
+        feeds_back = command is not None and "effort" in (command.kind, command.interface)
+        level: Level = "error" if feeds_back else "warning"
         yield Finding(level, "joints", message, "export its velocity state interface")
     position = samples.position[-1]
     beyond = np.maximum(limits.lower - position, position - limits.upper)

@@ -50,6 +50,7 @@ class Controller:
         self._zero = np.zeros(len(robot.joints))
         self._stop: Stop | None = None
         self._setpoint: Array | None = None  # the last one, while the arm is known to be near it
+        self._takes_torque = self._drive.interface == "effort"
         self._adrift = False
         self._undigested: tuple[Array, Array, float] | None = None
         self._blind: tuple[Stop, float] | None = None  # and how far along it
@@ -145,6 +146,9 @@ class Controller:
 
     def respond(self, time: float, position: Array, velocity: Array) -> Output:
         states, period_s = self.states, self._drive.period_s
+        # Many servo drivers measure no velocity, and only torque feedback needs it.
+        if not self._takes_torque and np.isnan(velocity).all():
+            velocity = self._zero
         if problem := states.problem(time, position, velocity):
             states.distrust(problem)
             self.hold(problem)

@@ -1,0 +1,36 @@
+import contextlib
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+from armtrim import load_robot
+from armtrim._control.trajectory import Trajectory
+from armtrim_ros._client import connected
+from armtrim_ros._graph import Settings, processes
+from armtrim_ros._network import simulation_environment, spare_domain
+from armtrim_ros._simulation import Simulation
+from armtrim_ros._supervisor import Supervisor
+from support import read_topic
+
+
+def test_two_servo_arms_share_a_domain_and_each_follows_its_own_motion(tmp_path):
+    robot, moves, arms = load_robot("so101"), {"left": 0.4, "right": -0.3}, {}
+    paused = {"clock": "lockstep", "speed": 0.0, "run_until_s": 11.0, "simulated": True}
+    with spare_domain() as domain, contextlib.ExitStack() as stack:
+        for side in moves:
+            graph = processes(
+                Settings("so101", mode="live", composed=True, namespace=side, **paused)
+            )
+            nodes = stack.enter_context(Supervisor(graph, simulation_environment(domain)))
+            client = stack.enter_context(connected(nodes, domain, side))
+            arms[side] = Simulation(robot, client, tmp_path / side, nodes.pids)
+            stack.callback(arms[side].close)
+        for side, arm in arms.items():
+            arm.run_until(11.0)
+            poses = np.array([robot._home, robot._home + moves[side]])
+            arm.follow(Trajectory.through(np.array([0.0, 1.5]), poses), 11.5)
+        for arm in arms.values():
+            arm.run_until(14.0)
+    for side, move in moves.items():
+        _, position = read_topic(tmp_path / side, f"/{side}/joint_states", "position")
+        assert_allclose(position[-1], robot._home + move, atol=0.03)
