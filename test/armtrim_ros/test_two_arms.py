@@ -1,10 +1,9 @@
 import contextlib
 
-import numpy as np
 from numpy.testing import assert_allclose
+from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from armtrim import load_robot
-from armtrim._control.trajectory import Trajectory
 from armtrim_ros._client import connected
 from armtrim_ros._graph import Settings, processes
 from armtrim_ros._network import simulation_environment, spare_domain
@@ -27,8 +26,9 @@ def test_two_servo_arms_share_a_domain_and_each_follows_its_own_motion(tmp_path)
             stack.callback(arms[side].close)
         for side, arm in arms.items():
             arm.run_until(11.0)
-            poses = np.array([robot._home, robot._home + moves[side]])
-            arm.follow(Trajectory.through(np.array([0.0, 1.5]), poses), 11.5)
+            goal = JointTrajectoryPoint(positions=(robot._home + moves[side]).tolist())
+            goal.time_from_start.sec = 2
+            arm.client.follow(JointTrajectory(joint_names=robot.joints, points=[goal]))
         for arm in arms.values():
             arm.run_until(14.0)
     for side, move in moves.items():

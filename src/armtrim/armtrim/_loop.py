@@ -74,7 +74,8 @@ class Loop:
         """Replace the reference, from the next `step` on.
 
         Between points, and from the present reference to a first point that is still ahead, the
-        motion is quintic. After the last point it rests there.
+        motion is quintic. After the last point it rests there. A first point that is already due
+        is taken as it is: feedback closes the gap, or past `safety.max_error_rad` the loop faults.
 
         Args:
             times: (T,), increasing, in seconds on `step`'s clock.
@@ -111,7 +112,7 @@ class Loop:
             self._issue(cue)
         if self._requested is not None and self._reference.started and math.isfinite(time):
             self._take_request(time, self._requested)
-        command = self._controller.step(time, position, velocity).command
+        command = self._controller.step(time, position, velocity)
         if self._adapt and self._controller.mode is Mode.FOLLOWING:
             self._learn(Sample(time, position, self._per_joint(effort), command))
         return command.copy()

@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -30,7 +32,7 @@ class Bench:
             cue = controller.cue(self.time, self.position)
             for window in self.reference.answer(cue) if cue else []:
                 self._deliver(window)
-            commands.append(controller.step(self.time, self.position, np.zeros(2)).command)
+            commands.append(controller.step(self.time, self.position, np.zeros(2)))
         return np.array(commands)
 
     def _deliver(self, window):
@@ -92,7 +94,6 @@ def test_a_second_publisher_of_zeros_is_rejected_and_prevents_enabling(arm):
     bench.position = np.array([1.0, 1.0])
     bench.run(0.5)
     bench.controller.step(bench.time, np.zeros(2), np.zeros(2))
-    assert_allclose(bench.controller.states.position, 1.0)
     bench.run(1.0)
     with pytest.raises(ArmtrimError, match="second state publisher"):
         bench.controller.enable()
@@ -176,8 +177,73 @@ def test_a_lost_reference_latches_a_hold(live):
 def test_after_the_arm_was_moved_it_resumes_from_there_without_a_jump(live):
     live.run(0.1)
     live.time, live.position = live.time + 2.0, np.array([0.4, 0.0])
-    holding = live.run(0.5)
+    holding = live.run(0.7)
     assert "no state came" in live.controller.fault
     live.controller.enable()
     assert_allclose([holding[-1], live.run(0.5)[-1]], [GRAVITY * np.cos(0.4)] * 2)
     assert live.controller.fault is None
+
+
+def walk(bench, goal):
+    for position in np.linspace(bench.position, goal, 30):
+        bench.position = position
+        bench.run(0.002)
+
+
+@pytest.mark.parametrize(("false_pose", "skew_s"), [([0.0, 0.0], 0.3), ([0.3, 0.1], 0.0)])
+def test_a_second_publisher_is_not_believed_when_the_real_one_pauses(arm, false_pose, skew_s):
+    bench = Bench(arm)
+    bench.position = np.array([1.0, 1.0])
+    bench.run(0.5)
+    bench.controller.enable()
+    assert bench.controller.respond(bench.time + skew_s, np.array(false_pose), np.zeros(2)) is None
+    holding = bench.run(0.1)[-1]
+    bench.position = np.array(false_pose)
+    assert_allclose(bench.run(3.0)[-1], holding)
+    assert_allclose(bench.controller.states.position, 1.0)
+
+
+def test_an_arm_that_was_moved_far_during_a_gap_is_believed_once_it_stays_there(live):
+    live.time, live.position = live.time + 2.0, np.array([1.5, 0.0])
+    assert_allclose(live.run(0.5)[-1], GRAVITY * np.cos(1.5))
+
+
+def test_without_states_it_keeps_what_carries_an_unknown_payload(live):
+    live.position = np.array([0.004, 0.0])
+    live.run(0.5)
+    live.position = np.zeros(2)
+    carrying = live.run(0.05)[-1]
+    live.controller.abandon("the joint states stopped coming")
+    assert carrying[0] < GRAVITY[0] - 10
+    assert_allclose(live.controller.blind_command(0.02), carrying)
+
+
+def test_a_guard_starts_from_the_controllers_pose_and_load(arm):
+    guard = Controller(arm, nominal_version(arm))
+    guard.take_over("silent", 5.0, np.array([1.0, 0.0]), carried=np.array([-9.0, 0.0]))
+    assert guard.respond(5.1, np.zeros(2), np.zeros(2)) is None
+    expected = GRAVITY * np.cos(1.0) + [-9, 0]
+    assert_allclose(guard.blind_command(0.02), expected)
+    assert_allclose(guard.step(5.12, np.array([1.0, 0.0]), np.zeros(2)), expected)
+
+
+def test_a_stamp_that_stops_advancing_is_a_fault(live):
+    faults = []
+    for _ in range(60):
+        live.controller.step(live.time, live.position, np.zeros(2))
+        faults.append(live.controller.fault)
+    assert faults[40] is None
+    assert "stopped advancing" in faults[-1]
+
+
+def test_enabling_never_pulls_a_held_arm_back(live):
+    live.controller.hold("the arm was not taken over")
+    live.run(0.5)
+    walk(live, [0.2, 0.0])
+    live.run(0.5)
+    for _ in range(500):
+        with contextlib.suppress(ArmtrimError):
+            live.controller.enable()
+        command = live.run(0.002)[-1]
+    assert live.controller.mode is Mode.FOLLOWING
+    assert_allclose(command, GRAVITY * np.cos(0.2))

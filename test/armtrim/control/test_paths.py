@@ -130,3 +130,25 @@ def test_a_position_arm_needs_no_measured_velocity():
     loop = Loop(robot)
     assert np.abs(loop.step(0.0, robot._home, None) - robot._home).max() < 0.1
     assert loop.fault is None
+
+
+def test_after_a_burst_of_bad_states_the_stream_goes_on_from_where_the_last_one_is(profile):
+    robot = load_robot(use_path(profile, STREAMS[0], ""))
+    loop, cell, commands = Loop(robot), Cell(robot, SimulatedArms(robot)), []
+    loop.follow([0, 3], [[0, 0], [1.6, -1]], np.zeros((2, 2)), np.zeros((2, 2)))
+    for time in 0.002 * np.arange(1100):
+        reading = cell.read()
+        loop.step(time, reading.position * (np.nan if 1.5 < time < 1.59 else 1), reading.velocity)
+        if stream := loop._controller.stream():
+            cell.ours.receive(stream, time)
+        cell.advance(time)
+        commands.append(cell.ours.commanded.position[0])
+    assert loop.fault
+    assert -1e-4 < np.diff(commands).min() < np.diff(commands).max() < 0.003
+
+
+def test_a_position_arm_is_never_sent_home_for_want_of_a_state():
+    robot = load_robot("ur5e")
+    assert_allclose(Loop(robot).step(np.nan, np.ones(6), np.zeros(6)), 1.0)
+    with pytest.raises(InputError, match="valid state"):
+        Loop(robot).step(0.0, np.full(6, np.nan), np.zeros(6))

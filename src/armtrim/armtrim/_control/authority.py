@@ -33,8 +33,17 @@ class Authority:
             raise InputError(f"authority should be 1 or {len(self.share)} numbers from 0 to 1")
         self._wanted, self.full = np.broadcast_to(wanted, self.share.shape), False
 
-    def begin(self, bias: Array) -> None:
-        self.share, self._bias, self._bias_left, self.full = 0 * self.share, bias, 1.0, False
+    @property
+    def bias(self) -> Array:
+        return self._bias_left * self._bias
+
+    def begin(self, bias: Array, ramp: bool = True) -> None:
+        self.share, self._bias, self._bias_left, self.full = (
+            self.share * (not ramp),
+            bias,
+            1.0,
+            False,
+        )
 
     def advance(self, elapsed_s: float, moving: bool) -> None:
         step = np.full(len(self.share), elapsed_s / RAMP_S)
@@ -43,4 +52,4 @@ class Authority:
         self.full = self.share.min() == 1 and not (self._bias_left and self._bias.any())
 
     def mix(self, baseline: Array, trimmed: Array) -> Array:
-        return baseline + self.share * (trimmed - baseline) + self._bias_left * self._bias
+        return baseline + self.share * (trimmed - baseline) + self.bias

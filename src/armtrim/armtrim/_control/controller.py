@@ -14,14 +14,16 @@ from armtrim._control.oscillation import OscillationWatch
 from armtrim._control.paths import PositionPath, path_for
 from armtrim._control.reference import Cue
 from armtrim._control.state_watch import REST_S, StateWatch
-from armtrim._control.stream import AHEAD_S, STREAM_PERIOD_S, TAIL_POINTS, Stream, stream_of
+from armtrim._control.stream import STREAM_PERIOD_S, Stream
+from armtrim._control.streamer import Streamer
 from armtrim._control.timing import WINDOW_S, tick
-from armtrim._errors import ArmtrimError
+from armtrim._errors import ArmtrimError, InputError
 from armtrim._model.physics import TorqueModel
 from armtrim._model.version import Version
 from armtrim._robot.robot import Robot, drive_of
 
 MAX_ELAPSED_CYCLES = 5
+ENABLE_ERROR_SHARE = 0.25  # of the allowed error: room for sag, and little for a jump
 
 
 class Mode(Enum):
@@ -55,7 +57,7 @@ class Controller:
         self._undigested: tuple[Array, Array, float] | None = None
         self._blind: tuple[Stop, float] | None = None  # and how far along it
         self._cued_window: int | None = None
-        self._streamed_tick: int | None = None
+        self._streamer = Streamer(robot, self._path, self._feed, self._braking)
         self._shown_tick: int | None = None
         self._shown: Array = self._zero
 
@@ -84,6 +86,13 @@ class Controller:
         setpoint = self.inputs.preview(self.states.time)
         if setpoint is None or not self.inputs.reach(self.states.time):
             raise ArmtrimError("the reference, dynamics and policy nodes are not all answering")
+        assert self.states.position is not None
+        gap = np.abs(self._limits.difference(setpoint[POSITION], self.states.position)).max()
+        if gap > ENABLE_ERROR_SHARE * self._drive.safety.max_error_rad:
+            self._adrift = True
+            raise ArmtrimError(
+                f"the arm is {gap:.3f} from where it was held; try again in a moment"
+            )
         if self.mode is Mode.IDLE:
             self._path.forget()
             self._path.last_command = None
@@ -95,10 +104,17 @@ class Controller:
         """For a caller that answers the first cue before it takes the first step."""
         self.mode = Mode.FOLLOWING
 
-    def take_over(self, fault: str) -> None:
-        """Brake an arm that something else was commanding."""
+    def take_over(self, fault: str, time: float, position: Array, carried: Array) -> None:
+        """Brake an arm that another `Controller` last saw at `position`, with what it `carried`."""
+        self.states.accept(time, position, self._zero)
+        self.authority.begin(carried, ramp=False)
         self.mode = Mode.HOLDING
         self.abandon(fault)
+
+    @property
+    def carried(self) -> Array:
+        """What holds the arm beyond the model, such as an unknown payload's weight."""
+        return self.authority.bias + self._path.integral
 
     def hold(self, fault: str | None = None) -> None:
         """Brake from the reference, and hold. The first fault latches."""
@@ -107,32 +123,45 @@ class Controller:
         if self.mode is not Mode.IDLE:
             self.mode, self.fault = Mode.HOLDING, self.fault or fault
 
-    def abandon(self, fault: str) -> None:
-        """The arm may be anywhere, as after an e-stop: brake from where the next state finds it,
-        and drop what feedback wound up meanwhile."""
+    def abandon(self, fault: str, *, blocked: bool = False) -> None:
+        """The arm may be anywhere: brake from where the next state finds it.
+
+        If it was `blocked`, as by an e-stop, the integral has wound up and is dropped. Otherwise
+        the integral may be all that carries a payload.
+        """
         self.hold(fault)
         self._stop, self._setpoint, self._adrift = None, None, True
-        self._path.forget()
         self.states.restart_rest()
+        if blocked:
+            self._path.forget()
 
     def release(self) -> None:
         """Another controller has the arm. A fault stays latched."""
         self.mode, self._stop, self._setpoint = Mode.IDLE, None, None
         self.states.restart_rest()
 
-    def blind_command(self, elapsed_s: float) -> Array:
+    def blind_command(self, elapsed_s: float, guess: Array | None = None) -> Array:
         """With no state to trust: brake from where the arm was last seen, by the model alone."""
         if self._blind is None:
-            pose = self._robot._home if self.states.position is None else self.states.position
+            pose = guess if self.states.position is None else self.states.position
+            if pose is None or not np.isfinite(pose).all():
+                if self._drive.interface == "position":
+                    raise InputError("no position can be commanded before one valid state has come")
+                pose = self._robot._home
             self._blind = (self._braking(0.0, pose, self.states.velocity), 0.0)
         stop, since_s = self._blind
         self._blind, setpoint = (stop, since_s + elapsed_s), stop.at(since_s + elapsed_s / 2)
         return self._path.blind(stop.pose, self._feed(setpoint), elapsed_s)
 
-    def step(self, time: float, position: Array, velocity: Array) -> Output:
+    @property
+    def braking_blind(self) -> bool:
+        return self._blind is not None and self._blind[1] < self._blind[0].time[-1]
+
+    def step(self, time: float, position: Array, velocity: Array) -> Array:
+        """The command for one state, good or bad."""
         output = self.respond(time, position, velocity)
         self.digest()
-        return output
+        return output.command if output else self.blind_command(self._drive.period_s, position)
 
     def digest(self) -> None:
         """The half of a step that can wait until the command is out.
@@ -144,21 +173,24 @@ class Controller:
             self.oscillation.observe(*self._undigested)
             self._undigested = None
 
-    def respond(self, time: float, position: Array, velocity: Array) -> Output:
+    def respond(self, time: float, position: Array, velocity: Array) -> Output | None:
+        """None for a state that cannot be trusted."""
         states, period_s = self.states, self._drive.period_s
         # Many servo drivers measure no velocity, and only torque feedback needs it.
         if not self._takes_torque and np.isnan(velocity).all():
             velocity = self._zero
         if problem := states.problem(time, position, velocity):
-            states.distrust(problem)
+            states.reject(time, position, problem)
             self.hold(problem)
-            pose = self._robot._home if states.position is None else states.position
-            return Output(self.blind_command(period_s), pose, self._zero)
+            if self.mode is Mode.IDLE:
+                states.start_afresh()
+            return None
         elapsed_s = period_s if states.position is None else max(time - states.time, 0.0)
         elapsed_s = min(elapsed_s, MAX_ELAPSED_CYCLES * period_s)
-        self._blind = None
+        before, self._blind = states.position, None
         if lapse := states.accept(time, position, velocity):
-            self.abandon(lapse)
+            moved = self._zero if before is None else self._limits.difference(position, before)
+            self.abandon(lapse, blocked=bool(self._stray(moved)))
         if self.mode is Mode.FOLLOWING and (output := self._follow(position, velocity, elapsed_s)):
             return output
         states.watch_rest(position)
@@ -168,23 +200,10 @@ class Controller:
 
     def stream(self) -> Stream | None:
         """After a step: the trajectory for the stock controller, when a new one is due."""
-        now = self.states.time
-        if self._setpoint is None or tick(now, STREAM_PERIOD_S) == self._streamed_tick:
+        if self._setpoint is None:
             return None
-        self._streamed_tick, rows = tick(now, STREAM_PERIOD_S), [self._setpoint]
         look_up = self._stop.at if self._stop else self.inputs.preview
-        for ahead_s in AHEAD_S[1:].tolist():
-            if (row := look_up(now + ahead_s)) is None:
-                break
-            rows.append(row)
-        time = now + AHEAD_S[: len(rows)]
-        tail = self._braking(time[-1], rows[-1][POSITION], rows[-1][VELOCITY], TAIL_POINTS)
-        time, setpoints = np.append(time, tail.time[1:]), np.concatenate([rows, tail.setpoints[1:]])
-        target, feed = setpoints[:, POSITION], self._feed(setpoints)
-        if isinstance(self._path, PositionPath):
-            return stream_of(time, self._path.shifted(target, feed), None, None)
-        effort = clamp(feed, -self._limits.torque, self._limits.torque)
-        return stream_of(time, target, setpoints[:, VELOCITY], effort)
+        return self._streamer.next(self.states.time, self._setpoint, look_up)
 
     def _follow(self, position: Array, velocity: Array, elapsed_s: float) -> Output | None:
         calm = self.oscillation.joint is None
@@ -193,7 +212,7 @@ class Controller:
             return None
         error = self._limits.difference(setpoint[POSITION], position)
         if stray := self._stray(error):
-            self.abandon(stray)
+            self.abandon(stray, blocked=True)
             return None
         self._undigested = (error, setpoint[VELOCITY], elapsed_s)
         return self._drive_to(setpoint, error, velocity, elapsed_s)
@@ -203,6 +222,8 @@ class Controller:
         if self._stop is None:
             if (last := self._setpoint) is None:
                 self._stop = self._braking(time, position, velocity)
+            elif (running := self._streamer.at(time)) is not None:  # it ran on through any gap
+                self._stop = self._braking(time, running[POSITION], running[VELOCITY])
             else:
                 self._stop = self._braking(time - elapsed_s, last[POSITION], last[VELOCITY])
         setpoint = self._stop.at(time)
@@ -210,7 +231,9 @@ class Controller:
         if strayed or (self._adrift and self.states.at_rest):
             # An arm that was dragged is held where it is left: pulling it back would be a motion.
             self._adrift = strayed
-            self._path.forget()
+            self.states.restart_rest()
+            if strayed:
+                self._path.forget()
             self._stop = self._braking(time, position, velocity)
             setpoint, error = self._stop.at(time), self._zero
         return self._drive_to(setpoint, error, velocity, elapsed_s)
@@ -218,7 +241,9 @@ class Controller:
     def _drive_to(self, setpoint: Array, error: Array, velocity: Array, elapsed_s: float) -> Output:
         self._setpoint = setpoint
         if not self.authority.full:
-            self.authority.advance(elapsed_s, moving=bool(setpoint[VELOCITY].any()))
+            self.authority.advance(
+                elapsed_s, moving=self._stop is None and bool(setpoint[VELOCITY].any())
+            )
         command = self._path.command(setpoint, self._feed(setpoint), error, velocity, elapsed_s)
         return Output(command, setpoint[POSITION], setpoint[VELOCITY])
 
@@ -240,6 +265,9 @@ class Controller:
         return self._path.baseline(setpoint, holding.reshape(poses.shape))
 
     def _bias(self, setpoint: Array, in_force: Array | None) -> Array:
+        if self._drive.streams and self._takes_torque and any(self._drive.gains.ki):
+            # The stock controller keeps its integral, so we go on from its feedforward alone.
+            in_force = self._streamer.effort_left_at(setpoint[POSITION])
         if in_force is None or not np.isfinite(in_force).all():
             return self._zero
         if isinstance(self._path, PositionPath):

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from armtrim._arrays import Array, clamp
+from armtrim._arrays import Array, clamp, frozen
 from armtrim._control.braking import ACCELERATION, POSITION, TORQUE, VELOCITY
 from armtrim._control.feedback import INTEGRAL_SHARE, Feedback
 from armtrim._model.actuator import Actuators
@@ -23,6 +23,7 @@ OVERSPEED = 1.2  # a position command must be able to catch up with a reference 
 class Path(Protocol):
     last_command: Array | None
     max_bias: Array
+    integral: Array
 
     def feed(self, setpoint: Array) -> Array: ...
 
@@ -66,6 +67,8 @@ class EffortPath(Feedback):
 
 
 class _Memoryless:
+    integral: Array = frozen(0.0)
+
     def integrate(self) -> None:
         pass
 

@@ -14,6 +14,7 @@ SERVO_REST_SHARE = 0.04  # of the allowed error: a hobby servo may hunt within i
 REST_S = (WINDOWS_AHEAD + 3) * WINDOW_S
 DOUBT_S = 2.0  # how long one impossible state keeps the arm from being enabled
 JUMP_RAD = 0.1  # beyond what twice the velocity limit allows
+CONFIRM_S = 0.05
 MAX_VALUE = 1e6
 _FALLBACK_SPEED_RAD_S = 10.0
 
@@ -34,6 +35,9 @@ class StateWatch:
         self._rest_position: Array | None = None
         self._rest_since = math.inf
         self._doubt, self._doubt_since = "", -math.inf
+        self._claim: tuple[float, Array] | None = None  # a far pose, and since when it has come
+        self._impostor: Array | None = None
+        self._repeats, self._most_repeats = 0, self._timeout_s / drive.period_s
 
     @property
     def at_rest(self) -> bool:
@@ -50,6 +54,8 @@ class StateWatch:
 
     def problem(self, time: float, position: Array, velocity: Array) -> str:
         """Why a state cannot be used; empty if it can."""
+        if self._repeats > self._most_repeats and time == self.time:
+            return "the state's stamp has stopped advancing"
         if self.position is not None and math.isfinite(time):
             moved = position - self.position
             if moved.dot(moved) < JUMP_RAD**2 and velocity.dot(velocity) < MAX_VALUE**2:
@@ -63,23 +69,50 @@ class StateWatch:
         if self.position is None:
             return ""
         jump = np.abs(self._limits.difference(position, self.position))
-        excess = jump - JUMP_RAD - self._speed * abs(time - self.time)
-        if excess[worst := excess.argmax()] > 0:
-            return (
-                f"{joints[worst]} jumped by {jump[worst]:.2f}: is there a second state publisher?"
-            )
-        return ""
+        if jump.max() <= JUMP_RAD or self._believes(time, position, jump):
+            return ""
+        joint = joints[jump.argmax()]
+        return f"{joint} jumped by {jump.max():.2f}: is there a second state publisher?"
+
+    def reject(self, time: float, position: Array, problem: str) -> None:
+        self.distrust(problem)
+        far = np.isfinite(position).all() and not self._near(position, self.position)
+        if far and not (self._claim and self._near(position, self._claim[1])):
+            self._claim = (time, position)
 
     def accept(self, time: float, position: Array, velocity: Array) -> str:
         """Take a usable state. Returns what was wrong with the time since the last, if anything."""
         elapsed_s, first = time - self.time, self.position is None
         self.time, self.position, self.velocity = time, position, velocity
+        self._repeats = 0 if elapsed_s else self._repeats + 1
+        if self._claim:  # a claim that the next good state contradicts came from another source
+            claimed, self._claim = self._claim[1], None
+            self._impostor = self._impostor if self._near(claimed, position) else claimed
         if elapsed_s < -TOLERANCE_S:
             self._doubt_since = min(self._doubt_since, time)
             return f"the state's time ran back by {-elapsed_s:.3f} s"
         if elapsed_s > self._timeout_s and not first:
             return f"no state came for {elapsed_s:.3f} s"
         return ""
+
+    def start_afresh(self) -> None:
+        """Take the next state as it comes: the first one may have been the wrong one."""
+        self.position = self._claim = self._impostor = None
+
+    def _believes(self, time: float, position: Array, jump: Array) -> bool:
+        """An arm may be moved far during a gap, so a far pose is believed once it persists."""
+        if not position.any() or self._near(position, self._impostor):
+            return False  # all zeros is what a stray joint_state_publisher sends
+        elapsed_s = min(max(time - self.time, 0.0), self._timeout_s)
+        if (jump <= JUMP_RAD + self._speed * elapsed_s).all():
+            return True
+        since, claimed = self._claim or (math.inf, None)
+        return self._near(position, claimed) and time - since > CONFIRM_S
+
+    def _near(self, position: Array, other: Array | None) -> bool:
+        return (
+            other is not None and np.abs(self._limits.difference(position, other)).max() <= JUMP_RAD
+        )
 
     def restart_rest(self) -> None:
         self._rest_position, self._rest_since = None, math.inf
