@@ -16,6 +16,7 @@ from armtrim._control.stream import HORIZON_S
 from armtrim._control.watchdog import Watchdog
 from armtrim._errors import ArmtrimError, InputError
 from armtrim_ros import _topics as topics
+from armtrim_ros._executor import allow_waiting
 from armtrim_ros._heartbeat import EXITED, GUARD_TIMEOUT_S, GuardState
 from armtrim_ros._messages import doubles, read_field, read_motion, read_times
 from armtrim_ros._nodes.base import ERROR, OK, WARN
@@ -47,7 +48,10 @@ class ControllerNode(CommanderNode):
         self.listen(self.states, self._on_state, latest_only=True)
         # In its own group, the service can wait for a switch while the arm is being commanded.
         group = ReentrantCallbackGroup()
-        self.create_service(Trigger, "armtrim/enable", self._on_enable, callback_group=group)
+        enable = self.create_service(
+            Trigger, "armtrim/enable", self._on_enable, callback_group=group
+        )
+        allow_waiting(self, enable)
         self.create_service(Trigger, "armtrim/disable", self._on_disable)
         self.add_on_set_parameters_callback(self._on_parameters)
 
