@@ -3,7 +3,10 @@
 import os
 import time as wall
 from collections.abc import Callable
+from typing import Any
 
+from rclpy.client import Client
+from rclpy.serialization import serialize_message
 from rclpy.task import Future
 from std_srvs.srv import SetBool
 
@@ -15,9 +18,15 @@ from armtrim_ros._graph import can_switch
 from armtrim_ros._messages import write_stream
 from armtrim_ros._nodes.base import ArmNode
 
+try:
+    from controller_manager_msgs.srv import ListControllers
+except ImportError:
+    ListControllers = None
+
 ANSWER_WITHIN_S = 2.0  # the controller manager gives up after 1 s
-REPEAT_EVERY_S = 0.001
+REPEAT_EVERY_S = 0.0005
 REPEAT_AFTER_S = 0.05
+Done = Callable[[str], None]  # told why a switch was not made; empty if it was
 
 
 def switch_service(drive: Drive) -> tuple[type, str]:
@@ -42,10 +51,13 @@ class Handover:
         self._holds = node.publisher(topics.stock_command(node.robot))
         self._timer = node.create_timer(REPEAT_EVERY_S, self._tick)
         self._timer.cancel()
-        self._answer: Future | None = None
-        self._outcome = Future()
+        listing = f"{drive.topics.controller_manager}/list_controllers"
+        self._lister = ListControllers and node.create_client(ListControllers, listing)
+        self.stock_kept_it = False  # known, after a refusal
+        self._question: tuple[Client, Future, Callable[[Any], None]] | None = None
+        self._done: Done = lambda _: None
         self._repeat: Callable[[], None] = lambda: None
-        self._until = 0.0
+        self._start, self._problem, self._until = "", "", 0.0
 
     @property
     def busy(self) -> bool:
@@ -53,16 +65,23 @@ class Handover:
 
     def take(self, repeat: Callable[[], None]) -> Future:
         """Its result is empty if the switch was made, and otherwise says why not."""
-        return self._switch(self._ours, self._stock, repeat)
+        outcome = Future(executor=self._node.executor)
+        self._switch(self._ours, self._stock, repeat, outcome.set_result)
+        return outcome
 
-    def give(self, held: Callable[[], tuple[float, Array, Array] | None]) -> Future:
+    def give(self, held: Callable[[], tuple[float, Array, Array] | None], done: Done) -> None:
         """`held` gives the time, the pose and our command, or None if they are not known."""
+        hold = b""
 
         def repeat() -> None:
-            if (now := held()) is not None:
-                self._holds.publish(write_stream(self._node.joints, self._holding(*now)))
+            # Made once: later commands answer the switch's jolt, and would stay on as feedforward.
+            nonlocal hold
+            if not hold and (now := held()) is not None:
+                hold = serialize_message(write_stream(self._node.joints, self._holding(*now)))
+            if hold:
+                self._holds.publish(hold)
 
-        return self._switch(self._stock, self._ours, repeat)
+        self._switch(self._stock, self._ours, repeat, done)
 
     def _holding(self, time: float, pose: Array, command: Array) -> Stream:
         drive = self._node.drive
@@ -74,39 +93,65 @@ class Handover:
             time, pose, None if os.environ.get("ROS_DISTRO") == "humble" else command
         )
 
-    def _switch(self, start: str, stop: str, repeat: Callable[[], None]) -> Future:
-        self._outcome = Future(executor=self._node.executor)
+    def _switch(self, start: str, stop: str, repeat: Callable[[], None], done: Done) -> None:
+        self.stock_kept_it = False
         if not self._client.service_is_ready():
-            self._outcome.set_result(f"nothing serves {self._client.srv_name}")
-            return self._outcome
+            done(f"nothing serves {self._client.srv_name}")
+            return
         request = self._client.srv_type.Request()
         if isinstance(request, SetBool.Request):
             request.data = start == self._stock
         else:
             request.activate_controllers, request.deactivate_controllers = [start], [stop]
-            request.strictness, request.activate_asap = request.STRICT, True
-        self._answer, self._repeat = self._client.call_async(request), repeat
-        self._until = wall.monotonic() + ANSWER_WITHIN_S
+            # Not `activate_asap`: that switches between the loop's update and its write, so the
+            # zero torque that a trajectory controller leaves behind always reaches the hardware.
+            request.strictness = request.STRICT
+        self._start, self._repeat, self._done, self._problem = start, repeat, done, ""
+        self._ask(self._client, request, self._on_switched)
         self._timer.reset()
-        return self._outcome
+
+    def _ask(self, client: Client, request: Any, on_reply: Callable[[Any], None]) -> None:
+        self._question = (client, client.call_async(request), on_reply)
+        self._until = wall.monotonic() + ANSWER_WITHIN_S
 
     def _tick(self) -> None:
+        if not self.busy:  # the events executor still delivers ticks that were queued
+            return
         self._repeat()
-        now, answer = wall.monotonic(), self._answer
-        if answer is not None and answer.done():
-            self._answer, reply = None, answer.result()
-            self._until = now + REPEAT_AFTER_S
-            if not (reply.success if isinstance(reply, SetBool.Response) else reply.ok):
-                self._finish(
-                    f"the controller manager refused. {getattr(reply, 'message', '')}".strip()
-                )
-        elif now > self._until and answer is None:
-            self._finish("")
-        elif now > self._until:
-            self._client.remove_pending_request(answer)
-            self._finish(f"the controller manager did not answer within {ANSWER_WITHIN_S:g} s")
+        overdue = wall.monotonic() > self._until
+        if self._question is None:
+            if overdue:
+                self._finish()
+            return
+        client, answer, on_reply = self._question
+        if answer.done():
+            self._question, self._until = None, wall.monotonic() + REPEAT_AFTER_S
+            on_reply(answer.result())
+        elif overdue:
+            client.remove_pending_request(answer)
+            silence = f"the controller manager did not answer within {ANSWER_WITHIN_S:g} s"
+            self._problem = self._problem or silence
+            self._finish()
 
-    def _finish(self, problem: str) -> None:
+    def _on_switched(self, reply: Any) -> None:
+        if reply.success if isinstance(reply, SetBool.Response) else reply.ok:
+            return
+        self._problem = f"the controller manager refused. {getattr(reply, 'message', '')}".strip()
+        if self._lister is not None and self._lister.service_is_ready():
+            self._ask(self._lister, self._lister.srv_type.Request(), self._on_listed)
+        else:
+            self._finish()
+
+    def _on_listed(self, reply: Any) -> None:
+        """A strict switch is also refused when it has nothing left to do."""
+        active = {entry.name for entry in reply.controller if entry.state == "active"}
+        if active & {self._ours, self._stock} == {self._start}:
+            self._problem = ""
+        else:
+            self.stock_kept_it = active & {self._ours, self._stock} == {self._stock}
+            self._finish()
+
+    def _finish(self) -> None:
         self._timer.cancel()
-        self._answer = None
-        self._outcome.set_result(problem)
+        self._question = None
+        self._done(self._problem)

@@ -16,6 +16,7 @@ PAST_S = 0.02
 POINT_STEP_S = 0.01
 HORIZON_S = 0.08  # how long this process may stall before the arm starts to brake
 TAIL_POINTS = 8
+HOLD_S = 5.0  # outlasts any switch of controllers
 AHEAD_S = POINT_STEP_S * np.arange(round(HORIZON_S / POINT_STEP_S) + 1)
 
 
@@ -40,4 +41,4 @@ def stream_of(time: Array, position: Array, velocity: Array | None, effort: Arra
 def holding_stream(time: float, position: Array, effort: Array | None) -> Stream:
     """Stay at `position`. It ends well ahead, since a trajectory that has ended is rejected."""
     torque = None if effort is None else np.array([effort, effort])
-    return stream_of(time + np.array([0.0, 0.5]), np.array([position, position]), None, torque)
+    return stream_of(time + np.array([0.0, HOLD_S]), np.array([position, position]), None, torque)

@@ -5,7 +5,6 @@ import time as wall
 from collections.abc import Mapping
 
 from diagnostic_msgs.msg import DiagnosticStatus
-from rclpy.task import Future
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool, Float64MultiArray
 
@@ -159,7 +158,7 @@ class CommanderNode(ArmNode):
             if not self.blind and (self.running or self.leaving):
                 self.core.release()
         elif self.handover and not self.handover.busy:
-            self.handover.give(self._held).add_done_callback(self._on_given)
+            self.handover.give(self._held, self._on_given)
 
     def _held(self) -> tuple[float, Array, Array] | None:
         states, output = self.core.states, self._output
@@ -167,8 +166,8 @@ class CommanderNode(ArmNode):
             return None
         return states.time, states.position, output.command
 
-    def _on_given(self, outcome: Future) -> None:
-        self.switch_problem = outcome.result()
+    def _on_given(self, problem: str) -> None:
+        self.switch_problem = problem
         if not self.switch_problem:
             self.core.release()
 

@@ -194,6 +194,8 @@ class ControllerNode(CommanderNode):
                 # A switch that went unanswered may yet be made, so the arm is held all the same.
                 self.switch_problem = problem
                 self.core.hold("the arm was not taken over")
+                if self.handover.stock_kept_it:
+                    self.core.release()
                 return Trigger.Response(success=False, message=problem)
             self._in_charge = True
         return Trigger.Response(success=True, message="following the reference")
