@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from armtrim._arrays import Array
 from armtrim._errors import InputError
 from armtrim._robot.robot import Robot, drive_of
 from armtrim_sim._arm import Reading, SimulatedArms
@@ -30,6 +31,7 @@ class Cell:
         self._named = {drive.controller: self.ours, drive.safety.stock_controller: self.stock}
         self.active = self.stock if stock_first else self.ours
         self._stopped_s = 0.0
+        self._command: Array | None = None
 
     def read(self) -> Reading | None:
         """What the driver publishes, (n,) each; None while it is silent."""
@@ -49,12 +51,16 @@ class Cell:
         )
         if stopped != [self.active] or len(started) != 1 or started == stopped:
             raise InputError("a switch must stop the active controller and start the other")
+        # On a position interface the last command carries over, so the servos' sag does not grow.
+        carried = self.active.interface == started[0].interface == "position"
+        left = self._command if carried else None
         self.active = started[0]
-        self.active.activate(self.arm.position[0])
+        self.active.activate(self.arm.position[0] if left is None else left)
 
     def advance(self, time: float) -> None:
         arm = self.arm
         command = self.active.update(time, arm.period_s, arm.position[0], arm.velocity[0])
+        self._command = command
         if self.fault == "estop":
             times = self._stopped_s + np.array([0.0, arm.period_s])
             self._stopped_s, step = (

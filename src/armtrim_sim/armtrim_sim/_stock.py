@@ -19,7 +19,8 @@ class ForwardController:
         self._command: Array | None = None
 
     def activate(self, position: Array) -> None:
-        """Whatever came while it was inactive is dropped, and torque is zero until more comes."""
+        """Whatever came while it was inactive is dropped. Until more comes, the hardware keeps
+        what the trajectory controller left: its last `position`, or zero."""
         self._command = position if self.interface == "position" else 0 * position
 
     def receive(self, command: Array, time: float) -> None:
@@ -49,7 +50,7 @@ class TrajectoryController:
         self.activate(robot._home)
 
     def activate(self, position: Array) -> None:
-        """It holds the measured pose, with no feedforward."""
+        """It holds `position`, with no feedforward."""
         self._zero = self._integral = 0 * position
         self.commanded = _Point(position, self._zero, self._zero)
         self._time: Array = np.zeros(1)
@@ -76,7 +77,8 @@ class TrajectoryController:
         error = self._limits.difference(wanted.position, position)
         self._integral = self._integral + self._ki * error * period_s
         feedback = self._kp * error + self._kd * (wanted.velocity - velocity) + self._integral
-        self.commanded = _Point(wanted.position, wanted.velocity, wanted.effort + feedback)
+        forward = self._sample(time + period_s).effort  # a period ahead, unlike the error
+        self.commanded = _Point(wanted.position, wanted.velocity, forward + feedback)
         return self.commanded.effort
 
     def _sample(self, time: float) -> _Point:

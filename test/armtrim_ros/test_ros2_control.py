@@ -1,0 +1,113 @@
+"""Every command path against the real controller manager and its stock controllers."""
+
+import os
+import signal
+import time
+
+import numpy as np
+import pytest
+from builtin_interfaces.msg import Duration
+from numpy.testing import assert_allclose
+from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
+
+from ros2_control_support import JOINTS, manager_program, running
+
+pytestmark = pytest.mark.skipif(
+    manager_program() is None, reason="ros2_control and ros2_controllers are not installed"
+)
+PATHS = [
+    ("effort", "effort"),
+    ("position", "position"),
+    ("velocity", "position"),
+    ("trajectory", "position"),
+    pytest.param(
+        "trajectory",
+        "effort",
+        marks=pytest.mark.skipif(
+            os.environ.get("ROS_DISTRO") == "humble", reason="Humble rejects effort in a trajectory"
+        ),
+    ),
+]
+MOVE, MOVE_S = np.array([0.5, -0.4]), 3
+
+
+def enable(cell):
+    cell.client.wait(lambda: cell.call("enable").success, "enable")
+    cell.run_until(time.time() + 1.0)
+
+
+def move(cell, by):
+    """Returns when the move starts, and from where."""
+    origin, rest = np.array(cell.states[-1][1:3]), [0.0, 0.0]
+    point = JointTrajectoryPoint(
+        positions=(origin + by).tolist(),
+        velocities=rest,
+        accelerations=rest,
+        time_from_start=Duration(sec=MOVE_S),
+    )
+    return cell.client.follow(JointTrajectory(joint_names=JOINTS, points=[point])), origin
+
+
+def assert_bumpless(cell, start):
+    """A switch may drop the torque for a few cycles, but it must come back as it was."""
+    cell.await_rest()
+    states = cell.since(start - 0.1)
+    assert np.ptp(states[:, 1:3], axis=0).max() < 0.03
+    assert_allclose(states[-1, 3:], states[0, 3:], atol=0.5)
+
+
+@pytest.mark.parametrize(("kind", "stock_interface"), PATHS)
+def test_a_path_takes_over_tracks_hands_back_and_survives_a_kill(tmp_path, kind, stock_interface):
+    with running(tmp_path, kind, stock_interface) as cell:
+        before, start = cell.active(), time.time()
+        enable(cell)
+        assert cell.active() == (before if kind == "trajectory" else before - {"stock"} | {kind})
+        assert_bumpless(cell, start)
+
+        start, origin = move(cell, MOVE)
+        cell.run_until(start + MOVE_S)
+        states = cell.since(start)
+        u = np.minimum((states[:, :1] - start) / MOVE_S, 1)
+        error = states[:, 1:3] - origin - MOVE * (10 * u**3 - 15 * u**4 + 6 * u**5)
+        assert np.sqrt(np.mean(error**2)) < 0.015
+
+        cell.await_rest()
+        start = time.time()
+        assert cell.call("disable").success
+        cell.await_status("waits for armtrim/enable")
+        assert cell.active() == before
+        assert_bumpless(cell, start)
+        assert "no hand-over" not in cell.client.status("controller")["message"]
+
+        enable(cell)
+        start, origin = move(cell, -2 * MOVE)
+        cell.run_until(start + MOVE_S / 5)
+        cell.nodes.send("controller", signal.SIGKILL)
+        cell.await_status("handed back", "guard")
+        cell.await_rest()
+        assert cell.active() == before
+        # The guard waits for `state_timeout_s`, which is long here; a dead stream stops at once.
+        if kind in ("position", "trajectory"):
+            assert np.abs(np.array(cell.states[-1][1:3]) - origin).max() < MOVE[0]
+
+
+def test_a_refused_switch_leaves_the_arm_where_it_is_and_a_needless_one_succeeds(tmp_path):
+    with running(tmp_path, "position", "position") as cell:
+        assert cell.ask("unload_controller", name="position").ok
+        cell.client.wait(lambda: "refused" in cell.call("enable").message, "a refusal")
+        cell.await_status("handed back after a fault: the arm was not taken over")
+        assert "stock" in cell.active()
+
+        cell.load("position")
+        cell.switch(["position"], ["stock"])
+        enable(cell)
+        assert cell.ask("unload_controller", name="stock").ok
+        cell.call("disable")
+        cell.await_status("holding; no hand-over: the controller manager refused")
+        assert "position" in cell.active()
+
+        cell.load("stock")
+        cell.call("disable")
+        cell.await_status("waits for armtrim/enable")
+        assert cell.active() == {"broadcaster", "stock"}
+        assert np.ptp(cell.since(0)[:, 1:3], axis=0).max() < 1e-6
