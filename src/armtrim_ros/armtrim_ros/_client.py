@@ -101,7 +101,9 @@ class Client:
 
     def _on_diagnostics(self, message: DiagnosticArray) -> None:
         for status in message.status:
-            self._statuses[status.name.rpartition("/")[2]] = status
+            namespace, _, name = status.name.rpartition("/")
+            if namespace == self.node.get_namespace().rstrip("/"):
+                self._statuses[name] = status
 
 
 @contextlib.contextmanager
@@ -112,7 +114,7 @@ def connected(supervisor: Supervisor, domain: int, namespace: str = "") -> Itera
     options = SignalHandlerOptions.NO
     rclpy.init(args=[], context=context, domain_id=domain, signal_handler_options=options)
     try:
-        node = Node("armtrim_client", context=context, namespace=namespace)
+        node = Node("armtrim_client", context=context, namespace=namespace, enable_rosout=False)
         with contextlib.closing(Client(node, supervisor)) as client:
             yield client
     finally:

@@ -23,6 +23,7 @@ try:
 except ImportError:
     ListControllers = None
 
+_SETTLE_S = 0.5  # the first states queue behind discovery, and would count as late
 _ANY_PUBLISHER = QoSProfile(depth=2000, reliability=ReliabilityPolicy.BEST_EFFORT)
 _PARAMETER_FIELDS = (  # by ParameterType, from 1
     *(f"{kind}_value" for kind in ("bool", "integer", "double", "string")),
@@ -65,12 +66,11 @@ def observe(robot: Robot, namespace: str, listen_s: float) -> Snapshot:
 
 def _listen(onlooker: Onlooker, robot: Robot, listen_s: float) -> dict[str, Any]:
     node, named = onlooker.node, robot._profile.topics
-    states: list[State] = []
-    heard: dict[str, Any] = {"states": states}
+    states: list[tuple[float, JointState]] = []
+    heard: dict[str, Any] = {}
 
     def on_state(message: JointState) -> None:
-        fields = (message.name, message.position, message.velocity, message.effort)
-        states.append(State(wall.time(), seconds(message.header.stamp), *map(tuple, fields)))
+        states.append((wall.time(), message))  # any more work here would count as delay
 
     def keep_last(role: str, kind: type, quality: QoSProfile) -> None:
         if name := getattr(named, role):
@@ -81,10 +81,18 @@ def _listen(onlooker: Onlooker, robot: Robot, listen_s: float) -> dict[str, Any]
     keep_last("running", Bool, LATCHED)
     keep_last("speed_scaling", Float64, _ANY_PUBLISHER)
     if onlooker.wait(DISCOVERY_S, lambda: states):
+        onlooker.wait(_SETTLE_S)
+        states.clear()
         onlooker.wait(listen_s)
     node.destroy_subscription(subscription)
     if states and named.description:
         onlooker.wait(DISCOVERY_S, lambda: "description" in heard)
+    heard["states"] = [
+        State(
+            at_s, seconds(m.header.stamp), *map(tuple, (m.name, m.position, m.velocity, m.effort))
+        )
+        for at_s, m in states
+    ]
     return heard
 
 
@@ -96,7 +104,6 @@ def _seen(node: Node, name: str, last: Any) -> TopicSeen:
             Endpoint(
                 f"{end.node_namespace.rstrip('/')}/{end.node_name}",
                 end.topic_type.rpartition("/")[2],
-                end.qos_profile.reliability != ReliabilityPolicy.BEST_EFFORT,
                 end.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL,
             )
             for end in found
