@@ -16,6 +16,7 @@ from armtrim._control.stream import HORIZON_S
 from armtrim._control.watchdog import Watchdog
 from armtrim._errors import ArmtrimError, InputError
 from armtrim_ros import _topics as topics
+from armtrim_ros._executor import allow_waiting
 from armtrim_ros._heartbeat import EXITED, GUARD_PATIENCE, GuardState
 from armtrim_ros._messages import doubles, read_field, read_motion, read_times, stamp_at
 from armtrim_ros._nodes.base import ERROR, OK, WARN
@@ -49,7 +50,10 @@ class ControllerNode(CommanderNode):
         self.listen(self.states, self._on_state, latest_only=True, raw=True)
         # In its own group, the service can wait for a switch while the arm is being commanded.
         group = ReentrantCallbackGroup()
-        self.create_service(Trigger, "armtrim/enable", self._on_enable, callback_group=group)
+        enable = self.create_service(
+            Trigger, "armtrim/enable", self._on_enable, callback_group=group
+        )
+        allow_waiting(self, enable)
         self.create_service(Trigger, "armtrim/disable", self._on_disable)
         self.add_on_set_parameters_callback(self._on_parameters)
 
@@ -193,6 +197,8 @@ class ControllerNode(CommanderNode):
                 # A switch that went unanswered may yet be made, so the arm is held all the same.
                 self.switch_problem = problem
                 self.core.hold("the arm was not taken over")
+                if self.handover.stock_kept_it:
+                    self.core.release()
                 return Trigger.Response(success=False, message=problem)
             self._in_charge = True
         return Trigger.Response(success=True, message="following the reference")
