@@ -8,6 +8,7 @@
 
   <exec_depend>armtrim</exec_depend>
   <exec_depend>armtrim_bringup</exec_depend>
+  <exec_depend>armtrim_dynamics</exec_depend>
   <exec_depend>armtrim_learn</exec_depend>
   <exec_depend>armtrim_ros</exec_depend>
   <exec_depend>armtrim_sim</exec_depend>

@@ -11,7 +11,7 @@ from armtrim._files import expand_home, shipped
 from armtrim._robot.profile import PER_JOINT_KEYS, Profile
 from armtrim._robot.profile_file import Place, ProfileSource, read_profile
 from armtrim._robot.robot import JointLimits, Robot
-from armtrim._robot.tree import moving_bodies
+from armtrim._robot.tree import bodies_and_links
 from armtrim._robot.urdf import Description, read_urdf
 
 DEFAULT_TORQUE_RISE_S = 0.02
@@ -71,8 +71,8 @@ def _assemble(profile: Profile, source: ProfileSource) -> Robot:
     home = frozen(profile.home or middle)
     for index in np.flatnonzero((home < limits.lower) | (home > limits.upper)):
         raise source.error(["home", int(index)], f"'home' is outside the limits of {joints[index]}")
-    bodies = moving_bodies(description, joints, profile.locked)
-    return Robot(description.name, joints, source.path, profile, bodies, limits, home)
+    bodies, links = bodies_and_links(description, joints, profile.locked)
+    return Robot(description.name, joints, source.path, profile, bodies, links, limits, home)
 
 
 def _check_joint_names(

@@ -8,7 +8,7 @@ import numpy as np
 from armtrim._arrays import Array, Mask
 from armtrim._errors import located
 from armtrim._robot.profile import DRIVE_KEYS, Command, Gains, Profile, Safety
-from armtrim._robot.tree import Body
+from armtrim._robot.tree import Body, Link
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +54,7 @@ class Robot:
     _source: Path = field(repr=False)
     _profile: Profile = field(repr=False)
     _bodies: tuple[Body, ...] = field(repr=False)
+    _links: tuple[Link, ...] = field(repr=False)
     _limits: JointLimits = field(repr=False)
     _home: Array = field(repr=False)
 

@@ -28,9 +28,19 @@ class Body:
     inertia: Array  # (10,): m, m c, then Ixx, Ixy, Iyy, Ixz, Iyz, Izz about the joint's origin
 
 
-def moving_bodies(
+@dataclass(frozen=True, eq=False)
+class Link:
+    """Where one of the description's links went."""
+
+    name: str
+    body: int  # or WORLD
+    placement: Array  # (4, 4), in that body's frame
+    inertia: Array  # (10,): its share of that body's
+
+
+def bodies_and_links(
     description: Description, joints: Sequence[str], locked: Mapping[str, float]
-) -> tuple[Body, ...]:
+) -> tuple[tuple[Body, ...], tuple[Link, ...]]:
     """Joints outside `joints` keep their mass, at their `locked` position or nearest to zero."""
     owner = {description.root: (WORLD, pin.SE3.Identity())}
     bodies: list[Body] = []
@@ -51,10 +61,16 @@ def moving_bodies(
         owner[joint.child] = (body, placement)
         if body != WORLD:
             inertias[body] += placement.act(description.inertias[joint.child])
-    return tuple(
+    merged = tuple(
         replace(body, inertia=frozen(inertia.toDynamicParameters()))
         for body, inertia in zip(bodies, inertias, strict=True)
     )
+    return merged, tuple(_link(name, *place, description) for name, place in owner.items())
+
+
+def _link(name: str, body: int, placement: pin.SE3, description: Description) -> Link:
+    inertia = placement.act(description.inertias[name]).toDynamicParameters()
+    return Link(name, body, frozen(placement.homogeneous), frozen(inertia))
 
 
 def _driver_of(joint: Joint, description: Description) -> tuple[Joint, float, float]:

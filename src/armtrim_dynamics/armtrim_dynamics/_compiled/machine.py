@@ -1,0 +1,71 @@
+"""Turns LLVM IR into a function for this processor, by way of a cache on disk."""
+
+import contextlib
+import ctypes
+import functools
+import hashlib
+import os
+import threading
+from pathlib import Path
+
+from llvmlite import binding as llvm
+
+from armtrim._errors import ArmtrimError
+from armtrim._files import MEGABYTE, expand_home, read_bytes, write_atomically
+
+MAX_OBJECT_BYTES = 64 * MEGABYTE
+_DIGEST_BYTES = 32
+_ONE_AT_A_TIME = threading.Lock()
+
+
+@functools.cache
+def _processor() -> tuple[str, str, str]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    features = ""
+    with contextlib.suppress(RuntimeError):  # LLVM cannot list them on every system
+        features = llvm.get_host_cpu_features().flatten()
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+
+
+def vector_bits() -> int:
+    features = _processor()[2].split(",")
+    return 512 if "+avx512f" in features else 256 if "+avx" in features else 128
+
+
+def cache_folder() -> Path:
+    return expand_home(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "armtrim" / "kernels"
+
+
+class Function:
+    """`call(first, stop, *addresses)` runs the module's kernel, without the interpreter's lock."""
+
+    def __init__(self, module: str, arrays: int) -> None:
+        with _ONE_AT_A_TIME:
+            triple, name, features = _processor()
+            target = llvm.Target.from_triple(triple)
+            machine = target.create_target_machine(name, features, opt=2, jit=True)
+            code = _object_code(module, machine)
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+            address = self._engine.get_function_address("kernel")
+        signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 2, *[ctypes.c_void_p] * arrays)
+        self.call = signature(address)
+
+
+def _object_code(module: str, machine: llvm.TargetMachine) -> bytes:
+    """The file is named after everything that went into it, so it can never be out of date."""
+    recipe = repr((llvm.llvm_version_info, _processor(), module)).encode()
+    path = cache_folder() / f"{hashlib.sha256(recipe).hexdigest()}.kernel"
+    with contextlib.suppress(ArmtrimError):
+        content = read_bytes(path, MAX_OBJECT_BYTES)
+        digest, code = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
+        if digest == hashlib.sha256(recipe + code).digest():
+            return code
+    parsed = llvm.parse_assembly(module)
+    parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+    code = machine.emit_object(parsed)
+    with contextlib.suppress(ArmtrimError):  # without a cache, the next start is only slower
+        write_atomically(path, hashlib.sha256(recipe + code).digest() + code)
+    return code

@@ -1,0 +1,64 @@
+"""Where `Parameters` come from: the description, a model folder, and payloads on top."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from armtrim._errors import InputError
+from armtrim._model.actuator import COULOMB, ROTOR, VISCOUS
+from armtrim._model.physics import Physics
+from armtrim._model.store import ModelFolder
+from armtrim._robot.robot import Robot
+from armtrim_dynamics._parameters import Parameters, inertia_row
+from armtrim_dynamics._tree import BASE, Tree
+
+
+def stored(robot: Robot, tree: Tree, model: str | os.PathLike[str] | None) -> Parameters:
+    if model is None:
+        return Parameters(torch.tensor(tree.inertias))
+    return identified(tree, ModelFolder.for_reading(model).active_for(robot).physics)
+
+
+def identified(tree: Tree, physics: Physics) -> Parameters:
+    """Of the actuators, only rotor inertia and Coulomb and viscous friction carry over."""
+    inertias = np.vstack([physics.inertias, tree.inertias[len(physics.inertias) :]])
+    terms = physics.actuators.coefficients[:, [ROTOR, COULOMB, VISCOUS]].T
+    return Parameters(*map(torch.tensor, (inertias, *terms, physics.actuators.smoothing_rad_s)))
+
+
+def with_payload(
+    tree: Tree, parameters: Parameters, name: str, mass: Tensor | float,
+    centre: Tensor | Sequence[float], inertia: Tensor | None,
+) -> Parameters:  # fmt: skip
+    link = tree.link(name)
+    if link.body == BASE and not tree.floating:
+        raise InputError(f"link '{name}' is fixed to the world, so a payload on it does nothing")
+    rows = parameters.inertias
+    if rows is None:
+        rows = torch.tensor(tree.inertias, device=mass.device if isinstance(mass, Tensor) else None)
+    rows = _shaped("inertias", rows, rows, len(tree.rows), 10)
+    mass, centre = _shaped("mass", mass, rows), _shaped("centre", centre, rows, 3)
+    inertia = _shaped("inertia", np.zeros((3, 3)) if inertia is None else inertia, rows, 3, 3)
+    batches = {*mass.shape, *centre.shape[:-1], *inertia.shape[:-2], *rows.shape[:-2]} - {1}
+    if len(batches) > 1:
+        raise InputError(f"the payload and the inertias differ in batch size: {sorted(batches)}")
+    placement = rows.new_tensor(link.placement)
+    turn, origin = placement[:3, :3], placement[:3, 3]
+    load = inertia_row(mass, centre @ turn.T + origin, turn @ inertia @ turn.T)
+    carrier = rows.new_tensor(np.eye(len(tree.rows))[link.body])
+    return replace(parameters, inertias=rows + carrier[:, None] * load[..., None, :])
+
+
+def _shaped(name: str, value: object, like: object, *shape: int) -> Tensor:
+    kind = like if isinstance(like, Tensor) else torch.zeros((), dtype=torch.float64)
+    try:
+        tensor = torch.as_tensor(value, dtype=kind.dtype, device=kind.device)
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(f"{name} should be numbers or a tensor, not {value!r:.60}") from None
+    if shape not in (tensor.shape, tensor.shape[1:]):
+        raise InputError(f"{name} has shape {tuple(tensor.shape)}, not {shape} or a batch of those")
+    return tensor
