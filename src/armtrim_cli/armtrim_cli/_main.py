@@ -106,6 +106,28 @@ def train(
     run_train(robot, model, minutes, steps, seed, as_json)
 
 
+@app.command(rich_help_panel=LEARN)
+def tune(
+    robot: Profile,
+    model: Annotated[str, Option(help="The arm's identified model.")],
+    out: Annotated[Path, Option(help="The new profile to write.")],
+    margin_ms: Annotated[
+        float, Option(min=1, max=50, help="The extra delay that the loop must bear.")
+    ] = 5.0,
+    delay_ms: Annotated[
+        float | None, Option(min=0, max=50, help="The arm's delay, in place of the model's.")
+    ] = None,
+    iterations: Annotated[int, Option(min=1, max=1000, help="Steps of descent.")] = 60,
+    seed: Seed = 0,
+    force: Annotated[bool, Option("--force", help="Replace --out if it exists.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Optimise the feedback gains on the identified arm, within a delay margin."""
+    from armtrim_cli._commands.tune import Options, run_tune
+
+    run_tune(robot, model, out, Options(margin_ms, delay_ms, iterations, seed, force), as_json)
+
+
 @app.command(rich_help_panel=DEPLOY)
 def run(
     robot: Profile,
@@ -126,6 +148,17 @@ def run(
     run_graph(
         Settings(robot, model, mode.value, adapt=adapt, composed=composed, namespace=namespace)
     )
+
+
+@app.command(rich_help_panel="Measure this computer")
+def bench(
+    name: Annotated[str, Argument(metavar="NAME", help="Which benchmark, such as dynamics.")],
+    as_json: Json = False,
+) -> None:
+    """Time a part of armtrim against its rivals, in one run."""
+    from armtrim_cli._commands.bench import run_bench
+
+    run_bench(name, as_json)
 
 
 def main() -> None:

@@ -28,6 +28,10 @@ def _processor() -> tuple[str, str, str]:
     return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
 
 
+def processor_name() -> str:
+    return _processor()[1]
+
+
 def vector_bits() -> int:
     features = _processor()[2].split(",")
     return 512 if "+avx512f" in features else 256 if "+avx" in features else 128

@@ -1,0 +1,77 @@
+"""armtrim tune"""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from armtrim._errors import ArmtrimError, located, require_extra
+from armtrim._files import write_atomically
+from armtrim._model.store import ModelFolder
+from armtrim._robot.load import load_robot
+from armtrim._robot.robot import drive_of
+from armtrim_cli._commands.shared import require_finite, require_output
+from armtrim_cli._console import Grid, note, progress, show
+from armtrim_cli._profile_text import with_gains
+
+
+@dataclass(frozen=True)
+class Options:
+    margin_ms: float
+    delay_ms: float | None
+    iterations: int
+    seed: int
+    force: bool
+
+
+def run_tune(robot_name: str, model: str, out: Path, options: Options, as_json: bool) -> None:
+    robot = load_robot(robot_name)
+    given = drive_of(robot).gains
+    require_finite("--margin-ms", options.margin_ms)
+    _require_free(out, robot._source, options.force)
+    # Whatever would stop the writing is better found before the work.
+    trial = {name: tuple(np.add(x, 1.0).tolist()) for name, x in given.model_dump().items()}
+    with_gains(robot._source, out, given.model_copy(update=trial), "")
+    version = ModelFolder.for_reading(model).active_for(robot)
+    if version.arm == "simulated" and not robot._profile.simulation_only:
+        note(f"warning: {model} is a simulated arm's model; these gains will suit only that arm")
+    actuators = version.physics.actuators
+    if options.delay_ms is not None:
+        require_finite("--delay-ms", options.delay_ms)
+        actuators = replace(actuators, delay_s=np.full(len(robot.joints), options.delay_ms / 1e3))
+    elif not actuators.delay_s.all():
+        advice = "identify from a log that holds commands, or give --delay-ms"
+        raise located(model, None, f"does not know the arm's delay; {advice}")
+    require_extra("learn", "torch")
+    from armtrim_learn._tune import tune
+
+    physics, margin_s = replace(version.physics, actuators=actuators), options.margin_ms / 1e3
+    with progress("Tuning on the identified arm") as report:
+        before, after = tune(robot, physics, margin_s, options.iterations, options.seed, report)
+    if before.delay_margin_s >= margin_s and after.rms_rad >= before.rms_rad:
+        raise ArmtrimError("the profile's gains have the margin and track as well; nothing written")
+    remark = f"stable on the model with {1e3 * after.delay_margin_s:.1f} ms more delay."
+    _require_free(out, robot._source, options.force)
+    write_atomically(out, with_gains(robot._source, out, after.gains, remark))
+    outcomes = {"before": before, "after": after}
+    result = {k: vars(x) | {"gains": x.gains.model_dump()} for k, x in outcomes.items()}
+    old, new = before.gains.model_dump(), after.gains.model_dump()
+    rows = [
+        [joint, *(f"{old[k][i]:g} > {new[k][i]:g}" for k in new)]
+        for i, joint in enumerate(robot.joints)
+    ]
+    scores = Grid(
+        ["Simulated from the model", "RMS error, mrad", "Delay margin, ms"],
+        [[k, f"{1e3 * x.rms_rad:.3f}", f"{1e3 * x.delay_margin_s:.1f}"] for k, x in outcomes.items()],
+    )
+    closing = f"Wrote {out}. The model has no flexible joints or links: try the gains with care."
+    show({"out": str(out), **result}, as_json, Grid(["Joint", *new], rows), scores, closing)
+
+
+def _require_free(out: Path, source: Path, force: bool) -> None:
+    require_output(out, source)
+    if out.suffix.lower() not in (".yaml", ".yml"):
+        raise located(out, None, "a profile's name ends in .yaml")
+    if os.path.lexists(out) and not force:
+        raise located(out, None, "exists; name a new file, or pass --force to replace it")
