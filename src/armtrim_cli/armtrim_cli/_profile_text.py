@@ -25,7 +25,9 @@ def with_gains(source: Path, out: Path, gains: Gains, remark: str) -> str:
     if "gains" in entries:
         key, section = entries["gains"]
         for name, items in section.value:
-            for item, value in zip(items.value, expected["gains"].get(name.value, ()), strict=False):
+            for item, value in zip(
+                items.value, expected["gains"].get(name.value, ()), strict=False
+            ):
                 edits.append((*_span(item), np.format_float_positional(value, trim="-")))
         if not document.flow_style:
             edits.append(_remark_above(key, text, remark))

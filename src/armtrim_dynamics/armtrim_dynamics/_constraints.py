@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad, softplus
 
 from armtrim._errors import InputError
-from armtrim_dynamics._checks import require_count, require_positive
+from armtrim_dynamics._checks import require_count, require_positive, shared_or_batched
 from armtrim_dynamics._diagnostics import has_values
 from armtrim_dynamics._dynamics import Dynamics
 from armtrim_dynamics._parameters import Parameters
@@ -20,7 +20,7 @@ class Ground:
     """Smooth contact between spheres on the links and the plane z = `height_m`.
 
     A sphere is pushed out by stiffness depth (1 + dissipation_s_m depth'), after Hunt and Crossley,
-    and held back by `friction` times that. The numbers may be tensors, scalar or (batch, 1).
+    and held back by `friction` times that. The first four numbers may be tensors: () or (batch, 1).
 
     Attributes:
         spheres: By link, any number of (x, y, z, radius) in that link's frame.
@@ -57,11 +57,12 @@ class Ground:
         lever = (poses[..., :3, :3] @ spheres[:, :3, None])[..., 0] - pad(spheres[:, 3:], (2, 0))
         linear, angular = (jacobians @ v[:, None, :, None])[..., 0].split(3, -1)
         velocity = linear + torch.linalg.cross(angular, lever)  # of each sphere's lowest point
-        depth = self.height_m - poses[..., 2, 3] - lever[..., 2]
-        rate = -self.dissipation_s_m * velocity[..., 2]
-        normal = self.stiffness * _push(depth, rate, self.softness_m)
+        names = ("height_m", "stiffness", "dissipation_s_m", "friction")
+        height, stiffness, dissipation, friction = (_setting(self, name, q, 1) for name in names)
+        depth = height - poses[..., 2, 3] - lever[..., 2]
+        normal = stiffness * _push(depth, -dissipation * velocity[..., 2], self.softness_m)
         speed = (velocity[..., :2].square().sum(-1) + self.slip_m_s**2).sqrt()
-        drag = -(self.friction * normal / speed)[..., None] * velocity[..., :2]
+        drag = -(friction * normal / speed)[..., None] * velocity[..., :2]
         force = torch.cat([drag, normal[..., None]], -1)
         wrench = torch.cat([force, torch.linalg.cross(lever, force)], -1)
         return (jacobians * wrench[..., None]).sum((1, 2))
@@ -83,10 +84,12 @@ class SoftLimits:
 
     def _torque(self, dynamics: Dynamics, q: Tensor, v: Tensor) -> Tensor:
         tree, (lower, upper) = dynamics._tree, _bounds(dynamics, q)
-        position, rate = q[:, tree.base_nq :], self.dissipation_s_rad * v[:, tree.base_nv :]
+        names = ("stiffness", "dissipation_s_rad")
+        stiffness, dissipation = (_setting(self, name, q, len(lower)) for name in names)
+        position, rate = q[:, tree.base_nq :], dissipation * v[:, tree.base_nv :]
         up = _push(lower - position, -rate, self.softness_rad)
         down = _push(position - upper, rate, self.softness_rad)
-        return pad(self.stiffness * (up - down), (tree.base_nv, 0))
+        return pad(stiffness * (up - down), (tree.base_nv, 0))
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,13 @@ class HardLimits:
                 pushes[joint] = (free.clamp(lower[joint], upper[joint]) - free) / own
                 moved = moved + response[:, column] * (pushes[joint] - before)[:, None]
         return moved
+
+
+def _setting(owner: object, name: str, q: Tensor, width: int) -> Tensor:
+    value = getattr(owner, name)
+    if isinstance(value, Tensor) and value.ndim:
+        return shared_or_batched(name, value, q, width)
+    return torch.as_tensor(value, dtype=q.dtype, device=q.device)
 
 
 def _push(depth: Tensor, rate: Tensor, softness: float) -> Tensor:

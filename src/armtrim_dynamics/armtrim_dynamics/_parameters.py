@@ -87,11 +87,15 @@ class LearnableParameters(torch.nn.Module):
         super().__init__()
         rows = require_tensor("start.inertias", start.inertias).detach()
         if rows.shape[-2:] != (len(bodies), 10):
-            raise InputError(f"start.inertias has shape {tuple(rows.shape)}, not ({len(bodies)}, 10)")
+            raise InputError(
+                f"start.inertias has shape {tuple(rows.shape)}, not ({len(bodies)}, 10)"
+            )
         mass = rows[..., 0].clamp(min=_LEAST_MASS_KG)
         centre, tensor = rows[..., 1:4] / mass[..., None], rows[..., torch.tensor(TENSOR_ENTRIES)]
         second = (_complement(tensor) - tensor) / 2 / mass[..., None, None]
-        values, vectors = torch.linalg.eigh((second - centre[..., None] * centre[..., None, :]).double())
+        values, vectors = torch.linalg.eigh(
+            (second - centre[..., None] * centre[..., None, :]).double()
+        )
         values = torch.maximum(values, 1e-12 * values[..., -1:]).clamp(min=_LEAST_SPREAD_M2)
         factor = torch.linalg.cholesky(vectors * values[..., None, :] @ vectors.mT).to(rows)
         size = factor.diagonal(dim1=-2, dim2=-1)

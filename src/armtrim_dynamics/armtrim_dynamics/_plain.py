@@ -102,7 +102,9 @@ class Plain:
         first = (slides * position + (1 - slides) * position.sin())[..., None]
         second = (1 - position.cos())[..., None]
         eye = torch.eye(4, dtype=q.dtype, device=q.device)
-        local = self._placements.to(q) @ (eye + first * generator + second * (generator @ generator))
+        local = self._placements.to(q) @ (
+            eye + first * generator + second * (generator @ generator)
+        )
         poses = [eye.expand(len(q), 4, 4)] * (len(self._parents) + 1)
         for index, parent in enumerate(self._parents):
             poses[index] = poses[parent] @ local[:, index]

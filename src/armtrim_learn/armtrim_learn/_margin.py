@@ -41,7 +41,9 @@ class LinearLoop:
             stable, unstable = unstable, min(2 * unstable, MAX_MARGIN_S)
         while unstable - stable > _RESOLUTION_S:
             middle = (stable + unstable) / 2
-            stable, unstable = (middle, unstable) if self.is_stable(gains, middle) else (stable, middle)
+            stable, unstable = (
+                (middle, unstable) if self.is_stable(gains, middle) else (stable, middle)
+            )
         return stable
 
     def ringing_s(self, gains: Tensor, extra_s: float) -> Tensor:

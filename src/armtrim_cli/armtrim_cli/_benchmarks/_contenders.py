@@ -27,7 +27,9 @@ class Contest:
         root = [pin.JointModelFreeFlyer()] if floating else []
         self._model = pin.buildModelFromUrdf(str(urdf), *root)
         random = np.random.default_rng(0)
-        q, v, a = (random.uniform(-2, 2, (batch, n)) for n in (self._model.nq, *[self._model.nv] * 2))
+        q, v, a = (
+            random.uniform(-2, 2, (batch, n)) for n in (self._model.nq, *[self._model.nv] * 2)
+        )
         if floating:
             q[:, 3:7] /= np.linalg.norm(q[:, 3:7], axis=1, keepdims=True)
         self._arrays, self._state = (q, v, a), [torch.from_numpy(x) for x in (q, v, a)]
@@ -45,7 +47,11 @@ class Contest:
         }
 
     def gradient(self) -> dict[str, Call]:
-        model, data, rows = self._model, self._model.createData(), list(zip(*self._arrays, strict=True))
+        model, data, rows = (
+            self._model,
+            self._model.createData(),
+            list(zip(*self._arrays, strict=True)),
+        )
         state, weights = [x.clone().requires_grad_() for x in self._state], self._state[1]
 
         def ours() -> tuple[torch.Tensor, ...]:
@@ -81,7 +87,9 @@ class Contest:
             )  # fmt: skip
         q, v, a = self._state
         base, rest = torch.eye(4, dtype=q.dtype).repeat(len(q), 1, 1), q.new_zeros(len(q), 6)
-        _require_same("adam", self._ours.inverse(q, v, 0 * a), rival.bias_force(base, q, rest, v)[:, 6:])
+        _require_same(
+            "adam", self._ours.inverse(q, v, 0 * a), rival.bias_force(base, q, rest, v)[:, 6:]
+        )
         return {
             "armtrim": lambda: self._ours.inverse(q, v, a),
             "adam": lambda: rival.bias_force(base, q, rest, v),

@@ -63,7 +63,10 @@ def run_tune(robot_name: str, model: str, out: Path, options: Options, as_json: 
     ]
     scores = Grid(
         ["Simulated from the model", "RMS error, mrad", "Delay margin, ms"],
-        [[k, f"{1e3 * x.rms_rad:.3f}", f"{1e3 * x.delay_margin_s:.1f}"] for k, x in outcomes.items()],
+        [
+            [k, f"{1e3 * x.rms_rad:.3f}", f"{1e3 * x.delay_margin_s:.1f}"]
+            for k, x in outcomes.items()
+        ],
     )
     closing = f"Wrote {out}. The model has no flexible joints or links: try the gains with care."
     show({"out": str(out), **result}, as_json, Grid(["Joint", *new], rows), scores, closing)

@@ -70,7 +70,9 @@ def forward(
     return _articulated(tree, joints_at(tree, q), rows, _on_joints(tree, rotor), surplus)
 
 
-def _motions(tree: Tree, joints: list[Joint], v: Symbols, a: Symbols, lift: Symbols) -> list[_Motion]:
+def _motions(
+    tree: Tree, joints: list[Joint], v: Symbols, a: Symbols, lift: Symbols
+) -> list[_Motion]:
     base = _Motion.of(np.zeros(3), np.zeros(3), lift)
     if tree.floating:
         base = _Motion.of(v[3:6], a[3:6], lift + a[:3] + skew(v[3:6]) @ v[:3])

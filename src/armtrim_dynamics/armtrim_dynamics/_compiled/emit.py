@@ -130,7 +130,9 @@ done:
 
         def fused(left: str, right: str, addend: str | None = None) -> str:
             product = self._arithmetic("fmul", left, right, flags="contract")
-            return self._arithmetic("fadd", product, addend, flags="contract") if addend else product
+            return (
+                self._arithmetic("fadd", product, addend, flags="contract") if addend else product
+            )
 
         def series(square: str, first_power: int) -> str:
             powers = range(first_power, 2 * _SERIES_TERMS[self._scalar] - 1, 2)

@@ -1,0 +1,86 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from armtrim import InputError, Loop, load_robot
+from armtrim._control.exercises import exercise
+from armtrim._control.trajectory import Trajectory
+from armtrim._model.physics import Physics
+from armtrim._model.store import ModelFolder
+from armtrim._model.version import new_version
+from armtrim._robot.profile import Gains
+from armtrim_cli._profile_text import MARK, with_gains
+from armtrim_sim._arm import SimulatedArms
+from armtrim_sim._figures import reference_figures
+from armtrim_sim._rollout import Rollout, chatter, tracking_error
+from support import armtrim, edit
+
+GAINS = Gains(kp=(2000, 1e-5), kd=(30.5, 0), ki=(1e17, 6))
+FLOW = "gains: {kp: [1300, 900], kd: [108, 75], ki: [5200, 3600]}\n"
+BLOCK = (
+    "gains:  # é\n  kp:\n    - 1300  # stiff\n    - 900\n  # damping\n  kd: [108, 75]\n  ki: [1, 2]"
+)
+
+
+def test_tuned_gains_track_better_on_the_mujoco_arm_and_bear_more_delay(ur5e, tmp_path):
+    out = tmp_path / "tuned.yaml"
+    arguments = ("--robot", "ur5e", "--model", "ur5e", "--out", out, "--iterations", 20, "--json")
+    result, tuned = json.loads(armtrim("tune", *arguments).stdout), load_robot(out)
+    assert result["after"]["delay_margin_s"] >= 0.005
+    assert list(tuned._profile.gains.kp) == result["after"]["gains"]["kp"]
+    assert set(ur5e._source.read_text().splitlines()[:2]) < set(out.read_text().splitlines())
+
+    def run(robot, extra_s):
+        figures = reference_figures(robot)
+        arm = SimulatedArms(robot, replace(figures, delay_s=figures.delay_s + extra_s))
+        rollout = Rollout(robot, Loop(robot, "ur5e"), arm)
+        return rollout, rollout.run(exercise(robot, np.random.default_rng(5), 6.0))
+
+    (_, before), (_, after), (late, delayed) = run(ur5e, 0), run(tuned, 0), run(tuned, 0.005)
+    assert tracking_error(after) < 0.7 * tracking_error(before)
+    assert tracking_error(delayed) < tracking_error(before)
+    assert chatter(delayed) < 1.1 * chatter(after)
+    assert tracking_error(late.run(Trajectory.resting(tuned._home, 1.0))) < tracking_error(before)
+
+
+def test_unstable_gains_come_back_stable_once_the_delay_is_known(profile):
+    robot, model, out = (
+        load_robot(profile),
+        profile.with_name("model"),
+        profile.with_name("new.yml"),
+    )
+    ModelFolder(model).add(new_version(robot, Physics.nominal(robot), "recorded", "test"))
+    arguments = ("tune", "--robot", profile, "--model", model, "--out", out, "--iterations", 2)
+    assert "give --delay-ms" in armtrim(*arguments, status=2).stderr
+    out.write_text("mine")
+    assert "pass --force" in armtrim(*arguments, "--delay-ms", 8, status=2).stderr
+    assert "also an input" in armtrim(*arguments, "--out", profile, "--force", status=2).stderr
+    assert out.read_text() == "mine"
+    result = json.loads(armtrim(*arguments, "--delay-ms", 8, "--force", "--json").stdout)
+    assert result["before"]["delay_margin_s"] == 0
+    assert result["after"]["delay_margin_s"] >= 0.005
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("layout", [FLOW, BLOCK])
+def test_only_the_gains_and_the_way_to_the_urdf_change(profile, layout, newline):
+    edit(profile, FLOW, layout)
+    profile.write_text(profile.read_text(), newline=newline)
+    out = profile.parent / "elsewhere" / "tuned.yaml"
+    out.parent.mkdir()
+    out.write_bytes(with_gains(profile, out, GAINS, "first").encode())
+    expected = load_robot(profile)._profile.model_copy(
+        update={"gains": GAINS, "urdf": "../robot.urdf"}
+    )
+    assert load_robot(out)._profile.model_dump() == expected.model_dump()
+    again = with_gains(out, out.with_name("again.yaml"), GAINS, "second")
+    assert again == out.read_bytes().decode().replace(f"{MARK}: first", f"{MARK}: second")
+    assert again.count("#") == layout.count("#") + 1
+
+
+def test_gains_that_share_an_anchor_are_refused(profile):
+    edit(profile, "kd: [108, 75], ki: [5200, 3600]", "kd: &both [108, 75], ki: *both")
+    with pytest.raises(InputError, match="without YAML anchors"):
+        with_gains(profile, profile.with_name("new.yaml"), GAINS, "")

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from armtrim import load_robot
+from armtrim_dynamics import Dynamics
+from armtrim_dynamics._compiled import algorithms, kernel, machine
+from armtrim_dynamics._compiled.graph import Graph, adjoint, needed_for, sin_cos
+from armtrim_dynamics._tree import Tree
+from trees import random_state, random_urdf
+
+
+@pytest.fixture(scope="module")
+def twins(arm):
+    return Dynamics(arm), Dynamics(arm, backend="torch")
+
+
+@given(batch=st.integers(0, 40), stride=st.integers(1, 3), single=st.booleans())
+def test_any_batch_and_memory_layout_gives_the_twins_result(twins, batch, stride, single):
+    dtype, tolerance = (torch.float32, 1e-4) if single else (torch.float64, 1e-12)
+    q, v, a = (x.to(dtype)[::stride] for x in random_state(twins[0], batch))
+    state = (q, v.T.contiguous().T, a[:1].expand_as(a))
+    fast, plain = (dynamics.inverse(*state) for dynamics in twins)
+    torch.testing.assert_close(fast, plain, rtol=tolerance, atol=tolerance)
+
+
+def test_the_default_is_compiled_in_both_directions(arm):
+    dynamics = Dynamics(arm)
+    q, v, a = random_state(dynamics)
+    dynamics.inverse(q.requires_grad_(), v, a).sum().backward()
+    (program,) = dynamics._compiled._programs.values()
+    assert list(program._adjoints) == [(0,)]
+
+
+@pytest.mark.parametrize(("dtype", "reach"), [(torch.float64, 1e4), (torch.float32, 1e3)])
+def test_sine_and_cosine_are_right_to_rounding(dtype, reach):
+    angles = torch.cat([torch.linspace(-x, x, 20001, dtype=dtype) for x in (7, reach)])[:, None]
+    waves = np.array(sin_cos(Graph().input(0, (1,))[0]))
+    (found,) = kernel._Kernel([kernel.Layout(1)], [waves], dtype)([angles])
+    exact = torch.cat([angles.double().sin(), angles.double().cos()], 1)
+    assert (found - exact).abs().max() < 20 * torch.finfo(dtype).eps
+
+
+def test_threads_share_out_every_row(twins, monkeypatch):
+    state = random_state(twins[0], 1001)
+    alone = twins[0].inverse(*state)
+    monkeypatch.setattr(kernel, "_OPERATIONS_PER_THREAD", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    assert twins[0].inverse(*state).equal(alone)
+
+
+@pytest.mark.parametrize("algorithm", [algorithms.inverse, algorithms.forward])
+def test_the_adjoint_grows_linearly_with_the_joints(tmp_path, algorithm):
+    def operations(count):
+        tree = Tree.of(load_robot(random_urdf(tmp_path / "tree.urdf", 0, count)), floating=True)
+        graph, widths = Graph(), (tree.nq, tree.nv, tree.nv, tree.nv)
+        *state, weights = (graph.input(slot, (width,)) for slot, width in enumerate(widths))
+        gradients = adjoint(algorithm(tree, *state, None, None), weights, state)
+        return len(needed_for(np.concatenate(gradients)))
+
+    assert operations(48) < 5 * operations(12)
+
+
+def test_the_cache_is_used_mended_and_optional(arm, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    expected = Dynamics(arm).inverse(*(state := random_state(Dynamics(arm))))
+    (path,) = machine.cache_folder().iterdir()
+    content, first = path.read_bytes(), path.stat()
+    assert Dynamics(arm).inverse(*state).equal(expected)
+    assert path.stat().st_ino == first.st_ino
+    path.write_bytes(content[: len(content) // 2])
+    assert Dynamics(arm).inverse(*state).equal(expected)
+    assert path.read_bytes() == content
+    monkeypatch.setenv("XDG_CACHE_HOME", str(path))  # a file: nothing can be written below it
+    assert Dynamics(arm).inverse(*state).equal(expected)
