@@ -26,7 +26,7 @@ BLOCK = (
 
 def test_tuned_gains_track_better_on_the_mujoco_arm_and_bear_more_delay(ur5e, tmp_path):
     out = tmp_path / "tuned.yaml"
-    arguments = ("--robot", "ur5e", "--model", "ur5e", "--out", out, "--iterations", 20, "--json")
+    arguments = ("--robot", "ur5e", "--model", "ur5e", "--out", out, "--iterations", 15, "--json")
     result, tuned = json.loads(armtrim("tune", *arguments).stdout), load_robot(out)
     assert result["after"]["delay_margin_s"] >= 0.005
     assert list(tuned._profile.gains.kp) == result["after"]["gains"]["kp"]

@@ -197,3 +197,13 @@ def test_a_weak_mass_matrix_names_its_link(arm, backend):
     cured = replace(Parameters(inertias), rotor_inertia=torch.ones(2))
     q[1, 1] = torch.nan
     assert dynamics.forward(q, v, tau, cured).isfinite().all(1).tolist() == [1, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("floating", [False, True])
+def test_a_urdf_without_masses_is_named_not_divided_by(profile, backend, floating):
+    urdf = profile.with_name("robot.urdf")
+    urdf.write_text(urdf.read_text().replace("inertial", "unknown"))
+    dynamics = Dynamics(load_robot(urdf), floating=floating, backend=backend)
+    with pytest.raises(ArmtrimError, match=r"singular: .*link '"):
+        dynamics.forward(*random_state(dynamics))

@@ -102,7 +102,7 @@ def test_hard_limits_find_the_nearest_allowed_pose_in_kinetic_energy(ur5e):
     free, (positions, velocities) = run()[0][:, 1], run(limits=HardLimits(60))
     masses = dynamics.mass_matrix(free, parameters)
     for mass, wanted, found in zip(masses, free.numpy(), positions[:, 1], strict=True):
-        root = np.linalg.cholesky(mass).T
+        root = np.linalg.cholesky(mass.numpy()).T
         nearest = lsq_linear(root, root @ wanted, (lower, upper), "bvls").x
         assert found.numpy() == pytest.approx(nearest, abs=1e-8)
     assert (positions[:, 1] - free).abs().max() > 0.005
@@ -134,7 +134,7 @@ def test_checkpoints_keep_less_and_give_the_same_gradient(arm):
         with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
             options = {"steps": 50, "memory": 0 * q, "checkpoint_every": every}
             positions, _ = rollout(dynamics, q, v, control, 0.002, **options)
-        return torch.autograd.grad(positions.square().sum(), gain)[0], len(saved)
+        return torch.autograd.grad(positions.square().sum(), gain)[0].item(), len(saved)
 
     (whole, all_saved), (parts, few_saved) = gradient_and_saved(None), gradient_and_saved(12)
     assert parts == pytest.approx(whole, rel=1e-12)
@@ -166,7 +166,7 @@ def test_descent_through_rollouts_recovers_a_payload_and_friction(ur5e):
     truth = tensor([1.5, *coulomb, *viscous])
     exponent = (truth * tensor(random.choice([0.5, 1.6], 13))).log().requires_grad_()
     known = replace(dynamics.parameters(), rotor_inertia=tensor(rotor), smoothing_rad_s=0.1)
-    optimiser = torch.optim.LBFGS([exponent], max_iter=70, line_search_fn="strong_wolfe")
+    optimiser = torch.optim.LBFGS([exponent], max_iter=50, line_search_fn="strong_wolfe")
 
     def loss():
         optimiser.zero_grad()

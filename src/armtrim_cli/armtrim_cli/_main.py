@@ -117,7 +117,7 @@ def tune(
     delay_ms: Annotated[
         float | None, Option(min=0, max=50, help="The arm's delay, in place of the model's.")
     ] = None,
-    iterations: Annotated[int, Option(min=1, max=1000, help="Steps of descent.")] = 60,
+    iterations: Annotated[int, Option(min=1, max=1000, help="Steps of descent.")] = 40,
     seed: Seed = 0,
     force: Annotated[bool, Option("--force", help="Replace --out if it exists.")] = False,
     as_json: Json = False,

@@ -16,9 +16,10 @@ MARK = "# From armtrim tune"
 
 
 def with_gains(source: Path, out: Path, gains: Gains, remark: str) -> str:
-    """The text for `out`: a valid profile's, with `gains`, and its `urdf` still found from there."""
+    """A valid profile's text, with `gains`, and with a `urdf` that is found from `out`."""
     text = read_text(source, MAX_PROFILE_BYTES).replace("\N{NO-BREAK SPACE}", " ")
     document, expected = yaml.compose(text, yaml.SafeLoader), yaml.safe_load(text)
+    assert isinstance(document, yaml.MappingNode)
     entries = {key.value: (key, value) for key, value in document.value}
     expected["gains"] = {name: list(values) for name, values in gains.model_dump().items()}
     edits = []

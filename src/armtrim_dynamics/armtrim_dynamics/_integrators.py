@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from armtrim_dynamics._plain import rotation
+from armtrim_dynamics._spatial import apply, rotation
 from armtrim_dynamics._tree import Tree
 
 Field = Callable[[Tensor, Tensor], Tensor]
@@ -20,7 +20,7 @@ def position_rate(tree: Tree, q: Tensor, v: Tensor) -> Tensor:
     if not tree.floating:
         return v
     vector, scalar, spin = q[:, 3:6], q[:, 6:7], v[:, 3:6]
-    travel = (rotation(q[:, 3:7]) @ v[:, :3, None])[..., 0]
+    travel = apply(rotation(q.T[3:7]), v.T[:3]).T
     turning = [scalar * spin + torch.linalg.cross(vector, spin), -(vector * spin).sum(1, True)]
     return torch.cat([travel, torch.cat(turning, 1) / 2, v[:, 6:]], 1)
 

@@ -17,7 +17,7 @@ from armtrim_learn._tuning_trials import Trials
 
 POSES = 2000
 LEARNING_RATE = 0.1  # on the gains' logarithms
-RINGING_PRICE_PER_S = 4.0  # against the logarithm of the error
+RINGING_PRICE_PER_S = 12.0  # against the logarithm of the error
 GAIN_RESERVE = 1.1  # the margin also holds on an arm this much lighter, or stronger, than its model
 SIGNIFICANT_DIGITS = 4
 _MAX_RETREATS = 40
@@ -48,7 +48,7 @@ def tune(
     optimiser = torch.optim.Adam([exponent], LEARNING_RATE, betas=(0.7, 0.95))
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, iterations)
     for iteration in range(iterations):
-        gains, before = start * exponent.exp(), exponent.detach().clone()
+        gains, before = _gains(start, exponent), exponent.detach().clone()
         ringing_s = guarded.ringing_s(gains, margin_s).mean()
         optimiser.zero_grad()
         (trials.errors(gains, random).log().mean() + RINGING_PRICE_PER_S * ringing_s).backward()
@@ -56,7 +56,7 @@ def tune(
         schedule.step()
         with torch.no_grad():
             steps = (before.lerp(exponent, 0.5**k) for k in range(8))
-            stable = (x for x in steps if guarded.is_stable(_rounded(start * x.exp()), margin_s))
+            stable = (x for x in steps if guarded.is_stable(_rounded(_gains(start, x)), margin_s))
             exponent.copy_(next(stable, before))
         report((iteration + 1) / iterations)
     unseen = Trials(robot, physics, np.random.default_rng([seed, 2]))
@@ -67,7 +67,14 @@ def tune(
         rms_rad = float(errors.square().mean().sqrt())
         return Outcome(Gains(kp=kp, kd=kd, ki=ki), rms_rad, loop.delay_margin_s(gains))
 
-    return outcome(given), outcome(_rounded(start * exponent.detach().exp()))
+    return outcome(given), outcome(_rounded(_gains(start, exponent.detach())))
+
+
+def _gains(start: Tensor, exponent: Tensor | float = 0.0) -> Tensor:
+    """The integral's corner, ki / kp, stays an octave below kp / kd. A faster one hunts against
+    static friction, which the smooth friction of the trials cannot show."""
+    kp, kd, ki = start * torch.as_tensor(exponent).exp()
+    return torch.stack([kp, kd, ki.minimum(kp * kp / kd / 2)])
 
 
 def _extreme_masses(robot: Robot, trials: Trials) -> Tensor:
@@ -88,12 +95,11 @@ def _stable_start(gains: Tensor, loop: LinearLoop, margin_s: float) -> Tensor:
     """The given gains, slowed down until they have the margin."""
     kp, kd, ki = gains
     inertia = loop.mass.diagonal(dim1=1, dim2=2).amax(0)
-    if not loop.is_stable(gains, margin_s):  # slowing down cures neither of these
+    if not loop.is_stable(_gains(gains), margin_s):  # slowing down cures no lack of damping
         kd = kd.maximum((kp * inertia).sqrt())
-        ki = ki.minimum(kp * kp / kd / 2)
     for retreat in range(_MAX_RETREATS):
         pace = 0.8**retreat
-        slower = torch.stack([kp * pace**2, kd * pace, ki * pace**3])
+        slower = _gains(torch.stack([kp * pace**2, kd * pace, ki * pace**3]))
         if loop.is_stable(_rounded(slower), margin_s):
             return slower
     raise ArmtrimError(f"found no gains that are stable with {1e3 * margin_s:g} ms more delay")

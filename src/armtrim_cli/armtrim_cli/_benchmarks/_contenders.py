@@ -32,7 +32,8 @@ class Contest:
         )
         if floating:
             q[:, 3:7] /= np.linalg.norm(q[:, 3:7], axis=1, keepdims=True)
-        self._arrays, self._state = (q, v, a), [torch.from_numpy(x) for x in (q, v, a)]
+        self._arrays = (q, v, a)
+        self._state = (torch.from_numpy(q), torch.from_numpy(v), torch.from_numpy(a))
 
     def against_pinocchio(self, name: str, threads: int = 1) -> dict[str, Call]:
         """`name` is "inverse" or "forward"."""

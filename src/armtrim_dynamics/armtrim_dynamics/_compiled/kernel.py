@@ -140,7 +140,7 @@ def _through_twin(twin: Callable, tensors: Any, wanted: tuple[int, ...], weights
     again = torch.is_grad_enabled()
     with torch.enable_grad():
         # Fresh views keep the arguments apart when one was computed from another.
-        views = [None if x is None else x.view_as(x) for x in tensors]
+        views: Any = [None if x is None else x.view_as(x) for x in tensors]
         output, inputs = twin(*views), [views[index] for index in wanted]
     return torch.autograd.grad(output, inputs, weights, create_graph=again, allow_unused=True)
 

@@ -59,7 +59,7 @@ def base_rotation(tree: Tree, q: Symbols) -> Symbols:
     if not tree.floating:
         return np.eye(3)
     vector = skew(q[3:6])
-    return np.eye(3) + (vector * q[6] + vector @ vector) * (2 * reciprocal(q[3:7] @ q[3:7]))
+    return np.eye(3) + (vector * q[6] + vector @ vector) * (2 * reciprocal(sum(q[3:7] * q[3:7])))
 
 
 def poses(tree: Tree, q: Symbols, *, links: tuple[str, ...]) -> Symbols:
