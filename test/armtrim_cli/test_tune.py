@@ -38,11 +38,12 @@ def test_tuned_gains_track_better_on_the_mujoco_arm_and_bear_more_delay(ur5e, tm
         rollout = Rollout(robot, Loop(robot, "ur5e"), arm)
         return rollout, rollout.run(exercise(robot, np.random.default_rng(5), 6.0))
 
-    (_, before), (_, after), (late, delayed) = run(ur5e, 0), run(tuned, 0), run(tuned, 0.005)
+    (stock, before), (_, after), (late, delayed) = run(ur5e, 0), run(tuned, 0), run(tuned, 0.005)
     assert tracking_error(after) < 0.7 * tracking_error(before)
     assert tracking_error(delayed) < tracking_error(before)
     assert chatter(delayed) < 1.1 * chatter(after)
-    assert tracking_error(late.run(Trajectory.resting(tuned._home, 1.0))) < tracking_error(before)
+    rest = Trajectory.resting(ur5e._home, 1.0)
+    assert tracking_error(late.run(rest)) < tracking_error(stock.run(rest))
 
 
 def test_unstable_gains_come_back_stable_once_the_delay_is_known(profile):

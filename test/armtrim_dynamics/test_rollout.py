@@ -166,7 +166,7 @@ def test_descent_through_rollouts_recovers_a_payload_and_friction(ur5e):
     truth = tensor([1.5, *coulomb, *viscous])
     exponent = (truth * tensor(random.choice([0.5, 1.6], 13))).log().requires_grad_()
     known = replace(dynamics.parameters(), rotor_inertia=tensor(rotor), smoothing_rad_s=0.1)
-    optimiser = torch.optim.LBFGS([exponent], max_iter=50, line_search_fn="strong_wolfe")
+    optimiser = torch.optim.LBFGS([exponent], max_iter=90, line_search_fn="strong_wolfe")
 
     def loss():
         optimiser.zero_grad()
