@@ -38,12 +38,12 @@ def test_tuned_gains_track_better_on_the_mujoco_arm_and_bear_more_delay(ur5e, tm
         rollout = Rollout(robot, Loop(robot, "ur5e"), arm)
         return rollout, rollout.run(exercise(robot, np.random.default_rng(5), 6.0))
 
-    (stock, before), (_, after), (late, delayed) = run(ur5e, 0), run(tuned, 0), run(tuned, 0.005)
+    (_, before), (_, after), (late, delayed) = run(ur5e, 0), run(tuned, 0), run(tuned, 0.005)
     assert tracking_error(after) < 0.7 * tracking_error(before)
     assert tracking_error(delayed) < tracking_error(before)
     assert chatter(delayed) < 1.1 * chatter(after)
-    rest = Trajectory.resting(ur5e._home, 1.0)
-    assert tracking_error(late.run(rest)) < tracking_error(stock.run(rest))
+    rest = late.run(Trajectory.resting(ur5e._home, 4.0))
+    assert np.abs(rest.target - rest.position).max() < 0.003  # stick and slip, but no growth
 
 
 def test_unstable_gains_come_back_stable_once_the_delay_is_known(profile):
