@@ -5,7 +5,6 @@ import shutil
 import sys
 import time as wall
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -20,19 +19,21 @@ Entry = tuple[int, topics.Topic, bytes]
 
 
 class BlackBox:
-    def __init__(self, node: ArmNode, folder: Path, on_state: Callable[[bytes], None]) -> None:
-        self.latest_state = b""
+    def __init__(self, node: ArmNode, folder: Path) -> None:
         self.status: dict[str, object] = {}
-        self._node, self._folder, self._on_state = node, folder, on_state
+        self._node, self._folder = node, folder
         self._topics = (topics.states(node.robot), topics.REFERENCE, topics.COMMAND)
         cycles = round((BEFORE_S + AFTER_S) / node.drive.period_s)
         self._entries: deque[Entry] = deque(maxlen=len(self._topics) * cycles)
         self._cause, self._due_at = "", math.inf
         self._writer, self._writing = ThreadPoolExecutor(max_workers=1), list[Future]()
         sys.setswitchinterval(2e-4)  # so that writing does not hold up the guard's commands
-        node.listen(self._topics[0], self._keep_state, latest_only=True, raw=True)
         for topic in self._topics[1:]:
-            node.listen(topic, partial(self._keep, topic), raw=True)
+            node.listen(topic, partial(self.add, topic), raw=True)
+
+    def add(self, topic: topics.Topic, content: bytes) -> None:
+        """The states come from the owner, which reads them first."""
+        self._entries.append((wall.time_ns(), topic, content))
 
     def keep(self, cause: str) -> None:
         """Write a bag, once the stop is in it too."""
@@ -47,24 +48,14 @@ class BlackBox:
             try:
                 self.status = {"fault_bag": self._writing.pop(0).result()}
                 self._node.get_logger().info(f"the fault is in {self.status['fault_bag']}")
-            except OSError as error:
-                self._node.get_logger().error(
-                    f"{self._folder}: cannot be written: {error.strerror}"
-                )
+            except Exception as error:  # the guard may be holding the arm, and must go on
+                self._node.get_logger().error(f"{self._folder}: cannot be written: {error}")
 
     def flushed(self) -> bool:
         """Stop waiting for more of the stop, and tell whether all is written."""
         self._due_at = self._due_at if self._due_at == math.inf else 0.0
         self.poll()
         return not self._writing
-
-    def _keep_state(self, content: bytes) -> None:
-        self.latest_state = content
-        self._on_state(content)
-        self._keep(self._topics[0], content)
-
-    def _keep(self, topic: topics.Topic, content: bytes) -> None:
-        self._entries.append((wall.time_ns(), topic, content))
 
     def _write(self, entries: list[Entry], cause: str) -> Path:
         arm = self._node.get_namespace().strip("/").replace("/", "_") or self._node.robot.name

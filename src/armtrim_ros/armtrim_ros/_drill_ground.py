@@ -16,7 +16,7 @@ from armtrim._errors import ArmtrimError, InputError
 from armtrim._robot.robot import Robot, drive_of
 from armtrim_ros import _topics as topics
 from armtrim_ros._client import Client, connected
-from armtrim_ros._drills import Drill
+from armtrim_ros._drills import EXITS, HANDS_BACK, REPORTS, Drill
 from armtrim_ros._graph import Settings, processes
 from armtrim_ros._messages import NameOrder, seconds, write_trajectory
 from armtrim_ros._network import simulation_environment, spare_domain
@@ -26,6 +26,7 @@ SPAN_RAD, MOVE_S = 1.6, 3.0  # of the first joint: 1 rad/s where the fault strik
 MAX_STOP_S = 1.2  # left alone, the motion would go on for 1.5 s
 MAX_TRAVEL_SHARE = 0.85  # of the way that was left
 STILL_RAD = 0.02  # a servo's play
+OFF_PATH_RAD = 0.1
 ATTEMPTS = 5
 WATCH_S, AFTER_RESUME_S = 2.0, 1.0
 
@@ -72,9 +73,10 @@ class DrillGround:
             self._distance(goal, path[0]),
         )
         said = self.client.status("controller").get("message", "")
+        drive = drive_of(self._robot)
         failures: dict[str, object]
         if not drill.stops:
-            tolerance = drive_of(self._robot).safety.max_error_rad / 3
+            tolerance = drive.safety.max_error_rad / 3
             failures = {"did not reach its goal": self._distance(goal, path[-1]) > tolerance}
         else:
             failures = {
@@ -83,6 +85,15 @@ class DrillGround:
                 > (2 * STILL_RAD if drill.by_hand else MAX_TRAVEL_SHARE * way_left),
                 "latched no fault": drill.latches and "fault" not in said,
             }
+        if drill.stops and not drill.by_hand:
+            failures["left its path"] = self._off_path(path, goal) > OFF_PATH_RAD
+        done = {
+            HANDS_BACK: not drive.safety.stock_controller
+            or self._truth[-1].header.frame_id == "stock",
+            REPORTS: "no hand-over" in said,
+            EXITS: self.nodes.running == ["sim"],
+        }
+        failures.update({f"did not {duty}": not done[duty] for duty in drill.then})
         failed = [failure for failure, happened in failures.items() if happened]
         reporter = "guard" if drill.name == "kill_controller" else "controller"
         said = self.client.status(reporter)["message"] if reporter in self.nodes.running else ""
@@ -132,6 +143,12 @@ class DrillGround:
     def _wait(self, duration_s: float) -> None:
         end = seconds(self._truth[-1].header.stamp) + duration_s
         self.client.wait(lambda: seconds(self._truth[-1].header.stamp) >= end, "the simulation")
+
+    def _off_path(self, path: Array, goal: Array) -> float:
+        """How far the arm got from the line to its goal, as when it drops or springs back."""
+        line, moved = (self._robot._limits.difference(to, path[0]) for to in (goal, path))
+        progress = np.maximum.accumulate(np.clip(moved @ line / (line @ line), 0.0, 1.0))
+        return float(np.abs(moved - np.outer(progress, line)).max())
 
     def _position(self) -> Array:
         return np.array(self._truth[-1].position)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 Action = Callable[["DrillGround"], object]
 OURS = ("reference", "dynamics", "policy", "estimator", "trainer", "controller", "guard")
+HANDS_BACK, REPORTS, EXITS = "hand the arm back", "report the refusal", "exit"
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Drill:
     stops: bool = True  # False: the motion must reach its goal
     resume: Action | None = None  # ends the fault, which must not set the arm moving again
     latches: bool = False
+    then: tuple[str, ...] = ()
     by_hand: bool = False  # a person moves the arm meanwhile, so only what follows counts
 
 
@@ -42,16 +44,20 @@ def _refused_hand_back(ground: "DrillGround") -> None:
 
 
 def drills(drive: Drive) -> list[Drill]:
-    found = [Drill("disable", lambda ground: ground.call("disable"))]
+    found = [Drill("disable", lambda ground: ground.call("disable"), then=(HANDS_BACK,))]
     for name in OURS:
         stops = name in ("reference", "controller", "guard")
         kill, freeze, thaw = (
             _signal(s, name) for s in (signal.SIGKILL, signal.SIGSTOP, signal.SIGCONT)
         )
         found.append(Drill(f"freeze_{name}", freeze, stops, thaw, latches=stops))
-        found.append(Drill(f"kill_{name}", kill, stops, latches=stops and name != "controller"))
+        if name == "controller":
+            found.append(Drill("kill_controller", kill, then=(HANDS_BACK,)))
+        else:
+            found.append(Drill(f"kill_{name}", kill, stops, latches=stops))
     for name, fault in (
         ("stale_state", "silent"),
+        ("repeated_state", "repeat"),
         ("nan_state", "nan"),
         ("second_publisher", "zeros"),
     ):
@@ -60,8 +66,10 @@ def drills(drive: Drive) -> list[Drill]:
         Drill("estop_resume", _fault("estop"), resume=_fault(""), latches=True, by_hand=True)
     )
     if drive.safety.stock_controller:
-        found.append(Drill("switch_refused", _refused_hand_back, resume=_fault("")))
-    found.append(Drill("ctrl_c", _signal(signal.SIGINT, *OURS)))
+        found.append(
+            Drill("switch_refused", _refused_hand_back, resume=_fault(""), then=(REPORTS,))
+        )
+    found.append(Drill("ctrl_c", _signal(signal.SIGINT, *OURS), then=(HANDS_BACK, EXITS)))
     if drive.command.kind in ("trajectory", "position"):  # elsewhere the last command runs on
         found.append(Drill("kill_all", _signal(signal.SIGKILL, *OURS)))
     return found

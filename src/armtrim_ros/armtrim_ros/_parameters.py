@@ -22,7 +22,7 @@ PARAMETERS = {
     "cpus": Parameter("", "Pin the controller and the guard to these cores, such as 2,3."),
     "priority": Parameter(0, "Their real-time priority, 1 to 99. 0: normal."),
     "faults_dir": Parameter("~/.ros/armtrim/faults", "Where the seconds before a fault are saved."),
-    "fault": Parameter("", "Inject a fault: silent, nan, zeros, estop or no_switch.", True),
+    "fault": Parameter("", "Inject a fault: silent, repeat, nan, zeros, estop or no_switch.", True),
     "worn": Parameter(False, "Raise friction by 60 % and triple the backlash.", writable=True),
     "speed": Parameter(1.0, "In lockstep, the most simulated seconds per second. 0: no limit."),
     "run_until_s": Parameter(-1.0, "In lockstep, pause at this time. -1: never.", writable=True),

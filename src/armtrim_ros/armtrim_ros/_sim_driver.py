@@ -29,7 +29,7 @@ class SimDriver:
         switches = bool(drive.safety.stock_controller) and not node.lockstep
         self._cell = cell = Cell(robot, SimulatedArms(robot), stock_first=switches)
         self._states, self._truths = map(node.publisher, (topics.states(robot), topics.TRUTH))
-        self._truth_tick = 0
+        self._truth_tick, self._state = 0, node.joints.write(stamp_at(start_s))
         self._running = node.publisher(topic) if (topic := topics.running(robot)) else None
         self._announce()
         receive = partial(self._receive, cell.ours)
@@ -56,7 +56,9 @@ class SimDriver:
     def publish(self) -> None:
         cell, write = self._cell, partial(self._node.joints.write, stamp_at(self.time))
         if (reading := cell.read()) is not None:
-            self._states.publish(write(topics.SIMULATOR_FRAME, **vars(reading)))
+            if cell.fault != "repeat":
+                self._state = write(topics.SIMULATOR_FRAME, **vars(reading))
+            self._states.publish(self._state)
         if self._truth_tick != (due := tick(self.time, TRUTH_PERIOD_S)):
             self._truth_tick, arm = due, cell.arm
             if cell.fault == "zeros":  # as from a joint_state_publisher that was left running

@@ -15,6 +15,7 @@ START_S = 10.0  # of the lockstep clock; a stamp of zero would read as unset
 # In cycles at the highest rate: a learner reads nothing while it fits, and catches up after.
 BACKLOG = 30_000
 _KEPT_FOR_LATE_STARTERS = 4500
+_PARTS_OF_A_STATE = 4  # an arm and its gripper may publish back to back
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class Topic:
         # Best effort matches a driver whichever way it publishes.
         lossy = self.kind is JointState and self.depth == BACKLOG
         reliability = ReliabilityPolicy.BEST_EFFORT if lossy else ReliabilityPolicy.RELIABLE
-        return QoSProfile(depth=1 if latest_only else self.depth, reliability=reliability)
+        depth = (_PARTS_OF_A_STATE if lossy else 1) if latest_only else self.depth
+        return QoSProfile(depth=depth, reliability=reliability)
 
 
 STATES = Topic("joint_states", JointState, BACKLOG)
@@ -51,7 +53,7 @@ MODEL_WINDOW = Topic("armtrim/window/model", JointTrajectory)
 RESIDUAL_WINDOW = Topic("armtrim/window/residual", JointTrajectory)
 ESTIMATES = Topic("armtrim/estimates", JointState, 64)
 MODEL = Topic("armtrim/model", UInt8MultiArray, 2)
-HEARTBEAT = Topic("armtrim/heartbeat", DiagnosticStatus)
+HEARTBEAT = Topic("armtrim/heartbeat", JointState)
 GUARD = Topic("armtrim/guard", DiagnosticStatus)
 TRUTH = Topic("armtrim/sim/truth", JointState, 1000, internal=False)  # whatever the driver says
 DIAGNOSTICS = Topic("/diagnostics", DiagnosticArray, 100, internal=False)

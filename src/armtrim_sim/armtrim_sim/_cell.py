@@ -49,6 +49,8 @@ class Cell:
         stopped, started = (
             [self._named[name] for name in names] for names in (deactivate, activate)
         )
+        if started == [self.active] != stopped:  # where the real one refuses, a listing shows this
+            return
         if stopped != [self.active] or len(started) != 1 or started == stopped:
             raise InputError("a switch must stop the active controller and start the other")
         # On a position interface the last command carries over, so the servos' sag does not grow.

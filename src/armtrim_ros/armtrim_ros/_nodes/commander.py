@@ -40,7 +40,7 @@ class CommanderNode(ArmNode):
         self.exit_asked_at, self._let_go_at = math.inf, math.inf
         self._reader, self._message = StateReader(self.robot.joints), Float64MultiArray()
         self._frame = topics.SIMULATOR_FRAME if self.simulated else None
-        self._sight = Watchdog(self.drive.safety.state_timeout_s, WATCH_PERIOD_S)
+        self.sight = Watchdog(self.drive.safety.state_timeout_s, WATCH_PERIOD_S)
         self._output: Output | None = None
         self._shown: tuple[bytes, str] | None = None
         self._hardware = self.publisher(topics.hardware_command(self.robot)) if self.live else None
@@ -55,7 +55,7 @@ class CommanderNode(ArmNode):
 
     @property
     def blind(self) -> bool:
-        return self._sight.expired and not self.lockstep
+        return self.sight.expired and not self.lockstep
 
     def read_state(self, content: bytes) -> tuple[float, State] | None:
         """A gripper's own messages give None, and so do not feed the watchdog."""
@@ -74,15 +74,16 @@ class CommanderNode(ArmNode):
         """Command the arm for one state. A state that cannot be trusted gets no answer."""
         core = self.core
         if not self.running:
-            core.abandon(STOPPED)
-        output = core.respond(time, state.position, state.velocity)
-        if core.states.position is not state.position:
+            core.abandon(STOPPED, blocked=True)
+        before = core.states.time
+        if (output := core.respond(time, state.position, state.velocity)) is None:
             self.silence = core.states.doubt
             return None
         if self._let_go_at == math.inf:
             self.send(output.command)
         core.digest()
-        self._sight.feed()
+        if time != before:  # a hung driver may repeat its last message
+            self.sight.feed()
         self._output, self.silence = output, "the joint states stopped coming"
         return output
 
@@ -101,7 +102,7 @@ class CommanderNode(ArmNode):
 
     def watch(self) -> None:
         core = self.core
-        self._sight.poll(wall.monotonic())
+        self.sight.poll(wall.monotonic())
         if self.blind:
             core.abandon(self.silence)
         if self.blind or self._let_go_at < math.inf:
@@ -130,7 +131,7 @@ class CommanderNode(ArmNode):
             or (not self.handover and (core.states.at_rest or self.blind))
         ):
             self._let_go_at = min(self._let_go_at, now)
-        return now > self._let_go_at + LET_GO_S
+        return now > self._let_go_at + LET_GO_S and not core.braking_blind
 
     def show(self, level: bytes, message: str, values: Mapping[str, object]) -> None:
         """Log a status when it changes."""

@@ -17,7 +17,7 @@ from armtrim._control.watchdog import Watchdog
 from armtrim._errors import ArmtrimError, InputError
 from armtrim_ros import _topics as topics
 from armtrim_ros._executor import allow_waiting
-from armtrim_ros._heartbeat import EXITED, GUARD_PATIENCE, GuardState
+from armtrim_ros._heartbeat import EXITED, GUARD_PATIENCE, GuardState, write_heartbeat
 from armtrim_ros._messages import doubles, read_field, read_motion, read_times, stamp_at
 from armtrim_ros._nodes.base import ERROR, OK, WARN
 from armtrim_ros._nodes.commander import STOPPED, WATCH_PERIOD_S, CommanderNode
@@ -36,7 +36,6 @@ class ControllerNode(CommanderNode):
         self._enables_itself = self.simulated and self.live
         self._guard = Watchdog(GUARD_PATIENCE * self.drive.safety.state_timeout_s, WATCH_PERIOD_S)
         self._guard_state = ""
-        self._in_charge = False  # our forward controller is known to be the active one
         self._missed = 0
         self._stock = StockOutput(self)
         self._command, self._target = (JointState(name=self.joints.names) for _ in range(2))
@@ -63,8 +62,6 @@ class ControllerNode(CommanderNode):
         if self._unguarded and self.exit_asked_at == math.inf:
             core.hold("the guard stopped answering")
         super().watch()
-        if core.mode is Mode.IDLE:
-            self._in_charge = self._guard_state == GuardState.HOLDING
         self._stock.listen(self.live and core.mode is Mode.IDLE)
         if self._enables_itself and not self.lockstep:
             self._enable_simulation()
@@ -83,9 +80,7 @@ class ControllerNode(CommanderNode):
         return self.live and not self.lockstep and self._guard.expired
 
     def _beat(self, state: str) -> None:
-        fault = self.core.fault
-        heartbeat = DiagnosticStatus(name=state, level=ERROR if fault else OK, message=fault or "")
-        self._heartbeats.publish(heartbeat)
+        self._heartbeats.publish(write_heartbeat(self.joints, state, self.core))
 
     def _on_state(self, content: bytes) -> None:
         if (found := self.read_state(content)) is not None:
@@ -188,19 +183,18 @@ class ControllerNode(CommanderNode):
                 return
 
     async def _on_enable(self, _: Trigger.Request, __: Trigger.Response) -> Trigger.Response:
+        following = self.core.mode is Mode.FOLLOWING
         try:
             self._enable()
         except ArmtrimError as error:
             return Trigger.Response(success=False, message=str(error))
-        if self.handover and not self._in_charge:
-            if problem := await self.handover.take(self.resend):
-                # A switch that went unanswered may yet be made, so the arm is held all the same.
-                self.switch_problem = problem
-                self.core.hold("the arm was not taken over")
-                if self.handover.stock_kept_it:
-                    self.core.release()
-                return Trigger.Response(success=False, message=problem)
-            self._in_charge = True
+        if self.handover and not following and (problem := await self.handover.take(self.resend)):
+            # A switch that went unanswered may yet be made, so the arm is held all the same.
+            self.switch_problem = problem
+            self.core.hold("the arm was not taken over")
+            if self.handover.stock_kept_it:
+                self.core.release()
+            return Trigger.Response(success=False, message=problem)
         return Trigger.Response(success=True, message="following the reference")
 
     def _on_disable(self, _: Trigger.Request, __: Trigger.Response) -> Trigger.Response:

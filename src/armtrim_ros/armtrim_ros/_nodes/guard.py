@@ -5,12 +5,13 @@ import time as wall
 from pathlib import Path
 
 from diagnostic_msgs.msg import DiagnosticStatus
+from sensor_msgs.msg import JointState
 
 from armtrim._control.controller import Controller, Mode
 from armtrim._control.watchdog import Watchdog
 from armtrim_ros import _topics as topics
 from armtrim_ros._black_box import BlackBox
-from armtrim_ros._heartbeat import EXITED, GuardState
+from armtrim_ros._heartbeat import EXITED, GuardState, Heartbeat, read_heartbeat
 from armtrim_ros._nodes.base import ERROR, OK, WARN
 from armtrim_ros._nodes.commander import WATCH_PERIOD_S, CommanderNode
 
@@ -22,15 +23,16 @@ class GuardNode(CommanderNode):
         super().__init__("guard")
         self._state = GuardState.WATCHING
         self._pulse = Watchdog(self.drive.safety.state_timeout_s, WATCH_PERIOD_S)
-        self._heard = DiagnosticStatus(name=Mode.IDLE.value)
+        self._heard = Heartbeat()
         self._cause, self._outlast_until = "", math.inf
         self._heartbeats = self.publisher(topics.GUARD)
-        self._black_box = BlackBox(self, Path(self.value("faults_dir")), self._on_state)
+        self._black_box = BlackBox(self, Path(self.value("faults_dir")))
+        self.listen(self.states, self._on_state, latest_only=True, raw=True)
         self.listen(topics.HEARTBEAT, self._on_heartbeat)
 
     def watch(self) -> None:
         self._pulse.poll(wall.monotonic())
-        if self._state is GuardState.WATCHING and self._commanding and self._pulse.expired:
+        if self._state is GuardState.WATCHING and self._heard.commanding and self._pulse.expired:
             self._take_over("the controller stopped answering")
         if self._state is GuardState.HOLDING:
             super().watch()
@@ -49,26 +51,22 @@ class GuardNode(CommanderNode):
         """The guard outlasts the controller, and finishes for it if it must."""
         self._outlast_until = min(self._outlast_until, wall.monotonic() + OUTLAST_S)
         if self._state is GuardState.WATCHING:
-            done = not self._commanding or wall.monotonic() > self._outlast_until
+            done = not self._heard.commanding or wall.monotonic() > self._outlast_until
         else:
             done = super().wind_down()
         return done and self._black_box.flushed()
 
-    @property
-    def _commanding(self) -> bool:
-        return self._heard.name in (Mode.FOLLOWING.value, Mode.HOLDING.value)
-
-    def _on_heartbeat(self, message: DiagnosticStatus) -> None:
+    def _on_heartbeat(self, message: JointState) -> None:
         self._pulse.feed()
-        if message.message and not self._heard.message and self._state is GuardState.WATCHING:
-            self._black_box.keep(message.message)
-        self._heard = message
-        switching = self.handover and self.handover.busy
-        if message.name == EXITED and self._outlast_until == math.inf:
+        before, heard = self._heard, read_heartbeat(self.joints, message)
+        self._heard = heard
+        if heard.fault and not before.fault and self._state is GuardState.WATCHING:
+            self._black_box.keep(heard.fault)
+        # A hand-over that has begun must end, and be announced, before the guard stands down.
+        handing = self.core.mode is Mode.IDLE or (self.handover and self.handover.busy)
+        if heard.state == EXITED and self._outlast_until == math.inf:
             self._take_over("the controller has exited")
-        elif (self._state is GuardState.HANDED_BACK and not self._commanding) or (
-            self._state is not GuardState.WATCHING and self._commanding and not switching
-        ):
+        elif self._state is GuardState.HANDED_BACK or (heard.commanding and not handing):
             self._state = GuardState.WATCHING
 
     def _take_over(self, cause: str) -> None:
@@ -76,12 +74,12 @@ class GuardNode(CommanderNode):
         self.core = Controller(self.robot, self.version)
         self.leaving, self.switch_problem = True, ""
         self._black_box.keep(cause)
-        # The stock controller brakes along the last trajectory's tail by itself.
-        if not self.drive.streams:
-            self.core.take_over(cause)
-            self._on_state(self._black_box.latest_state)
+        # On the trajectory path the stock controller brakes along the last tail by itself.
+        if not self.drive.streams and self._heard.last_seen is not None:
+            self.core.take_over(cause, *self._heard.last_seen)
+            self.sight.feed()
 
     def _on_state(self, content: bytes) -> None:
-        holding = self._state is GuardState.HOLDING and content
-        if holding and (found := self.read_state(content)):
+        if self._state is GuardState.HOLDING and (found := self.read_state(content)):
             self.answer(*found)
+        self._black_box.add(self.states, content)
