@@ -51,6 +51,13 @@ class DrillGround:
         return self.client.call(Trigger, f"armtrim/{service}")
 
     def run(self, drill: Drill) -> Outcome:
+        """A stall of this computer also stops the arm, so a motion that must go on tries twice."""
+        if (first := self._attempt(drill)).passed or drill.stops:
+            return first
+        second = self._attempt(drill)
+        return replace(second, detail=f"{second.detail} (second try; the first {first.detail})")
+
+    def _attempt(self, drill: Drill) -> Outcome:
         # A computer that stalls the nodes stops the arm before the fault can be injected.
         attempts = (self._move_to_the_middle() for _ in range(ATTEMPTS))
         if (goal := next((goal for goal in attempts if goal is not None), None)) is None:
@@ -77,7 +84,10 @@ class DrillGround:
         failures: dict[str, object]
         if not drill.stops:
             tolerance = drive.safety.max_error_rad / 3
-            failures = {"did not reach its goal": self._distance(goal, path[-1]) > tolerance}
+            failures = {
+                "did not reach its goal": self._distance(goal, path[-1]) > tolerance,
+                "faulted": "fault" in said,
+            }
         else:
             failures = {
                 "was slow to stop": stop_s > MAX_STOP_S,

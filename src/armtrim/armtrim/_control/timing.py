@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 TOLERANCE_S = 1e-6  # above the resolution of a float at today's Unix time
 WINDOW_S = 0.05
-WINDOWS_AHEAD = 2  # a stalled feedforward process has this many windows in which to recover
+WINDOWS_AHEAD = 3  # a stalled feedforward process has this many windows in which to recover
 FADE_S = 0.25
 
 

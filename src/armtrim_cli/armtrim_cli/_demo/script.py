@@ -16,7 +16,7 @@ from armtrim_ros._simulation import Simulation
 # Identification and training draw their motions from other streams: [seed], [seed, 1], [seed, 2].
 MOTION_SEED, PRACTICE_SEED = [0, 3], [0, 4]
 SETTLE_S = MODELS.lag_s  # for a new setting to fade in, and a new policy to take effect
-NOTICE_S = 0.5  # for the controller to enable itself, and for the windows already issued
+NOTICE_S = 0.6  # for the controller to enable itself, and for the windows already issued
 LEAD_IN_SHARE = 0.2  # of the motion's first move
 MOTION_S = MODELS.period_s - SETTLE_S
 PRACTICE_S = MOTION_S + 2 * MODELS.period_s
