@@ -1,10 +1,14 @@
 """Bounded reads and atomic writes."""
 
 import codecs
+import contextlib
+import io
 import os
 import sys
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TextIO
 
 from armtrim._errors import ArmtrimError, located
 
@@ -45,6 +49,27 @@ def read_text(path: Path, limit: int) -> str:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError:
         return content.decode("cp1252", errors="replace")
+
+
+@contextlib.contextmanager
+def open_text(path: Path, limit: int) -> Iterator[TextIO]:
+    """As `read_text`, for files too large to hold. The start of the file decides the encoding."""
+    try:
+        if path.is_dir():
+            raise located(path, None, "is a folder, not a file")
+        if path.stat().st_size > limit:
+            raise located(path, None, f"is larger than the limit of {limit // MEGABYTE} MB")
+        with io.BufferedReader(io.FileIO(path), 1 << 16) as file:
+            start, encoding = file.peek(), "utf-8-sig"
+            if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                encoding = "utf-16"
+            elif b"\0" in start[:256]:
+                raise located(path, None, "is not a text file")
+            elif "\ufffd" in start.decode(errors="replace")[:-1]:
+                encoding = "cp1252"
+            yield io.TextIOWrapper(file, encoding, errors="replace")
+    except OSError as error:
+        raise located(path, None, f"cannot be read: {error.strerror}") from None
 
 
 def scratch_beside(path: Path) -> Path:

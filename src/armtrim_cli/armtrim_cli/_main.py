@@ -33,6 +33,9 @@ Folder = Annotated[Path, Option("--model", help="The model folder to add to. It 
 CsvOut = Annotated[Path, Option("--out", help="The CSV file to write.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds every random choice.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON document.")]
+LogIn = Annotated[Path, Argument(metavar="LOG", help="A ROS 2 or ROS 1 bag, or a CSV file.")]
+Columns = Annotated[Path | None, Option(help="A column map, for a CSV in another layout.")]
+Topic = Annotated[str | None, Option(help="The JointState topic, for a bag with several.")]
 
 
 @app.command(rich_help_panel=TRY)
@@ -60,6 +63,16 @@ def simulate(
     from armtrim_cli._commands.simulate import run_simulate
 
     run_simulate(robot, model, out, seconds, seed, as_json)
+
+
+@app.command(rich_help_panel=LEARN)
+def inspect(
+    log: LogIn, columns: Columns = None, topic: Topic = None, as_json: Json = False
+) -> None:
+    """Say what a recording holds, and what is wrong with it."""
+    from armtrim_cli._commands.inspect import run_inspect
+
+    run_inspect(log, columns, topic, as_json)
 
 
 @app.command(rich_help_panel=LEARN)

@@ -6,13 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from armtrim._arrays import Array, resample
+from armtrim._arrays import Array, Mask, resample
+from armtrim._logs.damage import gap_s, typical_step_s
 from armtrim._motion import Motion, differentiate
 from armtrim._robot.robot import Robot
 
 SIGNALS = ("position", "velocity", "effort", "target", "command")
-GAP_S = 0.1
-MIN_GAP_STEPS = 5
 SMOOTHING_S = 0.006
 
 
@@ -29,11 +28,20 @@ class Log:
     target: Array | None = None
     command: Array | None = None
     simulated: bool = False
+    # The rows that a bag's reference and command cover, unless all: the others hold what was
+    # measured in their place.
+    followed: Mask | None = None
+    stamps: Array | None = None  # the file's own times, which may start again
+    warnings: tuple[str, ...] = ()
 
     @property
     def step_s(self) -> float:
-        steps = np.diff(self.time)
-        return float(np.median(steps[steps > 0])) if (steps > 0).any() else GAP_S
+        return typical_step_s(self.time)
+
+    def part(self, rows: slice) -> "Log":
+        """Shares its arrays with the whole."""
+        arrays = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, **arrays)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +67,7 @@ class Stretch:
 
 def stretches(log: Log, robot: Robot) -> Iterator[Stretch]:
     step_s = log.step_s
-    gaps = np.flatnonzero(np.diff(log.time) > max(GAP_S, MIN_GAP_STEPS * step_s)) + 1
+    gaps = np.flatnonzero(np.diff(log.time) > gap_s(step_s)) + 1
     unwrapped = np.where(robot._limits.continuous, np.unwrap(log.position, axis=0), log.position)
     for start, stop in zip([0, *gaps], [*gaps, len(log.time)], strict=True):
         count = max(round((log.time[stop - 1] - log.time[start]) / step_s) + 1, 2)

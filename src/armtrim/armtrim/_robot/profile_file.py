@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import ValidationError
@@ -14,6 +14,7 @@ from armtrim._robot.profile import Profile, Section
 
 MAX_PROFILE_BYTES = MEGABYTE
 Place = Sequence[str | int]
+Schema = TypeVar("Schema", bound=Section)
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,12 @@ class ProfileSource:
 
 
 def read_profile(path: Path) -> tuple[Profile, ProfileSource]:
+    return read_document(path, Profile, "profile", "urdf: robot.urdf")
+
+
+def read_document(
+    path: Path, schema: type[Schema], kind: str, example: str
+) -> tuple[Schema, ProfileSource]:
     # Text pasted from a web page has no-break spaces, which YAML takes for letters.
     text = read_text(path, MAX_PROFILE_BYTES).replace("\N{NO-BREAK SPACE}", " ")
     try:
@@ -50,13 +57,13 @@ def read_profile(path: Path) -> tuple[Profile, ProfileSource]:
         cause = str(error).partition("\n")[0]
         raise located(path, None, f"is not valid YAML: {cause}") from None
     if not isinstance(document, yaml.MappingNode):
-        raise located(path, None, "is not a profile: expected keys such as 'urdf: robot.urdf'")
+        raise located(path, None, f"is not a {kind}: expected keys such as '{example}'")
     _refuse_repeated_keys(path, document)
     source = ProfileSource(path, document)
     try:
-        return Profile.model_validate(content), source
+        return schema.model_validate(content), source
     except ValidationError as error:
-        raise _explain(error, source) from None
+        raise _explain(error, source, schema) from None
 
 
 def _refuse_repeated_keys(path: Path, document: yaml.MappingNode) -> None:
@@ -72,13 +79,13 @@ def _refuse_repeated_keys(path: Path, document: yaml.MappingNode) -> None:
             seen.add(key.value)
 
 
-def _explain(error: ValidationError, source: ProfileSource) -> InputError:
+def _explain(error: ValidationError, source: ProfileSource, schema: type[Section]) -> InputError:
     problems = error.errors()
     # A misspelt key also shows as a missing one; the misspelling is the cause.
     for problem in problems:
         if problem["type"] in ("extra_forbidden", "invalid_key"):
             keys = [str(step) for step in problem["loc"]]
-            hint = suggestion(keys[-1], _section_at(keys[:-1]).model_fields)
+            hint = suggestion(keys[-1], _section_at(schema, keys[:-1]).model_fields)
             return source.error(keys, f"unknown key '{'.'.join(keys)}'; {hint}")
     # A value that may be a number or a list fails as both; the deeper failure names the item.
     rivals = [problem for problem in problems if problem["loc"][:2] == problems[0]["loc"][:2]]
@@ -101,5 +108,6 @@ def _explain(error: ValidationError, source: ProfileSource) -> InputError:
     return source.error(place, f"'{name}' {cause}{found}")
 
 
-def _section_at(keys: list[str]) -> type[Section]:
-    return get_args(Profile.model_fields[keys[0]].annotation)[0] if keys else Profile
+def _section_at(schema: type[Section], keys: list[str]) -> type[Section]:
+    kind: Any = schema.model_fields[keys[0]].annotation if keys else schema
+    return next(iter(get_args(kind)), kind)

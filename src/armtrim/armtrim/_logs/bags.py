@@ -1,0 +1,83 @@
+"""The messages of a ROS 2 or ROS 1 bag, with no ROS, and whatever was lost from it."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from armtrim._errors import InputError, located
+from armtrim._files import MEGABYTE, read_text
+from armtrim._logs.containers import DAMAGE, MCAP, ROS1, SQLITE, ZSTD, Message, walk
+
+_METADATA = "metadata.yaml"
+_PART = re.compile(r".*\.(mcap|db3|bag|bag\.active)(\.zstd)?")
+
+
+def is_bag(path: Path) -> bool:
+    if os.path.isdir(path) or path.name == _METADATA or _PART.fullmatch(path.name):  # noqa: PTH112
+        return True
+    try:
+        if not path.is_file():  # a pipe can be read only once
+            return False
+        with path.open("rb") as file:
+            return file.read(len(SQLITE)).startswith((MCAP, SQLITE, ROS1, ZSTD))
+    except OSError:
+        return False
+
+
+def messages(path: Path, warnings: list[str]) -> Iterator[Message]:
+    """From a bag's folder or one of its files. Adds what is wrong with it to `warnings`."""
+    folder = path.parent if path.name == _METADATA else path
+    if not folder.exists():
+        raise located(path, None, "cannot be read: No such file or directory")
+    parts, promised = [path], 0
+    if folder.is_dir():
+        parts = _parts(folder)
+        promised = _check_metadata(folder, parts, warnings)
+    total = 0
+    for part in parts:
+        count = 0
+        try:
+            for message in walk(part):
+                count += 1
+                yield message
+        except DAMAGE as error:
+            cause = getattr(error, "strerror", None) or error
+            warnings.append(
+                f"{part.name} is cut short or damaged ({cause}); {count} messages of it were read."
+            )
+        total += count
+    if total < promised:
+        warnings.append(f"{promised - total} of the {promised} messages in {_METADATA} are lost.")
+
+
+def _parts(folder: Path) -> list[Path]:
+    names = {entry.name for entry in folder.glob("*") if _PART.fullmatch(entry.name)}
+    # `ros2 bag play` leaves the unpacked file beside the compressed one.
+    names -= {f"{name}.zstd" for name in names}
+    if not names:
+        inner = sorted(entry.parent.name for entry in folder.glob(f"*/{_METADATA}"))
+        hint = f"; name one of the bags in it: {', '.join(inner):.300}" if inner else ""
+        raise located(folder, None, f"is a folder with no .mcap, .db3 or .bag file{hint}")
+    in_order = sorted(names, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
+    return [folder / name for name in in_order]
+
+
+def _check_metadata(folder: Path, parts: list[Path], warnings: list[str]) -> int:
+    """The number of messages that the recorder wrote, or zero if that is unknown."""
+    if all(".bag" in part.suffixes for part in parts):
+        return 0
+    try:
+        text = read_text(folder / _METADATA, 16 * MEGABYTE)
+        stated = yaml.safe_load(text)["rosbag2_bagfile_information"]
+        listed = {Path(name).name.removesuffix(".zstd") for name in stated["relative_file_paths"]}
+        promised = int(stated["message_count"])
+    except (InputError, yaml.YAMLError, LookupError, TypeError, ValueError, OverflowError):
+        state = "cannot be read" if (folder / _METADATA).exists() else "is missing"
+        warnings.append(f"{_METADATA} {state}; the bag's files were read without it.")
+        return 0
+    if missing := sorted(listed - {part.name.removesuffix(".zstd") for part in parts}):
+        warnings.append(f"Listed in {_METADATA} but missing: {', '.join(missing):.300}.")
+    return promised

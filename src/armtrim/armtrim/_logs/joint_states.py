@@ -1,0 +1,115 @@
+"""Collects a bag's JointState messages into arrays, by topic and by the joints that they name."""
+
+from array import array
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from armtrim._arrays import Array
+from armtrim._errors import located
+from armtrim._logs.bags import messages
+from armtrim._logs.containers import ZSTD, unpack
+from armtrim._logs.recording import MAX_ROWS
+
+JOINT_STATE = "sensor_msgs/msg/JointState"
+_MAX_GROUPS = 256
+
+
+@dataclass(eq=False)
+class Group:
+    """The messages of one topic that name the same joints, in whatever order."""
+
+    names: tuple[str, ...]
+    named: bool
+    frame: str
+    clocks: array = field(default_factory=lambda: array("d"))  # number, stamp, receive time
+    values: dict[str, array] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.clocks) // 3
+
+    def times(self) -> Array:
+        return np.frombuffer(self.clocks).reshape(-1, 3)
+
+    def take(self, name: str, joints: list[str]) -> Array:
+        """Moves a field out, as (T, joints); NaN where the messages left it empty."""
+        if name not in self.values:
+            return np.broadcast_to(np.nan, (len(self), len(joints)))
+        values = np.frombuffer(self.values.pop(name)).reshape(len(self), -1)
+        return values[:, [self.names.index(joint) for joint in joints]]
+
+
+@dataclass(eq=False)
+class Stream:
+    groups: dict[frozenset[str], Group] = field(default_factory=dict)
+    count: int = 0
+    lost: dict[int, str] = field(default_factory=dict)
+
+    def add(self, message: Any, received_ns: int, fields: tuple[str, ...]) -> None:
+        width = len(message.name) or len(message.position)
+        named = any(message.name)
+        names = tuple(message.name) if named else tuple(f"joint_{k + 1}" for k in range(width))
+        key = frozenset(names)
+        if not width or len(key) < width or len(self.groups) > _MAX_GROUPS:
+            self.lost[self.count] = "its joint names are missing or repeat"
+            return
+        if (group := self.groups.get(key)) is None:
+            group = self.groups[key] = Group(names, named, message.header.frame_id)
+        order = slice(None) if names == group.names else [names.index(k) for k in group.names]
+        for name in fields:
+            values = getattr(message, name)
+            if len(values) == width:
+                if name not in group.values:
+                    group.values[name] = array("d", [np.nan]) * (width * len(group))
+                group.values[name].extend(values[order].tolist())
+            elif name in group.values:
+                group.values[name].extend([np.nan] * width)
+        stamp = message.header.stamp
+        group.clocks.extend((self.count, stamp.sec + stamp.nanosec / 1e9, received_ns / 1e9))
+
+
+def collect(
+    path: Path, fields_of: Callable[[str], tuple[str, ...]], warnings: list[str]
+) -> tuple[dict[str, Stream], dict[str, str]]:
+    """The JointState topics for which `fields_of` names any field, and every topic's type."""
+    streams: dict[str, Stream] = {}
+    kinds: dict[str, str] = {}
+    fields_of = cache(fields_of)
+    for (topic, kind, encoding), received_ns, content in messages(path, warnings):
+        kinds[topic] = kind
+        if kind.replace("/msg/", "/") != "sensor_msgs/JointState" or not fields_of(topic):
+            continue
+        if (stream := streams.get(topic)) is None:
+            stream = streams[topic] = Stream()
+        stream.count += 1
+        if stream.count > MAX_ROWS:
+            raise located(path, None, f"{topic} has more than the limit of {MAX_ROWS} messages")
+        decode = _decoder(encoding)
+        try:
+            plain = unpack(b"zstd", content) if content.startswith(ZSTD) else content
+            message = decode(plain, JOINT_STATE)
+        except Exception:  # the generated decoders raise whatever bad bytes lead them to
+            stream.lost[stream.count] = "it is not a valid JointState"
+        else:
+            stream.add(message, received_ns, fields_of(topic))
+    return streams, kinds
+
+
+def describe(kinds: dict[str, str]) -> str:
+    counts = Counter(kinds.values())
+    listed = (f"{topic} ({kind})" for topic, kind in kinds.items())
+    return ", ".join(listed if len(kinds) <= 8 else counts)
+
+
+@cache
+def _decoder(encoding: str) -> Callable[[bytes, str], Any]:
+    from rosbags.typesys import Stores, get_typestore  # slow to import
+
+    if encoding == "ros1":
+        return get_typestore(Stores.ROS1_NOETIC).deserialize_ros1
+    return get_typestore(Stores.ROS2_JAZZY).deserialize_cdr
