@@ -3,6 +3,7 @@
 import numpy as np
 
 from armtrim._arrays import Array
+from armtrim._model.refinements import SIZES
 from armtrim._robot.robot import Robot
 
 _RELATIVE = 0.3
@@ -20,7 +21,16 @@ def inertia_spread(robot: Robot) -> Array:
 
 
 def actuator_spread(torque: Array) -> Array:
-    """(n, TERMS), for joints whose torques have the size `torque`."""
+    """(n, TERMS + refinements), for joints whose unexplained torque has the size `torque`."""
     ones = np.ones_like(torque)
     friction = (torque, 0.1 * ones, 0.3 * torque, torque)
-    return np.column_stack([*friction, 1e-3 * ones, 0.3 * torque, *[0.2 * torque] * 3])
+    terms = [*friction, 1e-3 * ones, 0.3 * torque, *[0.2 * torque] * 3]
+    finer = {
+        "presliding_nm": 0.3 * torque,
+        "directional_nm": 0.1 * torque,
+        "load_gain": 0.05 * ones,
+        "speed_curve_nm": 0.3 * torque,
+        "load_speed_curve": 0.1 * ones,
+        "angle_curve_nm": 0.05 * torque,
+    }
+    return np.column_stack([*terms, *(finer[k] for k, size in SIZES.items() for _ in range(size))])

@@ -12,6 +12,7 @@ from armtrim._control.timing import FADE_S, TOLERANCE_S, WINDOW_S
 from armtrim._model.actuator import Actuators
 from armtrim._model.physics import Physics, TorqueModel
 from armtrim._model.policy import Policy, observe
+from armtrim._model.presliding import Presliding
 from armtrim._model.version import Version
 from armtrim._motion import Motion
 from armtrim._robot.robot import Robot, drive_of
@@ -71,6 +72,7 @@ class DynamicsStage:
         # A command stays on for a whole cycle, so on average it acts half a cycle late.
         self._hold_s = drive_of(robot).period_s / 2
         self._fade: CrossFade[tuple[TorqueModel, Actuators]] = CrossFade()
+        self._presliding = Presliding()
 
     def process(self, window: Motion, span_s: float = WINDOW_S) -> ModelWindow:
         """Covers the first `span_s` of a window that runs on for at least one delay more."""
@@ -79,10 +81,12 @@ class DynamicsStage:
             self._trimmed = (self._trimmed[0], actuators)
         setting = self._trimmed if self.trim else self._nominal
         time = window.time[window.time <= start + span_s + TOLERANCE_S]
+        refined = actuators.refinements is not None
+        slip = self._presliding.along(actuators.motors(window)) if refined else None
 
         def torque(setting: tuple[TorqueModel, Actuators]) -> Array:
             model, actuators = setting
-            needed = model.torque(window, actuators)
+            needed = model.torque(window, actuators, slip)
             return resample(time[:, None] + actuators.delay_s + self._hold_s, window.time, needed)
 
         ahead = time[:, None] + setting[1].delay_s + self._hold_s

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from armtrim._robot.robot import Robot
 
 SIGNALS = ("position", "velocity", "effort", "target", "command")
 SMOOTHING_S = 0.006
+OVERLAP_S = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +63,24 @@ class Stretch:
         return resample(self._stamps, self.motion.time, values)
 
     @property
+    def start_s(self) -> float:
+        return float(self.log.time[self.rows.start])
+
+    @property
     def _stamps(self) -> Array:
         return self.log.time[self.rows] - self.log.time[self.rows.start]
+
+
+def portions(log: Log, length_s: float) -> Iterator[tuple[Log, slice]]:
+    """A log of any length in parts of bounded size, each with the rows that are its own.
+
+    The other rows overlap its neighbours, and let filters settle.
+    """
+    step_s, total = log.step_s, len(log.time)
+    count, margin = max(round(total * step_s / length_s), 1), int(np.ceil(OVERLAP_S / step_s))
+    for start, stop in pairwise(np.linspace(0, total, count + 1).astype(int).tolist()):
+        first = max(start - margin, 0)
+        yield log.part(slice(first, stop + margin)), slice(start - first, stop - first)
 
 
 def stretches(log: Log, robot: Robot) -> Iterator[Stretch]:

@@ -33,21 +33,39 @@ class Actuators:
     stribeck_rad_s: Array  # (n,): the speed at which the breakaway peak has fallen to 1/e
     ripple_per_rad: Array  # (n,)
     delay_s: Array  # (n,): from a command to its torque, drive lag included
+    refinements: Array | None = None  # (n, refinements.WIDTH)
+    coupling: Array | None = None  # (n, n): motor angles = coupling @ q. All above is by motor.
 
     @staticmethod
     def ideal(count: int) -> "Actuators":
         zeros, ones = np.zeros(count), np.ones(count)
         return Actuators(np.zeros((count, len(TERMS))), 0.005 * ones, 0.03 * ones, zeros, zeros)
 
+    def motors(self, motion: Motion) -> Motion:
+        if self.coupling is None:
+            return motion
+        state = (motion.position, motion.velocity, motion.acceleration)
+        return Motion(motion.time, *(values @ self.coupling.T for values in state))
+
+    def to_motors(self, torque: Array) -> Array:
+        """(..., n) at the joints -> the same at the motors."""
+        return torque if self.coupling is None else torque @ np.linalg.inv(self.coupling)
+
+    def to_joints(self, torque: Array) -> Array:
+        return torque if self.coupling is None else torque @ self.coupling
+
+    def direction(self, velocity: Array) -> Array:
+        return np.tanh(velocity / self.smoothing_rad_s)
+
 
 def actuator_basis(actuators: Actuators, motion: Motion, load: Array, torque_limit: Array) -> Array:
-    """(T, n, TERMS), for an evenly sampled motion whose rigid-body torque is `load`.
+    """(T, n, TERMS), for evenly sampled motors whose rigid-body torque is `load`.
 
     torque = (coulomb + load_friction |load| + stribeck exp(-(v / v_s)^2)) tanh(v / smoothing)
              + viscous v + rotor a + offset + ripple(q) + backlash (rotor s'' + viscous s')
     """
     v = motion.velocity
-    direction = np.tanh(v / actuators.smoothing_rad_s)
+    direction = actuators.direction(v)
     phase = actuators.ripple_per_rad * motion.position
     side_rate, side_acceleration = _gap_crossing(load, motion.step_s, torque_limit)
     rotor, viscous = actuators.coefficients[:, ROTOR], actuators.coefficients[:, VISCOUS]

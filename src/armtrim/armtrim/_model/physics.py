@@ -6,6 +6,8 @@ import numpy as np
 
 from armtrim._arrays import Array
 from armtrim._model.actuator import Actuators, actuator_basis
+from armtrim._model.presliding import Presliding
+from armtrim._model.refinements import refinement_basis
 from armtrim._model.rigid import RigidBody
 from armtrim._motion import Motion
 from armtrim._robot.robot import Robot
@@ -38,15 +40,23 @@ class TorqueModel:
         self._added = added_gravity(robot)
         self._scale = torque_scale(robot)
 
-    def torque(self, motion: Motion, actuators: Actuators) -> Array:
-        """(T, n)."""
-        return self.torque_and_basis(motion, actuators)[0]
+    def torque(self, motion: Motion, actuators: Actuators, slip: Array | None = None) -> Array:
+        """(T, n). `slip` is from a `Presliding` that saw what came before; without, nothing did."""
+        return self.torque_and_basis(motion, actuators, slip)[0]
 
-    def torque_and_basis(self, motion: Motion, actuators: Actuators) -> tuple[Array, Array]:
-        load = self._rigid.torque(motion.position, motion.velocity, motion.acceleration)
-        basis = actuator_basis(actuators, motion, load, self._scale)
-        torque = load + np.einsum("tnk,nk->tn", basis, actuators.coefficients)
-        return torque - self._added.at(motion.position), basis
+    def torque_and_basis(
+        self, motion: Motion, actuators: Actuators, slip: Array | None = None
+    ) -> tuple[Array, Array]:
+        """The basis is the motors', (T, n, TERMS)."""
+        rigid = self._rigid.torque(motion.position, motion.velocity, motion.acceleration)
+        motors, load = actuators.motors(motion), actuators.to_motors(rigid)
+        basis = actuator_basis(actuators, motors, load, self._scale)
+        extra = np.einsum("tnk,nk->tn", basis, actuators.coefficients)
+        if actuators.refinements is not None:
+            slip = Presliding().along(motors) if slip is None else slip
+            finer = refinement_basis(motors, actuators.direction(motors.velocity), load, slip)
+            extra += np.einsum("tnk,nk->tn", finer, actuators.refinements)
+        return rigid + actuators.to_joints(extra) - self._added.at(motion.position), basis
 
     def holding(self, position: Array) -> Array:
         """What keeps the arm still at one pose: (n,) -> (n,)."""

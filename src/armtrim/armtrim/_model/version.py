@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -14,6 +14,8 @@ from armtrim._errors import ArmtrimError, InputError, located
 from armtrim._model.actuator import MAX_DELAY_S, TERMS, Actuators
 from armtrim._model.physics import Physics
 from armtrim._model.policy import Policy
+from armtrim._model.refinements import GROUPS, SIZES, WIDTH
+from armtrim._robot.coupling import coupling_matrix
 from armtrim._robot.robot import Robot
 from armtrim._robot.tree import WORLD
 
@@ -92,6 +94,8 @@ class _Joint(_Strict):
     stribeck_rad_s: float = Field(gt=0)
     ripple_per_rad: float
     delay_s: float = Field(ge=0, le=MAX_DELAY_S)
+    refinements: dict[str, list[float]] = {}
+    coupling: dict[str, float] = {}
 
 
 class _Body(_Strict):
@@ -126,17 +130,41 @@ def _record_of(version: Version) -> _Record:
     table = np.column_stack([actuators.coefficients, *(getattr(actuators, k) for k in _SHAPES)])
     inertias = version.physics.inertias.tolist()
     bodies = zip(version.bodies, version.spacing_m.tolist(), inertias, strict=True)
-    joints = zip(version.joints, table.tolist(), strict=True)
+    joints = {
+        name: {**dict(zip(TERMS + _SHAPES, row, strict=True)), **_optional_parts(version, index)}
+        for index, (name, row) in enumerate(zip(version.joints, table.tolist(), strict=True))
+    }
     return _Record.model_validate(
         {
             "format": FORMAT,
             "arm": version.arm,
             "made_by": version.made_by,
             "policy_sha256": hashlib.sha256(version.policy.content).hexdigest(),
-            "joints": {name: dict(zip(TERMS + _SHAPES, row, strict=True)) for name, row in joints},
+            "joints": joints,
             "bodies": {name: {"spacing_m": m, "inertia": row} for name, m, row in bodies},
         }
     )
+
+
+def _optional_parts(version: Version, index: int) -> dict[str, dict]:
+    actuators, parts = version.physics.actuators, {}
+    if actuators.refinements is not None:
+        row = actuators.refinements[index]
+        parts["refinements"] = {k: row[g].tolist() for k, g in GROUPS.items() if row[g].any()}
+    if actuators.coupling is not None:
+        shares = zip(version.joints, actuators.coupling[index].tolist(), strict=True)
+        parts["coupling"] = {joint: share for joint, share in shares if share}
+    return parts
+
+
+def _refinements(record: _Record) -> Array | None:
+    weights = np.zeros((len(record.joints), WIDTH))
+    for row, joint in zip(weights, record.joints.values(), strict=True):
+        for name, values in joint.refinements.items():
+            if len(values) != SIZES.get(name):
+                raise ValueError(f"there is no refinement '{name}' of {len(values)} values")
+            row[GROUPS[name]] = values
+    return weights if weights.any() else None
 
 
 def decode(files: Mapping[str, bytes], source: object) -> Version:
@@ -157,6 +185,11 @@ def decode(files: Mapping[str, bytes], source: object) -> Version:
         return np.array([getattr(joint, key) for joint in record.joints.values()])
 
     actuators = Actuators(np.column_stack([column(k) for k in TERMS]), *map(column, _SHAPES))
+    try:
+        coupling = coupling_matrix(joints, {k: v.coupling for k, v in record.joints.items()})
+        actuators = replace(actuators, refinements=_refinements(record), coupling=coupling)
+    except ValueError as error:
+        raise located(record_name, None, str(error)) from None
     bodies = record.bodies.values()
     physics = Physics(np.array([body.inertia for body in bodies]), actuators)
     spacing_m = np.array([body.spacing_m for body in bodies])

@@ -12,6 +12,7 @@ from armtrim._control.timing import ESTIMATES, tick
 from armtrim._model.actuator import Actuators
 from armtrim._model.physics import EffortUnits, TorqueModel
 from armtrim._model.policy import Policy, observe
+from armtrim._model.presliding import Presliding
 from armtrim._motion import Motion, differentiate, low_pass
 from armtrim._robot.robot import Robot, drive_of
 
@@ -37,13 +38,15 @@ class Block:
     effort: Array  # in the command's units
     core: slice  # the samples between the margins
     usable: Mask  # (core, n): the joint moves, and its command is not at the limit
+    slip: Array | None = None  # the presliding deflection, for a model that has any
 
     def smooth(self, values: Array) -> Array:
         return low_pass(values, self.motion.step_s, TORQUE_SMOOTHING_S)[self.core]
 
 
 class BlockCutter:
-    def __init__(self, robot: Robot) -> None:
+    def __init__(self, robot: Robot, actuators: Actuators) -> None:
+        self._actuators, self._presliding = actuators, Presliding()
         self._limits, self._units = robot._limits, EffortUnits(robot)
         self._step_s = drive_of(robot).period_s
         self._margin = round(MARGIN_S / self._step_s)
@@ -74,8 +77,11 @@ class BlockCutter:
         position, effort, command = (resample(time, stamps, x) for x in (position, effort, command))
         motion = differentiate(time, position, MOTION_SMOOTHING_S, None)
         core = slice(self._margin, -self._margin)
-        usable = sliding(motion) & _clear_of(np.abs(command) > 0.98 * self._limits.torque, motion)
-        return Block(motion, command, self._units.to_command(effort, position), core, usable[core])
+        motors = self._actuators.motors(motion)
+        slip = None if self._actuators.refinements is None else self._presliding.along(motors)
+        usable = sliding(motors) & _clear_of(np.abs(command) > 0.98 * self._limits.torque, motion)
+        effort = self._units.to_command(effort, position)
+        return Block(motion, command, effort, core, usable[core], slip)
 
 
 def sliding(motion: Motion) -> Mask:
@@ -112,5 +118,5 @@ def explain(block: Block, model: TorqueModel, actuators: Actuators) -> Explanati
     age = actuators.delay_s + motion.step_s / 2
     applied = resample(motion.time[:, None] - age, motion.time, block.command)
     applied = low_pass(applied, motion.step_s, MOTION_SMOOTHING_S)
-    torque, basis = model.torque_and_basis(motion, actuators)
+    torque, basis = model.torque_and_basis(motion, actuators, block.slip)
     return Explanation(applied - torque, basis, observe(motion, torque))

@@ -46,7 +46,7 @@ class Estimator:
         self.policies = Schedule(version.policy)
         self._actuators = version.physics.actuators
         self._model = TorqueModel(robot, version.physics.inertias)
-        self._cutter = BlockCutter(robot)
+        self._cutter = BlockCutter(robot, self._actuators)
         self._scale = scale = torque_scale(robot)
         unit = np.where(_IN_TORQUE_LIMITS, scale[:, None], 1.0)
         start = self._actuators.coefficients[:, ESTIMATED]
@@ -68,7 +68,8 @@ class Estimator:
             explanation = explain(block, self._model, self._actuators)
             basis = block.smooth(explanation.basis[..., [*range(ESTIMATED.stop), OFFSET]])
             retained = np.exp(-block.usable.sum(axis=0) * block.motion.step_s / MEMORY_S)
-            terms = self._update_terms(block, basis, explanation.left_by(policy, block), retained)
+            left = self._actuators.to_motors(explanation.left_by(policy, block))
+            terms = self._update_terms(block, basis, left, retained)
             table = np.column_stack([terms, self._update_delay(block, retained)])
             self._actuators = with_table(self._actuators, table)
         return ESTIMATES.effective(sample.time), self._actuators

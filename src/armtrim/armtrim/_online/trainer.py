@@ -41,7 +41,7 @@ class Trainer:
         self._version = version
         self._arm: Arm = "simulated" if version.arm == "simulated" else arm
         self._model = TorqueModel(robot, version.physics.inertias)
-        self._cutter = BlockCutter(robot)
+        self._cutter = BlockCutter(robot, version.physics.actuators)
         self._blocks: deque[Block] = deque(maxlen=2 * round(MODELS.period_s / ESTIMATES.period_s))
         self._information = np.zeros((len(robot.joints), HIDDEN + 1, HIDDEN + 1))
         self._round: int | None = None

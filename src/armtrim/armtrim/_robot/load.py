@@ -8,6 +8,7 @@ import numpy as np
 from armtrim._arrays import frozen
 from armtrim._errors import located, suggestion
 from armtrim._files import expand_home, shipped
+from armtrim._robot.coupling import coupling_matrix
 from armtrim._robot.profile import PER_JOINT_KEYS, Profile
 from armtrim._robot.profile_file import Place, ProfileSource, read_profile
 from armtrim._robot.robot import JointLimits, Robot
@@ -63,6 +64,7 @@ def _assemble(profile: Profile, source: ProfileSource) -> Robot:
     _check_joint_names(joints, profile, description, source)
     _check_lengths(len(joints), profile, source)
     _check_locked(profile, description, source)
+    _check_coupling(joints, profile, description, source)
     limits = _limits(joints, profile, description)
     middle = [
         0.0 if low < 0 < high else (low + high) / 2
@@ -101,6 +103,20 @@ def _check_locked(profile: Profile, description: Description, source: ProfileSou
         if lower < upper and not lower <= position <= upper:
             cause = f"is locked at {position:g}, outside its limits of {lower:g} to {upper:g}"
             raise source.error(["locked", name], f"joint '{name}' {cause}")
+
+
+def _check_coupling(
+    joints: tuple[str, ...], profile: Profile, description: Description, source: ProfileSource
+) -> None:
+    for motor, shares in profile.coupling.items():
+        for name in (motor, *shares):
+            if name not in description.independent_joints:
+                hint = suggestion(name, description.independent_joints)
+                raise source.error(["coupling", motor, name], f"unknown joint '{name}'; {hint}")
+    try:
+        coupling_matrix(joints, profile.coupling)
+    except ValueError as error:
+        raise source.error(["coupling"], str(error)) from None
 
 
 def _check_lengths(count: int, profile: Profile, source: ProfileSource) -> None:

@@ -58,6 +58,7 @@ class Profile(Section):
     xacro_args: dict[str, str | bool | int | float] = {}
     joints: tuple[str, ...] | None = Field(default=None, min_length=1)
     locked: dict[str, Number] = {}
+    coupling: dict[str, dict[str, Number]] = {}  # a joint's motor also turns with these joints
     gravity: tuple[Number, Number, Number] = (0.0, 0.0, -9.81)
     home: tuple[Number, ...] | None = None
     simulation_only: bool = False

@@ -1,0 +1,30 @@
+"""Terms that a joint gets only where they help on held-out data. All are linear in their weights,
+and none grows faster than the load or depends on a tracking error."""
+
+import numpy as np
+
+from armtrim._arrays import Array
+from armtrim._model.presliding import WIDTHS_RAD
+from armtrim._motion import Motion
+
+_SPEEDS_RAD_S = np.array([0.1, 0.3, 1.0])
+# The last three are the learned residual: curves over speed, load and angle with no physics given.
+SIZES = {
+    "presliding_nm": len(WIDTHS_RAD),
+    "directional_nm": 1,
+    "load_gain": 1,
+    "speed_curve_nm": len(_SPEEDS_RAD_S),
+    "load_speed_curve": len(_SPEEDS_RAD_S),
+    "angle_curve_nm": 2,
+}
+_ENDS = np.cumsum(list(SIZES.values())).tolist()
+GROUPS = {name: slice(end - SIZES[name], end) for name, end in zip(SIZES, _ENDS, strict=True)}
+WIDTH = _ENDS[-1]
+
+
+def refinement_basis(motors: Motion, direction: Array, load: Array, deflection: Array) -> Array:
+    """(T, n, WIDTH). Presliding only delays the friction's sign: it adds none in steady motion."""
+    speeds = np.tanh(motors.velocity[..., None] / _SPEEDS_RAD_S)
+    direction, load, angle = direction[..., None], load[..., None], motors.position[..., None]
+    columns = (deflection - direction, np.abs(direction), load, speeds, np.abs(load) * speeds)
+    return np.concatenate([*columns, np.sin(angle), np.cos(angle)], axis=-1)
