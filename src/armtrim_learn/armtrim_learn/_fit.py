@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from armtrim._arrays import Array, Mask, rms
+from armtrim._logs.log import SMOOTHING_S
 from armtrim._model.actuator import BACKLASH, RIPPLE_SIN, TERMS, Actuators, actuator_basis
 from armtrim._model.physics import Physics, torque_scale
 from armtrim._model.refinements import refinement_basis
 from armtrim._model.rigid import RigidBody
+from armtrim._motion import low_pass
 from armtrim._robot.robot import Robot
 from armtrim_learn._consistent import minimise
 from armtrim_learn._equations import FOLDS, OWN, Choice, Equations
@@ -123,5 +125,7 @@ class Fit:
     def _own(self, piece: Piece, actuators: Actuators, load: Array) -> Array:
         motors = piece.motors
         terms = actuator_basis(actuators, motors, load, torque_scale(self._robot))
+        # Speeds and torques come smoothed, but angles do not, and ripple is fast enough to show it.
+        terms[..., RIPPLE_SIN:] = low_pass(terms[..., RIPPLE_SIN:], motors.step_s, SMOOTHING_S)
         finer = refinement_basis(motors, actuators.direction(motors.velocity), load, piece.slip)
         return piece.smooth(np.concatenate([terms, finer], axis=-1)) * self.own_spread

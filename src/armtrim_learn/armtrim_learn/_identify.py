@@ -7,10 +7,11 @@ import numpy as np
 
 from armtrim._arrays import Array, Mask, resample
 from armtrim._errors import located
-from armtrim._logs.log import Log
-from armtrim._model.actuator import BACKLASH, MAX_DELAY_S, ROTOR, VISCOUS, Actuators
+from armtrim._logs.log import SMOOTHING_S, Log
+from armtrim._model.actuator import BACKLASH, MAX_DELAY_S, RIPPLE_SIN, ROTOR, VISCOUS, Actuators
 from armtrim._model.delay import delay_evidence
 from armtrim._model.physics import Physics, TorqueModel, added_gravity
+from armtrim._motion import low_pass
 from armtrim._robot.coupling import coupling_matrix
 from armtrim._robot.robot import Robot
 from armtrim_learn import _backlash
@@ -120,7 +121,10 @@ def _gaps(robot: Robot, fit: Fit, studied: list[Piece], physics: Physics) -> tup
             sent = motion.time[:, None] - actuators.delay_s - piece.cycle_s / 2
             applied = resample(sent, motion.time, piece.command)
         applied = applied - added_gravity(robot).at(motion.position)
-        left = actuators.to_motors(applied - model.torque(motion, actuators, piece.slip))
+        torque, basis = model.torque_and_basis(motion, actuators, piece.slip)
+        ripple = (basis * actuators.coefficients)[..., RIPPLE_SIN:].sum(axis=-1)
+        left = actuators.to_motors(applied - torque)
+        left += ripple - low_pass(ripple, motion.step_s, SMOOTHING_S)  # as the torque is smoothed
         load = fit.load(piece, physics)
         for joint, (rotor, viscous) in enumerate(actuators.coefficients[:, [ROTOR, VISCOUS]]):
             signals = (left[:, joint], load[:, joint], piece.sliding[:, joint])

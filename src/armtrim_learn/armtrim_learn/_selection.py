@@ -10,10 +10,10 @@ from armtrim._model.refinements import GROUPS
 from armtrim_learn._equations import MOVING, STUCK, Choice, Equations
 
 STUCK_WEIGHT = 0.01  # any more, and stiction bends the friction curve at low speed
-EVIDENCE_TIMES_S = (1e4, 100.0, 10.0, 3.0, 1.0, 0.3, 0.1)
+EVIDENCE_TIMES_S = (1.0, 3.0, 0.3, 10.0, 0.1, 100.0, 1e4)  # in order of preference
 INERTIA_PULLS = (100.0, 10.0, 1.0)
 MIN_GAIN = 0.03  # of a joint's held-out error, for each refinement that it gets
-TOLERANCE = 0.02  # a stronger pull wins if its held-out error is within this of the best
+TOLERANCE = 0.02  # a preferred pull wins if its held-out error is within this of the best
 # A stuck joint's friction is whatever holds it, unless presliding explains it about as well as
 # the model explains motion.
 MAX_STUCK_OVER_MOVING = 3.0
