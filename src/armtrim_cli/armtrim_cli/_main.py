@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from armtrim._errors import ArmtrimError
+from armtrim._errors import ArmtrimError, require_extra
 
 app = typer.Typer(
     help="Makes robot arms track better, by learning what their URDF leaves out.",
@@ -56,13 +56,64 @@ def simulate(
     out: CsvOut,
     model: Model = "",
     seconds: Annotated[float, Option(min=5, max=1000, help="How long the arm moves.")] = 60.0,
+    actuator: Annotated[
+        list[str] | None, Option(metavar="JOINT=JSON", help="Give a joint a fitted actuator.")
+    ] = None,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
     """Log the simulated arm as it makes random moves."""
     from armtrim_cli._commands.simulate import run_simulate
 
-    run_simulate(robot, model, out, seconds, seed, as_json)
+    run_simulate(robot, model, out, seconds, seed, as_json, actuator or ())
+
+
+@app.command(rich_help_panel=LEARN)
+def excite(
+    robot: Description,
+    out: CsvOut,
+    pose: Annotated[
+        str, Option(help="Where it starts and ends: 'current', 'home', or angles such as 0,-1.2,1.")
+    ] = "home",
+    seconds: Annotated[float, Option(min=10, max=600, help="How long it lasts.")] = 40.0,
+    reach: Annotated[float, Option(min=0.02, max=3.2, help="How far from the pose, in rad.")] = 0.6,
+    speed: Annotated[float, Option(min=0.01, max=1, help="A share of the speed limits.")] = 0.4,
+    namespace: Annotated[str, Option(help="Of the arm, for --pose current.")] = "",
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Design and preview a motion that shows the arm's parameters. It moves nothing."""
+    from armtrim_cli._commands.excite import run_excite
+
+    run_excite(robot, out, pose, seconds, reach, speed, namespace, seed, as_json)
+
+
+@app.command(rich_help_panel=LEARN)
+def record(
+    out: Annotated[Path, Option(help="The bag to create, a folder.")],
+    seconds: Annotated[float | None, Option(min=0.1, help="Without it: until Ctrl-C.")] = None,
+    topic: Annotated[str, Option(help="The joint states.")] = "joint_states",
+    namespace: Annotated[str, Option(help="A prefix for the topics.")] = "",
+    as_json: Json = False,
+) -> None:
+    """Record joint states, reference and command to a bag. It publishes nothing."""
+    from armtrim_cli._commands.record import run_record
+
+    run_record(out, seconds, topic, namespace, as_json)
+
+
+@app.command(rich_help_panel=LEARN)
+def report(
+    log: LogIn,
+    out: Annotated[Path, Option(help="The page to write.")] = Path("out/tracking.html"),
+    columns: Columns = None,
+    topic: Topic = None,
+    as_json: Json = False,
+) -> None:
+    """Give each joint's tracking error, lag and reversal error, from a log with targets."""
+    from armtrim_cli._commands.report import run_report
+
+    run_report(log, out, columns, topic, as_json)
 
 
 @app.command(rich_help_panel=LEARN)
@@ -77,29 +128,36 @@ def inspect(
 
 @app.command(rich_help_panel=LEARN)
 def identify(
-    logs: Annotated[list[Path], Argument(metavar="LOG...", help="CSV logs that hold effort.")],
+    logs: Annotated[list[Path], Argument(metavar="LOG...", help="Bags or CSV logs with effort.")],
     robot: Description,
     model: Folder,
+    columns: Columns = None,
+    topic: Topic = None,
+    trust_effort: Annotated[
+        bool, Option("--trust-effort", help="Fit even if effort and the URDF disagree in scale.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Fit inertias, friction, ripple and delay to logs, as a new active version."""
     from armtrim_cli._commands.identify import run_identify
 
-    run_identify(robot, logs, model, as_json)
+    run_identify(robot, logs, model, columns, topic, trust_effort, as_json)
 
 
 @app.command(rich_help_panel=LEARN)
 def predict(
-    log: Annotated[Path, Argument(metavar="LOG", help="A CSV log. It needs no effort.")],
+    log: Annotated[Path, Argument(metavar="LOG", help="A bag or CSV. It needs no effort.")],
     robot: Description,
     out: CsvOut,
     model: Model = "",
+    columns: Columns = None,
+    topic: Topic = None,
     as_json: Json = False,
 ) -> None:
     """Write the effort that a model expects for a log's motion, row for row."""
     from armtrim_cli._commands.predict import run_predict
 
-    run_predict(robot, model, log, out, as_json)
+    run_predict(robot, model, log, out, columns, topic, as_json)
 
 
 @app.command(rich_help_panel=LEARN)
@@ -139,6 +197,53 @@ def run(
     run_graph(
         Settings(robot, model, mode.value, adapt=adapt, composed=composed, namespace=namespace)
     )
+
+
+actuator = typer.Typer(help="Model one actuator from bench logs.", no_args_is_help=True)
+app.add_typer(actuator, name="actuator", rich_help_panel=LEARN)
+BenchLogs = Annotated[list[Path], Argument(metavar="LOG...", help="BAM JSON or CSV bench logs.")]
+Mass = Annotated[float, Option(help="For CSV: the pendulum's weight, in kg.")]
+Length = Annotated[float, Option(help="For CSV: from the shaft to that weight, in m.")]
+Kp = Annotated[float | None, Option(help="For CSV: the firmware's position gain.")]
+Vin = Annotated[float | None, Option(help="For CSV: the supply, in V.")]
+
+
+@actuator.command("fit")
+def actuator_fit(
+    logs: BenchLogs,
+    out: Annotated[Path, Option(help="The JSON file to write.")],
+    mass: Mass = 0.0,
+    length: Length = 0.0,
+    kp: Kp = None,
+    vin: Vin = None,
+    columns: Columns = None,
+    as_json: Json = False,
+) -> None:
+    """Fit the motor, friction, delay and backlash."""
+    require_extra("bench", "numba")
+    from armtrim_cli._commands.actuator import rig_of, run_fit
+
+    run_fit(logs, out, rig_of(mass=mass, length=length, kp=kp, vin=vin), columns, as_json)
+
+
+@actuator.command("simulate")
+def actuator_simulate(
+    logs: BenchLogs,
+    params: Annotated[Path, Option(help="A fitted actuator, or a published BAM file.")],
+    out: Annotated[Path, Option(help="The folder for one CSV per log.")],
+    mass: Mass = 0.0,
+    length: Length = 0.0,
+    kp: Kp = None,
+    vin: Vin = None,
+    columns: Columns = None,
+    as_json: Json = False,
+) -> None:
+    """Replay the logs' targets open loop, from the first measured position."""
+    require_extra("bench", "numba")
+    from armtrim_cli._commands.actuator import rig_of, run_replay
+
+    rig = rig_of(mass=mass, length=length, kp=kp, vin=vin)
+    run_replay(params, logs, out, rig, columns, as_json)
 
 
 def main() -> None:

@@ -94,7 +94,9 @@ def _delay(studied: list[Piece]) -> tuple[Array, Array]:
     delay_s = np.zeros(studied[0].torque.shape[1])
     for _ in range(4):
         parts = [
-            delay_evidence(p.motion.time, p.command, p.torque, delay_s + p.cycle_s / 2, slice(*ends))
+            delay_evidence(
+                p.motion.time, p.command, p.torque, delay_s + p.cycle_s / 2, slice(*ends)
+            )
             for p in studied
             if p.command is not None
             for ends in zip(*_thirds(p), strict=True)

@@ -38,7 +38,10 @@ def intervals(
     links, own = np.split(_COVERAGE * width, [equations.shared])
     terms = (own.reshape(-1, OWN) * fit.own_spread)[:, : len(TERMS)]
     terms[:, BACKLASH] = _COVERAGE * backlash_error
-    ways = sum((fit.moving & (sign * fit.velocity > 0)).sum(axis=0) >= MIN_ROWS_EACH_WAY for sign in (1, -1))
+    ways = sum(
+        (fit.moving & (sign * fit.velocity > 0)).sum(axis=0) >= MIN_ROWS_EACH_WAY
+        for sign in (1, -1)
+    )
     # One way, friction is an offset; with no motion, only its prior is left.
     terms[np.ix_(np.less(ways, 2), [COULOMB, LOAD, STRIBECK, OFFSET])] = np.inf
     terms[np.equal(ways, 0), VISCOUS:] = np.inf

@@ -23,7 +23,8 @@ def inertia_spread(robot: Robot) -> Array:
 def actuator_spread(torque: Array) -> Array:
     """(n, TERMS + refinements), for joints whose unexplained torque has the size `torque`."""
     ones = np.ones_like(torque)
-    friction = (torque, 0.1 * ones, 0.3 * torque, torque)
+    # Too high a breakaway peak makes a joint lurch, and too low a one only makes it a little late.
+    friction = (torque, 0.1 * ones, 0.12 * torque, torque)
     terms = [*friction, 1e-3 * ones, 0.3 * torque, *[0.2 * torque] * 3]
     finer = {
         "presliding_nm": 0.3 * torque,

@@ -139,9 +139,7 @@ def _find_header(
         (number, delimiter, names)
         for number, line in enumerate(lines, 1)
         for delimiter in _DELIMITERS
-        if key in line.lower()
-        and len(names := _names(line, delimiter)) > 1
-        and key in _keys(names)
+        if key in line.lower() and len(names := _names(line, delimiter)) > 1 and key in _keys(names)
     ]
     if not candidates:
         cause = f"has no header with a '{key}' column in its first {_HEADER_WITHIN_LINES} lines"

@@ -56,6 +56,14 @@ class RigidBody:
         poses = np.tile(position, (count, 1))
         return np.diag(self.torque(poses, 0 * poses, np.eye(count)) - self.gravity(poses))
 
+    def origins(self, position: Array) -> Array:
+        """Where each body's joint is, in the base's frame: (T, n) -> (T, bodies, 3)."""
+        places = []
+        for angles, _, _ in self._states(position, position, position):
+            pin.forwardKinematics(self._model, self._data, angles)
+            places.append(np.array([frame.translation for frame in list(self._data.oMi)[1:]]))
+        return np.array(places)
+
     def _states(self, position: Array, velocity: Array, acceleration: Array) -> zip:
         spread = self._spread.T
         angles = position @ spread + self._offset

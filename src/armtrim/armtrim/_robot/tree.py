@@ -26,6 +26,7 @@ class Body:
     ratio: float
     offset: float
     inertia: Array  # (10,): m, m c, then Ixx, Ixy, Iyy, Ixz, Iyz, Izz about the joint's origin
+    links: tuple[tuple[str, pin.Inertia], ...] = ()  # what `inertia` sums, in the same frame
 
 
 def moving_bodies(
@@ -50,7 +51,9 @@ def moving_bodies(
             placement = placement * _displacement(joint, ratio * rest + offset)
         owner[joint.child] = (body, placement)
         if body != WORLD:
-            inertias[body] += placement.act(description.inertias[joint.child])
+            part = placement.act(description.inertias[joint.child])
+            inertias[body] += part
+            bodies[body] = replace(bodies[body], links=(*bodies[body].links, (joint.child, part)))
     return tuple(
         replace(body, inertia=frozen(inertia.toDynamicParameters()))
         for body, inertia in zip(bodies, inertias, strict=True)

@@ -56,6 +56,16 @@ class Description:
 
 
 def read_urdf(path: Path, xacro_args: Mapping[str, object]) -> Description:
+    reader, root = _parsed(path, xacro_args)
+    return reader.description(root)
+
+
+def read_elements(path: Path, xacro_args: Mapping[str, object]) -> Element:
+    """The <robot> element, with any xacro expanded."""
+    return _parsed(path, xacro_args)[1]
+
+
+def _parsed(path: Path, xacro_args: Mapping[str, object]) -> tuple["_Reader", Element]:
     content = read_bytes(path, MAX_URDF_BYTES)
     reader = _Reader(path)
     root = reader.parse(content)
@@ -64,7 +74,7 @@ def read_urdf(path: Path, xacro_args: Mapping[str, object]) -> Description:
 
         reader = _Reader(path, expanded=True)
         root = reader.parse(expand_xacro(path, xacro_args))
-    return reader.description(root)
+    return reader, root
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,28 @@ from armtrim_cli._commands.shared import narrowed_to, require_output
 from armtrim_cli._console import show
 
 
-def run_predict(robot_name: str, model: str, log_path: Path, out: Path, as_json: bool) -> None:
+def run_predict(
+    robot_name: str,
+    model: str,
+    log_path: Path,
+    out: Path,
+    columns: Path | None,
+    topic: str | None,
+    as_json: bool,
+) -> None:
     robot = load_robot(robot_name)
     require_output(out, log_path, robot._source)
     if model:
         robot = narrowed_to(ModelFolder.for_reading(model), robot)
-    log = read_log(log_path, robot, signals=("velocity",))
+    log = read_log(log_path, robot, ("velocity",), columns, topic)
     robot = with_joints(robot, log.joints)
     effort = predict_effort(robot, load_version(robot, model), log)
-    write_log(out, robot.joints, log.time, {"effort": effort}, simulated=False)
-    result = {"out": str(out), "rows": len(log.time), "joints": robot.joints}
-    show(result, as_json, f"Wrote {len(log.time)} rows to {out}")
+    stamps = log.time if log.stamps is None else log.stamps
+    write_log(out, robot.joints, stamps, {"effort": effort}, simulated=False)
+    result = {
+        "out": str(out),
+        "rows": len(log.time),
+        "joints": robot.joints,
+        "warnings": log.warnings,
+    }
+    show(result, as_json, *log.warnings, f"Wrote {len(log.time)} rows to {out}")

@@ -1,5 +1,6 @@
 """armtrim simulate"""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,23 +17,33 @@ from armtrim_cli._console import progress, show
 
 
 def run_simulate(
-    robot_name: str, model: str, out: Path, seconds: float, seed: int, as_json: bool
+    robot_name: str,
+    model: str,
+    out: Path,
+    seconds: float,
+    seed: int,
+    as_json: bool,
+    actuators: Sequence[str] = (),
 ) -> None:
     robot = load_robot(robot_name)
     require_finite("--seconds", seconds)
     require_output(out, robot._source)
-    log = simulated_log(robot, model, seconds, seed)
+    log = simulated_log(robot, model, seconds, seed, actuators)
     signals = {signal: getattr(log, signal) for signal in SIGNALS}
     write_log(out, log.joints, log.time, signals, simulated=True)
     result = {"out": str(out), "rows": len(log.time)}
     show(result, as_json, f"Wrote {len(log.time)} simulated rows to {out}")
 
 
-def simulated_log(robot: Robot, model: str, seconds: float, seed: int) -> Log:
+def simulated_log(
+    robot: Robot, model: str, seconds: float, seed: int, actuators: Sequence[str] = ()
+) -> Log:
     require_extra("sim", "mujoco")
     from armtrim_sim._arm import SimulatedArms
+    from armtrim_sim._fitted import fitted_figures, read_assignments
     from armtrim_sim._rollout import Rollout
 
-    rollout = Rollout(robot, Loop(robot, model), SimulatedArms(robot, seed=seed))
+    figures = fitted_figures(robot, read_assignments(actuators), np.random.default_rng([seed, 1]))
+    rollout = Rollout(robot, Loop(robot, model), SimulatedArms(robot, figures, seed=seed))
     with progress(f"Logging {seconds:g} s of the simulated arm") as report:
         return rollout.run(exercise(robot, np.random.default_rng(seed), seconds), report)

@@ -1,0 +1,1 @@
+"""One actuator on a test bench: its logs, its simulation and its fit."""
