@@ -24,15 +24,19 @@ def columns(path):
 @pytest.mark.parametrize(
     ("arm_name", "fitted", "scored", "most_nm"),
     [
-        # What plain least squares scores, or the URDF with friction where that is better.
-        ("ur10e", "train", "test", 1.53),
-        ("ur10e", "train", "test_other", 1.80),
-        ("kuka_lwr4", "slow", "fast", 0.61),
+        ("ur10e", "train", "test", 0.78),
+        ("ur10e", "train", "test_other", 0.78),
+        ("kuka_lwr4", "fast", "slow", 0.45),
+        ("kuka_lwr4", "slow", "fast", 0.62),
+        ("panda", "train", "test", 0.09),
+        ("staubli_tx40", "train", "test", 1.0),
     ],
 )
 def test_it_predicts_real_recordings(data, tmp_path, arm_name, fitted, scored, most_nm):
     folder, out = data / "arms" / arm_name, tmp_path / "effort.csv"
-    common = ("--robot", folder / "robot.urdf", "--model", tmp_path / "model")
+    coupling = "coupling: {joint_6: {joint_5: 1.0}}" * (arm_name == "staubli_tx40")
+    (tmp_path / "robot.yaml").write_text(f"urdf: {folder / 'robot.urdf'}\n{coupling}")
+    common = ("--robot", tmp_path / "robot.yaml", "--model", tmp_path / "model")
     armtrim("identify", *common, folder / f"{fitted}.csv")
     armtrim("predict", *common, folder / f"{scored}.csv", "--out", out)
     scorer = [sys.executable, data.parent / "tools" / "score_torque.py"]

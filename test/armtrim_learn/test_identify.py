@@ -1,18 +1,32 @@
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import pinocchio as pin
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from armtrim import InputError, Loop
+from armtrim import InputError, Loop, load_robot
 from armtrim._control.exercises import exercise
-from armtrim._model.actuator import COULOMB, ROTOR, VISCOUS
+from armtrim._control.trajectory import Trajectory
+from armtrim._logs.csv_log import read_log
+from armtrim._logs.log import Log
+from armtrim._model.actuator import BACKLASH, COULOMB, ROTOR, VISCOUS
+from armtrim._model.rigid import RigidBody
 from armtrim._model.version import new_version
+from armtrim._robot.load import with_joints
+from armtrim_learn._consistent import is_physical, minimise
 from armtrim_learn._identify import identify
+from armtrim_learn._plausibility import massless_links, require_kilograms, require_torque
 from armtrim_learn._ripple import ripple_frequency
+from armtrim_learn._urdf_export import updated_urdf
 from armtrim_sim._arm import SimulatedArms
 from armtrim_sim._figures import reference_figures
 from armtrim_sim._rollout import Rollout, tracking_error
+from support import edit, write_two_link
 
 
 def run(robot, loop, seed, duration_s):
@@ -63,3 +77,89 @@ def test_noise_is_not_taken_for_ripple(seed):
     angle, noise = np.linspace(0, 2, 3000), np.random.default_rng(seed).normal(size=3000)
     assert ripple_frequency(angle, noise) == 0
     assert ripple_frequency(angle, noise + np.sin(160 * angle)) == pytest.approx(160, abs=0.3)
+
+
+def test_backlash_is_found_where_the_load_reverses(tmp_path):
+    profile = write_two_link(tmp_path)
+    profile.write_text(profile.read_text() + "home: [1.57, 0.0]\n")  # hanging down
+    hanging = load_robot(profile)
+    found = identify(hanging, [run(hanging, Loop(hanging), 3, 25.0)])
+    assert_allclose(found.physics.actuators.coefficients[:, BACKLASH], 0.3e-3, rtol=0.2)
+
+
+def test_intervals_hold_the_truth_and_a_simple_arm_gets_no_refinements(arm, fit):
+    truth, terms = reference_figures(arm), fit.physics.actuators.coefficients
+    miss = np.abs(terms[:, COULOMB] - truth.coulomb / truth.torque_constant)
+    assert (miss < fit.intervals.terms[:, COULOMB]).all()
+    assert (fit.intervals.terms[:, COULOMB] < 0.1 * truth.coulomb).all()
+    assert fit.physics.actuators.refinements is None
+
+
+def test_a_joint_that_rests_or_moves_one_way_is_not_identifiable(arm):
+    time = np.arange(1000) / 100
+    motion = Trajectory.through(np.array([0, 10.0]), np.array([[0, 0.5], [2, 0.5]])).sample(time)
+    effort = RigidBody(arm).torque(motion.position, motion.velocity, motion.acceleration) + 5
+    found = identify(arm, [Log(Path("log"), arm.joints, time, motion.position, effort=effort)])
+    assert (list(found.intervals.one_way), list(found.moved)) == ([1, 0], [1, 0])
+    assert np.isinf(found.intervals.terms[:, [COULOMB, BACKLASH]]).all()
+    assert np.isinf(found.intervals.delay_s).all()
+
+
+def test_a_long_log_is_fitted_whole_though_studied_in_part(arm, log, fit, monkeypatch):
+    monkeypatch.setattr("armtrim_learn._identify.STUDIED_S", 10.0)
+    streamed = identify(arm, [log])
+    assert len(streamed.pieces) == 1
+    for term in (COULOMB, VISCOUS):
+        ours, theirs = (f.physics.actuators.coefficients[:, term] for f in (streamed, fit))
+        assert_allclose(ours, theirs, rtol=0.01)
+
+
+def test_a_position_command_is_not_taken_for_a_torque(arm, log):
+    found = identify(arm, [replace(log, command=log.target).part(slice(4000))])
+    assert np.isinf(found.intervals.delay_s).all()
+
+
+@pytest.mark.parametrize(
+    ("factor", "message"), [(0.1, "amperes"), (300, "counts"), (-1, "the wrong sign")]
+)
+def test_effort_in_another_unit_is_caught_with_its_scale(arm, log, factor, message):
+    require_torque(arm, [log])
+    with pytest.raises(InputError, match=message) as caught:
+        require_torque(arm, [replace(log, effort=factor * log.effort)])
+    named = float(re.search(r"N m is: shoulder ([-\d.e]+\d)", str(caught.value))[1])
+    assert 0.5 < named * factor < 1.1  # a payload that the URDF lacks looks like a scale
+
+
+def test_grams_and_a_missing_inertial_name_their_link(profile):
+    require_kilograms(load_robot(profile))
+    edit(urdf := profile.with_suffix(".urdf"), '"2"', '"2000"')
+    with pytest.raises(InputError, match=r"link 'fore' weighs 2000 kg.*grams"):
+        require_kilograms(load_robot(profile))
+    urdf.write_text(re.sub(r"(?s)<inertial>.*?</inertial>", "", urdf.read_text(), count=1))
+    assert massless_links(load_robot(profile)) == ["upper"]
+
+
+@given(st.integers(0, 1000))
+def test_inertias_stay_physical_and_are_otherwise_the_optimum(seed):
+    random, nominal = np.random.default_rng(seed), np.array([[2.0, 0, 0, 0, 1, 0, 1, 0, 0, 1]])
+    wanted = random.normal(size=10) * random.choice([0.05, 3.0])
+    found = minimise(100 * np.eye(10), 100 * wanted, nominal, np.ones((1, 10)), np.zeros(10, bool))
+    body = pin.Inertia.FromDynamicParameters(nominal[0] + found)
+    small, middle, large = np.linalg.eigvalsh(body.inertia)
+    assert min(body.mass, small, small + middle - large) > 0
+    assert not is_physical(nominal + wanted) or np.allclose(found, wanted, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["panda", "kuka_lwr4"])
+def test_the_exported_urdf_holds_the_fit_for_another_parser(data, tmp_path, name):
+    robot = load_robot(data / "arms" / name / "robot.urdf")
+    log = read_log(sorted((data / "arms" / name).glob("*.csv"))[0], robot)
+    physics = identify(robot := with_joints(robot, log.joints), [log]).physics
+    (tmp_path / "new.urdf").write_bytes(updated_urdf(robot, physics))
+    whole = pin.buildModelFromUrdf(str(tmp_path / "new.urdf"))
+    assert all(is_physical(inertia.toDynamicParameters()) for inertia in whole.inertias[1:8])
+    model = pin.buildReducedModel(whole, list(range(8, whole.njoints)), pin.neutral(whole))
+    state = np.random.default_rng(0).normal(size=(3, 1, 7))
+    expected = RigidBody(robot, physics.inertias).torque(*state)[0]
+    assert_allclose(pin.rnea(model, model.createData(), *state[:, 0]), expected, atol=1e-6)
+    assert_allclose(model.friction, physics.actuators.coefficients[:, COULOMB], rtol=1e-5)

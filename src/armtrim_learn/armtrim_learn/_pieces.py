@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from armtrim._arrays import Array, Mask, rms
@@ -33,7 +34,7 @@ class Piece:
     torque: Array
     command: Array | None  # if it is a torque, and known throughout
     sliding: Mask
-    rows: Array  # the samples that become rows, once smoothed
+    rows: NDArray[np.intp]  # the samples that become rows, once smoothed
     cycle_s: float  # of the log
 
     def smooth(self, values: Array) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from armtrim._arrays import Array, rms
+from armtrim._arrays import Array, Mask, rms
 from armtrim._errors import located
 from armtrim._logs.log import Log
 from armtrim._model.actuator import Actuators
@@ -69,7 +69,7 @@ def _why(gain: float) -> str:
     return f"it may be in {unit}{', with the wrong sign' * bool(gain < 0)}"
 
 
-def _gains(robot: Robot, log: Log) -> tuple[Array, Array, Array]:
+def _gains(robot: Robot, log: Log) -> tuple[Array, Mask, Array]:
     """For each joint: effort over URDF torque, whether that is clear, and the torque's size."""
     count, rigid, rows = len(robot.joints), RigidBody(robot), []
     for piece in pieces(robot, liveliest(cut([log]), _SAMPLE_S), Actuators.ideal(count)):

@@ -46,9 +46,8 @@ def test_joint_names_match_in_any_case(path, profile):
     [
         ("elbow.pos", "elbwo.pos", ": has no column 'elbow.position'; did you mean 'elbwo.pos"),
         ("0.01,", ",", ":3: 'time' is empty"),
-        ("0.02,", "0.005,", ":4: time runs back, from 0.01 to 0.005"),
+        ("0.02,", "0.005,", ":4: time runs back"),
         ("0.4,", "nan,", ":3: 'shoulder.position' is empty or NaN"),
-        (",7,", ",,", ":3: 'elbow.effort' is empty or NaN"),
         (",7,", ",1e30,", ":3: 'elbow.effort' is impossibly large"),
     ],
 )

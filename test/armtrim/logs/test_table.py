@@ -44,7 +44,7 @@ def test_an_empty_cell_is_nan(tmp_path, cell):
     ("text", "message"),
     [
         ("\n", ": is empty"),
-        ("0,1\n1,2\n", ": has no header with a 'time' column"),
+        ("0,1\n1,2\n", ": has no header with a 'time' column.*--columns"),
         ("time,x\n", ":1: has a header but no rows"),
         ("title\ntime,x,X\n0,1,2\n", ":2: column 'x' appears twice"),
         ("time,x\n0,1\n\n1", ":4: has 1 cells for 2 columns"),
@@ -65,5 +65,5 @@ def test_a_broken_table_is_refused_with_its_line_and_cause(tmp_path, text, messa
 def test_an_oversized_table_is_refused(tmp_path):
     with (tmp_path / "t.csv").open("wb") as file:
         file.truncate(table.MAX_CSV_BYTES + 1)
-    with pytest.raises(InputError, match="limit of 512 MB"):
+    with pytest.raises(InputError, match="limit of 4096 MB"):
         read_table(tmp_path / "t.csv", "time", bool)

@@ -91,8 +91,8 @@ def _read(file: IO[bytes], size: int, whole: bool = True) -> bytes:
     return content
 
 
-def _sized(file: IO[bytes]) -> bytes:
-    return _read(file, *struct.unpack("<I", _read(file, 4)))
+def _sized(file: IO[bytes], whole: bool = True) -> bytes:
+    return _read(file, struct.unpack("<I", _read(file, 4))[0], whole)
 
 
 def _walk_mcap(
@@ -172,7 +172,7 @@ def _walk_ros1(
     while head := file.read(4):
         fields = _fields(_read(file, *struct.unpack("<I", head)))
         code, number = fields.get(b"op"), fields.get(b"conn", b"")
-        content = _read(file, *struct.unpack("<I", _read(file, 4)), whole=code != _ROS1_CHUNK)
+        content = _sized(file, whole=code != _ROS1_CHUNK)
         if code == _ROS1_MESSAGE and number in channels:
             whole, nano = struct.unpack("<II", fields.get(b"time", b""))
             yield channels[number], whole * 1_000_000_000 + nano, content

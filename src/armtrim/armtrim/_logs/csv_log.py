@@ -101,7 +101,7 @@ def _leave_out_gripper(r: Recording) -> None:
     """A last joint that reports no effort and hardly moves must not cost the arm its own."""
     if "effort" not in r.signals:
         return
-    silent = np.isnan(r.signals["effort"]).all(axis=0)
+    silent = np.all(np.isnan(r.signals["effort"]), axis=0).tolist()
     count = len(silent)
     while count and silent[count - 1] and np.ptp(r.signals["position"][:, count - 1]) < 1.0:
         count -= 1

@@ -65,8 +65,8 @@ def _read_mapped(
     table = read_table(path, None if key.isdecimal() else key, set(needed).__contains__)
     for name in needed:
         if name not in table.columns:
-            count = f"it has {len(table.header)}"
-            hint = count if name.isdecimal() else suggestion(name, table.header)
+            width = f"it has {len(table.header)}"
+            hint = width if name.isdecimal() else suggestion(name, table.header)
             raise located(path, None, f"has no column '{name}', which {columns} names; {hint:.300}")
     count = len(layout.position.columns)
     if not layout.joints and joints and len(joints) != count:

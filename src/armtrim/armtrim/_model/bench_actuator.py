@@ -67,7 +67,7 @@ class BenchActuator(BaseModel):
 
     def drawn(self, random: np.random.Generator) -> "BenchActuator":
         """A variant with every parameter somewhere in its range."""
-        return self.changed(**{k: random.uniform(*sorted(r)) for k, r in self.ranges.items()})
+        return self.changed(**{k: random.uniform(min(r), max(r)) for k, r in self.ranges.items()})
 
 
 # What BAM keeps in its code and not in its files (Duclusaud et al., Rhoban/bam).

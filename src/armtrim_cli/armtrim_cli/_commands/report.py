@@ -73,7 +73,7 @@ def _read(path: Path, columns: Path | None, topic: str | None) -> Recording:
 
 
 def _grid(joints: dict[str, Tracking]) -> Grid:
-    header = ["Joint", "RMS, mrad", "Peak, mrad", "Lag, ms", "RMS less lag", "Reversal, mrad"]
+    header = ["Error, mrad", "RMS", "Peak", "Lag, ms", "RMS less lag", "Reversal"]
     rows = []
     for name, t in joints.items():
         values = (t.rms_rad, t.peak_rad, t.lag_s, t.rms_without_lag_rad, t.reversal_rad)

@@ -11,7 +11,7 @@ from armtrim._model.version import Version, nominal_version
 from armtrim._motion import low_pass
 from armtrim._robot.robot import Robot
 from armtrim_cli._reports import verdict
-from armtrim_cli._reports.page import BLUE, GREY, INK, RED, Section, legend_above, panels, render
+from armtrim_cli._reports.page import BLUE, INK, RED, Section, legend_above, panels, render
 from armtrim_learn._equations import FOLDS
 from armtrim_learn._friction_curves import friction_samples
 from armtrim_learn._identify import Identification
@@ -33,9 +33,9 @@ def identification_report(
         ),
         Section(
             "Actuators",
-            "With intervals of about 95 %. Delay needs the commands in the log. Backlash needs an "
+            "Intervals are at about 95 %. Delay needs the commands in the log. Backlash needs an "
             "encoder behind the gears, and a load that reverses while the joint moves.",
-            verdict.actuator_grid(robot, fit),
+            verdict.actuator_grid(robot, fit, verdict.DRIVE),
         ),
         Section(
             "Further effects",
@@ -44,8 +44,9 @@ def identification_report(
         ),
         Section(
             "Friction",
-            "Torque less the model's links, rotor, offset and ripple. Load widens the band.",
-            figure=_friction(robot, fit),
+            "The dots are torque less the links, rotor, offset and ripple; load widens the band.",
+            verdict.actuator_grid(robot, fit, verdict.FRICTION),
+            _friction(robot, fit),
         ),
         Section(
             "Links",
@@ -74,15 +75,15 @@ def _friction(robot: Robot, fit: Identification) -> Figure:
             axes.remove()
             continue
         for label, colour, size, torque in (
-            ("measured", GREY, 3, measured),
-            ("model", BLUE, 1, modelled),
+            ("measured", "#b9bfc6", 6, measured),
+            ("model", BLUE, 2, modelled),
         ):
             axes.plot(
                 speed[:, joint], torque[:, joint], ".", color=colour, ms=size, mew=0, label=label
             )
         axes.set_title(robot.joints[joint], loc="left")
     figure.legend(
-        *grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=2, markerscale=5
+        *grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=2, markerscale=3
     )
     figure.supxlabel("motor speed, rad/s", fontsize="medium")
     figure.supylabel("friction, N m", fontsize="medium")

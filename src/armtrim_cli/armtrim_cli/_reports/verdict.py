@@ -13,6 +13,7 @@ from armtrim_learn._plausibility import massless_links
 
 GOOD_SHARE, FAIR_SHARE = 0.4, 0.8  # of the URDF's error
 UNKNOWN = "not identifiable"
+FRICTION, DRIVE = slice(4), slice(4, None)
 _COLUMNS = {
     "coulomb_nm": ("Coulomb, N m", 1),
     "load_friction": ("Load friction, %", 100),
@@ -70,12 +71,12 @@ def error_grid(robot: Robot, fit: Identification) -> Grid:
     return Grid(header, [[name, *(f"{error:.3f}" for error in row)] for name, row in rows])
 
 
-def actuator_grid(robot: Robot, fit: Identification) -> Grid:
-    rows = []
+def actuator_grid(robot: Robot, fit: Identification, shown: slice) -> Grid:
+    rows, columns = [], list(_COLUMNS.items())[shown]
     for joint, name in enumerate(robot.joints):
         found = parameters(fit, joint)
-        rows.append([name, *(_cell(**found[k], unit=unit) for k, (_, unit) in _COLUMNS.items())])
-    return Grid(["Joint", *(title for title, _ in _COLUMNS.values())], rows)
+        rows.append([name, *(_cell(**found[k], unit=unit) for k, (_, unit) in columns)])
+    return Grid(["Joint", *(title for _, (title, _) in columns)], rows)
 
 
 def refinement_grid(robot: Robot, fit: Identification) -> Grid:
@@ -103,4 +104,4 @@ def _cell(value: float, interval: float | None, unit: float) -> str:
     if interval is None or not np.isfinite(interval):
         return UNKNOWN
     digits = int(np.clip(1 - np.floor(np.log10(unit * interval + 1e-12)), 1, 3))
-    return f"{unit * value:.{digits}f}\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}{unit * interval:.{digits}f}"
+    return f"{unit * value:.{digits}f} ± {unit * interval:.{digits}f}"

@@ -36,7 +36,7 @@ def guessed(logs: list[BenchLog]) -> BenchActuator:
 
 def from_effort(logs: list[BenchLog]) -> BenchActuator:
     """effort = inertia a + viscous v + coulomb sign(v) + offset + load = gain kp e - damping v"""
-    mechanics, control = [], []
+    mechanics, control = list[np.ndarray](), list[np.ndarray]()
     kp = float(np.median([log.rig.kp or 1.0 for log in logs]))
     for log in logs:
         assert log.effort is not None

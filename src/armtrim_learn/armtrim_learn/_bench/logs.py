@@ -80,7 +80,7 @@ class BenchLog:
 def read_bench_log(
     path: Path, rig: Rig, columns: Path | None = None, measured: bool = True
 ) -> BenchLog:
-    """`rig` serves where the file states none. Unless `measured`, only the first position counts."""
+    """`rig` serves where the file states none. Unless `measured`, one position is read."""
     if path.suffix.lower() == ".json":
         r, rig = _read_bam(path)
     else:

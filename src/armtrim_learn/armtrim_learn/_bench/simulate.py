@@ -135,7 +135,7 @@ def _replay(
                 motor = min(max(push - c.damping * speed, -c.stall_nm - emf), c.stall_nm - emf)
             motor = powered[sent] * min(max(motor, -c.torque_limit_nm), c.torque_limit_nm)
             external = -c.weight_nm * math.sin(link + c.zero_rad)
-            # Damping is taken half implicitly, and wholly where it is stiff, so that it never rings.
+            # Damping is half implicit, and more where it is stiff, so that it never rings.
             drag = dt * (c.viscous_nms + powered[sent] * c.damping)
             extra = max(drag / 2, drag - c.rotor_inertia_kgm2 - c.load_inertia)
             inertia = c.rotor_inertia_kgm2 + extra

@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from armtrim import InputError, load_robot
+from armtrim_learn._excite import design
+from support import edit
+
+
+@pytest.mark.parametrize(
+    ("pose", "torque"), [([0.3, -0.4], 150), ([2.95, 1.5], 150), ([1.5, 0], 15)]
+)
+def test_the_motion_keeps_to_every_limit_and_rests_at_the_pose(profile, pose, torque):
+    edit(profile, "[150, 150]", f"[{torque}, 150]")
+    found = design(load_robot(profile), np.array(pose), 12.0, 0.8, 0.3, seed=0)
+    m = found.motion
+    assert_allclose(m.position[[0, -1]], [pose, pose], atol=1e-12)
+    assert_allclose(np.c_[m.velocity, m.acceleration][[0, -1]], 0, atol=1e-12)
+    assert_allclose(np.gradient(m.position, m.time, axis=0), m.velocity, atol=1e-3)
+    assert_allclose(np.gradient(m.velocity, m.time, axis=0), m.acceleration, atol=1e-2)
+    assert np.abs(m.position - pose).max() <= 0.8 + 1e-9
+    assert np.abs(m.position).max() < 3
+    assert np.abs(m.velocity).max() <= 0.9 + 1e-9
+    assert np.abs(found.torque[:, 0]).max() <= 0.7 * torque
+    assert np.ptp(m.position, axis=0).min() > 0.2
+    assert found.condition < found.random_condition
+
+
+def test_a_pose_outside_the_limits_is_refused(arm):
+    with pytest.raises(InputError, match="outside the limits of elbow"):
+        design(arm, np.array([0.0, 3.5]), 12.0, 0.5, 0.3, seed=0)
