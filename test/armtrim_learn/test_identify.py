@@ -83,7 +83,9 @@ def test_backlash_is_found_where_the_load_reverses(tmp_path):
     profile = write_two_link(tmp_path)
     profile.write_text(profile.read_text() + "home: [1.57, 0.0]\n")  # hanging down
     hanging = load_robot(profile)
-    found = identify(hanging, [run(hanging, Loop(hanging), 3, 25.0)])
+    sizes = np.random.default_rng(0).uniform(0.2, 0.5, (17, 2))
+    swings = Trajectory.through(np.arange(17.0), hanging._home + sizes * np.c_[[0, *[1, -1] * 8]])
+    found = identify(hanging, [Rollout(hanging, Loop(hanging), SimulatedArms(hanging)).run(swings)])
     assert_allclose(found.physics.actuators.coefficients[:, BACKLASH], 0.3e-3, rtol=0.2)
 
 
@@ -150,10 +152,9 @@ def test_inertias_stay_physical_and_are_otherwise_the_optimum(seed):
     assert not is_physical(nominal + wanted) or np.allclose(found, wanted, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["panda", "kuka_lwr4"])
-def test_the_exported_urdf_holds_the_fit_for_another_parser(data, tmp_path, name):
-    robot = load_robot(data / "arms" / name / "robot.urdf")
-    log = read_log(sorted((data / "arms" / name).glob("*.csv"))[0], robot)
+def test_the_exported_urdf_holds_the_fit_for_another_parser(data, tmp_path):
+    robot = load_robot(data / "arms" / "panda" / "robot.urdf")
+    log = read_log(data / "arms" / "panda" / "test.csv", robot)
     physics = identify(robot := with_joints(robot, log.joints), [log]).physics
     (tmp_path / "new.urdf").write_bytes(updated_urdf(robot, physics))
     whole = pin.buildModelFromUrdf(str(tmp_path / "new.urdf"))

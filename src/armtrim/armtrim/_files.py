@@ -63,7 +63,7 @@ def open_text(path: Path, limit: int) -> Iterator[TextIO]:
             start, encoding = file.peek(), "utf-8-sig"
             if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                 encoding = "utf-16"
-            elif b"\0" in start[:256]:
+            elif b"\0" in start[:64]:
                 raise located(path, None, "is not a text file")
             elif "\ufffd" in start.decode(errors="replace")[:-1]:
                 encoding = "cp1252"

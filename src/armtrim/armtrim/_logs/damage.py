@@ -12,6 +12,7 @@ MAX_VALUE = 1e6
 GAP_S = 0.1
 MIN_GAP_STEPS = 5
 _MIN_RUN_ROWS = 20
+_REACH = 10.0  # a lone row this many recordings' lengths before or after the rest is not of them
 _MIN_SPIKE_ROWS = 50
 _SPIKE_RAD, _SPIKE_STEPS = 0.3, 20.0
 _MAX_RANGES = 12
@@ -44,7 +45,7 @@ def stray_stamps(time: Array) -> Mask:
         stray[1:] = time[1:] < np.maximum.accumulate(time)[:-1]
         return stray
     starts, stops = starts[long], stops[long]
-    reach = float(np.sum(time[stops - 1] - time[starts]))
+    reach = _REACH * float(np.sum(time[stops - 1] - time[starts]))
     earliest = np.r_[time[starts[0]] - reach, time[stops - 1]]
     latest = np.r_[time[starts], time[stops[-1] - 1] + reach]
     between = zip(np.r_[0, stops], np.r_[starts, len(time)], earliest, latest, strict=True)

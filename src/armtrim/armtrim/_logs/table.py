@@ -10,6 +10,7 @@ from datetime import datetime, timezone
 from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
+from unicodedata import normalize
 
 import numpy as np
 
@@ -182,7 +183,7 @@ def _names(line: str, delimiter: str) -> list[str]:
 
 
 def _number(cell: str, column: str, delimiter: str) -> float:
-    text = cell.strip().replace("\N{MINUS SIGN}", "-")
+    text = normalize("NFKC", cell).strip().replace("\N{MINUS SIGN}", "-")
     if text.lower() in _EMPTY:
         return np.nan
     try:
