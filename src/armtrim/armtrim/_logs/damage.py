@@ -58,7 +58,7 @@ def stray_stamps(time: Array) -> Mask:
     return stray
 
 
-def spikes(position: Array) -> Mask:
+def spikes(time: Array, position: Array) -> Mask:
     """Rows at which a joint is far from where it is just before and just after."""
     found = np.zeros(len(position), bool)
     if len(position) >= _MIN_SPIKE_ROWS:
@@ -67,7 +67,8 @@ def spikes(position: Array) -> Mask:
             distance = np.abs(column - median_filter(column, 5, mode="mirror"))
             # An angle that flickers between -pi and pi has not moved.
             found |= np.minimum(distance, np.abs(distance - 2 * np.pi)) > max(_SPIKE_RAD, usual)
-    return found
+    gaps = np.abs(np.diff(time)) > gap_s(typical_step_s(time))  # in one, a joint may go anywhere
+    return found & ~np.r_[False, gaps] & ~np.r_[gaps, False]
 
 
 def in_one_order(stamps: Array) -> tuple[Array, list[str]]:

@@ -63,7 +63,7 @@ def repair(recording: Recording) -> None:
             large = np.abs(r.signals[signal][:, index]) >= MAX_VALUE
             _drop(r, large, f"{name} is impossibly large")
     _drop(r, stray_stamps(r.stamps), "time runs back, or is far from that of its neighbours")
-    if (jumps := spikes(r.signals["position"])).mean() < MAX_LOST_SHARE / 2:
+    if (jumps := spikes(r.stamps, r.signals["position"])).mean() < MAX_LOST_SHARE / 2:
         _drop(r, jumps, "the position jumps away and back")
     if r.lost:
         unit, places = "line" if r.topic is None else "message", sorted(r.lost)
