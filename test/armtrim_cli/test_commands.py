@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from armtrim._model.store import ModelFolder
-from support import armtrim, edit, write_two_link
+from support import ROOT, armtrim, edit, write_two_link
 
 
 @pytest.fixture(scope="module")
@@ -24,15 +24,19 @@ def columns(path):
 @pytest.mark.parametrize(
     ("arm_name", "fitted", "scored", "most_nm"),
     [
-        # What plain least squares scores, or the URDF with friction where that is better.
-        ("ur10e", "train", "test", 1.53),
-        ("ur10e", "train", "test_other", 1.80),
-        ("kuka_lwr4", "slow", "fast", 0.61),
+        ("ur10e", "train", "test", 0.78),
+        ("ur10e", "train", "test_other", 0.78),
+        ("kuka_lwr4", "fast", "slow", 0.45),
+        ("kuka_lwr4", "slow", "fast", 0.62),
+        ("panda", "train", "test", 0.09),
+        ("staubli_tx40", "train", "test", 1.0),
     ],
 )
 def test_it_predicts_real_recordings(data, tmp_path, arm_name, fitted, scored, most_nm):
     folder, out = data / "arms" / arm_name, tmp_path / "effort.csv"
-    common = ("--robot", folder / "robot.urdf", "--model", tmp_path / "model")
+    coupling = "coupling: {joint_6: {joint_5: 1.0}}" * (arm_name == "staubli_tx40")
+    (tmp_path / "robot.yaml").write_text(f"urdf: {folder / 'robot.urdf'}\n{coupling}")
+    common = ("--robot", tmp_path / "robot.yaml", "--model", tmp_path / "model")
     armtrim("identify", *common, folder / f"{fitted}.csv")
     armtrim("predict", *common, folder / f"{scored}.csv", "--out", out)
     scorer = [sys.executable, data.parent / "tools" / "score_torque.py"]
@@ -90,3 +94,28 @@ def test_bad_input_gets_one_message_and_status_2(profile, command, name, old, ne
 def test_predict_does_not_overwrite_its_log(profile, log):
     done = armtrim("predict", "--robot", profile, log, "--out", log, status=2)
     assert "is also an input" in done.stderr
+
+
+@pytest.mark.parametrize("robot", ["so101", ROOT / "urdf" / "so101.urdf"])
+def test_a_servo_arm_is_identified_without_effort_and_then_tracks_better(robot, tmp_path):
+    def error(*model):
+        armtrim(
+            "simulate",
+            "--robot",
+            "so101",
+            "--seconds",
+            25,
+            "--out",
+            "log.csv",
+            *model,
+            cwd=tmp_path,
+        )
+        log = columns(tmp_path / "log.csv")
+        return np.std(log["elbow_flex.target"] - log["elbow_flex.position"])
+
+    before = error()
+    done = armtrim("identify", "--robot", robot, "log.csv", "--model", "m", "--json", cwd=tmp_path)
+    servo = json.loads(done.stdout)["joints"]["shoulder_lift"]["servo"]
+    assert servo["stiffness_nm_rad"] == pytest.approx(18, rel=0.25)
+    if robot == "so101":
+        assert error("--model", "m", "--seed", 1) < before / 3

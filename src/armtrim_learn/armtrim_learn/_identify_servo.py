@@ -9,7 +9,7 @@ from scipy.optimize import lsq_linear
 from armtrim._arrays import Array, Mask, rms
 from armtrim._errors import located
 from armtrim._logs.log import Log, stretches
-from armtrim._model.physics import Physics, TorqueModel
+from armtrim._model.physics import Physics, TorqueModel, torque_scale
 from armtrim._model.servo import BIAS, SERVO_TERMS, Servos, servo_basis
 from armtrim._motion import differentiate, low_pass
 from armtrim._robot.robot import Robot
@@ -19,6 +19,8 @@ EDGE_S = 0.15
 MIN_DURATION_S = 2.0
 MOVING_RAD_S = 0.03
 STUCK_WEIGHT = 0.1
+MAX_LEAD_RAD = 0.3
+SHRINKS_TO = 0.3  # of its prior deviation, for a term to count as identified
 FOLDS = 4
 EVIDENCE_S = 0.5  # how long one row's worth of independent evidence takes
 # How far each term may be from nominal; compliance counts in radians at the torque limit.
@@ -30,20 +32,33 @@ class ServoIdentification:
     """Errors are RMS radians, (n,)."""
 
     servos: Servos
-    stock_error: Array  # between command and position
-    model_error: Array  # what the model leaves of that, on parts that a fit did not see
+    identifiable: Mask  # (n, SERVO_TERMS)
     moved: Mask
+    lead: Array  # (T, n): command less position
+    predicted: Array  # the same, from fits that did not see that part
+    step_s: float
+
+    @property
+    def stock_error(self) -> Array:
+        return rms(self.lead, 0)
+
+    @property
+    def model_error(self) -> Array:
+        return rms(self.lead - self.predicted, 0)
 
 
 def told(log: Log) -> Array | None:
     """The positions that the servos were sent. A stock controller sends its target as it is."""
-    return log.target if log.command is None else log.command
+    if log.command is None:
+        return log.target
+    near = np.median(np.abs(np.angle(np.exp(1j * (log.command - log.position))))) < MAX_LEAD_RAD
+    return log.command if near else None  # else they are torques or velocities
 
 
 def identify_servos(robot: Robot, logs: Sequence[Log], physics: Physics) -> ServoIdentification:
     basis, lead, moving, step_s = _rows(robot, logs, physics)
     spread = np.tile(_SPREAD, (len(robot.joints), 1))
-    spread[:, 0] /= robot._limits.torque
+    spread[:, 0] /= torque_scale(robot)
     weight = np.where(moving, 1.0, STUCK_WEIGHT) * (step_s / EVIDENCE_S) ** 0.5
     weight = weight / (0.1 * rms(lead, 0) + 1e-5)
     nominal = Servos.nominal(robot).coefficients
@@ -58,18 +73,23 @@ def identify_servos(robot: Robot, logs: Sequence[Log], physics: Physics) -> Serv
             found.append(scale * lsq_linear(matrix, target, (lower, np.inf), method="bvls").x)
         return np.array(found)
 
-    fold, left = np.arange(len(lead)) * FOLDS // len(lead), np.empty_like(lead)
+    fold, predicted = np.arange(len(lead)) * FOLDS // len(lead), np.empty_like(lead)
     for held in (fold == number for number in range(FOLDS)):
-        left[held] = lead[held] - (basis[held] * fit(~held)).sum(axis=-1)
+        predicted[held] = (basis[held] * fit(~held)).sum(axis=-1)
+    rows = basis * weight[..., None] * spread
+    covariance = np.linalg.inv(np.einsum("tni,tnj->nij", rows, rows) + np.eye(len(SERVO_TERMS)))
+    identifiable = np.diagonal(covariance, axis1=1, axis2=2) < SHRINKS_TO**2
     moved = np.asarray(moving.any(axis=0))
-    return ServoIdentification(Servos(fit(fold >= 0)), rms(lead, 0), rms(left, 0), moved)
+    return ServoIdentification(Servos(fit(fold >= 0)), identifiable, moved, lead, predicted, step_s)
 
 
 def _rows(robot: Robot, logs: Sequence[Log], physics: Physics) -> tuple[Array, Array, Mask, float]:
     model, parts = TorqueModel(robot, physics.inertias), []
     for log in logs:
         if (command := told(log)) is None:
-            raise located(log.source, None, "needs '<joint>.target' or '<joint>.command' columns")
+            raise located(
+                log.source, None, "needs the positions that were sent, as target or command"
+            )
         lead = robot._limits.difference(command, log.position)
         for stretch in stretches(log, robot):
             time, step_s = stretch.motion.time, stretch.motion.step_s
@@ -77,10 +97,13 @@ def _rows(robot: Robot, logs: Sequence[Log], physics: Physics) -> tuple[Array, A
                 continue
             motion = differentiate(time, stretch.motion.position, SMOOTHING_S, None)
             torque = model.torque(motion, physics.actuators)
-            basis = servo_basis(motion.velocity, motion.acceleration, torque, robot._limits.torque)
+            basis = servo_basis(motion.velocity, motion.acceleration, torque, torque_scale(robot))
             smooth = low_pass(stretch.resampled(lead), step_s, SMOOTHING_S)
             rows = (basis, smooth, np.abs(motion.velocity) > MOVING_RAD_S)
-            parts.append([values[edge:-edge] for values in rows])
+            followed = np.ones(len(log.time)) if log.followed is None else log.followed
+            kept = low_pass(stretch.resampled(1.0 * followed[:, None]), step_s, SMOOTHING_S) > 0.999
+            kept[:edge] = kept[-edge:] = False
+            parts.append([values[kept[:, 0]] for values in rows])
     names, step_s = ", ".join(str(log.source) for log in logs), logs[0].step_s
     if step_s * sum(len(part[0]) for part in parts) < MIN_DURATION_S:
         raise located(names, None, f"identification needs {MIN_DURATION_S:g} s without gaps")

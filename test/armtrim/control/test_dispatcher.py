@@ -118,7 +118,7 @@ def test_leaving_the_path_aborts_and_brakes(bench, row, quantity):
         (0.1, {}, Code.GOAL_TOLERANCE_VIOLATED, 2.0),
         (0.1, {"goal": [("elbow", -1, 0)]}, Code.SUCCESSFUL, 0.0),
         (0.01, {"goal": [("elbow", 0.005, 0)], "time_s": 0.3}, Code.GOAL_TOLERANCE_VIOLATED, 0.3),
-        (0.1, {"time_s": -1}, Code.SUCCESSFUL, 2.86),
+        (0.1, {"time_s": -1}, Code.SUCCESSFUL, 2.81),
     ],
 )
 def test_the_arm_has_the_goal_time_in_which_to_settle(bench, error, tolerances, code, late_s):

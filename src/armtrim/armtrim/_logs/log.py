@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
-from armtrim._arrays import Array, resample
+from armtrim._arrays import Array, Mask, resample
+from armtrim._logs.damage import gap_s, typical_step_s
 from armtrim._motion import Motion, differentiate
 from armtrim._robot.robot import Robot
 
 SIGNALS = ("position", "velocity", "effort", "target", "command")
-GAP_S = 0.1
-MIN_GAP_STEPS = 5
 SMOOTHING_S = 0.006
+OVERLAP_S = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +30,20 @@ class Log:
     target: Array | None = None
     command: Array | None = None
     simulated: bool = False
+    # The rows that a bag's reference and command cover, unless all: the others hold what was
+    # measured in their place.
+    followed: Mask | None = None
+    stamps: Array | None = None  # the file's own times, which may start again
+    warnings: tuple[str, ...] = ()
 
     @property
     def step_s(self) -> float:
-        steps = np.diff(self.time)
-        return float(np.median(steps[steps > 0])) if (steps > 0).any() else GAP_S
+        return typical_step_s(self.time)
+
+    def part(self, rows: slice) -> "Log":
+        """Shares its arrays with the whole."""
+        arrays = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, **arrays)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,13 +63,29 @@ class Stretch:
         return resample(self._stamps, self.motion.time, values)
 
     @property
+    def start_s(self) -> float:
+        return float(self.log.time[self.rows.start])
+
+    @property
     def _stamps(self) -> Array:
         return self.log.time[self.rows] - self.log.time[self.rows.start]
 
 
+def portions(log: Log, length_s: float) -> Iterator[tuple[Log, slice]]:
+    """A log of any length in parts of bounded size, each with the rows that are its own.
+
+    The other rows overlap its neighbours, and let filters settle.
+    """
+    step_s, total = log.step_s, len(log.time)
+    count, margin = max(round(total * step_s / length_s), 1), int(np.ceil(OVERLAP_S / step_s))
+    for start, stop in pairwise(np.linspace(0, total, count + 1).astype(int).tolist()):
+        first = max(start - margin, 0)
+        yield log.part(slice(first, stop + margin)), slice(start - first, stop - first)
+
+
 def stretches(log: Log, robot: Robot) -> Iterator[Stretch]:
     step_s = log.step_s
-    gaps = np.flatnonzero(np.diff(log.time) > max(GAP_S, MIN_GAP_STEPS * step_s)) + 1
+    gaps = np.flatnonzero(np.diff(log.time) > gap_s(step_s)) + 1
     unwrapped = np.where(robot._limits.continuous, np.unwrap(log.position, axis=0), log.position)
     for start, stop in zip([0, *gaps], [*gaps, len(log.time)], strict=True):
         count = max(round((log.time[stop - 1] - log.time[start]) / step_s) + 1, 2)

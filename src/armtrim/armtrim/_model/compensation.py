@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from armtrim._model.actuator import COULOMB, LOAD, STRIBECK, VISCOUS
+from armtrim._model.refinements import FRICTION_GROUPS, GROUPS
 from armtrim._model.version import Version
 from armtrim._robot.robot import Robot, drive_of
 
@@ -14,10 +15,15 @@ def as_commanded(version: Version, robot: Robot) -> Version:
     command = drive_of(robot).command
     actuators = version.physics.actuators
     coefficients = actuators.coefficients.copy()
-    for added, terms in (
-        (command.robot_adds_coulomb, [COULOMB, LOAD, STRIBECK]),
-        (command.robot_adds_viscous, [VISCOUS]),
-    ):
-        coefficients[:, terms] *= 1 - np.reshape(added or 0.0, (-1, 1))
-    actuators = replace(actuators, coefficients=coefficients)
+    dry, viscous = (
+        1 - np.reshape(added or 0.0, (-1, 1))
+        for added in (command.robot_adds_coulomb, command.robot_adds_viscous)
+    )
+    coefficients[:, [COULOMB, LOAD, STRIBECK]] *= dry
+    coefficients[:, [VISCOUS]] *= viscous
+    refinements = None if actuators.refinements is None else actuators.refinements.copy()
+    if refinements is not None:
+        for name in FRICTION_GROUPS:
+            refinements[:, GROUPS[name]] *= dry
+    actuators = replace(actuators, coefficients=coefficients, refinements=refinements)
     return replace(version, physics=replace(version.physics, actuators=actuators))

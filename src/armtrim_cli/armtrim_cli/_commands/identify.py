@@ -1,42 +1,119 @@
 """armtrim identify"""
 
+from dataclasses import replace
 from pathlib import Path
 
+from armtrim._errors import located
 from armtrim._files import write_atomically
 from armtrim._logs.csv_log import read_log
+from armtrim._logs.log import SIGNALS, Log
+from armtrim._model.physics import Physics
 from armtrim._model.store import ModelFolder
 from armtrim._model.version import Arm, new_version
 from armtrim._robot.load import load_robot, with_joints
+from armtrim._robot.robot import Robot
 from armtrim_cli._commands.shared import narrowed_to
 from armtrim_cli._console import note, show
-from armtrim_cli._reports.identify import error_grid, identification_report, warnings
-from armtrim_learn._identify import identify
+from armtrim_cli._reports.identify import torque_sections
+from armtrim_cli._reports.page import render
+from armtrim_cli._reports.servos import (
+    servo_grid,
+    servo_parameters,
+    servo_sections,
+    servo_verdict,
+    servo_warnings,
+)
+from armtrim_cli._reports.verdict import error_grid, parameters, verdict, warnings
+from armtrim_learn._identify import Identification, identify
+from armtrim_learn._identify_servo import ServoIdentification, identify_servos, told
+from armtrim_learn._plausibility import require_kilograms, require_torque
+from armtrim_learn._urdf_export import updated_urdf
+
+NO_SERVO_FIT = (
+    "This arm takes positions, and the logs do not hold those that were sent, so its lag and sag "
+    "stay untrimmed. Record armtrim/command while armtrim drives it."
+)
 
 
-def run_identify(robot_name: str, log_paths: list[Path], model: Path, as_json: bool) -> None:
+def run_identify(
+    robot_name: str,
+    log_paths: list[Path],
+    model: Path,
+    columns: Path | None,
+    topic: str | None,
+    trust_effort: bool,
+    as_json: bool,
+) -> None:
     folder, described = ModelFolder(model), load_robot(robot_name)
     robot, logs = narrowed_to(folder, described), []
     for path in log_paths:
-        logs.append(read_log(path, robot, signals=("velocity", "effort", "command")))
+        logs.append(read_log(path, robot, SIGNALS[1:], columns, topic))
         robot = robot if len(logs) > 1 else with_joints(robot, logs[0].joints)
     folder.require_room_for(robot)
     note(f"Fitting {sum(len(log.time) for log in logs)} rows ...")
-    fit = identify(robot, logs)
+    fit, servo_fit, physics = _fit(robot, logs, trust_effort)
     arm: Arm = "simulated" if any(log.simulated for log in logs) else "recorded"
     made_by = f"identify {' '.join(path.name for path in log_paths)}"
-    version = new_version(robot, fit.physics, arm, made_by)
-    cautions = warnings(robot, fit, unlogged=[j for j in described.joints if j not in robot.joints])
-    page = identification_report(robot, version, fit, logs, cautions)
+    version = new_version(robot, physics, arm, made_by)
+    cautions = [f"{log.source.name}: {warning}" for log in logs for warning in log.warnings]
+    joints: dict[str, dict] = {name: {} for name in robot.joints}
+    grids, verdicts, sections = [], [], []
+    if fit:
+        cautions += warnings(robot, fit, [j for j in described.joints if j not in robot.joints])
+        grids, verdicts = [error_grid(robot, fit)], [verdict(fit)]
+        sections = torque_sections(robot, version, fit, logs)
+        for index, entry in enumerate(joints.values()):
+            entry["urdf_rms_nm"] = float(fit.urdf_error[index])
+            entry["held_out_rms_nm"] = float(fit.model_error[index])
+            entry["parameters"] = parameters(fit, index)
+    if servo_fit:
+        cautions += servo_warnings(robot, servo_fit)
+        grids.append(servo_grid(robot, servo_fit))
+        verdicts.append(servo_verdict(servo_fit))
+        sections += servo_sections(robot, servo_fit)
+        for index, entry in enumerate(joints.values()):
+            entry["servo"] = servo_parameters(servo_fit, index)
+    elif _takes_positions(robot):
+        cautions.append(NO_SERVO_FIT)
+    source = f"{arm.capitalize()}: {', '.join(log.source.name for log in logs)}"
+    page = render(f"Identification of the {robot.name}", source, [*verdicts, *cautions], sections)
+    description = updated_urdf(robot, physics) if fit else None
     number = folder.add(version)
     report = folder.path / "reports" / f"{number:04d}.html"
     write_atomically(report, page)
-    errors = zip(robot.joints, fit.urdf_error.tolist(), fit.model_error.tolist(), strict=True)
-    result = {
-        "model": str(folder.path),
-        "version": number,
-        "report": str(report),
-        "joints": {name: {"urdf_rms_nm": a, "held_out_rms_nm": b} for name, a, b in errors},
-        "warnings": cautions,
-    }
     ending = f"Version {number} is now active in {folder.path}\nReport: {report}"
-    show(result, as_json, error_grid(robot, fit), *cautions, ending)
+    result = {"model": str(folder.path), "version": number, "report": str(report), "urdf": None}
+    if description:
+        write_atomically(urdf := report.with_suffix(".urdf"), description)
+        result["urdf"], ending = str(urdf), f"{ending}\nURDF: {urdf}"
+    details = {"verdict": " ".join(verdicts), "joints": joints, "warnings": cautions}
+    show({**result, **details}, as_json, *grids, *verdicts, *cautions, ending)
+
+
+def _fit(
+    robot: Robot, logs: list[Log], trust_effort: bool
+) -> tuple[Identification | None, ServoIdentification | None, Physics]:
+    """Torque where the logs hold effort, and servos where they hold the positions that were sent."""
+    has_effort = all(log.effort is not None for log in logs)
+    positions = _takes_positions(robot) or (robot._profile.command is None and not has_effort)
+    has_servos = positions and all(told(log) is not None for log in logs)
+    if not (has_effort or has_servos):
+        lacking = next(log for log in logs if log.effort is None)
+        other = ", or else the positions that were sent, as target or command" * positions
+        raise located(lacking.source, None, f"needs an effort for every joint{other}")
+    fit, physics = None, Physics.nominal(robot)
+    if has_effort:
+        if not trust_effort:
+            require_kilograms(robot)
+            require_torque(robot, logs)
+        fit = identify(robot, [replace(log, command=None) for log in logs] if positions else logs)
+        physics = fit.physics
+    if not has_servos:
+        return fit, None, physics
+    servo_fit = identify_servos(robot, logs, physics)
+    return fit, servo_fit, replace(physics, servos=servo_fit.servos)
+
+
+def _takes_positions(robot: Robot) -> bool:
+    command = robot._profile.command
+    return command is not None and "position" in (command.kind, command.interface)

@@ -119,7 +119,7 @@ class ControllerNode(CommanderNode):
         command, target = self._command, self._target
         stamp = target.header.stamp = command.header.stamp
         stamp.sec, stamp.nanosec = stamp_of(content)
-        command.header.frame_id = core.mode.value
+        command.header.frame_id = target.header.frame_id = core.mode.value
         setattr(command, self.drive.interface, doubles(output.command))
         target.position, target.velocity = doubles(output.position), doubles(output.velocity)
         self._commands.publish(command)
