@@ -93,7 +93,7 @@ def run_identify(
 def _fit(
     robot: Robot, logs: list[Log], trust_effort: bool
 ) -> tuple[Identification | None, ServoIdentification | None, Physics]:
-    """Torque where the logs hold effort, and servos where they hold the positions that were sent."""
+    """Torque where the logs hold effort, and servos where they hold the positions sent."""
     has_effort = all(log.effort is not None for log in logs)
     positions = _takes_positions(robot) or (robot._profile.command is None and not has_effort)
     has_servos = positions and all(told(log) is not None for log in logs)
