@@ -52,7 +52,7 @@ def description(stock_interface):
     return TWO_LINK_URDF.replace("</robot>", control)
 
 
-def controllers(stock_interface):
+def controllers(kind, stock_interface):
     types = {
         "broadcaster": "joint_state_broadcaster/JointStateBroadcaster",
         "stock": "joint_trajectory_controller/JointTrajectoryController",
@@ -65,6 +65,8 @@ def controllers(stock_interface):
             "command_interfaces": [stock_interface],
             "state_interfaces": ["position", "velocity"],
             "interpolate_from_desired_state": True,
+            # Mock hardware keeps its old position command while it is driven by velocity.
+            "set_last_command_interface_value_as_state_on_activation": kind != "velocity",
             "gains": {j: {"p": p, "d": d} for j, p, d in zip(JOINTS, KP, KD, strict=True)},
         },
         **{name: {"joints": [*JOINTS], "interface_name": name} for name in INTERFACES},
@@ -169,7 +171,8 @@ class Cell:
 def running(folder, kind, stock_interface):
     (folder / "robot.urdf").write_text(TWO_LINK_URDF)
     (robot := folder / "robot.yaml").write_text(yaml.safe_dump(profile_for(kind, stock_interface)))
-    (parameters := folder / "manager.yaml").write_text(yaml.safe_dump(controllers(stock_interface)))
+    parameters = folder / "manager.yaml"
+    parameters.write_text(yaml.safe_dump(controllers(kind, stock_interface)))
     settings = Settings(str(robot), mode="live", composed=True, faults_dir=str(folder))
     graph = [p for p in processes(settings) if p.name not in ("estimator", "trainer")]
     command = [manager_program(), "--ros-args", "--params-file", parameters]

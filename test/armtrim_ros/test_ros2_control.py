@@ -71,6 +71,9 @@ def test_a_path_takes_over_tracks_hands_back_and_survives_a_kill(tmp_path, kind,
         error = states[:, 1:3] - origin - MOVE * (10 * u**3 - 15 * u**4 + 6 * u**5)
         assert np.sqrt(np.mean(error**2)) < 0.015
 
+        if kind == "velocity":  # at a switch, mock hardware leaps to its last position command
+            cell.await_rest()
+            cell.run_until(move(cell, -MOVE)[0] + MOVE_S)
         cell.await_rest()
         start = time.time()
         assert cell.call("disable").success
