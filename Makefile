@@ -13,7 +13,9 @@ demo: .venv/demo.stamp
 	$(BIN)/armtrim demo --out out/demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --ignore test/armtrim_ros --numprocesses 2 --dist loadfile
+	@# Several of these run on wall time, so nothing runs beside them.
+	$(BIN)/pytest test/armtrim_ros
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

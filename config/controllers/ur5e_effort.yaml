@@ -21,6 +21,8 @@
     state_interfaces: [position, velocity]
     interpolation_method: splines
     cmd_timeout: 0.0  # when the stream stops, it runs the braking tail and holds
+    # Else, when it gets the arm back, it starts from the position command of before the hand-over.
+    set_last_command_interface_value_as_state_on_activation: false
 
 /**/forward_effort_controller:
   ros__parameters:

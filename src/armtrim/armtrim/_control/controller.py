@@ -260,9 +260,7 @@ class Controller:
         return feed if self.authority.full else self.authority.mix(self._baseline(setpoint), feed)
 
     def _baseline(self, setpoint: Array) -> Array:
-        poses = setpoint[..., POSITION, :]
-        holding = np.array([self._model.holding(pose) for pose in np.atleast_2d(poses)])
-        return self._path.baseline(setpoint, holding.reshape(poses.shape))
+        return self._path.baseline(setpoint, self._model.holding(setpoint[..., POSITION, :]))
 
     def _bias(self, setpoint: Array, in_force: Array | None) -> Array:
         if self._drive.streams and self._takes_torque and any(self._drive.gains.ki):

@@ -61,8 +61,9 @@ class TorqueModel:
         return rigid + actuators.to_joints(extra) - self._added.at(motion.position), basis
 
     def holding(self, position: Array) -> Array:
-        """What keeps the arm still at one pose: (n,) -> (n,)."""
-        return (self._rigid.gravity(position[None]) - self._added.at(position[None]))[0]
+        """What keeps the arm still at one pose, (n,), or at each of (T, n)."""
+        poses = np.atleast_2d(position)
+        return (self._rigid.gravity(poses) - self._added.at(poses)).reshape(position.shape)
 
 
 class NominalGravity:

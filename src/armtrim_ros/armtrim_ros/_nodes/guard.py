@@ -38,7 +38,6 @@ class GuardNode(CommanderNode):
             super().watch()
             if self.core.mode is Mode.IDLE:
                 self._state = GuardState.HANDED_BACK
-        self._heartbeats.publish(DiagnosticStatus(name=self._state.value))
         self._black_box.poll()
         if self._state is not GuardState.WATCHING:
             self.show(ERROR, f"{self._state.value}: {self._cause}", self._black_box.status)
@@ -57,6 +56,8 @@ class GuardNode(CommanderNode):
         return done and self._black_box.flushed()
 
     def _on_heartbeat(self, message: JointState) -> None:
+        # It only ever answers: writing to a frozen process's shared memory can block the writer.
+        self._heartbeats.publish(DiagnosticStatus(name=self._state.value))
         self._pulse.feed()
         before, heard = self._heard, read_heartbeat(self.joints, message)
         self._heard = heard
