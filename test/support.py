@@ -96,3 +96,9 @@ def use_path(profile, command, gains="gains: {kp: [20, 20], kd: [0, 0], ki: [0, 
     kept = [line for line in lines if not line.startswith(("command", "gains"))]
     profile.write_text("\n".join([*kept, f"command: {{topic: arm/input, {command}}}", gains]))
     return profile
+
+
+def request(reference, points, stamp):
+    """Plan a trajectory and adopt it at once. Returns when it starts."""
+    opening = reference.opening(stamp)
+    return reference.adopt(opening, opening.plan(points))

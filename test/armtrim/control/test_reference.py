@@ -8,7 +8,7 @@ from armtrim import InputError, load_robot
 from armtrim._control.reference import Cue, Reference
 from armtrim._control.timing import WINDOW_S
 from armtrim._control.waypoints import Waypoints
-from support import edit
+from support import edit, request
 
 PER_WINDOW = 25
 
@@ -36,7 +36,7 @@ class Player:
 
 def test_a_lone_goal_becomes_a_quintic_move(arm):
     player = Player(arm)
-    start = player.reference.request(points([2.0], [[1.0, -0.5]]), 0.0)
+    start = request(player.reference, points([2.0], [[1.0, -0.5]]), 0.0)
     player.play(3.0)
     u = np.clip((player.issued("time") - start) / 2.0, 0, 1)
     shape = 10 * u**3 - 15 * u**4 + 6 * u**5
@@ -47,9 +47,9 @@ def test_a_lone_goal_becomes_a_quintic_move(arm):
 def test_a_new_goal_at_any_moment_leaves_no_jump(arm, seed, after_s, notice_s):
     goals = np.random.default_rng(seed).uniform(-0.7, 0.7, (2, 1, 2))
     player = Player(arm)
-    player.reference.request(points([2.0], goals[0]), 0.0)
+    request(player.reference, points([2.0], goals[0]), 0.0)
     player.play(after_s)
-    player.reference.request(points([2.0], goals[1]), player.issued("time")[-1] + notice_s)
+    request(player.reference, points([2.0], goals[1]), player.issued("time")[-1] + notice_s)
     player.play(3.0)
     position, velocity = player.issued("position"), player.issued("velocity")
     assert_allclose(np.diff(player.issued("time")), 0.002)
@@ -62,7 +62,7 @@ def test_a_new_goal_at_any_moment_leaves_no_jump(arm, seed, after_s, notice_s):
 def test_points_without_velocities_are_met_and_not_overshot(arm):
     player = Player(arm)
     times, positions = [0, 1, 1, 2, 3], [[0, 0], [0.5, 0.2], [0.5, 0.2], [0.6, -0.2], [0.6, 0]]
-    start = player.reference.request(points(times, positions), 0.0)
+    start = request(player.reference, points(times, positions), 0.0)
     player.play(4.0)
     rows = np.searchsorted(player.issued("time"), start + np.array(times) - 1e-6)
     assert_allclose(player.issued("position")[rows], positions, atol=1e-9)
@@ -84,7 +84,7 @@ def test_points_without_velocities_are_met_and_not_overshot(arm):
 def test_an_unsafe_trajectory_is_refused_and_changes_nothing(arm, arrays, cause):
     player = Player(arm)
     with pytest.raises(InputError, match=cause):
-        player.reference.request(points(*arrays), 0.0)
+        request(player.reference, points(*arrays), 0.0)
     player.play(1.0)
     assert not player.issued("position").any()
 
@@ -93,12 +93,12 @@ def test_nothing_is_queued_while_the_controller_is_not_following(arm):
     reference = Reference(arm)
     reference.answer(Cue(10.0, np.zeros(2)))
     with pytest.raises(InputError, match="not enabled"):
-        reference.request(points([1.0], [[0.1, 0]]), 0.0)
+        request(reference, points([1.0], [[0.1, 0]]), 0.0)
 
 
 def test_a_continuous_joint_goes_the_short_way_round(profile):
     edit(profile.with_suffix(".urdf"), 'type="revolute"', 'type="continuous"')
     player = Player(load_robot(profile), pose=(3.1, 0.0))
-    player.reference.request(points([1.0], [[-3.1, 0]]), 0.0)
+    request(player.reference, points([1.0], [[-3.1, 0]]), 0.0)
     player.play(2.0)
     assert np.ptp(player.issued("position")) == pytest.approx(2 * np.pi - 3.1)

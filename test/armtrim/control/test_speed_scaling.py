@@ -11,6 +11,7 @@ from armtrim._control.timing import WINDOW_S
 from armtrim._control.trajectory import Trajectory, joined
 from armtrim._control.waypoints import Waypoints
 from armtrim._motion import Motion
+from support import request
 
 STEP_S, PER_WINDOW, DECELERATION = 0.002, 25, 10.0
 GOAL = Waypoints(np.array([2.0]), np.array([[2.0, -1.0]]))
@@ -61,7 +62,7 @@ def test_at_full_speed_the_windows_are_those_of_no_scaling(arm, scale):
     plain.play(0.5)
     scaled.reference.scale_speed(1.0)
     for player, value in ((plain, np.nan), (scaled, scale)):
-        player.reference.request(GOAL, 0.0)
+        request(player.reference, GOAL, 0.0)
         player.play(3.0, value)
     for field in ("position", "velocity", "acceleration"):
         assert_array_equal(getattr(scaled.issued(), field), getattr(plain.issued(), field))
@@ -70,7 +71,7 @@ def test_at_full_speed_the_windows_are_those_of_no_scaling(arm, scale):
 def test_at_30_percent_the_same_move_takes_that_much_longer(arm):
     player = Player(arm)
     player.reference.scale_speed(0.3)
-    start = player.reference.request(GOAL, 0.0)
+    start = request(player.reference, GOAL, 0.0)
     player.play(7.0)
     u = np.clip((player.issued().time - start) * 0.3 / 2.0, 0, 1)
     shape = 10 * u**3 - 15 * u**4 + 6 * u**5
@@ -80,7 +81,7 @@ def test_at_30_percent_the_same_move_takes_that_much_longer(arm):
 @given(st.lists(st.tuples(st.floats(0.05, 0.6), st.floats(-0.5, 1.5)), max_size=12))
 def test_any_use_of_the_slider_keeps_the_path_and_makes_no_jump(arm, moves):
     player = Player(arm)
-    player.reference.request(circle(0.8, 2.0), 0.0)
+    request(player.reference, circle(0.8, 2.0), 0.0)
     for duration_s, scale in [*moves, (5.0, 1.0)]:
         player.play(duration_s, scale)
     motion = player.issued()
@@ -94,7 +95,7 @@ def test_any_use_of_the_slider_keeps_the_path_and_makes_no_jump(arm, moves):
 
 def test_a_windows_tail_foretells_the_next_while_the_rate_slews(arm):
     player = Player(arm)
-    player.reference.request(GOAL, 0.0)
+    request(player.reference, GOAL, 0.0)
     player.play(0.8)
     player.play(0.2, 0.0)
     earlier, later = player.windows[-2:]
@@ -103,13 +104,13 @@ def test_a_windows_tail_foretells_the_next_while_the_rate_slews(arm):
 
 def test_zero_pauses_and_a_goal_given_then_starts_from_rest(arm):
     player = Player(arm)
-    player.reference.request(GOAL, 0.0)
+    request(player.reference, GOAL, 0.0)
     player.play(0.8)
     player.play(2.0, 0.0)
     paused = player.issued().position[-500:]
     assert np.ptp(paused, axis=0).max() < 1e-9
     assert 0.5 < paused[0, 0] < 1.5
-    player.reference.request(Waypoints(np.array([2.0]), np.zeros((1, 2))), 0.0)
+    request(player.reference, Waypoints(np.array([2.0]), np.zeros((1, 2))), 0.0)
     player.play(3.0, 1.0)
     assert_smooth(player.issued())
     assert player.issued().position[:, 0].max() < paused[0, 0] + 1e-9
@@ -120,7 +121,7 @@ def test_zero_pauses_and_a_goal_given_then_starts_from_rest(arm):
 @given(st.floats(0.05, 4.0), st.floats(0.0, 1.0), st.floats(0.0, 0.6))
 def test_a_stop_keeps_to_the_path_and_the_deceleration(arm, epoch_s, after_s, scale, slewing_s):
     player = Player(arm, epoch_s)
-    player.reference.request(circle(1.2, 2.5), 0.0)
+    request(player.reference, circle(1.2, 2.5), 0.0)
     player.play(after_s)
     player.play(slewing_s, scale)
     braking_s = player.reference.stop()
@@ -136,7 +137,7 @@ def test_a_stop_keeps_to_the_path_and_the_deceleration(arm, epoch_s, after_s, sc
 
 def test_a_curve_too_tight_to_brake_on_is_left_in_a_straight_line(arm):
     player = Player(arm)
-    player.reference.request(circle(0.2, 2.5), 0.0)
+    request(player.reference, circle(0.2, 2.5), 0.0)
     player.play(2.0)
     braking_s = player.reference.stop()
     player.play(1.0)
@@ -149,7 +150,7 @@ def test_a_curve_too_tight_to_brake_on_is_left_in_a_straight_line(arm):
 
 def test_a_stop_never_passes_the_end_of_a_trajectory_that_brakes_harder(arm):
     player = Player(arm)
-    player.reference.request(Waypoints(np.array([0.3]), np.array([[0.4, 0.0]])), 0.0)
+    request(player.reference, Waypoints(np.array([0.3]), np.array([[0.4, 0.0]])), 0.0)
     player.play(0.2)
     player.reference.stop()
     player.play(1.0)
@@ -159,7 +160,7 @@ def test_a_stop_never_passes_the_end_of_a_trajectory_that_brakes_harder(arm):
 
 def test_a_stop_drops_a_motion_that_has_yet_to_start(arm):
     player = Player(arm)
-    player.reference.request(GOAL, 11.0)
+    request(player.reference, GOAL, 11.0)
     player.reference.stop()
     player.play(3.0)
     assert not player.issued().position.any()
@@ -167,8 +168,8 @@ def test_a_stop_drops_a_motion_that_has_yet_to_start(arm):
 
 def test_a_last_points_acceleration_does_not_carry_into_a_wait(arm):
     player, move = Player(arm), np.array([[0.2, 0.0]])
-    player.reference.request(Waypoints(np.array([1.0]), move, 0 * move, -5 * move), 0.0)
+    request(player.reference, Waypoints(np.array([1.0]), move, 0 * move, -5 * move), 0.0)
     player.play(0.5)
-    player.reference.request(Waypoints(np.array([1.0]), move), 20.0)
+    request(player.reference, Waypoints(np.array([1.0]), move), 20.0)
     player.play(11.0)
     assert_allclose(player.issued(11.5).position[:, 0], 0.2, atol=1e-6)

@@ -99,19 +99,8 @@ class Reference:
         if not math.isnan(scale):
             self._scale = min(max(scale, 0.0), 1.0)
 
-    def request(self, points: Waypoints, stamp: float) -> float:
-        """Follow `points` from `stamp`, or from the first window not yet issued if that is later.
-
-        Returns:
-            The time at which they start. Speed scaling stretches any wait for `stamp` too.
-        """
-        opening = self.opening(stamp)
-        start = self.adopt(opening, opening.plan(points))
-        assert start is not None
-        return start
-
     def opening(self, stamp: float, notice_s: float = 0.0) -> Opening:
-        """The first half of `request`, for a plan that may take `notice_s` to make."""
+        """Where a new trajectory could begin, for a plan that may take `notice_s` to make."""
         if self._trajectory is None or not self._followed:
             raise InputError("the controller is not enabled")
         free = self._free_s
