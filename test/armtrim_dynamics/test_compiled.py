@@ -1,10 +1,16 @@
+import multiprocessing
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.fx.experimental.proxy_tensor import make_fx
 
-from armtrim import load_robot
+from armtrim import InputError, load_robot
 from armtrim_dynamics import Dynamics
 from armtrim_dynamics._compiled import algorithms, kernel, machine
 from armtrim_dynamics._compiled.graph import Graph, adjoint, needed_for, sin_cos
@@ -38,7 +44,8 @@ def test_the_default_is_compiled_in_both_directions(arm):
 def test_sine_and_cosine_are_right_to_rounding(dtype, reach):
     angles = torch.cat([torch.linspace(-x, x, 20001, dtype=dtype) for x in (7, reach)])[:, None]
     waves = np.array(sin_cos(Graph().input(0, (1,))[0]))
-    (found,) = kernel._Kernel([kernel.Layout(1)], [waves], dtype)([angles])
+    with machine.COMPILING:
+        (found,) = kernel._Kernel([kernel.Layout(1)], [waves], dtype)([angles])
     exact = torch.cat([angles.double().sin(), angles.double().cos()], 1)
     assert (found - exact).abs().max() < 20 * torch.finfo(dtype).eps
 
@@ -49,6 +56,65 @@ def test_threads_share_out_every_row(twins, monkeypatch):
     monkeypatch.setattr(kernel, "_OPERATIONS_PER_THREAD", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     assert twins[0].inverse(*state).equal(alone)
+
+
+def test_threads_record_one_adjoint_at_a_time(arm, monkeypatch):
+    dynamics, recording, overlaps = Dynamics(arm), [], []
+
+    def slow_adjoint(*arguments):
+        recording.append(None)
+        time.sleep(0.05)
+        overlaps.append(len(recording) > 1)
+        recording.pop()
+        return adjoint(*arguments)
+
+    def differentiate(index):
+        state = random_state(dynamics)
+        state[index].requires_grad_()
+        dynamics.inverse(*state).sum().backward()
+
+    monkeypatch.setattr(kernel, "adjoint", slow_adjoint)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(differentiate, [0, 1, 2, 0]))
+    assert overlaps == [False] * 3
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_forked_while_another_thread_compiles_can_compile(arm, monkeypatch):
+    started, object_code = threading.Event(), machine._object_code
+
+    def slow_object_code(*arguments):
+        started.set()
+        time.sleep(0.2)
+        return object_code(*arguments)
+
+    def work():
+        Dynamics(arm).gravity(torch.zeros(1, 2))
+
+    monkeypatch.setattr(machine, "_object_code", slow_object_code)
+    (thread := threading.Thread(target=work)).start()
+    assert started.wait(30)
+    (child := multiprocessing.get_context("fork").Process(target=work)).start()
+    child.join(30)
+    status = child.exitcode
+    child.kill()
+    thread.join()
+    assert status == 0
+
+
+@pytest.mark.parametrize("change", [torch.Tensor.float, lambda x: x[:2]])
+def test_a_saved_tensor_that_changed_is_refused_not_read(twins, change):
+    q, v, a = random_state(twins[0])
+    torque = twins[0].inverse(q.requires_grad_(), v, a)
+    v.data = change(v.data)
+    with pytest.raises(InputError, match="must stay the same until the backward pass"):
+        torque.sum().backward()
+
+
+def test_a_tracer_records_the_work_and_not_an_empty_tensor(twins):
+    q, other, _ = random_state(twins[0])
+    traced = make_fx(lambda q: twins[0].gravity(q))(q)
+    torch.testing.assert_close(traced(other), twins[0].gravity(other))
 
 
 @pytest.mark.parametrize("algorithm", [algorithms.inverse, algorithms.forward])

@@ -146,6 +146,22 @@ def test_it_traces_as_one_graph_and_stays_on_its_device(arm):
     assert dynamics.regressor(*elsewhere).is_meta
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_autocast_changes_nothing(arm, backend):
+    dynamics = Dynamics(arm, backend=backend)
+    state = [x.float() for x in random_state(dynamics)]
+    with torch.autocast("cpu"):
+        found = dynamics.forward(*state)
+    assert found.equal(dynamics.forward(*state))
+
+
+def test_one_made_in_inference_mode_gives_gradients_later(arm):
+    with torch.inference_mode():
+        dynamics = Dynamics(arm, backend="torch")
+    q = random_state(dynamics)[0].requires_grad_()
+    assert torch.autograd.gradcheck(dynamics.gravity, (q,))
+
+
 def test_it_can_be_copied_and_sent_to_another_process(arm):
     dynamics = Dynamics(arm)
     torque = dynamics.inverse(*(state := random_state(dynamics)))
@@ -173,6 +189,10 @@ MISTAKES = {
     "should be Parameters": lambda d: d.inverse(GOOD, GOOD, GOOD, GOOD),
     r"not \(2, 10\) or \(3, 2, 10\)": lambda d: d.gravity(GOOD, Parameters(torch.ones(2, 2, 10))),
     "coulomb has shape": lambda d: d.inverse(GOOD, GOOD, GOOD, Parameters(coulomb=GOOD[:, 0])),
+    "smoothing_rad_s should be": lambda d: d.forward(
+        GOOD, GOOD, GOOD, Parameters(coulomb=GOOD, smoothing_rad_s=torch.tensor(1j))
+    ),
+    "model should be a folder's path": lambda d: d.parameters(3),
     "unknown backend": lambda d: Dynamics(d._robot, backend="cuda"),
     "should come from load_robot": lambda d: Dynamics("ur5e"),
 }
@@ -191,6 +211,8 @@ def test_a_weak_mass_matrix_names_its_link(arm, backend):
     inertias[0, 1] *= 1e-12
     with pytest.warns(RuntimeWarning, match=r"badly conditioned .* link 'fore' \(joint 'elbow'\)"):
         dynamics.forward(q, v, tau, Parameters(inertias))
+    spoilt = tau.index_fill(0, torch.tensor(0), torch.nan)
+    assert dynamics.forward(q, v, spoilt, Parameters(inertias))[0].isnan().all()
     inertias[3, 1] = 0.0
     with pytest.raises(ArmtrimError, match="sample 3, the mass matrix is singular: link 'fore'"):
         dynamics.forward(q, v, tau, Parameters(inertias))

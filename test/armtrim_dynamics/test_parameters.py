@@ -87,6 +87,17 @@ def test_a_wrong_payload_gets_a_message(arm, arguments, message):
         Dynamics(arm).with_payload(None, *arguments)
 
 
+def test_whole_number_inertias_do_not_round_a_payload(arm):
+    loaded = Dynamics(arm).with_payload(Parameters(torch.ones(2, 10, dtype=int)), "fore", 0.5)
+    assert loaded.inertias[1, 0] == 1.5
+
+
+@pytest.mark.parametrize("start", [None, "ur5e", Parameters(torch.full((1, 10), torch.nan))])
+def test_a_wrong_start_gets_a_message(start):
+    with pytest.raises(InputError, match="should be"):
+        LearnableParameters(start, ("link",))
+
+
 def test_a_model_folder_gives_its_inertias_rotors_and_friction(ur5e):
     dynamics, physics = Dynamics(ur5e), load_version(ur5e, "ur5e").physics
     state, terms = random_state(dynamics), physics.actuators.coefficients.T

@@ -197,6 +197,11 @@ def test_a_nan_gradient_names_its_step(arm, every):
         positions.sum().backward()
 
 
+def test_a_ground_needs_a_number_for_its_height():
+    with pytest.raises(InputError, match="height_m should be a number"):
+        Ground(FEET, height_m="low")
+
+
 def test_a_nan_state_names_its_step(arm):
     torque, rest = torch.zeros(3, 9, 2), torch.zeros(3, 2)
     torque[2, 4] = torch.nan
@@ -212,6 +217,8 @@ def test_a_nan_state_names_its_step(arm):
         ({"torque": torch.zeros(1, 2)}, r"shape \(batch, steps, 2\)"),
         ({"torque": lambda *_: None}, "steps should be a whole number"),
         ({"torque": lambda *_: torch.zeros(2), "steps": 3}, "the torque at step 0 has shape"),
+        ({"torque": lambda *x: x[1], "steps": 3, "memory": 0}, r"return \(torque, memory\)"),
+        ({"step_s": torch.ones(2)}, "step_s has shape"),
         ({"checkpoint_every": 0}, "checkpoint_every should be"),
         ({"limits": "hard"}, "SoftLimits or HardLimits"),
         ({"ground": Ground({"fort": [(0, 0, 0, 1)]})}, "did you mean 'fore'"),

@@ -1,4 +1,4 @@
-"""Every argument passes through here first: the compiled kernels trust their shapes."""
+"""Every argument passes through here first: the kernels are compiled for its shape."""
 
 import math
 from numbers import Real
@@ -49,8 +49,8 @@ def require_tensor(name: str, value: object) -> Tensor:
 
 
 def require_positive(name: str, value: object, *, or_zero: bool = False) -> None:
-    """Tensors pass: they are there to be learned."""
-    if isinstance(value, Tensor):
+    """A tensor's values are not examined: they are there to be learned."""
+    if isinstance(value, Tensor) and not value.is_complex():
         return
     if not (isinstance(value, Real) and 0 <= float(value) < math.inf and (value or or_zero)):
         kind = "zero or a positive number" if or_zero else "a positive number"

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 import torch
@@ -42,6 +43,8 @@ class Ground:
             require_positive(name, getattr(self, name))
         for name in ("dissipation_s_m", "friction"):
             require_positive(name, getattr(self, name), or_zero=True)
+        if not isinstance(self.height_m, Tensor | Real):
+            raise InputError(f"height_m should be a number, not {self.height_m!r:.60}")
         try:
             shapes = {np.array(rows, float).shape[1:] for rows in self.spheres.values()}
         except (AttributeError, TypeError, ValueError):

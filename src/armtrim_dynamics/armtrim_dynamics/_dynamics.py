@@ -1,5 +1,6 @@
 """The one interface to both back ends."""
 
+import contextlib
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -11,11 +12,7 @@ from torch import Tensor
 from armtrim._errors import ArmtrimError, InputError, suggestion
 from armtrim._robot.robot import Robot
 from armtrim_dynamics import _sources
-from armtrim_dynamics._checks import (
-    require_batch,
-    require_like,
-    shared_or_batched,
-)
+from armtrim_dynamics._checks import require_batch, require_like, shared_or_batched
 from armtrim_dynamics._compiled.kernel import Compiled, can_run
 from armtrim_dynamics._diagnostics import conditioning_problem, first_bad, has_values
 from armtrim_dynamics._parameters import Parameters, friction, given
@@ -65,7 +62,8 @@ class Dynamics:
         self._robot, self._tree = robot, Tree.of(robot, floating)
         self.nq, self.nv = self._tree.nq, self._tree.nv
         self.links, self.bodies = tuple(self._tree.links), self._tree.rows
-        self._plain = Plain(self._tree)
+        with torch.inference_mode(False):  # or its constants could never be saved for backward
+            self._plain = Plain(self._tree)
         compiles = backend == "auto" and count <= MAX_COMPILED_BODIES
         self._compiled = Compiled(self._tree, self._plain) if compiles else None
         self._examined: set[torch.dtype] = set()
@@ -107,7 +105,7 @@ class Dynamics:
             tau = tau - load
         a = self._run("forward", q, v, tau, *masses)
         if has_values(a):
-            self._examine(q, a, masses)
+            self._examine(q, (v, tau), a, masses)
         return a
 
     def mass_matrix(self, q: Tensor, parameters: Parameters | None = None) -> Tensor:
@@ -146,7 +144,8 @@ class Dynamics:
     def _run(self, name: str, *tensors: Tensor | None, **options: Any) -> Tensor:
         if self._compiled is not None and can_run(tensors):
             return self._compiled.run(name, tensors, options)
-        return getattr(self._plain, name)(*tensors, **options)
+        with _own_precision(tensors[0]):
+            return getattr(self._plain, name)(*tensors, **options)
 
     def _require_state(self, q: Tensor, **rates: Tensor) -> None:
         require_batch("q", q, self.nq)
@@ -182,14 +181,25 @@ class Dynamics:
             loads.append(-(self.jacobian(q, list(forces)) * stacked[..., None]).sum((1, 2)))
         return loads
 
-    def _examine(self, q: Tensor, a: Tensor, masses: list[Tensor | None]) -> None:
+    def _examine(
+        self, q: Tensor, rates: Sequence[Tensor], a: Tensor, masses: list[Tensor | None]
+    ) -> None:
         bad = first_bad(a)
+        if bad and not all(x[bad[0]].isfinite().all() for x in rates):
+            bad = None  # it came in that way, which is no fault of the mass matrix
         if bad is None and q.dtype in self._examined:
             return
         self._examined.add(q.dtype)
         row = bad[0] if bad else 0
         sample: Any = [x if x is None or len(x) == 1 else x[row, None] for x in (q, *masses)]
-        if problem := conditioning_problem(self._tree, self._plain.mass_matrix(*sample)):
+        with _own_precision(q):
+            mass = self._plain.mass_matrix(*sample)
+        if problem := conditioning_problem(self._tree, mass):
             if bad:
                 raise ArmtrimError(f"in sample {row}, {problem}")
             warnings.warn(problem, RuntimeWarning, stacklevel=3)
+
+
+def _own_precision(q: Any) -> contextlib.AbstractContextManager:
+    """Autocast would round the angles to three digits, where the kernels round nothing."""
+    return contextlib.nullcontext() if q.is_meta else torch.autocast(q.device.type, enabled=False)

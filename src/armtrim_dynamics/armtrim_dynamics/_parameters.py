@@ -85,11 +85,13 @@ class LearnableParameters(torch.nn.Module):
 
     def __init__(self, start: Parameters, bodies: tuple[str, ...]) -> None:
         super().__init__()
-        rows = require_tensor("start.inertias", start.inertias).detach()
+        rows = require_tensor("start.inertias", given(start).inertias).detach()
         if rows.shape[-2:] != (len(bodies), 10):
             raise InputError(
                 f"start.inertias has shape {tuple(rows.shape)}, not ({len(bodies)}, 10)"
             )
+        if not (rows.is_floating_point() and rows.isfinite().all()):
+            raise InputError("start.inertias should be finite floating-point numbers")
         mass = rows[..., 0].clamp(min=_LEAST_MASS_KG)
         centre, tensor = rows[..., 1:4] / mass[..., None], rows[..., torch.tensor(TENSOR_ENTRIES)]
         second = (_complement(tensor) - tensor) / 2 / mass[..., None, None]

@@ -54,6 +54,8 @@ def rollout(
         raise InputError(f"dynamics should be Dynamics, not {type(dynamics).__name__}")
     dynamics._require_state(q, v=v)
     require_positive("step_s", step_s)
+    if isinstance(step_s, Tensor) and step_s.shape not in ((), (1,), (len(q), 1)):
+        raise InputError(f"step_s has shape {tuple(step_s.shape)}, not () or ({len(q)}, 1)")
     if integrator not in list(INTEGRATORS):
         hint = suggestion(str(integrator), INTEGRATORS)
         raise InputError(f"unknown integrator {integrator!r}; {hint}")
@@ -105,9 +107,15 @@ def _controller(
     torque: Any, steps: int | None, memory: Any, q: Tensor, nv: int
 ) -> tuple[Callable[..., tuple[Tensor, Any]], int]:
     """Every kind of `torque` as a controller with memory, and the number of steps."""
+
+    def with_memory(*state: Any) -> Any:
+        if not (isinstance(result := torque(*state), tuple | list) and len(result) == 2):
+            raise InputError("a controller with memory should return (torque, memory)")
+        return result
+
     if callable(torque):
         count = require_count("steps", steps)
-        return (lambda *state: (torque(*state[:3]), None)) if memory is None else torque, count
+        return (lambda *state: (torque(*state[:3]), None)) if memory is None else with_memory, count
     if not (isinstance(torque, Tensor) and torque.ndim == 3 and torque.shape[1]):
         raise InputError(f"torque should be a function or a tensor of shape (batch, steps, {nv})")
     count = torque.shape[1] if steps is None else require_count("steps", steps)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +21,8 @@ from armtrim_dynamics._tree import BASE, Tree
 def stored(robot: Robot, tree: Tree, model: str | os.PathLike[str] | None) -> Parameters:
     if model is None:
         return Parameters(torch.tensor(tree.inertias))
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(f"model should be a folder's path, not {type(model).__name__}")
     return identified(tree, ModelFolder.for_reading(model).active_for(robot).physics)
 
 
@@ -54,7 +57,8 @@ def with_payload(
 
 
 def _shaped(name: str, value: object, like: object, *shape: int) -> Tensor:
-    kind = like if isinstance(like, Tensor) else torch.zeros((), dtype=torch.float64)
+    usable = isinstance(like, Tensor) and like.is_floating_point()
+    kind: Any = like if usable else torch.zeros((), dtype=torch.float64)
     try:
         tensor = torch.as_tensor(value, dtype=kind.dtype, device=kind.device)
     except (TypeError, ValueError, RuntimeError):

@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from armtrim._errors import InputError
 from armtrim_dynamics._compiled import algorithms, kinematics
 from armtrim_dynamics._compiled.emit import Layout, emit
 from armtrim_dynamics._compiled.graph import Graph, Symbols, adjoint, needed_for
-from armtrim_dynamics._compiled.machine import Function, vector_bits
+from armtrim_dynamics._compiled.machine import COMPILING, Function, vector_bits
 from armtrim_dynamics._diagnostics import has_values
 from armtrim_dynamics._tree import Tree
 
@@ -32,7 +33,7 @@ _ALGORITHMS: dict[str, Callable[..., Symbols]] = {
 
 
 class Compiled:
-    """Trusts its caller: the tensors are on the CPU, of one type and of the right shapes."""
+    """The first call of each kind sets the shapes of a row, so its caller must check them."""
 
     def __init__(self, tree: Tree, twin: object) -> None:
         self._tree, self._twin = tree, twin
@@ -48,7 +49,10 @@ class Compiled:
         if (program := self._programs.get(key)) is None:
             algorithm = functools.partial(_ALGORITHMS[name], self._tree, **options)
             twin = functools.partial(getattr(self._twin, name), **options)
-            program = self._programs[key] = _Program(algorithm, twin, tensors)
+            with COMPILING:
+                if key not in self._programs:
+                    self._programs[key] = _Program(algorithm, twin, tensors)
+            program = self._programs[key]
         if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors):
             return _Differentiable.apply(program, *tensors)
         return program.value(tensors)[0]
@@ -58,12 +62,14 @@ class _Kernel:
     def __init__(self, inputs: list[Layout], outputs: list[Symbols], dtype: torch.dtype) -> None:
         module = emit(inputs, outputs, _SCALARS[dtype], vector_bits() // (8 * dtype.itemsize))
         self._function = Function(module, len(inputs) + len(outputs))
+        self._layouts, self._dtype = inputs, dtype
         self._shapes = [output.shape for output in outputs]
         self.operations = len(needed_for(x for output in outputs for x in output.flat))
 
     def __call__(self, tensors: Tensors) -> list[Tensor]:
         inputs = [x.resolve_neg().contiguous() for x in tensors if x is not None]
         count, call = inputs[0].shape[0], self._function.call
+        self._require_readable(inputs, count)
         outputs = [inputs[0].new_empty((count, *shape)) for shape in self._shapes]
         addresses = [x.data_ptr() for x in inputs + outputs]
         threads = min(torch.get_num_threads(), count * self.operations // _OPERATIONS_PER_THREAD)
@@ -79,6 +85,16 @@ class _Kernel:
         work(0)
         wait(others)
         return outputs
+
+    def _require_readable(self, inputs: list[Tensor], count: int) -> None:
+        """Tensors can change after the public checks, as saved ones do when `.data` is set."""
+        for x, layout in zip(inputs, self._layouts, strict=True):
+            size = layout.size if layout.shared else layout.size * count
+            if x.dtype != self._dtype or x.numel() != size or not x.is_cpu:
+                raise InputError(
+                    f"a tensor became {x.dtype}, of shape {tuple(x.shape)}, on {x.device}; "
+                    "its type, shape and device must stay the same until the backward pass"
+                )
 
 
 @functools.cache
@@ -107,12 +123,15 @@ class _Program:
         """Takes the inputs and then the output's gradient. It repeats the forward work, which
         costs less than storing that would."""
         if wanted not in self._adjoints:
-            weights = self._graph.input(len(self._layouts), self._output.shape)
-            inputs = [self._inputs[index] for index in wanted]
-            layouts = [*self._layouts, Layout(weights.size)]
-            gradients = adjoint(self._output, weights, inputs)
-            self._adjoints[wanted] = _Kernel(layouts, gradients, self._dtype)
+            with COMPILING:  # the adjoints all record in one graph
+                if wanted not in self._adjoints:
+                    self._adjoints[wanted] = self._differentiate(wanted)
         return self._adjoints[wanted]
+
+    def _differentiate(self, wanted: tuple[int, ...]) -> _Kernel:
+        weights = self._graph.input(len(self._layouts), self._output.shape)
+        gradients = adjoint(self._output, weights, [self._inputs[index] for index in wanted])
+        return _Kernel([*self._layouts, Layout(weights.size)], gradients, self._dtype)
 
 
 class _Differentiable(torch.autograd.Function):
@@ -126,7 +145,7 @@ class _Differentiable(torch.autograd.Function):
     def backward(context: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
         tensors, program = context.saved_tensors, context.program
         wanted = tuple(i for i, needed in enumerate(context.needs_input_grad[1:]) if needed)
-        if torch.is_grad_enabled() or not can_run([weights]):
+        if torch.is_grad_enabled() or not can_run([*tensors, weights]):
             gradients = _through_twin(program.twin, tensors, wanted, weights)
         else:
             # Autograd itself sums the rows of an input that the samples share.
@@ -148,6 +167,8 @@ def _through_twin(twin: Callable, tensors: Any, wanted: tuple[int, ...], weights
 def can_run(tensors: Tensors) -> bool:
     """Whether a kernel may read these, with no tracer or transform that would miss its work."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return False
+    if torch._C._len_torch_dispatch_stack():  # as under make_fx
         return False
     if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
         return False

@@ -15,7 +15,11 @@ from armtrim._files import MEGABYTE, expand_home, read_bytes, write_atomically
 
 MAX_OBJECT_BYTES = 64 * MEGABYTE
 _DIGEST_BYTES = 32
-_ONE_AT_A_TIME = threading.Lock()
+COMPILING = threading.Lock()
+# A child would inherit the lock, and LLVM's state, from a thread that it does not have.
+os.register_at_fork(
+    before=COMPILING.acquire, after_in_parent=COMPILING.release, after_in_child=COMPILING.release
+)
 
 
 @functools.cache
@@ -42,18 +46,18 @@ def cache_folder() -> Path:
 
 
 class Function:
-    """`call(first, stop, *addresses)` runs the module's kernel, without the interpreter's lock."""
+    """`call(first, stop, *addresses)` runs the module's kernel, without the interpreter's lock.
+    Hold `COMPILING` to make one."""
 
     def __init__(self, module: str, arrays: int) -> None:
-        with _ONE_AT_A_TIME:
-            triple, name, features = _processor()
-            target = llvm.Target.from_triple(triple)
-            machine = target.create_target_machine(name, features, opt=2, jit=True)
-            code = _object_code(module, machine)
-            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            self._engine.finalize_object()
-            address = self._engine.get_function_address("kernel")
+        triple, name, features = _processor()
+        target = llvm.Target.from_triple(triple)
+        machine = target.create_target_machine(name, features, opt=2, jit=True)
+        code = _object_code(module, machine)
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        address = self._engine.get_function_address("kernel")
         signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 2, *[ctypes.c_void_p] * arrays)
         self.call = signature(address)
 
