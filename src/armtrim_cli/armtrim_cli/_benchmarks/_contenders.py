@@ -47,6 +47,13 @@ class Contest:
             "pinocchio": lambda: rival(threads, pool, *columns, result),
         }
 
+    def with_parameters(self) -> dict[str, Call]:
+        """Inertias that are read at run time, as Pinocchio's are, and not compiled in."""
+        arguments = (*self._state, self._ours.parameters())
+        inverse = self._ours.inverse
+        _require_same("parameters", inverse(*arguments), inverse(*self._state))
+        return self.against_pinocchio("inverse") | {"armtrim": lambda: inverse(*arguments)}
+
     def gradient(self) -> dict[str, Call]:
         model, data, rows = (
             self._model,
@@ -63,8 +70,12 @@ class Contest:
             for row in rows:
                 pin.computeRNEADerivatives(model, data, *row)
 
-        slope = pin.computeRNEADerivatives(model, data, *rows[0])[1]
-        _require_same("gradient", ours()[1][0], weights[0].numpy() @ slope)
+        # Pinocchio differentiates a floating base's pose along its twist: compare the joints.
+        joints = len(self._robot.joints)
+        slopes = pin.computeRNEADerivatives(model, data, *rows[-1])
+        for found, slope in zip(ours(), slopes, strict=True):
+            expected = weights[-1].numpy() @ slope
+            _require_same("gradient", found[-1, -joints:], expected[-joints:])
         return {"armtrim": ours, "pinocchio": rival}
 
     def plain(self, compiled: bool) -> dict[str, Call]:

@@ -22,7 +22,8 @@ counts. Rivals: Pinocchio's rneaInParallel (inverse) and abaInParallel (forward)
 computeRNEADerivatives, called from Python for each sample, which gives whole Jacobians where \
 armtrim gives torque and one gradient to q, v and a (gradient); adam-robotics' batched bias force \
 (adam). Robots: the built-in UR5e (6), a Panda's geometry with made-up masses (7), and a made-up \
-floating humanoid of 30 joints."""
+floating humanoid of 30 joints. Their inertias are compiled into armtrim's kernels, except in \
+run_time_parameters."""
 
 
 def measure() -> dict:
@@ -79,6 +80,7 @@ def _cases(folder: Path, skipped: dict[str, str]) -> Iterator[tuple[str, int, in
         calls = Contest(six, batch).against_pinocchio("inverse", threads=2)
         yield f"inverse_6_batch_{batch}_two_threads", batch, 2, calls
     contest = Contest(six, BATCH)
+    yield "inverse_6_run_time_parameters", BATCH, 1, contest.with_parameters()
     yield "inverse_6_plain_torch", BATCH, 1, contest.plain(compiled=False)
     note("Waiting for torch.compile ...")
     try:
