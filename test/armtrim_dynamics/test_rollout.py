@@ -109,6 +109,13 @@ def test_hard_limits_find_the_nearest_allowed_pose_in_kinetic_energy(ur5e):
     torch.testing.assert_close(velocities[:, 1], (positions[:, 1] - q) / 0.01)
 
 
+def test_a_start_beyond_a_hard_limit_is_moved_back_and_not_thrown(arm):
+    q = tensor([[0.0, 3.1]])
+    positions, velocities = coast(Dynamics(arm), q, 0 * q, 1e-3, 3, limits=HardLimits())
+    assert positions[0, 1:, 1] == pytest.approx([3.0] * 3, abs=1e-3)
+    assert velocities.abs().max() < 1
+
+
 @pytest.mark.parametrize("limits", [SoftLimits(), HardLimits(5)])
 def test_gradcheck_passes_through_contact_and_limits(arm, limits):
     dynamics = Dynamics(arm)

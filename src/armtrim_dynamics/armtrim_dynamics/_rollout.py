@@ -78,6 +78,9 @@ def rollout(
             for state in (q, v):
                 # The backward pass meets the last step first, so it names the origin of a NaN.
                 watch_gradient(state, partial(_place, tree, step, state.shape[1]))
+            if step == 0 and isinstance(limits, HardLimits):
+                # A start beyond a stop is no impact, so it must not turn into speed.
+                q = normalised(tree, q + rate(q, limits._correction(dynamics, q, parameters)))
             tau, memory = control(step, q, v, memory)
             require_like(f"the torque at step {step}", tau, q, dynamics.nv)
             q, v = INTEGRATORS[integrator](rate, partial(acceleration, tau), q, v, step_s)
