@@ -109,6 +109,13 @@ def test_hard_limits_find_the_nearest_allowed_pose_in_kinetic_energy(ur5e):
     torch.testing.assert_close(velocities[:, 1], (positions[:, 1] - q) / 0.01)
 
 
+def test_a_start_beyond_a_hard_limit_is_moved_back_and_not_thrown(arm):
+    q = tensor([[0.0, 3.1]])
+    positions, velocities = coast(Dynamics(arm), q, 0 * q, 1e-3, 3, limits=HardLimits())
+    assert positions[0, 1:, 1] == pytest.approx([3.0] * 3, abs=1e-3)
+    assert velocities.abs().max() < 1
+
+
 @pytest.mark.parametrize("limits", [SoftLimits(), HardLimits(5)])
 def test_gradcheck_passes_through_contact_and_limits(arm, limits):
     dynamics = Dynamics(arm)
@@ -197,6 +204,11 @@ def test_a_nan_gradient_names_its_step(arm, every):
         positions.sum().backward()
 
 
+def test_a_ground_needs_a_number_for_its_height():
+    with pytest.raises(InputError, match="height_m should be a number"):
+        Ground(FEET, height_m="low")
+
+
 def test_a_nan_state_names_its_step(arm):
     torque, rest = torch.zeros(3, 9, 2), torch.zeros(3, 2)
     torque[2, 4] = torch.nan
@@ -212,6 +224,8 @@ def test_a_nan_state_names_its_step(arm):
         ({"torque": torch.zeros(1, 2)}, r"shape \(batch, steps, 2\)"),
         ({"torque": lambda *_: None}, "steps should be a whole number"),
         ({"torque": lambda *_: torch.zeros(2), "steps": 3}, "the torque at step 0 has shape"),
+        ({"torque": lambda *x: x[1], "steps": 3, "memory": 0}, r"return \(torque, memory\)"),
+        ({"step_s": torch.ones(2)}, "step_s has shape"),
         ({"checkpoint_every": 0}, "checkpoint_every should be"),
         ({"limits": "hard"}, "SoftLimits or HardLimits"),
         ({"ground": Ground({"fort": [(0, 0, 0, 1)]})}, "did you mean 'fore'"),

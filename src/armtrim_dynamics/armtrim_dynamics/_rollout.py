@@ -54,6 +54,8 @@ def rollout(
         raise InputError(f"dynamics should be Dynamics, not {type(dynamics).__name__}")
     dynamics._require_state(q, v=v)
     require_positive("step_s", step_s)
+    if isinstance(step_s, Tensor) and step_s.shape not in ((), (1,), (len(q), 1)):
+        raise InputError(f"step_s has shape {tuple(step_s.shape)}, not () or ({len(q)}, 1)")
     if integrator not in list(INTEGRATORS):
         hint = suggestion(str(integrator), INTEGRATORS)
         raise InputError(f"unknown integrator {integrator!r}; {hint}")
@@ -76,6 +78,9 @@ def rollout(
             for state in (q, v):
                 # The backward pass meets the last step first, so it names the origin of a NaN.
                 watch_gradient(state, partial(_place, tree, step, state.shape[1]))
+            if step == 0 and isinstance(limits, HardLimits):
+                # A start beyond a stop is no impact, so it must not turn into speed.
+                q = normalised(tree, q + rate(q, limits._correction(dynamics, q, parameters)))
             tau, memory = control(step, q, v, memory)
             require_like(f"the torque at step {step}", tau, q, dynamics.nv)
             q, v = INTEGRATORS[integrator](rate, partial(acceleration, tau), q, v, step_s)
@@ -105,9 +110,15 @@ def _controller(
     torque: Any, steps: int | None, memory: Any, q: Tensor, nv: int
 ) -> tuple[Callable[..., tuple[Tensor, Any]], int]:
     """Every kind of `torque` as a controller with memory, and the number of steps."""
+
+    def with_memory(*state: Any) -> Any:
+        if not (isinstance(result := torque(*state), tuple | list) and len(result) == 2):
+            raise InputError("a controller with memory should return (torque, memory)")
+        return result
+
     if callable(torque):
         count = require_count("steps", steps)
-        return (lambda *state: (torque(*state[:3]), None)) if memory is None else torque, count
+        return (lambda *state: (torque(*state[:3]), None)) if memory is None else with_memory, count
     if not (isinstance(torque, Tensor) and torque.ndim == 3 and torque.shape[1]):
         raise InputError(f"torque should be a function or a tensor of shape (batch, steps, {nv})")
     count = torque.shape[1] if steps is None else require_count("steps", steps)
