@@ -26,8 +26,8 @@ BLOCK = (
 
 def test_tuned_gains_track_better_on_the_mujoco_arm_and_bear_more_delay(ur5e, tmp_path):
     out = tmp_path / "tuned.yaml"
-    arguments = ("--robot", "ur5e", "--model", "ur5e", "--out", out, "--iterations", 15, "--json")
-    result, tuned = json.loads(armtrim("tune", *arguments).stdout), load_robot(out)
+    arguments = ("--robot", "ur5e_reference", "--model", "ur5e", "--out", out, "--iterations", 15)
+    result, tuned = json.loads(armtrim("tune", *arguments, "--json").stdout), load_robot(out)
     assert result["after"]["delay_margin_s"] >= 0.005
     assert list(tuned._profile.gains.kp) == result["after"]["gains"]["kp"]
     assert set(ur5e._source.read_text().splitlines()[:2]) < set(out.read_text().splitlines())
@@ -62,6 +62,24 @@ def test_unstable_gains_come_back_stable_once_the_delay_is_known(profile):
     result = json.loads(armtrim(*arguments, "--delay-ms", 8, "--force", "--json").stdout)
     assert result["before"]["delay_margin_s"] == 0
     assert result["after"]["delay_margin_s"] >= 0.005
+
+
+@pytest.mark.parametrize("kind", ["position", "velocity"])
+def test_an_arm_that_takes_no_torque_is_refused_though_it_has_gains(profile, kind):
+    edit(profile, "kind: effort", f"kind: {kind}")
+    out = profile.with_name("new.yaml")
+    done = armtrim("tune", "--robot", profile, "--model", "ur5e", "--out", out, status=2)
+    assert f"the arm takes {kind} commands" in done.stderr
+
+
+def test_the_user_is_told_to_give_a_trajectory_controller_the_gains(profile):
+    edit(profile, "kind: effort", "kind: trajectory, interface: effort")
+    edit(profile, "/forward_effort_controller/commands", "stock/joint_trajectory")
+    robot, model = load_robot(profile), profile.with_name("model")
+    ModelFolder(model).add(new_version(robot, Physics.nominal(robot), "recorded", "test"))
+    arguments = ("--robot", profile, "--model", model, "--out", profile.with_name("new.yaml"))
+    done = armtrim("tune", *arguments, "--delay-ms", 8, "--iterations", 1)
+    assert "stock closes the loop" in done.stderr
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])

@@ -10,7 +10,7 @@ from armtrim._errors import ArmtrimError, located, require_extra
 from armtrim._files import write_atomically
 from armtrim._model.store import ModelFolder
 from armtrim._robot.load import load_robot
-from armtrim._robot.robot import drive_of
+from armtrim._robot.robot import Robot, drive_of
 from armtrim_cli._commands.shared import require_finite, require_output
 from armtrim_cli._console import Grid, note, progress, show
 from armtrim_cli._profile_text import with_gains
@@ -27,7 +27,9 @@ class Options:
 
 def run_tune(robot_name: str, model: str, out: Path, options: Options, as_json: bool) -> None:
     robot = load_robot(robot_name)
-    given = drive_of(robot).gains
+    _require_torque_loop(robot)
+    drive = drive_of(robot)
+    given = drive.gains
     require_finite("--margin-ms", options.margin_ms)
     _require_free(out, robot._source, options.force)
     # Whatever would stop the writing is better found before the work.
@@ -43,7 +45,8 @@ def run_tune(robot_name: str, model: str, out: Path, options: Options, as_json: 
     elif not actuators.delay_s.all():
         advice = "identify from a log that holds commands, or give --delay-ms"
         raise located(model, None, f"does not know the arm's delay; {advice}")
-    require_extra("learn", "torch")
+    require_extra("dynamics", "torch")
+    require_extra("dynamics", "llvmlite")
     from armtrim_learn._tune import tune
 
     physics, margin_s = replace(version.physics, actuators=actuators), options.margin_ms / 1e3
@@ -54,6 +57,11 @@ def run_tune(robot_name: str, model: str, out: Path, options: Options, as_json: 
     remark = f"stable on the model with {1e3 * after.delay_margin_s:.1f} ms more delay."
     _require_free(out, robot._source, options.force)
     write_atomically(out, with_gains(robot._source, out, after.gains, remark))
+    if drive.streams:
+        note(
+            f"warning: {drive.controller} closes the loop, so these gains do nothing until you set "
+            "them as its gains.<joint>.p, d and i; `armtrim check` compares the two"
+        )
     outcomes = {"before": before, "after": after}
     result = {k: vars(x) | {"gains": x.gains.model_dump()} for k, x in outcomes.items()}
     old, new = before.gains.model_dump(), after.gains.model_dump()
@@ -70,6 +78,13 @@ def run_tune(robot_name: str, model: str, out: Path, options: Options, as_json: 
     )
     closing = f"Wrote {out}. The model has no flexible joints or links: try the gains with care."
     show({"out": str(out), **result}, as_json, Grid(["Joint", *new], rows), scores, closing)
+
+
+def _require_torque_loop(robot: Robot) -> None:
+    if (interface := drive_of(robot).interface) != "effort":
+        cause = f"this tunes a torque loop, and the arm takes {interface} commands"
+        advice = "name a profile that sends torque, or trim this one with `armtrim identify`"
+        raise located(robot._source, None, f"{cause}; {advice}")
 
 
 def _require_free(out: Path, source: Path, force: bool) -> None:
