@@ -12,6 +12,7 @@ from armtrim._model.store import ModelFolder
 from armtrim._model.version import new_version
 from armtrim._robot.profile import Gains
 from armtrim_cli._profile_text import MARK, with_gains
+from armtrim_learn._tune import tune
 from armtrim_sim._arm import SimulatedArms
 from armtrim_sim._figures import reference_figures
 from armtrim_sim._rollout import Rollout, chatter, tracking_error
@@ -62,6 +63,17 @@ def test_unstable_gains_come_back_stable_once_the_delay_is_known(profile):
     result = json.loads(armtrim(*arguments, "--delay-ms", 8, "--force", "--json").stdout)
     assert result["before"]["delay_margin_s"] == 0
     assert result["after"]["delay_margin_s"] >= 0.005
+
+
+def test_one_unstable_joint_does_not_soften_the_others(ur5e):
+    gains = ur5e._profile.gains
+    wild = gains.model_copy(update={"kd": (*gains.kd[:-1], 10 * gains.kd[-1])})
+    robot = replace(ur5e, _profile=ur5e._profile.model_copy(update={"gains": wild}))
+    physics = ModelFolder.for_reading("ur5e").active_for(robot).physics
+    before, after = tune(robot, physics, 0.005, 1, 0, lambda _: None)
+    assert before.delay_margin_s == 0
+    assert after.delay_margin_s >= 0.005
+    assert np.all(np.divide(after.gains.kp, gains.kp) > 0.8)
 
 
 @pytest.mark.parametrize("kind", ["position", "velocity"])

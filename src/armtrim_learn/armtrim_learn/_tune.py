@@ -93,10 +93,25 @@ def _extreme_masses(robot: Robot, trials: Trials) -> Tensor:
 
 def _stable_start(gains: Tensor, loop: LinearLoop, margin_s: float) -> Tensor:
     """The given gains, slowed down until they have the margin."""
+    if loop.is_stable(_gains(gains), margin_s):
+        return _slowed(gains, loop, margin_s)
     kp, kd, ki = gains
-    inertia = loop.mass.diagonal(dim1=1, dim2=2).amax(0)
-    if not loop.is_stable(_gains(gains), margin_s):  # slowing down cures no lack of damping
-        kd = kd.maximum((kp * inertia).sqrt())
+    heaviest = loop.mass.diagonal(dim1=1, dim2=2).amax(0)
+    lightest = 1 / torch.linalg.inv(loop.mass).diagonal(dim1=1, dim2=2).amax(0)
+    critical = 2 * (kp * heaviest).sqrt()  # slowing down leaves the damping ratio as it is
+    damped = torch.stack([kp, kd.clamp(critical / 2, critical), ki])
+    # Each joint alone first, or one fast wrist would soften the whole arm.
+    alone = [
+        _slowed(joint, LinearLoop(inertia.view(1, 1, 1), delay_s, loop.period_s), margin_s)
+        for joint, inertia, delay_s in zip(
+            damped.split(1, dim=1), lightest, loop.delay_s.split(1), strict=True
+        )
+    ]
+    return _slowed(torch.cat(alone, dim=1), loop, margin_s)
+
+
+def _slowed(gains: Tensor, loop: LinearLoop, margin_s: float) -> Tensor:
+    kp, kd, ki = gains
     for retreat in range(_MAX_RETREATS):
         pace = 0.8**retreat
         slower = _gains(torch.stack([kp * pace**2, kd * pace, ki * pace**3]))
