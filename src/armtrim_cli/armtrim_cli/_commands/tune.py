@@ -8,6 +8,8 @@ import numpy as np
 
 from armtrim._errors import ArmtrimError, located, require_extra
 from armtrim._files import write_atomically
+from armtrim._model.actuator import ROTOR
+from armtrim._model.compensation import as_commanded
 from armtrim._model.store import ModelFolder
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot, drive_of
@@ -38,7 +40,11 @@ def run_tune(robot_name: str, model: str, out: Path, options: Options, as_json: 
     version = ModelFolder.for_reading(model).active_for(robot)
     if version.arm == "simulated" and not robot._profile.simulation_only:
         note(f"warning: {model} is a simulated arm's model; these gains will suit only that arm")
+    version = as_commanded(version, robot)
     actuators = version.physics.actuators
+    if (bare := actuators.coefficients[:, ROTOR] < 1e-3).any():
+        joints = ", ".join(np.array(robot.joints)[bare])
+        note(f"warning: the model has no rotor inertia for {joints}; if geared, they come out soft")
     if options.delay_ms is not None:
         require_finite("--delay-ms", options.delay_ms)
         actuators = replace(actuators, delay_s=np.full(len(robot.joints), options.delay_ms / 1e3))
