@@ -96,6 +96,31 @@ def test_predict_does_not_overwrite_its_log(profile, log):
     assert "is also an input" in done.stderr
 
 
+@pytest.mark.parametrize("name", ["robot.urdf", "map.yaml", "bag_0.mcap"])
+def test_a_result_replaces_no_description_map_or_bag(profile, name):
+    out = profile.with_name(name)
+    out.touch()
+    before = out.read_bytes()
+    done = armtrim("predict", "--robot", profile, "log.csv", "--out", out, status=2)
+    assert "is no earlier result" in done.stderr
+    assert out.read_bytes() == before
+
+
+def test_a_forgotten_name_after_out_costs_no_bench_log(tmp_path):
+    logs = [tmp_path / "a.json", tmp_path / "b.json"]
+    for path in logs:
+        path.write_text('{"entries": []}')
+    assert "is no actuator" in armtrim("actuator", "fit", "--out", *logs, status=2).stderr
+    assert logs[0].read_text() == '{"entries": []}'
+
+
+def test_a_profile_in_amperes_says_so_beside_a_log_in_newton_metres(data, tmp_path):
+    given = ("--robot", "ur10e", data / "arms" / "ur10e" / "train.csv")
+    done = armtrim("identify", *given, "--model", tmp_path / "model", status=2)
+    assert "in N m already" in done.stderr
+    assert "driver's unit" in armtrim("predict", *given, "--out", tmp_path / "effort.csv").stdout
+
+
 @pytest.mark.parametrize("robot", ["so101", ROOT / "urdf" / "so101.urdf"])
 def test_a_servo_arm_is_identified_without_effort_and_then_tracks_better(robot, tmp_path):
     def error(*model):

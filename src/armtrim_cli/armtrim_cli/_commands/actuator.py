@@ -31,6 +31,7 @@ def rig_of(**options: float | None) -> Rig:
 
 def run_fit(paths: list[Path], out: Path, rig: Rig, columns: Path | None, as_json: bool) -> None:
     require_output(out, *paths)
+    _require_no_log(out)
     logs = [read_bench_log(path, rig, columns) for path in paths]
     with progress(f"Fitting {len(logs)} log(s)") as report:
         fit = fit_actuator(logs, report)
@@ -56,6 +57,15 @@ def run_fit(paths: list[Path], out: Path, rig: Rig, columns: Path | None, as_jso
     lines.append(f"Mean error of the replay: {fit.error_rad:.3g} rad.")
     grid = Grid(["Parameter", "Value", "Range"], rows)
     show(result, as_json, grid, *lines, *cautions, f"Wrote {out}")
+
+
+def _require_no_log(out: Path) -> None:
+    """`--out train/*.json`, with the name forgotten, would replace the first log."""
+    if out.is_file() and out.stat().st_size:
+        try:
+            read_actuator(out)
+        except InputError:
+            raise located(out, None, "exists, and is no actuator; name another file") from None
 
 
 def run_replay(

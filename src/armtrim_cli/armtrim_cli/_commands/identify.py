@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from armtrim._errors import located
+from armtrim._errors import InputError, located
 from armtrim._files import write_atomically
 from armtrim._logs.csv_log import read_log
 from armtrim._logs.log import SIGNALS, Log
@@ -12,7 +12,7 @@ from armtrim._model.store import ModelFolder
 from armtrim._model.version import Arm, new_version
 from armtrim._robot.load import load_robot, with_joints
 from armtrim._robot.robot import Robot
-from armtrim_cli._commands.shared import narrowed_to
+from armtrim_cli._commands.shared import narrowed_to, scales_effort
 from armtrim_cli._console import note, show
 from armtrim_cli._reports.identify import torque_sections
 from armtrim_cli._reports.page import render
@@ -105,13 +105,37 @@ def _fit(
     if has_effort:
         if not trust_effort:
             require_kilograms(robot)
-            require_torque(robot, logs)
+            _require_scale(robot, logs)
         fit = identify(robot, [replace(log, command=None) for log in logs] if positions else logs)
         physics = fit.physics
     if not has_servos:
         return fit, None, physics
     servo_fit = identify_servos(robot, logs, physics)
     return fit, servo_fit, replace(physics, servos=servo_fit.servos)
+
+
+def _require_scale(robot: Robot, logs: list[Log]) -> None:
+    """Tells effort that is scaled twice from effort in an unknown unit."""
+    try:
+        require_torque(robot, logs)
+    except InputError:
+        if not (scales_effort(robot) and _fits_unscaled(robot, logs)):
+            raise
+        cause = (
+            f"the effort seems to be in N m already, but {robot._source.name} multiplies it by "
+            "'effort.scale'; give --robot the URDF, or a copy of the profile with a scale of 1"
+        )
+        raise located(logs[0].source, None, cause) from None
+
+
+def _fits_unscaled(robot: Robot, logs: list[Log]) -> bool:
+    profile = robot._profile
+    effort = profile.effort and profile.effort.model_copy(update={"scale": 1.0})
+    try:
+        require_torque(replace(robot, _profile=profile.model_copy(update={"effort": effort})), logs)
+    except InputError:
+        return False
+    return True
 
 
 def _takes_positions(robot: Robot) -> bool:

@@ -6,8 +6,10 @@ from armtrim._logs.csv_log import read_log, write_log
 from armtrim._model.predict import predict_effort
 from armtrim._model.store import ModelFolder, load_version
 from armtrim._robot.load import load_robot, with_joints
-from armtrim_cli._commands.shared import narrowed_to, require_output
+from armtrim_cli._commands.shared import narrowed_to, require_output, scales_effort
 from armtrim_cli._console import show
+
+DRIVER_UNITS = "The effort is in the driver's unit; times the profile's 'effort.scale' it is N m."
 
 
 def run_predict(
@@ -28,10 +30,6 @@ def run_predict(
     effort = predict_effort(robot, load_version(robot, model), log)
     stamps = log.time if log.stamps is None else log.stamps
     write_log(out, robot.joints, stamps, {"effort": effort}, simulated=False)
-    result = {
-        "out": str(out),
-        "rows": len(log.time),
-        "joints": robot.joints,
-        "warnings": log.warnings,
-    }
-    show(result, as_json, *log.warnings, f"Wrote {len(log.time)} rows to {out}")
+    warnings = [*log.warnings, *[DRIVER_UNITS] * scales_effort(robot)]
+    result = {"out": str(out), "rows": len(log.time), "joints": robot.joints, "warnings": warnings}
+    show(result, as_json, *warnings, f"Wrote {len(log.time)} rows to {out}")

@@ -3,11 +3,15 @@
 import math
 from pathlib import Path
 
+import numpy as np
+
 from armtrim._errors import InputError, located
 from armtrim._files import shipped
 from armtrim._model.store import ModelFolder
 from armtrim._robot.load import load_robot, with_joints
 from armtrim._robot.robot import Robot, drive_of
+
+_NEVER_A_RESULT = (".urdf", ".xacro", ".yaml", ".yml", ".mcap", ".db3", ".bag", ".active", ".zstd")
 
 
 def require_finite(option: str, value: float) -> None:
@@ -16,6 +20,13 @@ def require_finite(option: str, value: float) -> None:
 
 
 def require_output(out: Path, *inputs: Path) -> None:
+    """A result may replace an earlier one, but no input, description, profile, map or bag."""
+    require_not_input(out, *inputs)
+    if out.suffix.lower() in _NEVER_A_RESULT and out.exists():
+        raise located(out, None, "exists, and is no earlier result; name another file to write")
+
+
+def require_not_input(out: Path, *inputs: Path) -> None:
     if out.is_dir():
         raise located(out, None, "is a folder; name a file to write")
     if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
@@ -28,6 +39,12 @@ def narrowed_to(folder: ModelFolder, robot: Robot) -> Robot:
         return robot
     joints = folder.active().joints
     return with_joints(robot, joints) if set(joints) <= set(robot.joints) else robot
+
+
+def scales_effort(robot: Robot) -> bool:
+    """Whether the driver's effort is in another unit than N m."""
+    effort = robot._profile.effort
+    return effort is not None and bool(np.any(np.abs(effort.scale) != 1))
 
 
 def learning_arm(robot: str) -> str:

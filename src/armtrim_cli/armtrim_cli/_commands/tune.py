@@ -11,7 +11,7 @@ from armtrim._files import write_atomically
 from armtrim._model.store import ModelFolder
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import drive_of
-from armtrim_cli._commands.shared import require_finite, require_output
+from armtrim_cli._commands.shared import require_finite, require_not_input
 from armtrim_cli._console import Grid, note, progress, show
 from armtrim_cli._profile_text import with_gains
 
@@ -73,7 +73,7 @@ def run_tune(robot_name: str, model: str, out: Path, options: Options, as_json: 
 
 
 def _require_free(out: Path, source: Path, force: bool) -> None:
-    require_output(out, source)
+    require_not_input(out, source)
     if out.suffix.lower() not in (".yaml", ".yml"):
         raise located(out, None, "a profile's name ends in .yaml")
     if os.path.lexists(out) and not force:
