@@ -13,7 +13,7 @@ from armtrim._model.compensation import as_commanded
 from armtrim._model.store import ModelFolder
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot, drive_of
-from armtrim_cli._commands.shared import require_finite, require_output
+from armtrim_cli._commands.shared import require_finite, require_not_input
 from armtrim_cli._console import Grid, note, progress, show
 from armtrim_cli._profile_text import with_gains
 
@@ -94,7 +94,7 @@ def _require_torque_loop(robot: Robot) -> None:
 
 
 def _require_free(out: Path, source: Path, force: bool) -> None:
-    require_output(out, source)
+    require_not_input(out, source)
     if out.suffix.lower() not in (".yaml", ".yml"):
         raise located(out, None, "a profile's name ends in .yaml")
     if os.path.lexists(out) and not force:
