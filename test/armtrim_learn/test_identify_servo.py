@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from numpy.testing import assert_allclose
 
 from armtrim import InputError, Loop, load_robot
 from armtrim._control.exercises import exercise
+from armtrim._logs.log import Log
 from armtrim._model.physics import Physics
 from armtrim._model.servo import COMPLIANCE, LAG, PLAY, Servos
 from armtrim._model.version import new_version
@@ -48,3 +50,28 @@ def test_it_compensates_play_that_the_servos_own_loop_does_not_see():
     assert errors[0] < tracking_error(log) / 3
     with pytest.raises(InputError, match="target"):
         identify_servos(ROBOT, [replace(log, target=None)], Physics.nominal(ROBOT))
+
+
+def lagging(duration_s, step_s):
+    time = np.arange(0, duration_s, step_s)
+    phase = time[:, None] * np.linspace(1, 2, 5)
+    position, target = (0.8 * np.sin(phase + lead_s * np.linspace(1, 2, 5)) for lead_s in (0, 0.02))
+    return Log(Path("log"), ROBOT.joints, time, position, target=target)
+
+
+@pytest.mark.parametrize("factor", [0.0, -1.0, 180 / np.pi])
+def test_a_target_that_the_joint_did_not_follow_is_refused(factor):
+    log = lagging(20.0, 0.02)
+    log = replace(log, target=log.target * [1, factor, 1, 1, 1])
+    with pytest.raises(InputError, match=f"{ROBOT.joints[1]} is typically .* rad from"):
+        identify_servos(ROBOT, [log], Physics.nominal(ROBOT))
+
+
+def test_a_long_log_is_thinned_to_the_same_fit(monkeypatch):
+    log, physics = lagging(40.0, 0.002), Physics.nominal(ROBOT)
+    whole = identify_servos(ROBOT, [log], physics)
+    monkeypatch.setattr("armtrim_learn._identify_servo.MAX_ROWS", 3000)
+    monkeypatch.setattr("armtrim_learn._identify_servo.PORTION_S", 10.0)
+    thinned = identify_servos(ROBOT, [log], physics)
+    assert len(thinned.lead) <= 3000 < len(whole.lead)
+    assert_allclose(thinned.servos.coefficients, whole.servos.coefficients, atol=2e-4)

@@ -1,14 +1,14 @@
 """Fits position servos from what they were told and where they went. It needs no effort."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import lsq_linear
 
 from armtrim._arrays import Array, Mask, rms
 from armtrim._errors import located
-from armtrim._logs.log import Log, stretches
+from armtrim._logs.log import Log, portions, stretches
 from armtrim._model.physics import Physics, TorqueModel, torque_scale
 from armtrim._model.servo import BIAS, SERVO_TERMS, Servos, servo_basis
 from armtrim._motion import differentiate, low_pass
@@ -22,6 +22,8 @@ STUCK_WEIGHT = 0.1
 MAX_LEAD_RAD = 0.3
 SHRINKS_TO = 0.3  # of its prior deviation, for a term to count as identified
 FOLDS = 4
+PORTION_S = 200.0
+MAX_ROWS = 300_000  # longer logs are thinned to this
 EVIDENCE_S = 0.5  # how long one row's worth of independent evidence takes
 # How far each term may be from nominal; compliance counts in radians at the torque limit.
 _SPREAD = np.array([0.1, 0.1, 0.005, 0.01, 0.01, 0.005])
@@ -83,14 +85,25 @@ def identify_servos(robot: Robot, logs: Sequence[Log], physics: Physics) -> Serv
     return ServoIdentification(Servos(fit(fold >= 0)), identifiable, moved, lead, predicted, step_s)
 
 
+def _sent(robot: Robot, log: Log) -> Log:
+    """With what the servos were told as its target. The fit would feed any mismatch forward."""
+    if (command := told(log)) is None:
+        raise located(log.source, None, "needs the positions that were sent, as target or command")
+    rows = slice(None, None, 1 + len(command) // MAX_ROWS)
+    lead = robot._limits.difference(command[rows], log.position[rows])
+    typical = np.median(np.abs(lead), axis=0)
+    if typical[worst := np.argmax(typical)] > MAX_LEAD_RAD:
+        cause = f"{log.joints[worst]} is typically {typical[worst]:.3g} rad from what it was sent"
+        raise located(log.source, None, f"{cause}; check the target's unit, sign and zero")
+    return replace(log, target=command)
+
+
 def _rows(robot: Robot, logs: Sequence[Log], physics: Physics) -> tuple[Array, Array, Mask, float]:
     model, parts = TorqueModel(robot, physics.inertias), []
-    for log in logs:
-        if (command := told(log)) is None:
-            raise located(
-                log.source, None, "needs the positions that were sent, as target or command"
-            )
-        lead = robot._limits.difference(command, log.position)
+    thin = 1 + sum(len(log.time) for log in logs) // MAX_ROWS
+    for log in (part for whole in logs for part, _ in portions(_sent(robot, whole), PORTION_S)):
+        assert log.target is not None
+        lead = robot._limits.difference(log.target, log.position)
         for stretch in stretches(log, robot):
             time, step_s = stretch.motion.time, stretch.motion.step_s
             if len(time) < 2 * (edge := int(np.ceil(EDGE_S / step_s))) + 2:
@@ -103,8 +116,8 @@ def _rows(robot: Robot, logs: Sequence[Log], physics: Physics) -> tuple[Array, A
             followed = np.ones(len(log.time)) if log.followed is None else log.followed
             kept = low_pass(stretch.resampled(1.0 * followed[:, None]), step_s, SMOOTHING_S) > 0.999
             kept[:edge] = kept[-edge:] = False
-            parts.append([values[kept[:, 0]] for values in rows])
-    names, step_s = ", ".join(str(log.source) for log in logs), logs[0].step_s
+            parts.append([values[np.flatnonzero(kept)[::thin]] for values in rows])
+    names, step_s = ", ".join(str(log.source) for log in logs), thin * logs[0].step_s
     if step_s * sum(len(part[0]) for part in parts) < MIN_DURATION_S:
         raise located(names, None, f"identification needs {MIN_DURATION_S:g} s without gaps")
     basis, lead, moving = (np.concatenate(column) for column in zip(*parts, strict=True))

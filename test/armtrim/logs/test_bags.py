@@ -191,3 +191,32 @@ def test_a_real_bags_unnamed_joints_and_gap_are_reported(data):
     assert any("the longest lasts 20 s" in warning for warning in sent.warnings)
     with pytest.raises(InputError, match="did you mean '/servo/out/state'"):
         read_recording(bag, topic="/servo/out/stat")
+
+
+def test_another_arms_reference_is_not_taken(arm, tmp_path):
+    rows = [
+        row
+        for topic in ("/left/joint_states", "/right/joint_states", "/right/armtrim/reference")
+        for row in states(rows=slice(100), topic=topic)
+    ]
+    bag = write_bag(tmp_path / "bag", rows)
+    assert read_log(bag, arm, topic="/left/joint_states").target is None
+    assert read_log(bag, arm, topic="/right/joint_states").target is not None
+
+
+def test_a_joint_whose_own_messages_stop_is_named(arm, tmp_path):
+    rows = states(rows=slice(400), name=["shoulder"], position=[1], effort=[])
+    rows += states(rows=slice(200), name=["elbow"], position=[1], effort=[])
+    log = read_log(write_bag(tmp_path / "bag", rows), arm)
+    assert "elbow cover only 51%" in log.warnings[0]
+
+
+@pytest.mark.parametrize("form", ["ROS1 BZ2", "ROS1 LZ4"])
+def test_a_corrupt_ros1_chunk_costs_only_itself(bags, arm, tmp_path, form):
+    content = bytearray(bags[form].read_bytes())
+    magic = b"BZh" if "BZ2" in form else b'\x04"M\x18'
+    content[content.index(magic, len(content) // 3)] = 0
+    (tmp_path / "a.bag").write_bytes(content)
+    log = read_log(tmp_path / "a.bag", arm)
+    assert len(log.time) > 1700
+    assert "1 chunk(s) are corrupt" in log.warnings[0]

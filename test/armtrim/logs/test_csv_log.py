@@ -136,3 +136,12 @@ def test_a_mutated_log_is_usable_or_refused(tmp_path_factory, arm, choice):
     with contextlib.suppress(InputError):
         for stretch in stretches(read_log(path, arm), arm):
             assert np.isfinite(stretch.motion.acceleration).all()
+
+
+def test_a_velocitys_unit_is_caught_behind_a_coarse_encoder(path, arm):
+    time = np.arange(5000) / 1000
+    position = np.round(0.3 * np.sin(time[:, None] + [0, 1]) / 1.5e-3) * 1.5e-3
+    velocity = np.degrees(0.3 * np.cos(time[:, None] + [0, 1]))
+    write_log(path, arm.joints, time, {"position": position, "velocity": velocity}, False)
+    with pytest.raises(InputError, match=r"'shoulder\.velocity' is 5\d.* times the rate"):
+        read_log(path, arm)

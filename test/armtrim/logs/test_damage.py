@@ -103,3 +103,30 @@ def test_a_wrong_column_map_is_refused(tmp_path, arm, old, new, message):
     (tmp_path / "map.yaml").write_text(MAP.replace(old, new))
     with pytest.raises(InputError, match=message):
         read_log(written(tmp_path, arm), arm, columns=tmp_path / "map.yaml")
+
+
+def test_frequent_jumps_are_left_out_or_refused_but_never_kept(tmp_path, arm):
+    def zeroed(every):
+        position = np.where(np.arange(400)[:, None] % every == 5, 0.0, POSITION)
+        return written(tmp_path, arm, position=position)
+
+    assert_allclose(read_log(zeroed(25), arm).position, np.delete(POSITION, np.s_[5::25], 0), 1e-6)
+    with pytest.raises(InputError, match=r"log\.csv:7: the position jumps away and back"):
+        read_log(zeroed(10), arm)
+
+
+@pytest.mark.parametrize("signal", ["velocity", "effort"])
+def test_zeros_for_one_joint_that_moves_are_no_measurement(tmp_path, arm, signal):
+    values = {signal: np.cos(TIME[:, None] + [0, 1]) * [1, 0]}
+    log = read_log(written(tmp_path, arm, **values), arm)
+    assert getattr(log, signal) is None
+    assert "always zero for elbow" in log.warnings[0]
+    still = read_log(written(tmp_path, arm, position=POSITION * [1, 0], **values), arm)
+    assert getattr(still, signal) is not None
+
+
+def test_rows_that_come_in_bursts_are_resampled_at_their_mean_rate(tmp_path, arm):
+    stamps = np.repeat(TIME[::4], 4) + 3e-5 * (np.arange(400) % 4)
+    log = read_log(written(tmp_path, arm, stamps), arm)
+    assert len(next(stretches(log, arm)).motion.time) == pytest.approx(400, rel=0.02)
+    assert "bursts" in log.warnings[0]

@@ -14,6 +14,7 @@ SIMULATOR_FRAME = "armtrim_sim"
 _OURS = {"target": "armtrim/reference", "command": "armtrim/command"}
 _STAMP, _RECEIVED = 1, 2
 _MAX_BAD_STAMPS = 0.01
+_MIN_COVER = 0.95
 
 
 def read_bag(
@@ -47,9 +48,14 @@ def read_bag(
     if fault := _stamp_fault(clocks[:, _STAMP]):
         warnings.append(f"The stamps on {topic} {fault}; the receive times are used instead.")
         clock = _RECEIVED
-    found = {}
+    found, apart = {}, [name for name in names if name not in shared]
     for name in measured:
-        values, _ = _gather([g for g in groups if g not in main], name, names, clocks, clock)
+        values, near = _gather([g for g in groups if g not in main], name, names, clocks, clock)
+        if name == "position" and apart and near.mean() < _MIN_COVER:
+            warnings.append(
+                f"The messages for {', '.join(apart)} cover only {near.mean():.0%} of the "
+                "samples; the rest is filled in."
+            )
         parts = [group.take(name, shared) for group in main]
         own = parts[0] if len(parts) == 1 else np.concatenate(parts)[order]
         values[:, [names.index(joint) for joint in shared]] = own
@@ -71,7 +77,9 @@ def read_bag(
     for signal, suffix in _OURS.items():
         ours = [name for name in streams if name.endswith(suffix)]
         beside = [name for name in ours if topic.startswith(name.removesuffix(suffix))]
-        if names and (beside or len(ours) == 1):
+        # A lone one elsewhere is ours by a remapping, unless it has joint states of its own.
+        lone = len(ours) == 1 and ours[0].replace(suffix, "joint_states") not in kinds
+        if names and (beside or lone):
             source = streams.pop(max(beside or ours, key=len))
             _add_ours(recording, signal, list(source.groups.values()), names, clocks, clock)
     return recording
@@ -172,6 +180,6 @@ def _add_ours(
     if not near.all():
         values[~near] = np.nan_to_num(r.signals[name][~near]) if name in r.signals else 0.0
         r.followed = near if r.followed is None else r.followed & near
-        if near.mean() < 0.95:
+        if near.mean() < _MIN_COVER:
             r.warnings.append(f"{_OURS[signal]} covers only {near.mean():.0%} of the samples.")
     r.signals[signal] = values

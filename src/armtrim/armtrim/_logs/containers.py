@@ -168,7 +168,7 @@ def _fields(content: bytes) -> dict[bytes, bytes]:
 def _walk_ros1(
     file: IO[bytes], channels: dict[bytes, Channel], inner: bool = False
 ) -> Iterator[Message]:
-    closed = inner
+    closed, spoilt = inner, 0
     while head := file.read(4):
         fields = _fields(_read(file, *struct.unpack("<I", head)))
         code, number = fields.get(b"op"), fields.get(b"conn", b"")
@@ -182,7 +182,15 @@ def _walk_ros1(
             channels[number] = Channel(*(name.decode(errors="replace") for name in names))
             closed = True  # outside a chunk, connections stand in the index
         elif code == _ROS1_CHUNK and not inner:
-            records = unpack(fields.get(b"compression", b""), content)
-            yield from _walk_ros1(io.BytesIO(records), channels, inner=True)
+            try:
+                records = unpack(fields.get(b"compression", b""), content)
+                yield from _walk_ros1(io.BytesIO(records), channels, inner=True)
+            except DAMAGE:
+                if not file.read(1):
+                    raise
+                file.seek(-1, io.SEEK_CUR)
+                spoilt += 1
+    if spoilt:
+        raise EOFError(f"{spoilt} chunk(s) are corrupt")
     if not closed:
         raise EOFError("it has no index")

@@ -14,7 +14,7 @@ from armtrim._logs.bag_recording import read_bag
 from armtrim._logs.bags import is_bag
 from armtrim._logs.csv_recording import read_csv
 from armtrim._logs.log import SIGNALS, Log
-from armtrim._logs.recording import Recording, repair
+from armtrim._logs.recording import Recording, repair, zero_in_motion
 from armtrim._logs.units import check_units
 from armtrim._robot.robot import Robot
 
@@ -101,7 +101,10 @@ def _leave_out_gripper(r: Recording) -> None:
     """A last joint that reports no effort and hardly moves must not cost the arm its own."""
     if "effort" not in r.signals:
         return
-    silent = np.all(np.isnan(r.signals["effort"]), axis=0).tolist()
+    effort = r.signals["effort"]
+    silent = np.all(np.isnan(effort), axis=0)
+    if effort.any():
+        silent |= zero_in_motion(r, "effort")
     count = len(silent)
     while count and silent[count - 1] and np.ptp(r.signals["position"][:, count - 1]) < 1.0:
         count -= 1

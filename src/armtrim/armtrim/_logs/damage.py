@@ -16,11 +16,22 @@ _REACH = 10.0  # a lone row this many recordings' lengths before or after the re
 _MIN_SPIKE_ROWS = 50
 _SPIKE_RAD, _SPIKE_STEPS = 0.3, 20.0
 _MAX_RANGES = 12
+_BURSTS = 2.0  # the mean step over the median
 
 
 def typical_step_s(time: Array) -> float:
+    """The median step; but the mean where rows come in bursts, which the median lies within."""
+    median_s, mean_s = _steps_s(time)
+    return mean_s if mean_s > _BURSTS * median_s else median_s
+
+
+def _steps_s(time: Array) -> tuple[float, float]:
+    """The median and the mean step, gaps aside."""
     steps = np.diff(time)
-    return float(np.median(steps[steps > 0])) if (steps > 0).any() else GAP_S
+    if not len(steps := steps[steps > 0]):
+        return GAP_S, GAP_S
+    median_s = float(np.median(steps))
+    return median_s, float(steps[steps <= gap_s(median_s)].mean())
 
 
 def gap_s(step_s: float) -> float:
@@ -63,8 +74,9 @@ def spikes(time: Array, position: Array) -> Mask:
     found = np.zeros(len(position), bool)
     if len(position) >= _MIN_SPIKE_ROWS:
         for column in position.T:
-            usual = _SPIKE_STEPS * np.quantile(np.abs(np.diff(column)), 0.9)
-            distance = np.abs(column - median_filter(column, 5, mode="mirror"))
+            smooth = median_filter(column, 5, mode="mirror")
+            usual = _SPIKE_STEPS * np.quantile(np.abs(np.diff(smooth)), 0.9)
+            distance = np.abs(column - smooth)
             # An angle that flickers between -pi and pi has not moved.
             found |= np.minimum(distance, np.abs(distance - 2 * np.pi)) > max(_SPIKE_RAD, usual)
     gaps = np.abs(np.diff(time)) > gap_s(typical_step_s(time))  # in one, a joint may go anywhere
@@ -81,6 +93,8 @@ def in_one_order(stamps: Array) -> tuple[Array, list[str]]:
             f"Split at {len(gaps)} gap(s); the longest lasts {steps[longest]:.3g} s, from "
             f"{stamps[longest] - stamps[0]:.2f} s."
         )
+    if step_s > _steps_s(stamps)[0]:
+        notes.append("The samples come in bursts, so their times are not those of measurement.")
     if repeats := int(np.sum(steps == 0)):
         notes.append(f"{repeats} sample(s) repeat the time of the one before.")
     if not len(restarts):

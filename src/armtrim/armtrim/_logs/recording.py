@@ -17,6 +17,7 @@ from armtrim._logs.damage import (
 )
 
 MAX_ROWS = 10_000_000
+_MOVED_RAD = 0.1
 _UNAVAILABLE = {
     "velocity": "it is taken from the positions",
     "effort": "inertias and friction cannot be identified",
@@ -63,8 +64,7 @@ def repair(recording: Recording) -> None:
             large = np.abs(r.signals[signal][:, index]) >= MAX_VALUE
             _drop(r, large, f"{name} is impossibly large")
     _drop(r, stray_stamps(r.stamps), "time runs back, or is far from that of its neighbours")
-    if (jumps := spikes(r.stamps, r.signals["position"])).mean() < MAX_LOST_SHARE / 2:
-        _drop(r, jumps, "the position jumps away and back")
+    _drop(r, spikes(r.stamps, r.signals["position"]), "the position jumps away and back")
     if r.lost:
         unit, places = "line" if r.topic is None else "message", sorted(r.lost)
         r.warnings.append(
@@ -73,6 +73,13 @@ def repair(recording: Recording) -> None:
         )
     r.time, notes = in_one_order(r.stamps)
     r.warnings += notes
+
+
+def zero_in_motion(r: Recording, signal: str) -> Mask:
+    """The joints that move while `signal` stays exactly zero, (n,)."""
+    position = r.signals["position"]
+    moved = np.fmax.reduce(position) > np.fmin.reduce(position) + _MOVED_RAD
+    return moved & ~r.signals[signal].any(axis=0)
 
 
 def _drop_unmeasured(r: Recording) -> None:
@@ -86,6 +93,8 @@ def _drop_unmeasured(r: Recording) -> None:
         # Drivers that do not measure velocity or effort often fill it with zeros.
         elif signal != "target" and not r.signals[signal].any():
             cause = "is always zero"
+        elif signal in ("velocity", "effort") and (zero := zero_in_motion(r, signal)).any():
+            cause = f"is always zero for {', '.join(np.array(r.joints)[zero])}"
         else:
             continue
         del r.signals[signal]

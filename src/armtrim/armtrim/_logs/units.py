@@ -11,6 +11,7 @@ MAX_STEP_S = 0.2
 MIN_STEP_S = 2e-5
 _PAST_LIMIT = 0.5
 _UNIT_FACTOR = 5.0  # below the 9.5 between rpm and rad/s, far above any filter's loss
+_RATE_SPAN_S = 0.05  # over one step, a coarse encoder's rate is mostly noise
 _MIN_UNIT_ROWS, _MAX_UNIT_ROWS = 50, 300_000
 
 
@@ -34,12 +35,14 @@ def check_units(log: Log, recording: Recording, robot: Robot) -> None:
 
 def _check_velocity_unit(log: Log) -> None:
     """Refuse a velocity that has the shape of the position's rate, but another size."""
-    steps = np.diff(log.time)
-    even = np.flatnonzero((steps > 0) & (steps < 2 * log.step_s))
+    span = max(min(round(_RATE_SPAN_S / log.step_s), len(log.time) // 4), 1)
+    steps = log.time[span:] - log.time[:-span]
+    even = np.flatnonzero((steps > 0) & (steps < 2 * span * log.step_s))
     if log.velocity is None or len(even) < _MIN_UNIT_ROWS:
         return
-    rates = np.diff(log.position, axis=0)[even] / steps[even, None]
-    for joint, rate, stated in zip(log.joints, rates.T, log.velocity[even].T, strict=True):
+    position, middles = np.unwrap(log.position, axis=0), log.velocity[even + span // 2]
+    rates = (position[even + span] - position[even]) / steps[even, None]
+    for joint, rate, stated in zip(log.joints, rates.T, middles.T, strict=True):
         shared = rate @ stated
         if shared**2 > 0.8 * (rate @ rate) * (stated @ stated):
             factor = shared / (rate @ rate)
