@@ -11,11 +11,13 @@ from armtrim._control.braking import Stop
 from armtrim._control.exercises import exercise
 from armtrim._control.paths import PositionPath
 from armtrim._control.trajectory import Trajectory
-from armtrim._model.actuator import Actuators
+from armtrim._model.actuator import LOAD, Actuators
 from armtrim._model.compensation import as_commanded
 from armtrim._model.physics import Physics, TorqueModel
+from armtrim._model.refinements import GROUPS, WIDTH
 from armtrim._model.servo import Servos
 from armtrim._model.store import load_version
+from armtrim._model.version import new_version
 from armtrim_cli._benchmarks.arms import errors_rad
 from armtrim_sim._arm import SimulatedArms
 from armtrim_sim._cell import Cell
@@ -152,3 +154,13 @@ def test_a_position_arm_is_never_sent_home_for_want_of_a_state():
     assert_allclose(Loop(robot).step(np.nan, np.ones(6), np.zeros(6)), 1.0)
     with pytest.raises(InputError, match="valid state"):
         Loop(robot).step(0.0, np.full(6, np.nan), np.zeros(6))
+
+
+def test_friction_that_falls_with_load_is_not_fed_forward(arm):
+    weights, actuators = np.zeros((2, WIDTH)), Actuators.ideal(2)
+    weights[:, GROUPS["load_speed_curve"]] = [[0.1, -0.85, 0], [0.1, -0.05, 0]]
+    actuators.coefficients[:, LOAD] = 0.05
+    physics = replace(Physics.nominal(arm), actuators=replace(actuators, refinements=weights))
+    version = as_commanded(new_version(arm, physics, "recorded", "test"), arm)
+    curves = version.physics.actuators.refinements[:, GROUPS["load_speed_curve"]]
+    assert_allclose(curves.sum(axis=1), [-0.05, 0.05], atol=1e-6)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from armtrim._model.actuator import COULOMB, LOAD, STRIBECK, VISCOUS
-from armtrim._model.refinements import FRICTION_GROUPS, GROUPS
+from armtrim._model.refinements import FRICTION_GROUPS, GROUPS, without_negative_load_friction
 from armtrim._model.version import Version
 from armtrim._robot.robot import Robot, drive_of
 
@@ -25,5 +25,6 @@ def as_commanded(version: Version, robot: Robot) -> Version:
     if refinements is not None:
         for name in FRICTION_GROUPS:
             refinements[:, GROUPS[name]] *= dry
+        refinements = without_negative_load_friction(refinements, coefficients[:, LOAD])
     actuators = replace(actuators, coefficients=coefficients, refinements=refinements)
     return replace(version, physics=replace(version.physics, actuators=actuators))

@@ -29,3 +29,14 @@ def refinement_basis(motors: Motion, direction: Array, load: Array, deflection: 
     direction, load, angle = direction[..., None], load[..., None], motors.position[..., None]
     columns = (deflection - direction, np.abs(direction), load, speeds, np.abs(load) * speeds)
     return np.concatenate([*columns, np.sin(angle), np.cos(angle)], axis=-1)
+
+
+def without_negative_load_friction(weights: Array, load_friction: Array) -> Array:
+    """A fit on a lightly loaded joint may have friction fall with load. Under a payload that would
+    push the joint along, so the curve is scaled until it no longer does at any speed."""
+    curve = weights[:, GROUPS["load_speed_curve"]]
+    lowest = (curve @ np.tanh(np.geomspace(0.01, 10, 40) / _SPEEDS_RAD_S[:, None])).min(axis=1)
+    share = np.minimum(np.maximum(load_friction, 0.0) / np.maximum(-lowest, 1e-12), 1.0)
+    weights = weights.copy()
+    weights[:, GROUPS["load_speed_curve"]] *= np.where(lowest < 0, share, 1.0)[:, None]
+    return weights
