@@ -15,7 +15,7 @@ from armtrim_ros._graph import Settings, processes
 from armtrim_ros._messages import stamp_at
 from armtrim_ros._network import simulation_environment, spare_domain
 from armtrim_ros._supervisor import Supervisor
-from support import alive, edit
+from support import alive, edit, use_path
 
 TOPIC = "/forward_effort_controller/commands"
 HOLDING = -9.81 * np.array([1.6 * np.cos(0.5) + 0.3 * np.cos(0.3), 0.3 * np.cos(0.3)])
@@ -67,6 +67,15 @@ def test_in_shadow_no_command_publisher_exists(profile):
         assert "shadow" in driver.call("enable").message
         assert driver.client.node.count_publishers("/armtrim/command") == 1
         assert driver.client.node.count_publishers(TOPIC) == 0
+
+
+def test_a_position_arm_may_start_before_its_driver(profile):
+    with driving(use_path(profile, "kind: position", ""), "live") as driver:
+        driver.names = ["finger", "thumb", "palm"]
+        driver.await_status("joint")
+        driver.run_for(0.05)
+        driver.names = ["finger", "elbow", "shoulder"]
+        driver.await_status("waits for armtrim/enable")
 
 
 def test_live_is_silent_until_enabled_and_then_always_holds_the_arm_up(profile):

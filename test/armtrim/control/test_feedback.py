@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from armtrim._control.feedback import Feedback
+from armtrim._control.standing_load import StandingLoad
 from armtrim._model.actuator import COULOMB, Actuators
 
 ZERO, ONE, STEP_S = np.zeros(2), np.ones(2), 0.002
@@ -48,3 +49,14 @@ def test_a_joint_that_leaves_rest_gives_back_what_friction_can_explain(arm, coul
         cycle(feedback, 0.001 * ONE, ZERO, ZERO, ZERO, STEP_S)
     cycle(feedback, ZERO, np.array([0.1, 0.0]), ZERO, ZERO, STEP_S)
     assert_allclose(feedback.integral, [kept_nm, 3.6], atol=1e-9)
+
+
+def test_the_standing_load_is_the_payload_without_the_friction():
+    load = StandingLoad(1)
+    load.observe(np.array([7.0]), np.zeros(1), STEP_S)
+    seen = []
+    for way in (1.0, -1.0, 1.0):
+        for _ in range(500):
+            load.observe(np.array([9.0 + 20.0 * way]), np.array([way]), STEP_S)
+        seen.append(load.torque[0])
+    assert_allclose(seen, [7, 9, 9])

@@ -114,7 +114,7 @@ class Controller:
     @property
     def carried(self) -> Array:
         """What holds the arm beyond the model, such as an unknown payload's weight."""
-        return self.authority.bias + self._path.integral
+        return self.authority.bias + self._path.standing_load
 
     def hold(self, fault: str | None = None) -> None:
         """Brake from the reference, and hold. The first fault latches."""
@@ -137,7 +137,7 @@ class Controller:
 
     def release(self) -> None:
         """Another controller has the arm. A fault stays latched."""
-        self.mode, self._stop, self._setpoint = Mode.IDLE, None, None
+        self.mode, self._stop, self._setpoint, self._blind = Mode.IDLE, None, None, None
         self.states.restart_rest()
 
     def blind_command(self, elapsed_s: float, guess: Array | None = None) -> Array:

@@ -23,7 +23,9 @@ OVERSPEED = 1.2  # a position command must be able to catch up with a reference 
 class Path(Protocol):
     last_command: Array | None
     max_bias: Array
-    integral: Array
+
+    @property
+    def standing_load(self) -> Array: ...
 
     def feed(self, setpoint: Array) -> Array: ...
 
@@ -63,11 +65,12 @@ class EffortPath(Feedback):
         return self.torque(error, setpoint[VELOCITY], velocity, feed, elapsed_s)
 
     def blind(self, pose: Array, feed: Array, elapsed_s: float) -> Array:
+        self.integral = self.standing_load
         return self.limit(feed + self.integral, elapsed_s)
 
 
 class _Memoryless:
-    integral: Array = frozen(0.0)
+    standing_load: Array = frozen(0.0)
 
     def integrate(self) -> None:
         pass

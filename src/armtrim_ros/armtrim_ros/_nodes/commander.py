@@ -105,7 +105,7 @@ class CommanderNode(ArmNode):
         self.sight.poll(wall.monotonic())
         if self.blind:
             core.abandon(self.silence)
-        if self.blind or self._let_go_at < math.inf:
+        if core.mode is not Mode.IDLE and (self.blind or self._let_go_at < math.inf):
             self.send(core.blind_command(WATCH_PERIOD_S))
         # Only the stock controller, inside ros2_control, can hold an arm that we cannot see.
         due = self.blind or (core.states.at_rest and (self.leaving or self._fault_hands_back()))
