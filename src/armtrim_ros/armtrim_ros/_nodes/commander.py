@@ -73,8 +73,6 @@ class CommanderNode(ArmNode):
     def answer(self, time: float, state: State) -> Output | None:
         """Command the arm for one state. A state that cannot be trusted gets no answer."""
         core = self.core
-        if not self.running:
-            core.abandon(STOPPED, blocked=True)
         before = core.states.time
         if (output := core.respond(time, state.position, state.velocity)) is None:
             self.silence = core.states.doubt
@@ -105,6 +103,8 @@ class CommanderNode(ArmNode):
         self.sight.poll(wall.monotonic())
         if self.blind:
             core.abandon(self.silence)
+        elif not self.running:  # the hold follows the arm, wherever it is put meanwhile
+            core.abandon(STOPPED, blocked=True)
         if core.mode is not Mode.IDLE and (self.blind or self._let_go_at < math.inf):
             self.send(core.blind_command(WATCH_PERIOD_S))
         # Only the stock controller, inside ros2_control, can hold an arm that we cannot see.

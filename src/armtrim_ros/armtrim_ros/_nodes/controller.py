@@ -133,7 +133,7 @@ class ControllerNode(CommanderNode):
         if before and before != message.name != GuardState.WATCHING:
             if before == GuardState.WATCHING:
                 self.core.abandon("the controller stalled, and the guard took over")
-            if message.name == GuardState.HANDED_BACK:
+            if message.name == GuardState.HANDED_BACK and not self.drive.streams:
                 self.core.release()
 
     def _on_parameters(self, parameters: list[Parameter]) -> SetParametersResult:
