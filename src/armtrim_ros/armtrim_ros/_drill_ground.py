@@ -27,7 +27,7 @@ MAX_STOP_S = 1.2  # left alone, the motion would go on for 1.5 s
 MAX_TRAVEL_SHARE = 0.85  # of the way that was left
 STILL_RAD = 0.02  # a servo's play
 OFF_PATH_RAD = 0.1
-ATTEMPTS = 5
+ATTEMPTS, ENABLE_TRIES = 5, 150
 WATCH_S, AFTER_RESUME_S = 2.0, 1.0
 
 
@@ -143,12 +143,13 @@ class DrillGround:
         self.nodes.start_missing()
         client.wait(lambda: self._truth and all(map(client.status, self.nodes.pids)), "the nodes")
         self._wait(1.0 if stopped else 0.0)  # for the newcomers' discovery to end
-        client.wait(self._enables, "the controller to accept armtrim/enable")
+        for _ in range(ENABLE_TRIES):
+            self._wait(0.1)
+            if (answer := self.call("enable")).success:
+                break
+        else:
+            raise ArmtrimError(f"the controller keeps refusing armtrim/enable: {answer.message}")
         self._wait(0.2)
-
-    def _enables(self) -> bool:
-        self._wait(0.1)
-        return self.call("enable").success
 
     def _wait(self, duration_s: float) -> None:
         end = seconds(self._truth[-1].header.stamp) + duration_s
