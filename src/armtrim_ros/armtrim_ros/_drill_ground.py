@@ -1,6 +1,7 @@
 """Runs drills on one simulated arm, on wall time, and measures what the arm really does."""
 
 import contextlib
+import signal
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from armtrim._errors import ArmtrimError, InputError
 from armtrim._robot.robot import Robot, drive_of
 from armtrim_ros import _topics as topics
 from armtrim_ros._client import Client, connected
-from armtrim_ros._drills import EXITS, HANDS_BACK, REPORTS, Drill
+from armtrim_ros._drills import EXITS, HANDS_BACK, OURS, REPORTS, Drill
 from armtrim_ros._graph import Settings, processes
 from armtrim_ros._messages import NameOrder, seconds, write_trajectory
 from armtrim_ros._network import simulation_environment, spare_domain
@@ -45,6 +46,7 @@ class DrillGround:
         self.client, self.nodes, self._robot = client, nodes, robot
         self._joints = NameOrder(robot.joints)
         self._truth: list[JointState] = []
+        self._remarks: list[str] = []
         client.listen(topics.TRUTH, self._truth.append, lockstep=False)
 
     def call(self, service: str) -> Any:
@@ -107,7 +109,8 @@ class DrillGround:
         failed = [failure for failure, happened in failures.items() if happened]
         reporter = "guard" if drill.name == "kill_controller" else "controller"
         said = self.client.status(reporter)["message"] if reporter in self.nodes.running else ""
-        return Outcome(drill.name, not failed, stop_s, travel_rad, "; ".join([*failed, said]))
+        detail, self._remarks = "; ".join([*failed, said, *self._remarks]), []
+        return Outcome(drill.name, not failed, stop_s, travel_rad, detail)
 
     def _move_to_the_middle(self) -> Array | None:
         """Returns the goal, at the moment of peak speed on the way; None if the arm stopped."""
@@ -138,6 +141,18 @@ class DrillGround:
         return self.client.status("controller")["message"].startswith("following")
 
     def _arm_again(self) -> None:
+        """Start the nodes that a drill ended. If they do not rejoin the others, start all anew."""
+        if refusal := self._start_and_enable():
+            self._remarks.append(f"all nodes were restarted first, because {refusal}")
+            for name in OURS:
+                self.nodes.send(name, signal.SIGINT)
+            self.client.wait(lambda: self.nodes.running == ["sim"], "the nodes to exit")
+            if refusal := self._start_and_enable():
+                raise ArmtrimError(f"the controller keeps refusing armtrim/enable: {refusal}")
+        self._wait(0.2)
+
+    def _start_and_enable(self) -> str:
+        """Returns why the controller refuses, if it does."""
         client, stopped = self.client, set(self.nodes.pids) - set(self.nodes.running)
         client.forget(stopped)
         self.nodes.start_missing()
@@ -146,10 +161,8 @@ class DrillGround:
         for _ in range(ENABLE_TRIES):
             self._wait(0.1)
             if (answer := self.call("enable")).success:
-                break
-        else:
-            raise ArmtrimError(f"the controller keeps refusing armtrim/enable: {answer.message}")
-        self._wait(0.2)
+                return ""
+        return answer.message
 
     def _wait(self, duration_s: float) -> None:
         end = seconds(self._truth[-1].header.stamp) + duration_s
