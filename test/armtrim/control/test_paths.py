@@ -110,7 +110,7 @@ def test_a_ur_is_sent_only_the_friction_that_it_leaves():
     before, after = (
         v.physics.actuators.coefficients[2] for v in (whole, as_commanded(whole, robot))
     )
-    assert_allclose(after[:6] / before[:6], [0.3, 0.3, 0.3, 0.2, 1, 1])
+    assert_allclose(after[:6], before[:6] * [0.3, 0.3, 0.3, 0.2, 1, 1])
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import numpy as np
 
 from armtrim._arrays import Array, clamp
-from armtrim._control.standing_load import StandingLoad
 from armtrim._model.actuator import COULOMB, STRIBECK, Actuators
 from armtrim._robot.robot import Robot, drive_of
 
@@ -23,7 +22,6 @@ class Feedback:
         self.integral: Array = np.zeros(len(robot.joints))
         self.last_command: Array | None = None
         self._cycle: tuple = ()
-        self._load = StandingLoad(len(robot.joints))
         self._breakaway = np.abs(actuators.coefficients[:, [COULOMB, STRIBECK]]).sum(axis=1)
         self._gained_at_rest: Array = np.zeros(len(robot.joints))
 
@@ -54,14 +52,8 @@ class Feedback:
         integral = clamp(integral, -self._integral_limit, self._integral_limit)
         self._gained_at_rest = resting * (self._gained_at_rest + integral - self.integral)
         self.integral = integral
-        self._load.observe(integral, target_velocity, elapsed_s)
-
-    @property
-    def standing_load(self) -> Array:
-        return self._load.torque
 
     def forget(self) -> None:
-        self._load = StandingLoad(len(self.integral))
         self.integral, self._gained_at_rest = 0 * self.integral, 0 * self._gained_at_rest
 
     def limit(self, wanted: Array, elapsed_s: float) -> Array:

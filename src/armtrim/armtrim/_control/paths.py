@@ -12,6 +12,7 @@ import numpy as np
 from armtrim._arrays import Array, clamp, frozen
 from armtrim._control.braking import ACCELERATION, POSITION, TORQUE, VELOCITY
 from armtrim._control.feedback import INTEGRAL_SHARE, Feedback
+from armtrim._control.standing_load import StandingLoad
 from armtrim._model.actuator import Actuators
 from armtrim._model.physics import Physics
 from armtrim._model.servo import Servos, servo_basis
@@ -52,6 +53,20 @@ class EffortPath(Feedback):
         stock = drive_of(robot).streams
         super().__init__(robot, Actuators.ideal(len(robot.joints)) if stock else physics.actuators)
         self.max_bias = INTEGRAL_SHARE * robot._limits.torque
+        self._load = StandingLoad(len(robot.joints))
+
+    @property
+    def standing_load(self) -> Array:
+        return self._load.torque
+
+    def integrate(self) -> None:
+        super().integrate()
+        _, target_velocity, _, elapsed_s = self._cycle
+        self._load.observe(self.integral, target_velocity, elapsed_s)
+
+    def forget(self) -> None:
+        super().forget()
+        self._load = StandingLoad(len(self.integral))
 
     def feed(self, setpoint: Array) -> Array:
         return setpoint[..., TORQUE, :]
