@@ -61,7 +61,7 @@ def _values(robot: Robot, samples: Samples) -> Iterator[Finding]:
     if (absent := ~np.isfinite(samples.velocity).all(axis=0)).any():
         message = f"the velocity of {listed(names[absent])} is missing or NaN"
         command = robot._profile.command
-        feeds_back = command is not None and "effort" in (command.kind, command.interface)
+        feeds_back = command is not None and command.hardware_interface == "effort"
         level: Level = "error" if feeds_back else "warning"
         yield Finding(level, "joints", message, "export its velocity state interface")
     position = samples.position[-1]

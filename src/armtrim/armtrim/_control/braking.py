@@ -13,7 +13,7 @@ from armtrim._robot.robot import Robot
 # A setpoint is (4, n), with these rows; a run of them is (T, 4, n).
 POSITION, VELOCITY, ACCELERATION, TORQUE = range(4)
 SHORTEST_STOP_S = 0.02
-_PEAK_OVER_MEAN = 1.5
+PEAK_OVER_MEAN = 1.5  # of the deceleration, when speed falls as 1 - 3 u^2 + 2 u^3
 
 
 class Stop:
@@ -30,7 +30,7 @@ class Stop:
     ) -> None:
         limits = robot._limits
         velocity = np.clip(velocity, -limits.velocity, limits.velocity)
-        duration_s = _PEAK_OVER_MEAN * float((np.abs(velocity) / limits.deceleration).max())
+        duration_s = PEAK_OVER_MEAN * float((np.abs(velocity) / limits.deceleration).max())
         duration_s = max(duration_s, SHORTEST_STOP_S)
         u = np.linspace(0.0, 1.0, points)[:, None]
         path = position + velocity * duration_s * (u - u**3 + u**4 / 2)

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
+from armtrim._control.braking import PEAK_OVER_MEAN
 from armtrim._control.trajectory import Trajectory
 from armtrim._control.warp import at_rate
 from armtrim._motion import Motion
 from armtrim._robot.robot import JointLimits
 
 MIN_BRAKING_S = 0.05
-_PEAK_OVER_MEAN = 1.5  # of the deceleration, when speed falls as 1 - 3 u^2 + 2 u^3
 _STRETCHES = np.geomspace(1.01, 2.5, 10)  # of the time that braking in a straight line takes
 _KNOT_STEP_S = 0.025  # closer knots turn the rounding of Unix times into acceleration
 _MAX_KNOTS = 40
@@ -27,7 +27,7 @@ def braked(
     now = at_rate(own, np.zeros(1), np.array([rate]), np.array([slew]))
     if not now.velocity.any():
         return Trajectory.resting(now.position[0], 0.0)
-    straight_s = _PEAK_OVER_MEAN * float(np.max(np.abs(now.velocity) / limits.deceleration))
+    straight_s = PEAK_OVER_MEAN * float(np.max(np.abs(now.velocity) / limits.deceleration))
     straight_s = max(straight_s, MIN_BRAKING_S)
     for duration_s in straight_s * _STRETCHES:
         stop = _along_path(trajectory, own_s, rate, slew, duration_s)

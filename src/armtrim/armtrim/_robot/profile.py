@@ -31,6 +31,11 @@ class Command(Section):
     robot_adds_viscous: Share | tuple[Share, ...] | None = None
     stiffness: tuple[Positive, ...] | None = None  # of position servos, until it is identified
 
+    @property
+    def hardware_interface(self) -> str:
+        """What reaches the hardware: effort, position or velocity."""
+        return self.interface if self.kind == "trajectory" and self.interface else self.kind
+
 
 class Topics(Section):
     states: RosName = "joint_states"

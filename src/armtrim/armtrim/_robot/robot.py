@@ -62,8 +62,7 @@ class Drive:
 
     @property
     def interface(self) -> str:
-        """What reaches the hardware: effort, position or velocity."""
-        return self.command.interface or self.command.kind
+        return self.command.hardware_interface
 
     @property
     def streams(self) -> bool:
@@ -91,7 +90,7 @@ def drive_of(robot: Robot) -> Drive:
 
 def _lack(profile: Profile, command: Command, safety: Safety) -> str | None:
     path = f"command.kind '{command.kind}'"
-    streams, torque = command.kind == "trajectory", "effort" in (command.kind, command.interface)
+    streams, torque = command.kind == "trajectory", command.hardware_interface == "effort"
     rules = (
         (
             streams and not command.interface,

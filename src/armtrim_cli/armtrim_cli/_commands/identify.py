@@ -140,4 +140,4 @@ def _fits_unscaled(robot: Robot, logs: list[Log]) -> bool:
 
 def _takes_positions(robot: Robot) -> bool:
     command = robot._profile.command
-    return command is not None and "position" in (command.kind, command.interface)
+    return command is not None and command.hardware_interface == "position"
