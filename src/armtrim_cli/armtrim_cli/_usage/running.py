@@ -1,0 +1,59 @@
+"""Commands that run the nodes and watch them."""
+
+from dataclasses import replace
+from enum import Enum
+from typing import Annotated
+
+from typer import Option, Typer
+
+from armtrim_cli._usage.options import (
+    DEPLOY,
+    Json,
+    Model,
+    Profile,
+)
+
+app = Typer()
+
+
+class Mode(str, Enum):
+    shadow = "shadow"
+    live = "live"
+
+
+@app.command(rich_help_panel=DEPLOY)
+def run(
+    robot: Profile,
+    model: Model = "",
+    mode: Annotated[
+        Mode, Option(help="shadow sends no command; live waits for armtrim/enable.")
+    ] = Mode.shadow,
+    authority: Annotated[
+        str, Option(help="The share of the trim to apply, or one for each joint: 1,1,0.5")
+    ] = "1",
+    cpus: Annotated[str, Option(help="Pin the controller and the guard to these cores.")] = "",
+    priority: Annotated[int, Option(min=0, max=99, help="Their real-time priority.")] = 0,
+    adapt: Annotated[bool, Option("--adapt", help="Learn while the arm works.")] = False,
+    composed: Annotated[
+        bool, Option("--composed", help="Run dynamics, policy and controller on one thread.")
+    ] = False,
+    namespace: Annotated[str, Option(help="A prefix for every node, topic and service.")] = "",
+) -> None:
+    """Start the nodes beside a running ros2_control, until Ctrl-C."""
+    from armtrim_cli._commands.run import run_graph
+    from armtrim_ros._graph import Settings, parse_shares
+
+    graph = Settings(robot, model, mode.value, adapt=adapt, composed=composed, namespace=namespace)
+    run_graph(replace(graph, authority=parse_shares(authority), cpus=cpus, priority=priority))
+
+
+@app.command(rich_help_panel=DEPLOY)
+def status(
+    namespace: Annotated[str, Option(help="Show only the arm under this namespace.")] = "",
+    once: Annotated[bool, Option("--once", help="Print one table and exit.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show what each running node reports, and which have gone silent."""
+    from armtrim_cli._commands.status import run_status
+
+    run_status(namespace, once, as_json)
