@@ -1,0 +1,1 @@
+"""Soft-body simulation and its inverse."""

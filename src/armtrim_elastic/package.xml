@@ -1,0 +1,16 @@
+<?xml version="1.0"?>
+<package format="3">
+  <name>armtrim_elastic</name>
+  <version>0.1.0</version>
+  <description>Soft-body simulation and its inverse.</description>
+  <maintainer email="maintainers@armtrim.example">armtrim maintainers</maintainer>
+  <license>Apache-2.0</license>
+
+  <exec_depend>armtrim</exec_depend>
+  <exec_depend>python3-numpy</exec_depend>
+  <test_depend>python3-pytest</test_depend>
+
+  <export>
+    <build_type>ament_python</build_type>
+  </export>
+</package>

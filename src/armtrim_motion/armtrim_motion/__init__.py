@@ -1,0 +1,1 @@
+"""Torque-limited motion planning and inverse kinematics."""
