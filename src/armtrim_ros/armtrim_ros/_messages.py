@@ -84,14 +84,13 @@ def write_trajectory(joints: NameOrder, time: Array, **fields: Array) -> JointTr
     return message
 
 
-def write_motion(joints: NameOrder, motion: Motion, **more: Array) -> JointTrajectory:
+def write_motion(joints: NameOrder, motion: Motion) -> JointTrajectory:
     return write_trajectory(
         joints,
         motion.time,
         positions=motion.position,
         velocities=motion.velocity,
         accelerations=motion.acceleration,
-        **more,
     )
 
 
@@ -107,13 +106,6 @@ def read_field(message: JointTrajectory, joints: NameOrder, field: str) -> Array
         if len(row) != width:
             raise InputError(f"point {number}: has {len(row)} {field} for {width} joints")
     return np.frombuffer(b"".join(rows)).reshape(len(rows), width)[:, index]
-
-
-def read_motion(message: JointTrajectory, joints: NameOrder) -> Motion:
-    if len(message.points) < 2:
-        raise InputError("a window needs two points")
-    fields = ("positions", "velocities", "accelerations")
-    return Motion(read_times(message), *(read_field(message, joints, field) for field in fields))
 
 
 def read_waypoints(message: JointTrajectory, joints: NameOrder) -> Waypoints:

@@ -9,6 +9,7 @@ from std_msgs.msg import Bool, Float64MultiArray, UInt8MultiArray
 from trajectory_msgs.msg import JointTrajectory
 
 from armtrim._robot.robot import Robot, drive_of
+from armtrim_ros._windows import EFFORT, MOTION
 
 SIMULATOR_FRAME = "armtrim_sim"  # the frame_id of the simulated arm's joint states
 START_S = 10.0  # of the lockstep clock; a stamp of zero would read as unset
@@ -25,6 +26,7 @@ class Topic:
     depth: int = 16
     internal: bool = True  # False: programs outside the graph may publish it
     latched: bool = False
+    fields: tuple[str, ...] = ()  # of each point, in a window
 
     def sending(self, lockstep: bool) -> QoSProfile:
         """In lockstep nothing may be lost, not even before a node has been discovered."""
@@ -48,9 +50,9 @@ TRAJECTORY = Topic("armtrim/joint_trajectory", JointTrajectory, internal=False)
 REFERENCE = Topic("armtrim/reference", JointState, BACKLOG)
 COMMAND = Topic("armtrim/command", JointState, BACKLOG)
 CUE = Topic("armtrim/cue", JointState)
-REFERENCE_WINDOW = Topic("armtrim/window/reference", JointTrajectory)
-MODEL_WINDOW = Topic("armtrim/window/model", JointTrajectory)
-RESIDUAL_WINDOW = Topic("armtrim/window/residual", JointTrajectory)
+REFERENCE_WINDOW = Topic("armtrim/window/reference", JointTrajectory, fields=MOTION)
+MODEL_WINDOW = Topic("armtrim/window/model", JointTrajectory, fields=MOTION + EFFORT)
+RESIDUAL_WINDOW = Topic("armtrim/window/residual", JointTrajectory, fields=EFFORT)
 ESTIMATES = Topic("armtrim/estimates", JointState, 64)
 MODEL = Topic("armtrim/model", UInt8MultiArray, 2)
 HEARTBEAT = Topic("armtrim/heartbeat", JointState)

@@ -8,8 +8,8 @@ import numpy as np
 
 from armtrim._arrays import Array
 
-_HEADER = 4  # the encapsulation; alignment counts from its end
-_LITTLE_ENDIAN_CDR = b"\x00\x01"
+HEADER = 4  # the encapsulation; alignment counts from its end
+LITTLE_ENDIAN_CDR = b"\x00\x01"
 _STAMP, _COUNT = struct.Struct("<iI"), struct.Struct("<I")
 
 
@@ -26,7 +26,7 @@ class Layout:
         """The stamp and the values, or None for a message that is laid out otherwise."""
         if not self.pattern.match(content):
             return None
-        whole, nano = _STAMP.unpack_from(content, _HEADER)
+        whole, nano = _STAMP.unpack_from(content, HEADER)
         return whole + nano / 1_000_000_000, np.frombuffer(content, "<f8", self.count, self.start)[
             self.index
         ]
@@ -34,9 +34,9 @@ class Layout:
 
 def layout_of(content: bytes, order: np.ndarray) -> Layout | None:
     """Of a valid message, for the names at `order`. None without positions and velocities."""
-    if not content.startswith(_LITTLE_ENDIAN_CDR):
+    if not content.startswith(LITTLE_ENDIAN_CDR):
         return None
-    parts, place = [re.escape(_LITTLE_ENDIAN_CDR), b".{10}"], _HEADER + _STAMP.size
+    parts, place = [re.escape(LITTLE_ENDIAN_CDR), b".{10}"], HEADER + _STAMP.size
 
     def take(size: int, fixed: bool) -> int:
         nonlocal place
@@ -55,7 +55,7 @@ def layout_of(content: bytes, order: np.ndarray) -> Layout | None:
     for _ in ("position", "velocity"):
         if length() != names:
             return None
-        take(-(place - _HEADER) % 8, fixed=False)
+        take(-(place - HEADER) % 8, fixed=False)
         starts.append(take(8 * names, fixed=False))
     index = np.array([order, order + (starts[1] - starts[0]) // 8])
     return Layout(
@@ -65,4 +65,4 @@ def layout_of(content: bytes, order: np.ndarray) -> Layout | None:
 
 def stamp_of(content: bytes) -> tuple[int, int]:
     """Seconds and nanoseconds, of any message that begins with a header."""
-    return struct.unpack_from("<iI" if content[1] & 1 else ">iI", content, _HEADER)
+    return struct.unpack_from("<iI" if content[1] & 1 else ">iI", content, HEADER)

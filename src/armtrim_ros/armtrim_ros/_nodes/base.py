@@ -10,6 +10,7 @@ from rclpy.node import Node
 from rclpy.publisher import Publisher
 from rclpy.subscription import Subscription
 
+from armtrim._arrays import Array
 from armtrim._errors import InputError
 from armtrim._model.compensation import as_commanded
 from armtrim._model.store import load_version
@@ -21,6 +22,7 @@ from armtrim_ros._description import as_described
 from armtrim_ros._graph import require_choice
 from armtrim_ros._messages import NameOrder
 from armtrim_ros._parameters import CHOICES, NODE_PARAMETERS, PARAMETERS
+from armtrim_ros._windows import Windows
 
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 STATUS_PERIOD_S = 1.0
@@ -69,6 +71,17 @@ class ArmNode(Node):
 
         quality = topic.receiving(self.lockstep, latest_only)
         return self.create_subscription(topic.kind, topic.name, guarded, quality, raw=raw)
+
+    def window_publisher(self, topic: topics.Topic) -> Callable[..., None]:
+        """It takes the times, then an array for each of the topic's fields."""
+        publisher, windows = self.publisher(topic), Windows(self.joints, topic.fields)
+        return lambda time, *values: publisher.publish(windows.write(time, *values))
+
+    def listen_to_windows(
+        self, topic: topics.Topic, callback: Callable[[Array, Array], None]
+    ) -> None:
+        windows = Windows(self.joints, topic.fields)
+        self.listen(topic, lambda content: callback(*windows.read(content)), raw=True)
 
     def report(
         self, level: bytes, message: str, values: Mapping[str, object] = {}, at_once: bool = True

@@ -9,16 +9,17 @@ from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.parameter import Parameter
 from sensor_msgs.msg import JointState
 from std_srvs.srv import Trigger
-from trajectory_msgs.msg import JointTrajectory
 
+from armtrim._arrays import Array
 from armtrim._control.controller import Mode
 from armtrim._control.stream import HORIZON_S
 from armtrim._control.watchdog import Watchdog
 from armtrim._errors import ArmtrimError, InputError
+from armtrim._motion import Motion
 from armtrim_ros import _topics as topics
 from armtrim_ros._executor import allow_waiting
 from armtrim_ros._heartbeat import EXITED, GUARD_PATIENCE, GuardState, write_heartbeat
-from armtrim_ros._messages import doubles, read_field, read_motion, read_times, stamp_at
+from armtrim_ros._messages import doubles, stamp_at
 from armtrim_ros._nodes.base import ERROR, OK, WARN
 from armtrim_ros._nodes.commander import STOPPED, WATCH_PERIOD_S, CommanderNode
 from armtrim_ros._states import State
@@ -42,9 +43,9 @@ class ControllerNode(CommanderNode):
         self._cues, self._references, self._commands, self._heartbeats = map(
             self.publisher, (topics.CUE, topics.REFERENCE, topics.COMMAND, topics.HEARTBEAT)
         )
-        self.listen(topics.REFERENCE_WINDOW, self._on_reference)
-        self.listen(topics.MODEL_WINDOW, self._on_model)
-        self.listen(topics.RESIDUAL_WINDOW, self._on_residual)
+        self.listen_to_windows(topics.REFERENCE_WINDOW, self._on_reference)
+        self.listen_to_windows(topics.MODEL_WINDOW, self._on_model)
+        self.listen_to_windows(topics.RESIDUAL_WINDOW, self._on_residual)
         self.listen(topics.GUARD, self._on_guard)
         self.listen(self.states, self._on_state, latest_only=True, raw=True)
         # In its own group, the service can wait for a switch while the arm is being commanded.
@@ -92,17 +93,16 @@ class ControllerNode(CommanderNode):
                 self._cues.publish(self.joints.write(stamp_at(cue.time), "", **rest))
             self._answer()
 
-    def _on_reference(self, message: JointTrajectory) -> None:
-        self.core.inputs.add_reference(read_motion(message, self.joints))
+    def _on_reference(self, time: Array, values: Array) -> None:
+        self.core.inputs.add_reference(Motion(time, *values))
         self._answer()
 
-    def _on_model(self, message: JointTrajectory) -> None:
-        self.core.inputs.add_model(read_times(message), read_field(message, self.joints, "effort"))
+    def _on_model(self, time: Array, values: Array) -> None:
+        self.core.inputs.add_model(time, values[-1])
         self._answer()
 
-    def _on_residual(self, message: JointTrajectory) -> None:
-        torque = read_field(message, self.joints, "effort")
-        self.core.inputs.add_residual(read_times(message), torque)
+    def _on_residual(self, time: Array, values: Array) -> None:
+        self.core.inputs.add_residual(time, values[-1])
         self._answer()
 
     def _answer(self) -> None:

@@ -1,15 +1,14 @@
 """Turns each window of the reference into model torque."""
 
 from sensor_msgs.msg import JointState
-from trajectory_msgs.msg import JointTrajectory
 
+from armtrim._arrays import Array
 from armtrim._control.feedforward import DynamicsStage
 from armtrim._control.timing import ESTIMATES
 from armtrim._motion import Motion
 from armtrim_ros import _topics as topics
 from armtrim_ros._lessons import EstimateMessages
 from armtrim_ros._lockstep import Gate
-from armtrim_ros._messages import read_motion, write_motion
 from armtrim_ros._nodes.base import ArmNode
 
 
@@ -19,13 +18,12 @@ class DynamicsNode(ArmNode):
         version = self.load_version()
         self._stage, self._estimates = DynamicsStage(self.robot, version), EstimateMessages(version)
         self._gate = Gate(ESTIMATES, self.lockstep, self._process)
-        self._windows = self.publisher(topics.MODEL_WINDOW)
-        self.listen(topics.REFERENCE_WINDOW, self._on_window)
+        self._publish = self.window_publisher(topics.MODEL_WINDOW)
+        self.listen_to_windows(topics.REFERENCE_WINDOW, self._on_window)
         self.listen(topics.ESTIMATES, self._on_estimates)
 
-    def _on_window(self, message: JointTrajectory) -> None:
-        window = read_motion(message, self.joints)
-        self._gate.submit(window.time[0], window)
+    def _on_window(self, time: Array, values: Array) -> None:
+        self._gate.submit(time[0], Motion(time, *values))
 
     def _on_estimates(self, message: JointState) -> None:
         effective_s, actuators = self._estimates.read(message)
@@ -35,4 +33,5 @@ class DynamicsNode(ArmNode):
     def _process(self, window: Motion) -> None:
         self._stage.trim = self.value("trim")
         model = self._stage.process(window)
-        self._windows.publish(write_motion(self.joints, model.motion, effort=model.torque))
+        ahead = model.motion
+        self._publish(ahead.time, ahead.position, ahead.velocity, ahead.acceleration, model.torque)

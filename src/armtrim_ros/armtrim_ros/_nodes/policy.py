@@ -1,14 +1,14 @@
 """Runs the ONNX actor over each window of model torque."""
 
 from std_msgs.msg import UInt8MultiArray
-from trajectory_msgs.msg import JointTrajectory
 
+from armtrim._arrays import Array
 from armtrim._control.feedforward import ModelWindow, PolicyStage
 from armtrim._control.timing import MODELS
+from armtrim._motion import Motion
 from armtrim_ros import _topics as topics
 from armtrim_ros._lessons import PolicyReader
 from armtrim_ros._lockstep import Gate
-from armtrim_ros._messages import read_field, read_motion, write_trajectory
 from armtrim_ros._nodes.base import ArmNode
 
 
@@ -18,14 +18,12 @@ class PolicyNode(ArmNode):
         version = self.load_version()
         self._stage, self._policies = PolicyStage(version), PolicyReader(self.robot, version)
         self._gate = Gate(MODELS, self.lockstep, self._process)
-        self._windows = self.publisher(topics.RESIDUAL_WINDOW)
-        self.listen(topics.MODEL_WINDOW, self._on_window)
+        self._publish = self.window_publisher(topics.RESIDUAL_WINDOW)
+        self.listen_to_windows(topics.MODEL_WINDOW, self._on_window)
         self.listen(topics.MODEL, self._on_model)
 
-    def _on_window(self, message: JointTrajectory) -> None:
-        motion = read_motion(message, self.joints)
-        window = ModelWindow(motion, read_field(message, self.joints, "effort"))
-        self._gate.submit(motion.time[0], window)
+    def _on_window(self, time: Array, values: Array) -> None:
+        self._gate.submit(time[0], ModelWindow(Motion(time, *values[:-1]), values[-1]))
 
     def _on_model(self, message: UInt8MultiArray) -> None:
         effective_s, policy = self._policies.read(message)
@@ -34,5 +32,4 @@ class PolicyNode(ArmNode):
 
     def _process(self, window: ModelWindow) -> None:
         self._stage.trim = self.value("trim")
-        residual = self._stage.process(window)
-        self._windows.publish(write_trajectory(self.joints, window.motion.time, effort=residual))
+        self._publish(window.motion.time, self._stage.process(window))

@@ -20,7 +20,7 @@ from armtrim._control.reference import Cue
 from armtrim._errors import InputError
 from armtrim._files import MEGABYTE
 from armtrim_ros import _topics as topics
-from armtrim_ros._messages import NameOrder, read_waypoints, seconds, write_motion
+from armtrim_ros._messages import NameOrder, read_waypoints, seconds
 from armtrim_ros._nodes.base import OK, WARN, ArmNode
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class ReferenceNode(ArmNode):
         self._states: Subscription | None = None
         self._state_order = NameOrder(self.robot.joints)
         self._exit_asked_at, self._goal_open_at = math.inf, -math.inf
-        self._windows = self.publisher(topics.REFERENCE_WINDOW)
+        self._publish = self.window_publisher(topics.REFERENCE_WINDOW)
         self.listen(topics.CUE, self._on_cue)
         self.listen(topics.TRAJECTORY, self._on_trajectory, raw=True)
         if scaling := self.drive.topics.speed_scaling:
@@ -84,7 +84,7 @@ class ReferenceNode(ArmNode):
     def _on_cue(self, message: JointState) -> None:
         rest_at = self.joints.read(message, "position") if message.position else None
         for window in self._dispatcher.answer(Cue(seconds(message.header.stamp), rest_at)):
-            self._windows.publish(write_motion(self.joints, window))
+            self._publish(window.time, window.position, window.velocity, window.acceleration)
 
     def _on_scaling(self, message: Float64) -> None:
         self._dispatcher.reference.scale_speed(message.data / self.drive.topics.full_speed)
