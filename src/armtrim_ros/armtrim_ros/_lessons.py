@@ -12,7 +12,7 @@ from std_msgs.msg import UInt8MultiArray
 from armtrim._errors import InputError
 from armtrim._model.actuator import Actuators
 from armtrim._model.policy import Policy
-from armtrim._model.store import MAX_FILE_BYTES
+from armtrim._model.shelf import MAX_FILE_BYTES
 from armtrim._model.version import POLICY_FILE, RECORD_FILE, Version, decode, encode, require_fit
 from armtrim._online.estimator import QUANTITIES, as_table, with_table
 from armtrim._robot.robot import Robot

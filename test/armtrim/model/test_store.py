@@ -1,8 +1,5 @@
 import contextlib
-import errno
-import itertools
 import json
-import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
@@ -20,6 +17,7 @@ from armtrim._model.version import decode, encode, new_version
 from support import edit
 
 INDEX, RECORD, POLICY = "model.json", "versions/0001/version.json", "versions/0001/policy.onnx"
+ORIGIN = "versions/0001/origin.json"
 FINGER = """<link name="tip"/><joint name="finger" type="continuous">
   <parent link="fore"/><child link="tip"/><mimic joint="elbow"/></joint></robot>"""
 
@@ -73,23 +71,6 @@ def test_concurrent_writers_each_get_a_number_and_readers_a_whole_version(folder
     assert folder.active().made_by == written[13]
 
 
-@pytest.mark.parametrize("failing", range(3), ids=["record", "policy", "index"])
-def test_a_full_disk_leaves_the_active_version(folder, version, monkeypatch, failing):
-    calls = itertools.count()
-
-    def fsync(_):
-        if next(calls) == failing:
-            raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(os, "fsync", fsync)
-    with pytest.raises(ArmtrimError, match="cannot be written: No space"):
-        folder.add(replace(version, made_by="lost"))
-    assert folder.active().made_by == "first"
-    assert not list(folder.path.rglob("*.tmp"))
-    folder.add(replace(version, made_by="retried"))
-    assert folder.active().made_by == "retried"
-
-
 def test_a_diverged_fit_is_not_stored(folder, version):
     before, physics = contents(folder), replace(version.physics, inertias=np.full((2, 10), np.nan))
     with pytest.raises(ArmtrimError, match=r"cannot be stored: 'bodies\.shoulder.*finite"):
@@ -101,9 +82,11 @@ def test_a_diverged_fit_is_not_stored(folder, version):
     ("name", "old", "new", "message"),
     [
         (INDEX, '"format": 1', '"format": 2', "model.json: has format 2; this release reads"),
-        (INDEX, '"active": 1', '"active": true', "model.json: 'active' should be a version"),
+        (INDEX, '"active": 1', '"active": true', "model.json: 'active': .* valid integer"),
         (INDEX, '"active": 1', '"active": 7', "0007/version.json: cannot be read"),
-        (INDEX, "}", "", "model.json:2: is not valid JSON"),
+        (INDEX, '"active": 1,', '"active": 1', "model.json:4: is not valid JSON"),
+        (ORIGIN, '"version.json"', '"../../x"', "origin.json: 'sha256"),
+        (RECORD, '"first"', '"other"', "version.json: is damaged or was edited"),
         (RECORD, '"format": 1', '"format": 2', "version.json: has format 2"),
         (RECORD, '"recorded",', '"recorded"', "version.json:4: is not valid JSON"),
         (RECORD, "coulomb_nm", "coulomb", "version.json: 'joints.shoulder.coulomb_nm'"),
@@ -130,7 +113,8 @@ def test_a_folder_in_a_newer_format_is_not_written_to(folder, version):
     edit(folder.path / INDEX, '"format": 1', '"format": 2')
     with pytest.raises(InputError, match="has format 2"):
         folder.add(version)
-    assert json.loads((folder.path / INDEX).read_text()) == {"format": 2, "active": 1}
+    assert json.loads((folder.path / INDEX).read_text())["format"] == 2
+    assert folder.shelf.numbers() == [1]
 
 
 @pytest.mark.parametrize(

@@ -1,49 +1,35 @@
-"""The model folder: every version of one arm's model, and which is active.
+"""The model folder: the versions of one arm's model, and which is active.
 
-    model.json                  {"format": 1, "active": 2}
-    versions/0001/version.json
-    versions/0001/policy.onnx
+    model.json        the active version, those before it, a candidate, and what happened when
+    versions/0001/    version.json, policy.onnx and origin.json
 
-A version is complete on disk before `model.json` names it, and is never changed or removed.
+A version is complete on disk before `model.json` names it, and is never changed. Writers take turns
+under a lock that dies with its holder. Readers take none.
 """
 
 import contextlib
 import fcntl
-import json
 import os
-import shutil
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from armtrim._errors import ArmtrimError, located
-from armtrim._files import (
-    MEGABYTE,
-    expand_home,
-    read_bytes,
-    scratch_beside,
-    shipped,
-    write_atomically,
-)
-from armtrim._model.version import (
-    FORMAT,
-    POLICY_FILE,
-    RECORD_FILE,
-    Version,
-    decode,
-    encode,
-    nominal_version,
-    parse_versioned,
-    require_fit,
-)
+from armtrim._errors import ArmtrimError, InputError, located
+from armtrim._files import expand_home, shipped, sync_folder, write_atomically
+from armtrim._model.records import Action, Evidence, Index, as_text, new_origin, read_record
+from armtrim._model.shelf import Shelf
+from armtrim._model.version import Version, encode, nominal_version, require_fit
 from armtrim._robot.robot import Robot
 
 INDEX_FILE = "model.json"
-MAX_FILE_BYTES = 16 * MEGABYTE
+UNATTENDED_KEPT = 10  # of those that rollback can reach, and as many of the others
+LOCK_WAIT_S = 30.0
 
 
 class ModelFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = expand_home(path)
+        self.shelf = Shelf(self.path / "versions")
 
     @staticmethod
     def for_reading(model: str | os.PathLike[str]) -> "ModelFolder":
@@ -54,15 +40,26 @@ class ModelFolder:
         return built_in if by_name and built_in.exists() else folder
 
     def exists(self) -> bool:
-        return (self.path / INDEX_FILE).exists()
+        return os.access(self.path / INDEX_FILE, os.F_OK)  # Path.exists raises if it may not look
+
+    def is_shipped(self) -> bool:
+        return Path(os.path.realpath(self.path)).is_relative_to(shipped("models"))
+
+    def index(self) -> Index:
+        if not self.exists():
+            cause = f"has no {INDEX_FILE}" if os.access(self.path, os.F_OK) else "does not exist"
+            raise located(self.path, None, f"is not a model folder: it {cause}")
+        return read_record(Index, self.path / INDEX_FILE)
 
     def active(self) -> Version:
-        if not self.exists():
-            cause = f"has no {INDEX_FILE}" if self.path.exists() else "does not exist"
-            raise located(self.path, None, f"is not a model folder: it {cause}")
-        folder = self._folder_of(self._active_number())
-        files = {k: read_bytes(folder / k, MAX_FILE_BYTES) for k in (RECORD_FILE, POLICY_FILE)}
-        return decode(files, folder)
+        index = self.index()
+        try:
+            return self.shelf.read(index.active)
+        except InputError as error:
+            if self.index().active != index.active:  # replaced and pruned while we read
+                return self.active()
+            way_out = "; `armtrim rollback` goes back to an intact version" * bool(index.earlier)
+            raise InputError(f"{error}{way_out}") from None
 
     def active_for(self, robot: Robot) -> Version:
         version = self.active()
@@ -71,6 +68,7 @@ class ModelFolder:
 
     def require_room_for(self, robot: Robot) -> None:
         """Refuse a folder that holds another arm's model, or something other than a model."""
+        self._require_ours()
         if self.exists():
             self.active_for(robot)
         elif self.path.is_file():
@@ -78,48 +76,129 @@ class ModelFolder:
         elif any(e.name != "versions" and e.name[0] != "." for e in self.path.glob("*")):
             raise located(self.path, None, "holds other files; name a new folder for the model")
 
-    def add(self, version: Version, *, activate: bool = True) -> int:
-        """Store a version and return its number."""
-        try:
-            with self._locked():
-                if self.exists():
-                    self._active_number()  # never overwrite an index that this release cannot read
-                names = (entry.name for entry in (self.path / "versions").iterdir())
-                number = 1 + max((int(name) for name in names if name.isdecimal()), default=0)
-                self._write(version, self._folder_of(number))
-                if activate:
-                    index = json.dumps({"format": FORMAT, "active": number}) + "\n"
-                    write_atomically(self.path / INDEX_FILE, index)
-        except OSError as error:
-            raise ArmtrimError(f"{self.path}: cannot be written: {error.strerror}") from None
+    def add(
+        self,
+        version: Version,
+        *,
+        activate: bool = True,
+        candidate: bool = False,
+        sources: Sequence[Path] = (),
+        evidence: Evidence | None = None,
+        parent: int | None = None,
+        unattended: bool = False,
+    ) -> int:
+        """Store a version and return its number.
+
+        Args:
+            activate: False stores it and changes nothing else, as for one that failed its checks.
+            candidate: It passed its checks, but is to wait for `promote`.
+            sources: The logs that it learned from.
+            evidence: The scores that it was judged by.
+            parent: The version that it was judged against. If another writer has activated a
+                different one since, this one is only stored.
+            unattended: Online learning made it. Only such versions are pruned unasked.
+        """
+        files = encode(version)
+        origin = new_origin(files, unattended, sources, evidence or {})
+        action: Action = "proposed" if candidate else "activated" if activate else "stored"
+        with self._writing():
+            index = self.index() if self.exists() else None
+            named = [index.active, *(event.version for event in index.events)] if index else []
+            number, reason = 1 + max([*self.shelf.numbers(), *named], default=0), ""
+            if index and parent not in (None, index.active):
+                action, reason = "stored", f"version {index.active} became active meanwhile"
+            parent = parent or (index.active if index else None)
+            self.shelf.put(number, files, origin.model_copy(update={"parent": parent}))
+            if index or action == "activated":
+                index = (index or Index(active=number)).after(action, number, reason)
+                self._commit(index, self._surplus(index) if unattended else [])
         return number
 
-    def _active_number(self) -> int:
-        index = self.path / INDEX_FILE
-        number = parse_versioned(read_bytes(index, MEGABYTE), index).get("active")
-        if type(number) is not int:
-            raise located(index, None, f"'active' should be a version number, not {number!r}")
+    def promote(self, number: int | None = None, reason: str = "") -> int:
+        """Activate the waiting candidate, or the version with that number. Returns the number."""
+        if number is None or not self.shelf.numbers():
+            self.index()
+        with self._writing():
+            # With a number, this also mends a folder whose index was lost.
+            index = self.index() if self.exists() else None
+            if number is None and (number := index.candidate if index else None) is None:
+                raise ArmtrimError(f"{self.path}: no candidate waits for promotion")
+            if number not in self.shelf.numbers():
+                raise located(self.path, None, f"has no version {number}; see `armtrim models`")
+            self.shelf.read(number)
+            if index is None or number != index.active:
+                self._commit((index or Index(active=number)).after("promoted", number, reason))
         return number
 
-    def _folder_of(self, number: int) -> Path:
-        return self.path / "versions" / f"{number:04d}"
+    def rollback(self, reason: str = "") -> int:
+        """Activate the last intact version that was active before this one. Returns its number."""
+        self.index()
+        with self._writing():
+            index = self.index()
+            for number in reversed(index.earlier):
+                with contextlib.suppress(InputError):
+                    self.shelf.read(number)
+                    break
+            else:
+                kind = "intact version" if index.earlier else "version"
+                raise ArmtrimError(f"{self.path}: no {kind} was active before {index.active}")
+            self._commit(index.after("rolled back", number, reason))
+        return number
 
-    @staticmethod
-    def _write(version: Version, folder: Path) -> None:
-        scratch = scratch_beside(folder)
-        try:
-            for name, content in encode(version).items():
-                write_atomically(scratch / name, content)
-            scratch.rename(folder)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+    def prune(self, keep: int) -> list[int]:
+        """Remove all but the newest `keep`, the active version, the one before and a candidate."""
+        self.index()
+        with self._writing():
+            index = self.index()
+            needed = {index.active, index.candidate, *index.earlier[-1:]}
+            removed = [n for n in self.shelf.numbers()[: -max(keep, 1)] if n not in needed]
+            self._commit(index, removed)
+        return removed
+
+    def _surplus(self, index: Index) -> list[int]:
+        spare = (n for n in self.shelf.numbers() if n not in (index.active, index.candidate))
+        online = [n for n in spare if self.shelf.unattended(n)]
+        reachable = [n for n in index.earlier if n in online]
+        others = [n for n in online if n not in reachable]
+        return reachable[:-UNATTENDED_KEPT] + others[:-UNATTENDED_KEPT]
+
+    def _commit(self, index: Index, removed: Sequence[int] = ()) -> None:
+        earlier = [number for number in index.earlier if number not in removed]
+        text = as_text(index.model_copy(update={"earlier": earlier}))
+        write_atomically(self.path / INDEX_FILE, text)
+        for number in removed:
+            self.shelf.remove(number)
+
+    def _require_ours(self) -> None:
+        if self.is_shipped():
+            cause = "ships with armtrim, and is never written; copy it, and name the copy"
+            raise located(self.path, None, cause)
 
     @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
-        (self.path / "versions").mkdir(parents=True, exist_ok=True)
-        with (self.path / ".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+    def _writing(self) -> Iterator[None]:
+        self._require_ours()
+        try:
+            if not self.shelf.path.is_dir():
+                self.shelf.path.mkdir(parents=True, exist_ok=True)
+                sync_folder(self.path)
+                sync_folder(self.path.absolute().parent)
+            with (self.path / ".lock").open("a") as lock:
+                _wait_for(lock.fileno(), self.path)
+                self.shelf.sweep()
+                for scratch in self.path.glob(f".{INDEX_FILE}.*.tmp"):
+                    scratch.unlink()
+                yield
+        except OSError as error:
+            raise ArmtrimError(f"{self.path}: cannot be written: {error.strerror}") from None
+
+
+def _wait_for(lock: int, folder: Path) -> None:
+    deadline = time.monotonic() + LOCK_WAIT_S
+    while time.monotonic() < deadline:
+        with contextlib.suppress(BlockingIOError):
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.005)
+    raise ArmtrimError(f"{folder}: another writer has held it for {LOCK_WAIT_S:.0f} s")
 
 
 def load_version(robot: Robot, model: str | os.PathLike[str] | None) -> Version:

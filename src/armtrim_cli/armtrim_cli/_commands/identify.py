@@ -78,7 +78,7 @@ def run_identify(
     source = f"{arm.capitalize()}: {', '.join(log.source.name for log in logs)}"
     page = render(f"Identification of the {robot.name}", source, [*verdicts, *cautions], sections)
     description = updated_urdf(robot, physics) if fit else None
-    number = folder.add(version)
+    number = folder.add(version, sources=log_paths)
     report = folder.path / "reports" / f"{number:04d}.html"
     write_atomically(report, page)
     ending = f"Version {number} is now active in {folder.path}\nReport: {report}"

@@ -8,6 +8,44 @@ from typer import Option, Typer
 from armtrim_cli._usage.options import KEEP, Columns, Json, LogIn, Topic
 
 app = Typer()
+Kept = Annotated[str, Option("--model", help="A model folder.")]
+
+
+@app.command(rich_help_panel=KEEP)
+def models(
+    model: Kept,
+    prune: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Delete all but the newest N versions and those in use."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List a model's versions and where they came from, and verify their checksums."""
+    from armtrim_cli._commands.models import run_models
+
+    run_models(model, prune, as_json)
+
+
+@app.command(rich_help_panel=KEEP)
+def promote(
+    model: Kept,
+    version: Annotated[
+        int | None, Option(min=1, help="This version, in place of the waiting candidate.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Make the candidate that online learning left the active version."""
+    from armtrim_cli._commands.models import run_promote
+
+    run_promote(model, version, as_json)
+
+
+@app.command(rich_help_panel=KEEP)
+def rollback(model: Kept, as_json: Json = False) -> None:
+    """Make the version before active again. Each call goes further back."""
+    from armtrim_cli._commands.models import run_rollback
+
+    run_rollback(model, as_json)
 
 
 @app.command(rich_help_panel=KEEP)
