@@ -19,6 +19,11 @@ def rms(values: Array, axis: int | None = None) -> Array:
     return np.sqrt(np.mean(np.square(values), axis=axis))
 
 
+def wrapped(angle: Array) -> Array:
+    """Into [-pi, pi)."""
+    return (angle + np.pi) % (2 * np.pi) - np.pi
+
+
 def resample(new_time: Array, time: Array, values: Array) -> Array:
     """Interpolate (T, n) values at `new_time`: (S,), or (S, n) for a time per joint."""
     times = np.broadcast_to(new_time.T, (values.shape[1], len(new_time)))

@@ -12,6 +12,7 @@ from sensor_msgs.msg import JointState
 from std_srvs.srv import Trigger
 
 from armtrim._arrays import Array
+from armtrim._control.controller import Mode
 from armtrim._control.trajectory import PEAK_SPEED
 from armtrim._errors import ArmtrimError, InputError
 from armtrim._robot.robot import Robot, drive_of
@@ -29,6 +30,7 @@ MAX_TRAVEL_SHARE = 0.85  # of the way that was left
 STILL_RAD = 0.02  # a servo's play
 OFF_PATH_RAD = 0.1
 ATTEMPTS, ENABLE_TRIES = 5, 150
+IN_TIME_S = 0.04  # the controller must have been following this near to the fault
 WATCH_S, AFTER_RESUME_S = 2.0, 1.0
 
 
@@ -47,7 +49,9 @@ class DrillGround:
         self._joints = NameOrder(robot.joints)
         self._truth: list[JointState] = []
         self._remarks: list[str] = []
+        self._followed_until_s = 0.0
         client.listen(topics.TRUTH, self._truth.append, lockstep=False)
+        client.listen(topics.COMMAND, self._on_command, lockstep=False)
 
     def call(self, service: str) -> Any:
         return self.client.call(Trigger, f"armtrim/{service}")
@@ -60,12 +64,17 @@ class DrillGround:
         return replace(second, detail=f"{second.detail} (second try; the first {first.detail})")
 
     def _attempt(self, drill: Drill) -> Outcome:
-        # A computer that stalls the nodes stops the arm before the fault can be injected.
-        attempts = (self._move_to_the_middle() for _ in range(ATTEMPTS))
-        if (goal := next((goal for goal in attempts if goal is not None), None)) is None:
-            said = self.client.status("controller")["message"]
-            raise ArmtrimError(f"this computer is too busy to run the arm: it is {said}")
+        """An arm that a stall stopped before the fault came proves nothing, so it goes again."""
+        for _ in range(ATTEMPTS):
+            if (goal := self._move_to_the_middle()) is not None and self._strike(drill):
+                return self._judge(drill, goal)
+        said = self.client.status("controller")["message"]
+        raise ArmtrimError(f"this computer is too busy to run the arm: it is {said}")
+
+    def _strike(self, drill: Drill) -> bool:
+        """Inject the fault and watch. Returns whether it met an arm that was being driven."""
         del self._truth[:-1]
+        injected_s = seconds(self._truth[0].header.stamp)
         drill.inject(self)
         self._wait(WATCH_S)
         if drill.by_hand:
@@ -73,6 +82,13 @@ class DrillGround:
         if drill.resume:
             drill.resume(self)
             self._wait(AFTER_RESUME_S)
+        return self._followed_until_s >= injected_s - IN_TIME_S
+
+    def _on_command(self, message: JointState) -> None:
+        if message.header.frame_id == Mode.FOLLOWING.value:
+            self._followed_until_s = seconds(message.header.stamp)
+
+    def _judge(self, drill: Drill, goal: Array) -> Outcome:
         time = np.array([seconds(message.header.stamp) for message in self._truth])
         path = np.array([message.position for message in self._truth])
         moving = np.flatnonzero(self._distance(path, path[-1]) > STILL_RAD)

@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Final
 
 import rclpy
 from rclpy.exceptions import NameValidationException
@@ -15,19 +14,17 @@ from rclpy.executors import Executor
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.signals import SignalHandlerOptions
-from rosbags.interfaces import Connection
-from rosbags.rosbag2 import StoragePlugin, Writer
-from rosbags.typesys import Stores, get_typestore
 from sensor_msgs.msg import JointState
 
 from armtrim._errors import ArmtrimError, InputError
+from armtrim_ros._bag import BagWriter
 from armtrim_ros._executor import new_executor, spin_for
+from armtrim_ros._topics import COMMAND, REFERENCE, Topic
 
 PATIENCE_S = 10.0  # for the first joint state; discovery alone can take 3 s
-_OURS = ("armtrim/reference", "armtrim/command")
+_OURS = (REFERENCE.name, COMMAND.name)
 # Best effort matches a driver whichever way it publishes, and never holds it up.
 _QOS = QoSProfile(depth=5000, reliability=ReliabilityPolicy.BEST_EFFORT)
-_BAG_VERSION: Final = 8
 _POLL_S = 0.05
 
 
@@ -35,16 +32,15 @@ def record(out: Path, seconds: float | None, topic: str, namespace: str) -> dict
     """Until a signal, or for `seconds` from the first joint state. Counts each topic's messages."""
     with _listener(namespace, topic) as (node, executor), _caught_signals() as signals:
         counts = dict.fromkeys(map(node.resolve_topic_name, (topic, *_OURS)), 0)
-        states, types = next(iter(counts)), get_typestore(Stores.ROS2_JAZZY)
-        with Writer(out, version=_BAG_VERSION, storage_plugin=StoragePlugin.MCAP) as writer:
+        states, recorded = next(iter(counts)), [Topic(name, JointState) for name in counts]
+        with BagWriter(node, out, recorded) as bag:
 
-            def write(connection: Connection, content: bytes) -> None:
-                writer.write(connection, time.time_ns(), content)
-                counts[connection.topic] += 1
+            def write(source: Topic, content: bytes) -> None:
+                bag.write(source, time.time_ns(), content)
+                counts[source.name] += 1
 
-            for name in counts:
-                added = writer.add_connection(name, "sensor_msgs/msg/JointState", typestore=types)
-                node.create_subscription(JointState, name, partial(write, added), _QOS, raw=True)
+            for each in recorded:
+                node.create_subscription(each.kind, each.name, partial(write, each), _QOS, raw=True)
             end = time.monotonic() + PATIENCE_S
             while not (signals or counts[states]) and time.monotonic() < end:
                 spin_for(executor, _POLL_S)

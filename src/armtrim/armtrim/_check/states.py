@@ -6,12 +6,11 @@ import numpy as np
 
 from armtrim._check.finding import Finding, Level, listed, or_ok
 from armtrim._check.snapshot import Samples, Snapshot, samples_of
+from armtrim._control.state_watch import farthest_step_rad
 from armtrim._errors import suggestion
 from armtrim._robot.robot import Robot
 
 BEYOND_LIMIT_RAD = 0.05
-JUMP_RAD = 0.05  # beyond what the speed limit explains
-FASTEST_RAD_S = 20.0  # where the URDF gives no limit
 
 
 def check_joints(robot: Robot, seen: Snapshot) -> list[Finding]:
@@ -79,7 +78,7 @@ def check_publishers(robot: Robot, seen: Snapshot, samples: Samples) -> list[Fin
     fix = "stop or remap all but the driver's; joint_state_publisher is a common stray"
     # Messages may arrive in a burst, and two publishers' stamps need not be of one clock.
     elapsed_s = np.maximum(np.diff(samples.received_s), np.diff(samples.stamp_s).clip(max=0.1))
-    possible = np.outer(elapsed_s, 2 * np.minimum(limits.velocity, FASTEST_RAD_S)) + JUMP_RAD
+    possible = farthest_step_rad(limits, elapsed_s[:, None])
     steps = np.abs(limits.difference(samples.position[1:], samples.position[:-1]))
     if (jumps := steps > possible).any():
         name = robot.joints[int(np.argmax(jumps.sum(axis=0)))]

@@ -6,7 +6,7 @@ import numpy as np
 
 from armtrim._arrays import Array
 from armtrim._control.timing import TOLERANCE_S, WINDOW_S, WINDOWS_AHEAD
-from armtrim._robot.robot import Robot, drive_of
+from armtrim._robot.robot import JointLimits, Robot, drive_of
 
 REST_TOLERANCE_RAD = 0.003
 SERVO_REST_SHARE = 0.04  # of the allowed error: a hobby servo may hunt within its play
@@ -17,6 +17,11 @@ JUMP_RAD = 0.1  # beyond what twice the velocity limit allows
 CONFIRM_S = 0.05
 MAX_VALUE = 1e6
 _FALLBACK_SPEED_RAD_S = 10.0
+
+
+def farthest_step_rad(limits: JointLimits, elapsed_s: float | Array) -> Array:
+    """Between two states. A longer step is no motion of the arm's."""
+    return JUMP_RAD + 2 * np.minimum(limits.velocity, _FALLBACK_SPEED_RAD_S) * elapsed_s
 
 
 class StateWatch:
@@ -31,7 +36,6 @@ class StateWatch:
             SERVO_REST_SHARE * drive.safety.max_error_rad * (drive.interface == "position")
         )
         self._rest_tolerance_rad = max(REST_TOLERANCE_RAD, hunting_rad)
-        self._speed = 2 * np.minimum(robot._limits.velocity, _FALLBACK_SPEED_RAD_S)
         self._rest_position: Array | None = None
         self._rest_since = math.inf
         self._doubt, self._doubt_since = "", -math.inf
@@ -104,7 +108,7 @@ class StateWatch:
         if not position.any() or self._near(position, self._impostor):
             return False  # all zeros is what a stray joint_state_publisher sends
         elapsed_s = min(max(time - self.time, 0.0), self._timeout_s)
-        if (jump <= JUMP_RAD + self._speed * elapsed_s).all():
+        if (jump <= farthest_step_rad(self._limits, elapsed_s)).all():
             return True
         since, claimed = self._claim or (math.inf, None)
         return self._near(position, claimed) and time - since > CONFIRM_S

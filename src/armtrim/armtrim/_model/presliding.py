@@ -5,7 +5,7 @@ Each of a few elements deflects with the motor until it slips: z' = clip(z + dq 
 
 import numpy as np
 
-from armtrim._arrays import Array
+from armtrim._arrays import Array, wrapped
 from armtrim._control.timing import TOLERANCE_S
 from armtrim._motion import Motion
 
@@ -38,7 +38,7 @@ class Presliding:
         else:
             before, states = self._last
             index = max(np.searchsorted(before.time, motors.time[0] + TOLERANCE_S) - 1, 0)
-            travel = (motors.position[0] - before.position[index] + np.pi) % (2 * np.pi) - np.pi
+            travel = wrapped(motors.position[0] - before.position[index])
             start = np.clip(states[index] + travel[:, None] / WIDTHS_RAD, -1.0, 1.0)
         self._last = (motors, deflection(motors.position, start))
         return self._last[1]

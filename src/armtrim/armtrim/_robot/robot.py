@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from armtrim._arrays import Array, Mask
+from armtrim._arrays import Array, Mask, wrapped
 from armtrim._errors import located
 from armtrim._robot.profile import Command, Gains, Profile, Safety, Topics
 from armtrim._robot.tree import Body, Link
@@ -28,7 +28,7 @@ class JointLimits:
         error = target - position
         if not self.continuous.any():
             return error
-        return np.where(self.continuous, (error + np.pi) % (2 * np.pi) - np.pi, error)
+        return np.where(self.continuous, wrapped(error), error)
 
 
 @dataclass(frozen=True, eq=False)
