@@ -23,7 +23,8 @@ def stored(robot: Robot, tree: Tree, model: str | os.PathLike[str] | None) -> Pa
         return Parameters(torch.tensor(tree.inertias))
     if not isinstance(model, str | os.PathLike):
         raise InputError(f"model should be a folder's path, not {type(model).__name__}")
-    return identified(tree, ModelFolder.for_reading(model).active_for(robot).physics)
+    physics = ModelFolder.for_reading(model).active_for(robot).physics
+    return identified(tree, replace(physics, inertias=physics.loaded(robot)))
 
 
 def identified(tree: Tree, physics: Physics) -> Parameters:

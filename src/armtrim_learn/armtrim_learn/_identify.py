@@ -71,10 +71,11 @@ def identify(robot: Robot, logs: Sequence[Log]) -> Identification:
     direction = np.sign(fit.velocity) * fit.moving
     opposed = -(fit.target * direction).sum(axis=0) / np.maximum(fit.moving.sum(axis=0), 1)
     both_ways = (direction > 0).any(axis=0) & (direction < 0).any(axis=0)
+    model_error = equations.errors(equations.leaving_out(choice))[MOVING]
     return Identification(
-        physics,
+        replace(physics, residual_nm=np.maximum(model_error, floor)),
         equations.errors(np.zeros(equations.size))[MOVING],
-        equations.errors(equations.leaving_out(choice))[MOVING],
+        model_error,
         np.asarray(equations.counts[:, MOVING].any(axis=0)),
         (opposed > 0.5 * fit.urdf_error) & both_ways,
         intervals(fit, equations, choice, backlash_error, delay_error_s),

@@ -7,6 +7,7 @@ from armtrim._control.feedforward import DynamicsStage, PolicyStage
 from armtrim._control.trajectory import Trajectory
 from armtrim._model.actor import from_policy, to_policy
 from armtrim._model.actuator import OFFSET, Actuators
+from armtrim._model.physics import Physics
 from armtrim._model.rigid import RigidBody
 from armtrim._model.version import nominal_version
 
@@ -19,7 +20,8 @@ def windows(trajectory, count):
 
 def test_model_torque_leads_the_reference_by_the_delay(arm):
     stage = DynamicsStage(arm, nominal_version(arm))
-    stage.estimates.put(0.0, replace(Actuators.ideal(2), delay_s=np.full(2, 0.011)))
+    late = replace(Actuators.ideal(2), delay_s=np.full(2, 0.011))
+    stage.estimates.put(0.0, replace(Physics.nominal(arm), actuators=late))
     model = stage.process(windows(MOVE, 7)[-1])
     later = MOVE.sample(model.motion.time + 0.011 + 0.001)
     needed = RigidBody(arm).torque(later.position, later.velocity, later.acceleration)
@@ -31,7 +33,7 @@ def test_new_estimates_and_policies_wait_for_their_time_and_fade_in(arm):
     dynamics, policy = DynamicsStage(arm, version), PolicyStage(version)
     actuators, actor = Actuators.ideal(2), from_policy(version.policy)
     actuators.coefficients[:, OFFSET] = 2.0
-    dynamics.estimates.put(0.2, actuators)
+    dynamics.estimates.put(0.2, replace(version.physics, actuators=actuators))
     pushing = replace(actor, last_bias=np.arctanh(3.0 / actor.bound))
     policy.policies.put(0.2, to_policy(pushing, arm.joints))
     models = [dynamics.process(w) for w in windows(Trajectory.resting(np.zeros(2), 0.0), 12)]

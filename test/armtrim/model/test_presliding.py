@@ -67,5 +67,5 @@ def test_the_estimator_finds_worn_friction_beside_presliding_and_coupling(arm):
         estimator.observe(Sample(*row))
         for row in zip(TIME, motion.position, needed, needed, strict=True)
     ]
-    found = [report for report in reports if report][-1][1]
+    found = [report for report in reports if report][-1][1].actuators
     assert_allclose(found.coefficients[:, COULOMB], [8.0, 11.0], atol=0.5)

@@ -21,7 +21,7 @@ from armtrim_sim._rollout import Rollout, tracking_error
 def replay(estimator, log, effort=None):
     efforts = log.effort if effort is None else np.full_like(log.effort, effort)
     samples = map(Sample, log.time, log.position, efforts, log.command)
-    return [report for sample in samples if (report := estimator.observe(sample))][-1][1]
+    return [report for sample in samples if (report := estimator.observe(sample))][-1][1].actuators
 
 
 @pytest.fixture(scope="module")

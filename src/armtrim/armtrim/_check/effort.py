@@ -86,7 +86,7 @@ def _expected(robot: Robot, version: Version, pose: Array) -> tuple[Array, Array
     terms, limit = version.physics.actuators.coefficients, torque_scale(robot)
     if not terms[:, COULOMB].any():
         return RigidBody(robot).gravity(pose)[0], FRICTION_SHARE * limit
-    gravity = RigidBody(robot, version.physics.inertias).gravity(pose)[0]
+    gravity = RigidBody(robot, version.physics.loaded(robot)).gravity(pose)[0]
     friction = np.abs(terms[:, [COULOMB, STRIBECK]]).sum(axis=1) + np.abs(terms[:, LOAD] * gravity)
     return gravity + terms[:, OFFSET], friction + MODEL_ERROR_SHARE * limit
 

@@ -43,7 +43,7 @@ class Controller:
         self.mode = Mode.IDLE
         self.fault: str | None = None
         self._robot, self._drive, self._limits = robot, drive_of(robot), robot._limits
-        self._model = TorqueModel(robot, version.physics.inertias)
+        self._model = TorqueModel(robot, version.physics.loaded(robot))
         self._actuators = version.physics.actuators
         self.inputs, self.states = Inputs(robot, self._model), StateWatch(robot)
         self.authority = Authority(len(robot.joints))

@@ -9,7 +9,6 @@ import numpy as np
 
 from armtrim._arrays import Array, resample
 from armtrim._control.timing import FADE_S, TOLERANCE_S, WINDOW_S
-from armtrim._model.actuator import Actuators
 from armtrim._model.physics import Physics, TorqueModel
 from armtrim._model.policy import Policy, observe
 from armtrim._model.presliding import Presliding
@@ -26,6 +25,7 @@ class ModelWindow:
 
     motion: Motion
     torque: Array
+    payload_kg: Array | float = 0.0  # (T, 1): the mass that `torque` carries beyond the links
 
 
 class Schedule(Generic[Value]):
@@ -65,34 +65,38 @@ class CrossFade(Generic[Value]):
 class DynamicsStage:
     def __init__(self, robot: Robot, version: Version) -> None:
         self.trim = True  # False: the URDF alone
-        self.estimates = Schedule(version.physics.actuators)
-        nominal = Physics.nominal(robot)
-        self._nominal = (TorqueModel(robot, nominal.inertias), nominal.actuators)
-        self._trimmed = (TorqueModel(robot, version.physics.inertias), version.physics.actuators)
+        self.estimates = Schedule(version.physics)  # as commanded
+        self._robot = robot
+        self._nominal, self._trimmed = map(self._setting, (Physics.nominal(robot), version.physics))
         # A command stays on for a whole cycle, so on average it acts half a cycle late.
         self._hold_s = drive_of(robot).period_s / 2
-        self._fade: CrossFade[tuple[TorqueModel, Actuators]] = CrossFade()
+        self._fade: CrossFade[tuple[TorqueModel, Physics]] = CrossFade()
         self._presliding = Presliding()
 
     def process(self, window: Motion, span_s: float = WINDOW_S) -> ModelWindow:
         """Covers the first `span_s` of a window that runs on for at least one delay more."""
         start = float(window.time[0])
-        if (actuators := self.estimates.at(start)) is not self._trimmed[1]:
-            self._trimmed = (self._trimmed[0], actuators)
+        if (physics := self.estimates.at(start)) is not self._trimmed[1]:
+            self._trimmed = self._setting(physics)
         setting = self._trimmed if self.trim else self._nominal
         time = window.time[window.time <= start + span_s + TOLERANCE_S]
-        refined = actuators.refinements is not None
-        slip = self._presliding.along(actuators.motors(window)) if refined else None
+        refined = physics.actuators.refinements is not None
+        slip = self._presliding.along(physics.actuators.motors(window)) if refined else None
 
-        def torque(setting: tuple[TorqueModel, Actuators]) -> Array:
-            model, actuators = setting
+        def torque_and_mass(setting: tuple[TorqueModel, Physics]) -> Array:
+            model, actuators = setting[0], setting[1].actuators
             needed = model.torque(window, actuators, slip)
-            return resample(time[:, None] + actuators.delay_s + self._hold_s, window.time, needed)
+            due = resample(time[:, None] + actuators.delay_s + self._hold_s, window.time, needed)
+            return np.column_stack([due, np.full(len(time), setting[1].payload[0])])
 
-        ahead = time[:, None] + setting[1].delay_s + self._hold_s
+        ahead = time[:, None] + setting[1].actuators.delay_s + self._hold_s
         state = (window.position, window.velocity, window.acceleration)
         motion = Motion(time, *(resample(ahead, window.time, values) for values in state))
-        return ModelWindow(motion, self._fade.output(time, setting, torque))
+        faded = self._fade.output(time, setting, torque_and_mass)
+        return ModelWindow(motion, faded[:, :-1], faded[:, -1:])
+
+    def _setting(self, physics: Physics) -> tuple[TorqueModel, Physics]:
+        return TorqueModel(self._robot, physics.loaded(self._robot)), physics
 
 
 class PolicyStage:

@@ -22,6 +22,7 @@ TERMS = (
 COULOMB, LOAD, STRIBECK, VISCOUS, BACKLASH, ROTOR, OFFSET, RIPPLE_SIN, RIPPLE_COS = range(
     len(TERMS)
 )
+SHAPES = ("smoothing_rad_s", "stribeck_rad_s", "ripple_per_rad", "delay_s")
 MAX_DELAY_S = 0.03
 GAP_CROSSING_S = 0.02
 

@@ -1,11 +1,12 @@
 """The physical model of an arm: link inertias and actuators."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from armtrim._arrays import Array
 from armtrim._model.actuator import Actuators, actuator_basis
+from armtrim._model.payload import NO_PAYLOAD, with_payload
 from armtrim._model.presliding import Presliding
 from armtrim._model.refinements import refinement_basis
 from armtrim._model.rigid import RigidBody
@@ -21,6 +22,12 @@ class Physics:
     inertias: Array  # (bodies, 10), as in Body.inertia
     actuators: Actuators
     servos: Servos | None = None  # of an arm that takes positions, once identified
+    payload: Array = field(default_factory=lambda: NO_PAYLOAD)  # (4,), on top of `inertias`
+    residual_nm: Array | None = None  # (n,): the RMS torque that it misses while a motor moves
+
+    def loaded(self, robot: Robot) -> Array:
+        """The inertias with the payload."""
+        return with_payload(robot, self.inertias, self.payload)
 
     @staticmethod
     def nominal(robot: Robot) -> "Physics":
@@ -32,6 +39,19 @@ def torque_scale(robot: Robot) -> Array:
     """The size of each joint's torques, (n,), for priors and bounds."""
     limit = robot._limits.torque
     return np.where(np.isfinite(limit), limit, FALLBACK_TORQUE_SCALE)
+
+
+def motor_torque(
+    actuators: Actuators, motors: Motion, load: Array, scale: Array, slip: Array | None
+) -> tuple[Array, Array]:
+    """What the motors need beyond their rigid-body `load`, (T, n), and its basis."""
+    basis = actuator_basis(actuators, motors, load, scale)
+    extra = np.einsum("tnk,nk->tn", basis, actuators.coefficients)
+    if actuators.refinements is not None:
+        slip = Presliding().along(motors) if slip is None else slip
+        finer = refinement_basis(motors, actuators.direction(motors.velocity), load, slip)
+        extra += np.einsum("tnk,nk->tn", finer, actuators.refinements)
+    return extra, basis
 
 
 class TorqueModel:
@@ -52,12 +72,7 @@ class TorqueModel:
         """The basis is the motors', (T, n, TERMS)."""
         rigid = self._rigid.torque(motion.position, motion.velocity, motion.acceleration)
         motors, load = actuators.motors(motion), actuators.to_motors(rigid)
-        basis = actuator_basis(actuators, motors, load, self._scale)
-        extra = np.einsum("tnk,nk->tn", basis, actuators.coefficients)
-        if actuators.refinements is not None:
-            slip = Presliding().along(motors) if slip is None else slip
-            finer = refinement_basis(motors, actuators.direction(motors.velocity), load, slip)
-            extra += np.einsum("tnk,nk->tn", finer, actuators.refinements)
+        extra, basis = motor_torque(actuators, motors, load, self._scale, slip)
         return rigid + actuators.to_joints(extra) - self._added.at(motion.position), basis
 
     def holding(self, position: Array) -> Array:

@@ -17,7 +17,7 @@ _PORTION_S = 20.0
 
 def predict_effort(robot: Robot, version: Version, log: Log) -> Array:
     """Row for row, (T, n), in the units and convention of the profile's `effort`."""
-    model, units = TorqueModel(robot, version.physics.inertias), EffortUnits(robot)
+    model, units = TorqueModel(robot, version.physics.loaded(robot)), EffortUnits(robot)
     actuators, presliding, efforts = version.physics.actuators, Presliding(), []
     for part, own in portions(log, _PORTION_S):
         effort = np.empty_like(part.position)

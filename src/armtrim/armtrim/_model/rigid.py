@@ -50,6 +50,15 @@ class RigidBody:
         rows = [pin.computeJointTorqueRegressor(self._model, self._data, *s).copy() for s in states]
         return self._spread.T @ np.reshape(rows, (len(position), self._model.nv, -1))
 
+    def momentum(self, position: Array, velocity: Array) -> tuple[Array, Array]:
+        """M v, and C^T v - g, the rate at which it changes with no torque; at one state, (n,)."""
+        model, data, spread = self._model, self._data, self._spread
+        angles, speeds = spread @ position + self._offset, spread @ velocity
+        rate = speeds @ pin.computeCoriolisMatrix(model, data, angles, speeds)
+        gravity = pin.computeGeneralizedGravity(model, data, angles).copy()
+        momentum = pin.rnea(model, data, angles, 0 * speeds, speeds) - gravity
+        return momentum @ spread, (rate - gravity) @ spread
+
     def joint_inertia(self, position: Array) -> Array:
         """The diagonal of M at one pose: (n,) -> (n,)."""
         count = len(position)

@@ -9,7 +9,7 @@ from armtrim._control.feedforward import Schedule
 from armtrim._control.timing import ESTIMATES
 from armtrim._model.actuator import BACKLASH, MAX_DELAY_S, OFFSET, TERMS, Actuators
 from armtrim._model.delay import delay_evidence
-from armtrim._model.physics import TorqueModel, torque_scale
+from armtrim._model.physics import Physics, TorqueModel, torque_scale
 from armtrim._model.version import Version
 from armtrim._online.blocks import Block, BlockCutter, Sample, explain
 from armtrim._robot.robot import Robot
@@ -44,6 +44,7 @@ class Estimator:
     def __init__(self, robot: Robot, version: Version) -> None:
         self.adapt = True  # False: keep reporting the present estimates
         self.policies = Schedule(version.policy)
+        self._physics = version.physics
         self._actuators = version.physics.actuators
         self._model = TorqueModel(robot, version.physics.inertias)
         self._cutter = BlockCutter(robot, self._actuators)
@@ -58,7 +59,7 @@ class Estimator:
         self._information = np.zeros((*self._spread.shape, self._spread.shape[1]))
         self._delay_information = np.zeros(len(scale))
 
-    def observe(self, sample: Sample) -> tuple[float, Actuators] | None:
+    def observe(self, sample: Sample) -> tuple[float, Physics] | None:
         """Once in each period: the estimates, and the time at which they take effect."""
         if not self._cutter.add(sample):
             return None
@@ -72,7 +73,8 @@ class Estimator:
             terms = self._update_terms(block, basis, left, retained)
             table = np.column_stack([terms, self._update_delay(block, retained)])
             self._actuators = with_table(self._actuators, table)
-        return ESTIMATES.effective(sample.time), self._actuators
+            self._physics = replace(self._physics, actuators=self._actuators)
+        return ESTIMATES.effective(sample.time), self._physics
 
     def _update_terms(self, block: Block, basis: Array, left: Array, retained: Array) -> Array:
         weight = block.usable * block.motion.step_s**0.5 / (NOISE_SHARE * self._scale)

@@ -37,7 +37,7 @@ class Trainer:
     def __init__(self, robot: Robot, version: Version, arm: Arm) -> None:
         """`arm` is the kind of arm that the samples come from."""
         self.adapt = True  # False: keep the present policy
-        self.estimates = Schedule(version.physics.actuators)
+        self.estimates = Schedule(version.physics)
         self._version = version
         self._arm: Arm = "simulated" if version.arm == "simulated" else arm
         self._model = TorqueModel(robot, version.physics.inertias)
@@ -63,7 +63,7 @@ class Trainer:
         return Round(MODELS.effective(sample.time), self._version, improved, ratio)
 
     def _train(self, time: float) -> Array:
-        version, actuators = self._version, self.estimates.at(time)
+        version, actuators = self._version, self.estimates.at(time).actuators
         lessons = [(block, explain(block, self._model, actuators)) for block in self._blocks]
         # The newest blocks judge, and one between the two parts is dropped: the filters overlap.
         split = round(len(lessons) * (1 - HELD_OUT_SHARE))

@@ -7,6 +7,7 @@ import numpy as np
 from rosbags.highlevel import AnyReader
 
 from armtrim._arrays import Array, Mask, rms
+from armtrim._online.estimates import names_of
 from armtrim._robot.robot import Robot
 
 PHASES = {
@@ -33,7 +34,7 @@ class Recording:
     target: Array  # (T, n)
     error: Array  # (T, n)
     estimate_time: Array
-    estimates: Array  # (E, n, quantities)
+    estimates: dict[str, Array]  # by name, (E,) each
 
     def during(self, name: str) -> Mask:
         return (self.time >= self.phases[name].start) & (self.time <= self.phases[name].end)
@@ -48,7 +49,7 @@ def read_recording(bag: Path, robot: Robot, phases: list[Phase]) -> Recording:
     time, measured, commanded = np.intersect1d(time, target_time, return_indices=True)
     error = robot._limits.difference(target[commanded], position[measured])
     estimate_time, estimates = _positions(bag, "/armtrim/estimates")
-    table = estimates.reshape(len(estimates), len(robot.joints), -1)
+    table = dict(zip(names_of(robot), estimates.T, strict=True))
     named = {phase.name: phase for phase in phases}
     return Recording(named, time, target[commanded], error, estimate_time, table)
 

@@ -4,7 +4,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from armtrim._arrays import rms
-from armtrim._online.estimator import QUANTITIES
 from armtrim._robot.robot import Robot
 from armtrim_cli._console import Grid
 from armtrim_cli._demo.recording import COMPARED, PHASES, Recording
@@ -108,7 +107,9 @@ def _estimates(robot: Robot, recording: Recording) -> Figure:
     figure, grid = panels(2, 2, 1.9, sharex=True)
     begin, end = recording.phases["worn"].end, recording.phases["learning"].end
     for axes, (quantity, title, unit) in zip(grid.flat, _ESTIMATES, strict=True):
-        values = unit * recording.estimates[..., QUANTITIES.index(quantity)]
+        values = unit * np.column_stack(
+            [recording.estimates[f"{j}.{quantity}"] for j in robot.joints]
+        )
         for joint, column in zip(robot.joints, values.T, strict=True):
             axes.plot(recording.estimate_time, column, label=joint)
         axes.axvspan(begin, end, color=GREY, alpha=0.12, linewidth=0)

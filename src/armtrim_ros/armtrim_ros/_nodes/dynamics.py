@@ -16,7 +16,10 @@ class DynamicsNode(ArmNode):
     def __init__(self) -> None:
         super().__init__("dynamics")
         version = self.load_version()
-        self._stage, self._estimates = DynamicsStage(self.robot, version), EstimateMessages(version)
+        self._stage, self._estimates = (
+            DynamicsStage(self.robot, version),
+            EstimateMessages(self.robot, version),
+        )
         self._gate = Gate(ESTIMATES, self.lockstep, self._process)
         self._publish = self.window_publisher(topics.MODEL_WINDOW)
         self.listen_to_windows(topics.REFERENCE_WINDOW, self._on_window)
@@ -26,8 +29,8 @@ class DynamicsNode(ArmNode):
         self._gate.submit(time[0], Motion(time, *values))
 
     def _on_estimates(self, message: JointState) -> None:
-        effective_s, actuators = self._estimates.read(message)
-        self._stage.estimates.put(effective_s, actuators)
+        effective_s, physics = self._estimates.read(message)
+        self._stage.estimates.put(effective_s, physics)
         self._gate.reported(effective_s)
 
     def _process(self, window: Motion) -> None:

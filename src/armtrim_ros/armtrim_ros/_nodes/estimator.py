@@ -15,7 +15,7 @@ class EstimatorNode(LearnerNode):
         super().__init__("estimator", MODELS, self._learn)
         version = self.load_version()
         self._estimator = Estimator(self.robot, version)
-        self._messages = EstimateMessages(version)
+        self._messages = EstimateMessages(self.robot, version)
         self._policies = PolicyReader(self.robot, version)
         self._estimates = self.publisher(topics.ESTIMATES)
         self.listen(topics.MODEL, self._on_model)

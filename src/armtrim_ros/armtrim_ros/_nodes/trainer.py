@@ -18,7 +18,7 @@ class TrainerNode(LearnerNode):
         version = self.load_version()
         simulated = self.value("simulated")
         self._trainer = Trainer(self.robot, version, "simulated" if simulated else "recorded")
-        self._estimates = EstimateMessages(version)
+        self._estimates = EstimateMessages(self.robot, version)
         self._swaps = 0
         if not self.lockstep:
             yield_to_everything()
@@ -26,8 +26,8 @@ class TrainerNode(LearnerNode):
         self.listen(topics.ESTIMATES, self._on_estimates)
 
     def _on_estimates(self, message: JointState) -> None:
-        effective_s, actuators = self._estimates.read(message)
-        self._trainer.estimates.put(effective_s, actuators)
+        effective_s, physics = self._estimates.read(message)
+        self._trainer.estimates.put(effective_s, physics)
         self.gate.reported(effective_s)
 
     def _learn(self, sample: Sample) -> None:
