@@ -7,7 +7,7 @@ from armtrim._control.feedforward import DynamicsStage
 from armtrim._control.timing import ESTIMATES
 from armtrim._motion import Motion
 from armtrim_ros import _topics as topics
-from armtrim_ros._lessons import EstimateMessages
+from armtrim_ros._estimates import EstimateMessages
 from armtrim_ros._lockstep import Gate
 from armtrim_ros._nodes.base import ArmNode
 

@@ -6,7 +6,8 @@ from armtrim._control.timing import MODELS
 from armtrim._online.blocks import Sample
 from armtrim._online.estimator import Estimator
 from armtrim_ros import _topics as topics
-from armtrim_ros._lessons import EstimateMessages, PolicyReader
+from armtrim_ros._estimates import EstimateMessages
+from armtrim_ros._lessons import PolicyReader
 from armtrim_ros._nodes.learner import LearnerNode
 
 

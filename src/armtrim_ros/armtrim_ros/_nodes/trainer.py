@@ -6,7 +6,8 @@ from armtrim._control.timing import ESTIMATES
 from armtrim._online.blocks import Sample
 from armtrim._online.trainer import Trainer
 from armtrim_ros import _topics as topics
-from armtrim_ros._lessons import EstimateMessages, write_model
+from armtrim_ros._estimates import EstimateMessages
+from armtrim_ros._lessons import write_model
 from armtrim_ros._nodes.base import OK
 from armtrim_ros._nodes.learner import LearnerNode
 from armtrim_ros._scheduling import yield_to_everything
