@@ -3,6 +3,7 @@ import torch
 from numpy.testing import assert_allclose
 
 from armtrim._model.actor import to_policy
+from armtrim._model.labels import Purpose
 from armtrim._model.version import nominal_version
 from armtrim_learn._ddpg import ActorNetwork, Scales
 from armtrim_learn._train import Candidate, Score, train
@@ -18,14 +19,14 @@ def test_it_learns_to_track_better_than_the_urdf(arm):
 def test_the_onnx_policy_is_the_torch_actor(arm):
     random = np.random.default_rng(0)
     scales = Scales(
-        random.normal(size=14), random.uniform(0.5, 2, 14), np.array([2, 3.0]), np.array([20, 9.0])
+        random.normal(size=17), random.uniform(0.5, 2, 17), np.array([2, 3.0]), np.array([20, 9.0])
     )
     torch.manual_seed(0)
     actor = ActorNetwork(scales)
     torch.nn.init.normal_(actor.layers[-1].weight)
-    observation = 4 * random.normal(size=(50, 14)).astype(np.float32)
+    observation = 4 * random.normal(size=(50, 17)).astype(np.float32)
     expected = actor(scales.normalised(observation)).detach().numpy() * scales.torque
-    policy = to_policy(actor.exported(scales), arm.joints)
+    policy = to_policy(actor.exported(scales, Purpose.untrained(arm)), arm.joints)
     assert_allclose(policy.residual(observation), expected, atol=1e-3)
 
 

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from armtrim._arrays import Array, rms
 from armtrim._model.actor import HIDDEN, INPUT_CLIP, Actor
+from armtrim._model.labels import Purpose
 from armtrim_learn._environment import Environment
 
 GAMMA = 0.7
@@ -53,10 +54,10 @@ class ActorNetwork(nn.Module):
     def forward(self, observation: Tensor) -> Tensor:
         return self.reach * torch.tanh(self.layers(observation) / self.reach)
 
-    def exported(self, scales: Scales) -> Actor:
+    def exported(self, scales: Scales, purpose: Purpose) -> Actor:
         weights = [p.detach().double().numpy().T for p in self.layers.parameters()]
         last = [values * scales.torque / scales.bound for values in weights[-2:]]
-        return Actor(*(scales.mean, scales.spread, *weights[:-2], *last, scales.bound))
+        return Actor(*(scales.mean, scales.spread, *weights[:-2], *last, scales.bound, purpose))
 
 
 class CriticNetwork(nn.Module):
@@ -129,7 +130,7 @@ def train_actor(
         rewards: list[Tensor] = []
         for now, observation in enumerate(observations):
             if (done := share_done(steps)) >= 1:
-                return agent.target_actor.exported(scales)
+                return agent.target_actor.exported(scales, environment.purpose)
             if (then := now - RETURN_STEPS) >= 0:
                 gained = torch.stack([GAMMA**k * r for k, r in enumerate(rewards[then:])]).sum(0)
                 recent = torch.cat(actions[then : then + RECENT_ACTIONS], dim=1)

@@ -8,6 +8,7 @@ from armtrim._control.feedback import Feedback
 from armtrim._control.feedforward import DynamicsStage
 from armtrim._model.actuator import MAX_DELAY_S, ROTOR
 from armtrim._model.compensation import as_commanded
+from armtrim._model.labels import Purpose
 from armtrim._model.policy import observe
 from armtrim._model.rigid import RigidBody
 from armtrim._model.version import Version
@@ -22,7 +23,7 @@ class Environment:
     """Arrays are (arms, ...). Every episode takes new arms through new motions."""
 
     def __init__(self, robot: Robot, version: Version, count: int, seed: int) -> None:
-        self.count = count
+        self.count, self.purpose = count, Purpose.trained(robot, "feedforward")
         version = as_commanded(version, robot)
         self._robot, self._version = robot, version
         self._random = np.random.default_rng([seed, 1])

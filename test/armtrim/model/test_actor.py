@@ -1,4 +1,4 @@
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import arrays
 
 from armtrim._model.actor import HIDDEN, from_policy, silent_actor, to_policy
 
-OBSERVATIONS = np.random.default_rng(0).normal(0, 4, (50, 14)).astype(np.float32)
+OBSERVATIONS = np.random.default_rng(0).normal(0, 4, (50, 17)).astype(np.float32)
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +16,7 @@ def actor(arm):
     random = np.random.default_rng(1)
     return replace(
         silent_actor(arm),
-        mean=random.normal(size=14),
+        mean=random.normal(size=17),
         last_weight=random.normal(0, 0.1, (HIDDEN, 2)),
         last_bias=random.normal(size=2),
         bound=np.array([20.0, 3.0]),
@@ -37,13 +37,13 @@ def test_the_onnx_graph_is_the_numpy_forward_pass(actor, policy):
     assert policy.residual(OBSERVATIONS) == pytest.approx(residual, abs=1e-4)
 
 
-@given(arrays(np.float32, (3, 14), elements=st.floats(width=32) | st.just(np.nan)))
+@given(arrays(np.float32, (3, 17), elements=st.floats(width=32) | st.just(np.nan)))
 def test_the_residual_is_bounded_for_any_input(actor, policy, observation):
     assert (np.abs(policy.residual(observation)) <= actor.bound * (1 + 1e-6)).all()
 
 
 def test_the_weights_come_back_from_the_graph(actor, policy):
-    for name, weights in asdict(from_policy(policy)).items():
+    for name, weights in from_policy(policy).weights.items():
         np.testing.assert_allclose(weights, getattr(actor, name), rtol=1e-6)
 
 

@@ -1,37 +1,44 @@
-"""The residual policy: what it observes, and how it runs."""
+"""The residual policy, as the loop runs it."""
 
-import json
+from collections.abc import Callable, Sequence
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 import onnxruntime
 
 from armtrim._arrays import Array
 from armtrim._errors import InputError
+from armtrim._model.labels import Labels, read_labels
+from armtrim._model.observation import observe
 from armtrim._model.physics import torque_scale
-from armtrim._motion import Motion
 from armtrim._robot.robot import Robot
 
-POLICY_FORMAT = "1"
-FEATURES_PER_JOINT = 7
+__all__ = ["Network", "Policy", "observe", "residual_bound"]
+
 RESIDUAL_SHARE = 0.15  # of the torque limit: about twice a geared joint's Coulomb friction
-
-
-def observe(motion: Motion, model_torque: Array) -> Array:
-    """The policy's input, (..., 7 n). It holds no tracking error, so it adds no feedback gain."""
-    q, v = motion.position, motion.velocity
-    signs = (np.tanh(v / 0.01), np.tanh(v / 0.1))
-    parts = (np.sin(q), np.cos(q), v, motion.acceleration, *signs, model_torque)
-    return np.concatenate(parts, axis=-1).astype(np.float32)
+TEST_TOLERANCE = 1e-3  # of the bound
 
 
 def residual_bound(robot: Robot) -> Array:
     return RESIDUAL_SHARE * torque_scale(robot)
 
 
-class Policy:
-    """An ONNX actor, checked against the joints that it is to drive."""
+class Labelled(Protocol):
+    @property
+    def bound(self) -> Sequence[float]: ...
+    @property
+    def test_inputs(self) -> Sequence[Sequence[float]]: ...
+    @property
+    def test_outputs(self) -> Sequence[Sequence[float]]: ...
 
-    def __init__(self, content: bytes, joints: tuple[str, ...]) -> None:
+
+Label = TypeVar("Label", bound=Labelled)
+
+
+class Network(Generic[Label]):
+    """An ONNX actor that passed its own test vectors. `read` parses and checks its metadata."""
+
+    def __init__(self, content: bytes, read: Callable[[dict[str, str]], Label]) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 4
@@ -40,31 +47,44 @@ class Policy:
             self._session = onnxruntime.InferenceSession(
                 content, options, ["CPUExecutionProvider"], enable_fallback=False
             )
-            _check_labels(self._session.get_modelmeta().custom_metadata_map, joints)
-            probe = self._run("residual", np.zeros((1, FEATURES_PER_JOINT * len(joints))))
+            self.labels = read(self._session.get_modelmeta().custom_metadata_map)
+            inputs = np.array(self.labels.test_inputs)
+            self._width = inputs.shape[1]
+            found = self._run("residual", inputs)
+            self.features(inputs)
         except InputError:
             raise
         except Exception:  # onnxruntime's errors have no common root
             raise InputError("is not an ONNX policy that can run") from None
-        if probe.shape != (1, len(joints)) or not np.isfinite(probe).all():
-            raise InputError("does not give one finite torque for each joint")
+        expected, bound = np.array(self.labels.test_outputs), np.array(self.labels.bound)
+        slack = TEST_TOLERANCE * bound
+        if found.shape != expected.shape or not (np.abs(found - expected) <= slack).all():
+            raise InputError("fails its own test vectors: its weights or its scaling were changed")
+        if (np.abs(found) > bound + slack).any():
+            raise InputError("gives more than the bound that it states")
 
     def residual(self, observation: Array) -> Array:
-        """(T, 7 n) -> (T, n), in N m; zero where a NaN in the observation spoils it."""
-        torque = self._run("residual", observation)
-        return np.where(np.isfinite(torque), torque, 0.0)
+        """(T, inputs) -> (T, n); zero where a NaN in the observation spoils it.
+
+        Measured inputs that are left out count as zero.
+        """
+        output = self._run("residual", observation)
+        return np.where(np.isfinite(output), output, 0.0)
 
     def features(self, observation: Array) -> Array:
-        """(T, 7 n) -> (T, 256): the input of the last layer."""
+        """(T, inputs) -> (T, 256): the input of the last layer."""
         return self._run("features", observation)
 
     def _run(self, output: str, observation: Array) -> Array:
+        if (missing := self._width - observation.shape[1]) > 0:
+            observation = np.hstack([observation, np.zeros((len(observation), missing))])
         inputs = {"observation": np.asarray(observation, np.float32)}
         return self._session.run([output], inputs)[0].astype(float)
 
 
-def _check_labels(labels: dict[str, str], joints: tuple[str, ...]) -> None:
-    if labels.get("format") != POLICY_FORMAT:
-        raise InputError(f"has policy format {labels.get('format')}, not {POLICY_FORMAT}")
-    if (found := labels.get("joints")) != (needed := json.dumps(joints)):
-        raise InputError(f"is a policy for other joints, or another order: {found}, not {needed}")
+class Policy(Network[Labels]):
+    """A residual for each of `joints`, in `purpose.unit`."""
+
+    def __init__(self, content: bytes, joints: tuple[str, ...]) -> None:
+        super().__init__(content, lambda entries: read_labels(entries, joints))
+        self.purpose = self.labels.purpose

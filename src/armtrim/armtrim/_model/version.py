@@ -12,18 +12,17 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from armtrim._arrays import Array
 from armtrim._errors import ArmtrimError, InputError, located
 from armtrim._model.actuator import MAX_DELAY_S, TERMS, Actuators
+from armtrim._model.labels import SPACING_TOLERANCE_M, spacing_of
 from armtrim._model.physics import Physics
 from armtrim._model.policy import Policy
 from armtrim._model.refinements import GROUPS, SIZES, WIDTH
 from armtrim._model.servo import SERVO_TERMS, Servos
 from armtrim._robot.coupling import coupling_matrix
 from armtrim._robot.robot import Robot
-from armtrim._robot.tree import WORLD
 
 FORMAT = 1
 RECORD_FILE, POLICY_FILE = "version.json", "policy.onnx"
 Arm = Literal["unseen", "recorded", "simulated"]
-SPACING_TOLERANCE_M = 0.01  # a calibrated URDF is still the same arm
 _SHAPES = ("smoothing_rad_s", "stribeck_rad_s", "ripple_per_rad", "delay_s")
 
 
@@ -45,7 +44,7 @@ def new_version(robot: Robot, physics: Physics, arm: Arm, made_by: str) -> Versi
     from armtrim._model.actor import silent_actor, to_policy  # onnx is slow to import
 
     policy = to_policy(silent_actor(robot), robot.joints)
-    return Version(robot.joints, _bodies(robot), _spacing_m(robot), physics, policy, arm, made_by)
+    return Version(robot.joints, _bodies(robot), spacing_of(robot), physics, policy, arm, made_by)
 
 
 def nominal_version(robot: Robot) -> Version:
@@ -60,21 +59,17 @@ def require_fit(version: Version, robot: Robot, source: object) -> None:
         if stored != described:
             theirs = f"{robot._source.name} has {', '.join(described)}"
             raise located(source, None, f"is a model of the {kind} {', '.join(stored)}; {theirs}")
-    for body, then, now in zip(version.bodies, version.spacing_m, _spacing_m(robot), strict=True):
+    for body, then, now in zip(version.bodies, version.spacing_m, spacing_of(robot), strict=True):
         if abs(then - now) > SPACING_TOLERANCE_M:
             cause = f"its {body} is {then:.3f} m from the joint before"
             theirs = f"in {robot._source.name}, {now:.3f} m"
             raise located(source, None, f"is a model of another arm: {cause}; {theirs}")
+    if misfit := version.policy.purpose.misfit(robot):
+        raise located(source, None, f"its policy {misfit}")
 
 
 def _bodies(robot: Robot) -> tuple[str, ...]:
     return tuple(body.joint for body in robot._bodies)
-
-
-def _spacing_m(robot: Robot) -> Array:
-    """Zero for a joint on the base: where the arm is mounted does not matter."""
-    bodies = robot._bodies
-    return np.array([np.linalg.norm(b.placement[:3, 3]) * (b.parent != WORLD) for b in bodies])
 
 
 class _Strict(BaseModel):

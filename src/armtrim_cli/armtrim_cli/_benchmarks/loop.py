@@ -3,6 +3,7 @@
 import tempfile
 import time as wall
 import timeit
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,8 +15,9 @@ from armtrim._control.exercises import exercise
 from armtrim._errors import require_extra
 from armtrim._files import shipped
 from armtrim._loop import Loop
-from armtrim._model.policy import FEATURES_PER_JOINT
-from armtrim._model.store import load_version
+from armtrim._model.actor import from_policy, to_policy
+from armtrim._model.observation import width
+from armtrim._model.store import ModelFolder, load_version
 from armtrim._robot.load import load_robot
 from armtrim_cli._console import note
 
@@ -43,7 +45,8 @@ def measure() -> dict:
     for rate_hz in RATES_HZ:
         note(f"Latency at {rate_hz} Hz ...")
         with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
-            results = contest(_profile(Path(folder), rate_hz), MODEL, log, note)
+            model = _model(Path(folder), rate_hz)
+            results = contest(_profile(Path(folder), rate_hz), model, log, note)
         for load, runs in zip(("", "_busy"), results, strict=True):
             figures = latency[f"{rate_hz}_hz{load}"] = {k: _figures(v) for k, v in runs.items()}
             suffix = load if rate_hz == RATES_HZ[0] else f"_{rate_hz}_hz{load}"
@@ -60,6 +63,15 @@ def _profile(folder: Path, rate_hz: int) -> Path:
     profile.update(rate_hz=rate_hz, urdf=str(shipped("config") / profile["urdf"]))
     (folder / "robot.yaml").write_text(yaml.safe_dump(profile))
     return folder / "robot.yaml"
+
+
+def _model(folder: Path, rate_hz: int) -> str:
+    """The shipped one, labelled for this rate: here only its cost matters."""
+    version = load_version(load_robot(ROBOT), MODEL)
+    actor = from_policy(version.policy)
+    actor = replace(actor, purpose=actor.purpose.model_copy(update={"rate_hz": rate_hz}))
+    ModelFolder(folder / "model").add(replace(version, policy=to_policy(actor, version.joints)))
+    return str(folder / "model")
 
 
 def _figures(runs: "list[Run]") -> dict[str, float]:
@@ -84,7 +96,7 @@ def _step_cost_us() -> tuple[float, float]:
         np.zeros(model.nv),
         load_version(robot, MODEL).policy._session,
     )
-    inputs = {"observation": np.ones((1, FEATURES_PER_JOINT * model.nv), np.float32)}
+    inputs = {"observation": np.ones((1, width("feedforward", model.nv)), np.float32)}
     bare_calls = (
         lambda: pin.rnea(model, data, zero, zero, zero),
         lambda: session.run(["residual"], inputs),
