@@ -19,6 +19,7 @@ from armtrim._files import expand_home, shipped, sync_folder, write_atomically
 from armtrim._model.records import Action, Evidence, Index, as_text, new_origin, read_record
 from armtrim._model.shelf import Shelf
 from armtrim._model.version import Version, encode, nominal_version, require_fit
+from armtrim._robot.load import with_joints
 from armtrim._robot.robot import Robot
 
 INDEX_FILE = "model.json"
@@ -199,6 +200,14 @@ def _wait_for(lock: int, folder: Path) -> None:
             return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         time.sleep(0.005)
     raise ArmtrimError(f"{folder}: another writer has held it for {LOCK_WAIT_S:.0f} s")
+
+
+def narrowed_to(folder: ModelFolder, robot: Robot) -> Robot:
+    """A bare URDF does not say which joints count, so the model's are taken."""
+    if robot._profile.joints or not folder.exists():
+        return robot
+    joints = folder.active().joints
+    return with_joints(robot, joints) if set(joints) <= set(robot.joints) else robot
 
 
 def load_version(robot: Robot, model: str | os.PathLike[str] | None) -> Version:

@@ -7,8 +7,8 @@ import numpy as np
 
 from armtrim._errors import InputError, located
 from armtrim._files import shipped
-from armtrim._model.store import ModelFolder
-from armtrim._robot.load import load_robot, with_joints
+from armtrim._model.store import narrowed_to as narrowed_to
+from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot, drive_of
 
 _NEVER_A_RESULT = (".urdf", ".xacro", ".yaml", ".yml", ".mcap", ".db3", ".bag", ".active", ".zstd")
@@ -31,14 +31,6 @@ def require_not_input(out: Path, *inputs: Path) -> None:
         raise located(out, None, "is a folder; name a file to write")
     if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
         raise located(out, None, "is also an input; name another file to write")
-
-
-def narrowed_to(folder: ModelFolder, robot: Robot) -> Robot:
-    """A bare URDF does not say which joints count, so the model's are taken."""
-    if robot._profile.joints or not folder.exists():
-        return robot
-    joints = folder.active().joints
-    return with_joints(robot, joints) if set(joints) <= set(robot.joints) else robot
 
 
 def scales_effort(robot: Robot) -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from armtrim_cli._usage.options import KEEP, Columns, Json, LogIn, Topic
+from armtrim_cli._usage.options import KEEP, Columns, CsvOut, Description, Json, LogIn, Model, Topic
 
 app = Typer()
 Kept = Annotated[str, Option("--model", help="A model folder.")]
@@ -46,6 +46,30 @@ def rollback(model: Kept, as_json: Json = False) -> None:
     from armtrim_cli._commands.models import run_rollback
 
     run_rollback(model, as_json)
+
+
+@app.command(rich_help_panel=KEEP)
+def replay(
+    log: LogIn,
+    robot: Description,
+    out: CsvOut,
+    model: Model = "",
+    against: Annotated[
+        Path | None, Option(help="A stored run. Exit with status 1 if this one differs.")
+    ] = None,
+    tolerance: Annotated[
+        float | None, Option(min=0, help="In the command's unit. By default 1e-3 N m or 1e-6 rad.")
+    ] = None,
+    junit: Annotated[Path | None, Option(help="Write the comparison as JUnit XML.")] = None,
+    adapt: Annotated[bool, Option("--adapt", help="Let the loop learn as it goes.")] = False,
+    columns: Columns = None,
+    topic: Topic = None,
+    as_json: Json = False,
+) -> None:
+    """Give the control loop's commands for a log, the same every time. Needs no ROS."""
+    from armtrim_cli._commands.replay import run_replay
+
+    run_replay(robot, model, log, out, against, tolerance, junit, adapt, columns, topic, as_json)
 
 
 @app.command(rich_help_panel=KEEP)

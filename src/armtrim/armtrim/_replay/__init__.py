@@ -1,0 +1,1 @@
+"""Runs the control loop over a log, and compares two such runs."""

@@ -1,0 +1,57 @@
+"""The loop's outputs for a log. The log does not answer them, so this is open loop."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from armtrim._arrays import Array
+from armtrim._logs.csv_log import write_log
+from armtrim._logs.log import Log
+from armtrim._loop import Loop
+from armtrim._model.version import Version
+from armtrim._replay.script import RecordedReference, scenes
+from armtrim._robot.robot import Robot, drive_of
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    joints: tuple[str, ...]
+    interface: str  # what the command is: effort, position or velocity
+    stamps: Array  # (T,), as in the log
+    signals: dict[str, Array]  # command, target and position; (T, n) each
+    faults: list[str]
+
+    def write(self, path: Path) -> None:
+        write_log(path, self.joints, self.stamps, self.signals, simulated=False)
+
+
+def replay(
+    robot: Robot,
+    version: Version,
+    log: Log,
+    adapt: bool = False,
+    report: Callable[[float], None] = lambda _: None,
+) -> Run:
+    """`report` is told the share that is done."""
+    command, faults, row = np.empty_like(log.position), [], 0
+    for scene in scenes(log, robot):
+        loop, fault = Loop._of(robot, version, adapt=adapt), None
+        loop._reference = RecordedReference(robot, scene)
+        for state in zip(
+            scene.time.tolist(), scene.position, scene.velocity, scene.effort, strict=True
+        ):
+            command[row] = loop.step(*state)
+            if fault is None and (fault := loop.fault):
+                faults.append(f"{state[0] - log.time[0]:.3f} s in, the loop holds: {fault}.")
+            if (row := row + 1) % 2000 == 0:
+                report(row / len(command))
+    return run_of(robot, log, command, faults)
+
+
+def run_of(robot: Robot, log: Log, command: Array, faults: list[str]) -> Run:
+    target = log.position if log.target is None else log.target
+    signals = {"command": command, "target": target, "position": log.position}
+    stamps = log.time if log.stamps is None else log.stamps
+    return Run(robot.joints, drive_of(robot).interface, stamps, signals, faults)

@@ -1,0 +1,45 @@
+"""Regression tests from recordings, for pytest or any other runner. Needs no ROS."""
+
+import os
+from pathlib import Path
+
+from armtrim._files import expand_home
+from armtrim._replay.compare import compare, failures
+from armtrim._replay.run import replay
+from armtrim._replay.script import load_script
+
+__all__ = ["assert_replays"]
+
+
+def assert_replays(
+    robot: str | os.PathLike[str],
+    log: str | os.PathLike[str],
+    against: str | os.PathLike[str],
+    *,
+    model: str | os.PathLike[str] | None = None,
+    tolerance: float | None = None,
+    adapt: bool = False,
+    columns: str | os.PathLike[str] | None = None,
+    topic: str | None = None,
+) -> None:
+    """Assert that the control loop still gives a stored run's commands for a log.
+
+    Args:
+        robot: A built-in name, a profile, or a bare URDF or xacro.
+        log: A bag or a CSV file.
+        against: The stored run, from `armtrim replay --out`.
+        model: A model folder or the name of a shipped model; None for the URDF alone.
+        tolerance: In the command's unit. By default 1e-3 N m, 1e-6 rad or 1e-5 rad/s.
+        adapt: Whether the loop learns as it goes.
+        columns: A column map, for a CSV in another layout.
+        topic: The joint states, for a bag that has several.
+
+    Raises:
+        AssertionError: With each column that differs, by how much, and from when.
+        InputError: If a file is missing or wrong.
+    """
+    __tracebackhide__ = True
+    layout: Path | None = None if columns is None else expand_home(columns)
+    run = replay(*load_script(robot, model, expand_home(log), layout, topic), adapt)
+    if found := failures(compare(run, expand_home(against), tolerance)):
+        raise AssertionError("\n".join([f"{log} no longer replays as {against}:", *found]))

@@ -1,0 +1,42 @@
+"""How much faster than real time a log replays."""
+
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from armtrim._logs.csv_log import write_log
+from armtrim._logs.log import SIGNALS
+from armtrim._replay.compare import compare
+from armtrim._replay.run import replay
+from armtrim._replay.script import load_script
+from armtrim._robot.load import load_robot
+from armtrim_cli._commands.simulate import simulated_log
+
+ROBOT, MODEL = "ur5e_reference", "ur5e"
+LOG_S, ROUNDS = 20.0, 3
+METHOD = (
+    f"{LOG_S:g} s of the simulated UR5e at 500 Hz, with the shipped model, over the processor time "
+    f"that a replay takes; the median of {ROUNDS}. 'loop' is the control loop alone. 'whole' also "
+    "loads the robot and the model, reads the CSV, writes the run and compares it with a stored one."
+)
+
+
+def measure() -> dict:
+    log = simulated_log(load_robot(ROBOT), MODEL, LOG_S, seed=0)
+    loop_s, whole_s = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        path, out = Path(folder, "log.csv"), Path(folder, "run.csv")
+        write_log(path, log.joints, log.time, {k: getattr(log, k) for k in SIGNALS}, simulated=True)
+        for _ in range(ROUNDS):
+            began = time.process_time()
+            script = load_script(ROBOT, MODEL, path)
+            loaded = time.process_time()
+            run = replay(*script)
+            loop_s.append(time.process_time() - loaded)
+            run.write(out)
+            compare(run, out)
+            whole_s.append(time.process_time() - began)
+    spent = {"loop": loop_s, "whole": whole_s}
+    ratios = {f"{k}_over_real_time": LOG_S / statistics.median(v) for k, v in spent.items()}
+    return {"ratios": ratios, "method": METHOD}

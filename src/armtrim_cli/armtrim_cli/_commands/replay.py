@@ -1,0 +1,63 @@
+"""armtrim replay"""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from armtrim._errors import ArmtrimError, InputError
+from armtrim._files import write_atomically
+from armtrim._replay.compare import compare, failures, junit
+from armtrim._replay.run import replay
+from armtrim._replay.script import load_script
+from armtrim._robot.robot import drive_of
+from armtrim_cli._commands.shared import require_output
+from armtrim_cli._console import progress, show
+
+
+def run_replay(
+    robot_name: str,
+    model: str,
+    log_path: Path,
+    out: Path,
+    against: Path | None,
+    tolerance: float | None,
+    junit_path: Path | None,
+    adapt: bool,
+    columns: Path | None,
+    topic: str | None,
+    as_json: bool,
+) -> None:
+    if against is None and (junit_path or tolerance is not None):
+        raise InputError("--junit and --tolerance need --against, a stored run to compare with")
+    robot, version, log = load_script(robot_name, model, log_path, columns, topic)
+    inputs = [log_path, robot._source, *filter(None, [against])]
+    require_output(out, *inputs)
+    if junit_path:
+        require_output(junit_path, *inputs)
+        if junit_path.resolve() == out.resolve():
+            raise InputError("--junit and --out name the same file")
+    with progress(f"Replaying {len(log.time)} rows") as report:
+        run = replay(robot, version, log, adapt, report)
+    checks = [] if against is None else compare(run, against, tolerance)
+    run.write(out)
+    if junit_path:
+        write_atomically(junit_path, junit(log_path.name, checks))
+    drive, notes = drive_of(robot), [*log.warnings, *run.faults]
+    if log.target is None:
+        notes.append("The log has no targets, so its measured motion is the reference.")
+    if drive.interface != "position" and not any(drive.gains.kp):
+        notes.append("The robot has no gains, so the output is feedforward alone.")
+    found = failures(checks)
+    result = {
+        "out": str(out),
+        "rows": len(log.time),
+        "joints": run.joints,
+        "command": run.interface,
+        "faults": run.faults,
+        "warnings": notes,
+        "matches": None if against is None else not found,
+        "checks": [asdict(check) for check in checks],
+    }
+    lines = [*notes, f"Wrote {len(log.time)} rows of {run.interface} commands to {out}", *found]
+    show(result, as_json, *lines, *[f"It matches {against}"] * bool(against and not found))
+    if found:
+        raise ArmtrimError(f"the replay differs from {against}")
