@@ -18,7 +18,7 @@ LOG_S, ROUNDS = 20.0, 3
 METHOD = (
     f"{LOG_S:g} s of the simulated UR5e at 500 Hz, with the shipped model, over the processor time "
     f"that a replay takes; the median of {ROUNDS}. 'loop' is the control loop alone. 'whole' also "
-    "loads the robot and the model, reads the CSV, writes the run and compares it with a stored one."
+    "loads the robot and the model, reads the CSV, writes the run and compares it with another."
 )
 
 
