@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from armtrim._arrays import Array
 from armtrim._errors import ArmtrimError, InputError, located
-from armtrim._model.actuator import MAX_DELAY_S, TERMS, Actuators
+from armtrim._model.actuator import MAX_DELAY_S, SHAPES, TERMS, Actuators
 from armtrim._model.labels import SPACING_TOLERANCE_M, spacing_of
 from armtrim._model.physics import Physics
 from armtrim._model.policy import Policy
@@ -23,7 +23,6 @@ from armtrim._robot.robot import Robot
 FORMAT = 1
 RECORD_FILE, POLICY_FILE = "version.json", "policy.onnx"
 Arm = Literal["unseen", "recorded", "simulated"]
-_SHAPES = ("smoothing_rad_s", "stribeck_rad_s", "ripple_per_rad", "delay_s")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +36,8 @@ class Version:
     policy: Policy
     arm: Arm  # what it learned from; "unseen" is the URDF alone
     made_by: str
+    # (n, 2): friction and backlash before any was learned online. None: as in `physics`.
+    when_new: Array | None = None
 
 
 def new_version(robot: Robot, physics: Physics, arm: Arm, made_by: str) -> Version:
@@ -92,6 +93,8 @@ class _Joint(_Strict):
     delay_s: float = Field(ge=0, le=MAX_DELAY_S)
     refinements: dict[str, list[float]] = {}
     coupling: dict[str, float] = {}
+    residual_nm: float | None = Field(default=None, gt=0)
+    when_new: tuple[float, float] | None = None
 
 
 class _Servo(_Strict):
@@ -116,11 +119,12 @@ class _Record(_Strict):
     joints: dict[str, _Joint] = Field(min_length=1)
     bodies: dict[str, _Body]
     servos: dict[str, _Servo] = {}
+    payload: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
 
 
 def encode(version: Version) -> dict[str, bytes]:
     try:
-        text = _record_of(version).model_dump_json(indent=2) + "\n"
+        text = _record_of(version).model_dump_json(indent=2, exclude_none=True) + "\n"
     except ValidationError as error:
         raise ArmtrimError(f"the model cannot be stored: {_first_problem(error)}") from None
     return {RECORD_FILE: text.encode(), POLICY_FILE: version.policy.content}
@@ -133,11 +137,11 @@ def _first_problem(error: ValidationError) -> str:
 
 def _record_of(version: Version) -> _Record:
     actuators = version.physics.actuators
-    table = np.column_stack([actuators.coefficients, *(getattr(actuators, k) for k in _SHAPES)])
+    table = np.column_stack([actuators.coefficients, *(getattr(actuators, k) for k in SHAPES)])
     inertias = version.physics.inertias.tolist()
     bodies = zip(version.bodies, version.spacing_m.tolist(), inertias, strict=True)
     joints = {
-        name: {**dict(zip(TERMS + _SHAPES, row, strict=True)), **_optional_parts(version, index)}
+        name: {**dict(zip(TERMS + SHAPES, row, strict=True)), **_optional_parts(version, index)}
         for index, (name, row) in enumerate(zip(version.joints, table.tolist(), strict=True))
     }
     return _Record.model_validate(
@@ -149,6 +153,7 @@ def _record_of(version: Version) -> _Record:
             "joints": joints,
             "bodies": {name: {"spacing_m": m, "inertia": row} for name, m, row in bodies},
             "servos": _servo_records(version),
+            "payload": version.physics.payload.tolist(),
         }
     )
 
@@ -168,8 +173,10 @@ def _servos(record: _Record, source: str) -> Servos | None:
     return Servos(np.array([[getattr(s, k) for k in SERVO_TERMS] for s in record.servos.values()]))
 
 
-def _optional_parts(version: Version, index: int) -> dict[str, dict]:
-    actuators, parts = version.physics.actuators, {}
+def _optional_parts(version: Version, index: int) -> dict[str, object]:
+    actuators = version.physics.actuators
+    measured = {"residual_nm": version.physics.residual_nm, "when_new": version.when_new}
+    parts = {key: rows[index].tolist() for key, rows in measured.items() if rows is not None}
     if actuators.refinements is not None:
         row = actuators.refinements[index]
         parts["refinements"] = {k: row[g].tolist() for k, g in GROUPS.items() if row[g].any()}
@@ -206,20 +213,24 @@ def decode(files: Mapping[str, bytes], source: object) -> Version:
     def column(key: str) -> Array:
         return np.array([getattr(joint, key) for joint in record.joints.values()])
 
-    actuators = Actuators(np.column_stack([column(k) for k in TERMS]), *map(column, _SHAPES))
+    def optional(key: str) -> Array | None:
+        given = all(getattr(joint, key) is not None for joint in record.joints.values())
+        return column(key) if given else None
+
+    actuators = Actuators(np.column_stack([column(k) for k in TERMS]), *map(column, SHAPES))
     try:
         coupling = coupling_matrix(joints, {k: v.coupling for k, v in record.joints.items()})
         actuators = replace(actuators, refinements=_refinements(record), coupling=coupling)
     except ValueError as error:
         raise located(record_name, None, str(error)) from None
     bodies = record.bodies.values()
+    inertias, servos = np.array([body.inertia for body in bodies]), _servos(record, record_name)
     physics = Physics(
-        np.array([body.inertia for body in bodies]), actuators, _servos(record, record_name)
+        inertias, actuators, servos, np.array(record.payload), optional("residual_nm")
     )
     spacing_m = np.array([body.spacing_m for body in bodies])
-    return Version(
-        joints, tuple(record.bodies), spacing_m, physics, policy, record.arm, record.made_by
-    )
+    origin = (record.arm, record.made_by, optional("when_new"))
+    return Version(joints, tuple(record.bodies), spacing_m, physics, policy, *origin)
 
 
 def parse_versioned(content: bytes, source: object) -> dict:
