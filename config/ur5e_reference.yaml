@@ -22,3 +22,10 @@ gains:
   kp: [1259, 1836, 1182, 102, 94, 91]
   kd: [104.9, 153.0, 98.5, 8.5, 7.8, 7.6]
   ki: [5035, 7344, 4728, 408, 374, 365]
+# A probe of 12 cm on a wrist sensor. Nothing here acts until a force task is started.
+force:
+  tool: tool0
+  tip_m: [0.0, 0.0, 0.12]
+  sensor_topic: force_torque_sensor_broadcaster/wrench
+  sensed_mass_kg: 1.9
+  sensed_centre_m: [0.0, 0.0, 0.047]

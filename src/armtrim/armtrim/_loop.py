@@ -2,6 +2,7 @@
 
 import math
 import os
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +13,8 @@ from armtrim._control.feedforward import DynamicsStage, PolicyStage
 from armtrim._control.reference import Cue, Reference
 from armtrim._control.trajectory import Trajectory
 from armtrim._control.waypoints import Waypoints, nearest_turn, require_within_limits, validated
-from armtrim._errors import InputError
+from armtrim._errors import ArmtrimError, InputError
+from armtrim._force.control import ForceControl
 from armtrim._model.compensation import as_commanded
 from armtrim._model.store import load_version
 from armtrim._model.version import Version
@@ -57,12 +59,22 @@ class Loop:
         self._adapt = adapt and drive_of(robot).interface == "effort"
         self._estimator = Estimator(robot, version)
         self._trainer = Trainer(robot, version, "recorded")
+        self._physics = version.physics
         self._requested: Motion | None = None
 
     @property
     def fault(self) -> str | None:
         """Why the loop stopped following, or None. A fault latches: the loop holds from then on."""
         return self._controller.fault
+
+    @cached_property
+    def force(self) -> ForceControl:
+        """Starts, steers and stops force control.
+
+        Raises:
+            InputError: If the profile has no `force`, or its command path cannot do it.
+        """
+        return ForceControl(self._robot, self._physics, self._controller)
 
     def follow(
         self,
@@ -86,7 +98,10 @@ class Loop:
         Raises:
             InputError: If the points are malformed or pass a position or velocity limit. The
                 present reference then stays.
+            ArmtrimError: During a force task.
         """
+        if self._controller.task:
+            raise ArmtrimError("a force task is running: steer it with force.aim, or stop it")
         arrays = [_floats(values) for values in (times, positions, velocities, accelerations)]
         points = validated(Waypoints(*arrays), len(self._robot.joints))
         assert points.velocity is not None

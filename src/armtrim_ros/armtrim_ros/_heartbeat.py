@@ -31,7 +31,7 @@ class Heartbeat:
 
     @property
     def commanding(self) -> bool:
-        return self.state in (Mode.FOLLOWING.value, Mode.HOLDING.value)
+        return self.state in (Mode.FOLLOWING.value, Mode.COMPLYING.value, Mode.HOLDING.value)
 
 
 def write_heartbeat(joints: NameOrder, state: str, core: Controller) -> JointState:

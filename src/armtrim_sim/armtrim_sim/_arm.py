@@ -16,7 +16,7 @@ from armtrim._model.rigid import RigidBody
 from armtrim._robot.robot import Robot, drive_of
 from armtrim_sim._figures import Figures, figures_for
 from armtrim_sim._firmware import Firmware
-from armtrim_sim._mechanism import build_mechanism
+from armtrim_sim._mechanism import Furnish, build_mechanism
 
 MAX_STEP_S = 0.001
 _MOVING_RAD_S = 0.05
@@ -36,14 +36,19 @@ class SimulatedArms:
     """`count` copies of one arm, at home with their brakes on until the first command."""
 
     def __init__(
-        self, robot: Robot, figures: Figures | None = None, count: int = 1, seed: int = 0
+        self,
+        robot: Robot,
+        figures: Figures | None = None,
+        count: int = 1,
+        seed: int = 0,
+        furnish: Furnish | None = None,
     ) -> None:
         self.figures = self._when_new = figures or figures_for(robot)
         self.period_s = drive_of(robot).period_s
         self._robot = robot
         self._substeps = math.ceil(self.period_s / MAX_STEP_S - 1e-9)
         self._step_s = self.period_s / self._substeps
-        model = build_mechanism(robot, self.figures, self._step_s)
+        model = build_mechanism(robot, self.figures, self._step_s, furnish)
         joints = range(len(robot.joints))
         self._motor, self._play = (
             np.array([model.joint(f"{part}{i}").id for i in joints]) for part in ("motor", "play")

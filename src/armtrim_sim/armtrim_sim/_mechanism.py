@@ -1,5 +1,8 @@
 """The MuJoCo model of a robot whose gears have play."""
 
+from collections.abc import Callable
+from typing import Any
+
 import mujoco
 import numpy as np
 import pinocchio as pin
@@ -12,9 +15,12 @@ PAYLOAD_REACH_M = 0.06  # along the last joint's axis
 # With MuJoCo's default softness, dry friction creeps and gear teeth sink into each other.
 _HARD_SOLIMP = (0.9999, 0.9999, 0.001, 0.5, 2.0)
 _HARD_SOLREF = (0.002, 1.0)
+Furnish = Callable[[Any, list], None]  # adds to the MjSpec, given its links
 
 
-def build_mechanism(robot: Robot, figures: Figures, step_s: float) -> mujoco.MjModel:
+def build_mechanism(
+    robot: Robot, figures: Figures, step_s: float, furnish: Furnish | None = None
+) -> mujoco.MjModel:
     """Each body hangs on two hinges in series: `motor<i>`, then `play<i>` within the backlash."""
     spec = mujoco.MjSpec()
     spec.compiler.degree = False
@@ -31,10 +37,10 @@ def build_mechanism(robot: Robot, figures: Figures, step_s: float) -> mujoco.MjM
             ball = pin.Inertia.FromSphere(figures.payload_kg, PAYLOAD_RADIUS_M)
             inertia += pin.SE3(np.eye(3), PAYLOAD_REACH_M * body.axis).act(ball)
         link = (made[body.parent] if body.parent >= 0 else spec.worldbody).add_body()
-        link.pos, link.quat = body.placement[:3, 3], _quaternion(body.placement[:3, :3])
+        link.pos, link.quat = body.placement[:3, 3], quaternion_of(body.placement[:3, :3])
         moments, axes = np.linalg.eigh(inertia.inertia)
         link.explicitinertial, link.mass, link.ipos = True, inertia.mass, inertia.lever
-        link.inertia, link.iquat = np.abs(moments), _quaternion(axes * np.linalg.det(axes))
+        link.inertia, link.iquat = np.abs(moments), quaternion_of(axes * np.linalg.det(axes))
         motor = link.add_joint(name=f"motor{body.driver}", axis=body.axis)
         motor.armature = figures.rotor_inertia[body.driver]
         motor.frictionloss = figures.coulomb[body.driver]
@@ -45,10 +51,12 @@ def build_mechanism(robot: Robot, figures: Figures, step_s: float) -> mujoco.MjM
         play.frictionloss = figures.bearing_friction
         play.solimp_friction, play.solref_friction = _HARD_SOLIMP, _HARD_SOLREF
         made.append(link)
+    if furnish:
+        furnish(spec, made)
     return spec.compile()
 
 
-def _quaternion(rotation: np.ndarray) -> np.ndarray:
+def quaternion_of(rotation: np.ndarray) -> np.ndarray:
     quaternion = np.zeros(4)
     mujoco.mju_mat2Quat(quaternion, np.ascontiguousarray(rotation).ravel())
     return quaternion

@@ -2,7 +2,7 @@
 
 import math
 from enum import Enum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,11 +16,14 @@ from armtrim._control.reference import Cue
 from armtrim._control.state_watch import REST_S, StateWatch
 from armtrim._control.stream import STREAM_PERIOD_S, Stream
 from armtrim._control.streamer import Streamer
-from armtrim._control.timing import WINDOW_S, tick
+from armtrim._control.timing import WINDOW_S, WINDOWS_AHEAD, tick
 from armtrim._errors import ArmtrimError, InputError
 from armtrim._model.physics import TorqueModel
 from armtrim._model.version import Version
 from armtrim._robot.robot import Robot, drive_of
+
+if TYPE_CHECKING:
+    from armtrim._force.task import ForceTask
 
 MAX_ELAPSED_CYCLES = 5
 ENABLE_ERROR_SHARE = 0.25  # of the allowed error: room for sag, and little for a jump
@@ -29,6 +32,7 @@ ENABLE_ERROR_SHARE = 0.25  # of the allowed error: room for sag, and little for 
 class Mode(Enum):
     IDLE = "idle"  # does not command the arm
     FOLLOWING = "following"
+    COMPLYING = "complying"  # a force task makes the reference
     HOLDING = "holding"  # brakes, then holds
 
 
@@ -42,6 +46,7 @@ class Controller:
     def __init__(self, robot: Robot, version: Version) -> None:
         self.mode = Mode.IDLE
         self.fault: str | None = None
+        self.task: ForceTask | None = None
         self._robot, self._drive, self._limits = robot, drive_of(robot), robot._limits
         self._model = TorqueModel(robot, version.physics.loaded(robot))
         self._actuators = version.physics.actuators
@@ -70,6 +75,8 @@ class Controller:
         first, self._cued_window = self._cued_window is None, window
         if self.mode is Mode.FOLLOWING and not first:
             return Cue(time, None)
+        if self.task:
+            return Cue(time, self.task.setpoint[POSITION])
         return Cue(time, position if self._stop is None else self._stop.pose)
 
     def enable(self, in_force: Array | None = None) -> None:
@@ -77,7 +84,7 @@ class Controller:
 
         `in_force` is another controller's present command on our interface, where it is known.
         """
-        if self.mode is Mode.FOLLOWING:
+        if self.mode in (Mode.FOLLOWING, Mode.COMPLYING):
             return
         if doubt := self.states.doubt:
             raise ArmtrimError(doubt)
@@ -104,6 +111,19 @@ class Controller:
         """For a caller that answers the first cue before it takes the first step."""
         self.mode = Mode.FOLLOWING
 
+    def comply(self, task: "ForceTask") -> None:
+        """Let a force task lead, from a reference at rest. Any motion still to come is dropped."""
+        setpoint, command = self._setpoint, self._path.last_command
+        if self.task:
+            raise ArmtrimError("a force task is already running")
+        if self.mode is not Mode.FOLLOWING or setpoint is None or command is None:
+            raise ArmtrimError(f"the arm is not enabled{f': {self.fault}' if self.fault else ''}")
+        ahead = self.inputs.preview(self.states.time + WINDOWS_AHEAD * WINDOW_S)
+        if any(row is not None and np.abs(row[VELOCITY]).max() > 1e-6 for row in (setpoint, ahead)):
+            raise ArmtrimError("the arm is moving; a force task starts from rest")
+        task.begin(setpoint, command)
+        self.mode, self.task = Mode.COMPLYING, task
+
     def take_over(self, fault: str, time: float, position: Array, carried: Array) -> None:
         """Brake an arm that another `Controller` last saw at `position`, with what it `carried`."""
         self.states.accept(time, position, self._zero)
@@ -118,8 +138,9 @@ class Controller:
 
     def hold(self, fault: str | None = None) -> None:
         """Brake from the reference, and hold. The first fault latches."""
-        if self.mode is Mode.FOLLOWING:
+        if self.mode in (Mode.FOLLOWING, Mode.COMPLYING):
             self.states.restart_rest()
+        self.task = None
         if self.mode is not Mode.IDLE:
             self.mode, self.fault = Mode.HOLDING, self.fault or fault
 
@@ -138,6 +159,7 @@ class Controller:
     def release(self) -> None:
         """Another controller has the arm. A fault stays latched."""
         self.mode, self._stop, self._setpoint, self._blind = Mode.IDLE, None, None, None
+        self.task = None
         self.states.restart_rest()
 
     def blind_command(self, elapsed_s: float, guess: Array | None = None) -> Array:
@@ -193,6 +215,8 @@ class Controller:
             self.abandon(lapse, blocked=bool(self._stray(moved)))
         if self.mode is Mode.FOLLOWING and (output := self._follow(position, velocity, elapsed_s)):
             return output
+        if self.task and (output := self._comply(self.task, position, velocity, elapsed_s)):
+            return output
         states.watch_rest(position)
         if self.mode is Mode.IDLE:
             return self._shadow(position, velocity)
@@ -217,6 +241,26 @@ class Controller:
         self._undigested = (error, setpoint[VELOCITY], elapsed_s)
         return self._drive_to(setpoint, error, velocity, elapsed_s)
 
+    def _comply(
+        self, task: "ForceTask", position: Array, velocity: Array, elapsed_s: float
+    ) -> Output | None:
+        assert self._path.last_command is not None
+        task.advance(position, velocity, self._path.last_command, elapsed_s)
+        error = self._limits.difference(task.setpoint[POSITION], position)
+        if problem := task.problem or self._stray(error):
+            self.abandon(problem)
+            return None
+        output = self._drive_to(task.setpoint, error, velocity, elapsed_s, task.integral)
+        if task.rested:
+            resumed = self.inputs.preview(self.states.time)
+            if resumed is None or np.abs(resumed[POSITION] - output.position).max() > 1e-6:
+                self.hold("the reference stopped coming")
+                return output
+            left = task.integral + self._feed(task.setpoint) - self._feed(resumed)
+            self.authority.begin(self.authority.bias + left, ramp=False)
+            self.mode, self.task = Mode.FOLLOWING, None
+        return output
+
     def _hold(self, position: Array, velocity: Array, elapsed_s: float) -> Output:
         time, difference = self.states.time, self._limits.difference
         if self._stop is None:
@@ -238,13 +282,21 @@ class Controller:
             setpoint, error = self._stop.at(time), self._zero
         return self._drive_to(setpoint, error, velocity, elapsed_s)
 
-    def _drive_to(self, setpoint: Array, error: Array, velocity: Array, elapsed_s: float) -> Output:
+    def _drive_to(
+        self,
+        setpoint: Array,
+        error: Array,
+        velocity: Array,
+        elapsed_s: float,
+        extra: Array | None = None,
+    ) -> Output:
         self._setpoint = setpoint
         if not self.authority.full:
             self.authority.advance(
                 elapsed_s, moving=self._stop is None and bool(setpoint[VELOCITY].any())
             )
-        command = self._path.command(setpoint, self._feed(setpoint), error, velocity, elapsed_s)
+        feed = self._feed(setpoint) if extra is None else self._feed(setpoint) + extra
+        command = self._path.command(setpoint, feed, error, velocity, elapsed_s)
         return Output(command, setpoint[POSITION], setpoint[VELOCITY])
 
     def _shadow(self, position: Array, velocity: Array) -> Output:

@@ -1,5 +1,6 @@
 """The schema of a robot profile: what a URDF does not say about an arm and its driver."""
 
+import math
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -15,6 +16,9 @@ Number = Annotated[float, BeforeValidator(_refuse_booleans)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
+Vector = tuple[Number, Number, Number]
+# .inf is rigid.
+Spring = Annotated[float, Field(ge=0, allow_inf_nan=True), BeforeValidator(_refuse_booleans)]
 RosName = Annotated[str, Field(pattern=r"^/?[A-Za-z_][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*$")]
 
 
@@ -74,6 +78,24 @@ class Gains(Section):
     ki: tuple[NonNegative, ...]
 
 
+class Force(Section):
+    tool: str  # a link
+    tip_m: Vector = (0.0, 0.0, 0.0)  # in that link's frame
+    sensor_topic: RosName | None = None  # geometry_msgs/WrenchStamped; without: joint torques
+    sensor_link: str | None = None  # the frame that it reports in, if not the tool's
+    sensed_mass_kg: NonNegative = 0.0  # beyond the sensor, unless its driver takes that out
+    sensed_centre_m: Vector = (0.0, 0.0, 0.0)
+    sensor_timeout_s: Annotated[Positive, Field(le=0.2)] = 0.05
+    stiffness: tuple[Spring, Spring, Spring, Spring, Spring, Spring] = (math.inf,) * 6
+    max_force_n: Positive = 50.0
+    max_moment_nm: Positive = 10.0
+    max_speed_m_s: Annotated[Positive, Field(le=0.25)] = 0.1
+    approach_m_s: Annotated[Positive, Field(le=0.05)] = 0.01
+    max_travel_m: Positive = 0.05
+    max_turn_rad: Positive = 0.3
+    max_step_m: Positive = 0.25
+
+
 class Profile(Section):
     """Only `urdf` is needed to study an arm. `drive_of` says what moving it needs."""
 
@@ -94,6 +116,7 @@ class Profile(Section):
     limits: Limits | None = None
     safety: Safety | None = None
     gains: Gains | None = None
+    force: Force | None = None
 
 
 PER_JOINT_KEYS = (

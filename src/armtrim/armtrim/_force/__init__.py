@@ -1,0 +1,1 @@
+"""Force control: the wrench at the tool, Cartesian impedance, and pressing on a surface."""

@@ -1,0 +1,147 @@
+"""The requests that start, steer and stop a force task."""
+
+import numpy as np
+import pinocchio as pin
+from numpy.typing import ArrayLike
+
+from armtrim._arrays import Array
+from armtrim._control.controller import Controller
+from armtrim._errors import ArmtrimError, InputError, located
+from armtrim._force.sensor import Sensor
+from armtrim._force.task import ForceTask, Stage
+from armtrim._force.tool import METRIC, Pose, Tool, length
+from armtrim._model.physics import Physics
+from armtrim._robot.profile import Force
+from armtrim._robot.robot import Robot, drive_of
+
+MOST_OF_THE_LIMIT = 0.8  # a target this near to the fault would trip it on arrival
+LEAST_FORCE_N = 1.0
+
+
+def force_settings(robot: Robot) -> Force:
+    """Refuses a robot that cannot do force control."""
+    if (kind := drive_of(robot).command.kind) != "effort":
+        cause = (
+            f"force control needs command.kind 'effort', not '{kind}': it must answer each wrench "
+            "within a cycle, through feedback whose stiffness it knows"
+        )
+        raise located(robot._source, None, cause)
+    if (settings := robot._profile.force) is None:
+        raise located(robot._source, None, "force control needs 'force', with at least its 'tool'")
+    if not all(drive_of(robot).gains.kd):
+        raise located(robot._source, None, "force control needs 'gains.kd' above zero")
+    return settings
+
+
+class ForceControl:
+    """Cartesian impedance and hybrid force/position control: see `Loop.force`.
+
+    Positions and forces are in the frame of the URDF's root link, at the tool's tip. Orientations
+    are quaternions x, y, z, w. A refused request raises, and changes nothing.
+    """
+
+    def __init__(self, robot: Robot, physics: Physics, controller: Controller) -> None:
+        self._settings, self._tool = force_settings(robot), Tool(robot)
+        self._robot, self._physics, self._controller = robot, physics, controller
+
+    @property
+    def state(self) -> str:
+        """off, zeroing, yielding, approaching, pressing or stopping."""
+        if (task := self._task) is None:
+            return "off"
+        if task.stage is not Stage.ACTIVE:
+            return "zeroing" if task.stage is Stage.ZEROING else "stopping"
+        if task.press is None:
+            return "yielding"
+        return "pressing" if task.press.touching else "approaching"
+
+    @property
+    def pose(self) -> tuple[Array, Array]:
+        """The tip's position and orientation at the last state."""
+        if (position := self._controller.states.position) is None:
+            raise ArmtrimError("no joint state has come yet")
+        pose = self._task.pose if self._task else self._tool.at(position)[0]
+        return pose.position.copy(), pin.Quaternion(pose.rotation).coeffs().copy()
+
+    @property
+    def wrench(self) -> Array | None:
+        """The force and moment that the tool exerts, (6,); None outside a task."""
+        return -self._task.wrench if self._task else None
+
+    def start(self, stiffness: ArrayLike | None = None, *, sensorless: bool = False) -> None:
+        """Begin a task where the arm rests, out of contact. This alone moves nothing.
+
+        Args:
+            stiffness: (6,) in N/m and N m/rad; `inf` is rigid. By default the profile's.
+            sensorless: Take the wrench from the joint torques, as with no `force.sensor_topic`.
+        """
+        stiffness = self._settings.stiffness if stiffness is None else stiffness
+        springs = _numbers(stiffness, 6, "stiffness", finite=False)
+        if not (springs >= 0).all():
+            raise InputError("stiffness should be 6 numbers, each zero or more")
+        sensorless = sensorless or self._settings.sensor_topic is None
+        if sensorless and not self._physics.actuators.coefficients.any():
+            raise ArmtrimError(
+                "without a sensor, force control needs an identified model: "
+                "to the URDF alone, friction and payload look like contact"
+            )
+        task = ForceTask(self._robot, self._physics, self._tool, springs, sensorless)
+        self._controller.comply(task)
+
+    def sense(self, time: float, wrench: ArrayLike) -> None:
+        """Give the sensor's reading, (6,) in its own frame, before each step of a task."""
+        if (task := self._task) and isinstance(task.source, Sensor):
+            try:
+                task.source.put(float(time), _numbers(wrench, 6, "a wrench"))
+            except (TypeError, ValueError):
+                task.source.put(np.nan, np.zeros(6))
+
+    def press(self, force: ArrayLike) -> None:
+        """Exert this force, (3,), moving along it until there is a surface. Zero lets go."""
+        vector, most = _numbers(force, 3, "force"), MOST_OF_THE_LIMIT * self._settings.max_force_n
+        if vector.any() and not LEAST_FORCE_N <= length(vector) <= most:
+            raise InputError(
+                f"force should be zero, or from {LEAST_FORCE_N:g} to {most:g} N: "
+                f"{MOST_OF_THE_LIMIT:.0%} of 'force.max_force_n'"
+            )
+        self._steerable().force = vector
+
+    def aim(self, position: ArrayLike, orientation: ArrayLike | None = None) -> None:
+        """Move the tip toward a pose, in a straight line. Call it once, or as often as you like."""
+        task, place = self._steerable(), _numbers(position, 3, "position")
+        rotation = (task.aimed_at or task.guide.target or task.guide.pose).rotation
+        if orientation is not None:
+            quaternion = _numbers(orientation, 4, "orientation")
+            if abs(length(quaternion) - 1) > 0.01:
+                raise InputError("orientation should be a unit quaternion: x, y, z, w")
+            rotation = pin.Quaternion(quaternion / length(quaternion)).matrix().copy()
+        target, most = Pose(place, rotation), self._settings.max_step_m
+        if not length(METRIC * (step := task.guide.pose.step_to(target))) <= most:
+            far = f"{length(step[:3]):.3g} m and {length(step[3:]):.2f} rad"
+            raise InputError(f"the target is {far} away, beyond 'force.max_step_m', {most:g}")
+        task.aimed_at = target
+
+    def stop(self) -> None:
+        """Ramp the force to zero and come to rest. The arm then follows again, from there."""
+        if self._task:
+            self._task.stop()
+
+    @property
+    def _task(self) -> ForceTask | None:
+        return self._controller.task
+
+    def _steerable(self) -> ForceTask:
+        if self._task is None or self.state == "stopping":
+            fault = self._controller.fault
+            raise ArmtrimError(f"no force task is running{f': {fault}' if fault else ''}")
+        return self._task
+
+
+def _numbers(values: ArrayLike, count: int, name: str, finite: bool = True) -> Array:
+    try:
+        array = np.array(values, dtype=float)
+    except (TypeError, ValueError, OverflowError):
+        array = np.zeros(0)
+    if array.shape != (count,) or (finite and not (np.abs(array) < 1e100).all()):
+        raise InputError(f"{name} should be {count} {'finite ' * finite}numbers")
+    return array

@@ -1,0 +1,166 @@
+"""One force task, from zeroing the sensor to resting again. It runs inside the controller."""
+
+from enum import Enum
+
+import numpy as np
+
+from armtrim._arrays import Array, clamp
+from armtrim._control.braking import POSITION, TORQUE
+from armtrim._control.feedback import INTEGRAL_SHARE
+from armtrim._control.state_watch import REST_S
+from armtrim._force.follower import Follower
+from armtrim._force.guide import Guide
+from armtrim._force.sensor import Sensor
+from armtrim._force.sensorless import Sensorless
+from armtrim._force.tool import METRIC, Pose, Tool, length
+from armtrim._force.yielding import Press, Spring, joint_mobility
+from armtrim._model.actuator import ROTOR
+from armtrim._model.physics import Physics
+from armtrim._robot.robot import Robot, drive_of
+
+ZEROING_S = 0.3
+MAX_LETTING_GO_S = 1.0  # after the demand has reached zero
+STILL_M_S = 1e-5
+FRICTION_SHARE = 0.15  # of the torque limit: what feedback may spend on unmodelled friction
+
+
+class Stage(Enum):
+    ZEROING = "zeroing"
+    ACTIVE = "active"
+    STOPPING = "stopping"
+    RESTING = "resting"  # until the reference node has caught up with where the task ended
+
+
+class ForceTask:
+    """Its integral is its own, so a fault drops at once whatever pressed on the surface."""
+
+    def __init__(
+        self, robot: Robot, physics: Physics, tool: Tool, stiffness: Array, sensorless: bool
+    ) -> None:
+        assert robot._profile.force is not None
+        self.stage, self.problem = Stage.ZEROING, ""
+        self.force: Array = np.zeros(3)  # asked for
+        self.wrench: Array = np.zeros(6)  # on the tool
+        self.press: Press | None = None
+        self.integral: Array = np.zeros(len(robot.joints))
+        self._robot, self._tool, self._settings = robot, tool, robot._profile.force
+        self._rotors = physics.actuators.coefficients[:, ROTOR]
+        self._spring = Spring(stiffness, self._settings.max_speed_m_s)
+        self._follower = Follower(robot, physics, tool)
+        turns = bool(self._spring.soft[3:].any())
+        self.source = Sensorless(robot, physics, turns) if sensorless else Sensor(robot, tool)
+        self._ki = np.array(drive_of(robot).gains.ki)
+        self._most_integral = INTEGRAL_SHARE * robot._limits.torque
+        self._yielded: Array = np.zeros(6)  # from the guide to the reference
+        self._stage_s = self._let_go_s = 0.0
+
+    def begin(self, setpoint: Array, command: Array) -> None:
+        self._follower.begin(setpoint)
+        self.pose = self._follower.pose
+        self.guide = Guide(self.pose, self._settings.max_speed_m_s)
+        self.aimed_at: Pose | None = None
+        self._mobility = joint_mobility(self._robot, self._tool, self._rotors, setpoint[POSITION])
+        self._effort_at_start = command - setpoint[TORQUE]
+
+    @property
+    def setpoint(self) -> Array:
+        return self._follower.setpoint
+
+    @property
+    def rested(self) -> bool:
+        """Whether every window in flight should by now be for the final pose."""
+        return self.stage is Stage.RESTING and self._stage_s >= REST_S
+
+    def stop(self) -> None:
+        self.force, self.aimed_at, self.guide.target = np.zeros(3), None, None
+        if self.stage in (Stage.ZEROING, Stage.ACTIVE):
+            self._enter(Stage.STOPPING if self.stage is Stage.ACTIVE else Stage.RESTING)
+
+    def advance(self, position: Array, velocity: Array, command: Array, elapsed_s: float) -> None:
+        """`command` is the last one. Sets `setpoint` and `integral`, or else `problem`."""
+        self.pose, jacobian = self._tool.at(position)
+        self._stage_s += elapsed_s
+        if self.stage is Stage.RESTING:
+            return
+        if isinstance(source := self.source, Sensorless):
+            source.commanded(command, self.setpoint)
+            self.wrench = source.wrench(position, velocity, jacobian, elapsed_s)
+        elif problem := source.problem(elapsed_s):
+            self.problem = problem
+            return
+        elif self.stage is Stage.ZEROING and not source.zero(self.pose):
+            self._stage_s = 0.0
+        else:
+            self.wrench = source.wrench(self.pose)
+        if self.stage is not Stage.ZEROING:
+            self._move(elapsed_s)
+        elif self._stage_s >= ZEROING_S:
+            self._enter(Stage.ACTIVE)
+        error = self._robot._limits.difference(self.setpoint[POSITION], position)
+        grown = self.integral + self._ki * error * elapsed_s
+        self.integral = clamp(grown, -self._most_integral, self._most_integral)
+        self.problem = self._excess(command, jacobian) or self._follower.problem
+
+    def _enter(self, stage: Stage) -> None:
+        self.stage, self._stage_s = stage, 0.0
+
+    def _move(self, elapsed_s: float) -> None:
+        guide, spring, jacobian = self.guide, self._spring, self._follower.jacobian
+        self._choose_press(elapsed_s)
+        if self.aimed_at is not None:
+            guide.target, self.aimed_at = self.aimed_at, None
+        guide.advance(elapsed_s)
+        mobility = (jacobian * self._mobility) @ jacobian.T
+        wrench, twist, press = self.wrench.copy(), np.zeros(6), self.press
+        if press:
+            direction = press.direction
+            along = float(direction @ mobility[:3, :3] @ direction)
+            press.advance(wrench[:3], along, guide.twist[:3], elapsed_s)
+            wrench[:3] += direction * press.force_n
+        if spring.soft.any():
+            spring.advance(wrench, mobility.diagonal() * (self.stage is Stage.ACTIVE), elapsed_s)
+            twist += spring.twist
+        if press:
+            twist[:3] += direction * (press.speed - direction @ twist[:3])
+        wanted = guide.pose.moved(self._yielded - guide.twist * elapsed_s)  # before this cycle
+        self._yielded = self._yielded + twist * elapsed_s
+        twist += guide.twist
+        self._follower.advance(wanted, twist, guide.acceleration, elapsed_s)
+        if self.stage is Stage.STOPPING and not press and length(METRIC * twist) < STILL_M_S:
+            self._follower.rest()
+            self._enter(Stage.RESTING)
+
+    def _choose_press(self, elapsed_s: float) -> None:
+        """A force in another direction waits until the present one has been let go."""
+        size, press = length(self.force), self.press
+        if press is None and size:
+            press = self.press = Press(self.force / size, self._settings)
+        if press is None:
+            return
+        press.target_n = size if press.direction @ self.force > 0.9999 * size else 0.0
+        idle = not (press.target_n or press.demand_n)
+        self._let_go_s = self._let_go_s + elapsed_s if idle else 0.0
+        if idle and (abs(press.speed) < 20 * STILL_M_S or self._let_go_s > MAX_LETTING_GO_S):
+            # The tool stays where the press took it, and travel counts anew from there.
+            self.guide.shift(self._yielded - self._spring.offset)
+            self.press, self._yielded = None, self._spring.offset
+
+    def _excess(self, command: Array, jacobian: Array) -> str:
+        settings, press = self._settings, self.press
+        if (force := length(self.wrench[:3])) > settings.max_force_n:
+            return f"the force on the tool is {force:.0f} N, above 'force.max_force_n'"
+        if (moment := length(self.wrench[3:])) > settings.max_moment_nm:
+            return f"the moment on the tool is {moment:.1f} N m, above 'force.max_moment_nm'"
+        if length(self._yielded[:3]) > settings.max_travel_m:
+            found = "no surface was found" if press and not press.touched else "the tool gave way"
+            return f"{found} over all of 'force.max_travel_m', {settings.max_travel_m:g} m"
+        if length(self._yielded[3:]) > settings.max_turn_rad:
+            return f"the tool gave way over all of 'force.max_turn_rad', {settings.max_turn_rad:g}"
+        # What the sensor cannot see: a link that hits something, or its own failure.
+        allowed = settings.max_force_n * np.linalg.norm(jacobian[:3], axis=0)
+        allowed += FRICTION_SHARE * self._robot._limits.torque
+        effort = np.abs(command - self.setpoint[TORQUE] - self._effort_at_start)
+        if (over := effort > allowed).any():
+            joint = self._robot.joints[over.argmax()]
+            return f"{joint} pushes with {effort[over.argmax()]:.0f} N m more than it should need"
+        return press.problem if press else ""

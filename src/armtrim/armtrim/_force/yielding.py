@@ -1,0 +1,109 @@
+"""The two ways in which the reference gives way to the wrench: as a spring, and to hold a force.
+
+Both move the reference at `mobility` times the unbalanced wrench, through one lag. The joint
+feedback follows that reference, so it goes on fighting the joints' friction, which a stiffness
+rendered as torque alone would leave to the tool. Against a rigid surface the feedback's own
+stiffness turns that motion into force, so a mobility of rate / stiffness makes a force loop of
+that rate on any surface.
+"""
+
+import math
+
+import numpy as np
+
+from armtrim._arrays import Array
+from armtrim._force.tool import METRIC, Tool, capped, length
+from armtrim._robot.profile import Force
+from armtrim._robot.robot import Robot, drive_of
+
+MAX_RATE_PER_S = 12.0
+RATE_SHARE = 0.35  # of kd / inertia, at which an integral force loop would turn unstable
+LAG_RAD_S = 12.0
+RAMP_N_S = 20.0
+SLOPE_RATE_PER_S = 2.0
+MAX_SLOPE = 0.3
+SLIDING_M_S = 0.005
+TOUCH_N, TOUCH_SHARE = 2.0, 0.4  # contact is the lesser of this force and this share of the target
+FELT_S = 0.02
+LOST_TRAVEL_M = 0.01
+MAX_BOUNCES, BOUNCE_MEMORY_S = 5.0, 2.0
+
+
+def joint_mobility(robot: Robot, tool: Tool, rotors: Array, position: Array) -> Array:
+    """rate / kp, (n,). The tool's mobility is J diag(this) J^T."""
+    gains = drive_of(robot).gains
+    damping_per_s = np.array(gains.kd) / (tool.joint_inertia(position) + rotors + 1e-9)
+    return min(MAX_RATE_PER_S, RATE_SHARE * float(damping_per_s.min())) / np.array(gains.kp)
+
+
+def lagged(value: Array | float, wanted: Array | float, elapsed_s: float) -> Array:
+    return np.add(value, (wanted - value) * -math.expm1(-LAG_RAD_S * elapsed_s))
+
+
+class Spring:
+    """mass x'' + damping x' + stiffness x = wrench on each axis, where x is the `offset`."""
+
+    def __init__(self, stiffness: Array, max_speed_m_s: float) -> None:
+        self.offset: Array = np.zeros(6)
+        self.twist: Array = np.zeros(6)
+        self.soft = np.isfinite(stiffness)
+        self._stiffness = np.where(self.soft, stiffness, 0.0)
+        # A stiff spring gets more damping, for a damping ratio of 0.7 or more.
+        self._most_mobility = self.soft * LAG_RAD_S / np.maximum(2 * self._stiffness, 1e-9)
+        self._max_speed_m_s = max_speed_m_s
+
+    def advance(self, wrench: Array, mobility: Array, elapsed_s: float) -> None:
+        unbalanced = wrench - self._stiffness * self.offset
+        wanted = np.minimum(mobility, self._most_mobility) * unbalanced
+        wanted = capped(METRIC * wanted, self._max_speed_m_s) / METRIC
+        self.twist = lagged(self.twist, wanted, elapsed_s)
+        self.offset = self.offset + self.twist * elapsed_s
+
+
+class Press:
+    """Holds a force along one direction, and learns the surface's slope across it."""
+
+    def __init__(self, direction: Array, settings: Force) -> None:
+        self.direction = direction
+        self.target_n = self.demand_n = self.force_n = 0.0
+        self.speed = self.correction = 0.0  # along the direction: in all, and for the force's error
+        self.touching = self.touched = False
+        self._settings = settings
+        self._slope: Array = np.zeros(3)
+        self._felt_n = self._touch_n = self._free_m = self._bounces = 0.0
+
+    @property
+    def problem(self) -> str:
+        if self._bounces > MAX_BOUNCES:
+            return "the tool bounces on the surface"
+        if self.touched and self._free_m > LOST_TRAVEL_M:
+            return f"contact was lost, and not found again within {LOST_TRAVEL_M:g} m"
+        return ""
+
+    def advance(self, force: Array, mobility: float, sliding: Array, elapsed_s: float) -> None:
+        """`force` is on the tool, and `sliding` is the velocity that its target asks for."""
+        step, settings = RAMP_N_S * elapsed_s, self._settings
+        self.demand_n += min(max(self.target_n - self.demand_n, -step), step)
+        self.force_n = -float(self.direction @ force)
+        self._feel(elapsed_s)
+        wanted = mobility * (self.demand_n - self.force_n)
+        # While it lets go it only backs off, so that it never looks for a surface.
+        fastest = settings.approach_m_s if self.target_n or self.touching else 0.0
+        wanted = min(max(wanted, -settings.max_speed_m_s), fastest)
+        self.correction = float(lagged(self.correction, wanted, elapsed_s))
+        across = sliding - self.direction * (self.direction @ sliding)
+        if self.touching:
+            gain = SLOPE_RATE_PER_S * elapsed_s / (length(across) ** 2 + SLIDING_M_S**2)
+            self._slope = capped(self._slope + gain * self.correction * across, MAX_SLOPE)
+        self.speed = self.correction + float(self._slope @ across)
+        self._free_m = 0.0 if self.touching else self._free_m + self.speed * elapsed_s
+
+    def _feel(self, elapsed_s: float) -> None:
+        self._felt_n += (self.force_n - self._felt_n) * min(elapsed_s / FELT_S, 1.0)
+        if self.target_n:
+            self._touch_n = min(TOUCH_N, TOUCH_SHARE * self.target_n)
+        touching = self._felt_n > self._touch_n * (0.5 if self.touching else 1.0)
+        self._bounces *= math.exp(-elapsed_s / BOUNCE_MEMORY_S)
+        self._bounces += self.touching and not touching
+        self.touching = touching
+        self.touched |= touching and self._felt_n >= 0.8 * self.target_n
