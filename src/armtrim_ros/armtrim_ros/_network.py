@@ -1,22 +1,20 @@
-"""Keeps a simulation on this host and on a DDS domain of its own, away from any real arm."""
+"""How the nodes use DDS. A simulation stays on this host and on a domain of its own."""
 
 import contextlib
 import os
 import socket
 from collections.abc import Iterator, MutableMapping
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 
 from armtrim._errors import ArmtrimError
 
 LAUNCH_DOMAIN = 87
 _SPARE_DOMAINS = range(60, LAUNCH_DOMAIN)
+_KILTED_RCLPY = 9
+_PROFILES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 # Each of these can lead a node to other hosts, whatever the discovery range.
-_ROUTES = (
-    "ROS_STATIC_PEERS",
-    "ROS_DISCOVERY_SERVER",
-    "FASTRTPS_DEFAULT_PROFILES_FILE",
-    "FASTDDS_DEFAULT_PROFILES_FILE",
-    "CYCLONEDDS_URI",
-)
+_ROUTES = ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER", "CYCLONEDDS_URI", *_PROFILES)
 
 
 def keep_to_loopback(environment: MutableMapping[str, str] = os.environ) -> None:
@@ -25,6 +23,26 @@ def keep_to_loopback(environment: MutableMapping[str, str] = os.environ) -> None
     environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
     if environment.get("ROS_DISTRO") == "humble":
         environment["ROS_LOCALHOST_ONLY"] = "1"
+
+
+def avoid_shared_memory(environment: MutableMapping[str, str] = os.environ) -> None:
+    """Fast DDS's shared memory ties processes together: one that freezes may hold a lock that its
+    peers wait for, and after a second they tear its port down. A user's own set-up is left alone.
+    """
+    in_this_folder = any(Path().glob("DEFAULT_FAST*_PROFILES.xml"))
+    if in_this_folder or any(map(environment.get, (*_PROFILES, "FASTDDS_BUILTIN_TRANSPORTS"))):
+        return
+    environment["FASTDDS_BUILTIN_TRANSPORTS"] = "UDPv4"
+    # A discovery range of LOCALHOST overrides that, but not which addresses a node offers.
+    environment[_profile_variable()] = str(Path(__file__).with_name("no_shared_memory.xml"))
+
+
+def _profile_variable() -> str:
+    """Kilted renamed it, and warns of the old name."""
+    with contextlib.suppress(PackageNotFoundError):
+        if int(version("rclpy").partition(".")[0]) >= _KILTED_RCLPY:
+            return _PROFILES[1]
+    return _PROFILES[0]
 
 
 def simulation_environment(domain: int) -> dict[str, str]:

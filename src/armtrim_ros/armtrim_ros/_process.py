@@ -9,7 +9,7 @@ from functools import partial
 from importlib import import_module
 
 from armtrim._errors import ArmtrimError, InputError, require_extra, suggestion
-from armtrim_ros._network import keep_to_loopback
+from armtrim_ros._network import avoid_shared_memory, keep_to_loopback
 from armtrim_ros._parameters import NODE_PARAMETERS
 
 _POLL_S = 0.02
@@ -30,6 +30,7 @@ def main(names: Sequence[str]) -> int:
         if "sim" in names:
             require_extra("sim", "mujoco")
             keep_to_loopback()
+        avoid_shared_memory()
         _spin(names, signals)
     except ArmtrimError as error:
         print(f"armtrim {' '.join(names)}: {error}", file=sys.stderr)
