@@ -23,6 +23,7 @@ UNITS = {
     "effort": _EFFORTS,
     "target": _PLACES,
     "command": {**_EFFORTS, **_PLACES},
+    "authority": {"%": 0.01},
 }
 
 

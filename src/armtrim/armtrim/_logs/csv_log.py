@@ -25,13 +25,16 @@ def read_recording(
     signals: tuple[str, ...] = SIGNALS,
     columns: Path | None = None,
     topic: str | None = None,
+    target: str | None = None,
 ) -> Recording:
     """Positions and `signals` of those of `joints` that the file has, or of all. Not repaired.
 
-    Nothing else is parsed, so nothing else can spoil the log.
+    Nothing else is parsed, so nothing else can spoil the log. `target` is a bag's topic for it.
     """
     if is_bag(path):
-        return read_bag(path, joints, signals, topic)
+        return read_bag(path, joints, signals, topic, target)
+    if target:
+        raise located(path, None, "is not a bag, so it has no target topic")
     return read_csv(path, joints, signals, columns)
 
 

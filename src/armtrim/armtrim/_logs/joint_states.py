@@ -14,9 +14,10 @@ from armtrim._arrays import Array
 from armtrim._errors import located
 from armtrim._logs.bags import messages
 from armtrim._logs.containers import ZSTD, unpack
+from armtrim._logs.decoding import CONTROLLER_STATE, controller_state, is_kind, joint_state
 from armtrim._logs.recording import MAX_ROWS
 
-JOINT_STATE = "sensor_msgs/msg/JointState"
+OUTPUT = " output"
 _MAX_GROUPS = 256
 
 
@@ -74,31 +75,40 @@ class Stream:
 
 
 def collect(
-    path: Path, fields_of: Callable[[str], tuple[str, ...]], warnings: list[str]
+    path: Path, fields_of: Callable[[str, str], tuple[str, ...]], warnings: list[str]
 ) -> tuple[dict[str, Stream], dict[str, str]]:
-    """The JointState topics for which `fields_of` names any field, and every topic's type."""
+    """The topics for whose name and type `fields_of` names any field, and every topic's type.
+
+    A trajectory controller's state gives its reference, and its output as the topic plus `OUTPUT`.
+    """
     streams: dict[str, Stream] = {}
     kinds: dict[str, str] = {}
     fields_of = cache(fields_of)
     for (topic, kind, encoding), received_ns, content in messages(path, warnings):
         kinds[topic] = kind
-        if kind.replace("/msg/", "/") != "sensor_msgs/JointState" or not fields_of(topic):
+        if not (fields := fields_of(topic, kind)):
             continue
         if (stream := streams.get(topic)) is None:
             stream = streams[topic] = Stream()
         stream.count += 1
         if stream.count > MAX_ROWS:
             raise located(path, None, f"{topic} has more than the limit of {MAX_ROWS} messages")
-        decode = _decoder(encoding)
         try:
             plain = unpack(b"zstd", content) if content.startswith(ZSTD) else content
-            message = decode(plain, JOINT_STATE)
+            if is_kind(kind, CONTROLLER_STATE):
+                message, output = controller_state(plain, encoding)
+            else:
+                message, output = joint_state(plain, encoding), None
         except Exception:  # the generated decoders raise whatever bad bytes lead them to
-            stream.lost[stream.count] = "it is not a valid JointState"
-        else:
-            # An idle controller publishes what it would send, and that did not move the arm.
-            if message.header.frame_id != "idle" or "/armtrim/" not in f"/{topic}":
-                stream.add(message, received_ns, fields_of(topic))
+            stream.lost[stream.count] = f"it is not a valid {kind.rpartition('/')[2]}"
+            continue
+        if output:
+            outputs = streams.setdefault(topic + OUTPUT, Stream())
+            outputs.count += 1
+            outputs.add(output, received_ns, ("position", "effort"))
+        # An idle controller publishes what it would send, and that did not move the arm.
+        if message.header.frame_id != "idle" or "/armtrim/" not in f"/{topic}":
+            stream.add(message, received_ns, fields)
     return streams, kinds
 
 
@@ -106,12 +116,3 @@ def describe(kinds: dict[str, str]) -> str:
     counts = Counter(kinds.values())
     listed = (f"{topic} ({kind})" for topic, kind in kinds.items())
     return ", ".join(listed if len(kinds) <= 8 else counts)
-
-
-@cache
-def _decoder(encoding: str) -> Callable[[bytes, str], Any]:
-    from rosbags.typesys import Stores, get_typestore  # slow to import
-
-    if encoding == "ros1":
-        return get_typestore(Stores.ROS1_NOETIC).deserialize_ros1
-    return get_typestore(Stores.ROS2_JAZZY).deserialize_cdr

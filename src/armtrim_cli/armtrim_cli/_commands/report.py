@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from armtrim._arrays import Array
-from armtrim._errors import located
+from armtrim._errors import InputError, located
 from armtrim._files import write_atomically
 from armtrim._logs.csv_log import read_recording
 from armtrim._logs.damage import typical_step_s
@@ -16,17 +16,25 @@ from armtrim._logs.units import MAX_STEP_S
 from armtrim_cli._commands.inspect import MAX_TRAVEL_RAD
 from armtrim_cli._commands.shared import require_output
 from armtrim_cli._console import Grid, show
+from armtrim_cli._reports.before_after import summary, trim_grid, trim_sections, verdict
 from armtrim_cli._reports.page import BLUE, GREY, Section, panels, render
+from armtrim_learn._before_after import before_and_after
 from armtrim_learn._tracking import AFTER_REVERSAL_S, Tracking, tracking
 
 _PLOTTED_POINTS = 2000
+_IN_A_BAG = "armtrim/reference or a trajectory controller's state in the bag, or --target"
 
 
 def run_report(
-    path: Path, out: Path, columns: Path | None, topic: str | None, as_json: bool
+    path: Path,
+    out: Path,
+    columns: Path | None,
+    topic: str | None,
+    target_topic: str | None,
+    as_json: bool,
 ) -> None:
     require_output(out, path)
-    r = _read(path, columns, topic)
+    r = _read(path, columns, topic, target_topic)
     rows = slice(None) if r.followed is None else r.followed
     time, target, position = r.time[rows], r.signals["target"][rows], r.signals["position"][rows]
     found, errors = zip(*map(tracking, [time] * len(r.joints), target.T, position.T), strict=True)
@@ -44,26 +52,39 @@ def run_report(
         Section("By joint", method, grid),
         Section("Over time", "The error is blue, and the target grey.", figure=figure),
     ]
+    title, grids, trim = "Tracking", [grid], None
+    if "authority" in r.signals:
+        try:
+            paired = before_and_after(
+                time, target, np.column_stack(errors), r.signals["authority"][rows]
+            )
+        except InputError as error:
+            r.warnings.append(f"No before and after: {error}.")
+        else:
+            title, headline, trim = "Before and after", verdict(paired), summary(r.joints, paired)
+            sections = [*trim_sections(r.joints, paired), sections[1]]
+            grids = [trim_grid(r.joints, paired)]
     source = f"{'Simulated' if r.simulated else 'Recorded'}: {path.name}"
-    write_atomically(out, render("Tracking", source, [headline, *r.warnings], sections))
+    write_atomically(out, render(title, source, [headline, *r.warnings], sections))
     result = {
         "rms_rad": overall,
         "joints": {name: asdict(joint) for name, joint in joints.items()},
+        "trim": trim,
         "report": str(out),
         "warnings": r.warnings,
     }
-    show(result, as_json, grid, headline, *r.warnings, f"Report: {out}")
+    show(result, as_json, *grids, headline, *r.warnings, f"Report: {out}")
 
 
-def _read(path: Path, columns: Path | None, topic: str | None) -> Recording:
-    r = read_recording(path, signals=("target",), columns=columns, topic=topic)
+def _read(path: Path, columns: Path | None, topic: str | None, target: str | None) -> Recording:
+    r = read_recording(path, None, ("target", "authority"), columns, topic, target)
     # A gripper among the joints has no target.
     if "target" in r.signals and (kept := ~np.isnan(r.signals["target"]).all(axis=0)).any():
         r.joints = tuple(np.array(r.joints)[kept].tolist())
         r.signals = {name: values[:, kept] for name, values in r.signals.items()}
     repair(r)
     if "target" not in r.signals:
-        needed = "armtrim/reference in the bag" if r.topic else "'<joint>.target' columns"
+        needed = _IN_A_BAG if r.topic else "'<joint>.target' columns"
         raise located(path, None, f"holds no targets to compare with; that needs {needed}")
     if (step_s := typical_step_s(r.time)) > MAX_STEP_S:
         raise located(path, None, f"rows are {step_s:g} apart in time, which should be in seconds")

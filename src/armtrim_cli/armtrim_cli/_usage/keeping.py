@@ -78,9 +78,13 @@ def report(
     out: Annotated[Path, Option(help="The page to write.")] = Path("out/tracking.html"),
     columns: Columns = None,
     topic: Topic = None,
+    target: Annotated[
+        str | None,
+        Option(help="The targets' topic: a JointState, or a trajectory controller's state."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Give each joint's tracking error, lag and reversal error, from a log with targets."""
+    """Give each joint's tracking error from a log; before and after, if the trim alternated."""
     from armtrim_cli._commands.report import run_report
 
-    run_report(log, out, columns, topic, as_json)
+    run_report(log, out, columns, topic, target, as_json)

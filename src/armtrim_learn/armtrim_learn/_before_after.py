@@ -1,0 +1,65 @@
+"""Tracking with the trim off and on, at the same places of a repeated motion."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from armtrim._arrays import Array, rms
+from armtrim._errors import InputError
+from armtrim._logs.damage import typical_step_s
+
+SETTLE_S = 1.0  # after the share stops changing, for feedback to give up what it had taken on
+MIN_PAIRED_S = 1.0
+MOVING_RAD_S = 0.01
+SAME_PLACE_RAD = 0.01
+_LOOK_S = 0.1  # a place is the target now, and this long before and after: speed counts too
+_SPACING_S = 0.004
+_MAX_ROWS = 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class Paired:
+    time: Array  # (P,): when the arm passed each place with the trim on
+    off: Array  # (P, n): the error there
+    on: Array
+    paired_s: float
+    turns: Array  # (turns, 2): the RMS off and on, for each time that the trim was on
+
+    @property
+    def ratio(self) -> float:
+        return float(rms(self.off) / max(rms(self.on), 1e-12))
+
+
+def before_and_after(time: Array, target: Array, error: Array, authority: Array) -> Paired:
+    """All but `time` are (T, n). Only motion counts: at rest, friction holds whatever error."""
+    share, step_s = np.nan_to_num(authority, nan=-1.0).max(axis=1), typical_step_s(time)
+    if not ((share == 0).any() and (share > 0).any()):
+        raise InputError("the trim was not both off and on")
+    changed = np.append(True, np.abs(np.diff(share)) > 1e-6)
+    since = np.maximum.accumulate(np.where(changed, time, time[0]))
+    thinning = max(int(_SPACING_S / step_s), 1 + len(time) // _MAX_ROWS)
+    rows = np.flatnonzero(time - since >= SETTLE_S)
+    around = [
+        [np.interp(time[rows] + shift, time, joint) for joint in np.unwrap(target, axis=0).T]
+        for shift in (-_LOOK_S, 0.0, _LOOK_S)
+    ]
+    before, now, after = np.array(around)
+    moving = np.abs(after - before).max(axis=0) > 2 * _LOOK_S * MOVING_RAD_S
+    places = np.vstack([np.sin(now), np.cos(now), before - now, after - now]).T
+    off = np.flatnonzero(moving & (share[rows] == 0))
+    on = np.flatnonzero(moving & (share[rows] > 0))[::thinning]
+    off, twin = off[:: 1 + len(off) // _MAX_ROWS], np.empty(0, int)
+    if len(off) and len(on):
+        distance, twin = KDTree(places[off]).query(
+            places[on], p=np.inf, distance_upper_bound=SAME_PLACE_RAD
+        )
+        on, twin = on[distance < np.inf], off[twin[distance < np.inf]]
+    if (paired_s := len(twin) * thinning * step_s) < MIN_PAIRED_S:
+        raise InputError(
+            f"only {paired_s:.1f} s of motion was made both with and without the trim; repeat one "
+            "motion for longer, and make alternate_s at least its length plus 2 s"
+        )
+    errors, turn = (error[rows[twin]], error[rows[on]]), since[rows[on]]
+    turns = [[rms(e[turn == start]) for e in errors] for start in np.unique(turn)]
+    return Paired(time[rows[on]] - time[0], *errors, paired_s, np.array(turns))
