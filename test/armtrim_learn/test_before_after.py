@@ -16,9 +16,9 @@ def alternating(period_s):
 def test_only_the_same_places_are_compared():
     """The trim is mostly on where the motion is hard, so plain averages would blame it."""
     target, share = np.sin(2 * np.pi * TIME / 13.0)[:, None], alternating(6.0)
-    error = np.where(target > 0, 0.01, 0.001) * (1 - 0.5 * share)
+    error = np.where(target > 0, 0.01, 0.001) * (1 - 0.2 * share)
     assert np.mean(error[share == 0] ** 2) < np.mean(error[share == 1] ** 2)
-    assert before_and_after(TIME, target, error, share).ratio == pytest.approx(2, rel=0.03)
+    assert before_and_after(TIME, target, error, share).ratio == pytest.approx(1.25, rel=0.02)
 
 
 @pytest.mark.parametrize(
