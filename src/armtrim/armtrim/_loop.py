@@ -53,7 +53,7 @@ class Loop:
     def _start(self, robot: Robot, version: Version, adapt: bool) -> None:
         self._robot, version = robot, as_commanded(version, robot)
         self._reference = Reference(robot)
-        self._dynamics, self._policy = DynamicsStage(robot, version), PolicyStage(version)
+        self._dynamics, self._policy = DynamicsStage(robot, version), PolicyStage(robot, version)
         self._controller = Controller(robot, version)
         self._controller.follow_from_first_state()
         self._adapt = adapt and drive_of(robot).interface == "effort"
@@ -144,7 +144,7 @@ class Loop:
         for window in self._reference.answer(cue):
             model = self._dynamics.process(window)
             self._controller.inputs.add_reference(window)
-            self._controller.inputs.add_model(model.motion.time, model.torque)
+            self._controller.inputs.add_model(model)
             self._controller.inputs.add_residual(model.motion.time, self._policy.process(model))
 
     def _take_request(self, time: float, knots: Motion) -> None:

@@ -9,7 +9,7 @@ from std_msgs.msg import Bool, Float64MultiArray, UInt8MultiArray
 from trajectory_msgs.msg import JointTrajectory
 
 from armtrim._robot.robot import Robot, drive_of
-from armtrim_ros._windows import EFFORT, MOTION
+from armtrim_ros._windows import EFFORT, MOTION, PAYLOAD
 
 SIMULATOR_FRAME = "armtrim_sim"  # the frame_id of the simulated arm's joint states
 START_S = 10.0  # of the lockstep clock; a stamp of zero would read as unset
@@ -27,6 +27,7 @@ class Topic:
     internal: bool = True  # False: programs outside the graph may publish it
     latched: bool = False
     fields: tuple[str, ...] = ()  # of each point, in a window
+    more_names: tuple[str, ...] = ()  # of a window: its columns after the joints
 
     def sending(self, lockstep: bool) -> QoSProfile:
         """In lockstep nothing may be lost, not even before a node has been discovered."""
@@ -51,7 +52,9 @@ REFERENCE = Topic("armtrim/reference", JointState, BACKLOG)
 COMMAND = Topic("armtrim/command", JointState, BACKLOG)
 CUE = Topic("armtrim/cue", JointState)
 REFERENCE_WINDOW = Topic("armtrim/window/reference", JointTrajectory, fields=MOTION)
-MODEL_WINDOW = Topic("armtrim/window/model", JointTrajectory, fields=MOTION + EFFORT)
+MODEL_WINDOW = Topic(
+    "armtrim/window/model", JointTrajectory, fields=MOTION + EFFORT, more_names=(PAYLOAD,)
+)
 RESIDUAL_WINDOW = Topic("armtrim/window/residual", JointTrajectory, fields=EFFORT)
 ESTIMATES = Topic("armtrim/estimates", JointState, 64)
 MODEL = Topic("armtrim/model", UInt8MultiArray, 2)

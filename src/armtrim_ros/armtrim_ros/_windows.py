@@ -12,12 +12,15 @@ from rclpy.serialization import deserialize_message
 from trajectory_msgs.msg import JointTrajectory
 
 from armtrim._arrays import Array
+from armtrim._control.feedforward import ModelWindow
 from armtrim._errors import InputError
+from armtrim._motion import Motion
 from armtrim_ros._messages import NameOrder, read_field, read_times, stamp_at
 from armtrim_ros._wire import HEADER, LITTLE_ENDIAN_CDR, stamp_of
 
 MOTION = ("positions", "velocities", "accelerations")
 EFFORT = ("effort",)
+PAYLOAD = "payload.mass_kg"  # a name after the joints', whose `effort` is that mass
 _NANO = 1_000_000_000
 
 
@@ -71,6 +74,19 @@ class Windows:
             return None
         found, needed = (_view(c, "u1")[template.fixed] for c in (content, template.content))
         return template if found.tobytes() == needed.tobytes() else None
+
+
+def model_values(window: ModelWindow) -> Array:
+    """(fields, T, n + 1), with the payload last."""
+    ahead, (count, joints) = window.motion, window.torque.shape
+    values = np.zeros((4, count, joints + 1))
+    values[..., :-1] = ahead.position, ahead.velocity, ahead.acceleration, window.torque
+    values[-1, :, -1:] = window.payload_kg
+    return values
+
+
+def model_window(time: Array, values: Array) -> ModelWindow:
+    return ModelWindow(Motion(time, *values[:-1, :, :-1]), values[-1, :, :-1], values[-1, :, -1:])
 
 
 def _view(content: bytes | bytearray, kind: str) -> np.ndarray:

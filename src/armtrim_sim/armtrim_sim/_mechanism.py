@@ -18,6 +18,20 @@ _HARD_SOLREF = (0.002, 1.0)
 Furnish = Callable[[Any, list], None]  # adds to the MjSpec, given its links
 
 
+def true_inertias(robot: Robot, figures: Figures) -> list[pin.Inertia]:
+    """Of each body, the payload included."""
+    inertias = []
+    for body, ratio in zip(robot._bodies, figures.mass_ratio, strict=True):
+        parameters = body.inertia * ratio
+        massive = parameters[0] > 0
+        inertia = pin.Inertia.FromDynamicParameters(parameters) if massive else pin.Inertia.Zero()
+        if body.driver == len(robot.joints) - 1:
+            ball = pin.Inertia.FromSphere(figures.payload_kg, PAYLOAD_RADIUS_M)
+            inertia += pin.SE3(np.eye(3), PAYLOAD_REACH_M * body.axis).act(ball)
+        inertias.append(inertia)
+    return inertias
+
+
 def build_mechanism(
     robot: Robot, figures: Figures, step_s: float, furnish: Furnish | None = None
 ) -> mujoco.MjModel:
@@ -29,13 +43,7 @@ def build_mechanism(
     spec.option.timestep = step_s
     spec.option.gravity = robot._profile.gravity
     made: list = []
-    for index, body in enumerate(robot._bodies):
-        parameters = body.inertia * figures.mass_ratio[index]
-        massive = parameters[0] > 0
-        inertia = pin.Inertia.FromDynamicParameters(parameters) if massive else pin.Inertia.Zero()
-        if body.driver == len(robot.joints) - 1:
-            ball = pin.Inertia.FromSphere(figures.payload_kg, PAYLOAD_RADIUS_M)
-            inertia += pin.SE3(np.eye(3), PAYLOAD_REACH_M * body.axis).act(ball)
+    for body, inertia in zip(robot._bodies, true_inertias(robot, figures), strict=True):
         link = (made[body.parent] if body.parent >= 0 else spec.worldbody).add_body()
         link.pos, link.quat = body.placement[:3, 3], quaternion_of(body.placement[:3, :3])
         moments, axes = np.linalg.eigh(inertia.inertia)

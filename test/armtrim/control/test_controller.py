@@ -40,7 +40,7 @@ class Bench:
         if "reference" not in self.silent:
             self.controller.inputs.add_reference(window)
         if "dynamics" not in self.silent:
-            self.controller.inputs.add_model(model.motion.time, model.torque)
+            self.controller.inputs.add_model(model)
         if "policy" not in self.silent:
             self.controller.inputs.add_residual(model.motion.time, self.residual + 0 * model.torque)
 

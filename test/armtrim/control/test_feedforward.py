@@ -30,7 +30,7 @@ def test_model_torque_leads_the_reference_by_the_delay(arm):
 
 def test_new_estimates_and_policies_wait_for_their_time_and_fade_in(arm):
     version = nominal_version(arm)
-    dynamics, policy = DynamicsStage(arm, version), PolicyStage(version)
+    dynamics, policy = DynamicsStage(arm, version), PolicyStage(arm, version)
     actuators, actor = Actuators.ideal(2), from_policy(version.policy)
     actuators.coefficients[:, OFFSET] = 2.0
     dynamics.estimates.put(0.2, replace(version.physics, actuators=actuators))

@@ -12,6 +12,7 @@ from armtrim._robot.robot import Robot
 
 # A setpoint is (4, n), with these rows; a run of them is (T, 4, n).
 POSITION, VELOCITY, ACCELERATION, TORQUE = range(4)
+OFFSET = 4  # one more row while a position arm follows its reference: the policy's residual
 SHORTEST_STOP_S = 0.02
 PEAK_OVER_MEAN = 1.5  # of the deceleration, when speed falls as 1 - 3 u^2 + 2 u^3
 

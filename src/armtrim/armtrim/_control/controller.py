@@ -50,7 +50,7 @@ class Controller:
         self._robot, self._drive, self._limits = robot, drive_of(robot), robot._limits
         self._model = TorqueModel(robot, version.physics.loaded(robot))
         self._actuators = version.physics.actuators
-        self.inputs, self.states = Inputs(robot, self._model), StateWatch(robot)
+        self.inputs, self.states = Inputs(robot, self._model, version.policy), StateWatch(robot)
         self.authority = Authority(len(robot.joints))
         self.oscillation = OscillationWatch(len(robot.joints))
         self._path = path_for(robot, version.physics)
@@ -90,6 +90,7 @@ class Controller:
             raise ArmtrimError(doubt)
         if not self.states.at_rest:
             raise ArmtrimError(f"the arm has not been at rest for {REST_S:g} s")
+        self.inputs.rest()
         setpoint = self.inputs.preview(self.states.time)
         if setpoint is None or not self.inputs.reach(self.states.time):
             raise ArmtrimError("the reference, dynamics and policy nodes are not all answering")
@@ -238,6 +239,7 @@ class Controller:
         if stray := self._stray(error):
             self.abandon(stray, blocked=True)
             return None
+        self.inputs.react(self.states.time, setpoint, error)
         self._undigested = (error, setpoint[VELOCITY], elapsed_s)
         return self._drive_to(setpoint, error, velocity, elapsed_s)
 

@@ -9,9 +9,11 @@ import numpy as np
 
 from armtrim._arrays import Array, resample
 from armtrim._control.timing import FADE_S, TOLERANCE_S, WINDOW_S
+from armtrim._model.labels import unit_of
 from armtrim._model.physics import Physics, TorqueModel
 from armtrim._model.policy import Policy, observe
 from armtrim._model.presliding import Presliding
+from armtrim._model.servo import COMPLIANCE, Servos
 from armtrim._model.version import Version
 from armtrim._motion import Motion
 from armtrim._robot.robot import Robot, drive_of
@@ -26,6 +28,9 @@ class ModelWindow:
     motion: Motion
     torque: Array
     payload_kg: Array | float = 0.0  # (T, 1): the mass that `torque` carries beyond the links
+
+    def observation(self) -> Array:
+        return observe(self.motion, self.torque, np.ravel(self.payload_kg))
 
 
 class Schedule(Generic[Value]):
@@ -100,18 +105,23 @@ class DynamicsStage:
 
 
 class PolicyStage:
-    def __init__(self, version: Version) -> None:
+    def __init__(self, robot: Robot, version: Version) -> None:
         self.trim = True  # False: no residual
+        # On an arm that takes positions, a torque becomes an offset through the servos' compliance.
+        servos = version.physics.servos or Servos.nominal(robot)
+        per_nm = servos.coefficients[:, COMPLIANCE] if unit_of(robot) == "rad" else 1.0
+        self._per_unit: dict[str, Array | float] = {"N m": per_nm, "rad": 1.0}
         self.policies = Schedule(version.policy)
         self._fade: CrossFade[Policy | None] = CrossFade()
 
     def process(self, window: ModelWindow) -> Array:
-        """The residual torque at each of the window's times, (T, n)."""
-        time = window.motion.time
-        observation = observe(window.motion, window.torque)
+        """The residual at each of the window's times, (T, n): a torque or a position offset."""
+        time, observation = window.motion.time, window.observation()
 
         def residual(policy: Policy | None) -> Array:
-            return policy.residual(observation) if policy else np.zeros_like(window.torque)
+            if policy is None:
+                return np.zeros_like(window.torque)
+            return self._per_unit[policy.purpose.unit] * policy.residual(observation)
 
         policy = self.policies.at(float(time[0]))
         return self._fade.output(time, policy if self.trim else None, residual)

@@ -3,21 +3,33 @@
 import numpy as np
 
 from armtrim._arrays import Array, clamp
-from armtrim._control.braking import POSITION, TORQUE
+from armtrim._control.braking import OFFSET, POSITION, TORQUE
+from armtrim._control.feedforward import ModelWindow
+from armtrim._control.reaction import Reaction
 from armtrim._control.timeline import Fader, Timeline
+from armtrim._model.labels import unit_of
 from armtrim._model.physics import TorqueModel
-from armtrim._model.policy import residual_bound
+from armtrim._model.policy import Policy, residual_bound, residual_limit
 from armtrim._motion import Motion
 from armtrim._robot.robot import Robot
 
 
 class Inputs:
-    """Late model torque fades to gravity, and a late residual to nothing."""
+    """Late model torque fades to gravity, and a late residual to nothing.
 
-    def __init__(self, robot: Robot, model: TorqueModel) -> None:
+    On an arm that takes positions the residual is an offset, in one more row of the setpoint.
+    """
+
+    def __init__(self, robot: Robot, model: TorqueModel, policy: Policy) -> None:
         self._references, self._models, self._residuals = Timeline(), Timeline(), Timeline()
         self._model_fade, self._residual_fade = Fader(), Fader()
-        self._model, self._bound = model, residual_bound(robot)
+        self._model, self._offsets = model, unit_of(robot) == "rad"
+        self._bound = residual_limit(robot)
+        if not self._offsets:
+            self._bound = clamp(np.array(policy.labels.bound), residual_bound(robot), self._bound)
+        self._reaction = Reaction(policy) if policy.purpose.kind == "reactive" else None
+        self._reacted: Array | None = None
+        self._residual: Array | None = None
         self._zero = np.zeros(len(robot.joints))
 
     @property
@@ -26,11 +38,14 @@ class Inputs:
         return [name for name, fade in fades.items() if fade.stale]
 
     def add_reference(self, window: Motion) -> None:
-        rows = (window.position, window.velocity, window.acceleration, 0 * window.position)
+        rows = [window.position, window.velocity, window.acceleration]
+        rows += [0 * window.position] * (1 + self._offsets)
         self._references.add(window.time, np.stack(rows, axis=1))
 
-    def add_model(self, time: Array, torque: Array) -> None:
-        self._models.add(time, torque)
+    def add_model(self, window: ModelWindow) -> None:
+        self._models.add(window.motion.time, window.torque)
+        if self._reaction:
+            self._reaction.add(window)
 
     def add_residual(self, time: Array, torque: Array) -> None:
         self._residuals.add(time, clamp(torque, -self._bound, self._bound))
@@ -42,18 +57,36 @@ class Inputs:
         """For this cycle; None without a reference."""
         if (setpoint := self._references.at(time)) is not None:
             self._model_fade.advance(self._models.at(time), elapsed_s)
-            residual = self._residuals.at(time) if with_residual else None
-            self._residual_fade.advance(residual, elapsed_s)
-            setpoint[TORQUE] = self._torque(setpoint, None, None)
+            self._residual = self._residuals.at(time) if with_residual else None
+            self._residual_fade.advance(self._residual, elapsed_s)
+            self._reacted = None
+            self._fill(setpoint, None, None)
         return setpoint
+
+    def react(self, time: float, setpoint: Array, error: Array) -> None:
+        """Add to this cycle's `setpoint` what a reactive policy makes of the tracking error."""
+        if self._reaction:
+            self._reacted = self._reaction.at(time, error, self._residual)
+            self._fill(setpoint, None, None)
+
+    def rest(self) -> None:
+        """Nothing follows the reference now, so a preview has no error to answer."""
+        self._reacted = None
 
     def preview(self, time: float) -> Array | None:
         """For a later time, with the fades as they stand."""
         if (setpoint := self._references.at(time)) is not None:
             residual = None if self._residual_fade.stale else self._residuals.at(time)
-            setpoint[TORQUE] = self._torque(setpoint, self._models.at(time), residual)
+            self._fill(setpoint, self._models.at(time), residual)
         return setpoint
 
-    def _torque(self, setpoint: Array, model: Array | None, residual: Array | None) -> Array:
+    def _fill(self, setpoint: Array, model: Array | None, residual: Array | None) -> None:
         gravity = self._zero if self._model_fade.whole else self._model.holding(setpoint[POSITION])
-        return self._model_fade.mix(model, gravity) + self._residual_fade.mix(residual, self._zero)
+        torque = self._model_fade.mix(model, gravity)
+        trim = self._residual_fade.mix(residual, self._zero)
+        if self._reacted is not None:
+            trim = clamp(trim + self._reacted, -self._bound, self._bound)
+        if self._offsets:
+            setpoint[TORQUE], setpoint[OFFSET] = torque, trim
+        else:
+            setpoint[TORQUE] = torque + trim

@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from armtrim._arrays import Array, clamp, frozen
-from armtrim._control.braking import ACCELERATION, POSITION, TORQUE, VELOCITY
+from armtrim._control.braking import ACCELERATION, OFFSET, POSITION, TORQUE, VELOCITY
 from armtrim._control.feedback import INTEGRAL_SHARE, Feedback
 from armtrim._control.standing_load import StandingLoad
 from armtrim._model.actuator import Actuators
@@ -104,7 +104,8 @@ class PositionPath(_Memoryless):
         self.last_command: Array | None = None
 
     def feed(self, setpoint: Array) -> Array:
-        return self._offset(*(setpoint[..., row, :] for row in (VELOCITY, ACCELERATION, TORQUE)))
+        offset = self._offset(*(setpoint[..., row, :] for row in (VELOCITY, ACCELERATION, TORQUE)))
+        return offset + setpoint[..., OFFSET, :] if setpoint.shape[-2] > OFFSET else offset
 
     def baseline(self, setpoint: Array, holding: Array) -> Array:
         return self._offset(0 * holding, 0 * holding, holding)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from armtrim._arrays import Array, clamp, resample
-from armtrim._control.braking import POSITION, VELOCITY, Stop
+from armtrim._control.braking import OFFSET, POSITION, VELOCITY, Stop
 from armtrim._control.paths import Path, PositionPath
 from armtrim._control.stream import AHEAD_S, STREAM_PERIOD_S, TAIL_POINTS, Stream, stream_of
 from armtrim._control.timing import tick
@@ -39,9 +39,12 @@ class Streamer:
             rows.append(row)
         time = now + AHEAD_S[: len(rows)]
         tail = self._braking(time[-1], rows[-1][POSITION], rows[-1][VELOCITY], TAIL_POINTS)
-        time, setpoints = np.append(time, tail.time[1:]), np.concatenate([rows, tail.setpoints[1:]])
+        time = np.append(time, tail.time[1:])
+        setpoints = np.zeros((len(time), OFFSET + 1, setpoint.shape[1]))  # a stop has no offset
+        for padded, row in zip(setpoints, [*rows, *tail.setpoints[1:]], strict=True):
+            padded[: len(row)] = row
         target, feed = setpoints[:, POSITION], self._feed(setpoints)
-        self._sent = (time, setpoints, feed)
+        self._sent = (time, setpoints[:, :OFFSET], feed)
         if isinstance(self._path, PositionPath):
             return stream_of(time, self._path.shifted(target, feed), None, None)
         effort = clamp(feed, -self._limits.torque, self._limits.torque)

@@ -8,19 +8,28 @@ import onnxruntime
 
 from armtrim._arrays import Array
 from armtrim._errors import InputError
-from armtrim._model.labels import Labels, read_labels
+from armtrim._model.labels import Labels, read_labels, unit_of
 from armtrim._model.observation import observe
 from armtrim._model.physics import torque_scale
 from armtrim._robot.robot import Robot
 
-__all__ = ["Network", "Policy", "observe", "residual_bound"]
+__all__ = ["Network", "Policy", "observe", "residual_bound", "residual_limit"]
 
 RESIDUAL_SHARE = 0.15  # of the torque limit: about twice a geared joint's Coulomb friction
+MAX_RESIDUAL_SHARE = 0.3  # on the bare URDF, it must also supply viscous friction and the rotors
 TEST_TOLERANCE = 1e-3  # of the bound
 
 
 def residual_bound(robot: Robot) -> Array:
+    """Of a policy on top of an identified model, in N m."""
     return RESIDUAL_SHARE * torque_scale(robot)
+
+
+def residual_limit(robot: Robot) -> Array:
+    """The most that any policy may add: on an arm that takes positions, in radians."""
+    if unit_of(robot) == "rad" and robot._profile.limits:
+        return np.full(len(robot.joints), robot._profile.limits.offset_rad)
+    return MAX_RESIDUAL_SHARE * torque_scale(robot)
 
 
 class Labelled(Protocol):
@@ -88,3 +97,7 @@ class Policy(Network[Labels]):
     def __init__(self, content: bytes, joints: tuple[str, ...]) -> None:
         super().__init__(content, lambda entries: read_labels(entries, joints))
         self.purpose = self.labels.purpose
+
+    def torque(self, observation: Array) -> Array:
+        """The residual if it is a torque. A position offset says nothing about effort."""
+        return self.residual(observation) * (self.purpose.unit == "N m")

@@ -24,7 +24,7 @@ def predict_effort(robot: Robot, version: Version, log: Log) -> Array:
         for stretch in stretches(part, robot):
             motion = replace(stretch.motion, time=stretch.start_s + stretch.motion.time)
             torque = model.torque(motion, actuators, presliding.along(actuators.motors(motion)))
-            torque = torque + version.policy.residual(
+            torque = torque + version.policy.torque(
                 observe(motion, torque, version.physics.payload[0])
             )
             effort[stretch.rows] = stretch.at_rows(units.to_effort(torque, motion.position))

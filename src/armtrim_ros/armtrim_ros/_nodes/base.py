@@ -74,14 +74,17 @@ class ArmNode(Node):
 
     def window_publisher(self, topic: topics.Topic) -> Callable[..., None]:
         """It takes the times, then an array for each of the topic's fields."""
-        publisher, windows = self.publisher(topic), Windows(self.joints, topic.fields)
+        publisher, windows = self.publisher(topic), self._windows_of(topic)
         return lambda time, *values: publisher.publish(windows.write(time, *values))
 
     def listen_to_windows(
         self, topic: topics.Topic, callback: Callable[[Array, Array], None]
     ) -> None:
-        windows = Windows(self.joints, topic.fields)
+        windows = self._windows_of(topic)
         self.listen(topic, lambda content: callback(*windows.read(content)), raw=True)
+
+    def _windows_of(self, topic: topics.Topic) -> Windows:
+        return Windows(NameOrder([*self.joints.names, *topic.more_names]), topic.fields)
 
     def report(
         self, level: bytes, message: str, values: Mapping[str, object] = {}, at_once: bool = True

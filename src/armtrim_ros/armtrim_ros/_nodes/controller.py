@@ -24,6 +24,7 @@ from armtrim_ros._nodes.base import ERROR, OK, WARN
 from armtrim_ros._nodes.commander import STOPPED, WATCH_PERIOD_S, CommanderNode
 from armtrim_ros._states import State
 from armtrim_ros._stock_output import StockOutput
+from armtrim_ros._windows import model_window
 from armtrim_ros._wire import stamp_of
 
 
@@ -98,7 +99,7 @@ class ControllerNode(CommanderNode):
         self._answer()
 
     def _on_model(self, time: Array, values: Array) -> None:
-        self.core.inputs.add_model(time, values[-1])
+        self.core.inputs.add_model(model_window(time, values))
         self._answer()
 
     def _on_residual(self, time: Array, values: Array) -> None:

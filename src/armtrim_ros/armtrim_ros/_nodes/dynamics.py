@@ -10,6 +10,7 @@ from armtrim_ros import _topics as topics
 from armtrim_ros._estimates import EstimateMessages
 from armtrim_ros._lockstep import Gate
 from armtrim_ros._nodes.base import ArmNode
+from armtrim_ros._windows import model_values
 
 
 class DynamicsNode(ArmNode):
@@ -36,5 +37,4 @@ class DynamicsNode(ArmNode):
     def _process(self, window: Motion) -> None:
         self._stage.trim = self.value("trim")
         model = self._stage.process(window)
-        ahead = model.motion
-        self._publish(ahead.time, ahead.position, ahead.velocity, ahead.acceleration, model.torque)
+        self._publish(model.motion.time, *model_values(model))

@@ -5,25 +5,28 @@ from std_msgs.msg import UInt8MultiArray
 from armtrim._arrays import Array
 from armtrim._control.feedforward import ModelWindow, PolicyStage
 from armtrim._control.timing import MODELS
-from armtrim._motion import Motion
 from armtrim_ros import _topics as topics
 from armtrim_ros._lessons import PolicyReader
 from armtrim_ros._lockstep import Gate
 from armtrim_ros._nodes.base import ArmNode
+from armtrim_ros._windows import model_window
 
 
 class PolicyNode(ArmNode):
     def __init__(self) -> None:
         super().__init__("policy")
         version = self.load_version()
-        self._stage, self._policies = PolicyStage(version), PolicyReader(self.robot, version)
+        self._stage, self._policies = (
+            PolicyStage(self.robot, version),
+            PolicyReader(self.robot, version),
+        )
         self._gate = Gate(MODELS, self.lockstep, self._process)
         self._publish = self.window_publisher(topics.RESIDUAL_WINDOW)
         self.listen_to_windows(topics.MODEL_WINDOW, self._on_window)
         self.listen(topics.MODEL, self._on_model)
 
     def _on_window(self, time: Array, values: Array) -> None:
-        self._gate.submit(time[0], ModelWindow(Motion(time, *values[:-1]), values[-1]))
+        self._gate.submit(time[0], model_window(time, values))
 
     def _on_model(self, message: UInt8MultiArray) -> None:
         effective_s, policy = self._policies.read(message)
