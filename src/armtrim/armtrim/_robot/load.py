@@ -1,6 +1,7 @@
 """Builds a `Robot` from a built-in name, a profile or a bare URDF."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,15 @@ from armtrim._robot.profile import PER_JOINT_KEYS, Profile
 from armtrim._robot.profile_file import Place, ProfileSource, read_profile
 from armtrim._robot.robot import JointLimits, Robot
 from armtrim._robot.tree import bodies_and_links
-from armtrim._robot.urdf import Description, parse_urdf, read_urdf
+from armtrim._robot.urdf import (
+    Description,
+    Element,
+    Reader,
+    parse_file,
+    parse_text,
+    parse_urdf,
+    read_urdf,
+)
 
 DEFAULT_TORQUE_RISE_S = 0.02
 DECELERATION_RAD_S2 = 10.0
@@ -45,7 +54,16 @@ def with_joints(robot: Robot, joints: tuple[str, ...]) -> Robot:
 def with_description(robot: Robot, urdf: str, topic: str) -> Robot:
     """The same profile on the URDF that `topic` gave, in place of its file."""
     profile = robot._profile.model_copy(update={"urdf": topic})
-    return _build(profile, ProfileSource(robot._source), parse_urdf(urdf, topic), topic)
+    built = _build(profile, ProfileSource(robot._source), parse_urdf(urdf, topic), topic)
+    return replace(built, _received=urdf)
+
+
+def elements_of(robot: Robot) -> tuple[Reader, Element]:
+    """The description read again, for what a `Robot` leaves out."""
+    profile = robot._profile
+    if robot._received is not None:
+        return parse_text(robot._received, profile.urdf)
+    return parse_file(robot._source.parent / expand_home(profile.urdf), profile.xacro_args)
 
 
 def _resolve(robot: str) -> Path:

@@ -48,6 +48,7 @@ class Robot:
     _links: tuple[Link, ...] = field(repr=False)
     _limits: JointLimits = field(repr=False)
     _home: Array = field(repr=False)
+    _received: str | None = field(default=None, repr=False)  # a URDF that came as a message
 
 
 @dataclass(frozen=True)

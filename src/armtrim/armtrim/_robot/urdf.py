@@ -56,37 +56,42 @@ class Description:
 
 
 def read_urdf(path: Path, xacro_args: Mapping[str, object]) -> Description:
-    reader, root = _parsed(path, xacro_args)
+    reader, root = parse_file(path, xacro_args)
     return reader.description(root)
 
 
 def read_elements(path: Path, xacro_args: Mapping[str, object]) -> Element:
     """The <robot> element, with any xacro expanded."""
-    return _parsed(path, xacro_args)[1]
+    return parse_file(path, xacro_args)[1]
 
 
-def _parsed(path: Path, xacro_args: Mapping[str, object]) -> tuple["_Reader", Element]:
+def parse_file(path: Path, xacro_args: Mapping[str, object]) -> tuple["Reader", Element]:
     content = read_bytes(path, MAX_URDF_BYTES)
-    reader = _Reader(path)
+    reader = Reader(path)
     root = reader.parse(content)
     if path.suffix == ".xacro" or any("/xacro}" in str(element.tag) for element in root.iter()):
         from armtrim._robot.xacro_file import expand_xacro
 
-        reader = _Reader(path, expanded=True)
+        reader = Reader(path, expanded=True)
         root = reader.parse(expand_xacro(path, xacro_args))
     return reader, root
 
 
 def parse_urdf(text: str, source: str) -> Description:
     """A description that came as a message. It is never run as xacro."""
-    reader, content = _Reader(Path(source)), text.encode()
+    reader, root = parse_text(text, source)
+    return reader.description(root)
+
+
+def parse_text(text: str, source: str) -> tuple["Reader", Element]:
+    reader, content = Reader(Path(source)), text.encode()
     if len(content) > MAX_URDF_BYTES:
         raise located(source, None, f"is larger than the limit of {MAX_URDF_BYTES // MEGABYTE} MB")
-    return reader.description(reader.parse(content))
+    return reader, reader.parse(content)
 
 
 @dataclass(frozen=True)
-class _Reader:
+class Reader:
     path: Path
     expanded: bool = False  # lines of expanded xacro match no file
 
@@ -96,7 +101,7 @@ class _Reader:
         subject = "" if owner is None else f"{owner.tag} '{owner.get('name', '')}': "
         return located(self.path, None if self.expanded else element.sourceline, subject + cause)
 
-    def parse(self, content: bytes) -> Element:
+    def parse(self, content: bytes, kind: str = "a URDF") -> Element:
         parser = etree.XMLParser(resolve_entities=False, no_network=True)
         # Blank lines before the declaration are not XML. Moved behind it, they keep line numbers.
         content = re.sub(rb"\A(\s+)(<\?xml[^>]*>)", rb"\2\1", content)
@@ -105,7 +110,7 @@ class _Reader:
         except etree.XMLSyntaxError as error:
             raise located(self.path, error.lineno, f"is not valid XML: {error.msg}") from None
         if root.tag != "robot":
-            raise self.error(root, f"is not a URDF: expected <robot>, found <{root.tag}>")
+            raise self.error(root, f"is not {kind}: expected <robot>, found <{root.tag}>")
         return root
 
     def description(self, root: Element) -> Description:

@@ -23,7 +23,7 @@ def expand_xacro(path: Path, arguments: Mapping[str, object]) -> bytes:
     }
     # xacro has no hook for $(find ...), and its own lookup needs every package installed.
     installed_only = substitution_args._eval_find
-    substitution_args._eval_find = lambda package: _find_package(package, path)
+    substitution_args._eval_find = lambda package: find_package(package, path)
     substitution_args._eval_dict["find"] = substitution_args._eval_find
     try:
         with contextlib.redirect_stderr(io.StringIO()):
@@ -41,7 +41,7 @@ def expand_xacro(path: Path, arguments: Mapping[str, object]) -> bytes:
         substitution_args._eval_find = substitution_args._eval_dict["find"] = installed_only
 
 
-def _find_package(package: str, near: Path) -> str:
+def find_package(package: str, near: Path) -> str:
     """Look around the file first, then in the sourced workspaces.
 
     Descriptions name packages that they never open (controller settings, meshes), so a missing

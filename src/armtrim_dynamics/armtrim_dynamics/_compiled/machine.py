@@ -6,12 +6,11 @@ import functools
 import hashlib
 import os
 import threading
-from pathlib import Path
 
 from llvmlite import binding as llvm
 
 from armtrim._errors import ArmtrimError
-from armtrim._files import MEGABYTE, expand_home, read_bytes, write_atomically
+from armtrim._files import MEGABYTE, cache_folder, read_bytes, write_atomically
 
 MAX_OBJECT_BYTES = 64 * MEGABYTE
 _DIGEST_BYTES = 32
@@ -39,10 +38,6 @@ def processor_name() -> str:
 def vector_bits() -> int:
     features = _processor()[2].split(",")
     return 512 if "+avx512f" in features else 256 if "+avx" in features else 128
-
-
-def cache_folder() -> Path:
-    return expand_home(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "armtrim" / "kernels"
 
 
 class Function:

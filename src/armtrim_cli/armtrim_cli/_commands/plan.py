@@ -1,0 +1,113 @@
+"""armtrim plan"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from armtrim._errors import InputError, located
+from armtrim._files import write_atomically
+from armtrim._logs.csv_log import write_log
+from armtrim._robot.load import load_robot
+from armtrim._robot.robot import Robot
+from armtrim_cli._commands.shared import require_output
+from armtrim_cli._console import Grid, note, show
+from armtrim_motion import Plan, Planner, PlanningError, Scene, read_scene
+from armtrim_motion._kernels.compiling import is_cached
+from armtrim_motion._request import read_request
+
+DEFAULT_TIME_LIMIT_S = 10.0
+
+
+@dataclass(frozen=True)
+class Job:
+    robot: str
+    request: Path
+    scene: Path | None
+    srdf: Path | None
+    model: str
+    payload_kg: float
+    tool: str | None
+    time_limit_s: float | None
+    seed: int
+
+
+def run_plan(job: Job, limits: dict[str, Any], out: Path, picture: bool, as_json: bool) -> None:
+    robot = _robot(job)
+    require_output(out, robot._source, *filter(None, (job.request, job.scene, job.srdf)))
+    if (page := out.with_suffix(".html")) == out and picture:
+        raise located(out, None, "is the picture's name; name a .csv file")
+    request = read_request(job.request, robot)
+    scene = read_scene(job.scene, robot) if job.scene else Scene()
+    held = {thing.name: thing for thing in (*scene._held, *request.held)}
+    limits["max_acceleration"] *= request.acceleration_share
+    if not is_cached():
+        note("Compiling the planner, once for this computer ...")
+    planner = Planner(
+        robot,
+        replace(scene, _held=tuple(held.values())),
+        srdf=job.srdf,
+        model=job.model,
+        payload_kg=job.payload_kg,
+        tool=job.tool,
+        velocity_share=request.velocity_share,
+        **limits,
+    )
+    stated_s = request.time_limit_s or DEFAULT_TIME_LIMIT_S
+    try:
+        plan = planner.plan(
+            request.position,
+            request.goal,
+            velocity=request.velocity,
+            time_limit_s=stated_s if job.time_limit_s is None else job.time_limit_s,
+            seed=job.seed,
+        )
+    except InputError as error:
+        raise located(job.request, None, str(error)) from None
+    except PlanningError as error:
+        show({"success": False, "cause": error.cause, "message": str(error)}, as_json)
+        raise
+    signals = {"position": plan.position, "velocity": plan.velocity, "effort": plan.torque}
+    write_log(out, robot.joints, plan.time, signals, simulated=True)
+    peaks, lines = _peaks(planner, plan), _summary(planner, plan)
+    rows = [[joint, *(f"{peak[joint]:.0%}" for peak in peaks.values())] for joint in robot.joints]
+    grid = Grid(["Peak, of the limit", *map(str.title, peaks)], rows)
+    result = {"success": True, "out": str(out), "duration_s": plan.time[-1], "peaks": peaks}
+    written = [f"Wrote {out}"]
+    if picture:
+        from armtrim_cli._reports.plan import plan_report  # matplotlib is slow to import
+
+        write_atomically(page, plan_report(planner._arm, plan, lines, grid))
+        result["picture"] = str(page)
+        written.append(f"Picture: {page}")
+    show(result, as_json, grid, *lines, *written)
+
+
+def _robot(job: Job) -> Robot:
+    robot = load_robot(job.robot)
+    if not job.model:
+        return robot
+    from armtrim._model.store import ModelFolder, narrowed_to
+
+    return narrowed_to(ModelFolder.for_reading(job.model), robot)
+
+
+def _peaks(planner: Planner, plan: Plan) -> dict[str, dict[str, float]]:
+    joints, names = planner._arm.joints, planner._arm.robot.joints
+    speed, acceleration, jerk = joints["max_rates"].T
+    shares = {
+        "speed": np.abs(plan.velocity).max(axis=0) / speed,
+        "acceleration": np.abs(plan.acceleration).max(axis=0) / acceleration,
+        "jerk": plan._spline.hull_rates()[2] / jerk,
+        "torque": np.abs(plan.torque).max(axis=0) / joints["max_torque"],
+    }
+    return {kind: dict(zip(names, peak.tolist(), strict=True)) for kind, peak in shares.items()}
+
+
+def _summary(planner: Planner, plan: Plan) -> list[str]:
+    arm, lines = planner._arm, [f"The motion takes {plan.time[-1]:.3f} s."]
+    if not arm.parts:
+        note("The robot has no collision geometry: nothing keeps it from hitting itself.")
+        return [*lines, "Collisions are not checked."]
+    return [*lines, f"Its {len(arm.tables.spheres)} collision spheres touch nothing on the way."]

@@ -1,0 +1,62 @@
+"""Times a spline as tightly as the limits allow, and checks every sample of it."""
+
+import math
+
+import numpy as np
+
+from armtrim._arrays import Array
+from armtrim._model.actuator import Actuators
+from armtrim._model.physics import motor_torque, torque_scale
+from armtrim._motion import Motion
+from armtrim_motion._arm import Arm
+from armtrim_motion._goals import LIMIT_SLACK
+from armtrim_motion._results import Plan
+from armtrim_motion._spline import Spline
+
+STEP_S = 0.005
+MAX_DURATION_S = 600.0
+_ROUNDING = 1 + 1e-6
+_ROOTS = np.array([[1], [1 / 2], [1 / 3]])
+
+
+def finished(arm: Arm, actuators: Actuators | None, spline: Spline, from_rest: bool) -> Plan | None:
+    """None if it breaks a limit or touches anything. From rest, the timing is ours to choose."""
+    max_rates = arm.joints["max_rates"].T
+    stretch = float(((spline.hull_rates() / max_rates) ** _ROOTS).max())
+    for _ in range(8 if from_rest else 1):
+        steps = max(math.ceil(spline.duration_s * (stretch if from_rest else 1) / STEP_S), 2)
+        if steps * STEP_S > MAX_DURATION_S:
+            return None
+        if from_rest:
+            spline = Spline(spline.points, steps * STEP_S / spline.spans)
+        time = np.arange(steps + 1) * STEP_S
+        states = spline.states(np.append(time, spline.knot_times))
+        rigid, usage = arm.torques(states)
+        motion, torque = Motion(time, *states[:, : len(time)]), rigid[: len(time)]
+        if actuators is not None:
+            torque = _with_actuators(arm, actuators, motion, torque)
+            whole = np.abs(torque) / arm.joints["max_torque"]
+            usage[: len(time)] = np.maximum(usage[: len(time)], whole)
+        if usage.max() <= 1:
+            break
+        # Whatever is beyond the standing load falls with the square of the pace, or nearly so.
+        standing, over = arm.torques(states[:1])[1], usage > 1
+        if standing.max() >= 1:
+            return None
+        stretch = 1.001 * math.sqrt(((usage - standing)[over] / (1 - standing[over])).max())
+    else:
+        return None
+    peaks = np.vstack([np.abs(states[1:]).max(axis=1), spline.hull_rates()[2]])
+    lower, upper = arm.joints["lower"] - LIMIT_SLACK, arm.joints["upper"] + LIMIT_SLACK
+    within = (peaks <= _ROUNDING * max_rates).all() and (
+        (lower <= states[0]) & (states[0] <= upper)
+    ).all()
+    if not within or arm.first_contact(motion.position):
+        return None
+    return Plan(time, motion.position, motion.velocity, motion.acceleration, torque, spline)
+
+
+def _with_actuators(arm: Arm, actuators: Actuators, motion: Motion, rigid: Array) -> Array:
+    motors, load = actuators.motors(motion), actuators.to_motors(rigid)
+    extra, _ = motor_torque(actuators, motors, load, torque_scale(arm.robot), None)
+    return rigid + actuators.to_joints(extra)

@@ -1,0 +1,58 @@
+"""The receding-horizon mode: plan over and over, from the state that the last plan reaches."""
+
+import time as wall
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from armtrim._arrays import Array
+from armtrim._errors import InputError
+from armtrim_motion import _seeds as seeds
+from armtrim_motion._goals import Goal, goal_poses, joint_values
+from armtrim_motion._planner import Planner
+from armtrim_motion._results import Plan
+from armtrim_motion._spline import Spline
+
+HORIZON_S = 0.4  # no plan is shorter, so that a goal nearby is met calmly
+_BENDABLE_S = 0.25  # a goal that jumps further than this, at full speed, gets a fresh search
+
+
+class Follower:
+    """Follows a goal that moves, with continuous acceleration.
+
+    Every plan is checked and ends at rest, so the arm is safe on the last one if updates stop.
+
+    Args:
+        planner: Its scene and payload may change between updates.
+        start: Where the arm rests, (n,).
+    """
+
+    def __init__(self, planner: Planner, start: ArrayLike) -> None:
+        self._planner, self._since_s = planner, -np.inf
+        self._spline = Spline(np.tile(joint_values(planner._arm, "start", start), (4, 1)), 1.0)
+
+    def state(self, time: float) -> Array:
+        """Position, velocity and acceleration, (3, n), from the latest update's time on."""
+        return self._spline.states(np.array([time - self._since_s]))[:, 0]
+
+    def update(self, time: float, goal: Goal, time_limit_s: float = 0.1) -> Plan:
+        """A plan that takes over at `time`, and counts its own time from there.
+
+        Raises:
+            PlanningError: The plan before stays in force.
+        """
+        if not self._since_s <= time < np.inf:
+            raise InputError(f"the time {time} is not after the update before")
+        deadline, planner, arm = wall.monotonic() + time_limit_s, self._planner, self._planner._arm
+        state, aim, elapsed_s = self.state(time), self._spline.points[-1], time - self._since_s
+        if elapsed_s >= self._spline.duration_s:
+            state[1:] = 0.0
+        planner._require_start(state)
+        goals, plan = goal_poses(arm, goal, state, aim, 0), None
+        jump_s = (np.abs(goals[0] - aim) / arm.joints["max_rates"][:, 0]).max()
+        if state[1:].any() and jump_s < _BENDABLE_S:
+            guess = seeds.continuing(self._spline, elapsed_s, goals[0], HORIZON_S)
+            plan = planner._refined(state, guess, HORIZON_S)
+        plan = plan or planner._search(state, goals, deadline, 0, HORIZON_S)
+        self._spline, self._since_s = plan._spline, time
+        return plan

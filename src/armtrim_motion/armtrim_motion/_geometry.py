@@ -1,0 +1,85 @@
+"""Reads a robot's collision shapes from its URDF, and from an SRDF the links that may touch."""
+
+from pathlib import Path
+
+import numpy as np
+
+from armtrim._arrays import Array
+from armtrim._errors import InputError, suggestion
+from armtrim._files import read_bytes
+from armtrim._robot.load import elements_of
+from armtrim._robot.robot import Robot
+from armtrim._robot.urdf import MAX_URDF_BYTES, Element, Reader
+from armtrim_motion._shapes import Shape, read_mesh
+from armtrim_motion._sphere_fit import spheres_around
+
+MAX_SPHERES = 4000
+Pair = frozenset[str]
+
+
+def read_spheres(robot: Robot) -> tuple[dict[str, Array], set[str]]:
+    """Each link's spheres, (S, 4) in its own frame, and the links to which they were fitted."""
+    reader, root = elements_of(robot)
+    spheres, fitted = {}, set()
+    for link in root.findall("link"):
+        shapes = [_shape(reader, element) for element in link.findall("collision")]
+        if not shapes:
+            continue
+        try:
+            spheres[link.get("name")] = spheres_around(shapes)
+        except InputError as error:
+            raise reader.error(link, str(error)) from None
+        if any(shape.kind != "sphere" for shape in shapes):
+            fitted.add(link.get("name"))
+        if sum(map(len, spheres.values())) > MAX_SPHERES:
+            raise reader.error(link, f"takes the robot past the limit of {MAX_SPHERES} spheres")
+    return spheres, fitted
+
+
+def _shape(reader: Reader, collision: Element) -> Shape:
+    geometry, pose = reader.child(collision, "geometry"), reader.origin(collision).homogeneous
+    element = next((child for child in geometry if isinstance(child.tag, str)), geometry)
+    if element.tag == "mesh":
+        scale = reader.numbers(element, "scale", (1.0, 1.0, 1.0))
+        resource = reader.attribute(element, "filename")
+        try:
+            return Shape("mesh", read_mesh(resource, scale, reader.path), pose)
+        except InputError as error:
+            raise reader.error(element, str(error)) from None
+    if element.tag == "box":
+        reader.attribute(element, "size")
+        shape = Shape("box", reader.numbers(element, "size", (0.0, 0.0, 0.0)), pose)
+    elif element.tag == "sphere":
+        shape = Shape("sphere", np.array([reader.number(element, "radius")]), pose)
+    elif element.tag in ("cylinder", "capsule"):
+        length, radius = (reader.number(element, name) for name in ("length", "radius"))
+        caps = 2 * radius * (element.tag == "capsule")
+        shape = Shape("cylinder", np.array([length + caps, radius]), pose)
+    else:
+        raise reader.error(element, "<geometry> should hold a box, cylinder, sphere or mesh")
+    if (shape.size < 0).any():
+        raise reader.error(element, f"<{element.tag}> has a negative size")
+    return shape
+
+
+def read_srdf(path: Path, robot: Robot) -> set[Pair]:
+    """The pairs of links whose collisions it disables. It may name links that the URDF lacks."""
+    reader = Reader(path)
+    root = reader.parse(read_bytes(path, MAX_URDF_BYTES), "an SRDF")
+    if root.find("link") is not None:
+        raise reader.error(root, "is a URDF, not an SRDF")
+    if any("xacro}" in str(element.tag) for element in root.iter()):
+        raise reader.error(root, "is xacro: expand it first, with `xacro FILE -o robot.srdf`")
+    links = [link.name for link in robot._links]
+
+    def pairs(tag: str) -> set[Pair]:
+        rows = root.findall(tag)
+        return {Pair(reader.attribute(row, key) for key in ("link1", "link2")) for row in rows}
+
+    alone = [reader.attribute(row, "link") for row in root.findall("disable_default_collisions")]
+    disabled = pairs("disable_collisions") | {Pair((a, b)) for a in alone for b in links}
+    if disabled and not any(pair <= set(links) for pair in disabled):
+        stranger = min(set().union(*disabled) - set(links))
+        cause = f"is for another robot: '{stranger}' is not in {robot._source.name}"
+        raise reader.error(root, f"{cause}; {suggestion(stranger, links)}")
+    return disabled - pairs("enable_collisions")

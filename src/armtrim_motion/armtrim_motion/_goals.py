@@ -1,0 +1,106 @@
+"""From a goal to the poses at which a motion may end, or to the reason that there is none."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from armtrim._arrays import Array
+from armtrim._errors import InputError, suggestion
+from armtrim_motion._arm import Arm
+from armtrim_motion._ik import Targets
+from armtrim_motion._kernels import ik
+from armtrim_motion._results import GOAL_IN_COLLISION, OUT_OF_REACH, TOO_HEAVY, PlanningError
+
+Goal: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
+LIMIT_SLACK = 1e-6
+MAX_STANDING_USAGE = 0.999  # beyond it, a motion would take for ever
+_SOLUTIONS, _KEPT = 16, 4
+_NEAR_S = 0.25  # a solution that is this near the seed needs no rival
+
+
+def joint_values(arm: Arm, name: str, values: ArrayLike) -> Array:
+    try:
+        array = np.array(values, float)
+    except (TypeError, ValueError):
+        array = np.array([])
+    if array.shape != arm.joints.shape or not (np.abs(array) < 1e6).all():
+        raise InputError(f"the {name} should be {len(arm.joints)} finite numbers")
+    return array
+
+
+def hold_others(arm: Arm, position: Array, moving: np.ndarray) -> None:
+    """Sets the tables' limits. A joint may stay as far out of range as it is at `position`."""
+    limits = arm.robot._limits
+    arm.joints["lower"] = np.where(moving, np.minimum(limits.lower, position), position)
+    arm.joints["upper"] = np.where(moving, np.maximum(limits.upper, position), position)
+
+
+def require_standing(arm: Arm, position: Array, where: str) -> None:
+    usage = arm.torques(position[None, None])[1][0]
+    if usage.max() > MAX_STANDING_USAGE:
+        joint, limit = arm.robot.joints[usage.argmax()], arm.joints["max_torque"][usage.argmax()]
+        needs = f"{joint} needs {usage.max() * limit:.1f} N m to hold it, and may use {limit:.1f}"
+        raise PlanningError(TOO_HEAVY, f"at the {where}, {needs}")
+
+
+def goal_poses(arm: Arm, goal: Goal, start: Array, near: Array, seed: int) -> Array:
+    """(G, n), nearest first. Joints that the goal leaves out are held, unless they are moving.
+
+    `start` is the state, (3, n), and `near` the pose from which inverse kinematics sets out.
+    """
+    robot, moving = arm.robot, start[1:].any(axis=0)
+    if isinstance(goal, Mapping) and any(np.ndim(value) for value in goal.values()):
+        targets = Targets(arm, goal)
+        if targets.batch:
+            raise InputError("a goal has one pose for each link")
+        hold_others(arm, start[0], moving | targets.movers)
+        return _solutions(arm, targets, near, seed)
+    named = np.ones(len(near), bool)
+    if isinstance(goal, Mapping):
+        for name in goal.keys() - set(robot.joints):
+            raise InputError(f"unknown joint '{name}'; {suggestion(str(name), robot.joints)}")
+        named = np.isin(robot.joints, list(goal))
+        goal = [goal.get(joint, now) for joint, now in zip(robot.joints, near, strict=True)]  # type: ignore[assignment]
+    pose = joint_values(arm, "goal", goal)  # type: ignore[arg-type]
+    pose = np.where(robot._limits.continuous, near + robot._limits.difference(pose, near), pose)
+    hold_others(arm, start[0], moving | named | (pose != start[0]))
+    within = np.clip(pose, arm.joints["lower"], arm.joints["upper"])
+    for j in np.flatnonzero(np.abs(pose - within) > LIMIT_SLACK):
+        cause = f"{robot.joints[j]} is to go to {pose[j]:.4g}, beyond its limit of {within[j]:.4g}"
+        raise PlanningError(OUT_OF_REACH, cause)
+    if contact := arm.contact(within):
+        raise PlanningError(GOAL_IN_COLLISION, contact)
+    require_standing(arm, within, "goal")
+    return within[None]
+
+
+def _solutions(arm: Arm, targets: Targets, near: Array, seed: int) -> Array:
+    speed = arm.joints["max_rates"][:, 0]
+    poses, outcomes = targets.solve(near[None], 1, seed)
+    handy = outcomes[0] == ik.SOLVED and (np.abs(poses - near) / speed).max() < _NEAR_S
+    if not handy or arm.torques(poses[None])[1].max() > MAX_STANDING_USAGE:
+        more = targets.solve(np.full((_SOLUTIONS, len(near)), np.nan), 16, seed)
+        poses, outcomes = np.r_[poses, more[0]], np.r_[outcomes, more[1]]
+    if outcomes.max() == ik.OUT_OF_REACH:
+        raise PlanningError(OUT_OF_REACH, "no pose within the joint limits meets the goal")
+    if outcomes.max() == ik.COLLIDING:
+        contact = arm.contact(poses[outcomes.argmax()]) or "the arm touches something"
+        raise PlanningError(GOAL_IN_COLLISION, f"at every pose that meets it; at one, {contact}")
+    poses = _nearest_turns(arm, poses[outcomes == ik.SOLVED], near)
+    usage = arm.torques(poses[None])[1].max(axis=1)
+    require_standing(arm, poses[usage.argmin()], "goal")
+    poses = poses[usage <= MAX_STANDING_USAGE]
+    return poses[np.argsort((np.abs(poses - near) / speed).max(axis=1))[:_KEPT]]
+
+
+def _nearest_turns(arm: Arm, poses: Array, near: Array) -> Array:
+    """Joints with more than a turn of range take the one nearest to `near`."""
+    bodies = arm.tree.bodies[1:]
+    aperiodic = bodies["driver"][(bodies["prismatic"] != 0) | (bodies["ratio"] % 1 != 0)]
+    turns = np.round((near - poses) / (2 * np.pi))
+    turns[:, aperiodic] = 0
+    shifted = poses + 2 * np.pi * turns
+    inside = (arm.joints["lower"] <= shifted) & (shifted <= arm.joints["upper"])
+    return np.where(inside, shifted, poses)

@@ -1,0 +1,149 @@
+"""What is around the arm, and what it holds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from armtrim._arrays import Array
+from armtrim._errors import InputError
+from armtrim_motion._kernels import tables
+from armtrim_motion._kernels.tables import Table, flat, new_table
+from armtrim_motion._shapes import MAX_SIZE_M, MAX_TRIANGLES, Shape, triangles_of
+
+_LEAF = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """An object that moves with a link."""
+
+    name: str
+    link: str
+    spheres: Array  # (S, 4), in the link's frame
+    may_touch: frozenset[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """Named obstacles in the frame of the URDF's root link. Each `with_` gives a new scene.
+
+    A `pose` is a position, (3,), or a transform, (4, 4). A name that is taken is replaced.
+    """
+
+    _objects: Mapping[str, tuple[Shape, ...]] = field(default_factory=dict, repr=False)
+    _held: tuple[Held, ...] = field(default=(), repr=False)
+    _allowed: frozenset[frozenset[str]] = field(default=frozenset(), repr=False)
+
+    def with_box(self, name: str, sides_m: ArrayLike, pose: ArrayLike) -> "Scene":
+        return self._with(name, Shape("box", _size(name, sides_m, 3), as_pose(name, pose)))
+
+    def with_cylinder(
+        self, name: str, height_m: float, radius_m: float, pose: ArrayLike
+    ) -> "Scene":
+        size = _size(name, [height_m, radius_m], 2)
+        return self._with(name, Shape("cylinder", size, as_pose(name, pose)))
+
+    def with_sphere(self, name: str, radius_m: float, pose: ArrayLike) -> "Scene":
+        return self._with(name, Shape("sphere", _size(name, [radius_m], 1), as_pose(name, pose)))
+
+    def with_mesh(self, name: str, triangles_m: ArrayLike, pose: ArrayLike) -> "Scene":
+        """`triangles_m` is (N, 3 corners, 3). A mesh is a surface, and need not be closed."""
+        corners = np.array(triangles_m, float)
+        if corners.shape[1:] != (3, 3) or not 0 < len(corners) <= MAX_TRIANGLES:
+            raise InputError(f"'{name}' should have the shape (1 to {MAX_TRIANGLES}, 3, 3)")
+        _size(name, np.abs(corners).ravel(), corners.size)
+        return self._with(name, Shape("mesh", corners, as_pose(name, pose)))
+
+    def _with(self, name: str, shape: Shape) -> "Scene":
+        return replace(self, _objects={**self._objects, name: (shape,)})
+
+    @cached_property
+    def _table(self) -> Table:
+        shapes = [(k, shape) for k, parts in enumerate(self._objects.values()) for shape in parts]
+        if not shapes:
+            return new_table(tables.OBSTACLE, 0)
+        rows, lower, upper = map(np.concatenate, zip(*(_rows(*s) for s in shapes), strict=True))
+        return _hierarchy(rows, lower, upper)
+
+
+def _size(name: str, values: ArrayLike, count: int) -> Array:
+    size = np.array(values, float)
+    if size.shape != (count,) or not ((size >= 0) & (size <= MAX_SIZE_M)).all():
+        raise InputError(f"'{name}' needs {count} sizes from 0 to {MAX_SIZE_M:g} m")
+    return size
+
+
+def as_pose(name: str, values: ArrayLike) -> Array:
+    """(4, 4), from itself or from a position."""
+    pose = np.array(values, float)
+    if pose.shape == (3,):
+        pose = np.block([[np.eye(3), pose[:, None]], [np.zeros(3), 1.0]])
+    if pose.shape != (4, 4):
+        raise InputError(f"the pose of '{name}' has shape {pose.shape}; expected (3,) or (4, 4)")
+    require_rigid(name, pose)
+    return pose
+
+
+def require_rigid(name: str, poses: Array) -> None:
+    """(..., 4, 4)."""
+    turn = poses[..., :3, :3]
+    if not (np.abs(poses) <= MAX_SIZE_M).all():
+        raise InputError(f"the pose of '{name}' is beyond {MAX_SIZE_M:g} m, or not a number")
+    skew = np.abs(turn @ turn.swapaxes(-1, -2) - np.eye(3))
+    if (skew > 1e-5).any() or (np.linalg.det(turn) < 0).any() or poses[..., 3, :3].any():
+        raise InputError(f"the pose of '{name}' is not a rigid transform")
+
+
+def _rows(owner: int, shape: Shape) -> tuple[Table, Array, Array]:
+    """A shape's rows, and the corners of a box around each."""
+    if shape.kind == "mesh":
+        corners = triangles_of(shape)
+        normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+        normals /= np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-20)
+        rows = np.zeros(len(corners), tables.OBSTACLE)
+        rows["kind"], rows["owner"] = tables.TRIANGLE, owner
+        rows["pose"] = np.c_[corners.reshape(-1, 9), normals]
+        return rows, corners.min(axis=1), corners.max(axis=1)
+    rows = np.zeros(1, tables.OBSTACLE)
+    rows["kind"], rows["owner"], rows["pose"] = tables.BOX, owner, flat(shape.pose)
+    if shape.kind == "box":
+        rows["half"] = shape.size / 2
+    elif shape.kind == "cylinder":
+        rows["kind"] = tables.CYLINDER
+        rows["half"] = shape.size[1], shape.size[1], shape.size[0] / 2
+    else:
+        rows["padding"] = shape.size[0]
+    extent = rows["half"] @ np.abs(shape.pose[:3, :3]).T + rows["padding"]
+    return rows, shape.pose[:3, 3] - extent, shape.pose[:3, 3] + extent
+
+
+def _hierarchy(rows: Table, lower: Array, upper: Array) -> Table:
+    """The rows, depth first under boxes that halve them along their longest side."""
+    order: list[int] = []
+    boxes: list[tuple[int, int, Array, Array]] = []
+    middle = (lower + upper) / 2
+
+    def add(members: np.ndarray) -> None:
+        at = len(order)
+        order.append(0)
+        if len(members) <= _LEAF:
+            order.extend(members)
+        else:
+            places = middle[members]
+            members = members[np.argsort(places[:, np.ptp(places, axis=0).argmax()])]
+            add(members[: len(members) // 2])
+            add(members[len(members) // 2 :])
+        boxes.append((at, len(order), lower[members].min(axis=0), upper[members].max(axis=0)))
+
+    add(np.arange(len(rows)))
+    table = new_table(tables.OBSTACLE, len(order))
+    table[:] = rows[order]
+    table["after"] = np.arange(len(order)) + 1
+    at, after, low, high = map(np.array, zip(*boxes, strict=True))
+    table["kind"][at], table["after"][at], table["padding"][at] = tables.BOUNDS, after, 0.0
+    table["pose"][at] = np.c_[np.tile(np.eye(3).ravel(), (len(at), 1)), (low + high) / 2]
+    table["half"][at] = (high - low) / 2
+    return table

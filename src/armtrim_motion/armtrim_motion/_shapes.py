@@ -1,0 +1,93 @@
+"""Solids and meshes, of a robot's links or of its scene."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pinocchio as pin
+
+from armtrim._arrays import Array
+from armtrim._errors import InputError
+from armtrim._files import MEGABYTE
+
+MAX_MESH_BYTES = 64 * MEGABYTE
+MAX_TRIANGLES = 200_000
+MAX_SIZE_M = 1000.0
+_SIDES = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """`size` is a box's three sides, a cylinder's height along z and radius, a sphere's radius,
+    or a mesh's triangles, (N, 3, 3)."""
+
+    kind: Literal["box", "cylinder", "sphere", "mesh"]
+    size: Array
+    pose: Array  # (4, 4)
+
+    def moved(self, pose: Array) -> "Shape":
+        return replace(self, pose=pose @ self.pose)
+
+
+def transformed(pose: Array, points: Array) -> Array:
+    return points @ pose[:3, :3].T + pose[:3, 3]
+
+
+def pose_from(position: Array, quaternion: Array) -> Array:
+    """The quaternion is x, y, z, w."""
+    length = np.linalg.norm(quaternion)
+    if not abs(length - 1) < 0.02:
+        raise InputError(f"the quaternion has length {length:.3g}; it should be 1")
+    return pin.XYZQUATToSE3(np.r_[position, quaternion / length]).homogeneous
+
+
+def triangles_of(shape: Shape) -> Array:
+    """(N, 3, 3), facing outward, of a mesh or of a prism around a box or a cylinder."""
+    if shape.kind == "mesh":
+        return transformed(shape.pose, shape.size)
+    if shape.kind == "box":
+        ring = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]]) * shape.size[:2] / 2
+        height = shape.size[2]
+    else:
+        angles, height = np.arange(_SIDES) * 2 * np.pi / _SIDES, shape.size[0]
+        ring = np.c_[np.cos(angles), np.sin(angles)] * shape.size[1] / np.cos(np.pi / _SIDES)
+    low, high = (np.c_[ring, np.full(len(ring), z)] for z in (-height / 2, height / 2))
+    next_low, next_high, axis = np.roll(low, -1, axis=0), np.roll(high, -1, axis=0), [0, 0, 1]
+    faces = (
+        (low, next_low, next_high),
+        (low, next_high, high),
+        (high, next_high, high * axis),
+        (next_low, low, low * axis),
+    )
+    return transformed(shape.pose, np.concatenate([np.stack(face, axis=1) for face in faces]))
+
+
+def read_mesh(resource: str, scale: Array, near: Path) -> Array:
+    """The triangles in an STL, OBJ, DAE or PLY file, named as the file `near` names it."""
+    path = near.parent / resource.removeprefix("file://")
+    if resource.startswith("package://"):
+        from armtrim._robot.xacro_file import find_package
+
+        package, _, rest = resource.removeprefix("package://").partition("/")
+        path = Path(find_package(package, near), rest)
+    if not os.path.isfile(path):  # noqa: PTH113 (never raises)
+        raise InputError(f"the mesh '{resource:.200}' is not found")
+    if path.stat().st_size > MAX_MESH_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_MESH_BYTES // MEGABYTE} MB")
+    try:
+        import coal
+    except ModuleNotFoundError:  # its name before Pinocchio 3.4
+        import hppfcl as coal
+    try:
+        mesh = coal.MeshLoader().load(str(path))
+    except (ValueError, RuntimeError, MemoryError):
+        raise InputError(f"{path} cannot be read as a mesh") from None
+    if not 0 < mesh.num_tris <= MAX_TRIANGLES:
+        raise InputError(f"{path} has {mesh.num_tris} triangles; the limit is {MAX_TRIANGLES}")
+    corners = [(face[0], face[1], face[2]) for face in map(mesh.tri_indices, range(mesh.num_tris))]
+    triangles = np.array(mesh.vertices())[np.array(corners)] * scale
+    if not np.abs(triangles).max() <= MAX_SIZE_M:
+        raise InputError(f"{path} has a vertex beyond {MAX_SIZE_M:g} m, or one that is no number")
+    return triangles

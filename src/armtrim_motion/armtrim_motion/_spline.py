@@ -1,0 +1,64 @@
+"""Uniform cubic B-splines. Three ghost points set the start; three equal ones end at rest."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from armtrim._arrays import Array
+
+# A span's coefficients of 1, u, u^2 and u^3, from its four control points.
+_TO_POWERS = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
+_SLOPE = np.diag([1.0, 2.0, 3.0], 1)
+_DERIVATIVES = np.array([_TO_POWERS, _SLOPE @ _TO_POWERS, _SLOPE @ _SLOPE @ _TO_POWERS])
+
+
+def basis(phase: Array) -> Array:
+    """(T,) within a span -> (3, T, 4): position and two derivatives, from its control points."""
+    return np.vander(phase, 4, increasing=True) @ _DERIVATIVES
+
+
+def ghosts(start: Array, interval_s: float) -> Array:
+    """The first three points, for a position, velocity and acceleration: (3, n) -> (3, n)."""
+    h = interval_s
+    return np.array([[1, -h, h * h / 3], [1, 0, -h * h / 6], [1, h, h * h / 3]]) @ start
+
+
+@dataclass(frozen=True, eq=False)
+class Spline:
+    points: Array  # (spans + 3, n)
+    interval_s: float
+
+    @property
+    def spans(self) -> int:
+        return len(self.points) - 3
+
+    @property
+    def duration_s(self) -> float:
+        return self.spans * self.interval_s
+
+    @property
+    def knot_times(self) -> Array:
+        return np.arange(self.spans + 1) * self.interval_s
+
+    def states(self, time: Array) -> Array:
+        """Position, velocity and acceleration, (3, T, n). Outside its time, those of its ends."""
+        phase = np.clip(time / self.interval_s, 0, self.spans)
+        span = np.minimum(phase.astype(int), self.spans - 1)
+        weights = np.zeros((3, len(time), len(self.points)))
+        weights[:, np.arange(len(time))[:, None], span[:, None] + np.arange(4)] = basis(
+            phase - span
+        )
+        # Counted from the last point, a joint that stands still does so to the last bit.
+        states = weights @ (self.points - self.points[-1])
+        states[0] += self.points[-1]
+        states[1] /= self.interval_s
+        states[2] /= self.interval_s**2
+        return states
+
+    def hull_rates(self) -> Array:
+        """(3, n): bounds on speed, acceleration and jerk. The last two are reached."""
+        rates, differences = [], self.points
+        for _ in range(3):
+            differences = (differences[1:] - differences[:-1]) / self.interval_s
+            rates.append(np.abs(differences).max(axis=0))
+        return np.array(rates)
