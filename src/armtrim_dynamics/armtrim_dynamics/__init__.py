@@ -1,4 +1,4 @@
-"""Batched, differentiable rigid-body dynamics. The names below are this package's whole API."""
+"""Batched, differentiable dynamics and second derivatives. The names below are the whole API."""
 
 from armtrim._errors import require_extra
 
@@ -7,6 +7,8 @@ require_extra("dynamics", "llvmlite")
 
 from armtrim_dynamics._constraints import Ground, HardLimits, SoftLimits  # noqa: E402
 from armtrim_dynamics._dynamics import Dynamics  # noqa: E402
+from armtrim_dynamics._hessian import hessian, hessian_product  # noqa: E402
+from armtrim_dynamics._newton import Minimum, newton, newton_cg  # noqa: E402
 from armtrim_dynamics._parameters import LearnableParameters, Parameters  # noqa: E402
 from armtrim_dynamics._rollout import rollout  # noqa: E402
 
@@ -15,7 +17,12 @@ __all__ = [
     "Ground",
     "HardLimits",
     "LearnableParameters",
+    "Minimum",
     "Parameters",
     "SoftLimits",
+    "hessian",
+    "hessian_product",
+    "newton",
+    "newton_cg",
     "rollout",
 ]

@@ -53,6 +53,8 @@ def has_values(tensor: Tensor) -> bool:
     """Whether Python may branch on it: not while it is traced, transformed or only a shape."""
     if torch.compiler.is_compiling() or tensor.is_meta:
         return False
+    if torch._C._len_torch_dispatch_stack():  # as under a complex step
+        return False
     try:
         return tensor.data_ptr() != 0
     except RuntimeError:

@@ -1,0 +1,134 @@
+"""The operations that may see a perturbed tensor. Any other is refused by name."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from armtrim_dynamics._complex_step import rules
+from armtrim_dynamics._complex_step.parts import refusal
+from armtrim_dynamics._complex_step.rules import Call, Rule
+
+# These read only an argument's shape, or are flat between their jumps.
+CONSTANT = frozenset(
+    """empty_like zeros_like ones_like full_like rand_like randn_like new_empty new_empty_strided
+    new_zeros new_ones new_full zero sign sgn floor ceil round trunc floor_divide heaviside
+    histc""".split()  # noqa: SIM905
+)
+# Fused kernels, which PyTorch can spell out in simpler operations.
+SPELLED_OUT = frozenset(
+    """native_layer_norm native_layer_norm_backward native_group_norm native_group_norm_backward
+    native_batch_norm native_batch_norm_backward _weight_norm_interface addmm addmv addr baddbmm
+    _softmax_backward_data _log_softmax_backward_data glu glu_backward nll_loss_forward
+    nll_loss_backward binary_cross_entropy_backward soft_margin_loss_backward _prelu_kernel
+    _prelu_kernel_backward mse_loss mse_loss_backward smooth_l1_loss_backward huber_loss_backward
+    _safe_softmax""".split()  # noqa: SIM905
+)
+_KINDS: dict[Rule, str] = {
+    rules.linear: """sum mean cumsum cat stack flip roll repeat tril triu trace diag_embed
+        index index_select gather take masked_select index_put _index_put_impl _unsafe_index
+        _unsafe_index_put index_add index_copy scatter_add masked_scatter put embedding
+        embedding_dense_backward select_backward slice_backward diagonal_backward unfold_backward
+        select_scatter slice_scatter diagonal_scatter as_strided_scatter block_diag
+        avg_pool2d avg_pool2d_backward _adaptive_avg_pool2d _adaptive_avg_pool2d_backward
+        reflection_pad1d reflection_pad1d_backward reflection_pad2d reflection_pad2d_backward
+        replication_pad1d replication_pad1d_backward replication_pad2d replication_pad2d_backward
+        upsample_linear1d upsample_linear1d_backward upsample_bilinear2d
+        upsample_bilinear2d_backward max_pool2d_with_indices_backward""",
+    rules.bilinear: "mm bmm mv dot vdot linalg_cross",
+    rules.analytic_elements: "exp log log2 log10 sqrt sin cos tan sinh cosh tanh",
+    rules.analytic: "prod cumprod linalg_matrix_exp linalg_inv_ex",
+    rules.continued_elements: """abs expm1 log1p exp2 rsqrt reciprocal pow sigmoid logit asin acos
+        atan atan2 asinh acosh atanh hypot sinc erf erfc erfinv special_erfcx special_ndtri
+        special_log_ndtr special_entr special_xlog1py xlogy lgamma digamma polygamma i0 special_i0e
+        special_i1 special_i1e logaddexp logaddexp2 maximum minimum fmax fmin clamp clamp_min
+        clamp_max remainder fmod frac copysign lerp addcmul addcdiv nan_to_num deg2rad rad2deg
+        masked_fill relu threshold leaky_relu elu celu gelu silu mish softplus hardtanh hardsigmoid
+        hardswish softshrink hardshrink sigmoid_backward tanh_backward threshold_backward
+        leaky_relu_backward elu_backward gelu_backward softplus_backward hardtanh_backward
+        hardswish_backward softshrink_backward hardshrink_backward""",
+    rules.continued: """max min amax amin aminmax median nanmedian kthvalue sort topk cummax cummin
+        nansum var std var_mean std_mean logsumexp logcumsumexp _softmax _log_softmax
+        fill index_fill scatter scatter_reduce constant_pad_nd convolution convolution_backward
+        max_pool2d_with_indices smooth_l1_loss huber_loss soft_margin_loss binary_cross_entropy
+        binary_cross_entropy_with_logits _trilinear
+        _linalg_solve_ex linalg_solve_triangular triangular_solve linalg_cholesky_ex cholesky
+        cholesky_solve cholesky_inverse linalg_lu linalg_lu_factor_ex linalg_lu_solve lu_unpack
+        linalg_qr linalg_pinv""",
+    rules.selected: "where",
+    rules.copied: "clone _to_copy",
+}
+
+
+def _guarded(problem: Callable[[Call], str]) -> Rule:
+    def rule(call: Call) -> list[Tensor]:
+        if cause := problem(call):
+            raise refusal(name_of(call.operation), cause)
+        return rules.continued(call)
+
+    return rule
+
+
+def _repeats(values: Tensor, kind: str) -> str:
+    """Vectors turn at a rate of one over the gap, and rounding errors grow with it."""
+    if not values.numel():
+        return ""
+    least = torch.finfo(values.dtype).eps ** 0.4 * values.abs().amax(-1, keepdim=True)
+    repeated = (values.diff().abs() <= least).any()
+    return f"two {kind} are equal, or nearly, so their vectors have no derivative" * bool(repeated)
+
+
+def _singular_values(call: Call) -> str:
+    values = call.result[1]
+    with_zero = torch.nn.functional.pad(values, (0, 1))
+    if cause := _repeats(values, "singular values"):
+        return cause
+    return "a singular value is zero, or nearly" * bool(_repeats(with_zero, ""))
+
+
+def _singular(call: Call) -> str:
+    matrix = call.args[0]
+    for axis in (-1, -2):  # units do not make a matrix singular
+        matrix = matrix / matrix.abs().amax(axis, keepdim=True).clamp(min=1e-30)
+    regular = torch.linalg.cond(matrix) < torch.finfo(matrix.dtype).eps ** -0.75
+    return "the matrix is singular, or nearly" * (not regular.all())
+
+
+def _zero_norm(call: Call) -> str:
+    _, order, axes, *_ = (*call.args, *(2, None)[len(call.args) - 1 :])
+    moving = call.parts.of(call.args[0]).ne(0).any(0).double().sum(axes).reshape(call.result.shape)
+    at_tip = order != 1 and ((call.result == 0) & (moving > 0)).any()
+    return "a norm has no derivative at zero; for its square, sum the squares" * bool(at_tip)
+
+
+def _divided(call: Call) -> list[Tensor]:
+    if call.kwargs.get("rounding_mode"):
+        return [torch.zeros(call.parts.count, *call.result.shape)]
+    return rules.with_slopes(lambda y, _, b, **__: (_inverse(b, y), -y / b))(call)
+
+
+def _inverse(value: Any, like: Tensor) -> Tensor:
+    return torch.as_tensor(value, dtype=like.dtype).reciprocal()
+
+
+RULES: dict[str, Rule] = {
+    **{name: rule for rule, names in _KINDS.items() for name in names.split()},
+    "add": rules.with_slopes(lambda _, a, b, alpha=1: (1, alpha)),
+    "sub": rules.with_slopes(lambda _, a, b, alpha=1: (1, -alpha)),
+    "rsub": rules.with_slopes(lambda _, a, b, alpha=1: (-alpha, 1)),
+    "neg": rules.with_slopes(lambda *_: (-1,)),
+    "mul": rules.with_slopes(lambda _, a, b: (b, a)),
+    "div": _divided,
+    "copy": lambda call: [call.part(1).clone()],
+    "linalg_vector_norm": _guarded(_zero_norm),
+    "_linalg_slogdet": _guarded(_singular),
+    "_linalg_svd": _guarded(_singular_values),
+    "_linalg_eigh": _guarded(lambda call: _repeats(call.result[0], "eigenvalues")),
+}
+
+
+def name_of(operation: Any) -> str:
+    """As a user would know it."""
+    name = operation.overloadpacket.__name__.strip("_").removesuffix("_ex")
+    return f"'{name.replace('linalg_', 'linalg.')}'"
