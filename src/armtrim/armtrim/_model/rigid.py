@@ -73,6 +73,14 @@ class RigidBody:
             places.append(np.array([frame.translation for frame in list(self._data.oMi)[1:]]))
         return np.array(places)
 
+    def path_of(self, position: Array, body: int, point: Array) -> Array:
+        """Where a point in a body's frame is, in the base's: (T, n) -> (T, 3)."""
+        places = []
+        for angles, _, _ in self._states(position, position, position):
+            pin.forwardKinematics(self._model, self._data, angles)
+            places.append(self._data.oMi[body + 1].act(point))
+        return np.array(places)
+
     def _states(self, position: Array, velocity: Array, acceleration: Array) -> zip:
         spread = self._spread.T
         angles = position @ spread + self._offset
