@@ -8,4 +8,5 @@ from launch import LaunchDescription
 def generate_launch_description() -> LaunchDescription:
     arguments = {"robot": "ur5e_reference", "model": "", "composed": "false", "namespace": ""}
     options = {"adapt": "true", "clock": "lockstep", "domain": str(LAUNCH_DOMAIN)}
+    options["surface"] = "false"
     return describe({**arguments, **options}, simulated=True, mode="live")

@@ -18,6 +18,7 @@ _TOPICS = (
     "actuators",
     "running",
     "keeping",
+    "pressing",
     "planning",
     "measuring",
 )

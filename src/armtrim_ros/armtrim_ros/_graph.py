@@ -8,6 +8,7 @@ from importlib.util import find_spec
 
 from armtrim._control.authority import Authority
 from armtrim._errors import InputError, located, suggestion
+from armtrim._force.requirements import require_force
 from armtrim._model.store import load_version
 from armtrim._model.version import Version
 from armtrim._robot.load import load_robot
@@ -29,6 +30,7 @@ class Settings:
     clock: str = "wall"
     simulated: bool = False
     adapt: bool = False
+    surface: bool = False
     speed: float = 1.0
     run_until_s: float = -1.0
     authority: tuple[float, ...] = (1.0,)
@@ -62,6 +64,8 @@ def processes(settings: Settings) -> list[Process]:
         figures_for(robot)
     elif settings.mode == "live":
         require_fit_for_hardware(robot, version, settings.model)
+    if settings.surface or robot._profile.force:
+        require_force(robot, on_hardware=settings.mode == "live" and not settings.simulated)
     Authority(len(robot.joints)).want(settings.authority)
     parse_cpus(settings.cpus)
     # In lockstep time waits for the controller, so there is nothing to guard.

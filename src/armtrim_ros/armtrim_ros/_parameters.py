@@ -22,8 +22,11 @@ PARAMETERS = {
     "cpus": Parameter("", "Pin the controller and the guard to these cores, such as 2,3."),
     "priority": Parameter(0, "Their real-time priority, 1 to 99. 0: normal."),
     "faults_dir": Parameter("~/.ros/armtrim/faults", "Where the seconds before a fault are saved."),
-    "fault": Parameter("", "Inject a fault: silent, repeat, nan, zeros, estop or no_switch.", True),
+    "fault": Parameter(
+        "", "Inject: silent, repeat, nan, zeros, estop, no_switch or no_wrench.", True
+    ),
     "worn": Parameter(False, "Raise friction by 60 % and triple the backlash.", writable=True),
+    "surface": Parameter(False, "Give the simulated arm a wrist sensor and a plate to press on."),
     "speed": Parameter(1.0, "In lockstep, the most simulated seconds per second. 0: no limit."),
     "run_until_s": Parameter(-1.0, "In lockstep, pause at this time. -1: never.", writable=True),
 }
@@ -37,5 +40,5 @@ NODE_PARAMETERS = {
     "trainer": (*_COMMON, "model", "adapt"),
     "controller": (*_COMMON, "model", "cpus", "priority", "authority"),
     "guard": (*_COMMON, "model", "cpus", "priority", "faults_dir"),
-    "sim": (*_COMMON, "fault", "worn", "speed", "run_until_s"),
+    "sim": (*_COMMON, "fault", "worn", "surface", "speed", "run_until_s"),
 }

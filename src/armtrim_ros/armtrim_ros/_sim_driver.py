@@ -14,8 +14,10 @@ from armtrim_ros import _topics as topics
 from armtrim_ros._handover import switch_service
 from armtrim_ros._messages import NameOrder, read_stream, stamp_at
 from armtrim_ros._nodes.base import ArmNode
+from armtrim_ros._sim_sensor import SimSensor
 from armtrim_sim._arm import SimulatedArms
 from armtrim_sim._cell import Cell
+from armtrim_sim._contact import ContactArm, Surface
 from armtrim_sim._stock import ForwardController, TrajectoryController
 
 TRUTH_PERIOD_S = 0.01
@@ -27,7 +29,9 @@ class SimDriver:
         self._node, self._start_s, self._cycle, self._on_command = node, start_s, 0, on_command
         robot, drive = node.robot, node.drive
         switches = bool(drive.safety.stock_controller) and not node.lockstep
-        self._cell = cell = Cell(robot, SimulatedArms(robot), stock_first=switches)
+        self._sensor = SimSensor(node) if node.value("surface") else None
+        arm = ContactArm(robot, Surface()) if self._sensor else SimulatedArms(robot)
+        self._cell = cell = Cell(robot, arm, stock_first=switches)
         self._states, self._truths = map(node.publisher, (topics.states(robot), topics.TRUTH))
         self._truth_tick, self._state = 0, node.joints.write(stamp_at(start_s))
         self._running = node.publisher(topic) if (topic := topics.running(robot)) else None
@@ -55,6 +59,9 @@ class SimDriver:
 
     def publish(self) -> None:
         cell, write = self._cell, partial(self._node.joints.write, stamp_at(self.time))
+        if self._sensor and isinstance(cell.arm, ContactArm):
+            sensed = (cell.arm.sense(), cell.arm.contact_force)
+            self._sensor.publish(stamp_at(self.time), *sensed, cell.fault)
         if (reading := cell.read()) is not None:
             if cell.fault != "repeat":
                 self._state = write(topics.SIMULATOR_FRAME, **vars(reading))

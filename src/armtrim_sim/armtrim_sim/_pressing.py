@@ -1,16 +1,18 @@
 """Presses the simulated arm's probe on a surface and slides it along, through `Loop.force`."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from armtrim._arrays import Array, rms
+from armtrim._force.yielding import RAMP_N_S
 from armtrim._loop import Loop
-from armtrim_sim._contact import ContactArm
+from armtrim_sim._contact import ContactArm, Surface
+from armtrim_sim._figures import Figures
 
-SETTLE_S = 1.0  # for the integral to take up an unknown payload
-PRESS_S = 3.5  # to zero the sensor, find the surface and build the force up
+SETTLE_S = 0.5
+MAX_APPROACH_S, PRESS_S = 60.0, 1.0
 STOP_S = 4.0
 AIM_PERIOD_S = 0.01
 DOWN = np.array([0.0, 0.0, -1.0])
@@ -79,7 +81,9 @@ class Bench:
         self.run(SETTLE_S)
         self.loop.force.start(sensorless=sensorless)
         self.loop.force.press(force_n * DOWN)
-        self.run(PRESS_S)
+        while self.loop.force.state in ("zeroing", "approaching") and self.time < MAX_APPROACH_S:
+            self.run(0.1)
+        self.run(max(PRESS_S, 2 * force_n / RAMP_N_S))
 
     def slide(self, path: Array) -> Iterator[None]:
         """Yields after each target. It ends early on a fault."""
@@ -105,12 +109,22 @@ class Bench:
         return Trace(*columns, target_n, self.loop.fault)  # type: ignore[call-arg]
 
 
-def press_and_slide(
-    loop: Loop, arm: ContactArm, force_n: float, path: Array, sensorless: bool = False
-) -> Trace:
-    bench = Bench(loop, arm)
+def demonstration(
+    loop: Loop,
+    seed: Sequence[int],
+    force_n: float,
+    slide_s: float,
+    sensorless: bool = False,
+    figures: Figures | None = None,
+    stiffness_n_m: float | None = None,
+) -> tuple[Trace, Surface]:
+    """Press, slide and let go, on a surface and along a path that `seed` draws."""
+    random = np.random.default_rng(seed)
+    surface = Surface.drawn(random)
+    surface = replace(surface, stiffness_n_m=stiffness_n_m or surface.stiffness_n_m)
+    bench = Bench(loop, ContactArm(loop._robot, surface, figures, int(random.integers(2**31))))
     bench.press(force_n, sensorless)
-    for _ in bench.slide(path):
+    for _ in bench.slide(wipe(random, slide_s)):
         pass
     bench.stop()
-    return bench.trace(force_n)
+    return bench.trace(force_n), surface

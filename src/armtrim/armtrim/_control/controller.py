@@ -123,6 +123,7 @@ class Controller:
         if any(row is not None and np.abs(row[VELOCITY]).max() > 1e-6 for row in (setpoint, ahead)):
             raise ArmtrimError("the arm is moving; a force task starts from rest")
         task.begin(setpoint, command)
+        self.inputs.rest()
         self.mode, self.task = Mode.COMPLYING, task
 
     def take_over(self, fault: str, time: float, position: Array, carried: Array) -> None:
@@ -252,13 +253,13 @@ class Controller:
         if problem := task.problem or self._stray(error):
             self.abandon(problem)
             return None
-        output = self._drive_to(task.setpoint, error, velocity, elapsed_s, task.integral)
+        output = self._drive_to(task.setpoint, error, velocity, elapsed_s, task.extra)
         if task.rested:
             resumed = self.inputs.preview(self.states.time)
             if resumed is None or np.abs(resumed[POSITION] - output.position).max() > 1e-6:
                 self.hold("the reference stopped coming")
                 return output
-            left = task.integral + self._feed(task.setpoint) - self._feed(resumed)
+            left = task.extra + self._feed(task.setpoint) - self._feed(resumed)
             self.authority.begin(self.authority.bias + left, ramp=False)
             self.mode, self.task = Mode.FOLLOWING, None
         return output

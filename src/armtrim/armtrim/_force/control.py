@@ -1,36 +1,24 @@
 """The requests that start, steer and stop a force task."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pinocchio as pin
 from numpy.typing import ArrayLike
 
 from armtrim._arrays import Array
 from armtrim._control.controller import Controller
-from armtrim._errors import ArmtrimError, InputError, located
+from armtrim._errors import ArmtrimError, InputError
+from armtrim._force.policy import Reflex
+from armtrim._force.requirements import require_force
 from armtrim._force.sensor import Sensor
 from armtrim._force.task import ForceTask, Stage
-from armtrim._force.tool import METRIC, Pose, Tool, length
+from armtrim._force.tool import METRIC, Pose, length
 from armtrim._model.physics import Physics
-from armtrim._robot.profile import Force
-from armtrim._robot.robot import Robot, drive_of
+from armtrim._robot.robot import Robot
 
 MOST_OF_THE_LIMIT = 0.8  # a target this near to the fault would trip it on arrival
 LEAST_FORCE_N = 1.0
-
-
-def force_settings(robot: Robot) -> Force:
-    """Refuses a robot that cannot do force control."""
-    if (kind := drive_of(robot).command.kind) != "effort":
-        cause = (
-            f"force control needs command.kind 'effort', not '{kind}': it must answer each wrench "
-            "within a cycle, through feedback whose stiffness it knows"
-        )
-        raise located(robot._source, None, cause)
-    if (settings := robot._profile.force) is None:
-        raise located(robot._source, None, "force control needs 'force', with at least its 'tool'")
-    if not all(drive_of(robot).gains.kd):
-        raise located(robot._source, None, "force control needs 'gains.kd' above zero")
-    return settings
 
 
 class ForceControl:
@@ -41,7 +29,8 @@ class ForceControl:
     """
 
     def __init__(self, robot: Robot, physics: Physics, controller: Controller) -> None:
-        self._settings, self._tool = force_settings(robot), Tool(robot)
+        self._settings, self._tool, policy = require_force(robot)
+        self._act: Callable[[Array], Array] | None = policy.residual if policy else None
         self._robot, self._physics, self._controller = robot, physics, controller
 
     @property
@@ -86,6 +75,7 @@ class ForceControl:
                 "to the URDF alone, friction and payload look like contact"
             )
         task = ForceTask(self._robot, self._physics, self._tool, springs, sensorless)
+        task.reflex = Reflex(self._act) if self._act and not sensorless else None
         self._controller.comply(task)
 
     def sense(self, time: float, wrench: ArrayLike) -> None:

@@ -35,6 +35,7 @@ class Follower:
         straight into torque, which a stiff surface and the drives' delay make unstable."""
         limits, before = self._robot._limits, self.setpoint
         gap, inverse = self.pose.step_to(wanted), damped_inverse(self.jacobian)
+        self.inverse = inverse
         velocity, acceleration = inverse @ (twist + CATCH_UP_PER_S * gap), inverse @ planned
         velocity /= max((np.abs(velocity) / limits.velocity).max() / JOINT_SPEED_SHARE, 1.0)
         position = before[POSITION] + velocity * elapsed_s

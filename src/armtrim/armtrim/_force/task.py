@@ -5,11 +5,12 @@ from enum import Enum
 import numpy as np
 
 from armtrim._arrays import Array, clamp
-from armtrim._control.braking import POSITION, TORQUE
+from armtrim._control.braking import POSITION, TORQUE, VELOCITY
 from armtrim._control.feedback import INTEGRAL_SHARE
 from armtrim._control.state_watch import REST_S
 from armtrim._force.follower import Follower
 from armtrim._force.guide import Guide
+from armtrim._force.policy import Reflex
 from armtrim._force.sensor import Sensor
 from armtrim._force.sensorless import Sensorless
 from armtrim._force.tool import METRIC, Pose, Tool, length
@@ -21,6 +22,7 @@ from armtrim._robot.robot import Robot, drive_of
 ZEROING_S = 0.3
 MAX_LETTING_GO_S = 1.0  # after the demand has reached zero
 STILL_M_S = 1e-5
+CREEP_RAD_S = 0.005
 FRICTION_SHARE = 0.15  # of the torque limit: what feedback may spend on unmodelled friction
 
 
@@ -42,14 +44,17 @@ class ForceTask:
         self.force: Array = np.zeros(3)  # asked for
         self.wrench: Array = np.zeros(6)  # on the tool
         self.press: Press | None = None
-        self.integral: Array = np.zeros(len(robot.joints))
+        self.reflex: Reflex | None = None
+        self.extra: Array = np.zeros(len(robot.joints))  # torque beyond the joint feedback's
+        self._integral = self.extra
         self._robot, self._tool, self._settings = robot, tool, robot._profile.force
         self._rotors = physics.actuators.coefficients[:, ROTOR]
         self._spring = Spring(stiffness, self._settings.max_speed_m_s)
         self._follower = Follower(robot, physics, tool)
         turns = bool(self._spring.soft[3:].any())
         self.source = Sensorless(robot, physics, turns) if sensorless else Sensor(robot, tool)
-        self._ki = np.array(drive_of(robot).gains.ki)
+        gains = drive_of(robot).gains
+        self._kp, self._kd, self._ki = (np.array(k) for k in (gains.kp, gains.kd, gains.ki))
         self._most_integral = INTEGRAL_SHARE * robot._limits.torque
         self._yielded: Array = np.zeros(6)  # from the guide to the reference
         self._stage_s = self._let_go_s = 0.0
@@ -77,7 +82,7 @@ class ForceTask:
             self._enter(Stage.STOPPING if self.stage is Stage.ACTIVE else Stage.RESTING)
 
     def advance(self, position: Array, velocity: Array, command: Array, elapsed_s: float) -> None:
-        """`command` is the last one. Sets `setpoint` and `integral`, or else `problem`."""
+        """`command` is the last one. Sets `setpoint` and `extra`, or else `problem`."""
         self.pose, jacobian = self._tool.at(position)
         self._stage_s += elapsed_s
         if self.stage is Stage.RESTING:
@@ -97,8 +102,16 @@ class ForceTask:
         elif self._stage_s >= ZEROING_S:
             self._enter(Stage.ACTIVE)
         error = self._robot._limits.difference(self.setpoint[POSITION], position)
-        grown = self.integral + self._ki * error * elapsed_s
-        self.integral = clamp(grown, -self._most_integral, self._most_integral)
+        # Against static friction an integral winds up until the joint jumps, and the force with it.
+        moving = np.minimum(np.abs(self.setpoint[VELOCITY]) / CREEP_RAD_S, 1.0)
+        grown = self._integral + moving * self._ki * error * elapsed_s
+        self.extra = self._integral = clamp(grown, -self._most_integral, self._most_integral)
+        if self.reflex and (press := self.press):
+            damper = self._kd * (self.setpoint[VELOCITY] - velocity)
+            torques = np.array([self._kp * error, damper, self.setpoint[TORQUE]])
+            efforts = torques @ self._follower.inverse[:, :3] @ press.direction
+            force = self.reflex.advance(press, efforts, elapsed_s) * press.direction
+            self.extra = self._integral + force @ jacobian[:3]
         self.problem = self._excess(command, jacobian) or self._follower.problem
 
     def _enter(self, stage: Stage) -> None:
@@ -138,7 +151,7 @@ class ForceTask:
         if press is None:
             return
         press.target_n = size if press.direction @ self.force > 0.9999 * size else 0.0
-        idle = not (press.target_n or press.demand_n)
+        idle = not (press.target_n or press.demand_n or (self.reflex and not self.reflex.silent))
         self._let_go_s = self._let_go_s + elapsed_s if idle else 0.0
         if idle and (abs(press.speed) < 20 * STILL_M_S or self._let_go_s > MAX_LETTING_GO_S):
             # The tool stays where the press took it, and travel counts anew from there.

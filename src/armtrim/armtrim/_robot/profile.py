@@ -94,6 +94,7 @@ class Force(Section):
     max_travel_m: Positive = 0.05
     max_turn_rad: Positive = 0.3
     max_step_m: Positive = 0.25
+    policy: str | None = None  # an ONNX file, relative to the profile
 
 
 class Profile(Section):

@@ -18,6 +18,7 @@ from armtrim._errors import ArmtrimError, InputError
 from armtrim._motion import Motion
 from armtrim_ros import _topics as topics
 from armtrim_ros._executor import allow_waiting
+from armtrim_ros._force_port import ForcePort
 from armtrim_ros._heartbeat import EXITED, GUARD_PATIENCE, GuardState, write_heartbeat
 from armtrim_ros._messages import doubles, stamp_at
 from armtrim_ros._nodes.base import ERROR, OK, WARN
@@ -56,6 +57,7 @@ class ControllerNode(CommanderNode):
         )
         allow_waiting(self, enable)
         self.create_service(Trigger, "armtrim/disable", self._on_disable)
+        self._force = ForcePort(self) if self.robot._profile.force else None
         self.add_on_set_parameters_callback(self._on_parameters)
 
     def watch(self) -> None:
@@ -70,7 +72,7 @@ class ControllerNode(CommanderNode):
         self._beat(core.mode.value)
         shares = " ".join(f"{share:.2f}" for share in core.authority.share)
         values = {"mode": core.mode.value, "authority": shares, "missed_cycles": self._missed}
-        self.show(*self._describe(), values)
+        self.show(*self._describe(), {**values, **(self._force.watch() if self._force else {})})
 
     def wind_down(self) -> bool:
         if done := super().wind_down():
@@ -115,7 +117,7 @@ class ControllerNode(CommanderNode):
         self._pending, before = None, core.states.time
         if (output := self.answer(time, state)) is None:
             return
-        if core.mode is Mode.FOLLOWING:
+        if core.mode is Mode.FOLLOWING or core.task:
             self._missed += max(round((time - before) / self.drive.period_s) - 1, 0)
         command, target = self._command, self._target
         stamp = target.header.stamp = command.header.stamp
@@ -125,6 +127,8 @@ class ControllerNode(CommanderNode):
         target.position, target.velocity = doubles(output.position), doubles(output.velocity)
         self._commands.publish(command)
         self._references.publish(target)
+        if core.task and self._force:
+            self._force.show(time)
         if self._enables_itself and self.lockstep:
             self._enable_simulation()
 
@@ -184,7 +188,7 @@ class ControllerNode(CommanderNode):
                 return
 
     async def _on_enable(self, _: Trigger.Request, __: Trigger.Response) -> Trigger.Response:
-        following = self.core.mode is Mode.FOLLOWING
+        following = self.core.mode in (Mode.FOLLOWING, Mode.COMPLYING)
         try:
             self._enable()
         except ArmtrimError as error:

@@ -1,0 +1,131 @@
+"""armtrim press, and armtrim press-train"""
+
+import math
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+from armtrim._errors import ArmtrimError, InputError, located, require_extra
+from armtrim._files import shipped, write_atomically
+from armtrim._force.policy import load_force_policy
+from armtrim._force.requirements import require_force
+from armtrim._loop import Loop
+from armtrim._model.store import load_version
+from armtrim._model.version import Version
+from armtrim._robot.load import load_robot
+from armtrim._robot.robot import Robot
+from armtrim_cli._commands.shared import require_finite, require_output
+from armtrim_cli._console import Grid, note, progress, show
+
+
+def run_press(
+    robot_name: str,
+    model: str | None,
+    out: Path,
+    force_n: float,
+    slide_s: float,
+    sensorless: bool,
+    policy: Path | None,
+    seed: int,
+    as_json: bool,
+) -> None:
+    require_finite("--force", force_n)
+    require_finite("--seconds", slide_s)
+    robot, version = _arm(robot_name, model)
+    loop, page = Loop._of(robot, version), out / "report.html"
+    sensorless = sensorless or loop.force._settings.sensor_topic is None
+    if policy and sensorless:
+        raise InputError("a force policy needs the sensor")
+    if policy:
+        loop.force._act = load_force_policy(policy, robot).residual
+    if out.is_file():
+        raise located(out, None, "is a file; name a folder for the report")
+    require_output(page)
+    require_extra("sim", "mujoco")
+    from armtrim_cli._reports.press import press_report, summary
+    from armtrim_sim._pressing import demonstration
+
+    note(f"Pressing with {force_n:g} N, and sliding for {slide_s:g} s ...")
+    trace, surface = demonstration(loop, [seed], force_n, slide_s, sensorless)
+    source = "the joint torques" if sensorless else "a wrist sensor"
+    source += ", with a force policy" * bool(loop.force._act and not sensorless)
+    write_atomically(page, press_report(robot, trace, surface, source))
+    result = {
+        "target_n": force_n,
+        "rms_n": _number(trace.error_n),
+        "peak_n": float(trace.force_n.max()),
+        "sensorless": sensorless,
+        "surface": asdict(surface),
+        "fault": trace.fault,
+        "report": str(page),
+    }
+    show(result, as_json, *summary(trace), f"Simulated. Report: {page}")
+    if trace.fault:
+        raise ArmtrimError(f"the force task ended in a fault: {trace.fault}")
+
+
+def run_press_train(
+    robot_name: str,
+    model: str | None,
+    out: Path,
+    minutes: float,
+    steps: int | None,
+    seed: int,
+    as_json: bool,
+) -> None:
+    require_finite("--minutes", minutes)
+    robot, version = _arm(robot_name, model)
+    if require_force(robot).settings.sensor_topic is None:
+        raise located(robot._source, None, "a force policy needs 'force.sensor_topic'")
+    if out.exists() or out.suffix != ".onnx":
+        raise located(out, None, "should be a new file whose name ends in .onnx")
+    require_extra("learn", "torch")
+    require_extra("learn", "mujoco")
+    from armtrim_learn._force_train import objection, score, train_force_policy
+
+    started = time.monotonic()
+    with progress("Training") as report:
+
+        def share_done(step: int) -> float:
+            share = step / steps if steps else (time.monotonic() - started) / (60 * minutes)
+            report(share)
+            return share
+
+        policy = train_force_policy(robot, version, seed, share_done)
+    note("Testing on unseen surfaces and paths ...")
+    scores = {
+        "without": score(robot, version, None, seed),
+        "with": score(robot, version, policy, seed),
+    }
+    if not (cause := objection(*scores.values())):
+        write_atomically(out, policy)
+    table = {name: asdict(found) for name, found in scores.items()}
+    grid = Grid(
+        ["Simulated", "RMS error, N", "Chatter, N m", "With 10 ms more, N", "Hard surface, N"],
+        [[name, *(f"{value:.2f}" for value in row.values())] for name, row in table.items()],
+    )
+    verdict = (
+        f"The policy adds nothing: {cause}. No file was written."
+        if cause
+        else f"The policy helps. To use it, name {out} as 'force.policy' in the profile."
+    )
+    result = {name: {k: _number(v) for k, v in row.items()} for name, row in table.items()}
+    outcome = {"helps": not cause, "objection": cause, "out": None if cause else str(out)}
+    show({**outcome, **result}, as_json, grid, verdict)
+
+
+def _arm(name: str, model: str | None) -> tuple[Robot, Version]:
+    """For `ur5e`, the reference arm and its shipped model."""
+    stem = name.removesuffix("_reference")
+    built_in = (shipped("config") / f"{stem}_reference.yaml").is_file() and not Path(name).is_file()
+    robot = load_robot(f"{stem}_reference" if built_in else name)
+    require_force(robot)
+    model = str(shipped("models") / stem) if model is None and built_in else model
+    version = load_version(robot, model)
+    if version.arm == "recorded":
+        raise located(model, None, "is a real arm's model, and this runs the stock simulated arm")
+    return robot, version
+
+
+def _number(value: float) -> float | None:
+    return value if math.isfinite(value) else None

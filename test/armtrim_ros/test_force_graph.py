@@ -1,0 +1,62 @@
+"""A force task through the real nodes, by topics and services alone."""
+
+import numpy as np
+import pytest
+from std_srvs.srv import Trigger
+
+from armtrim import ArmtrimError
+from armtrim_ros import _force_topics as topics
+from armtrim_ros._graph import Settings
+from armtrim_ros._messages import stamp_at
+from armtrim_ros._simulation import simulation
+from support import ROOT, edit, read_topic
+
+
+def test_the_graph_presses_and_holds_when_the_sensor_falls_silent(tmp_path):
+    profile = tmp_path / "robot.yaml"
+    profile.write_text((ROOT / "config/ur5e_reference.yaml").read_text())
+    edit(profile, "../urdf", str(ROOT / "urdf"))
+    edit(profile, "  tool: tool0", "  tool: tool0\n  approach_m_s: 0.025")
+    settings = Settings(str(profile), "ur5e", surface=True, composed=True, namespace="left")
+    with simulation(settings, tmp_path / "bag", tmp_path / "nodes.log") as running:
+        client, heard = running.client, {}
+        for topic in (topics.CONTACT, topics.WRENCH, topics.POSE):
+            client.listen(topic, heard.setdefault(topic, []).append, lockstep=False)
+
+        def send(topic, message):
+            publisher = client.node.create_publisher(topic.kind, topic.name, 1)
+            client.wait(publisher.get_subscription_count, "the controller")
+            publisher.publish(message)
+
+        def start():
+            return client.call(Trigger, "armtrim/force/start")
+
+        client.wait(lambda: not start().message.startswith("nothing publishes"), "the sensor")
+        assert start().message == "the arm is not enabled"
+        running.run_until(10.4)
+        assert start().message.startswith(("zeroing", "a force task is already"))
+        down = np.array([0, 0, -10.0, 0, 0, 0])
+        send(topics.TARGET_WRENCH, topics.write_wrench(stamp_at(0), "tool0", -down))
+        client.wait(lambda: client.status("controller").get("force_target_refused"), "a refusal")
+        assert "should be 'base_link'" in client.status("controller")["force_target_refused"]
+        send(topics.TARGET_WRENCH, topics.write_wrench(stamp_at(0), "base_link", down))
+        running.run_until(11.0)
+        position, orientation = map(np.array, topics.read_pose(heard[topics.POSE][0]))
+        target = position + np.array([0.01, 0, 0])
+        send(topics.TARGET_POSE, topics.write_pose(stamp_at(0), "base_link", target, orientation))
+        running.run_until(12.2)
+        true, told = (
+            np.mean([message.wrench.force.z for message in heard[topic][-count:]])
+            for topic, count in ((topics.CONTACT, 100), (topics.WRENCH, 20))
+        )
+        assert true == pytest.approx(-10, abs=1.5)
+        assert told == pytest.approx(true, abs=1)
+        assert heard[topics.POSE][-1].pose.position.x == pytest.approx(target[0], abs=1e-3)
+        client.set("sim", "fault", "no_wrench")
+        with pytest.raises(
+            ArmtrimError, match="holding after a fault: the sensor's wrench stopped"
+        ):
+            running.run_until(20.0)
+    time, mode = read_topic(tmp_path / "bag", "/left/armtrim/command", "header.frame_id")
+    assert set(mode[(time > 10.41) & (time < 12.2)]) == {"complying"}  # which no learner takes
+    assert time[mode == "holding"][0] < 12.27
