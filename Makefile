@@ -2,7 +2,7 @@ PYTHON ?= python3
 # The tested release. docs/install.md says how to avoid the CUDA build.
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile
 
 # DDS multicasts by default.
 export ROS_AUTOMATIC_DISCOVERY_RANGE := LOCALHOST
@@ -12,10 +12,10 @@ export ROS_AUTOMATIC_DISCOVERY_RANGE := LOCALHOST
 demo: .venv/demo.stamp
 	$(BIN)/armtrim demo --out out/demo
 
-test: lint
+test: .venv/dev.stamp
 	$(BIN)/pytest --ignore test/armtrim_ros --numprocesses 2 --dist loadfile
-	@# Several of these run on wall time, so nothing runs beside them.
-	$(BIN)/pytest test/armtrim_ros
+	@# Several of these run on wall time, so the linters get only the cycles that they leave.
+	nice -n 19 $(MAKE) lint & $(BIN)/pytest test/armtrim_ros; passed=$$?; wait $$! && exit $$passed
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 from rosbags.highlevel import AnyReader
 
+from warm_command import JOIN_ROS, run_warm
+
 ROOT = Path(__file__).resolve().parents[1]
 
 TWO_LINK_URDF = """\
@@ -68,9 +70,13 @@ def edit(path, old, new):
 
 
 def armtrim(*arguments, status=0, **options):
-    """Run the installed command, as a user would."""
-    command = [str(Path(sys.executable).with_name("armtrim")), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+    """Run the command in a process of its own: given any option, the installed program itself."""
+    words = list(map(str, arguments))
+    if options or JOIN_ROS.intersection(words[:1]):
+        command = [str(Path(sys.executable).with_name("armtrim")), *words]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+    else:
+        done = run_warm(words, timeout_s=600)
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
     return done
