@@ -3,6 +3,8 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile
+# pip would do this on one core. Some packages ship templates that do not compile.
+COMPILE := $(BIN)/python -m compileall -qq -j 0 .venv/lib src || true
 
 # DDS multicasts by default.
 export ROS_AUTOMATIC_DISCOVERY_RANGE := LOCALHOST
@@ -40,10 +42,12 @@ $(BIN)/python:
 .venv/demo.stamp: pyproject.toml | $(BIN)/python
 	@echo "Installing the demo's packages into .venv ..."
 	$(PIP) --editable ".[ros,sim]"
+	@$(COMPILE)
 	@touch $@
 
 .venv/dev.stamp: pyproject.toml | $(BIN)/python
 	@echo "Installing every feature and the test tools into .venv ..."
 	$(PIP) $(TORCH)
 	$(PIP) --editable ".[ros,learn,dev]"
+	@$(COMPILE)
 	@touch $@ .venv/demo.stamp
