@@ -12,7 +12,10 @@ from armtrim_ros._simulation import simulation
 from support import ROOT, edit, read_topic
 
 
-def test_the_graph_presses_and_holds_when_the_sensor_falls_silent(tmp_path):
+def test_the_graph_presses_and_holds_when_the_sensor_falls_silent(tmp_path, monkeypatch):
+    # One process for all nodes, which saves most of this test's time.
+    nodes = ("reference", "dynamics", "policy", "estimator", "trainer", "sim", "controller")
+    monkeypatch.setattr("armtrim_ros._graph.COMPOSED", nodes)
     profile = tmp_path / "robot.yaml"
     profile.write_text((ROOT / "config/ur5e_reference.yaml").read_text())
     edit(profile, "../urdf", str(ROOT / "urdf"))
@@ -40,11 +43,11 @@ def test_the_graph_presses_and_holds_when_the_sensor_falls_silent(tmp_path):
         client.wait(lambda: client.status("controller").get("force_target_refused"), "a refusal")
         assert "should be 'base_link'" in client.status("controller")["force_target_refused"]
         send(topics.TARGET_WRENCH, topics.write_wrench(stamp_at(0), "base_link", down))
-        running.run_until(11.0)
+        running.run_until(10.8)
         position, orientation = map(np.array, topics.read_pose(heard[topics.POSE][0]))
         target = position + np.array([0.01, 0, 0])
         send(topics.TARGET_POSE, topics.write_pose(stamp_at(0), "base_link", target, orientation))
-        running.run_until(12.2)
+        running.run_until(11.7)
         true, told = (
             np.mean([message.wrench.force.z for message in heard[topic][-count:]])
             for topic, count in ((topics.CONTACT, 100), (topics.WRENCH, 20))
@@ -58,5 +61,5 @@ def test_the_graph_presses_and_holds_when_the_sensor_falls_silent(tmp_path):
         ):
             running.run_until(20.0)
     time, mode = read_topic(tmp_path / "bag", "/left/armtrim/command", "header.frame_id")
-    assert set(mode[(time > 10.41) & (time < 12.2)]) == {"complying"}  # which no learner takes
-    assert time[mode == "holding"][0] < 12.27
+    assert set(mode[(time > 10.41) & (time < 11.7)]) == {"complying"}  # which no learner takes
+    assert time[mode == "holding"][0] < 11.77

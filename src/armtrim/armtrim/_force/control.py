@@ -41,7 +41,7 @@ class ForceControl:
         if task.stage is not Stage.ACTIVE:
             return "zeroing" if task.stage is Stage.ZEROING else "stopping"
         if task.press is None:
-            return "yielding"
+            return "approaching" if task.force.any() else "yielding"
         return "pressing" if task.press.touching else "approaching"
 
     @property

@@ -4,7 +4,7 @@ import numpy as np
 
 from armtrim._arrays import Array
 from armtrim._control.braking import POSITION, TORQUE
-from armtrim._force.tool import METRIC, Pose, Tool, damped_inverse, length
+from armtrim._force.tool import Pose, Tool, damped_inverse, length
 from armtrim._model.physics import Physics, TorqueModel
 from armtrim._model.presliding import Presliding
 from armtrim._motion import Motion
@@ -34,7 +34,8 @@ class Follower:
         """Only the `planned` acceleration is fed forward. That of yielding would turn the wrench
         straight into torque, which a stiff surface and the drives' delay make unstable."""
         limits, before = self._robot._limits, self.setpoint
-        gap, inverse = self.pose.step_to(wanted), damped_inverse(self.jacobian)
+        metric = self._tool.metric
+        gap, inverse = self.pose.step_to(wanted), damped_inverse(self.jacobian, metric)
         self.inverse = inverse
         velocity, acceleration = inverse @ (twist + CATCH_UP_PER_S * gap), inverse @ planned
         velocity /= max((np.abs(velocity) / limits.velocity).max() / JOINT_SPEED_SHARE, 1.0)
@@ -46,7 +47,7 @@ class Follower:
         room = np.where(velocity > 0, limits.upper - position, position - limits.lower)
         if (cornered := (room < LIMIT_MARGIN_RAD) & (np.abs(velocity) > 1e-3)).any():
             self.problem = f"{self._robot.joints[cornered.argmax()]} has reached its limit"
-        elif length(METRIC * gap) > MAX_LAG_M:
+        elif length(metric * gap) > MAX_LAG_M:
             self.problem = "the tool cannot go that way: it is out of reach, or near a singularity"
 
     def rest(self) -> None:

@@ -57,6 +57,7 @@ class ForceTask:
         self._kp, self._kd, self._ki = (np.array(k) for k in (gains.kp, gains.kd, gains.ki))
         self._most_integral = INTEGRAL_SHARE * robot._limits.torque
         self._yielded: Array = np.zeros(6)  # from the guide to the reference
+        self._sag_at_start: Array = np.zeros(6)
         self._stage_s = self._let_go_s = 0.0
 
     def begin(self, setpoint: Array, command: Array) -> None:
@@ -100,18 +101,21 @@ class ForceTask:
         if self.stage is not Stage.ZEROING:
             self._move(elapsed_s)
         elif self._stage_s >= ZEROING_S:
+            self._sag_at_start = self._follower.pose.step_to(self.pose)
             self._enter(Stage.ACTIVE)
         error = self._robot._limits.difference(self.setpoint[POSITION], position)
         # Against static friction an integral winds up until the joint jumps, and the force with it.
         moving = np.minimum(np.abs(self.setpoint[VELOCITY]) / CREEP_RAD_S, 1.0)
         grown = self._integral + moving * self._ki * error * elapsed_s
         self.extra = self._integral = clamp(grown, -self._most_integral, self._most_integral)
-        if self.reflex and (press := self.press):
-            damper = self._kd * (self.setpoint[VELOCITY] - velocity)
-            torques = np.array([self._kp * error, damper, self.setpoint[TORQUE]])
-            efforts = torques @ self._follower.inverse[:, :3] @ press.direction
-            force = self.reflex.advance(press, efforts, elapsed_s) * press.direction
-            self.extra = self._integral + force @ jacobian[:3]
+        if press := self.press:
+            force_n = press.feed_n
+            if self.reflex:
+                damper = self._kd * (self.setpoint[VELOCITY] - velocity)
+                torques = np.array([self._kp * error, damper, self.setpoint[TORQUE]])
+                efforts = torques @ self._follower.inverse[:, :3] @ press.direction
+                force_n += self.reflex.advance(press, efforts, elapsed_s)
+            self.extra = self._integral + force_n * press.direction @ jacobian[:3]
         self.problem = self._excess(command, jacobian) or self._follower.problem
 
     def _enter(self, stage: Stage) -> None:
@@ -131,7 +135,10 @@ class ForceTask:
             press.advance(wrench[:3], along, guide.twist[:3], elapsed_s)
             wrench[:3] += direction * press.force_n
         if spring.soft.any():
-            spring.advance(wrench, mobility.diagonal() * (self.stage is Stage.ACTIVE), elapsed_s)
+            sag = self._follower.pose.step_to(self.pose) - self._sag_at_start
+            spring.advance(
+                wrench, sag, mobility.diagonal() * (self.stage is Stage.ACTIVE), elapsed_s
+            )
             twist += spring.twist
         if press:
             twist[:3] += direction * (press.speed - direction @ twist[:3])

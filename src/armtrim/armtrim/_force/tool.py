@@ -46,6 +46,8 @@ class Tool(RigidBody):
         self._frame, self._data = self._model.addFrame(frame), self._model.createData()
         self.body, self.tip = link.body, tip
         self.sensor = tip.actInv(pin.SE3(sensor.placement.copy()))  # in the tip's frame
+        # With fewer than six joints only the tip's position can be led.
+        self.metric = METRIC if len(robot.joints) >= 6 else METRIC * (np.arange(6) < 3)
         self.base = robot._links[0].name
 
     def at(self, position: Array) -> tuple[Pose, Array]:
@@ -57,10 +59,10 @@ class Tool(RigidBody):
         return pose, jacobian.reshape(6, -1) @ self._spread
 
 
-def damped_inverse(jacobian: Array) -> Array:
+def damped_inverse(jacobian: Array, metric: Array) -> Array:
     """J^T (J J^T + damping)^-1, (n, 6): it gives up a direction that the arm has lost."""
-    scaled = METRIC[:, None] * jacobian
-    return np.linalg.solve(scaled @ scaled.T + _DAMPING, scaled).T * METRIC
+    scaled = metric[:, None] * jacobian
+    return np.linalg.solve(scaled @ scaled.T + _DAMPING, scaled).T * metric
 
 
 def wrench_from(jacobian: Array, torque: Array, doubt: Array, size: Array) -> Array:

@@ -52,8 +52,9 @@ class Spring:
         self._most_mobility = self.soft * LAG_RAD_S / np.maximum(2 * self._stiffness, 1e-9)
         self._max_speed_m_s = max_speed_m_s
 
-    def advance(self, wrench: Array, mobility: Array, elapsed_s: float) -> None:
-        unbalanced = wrench - self._stiffness * self.offset
+    def advance(self, wrench: Array, sag: Array, mobility: Array, elapsed_s: float) -> None:
+        """`sag` is from the reference to the tool: the arm's own give is part of the spring."""
+        unbalanced = wrench - self._stiffness * (self.offset + sag)
         wanted = np.minimum(mobility, self._most_mobility) * unbalanced
         wanted = capped(METRIC * wanted, self._max_speed_m_s) / METRIC
         self.twist = lagged(self.twist, wanted, elapsed_s)
@@ -65,9 +66,9 @@ class Press:
 
     def __init__(self, direction: Array, settings: Force) -> None:
         self.direction = direction
-        self.target_n = self.demand_n = self.force_n = 0.0
+        self.target_n = self.demand_n = self.force_n = self.feed_n = 0.0
         self.speed = self.correction = 0.0  # along the direction: in all, and for the force's error
-        self.touching = self.touched = False
+        self.touching = self.touched = self._met = False
         self._settings = settings
         self._slope: Array = np.zeros(3)
         self._felt_n = self._touch_n = self._free_m = self._bounces = 0.0
@@ -86,6 +87,9 @@ class Press:
         self.demand_n += min(max(self.target_n - self.demand_n, -step), step)
         self.force_n = -float(self.direction @ force)
         self._feel(elapsed_s)
+        if self.touching and not self._met:  # the ramp starts again, from the first touch
+            self._met, self.demand_n = True, min(self.demand_n, self._felt_n)
+        self.feed_n += min(max(self._met * self.demand_n - self.feed_n, -2 * step), 2 * step)
         wanted = mobility * (self.demand_n - self.force_n)
         # While it lets go it only backs off, so that it never looks for a surface.
         fastest = settings.approach_m_s if self.target_n or self.touching else 0.0
