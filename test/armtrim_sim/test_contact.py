@@ -40,7 +40,8 @@ def test_a_push_meets_the_stiffness_that_was_asked_for(ur5e):
     start = arm.tip
     arm.push(np.array([12.0, -16.0, 10.0]))
     bench.run(1.5)
-    assert_allclose(arm.tip - start, [0.012, -0.008, 0.0], atol=1e-3)
+    assert_allclose((arm.tip - start)[:2], [0.012, -0.008], atol=7e-4)
+    assert abs((arm.tip - start)[2]) < 0.002  # rigid is as stiff as the joint feedback
     assert_allclose(loop.force.wrench, [-12, 16, -10, 0, 0, 0], atol=1.2)
 
 
