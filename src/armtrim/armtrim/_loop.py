@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from armtrim._arrays import Array
+from armtrim._control.braking import POSITION, VELOCITY
 from armtrim._control.controller import Controller, Mode
 from armtrim._control.feedforward import DynamicsStage, PolicyStage
 from armtrim._control.reference import Cue, Reference
@@ -15,13 +16,14 @@ from armtrim._control.trajectory import Trajectory
 from armtrim._control.waypoints import Waypoints, nearest_turn, require_within_limits, validated
 from armtrim._errors import ArmtrimError, InputError
 from armtrim._force.control import ForceControl
-from armtrim._model.compensation import as_commanded
+from armtrim._model.compensation import as_commanded, commanded
+from armtrim._model.physics import Physics
 from armtrim._model.store import load_version
 from armtrim._model.version import Version
 from armtrim._motion import Motion
-from armtrim._online.blocks import Sample
-from armtrim._online.estimator import Estimator
-from armtrim._online.trainer import Trainer
+from armtrim._online.blocks import Sample, source_for
+from armtrim._online.contact import COLLISION
+from armtrim._online.learning import Learning
 from armtrim._robot.robot import Robot, drive_of
 
 
@@ -34,9 +36,9 @@ class Loop:
     Args:
         robot: From `load_robot`, with a profile that can drive an arm.
         model: A model folder or the name of a shipped model; None for the URDF alone.
-        adapt: Whether to learn online, on an arm that takes torque. The learning runs inside
-            `step`, which then takes tens of milliseconds now and then. It stays in memory: the
-            model folder is not written.
+        adapt: Whether to learn online, with automatic promotion and rollback. The learning
+            runs inside `step`, which then takes up to a second now and then. It stays in memory:
+            the model folder is not written.
     """
 
     def __init__(
@@ -51,21 +53,34 @@ class Loop:
         return loop
 
     def _start(self, robot: Robot, version: Version, adapt: bool) -> None:
+        self._stops_at_contact = drive_of(robot).safety.on_collision == "hold"
+        self._learning: Learning | None = None
+        if adapt or self._stops_at_contact:
+            self._learning = Learning(
+                robot, version, "recorded", source_for(robot, commanding=True)
+            )
+            self._learning.estimator.adapt = self._learning.trainer.adapt = adapt
         self._robot, version = robot, as_commanded(version, robot)
         self._reference = Reference(robot)
         self._dynamics, self._policy = DynamicsStage(robot, version), PolicyStage(robot, version)
         self._controller = Controller(robot, version)
         self._controller.follow_from_first_state()
-        self._adapt = adapt and drive_of(robot).interface == "effort"
-        self._estimator = Estimator(robot, version)
-        self._trainer = Trainer(robot, version, "recorded")
-        self._physics = version.physics
+        self._estimate: Physics | None = None
         self._requested: Motion | None = None
 
     @property
     def fault(self) -> str | None:
         """Why the loop stopped following, or None. A fault latches: the loop holds from then on."""
         return self._controller.fault
+
+    @property
+    def notices(self) -> list[str]:
+        """With `adapt`: the latest collisions and changes of payload, then any warnings of wear."""
+        if self._learning is None:
+            return []
+        estimator = self._learning.estimator
+        events = [f"{event.start_s:.1f} s: {event.text}" for event in estimator.events.latest]
+        return events + estimator.warnings
 
     @cached_property
     def force(self) -> ForceControl:
@@ -74,7 +89,7 @@ class Loop:
         Raises:
             InputError: If the profile has no `force`, or its command path cannot do it.
         """
-        return ForceControl(self._robot, self._physics, self._controller)
+        return ForceControl(self._robot, self._controller)
 
     def follow(
         self,
@@ -120,7 +135,7 @@ class Loop:
         trajectory path, what the stock controller would send on its interface.
 
         A bad state (NaN, a wrong length, a jump, time that runs back or leaps) sets `fault` and
-        gives the safe command. `effort` is in the driver's units; only the delay estimate uses it.
+        gives the safe command. `effort` is in the driver's units; only `adapt` uses it.
         """
         position, velocity = self._per_joint(position), self._per_joint(velocity)
         if cue := self._controller.cue(time, position):
@@ -128,8 +143,9 @@ class Loop:
         if self._requested is not None and self._reference.started and math.isfinite(time):
             self._take_request(time, self._requested)
         command = self._controller.step(time, position, velocity)
-        if self._adapt and self._controller.mode is Mode.FOLLOWING:
-            self._learn(Sample(time, position, self._per_joint(effort), command))
+        if self._learning and self._controller.mode is Mode.FOLLOWING:
+            sample = Sample(time, position, self._per_joint(effort), command, velocity)
+            self._learn(self._learning, sample)
         return command.copy()
 
     def _per_joint(self, values: ArrayLike | None) -> Array:
@@ -153,13 +169,19 @@ class Loop:
             self._reference.replace(knots, time)
             self._issue(Cue(time, None))
 
-    def _learn(self, sample: Sample) -> None:
-        if estimate := self._estimator.observe(sample):
-            self._dynamics.estimates.put(*estimate)
-            self._trainer.estimates.put(*estimate)
-        if result := self._trainer.observe(sample):
-            self._policy.policies.put(result.effective_s, result.version.policy)
-            self._estimator.policies.put(result.effective_s, result.version.policy)
+    def _learn(self, learning: Learning, sample: Sample) -> None:
+        estimate, result = learning.observe(sample)
+        if estimate and estimate[1] is not self._estimate:
+            self._estimate, physics = estimate[1], commanded(estimate[1], self._robot)
+            for schedule in (self._dynamics.estimates, self._controller.estimated.estimates):
+                schedule.put(estimate[0], physics)
+        setpoint = self._controller._setpoint
+        assert setpoint is not None
+        effective_s = learning.supervise(sample, setpoint[POSITION], setpoint[VELOCITY], result)
+        if effective_s is not None:
+            self._policy.policies.put(effective_s, learning.version.policy)
+        if self._stops_at_contact and learning.estimator.contact.touching:
+            self._controller.abandon(COLLISION, blocked=True)
 
 
 def _floats(values: ArrayLike) -> Array:

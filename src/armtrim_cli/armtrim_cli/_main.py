@@ -17,6 +17,7 @@ _TOPICS = (
     "training",
     "actuators",
     "running",
+    "adapting",
     "keeping",
     "pressing",
     "planning",

@@ -12,7 +12,7 @@ from scipy.linalg import cho_factor, cho_solve
 from armtrim._arrays import Array, Mask
 from armtrim._model.actuator import ROTOR, TERMS
 from armtrim._model.refinements import WIDTH
-from armtrim_learn._pieces import ROW_STEP_S
+from armtrim._online.blocks import ROW_STEP_S
 
 FOLDS = 6
 OWN = len(TERMS) + WIDTH

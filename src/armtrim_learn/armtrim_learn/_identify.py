@@ -9,12 +9,12 @@ from armtrim._arrays import Array, Mask, resample
 from armtrim._errors import located
 from armtrim._logs.log import SMOOTHING_S, Log
 from armtrim._model.actuator import BACKLASH, MAX_DELAY_S, RIPPLE_SIN, ROTOR, VISCOUS, Actuators
+from armtrim._model.backlash import crossings, summary
 from armtrim._model.delay import delay_evidence
 from armtrim._model.physics import Physics, TorqueModel, added_gravity
 from armtrim._motion import low_pass
 from armtrim._robot.coupling import coupling_matrix
 from armtrim._robot.robot import Robot
-from armtrim_learn import _backlash
 from armtrim_learn._equations import FOLDS, MOVING, Choice
 from armtrim_learn._fit import Fit
 from armtrim_learn._intervals import Intervals, intervals
@@ -131,6 +131,6 @@ def _gaps(robot: Robot, fit: Fit, studied: list[Piece], physics: Physics) -> tup
         load = fit.load(piece, physics)
         for joint, (rotor, viscous) in enumerate(actuators.coefficients[:, [ROTOR, VISCOUS]]):
             signals = (left[:, joint], load[:, joint], piece.sliding[:, joint])
-            found[joint] += _backlash.crossings(motion.time, *signals, rotor, viscous)
-    gap, error = np.array([_backlash.summary(gaps) for gaps in found]).T
+            found[joint] += crossings(motion.time, *signals, rotor, viscous)
+    gap, error = np.array([summary(gaps) for gaps in found]).T
     return gap, np.where(error < MAX_BACKLASH_ERROR_RAD, error, np.inf)

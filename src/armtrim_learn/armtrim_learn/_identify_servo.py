@@ -10,7 +10,7 @@ from armtrim._arrays import Array, Mask, rms
 from armtrim._errors import located
 from armtrim._logs.log import Log, portions, stretches
 from armtrim._model.physics import Physics, TorqueModel, torque_scale
-from armtrim._model.servo import BIAS, SERVO_TERMS, Servos, servo_basis
+from armtrim._model.servo import BIAS, SERVO_TERMS, SPREAD, Servos, servo_basis
 from armtrim._motion import differentiate, low_pass
 from armtrim._robot.robot import Robot
 
@@ -25,8 +25,6 @@ FOLDS = 4
 PORTION_S = 200.0
 MAX_ROWS = 300_000  # longer logs are thinned to this
 EVIDENCE_S = 0.5  # how long one row's worth of independent evidence takes
-# How far each term may be from nominal; compliance counts in radians at the torque limit.
-_SPREAD = np.array([0.1, 0.1, 0.005, 0.01, 0.01, 0.005])
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +57,7 @@ def told(log: Log) -> Array | None:
 
 def identify_servos(robot: Robot, logs: Sequence[Log], physics: Physics) -> ServoIdentification:
     basis, lead, moving, step_s = _rows(robot, logs, physics)
-    spread = np.tile(_SPREAD, (len(robot.joints), 1))
+    spread = np.tile(SPREAD, (len(robot.joints), 1))
     spread[:, 0] /= torque_scale(robot)
     weight = np.where(moving, 1.0, STUCK_WEIGHT) * (step_s / EVIDENCE_S) ** 0.5
     weight = weight / (0.1 * rms(lead, 0) + 1e-5)

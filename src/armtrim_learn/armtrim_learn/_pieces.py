@@ -14,12 +14,10 @@ from armtrim._model.actuator import Actuators
 from armtrim._model.physics import EffortUnits, added_gravity
 from armtrim._model.presliding import Presliding
 from armtrim._motion import Motion, low_pass
-from armtrim._online.blocks import TORQUE_SMOOTHING_S, sliding
+from armtrim._online.blocks import ROW_STEP_S, SAMPLE_STEP_S, TORQUE_SMOOTHING_S, sliding
 from armtrim._robot.robot import Robot
 
 PIECE_S = 10.0
-SAMPLE_STEP_S = 0.005  # faster logs are thinned: their smoothing has left nothing finer
-ROW_STEP_S = 0.02
 EDGE_S = 0.05
 Portion = tuple[Log, slice]
 

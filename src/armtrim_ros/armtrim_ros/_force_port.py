@@ -26,7 +26,7 @@ class ForcePort:
 
     def __init__(self, node: CommanderNode) -> None:
         require_force(node.robot, on_hardware=node.live and not node.simulated)
-        self._node, self._control = node, ForceControl(node.robot, node.version.physics, node.core)
+        self._node, self._control = node, ForceControl(node.robot, node.core)
         self._settings, self._base = self._control._settings, self._control._tool.base
         self._sensor: Subscription | None = None
         self._shown_tick, self._refused = 0, ""

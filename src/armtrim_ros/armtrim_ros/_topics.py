@@ -57,6 +57,7 @@ MODEL_WINDOW = Topic(
 )
 RESIDUAL_WINDOW = Topic("armtrim/window/residual", JointTrajectory, fields=EFFORT)
 ESTIMATES = Topic("armtrim/estimates", JointState, 64)
+EXTERNAL = Topic("armtrim/external", JointState, 100, internal=False)
 MODEL = Topic("armtrim/model", UInt8MultiArray, 2)
 HEARTBEAT = Topic("armtrim/heartbeat", JointState)
 GUARD = Topic("armtrim/guard", DiagnosticStatus)

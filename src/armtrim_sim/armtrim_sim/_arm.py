@@ -71,11 +71,20 @@ class SimulatedArms:
         self._urdf = RigidBody(robot)  # all that the robot itself knows about gravity
 
     def set_worn(self, worn: bool) -> None:
-        if worn == (self.figures is not self._when_new):
-            return
-        self.figures = self._when_new.worn() if worn else self._when_new
+        if worn != (self.figures is not self._when_new):
+            self.become(self._when_new.worn() if worn else self._when_new)
+
+    def become(self, figures: Figures) -> None:
+        """Take on the friction, backlash and payload of `figures`, in mid-motion if need be."""
+        before, self.figures = self.figures, figures
         for model, _ in self._arms:
-            model.jnt_range[self._play] = np.array([-0.5, 0.5]) * self.figures.backlash_rad
+            model.jnt_range[self._play] = np.array([-0.5, 0.5]) * figures.backlash_rad
+        if figures.payload_kg != before.payload_kg:
+            loaded = build_mechanism(self._robot, figures, self._step_s)
+            for model, _ in self._arms:
+                for name in ("body_mass", "body_ipos", "body_inertia", "body_iquat"):
+                    getattr(model, name)[: loaded.nbody] = getattr(loaded, name)
+                model.body_sameframe[: loaded.nbody] = loaded.body_sameframe
 
     @property
     def true_velocity(self) -> Array:

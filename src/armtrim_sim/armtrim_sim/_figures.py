@@ -49,13 +49,15 @@ class Figures:
     drive_lag_s: float = 0.003
     encoder_bits: int = 18
 
-    def worn(self) -> "Figures":
+    def worn(self, share: float = 1.0) -> "Figures":
+        """`share` is how far the wear has come."""
+        friction = 1 + 0.6 * share
         return replace(
             self,
-            coulomb=1.6 * self.coulomb,
-            viscous=1.6 * self.viscous,
-            load_friction=1.6 * self.load_friction,
-            backlash_rad=3 * self.backlash_rad,
+            coulomb=friction * self.coulomb,
+            viscous=friction * self.viscous,
+            load_friction=friction * self.load_friction,
+            backlash_rad=(1 + 2 * share) * self.backlash_rad,
         )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from armtrim._arrays import Array, clamp
 from armtrim._control.authority import Authority
 from armtrim._control.braking import POSITION, VELOCITY, Stop
+from armtrim._control.estimated import Estimated
 from armtrim._control.inputs import Inputs
 from armtrim._control.oscillation import OscillationWatch
 from armtrim._control.paths import PositionPath, path_for
@@ -18,7 +19,6 @@ from armtrim._control.stream import STREAM_PERIOD_S, Stream
 from armtrim._control.streamer import Streamer
 from armtrim._control.timing import WINDOW_S, WINDOWS_AHEAD, tick
 from armtrim._errors import ArmtrimError, InputError
-from armtrim._model.physics import TorqueModel
 from armtrim._model.version import Version
 from armtrim._robot.robot import Robot, drive_of
 
@@ -48,8 +48,8 @@ class Controller:
         self.fault: str | None = None
         self.task: ForceTask | None = None
         self._robot, self._drive, self._limits = robot, drive_of(robot), robot._limits
-        self._model = TorqueModel(robot, version.physics.loaded(robot))
-        self._actuators = version.physics.actuators
+        self.estimated = Estimated(robot, version.physics)
+        self._model = self.estimated.model  # the untrimmed baseline keeps to the first
         self.inputs, self.states = Inputs(robot, self._model, version.policy), StateWatch(robot)
         self.authority = Authority(len(robot.joints))
         self.oscillation = OscillationWatch(len(robot.joints))
@@ -72,6 +72,8 @@ class Controller:
             return None
         if self.states.problem(time, position, self._zero):
             return None
+        self.estimated.renew(time, self._path, position)
+        self.inputs.use(self.estimated.model)
         first, self._cued_window = self._cued_window is None, window
         if self.mode is Mode.FOLLOWING and not first:
             return Cue(time, None)
@@ -136,7 +138,8 @@ class Controller:
     @property
     def carried(self) -> Array:
         """What holds the arm beyond the model, such as an unknown payload's weight."""
-        return self.authority.bias + self._path.standing_load
+        estimated = self.authority.share * self.estimated.surplus
+        return self.authority.bias + self._path.standing_load + estimated
 
     def hold(self, fault: str | None = None) -> None:
         """Brake from the reference, and hold. The first fault latches."""
@@ -328,7 +331,8 @@ class Controller:
         return clamp(in_force - self._baseline(setpoint), -self._path.max_bias, self._path.max_bias)
 
     def _braking(self, time: float, position: Array, velocity: Array, points: int = 24) -> Stop:
-        return Stop(self._robot, (self._model, self._actuators), time, position, velocity, points)
+        model = (self.estimated.model, self.estimated.physics.actuators)
+        return Stop(self._robot, model, time, position, velocity, points)
 
     def _stray(self, error: Array) -> str:
         allowed = self._drive.safety.max_error_rad

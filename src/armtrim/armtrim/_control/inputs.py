@@ -37,6 +37,11 @@ class Inputs:
         fades = {"model torque": self._model_fade, "residual": self._residual_fade}
         return [name for name, fade in fades.items() if fade.stale]
 
+    def use(self, model: TorqueModel) -> None:
+        """The model to fall back on. It does not change while it is in use."""
+        if self._model_fade.whole:
+            self._model = model
+
     def add_reference(self, window: Motion) -> None:
         rows = [window.position, window.velocity, window.acceleration]
         rows += [0 * window.position] * (1 + self._offsets)

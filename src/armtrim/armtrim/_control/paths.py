@@ -13,6 +13,7 @@ from armtrim._arrays import Array, clamp, frozen
 from armtrim._control.braking import ACCELERATION, OFFSET, POSITION, TORQUE, VELOCITY
 from armtrim._control.feedback import INTEGRAL_SHARE, Feedback
 from armtrim._control.standing_load import StandingLoad
+from armtrim._control.timing import FADE_S
 from armtrim._model.actuator import Actuators
 from armtrim._model.physics import Physics
 from armtrim._model.servo import Servos, servo_basis
@@ -102,6 +103,10 @@ class PositionPath(_Memoryless):
         assert robot._profile.limits is not None
         self.max_bias: Array = np.full(len(robot.joints), robot._profile.limits.offset_rad)
         self.last_command: Array | None = None
+        self._fade: tuple[Servos, float] | None = None  # to what, and within how long
+
+    def fade_to(self, servos: Servos) -> None:
+        self._fade = (servos, FADE_S)
 
     def feed(self, setpoint: Array) -> Array:
         offset = self._offset(*(setpoint[..., row, :] for row in (VELOCITY, ACCELERATION, TORQUE)))
@@ -121,6 +126,8 @@ class PositionPath(_Memoryless):
     def command(
         self, setpoint: Array, feed: Array, error: Array, velocity: Array, elapsed_s: float
     ) -> Array:
+        if self._fade and setpoint[VELOCITY].any():  # an arm at rest stays where it is
+            self._fade_on(*self._fade, elapsed_s)
         command = self.shifted(setpoint[POSITION], feed)
         if self.last_command is not None:
             # A continuous joint that is reported wrapped must not be sent the long way round.
@@ -132,6 +139,11 @@ class PositionPath(_Memoryless):
 
     def blind(self, pose: Array, feed: Array, elapsed_s: float) -> Array:
         return self.shifted(pose, feed) if self.last_command is None else self.last_command
+
+    def _fade_on(self, servos: Servos, left_s: float, elapsed_s: float) -> None:
+        present, share = self._servos.coefficients, min(elapsed_s / left_s, 1.0)
+        self._servos = Servos(present + share * (servos.coefficients - present))
+        self._fade = (servos, left_s - elapsed_s) if share < 1 else None
 
     def _offset(self, velocity: Array, acceleration: Array, torque: Array) -> Array:
         basis = servo_basis(velocity, acceleration, torque, self._limits.torque)

@@ -14,7 +14,6 @@ from armtrim._force.requirements import require_force
 from armtrim._force.sensor import Sensor
 from armtrim._force.task import ForceTask, Stage
 from armtrim._force.tool import METRIC, Pose, length
-from armtrim._model.physics import Physics
 from armtrim._robot.robot import Robot
 
 MOST_OF_THE_LIMIT = 0.8  # a target this near to the fault would trip it on arrival
@@ -28,10 +27,10 @@ class ForceControl:
     are quaternions x, y, z, w. A refused request raises, and changes nothing.
     """
 
-    def __init__(self, robot: Robot, physics: Physics, controller: Controller) -> None:
+    def __init__(self, robot: Robot, controller: Controller) -> None:
         self._settings, self._tool, policy = require_force(robot)
         self._act: Callable[[Array], Array] | None = policy.residual if policy else None
-        self._robot, self._physics, self._controller = robot, physics, controller
+        self._robot, self._controller = robot, controller
 
     @property
     def state(self) -> str:
@@ -69,12 +68,13 @@ class ForceControl:
         if not (springs >= 0).all():
             raise InputError("stiffness should be 6 numbers, each zero or more")
         sensorless = sensorless or self._settings.sensor_topic is None
-        if sensorless and not self._physics.actuators.coefficients.any():
+        physics = self._controller.estimated.physics
+        if sensorless and not physics.actuators.coefficients.any():
             raise ArmtrimError(
                 "without a sensor, force control needs an identified model: "
                 "to the URDF alone, friction and payload look like contact"
             )
-        task = ForceTask(self._robot, self._physics, self._tool, springs, sensorless)
+        task = ForceTask(self._robot, physics, self._tool, springs, sensorless)
         task.reflex = Reflex(self._act) if self._act and not sensorless else None
         self._controller.comply(task)
 

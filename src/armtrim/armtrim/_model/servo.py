@@ -9,6 +9,8 @@ from armtrim._robot.robot import Robot
 
 SERVO_TERMS = ("compliance_rad_nm", "lag_s", "lag_s2", "deadband_rad", "play_rad", "bias_rad")
 COMPLIANCE, LAG, _, DEADBAND, PLAY, BIAS = range(len(SERVO_TERMS))
+# How far each term may be from nominal; compliance counts in radians at the torque limit.
+SPREAD = np.array([0.1, 0.1, 0.005, 0.01, 0.01, 0.005])
 SMOOTHING_RAD_S = 0.02
 FLANK_SHARE = 0.02  # of the torque limit: the load that presses a gear onto one flank
 

@@ -1,106 +1,130 @@
-"""Follows each joint's friction, backlash and delay while the arm works."""
+"""Follows an arm's physical parameters while it works, and watches for collisions and wear."""
 
-from dataclasses import replace
+from collections import deque
 
 import numpy as np
 
 from armtrim._arrays import Array
 from armtrim._control.feedforward import Schedule
 from armtrim._control.timing import ESTIMATES
-from armtrim._model.actuator import BACKLASH, MAX_DELAY_S, OFFSET, TERMS, Actuators
-from armtrim._model.delay import delay_evidence
-from armtrim._model.physics import Physics, TorqueModel, torque_scale
+from armtrim._model.labels import unit_of
+from armtrim._model.payload import PAYLOAD_TERMS
+from armtrim._model.physics import Physics
 from armtrim._model.version import Version
-from armtrim._online.blocks import Block, BlockCutter, Sample, explain
+from armtrim._online.blocks import Block, BlockCutter, Sample, Source
+from armtrim._online.contact import ContactDetector
+from armtrim._online.estimates import names_of, values_of
+from armtrim._online.events import Events
+from armtrim._online.servo_terms import ServoTerms
+from armtrim._online.torque_terms import TorqueTerms
+from armtrim._online.wear import condition, maintenance_warnings, when_new
 from armtrim._robot.robot import Robot
 
-ESTIMATED = slice(0, BACKLASH + 1)  # the friction terms and the backlash
-QUANTITIES = (*TERMS[ESTIMATED], "delay_s")
-MEMORY_S = 6.0  # of motion: a joint that stands still forgets nothing
-NOISE_SHARE = 0.001  # of the torque limit, in a second's mean of the unexplained torque
-# For each estimated term: the change expected within one memory, and the largest value believed.
-_SPREAD = np.array([0.01, 0.01, 0.003, 0.01, 3e-4])
-_CEILING = np.array([0.25, 0.3, 0.1, 0.5, 5e-3])
-_IN_TORQUE_LIMITS = np.array([True, False, True, True, False])
-_OFFSET_SPREAD = 0.02
-_DELAY_PRIOR = 0.1  # as much evidence as a command that ramps at this many limits a second for 1 s
-
-
-def as_table(actuators: Actuators) -> Array:
-    """(n, QUANTITIES)."""
-    return np.column_stack([actuators.coefficients[:, ESTIMATED], actuators.delay_s])
-
-
-def with_table(actuators: Actuators, table: Array) -> Actuators:
-    coefficients = actuators.coefficients.copy()
-    coefficients[:, ESTIMATED] = table[:, :-1]
-    delay_s = np.clip(table[:, -1], 0.0, MAX_DELAY_S)
-    return replace(actuators, coefficients=coefficients, delay_s=delay_s)
+LOST = "the model does not explain the arm: check the sensors and their units, or identify again"
+SETTLED_S = 10.0  # of motion, before estimates are compared with the new arm's
+_REMEMBERED_REPORTS = 3600
 
 
 class Estimator:
-    """Recursive least squares with forgetting, for each joint, a block at a time."""
+    """Versions and estimates are as stored: with the friction that the robot itself supplies."""
 
-    def __init__(self, robot: Robot, version: Version) -> None:
+    def __init__(
+        self,
+        robot: Robot,
+        version: Version,
+        source: Source = "command",
+        cycle_s: float | None = None,
+        servos: bool | None = None,
+    ) -> None:
+        """`servos` says whether commands are positions, where the profile does not."""
         self.adapt = True  # False: keep reporting the present estimates
-        self.policies = Schedule(version.policy)
-        self._physics = version.physics
-        self._actuators = version.physics.actuators
-        self._model = TorqueModel(robot, version.physics.inertias)
-        self._cutter = BlockCutter(robot, self._actuators)
-        self._scale = scale = torque_scale(robot)
-        unit = np.where(_IN_TORQUE_LIMITS, scale[:, None], 1.0)
-        start = self._actuators.coefficients[:, ESTIMATED]
-        self._floor, self._ceiling = np.minimum(start, 0.0), np.maximum(start, _CEILING * unit)
-        # A torque offset is fitted too, so that a wrong payload is not taken for friction.
-        # It is not fed forward: the feedback's integral already supplies it.
-        self._spread = np.column_stack([_SPREAD * unit, _OFFSET_SPREAD * scale])
-        self._offset = np.zeros(len(scale))
-        self._information = np.zeros((*self._spread.shape, self._spread.shape[1]))
-        self._delay_information = np.zeros(len(scale))
+        self.versions = Schedule(version)
+        self.events = Events(robot, version.physics.payload[0])
+        self._robot, self._source = robot, source
+        self._takes_positions = unit_of(robot) == "rad" if servos is None else servos
+        self._cutter = BlockCutter(robot, source, cycle_s)
+        self._reported: deque[int] = deque(maxlen=_REMEMBERED_REPORTS)
+        self._start(version)
+
+    def _start(self, version: Version) -> None:
+        robot, self._version, self.physics = self._robot, version, version.physics
+        self.contact = ContactDetector(robot, self.physics, version.policy, self._source)
+        self.motion_s = 0.0  # that it has learned from
+        self._torques = TorqueTerms(robot, self.physics, self._source)
+        self._servos: ServoTerms | None = None
+        self._used: list[TorqueTerms | ServoTerms] = []
+        self._new = when_new(robot, version)
+
+    @property
+    def deviations(self) -> dict[str, float]:
+        """The standard deviation of each estimate that the arm's signals show, by name."""
+        return {name: size for terms in self._used for name, size in terms.deviations.items()}
+
+    @property
+    def summary(self) -> dict[str, float]:
+        """Those estimates, and each motor's friction at one speed and load."""
+        values = dict(zip(names_of(self._robot), values_of(self.physics).tolist(), strict=True))
+        summary = {name: values[name] for name in self.deviations}
+        if self._torques in self._used:
+            names = (f"{joint}.friction_nm" for joint in self._robot.joints)
+            summary.update(
+                zip(names, condition(self._robot, self.physics)[:, 0].tolist(), strict=True)
+            )
+        return summary
+
+    @property
+    def lost(self) -> bool:
+        return any(terms.tracker.lost for terms in self._used)
+
+    @property
+    def warnings(self) -> list[str]:
+        if self._new is None or self.motion_s < SETTLED_S:
+            return [LOST] * self.lost
+        worn = maintenance_warnings(self._robot, self._new, condition(self._robot, self.physics))
+        return [LOST] * self.lost + worn
 
     def observe(self, sample: Sample) -> tuple[float, Physics] | None:
         """Once in each period: the estimates, and the time at which they take effect."""
+        if self.contact.observe(sample):
+            self.events.contact(sample.time, self.contact)
         if not self._cutter.add(sample):
             return None
-        policy = self.policies.at(sample.time)
-        block = self._cutter.cut() if self.adapt else None
-        if block is not None and block.usable.any():
-            explanation = explain(block, self._model, self._actuators)
-            basis = block.smooth(explanation.basis[..., [*range(ESTIMATED.stop), OFFSET]])
-            retained = np.exp(-block.usable.sum(axis=0) * block.motion.step_s / MEMORY_S)
-            left = self._actuators.to_motors(explanation.left_by(policy, block))
-            terms = self._update_terms(block, basis, left, retained)
-            table = np.column_stack([terms, self._update_delay(block, retained)])
-            self._actuators = with_table(self._actuators, table)
-            self._physics = replace(self._physics, actuators=self._actuators)
-        return ESTIMATES.effective(sample.time), self._physics
+        if (version := self.versions.at(sample.time)) is not self._version:
+            self._adopt(version)
+        if self.adapt and (block := self._cutter.cut(self.physics.actuators)) is not None:
+            self._learn(block, sample.time)
+        return ESTIMATES.effective(sample.time), self.physics
 
-    def _update_terms(self, block: Block, basis: Array, left: Array, retained: Array) -> Array:
-        weight = block.usable * block.motion.step_s**0.5 / (NOISE_SHARE * self._scale)
-        rows = basis * self._spread * weight[..., None]
-        self._information *= retained[:, None, None]
-        self._information += np.einsum("tni,tnj->nij", rows, rows)
-        gradient = np.einsum("tni,tn->ni", rows, (left - self._offset) * weight)
-        damped = self._information + np.eye(rows.shape[-1])
-        change = np.linalg.solve(damped, gradient[..., None])[..., 0] * self._spread
-        self._offset = self._offset + change[:, -1]
-        terms = self._actuators.coefficients[:, ESTIMATED] + change[:, :-1]
-        return np.clip(terms, self._floor, self._ceiling)
+    def _adopt(self, version: Version) -> None:
+        """One made from our own estimates changes only the policy. Any other starts afresh."""
+        if (mark := _mark(version.physics)) in self._reported:
+            while self._reported.popleft() != mark:
+                pass
+        elif mark != _mark(self._version.physics):
+            self._start(version)
+        self._version = version
 
-    def _update_delay(self, block: Block, retained: Array) -> Array:
-        half_cycle = block.motion.step_s / 2
-        gradient, information = delay_evidence(
-            block.motion.time,
-            block.command,
-            block.effort,
-            self._actuators.delay_s + half_cycle,
-            block.core,
-        )
-        seen = np.isfinite(gradient) & block.usable.any(axis=0)
-        self._delay_information = retained * self._delay_information + np.where(
-            seen, information, 0
-        )
-        prior = np.square(_DELAY_PRIOR * self._scale)
-        change = np.where(seen, gradient, 0.0) / (self._delay_information + prior)
-        return self._actuators.delay_s + change
+    def _learn(self, block: Block, time: float) -> None:
+        before, policy = self.physics, self._version.policy
+        has_torque = self._source == "command" or bool(np.isfinite(block.effort).all())
+        if self._takes_positions and self._servos is None and np.isfinite(block.command).all():
+            self._servos = ServoTerms(self._robot, before, weighs=not has_torque)
+        present = (self._torques if has_torque else None, self._servos)
+        self._used, changes = [terms for terms in present if terms], []
+        for terms in self._used:
+            self.physics, change = terms.learn(block, self.physics, policy)
+            changes.append(change)
+        self.contact.use(self.physics, policy, doubt := self._payload_deviation())
+        if self.physics is not before:
+            self.motion_s += float(block.weight_s.sum(axis=0).max())
+            self._reported.append(_mark(self.physics))
+            change = next((change for change in changes if change), None)
+            self.events.estimate(time, change, self.physics.payload, doubt[0])
+
+    def _payload_deviation(self) -> Array:
+        known = {**self._torques.deviations, **self.deviations}
+        return np.array([known[f"payload.{term}"] for term in PAYLOAD_TERMS])
+
+
+def _mark(physics: Physics) -> int:
+    return hash(tuple(values_of(physics).tolist()))

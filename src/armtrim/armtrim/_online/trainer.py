@@ -1,128 +1,180 @@
-"""Distils what the model still leaves unexplained into the policy's last layer."""
+"""Proposes versions: the present estimates, and a last layer for what they leave unexplained."""
 
 from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from armtrim._arrays import Array
 from armtrim._control.feedforward import Schedule
-from armtrim._control.timing import ESTIMATES, MODELS, tick
-from armtrim._model.actor import HIDDEN, Actor, from_policy, to_policy
-from armtrim._model.physics import TorqueModel
+from armtrim._control.timing import MODELS, tick
+from armtrim._model.actor import from_policy, to_policy
+from armtrim._model.physics import Physics
 from armtrim._model.policy import Policy
 from armtrim._model.version import Arm, Version
-from armtrim._online.blocks import Block, BlockCutter, Explanation, Sample, explain
+from armtrim._online.blocks import Block, BlockCutter, Sample, Source
+from armtrim._online.explain import Explainer, Explanation
+from armtrim._online.judge import MAX_CHATTER_RATIO, REQUIRED_RATIO, HeldOut, judge
+from armtrim._online.kalman import Evidence
+from armtrim._online.priors import expected_residual
+from armtrim._online.refit import Anchors, Rows, layer_of, refit, with_layer, with_one
+from armtrim._online.torque_terms import torque_evidence
+from armtrim._online.tracker import MAX_MISFIT
+from armtrim._online.wear import when_new
 from armtrim._robot.robot import Robot
 
-HELD_OUT_SHARE = 0.3
-MIN_MOTION_S = 1.0  # for each joint, in the fitted part and in the held-out part
-REQUIRED_RATIO = 0.9  # held-out RMS after over before
-PRIOR_S = 20.0  # the present weights count for this much motion, on a feature of average size
-RETAINED = 0.7  # of earlier rounds' information, which keeps what they taught
-Lesson = tuple[Block, Explanation]
+KEPT_BLOCKS = 60  # half a minute of motion
+HELD_OUT_SHARE, HELD_OUT_BLOCKS = 0.3, range(3, 11)
+MAX_SUSPECT_SHARE = 0.25
+MIN_MOTION_S = 1.0  # of a joint, in the fitted part and in the held-out part, to refit it
+
+
+class _Memory(NamedTuple):
+    block: Block
+    physics: Physics  # in force at the time, and so made without it
+
+
+class _Lesson(NamedTuple):
+    explanation: Explanation
+    evidence: Evidence
 
 
 @dataclass(frozen=True, eq=False)
 class Round:
     effective_s: float
-    version: Version  # in force from then on, new or not
-    improved: tuple[str, ...]  # the joints whose weights changed
-    ratio: Array  # (n,): the candidate's held-out RMS over the present policy's; NaN if not tried
+    candidate: Version | None  # None: declined
+    reason: str
+    evidence: dict[str, float] = field(default_factory=dict)
 
 
 class Trainer:
-    """Recursive least squares with a strong prior; gradient steps on so little data do harm."""
+    """It adopts nothing by itself: `versions` says what is in force."""
 
-    def __init__(self, robot: Robot, version: Version, arm: Arm) -> None:
+    def __init__(
+        self,
+        robot: Robot,
+        version: Version,
+        arm: Arm,
+        source: Source = "command",
+        cycle_s: float | None = None,
+    ) -> None:
         """`arm` is the kind of arm that the samples come from."""
-        self.adapt = True  # False: keep the present policy
-        self.estimates = Schedule(version.physics)
-        self._version = version
-        self._arm: Arm = "simulated" if version.arm == "simulated" else arm
-        self._model = TorqueModel(robot, version.physics.inertias)
-        self._cutter = BlockCutter(robot, version.physics.actuators)
-        self._blocks: deque[Block] = deque(maxlen=2 * round(MODELS.period_s / ESTIMATES.period_s))
-        self._information = np.zeros((len(robot.joints), HIDDEN + 1, HIDDEN + 1))
+        self.adapt = True  # False: propose nothing
+        self.estimates, self.versions = Schedule(version.physics), Schedule(version)
+        self._robot, self._arm = robot, arm
+        self._explainer, self._cutter = (
+            Explainer(robot, source),
+            BlockCutter(robot, source, cycle_s),
+        )
+        self._memories: deque[_Memory] = deque(maxlen=KEPT_BLOCKS)
+        self._anchors: Anchors | None = None
+        self._anchored: tuple[Policy, Policy, Rows] | None = None  # in force, proposed, their data
         self._round: int | None = None
+        self._time, self._news = 0.0, False
 
     def observe(self, sample: Sample) -> Round | None:
-        """Once in each period: the version that is to be in force, and from when."""
+        """Once in each period: a round."""
+        self._time = sample.time
         if self._cutter.add(sample):
-            self.estimates.at(sample.time)
+            physics = self.estimates.at(sample.time)
             if not self.adapt:
-                self._blocks.clear()
-            elif (block := self._cutter.cut()) is not None and block.usable.any():
-                self._blocks.append(block)
+                self._memories.clear()
+            elif (block := self._cutter.cut(physics.actuators)) and block.weight_s.any():
+                self._memories.append(_Memory(block, physics))
+                self._news = True
         previous, self._round = self._round, tick(sample.time, MODELS.period_s)
         if previous == self._round:
             return None
-        ratio = self._train(sample.time)
-        better = zip(self._version.joints, ratio < REQUIRED_RATIO, strict=True)
-        improved = tuple(joint for joint, passed in better if passed)
-        return Round(MODELS.effective(sample.time), self._version, improved, ratio)
+        if not self._news:
+            return Round(MODELS.effective(sample.time), None, "the arm has not moved since")
+        return replace(self.train(), effective_s=MODELS.effective(sample.time))
 
-    def _train(self, time: float) -> Array:
-        version, actuators = self._version, self.estimates.at(time).actuators
-        lessons = [(block, explain(block, self._model, actuators)) for block in self._blocks]
-        # The newest blocks judge, and one between the two parts is dropped: the filters overlap.
-        split = round(len(lessons) * (1 - HELD_OUT_SHARE))
-        fitted, held_out = lessons[: max(split - 1, 0)], lessons[split:]
-        enough = np.minimum(_motion_s(fitted), _motion_s(held_out)) >= MIN_MOTION_S
-        if not enough.any():
-            return np.full(len(version.joints), np.nan)
-        self._blocks.clear()
-        actor = from_policy(version.policy)
-        change, information = self._fit(actor, fitted)
-        candidate = to_policy(_changed(actor, change), version.joints)
-        ratio = np.sqrt(
-            _squares(candidate, held_out) / (_squares(version.policy, held_out) + 1e-12)
+    def train(self, against: Version | None = None) -> Round:
+        """A round on demand. It is judged `against` the version in force, unless one is given."""
+        self._news, effective_s = False, self._time + MODELS.lag_s
+        version, physics = self.versions.at(self._time), self.estimates.at(self._time)
+        lessons = self._lessons(physics, version.policy)
+        count = min(round(HELD_OUT_SHARE * len(lessons)), HELD_OUT_BLOCKS[-1])
+        if count < HELD_OUT_BLOCKS[0]:
+            return Round(effective_s, None, "there is too little motion with a known torque")
+        newest = [lesson.explanation.block for lesson in lessons[-count:] if lesson]
+        if len(newest) < (1 - MAX_SUSPECT_SHARE) * count:
+            cause = "no model explains the latest motion: a contact, or a sensor's fault or unit"
+            return Round(effective_s, None, cause)
+        # One block between the two parts is dropped: their filters overlap.
+        fitted = [lesson for lesson in lessons[: -count - 1] if lesson]
+        earlier = next(m.physics for m in self._memories if m.block is newest[0])
+        then, now = (HeldOut(self._explainer, newest, p) for p in (earlier, physics))
+        policy = self._policy(version, physics, fitted, now)
+        arm: Arm = "simulated" if version.arm == "simulated" else self._arm
+        candidate = replace(version, physics=physics, policy=policy, arm=arm)
+        new = when_new(self._robot, version)
+        candidate = replace(candidate, made_by="online learning", when_new=new)
+        active = against or version
+        before = HeldOut(self._explainer, newest, active.physics).error(active.policy)
+        # The newest estimates have seen the held-out motion, so the earlier ones must pass too.
+        after = np.maximum(then.error(policy), now.error(policy))
+        verdict = judge(self._robot, active, candidate, before, after)
+        passed = candidate if verdict.passed else None
+        return Round(effective_s, passed, verdict.reason, verdict.evidence)
+
+    def _lessons(self, physics: Physics, policy: Policy) -> list[_Lesson | None]:
+        """For each block with a torque; None for one that the estimates do not explain."""
+        lessons: list[_Lesson | None] = []
+        allowed = MAX_MISFIT * expected_residual(self._robot, physics)
+        for block, _ in self._memories:
+            if explanation := self._explainer.explain(block, physics):
+                left = physics.actuators.to_motors(explanation.left_by(policy))
+                evidence = torque_evidence(self._explainer, explanation, left)
+                clean = not block.dead.any() and (evidence.size <= allowed).all()
+                lessons.append(_Lesson(explanation, evidence) if clean else None)
+        return lessons
+
+    def _policy(
+        self, version: Version, physics: Physics, fitted: list[_Lesson], held_out: HeldOut
+    ) -> Policy:
+        """With a new last layer for each joint that gains by it."""
+        present = version.policy
+        if not fitted or present.purpose.unit != "N m":
+            return present
+        actor, rows = from_policy(present), self._rows(fitted, physics, present)
+        layer, strayed = refit(actor, rows, self._anchors_for(version))
+        trial = to_policy(with_layer(actor, layer), version.joints)
+        better = (
+            (np.minimum(rows.weight_s.sum(axis=0), held_out.motion_s) >= MIN_MOTION_S)
+            & (held_out.error(trial) < REQUIRED_RATIO * held_out.error(present))
+            & (held_out.chatter(trial) < MAX_CHATTER_RATIO * held_out.chatter(present))
+            & (strayed < expected_residual(self._robot, physics))
         )
-        ratio = np.where(enough, ratio, np.nan)
-        passed = ratio < REQUIRED_RATIO
-        if passed.any():
-            self._information[passed] = information[passed]
-            self._version = replace(
-                version,
-                physics=replace(version.physics, actuators=actuators),
-                policy=to_policy(_changed(actor, change * passed), version.joints),
-                arm=self._arm,
-                made_by="online trainer",
-            )
-        return ratio
+        layer = np.where(better, layer, layer_of(actor))
+        proposed = to_policy(with_layer(actor, layer), version.joints) if better.any() else present
+        self._anchored = (present, proposed, rows)
+        return proposed
 
-    def _fit(self, actor: Actor, lessons: list[Lesson]) -> tuple[Array, Array]:
-        """The change to the last layer, (HIDDEN + 1, n), and the information that backs it."""
-        policy = self._version.policy
-        features, slopes, targets = [], [], []
-        for block, explanation in lessons:
-            hidden = block.smooth(policy.features(explanation.observation))
-            action = block.smooth(policy.residual(explanation.observation)) / actor.bound
-            weight = block.usable * block.motion.step_s**0.5
-            features.append(np.column_stack([hidden, np.ones(len(hidden))]))
-            slopes.append(weight * (1 - np.square(action)))
-            targets.append(weight * explanation.left_by(policy, block) / actor.bound)
-        inputs, slope, target = map(np.concatenate, (features, slopes, targets))
-        prior = PRIOR_S * np.mean(np.square(inputs)) * np.eye(HIDDEN + 1)
-        change, information = np.zeros((HIDDEN + 1, target.shape[1])), RETAINED * self._information
-        for joint in range(target.shape[1]):
-            rows = inputs * slope[:, joint, None]
-            information[joint] += rows.T @ rows
-            change[:, joint] = np.linalg.solve(
-                information[joint] + prior, rows.T @ target[:, joint]
-            )
-        return change, information
+    def _anchors_for(self, version: Version) -> Anchors:
+        known = [policy.content for policy in self._anchored[:2]] if self._anchored else []
+        if self._anchors and self._anchored and version.policy.content in known:
+            self._anchors.visit(self._anchored[2], layer_of(from_policy(version.policy)))
+        else:  # a policy from elsewhere
+            self._anchors = Anchors(self._robot, version.physics, version.policy)
+        return self._anchors
+
+    def _rows(self, lessons: list[_Lesson], physics: Physics, policy: Policy) -> Rows:
+        blocks = [(lesson.explanation.block, lesson.explanation.observation) for lesson in lessons]
+        evidence = Evidence.joined([lesson.evidence for lesson in lessons])
+        left = _beyond_estimator(evidence, expected_residual(self._robot, physics))
+        return Rows(
+            np.concatenate([block.motion.position[block.rows] for block, _ in blocks]),
+            with_one(np.concatenate([block.smooth(policy.features(x)) for block, x in blocks])),
+            physics.actuators.to_joints(left),
+            evidence.weight_s,
+        )
 
 
-def _changed(actor: Actor, change: Array) -> Actor:
-    weight, bias = actor.last_weight + change[:-1], actor.last_bias + change[-1]
-    return replace(actor, last_weight=weight, last_bias=bias)
-
-
-def _motion_s(lessons: list[Lesson]) -> Array:
-    return np.sum([block.usable.sum(axis=0) * block.motion.step_s for block, _ in lessons], axis=0)
-
-
-def _squares(policy: Policy, lessons: list[Lesson]) -> Array:
-    left = [explanation.left_by(policy, block) * block.usable for block, explanation in lessons]
-    return np.square(np.concatenate(left)).sum(axis=0)
+def _beyond_estimator(evidence: Evidence, noise: Array) -> Array:
+    """Friction and payload are the estimator's: the policy must not take any of them over."""
+    weight = np.sqrt(evidence.weight_s) / noise
+    rows = (evidence.slopes * weight[..., None]).reshape(weight.size, -1)
+    change = np.linalg.lstsq(rows, (evidence.left * weight).ravel(), rcond=1e-6)[0]
+    return evidence.after(change).left

@@ -67,6 +67,7 @@ class Safety(Section):
     on_fault: Literal["hold", "hand_back"]
     stock_controller: RosName | None = None  # a trajectory controller to hand the arm back to
     stock_interface: Literal["position", "effort"] | None = None
+    on_collision: Literal["warn", "hold"] = "warn"
     allow_effort: bool = False
     max_error_rad: Positive = 0.3
     state_timeout_s: Positive = 0.1

@@ -16,7 +16,9 @@ from armtrim._control.stream import HORIZON_S
 from armtrim._control.watchdog import Watchdog
 from armtrim._errors import ArmtrimError, InputError
 from armtrim._motion import Motion
+from armtrim._online.contact import COLLISION
 from armtrim_ros import _topics as topics
+from armtrim_ros._estimates import CONTACT, EstimateMessages
 from armtrim_ros._executor import allow_waiting
 from armtrim_ros._force_port import ForcePort
 from armtrim_ros._heartbeat import EXITED, GUARD_PATIENCE, GuardState, write_heartbeat
@@ -48,6 +50,10 @@ class ControllerNode(CommanderNode):
         self.listen_to_windows(topics.REFERENCE_WINDOW, self._on_reference)
         self.listen_to_windows(topics.MODEL_WINDOW, self._on_model)
         self.listen_to_windows(topics.RESIDUAL_WINDOW, self._on_residual)
+        self._estimates = EstimateMessages(self.robot, self.version, as_commanded=True)
+        self.listen(topics.ESTIMATES, self._on_estimates)
+        if self.drive.safety.on_collision == "hold":
+            self.listen(topics.EXTERNAL, self._on_external)
         self.listen(topics.GUARD, self._on_guard)
         self.listen(self.states, self._on_state, latest_only=True, raw=True)
         # In its own group, the service can wait for a switch while the arm is being commanded.
@@ -131,6 +137,13 @@ class ControllerNode(CommanderNode):
             self._force.show(time)
         if self._enables_itself and self.lockstep:
             self._enable_simulation()
+
+    def _on_estimates(self, message: JointState) -> None:
+        self.core.estimated.estimates.put(*self._estimates.read(message))
+
+    def _on_external(self, message: JointState) -> None:
+        if message.header.frame_id == CONTACT and self.core.mode is Mode.FOLLOWING:
+            self.core.abandon(COLLISION, blocked=True)
 
     def _on_guard(self, message: DiagnosticStatus) -> None:
         self._guard.feed()

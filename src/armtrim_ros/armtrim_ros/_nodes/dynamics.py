@@ -19,7 +19,7 @@ class DynamicsNode(ArmNode):
         version = self.load_version()
         self._stage, self._estimates = (
             DynamicsStage(self.robot, version),
-            EstimateMessages(self.robot, version),
+            EstimateMessages(self.robot, version, as_commanded=True),
         )
         self._gate = Gate(ESTIMATES, self.lockstep, self._process)
         self._publish = self.window_publisher(topics.MODEL_WINDOW)

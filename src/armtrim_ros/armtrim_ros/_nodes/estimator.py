@@ -1,32 +1,75 @@
-"""Publishes each joint's friction, backlash and delay."""
+"""Publishes the arm's physical parameters and its external torque, and reports what changes."""
+
+from dataclasses import replace
 
 from std_msgs.msg import UInt8MultiArray
 
 from armtrim._control.timing import MODELS
 from armtrim._online.blocks import Sample
 from armtrim._online.estimator import Estimator
+from armtrim._online.events import Event
+from armtrim._online.history import Chronicle
 from armtrim_ros import _topics as topics
-from armtrim_ros._estimates import EstimateMessages
+from armtrim_ros._estimates import CONTACT, EstimateMessages
 from armtrim_ros._lessons import PolicyReader
+from armtrim_ros._messages import stamp_at
+from armtrim_ros._nodes.base import OK, WARN
 from armtrim_ros._nodes.learner import LearnerNode
+
+SHOWN_S = 10.0  # an event stays in the status for this long
 
 
 class EstimatorNode(LearnerNode):
     def __init__(self) -> None:
         super().__init__("estimator", MODELS, self._learn)
-        version = self.load_version()
-        self._estimator = Estimator(self.robot, version)
+        self._version = version = self.stored_version()
+        self._estimator = Estimator(self.robot, version, self.source)
         self._messages = EstimateMessages(self.robot, version)
         self._policies = PolicyReader(self.robot, version)
-        self._estimates = self.publisher(topics.ESTIMATES)
+        self._estimates, self._external = map(self.publisher, (topics.ESTIMATES, topics.EXTERNAL))
+        self._chronicle = Chronicle(None if self.value("simulated") else self.value("model"))
+        self._published = self._estimator.contact.external
+        self._logged: set[object] = set()
         self.listen(topics.MODEL, self._on_model)
+
+    @property
+    def needs_states(self) -> bool:
+        return super().needs_states or self.drive.safety.on_collision == "hold"
 
     def _on_model(self, message: UInt8MultiArray) -> None:
         effective_s, policy = self._policies.read(message)
-        self._estimator.policies.put(effective_s, policy)
+        self._estimator.versions.put(effective_s, replace(self._version, policy=policy))
         self.gate.reported(effective_s)
 
     def _learn(self, sample: Sample) -> None:
-        self._estimator.adapt = self.value("adapt")
-        if estimate := self._estimator.observe(sample):
-            self._estimates.publish(self._messages.write(*estimate))
+        estimator = self._estimator
+        estimator.adapt = self.value("adapt")
+        estimate, contact = estimator.observe(sample), estimator.contact
+        if contact.external is not self._published:
+            self._published, frame = contact.external, CONTACT * contact.touching
+            message = self.joints.write(stamp_at(sample.time), frame, effort=contact.external)
+            self._external.publish(message)
+        if estimate:
+            self._estimates.publish(self._messages.write(*estimate, estimator.deviations))
+            self._tell(sample.time)
+
+    def _tell(self, time: float) -> None:
+        estimator = self._estimator
+        summary, deviations = estimator.summary, estimator.deviations
+        problem = self._chronicle.note(estimator.motion_s, summary)
+        events = [event for event in estimator.events.latest if time - event.end_s < SHOWN_S]
+        self._log(events, warnings := estimator.warnings + [problem] * bool(problem))
+        values = {name: f"{value:.4g}" for name, value in summary.items()}
+        values.update((name, f"{values[name]} +- {size:.2g}") for name, size in deviations.items())
+        alarming = warnings or any(event.kind == "collision" for event in events)
+        texts = [*(event.text for event in events[-3:]), *warnings]
+        calm = "following the arm" if estimator.adapt else "not learning"
+        self.report(WARN if alarming else OK, "; ".join(texts) or calm, values, at_once=False)
+
+    def _log(self, events: list[Event], warnings: list[str]) -> None:
+        """Each once, although its figures go on changing."""
+        news: dict[object, str] = {(event.kind, event.start_s): event.text for event in events}
+        news.update((text.partition(" from ")[0], text) for text in warnings)
+        for key in news.keys() - self._logged:
+            self.get_logger().warning(news[key])
+        self._logged = set(news)

@@ -4,12 +4,15 @@ import os
 from collections import deque
 from collections.abc import Callable
 
+import numpy as np
 from rclpy.subscription import Subscription
 from sensor_msgs.msg import JointState
 
 from armtrim._control.controller import Mode
 from armtrim._control.timing import Cadence
-from armtrim._online.blocks import Sample
+from armtrim._model.store import load_version
+from armtrim._model.version import Version
+from armtrim._online.blocks import Sample, source_for
 from armtrim_ros import _topics as topics
 from armtrim_ros._lockstep import Gate
 from armtrim_ros._messages import seconds
@@ -25,6 +28,7 @@ class LearnerNode(ArmNode):
         super().__init__(name)
         if not self.lockstep:
             os.nice(NICENESS)
+        self.source = source_for(self.robot, commanding=self.value("mode") == "live")
         self.gate = Gate(awaited, self.lockstep, learn)
         self._reader = StateReader(self.robot.joints, with_effort=True)
         self._states: deque[tuple[float, State]] = deque(maxlen=topics.BACKLOG)
@@ -33,9 +37,16 @@ class LearnerNode(ArmNode):
         self._listen_once_needed()
         self.create_timer(0.5, self._listen_once_needed)
 
+    @property
+    def needs_states(self) -> bool:
+        return self.lockstep or self.value("adapt")
+
+    def stored_version(self) -> Version:
+        return load_version(self.robot, self.value("model"))
+
     def _listen_once_needed(self) -> None:
-        """Reading every state takes a fifth of a core, so it starts only when learning does."""
-        if not self._subscriptions_held and (self.lockstep or self.value("adapt")):
+        """Reading every state takes a fifth of a core, so it starts only when they are needed."""
+        if not self._subscriptions_held and self.needs_states:
             self._subscriptions_held = [
                 self.listen(topics.states(self.robot), self._on_state),
                 self.listen(topics.COMMAND, lambda m: self._pair(self._commands, m, m)),
@@ -55,6 +66,12 @@ class LearnerNode(ArmNode):
                 (states if states[0][0] < commands[0][0] else commands).popleft()
                 continue
             (time, state), (_, command) = states.popleft(), commands.popleft()
-            teaches = command.header.frame_id == Mode.FOLLOWING.value and command.effort
-            torque = self.joints.read(command, "effort") if teaches else None
-            self.gate.submit(time, Sample(time, state.position, state.effort, torque))
+            self.gate.submit(time, self._sample(time, state, command))
+
+    def _sample(self, time: float, state: State, command: JointState) -> Sample:
+        """Effort also teaches while another controller has the arm, but not in a force task."""
+        mode = command.header.frame_id
+        following = mode == Mode.FOLLOWING.value
+        sent = self.joints.read(command, self.drive.interface) if following else None
+        effort = state.effort if following or mode == Mode.IDLE.value else np.nan * state.effort
+        return Sample(time, state.position, effort, sent, state.velocity)

@@ -16,9 +16,12 @@ from armtrim_ros._scheduling import yield_to_everything
 class TrainerNode(LearnerNode):
     def __init__(self) -> None:
         super().__init__("trainer", ESTIMATES, self._learn)
-        version = self.load_version()
+        version = self.stored_version()
         simulated = self.value("simulated")
-        self._trainer = Trainer(self.robot, version, "simulated" if simulated else "recorded")
+        self._version = version
+        self._trainer = Trainer(
+            self.robot, version, "simulated" if simulated else "recorded", self.source
+        )
         self._estimates = EstimateMessages(self.robot, version)
         self._swaps = 0
         if not self.lockstep:
@@ -35,9 +38,9 @@ class TrainerNode(LearnerNode):
         self._trainer.adapt = self.value("adapt")
         if not (result := self._trainer.observe(sample)):
             return
-        self._swaps += bool(result.improved)
-        ratios = zip(self.robot.joints, result.ratio, strict=True)
-        values = {f"{joint}.held_out_ratio": f"{ratio:.3f}" for joint, ratio in ratios}
-        text = f"improved {', '.join(result.improved)}" if result.improved else "policy kept"
-        self.report(OK, text, {"swaps": self._swaps, "effective_s": result.effective_s, **values})
-        self._models.publish(write_model(result.effective_s, result.version))
+        if result.candidate:
+            self._swaps, self._version = self._swaps + 1, result.candidate
+            self._trainer.versions.put(result.effective_s, result.candidate)
+        values = {"swaps": self._swaps, "effective_s": result.effective_s, **result.evidence}
+        self.report(OK, result.reason, values)
+        self._models.publish(write_model(result.effective_s, self._version))

@@ -16,6 +16,7 @@ from armtrim._motion import low_pass
 CROSSING_S = 0.024  # on each side of its middle
 FLANK_S = 0.044
 SEARCH_S = 0.032  # how far from the load's reversal the crossing may be
+SPAN_S = CROSSING_S + FLANK_S + SEARCH_S
 LOAD_SMOOTHING_S = 0.03
 MIN_CROSSINGS = 8
 
@@ -52,9 +53,9 @@ def crossings(
     return found
 
 
-def summary(gaps: list[float]) -> tuple[float, float]:
+def summary(gaps: list[float], fewest: int = MIN_CROSSINGS) -> tuple[float, float]:
     """The backlash and its standard error, which is infinite with too few reversals."""
-    if len(gaps) < MIN_CROSSINGS:
+    if len(gaps) < fewest:
         return 0.0, np.inf
     low, middle, high = np.quantile(gaps, [0.25, 0.5, 0.75])
     return float(middle), float(0.93 * (high - low) / np.sqrt(len(gaps)))

@@ -1,0 +1,97 @@
+"""The estimates over time, in bounded memory, and the CSV file that keeps them."""
+
+import csv
+import io
+import time as wall
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from armtrim._arrays import Array
+from armtrim._errors import ArmtrimError, located
+from armtrim._files import write_atomically
+from armtrim._logs.table import read_table
+from armtrim._model.store import ModelFolder
+
+HISTORY_FILE, HISTORY_FORMAT = "history.csv", 1
+MAX_ROWS = 2000
+ROW_S = 300.0
+
+
+class History:
+    """When it is full, the row nearest in time to its neighbours goes, so the whole span stays."""
+
+    def __init__(self, most_rows: int = MAX_ROWS) -> None:
+        self._most_rows = most_rows
+        self._rows: list[tuple[float, Mapping[str, float]]] = []
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def add(self, time: float, values: Mapping[str, float]) -> None:
+        self._rows.append((time, values))
+        if len(self._rows) > self._most_rows:
+            time_s = self.time
+            spans = np.abs(time_s[2::2] - time_s[:-2:2])  # around each odd row
+            dropped = set(
+                (2 * np.argsort(spans, kind="stable")[: len(spans) // 2 + 1] + 1).tolist()
+            )
+            self._rows = [row for index, row in enumerate(self._rows) if index not in dropped]
+
+    @property
+    def time(self) -> Array:
+        return np.array([time for time, _ in self._rows])
+
+    @property
+    def names(self) -> list[str]:
+        return list({name: None for _, values in self._rows for name in values})
+
+    def column(self, name: str) -> Array:
+        """NaN where it was not estimated."""
+        return np.array([values.get(name, np.nan) for _, values in self._rows])
+
+    def save(self, path: Path) -> None:
+        text, names = io.StringIO(), self.names
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(["time", "format", *names])
+        for time, values in self._rows:
+            cells = (f"{values[name]:.5g}" if name in values else "" for name in names)
+            writer.writerow([f"{time:.3f}", HISTORY_FORMAT, *cells])
+        write_atomically(path, text.getvalue())
+
+    @staticmethod
+    def load(path: Path) -> "History":
+        table, history = read_table(path, "time", lambda _: True), History()
+        columns = {table.spelling[name]: values for name, values in table.columns.items()}
+        time, found = (table.columns.get(name) for name in ("time", "format"))
+        if time is None or found is None or (found != HISTORY_FORMAT).any():
+            cause = f"is not a history in format {HISTORY_FORMAT}, which its 'format' column states"
+            raise located(path, None, cause)
+        named = {name: values for name, values in columns.items() if "." in name}
+        for row in np.flatnonzero(np.isfinite(time)):
+            cells = {k: float(v[row]) for k, v in named.items() if np.isfinite(v[row])}
+            history.add(float(time[row]), cells)
+        return history
+
+
+class Chronicle:
+    """Keeps the history of a running arm in its model folder, by the computer's date."""
+
+    def __init__(self, model: str | None) -> None:
+        folder = ModelFolder.for_reading(model) if model else None
+        self._path = folder.path / HISTORY_FILE if folder and not folder.is_shipped() else None
+        self._due_s, self._problem = ROW_S, ""
+
+    def note(self, motion_s: float, values: Mapping[str, float]) -> str:
+        """Adds a row after each ROW_S of motion. Returns why the last could not be kept, if so."""
+        self._due_s = min(self._due_s, motion_s + ROW_S)  # the estimator may have started afresh
+        if self._path and motion_s >= self._due_s:
+            self._due_s, self._problem = motion_s + ROW_S, ""
+            try:
+                history = History.load(self._path) if self._path.exists() else History()
+                history.add(wall.time(), values)
+                history.save(self._path)
+            except ArmtrimError as error:
+                self._problem = str(error)
+        return self._problem

@@ -1,0 +1,80 @@
+"""A promoted version stays only if the arm tracks no worse with it than it did before."""
+
+import math
+from collections import deque
+
+import numpy as np
+
+from armtrim._arrays import Array
+from armtrim._control.timing import FADE_S
+from armtrim._robot.robot import Robot
+
+SPELL_S = 2.5  # of motion; errors are compared spell by spell
+SPELLS, FEWEST_SPELLS = 8, 2
+WORSE, FAR_WORSE = 1.3, 2.5
+FLOOR_RAD = 5e-5
+MOVING_RAD_S = 0.01
+FIRST_WAIT_S, LONGEST_WAIT_S = 60.0, 3600.0
+_MAX_STEP_S = 0.1
+
+
+class Probation:
+    def __init__(self, robot: Robot) -> None:
+        self._limits = robot._limits
+        self._spells: deque[float] = deque(maxlen=SPELLS)  # mean squared errors
+        self._before: list[float] = []  # the spells before the promotion, during a trial
+        self._squares = self._motion_s = 0.0
+        self._time, self._counts_from, self._waits_until = math.nan, -math.inf, -math.inf
+        self._wait_s = FIRST_WAIT_S
+
+    def ready(self, time: float) -> bool:
+        """Whether to promote unasked: not in a trial, nor soon after a rollback, nor before the
+        present version has shown how it tracks."""
+        known = len(self._spells) >= FEWEST_SPELLS
+        return known and not self._before and time >= self._waits_until
+
+    def swapped(self, time: float) -> None:
+        """A promoted version takes effect at `time`."""
+        self._before = self._before or list(self._spells)
+        self._begin(time)
+
+    def rolled_back(self, time: float) -> None:
+        self._before, self._waits_until = [], time + self._wait_s
+        self._wait_s = min(2 * self._wait_s, LONGEST_WAIT_S)
+        self._begin(time)
+
+    def observe(
+        self, time: float, target: Array, target_velocity: Array, position: Array
+    ) -> str | None:
+        """For a cycle that followed a reference. Returns, once, a reason to roll back."""
+        elapsed_s, self._time = time - self._time, time
+        moving = np.abs(target_velocity).max() > MOVING_RAD_S
+        if not (moving and 0 < elapsed_s < _MAX_STEP_S and time >= self._counts_from):
+            return None
+        error = self._limits.difference(target, position)
+        self._squares += elapsed_s * float(error @ error) / len(error)
+        self._motion_s += elapsed_s
+        if self._motion_s < SPELL_S:
+            return None
+        self._spells.append(self._squares / self._motion_s)
+        self._squares = self._motion_s = 0.0
+        return self._sentence() if self._before else None
+
+    def _begin(self, time: float) -> None:
+        self._spells.clear()
+        self._squares, self._motion_s, self._counts_from = 0.0, 0.0, time + FADE_S
+
+    def _sentence(self) -> str | None:
+        """Motions differ, so the trial must also be worse than the worst spell before it."""
+        usual, worst = math.sqrt(np.mean(self._before)), math.sqrt(max(self._before))
+        now, latest = math.sqrt(np.mean(self._spells)), math.sqrt(self._spells[-1])
+        steadily = (
+            len(self._spells) >= FEWEST_SPELLS and now > max(WORSE * usual, worst) + FLOOR_RAD
+        )
+        if steadily or latest > FAR_WORSE * worst + FLOOR_RAD:
+            self._before = []
+            found = now if steadily else latest
+            return f"the tracking error rose from {1e3 * usual:.2f} to {1e3 * found:.2f} mrad"
+        if len(self._spells) == SPELLS:
+            self._before, self._wait_s = [], FIRST_WAIT_S
+        return None

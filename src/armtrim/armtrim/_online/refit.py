@@ -1,0 +1,101 @@
+"""Refits the policy's last layer without moving it at poses that the present task leaves out.
+
+Least squares with a strong prior: gradient steps on so little data do harm.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from armtrim._arrays import Array, rms
+from armtrim._model.actor import Actor, from_policy
+from armtrim._model.physics import Physics, TorqueModel
+from armtrim._model.policy import Policy, observe
+from armtrim._motion import Motion
+from armtrim._robot.robot import Robot
+
+PRIOR_S = 5.0  # the present weights count for this much motion, on a feature of average size
+ANCHORS_S = 10.0  # and all the anchors together for this much
+VISITED, IMAGINED = 1500, 500
+NEAR_RAD = 0.25
+_SPEED_RAD_S, _ACCELERATION_RAD_S2 = 0.6, 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    pose: Array  # (R, n)
+    features: Array  # (R, hidden + 1), the last being one
+    left: Array  # (R, n): the torque to add
+    weight_s: Array  # (R, n)
+
+
+def with_one(features: Array) -> Array:
+    return np.column_stack([features, np.ones(len(features))])
+
+
+def layer_of(actor: Actor) -> Array:
+    return np.vstack([actor.last_weight, actor.last_bias])
+
+
+def with_layer(actor: Actor, layer: Array) -> Actor:
+    return replace(actor, last_weight=layer[:-1], last_bias=layer[-1])
+
+
+class Anchors:
+    """States at which the policy is to go on giving what it gave when the arm was last there.
+
+    Some were visited. The others are drawn over the whole workspace, and stand for whatever the
+    policy learned before this process started.
+    """
+
+    def __init__(self, robot: Robot, physics: Physics, policy: Policy) -> None:
+        limits, shape = robot._limits, (IMAGINED, len(robot.joints))
+        self._random = random = np.random.default_rng(0)
+        self._limits, self.actor = limits, from_policy(policy)
+        low = np.maximum(limits.lower, robot._home - np.pi)
+        pose = random.uniform(low, np.minimum(limits.upper, robot._home + np.pi), shape)
+        rates = (random.normal(0, size, shape) for size in (_SPEED_RAD_S, _ACCELERATION_RAD_S2))
+        motion = Motion(np.arange(float(IMAGINED)), pose, *rates)
+        torque = TorqueModel(robot, physics.loaded(robot)).torque(motion, physics.actuators)
+        features = with_one(policy.features(observe(motion, torque, physics.payload[0])))
+        self._pose, self._features = pose, features
+        self._logits = features @ layer_of(self.actor)
+
+    def away_from(self, pose: Array) -> tuple[Array, Array]:
+        """The features and the outputs before tanh, of the anchors that are not near `pose`."""
+        far = ~self._near(pose)
+        return self._features[far], self._logits[far]
+
+    def visit(self, rows: Rows, layer: Array) -> None:
+        """The policy now has `layer`, which was fitted or confirmed on `rows`."""
+        near = self._near(rows.pose)
+        self._logits[near] = self._features[near] @ layer
+        visited = np.flatnonzero(~near[IMAGINED:]) + IMAGINED
+        fresh = self._random.permutation(len(rows.pose))[: VISITED // 6]
+        kept = np.r_[:IMAGINED, self._random.permutation(visited)[: VISITED - len(fresh)]]
+        self._pose = np.concatenate([self._pose[kept], rows.pose[fresh]])
+        self._features = np.concatenate([self._features[kept], rows.features[fresh]])
+        self._logits = np.concatenate([self._logits[kept], rows.features[fresh] @ layer])
+
+    def _near(self, pose: Array) -> np.ndarray:
+        gaps = (self._limits.difference(self._pose, here) for here in pose[:: len(pose) // 150 + 1])
+        return np.min([np.abs(gap).max(axis=1) for gap in gaps], axis=0) < NEAR_RAD
+
+
+def refit(actor: Actor, rows: Rows, anchors: Anchors) -> tuple[Array, Array]:
+    """The new layer, (hidden + 1, n), and the RMS torque by which it strays at the anchors."""
+    layer, features = layer_of(actor), rows.features
+    held, wanted = anchors.away_from(rows.pose)
+    share = ANCHORS_S / max(len(held), 1)
+    prior = PRIOR_S * np.mean(np.square(features)) * np.eye(len(layer)) + share * held.T @ held
+    pulls = share * held.T @ (wanted - held @ layer)
+    slopes, change = 1 - np.square(np.tanh(features @ layer)), []
+    for joint, bound in enumerate(actor.bound):
+        weighted = features.T * (rows.weight_s[:, joint] * slopes[:, joint])
+        information = (weighted * slopes[:, joint]) @ features + prior
+        change.append(
+            np.linalg.solve(information, weighted @ rows.left[:, joint] / bound + pulls[:, joint])
+        )
+    layer = layer + np.transpose(change)
+    strayed = actor.bound * (np.tanh(held @ layer) - np.tanh(wanted))
+    return layer, rms(strayed, 0) if len(held) else 0 * actor.bound

@@ -1,0 +1,156 @@
+"""Decides what each block may teach the filter.
+
+A block that the present state explains refines it. One that it does not is held back until one
+cause explains what follows better than any other: a new payload, or a jump in the joints' own
+terms. If a push, a stuck sensor or a wrong scale explains it as well, nothing is learned.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from armtrim._arrays import Array
+from armtrim._online.kalman import Evidence, Fit, confined, fit
+
+Cause = Literal["payload", "joints"]
+SURPRISE = 25.0  # in cost: five deviations
+MARGIN = 6.0  # in cost: twenty times as likely
+MAX_MISFIT, MISFIT_SHARE = 3.0, 0.25  # of the residual, and of what there was to explain
+PAYLOAD_BLOCKS, JOINT_BLOCKS = 2, 5  # a joint must reverse before friction differs from a push
+PATIENCE_BLOCKS, CALM_BLOCKS = 12, 3
+PUSH = 30.0  # residuals
+NOISE_MEMORY_S = 20.0
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """Matrices are covariances of the state."""
+
+    start: Array
+    drift: Array  # per second of motion
+    jumps: dict[Cause, Array]
+    low: Array
+    high: Array
+    owner: Array  # (state, n): 1 where a joint's motion shows the term
+    noise: Array  # (n,): the RMS that the model is expected to leave
+    noise_weight_s: float  # how much motion that expectation is worth
+    noise_range: tuple[Array, Array]  # a model that leaves more than the top does not fit the arm
+
+
+@dataclass(frozen=True)
+class Change:
+    causes: tuple[Cause, ...]
+    since_s: float
+
+
+class Tracker:
+    def __init__(self, state: Array, prior: Prior) -> None:
+        self.state, self.covariance, self._prior = state, prior.start, prior
+        self.noise = np.clip(prior.noise, *prior.noise_range)
+        self._noise_weight_s = np.full(len(self.noise), prior.noise_weight_s)
+        self._doubted: list[Evidence] = []  # every block since one surprised
+        self._calm = 0
+
+    @property
+    def deviation(self) -> Array:
+        return np.sqrt(np.diag(self.covariance))
+
+    @property
+    def trusting(self) -> bool:
+        """Whether the last block was explained."""
+        return not self._doubted or self._calm > 0
+
+    @property
+    def lost(self) -> bool:
+        """Whether nothing has explained the arm for a long while."""
+        return len(self._doubted) >= PATIENCE_BLOCKS and not self.trusting
+
+    def take(self, evidence: Evidence) -> Change | None:
+        prior = self._drifted(evidence)
+        plain = fit(evidence, prior, self.noise)
+        pushed = fit(evidence, prior, self.noise, self._pushes([evidence], apart=False))
+        loaded = fit(evidence, prior + self._prior.jumps["payload"], self.noise)
+        calm = plain.cost - min(pushed.cost, loaded.cost) < SURPRISE and self._fits(plain, 0.0)
+        self._calm = self._calm + 1 if calm else 0
+        if self._doubted or not calm:
+            self._doubted = [*self._doubted[1 - PATIENCE_BLOCKS :], evidence]
+        if calm:
+            self._accept(plain, evidence)
+            if self._calm >= CALM_BLOCKS:
+                self._doubted = []
+            return None
+        return self._look_for_cause()
+
+    def _look_for_cause(self) -> Change | None:
+        # The first block may hold some of both the old state and the new.
+        since_s, latest = self._doubted[0].start_s, self._doubted[-PAYLOAD_BLOCKS:]
+        windows: list[tuple[list[Evidence], tuple[Cause, ...]]] = []
+        if len(latest) == PAYLOAD_BLOCKS:
+            windows.append((latest, ("payload",)))
+        if len(self._doubted) > JOINT_BLOCKS:
+            windows += [
+                (self._doubted[1:], ("joints",)),
+                (self._doubted[1:], ("payload", "joints")),
+            ]
+        closest = None
+        for blocks, causes in windows:
+            evidence = Evidence.joined(blocks)
+            closest = self._opened(evidence, causes)
+            rivals = [fit(evidence, self.covariance, self.noise, x) for x in self._faults(blocks)]
+            rivals += [self._opened(evidence, other) for other in _RIVAL_CAUSES[causes]]
+            best = closest.cost + MARGIN < min(rival.cost for rival in rivals)
+            if best and self._fits(closest, evidence.size):
+                self._accept(closest, evidence)
+                self._doubted = []
+                return Change(causes, since_s)
+        if self.lost and closest and (closest.misfit < self._prior.noise_range[1]).all():
+            # No fault lasts so long and leaves so little: the model is rougher than was thought.
+            self.noise = np.maximum(self.noise, closest.misfit)
+        return None
+
+    def _opened(self, evidence: Evidence, causes: tuple[Cause, ...]) -> Fit:
+        covariance = self.covariance + sum(self._prior.jumps[cause] for cause in causes)
+        return fit(evidence, covariance, self.noise)
+
+    def _faults(self, blocks: list[Evidence]) -> list[Array]:
+        """A steady push, a changing one, and a wrong scale on each joint's sensor."""
+        modelled = np.concatenate([block.modelled for block in blocks])
+        scales = modelled[..., None] * np.eye(len(self.noise))
+        return [self._pushes(blocks, apart=False), self._pushes(blocks, apart=True), scales]
+
+    def _pushes(self, blocks: list[Evidence], apart: bool) -> Array:
+        owner = np.repeat(np.arange(len(blocks)) * apart, [len(block.left) for block in blocks])
+        when, size = np.eye(owner.max() + 1)[owner], np.diag(PUSH * self.noise)
+        return (when[:, None, :, None] * size[:, None]).reshape(len(owner), len(size), -1)
+
+    def _fits(self, found: Fit, before: Array | float) -> bool:
+        allowed = np.maximum(MAX_MISFIT * self.noise, MISFIT_SHARE * before)
+        return bool((found.misfit <= allowed).all())
+
+    def _drifted(self, evidence: Evidence) -> Array:
+        """A term grows uncertain only while its joint moves, and never beyond a jump."""
+        prior = self._prior
+        room = np.diag(self.covariance) < np.diag(prior.start + sum(prior.jumps.values()))
+        scale = np.sqrt(room * (prior.owner * evidence.motion_s).max(axis=1))
+        return self.covariance + prior.drift * np.outer(scale, scale)
+
+    def _accept(self, found: Fit, evidence: Evidence) -> None:
+        prior, before = self._prior, self.state
+        self.covariance = found.covariance
+        self.state = confined(before + found.change, found.covariance, prior.low, prior.high)
+        self._doubted = [block.after(self.state - before) for block in self._doubted]
+        # A mean of logarithms leaves a bad first guess behind quickly.
+        motion_s = evidence.motion_s
+        self._noise_weight_s = np.minimum(self._noise_weight_s + motion_s, NOISE_MEMORY_S)
+        ratio = np.maximum(_RMS_OVER_TYPICAL * found.misfit / self.noise, 0.1)
+        share = np.minimum(motion_s / self._noise_weight_s, 1.0)
+        self.noise = np.clip(self.noise * ratio**share, *prior.noise_range)
+
+
+_RMS_OVER_TYPICAL = 1.3
+_RIVAL_CAUSES: dict[tuple[Cause, ...], list[tuple[Cause, ...]]] = {
+    ("payload",): [(), ("joints",)],
+    ("joints",): [(), ("payload",), ("payload", "joints")],
+    ("payload", "joints"): [(), ("joints",)],
+}

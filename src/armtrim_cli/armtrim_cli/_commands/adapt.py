@@ -1,0 +1,124 @@
+"""armtrim adapt, and armtrim history"""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from armtrim._errors import located
+from armtrim._files import write_atomically
+from armtrim._logs.csv_log import read_log
+from armtrim._logs.log import SIGNALS, Log
+from armtrim._model.labels import unit_of
+from armtrim._model.store import ModelFolder
+from armtrim._model.version import Version, nominal_version
+from armtrim._online.blocks import Source, source_for
+from armtrim._online.history import HISTORY_FILE, History
+from armtrim._online.over_log import adapt_to
+from armtrim._robot.load import load_robot, with_joints
+from armtrim._robot.robot import Robot
+from armtrim_cli._commands.shared import narrowed_to, require_output
+from armtrim_cli._console import progress, show
+from armtrim_cli._reports.adapt import (
+    adapt_sections,
+    estimates_grid,
+    history_grid,
+    history_section,
+    payload_record,
+    payload_text,
+)
+from armtrim_cli._reports.page import render
+from armtrim_learn._identify_servo import told
+
+SLOWEST_STEP_S = 0.05
+FASTEST_STEP_S = 5e-5
+
+
+def run_adapt(
+    robot_name: str,
+    model: Path,
+    log_path: Path,
+    out: Path | None,
+    columns: Path | None,
+    topic: str | None,
+    as_json: bool,
+) -> None:
+    folder = ModelFolder(model)
+    robot = narrowed_to(folder, load_robot(robot_name))
+    if out:
+        require_output(out, log_path, robot._source)
+    log = read_log(log_path, robot, SIGNALS[1:], columns, topic)
+    robot = with_joints(robot, log.joints)
+    folder.require_room_for(robot)
+    parent = folder.index().active if folder.exists() else None
+    active = folder.active_for(robot) if parent else nominal_version(robot)
+    log, source, servos = _signals(robot, active, log)
+    with progress(f"Learning from {len(log.time)} rows") as report:
+        found = adapt_to(robot, active, log, source, servos, report)
+    outcome, estimator = found.outcome, found.estimator
+    number, verdict = None, f"Declined: {outcome.reason}. The active version stays."
+    if parent is None:  # for rollback to return to, and for `predict` to find a model
+        parent = folder.add(active)
+    if outcome.candidate:
+        version = replace(outcome.candidate, made_by=f"adapt {log_path.name}: online learning")
+        number = folder.add(version, sources=[log_path], evidence=outcome.evidence, parent=parent)
+        state = "is now active" if folder.index().active == number else "was only stored"
+        verdict = f"Version {number} {state} in {folder.path}: {outcome.reason}."
+    events = list(estimator.events.latest)
+    told_of = [f"At {event.start_s - log.time[0]:.1f} s: {event.text}" for event in events]
+    warnings = [*log.warnings, *estimator.warnings]
+    summary = [verdict, *payload_text(estimator), *told_of, *warnings]
+    origin = f"{'Simulated' if log.simulated else 'Recorded'}: {log.source.name}"
+    page = render(f"Adapting the {robot.name}", origin, summary, adapt_sections(robot, found, log))
+    out = out or folder.path / "reports" / (f"{number:04d}.html" if number else "declined.html")
+    write_atomically(out, page)
+    deviations = estimator.deviations
+    result = {
+        "model": str(folder.path),
+        "version": number,
+        "activated": folder.index().active == number,
+        "verdict": verdict,
+        "evidence": outcome.evidence,
+        "payload": payload_record(estimator),
+        "estimates": {
+            name: {"value": value, "deviation": deviations.get(name)}
+            for name, value in estimator.summary.items()
+        },
+        "collisions": [asdict(event) for event in events if event.kind == "collision"],
+        "changes": [asdict(event) for event in events if event.kind != "collision"],
+        "warnings": warnings,
+        "report": str(out),
+    }
+    grids = [estimates_grid(robot, estimator)] * bool(estimator.motion_s)
+    show(result, as_json, *grids, *summary[1:], verdict, f"Report: {out}")
+
+
+def _signals(robot: Robot, active: Version, log: Log) -> tuple[Log, Source, bool]:
+    """The log to learn from, the source of its torque, and whether its command is positions."""
+    if not FASTEST_STEP_S <= log.step_s <= SLOWEST_STEP_S * 1.01:
+        cause = f"has a row every {log.step_s:.3g} s; learning needs 20 Hz to 20 kHz"
+        raise located(log.source, None, cause)
+    sent = told(log)
+    bare = robot._profile.command is None
+    positions = unit_of(robot) == "rad" or (bare and (log.effort is None or active.physics.servos))
+    if positions and sent is not None:
+        return replace(log, command=sent), "effort", True
+    whole = log.followed is None or log.effort is None or log.followed.mean() > 0.5
+    source = source_for(robot, commanding=log.command is not None and sent is None and whole)
+    if source == "effort" and log.effort is None:
+        other = ", or else the positions that were sent, as target or command" * bool(positions)
+        raise located(log.source, None, f"needs an effort for every joint{other}")
+    return log, source, False
+
+
+def run_history(model: Path, out: Path, as_json: bool) -> None:
+    folder = ModelFolder(model)
+    folder.index()
+    if not (path := folder.path / HISTORY_FILE).exists():
+        cause = "has no history yet: a real arm adds to it after each 5 minutes of motion"
+        raise located(folder.path, None, f"{cause} with adapt:=true")
+    require_output(out, path)
+    history = History.load(path)
+    grid = history_grid(history)
+    section = replace(history_section(history, dated=True), grid=grid)
+    write_atomically(out, render("Drift", f"Recorded: {path}", [], [section]))
+    result = {"out": str(out), "rows": len(history)}
+    show(result, as_json, grid, f"Wrote {out}")
