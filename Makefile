@@ -14,7 +14,9 @@ export ROS_AUTOMATIC_DISCOVERY_RANGE := LOCALHOST
 demo: .venv/demo.stamp
 	$(BIN)/armtrim demo --out out/demo
 
+test: export ARMTRIM_TEST_CACHE := $(CURDIR)/.venv/test-cache
 test: .venv/dev.stamp
+	rm -rf .venv/test-cache
 	$(BIN)/pytest --ignore test/armtrim_ros --numprocesses 2 --dist loadfile
 	@# Several of these run on wall time, so the linters get only the cycles that they leave.
 	nice -n 19 $(MAKE) lint & $(BIN)/pytest test/armtrim_ros; passed=$$?; wait $$! && exit $$passed

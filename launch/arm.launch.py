@@ -1,10 +1,10 @@
 """armtrim beside a running ros2_control. It sends nothing until it is live and enabled."""
 
-from armtrim_ros._launch import describe
+from armtrim_ros._launch import PLANNING, describe
 from launch import LaunchDescription
 
 
 def generate_launch_description() -> LaunchDescription:
     arguments = {"robot": None, "model": "", "composed": "false", "namespace": ""}
     options = {"mode": "shadow", "authority": "1.0", "adapt": "false", "cpus": "", "priority": "0"}
-    return describe({**arguments, **options})
+    return describe({**arguments, **options, **PLANNING})

@@ -1,6 +1,6 @@
 """armtrim and the simulated arm, on this host and on a ROS domain of their own."""
 
-from armtrim_ros._launch import describe
+from armtrim_ros._launch import PLANNING, describe
 from armtrim_ros._network import LAUNCH_DOMAIN
 from launch import LaunchDescription
 
@@ -9,4 +9,4 @@ def generate_launch_description() -> LaunchDescription:
     arguments = {"robot": "ur5e_reference", "model": "", "composed": "false", "namespace": ""}
     options = {"adapt": "true", "clock": "lockstep", "domain": str(LAUNCH_DOMAIN)}
     options["surface"] = "false"
-    return describe({**arguments, **options}, simulated=True, mode="live")
+    return describe({**arguments, **options, **PLANNING}, simulated=True, mode="live")

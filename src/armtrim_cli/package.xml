@@ -10,6 +10,7 @@
   <exec_depend>armtrim_bringup</exec_depend>
   <exec_depend>armtrim_dynamics</exec_depend>
   <exec_depend>armtrim_learn</exec_depend>
+  <exec_depend>armtrim_motion</exec_depend>
   <exec_depend>armtrim_ros</exec_depend>
   <exec_depend>armtrim_sim</exec_depend>
   <exec_depend>python3-jinja2</exec_depend>

@@ -7,6 +7,7 @@
   <license>Apache-2.0</license>
 
   <exec_depend>armtrim</exec_depend>
+  <exec_depend>armtrim_motion</exec_depend>
   <exec_depend>armtrim_sim</exec_depend>
   <exec_depend>builtin_interfaces</exec_depend>
   <exec_depend>control_msgs</exec_depend>

@@ -1,6 +1,7 @@
 from setuptools import find_packages, setup
 
 NODES = ["reference", "dynamics", "policy", "estimator", "trainer", "controller", "guard", "sim"]
+NODES += ["planner"]
 
 NAME = "armtrim_ros"
 

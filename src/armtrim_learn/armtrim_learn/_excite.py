@@ -1,6 +1,7 @@
 """Designs a motion from which identification learns most: a sum of sines for each joint, faded in
 and out, whose coefficients maximise the determinant of the information matrix."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,10 +37,17 @@ class Excitation:
 
 
 def design(
-    robot: Robot, pose: Array, duration_s: float, reach_rad: float, speed_share: float, seed: int
+    robot: Robot,
+    pose: Array,
+    duration_s: float,
+    reach_rad: float,
+    speed_share: float,
+    seed: int,
+    touches: Callable[[Array], object] = lambda _: False,
 ) -> Excitation:
-    """Starts and ends at rest at `pose`. It knows nothing of obstacles."""
-    designer, random = _Designer(robot, pose, reach_rad, speed_share), np.random.default_rng(seed)
+    """Starts and ends at rest at `pose`, which must be free. `touches` judges positions, (T, n)."""
+    designer = _Designer(robot, pose, reach_rad, speed_share, touches)
+    random = np.random.default_rng(seed)
     # Longer motions repeat the period.
     coarse = _shapes(min(duration_s, PERIOD_S + 2 * FADE_S), _SEARCH_STEP_S)
     sizes = np.tile(HARMONICS, 2)[:, None] ** -1.0
@@ -79,7 +87,15 @@ def _shapes(duration_s: float, step_s: float) -> Motion:
 
 
 class _Designer:
-    def __init__(self, robot: Robot, pose: Array, reach_rad: float, speed_share: float) -> None:
+    def __init__(
+        self,
+        robot: Robot,
+        pose: Array,
+        reach_rad: float,
+        speed_share: float,
+        touches: Callable[[Array], object],
+    ) -> None:
+        self._touches = touches
         limits, self._pose, self._rigid = robot._limits, pose, RigidBody(robot)
         for joint in np.flatnonzero((pose < limits.lower) | (pose > limits.upper)):
             raise InputError(f"the pose is outside the limits of {robot.joints[joint]}")
@@ -111,7 +127,8 @@ class _Designer:
         size = 1 / np.maximum(hurry, 1.0)
         while True:
             motion = Motion(shapes.time, self._pose + size * q, size * v, size * a)
-            if (np.abs(self.torque(motion, every)) <= self._torque).all():
+            free = not self._touches(motion.position)
+            if free and (np.abs(self.torque(motion, every)) <= self._torque).all():
                 return motion
             size = 0.85 * size
 

@@ -15,16 +15,20 @@ from armtrim_motion._spline import Spline
 
 STEP_S = 0.005
 MAX_DURATION_S = 600.0
+_MAX_SPANS = 160
 _ROUNDING = 1 + 1e-6
 _ROOTS = np.array([[1], [1 / 2], [1 / 3]])
 
 
-def finished(arm: Arm, actuators: Actuators | None, spline: Spline, from_rest: bool) -> Plan | None:
+def finished(
+    arm: Arm, actuators: Actuators | None, spline: Spline, from_rest: bool, min_duration_s: float
+) -> Plan | None:
     """None if it breaks a limit or touches anything. From rest, the timing is ours to choose."""
     max_rates = arm.joints["max_rates"].T
     stretch = float(((spline.hull_rates() / max_rates) ** _ROOTS).max())
     for _ in range(8 if from_rest else 1):
-        steps = max(math.ceil(spline.duration_s * (stretch if from_rest else 1) / STEP_S), 2)
+        wanted_s = max(spline.duration_s * stretch, min_duration_s)
+        steps = math.ceil((wanted_s if from_rest else spline.duration_s) / STEP_S)
         if steps * STEP_S > MAX_DURATION_S:
             return None
         if from_rest:
@@ -54,6 +58,26 @@ def finished(arm: Arm, actuators: Actuators | None, spline: Spline, from_rest: b
     if not within or arm.first_contact(motion.position):
         return None
     return Plan(time, motion.position, motion.velocity, motion.acceleration, torque, spline)
+
+
+def with_short_ramps(arm: Arm, spline: Spline) -> Spline | None:
+    """The same path on closer knots, if the arm can speed up in much less than a knot interval.
+
+    A spline from rest to rest loses two intervals, which is 8 % of a slow arm's motion.
+    """
+    speed, _, _ = spline.hull_rates()
+    _, acceleration, jerk = arm.joints["max_rates"].T
+    ramp_s = 1.5 * max((speed / acceleration).max(), np.sqrt(2 * speed / jerk).max(), STEP_S)
+    spans = min(int(spline.duration_s / ramp_s), _MAX_SPANS)
+    if spans < 2 * spline.spans:
+        return None
+    time = np.linspace(0, spline.duration_s, 16 * spline.spans)
+    cruise = np.clip(np.arange(spline.spans + 3.0) - 2, 0, spline.spans - 2)[:, None]
+    progress = Spline(cruise, spline.interval_s).states(time)[0, :, 0]
+    even = np.clip(np.arange(spans + 3) - 2, 0, spans - 2) * (spline.spans - 2) / (spans - 2)
+    points = spline.states(np.interp(even, progress, time))[0]
+    points[:3], points[-3:] = spline.points[0], spline.points[-1]
+    return Spline(points, spline.duration_s / spans)
 
 
 def _with_actuators(arm: Arm, actuators: Actuators, motion: Motion, rigid: Array) -> Array:

@@ -8,12 +8,15 @@ from numpy.typing import ArrayLike
 from armtrim._arrays import Array
 from armtrim._errors import InputError
 from armtrim_motion import _seeds as seeds
+from armtrim_motion._finish import STEP_S
 from armtrim_motion._goals import Goal, goal_poses, joint_values
+from armtrim_motion._optimise import SPANS
 from armtrim_motion._planner import Planner
 from armtrim_motion._results import Plan
 from armtrim_motion._spline import Spline
 
-HORIZON_S = 0.4  # no plan is shorter, so that a goal nearby is met calmly
+HORIZON_S = 0.4  # a new goal is met no sooner, so that one nearby is met calmly
+_STILL_S = 1e-6
 _BENDABLE_S = 0.25  # a goal that jumps further than this, at full speed, gets a fresh search
 
 
@@ -51,8 +54,11 @@ class Follower:
         goals, plan = goal_poses(arm, goal, state, aim, 0), None
         jump_s = (np.abs(goals[0] - aim) / arm.joints["max_rates"][:, 0]).max()
         if state[1:].any() and jump_s < _BENDABLE_S:
-            guess = seeds.continuing(self._spline, elapsed_s, goals[0], HORIZON_S)
-            plan = planner._refined(state, guess, HORIZON_S)
+            # Were the horizon to recede from a goal that stands still, the arm would never arrive.
+            left_s = np.clip(self._spline.duration_s - elapsed_s, STEP_S, HORIZON_S)
+            horizon_s = HORIZON_S if jump_s > _STILL_S else left_s
+            guess = seeds.continuing(self._spline, elapsed_s, goals[0], SPANS, horizon_s)
+            plan = planner._refined(state, guess, horizon_s)
         plan = plan or planner._search(state, goals, deadline, 0, HORIZON_S)
         self._spline, self._since_s = plan._spline, time
         return plan

@@ -1,5 +1,6 @@
 """Reads a robot's collision shapes from its URDF, and from an SRDF the links that may touch."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ MAX_SPHERES = 4000
 Pair = frozenset[str]
 
 
+@functools.lru_cache(maxsize=4)  # fitting takes a tenth of a second for each link
 def read_spheres(robot: Robot) -> tuple[dict[str, Array], set[str]]:
     """Each link's spheres, (S, 4) in its own frame, and the links to which they were fitted."""
     reader, root = elements_of(robot)

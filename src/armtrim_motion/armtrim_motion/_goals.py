@@ -15,6 +15,7 @@ from armtrim_motion._results import GOAL_IN_COLLISION, OUT_OF_REACH, TOO_HEAVY, 
 
 Goal: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
 LIMIT_SLACK = 1e-6
+START_SLACK = 0.01  # an arm that rests on a limit may read this far beyond it
 MAX_STANDING_USAGE = 0.999  # beyond it, a motion would take for ever
 _SOLUTIONS, _KEPT = 16, 4
 _NEAR_S = 0.25  # a solution that is this near the seed needs no rival
@@ -33,6 +34,9 @@ def joint_values(arm: Arm, name: str, values: ArrayLike) -> Array:
 def hold_others(arm: Arm, position: Array, moving: np.ndarray) -> None:
     """Sets the tables' limits. A joint may stay as far out of range as it is at `position`."""
     limits = arm.robot._limits
+    beyond = np.maximum(limits.lower - position, position - limits.upper) > START_SLACK
+    for j in np.flatnonzero(beyond & moving):
+        raise InputError(f"{arm.robot.joints[j]} starts beyond its limit, at {position[j]:.4g}")
     arm.joints["lower"] = np.where(moving, np.minimum(limits.lower, position), position)
     arm.joints["upper"] = np.where(moving, np.maximum(limits.upper, position), position)
 

@@ -9,7 +9,7 @@ import numpy as np
 from armtrim._arrays import Array
 from armtrim_motion._arm import Arm
 from armtrim_motion._kernels import lbfgs, tables
-from armtrim_motion._kernels.objective import BAND, Problem, Weights
+from armtrim_motion._kernels.objective import SUPPORT, Problem, Weights
 from armtrim_motion._kernels.tables import LANES, Table, new_table
 from armtrim_motion._spline import Spline, basis, ghosts
 
@@ -41,12 +41,12 @@ FINE = (
 def _basis(passes: int) -> Array:
     """Samples start on the knots, where acceleration and so torque peak."""
     weights = basis(np.arange(passes * LANES) / (passes * LANES))
-    return weights.reshape(3, passes, LANES, BAND).transpose(1, 0, 3, 2)
+    return weights.reshape(3, passes, LANES, SUPPORT).transpose(1, 0, 3, 2)
 
 
 def _basis_cells(passes: int) -> Table:
-    cells = new_table(tables.CELL, passes * 4 * BAND).reshape(passes, 4, BAND)
-    cells["value"][:, :3, :, 0] = _basis(passes)
+    cells = new_table(tables.CELL, passes * 3 * SUPPORT).reshape(passes, 3, SUPPORT)
+    cells["value"][..., 0, :] = _basis(passes)
     return cells
 
 
@@ -65,15 +65,17 @@ def problem_for(
         stage.margin_m / 2,
         min_duration_s / seed.spans,
     )
-    return Problem(weights, start, _basis_cells(stage.passes), np.empty(seed.points.size + 1))
+    count, width = seed.points.size + 1, SUPPORT * len(arm.joints) + 2 * LANES
+    scratch = np.empty(count), np.empty((count, width)), np.zeros((LANES, width))
+    return Problem(weights, start, _basis_cells(stage.passes), *scratch)
 
 
 def optimised(arm: Arm, start: Array, seed: Spline, stage: Stage, min_duration_s: float) -> Spline:
     problem = problem_for(arm, start, seed, stage, min_duration_s)
-    x = np.append(seed.points.T, math.log(seed.interval_s))
+    x = np.append(seed.points, math.log(seed.interval_s))
     scratch = np.zeros((lbfgs.ROWS, len(x)))
     lbfgs.minimise(arm.tables, problem, x, scratch, stage.evaluations, stage.tolerance)
-    points, interval_s = x[:-1].reshape(len(arm.joints), -1).T, math.exp(x[-1])
+    points, interval_s = x[:-1].reshape(seed.points.shape), math.exp(x[-1])
     points = np.clip(points, arm.joints["lower"], arm.joints["upper"])
     points[:3] = ghosts(start, interval_s)
     return Spline(points, interval_s)

@@ -17,7 +17,7 @@ from armtrim._robot.robot import Robot
 from armtrim_motion import _optimise as optimise
 from armtrim_motion import _seeds as seeds
 from armtrim_motion._arm import Arm
-from armtrim_motion._finish import STEP_S, finished
+from armtrim_motion._finish import STEP_S, finished, with_short_ramps
 from armtrim_motion._goals import Goal, goal_poses, hold_others, joint_values, require_standing
 from armtrim_motion._ik import Targets
 from armtrim_motion._kernels.ik import SOLVED
@@ -27,7 +27,6 @@ from armtrim_motion._spline import Spline
 from armtrim_motion._tabulate import set_actuators
 
 UNLIMITED_SPEED = 2.0  # rad/s or m/s, for a joint whose description states none
-START_SLACK = 0.01  # an arm that rests on a limit may read this far beyond it
 _PATIENT_ATTEMPTS = 2  # before a motion that stops at every corner is good enough
 
 
@@ -71,14 +70,13 @@ class Planner:
         rates[:, 1] = _require("acceleration limit", max_acceleration, 1e-3, 1e6, count)
         rates[:, 2] = _require("jerk limit", max_jerk, 1e-3, 1e9, count)
         arm.joints["max_torque"] = limits.torque * _require("torque share", torque_share, 1e-3, 1)
-        physics, self._actuators = Physics.nominal(robot), None
+        physics = Physics.nominal(robot)
         if model:
             from armtrim._model.store import load_version  # onnxruntime is slow to import
 
             physics = load_version(robot, model).physics
-            self._actuators = physics.actuators
-        set_actuators(arm.joints, physics.actuators)
-        self._inertias, self._sampler = physics.loaded(robot), seeds.Sampler(arm)
+        self._use(physics)
+        self._sampler = seeds.Sampler(arm)
         self.carry(payload_kg, tool)
         self.scene = scene or Scene()
 
@@ -143,14 +141,28 @@ class Planner:
         poses[outcomes != SOLVED] = np.nan
         return poses.reshape(*wanted.batch, len(first))
 
+    def _use(self, physics: Physics) -> None:
+        """Its masses count from the next `carry`."""
+        self._physics, self._inertias = physics, physics.loaded(self._arm.robot)
+        self._actuators = physics.actuators if physics.actuators.coefficients.any() else None
+        set_actuators(self._arm.joints, physics.actuators)
+
+    def _compile(self) -> None:
+        """Runs every kernel once, so that no later call waits for the compiler or the cache."""
+        arm, home = self._arm, self._arm.robot._home
+        state = np.array([home, 0 * home, 0 * home])
+        self.inverse_kinematics({arm.robot._links[-1].name: np.zeros((0, 3))})
+        self._sampler.path(home, home[None], 0, 0)
+        guess = seeds.along(arm, state, np.array([home, home]), optimise.SPANS, 1.0)
+        arm.clearance(optimise.optimised(arm, state, guess, optimise.ROUGH, 1.0).points)
+
     def _require_start(self, state: Array) -> None:
-        arm, limits = self._arm, self._arm.robot._limits
-        beyond = np.maximum(limits.lower - state[0], state[0] - limits.upper) > START_SLACK
+        arm = self._arm
         too_fast = np.abs(state[1:]) > (1 + 1e-6) * arm.joints["max_rates"].T[:2]
-        for order, joint in np.argwhere(np.vstack([beyond, too_fast])):
-            name = ("position", "velocity", "acceleration")[order]
+        for order, joint in np.argwhere(too_fast):
+            name = ("velocity", "acceleration")[order]
             cause = f"{arm.robot.joints[joint]} starts beyond its {name} limit"
-            raise InputError(f"{cause}, at {state[order, joint]:.4g}")
+            raise InputError(f"{cause}, at {state[1 + order, joint]:.4g}")
         if contact := arm.contact(state[0]):
             raise PlanningError(START_IN_COLLISION, contact)
         require_standing(arm, state[0], "start")
@@ -158,26 +170,31 @@ class Planner:
     def _search(
         self, state: Array, goals: Array, deadline: float, seed: int, min_duration_s: float
     ) -> Plan:
-        arm, from_rest, paths, heavy = self._arm, not state[1:].any(), 0, False
+        arm, from_rest, paths, heavy = self._arm, not state[1:].any(), 0, 0
         stop = seeds.resting_place(arm, state)
         origin = state[0] if from_rest or arm.contact(stop) else stop
         for attempt in itertools.count():
             path = self._sampler.path(origin, goals, attempt, seed)
             if path is not None:
-                paths, heavy = paths + 1, heavy or self._too_heavy(path)
+                paths += 1
                 path = path if from_rest else np.vstack([state[0], path])
                 spans = optimise.SPANS + 8 * min(attempt, 3)
                 guess = seeds.along(arm, state, path, spans, min_duration_s)
                 if plan := self._refined(state, guess, min_duration_s):
                     return plan
+                heavy += self._too_heavy(path)
                 if from_rest and paths > _PATIENT_ATTEMPTS:
-                    plan = finished(arm, self._actuators, seeds.stopping_at_corners(path), True)
+                    plan = finished(
+                        arm, self._actuators, seeds.stopping_at_corners(path), True, min_duration_s
+                    )
                     if plan:
                         return plan
             if wall.monotonic() > deadline:
                 break
-        if heavy and paths == 1 and attempt:
-            raise PlanningError(TOO_HEAVY, "a free path exists, but none on which it can be held")
+        if paths and heavy == paths:
+            raise PlanningError(
+                TOO_HEAVY, "a free path exists, but none was found on which it can be held"
+            )
         found = "no motion along the free paths kept to the limits" if paths else "no free path"
         raise PlanningError(OUT_OF_TIME, f"{found} in {attempt + 1} attempts")
 
@@ -190,7 +207,11 @@ class Planner:
         spline = optimise.optimised(self._arm, state, spline, optimise.ROUGH, min_duration_s)
         for stage in optimise.FINE:
             spline = optimise.optimised(self._arm, state, spline, stage, min_duration_s)
-            if plan := finished(self._arm, self._actuators, spline, not state[1:].any()):
+            from_rest = not state[1:].any()
+            quicker = with_short_ramps(self._arm, spline) if from_rest else None
+            if plan := finished(
+                self._arm, self._actuators, quicker or spline, from_rest, min_duration_s
+            ):
                 return plan
         return None
 

@@ -73,9 +73,10 @@ def stopping_at_corners(path: Array, points_each: int = 12) -> Spline:
     return Spline(np.vstack([*parts, path[[-1, -1, -1]]]), 1.0)
 
 
-def continuing(previous: Spline, since_s: float, goal: Array, min_duration_s: float) -> Spline:
+def continuing(
+    previous: Spline, since_s: float, goal: Array, spans: int, min_duration_s: float
+) -> Spline:
     """What is left of a motion after `since_s`, bent toward a new goal."""
-    spans = previous.spans
     interval_s = max(previous.duration_s - since_s, min_duration_s) / spans
     position, _, acceleration = previous.states(since_s + interval_s * np.arange(-1, spans + 2))
     points = position - acceleration * interval_s**2 / 6

@@ -44,16 +44,16 @@ class Spline:
         """Position, velocity and acceleration, (3, T, n). Outside its time, those of its ends."""
         phase = np.clip(time / self.interval_s, 0, self.spans)
         span = np.minimum(phase.astype(int), self.spans - 1)
-        weights = np.zeros((3, len(time), len(self.points)))
-        weights[:, np.arange(len(time))[:, None], span[:, None] + np.arange(4)] = basis(
-            phase - span
-        )
-        # Counted from the last point, a joint that stands still does so to the last bit.
-        states = weights @ (self.points - self.points[-1])
-        states[0] += self.points[-1]
-        states[1] /= self.interval_s
-        states[2] /= self.interval_s**2
-        return states
+        # Counted from a span's first point, a joint that stands still does so to the last bit.
+        windows = self.points[np.arange(4)[:, None] + np.arange(self.spans)]
+        powers = np.tensordot(_TO_POWERS, windows - windows[0], 1)
+        powers[0] += windows[0]
+        c0, c1, c2, c3 = np.take(powers, span, axis=1)
+        u = np.repeat(phase - span, c0.shape[1]).reshape(c0.shape)
+        c3 *= u
+        bend = c2 + 3 * c3
+        position, slope = c0 + u * (c1 + u * (c2 + c3)), c1 + u * (c2 + bend)
+        return np.array([position, slope / self.interval_s, bend * (2 / self.interval_s**2)])
 
     def hull_rates(self) -> Array:
         """(3, n): bounds on speed, acceleration and jerk. The last two are reached."""

@@ -84,6 +84,7 @@ class Tree:
         """(n,): how far any sphere can move, at most, for each unit of a joint's travel."""
         limits, bodies = self._robot._limits, self.bodies
         stroke = np.maximum(np.abs(limits.lower), np.abs(limits.upper))
+        stroke[limits.continuous] = 4 * np.pi  # for a slide that mimics a wheel
         reach, levers = np.full(len(bodies), -np.inf), np.zeros(len(stroke))
         for part in parts:
             farthest = np.linalg.norm(part.spheres[:, :3], axis=1).max()

@@ -22,7 +22,7 @@ Value = str | bool | float
 
 @dataclass(frozen=True)
 class Settings:
-    """Each field is a node parameter, except the last two."""
+    """Each field is a node parameter, except the last three."""
 
     robot: str
     model: str = ""
@@ -37,6 +37,10 @@ class Settings:
     cpus: str = ""
     priority: int = 0
     faults_dir: str = ""
+    scene: str = ""
+    srdf: str = ""
+    tool: str = ""
+    planner: bool = False
     composed: bool = False
     namespace: str = ""
 
@@ -71,6 +75,7 @@ def processes(settings: Settings) -> list[Process]:
     # In lockstep time waits for the controller, so there is nothing to guard.
     wanted = {
         "sim": settings.simulated,
+        "planner": settings.planner,
         "guard": settings.mode == "live" and settings.clock == "wall",
     }
     names = [name for name in NODE_PARAMETERS if wanted.get(name, True)]

@@ -17,9 +17,11 @@ from launch import LaunchContext, LaunchDescription
 _DESCRIPTIONS = {
     **{name: parameter.description for name, parameter in PARAMETERS.items()},
     "composed": "Run dynamics, policy and controller on one thread.",
+    "planner": "Also start the planner, which takes goals.",
     "namespace": "A prefix for every node, topic and service.",
     "domain": "The simulation's own ROS_DOMAIN_ID. Never use a real arm's.",
 }
+PLANNING = {"planner": "false", "scene": "", "srdf": "", "tool": ""}
 _SWITCHES = [field.name for field in fields(Settings) if field.type is bool]
 _CHOICES = {**CHOICES, **dict.fromkeys(_SWITCHES, ("true", "false", "True", "False"))}
 

@@ -29,6 +29,14 @@ PARAMETERS = {
     "surface": Parameter(False, "Give the simulated arm a wrist sensor and a plate to press on."),
     "speed": Parameter(1.0, "In lockstep, the most simulated seconds per second. 0: no limit."),
     "run_until_s": Parameter(-1.0, "In lockstep, pause at this time. -1: never.", writable=True),
+    "scene": Parameter("", "The planner's obstacles: a MoveIt scene, in YAML.", writable=True),
+    "srdf": Parameter("", "Which links may touch. Empty: found by sampling.", writable=True),
+    "tool": Parameter("", "The link that pose goals are for, and that carries.", writable=True),
+    "carried_kg": Parameter(0.0, "A point mass at the tool. 0: the estimated payload.", True),
+    "acceleration": Parameter(5.0, "The planner's limit, in rad/s^2.", writable=True),
+    "velocity_share": Parameter(0.5, "How much of each speed limit a plan may use.", True),
+    "torque_share": Parameter(0.8, "The same of torque. The rest is for feedback.", True),
+    "clearance_m": Parameter(0.02, "A plan's least distance to any obstacle.", writable=True),
 }
 CHOICES = {"mode": ("shadow", "live"), "clock": ("wall", "lockstep")}
 _COMMON = ("robot", "clock", "mode", "simulated")  # the last two decide where the URDF comes from
@@ -41,4 +49,8 @@ NODE_PARAMETERS = {
     "controller": (*_COMMON, "model", "cpus", "priority", "authority"),
     "guard": (*_COMMON, "model", "cpus", "priority", "faults_dir"),
     "sim": (*_COMMON, "fault", "worn", "surface", "speed", "run_until_s"),
+    "planner": (
+        *(*_COMMON, "model", "scene", "srdf", "tool", "carried_kg"),
+        *("acceleration", "velocity_share", "torque_share", "clearance_m"),
+    ),
 }

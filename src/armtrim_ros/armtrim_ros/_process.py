@@ -27,6 +27,8 @@ def main(names: Sequence[str]) -> int:
             if name not in NODE_PARAMETERS:
                 raise InputError(f"unknown node '{name}'; {suggestion(name, NODE_PARAMETERS)}")
         require_extra("ros", "rclpy")
+        if "planner" in names:
+            require_extra("motion", "numba")
         if "sim" in names:
             require_extra("sim", "mujoco")
             keep_to_loopback()
@@ -64,6 +66,6 @@ def _spin(names: Sequence[str], signals: list[int]) -> None:
 
 
 # For `ros2 run armtrim_ros <node>`.
-reference, dynamics, policy, estimator, trainer, controller, guard, sim = (
+reference, dynamics, policy, estimator, trainer, controller, guard, sim, planner = (
     partial(main, [name]) for name in NODE_PARAMETERS
 )

@@ -10,12 +10,11 @@ from armtrim_cli._reports.page import BLUE, GREY, INK, Section, legend_above, pa
 from armtrim_learn._excite import Excitation
 
 
-def summary(found: Excitation) -> list[str]:
+def summary(found: Excitation, collisions: str) -> list[str]:
     return [
         f"The regressor's condition number is {found.condition:.0f}; random motions within the "
         f"same limits have {found.random_condition:.0f}.",
-        "Collisions are not checked, not even of the arm with itself: look at the preview, and "
-        "run the motion slowly first.",
+        f"{collisions} Look at the preview, and run the motion slowly first.",
     ]
 
 
@@ -28,7 +27,7 @@ def extent_grid(robot: Robot, found: Excitation) -> Grid:
     return Grid(header, [[name, *(f"{value:.2f}" for value in row)] for name, row in rows])
 
 
-def excitation_report(robot: Robot, found: Excitation) -> str:
+def excitation_report(robot: Robot, found: Excitation, collisions: str) -> str:
     m = found.motion
     figure, grid = panels(3, 1, 1.8, sharex=True)
     curves = {"position, rad": m.position, "speed, rad/s": m.velocity, "torque, N m": found.torque}
@@ -45,7 +44,7 @@ def excitation_report(robot: Robot, found: Excitation) -> str:
         Section("Over time", "It starts and ends at rest.", figure=figure),
     ]
     source = f"Designed, not yet run: {m.time[-1]:g} s"
-    return render(f"Excitation of the {robot.name}", source, summary(found), sections)
+    return render(f"Excitation of the {robot.name}", source, summary(found, collisions), sections)
 
 
 def _sweep(robot: Robot, found: Excitation) -> Figure:

@@ -18,6 +18,7 @@ from armtrim_cli._usage.options import (
     Seed,
     Topic,
 )
+from armtrim_cli._usage.planning import Clearance, SceneFile, Srdf
 
 app = Typer()
 
@@ -32,14 +33,18 @@ def excite(
     seconds: Annotated[float, Option(min=10, max=600, help="How long it lasts.")] = 40.0,
     reach: Annotated[float, Option(min=0.02, max=3.2, help="How far from the pose, in rad.")] = 0.6,
     speed: Annotated[float, Option(min=0.01, max=1, help="A share of the speed limits.")] = 0.4,
+    scene: SceneFile = None,
+    srdf: Srdf = None,
+    clearance: Clearance = 0.05,
     namespace: Annotated[str, Option(help="Of the arm, for --pose current.")] = "",
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
     """Design and preview a motion that shows the arm's parameters. It moves nothing."""
-    from armtrim_cli._commands.excite import run_excite
+    from armtrim_cli._commands.excite import Surroundings, run_excite
 
-    run_excite(robot, out, pose, seconds, reach, speed, namespace, seed, as_json)
+    around = Surroundings(scene, srdf, clearance)
+    run_excite(robot, out, pose, seconds, reach, speed, around, namespace, seed, as_json)
 
 
 @app.command(rich_help_panel=LEARN)

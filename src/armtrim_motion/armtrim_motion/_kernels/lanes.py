@@ -201,3 +201,29 @@ def put(_: Any, field: Any, x: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(field, x), lower
+
+
+def _run_address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    return builder.bitcast(builder.gep(data, [values[1]]), _REGISTER.as_pointer())
+
+
+@intrinsic
+def get_run(_: Any, array: Any, first: Any) -> Any:
+    """LANES numbers in a row, of a plain array."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _run_address(context, builder, signature, values)
+        return cgutils.pack_array(builder, [builder.load(address, align=8)])
+
+    return Pack(1)(array, types.intp), lower
+
+
+@intrinsic
+def put_run(_: Any, array: Any, first: Any, x: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _run_address(context, builder, signature, values)
+        builder.store(builder.extract_value(values[2], 0), address, align=8)
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp, x), lower

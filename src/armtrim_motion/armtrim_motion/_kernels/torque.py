@@ -108,16 +108,16 @@ def _adjoint(bodies: Table, joints: Table) -> None:
 
 
 @inner
-def overload(bodies: Table, joints: Table, allowed: float, weight: float) -> Lanes:
-    """weight * sum of max(usage - allowed, 0)^2. Adds its gradient to `by_q`, `by_v` and `by_a`."""
+def overload(bodies: Table, joints: Table, allowed: float) -> Lanes:
+    """The sum of max(usage - allowed, 0)^2. Adds its gradient to `by_q`, `by_v` and `by_a`."""
     cost = every(0.0)
     if not any_of(load(bodies, joints) > allowed):
         return cost
     for index in range(len(joints)):
         joint = joints[index]
         excess = maximum(get(joint.usage) - allowed, 0.0)
-        cost += excess * excess * weight
-        slope = excess * (2.0 * weight / joint.max_torque)
+        cost += excess * excess
+        slope = excess * (2.0 / joint.max_torque)
         by_motor = where(_motor(joint) < 0.0, slope * -1.0, slope)
         by_friction = where(get(joint.rigid) < 0.0, slope * -1.0, slope) * joint.load_friction
         put(joint.by_rigid, by_motor + by_friction)

@@ -1,0 +1,76 @@
+"""MotionBenchMaker's problems and their independent checker, read in place."""
+
+import importlib.util
+import os
+import tarfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from armtrim._errors import ArmtrimError
+from armtrim._files import shipped
+from armtrim._robot.load import load_robot
+from armtrim_motion import Planner
+
+PAYLOADS: dict[str, tuple[float, str | None]] = {
+    "panda": (3.0, "panda_grasptarget"),
+    "ur5": (0.0, None),
+}
+
+
+@dataclass(frozen=True)
+class Problem:
+    family: str
+    number: int
+    scene: Path
+    request: Path
+
+
+class Suite:
+    """One robot's folder. `checker` and `checked_arm` share no code with armtrim."""
+
+    def __init__(self, name: str) -> None:
+        beside = shipped("config").parents[1] / "shared" / "data"
+        data = Path(os.environ.get("ARMTRIM_DATA", beside))
+        self._folder, script = data / "planning" / name, data.parent / "tools" / "check_plan.py"
+        for path in (self._folder, script):
+            if not path.exists():
+                raise ArmtrimError(f"this needs {path}; ARMTRIM_DATA names the data folder")
+        self.payload_kg, self.tool = PAYLOADS[name]
+        self.robot, self.checker = load_robot(self._folder / "robot.urdf"), _imported(script)
+        self.checked_arm = self.checker.Arm(self._folder, self.payload_kg, self.tool)
+
+    def planner(self, **options: Any) -> Planner:
+        srdf, payload = self._folder / "robot.srdf", self.payload_kg
+        return Planner(self.robot, srdf=srdf, payload_kg=payload, tool=self.tool, **options)
+
+    def problems(self, scratch: Path, each: int) -> Iterator[Problem]:
+        """The first `each` of every family, as files in `scratch` that last until the next."""
+        with tarfile.open(self._folder / "problems.tar.gz") as archive:
+            files = {m.name: file.read() for m in archive if (file := archive.extractfile(m))}
+        for name in sorted(name for name in files if Path(name).name.startswith("request")):
+            family, number = Path(name).parent.name, int(Path(name).stem.removeprefix("request"))
+            if number <= each:
+                problem = Problem(family, number, scratch / "scene.yaml", scratch / "request.yaml")
+                problem.scene.write_bytes(files[name.replace("request", "scene")])
+                problem.request.write_bytes(files[name])
+                yield problem
+
+
+def _imported(script: Path) -> ModuleType:
+    specification = importlib.util.spec_from_file_location(script.stem, script)
+    assert specification is not None
+    assert specification.loader is not None
+    module = importlib.util.module_from_spec(specification)
+    specification.loader.exec_module(module)
+    return module
+
+
+def missing(modules: dict[str, str]) -> str | None:
+    """The command that installs whichever of these modules' packages are absent."""
+    absent = [
+        package for module, package in modules.items() if not importlib.util.find_spec(module)
+    ]
+    return f"pip install {' '.join(absent)}" if absent else None

@@ -1,0 +1,264 @@
+"""Scenes, requests, geometry and splines. Nothing here runs a kernel."""
+
+import contextlib
+import json
+
+import numpy as np
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.interpolate import BSpline
+from scipy.spatial.distance import cdist
+
+from armtrim import InputError, load_robot
+from armtrim._robot.load import with_description
+from armtrim_motion import Scene, read_scene
+from armtrim_motion._geometry import read_spheres, read_srdf
+from armtrim_motion._request import read_request
+from armtrim_motion._shapes import Shape, triangles_of
+from armtrim_motion._sphere_fit import MAX_SPHERES, spheres_around
+from armtrim_motion._spline import Spline, ghosts
+from support import edit
+
+SCENE = """\
+world:
+  collision_objects:
+    - id: shelf
+      pose: {position: [1, 0, 0], orientation: [0, 0, 0.7071068, 0.7071068]}
+      primitives:
+        - type: box
+          dimensions: [0.1, 0.2, 3e-1]
+      primitive_poses:
+        - {position: [0.5, 0, 0], orientation: [0, 0, 0, 1]}
+"""
+ECHOED = """\
+robot_state:
+  attached_collision_objects:
+  - link_name: fore
+    touch_links: [upper]
+    object:
+      id: part
+      primitives: [{type: 2, dimensions: [0.05]}]
+      primitive_poses: [{position: {x: 0.3, y: 0.0, z: 0.0}}]
+allowed_collision_matrix:
+  entry_names: [fore, sheet, upper]
+  entry_values:
+  - enabled: [false, true, true]
+  - enabled: [true, false, false]
+  - enabled: [true, false, false]
+world:
+  collision_objects:
+  - header: {stamp: {sec: 0, nanosec: 0}, frame_id: base}
+    id: sheet
+    operation: "\\0"
+    meshes:
+    - triangles: [{vertex_indices: [0, 2, 1]}]
+      vertices: [{x: 0, y: 0, z: 0}, {x: 1, y: 0, z: 0}, {x: 0, y: 1, z: 0}]
+    mesh_poses: [{position: {x: 0, y: 0, z: 2}, orientation: {x: 0, y: 0, z: 0, w: 1}}]
+    planes: [{coef: [0, 0, 2, 1]}]
+    plane_poses: [{}]
+  octomap: {octomap: {data: []}}
+---
+"""
+REQUEST = """\
+start_state:
+  joint_state:
+    name: [finger, elbow, shoulder]
+    position: [0.1, 0.2, 0.3]
+goal_constraints:
+  - joint_constraints:
+      - {joint_name: elbow, position: -1}
+max_velocity_scaling_factor: 0.5
+max_acceleration_scaling_factor: 0
+"""
+
+
+def written(folder, text, name="file.yaml"):
+    (folder / name).write_text(text)
+    return folder / name
+
+
+def test_a_shapes_pose_follows_its_objects(arm, tmp_path):
+    (box,) = read_scene(written(tmp_path, SCENE), arm)._objects["shelf"]
+    assert_allclose(box.size, [0.1, 0.2, 0.3])
+    assert_allclose(box.pose[:3], [[0, -1, 0, 1], [1, 0, 0, 0.5], [0, 0, 1, 0]], atol=1e-7)
+
+
+def test_a_scene_as_ros_prints_it(arm, tmp_path):
+    scene = read_scene(written(tmp_path, ECHOED), arm)
+    mesh, plane = scene._objects["sheet"]
+    assert_allclose(triangles_of(mesh), [[[0, 0, 2], [0, 1, 2], [1, 0, 2]]])
+    assert_allclose(triangles_of(plane)[..., 2], -0.5)
+    (held,) = scene._held
+    assert (held.link, held.may_touch) == ("fore", {"upper"})
+    assert_allclose(held.spheres, [[0.3, 0, 0, 0.05]])
+    assert scene._allowed == {frozenset(("fore", "sheet"))}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("world", "wrld", "has no 'world'; did you mean 'wrld'"),
+        ("collision_objects", "colision_objects", ":2: .*did you mean 'collision_objects'"),
+        ("primitives:", "primitive:", ":5: .*did you mean 'primitives'"),
+        ("{position: [0.5", "{positon: [0.5", ":9: .*did you mean 'position'"),
+        ("type: box", "type: cube", ":6: 'type' is 'cube'"),
+        ("0.1, 0.2, ", "0.1, ", ":7: 'dimensions' of a box should be 3"),
+        ("0.1, 0.2", "-0.1, 0.2", ":7: 'dimensions' of a box"),
+        ("0.1, 0.2", ".nan, 0.2", ":7: 'dimensions' should be a number"),
+        ("[0, 0, 0, 1]", "[0, 0, 90, 1]", ":9: 'orientation' is no rotation"),
+        ("[0, 0, 0, 1]", "[0, 0, 1.57]", ":9: 'orientation' has 3 values"),
+        ("id: shelf", "header: {frame_id: fore}", ":3: .*not fixed to the robot's base"),
+        ("id: shelf", "primitives: []", ":5: 'primitives' appears twice"),
+        ("id: shelf", "operation: move", ":3: 'operation' should be add"),
+        ("world:", "world:\n  octomap: {octomap: {data: [1]}}", "'octomap' is not supported"),
+        ("id: shelf", "id: " + "[" * 100_000, "nested more than|nesting depth"),
+        ("id: shelf", "id: 'shelf", "not valid YAML"),
+        (SCENE, "", "one YAML document"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_wrong_scene_is_refused_with_its_line(arm, tmp_path, old, new, message):
+    with pytest.raises(InputError, match=message):
+        read_scene(written(tmp_path, SCENE.replace(old, new)), arm)
+
+
+def test_a_request_is_read_by_name(arm, tmp_path):
+    request = read_request(written(tmp_path, REQUEST), arm)
+    assert (request.position.tolist(), request.goal) == ([0.3, 0.2], {"elbow": -1})
+    assert (request.velocity_share, request.acceleration_share) == (0.5, 1)
+
+
+def test_a_pose_goal_is_the_links_own_pose(arm, tmp_path):
+    goal = """\
+  - position_constraints:
+      - link_name: fore
+        target_point_offset: [0.1, 0, 0]
+        constraint_region: {primitive_poses: [{position: [0.5, 0, 0.2]}]}
+    orientation_constraints: [{link_name: fore, orientation: [0, 0, 1, 0], weight: 1}]
+"""
+    text = REQUEST.partition("  - joint_constraints")[0] + goal
+    pose = read_request(written(tmp_path, text), arm).goal["fore"]
+    assert_allclose(pose[:3], [[-1, 0, 0, 0.6], [0, -1, 0, 0], [0, 0, 1, 0.2]], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("shoulder]", "sholder]", ":3: 'name' lacks 'shoulder'; did you mean 'sholder'"),
+        ("0.1, 0.2", "0.1", ":4: 'position' has 2 values for 3 names"),
+        ("name: elbow", "name: elbo", ":7: .*did you mean 'elbow'"),
+        ("factor: 0.5", "factor: 50", ":8: .*from 0.001 to 1"),
+        ("max_vel", "path_constraints: {joint_constraints: [a]}\nmax_vel", "not supported"),
+    ],
+)
+def test_a_wrong_request_is_refused_with_its_line(arm, tmp_path, old, new, message):
+    with pytest.raises(InputError, match=message):
+        read_request(written(tmp_path, REQUEST.replace(old, new)), arm)
+
+
+@given(st.data(), st.sampled_from([None, [], {}, "x", -1, 1e300, [[1]], {"x": []}, True]))
+def test_no_value_anywhere_crashes_a_reader(arm, tmp_path_factory, data, value):
+    text, read = data.draw(st.sampled_from([(ECHOED, read_scene), (REQUEST, read_request)]))
+    owner = document = next(yaml.safe_load_all(text))
+    while True:
+        key = data.draw(
+            st.sampled_from(list(owner if isinstance(owner, dict) else range(len(owner))))
+        )
+        if not (
+            isinstance(owner[key], dict | list) and owner[key] and data.draw(st.integers(0, 5))
+        ):
+            break
+        owner = owner[key]
+    owner[key] = value
+    path = written(tmp_path_factory.getbasetemp(), json.dumps(document))
+    with contextlib.suppress(InputError):
+        read(path, arm)
+
+
+def test_shapes_from_python_are_checked():
+    with pytest.raises(InputError, match="needs 3 sizes"):
+        Scene().with_box("box", (1, -1, 1), (0, 0, 0))
+    with pytest.raises(InputError, match="not a rigid transform"):
+        Scene().with_sphere("ball", 1, np.diag([1, 1, -1, 1]))
+
+
+def box_at(sides, position):
+    pose = np.eye(4)
+    pose[:3, 3] = position
+    return Shape("box", np.array(sides), pose)
+
+
+def outside_box(box, points):
+    return np.linalg.norm(np.maximum(np.abs(points - box.pose[:3, 3]) - box.size / 2, 0), axis=-1)
+
+
+def test_fitted_spheres_cover_a_bent_mesh_and_leave_its_hollow_free():
+    boxes = [box_at((0.3, 0.06, 0.06), (0.12, 0, 0)), box_at((0.06, 0.06, 0.24), (0, 0, 0.15))]
+    triangles = np.concatenate([triangles_of(box) for box in boxes])
+    spheres, random = (
+        spheres_around([Shape("mesh", triangles, np.eye(4))]),
+        np.random.default_rng(0),
+    )
+    surface = (random.dirichlet([0.3] * 3, 300) @ triangles).reshape(-1, 3)
+    assert len(spheres) <= MAX_SPHERES
+    assert (cdist(surface, spheres[:, :3]) - spheres[:, 3]).min(axis=1).max() <= 1e-12
+    rays = random.normal(size=(200, 1, 3))
+    skin = spheres[:, :3] + spheres[:, 3:] * rays / np.linalg.norm(rays, axis=-1, keepdims=True)
+    assert np.minimum(*(outside_box(box, skin) for box in boxes)).max() < 0.03
+
+
+def test_a_meshs_file_is_found_scaled_and_missed(profile):
+    urdf, box = profile.with_name("robot.urdf"), box_at((300, 50, 50), (150, 0, 0))
+    mesh = '<geometry><mesh filename="fore.obj" scale="0.001 0.001 0.001"/></geometry>'
+    edit(urdf, '<link name="fore">', f'<link name="fore"><collision>{mesh}</collision>')
+    with pytest.raises(InputError, match=r"robot.urdf:10: link 'fore': the mesh 'fore.obj' is not"):
+        read_spheres(load_robot(profile))
+    corners = triangles_of(box).reshape(-1, 3)
+    faces = [f"f {k + 1} {k + 2} {k + 3}" for k in range(0, len(corners), 3)]
+    written(
+        urdf.parent, "\n".join([*(f"v {x} {y} {z}" for x, y, z in corners), *faces]), "fore.obj"
+    )
+    spheres = read_spheres(load_robot(profile))[0]["fore"]
+    assert (cdist(corners / 1000, spheres[:, :3]) - spheres[:, 3]).min(axis=1).max() < 1e-6
+    assert spheres[:, 3].max() < 0.05
+    edit(urdf, "0.001 0.001 0.001", "1 1 1")
+    with pytest.raises(InputError, match="300 m long: is it in millimetres"):
+        read_spheres(load_robot(profile))
+
+
+def test_geometry_comes_from_the_description_that_the_driver_publishes(profile):
+    ball = '<link name="fore"><collision><geometry><sphere radius="0.1"/></geometry></collision>'
+    text = profile.with_name("robot.urdf").read_text().replace('<link name="fore">', ball)
+    spheres, fitted = read_spheres(with_description(load_robot(profile), text, "/description"))
+    assert (spheres["fore"].tolist(), fitted) == ([[0, 0, 0, 0.1]], set())
+
+
+def test_an_srdf_is_read_and_another_robots_is_refused(arm, tmp_path):
+    rows = '<disable_default_collisions link="fore"/><enable_collisions link1="base" link2="fore"/>'
+    pairs = read_srdf(written(tmp_path, f"<robot>{rows}</robot>"), arm)
+    assert frozenset(("fore", "upper")) in pairs
+    assert frozenset(("fore", "base")) not in pairs
+    with pytest.raises(InputError, match="is for another robot: 'a' is not in"):
+        read_srdf(
+            written(tmp_path, '<robot><disable_collisions link1="a" link2="b"/></robot>'), arm
+        )
+    with pytest.raises(InputError, match="is a URDF, not an SRDF"):
+        read_srdf(arm._source.with_name("robot.urdf"), arm)
+
+
+@given(st.integers(0, 1000), st.integers(1, 9), st.floats(0.01, 2))
+def test_a_spline_matches_scipy_and_starts_where_its_ghosts_say(seed, spans, interval_s):
+    random = np.random.default_rng(seed)
+    start = random.normal(size=(3, 2))
+    spline = Spline(
+        np.vstack([ghosts(start, interval_s), random.normal(size=(spans, 2))]), interval_s
+    )
+    theirs = BSpline(interval_s * np.arange(-3, spans + 4), spline.points, 3)
+    time = np.linspace(0, spline.duration_s, 50)
+    assert_allclose(spline.states(time), [theirs(time, k) for k in range(3)], atol=1e-7)
+    assert_allclose(spline.states(time)[:, 0], start, atol=1e-7)
+    peaks = [np.abs(theirs(time, k)).max(axis=0) for k in (1, 2, 3)]
+    assert (peaks <= spline.hull_rates() * (1 + 1e-9)).all()

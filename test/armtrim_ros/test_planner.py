@@ -1,0 +1,75 @@
+"""A goal through the whole graph, to a simulated arm with a heavy payload."""
+
+import numpy as np
+import pytest
+from geometry_msgs.msg import PoseStamped
+from numpy.testing import assert_allclose
+from scipy.spatial.transform import Rotation
+from sensor_msgs.msg import JointState
+
+from armtrim import ArmtrimError
+from armtrim_ros._graph import Settings
+from armtrim_ros._simulation import simulation
+from motion_support import LEFT, RIGHT, WALL, Judge, write_wall
+from support import ROOT, edit, read_topic
+
+PAYLOAD_KG = 5.0  # beyond the 1.5 kg that the shipped model holds
+
+
+def ask(client, topic, goal):
+    """The planner's status once it has answered."""
+    publisher = client.node.create_publisher(type(goal), topic, 1)
+    client.wait(lambda: client.status("planner") and publisher.get_subscription_count(), "it")
+    before = client.status("planner")["goals"]
+    publisher.publish(goal)
+    client.wait(lambda: client.status("planner")["goals"] != before, "an answer")
+    return client.status("planner")
+
+
+def loaded_arm(folder):
+    """The reference arm, resting at LEFT. The payload is in its URDF, and in no node's model."""
+    urdf, profile = folder / "robot.urdf", folder / "robot.yaml"
+    urdf.write_text((ROOT / "urdf" / "ur5e.urdf").read_text())
+    edit(urdf, '<mass value="0.365"/>', f'<mass value="{0.365 + PAYLOAD_KG}"/>')
+    profile.write_text((ROOT / "config" / "ur5e_reference.yaml").read_text())
+    edit(profile, "../urdf/ur5e.urdf", "robot.urdf")
+    edit(profile, "[0.0, -1.5708, 1.5708, -1.5708, -1.5708, 0.0]", str(LEFT))
+    return urdf, profile
+
+
+def test_a_heavy_payload_goes_around_a_wall_without_saturating(tmp_path):
+    urdf, profile = loaded_arm(tmp_path)
+    judge, goal = Judge(urdf, boxes=[WALL]), PoseStamped()
+    p, q, pose = goal.pose.position, goal.pose.orientation, judge.pose(RIGHT)
+    p.x, p.y, p.z, q.x, q.y, q.z, q.w = *pose[:3, 3], *Rotation.from_matrix(pose[:3, :3]).as_quat()
+    planning = {"planner": True, "scene": str(write_wall(tmp_path)), "tool": "tool0"}
+    settings = Settings(str(profile), "ur5e", composed=True, **planning)
+    with simulation(settings, tmp_path / "bag", tmp_path / "nodes.log") as running:
+        client = running.client
+        for name, value in {
+            "carried_kg": PAYLOAD_KG,
+            "acceleration": 15.0,
+            "velocity_share": 1.0,
+        }.items():
+            client.set("planner", name, value)
+        with pytest.raises(ArmtrimError, match=r"refused scene: .*cannot be read"):
+            client.set("planner", "scene", str(tmp_path / "absent.yaml"))
+        running.run_until(11.5)
+        into_wall = JointState(name=["shoulder_pan_joint"], position=[-0.2])
+        assert "goal in collision" in ask(client, "armtrim/goal", into_wall)["message"]
+        status = ask(client, "armtrim/pose_goal", goal)
+        client.wait(lambda: client.status("reference").get("received") == "1", "the trajectory")
+        running.run_until(float(status["end_s"]) + 0.5)
+    time, position = read_topic(tmp_path / "bag", "/joint_states", "position")
+    _, reference = read_topic(tmp_path / "bag", "/armtrim/reference", "position")
+    _, command = read_topic(tmp_path / "bag", "/armtrim/command", "effort")
+    assert np.ptp(reference[time < float(status["start_s"])], axis=0).max() < 1e-9
+    assert judge.clearance(np.linspace(LEFT, position[-1], 30)) < 0 < judge.clearance(position[::5])
+    assert_allclose(judge.pose(position[-1]), pose, atol=0.01)
+    print(
+        np.abs(command / judge.model.effortLimit).max(0),
+        judge.clearance(position[::5]),
+        np.abs(reference - position).max(),
+        status,
+    )
+    assert 0.6 < np.abs(command / judge.model.effortLimit).max() < 0.95
