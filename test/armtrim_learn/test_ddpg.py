@@ -1,36 +1,117 @@
 import numpy as np
+import pytest
 import torch
-from numpy.testing import assert_allclose
 
-from armtrim._model.actor import to_policy
-from armtrim._model.labels import Purpose
-from armtrim._model.version import nominal_version
-from armtrim_learn._ddpg import ActorNetwork, Scales
-from armtrim_learn._train import Candidate, Score, train
+from armtrim import ArmtrimError, InputError
+from armtrim_learn._checkpoint import Checkpoint
+from armtrim_learn._ddpg import Learner
 
-
-def test_it_learns_to_track_better_than_the_urdf(arm):
-    candidate = train(arm, nominal_version(arm), 0, lambda step: step / 3000)
-    assert candidate.after.rms_rad < 0.7 * candidate.before.rms_rad
-    assert candidate.passes
-    assert candidate.version.arm == "simulated"
+torch.set_num_threads(1)
 
 
-def test_the_onnx_policy_is_the_torch_actor(arm):
-    random = np.random.default_rng(0)
-    scales = Scales(
-        random.normal(size=17), random.uniform(0.5, 2, 17), np.array([2, 3.0]), np.array([20, 9.0])
-    )
-    torch.manual_seed(0)
-    actor = ActorNetwork(scales)
-    torch.nn.init.normal_(actor.layers[-1].weight)
-    observation = 4 * random.normal(size=(50, 17)).astype(np.float32)
-    expected = actor(scales.normalised(observation)).detach().numpy() * scales.torque
-    policy = to_policy(actor.exported(scales, Purpose.untrained(arm)), arm.joints)
-    assert_allclose(policy.residual(observation), expected, atol=1e-3)
+class Echo:
+    """The cost is how far the action before last was from what its observation asked for."""
+
+    count, bound, views = 64, np.array([4.0, 0.4]), np.array([[0, 2], [1, 2]])
+
+    def __init__(self, failing=False):
+        self._random, self._failing = np.random.default_rng(0), failing
+        self._seen, self._missed = self._random.normal(size=(64, 3)), np.zeros((64, 2))
+
+    @staticmethod
+    def wanted(seen):
+        return np.column_stack([np.abs(seen[:, 0]) - seen[:, 2] / 2, 0.1 * np.tanh(3 * seen[:, 1])])
+
+    def observe(self):
+        return self._seen
+
+    def hidden(self):
+        return self._missed[..., None]
+
+    def step(self, action):
+        cost, self._missed = np.abs(self._missed), action - self.wanted(self._seen)
+        self._seen = self._random.normal(size=(64, 3))
+        ended = self._failing | (self._random.random(64) < 0.02)
+        return cost, ended, ended & self._failing
 
 
-def test_a_policy_that_chatters_or_gains_nothing_does_not_pass(arm):
-    version, before = nominal_version(arm), Score(1.0, 1.0)
-    afters = (Score(0.5, 1.0), Score(0.5, 2.0), Score(0.99, 1.0))
-    assert [Candidate(version, before, after).passes for after in afters] == [True, False, False]
+SEEN = np.random.default_rng(1).normal(size=(200, 3))
+
+
+@pytest.mark.parametrize("twin_critics", [False, True], ids=["DDPG", "TD3"])
+def test_it_learns_an_action_whose_reward_comes_late(twin_critics):
+    learner = Learner(Echo(), 0, twin_critics)
+    for step in range(300):
+        learner.step(step / 300)
+    wanted = Echo.wanted(SEEN)
+    left = learner.weights().residual(SEEN) - wanted
+    assert (np.square(left).mean(0) < 0.15 * np.square(wanted).mean(0)).all()
+
+
+def test_the_exported_network_is_the_torch_actor():
+    learner = Learner(Echo(), 0)
+    for parameter in learner.targets["actor"].parameters():
+        torch.nn.init.normal_(parameter, std=0.4)
+    actions = learner._act(learner.targets, learner._state)[..., 0].T.numpy() * learner.scales.unit
+    exported = learner.weights().residual(learner.environment.observe())
+    np.testing.assert_allclose(exported, actions, atol=1e-4)
+    assert np.abs(exported).mean() > 0.05
+
+
+def test_a_return_stops_at_a_failure_and_never_crosses_a_restart():
+    learner = Learner(Echo(), 0)
+    ended, failed = torch.zeros(3, 64), torch.zeros(3, 64)
+    ended[1, 0] = failed[1, 0] = ended[1, 1] = 1.0
+    for age in range(3):
+        action, reward = torch.zeros(2, 64, 1), -torch.ones(2, 64, 1)
+        learner._trail.append((learner._state, action, reward, ended[age], failed[age]))
+    learner._remember()
+    assert learner._added == 63
+    expected = [[-1.7, 0.0], [-1.7 - 0.49, 0.343]]
+    np.testing.assert_allclose(learner._buffer[:2, 0, -2:], expected, atol=1e-6)
+
+
+def test_an_environment_that_fails_by_itself_is_reported():
+    with pytest.raises(ArmtrimError, match="even without a policy"):
+        Learner(Echo(failing=True), 0)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    learner, path = Learner(Echo(), 0), tmp_path_factory.mktemp("checkpoint") / "run.npz"
+    for _ in range(20):
+        learner.step(0.0)
+    Checkpoint(path).save(learner, np.ones((2, 4)))
+    return learner, path
+
+
+def test_a_checkpoint_brings_back_networks_and_optimisers(saved):
+    learner, other = saved[0], Learner(Echo(), 1)
+    assert Checkpoint(saved[1]).restore(other, 4).shape == (2, 4)
+    assert other.updates == learner.updates > 0
+    other._buffer, other._added = learner._buffer, learner._added
+    for each in (learner, other):
+        torch.manual_seed(5)
+        each._learn(0.5)
+    for name, tensor in learner.networks.state_dict().items():
+        assert torch.equal(tensor, other.networks.state_dict()[name])
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"format": 2}, "not a checkpoint of format 1"),
+        ({"unit": np.ones(3)}, r"no 'unit' of the shape \(2,\)"),
+        ({"mean": np.full(3, np.nan)}, "not finite"),
+        ({"curve": np.array([{"a": 1}])}, "is damaged: Object arrays"),
+        (None, "is damaged"),
+    ],
+)
+def test_a_bad_checkpoint_is_refused_and_never_unpickled(saved, tmp_path, change, cause):
+    path = tmp_path / "run.npz"
+    if change:
+        np.savez(path, **{**np.load(saved[1]), **change})
+    else:
+        path.write_bytes(saved[1].read_bytes()[:5000])
+    with pytest.raises(InputError, match=f"{cause}.*--no-resume"):
+        Checkpoint(path).restore(Learner(Echo(), 0), 4)

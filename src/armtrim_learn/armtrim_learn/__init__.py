@@ -1,1 +1,1 @@
-"""Identification and DDPG training. Nothing here is public API."""
+"""Identification and DDPG training. Only `armtrim_learn.gym` is public API."""

@@ -1,82 +1,182 @@
-"""Many simulated arms under the real feedback law and model torque, for a policy to trim."""
+"""Many randomised twins under the real feedback law and model torque, for a policy to trim."""
 
 import numpy as np
 
-from armtrim._arrays import Array
-from armtrim._control.exercises import exercise
+from armtrim._arrays import Array, Mask
 from armtrim._control.feedback import Feedback
-from armtrim._control.feedforward import DynamicsStage
-from armtrim._model.actuator import MAX_DELAY_S, ROTOR
+from armtrim._control.feedforward import residual_scales
+from armtrim._control.paths import PositionPath
+from armtrim._control.reaction import error_rate
 from armtrim._model.compensation import as_commanded
-from armtrim._model.labels import Purpose
-from armtrim._model.policy import observe
-from armtrim._model.rigid import RigidBody
+from armtrim._model.observation import KINDS, PAYLOAD, PER_JOINT, columns, observe
+from armtrim._model.policy import residual_bound, residual_limit
 from armtrim._model.version import Version
+from armtrim._motion import Motion
 from armtrim._robot.robot import Robot, drive_of
-from armtrim_sim._arm import SimulatedArms
+from armtrim_learn._twin import tape
+from armtrim_learn._twin.arms import Twins
+from armtrim_learn._twin.hazards import Hazards
+from armtrim_learn._twin.plant import is_identified, plant_of
+from armtrim_learn._twin.variation import Variation
 
 HOLD_S = 0.01  # an action that lasts a single cycle moves the arm less than the noise does
-EPISODE_S = 12.0
+EPISODE_S = 4.0
+MOTIONS = 36
 
 
 class Environment:
-    """Arrays are (arms, ...). Every episode takes new arms through new motions."""
+    """Arrays are (arms, ...). An arm whose episode ends starts another at once, as a new twin.
 
-    def __init__(self, robot: Robot, version: Version, count: int, seed: int) -> None:
-        self.count, self.purpose = count, Purpose.trained(robot, "feedforward")
-        version = as_commanded(version, robot)
-        self._robot, self._version = robot, version
-        self._random = np.random.default_rng([seed, 1])
-        self._period_s = drive_of(robot).period_s
+    Attributes:
+        bound: (n,): of an action, in N m, or in radians on an arm that takes positions.
+        views: (n, d): the columns of an observation that bear on each joint.
+        error: (arms, n): the tracking error after the last step.
+        stiffness: (n,): the feedback's, in units of action for each radian; `damping` likewise.
+    """
+
+    def __init__(
+        self,
+        robot: Robot,
+        version: Version,
+        count: int,
+        seed: int | tuple[int, ...],
+        kind: str = "feedforward",
+        motions: int = MOTIONS,
+    ) -> None:
+        version, drive = as_commanded(version, robot), drive_of(robot)
+        physics, random = version.physics, np.random.default_rng(seed)
+        self.count, self.kind, self.identified = count, kind, is_identified(robot, physics)
+        self._robot, self._physics, self._period_s = robot, physics, drive.period_s
         self._hold = max(round(HOLD_S / self._period_s), 1)
-        self.episode_steps = round(EPISODE_S / (self._hold * self._period_s))
-        # The integral carries over between episodes, as it does on an arm that stays enabled.
-        self._feedback = Feedback(robot, version.physics.actuators)
-        physics = version.physics
-        links = RigidBody(robot, physics.inertias).joint_inertia(robot._home)
-        self._inertia = links + physics.actuators.coefficients[:, ROTOR]
+        self.step_s = self._hold * self._period_s
+        self.plant = plant = plant_of(robot, version)
+        self._variation, self._hazards = Variation(robot, plant), Hazards(robot)
+        estimates = self._variation.estimates(physics)
+        self._tape = tape.record_tape(robot, version, estimates, random, motions)
+        self._twins = Twins(robot, plant, count)
+        self._servos = drive.interface == "position"
+        # A stock controller sends the position, or the feedforward, that is due a period later.
+        self._lead = int(drive.streams)
+        self.bound = residual_limit(robot)
+        if self.identified:
+            self.bound = self.bound / 2 if self._servos else residual_bound(robot)
+        self.views = _views(kind, len(robot.joints), whole_pose=not self.identified)
+        self.per_unit = residual_scales(robot, physics)
+        joints = plant.joints
+        self._unit = 1 / joints.servo_kp if self._servos else np.ones(len(robot.joints))
+        self.stiffness = self._unit * (joints.servo_kp if self._servos else drive.gains.kp)
+        damping = joints.servo_kd + joints.viscous if self._servos else np.array(drive.gains.kd)
+        self.damping = self._unit * damping
+        self.reset(random)
 
-    def reset(self) -> Array:
-        """Start an episode, and return all its observations, (steps, arms, 7 n).
+    def reset(self, random: np.random.Generator) -> None:
+        """Start every arm again. What follows depends on `random` and the actions alone."""
+        self._random = random
+        shape = (self.count, len(self._robot.joints))
+        self._feedback = Feedback(self._robot, self._physics.actuators)
+        self._path = PositionPath(self._robot, self._physics) if self._servos else None
+        self.error, self._error_rate, self._lacking, self._seen, self._seen_rate = np.zeros(
+            (5, *shape)
+        )
+        self._place, self._steps = np.zeros(self.count, int), 0
+        self._known = np.zeros((self.count, 2))
+        self._restart(np.ones(self.count, bool))
 
-        They are known in advance because they depend on the reference alone.
+    def observe(self) -> Array:
+        """The actor's input. A held action stands in for those around the middle of its hold."""
+        rows = self._rows(self._hold // 2 + self._lead)
+        ahead = Motion(self._place, *np.moveaxis(rows[:, tape.AHEAD], 1, 0))
+        mass = self._physics.payload[0] + self._known[:, 0] * self._variation.payload[0]
+        planned = observe(ahead, self._model_torque(rows), mass)
+        measured = {"error": self._seen, "error_rate": self._seen_rate}
+        return np.hstack(
+            [planned, *(measured[name] for name in KINDS[self.kind])], dtype=np.float32
+        )
+
+    def hidden(self) -> Array:
+        """For the critic alone, (arms, n, 3), in units of action."""
+        pulls = (self.stiffness * self.error, self.damping * self._error_rate)
+        return np.stack([self._lacking, *pulls], axis=-1)
+
+    def step(self, action: Array) -> tuple[Array, Mask, Mask]:
+        """Hold `action`. Returns the cost, which episodes ended, and which of those failed.
+
+        The cost is the size of what the feedforward lacked: M e'' + feedback. Unlike the error e,
+        that answers to an action at once.
         """
-        cycles = self.episode_steps * self._hold
-        time = self._period_s * np.arange(cycles + 2 + round(2 * MAX_DELAY_S / self._period_s))
-        plans, observations = [], []
-        for _ in range(self.count):
-            reference = exercise(self._robot, self._random, EPISODE_S).sample(time)
-            model = DynamicsStage(self._robot, self._version).process(reference, time[cycles])
-            signals = (reference.position, reference.velocity, model.torque)
-            plans.append([signal[: cycles + 1] for signal in signals])
-            # A held action stands in for those around the middle of its hold.
-            middles = slice(self._hold // 2, cycles, self._hold)
-            observations.append(observe(model.motion, model.torque)[middles])
-        self._target, self._target_velocity, self._model_torque = np.transpose(plans, (1, 2, 0, 3))
-        seed = int(self._random.integers(1 << 32))
-        self._arms = SimulatedArms(self._robot, count=self.count, seed=seed)
-        self._cycle = 0
-        return np.stack(observations, axis=1)
-
-    def step(self, residual: Array) -> Array:
-        """Hold `residual`, and return the torque that the feedforward lacked meanwhile.
-
-        That is J e'' + feedback. Unlike the error e, it answers to an action at once.
-        """
-        error_rate = self._error_rate()
-        feedback = np.zeros_like(residual)
+        twins, action = self._twins, np.clip(action, -self.bound, self.bound)
+        rows, error, rate = self._rows(0), self.error, self._error_rate
         for _ in range(self._hold):
-            reading, now = self._arms.read(), self._cycle
-            forward = self._model_torque[now] + residual
-            error = self._target[now] - reading.position
-            velocities = (self._target_velocity[now], reading.velocity)
-            command = self._feedback.torque(error, *velocities, forward, self._period_s)
-            self._feedback.integrate()
-            self._arms.advance(command)
-            feedback += (command - forward) / self._hold
-            self._cycle += 1
-        error_acceleration = (self._error_rate() - error_rate) / (self._hold * self._period_s)
-        return self._inertia * error_acceleration + feedback
+            command = self._command(rows, self._rows(1) if self._lead else rows, action)
+            twins.advance(command - rows[:, tape.LEARNED])
+            self._place += 1
+            rows = self._rows(0)
+            if KINDS[self.kind]:
+                before, self._seen = self._seen, rows[:, 0] - twins.position
+                self._seen_rate = error_rate(self._seen_rate, self._seen - before, self._period_s)
+        position, velocity = twins.true_position, twins.true_velocity
+        self.error, self._error_rate = rows[:, 0] - position, rows[:, 1] - velocity
+        acceleration = (self._error_rate - rate) / self.step_s
+        self._lacking = (
+            self._unit * np.einsum("aij,aj->ai", twins.mass, acceleration)
+            + self.damping * (self.error - error) / self.step_s
+            + self.stiffness * (self.error + error) / 2
+            + self._feedback.integral
+        )
+        failed = self._hazards.broken(position, velocity, rows[:, 0])
+        cost = np.where(failed[:, None], self.bound, np.abs(self._lacking))
+        self._steps += 1
+        ended = failed | (self._steps % round(EPISODE_S / self.step_s) == 0)
+        self.last_error = np.nan_to_num(self.error)
+        if ended.any():
+            self.last_observation = np.nan_to_num(self.observe())
+            self._restart(ended)
+        return cost, ended, failed
 
-    def _error_rate(self) -> Array:
-        return self._target_velocity[self._cycle] - self._arms.true_velocity
+    def _command(self, now: Array, due: Array, action: Array) -> Array:
+        torque, twins = self._model_torque(due), self._twins
+        if self._path:
+            setpoint = np.concatenate(
+                [due[:, tape.REFERENCE], torque[:, None], action[:, None]], axis=1
+            )
+            return self._path.shifted(due[:, 0], self._path.feed(setpoint))
+        error = now[:, 0] - twins.position
+        command = self._feedback.torque(
+            error, now[:, 1], twins.velocity, torque + action, self._period_s
+        )
+        self._feedback.integrate()
+        return command
+
+    def _rows(self, ahead: int) -> Array:
+        return self._tape.take(self._place + ahead, axis=0, mode="wrap")
+
+    def _model_torque(self, rows: Array) -> Array:
+        payload, wear = self._known.T[..., None]
+        return (
+            rows[:, tape.TORQUE]
+            + payload * rows[:, tape.PER_PAYLOAD]
+            + wear * rows[:, tape.PER_WEAR]
+        )
+
+    def _restart(self, which: Mask) -> None:
+        count, feedback = int(which.sum()), self._feedback
+        draw = self._variation.draw(self._random, count)
+        self._known[which] = np.column_stack([draw.payload, draw.wear])
+        self._place[which] = self._random.integers(len(self._tape), size=count)
+        rows = self._rows(0)
+        self._twins.restart(which, draw.plant, rows[which, 0], rows[which, 1])
+        for values in (self.error, self._error_rate, self._lacking, self._seen, self._seen_rate):
+            values[which] = 0.0
+        feedback.integral = np.where(which[:, None], 0.0, feedback.integral)
+        feedback._gained_at_rest = np.where(which[:, None], 0.0, feedback._gained_at_rest)
+        last = 0.0 if feedback.last_command is None else feedback.last_command
+        feedback.last_command = np.where(which[:, None], self._model_torque(rows), last)
+
+
+def _views(kind: str, joints: int, whole_pose: bool) -> np.ndarray:
+    """What an identified model leaves is local to a joint, and the same in any pose. A bare URDF
+    also misses weight, which takes the whole pose and the other joints' torques."""
+    place = columns(kind, joints)
+    own = np.column_stack([place[name] for name in (*PER_JOINT[2:], *KINDS[kind])])
+    shared = (PAYLOAD, *PER_JOINT[:2], "model_torque") if whole_pose else (PAYLOAD,)
+    return np.hstack([own, np.tile(np.concatenate([place[name] for name in shared]), (joints, 1))])

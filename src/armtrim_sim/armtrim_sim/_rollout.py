@@ -1,7 +1,8 @@
-"""Runs a `Loop` against a simulated arm, with no ROS."""
+"""Runs `Loop`s against simulated arms, with no ROS."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
@@ -11,76 +12,124 @@ from armtrim._control.trajectory import Trajectory
 from armtrim._errors import ArmtrimError
 from armtrim._logs.log import Log
 from armtrim._loop import Loop
-from armtrim._robot.robot import Robot
-from armtrim_sim._arm import SimulatedArms
-from armtrim_sim._cell import Cell
+from armtrim._robot.robot import Robot, drive_of
+from armtrim_sim._arm import Reading
 from armtrim_sim._stock import ForwardController, TrajectoryController
 
 SETTLE_S = 1.5  # for the integral to take up the unknown payload
 STOCK_POINT_STEP_S = 0.02
+Report = Callable[[float], None]
+# Takes what is about to reach the hardware, the reference, and the reading; all (arms, n).
+Correction = Callable[[Array, Array, Reading], Array]
 
 
-class Rollout:
-    """One arm and one loop, which keep their state from one motion to the next.
+class Arms(Protocol):
+    period_s: float
+
+    def read(self) -> Reading: ...
+
+    def advance(self, command: Array, interface: str) -> None: ...
+
+
+class Lanes:
+    """One loop for each of `arms`, side by side on the same motions. All keep their state from one
+    motion to the next. A loop that faults holds its arm, and the others go on.
 
     Without a loop, a trajectory controller is given each motion whole, as MoveIt would give it.
     """
 
-    def __init__(self, robot: Robot, loop: Loop | None, arm: SimulatedArms) -> None:
-        self._robot, self._loop, self._cell = robot, loop, Cell(robot, arm)
-        self._cycle = 0
-        self.run(Trajectory.resting(robot._home, SETTLE_S))
+    def __init__(
+        self,
+        robot: Robot,
+        loops: Sequence[Loop | None],
+        arms: Arms,
+        correction: Correction | None = None,
+    ) -> None:
+        self._robot, self.loops, self.arms, self._correction = robot, loops, arms, correction
+        drive = drive_of(robot)
+        self._interface, self._cycle = drive.interface, 0
+        self._controllers = [
+            TrajectoryController(robot, drive.interface, drive.gains)
+            if drive.streams
+            else ForwardController(robot, drive.interface)
+            for _ in loops
+        ]
+        self.run_all(Trajectory.resting(robot._home, SETTLE_S))
 
-    def run(self, trajectory: Trajectory, report: Callable[[float], None] | None = None) -> Log:
+    def run_all(self, trajectory: Trajectory, report: Report | None = None) -> list[Log]:
         """Follow a trajectory whose time zero is now. `report` is told the share that is done."""
-        period_s = self._cell.arm.period_s
+        period_s = self.arms.period_s
         time = period_s * (self._cycle + np.arange(round(trajectory.end_s / period_s)))
         trajectory = trajectory.shifted(float(time[0]))
         self._begin(trajectory, float(time[0]))
-        rows = np.empty((4, len(time), len(self._robot.joints)))
+        target = trajectory.sample(time).position
+        rows = np.empty((len(time), 4, len(self.loops), len(self._robot.joints)))
         for index, now in enumerate(time.tolist()):
-            rows[:, index] = self._cycle_at(now)
+            rows[index] = self._cycle_at(now, target[index])
             if report and index % 500 == 0:
                 report(index / len(time))
         self._cycle += len(time)
-        position, velocity, effort, command = rows
-        measured, sent = (None if np.isnan(x).all() else x for x in (effort, command))
-        signals = (position, velocity, measured, trajectory.sample(time).position, sent)
-        return Log(Path("simulation"), self._robot.joints, time, *signals, simulated=True)
+        logs = []
+        for position, velocity, effort, command in rows.transpose(2, 1, 0, 3).copy():
+            measured, sent = (None if np.isnan(x).all() else x for x in (effort, command))
+            signals = (position, velocity, measured, target, sent)
+            logs.append(Log(Path("simulation"), self._robot.joints, time, *signals, simulated=True))
+        return logs
 
     def _begin(self, trajectory: Trajectory, now: float) -> None:
-        if self._loop:
-            knots = trajectory.knots
-            self._loop.follow(knots.time, knots.position, knots.velocity, knots.acceleration)
-        else:
-            points = trajectory.evenly(STOCK_POINT_STEP_S)
-            assert isinstance(self._cell.ours, TrajectoryController)
-            self._cell.ours.receive(
-                stream_of(points.time, points.position, points.velocity, None), now
-            )
+        knots = trajectory.knots
+        for loop, controller in zip(self.loops, self._controllers, strict=True):
+            if loop:
+                loop.follow(knots.time, knots.position, knots.velocity, knots.acceleration)
+            else:
+                even = trajectory.evenly(STOCK_POINT_STEP_S)
+                assert isinstance(controller, TrajectoryController)
+                controller.receive(stream_of(even.time, even.position, even.velocity, None), now)
 
-    def _cycle_at(self, now: float) -> tuple[Array, ...]:
-        cell, loop, reading = self._cell, self._loop, self._cell.read()
-        assert reading is not None
-        state = (reading.position, reading.velocity, reading.effort)
-        if loop is None:
-            cell.advance(now)
-            return *state, np.full_like(reading.position, np.nan)
-        command = loop.step(now, *state)
-        if loop.fault:
+    def _cycle_at(self, now: float, target: Array) -> tuple[Array, ...]:
+        reading = self.arms.read()
+        command, sent = np.full((2, *reading.position.shape), np.nan)
+        for lane, (loop, controller) in enumerate(zip(self.loops, self._controllers, strict=True)):
+            state = (reading.position[lane], reading.velocity[lane])
+            if loop:
+                command[lane] = loop.step(now, *state, reading.effort[lane])
+                if isinstance(controller, ForwardController):
+                    controller.receive(command[lane], now)
+                elif stream := loop._controller.stream():
+                    controller.receive(stream, now)
+            sent[lane] = controller.update(now, self.arms.period_s, *state)
+        if self._correction:
+            added = self._correction(sent, target, reading)
+            command, sent = command + added, sent + added
+        self.arms.advance(sent, self._interface)
+        return reading.position, reading.velocity, reading.effort, command
+
+
+class Rollout(Lanes):
+    """One arm and one loop, for which a fault is an error."""
+
+    def __init__(self, robot: Robot, loop: Loop | None, arm: Arms) -> None:
+        super().__init__(robot, [loop], arm)
+
+    def run(self, trajectory: Trajectory, report: Report | None = None) -> Log:
+        return self.run_all(trajectory, report)[0]
+
+    def _cycle_at(self, now: float, target: Array) -> tuple[Array, ...]:
+        signals = super()._cycle_at(now, target)
+        if (loop := self.loops[0]) and loop.fault:
             raise ArmtrimError(f"the simulated arm stopped at {now:.2f} s: {loop.fault}")
-        if isinstance(cell.ours, ForwardController):
-            cell.ours.receive(command, now)
-        elif stream := loop._controller.stream():
-            cell.ours.receive(stream, now)
-        cell.advance(now)
-        return *state, command
+        return signals
+
+
+def joint_errors(log: Log) -> Array:
+    """(T, n), in radians."""
+    assert log.target is not None
+    return (log.target - log.position + np.pi) % (2 * np.pi) - np.pi
 
 
 def tracking_error(log: Log) -> Array:
     """RMS over time and joints, in radians."""
-    assert log.target is not None
-    return rms((log.target - log.position + np.pi) % (2 * np.pi) - np.pi)
+    return rms(joint_errors(log))
 
 
 def chatter(log: Log) -> Array:

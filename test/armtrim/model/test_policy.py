@@ -23,8 +23,8 @@ def content(arm):
 
 
 def test_the_observation_keeps_the_layout_that_stored_policies_expect():
-    q, v, a, torque = np.array([[[0.5, 1]], [[0.02, -0.01]], [[-0.7, 4]], [[50, 60]]])
-    signs = [np.tanh(100 * v), np.tanh(10 * v), np.tanh(100 * v + 2 * a)]
+    q, v, a, torque = np.array([[[0.5, 1]], [[0.015, -0.001]], [[-0.7, 4]], [[50, 60]]])
+    signs = [np.tanh(500 * v), np.tanh(25 * v), np.tanh(500 * v + 10 * a)]
     parts = [np.sin(q), np.cos(q), v, a, *signs, torque, [[0.7]]]
     assert observe(Motion(np.zeros(1), q, v, a), torque, 0.7) == pytest.approx(np.hstack(parts))
 

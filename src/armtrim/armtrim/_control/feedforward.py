@@ -104,13 +104,17 @@ class DynamicsStage:
         return TorqueModel(self._robot, physics.loaded(self._robot)), physics
 
 
+def residual_scales(robot: Robot, physics: Physics) -> dict[str, Array | float]:
+    """By a policy's unit. On a position arm, a torque becomes an offset through the compliance."""
+    servos = physics.servos or Servos.nominal(robot)
+    per_nm = servos.coefficients[:, COMPLIANCE] if unit_of(robot) == "rad" else 1.0
+    return {"N m": per_nm, "rad": 1.0}
+
+
 class PolicyStage:
     def __init__(self, robot: Robot, version: Version) -> None:
         self.trim = True  # False: no residual
-        # On an arm that takes positions, a torque becomes an offset through the servos' compliance.
-        servos = version.physics.servos or Servos.nominal(robot)
-        per_nm = servos.coefficients[:, COMPLIANCE] if unit_of(robot) == "rad" else 1.0
-        self._per_unit: dict[str, Array | float] = {"N m": per_nm, "rad": 1.0}
+        self._per_unit = residual_scales(robot, version.physics)
         self.policies = Schedule(version.policy)
         self._fade: CrossFade[Policy | None] = CrossFade()
 

@@ -13,9 +13,9 @@ PER_JOINT = (
     "cos(q)",
     "v",
     "a",
-    "tanh(v / 0.01)",
-    "tanh(v / 0.1)",
-    "tanh((v + 0.02 a) / 0.01)",
+    "tanh(v / 0.002)",
+    "tanh(v / 0.04)",
+    "tanh((v + 0.02 a) / 0.002)",
     "model_torque",
 )
 PAYLOAD = "payload_kg"
@@ -32,7 +32,7 @@ def observe(motion: Motion, model_torque: Array, payload_kg: ArrayLike = 0.0) ->
     `payload_kg`, one number or (...), is the estimated mass beyond the version's links.
     """
     q, v, a = motion.position, motion.velocity, motion.acceleration
-    signs = (np.tanh(v / 0.01), np.tanh(v / 0.1), np.tanh((v + LEAD_S * a) / 0.01))
+    signs = (np.tanh(v / 0.002), np.tanh(v / 0.04), np.tanh((v + LEAD_S * a) / 0.002))
     payload = np.broadcast_to(payload_kg, q.shape[:-1])[..., None]
     parts = (np.sin(q), np.cos(q), v, a, *signs, model_torque, payload)
     return np.concatenate(parts, axis=-1, dtype=np.float32)

@@ -7,6 +7,7 @@ import numpy as np
 
 from armtrim._errors import InputError, located
 from armtrim._files import shipped
+from armtrim._model.store import ModelFolder
 from armtrim._model.store import narrowed_to as narrowed_to
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot, drive_of
@@ -39,12 +40,17 @@ def scales_effort(robot: Robot) -> bool:
     return effort is not None and bool(np.any(np.abs(effort.scale) != 1))
 
 
+def reference_arm(robot: str, folder: ModelFolder | None = None) -> str:
+    """For `ur5e` the reference arm, which takes torque; unless the model is of position servos."""
+    named = (shipped("config") / f"{robot}_reference.yaml").is_file() and not Path(robot).exists()
+    if named and folder and folder.exists() and folder.active().physics.servos is not None:
+        return robot
+    return f"{robot}_reference" if named else robot
+
+
 def learning_arm(robot: str) -> str:
-    """The simulated arm on which to learn torque: for `ur5e`, the reference arm."""
-    built_in = (shipped("config") / f"{robot}_reference.yaml").is_file() and not Path(
-        robot
-    ).exists()
-    loaded = load_robot(robot := f"{robot}_reference" if built_in else robot)
+    """The simulated arm on which to learn torque."""
+    loaded = load_robot(robot := reference_arm(robot))
     if (interface := drive_of(loaded).interface) != "effort":
         cause = f"this learns a torque, and the arm takes {interface} commands"
         raise located(

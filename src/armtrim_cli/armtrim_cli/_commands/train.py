@@ -1,49 +1,83 @@
 """armtrim train"""
 
-import time
+import contextlib
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from armtrim._errors import located, require_extra
+from armtrim._errors import ArmtrimError, located, require_extra
+from armtrim._files import write_atomically
 from armtrim._model.store import ModelFolder
 from armtrim._model.version import nominal_version
 from armtrim._robot.load import load_robot
-from armtrim_cli._commands.shared import learning_arm, require_finite
-from armtrim_cli._console import Grid, progress, show
+from armtrim_cli._commands.shared import reference_arm, require_finite
+from armtrim_cli._console import note, progress, show
+
+CHECKPOINTS = ".checkpoints"
 
 
 def run_train(
-    robot_name: str, model: Path, minutes: float, steps: int | None, seed: int, as_json: bool
+    robot_name: str, model: Path, minutes: float, resume: bool, as_json: bool, **options: Any
 ) -> None:
-    robot, folder = load_robot(learning_arm(robot_name)), ModelFolder(model)
     require_finite("--minutes", minutes)
+    folder = ModelFolder(model)
+    robot = load_robot(reference_arm(robot_name, folder))
     folder.require_room_for(robot)
-    active = folder.active_for(robot) if folder.exists() else nominal_version(robot)
-    if active.arm == "recorded":
-        cause = "is a real arm's model, and training runs only on the stock simulated arm"
-        raise located(model, None, f"{cause}: a policy from there would not suit it")
-    require_extra("learn", "torch")
-    require_extra("learn", "mujoco")
-    from armtrim_learn._train import train
+    parent = folder.index().active if folder.exists() else None
+    active = folder.active_for(robot) if parent else nominal_version(robot)
+    for module in ("torch", "mujoco", "numba"):
+        require_extra("learn", module)
+    from armtrim_cli._reports.train import checks_grid, scores_grid, train_report, twin_source
+    from armtrim_learn._judge.checks import judge
+    from armtrim_learn._train import Run, Settings
+    from armtrim_learn._twin.plant import twin_problem
 
-    started = time.monotonic()
-    with progress("Training, then testing on unseen motions") as report:
-
-        def share_done(step: int) -> float:
-            share = step / steps if steps else (time.monotonic() - started) / (60 * minutes)
-            report(share)
-            return share
-
-        candidate = train(robot, active, seed, share_done)
+    if lack := twin_problem(robot, active):
+        raise located(folder.path, None, lack)
+    settings = Settings(minutes, **options)
+    checkpoint = folder.path / CHECKPOINTS / settings.checkpoint_name(robot, active)
+    if not resume:
+        checkpoint.unlink(missing_ok=True)
+    note(twin_source(robot, active))
+    try:
+        run = Run(robot, active, settings, checkpoint)
+        if run.curve:
+            note(f"Resuming at {min(run.done, 1):.0%}")
+        with progress("Training") as report:
+            run.learn(report)
+        note("Checking it on unseen motions ...")
+        candidate = run.version()
+        verdict = judge(robot, active, candidate, settings.seed)
+    except KeyboardInterrupt:
+        kept = "; the same command resumes it" if checkpoint.exists() else ""
+        raise ArmtrimError(f"training was interrupted, and no version was added{kept}") from None
     if not folder.exists():
-        folder.add(active)
-    number = folder.add(candidate.version, activate=candidate.passes)
-    scores = {"before": candidate.before, "after": candidate.after}
-    grid = Grid(
-        ["Simulated", "RMS error, mrad", "Chatter, N m"],
-        [[k, f"{1e3 * s.rms_rad:.3f}", f"{s.chatter_nm:.3f}"] for k, s in scores.items()],
+        parent = folder.add(active)
+    evidence = {check.name: check.found for check in verdict.checks}
+    number = folder.add(candidate, activate=verdict.passes, evidence=evidence, parent=parent)
+    with contextlib.suppress(OSError):
+        checkpoint.unlink()
+        checkpoint.parent.rmdir()
+    in_force = folder.index().active == number
+    failed = ", ".join(check.name for check in verdict.checks if not check.passed)
+    outcome = (
+        "is now active" if in_force else f"adds nothing, and stays inactive (failed: {failed})"
     )
-    verdict = "is now active" if candidate.passes else "adds nothing, and stays inactive"
-    result = {"model": str(folder.path), "version": number, "active": candidate.passes}
-    result.update({name: asdict(score) for name, score in scores.items()})
-    show(result, as_json, grid, f"Version {number} in {folder.path} {verdict}")
+    if verdict.passes and not in_force:
+        outcome = "passed, but stays inactive: another version became active meanwhile"
+    summary = f"Version {number} in {folder.path} {outcome}"
+    page = folder.path / "reports" / f"{number:04d}.html"
+    write_atomically(page, train_report(robot, active, candidate, run.curve, verdict, summary))
+    result = {
+        "model": str(folder.path),
+        "version": number,
+        "active": in_force,
+        "report": str(page),
+        "judged_on": "twin" if verdict.on_twin else "simulated arm",
+        "before": asdict(verdict.before),
+        "after": asdict(verdict.after),
+        "checks": [{**asdict(check), "passed": check.passed} for check in verdict.checks],
+        "curve": [point._asdict() for point in run.curve],
+    }
+    grids = (scores_grid(robot, verdict), checks_grid(verdict))
+    show(result, as_json, *grids, summary, f"Report: {page}")

@@ -1,0 +1,69 @@
+"""armtrim evaluate"""
+
+import contextlib
+from dataclasses import asdict
+from pathlib import Path
+
+from armtrim._errors import InputError, located, require_extra
+from armtrim._files import write_atomically
+from armtrim._model.store import ModelFolder
+from armtrim._model.version import Version, new_version, nominal_version, require_fit
+from armtrim._robot.load import load_robot
+from armtrim._robot.robot import Robot
+from armtrim_cli._commands.shared import reference_arm, require_finite, require_output
+from armtrim_cli._console import progress, show
+
+
+def run_evaluate(
+    robot_name: str, model: str, seconds: float, out: Path | None, seed: int, as_json: bool
+) -> None:
+    require_finite("--seconds", seconds)
+    folder = ModelFolder.for_reading(model) if model else None
+    robot = load_robot(reference_arm(robot_name, folder))
+    if out:
+        require_output(out, robot._source)
+    active = folder.active_for(robot) if folder else None
+    require_extra("sim", "mujoco")
+    from armtrim_cli._reports.evaluate import evaluate_report, findings, ladder_grid, stand_source
+    from armtrim_learn._judge.ladder import climb
+    from armtrim_learn._judge.stand import Stand
+    from armtrim_learn._twin.plant import twin_problem
+
+    if lack := twin_problem(robot, active or nominal_version(robot)):
+        raise located(model, None, lack)
+    stand = Stand(robot, active or nominal_version(robot))
+    rungs = rungs_of(robot, folder, stand.is_twin) if folder else {}
+    with progress("Running every controller on the same motion") as report:
+        ladder = climb(stand, rungs, active, seed, seconds, report)
+    arms = {k: {name: asdict(s) for name, s in v.items()} for k, v in ladder.scores.items()}
+    result = {
+        "controllers": arms["new"],
+        "arms": arms,
+        "judged_on": "twin" if stand.is_twin else "simulated arm",
+        "observer": {"bandwidth_rad_s": ladder.bandwidth_rad_s, "tried": ladder.bandwidths_tried},
+        "payload_change": ladder.payload_change and ladder.payload_change.figures(),
+        "report": out and str(out),
+    }
+    lines = [stand_source(stand), *findings(ladder)]
+    if out:
+        write_atomically(out, evaluate_report(stand, ladder))
+        lines.append(f"Report: {out}")
+    show(result, as_json, ladder_grid(robot, ladder), *lines)
+
+
+def rungs_of(robot: Robot, folder: ModelFolder, on_twin: bool) -> dict[str, Version]:
+    """The active version, and before it the last one in force that was trained on the bare URDF."""
+    from armtrim_learn._twin.plant import is_identified
+
+    rungs, index, active = {}, folder.index(), folder.active()
+    for number in () if on_twin else reversed([*index.earlier, index.active]):
+        with contextlib.suppress(InputError):
+            version = folder.shelf.read(number)
+            require_fit(version, robot, folder.path)
+            if version.policy.purpose.rate_hz and not is_identified(robot, version.physics):
+                rungs["nominal+ddpg"] = version
+                break
+    if is_identified(robot, active.physics):
+        rungs["identified"] = new_version(robot, active.physics, active.arm, active.made_by)
+        rungs["identified+ddpg"] = active
+    return rungs

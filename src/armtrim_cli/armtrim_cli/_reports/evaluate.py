@@ -1,0 +1,173 @@
+"""The report of `armtrim evaluate`."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from armtrim._robot.robot import Robot
+from armtrim_cli._console import Grid
+from armtrim_cli._reports.page import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    RED,
+    Section,
+    legend_above,
+    panels,
+    render,
+)
+from armtrim_cli._reports.train import score_cells, score_header
+from armtrim_learn._judge.ladder import RECOVERED_RATIO, RECOVERY_S, Ladder, PayloadChange
+from armtrim_learn._judge.stand import EXTRA_DELAY_S, Stand
+from armtrim_sim._rollout import joint_errors
+
+CONDITIONS = {
+    "new": "New arm",
+    "worn": "Worn arm",
+    "payload": "Changed payload",
+    "delayed": f"{1e3 * EXTRA_DELAY_S:g} ms more delay",
+}
+COLOURS = {
+    "pid": "#c4c9cf",
+    "nominal": GREY,
+    "observer": RED,
+    "nominal+ddpg": "#8a63b8",
+    "identified": GREEN,
+    "identified+ddpg": BLUE,
+}
+
+
+def stand_source(stand: Stand) -> str:
+    if stand.is_twin:
+        return (
+            "Simulated, on a twin of the identified model. The twin has nothing that the model "
+            "missed, so the real arm will do worse."
+        )
+    return f"Simulated, on {stand.robot._source.stem}'s simulated arm."
+
+
+def ladder_grid(robot: Robot, ladder: Ladder) -> Grid:
+    """The new arm in full, and the RMS error on the others."""
+    others = [name for name in CONDITIONS if name != "new"]
+    rows = [
+        [name, *score_cells(robot, score)]
+        + [score_cells(robot, ladder.scores[k][name])[0] for k in others]
+        for name, score in ladder.scores["new"].items()
+    ]
+    return Grid(["Controller", *score_header(robot), *(f"RMS, {k}" for k in others)], rows)
+
+
+def findings(ladder: Ladder) -> list[str]:
+    error = {name: s.rms_rad for name, s in ladder.scores["new"].items() if not s.stopped}
+    lines = []
+    for name in ("nominal+ddpg", "identified+ddpg"):
+        if {name, "nominal", "observer"} <= set(error):
+            ratios = [
+                _against(error[name], error[rival], rival) for rival in ("nominal", "observer")
+            ]
+            lines.append(f"{name} has {' and '.join(ratios)}.")
+    if {"identified", "identified+ddpg"} <= set(error):
+        change = error["identified+ddpg"] / error["identified"] - 1
+        effect = f"{'raises' if change > 0 else 'lowers'} the error by {abs(change):.1%}"
+        lines.append(
+            f"On top of the identified model, the policy {effect if change else 'adds nothing'}."
+        )
+    if payload := ladder.payload_change:
+        step = f"After {payload.to_kg - payload.from_kg:.2g} kg more payload, with online learning"
+        level = f"{payload.ratio:.2f} times its old level"
+        lines.append(f"{step}, the error from {RECOVERY_S:g} s on is {level}.")
+    for condition, scores in ladder.scores.items():
+        stopped = ((name, score.stopped) for name, score in scores.items() if score.stopped)
+        lines += [f"{CONDITIONS[condition]}: {name} stopped, as {why}." for name, why in stopped]
+    return lines
+
+
+def _against(error: float, other: float, rival: str) -> str:
+    if error <= other:
+        return f"{other / error:.1f} times less error than {rival}"
+    return f"{error / other:.1f} times more error than {rival}"
+
+
+def evaluate_report(stand: Stand, ladder: Ladder) -> str:
+    robot = stand.robot
+    rows = [
+        [f"{CONDITIONS[condition]}: {name}", *score_cells(robot, score)]
+        for condition, scores in ladder.scores.items()
+        for name, score in scores.items()
+    ]
+    tried = [
+        [
+            f"{row['bandwidth_rad_s']:g}",
+            f"{1e3 * row['rms_rad']:.2f}",
+            f"{row['chatter']:.3g}",
+            row["verdict"],
+        ]
+        for row in ladder.bandwidths_tried
+    ]
+    sections = [
+        Section(
+            "The ladder",
+            "The same gains and the same unseen motion throughout, with online learning off. "
+            "A worn arm has 60 % more friction and three times the backlash.",
+            figure=_bars(ladder),
+        ),
+        Section(
+            "Error along the motion", "On the new arm, RMS over the joints.", figure=_traces(ladder)
+        ),
+    ]
+    if change := ladder.payload_change:
+        text = (
+            f"The active version, with online learning. At time zero the payload goes from "
+            f"{change.from_kg:.2g} to {change.to_kg:.2g} kg. RMS over the second before."
+        )
+        sections.append(Section("A change of payload", text, figure=_recovery(change)))
+    sections += [
+        Section(
+            "All figures",
+            "Tool is the RMS distance of the last link's tip from its reference. Chatter is the "
+            "RMS change of the command from one cycle to the next.",
+            Grid(["Controller", *score_header(robot)], rows),
+        ),
+        Section(
+            "The observer's tuning",
+            "On a motion of its own. It knows the arm's true rotor inertias and delay.",
+            Grid(["Bandwidth, rad/s", "RMS, mrad", "Chatter", ""], tried),
+        ),
+    ]
+    summary = findings(ladder) or ["No model was given."]
+    return render(f"Controllers on {robot.name}", stand_source(stand), summary, sections)
+
+
+def _bars(ladder: Ladder) -> Figure:
+    figure, (axes,) = panels(1, len(ladder.scores), 2.2, sharex=True, sharey=True)
+    for plot, (condition, scores) in zip(axes, ladder.scores.items(), strict=True):
+        sizes = [0.0 if score.stopped else 1e3 * score.rms_rad for score in scores.values()]
+        bars = plot.barh(list(scores), sizes, color=[COLOURS[name] for name in scores])
+        plot.bar_label(bars, [f"{size:.2f}" if size else "stopped" for size in sizes], padding=2)
+        plot.set(title=CONDITIONS[condition], xlabel="RMS error, mrad", xmargin=0.25)
+        plot.grid(False, axis="y")
+    axes[0].invert_yaxis()
+    return figure
+
+
+def _traces(ladder: Ladder) -> Figure:
+    figure, ((plot,),) = panels(1, 1, 3.0)
+    for name, log in ladder.logs.items():
+        error = np.sqrt(np.square(joint_errors(log)).mean(axis=1))
+        plot.semilogy(log.time - log.time[0], 1e3 * error + 1e-3, color=COLOURS[name], label=name)
+    plot.set(xlabel="Time, s", ylabel="mrad")
+    legend_above(figure)
+    return figure
+
+
+def _recovery(change: PayloadChange) -> Figure:
+    figure, ((plot,),) = panels(1, 1, 2.4)
+    plot.plot(change.time, 1e3 * change.before_rad, color=GREY, label="the same motion, before")
+    limit = f"{RECOVERED_RATIO:g} times that"
+    plot.plot(change.time, 1e3 * RECOVERED_RATIO * change.before_rad, ":", color=GREY, label=limit)
+    plot.plot(change.time, 1e3 * change.after_rad, color=BLUE, label="after")
+    plot.plot(change.time, 1e3 * change.unadapted_rad, color=RED, label="after, without learning")
+    plot.axvline(RECOVERY_S, color=INK, linewidth=0.6)
+    plot.set(xlabel="Time, s", ylabel="mrad", ylim=(0, None))
+    legend_above(figure)
+    return figure

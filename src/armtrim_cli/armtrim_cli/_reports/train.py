@@ -1,0 +1,87 @@
+"""The report of a training run."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from armtrim._model.labels import unit_of
+from armtrim._model.version import Version
+from armtrim._robot.robot import Robot
+from armtrim_cli._console import Grid
+from armtrim_cli._reports.page import BLUE, RED, Section, panels, render
+from armtrim_learn._twin.plant import is_identified
+
+if TYPE_CHECKING:
+    from armtrim_learn._judge.checks import Verdict
+    from armtrim_learn._judge.stand import Score
+    from armtrim_learn._train import Point
+
+
+def twin_source(robot: Robot, active: Version) -> str:
+    if is_identified(robot, active.physics):
+        return f"The twins are of the model identified from a {active.arm} arm."
+    return (
+        f"There is no identified model, so the twins are of {robot._source.stem}'s simulated arm. "
+        "Live hardware will refuse this policy."
+    )
+
+
+def score_header(robot: Robot) -> list[str]:
+    chatter = "Chatter, mrad" if unit_of(robot) == "rad" else "Chatter, N m"
+    return ["RMS, mrad", "Worst, mrad", "Tool, mm", chatter]
+
+
+def score_cells(robot: Robot, score: "Score") -> list[str]:
+    if score.stopped:
+        return ["stopped"] * 4
+    chatter = score.chatter * (1e3 if unit_of(robot) == "rad" else 1.0)
+    errors = (score.rms_rad, score.worst_rad, score.tool_rms_m)
+    return [*(f"{1e3 * value:.2f}" for value in errors), f"{chatter:.3f}"]
+
+
+def scores_grid(robot: Robot, verdict: "Verdict") -> Grid:
+    scores = {"active model": verdict.before, "new policy": verdict.after}
+    rows = [[name, *score_cells(robot, score)] for name, score in scores.items()]
+    return Grid(["On the twin" if verdict.on_twin else "Simulated", *score_header(robot)], rows)
+
+
+def checks_grid(verdict: "Verdict") -> Grid:
+    rows = [
+        [check.what, f"{check.found:.3f}", f"{check.most:.2f}", "yes" if check.passed else "NO"]
+        for check in verdict.checks
+    ]
+    return Grid(["Check", "Found", "At most", "Passed"], rows)
+
+
+def train_report(
+    robot: Robot,
+    active: Version,
+    candidate: Version,
+    curve: Sequence["Point"],
+    verdict: "Verdict",
+    summary: str,
+) -> str:
+    _, seconds, error_rad, failures = np.array(curve).T
+    figure, ((error, failed),) = panels(1, 2, 2.6, sharex=True)
+    error.plot(seconds, 1e3 * error_rad, ".-", color=BLUE)
+    error.set(title="RMS error, mrad", xlabel="Training, s", ylim=(0, None))
+    failed.plot(seconds, np.cumsum(failures), color=RED)
+    title = "Episodes that broke a limit or collided, so far"
+    failed.set(title=title, xlabel="Training, s", ylim=(-0.1, max(failures.sum(), 1) * 1.1))
+    sections = [
+        Section(
+            "Tracking",
+            "The whole loop, on a motion that training never saw.",
+            scores_grid(robot, verdict),
+        ),
+        Section("Checks", "A policy becomes active only if it passes all.", checks_grid(verdict)),
+        Section(
+            "Learning curve",
+            "The error is of the twins that get no exploration noise. Each point has other twins "
+            "and other motions, so the curve is rough.",
+            figure=figure,
+        ),
+    ]
+    source = f"Simulated: {candidate.made_by}. {twin_source(robot, active)}"
+    return render(f"Training for {robot.name}", source, [summary], sections)

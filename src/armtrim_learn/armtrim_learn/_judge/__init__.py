@@ -1,0 +1,1 @@
+"""Runs controllers on motions that training never saw, and scores them."""

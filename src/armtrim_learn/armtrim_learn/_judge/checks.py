@@ -1,0 +1,132 @@
+"""What a new policy must show before it replaces the active one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from armtrim._arrays import Array, rms
+from armtrim._loop import Loop
+from armtrim._model.observation import KINDS, columns
+from armtrim._model.policy import Policy
+from armtrim._model.version import Version, nominal_version
+from armtrim._robot.robot import Robot
+from armtrim_learn._environment import Environment
+from armtrim_learn._judge.stand import (
+    CHECKS,
+    EXTRA_DELAY_S,
+    MAX_CHATTER_RATIO,
+    MAX_DELAYED_RATIO,
+    Condition,
+    Score,
+    Stand,
+)
+
+MAX_ERROR_RATIO = 0.97
+MAX_ADDED_GAIN = 0.5  # of the feedback's own
+TRIAL_S, TWINS, TWIN_MOTIONS, TWIN_S = 16.0, 64, 9, 3.9
+_SLACK = 1.02  # what may count as no worse than the active model
+_NUDGE_RAD, _NUDGE_RAD_S = 1e-3, 1e-2
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    what: str
+    found: float
+    most: float
+
+    @property
+    def passed(self) -> bool:
+        return self.found <= self.most
+
+
+@dataclass(frozen=True)
+class Verdict:
+    before: Score
+    after: Score
+    checks: list[Check]
+    on_twin: bool
+
+    @property
+    def passes(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+
+def judge(
+    robot: Robot, active: Version, candidate: Version, seed: int, trial_s: float = TRIAL_S
+) -> Verdict:
+    """The real loop runs on the stand. Then both policies run on twins that training never drew."""
+    stand = Stand(robot, active)
+    motion = stand.motion(CHECKS, seed, trial_s)
+
+    def scores(condition: Condition, *versions: Version) -> list[Score]:
+        lanes = stand.lanes([Loop._of(robot, version) for version in versions], condition, seed)
+        return stand.scores(lanes, lanes.run_all(motion))
+
+    before, after, plain = scores(Condition(), active, candidate, nominal_version(robot))
+    late_before, late = scores(Condition(extra_delay_s=EXTRA_DELAY_S), active, candidate)
+    twins = Environment(robot, active, TWINS, (seed, CHECKS), "reactive", TWIN_MOTIONS)
+    (varied_before, _), (varied, seen) = (
+        run_twins(twins, _acting(v.policy, twins), seed) for v in (active, candidate)
+    )
+    # A run that stops counts as one far off its reference, which also keeps the figure finite.
+    error, late_error = (1.0 if score.stopped else score.rms_rad for score in (after, late))
+    checks = [
+        Check("error", "Error, over the active model's", error / before.rms_rad, MAX_ERROR_RATIO),
+        Check("varied", "The same on randomised twins", varied / varied_before, 1.0),
+        Check(
+            "chatter",
+            "Chatter, over the URDF's",
+            after.chatter / plain.chatter,
+            max(MAX_CHATTER_RATIO, _SLACK * before.chatter / plain.chatter),
+        ),
+        Check(
+            "gain",
+            "Added feedback gain, over the controller's",
+            added_gain(candidate.policy, twins, seen),
+            MAX_ADDED_GAIN,
+        ),
+        Check(
+            "delay",
+            f"Error with {1e3 * EXTRA_DELAY_S:g} ms more delay, over without",
+            late_error / after.rms_rad,
+            max(
+                MAX_DELAYED_RATIO,
+                _SLACK * late_before.rms_rad / after.rms_rad * (not late_before.stopped),
+            ),
+        ),
+    ]
+    return Verdict(before, after, checks, stand.is_twin)
+
+
+def run_twins(twins: Environment, act: Callable[[Array], Array], seed: int) -> tuple[float, Array]:
+    """The RMS error, and some of the observations. The same seed gives the same twins."""
+    twins.reset(np.random.default_rng([seed, CHECKS]))
+    errors, seen = [], []
+    for _ in range(round(TWIN_S / twins.step_s)):
+        seen.append(twins.observe())
+        twins.step(act(seen[-1]))
+        errors.append(twins.last_error)
+    settled = len(errors) // 4
+    return float(rms(np.array(errors[settled:]))), np.concatenate(seen[settled::10])
+
+
+def _acting(policy: Policy, twins: Environment) -> Callable[[Array], Array]:
+    inputs, scale = sum(policy.labels.layout.values()), twins.per_unit[policy.purpose.unit]
+    return lambda seen: scale * policy.residual(seen[:, :inputs])
+
+
+def added_gain(policy: Policy, twins: Environment, seen: Array) -> float:
+    """How hard the policy answers an error and its rate, as a share of the feedback's answer: the
+    95th percentile over `seen`, at the worst joint."""
+    kind, worst = policy.purpose.kind, 0.0
+    gains = {"error": (_NUDGE_RAD, twins.stiffness), "error_rate": (_NUDGE_RAD_S, twins.damping)}
+    for name in KINDS[kind]:
+        nudge, own = gains[name]
+        for joint, column in enumerate(columns(kind, len(own))[name]):
+            step = nudge * (np.arange(seen.shape[1]) == column)
+            slope = (policy.residual(seen + step) - policy.residual(seen - step)) / (2 * nudge)
+            share = np.abs(slope[:, joint]) / max(own[joint], 1e-9)
+            worst = max(worst, float(np.percentile(share, 95)))
+    return worst

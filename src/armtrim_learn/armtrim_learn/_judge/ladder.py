@@ -1,0 +1,104 @@
+"""Every controller from plain PID to the trained model, with the same gains on the same motion."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+
+from armtrim._arrays import Array, rms
+from armtrim._logs.log import Log
+from armtrim._loop import Loop
+from armtrim._model.version import Version, nominal_version
+from armtrim._robot.robot import drive_of
+from armtrim_learn._judge.observer import Observer, tuned
+from armtrim_learn._judge.stand import EVALUATION, EXTRA_DELAY_S, Condition, Score, Stand
+from armtrim_sim._rollout import joint_errors
+
+PAYLOAD_SHARES = (1 / 3, 0.8)  # of `Stand.unit_kg`: 0.5 and 1.2 kg on a UR5e
+RECOVERED_RATIO, RECOVERY_S, WINDOW_S = 1.5, 3.0, 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class PayloadChange:
+    """The same motion before and after, with online learning on. Errors are RMS over a window."""
+
+    from_kg: float
+    to_kg: float
+    time: Array
+    before_rad: Array
+    after_rad: Array
+    unadapted_rad: Array
+    ratio: float  # of the errors from RECOVERY_S on
+    recovered_s: float | None  # when the window first ends within RECOVERED_RATIO of the old level
+
+    def figures(self) -> dict[str, float | None]:
+        return {name: getattr(self, name) for name in ("from_kg", "to_kg", "ratio", "recovered_s")}
+
+
+@dataclass(frozen=True, eq=False)
+class Ladder:
+    scores: dict[str, dict[str, Score]]  # by the arm's condition, then by controller
+    logs: dict[str, Log]  # on the new arm
+    bandwidth_rad_s: float
+    bandwidths_tried: list[dict]
+    payload_change: PayloadChange | None
+
+
+def climb(
+    stand: Stand,
+    trimmed: Mapping[str, Version],
+    active: Version | None,
+    seed: int,
+    duration_s: float,
+    report: Callable[[float], None],
+) -> Ladder:
+    """`trimmed` are the rungs that a model allows. `active` also runs with online learning."""
+    robot, nominal = stand.robot, nominal_version(stand.robot)
+    weightless = replace(nominal.physics, inertias=0 * nominal.physics.inertias)
+    rungs = {"pid": replace(nominal, physics=weightless), "nominal": nominal, "observer": nominal}
+    rungs.update(trimmed)
+    conditions = {
+        "new": Condition(),
+        "worn": Condition(worn=True),
+        "payload": Condition(added_kg=(PAYLOAD_SHARES[1] - PAYLOAD_SHARES[0]) * stand.unit_kg),
+        "delayed": Condition(extra_delay_s=EXTRA_DELAY_S),
+    }
+    bandwidth, tried = tuned(stand, seed)
+    motion, parts = stand.motion(EVALUATION, seed, duration_s), len(conditions) + 2
+    scores, logs = {}, {}
+    for done, (name, condition) in enumerate(conditions.items(), 1):
+        loops = [Loop._of(robot, version) for version in rungs.values()]
+        observer = Observer(stand, bandwidth * (np.array(list(rungs)) == "observer"))
+        lanes = stand.lanes(loops, condition, seed, observer)
+        found = lanes.run_all(motion, lambda share, done=done: report((done + share) / parts))  # type: ignore[misc]
+        scores[name] = dict(zip(rungs, stand.scores(lanes, found), strict=True))
+        logs[name] = dict(zip(rungs, found, strict=True))
+    learns = active is not None and drive_of(robot).interface == "effort"
+    change = change_payload(stand, active, seed, duration_s) if active and learns else None
+    return Ladder(scores, logs["new"], bandwidth, tried, change)
+
+
+def change_payload(stand: Stand, version: Version, seed: int, duration_s: float) -> PayloadChange:
+    """The estimator has one motion to find the first payload. It changes as a motion starts."""
+    from_kg, to_kg = (share * stand.unit_kg for share in PAYLOAD_SHARES)
+    if stand.is_twin:  # what it carried when it was identified is part of its links
+        from_kg, to_kg = 0.0, to_kg - from_kg
+    loops = [Loop._of(stand.robot, version, adapt=adapt) for adapt in (True, False)]
+    lanes = stand.lanes(loops, Condition(added_kg=from_kg - stand.carried_kg), seed)
+    motion = stand.motion(EVALUATION, seed, duration_s)
+    lanes.run_all(stand.motion(EVALUATION, seed + 1, duration_s))
+    before = lanes.run_all(motion)[0]
+    stand.change(lanes, Condition(added_kg=to_kg - stand.carried_kg))
+    after, unadapted = lanes.run_all(motion)
+    time, squares = before.time - before.time[0], []
+    for log in (before, after, unadapted):
+        squares.append(np.square(joint_errors(log)).mean(axis=1))
+    width, late = round(WINDOW_S / before.step_s), time >= min(RECOVERY_S, time[-1] / 2)
+    trailing = uniform_filter1d(squares, width, origin=(width - 1) // 2, mode="reflect")
+    old, new, fixed = np.sqrt(np.maximum(trailing, 0.0))
+    level = np.maximum(old, rms(joint_errors(before)))
+    back = time[(new <= RECOVERED_RATIO * level) & (time >= WINDOW_S)]
+    ratio = float(np.sqrt(squares[1][late].mean() / squares[0][late].mean()))
+    recovered_s = float(back[0]) if len(back) else None
+    return PayloadChange(from_kg, to_kg, time, old, new, fixed, ratio, recovered_s)

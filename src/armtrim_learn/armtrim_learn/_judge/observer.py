@@ -1,0 +1,100 @@
+"""The classical rival: a disturbance observer on top of the URDF's inverse dynamics.
+
+It is given what its best user would have: the arm's true rotor inertias and delay, every sample,
+and no bound short of the torque limit.
+"""
+
+from collections import deque
+
+import numpy as np
+
+from armtrim._arrays import Array
+from armtrim._loop import Loop
+from armtrim._model.physics import added_gravity
+from armtrim._model.rigid import RigidBody
+from armtrim._model.version import nominal_version
+from armtrim._robot.robot import drive_of
+from armtrim_learn._judge.stand import (
+    EXTRA_DELAY_S,
+    MAX_CHATTER_RATIO,
+    MAX_DELAYED_RATIO,
+    TUNING,
+    Condition,
+    Stand,
+)
+from armtrim_sim._arm import Reading
+
+BANDWIDTHS_RAD_S = np.array([2.0, 5.0, 10.0, 16.0, 25.0, 40.0, 60.0, 90.0, 140.0])
+NOISE_FILTER_RATIO = 3.0  # a second pole, this much faster, keeps the encoders' counts out
+TUNING_S = 5.0
+
+
+class Observer:
+    """d = Q(s) (command, one delay ago - what the model says the motion took). A `Correction`.
+
+    On an arm that takes positions the model is that the joint goes where it is sent.
+    """
+
+    def __init__(self, stand: Stand, bandwidths_rad_s: Array) -> None:
+        """One bandwidth for each lane; zero leaves that lane alone."""
+        robot, joints, drive = stand.robot, stand.plant.joints, drive_of(stand.robot)
+        self._limits, self._period_s = robot._limits, drive.period_s
+        self._servos = drive.interface == "position"
+        self._rigid, self._added = RigidBody(robot), added_gravity(robot)
+        self._rotor, self._on = joints.rotor, np.flatnonzero(bandwidths_rad_s)
+        poles = np.outer([NOISE_FILTER_RATIO, 1.0], bandwidths_rad_s[self._on])[..., None]
+        self._shares = -np.expm1(-poles * drive.period_s)
+        self._stages = np.zeros((2, len(self._on), len(robot.joints)))
+        # An acceleration from differences is a period old, and a held command half a period.
+        cycles = np.mean(joints.delay_s + joints.lag_s) / drive.period_s + 1.5
+        self._sent: deque[Array] = deque(maxlen=round(cycles))
+        self._velocity: Array | None = None
+        assert robot._profile.limits is not None
+        self._offset_rad = robot._profile.limits.offset_rad
+
+    def __call__(self, command: Array, target: Array, reading: Reading) -> Array:
+        on, added = self._on, np.zeros_like(command)
+        position, velocity = reading.position[on], reading.velocity[on]
+        if self._velocity is not None:
+            if self._servos:
+                missing = self._sent[0] + self._limits.difference(target, position)
+            else:
+                acceleration = (velocity - self._velocity) / self._period_s
+                taken = self._rigid.torque(position, velocity, acceleration)
+                missing = self._sent[0] - taken - self._rotor * acceleration
+                missing += self._added.at(position)
+            self._stages[0] += self._shares[0] * (missing - self._stages[0])
+            self._stages[1] += self._shares[1] * (self._stages[0] - self._stages[1])
+        if self._servos:
+            added[on] = np.clip(self._stages[1], -self._offset_rad, self._offset_rad)
+        else:
+            limit = self._limits.torque
+            added[on] = np.clip(command[on] + self._stages[1], -limit, limit) - command[on]
+        self._sent.append(added[on] if self._servos else (command + added)[on])
+        self._velocity = velocity
+        return added
+
+
+def tuned(stand: Stand, seed: int) -> tuple[float, list[dict]]:
+    """The bandwidth with the least error, of those within the limits on chatter and extra delay
+    that a policy must meet; and what each one scored."""
+    version, bandwidths = nominal_version(stand.robot), np.append(0.0, BANDWIDTHS_RAD_S)
+    runs = []
+    for condition in (Condition(), Condition(extra_delay_s=EXTRA_DELAY_S)):
+        loops = [Loop._of(stand.robot, version) for _ in bandwidths]
+        lanes = stand.lanes(loops, condition, seed, Observer(stand, bandwidths))
+        runs.append(stand.scores(lanes, lanes.run_all(stand.motion(TUNING, seed, TUNING_S))))
+    tried = []
+    for bandwidth, score, late in zip(bandwidths.tolist(), *runs, strict=True):
+        flaws = {
+            "unstable": score.stopped,
+            "chatters": score.chatter > MAX_CHATTER_RATIO * runs[0][0].chatter,
+            "fails with more delay": late.stopped
+            or late.rms_rad > MAX_DELAYED_RATIO * score.rms_rad,
+        }
+        verdict = next((flaw for flaw, found in flaws.items() if found), "")
+        figures = {"rms_rad": score.rms_rad, "chatter": score.chatter, "delayed_rad": late.rms_rad}
+        tried.append({"bandwidth_rad_s": bandwidth, **figures, "verdict": verdict})
+    best = min(tried[1:], key=lambda row: (bool(row["verdict"]), row["rms_rad"]))
+    best["verdict"] = "chosen"
+    return best["bandwidth_rad_s"], tried[1:]

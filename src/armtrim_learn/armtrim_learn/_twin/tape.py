@@ -1,0 +1,72 @@
+"""Motions end to end, with what the feedforward makes of them. Every twin reads its own place."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+
+from armtrim._arrays import Array
+from armtrim._control.exercises import exercise
+from armtrim._control.feedforward import DynamicsStage
+from armtrim._control.trajectory import Trajectory
+from armtrim._model.actuator import MAX_DELAY_S
+from armtrim._model.physics import Physics
+from armtrim._model.policy import observe
+from armtrim._model.version import Version
+from armtrim._motion import Motion
+from armtrim._robot.robot import Robot, drive_of
+
+MOTION_S = 10.0
+# The tape's channels: the reference, the same one delay ahead, and torques.
+REFERENCE, AHEAD = slice(0, 3), slice(3, 6)
+TORQUE, PER_PAYLOAD, PER_WEAR, LEARNED = range(6, 10)
+
+
+def record_tape(
+    robot: Robot,
+    version: Version,
+    estimates: tuple[Physics, Physics],
+    random: np.random.Generator,
+    motions: int,
+) -> Array:
+    """(cycles, channels, n). `estimates` have one unit more of payload, and of wear."""
+    period_s = drive_of(robot).period_s
+    cycles = round(MOTION_S / period_s)
+    time = period_s * np.arange(cycles + 2 + round(2 * MAX_DELAY_S / period_s))
+    tape = np.zeros((motions, cycles, LEARNED + 1, len(robot.joints)))
+    for number, part in enumerate(tape):
+        reference = varied_motion(robot, random, number).sample(time)
+        model = DynamicsStage(robot, version).process(reference, time[cycles - 1])
+        for channels, motion in ((REFERENCE, reference), (AHEAD, model.motion)):
+            state = (motion.position, motion.velocity, motion.acceleration)
+            part[:, channels] = np.stack(state, axis=1)[:cycles]
+        part[:, TORQUE] = model.torque
+        for channel, physics in zip((PER_PAYLOAD, PER_WEAR), estimates, strict=True):
+            if physics is not version.physics:
+                stage = DynamicsStage(robot, replace(version, physics=physics))
+                part[:, channel] = stage.process(reference, time[cycles - 1]).torque - model.torque
+        if learned_from_the_arm(version):
+            seen = observe(model.motion, model.torque, version.physics.payload[0])
+            part[:, LEARNED] = version.policy.residual(seen)
+    return tape.reshape(-1, *tape.shape[2:])
+
+
+def learned_from_the_arm(version: Version) -> bool:
+    """Whether the policy holds torque that the arm was seen to need, which the physics lacks."""
+    return version.policy.purpose.unit == "N m" and "online" in version.made_by
+
+
+def varied_motion(robot: Robot, random: np.random.Generator, number: int) -> Trajectory:
+    """By turns: moves with pauses, and a sweep in which each joint reverses in its own time."""
+    moves = exercise(robot, random, MOTION_S)
+    if number % 3 != 2:
+        return moves
+    time, poses = moves.knots.time[::2], moves.knots.position[::2]
+    time, poses = np.append(time[:-1], MOTION_S), np.vstack([poses[:-1], robot._home])
+    if len(time) < 3:
+        return moves
+    size = random.uniform(0.05, 0.8, len(robot.joints))
+    spline = CubicSpline(time, robot._home + size * (poses - robot._home), bc_type="clamped")
+    acceleration = spline(time, 2)
+    acceleration[[0, -1]] = 0.0
+    return Trajectory(Motion(time, spline(time), spline(time, 1), acceleration))
