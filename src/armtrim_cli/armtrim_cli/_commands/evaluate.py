@@ -24,7 +24,7 @@ def run_evaluate(
         require_output(out, robot._source)
     active = folder.active_for(robot) if folder else None
     require_extra("sim", "mujoco")
-    from armtrim_cli._reports.evaluate import evaluate_report, findings, ladder_grid, stand_source
+    from armtrim_cli._reports.evaluate import evaluate_report, findings, ladder_grids, stand_source
     from armtrim_learn._judge.ladder import climb
     from armtrim_learn._judge.stand import Stand
     from armtrim_learn._twin.plant import twin_problem
@@ -48,7 +48,7 @@ def run_evaluate(
     if out:
         write_atomically(out, evaluate_report(stand, ladder))
         lines.append(f"Report: {out}")
-    show(result, as_json, ladder_grid(robot, ladder), *lines)
+    show(result, as_json, *ladder_grids(robot, ladder), *lines)
 
 
 def rungs_of(robot: Robot, folder: ModelFolder, on_twin: bool) -> dict[str, Version]:

@@ -46,15 +46,13 @@ def stand_source(stand: Stand) -> str:
     return f"Simulated, on {stand.robot._source.stem}'s simulated arm."
 
 
-def ladder_grid(robot: Robot, ladder: Ladder) -> Grid:
+def ladder_grids(robot: Robot, ladder: Ladder) -> tuple[Grid, Grid]:
     """The new arm in full, and the RMS error on the others."""
-    others = [name for name in CONDITIONS if name != "new"]
-    rows = [
-        [name, *score_cells(robot, score)]
-        + [score_cells(robot, ladder.scores[k][name])[0] for k in others]
-        for name, score in ladder.scores["new"].items()
-    ]
-    return Grid(["Controller", *score_header(robot), *(f"RMS, {k}" for k in others)], rows)
+    new, *others = ladder.scores.values()
+    full = [[name, *score_cells(robot, score)] for name, score in new.items()]
+    brief = [[name, *(score_cells(robot, arm[name])[0] for arm in others)] for name in new]
+    first, *rest = CONDITIONS.values()
+    return Grid([first, *score_header(robot)], full), Grid(["RMS, mrad", *rest], brief)
 
 
 def findings(ladder: Ladder) -> list[str]:
@@ -156,6 +154,8 @@ def _traces(ladder: Ladder) -> Figure:
         error = np.sqrt(np.square(joint_errors(log)).mean(axis=1))
         plot.semilogy(log.time - log.time[0], 1e3 * error + 1e-3, color=COLOURS[name], label=name)
     plot.set(xlabel="Time, s", ylabel="mrad")
+    plot.yaxis.set_major_formatter("{x:g}")
+    plot.yaxis.set_minor_formatter("")
     legend_above(figure)
     return figure
 
