@@ -87,9 +87,14 @@ def test_a_policy_that_tracks_better_by_raising_the_gain_is_declined(servo_arm):
     last[:10] = 0.9 / 0.25 * np.vstack([np.eye(5), -np.eye(5)])
     actor = replace(
         silent,
-        mean=np.zeros(inputs), spread=np.ones(inputs), bound=np.full(5, 0.25),
-        first_weight=first, second_weight=np.eye(256), last_weight=last,
-        first_bias=np.zeros(256), second_bias=np.zeros(256),
+        mean=np.zeros(inputs),
+        spread=np.ones(inputs),
+        bound=np.full(5, 0.25),
+        first_weight=first,
+        second_weight=np.eye(256),
+        last_weight=last,
+        first_bias=np.zeros(256),
+        second_bias=np.zeros(256),
         last_bias=np.full(5, 1e-6),
         purpose=Purpose.trained(servo_arm, "reactive"),
     )
