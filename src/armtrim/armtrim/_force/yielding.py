@@ -22,7 +22,7 @@ LAG_RAD_S = 12.0
 RAMP_N_S = 20.0
 SLOPE_RATE_PER_S = 2.0
 MAX_SLOPE = 0.3
-SLIDING_M_S = 0.005
+SLIDING_M_S, STANDING_SHARE = 0.005, 0.5
 TOUCH_N, TOUCH_SHARE = 2.0, 0.4  # contact is the lesser of this force and this share of the target
 FELT_S = 0.02
 LOST_TRAVEL_M = 0.01
@@ -90,12 +90,14 @@ class Press:
         if self.touching and not self._met:  # the ramp starts again, from the first touch
             self._met, self.demand_n = True, min(self.demand_n, self._felt_n)
         self.feed_n += min(max(self._met * self.demand_n - self.feed_n, -2 * step), 2 * step)
-        wanted = mobility * (self.demand_n - self.force_n)
+        across = sliding - self.direction * (self.direction @ sliding)
+        # At full rate, a tool that stands would swing by 2 N as its joints stick and slip.
+        share = min(STANDING_SHARE + length(across) / (4 * SLIDING_M_S), 1.0)
+        wanted = share * mobility * (self.demand_n - self.force_n)
         # While it lets go it only backs off, so that it never looks for a surface.
         fastest = settings.approach_m_s if self.target_n or self.touching else 0.0
         wanted = min(max(wanted, -settings.max_speed_m_s), fastest)
         self.correction = float(lagged(self.correction, wanted, elapsed_s))
-        across = sliding - self.direction * (self.direction @ sliding)
         if self.touching:
             gain = SLOPE_RATE_PER_S * elapsed_s / (length(across) ** 2 + SLIDING_M_S**2)
             self._slope = capped(self._slope + gain * self.correction * across, MAX_SLOPE)
