@@ -1,7 +1,7 @@
 from setuptools import find_packages, setup
 
 NODES = ["reference", "dynamics", "policy", "estimator", "trainer", "controller", "guard", "sim"]
-NODES += ["planner"]
+NODES += ["keeper", "planner"]
 
 NAME = "armtrim_ros"
 

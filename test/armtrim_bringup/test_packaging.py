@@ -6,7 +6,7 @@ import zipfile
 from support import ROOT
 
 NODES = {"reference", "dynamics", "policy", "estimator", "trainer", "controller", "guard", "sim"}
-NODES |= {"planner"}
+NODES |= {"keeper", "planner"}
 SHARED = ("launch/sim.launch.py", "config/ur5e.yaml", "urdf/ur5e.urdf", "models/ur5e/model.json")
 
 

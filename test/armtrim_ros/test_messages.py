@@ -3,13 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from std_msgs.msg import UInt8MultiArray
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from armtrim import InputError
-from armtrim._model.store import load_version
-from armtrim._model.version import nominal_version
-from armtrim_ros._lessons import PolicyReader, write_model
 from armtrim_ros._messages import NameOrder, read_waypoints, seconds, stamp_at
 
 
@@ -41,13 +37,3 @@ def test_a_malformed_trajectory_is_refused(names, positions, cause):
     message = JointTrajectory(joint_names=names, points=[JointTrajectoryPoint(positions=positions)])
     with pytest.raises(InputError, match=cause):
         read_waypoints(message, NameOrder(["shoulder", "elbow"]))
-
-
-def test_only_a_whole_model_of_this_arm_is_taken(ur5e, arm):
-    version, reader = load_version(ur5e, "ur5e"), PolicyReader(ur5e, nominal_version(ur5e))
-    message = write_model(12.0, version)
-    for bad in (UInt8MultiArray(data=message.data[:-100]), write_model(12.0, nominal_version(arm))):
-        with pytest.raises(InputError):
-            reader.read(bad)
-    effective_s, policy = reader.read(message)
-    assert (effective_s, policy.content) == (12.0, version.policy.content)

@@ -30,7 +30,7 @@ def run(request, arm, motion, tmp_path_factory):
             running.follow(Trajectory.through(np.array([0, 9.0]), np.array([[0, 0], [0, 4.0]])), 11)
         running.follow(motion, START_S)
         running.run_until(END_S)
-        swaps = int(running.client.status("trainer")["swaps"])
+        swaps = int(running.client.status("keeper")["swaps"])
     assert len(running.pids) == (5 if composed else 7)
     assert not any(map(alive, running.pids.values()))
     return lambda topic, *fields: read_topic(folder / "bag", namespace + topic, *fields), swaps

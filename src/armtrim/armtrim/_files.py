@@ -14,6 +14,7 @@ from typing import TextIO
 from armtrim._errors import ArmtrimError, located
 
 MEGABYTE = 1 << 20
+_NEVER_A_RESULT = (".urdf", ".xacro", ".yaml", ".yml", ".mcap", ".db3", ".bag", ".active", ".zstd")
 
 
 def expand_home(path: str | os.PathLike[str]) -> Path:
@@ -71,6 +72,20 @@ def open_text(path: Path, limit: int) -> Iterator[TextIO]:
             yield io.TextIOWrapper(file, encoding, errors="replace")
     except OSError as error:
         raise located(path, None, f"cannot be read: {error.strerror}") from None
+
+
+def require_output(out: Path, *inputs: Path) -> None:
+    """A result may replace an earlier one, but no input, description, profile, map or bag."""
+    require_not_input(out, *inputs)
+    if out.suffix.lower() in _NEVER_A_RESULT and out.exists():
+        raise located(out, None, "exists, and is no earlier result; name another file to write")
+
+
+def require_not_input(out: Path, *inputs: Path) -> None:
+    if out.is_dir():
+        raise located(out, None, "is a folder; name a file to write")
+    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
+        raise located(out, None, "is also an input; name another file to write")
 
 
 def scratch_beside(path: Path) -> Path:

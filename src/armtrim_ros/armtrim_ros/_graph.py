@@ -1,13 +1,16 @@
 """The graph, described once. Launch files and the `armtrim` command both start it from here."""
 
+import contextlib
 import json
+import math
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
 from armtrim._control.authority import Authority
 from armtrim._errors import InputError, located, suggestion
+from armtrim._files import expand_home, require_output
 from armtrim._force.requirements import require_force
 from armtrim._model.store import load_version
 from armtrim._model.version import Version
@@ -17,12 +20,14 @@ from armtrim_ros._parameters import CHOICES, NODE_PARAMETERS
 from armtrim_ros._scheduling import parse_cpus
 
 COMPOSED = ("dynamics", "policy", "controller")
+LEARNING = ("keeper", "estimator")
+MIN_ALTERNATE_S = 3.0  # a fade takes one second, and feedback another to settle
 Value = str | bool | float
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Each field is a node parameter, except the last three."""
+    """Each field is a node parameter, except the last four."""
 
     robot: str
     model: str = ""
@@ -40,7 +45,13 @@ class Settings:
     scene: str = ""
     srdf: str = ""
     tool: str = ""
+    alternate_s: float = 0.0
+    promotion: str = ""  # automatic in a simulation, and otherwise manual
+    replay: bool = False
+    bag: str = ""
+    out: str = ""
     planner: bool = False
+    trainer: bool = True  # False: it runs on another computer
     composed: bool = False
     namespace: str = ""
 
@@ -57,12 +68,16 @@ def processes(settings: Settings) -> list[Process]:
     """Checks the settings first, so that a mistake gets one message and not one from each node."""
     if not re.fullmatch(r"/?([A-Za-z_]\w*/?)*", settings.namespace, re.ASCII):
         raise InputError(f"namespace '{settings.namespace}' is not a valid ROS name")
+    if settings.replay:
+        settings = _replaying(settings)
+    if not settings.promotion:
+        settings = replace(settings, promotion="automatic" if settings.simulated else "manual")
     for name in CHOICES:
         require_choice(name, getattr(settings, name))
     robot = load_robot(settings.robot)
     drive_of(robot)
     version = load_version(robot, settings.model)
-    if settings.simulated:
+    if settings.simulated and not settings.replay:
         from armtrim_sim._figures import figures_for
 
         figures_for(robot)
@@ -72,15 +87,31 @@ def processes(settings: Settings) -> list[Process]:
         require_force(robot, on_hardware=settings.mode == "live" and not settings.simulated)
     Authority(len(robot.joints)).want(settings.authority)
     parse_cpus(settings.cpus)
+    require_alternation(settings.alternate_s)
     # In lockstep time waits for the controller, so there is nothing to guard.
     wanted = {
-        "sim": settings.simulated,
+        "sim": settings.simulated and not settings.replay,
+        "player": settings.replay,
+        "reference": not settings.replay,
+        "trainer": settings.trainer,
         "planner": settings.planner,
         "guard": settings.mode == "live" and settings.clock == "wall",
     }
     names = [name for name in NODE_PARAMETERS if wanted.get(name, True)]
-    groups = [(n,) for n in names if not (settings.composed and n in COMPOSED)]
-    return [_process(nodes, settings) for nodes in groups + [COMPOSED] * settings.composed]
+    # A slow disk must not delay the estimator's word of a collision.
+    shared = [LEARNING] * (drive_of(robot).safety.on_collision != "hold")
+    shared += [COMPOSED] * settings.composed
+    groups = [next((group for group in shared if name in group), (name,)) for name in names]
+    return [_process(nodes, settings) for nodes in dict.fromkeys(groups)]
+
+
+def _replaying(settings: Settings) -> Settings:
+    """Shadow mode, whatever was asked for: it has no publisher on the command topic."""
+    if not (settings.bag and os.access(bag := expand_home(settings.bag), os.F_OK)):
+        raise located(repr(settings.bag), None, "is not a bag or a CSV file that exists")
+    if settings.out:
+        require_output(expand_home(settings.out), bag)
+    return replace(settings, mode="shadow", clock="lockstep", simulated=True)
 
 
 def can_switch() -> bool:
@@ -98,6 +129,18 @@ def parse_priority(text: str) -> int:
     if not re.fullmatch(r"\d\d?", text, re.ASCII):
         raise InputError(f"priority '{text}' should be 0 (normal) or 1 to 99 (real time)")
     return int(text)
+
+
+def parse_number(name: str, text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise InputError(f"{name} '{text}' should be zero or a positive number")
+
+
+def require_alternation(period_s: float) -> None:
+    if period_s != 0 and not MIN_ALTERNATE_S <= period_s < math.inf:
+        raise InputError(f"alternate_s should be 0, or {MIN_ALTERNATE_S:g} s or more: {period_s}")
 
 
 def require_choice(name: str, value: str) -> None:

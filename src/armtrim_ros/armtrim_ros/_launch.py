@@ -9,7 +9,7 @@ from launch.actions import DeclareLaunchArgument, LogInfo, OpaqueFunction, Shutd
 from launch_ros.actions import Node
 
 from armtrim._errors import InputError
-from armtrim_ros._graph import Settings, parse_priority, parse_shares, processes
+from armtrim_ros._graph import Settings, parse_number, parse_priority, parse_shares, processes
 from armtrim_ros._network import simulation_environment
 from armtrim_ros._parameters import CHOICES, PARAMETERS
 from launch import LaunchContext, LaunchDescription
@@ -18,11 +18,13 @@ _DESCRIPTIONS = {
     **{name: parameter.description for name, parameter in PARAMETERS.items()},
     "composed": "Run dynamics, policy and controller on one thread.",
     "planner": "Also start the planner, which takes goals.",
+    "trainer": "false: the trainer runs on another computer.",
     "namespace": "A prefix for every node, topic and service.",
-    "domain": "The simulation's own ROS_DOMAIN_ID. Never use a real arm's.",
+    "domain": "The nodes' own ROS_DOMAIN_ID. Never use a real arm's.",
 }
 PLANNING = {"planner": "false", "scene": "", "srdf": "", "tool": ""}
 _SWITCHES = [field.name for field in fields(Settings) if field.type is bool]
+_NUMBERS = [field.name for field in fields(Settings) if field.type is float]
 _CHOICES = {**CHOICES, **dict.fromkeys(_SWITCHES, ("true", "false", "True", "False"))}
 
 
@@ -32,6 +34,7 @@ def describe(arguments: dict[str, str | None], **fixed: Any) -> LaunchDescriptio
     def start(context: LaunchContext) -> list:
         values: dict[str, Any] = {name: context.launch_configurations[name] for name in arguments}
         values.update({key: values[key].lower() == "true" for key in _SWITCHES if key in values})
+        values.update({key: parse_number(key, values[key]) for key in _NUMBERS if key in values})
         if "authority" in values:
             values["authority"] = parse_shares(values["authority"])
             values["priority"] = parse_priority(values["priority"])
@@ -40,7 +43,7 @@ def describe(arguments: dict[str, str | None], **fixed: Any) -> LaunchDescriptio
             if not (domain.isdecimal() and int(domain) <= 232):
                 raise InputError(f"domain '{domain}' is not a number from 0 to 232")
             environment = simulation_environment(int(domain))
-            actions.append(LogInfo(msg=f"To reach the simulation: export ROS_DOMAIN_ID={domain}"))
+            actions.append(LogInfo(msg=f"To reach these nodes: export ROS_DOMAIN_ID={domain}"))
         return actions + [
             Node(
                 executable=sys.executable,

@@ -1,47 +1,91 @@
-"""The message that carries a model version."""
+"""Model versions as messages, and their reading on the nodes that run them."""
 
-import io
-import math
-import zipfile
 from array import array
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 
+from rclpy.serialization import deserialize_message
 from std_msgs.msg import UInt8MultiArray
 
-from armtrim._errors import InputError
-from armtrim._model.policy import Policy
-from armtrim._model.shelf import MAX_FILE_BYTES
-from armtrim._model.version import POLICY_FILE, RECORD_FILE, Version, decode, encode, require_fit
-from armtrim._robot.robot import Robot
+from armtrim._errors import InputError, located
+from armtrim._keeping.parcel import SOURCE, Note, Parcel, checksum, pack, unpack
+from armtrim._keeping.vetting import Vetting
+from armtrim._model.version import Version, encode
+from armtrim_ros import _topics as topics
+from armtrim_ros._nodes.base import ArmNode
 
-_EFFECTIVE_FILE = "effective_s"
-
-
-def write_model(effective_s: float, version: Version) -> UInt8MultiArray:
-    """A ZIP of the version's files, and of the time from which it is in force."""
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        for name, data in {**encode(version), _EFFECTIVE_FILE: repr(effective_s).encode()}.items():
-            archive.writestr(zipfile.ZipInfo(name), data)
-    return UInt8MultiArray(data=array("B", content.getvalue()))
+_POLL_S = 0.02
 
 
-class PolicyReader:
-    def __init__(self, robot: Robot, version: Version) -> None:
-        self._robot, self._policy = robot, version.policy
+def write_parcel(note: Note, files: Mapping[str, bytes]) -> UInt8MultiArray:
+    return UInt8MultiArray(data=array("B", pack(note, files)))
 
-    def read(self, message: UInt8MultiArray) -> tuple[float, Policy]:
-        """An unchanged policy comes back as the same object, so that nothing cross-fades."""
-        try:
-            with zipfile.ZipFile(io.BytesIO(message.data)) as archive:
-                names = (RECORD_FILE, POLICY_FILE, _EFFECTIVE_FILE)
-                files = {name: archive.open(name).read(MAX_FILE_BYTES) for name in names}
-            effective_s = float(files[_EFFECTIVE_FILE])
-        except (zipfile.BadZipFile, KeyError, ValueError) as error:
-            raise InputError(f"is not a model version: {error}") from None
-        if not math.isfinite(effective_s):
-            raise InputError("its time is not finite")
-        if files[POLICY_FILE] != self._policy.content:
-            version = decode(files, "the message")
-            require_fit(version, self._robot, "the message")
-            self._policy = version.policy
-        return effective_s, self._policy
+
+def read_parcel(content: bytes) -> Parcel:
+    try:
+        data = deserialize_message(content, UInt8MultiArray).data
+    except Exception:  # each middleware raises its own
+        raise located(SOURCE, None, "is not a UInt8MultiArray") from None
+    return unpack(bytes(data))
+
+
+class VersionFeed:
+    """Tells a node which version is in force, and from when.
+
+    An unchanged version comes as the same object, so that nothing cross-fades. On wall time it is
+    loaded on another thread, since the node may share its own with the controller.
+    """
+
+    def __init__(
+        self,
+        node: ArmNode,
+        start: Version,
+        take: Callable[[float, Version], None],
+        drives: bool = True,
+    ) -> None:
+        """A node that `drives` the arm takes only what is safe to fade in."""
+        self.version, self.checksum = start, checksum(encode(start))
+        self._node, self._take = node, take
+        hardware = node.value("mode") == "live" and not node.value("simulated")
+        vetting = Vetting(node.robot, start, hardware)
+        self._decode = vetting.admit if drives else vetting.read
+        self._worker = ThreadPoolExecutor(max_workers=1)
+        self._loading: Future[tuple[Note, Version]] | None = None
+        self._newest: bytes | None = None  # each message says it all, so a flood needs no queue
+        self._timer = node.create_timer(_POLL_S, self._poll)
+        self._timer.cancel()
+        node.listen(topics.MODEL, self._on_message, raw=True)
+
+    def _on_message(self, content: bytes) -> None:
+        if self._node.lockstep:
+            self._adopt(*self._load(content))
+        else:
+            self._newest = content
+            self._timer.reset()
+            self._poll()
+
+    def _poll(self) -> None:
+        if self._loading and self._loading.done():
+            loaded, self._loading = self._loading, None
+            try:
+                note, version = loaded.result()
+            except InputError as error:
+                self._node.get_logger().warning(f"{topics.MODEL.name}: {error}")
+            else:
+                self._adopt(note.model_copy(update={"effective_s": 0.0}), version)
+        if self._loading is None and self._newest is None:
+            self._timer.cancel()
+        elif self._loading is None and self._newest is not None:
+            self._loading, self._newest = self._worker.submit(self._load, self._newest), None
+
+    def _load(self, content: bytes) -> tuple[Note, Version]:
+        parcel = read_parcel(content)
+        if parcel.note.checksum == self.checksum:
+            return parcel.note, self.version
+        if not parcel.files:
+            raise located(SOURCE, None, "holds no version")
+        return parcel.note, self._decode(parcel.files, SOURCE)
+
+    def _adopt(self, note: Note, version: Version) -> None:
+        self.version, self.checksum = version, note.checksum
+        self._take(note.effective_s, version)

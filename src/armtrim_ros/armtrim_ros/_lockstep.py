@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from armtrim._control.timing import TOLERANCE_S, Cadence
+from armtrim._control.timing import PAUSE_S, TOLERANCE_S, Cadence
 
 Work = TypeVar("Work")
 
@@ -20,9 +20,9 @@ class Gate(Generic[Work]):
         self._started = False
 
     def submit(self, time: float, work: Work) -> None:
-        if not self._started:  # nothing was reported before the first state
+        if not self._started:  # no learner can report until the first state is answered
             self._started = True
-            self.reported(self._cadence.effective(time) - self._cadence.period_s)
+            self.reported(self._cadence.latest_due(time + PAUSE_S))
         self._waiting.append((time, work))
         self._release()
 

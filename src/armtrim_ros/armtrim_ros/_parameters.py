@@ -19,6 +19,11 @@ PARAMETERS = {
     "trim": Parameter(True, "false: feed the URDF alone forward.", writable=True),
     "adapt": Parameter(False, "Learn while the arm works.", writable=True),
     "authority": Parameter(1.0, "The share of the trim to apply, or one for each joint.", True),
+    "alternate_s": Parameter(0.0, "Turn the trim off and on this often. 0: never.", True),
+    "promotion": Parameter("manual", "manual: candidates wait for armtrim/promote. Or automatic."),
+    "replay": Parameter(False, "The states come from a log: follow at once, and save nothing."),
+    "bag": Parameter("", "The log to play: a bag or a CSV file."),
+    "out": Parameter("", "A CSV file for the controller's commands. Empty: none."),
     "cpus": Parameter("", "Pin the controller and the guard to these cores, such as 2,3."),
     "priority": Parameter(0, "Their real-time priority, 1 to 99. 0: normal."),
     "faults_dir": Parameter("~/.ros/armtrim/faults", "Where the seconds before a fault are saved."),
@@ -38,19 +43,25 @@ PARAMETERS = {
     "torque_share": Parameter(0.8, "The same of torque. The rest is for feedback.", True),
     "clearance_m": Parameter(0.02, "A plan's least distance to any obstacle.", writable=True),
 }
-CHOICES = {"mode": ("shadow", "live"), "clock": ("wall", "lockstep")}
+CHOICES = {
+    "mode": ("shadow", "live"),
+    "clock": ("wall", "lockstep"),
+    "promotion": ("manual", "automatic"),
+}
 _COMMON = ("robot", "clock", "mode", "simulated")  # the last two decide where the URDF comes from
 NODE_PARAMETERS = {
     "reference": _COMMON,
     "dynamics": (*_COMMON, "model", "trim"),
     "policy": (*_COMMON, "model", "trim"),
+    "keeper": (*_COMMON, "model", "promotion", "replay"),
     "estimator": (*_COMMON, "model", "adapt"),
     "trainer": (*_COMMON, "model", "adapt"),
-    "controller": (*_COMMON, "model", "cpus", "priority", "authority"),
+    "controller": (*_COMMON, "model", "cpus", "priority", "authority", "alternate_s", "replay"),
     "guard": (*_COMMON, "model", "cpus", "priority", "faults_dir"),
     "sim": (*_COMMON, "fault", "worn", "surface", "speed", "run_until_s"),
     "planner": (
         *(*_COMMON, "model", "scene", "srdf", "tool", "carried_kg"),
         *("acceleration", "velocity_share", "torque_share", "clearance_m"),
     ),
+    "player": (*_COMMON, "bag", "out", "speed"),
 }

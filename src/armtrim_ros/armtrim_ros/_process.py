@@ -31,6 +31,7 @@ def main(names: Sequence[str]) -> int:
             require_extra("motion", "numba")
         if "sim" in names:
             require_extra("sim", "mujoco")
+        if "sim" in names or "player" in names:
             keep_to_loopback()
         avoid_shared_memory()
         _spin(names, signals)
@@ -66,6 +67,7 @@ def _spin(names: Sequence[str], signals: list[int]) -> None:
 
 
 # For `ros2 run armtrim_ros <node>`.
-reference, dynamics, policy, estimator, trainer, controller, guard, sim, planner = (
-    partial(main, [name]) for name in NODE_PARAMETERS
+# The player is not among them: only its launch file keeps it off a real arm's domain.
+reference, dynamics, policy, keeper, estimator, trainer, controller, guard, sim, planner = (
+    partial(main, [name]) for name in NODE_PARAMETERS if name != "player"
 )

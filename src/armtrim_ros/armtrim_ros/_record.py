@@ -19,10 +19,10 @@ from sensor_msgs.msg import JointState
 from armtrim._errors import ArmtrimError, InputError
 from armtrim_ros._bag import BagWriter
 from armtrim_ros._executor import new_executor, spin_for
-from armtrim_ros._topics import COMMAND, REFERENCE, Topic
+from armtrim_ros._topics import AUTHORITY, COMMAND, REFERENCE, Topic
 
 PATIENCE_S = 10.0  # for the first joint state; discovery alone can take 3 s
-_OURS = (REFERENCE.name, COMMAND.name)
+_OURS = (REFERENCE.name, COMMAND.name, AUTHORITY.name)
 # Best effort matches a driver whichever way it publishes, and never holds it up.
 _QOS = QoSProfile(depth=5000, reliability=ReliabilityPolicy.BEST_EFFORT)
 _POLL_S = 0.05

@@ -14,7 +14,12 @@ from armtrim_ros._wire import stamp_of
 class Recorder(BagWriter):
     def __init__(self, node: Node, path: Path, robot: Robot) -> None:
         every_cycle = (topics.states(robot), topics.REFERENCE, topics.COMMAND)
-        more = (topics.hardware_command(robot), topics.TRAJECTORY, topics.ESTIMATES)
+        more = (
+            topics.hardware_command(robot),
+            topics.TRAJECTORY,
+            topics.ESTIMATES,
+            topics.AUTHORITY,
+        )
         super().__init__(node, path, every_cycle + more)
         self._stamps_ns = dict.fromkeys(every_cycle, 0)
         for topic in every_cycle + more:

@@ -66,7 +66,7 @@ class Simulation:
                 (tick(time, WINDOW_S) + WINDOWS_AHEAD) * WINDOW_S,
             ),
             (self._stamps[topics.ESTIMATES], ESTIMATES.effective(time)),
-            (float(self.client.status("trainer").get("effective_s", 0)), MODELS.effective(time)),
+            (float(self.client.status("keeper").get("effective_s", 0)), MODELS.effective(time)),
         )
         return all(stamp > due - TOLERANCE_S for stamp, due in reached)
 

@@ -33,7 +33,7 @@ class Topic:
         """In lockstep nothing may be lost, not even before a node has been discovered."""
         if not (self.latched or (lockstep and self.internal)):
             return QoSProfile(depth=min(self.depth, 100))
-        depth = min(self.depth, _KEPT_FOR_LATE_STARTERS)
+        depth = min(self.depth, _KEPT_FOR_LATE_STARTERS if lockstep else 1)
         return QoSProfile(depth=depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
     def receiving(self, lockstep: bool, latest_only: bool = False) -> QoSProfile:
@@ -58,7 +58,9 @@ MODEL_WINDOW = Topic(
 RESIDUAL_WINDOW = Topic("armtrim/window/residual", JointTrajectory, fields=EFFORT)
 ESTIMATES = Topic("armtrim/estimates", JointState, 64)
 EXTERNAL = Topic("armtrim/external", JointState, 100, internal=False)
-MODEL = Topic("armtrim/model", UInt8MultiArray, 2)
+MODEL = Topic("armtrim/model", UInt8MultiArray, 4, latched=True)
+CANDIDATE = Topic("armtrim/candidate", UInt8MultiArray, 4, latched=True)
+AUTHORITY = Topic("armtrim/authority", JointState, BACKLOG)
 HEARTBEAT = Topic("armtrim/heartbeat", JointState)
 GUARD = Topic("armtrim/guard", DiagnosticStatus)
 TRUTH = Topic("armtrim/sim/truth", JointState, 1000, internal=False)  # whatever the driver says

@@ -8,6 +8,7 @@ TOLERANCE_S = 1e-6  # above the resolution of a float at today's Unix time
 WINDOW_S = 0.05
 WINDOWS_AHEAD = 3  # a stalled feedforward process has this many windows in which to recover
 FADE_S = 0.25
+PAUSE_S = (WINDOWS_AHEAD + 2) * WINDOW_S  # what a replay makes of a gap: past every issued window
 
 
 def tick(time: float, period_s: float) -> int:

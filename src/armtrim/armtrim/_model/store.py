@@ -115,8 +115,13 @@ class ModelFolder:
                 self._commit(index, self._surplus(index) if unattended else [])
         return number
 
-    def promote(self, number: int | None = None, reason: str = "") -> int:
-        """Activate the waiting candidate, or the version with that number. Returns the number."""
+    def promote(
+        self, number: int | None = None, reason: str = "", replacing: Sequence[int] = ()
+    ) -> int:
+        """Activate the waiting candidate, or the version with that number. Returns the number.
+
+        With `replacing`, only if the active version is one of those.
+        """
         if number is None or not self.shelf.numbers():
             self.index()
         with self._writing():
@@ -126,25 +131,30 @@ class ModelFolder:
                 raise ArmtrimError(f"{self.path}: no candidate waits for promotion")
             if number not in self.shelf.numbers():
                 raise located(self.path, None, f"has no version {number}; see `armtrim models`")
+            self._require_unchanged(not index or not replacing or index.active in replacing)
             self.shelf.read(number)
             if index is None or number != index.active:
                 self._commit((index or Index(active=number)).after("promoted", number, reason))
         return number
 
-    def rollback(self, reason: str = "") -> int:
-        """Activate the last intact version that was active before this one. Returns its number."""
+    def rollback(self, reason: str = "", between: tuple[int, int] | None = None) -> int:
+        """Activate the version `before` this one, or go `between` two. Returns its number."""
         self.index()
         with self._writing():
             index = self.index()
-            for number in reversed(index.earlier):
-                with contextlib.suppress(InputError):
-                    self.shelf.read(number)
-                    break
-            else:
-                kind = "intact version" if index.earlier else "version"
-                raise ArmtrimError(f"{self.path}: no {kind} was active before {index.active}")
+            active, number = between or (index.active, self.before(index))
+            self._require_unchanged(index.active == active and number in index.earlier)
             self._commit(index.after("rolled back", number, reason))
         return number
+
+    def before(self, index: Index) -> int:
+        """The last intact version that was active before the index's own."""
+        for number in reversed(index.earlier):
+            with contextlib.suppress(InputError):
+                self.shelf.read(number)
+                return number
+        kind = "intact version" if index.earlier else "version"
+        raise ArmtrimError(f"{self.path}: no {kind} was active before {index.active}")
 
     def prune(self, keep: int) -> list[int]:
         """Remove all but the newest `keep`, the active version, the one before and a candidate."""
@@ -169,6 +179,10 @@ class ModelFolder:
         write_atomically(self.path / INDEX_FILE, text)
         for number in removed:
             self.shelf.remove(number)
+
+    def _require_unchanged(self, unchanged: bool) -> None:
+        if not unchanged:
+            raise ArmtrimError(f"{self.path}: another writer has changed the active version")
 
     def _require_ours(self) -> None:
         if self.is_shipped():

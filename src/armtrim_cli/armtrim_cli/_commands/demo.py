@@ -41,7 +41,7 @@ def run_demo(robot_name: str, out: Path, as_json: bool) -> None:
             with simulation(settings, stage / "bag", stage / "nodes.log") as running:
                 note(", ".join(f"{name} (pid {pid})" for name, pid in running.pids.items()))
                 phases = perform(robot, running)
-                swaps = int(running.client.status("trainer")["swaps"])
+                swaps = int(running.client.status("keeper")["swaps"])
         except ArmtrimError as error:
             output = (stage / "nodes.log").read_text(errors="replace").splitlines()
             raise ArmtrimError("\n".join([str(error), *output[-12:]])) from None

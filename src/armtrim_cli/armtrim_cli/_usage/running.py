@@ -21,6 +21,11 @@ class Mode(str, Enum):
     live = "live"
 
 
+class Promotion(str, Enum):
+    manual = "manual"
+    automatic = "automatic"
+
+
 @app.command(rich_help_panel=DEPLOY)
 def run(
     robot: Profile,
@@ -34,6 +39,13 @@ def run(
     cpus: Annotated[str, Option(help="Pin the controller and the guard to these cores.")] = "",
     priority: Annotated[int, Option(min=0, max=99, help="Their real-time priority.")] = 0,
     adapt: Annotated[bool, Option("--adapt", help="Learn while the arm works.")] = False,
+    promotion: Annotated[
+        Promotion, Option(help="manual: what is learned waits for armtrim/promote.")
+    ] = Promotion.manual,
+    trainer: Annotated[bool, Option(help="Or run the trainer on another computer.")] = True,
+    alternate: Annotated[
+        float, Option(metavar="SECONDS", help="Turn the trim off and on, for `armtrim report`.")
+    ] = 0.0,
     composed: Annotated[
         bool, Option("--composed", help="Run dynamics, policy and controller on one thread.")
     ] = False,
@@ -44,6 +56,7 @@ def run(
     from armtrim_ros._graph import Settings, parse_shares
 
     graph = Settings(robot, model, mode.value, adapt=adapt, composed=composed, namespace=namespace)
+    graph = replace(graph, promotion=promotion.value, trainer=trainer, alternate_s=alternate)
     run_graph(replace(graph, authority=parse_shares(authority), cpus=cpus, priority=priority))
 
 

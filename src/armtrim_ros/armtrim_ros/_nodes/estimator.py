@@ -1,17 +1,14 @@
 """Publishes the arm's physical parameters and its external torque, and reports what changes."""
 
-from dataclasses import replace
-
-from std_msgs.msg import UInt8MultiArray
-
 from armtrim._control.timing import MODELS
+from armtrim._model.version import Version
 from armtrim._online.blocks import Sample
 from armtrim._online.estimator import Estimator
 from armtrim._online.events import Event
 from armtrim._online.history import Chronicle
 from armtrim_ros import _topics as topics
 from armtrim_ros._estimates import CONTACT, EstimateMessages
-from armtrim_ros._lessons import PolicyReader
+from armtrim_ros._lessons import VersionFeed
 from armtrim_ros._messages import stamp_at
 from armtrim_ros._nodes.base import OK, WARN
 from armtrim_ros._nodes.learner import LearnerNode
@@ -25,20 +22,22 @@ class EstimatorNode(LearnerNode):
         self._version = version = self.stored_version()
         self._estimator = Estimator(self.robot, version, self.source)
         self._messages = EstimateMessages(self.robot, version)
-        self._policies = PolicyReader(self.robot, version)
         self._estimates, self._external = map(self.publisher, (topics.ESTIMATES, topics.EXTERNAL))
         self._chronicle = Chronicle(None if self.value("simulated") else self.value("model"))
         self._published = self._estimator.contact.external
         self._logged: set[object] = set()
-        self.listen(topics.MODEL, self._on_model)
+        self._feed = VersionFeed(self, version, self._on_version)
 
     @property
     def needs_states(self) -> bool:
         return super().needs_states or self.drive.safety.on_collision == "hold"
 
-    def _on_model(self, message: UInt8MultiArray) -> None:
-        effective_s, policy = self._policies.read(message)
-        self._estimator.versions.put(effective_s, replace(self._version, policy=policy))
+    def _on_version(self, effective_s: float, version: Version) -> None:
+        self._estimator.versions.put(effective_s, version)
+        if version is not self._version and not self._subscriptions_held:
+            # With no states to learn from, there is no report that would carry it.
+            self._estimates.publish(self._messages.write(effective_s, version.physics, {}))
+        self._version = version
         self.gate.reported(effective_s)
 
     def _learn(self, sample: Sample) -> None:

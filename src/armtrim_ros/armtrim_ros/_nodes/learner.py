@@ -1,7 +1,6 @@
 """What the estimator and the trainer share: each command, paired with the state it answered."""
 
 import os
-from collections import deque
 from collections.abc import Callable
 
 import numpy as np
@@ -17,6 +16,7 @@ from armtrim_ros import _topics as topics
 from armtrim_ros._lockstep import Gate
 from armtrim_ros._messages import seconds
 from armtrim_ros._nodes.base import ArmNode
+from armtrim_ros._pairing import Pairing
 from armtrim_ros._states import State, StateReader
 
 NICENESS = 10  # learning can wait; the control path cannot
@@ -31,8 +31,7 @@ class LearnerNode(ArmNode):
         self.source = source_for(self.robot, commanding=self.value("mode") == "live")
         self.gate = Gate(awaited, self.lockstep, learn)
         self._reader = StateReader(self.robot.joints, with_effort=True)
-        self._states: deque[tuple[float, State]] = deque(maxlen=topics.BACKLOG)
-        self._commands: deque[tuple[float, JointState]] = deque(maxlen=topics.BACKLOG)
+        self._pairs = Pairing(lambda time, *pair: self.gate.submit(time, self._sample(time, *pair)))
         self._subscriptions_held: list[Subscription] = []
         self._listen_once_needed()
         self.create_timer(0.5, self._listen_once_needed)
@@ -49,24 +48,15 @@ class LearnerNode(ArmNode):
         if not self._subscriptions_held and self.needs_states:
             self._subscriptions_held = [
                 self.listen(topics.states(self.robot), self._on_state),
-                self.listen(topics.COMMAND, lambda m: self._pair(self._commands, m, m)),
+                self.listen(topics.COMMAND, self._on_command),
             ]
 
     def _on_state(self, message: JointState) -> None:
         if (state := self._reader.read(message)) is not None:
-            self._pair(self._states, message, state)
+            self._pairs.state(seconds(message.header.stamp), state)
 
-    def _pair(self, queue: deque, message: JointState, value: State | JointState) -> None:
-        states, commands, time = self._states, self._commands, seconds(message.header.stamp)
-        if queue and time < queue[-1][0]:  # the driver's clock was reset
-            queue.clear()
-        queue.append((time, value))
-        while states and commands:
-            if states[0][0] != commands[0][0]:
-                (states if states[0][0] < commands[0][0] else commands).popleft()
-                continue
-            (time, state), (_, command) = states.popleft(), commands.popleft()
-            self.gate.submit(time, self._sample(time, state, command))
+    def _on_command(self, message: JointState) -> None:
+        self._pairs.answer(seconds(message.header.stamp), message)
 
     def _sample(self, time: float, state: State, command: JointState) -> Sample:
         """Effort also teaches while another controller has the arm, but not in a force task."""

@@ -1,13 +1,19 @@
-"""Refits the policy's last layer, and publishes the version that is to be in force."""
+"""Proposes versions to the keeper. It needs no model folder, so it can run on any computer."""
+
+import math
 
 from sensor_msgs.msg import JointState
+from std_srvs.srv import Trigger
 
+from armtrim._control.feedforward import Schedule
 from armtrim._control.timing import ESTIMATES
+from armtrim._keeping.parcel import Note
+from armtrim._model.version import Version, encode
 from armtrim._online.blocks import Sample
-from armtrim._online.trainer import Trainer
+from armtrim._online.trainer import Round, Trainer
 from armtrim_ros import _topics as topics
 from armtrim_ros._estimates import EstimateMessages
-from armtrim_ros._lessons import write_model
+from armtrim_ros._lessons import VersionFeed, write_parcel
 from armtrim_ros._nodes.base import OK
 from armtrim_ros._nodes.learner import LearnerNode
 from armtrim_ros._scheduling import yield_to_everything
@@ -16,18 +22,23 @@ from armtrim_ros._scheduling import yield_to_everything
 class TrainerNode(LearnerNode):
     def __init__(self) -> None:
         super().__init__("trainer", ESTIMATES, self._learn)
-        version = self.stored_version()
-        simulated = self.value("simulated")
-        self._version = version
+        version, simulated = self.stored_version(), self.value("simulated")
         self._trainer = Trainer(
             self.robot, version, "simulated" if simulated else "recorded", self.source
         )
         self._estimates = EstimateMessages(self.robot, version)
-        self._swaps = 0
+        self._time, self._proposed = 0.0, 0
         if not self.lockstep:
             yield_to_everything()
-        self._models = self.publisher(topics.MODEL)
+        self._candidates = self.publisher(topics.CANDIDATE)
+        self._feed = VersionFeed(self, version, self._on_version, drives=False)
+        self._bases = Schedule(self._feed.checksum)
         self.listen(topics.ESTIMATES, self._on_estimates)
+        self.create_service(Trigger, "armtrim/train", self._on_train)
+
+    def _on_version(self, effective_s: float, version: Version) -> None:
+        self._trainer.versions.put(effective_s, version)
+        self._bases.put(effective_s, self._feed.checksum)
 
     def _on_estimates(self, message: JointState) -> None:
         effective_s, physics = self._estimates.read(message)
@@ -35,12 +46,25 @@ class TrainerNode(LearnerNode):
         self.gate.reported(effective_s)
 
     def _learn(self, sample: Sample) -> None:
-        self._trainer.adapt = self.value("adapt")
-        if not (result := self._trainer.observe(sample)):
-            return
-        if result.candidate:
-            self._swaps, self._version = self._swaps + 1, result.candidate
-            self._trainer.versions.put(result.effective_s, result.candidate)
-        values = {"swaps": self._swaps, "effective_s": result.effective_s, **result.evidence}
-        self.report(OK, result.reason, values)
-        self._models.publish(write_model(result.effective_s, self._version))
+        self._trainer.adapt, self._time = self.value("adapt"), sample.time
+        if result := self._trainer.observe(sample):
+            self._send(result, result.effective_s)
+
+    def _on_train(self, _: Trigger.Request, __: Trigger.Response) -> Trigger.Response:
+        if not self.value("adapt"):
+            return Trigger.Response(success=False, message="the trainer's 'adapt' is not set")
+        result = self._trainer.train()
+        return Trigger.Response(success=bool(result.candidate), message=self._send(result, 0.0))
+
+    def _send(self, result: Round, effective_s: float) -> str:
+        evidence = {k: float(v) for k, v in result.evidence.items() if math.isfinite(v)}
+        base, reason = self._bases.at(self._time), f"{result.reason:.400}"
+        note = Note(effective_s=effective_s, base=base, reason=reason, evidence=evidence)
+        files = encode(result.candidate) if result.candidate else {}
+        self._candidates.publish(write_parcel(note, files))
+        self._proposed += bool(files)
+        text = f"{'proposed a candidate' if files else 'no candidate'}: {reason}"
+        self.report(
+            OK, text, {"proposed": self._proposed, **{k: f"{v:.4g}" for k, v in evidence.items()}}
+        )
+        return text

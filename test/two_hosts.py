@@ -1,0 +1,134 @@
+"""An arm's nodes here, and the trainer behind a cable. Run it in a network namespace of its own:
+
+unshare --user --map-root-user --net python two_hosts.py PROFILE MODEL
+"""
+
+import contextlib
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pinocchio as pin
+from sensor_msgs.msg import JointState
+from std_srvs.srv import Trigger
+
+from armtrim._model.store import ModelFolder
+from armtrim_ros import _topics as topics
+from armtrim_ros._client import connected
+from armtrim_ros._graph import Settings, processes
+from armtrim_ros._messages import seconds, stamp_at
+from armtrim_ros._network import simulation_environment
+from armtrim_ros._supervisor import Supervisor
+
+ARM, OFFICE = "10.0.0.1", "10.0.0.2"
+RATES = np.array([2.0, 3.1])
+COULOMB_NM = 4.0
+
+
+class Driver:
+    """Another controller moves the arm, which has friction that its model lacks."""
+
+    def __init__(self, client, urdf):
+        self.client, self.time, self.answered = client, 1000.0, []
+        self._model = pin.buildModelFromUrdf(urdf)
+        self._states = client.node.create_publisher(JointState, "joint_states", 1000)
+        keep = self.answered.append
+        client.listen(topics.COMMAND, lambda m: keep(seconds(m.header.stamp)), lockstep=False)
+
+    def step(self):
+        self.time += 0.02
+        sine, cosine = np.sin(RATES * self.time), np.cos(RATES * self.time)
+        q, v, a = 0.6 * sine, 0.6 * RATES * cosine, -0.6 * RATES**2 * sine
+        effort = pin.rnea(self._model, self._model.createData(), q, v, a) + COULOMB_NM * np.sign(v)
+        state = JointState(name=["shoulder", "elbow"], position=q, velocity=v, effort=effort)
+        state.header.stamp = stamp_at(self.time)
+        self._states.publish(state)
+
+    def until(self, condition, what):
+        self.client.wait(lambda: any(self.step() for _ in range(4)) or condition(), what)
+
+    def run_for(self, duration_s):
+        end = self.time + duration_s
+        self.until(lambda: self.answered and self.answered[-1] > end, "the controller's answers")
+
+
+def ip(*words, inside=None):
+    enter = ["nsenter", f"--net=/proc/{inside}/ns/net"] if inside else []
+    subprocess.run([*enter, "ip", *" ".join(words).split()], check=True)
+
+
+@contextlib.contextmanager
+def office():
+    """A second namespace, joined to this one and to nothing else. Yields its holder's pid."""
+    hold = ["unshare", "--net", "sh", "-c", "echo; read end"]
+    with subprocess.Popen(hold, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        ip(f"link add arm type veth peer name office netns {holder.pid}")
+        for name, address, inside in (("arm", ARM, None), ("office", OFFICE, holder.pid)):
+            ip(f"address add {address}/24 dev {name}", inside=inside)
+            ip(f"link set {name} up", inside=inside)
+            ip("link set lo up", inside=inside)
+        yield holder.pid
+
+
+@contextlib.contextmanager
+def remote_trainer(profile, pid, environment):
+    (process,) = (p for p in processes(Settings(profile, adapt=True)) if p.name == "trainer")
+    command = ["nsenter", f"--net=/proc/{pid}/ns/net", sys.executable, *process.arguments]
+    command += ["--ros-args", *process.ros_arguments]
+    with subprocess.Popen(command, env=environment) as child:
+        try:
+            yield
+        finally:
+            child.kill()
+
+
+def scenario(client, driver, folder, pid):
+    def status(node, key):
+        return client.status(node).get(key)
+
+    def call(service):
+        return client.call(Trigger, f"armtrim/{service}")
+
+    def train():
+        driver.run_for(1.0)
+        return call("train").success
+
+    found = {}
+    client.wait(train, "a candidate on demand")
+    client.wait(lambda: status("keeper", "candidate"), "the keeper's status")
+    found["waited"] = [status("keeper", "version"), folder.index().active]
+    found["promoted"] = [call("promote").success, folder.index().active]
+    found["coulomb_nm"] = folder.active().physics.actuators.coefficients[:, 0].tolist()
+
+    # The cable stays up and nothing answers, which is harder on a sender than a pulled plug.
+    ip("address flush dev office", inside=pid)
+    ip("neighbour flush dev arm")
+    before = folder.index()
+    driver.run_for(12.0)
+    found["cut"] = [status("controller", "message"), folder.index() == before]
+    found["rolled_back"] = [call("rollback").success, folder.index().active]
+    found["no_further"] = call("rollback").success
+
+    ip(f"address add {OFFICE}/24 dev office", inside=pid)
+    driver.until(lambda: folder.index().candidate, "a candidate once the link is back")
+    found["parent"] = folder.shelf.origin(folder.index().candidate).parent
+    return found
+
+
+def main(profile, model):
+    settings = Settings(profile, model, adapt=True, composed=True, trainer=False)
+    here, there = (simulation_environment(0) | {"ROS_STATIC_PEERS": k} for k in (OFFICE, ARM))
+    with (
+        office() as pid,
+        remote_trainer(profile, pid, there),
+        Supervisor(processes(settings), here) as nodes,
+        connected(nodes, 0) as client,
+    ):
+        driver = Driver(client, profile.replace(".yaml", ".urdf"))
+        print(json.dumps(scenario(client, driver, ModelFolder(model), pid)))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
