@@ -82,12 +82,14 @@ def value_and_gradient(loss: Loss, x: Tensor) -> tuple[float, Tensor]:
         return value.item(), torch.autograd.grad(value, point, materialize_grads=True)[0]
 
 
-def descend(loss: Loss, x: Tensor, steps: int, max_step: float) -> tuple[Tensor, list[float]]:
+def descend(
+    loss: Loss, x: Tensor, steps: int, max_step: float, enough: float = -math.inf
+) -> tuple[Tensor, list[float]]:
     """Gradient descent, whose line search starts from twice the last length that worked."""
     values, rate = [], math.inf
     for _ in range(steps):
         value, gradient = value_and_gradient(loss, x)
-        if not (largest := float(gradient.abs().max())) > 0:
+        if value <= enough or not (largest := float(gradient.abs().max())) > 0:
             break
         rate = min(2 * rate, min(max_step, 1 + float(x.abs().max())) / largest)
         if (found := _search(loss, x, value, gradient, -rate * gradient)) is None:

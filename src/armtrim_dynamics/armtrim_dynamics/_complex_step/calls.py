@@ -71,6 +71,8 @@ class Calls(TorchFunctionMode):
             if inside or not isinstance(result, Tensor | tuple | list):
                 return result
             kernels.paused = True
+            if isinstance(result, Tensor):
+                return self._settled(result, args, frozen)
             return tree_map_only(Tensor, lambda x: self._settled(x, args, frozen), result)
         finally:
             kernels.paused = before

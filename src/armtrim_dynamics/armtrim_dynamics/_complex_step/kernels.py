@@ -11,8 +11,8 @@ from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from armtrim_dynamics._complex_step.parts import ImaginaryParts, refusal, storage_of
-from armtrim_dynamics._complex_step.rules import Call, real_results
-from armtrim_dynamics._complex_step.table import CONSTANT, RULES, SPELLED_OUT, name_of
+from armtrim_dynamics._complex_step.rules import Call
+from armtrim_dynamics._complex_step.table import ARITHMETIC, CONSTANT, RULES, SPELLED_OUT, name_of
 
 NUMBER_ADVICE = (
     "a Python number or a NumPy array carries no derivative; keep it a tensor, or detach() it "
@@ -48,12 +48,12 @@ class Kernels(TorchDispatchMode):
             return self._run(func, args, kwargs or {})
 
     def _run(self, func: Any, args: tuple, kwargs: dict) -> Any:
-        name, writes = func.overloadpacket.__name__, func._schema.is_mutable
+        name, writes, plain_view = _traits(func)
+        if plain_view:
+            return func(*args, **kwargs)
         if writes and any(storage_of(x) in self.detached for x in _tensors(args[:1])):
             raise refusal(name_of(func), _UNSEEN_WRITE)
         if not any(map(self.parts.has, _tensors((*args, *kwargs.values())))):
-            return func(*args, **kwargs)
-        if torch.Tag.inplace_view in func.tags and not name.startswith(("resize", "set")):
             return func(*args, **kwargs)
         if self.paused:
             if writes and self.parts.has(args[0]):
@@ -75,8 +75,8 @@ class Kernels(TorchDispatchMode):
         if results and self.parts.has(results[0]):  # a view
             if results[0].dtype != args[0].dtype:
                 raise refusal(name_of(func), "it reads a number's bits as another type")
-        elif name not in CONSTANT and (reals := real_results(results)):
-            with self.ordinary():
+        elif name not in CONSTANT and (reals := [x for x in results if x.is_floating_point()]):
+            with contextlib.nullcontext() if name in ARITHMETIC else self.ordinary():
                 parts = self._parts(name, Call(func, args, kwargs, result, self.parts))
                 for real, part in zip(reals, parts, strict=True):
                     self.parts.write(real, part)
@@ -108,6 +108,15 @@ class Kernels(TorchDispatchMode):
         """PyTorch as it was outside: down here it has switched off autograd, vmap and more."""
         with torch._C._ForceDispatchKeyGuard(*self._keys), torch.no_grad():
             yield
+
+
+@functools.cache
+def _traits(operation: Any) -> tuple[str, bool, bool]:
+    """Its name, whether it writes, and whether it only gives the same numbers another shape."""
+    name = operation.overloadpacket.__name__
+    view = operation.is_view or torch.Tag.inplace_view in operation.tags
+    odd = name.startswith(("resize", "set", "view_as")) or operation._overloadname == "dtype"
+    return name, operation._schema.is_mutable, view and not odd
 
 
 @functools.cache

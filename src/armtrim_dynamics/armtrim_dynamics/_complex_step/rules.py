@@ -32,7 +32,7 @@ class Call:
         """An argument's imaginary part, with axes added so that it broadcasts to the result's."""
         part = self.parts.of(self.args[index])
         missing = self.result.ndim + 1 - part.ndim
-        return part[(slice(None), *[None] * missing)]
+        return part[(slice(None), *[None] * missing)] if missing else part
 
     def perturbed(self) -> list[int]:
         return [index for index, value in enumerate(self.args) if self.parts.has(value)]
@@ -162,7 +162,7 @@ def copied(call: Call) -> list[Tensor]:
 def _combine(call: Call, slopes: Any) -> list[Tensor]:
     first, *others = call.perturbed()
     total = torch.empty(call.parts.count, *call.result.shape, dtype=call.result.dtype)
-    torch.mul(call.part(first).expand_as(total), slopes[first], out=total)
+    torch.mul(call.part(first).expand(total.shape), slopes[first], out=total)
     for index in others:
         if isinstance(slope := slopes[index], Tensor):
             total.addcmul_(call.part(index), slope)

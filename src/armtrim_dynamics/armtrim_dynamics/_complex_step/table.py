@@ -26,7 +26,7 @@ SPELLED_OUT = frozenset(
     _safe_softmax""".split()  # noqa: SIM905
 )
 _KINDS: dict[Rule, str] = {
-    rules.linear: """sum mean cumsum cat stack flip roll repeat tril triu trace diag_embed
+    rules.linear: """mean cumsum cat stack flip roll repeat tril triu trace diag_embed
         index index_select gather take masked_select index_put _index_put_impl _unsafe_index
         _unsafe_index_put index_add index_copy scatter_add masked_scatter put embedding
         embedding_dense_backward select_backward slice_backward diagonal_backward unfold_backward
@@ -112,14 +112,27 @@ def _inverse(value: Any, like: Tensor) -> Tensor:
     return torch.as_tensor(value, dtype=like.dtype).reciprocal()
 
 
-RULES: dict[str, Rule] = {
-    **{name: rule for rule, names in _KINDS.items() for name in names.split()},
+def _summed(call: Call) -> list[Tensor]:
+    part, (axes, *_) = call.parts.of(call.args[0]), (*call.args[1:], None)
+    rank = part.ndim - 1
+    shifted = [axis % rank + 1 for axis in axes or range(rank)] if rank else []
+    total = part.sum(shifted) if shifted else part.clone()
+    return [total.reshape(len(part), *call.result.shape)]
+
+
+# Most operations are these, and they need neither vmap nor autograd.
+ARITHMETIC: dict[str, Rule] = {
+    "sum": _summed,
     "add": rules.with_slopes(lambda _, a, b, alpha=1: (1, alpha)),
     "sub": rules.with_slopes(lambda _, a, b, alpha=1: (1, -alpha)),
     "rsub": rules.with_slopes(lambda _, a, b, alpha=1: (-alpha, 1)),
     "neg": rules.with_slopes(lambda *_: (-1,)),
     "mul": rules.with_slopes(lambda _, a, b: (b, a)),
     "div": _divided,
+}
+RULES: dict[str, Rule] = {
+    **{name: rule for rule, names in _KINDS.items() for name in names.split()},
+    **ARITHMETIC,
     "copy": lambda call: [call.part(1).clone()],
     "linalg_vector_norm": _guarded(_zero_norm),
     "_linalg_slogdet": _guarded(_singular),
