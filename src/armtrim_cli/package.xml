@@ -9,6 +9,7 @@
   <exec_depend>armtrim</exec_depend>
   <exec_depend>armtrim_bringup</exec_depend>
   <exec_depend>armtrim_dynamics</exec_depend>
+  <exec_depend>armtrim_elastic</exec_depend>
   <exec_depend>armtrim_learn</exec_depend>
   <exec_depend>armtrim_motion</exec_depend>
   <exec_depend>armtrim_ros</exec_depend>

@@ -7,7 +7,10 @@
   <license>Apache-2.0</license>
 
   <exec_depend>armtrim</exec_depend>
+  <exec_depend>armtrim_dynamics</exec_depend>
+  <exec_depend>python3-meshio</exec_depend>
   <exec_depend>python3-numpy</exec_depend>
+  <exec_depend>python3-scipy</exec_depend>
   <test_depend>python3-pytest</test_depend>
 
   <export>

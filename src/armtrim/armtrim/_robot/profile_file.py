@@ -69,7 +69,9 @@ def read_document(
 
 def _refuse_repeated_keys(path: Path, document: yaml.MappingNode) -> None:
     """YAML would silently keep the last of two `gains` or two `kp`."""
-    sections = [value for _, value in document.value if isinstance(value, yaml.MappingNode)]
+    values = [value for _, value in document.value]
+    values += [item for x in values if isinstance(x, yaml.SequenceNode) for item in x.value]
+    sections = [value for value in values if isinstance(value, yaml.MappingNode)]
     for section in (document, *sections):
         seen = set()
         for key, _ in section.value:
@@ -85,14 +87,16 @@ def _explain(error: ValidationError, source: ProfileSource, schema: type[Section
     # A misspelt key also shows as a missing one; the misspelling is the cause.
     for problem in problems:
         if problem["type"] in ("extra_forbidden", "invalid_key"):
-            keys = [str(step) for step in problem["loc"]]
+            *within, key = problem["loc"]
+            keys = [*(step for step in within if isinstance(step, str)), str(key)]
             hint = suggestion(keys[-1], _section_at(schema, keys[:-1]).model_fields)
-            return source.error(keys, f"unknown key '{'.'.join(keys)}'; {hint}")
+            return source.error([*within, keys[-1]], f"unknown key '{'.'.join(keys)}'; {hint}")
     # A value that may be a number or a list fails as both; the deeper failure names the item.
-    rivals = [problem for problem in problems if problem["loc"][:2] == problems[0]["loc"][:2]]
+    depth = 3 if problems[0]["loc"][1:2] and isinstance(problems[0]["loc"][1], int) else 2
+    rivals = [x for x in problems if x["loc"][:depth] == problems[0]["loc"][:depth]]
     first = max(rivals, key=lambda problem: len(problem["loc"]))
     place = first["loc"]
-    name = ".".join(step for step in place[:2] if isinstance(step, str))
+    name = ".".join(step for step in place[:depth] if isinstance(step, str))
     if first["type"] == "missing" and isinstance(place[-1], str):
         return source.error(place, f"key '{name}' is missing")
     if first["input"] == BLANK:

@@ -1,0 +1,71 @@
+"""armtrim elastic"""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from armtrim._errors import ArmtrimError, located
+from armtrim._files import write_atomically
+from armtrim_cli._console import Grid, note, progress, show
+from armtrim_cli._reports.animation import animation
+from armtrim_elastic import Frame, Scene, load_scene, simulate
+from armtrim_elastic._results import activations_csv, frames_npz, summary
+
+SAVE_EVERY_S = 30.0
+FILES = {"activations": "activations.csv", "frames": "frames.npz", "animation": "animation.html"}
+
+
+def run_elastic(name: str, out: Path | None, as_json: bool) -> None:
+    scene = load_scene(name)
+    out = out or Path("out") / scene.name
+    if out.exists() and not out.is_dir():
+        raise located(out, None, "is a file; name a folder for the results")
+    frames: list[Frame] = []
+    try:
+        _solve(scene, frames, out)
+    except (ArmtrimError, KeyboardInterrupt) as error:
+        if len(frames) < 2:  # nothing is finished, so an earlier result stays
+            raise
+        _save(scene, frames, out)
+        kept = f"{len(frames) - 1} of {scene.steps} frames are finished, and kept in {out}"
+        if isinstance(error, ArmtrimError):
+            raise ArmtrimError(f"{name}: {error}. {kept}") from None
+        note(kept)
+        raise
+    _save(scene, frames, out)
+    result = {**summary(scene, frames), **{key: str(out / file) for key, file in FILES.items()}}
+    rows = [
+        ["Frames", f"{result['steps']}, of {result['elements']} elements"],
+        ["Centre of mass moved, mm", _listed(1e3 * np.array(result["travel_m"]))],
+        ["Turned about z, degrees", f"{np.degrees(result['turn_rad']):.1f}"],
+        ["Least volume of an element", f"{result['least_volume']:.0%}"],
+        *([f"Most force on '{k}', N", f"{v:.3g}"] for k, v in result["peak_force_n"].items()),
+        ["Frames at the limit of iterations", str(result["unconverged_frames"])],
+    ]
+    ending = "\n".join(f"{key.capitalize()}: {result[key]}" for key in FILES)
+    show(result, as_json, Grid(["Simulated", scene.name], rows), ending)
+
+
+def _solve(scene: Scene, frames: list[Frame], out: Path) -> None:
+    saved, every = time.monotonic(), max(scene.steps // 10, 1)
+    with progress(f"Solving {scene.steps} frames, {len(scene.segments)} muscle segments") as report:
+        for number, frame in enumerate(simulate(scene)):
+            frames.append(frame)
+            report(number / scene.steps)
+            if number and not (number % every or sys.stderr.isatty()):
+                note(f"frame {number}: loss {frame.loss:.3g}, {frame.iterations} iterations")
+            # The first save finds a folder that cannot be written, before much work is lost.
+            if number == 1 or (number and time.monotonic() > saved + SAVE_EVERY_S):
+                _save(scene, frames, out)
+                saved = time.monotonic()
+
+
+def _save(scene: Scene, frames: list[Frame], out: Path) -> None:
+    for file, content in zip(FILES.values(), (activations_csv, frames_npz, animation), strict=True):
+        write_atomically(out / file, content(scene, frames))
+
+
+def _listed(values: np.ndarray) -> str:
+    return ", ".join(f"{value:.1f}" for value in values)

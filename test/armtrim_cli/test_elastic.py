@@ -1,0 +1,63 @@
+import json
+
+import numpy as np
+import pytest
+
+from armtrim import ArmtrimError
+from armtrim_cli._benchmarks import elastic as benchmark
+from armtrim_cli._commands import elastic
+from soft_support import FIBRES, GROUND, write_scene
+from support import armtrim
+
+GOAL = {"kind": "centre_of_mass_position", "target": [None, None, 0.001], "within": 1e-4}
+
+
+def test_it_writes_activations_frames_and_an_animation_that_loads_nothing(tmp_path):
+    fibre = FIBRES[2] | {"name": "</script>, <b>"}
+    scene = write_scene(
+        tmp_path, obstacles=[GROUND], muscles=[fibre], goals=[GOAL], duration_s=0.05
+    )
+    done = armtrim("elastic", scene, "--out", tmp_path / "out", "--json")
+    result = json.loads(done.stdout)
+    assert "frame 2" in done.stderr
+    assert result["travel_m"][2] == pytest.approx(0.001, rel=0.05)
+    frames = np.load(result["frames"])
+    table = np.loadtxt(result["activations"], delimiter=",", skiprows=1)
+    np.testing.assert_allclose(table, np.column_stack([frames["time_s"], frames["activations"]]))
+    page = (tmp_path / "out" / "animation.html").read_text()
+    assert page.count("</script>") == 1
+    assert "http:" not in page.replace("https:", "http:")
+
+
+def test_a_step_that_does_not_converge_is_explained_and_finished_frames_are_kept(tmp_path):
+    ram = GROUND | {"name": "ram", "path": [[0.05, 0, 0, 0], [0.075, 0, 0, 0.05]]}
+    scene = write_scene(tmp_path, {"pinned_m": [[-1, -1, 0], [1, 1, 0.001]]}, obstacles=[ram])
+    with pytest.raises(ArmtrimError, match=r"from 0.05 s does not converge.*'ram'. 2 of 4 frames"):
+        elastic.run_elastic(str(scene), tmp_path / "out", as_json=False)
+    assert len(np.load(tmp_path / "out" / "frames.npz")["positions"]) == 3
+
+
+def test_an_interrupted_run_keeps_its_frames(tmp_path, monkeypatch):
+    def interrupted(scene, whole=elastic.simulate):
+        yield from list(whole(scene))[:4]
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(elastic, "simulate", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        elastic.run_elastic(str(write_scene(tmp_path)), tmp_path, as_json=False)
+    assert len((tmp_path / "activations.csv").read_text().splitlines()) == 5
+
+
+def test_the_benchmark_races_all_three_methods_to_one_loss(tmp_path, monkeypatch):
+    scene = write_scene(tmp_path, obstacles=[GROUND], muscles=FIBRES, goals=[GOAL])
+    monkeypatch.setattr(benchmark, "FRAMES", {str(scene): (1,)})
+    monkeypatch.setattr(benchmark, "SIZED", str(scene))
+    monkeypatch.setattr(benchmark, "CELLS", ((1, 1, 1), (2, 2, 1)))
+    monkeypatch.setattr(benchmark, "MAX_ITERATIONS", 20)
+    result = benchmark.measure()
+    (frame,) = result["frames"]
+    assert frame["force_n"] > 0
+    assert frame["newton"]["loss"] <= frame["goal_loss"] < frame["warm_start_loss"]
+    ratio = frame["lbfgs"]["iterations"] / frame["newton"]["iterations"]
+    assert result["ratios"]["lbfgs_over_newton"] == ratio
+    assert result["sizes"][1]["batched"]["bytes"] > result["sizes"][0]["batched"]["bytes"]
