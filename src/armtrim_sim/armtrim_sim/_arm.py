@@ -54,8 +54,9 @@ class SimulatedArms:
             np.array([model.joint(f"{part}{i}").id for i in joints]) for part in ("motor", "play")
         )
         self._arms = [(m, mujoco.MjData(m)) for m in (copy.copy(model) for _ in range(count))]
+        load = "qfrc_constraint" if self.figures.stiffness is None else "qfrc_passive"
         self._views = [
-            (d.qpos, d.qvel, d.qfrc_constraint, d.qfrc_applied, m.dof_frictionloss)
+            (d.qpos, d.qvel, getattr(d, load), d.qfrc_applied, m.dof_frictionloss)
             for m, d in self._arms
         ]
         for position, *_ in self._views:
@@ -79,6 +80,8 @@ class SimulatedArms:
         before, self.figures = self.figures, figures
         for model, _ in self._arms:
             model.jnt_range[self._play] = np.array([-0.5, 0.5]) * figures.backlash_rad
+            if figures.stiffness is not None:  # the springs come before any other tendon
+                model.tendon_lengthspring[: len(self._play)] = model.jnt_range[self._play]
         if figures.payload_kg != before.payload_kg:
             loaded = build_mechanism(self._robot, figures, self._step_s)
             for model, _ in self._arms:

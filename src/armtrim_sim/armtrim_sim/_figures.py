@@ -10,6 +10,7 @@ from armtrim._model.rigid import RigidBody
 from armtrim._robot.robot import Robot
 
 _BIG_JOINT_NM, _WRIST_NM = 150.0, 28.0
+_TWIST_AT_LIMIT_RAD = 0.015  # of an elastic joint
 _SERVO_RAD_S = 50.0  # the bandwidth of an industrial arm's position loop
 
 
@@ -48,6 +49,8 @@ class Figures:
     delay_s: float = 0.004
     drive_lag_s: float = 0.003
     encoder_bits: int = 18
+    stiffness: Array | None = None  # of a spring between each gear and its link; None is rigid
+    damping_s: float = 0.001  # that spring's damping over its stiffness
 
     def worn(self, share: float = 1.0) -> "Figures":
         """`share` is how far the wear has come."""
@@ -59,6 +62,10 @@ class Figures:
             load_friction=friction * self.load_friction,
             backlash_rad=(1 + 2 * share) * self.backlash_rad,
         )
+
+
+def with_elastic_joints(figures: Figures, robot: Robot) -> Figures:
+    return replace(figures, stiffness=robot._limits.torque / _TWIST_AT_LIMIT_RAD)
 
 
 def reference_figures(robot: Robot) -> Figures:

@@ -58,10 +58,21 @@ def build_mechanism(
         play.solimp_limit, play.solref_limit = _HARD_SOLIMP, _HARD_SOLREF
         play.frictionloss = figures.bearing_friction
         play.solimp_friction, play.solref_friction = _HARD_SOLIMP, _HARD_SOLREF
+        if figures.stiffness is not None:
+            _make_elastic(spec, play, figures.stiffness[body.driver], figures.damping_s)
         made.append(link)
     if furnish:
         furnish(spec, made)
     return spec.compile()
+
+
+def _make_elastic(spec: Any, play: Any, stiffness: float, damping_s: float) -> None:
+    """A spring that is slack within the backlash takes the place of the hard stops."""
+    play.limited = mujoco.mjtLimited.mjLIMITED_FALSE
+    spring = spec.add_tendon(springlength=play.range, stiffness=stiffness)
+    spring.wrap_joint(play.name, 1.0)
+    # On the joint, damping is integrated implicitly, which keeps a light link stable.
+    play.damping = np.eye(np.size(play.damping))[0].squeeze() * damping_s * stiffness
 
 
 def quaternion_of(rotation: np.ndarray) -> np.ndarray:

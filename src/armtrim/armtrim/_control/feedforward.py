@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from armtrim._arrays import Array, resample
+from armtrim._control.spring_lead import SpringLead
 from armtrim._control.timing import FADE_S, TOLERANCE_S, WINDOW_S
 from armtrim._model.labels import unit_of
 from armtrim._model.physics import Physics, TorqueModel
@@ -115,6 +116,7 @@ class PolicyStage:
     def __init__(self, robot: Robot, version: Version) -> None:
         self.trim = True  # False: no residual
         self._per_unit = residual_scales(robot, version.physics)
+        self._springs = SpringLead(robot, version.physics)
         self.policies = Schedule(version.policy)
         self._fade: CrossFade[Policy | None] = CrossFade()
 
@@ -125,7 +127,8 @@ class PolicyStage:
         def residual(policy: Policy | None) -> Array:
             if policy is None:
                 return np.zeros_like(window.torque)
-            return self._per_unit[policy.purpose.unit] * policy.residual(observation)
+            lead = self._springs.offset(window.motion, window.torque)
+            return lead + self._per_unit[policy.purpose.unit] * policy.residual(observation)
 
         policy = self.policies.at(float(time[0]))
         return self._fade.output(time, policy if self.trim else None, residual)

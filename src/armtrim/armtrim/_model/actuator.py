@@ -36,6 +36,7 @@ class Actuators:
     delay_s: Array  # (n,): from a command to its torque, drive lag included
     refinements: Array | None = None  # (n, refinements.WIDTH)
     coupling: Array | None = None  # (n, n): motor angles = coupling @ q. All above is by motor.
+    springs: Array | None = None  # (n, 2), of elastic joints: see `springs`
 
     @staticmethod
     def ideal(count: int) -> "Actuators":

@@ -11,6 +11,7 @@ from armtrim._model.presliding import Presliding
 from armtrim._model.refinements import refinement_basis
 from armtrim._model.rigid import RigidBody
 from armtrim._model.servo import Servos
+from armtrim._model.springs import behind_springs
 from armtrim._motion import Motion
 from armtrim._robot.robot import Robot
 
@@ -71,7 +72,8 @@ class TorqueModel:
     ) -> tuple[Array, Array]:
         """The basis is the motors', (T, n, TERMS)."""
         rigid = self._rigid.torque(motion.position, motion.velocity, motion.acceleration)
-        motors, load = actuators.motors(motion), actuators.to_motors(rigid)
+        gears = behind_springs(motion, rigid, actuators.springs)
+        motors, load = actuators.motors(gears), actuators.to_motors(rigid)
         extra, basis = motor_torque(actuators, motors, load, self._scale, slip)
         return rigid + actuators.to_joints(extra) - self._added.at(motion.position), basis
 

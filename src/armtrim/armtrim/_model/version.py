@@ -77,6 +77,11 @@ class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
+class _Spring(_Strict):
+    compliance_rad_nm: float = Field(ge=0)
+    damping_s: float = Field(ge=0, le=1)
+
+
 class _Joint(_Strict):
     coulomb_nm: float
     load_friction: float
@@ -93,6 +98,7 @@ class _Joint(_Strict):
     delay_s: float = Field(ge=0, le=MAX_DELAY_S)
     refinements: dict[str, list[float]] = {}
     coupling: dict[str, float] = {}
+    spring: _Spring | None = None
     residual_nm: float | None = Field(default=None, gt=0)
     when_new: tuple[float, float] | None = None
 
@@ -183,6 +189,8 @@ def _optional_parts(version: Version, index: int) -> dict[str, object]:
     if actuators.coupling is not None:
         shares = zip(version.joints, actuators.coupling[index].tolist(), strict=True)
         parts["coupling"] = {joint: share for joint, share in shares if share}
+    if actuators.springs is not None:
+        parts["spring"] = dict(zip(_Spring.model_fields, actuators.springs[index], strict=True))
     return parts
 
 
@@ -223,6 +231,9 @@ def decode(files: Mapping[str, bytes], source: object) -> Version:
         actuators = replace(actuators, refinements=_refinements(record), coupling=coupling)
     except ValueError as error:
         raise located(record_name, None, str(error)) from None
+    if any(springs := [joint.spring for joint in record.joints.values()]):
+        rows = [(x.compliance_rad_nm, x.damping_s) if x else (0.0, 0.0) for x in springs]
+        actuators = replace(actuators, springs=np.array(rows))
     bodies = record.bodies.values()
     inertias, servos = np.array([body.inertia for body in bodies]), _servos(record, record_name)
     physics = Physics(

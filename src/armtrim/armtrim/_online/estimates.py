@@ -47,7 +47,7 @@ def values_of(physics: Physics) -> Array:
 
 
 def with_values(physics: Physics, values: Array) -> Physics:
-    """The inverse of `values_of`. Only the coupling of the motors is kept from `physics`."""
+    """The inverse of `values_of`. Only the motors' coupling and springs are kept from `physics`."""
     if not np.isfinite(values).all():
         raise InputError("an estimate is not finite")
     payload, table, inertias = np.split(values, [len(PAYLOAD_TERMS), -physics.inertias.size])
@@ -56,6 +56,7 @@ def with_values(physics: Physics, values: Array) -> Physics:
     if min(actuators.smoothing_rad_s.min(), actuators.stribeck_rad_s.min()) <= 0:
         raise InputError("a friction curve's speed is not positive")
     delay_s = np.clip(actuators.delay_s, 0.0, MAX_DELAY_S)
+    actuators = replace(actuators, springs=physics.actuators.springs)
     return Physics(
         inertias.reshape(-1, 10),
         replace(actuators, delay_s=delay_s, coupling=physics.actuators.coupling),

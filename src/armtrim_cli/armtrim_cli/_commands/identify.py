@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from armtrim._errors import InputError, located
+from armtrim._errors import InputError, located, require_extra
 from armtrim._files import write_atomically
 from armtrim._logs.csv_log import read_log
 from armtrim._logs.log import SIGNALS, Log
@@ -15,7 +15,7 @@ from armtrim._robot.robot import Robot
 from armtrim_cli._commands.shared import narrowed_to, scales_effort
 from armtrim_cli._console import note, show
 from armtrim_cli._reports.identify import torque_sections
-from armtrim_cli._reports.page import render
+from armtrim_cli._reports.page import Section, render
 from armtrim_cli._reports.servos import (
     servo_grid,
     servo_parameters,
@@ -23,6 +23,7 @@ from armtrim_cli._reports.servos import (
     servo_verdict,
     servo_warnings,
 )
+from armtrim_cli._reports.springs import SPRING_NOTE, spring_grid, spring_parameters, spring_verdict
 from armtrim_cli._reports.verdict import error_grid, parameters, verdict, warnings
 from armtrim_learn._identify import Identification, identify
 from armtrim_learn._identify_servo import ServoIdentification, identify_servos, told
@@ -43,7 +44,10 @@ def run_identify(
     topic: str | None,
     trust_effort: bool,
     as_json: bool,
+    elastic: bool = False,
 ) -> None:
+    if elastic:
+        require_extra("dynamics", "torch")
     folder, described = ModelFolder(model), load_robot(robot_name)
     robot, logs = narrowed_to(folder, described), []
     for path in log_paths:
@@ -52,6 +56,11 @@ def run_identify(
     folder.require_room_for(robot)
     note(f"Fitting {sum(len(log.time) for log in logs)} rows ...")
     fit, servo_fit, physics = _fit(robot, logs, trust_effort)
+    if elastic:
+        from armtrim_learn._identify_springs import identify_springs
+
+        spring_fit = identify_springs(robot, logs, physics)
+        physics, servo_fit = spring_fit.physics, spring_fit.servo_fit or servo_fit
     arm: Arm = "simulated" if any(log.simulated for log in logs) else "recorded"
     made_by = f"identify {' '.join(path.name for path in log_paths)}"
     version = new_version(robot, physics, arm, made_by)
@@ -66,6 +75,12 @@ def run_identify(
             entry["urdf_rms_nm"] = float(fit.urdf_error[index])
             entry["held_out_rms_nm"] = float(fit.model_error[index])
             entry["parameters"] = parameters(fit, index)
+    if elastic:
+        grids.append(spring_grid(robot, spring_fit))
+        verdicts.append(spring_verdict(robot, spring_fit))
+        sections.append(Section("Elastic joints", SPRING_NOTE, grids[-1]))
+        for index, entry in enumerate(joints.values()):
+            entry["spring"] = spring_parameters(spring_fit, index)
     if servo_fit:
         cautions += servo_warnings(robot, servo_fit)
         grids.append(servo_grid(robot, servo_fit))

@@ -24,11 +24,12 @@ def run_simulate(
     seed: int,
     as_json: bool,
     actuators: Sequence[str] = (),
+    elastic: bool = False,
 ) -> None:
     robot = load_robot(robot_name)
     require_finite("--seconds", seconds)
     require_output(out, robot._source)
-    log = simulated_log(robot, model, seconds, seed, actuators)
+    log = simulated_log(robot, model, seconds, seed, actuators, elastic)
     signals = {name: values for name in SIGNALS if (values := getattr(log, name)) is not None}
     write_log(out, log.joints, log.time, signals, simulated=True)
     result = {"out": str(out), "rows": len(log.time)}
@@ -36,14 +37,21 @@ def run_simulate(
 
 
 def simulated_log(
-    robot: Robot, model: str, seconds: float, seed: int, actuators: Sequence[str] = ()
+    robot: Robot,
+    model: str,
+    seconds: float,
+    seed: int,
+    actuators: Sequence[str] = (),
+    elastic: bool = False,
 ) -> Log:
     require_extra("sim", "mujoco")
     from armtrim_sim._arm import SimulatedArms
+    from armtrim_sim._figures import with_elastic_joints
     from armtrim_sim._fitted import fitted_figures, read_assignments
     from armtrim_sim._rollout import Rollout
 
     figures = fitted_figures(robot, read_assignments(actuators), np.random.default_rng([seed, 1]))
+    figures = with_elastic_joints(figures, robot) if elastic else figures
     rollout = Rollout(robot, Loop(robot, model), SimulatedArms(robot, figures, seed=seed))
     with progress(f"Logging {seconds:g} s of the simulated arm") as report:
         return rollout.run(exercise(robot, np.random.default_rng(seed), seconds), report)

@@ -81,12 +81,15 @@ def identify(
     trust_effort: Annotated[
         bool, Option("--trust-effort", help="Fit even if effort and the URDF disagree in scale.")
     ] = False,
+    elastic: Annotated[
+        bool, Option("--elastic", help="Also fit each joint's stiffness and damping.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Fit inertias, friction, ripple and delay to logs, as a new active version."""
     from armtrim_cli._commands.identify import run_identify
 
-    run_identify(robot, logs, model, columns, topic, trust_effort, as_json)
+    run_identify(robot, logs, model, columns, topic, trust_effort, as_json, elastic)
 
 
 @app.command(rich_help_panel=LEARN)

@@ -31,13 +31,14 @@ def simulate(
     actuator: Annotated[
         list[str] | None, Option(metavar="JOINT=JSON", help="Give a joint a fitted actuator.")
     ] = None,
+    elastic: Annotated[bool, Option("--elastic", help="Make the joints flex.")] = False,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
     """Log the simulated arm as it makes random moves."""
     from armtrim_cli._commands.simulate import run_simulate
 
-    run_simulate(robot, model, out, seconds, seed, as_json, actuator or ())
+    run_simulate(robot, model, out, seconds, seed, as_json, actuator or (), elastic)
 
 
 @app.command(rich_help_panel=TRY)

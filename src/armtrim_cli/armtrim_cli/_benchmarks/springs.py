@@ -1,0 +1,82 @@
+"""A simulated UR5e whose joints flex: their identification, and the ringing that is left."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from armtrim._arrays import rms
+from armtrim._control.exercises import exercise
+from armtrim._control.trajectory import Trajectory
+from armtrim._errors import require_extra
+from armtrim._loop import Loop
+from armtrim._model.physics import Physics
+from armtrim._model.version import new_version
+from armtrim._robot.load import load_robot
+from armtrim._robot.robot import Robot
+from armtrim_cli._console import note
+from armtrim_learn._identify import identify
+from armtrim_learn._identify_servo import identify_servos
+from armtrim_learn._identify_springs import identify_springs
+
+RECORDED_S, WATCHED_S = 120.0, 0.4
+MOVES = ((0.35, 0.4), (0.5, 0.5), (0.25, 0.45))  # radians on every joint, and seconds
+METHOD = (
+    f"Simulated, on the position path. A rigid and an elastic model are identified from "
+    f"{RECORDED_S:g} s of random moves under the stock controller. Stiffness is compared in the "
+    f"drive's unit of torque. Ringing is the RMS motion about the mean in the {WATCHED_S:g} "
+    f"s after each of {2 * len(MOVES)} fast moves, and sag is that mean's distance from the target."
+)
+
+
+def measure() -> dict:
+    require_extra("sim", "mujoco")
+    from armtrim_sim._arm import SimulatedArms
+    from armtrim_sim._figures import figures_for, with_elastic_joints
+    from armtrim_sim._rollout import Rollout
+
+    robot = load_robot("ur5e")
+    figures = with_elastic_joints(figures_for(robot), robot)
+    note("Recording and identifying ...")
+    motion = exercise(robot, np.random.default_rng(0), RECORDED_S)
+    logs = [Rollout(robot, None, SimulatedArms(robot, figures)).run(motion)]
+    rigid = identify(robot, logs).physics
+    rigid = replace(rigid, servos=identify_servos(robot, logs, rigid).servos)
+    fit = identify_springs(robot, logs, rigid)
+    models = {"stock": None, "rigid": rigid, "elastic": fit.physics}
+    after = {name: after_fast_moves(robot, physics) for name, physics in models.items()}
+    ratios = {
+        f"{name}_over_elastic_{what}": after[name][f"{what}_rad"] / after["elastic"][f"{what}_rad"]
+        for what in ("ringing", "sag")
+        for name in ("stock", "rigid")
+    }
+    found = figures.torque_constant / figures.stiffness
+    for index in np.flatnonzero(fit.known[:, 0]):
+        ratios[f"stiffness_{robot.joints[index]}"] = float(found[index] / fit.values[index, 0])
+    shown = zip(
+        robot.joints, fit.values.tolist(), fit.margins.tolist(), fit.known[:, 0], strict=True
+    )
+    springs = {
+        joint: {"values": x, "margins": margin} for joint, x, margin, known in shown if known
+    }
+    return {"ratios": ratios, "method": METHOD, "after_moves": after, "springs": springs}
+
+
+def after_fast_moves(robot: Robot, physics: Physics | None) -> dict[str, float]:
+    """Without a model, under the stock controller."""
+    from armtrim_sim._arm import SimulatedArms
+    from armtrim_sim._figures import figures_for, with_elastic_joints
+    from armtrim_sim._rollout import Rollout
+
+    loop = Loop._of(robot, new_version(robot, physics, "simulated", "bench")) if physics else None
+    rollout = Rollout(
+        robot, loop, SimulatedArms(robot, with_elastic_joints(figures_for(robot), robot))
+    )
+    errors = []
+    for distance, duration_s in MOVES:
+        ends = robot._home + np.outer([0, distance], (-1.0) ** np.arange(len(robot.joints)))
+        for start, goal in (ends, ends[::-1]):
+            times = np.cumsum([0.0, 0.3, duration_s, WATCHED_S])
+            log = rollout.run(Trajectory.through(times, np.array([start, start, goal, goal])))
+            errors.append(log.position[-round(WATCHED_S / log.step_s) :] - goal)
+    means = np.mean(errors, axis=1, keepdims=True)
+    return {"ringing_rad": float(rms(errors - means)), "sag_rad": float(rms(means))}

@@ -1,0 +1,83 @@
+"""On the simulated arm, whose springs are MuJoCo's."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from armtrim import InputError, load_robot
+from armtrim._control.exercises import exercise
+from armtrim._logs.csv_log import write_log
+from armtrim._model.physics import Physics, TorqueModel
+from armtrim._model.rigid import RigidBody
+from armtrim._model.store import ModelFolder
+from armtrim._motion import Motion
+from armtrim_cli._benchmarks import springs as benchmark
+from armtrim_cli._commands.identify import run_identify
+from armtrim_learn._identify_springs import identify_springs
+from armtrim_sim._arm import SimulatedArms
+from armtrim_sim._figures import figures_for, with_elastic_joints
+from armtrim_sim._rollout import Rollout
+
+ROBOT = load_robot("ur5e")
+FIGURES = with_elastic_joints(figures_for(ROBOT), ROBOT)
+
+
+@pytest.fixture(scope="module")
+def log():
+    rollout = Rollout(ROBOT, None, SimulatedArms(ROBOT, FIGURES))
+    return rollout.run(exercise(ROBOT, np.random.default_rng(0), 20.0))
+
+
+def test_identify_finds_the_springs_and_the_feedforward_halves_the_ringing(
+    log, tmp_path, capsys, monkeypatch
+):
+    signals = {name: getattr(log, name) for name in ("position", "velocity", "effort", "target")}
+    write_log(tmp_path / "log.csv", log.joints, log.time, signals, simulated=True)
+    run_identify(
+        "ur5e", [tmp_path / "log.csv"], tmp_path / "m", None, None, False, True, elastic=True
+    )
+    found = [
+        x["spring"]["stiffness_nm_rad"]
+        for x in json.loads(capsys.readouterr().out)["joints"].values()
+    ]
+    for joint, truth in zip(found[:3], FIGURES.stiffness / FIGURES.torque_constant, strict=False):
+        assert joint["value"] == pytest.approx(
+            truth, rel=0.1
+        )  # from a sixth of the benchmark's log
+        assert abs(joint["value"] - truth) < np.ptp(joint["interval"]) < 0.3 * truth
+    assert found[5] is None  # it carries no load
+    physics = ModelFolder(tmp_path / "m").active_for(ROBOT).physics
+    assert_allclose(1 / physics.actuators.springs[0, 0], found[0]["value"])
+    monkeypatch.setattr(benchmark, "MOVES", benchmark.MOVES[:1])
+    stock, elastic = (benchmark.after_fast_moves(ROBOT, model) for model in (None, physics))
+    assert elastic["ringing_rad"] < 0.5 * stock["ringing_rad"]
+    assert elastic["sag_rad"] < 0.5 * stock["sag_rad"]
+
+
+def test_logs_that_cannot_show_ringing_are_refused(log):
+    for unsuitable, cause in [
+        (log.part(slice(None, None, 10)), "50 rows"),
+        (replace(log, effort=None), "effort"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            identify_springs(ROBOT, [unsuitable], Physics.nominal(ROBOT))
+
+
+def test_too_little_motion_leaves_the_arm_rigid(log):
+    fit = identify_springs(ROBOT, [log.part(slice(0, 1500))], Physics.nominal(ROBOT))
+    assert fit.physics.actuators.springs is None
+
+
+def test_the_torque_of_a_shaken_joint_is_that_of_two_masses_on_a_spring():
+    physics, time = Physics.nominal(ROBOT), np.arange(0, 0.5, 0.002)
+    link, rotor, stiffness, rate = RigidBody(ROBOT).joint_inertia(ROBOT._home)[0], 2.0, 1000.0, 20.0
+    physics.actuators.coefficients[0, 5] = rotor
+    actuators = replace(physics.actuators, springs=np.outer(np.eye(6)[0], [1 / stiffness, 0]))
+    sine, cosine = (np.outer(1e-3 * wave(rate * time), np.eye(6)[0]) for wave in (np.sin, np.cos))
+    motion = Motion(time, ROBOT._home + sine, rate * cosine, -(rate**2) * sine)
+    torque = TorqueModel(ROBOT, physics.inertias).torque(motion, actuators)[:, 0]
+    expected = (link + rotor - link * rotor * rate**2 / stiffness) * motion.acceleration[:, 0]
+    assert_allclose(torque[10:-10], expected[10:-10], atol=0.01 * expected.max())
