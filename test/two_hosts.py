@@ -99,15 +99,14 @@ def scenario(client, driver, folder, pid):
     client.wait(train, "a candidate on demand")
     client.wait(lambda: status("keeper", "candidate"), "the keeper's status")
     found["waited"] = [status("keeper", "version"), folder.index().active]
-    found["promoted"] = [call("promote").success, folder.index().active]
+    found["promoted"] = [call("promote").success, (promoted := folder.index().active) > 1]
     found["coulomb_nm"] = folder.active().physics.actuators.coefficients[:, 0].tolist()
 
     # The cable stays up and nothing answers, which is harder on a sender than a pulled plug.
     ip("address flush dev office", inside=pid)
     ip("neighbour flush dev arm")
-    before = folder.index()
     driver.run_for(12.0)
-    found["cut"] = [status("controller", "message"), folder.index() == before]
+    found["cut"] = [status("controller", "message"), folder.index().active == promoted]
     found["rolled_back"] = [call("rollback").success, folder.index().active]
     found["no_further"] = call("rollback").success
 

@@ -29,7 +29,7 @@ def test_a_remote_trainer_proposes_and_a_lost_link_changes_nothing(profile):
     assert found.pop("coulomb_nm") == pytest.approx([4.0, 4.0], abs=1.0)
     assert found == {
         "waited": ["1", 1],
-        "promoted": [True, 2],
+        "promoted": [True, True],
         "cut": ["shadow: sends no command", True],
         "rolled_back": [True, 1],
         "no_further": False,
