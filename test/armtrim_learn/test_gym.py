@@ -29,11 +29,11 @@ def test_every_twin_differs_and_the_clock_truncates(twins):
     np.testing.assert_array_equal(twins.reset(seed=3)[0], first)
 
 
-def test_a_broken_limit_ends_that_episode_alone_with_a_penalty(twins):
+def test_a_broken_limit_ends_that_episode_alone_with_a_penalty(twins, monkeypatch):
+    monkeypatch.setattr(twins._twins._hazards, "_max_error_rad", 0.2)
     twins.reset(seed=0)
-    push = np.zeros((4, 5))
-    for step in range(20):
-        push[0] = (-1) ** (step // 5)
+    push = np.outer([1, 0, 0, 0], np.ones(5))
+    for _ in range(20):
         _, reward, terminated, _, _ = twins.step(push)
         if terminated.any():
             break

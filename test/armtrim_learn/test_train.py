@@ -2,24 +2,22 @@ import os
 import signal
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 from armtrim import load_robot
-from armtrim._model.actor import from_policy, silent_actor, to_policy
-from armtrim._model.labels import Purpose
-from armtrim._model.observation import columns, width
+from armtrim._model.actor import from_policy
 from armtrim._model.version import nominal_version
 from armtrim_learn import _train
 from armtrim_learn._judge.checks import judge
-from armtrim_learn._judge.ladder import climb
-from armtrim_learn._judge.stand import Stand
 from armtrim_learn._train import Run, Settings
+from policies import proportional_policy
 
 
 @pytest.fixture(autouse=True)
 def _few_arms(monkeypatch):
     monkeypatch.setattr(_train, "ARMS", 64)
+    monkeypatch.setattr("armtrim_learn._judge.checks.TWINS", 8)
+    monkeypatch.setattr("armtrim_learn._judge.checks.TWIN_MOTIONS", 3)
 
 
 @pytest.fixture(scope="module")
@@ -47,12 +45,9 @@ def test_a_reactive_policy_learns_position_offsets(servo_arm):
     run.learn()
     version = run.version()
     assert (version.policy.purpose.kind, version.policy.purpose.unit) == ("reactive", "rad")
-    ladder = climb(
-        Stand(servo_arm, nominal), {"nominal+ddpg": version}, None, 0, 4.0, lambda _: None
-    )
-    error = {name: score.rms_rad for name, score in ladder.scores["new"].items()}
-    assert error["nominal+ddpg"] < 0.6 * error["nominal"] < 0.6 * error["pid"]
-    assert error["observer"] < error["nominal"] < ladder.scores["worn"]["nominal"].rms_rad
+    verdict = judge(servo_arm, nominal, version, 0, trial_s=3.0)
+    assert verdict.after.rms_rad < 0.6 * verdict.before.rms_rad
+    assert "gain" not in failed(verdict)
 
 
 def test_ctrl_c_leaves_a_checkpoint_and_the_run_goes_on_from_it(servo_arm, tmp_path):
@@ -80,26 +75,8 @@ def test_a_seeded_run_repeats(servo_arm, monkeypatch):
 
 
 def test_a_policy_that_tracks_better_by_raising_the_gain_is_declined(servo_arm):
-    """residual = 0.9 error, through two of the hidden units."""
-    silent, inputs = silent_actor(servo_arm), width("reactive", 5)
-    first, last = np.zeros((inputs, 256)), np.zeros((256, 5))
-    first[columns("reactive", 5)["error"], :10] = np.hstack([np.eye(5), -np.eye(5)])
-    last[:10] = 0.9 / 0.25 * np.vstack([np.eye(5), -np.eye(5)])
-    actor = replace(
-        silent,
-        mean=np.zeros(inputs),
-        spread=np.ones(inputs),
-        bound=np.full(5, 0.25),
-        first_weight=first,
-        second_weight=np.eye(256),
-        last_weight=last,
-        first_bias=np.zeros(256),
-        second_bias=np.zeros(256),
-        last_bias=np.full(5, 1e-6),
-        purpose=Purpose.trained(servo_arm, "reactive"),
-    )
     nominal = nominal_version(servo_arm)
-    stiff = replace(nominal, policy=to_policy(actor, servo_arm.joints))
+    stiff = replace(nominal, policy=proportional_policy(servo_arm, 0.9, 1e-6))
     verdict = judge(servo_arm, nominal, stiff, 0, trial_s=6.0)
     assert verdict.after.rms_rad < 0.8 * verdict.before.rms_rad
     assert "gain" in failed(verdict)

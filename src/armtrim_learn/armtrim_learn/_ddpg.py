@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from armtrim._arrays import Array, Mask, rms
 from armtrim._errors import ArmtrimError
 from armtrim._model.actor import HIDDEN, INPUT_CLIP, Weights
+from armtrim_learn._export import side_by_side
 
 GAMMA, RETURN_STEPS, RECENT_ACTIONS = 0.7, 3, 2
 ACTOR_WIDTH, CRITIC_WIDTH = 42, 48
@@ -129,27 +130,9 @@ class Learner:
         return int(failed.sum())
 
     def weights(self) -> Weights:
-        """The target actor, which averages the last updates, as blocks of one dense network."""
-        views, bound, (mean, spread, unit) = (
-            self.environment.views,
-            self.environment.bound,
-            self.scales,
-        )
+        """Of the target actor, which averages the last updates."""
         layers = [[x.double().numpy() for x in layer] for layer in self.targets["actor"].layers]
-        (first, first_bias), (second, second_bias), (last, last_bias) = layers
-        dense = [
-            np.zeros(s)
-            for s in ((len(mean), HIDDEN), HIDDEN, (HIDDEN, HIDDEN), HIDDEN, (HIDDEN, len(bound)))
-        ]
-        for joint, block in enumerate(np.arange(first_bias.size).reshape(len(bound), -1)):
-            np.add.at(dense[0], np.ix_(views[joint], block), first[joint])
-            dense[1][block], dense[3][block] = first_bias[joint, 0], second_bias[joint, 0]
-            dense[2][np.ix_(block, block)], dense[4][block, joint] = (
-                second[joint],
-                last[joint, :, 0],
-            )
-        scaled = (dense[4] * unit / bound, last_bias.ravel() * unit / bound)
-        return Weights(*(mean, spread, *dense[:4], *scaled, bound))
+        return side_by_side(layers, self.environment.views, self.environment.bound, *self.scales)
 
     def _look(self) -> Tensor:
         """(n, count, inputs): what the actor sees, then the rest of what the critic sees."""

@@ -50,9 +50,11 @@ class Environment:
         self._hold = max(round(HOLD_S / self._period_s), 1)
         self.step_s = self._hold * self._period_s
         self.plant = plant = plant_of(robot, version)
-        self._variation, self._hazards = Variation(robot, plant), Hazards(robot)
-        estimates = self._variation.estimates(physics)
-        self._tape = tape.record_tape(robot, version, estimates, random, motions)
+        self._variation, self._hazards = Variation(robot, plant, self.identified), Hazards(robot)
+        self._changes = self._variation.changes(random, motions)
+        estimates = [self._variation.estimate(physics, *change) for change in self._changes]
+        self._payload_kg = np.array([estimate.payload[0] for estimate in estimates])
+        self._tape = tape.record_tape(robot, version, estimates, random)
         self._twins = Twins(robot, plant, count)
         self._servos = drive.interface == "position"
         # A stock controller sends the position, or the feedforward, that is due a period later.
@@ -78,16 +80,14 @@ class Environment:
         self.error, self._error_rate, self._lacking, self._seen, self._seen_rate = np.zeros(
             (5, *shape)
         )
-        self._place, self._steps = np.zeros(self.count, int), 0
-        self._known = np.zeros((self.count, 2))
+        (self._motion, self._place), self._steps = np.zeros((2, self.count), int), 0
         self._restart(np.ones(self.count, bool))
 
     def observe(self) -> Array:
         """The actor's input. A held action stands in for those around the middle of its hold."""
         rows = self._rows(self._hold // 2 + self._lead)
         ahead = Motion(self._place, *np.moveaxis(rows[:, tape.AHEAD], 1, 0))
-        mass = self._physics.payload[0] + self._known[:, 0] * self._variation.payload[0]
-        planned = observe(ahead, self._model_torque(rows), mass)
+        planned = observe(ahead, rows[:, tape.TORQUE], self._payload_kg[self._motion])
         measured = {"error": self._seen, "error_rate": self._seen_rate}
         return np.hstack(
             [planned, *(measured[name] for name in KINDS[self.kind])], dtype=np.float32
@@ -134,7 +134,7 @@ class Environment:
         return cost, ended, failed
 
     def _command(self, now: Array, due: Array, action: Array) -> Array:
-        torque, twins = self._model_torque(due), self._twins
+        torque, twins = due[:, tape.TORQUE], self._twins
         if self._path:
             setpoint = np.concatenate(
                 [due[:, tape.REFERENCE], torque[:, None], action[:, None]], axis=1
@@ -148,29 +148,22 @@ class Environment:
         return command
 
     def _rows(self, ahead: int) -> Array:
-        return self._tape.take(self._place + ahead, axis=0, mode="wrap")
-
-    def _model_torque(self, rows: Array) -> Array:
-        payload, wear = self._known.T[..., None]
-        return (
-            rows[:, tape.TORQUE]
-            + payload * rows[:, tape.PER_PAYLOAD]
-            + wear * rows[:, tape.PER_WEAR]
-        )
+        return self._tape[self._motion, (self._place + ahead) % self._tape.shape[1]].astype(float)
 
     def _restart(self, which: Mask) -> None:
-        count, feedback = int(which.sum()), self._feedback
-        draw = self._variation.draw(self._random, count)
-        self._known[which] = np.column_stack([draw.payload, draw.wear])
-        self._place[which] = self._random.integers(len(self._tape), size=count)
+        size, feedback = (int(which.sum()), 2), self._feedback
+        self._motion[which], self._place[which] = self._random.integers(
+            self._tape.shape[:2], size=size
+        ).T
+        plant = self._variation.draw(self._random, self._changes[self._motion[which]])
         rows = self._rows(0)
-        self._twins.restart(which, draw.plant, rows[which, 0], rows[which, 1])
+        self._twins.restart(which, plant, rows[which, 0], rows[which, 1])
         for values in (self.error, self._error_rate, self._lacking, self._seen, self._seen_rate):
             values[which] = 0.0
         feedback.integral = np.where(which[:, None], 0.0, feedback.integral)
         feedback._gained_at_rest = np.where(which[:, None], 0.0, feedback._gained_at_rest)
         last = 0.0 if feedback.last_command is None else feedback.last_command
-        feedback.last_command = np.where(which[:, None], self._model_torque(rows), last)
+        feedback.last_command = np.where(which[:, None], rows[:, tape.TORQUE], last)
 
 
 def _views(kind: str, joints: int, whole_pose: bool) -> np.ndarray:

@@ -25,7 +25,7 @@ from armtrim_learn._ddpg import Learner
 from armtrim_learn._environment import Environment
 
 ARMS = 192
-MOTIONS_PER_MINUTE, MOTIONS, STEPS_PER_MINUTE = 36, (6, 120), 3000
+MOTIONS_PER_MINUTE, MOTIONS, STEPS_PER_MINUTE = 72, (6, 150), 3000
 CURVE_POINTS = 50
 CHECKPOINT_S = 30.0
 GAIN_AIMED_AT = 0.25  # the checks allow twice this

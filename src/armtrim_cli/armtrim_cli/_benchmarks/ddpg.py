@@ -15,7 +15,7 @@ from armtrim_cli._console import note
 
 ROBOT = "ur5e_reference"
 SECONDS, SEEDS, POINTS = 60.0, (0, 1, 2), 5
-JUDGES, JUDGE_MOTIONS = 48, 12
+JUDGES, JUDGE_MOTIONS = 48, 24
 Act = Callable[[Array], Array]
 METHOD = (
     "Each learns a feedforward residual on the bare URDF, on the same randomised twins of the "

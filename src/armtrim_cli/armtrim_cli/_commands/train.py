@@ -27,13 +27,14 @@ def run_train(
     active = folder.active_for(robot) if parent else nominal_version(robot)
     for module in ("torch", "mujoco", "numba"):
         require_extra("learn", module)
-    from armtrim_cli._reports.train import checks_grid, scores_grid, train_report, twin_source
-    from armtrim_learn._judge.checks import judge
-    from armtrim_learn._train import Run, Settings
     from armtrim_learn._twin.plant import twin_problem
 
     if lack := twin_problem(robot, active):
         raise located(folder.path, None, lack)
+    from armtrim_cli._reports.train import checks_grid, scores_grid, train_report, twin_source
+    from armtrim_learn._judge.checks import judge
+    from armtrim_learn._train import Run, Settings
+
     settings = Settings(minutes, **options)
     checkpoint = folder.path / CHECKPOINTS / settings.checkpoint_name(robot, active)
     if not resume:

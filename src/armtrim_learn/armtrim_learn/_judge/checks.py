@@ -22,9 +22,9 @@ from armtrim_learn._judge.stand import (
     Stand,
 )
 
-MAX_ERROR_RATIO = 0.97
+MAX_ERROR_RATIO = 0.95
 MAX_ADDED_GAIN = 0.5  # of the feedback's own
-TRIAL_S, TWINS, TWIN_MOTIONS, TWIN_S = 16.0, 64, 9, 3.9
+TRIAL_S, TWINS, TWIN_MOTIONS, TWIN_S = 20.0, 64, 24, 3.9
 _SLACK = 1.02  # what may count as no worse than the active model
 _NUDGE_RAD, _NUDGE_RAD_S = 1e-3, 1e-2
 

@@ -24,8 +24,8 @@ from armtrim_learn._judge.stand import (
 )
 from armtrim_sim._arm import Reading
 
-BANDWIDTHS_RAD_S = np.array([2.0, 5.0, 10.0, 16.0, 25.0, 40.0, 60.0, 90.0, 140.0])
-NOISE_FILTER_RATIO = 3.0  # a second pole, this much faster, keeps the encoders' counts out
+BANDWIDTHS_RAD_S = np.array([3.0, 7.0, 15.0, 25.0, 35.0, 48.0, 65.0, 90.0])
+POLES = 3  # equal ones. Two undo the differences, and the third keeps the encoders' counts out
 TUNING_S = 5.0
 
 
@@ -42,9 +42,9 @@ class Observer:
         self._servos = drive.interface == "position"
         self._rigid, self._added = RigidBody(robot), added_gravity(robot)
         self._rotor, self._on = joints.rotor, np.flatnonzero(bandwidths_rad_s)
-        poles = np.outer([NOISE_FILTER_RATIO, 1.0], bandwidths_rad_s[self._on])[..., None]
-        self._shares = -np.expm1(-poles * drive.period_s)
-        self._stages = np.zeros((2, len(self._on), len(robot.joints)))
+        # The filter lags by 1 / bandwidth.
+        self._share = 1 / (1 + 1 / (POLES * bandwidths_rad_s[self._on, None] * drive.period_s))
+        self._stages = np.zeros((POLES, len(self._on), len(robot.joints)))
         # An acceleration from differences is a period old, and a held command half a period.
         cycles = np.mean(joints.delay_s + joints.lag_s) / drive.period_s + 1.5
         self._sent: deque[Array] = deque(maxlen=round(cycles))
@@ -63,13 +63,14 @@ class Observer:
                 taken = self._rigid.torque(position, velocity, acceleration)
                 missing = self._sent[0] - taken - self._rotor * acceleration
                 missing += self._added.at(position)
-            self._stages[0] += self._shares[0] * (missing - self._stages[0])
-            self._stages[1] += self._shares[1] * (self._stages[0] - self._stages[1])
+            for stage in self._stages:
+                stage += self._share * (missing - stage)
+                missing = stage
         if self._servos:
-            added[on] = np.clip(self._stages[1], -self._offset_rad, self._offset_rad)
+            added[on] = np.clip(self._stages[-1], -self._offset_rad, self._offset_rad)
         else:
             limit = self._limits.torque
-            added[on] = np.clip(command[on] + self._stages[1], -limit, limit) - command[on]
+            added[on] = np.clip(command[on] + self._stages[-1], -limit, limit) - command[on]
         self._sent.append(added[on] if self._servos else (command + added)[on])
         self._velocity = velocity
         return added

@@ -1,5 +1,6 @@
-"""Motions end to end, with what the feedforward makes of them. Every twin reads its own place."""
+"""Motions, with what the feedforward makes of them. Every twin reads at a place of its own."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,44 +12,34 @@ from armtrim._control.feedforward import DynamicsStage
 from armtrim._control.trajectory import Trajectory
 from armtrim._model.actuator import MAX_DELAY_S
 from armtrim._model.physics import Physics
-from armtrim._model.policy import observe
 from armtrim._model.version import Version
 from armtrim._motion import Motion
 from armtrim._robot.robot import Robot, drive_of
 
 MOTION_S = 10.0
-# The tape's channels: the reference, the same one delay ahead, and torques.
-REFERENCE, AHEAD = slice(0, 3), slice(3, 6)
-TORQUE, PER_PAYLOAD, PER_WEAR, LEARNED = range(6, 10)
+# The channels: the reference, the same one delay ahead, the model's torque, and `LEARNED`.
+REFERENCE, AHEAD, TORQUE, LEARNED = slice(0, 3), slice(3, 6), 6, 7
 
 
 def record_tape(
-    robot: Robot,
-    version: Version,
-    estimates: tuple[Physics, Physics],
-    random: np.random.Generator,
-    motions: int,
+    robot: Robot, version: Version, estimates: Sequence[Physics], random: np.random.Generator
 ) -> Array:
-    """(cycles, channels, n). `estimates` have one unit more of payload, and of wear."""
+    """(motions, cycles, channels, n): one motion from home to home under each of `estimates`."""
     period_s = drive_of(robot).period_s
     cycles = round(MOTION_S / period_s)
     time = period_s * np.arange(cycles + 2 + round(2 * MAX_DELAY_S / period_s))
-    tape = np.zeros((motions, cycles, LEARNED + 1, len(robot.joints)))
-    for number, part in enumerate(tape):
+    tape = np.zeros((len(estimates), cycles, LEARNED + 1, len(robot.joints)), np.float32)
+    for number, (part, physics) in enumerate(zip(tape, estimates, strict=True)):
         reference = varied_motion(robot, random, number).sample(time)
-        model = DynamicsStage(robot, version).process(reference, time[cycles - 1])
+        stage = DynamicsStage(robot, replace(version, physics=physics))
+        model = stage.process(reference, time[cycles - 1])
         for channels, motion in ((REFERENCE, reference), (AHEAD, model.motion)):
             state = (motion.position, motion.velocity, motion.acceleration)
             part[:, channels] = np.stack(state, axis=1)[:cycles]
         part[:, TORQUE] = model.torque
-        for channel, physics in zip((PER_PAYLOAD, PER_WEAR), estimates, strict=True):
-            if physics is not version.physics:
-                stage = DynamicsStage(robot, replace(version, physics=physics))
-                part[:, channel] = stage.process(reference, time[cycles - 1]).torque - model.torque
         if learned_from_the_arm(version):
-            seen = observe(model.motion, model.torque, version.physics.payload[0])
-            part[:, LEARNED] = version.policy.residual(seen)
-    return tape.reshape(-1, *tape.shape[2:])
+            part[:, LEARNED] = version.policy.residual(model.observation())
+    return tape
 
 
 def learned_from_the_arm(version: Version) -> bool:

@@ -1,0 +1,77 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from armtrim import load_robot
+from armtrim._model.physics import Physics
+from armtrim._model.servo import Servos
+from armtrim._model.store import ModelFolder
+from armtrim._model.version import new_version, nominal_version
+from armtrim_cli._commands.evaluate import rungs_of
+from armtrim_cli._commands.shared import reference_arm
+from armtrim_cli._commands.train import run_train
+from policies import proportional_policy
+from support import armtrim, use_path
+
+
+def with_servos(robot, arm):
+    terms = np.tile([0.05, 0.06, 0.002, 0.004, 0.0, 0.0], (len(robot.joints), 1))
+    return new_version(
+        robot, replace(Physics.nominal(robot), servos=Servos(terms)), arm, "identify"
+    )
+
+
+def test_a_real_arms_model_is_trained_on_its_twin_and_a_useless_policy_is_declined(
+    tmp_path, capsys
+):
+    ModelFolder(tmp_path).add(with_servos(load_robot("so101"), "recorded"))
+    run_train("so101", tmp_path, 5.0, resume=True, as_json=True, steps=5)
+    result, folder = json.loads(capsys.readouterr().out), ModelFolder(tmp_path)
+    assert (result["version"], result["active"], result["judged_on"]) == (2, False, "twin")
+    assert (folder.index().active, folder.shelf.read(2).arm) == (1, "recorded")
+    assert "adds nothing" in (tmp_path / "reports" / "0002.html").read_text()
+    assert not (tmp_path / ".checkpoints").exists()
+
+
+def test_evaluate_gives_every_rung_that_the_folder_allows(tmp_path):
+    robot, folder = load_robot("so101"), ModelFolder(tmp_path / "model")
+    trained = replace(nominal_version(robot), policy=proportional_policy(robot, 0.2, 1e-4))
+    folder.add(nominal_version(robot))
+    folder.add(trained, activate=False)
+    assert not rungs_of(robot, folder, on_twin=False)
+    folder.add(trained)
+    folder.add(with_servos(robot, "simulated"))
+    options = ("--model", folder.path, "--seconds", 4, "--out", tmp_path / "page.html", "--json")
+    found = json.loads(armtrim("evaluate", "--robot", "so101", *options).stdout)["controllers"]
+    error = {name: figures["rms_rad"] for name, figures in found.items()}
+    assert list(error) == [
+        "pid",
+        "nominal",
+        "observer",
+        "nominal+ddpg",
+        "identified",
+        "identified+ddpg",
+    ]
+    assert (
+        error["identified+ddpg"] == error["identified"] < error["nominal+ddpg"] < error["nominal"]
+    )
+    assert error["observer"] < error["nominal"] < error["pid"]
+    assert "the policy adds nothing" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize("command", ["train", "evaluate"])
+def test_what_can_have_no_twin_is_refused(profile, command):
+    model = profile.with_name("model")
+    ModelFolder(model).add(replace(nominal_version(load_robot(profile)), arm="recorded"))
+    options = (command, "--robot", profile, "--model", model)
+    assert "run `armtrim identify` first" in armtrim(*options, status=2).stderr
+    use_path(profile, "kind: velocity")
+    assert "takes velocities" in armtrim(*options, status=2).stderr
+
+
+def test_ur5e_means_the_reference_arm_unless_the_model_is_of_its_servos(tmp_path):
+    assert reference_arm("ur5e", ModelFolder(tmp_path)) == "ur5e_reference"
+    ModelFolder(tmp_path).add(with_servos(load_robot("ur5e"), "recorded"))
+    assert reference_arm("ur5e", ModelFolder(tmp_path)) == "ur5e"

@@ -1,0 +1,33 @@
+"""Policies whose output is known."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from armtrim._model.actor import HIDDEN, silent_actor, to_policy
+from armtrim._model.labels import Purpose
+from armtrim._model.observation import columns, width
+from armtrim._model.policy import residual_limit
+
+
+def proportional_policy(robot, gain, offset):
+    """offset + gain * error, while that is small beside the bound."""
+    count, bound = len(robot.joints), residual_limit(robot)
+    inputs, both_ways = width("reactive", count), np.hstack([np.eye(count), -np.eye(count)])
+    first, last = np.zeros((inputs, HIDDEN)), np.zeros((HIDDEN, count))
+    first[columns("reactive", count)["error"], : 2 * count] = both_ways
+    last[: 2 * count] = gain / bound * both_ways.T
+    actor = replace(
+        silent_actor(robot),
+        mean=np.zeros(inputs),
+        spread=np.ones(inputs),
+        first_weight=first,
+        first_bias=np.zeros(HIDDEN),
+        second_weight=np.eye(HIDDEN),
+        second_bias=np.zeros(HIDDEN),
+        last_weight=last,
+        last_bias=np.arctanh(offset / bound),
+        bound=bound,
+        purpose=Purpose.trained(robot, "reactive"),
+    )
+    return to_policy(actor, robot.joints)
