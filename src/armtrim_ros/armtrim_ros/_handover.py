@@ -26,6 +26,8 @@ except ImportError:
 ANSWER_WITHIN_S = 2.0  # the controller manager gives up after 1 s
 REPEAT_EVERY_S = 0.0005
 REPEAT_AFTER_S = 0.05
+BURST_S, BURST_PAUSE_S = 0.012, 0.0002  # a switch comes within a cycle and a few milliseconds
+Repeat = Callable[[], bool]  # false while what it should send is yet to come
 Done = Callable[[str], None]  # told why a switch was not made; empty if it was
 
 
@@ -56,14 +58,15 @@ class Handover:
         self.stock_kept_it = False  # known, after a refusal
         self._question: tuple[Client, Future, Callable[[Any], None]] | None = None
         self._done: Done = lambda _: None
-        self._repeat: Callable[[], None] = lambda: None
+        self._repeat: Repeat = lambda: True
+        self._request: Any = None  # until it is sent
         self._start, self._problem, self._until = "", "", 0.0
 
     @property
     def busy(self) -> bool:
         return not self._timer.is_canceled()
 
-    def take(self, repeat: Callable[[], None]) -> Future:
+    def take(self, repeat: Repeat) -> Future:
         """Its result is empty if the switch was made, and otherwise says why not."""
         outcome = Future(executor=self._node.executor)
         self._switch(self._ours, self._stock, repeat, outcome.set_result)
@@ -73,13 +76,14 @@ class Handover:
         """`held` gives the time, the pose and our command, or None if they are not known."""
         hold = b""
 
-        def repeat() -> None:
+        def repeat() -> bool:
             # Made once: later commands answer the switch's jolt, and would stay on as feedforward.
             nonlocal hold
             if not hold and (now := held()) is not None:
                 hold = serialize_message(write_stream(self._node.joints, self._holding(*now)))
             if hold:
                 self._holds.publish(hold)
+            return True
 
         self._switch(self._stock, self._ours, repeat, done)
 
@@ -93,7 +97,7 @@ class Handover:
             time, pose, None if os.environ.get("ROS_DISTRO") == "humble" else command
         )
 
-    def _switch(self, start: str, stop: str, repeat: Callable[[], None], done: Done) -> None:
+    def _switch(self, start: str, stop: str, repeat: Repeat, done: Done) -> None:
         self.stock_kept_it = False
         if not self._client.service_is_ready():
             done(f"nothing serves {self._client.srv_name}")
@@ -103,12 +107,20 @@ class Handover:
             request.data = start == self._stock
         else:
             request.activate_controllers, request.deactivate_controllers = [start], [stop]
-            # Not `activate_asap`: that switches between the loop's update and its write, so the
-            # zero torque that a trajectory controller leaves behind always reaches the hardware.
             request.strictness = request.STRICT
+            # This switches between the loop's update and its write, which leaves a whole cycle for
+            # our message. But a trajectory controller that is stopped there has its zero written.
+            request.activate_asap = start == self._stock
         self._start, self._repeat, self._done, self._problem = start, repeat, done, ""
-        self._ask(self._client, request, self._on_switched)
+        self._request, self._until = request, wall.monotonic() + ANSWER_WITHIN_S
         self._timer.reset()
+
+    def _burst(self) -> None:
+        """Nothing else runs meanwhile: one control step could outlast the cycle that matters."""
+        end = wall.monotonic() + BURST_S
+        while wall.monotonic() < end:
+            wall.sleep(BURST_PAUSE_S)
+            self._repeat()
 
     def _ask(self, client: Client, request: Any, on_reply: Callable[[Any], None]) -> None:
         self._question = (client, client.call_async(request), on_reply)
@@ -117,8 +129,16 @@ class Handover:
     def _tick(self) -> None:
         if not self.busy:  # the events executor still delivers ticks that were queued
             return
-        self._repeat()
-        overdue = wall.monotonic() > self._until
+        ready, overdue = self._repeat(), wall.monotonic() > self._until
+        if self._request is not None:
+            if ready:
+                request, self._request = self._request, None
+                self._ask(self._client, request, self._on_switched)
+                self._burst()
+            elif overdue:
+                self._problem, self.stock_kept_it = "no joint state came to answer", True
+                self._finish()
+            return
         if self._question is None:
             if overdue:
                 self._finish()
@@ -153,5 +173,5 @@ class Handover:
 
     def _finish(self) -> None:
         self._timer.cancel()
-        self._question = None
+        self._question = self._request = None
         self._done(self._problem)

@@ -82,7 +82,8 @@ class CommanderNode(ArmNode):
         core.digest()
         if time != before:  # a hung driver may repeat its last message
             self.sight.feed()
-        self._output, self.silence = output, "the joint states stopped coming"
+        self._output = None if core.mode is Mode.IDLE else output  # a shadow is never resent
+        self.silence = "the joint states stopped coming"
         return output
 
     def send(self, command: Array) -> None:
@@ -94,9 +95,10 @@ class CommanderNode(ArmNode):
         elif stream := self.core.stream():
             self._hardware.publish(write_stream(self.joints, stream))
 
-    def resend(self) -> None:
+    def resend(self) -> bool:
         if self._output is not None:
             self.send(self._output.command)
+        return self._output is not None
 
     def watch(self) -> None:
         core = self.core
