@@ -29,13 +29,13 @@ def test_a_forward_controller_starts_at_zero_torque_and_never_times_out(arm):
     assert_allclose(controller.update(1e6, 0.002, ZERO, ZERO), 0.0)
 
 
-@pytest.mark.parametrize(("first_s", "torque"), [(0.98, 15.0), (1.02, 24.0)])
-def test_a_first_point_in_the_future_counts_the_feedback_twice(arm, first_s, torque):
-    """The feedforward then runs from 15 to 5 in 20 ms, and is read 2 ms ahead."""
+@pytest.mark.parametrize(("first_s", "torque"), [(0.98, 19.0), (1.018, 15.8)])
+def test_a_first_point_in_the_future_is_reached_from_the_last_feedforward(arm, first_s, torque):
+    """That runs from 5 to 9 in the 20 ms after the last update, and is read 2 ms ahead."""
     controller = TrajectoryController(arm, "effort", GAINS)
     controller.receive(trajectory([-0.02, 0.1]), 0.0)
-    assert_allclose(controller.update(0.9, 0.002, ZERO, ZERO), 15.0)  # the last effort stays on
-    controller.receive(trajectory([first_s, 1.1]), 1.0)
+    assert_allclose(controller.update(0.998, 0.002, ZERO, ZERO), 15.0)  # the last effort stays on
+    controller.receive(trajectory([first_s, 1.1], effort=9.0), 1.0)
     assert_allclose(controller.update(1.0, 0.002, ZERO, ZERO), torque)
 
 

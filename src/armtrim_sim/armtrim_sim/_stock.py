@@ -53,6 +53,7 @@ class TrajectoryController:
         """It holds `position`, with no feedforward."""
         self._zero = self._integral = 0 * position
         self.commanded = _Point(position, self._zero, self._zero)
+        self._updated_at: float | None = None
         self._time: Array = np.zeros(1)
         self._points = [self.commanded]
 
@@ -66,20 +67,19 @@ class TrajectoryController:
         effort = 0 * trajectory.position if trajectory.effort is None else trajectory.effort
         self._time = trajectory.time
         self._points = list(map(_Point, trajectory.position, trajectory.velocity, effort))
-        if self._time[0] > time:  # it starts from its last total command, feedback included
-            self._time, self._points = np.append(time, self._time), [self.commanded, *self._points]
+        if self._time[0] > time:  # it starts from its last setpoint, dated a period too early
+            since = time if self._updated_at is None else self._updated_at
+            self._time, self._points = np.append(since, self._time), [self.commanded, *self._points]
 
     def update(self, time: float, period_s: float, position: Array, velocity: Array) -> Array:
+        self.commanded, self._updated_at = self._sample(time + period_s), time
         if self.interface == "position":
-            self.commanded = self._sample(time + period_s)
             return self.commanded.position
         wanted = self._sample(time)
         error = self._limits.difference(wanted.position, position)
         self._integral = self._integral + self._ki * error * period_s
         feedback = self._kp * error + self._kd * (wanted.velocity - velocity) + self._integral
-        forward = self._sample(time + period_s).effort  # a period ahead, unlike the error
-        self.commanded = _Point(wanted.position, wanted.velocity, forward + feedback)
-        return self.commanded.effort
+        return self.commanded.effort + feedback  # a period ahead, unlike the error
 
     def _sample(self, time: float) -> _Point:
         """Cubic in position and linear in effort. Past the end, the last effort stays on."""

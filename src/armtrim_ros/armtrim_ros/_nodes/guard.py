@@ -56,7 +56,6 @@ class GuardNode(CommanderNode):
         return done and self._black_box.flushed()
 
     def _on_heartbeat(self, message: JointState) -> None:
-        # It only ever answers: writing to a frozen process's shared memory can block the writer.
         self._heartbeats.publish(DiagnosticStatus(name=self._state.value))
         self._pulse.feed()
         before, heard = self._heard, read_heartbeat(self.joints, message)

@@ -1,0 +1,88 @@
+"""The order of a switch, with a stand-in for the controller manager and for the clock."""
+
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+from rclpy.task import Future
+
+from armtrim import load_robot
+from armtrim._robot.robot import drive_of
+from armtrim_ros import _handover
+from armtrim_ros._messages import NameOrder
+
+
+class Bench:
+    """`events` has each request to the manager, and "sent" for each repeated message."""
+
+    def __init__(self):
+        self.now, self.events, self.answer = 0.0, [], Future()
+        robot = load_robot("ur5e_effort")
+        node = Mock(robot=robot, drive=drive_of(robot), joints=NameOrder(robot.joints))
+        node.executor = None
+        node.publisher().publish = lambda _: self.events.append("sent")
+        timer, client = node.create_timer(), node.create_client()
+        timer.cancel = lambda: timer.configure_mock(is_canceled=lambda: True)
+        timer.reset = lambda: timer.configure_mock(is_canceled=lambda: False)
+        client.srv_type.Request = lambda: SimpleNamespace(STRICT=2)
+        client.call_async = lambda request: self.events.append(request) or self.answer
+        self.handover = _handover.Handover(node)
+        self.tick = node.create_timer.call_args.args[1]
+
+    def monotonic(self):
+        return self.now
+
+    def sleep(self, duration_s):
+        self.now += duration_s
+
+    def resend(self):
+        self.events.append("sent")
+        return True
+
+
+@pytest.fixture
+def bench(monkeypatch):
+    monkeypatch.setattr(_handover, "wall", bench := Bench())
+    return bench
+
+
+@pytest.mark.parametrize("taking", [True, False])
+def test_messages_follow_the_request_without_a_break_for_several_cycles(bench, taking):
+    if taking:
+        bench.handover.take(bench.resend)
+    else:
+        bench.handover.give(lambda: (1.0, np.zeros(6), np.ones(6)), print)
+    bench.tick()
+    _, request, *after = bench.events
+    assert set(after) == {"sent"}
+    assert bench.now > 5 * 0.002
+    assert len(after) / bench.now > 4 * 500
+    # Stopped inside the loop, a trajectory controller would have its zero torque written.
+    assert request.activate_asap is not taking
+
+
+def test_the_arm_is_not_taken_before_there_is_a_command_for_it(bench):
+    outcome = bench.handover.take(lambda: False)
+    bench.tick()
+    assert bench.handover.busy
+    bench.sleep(_handover.ANSWER_WITHIN_S + 0.1)
+    bench.tick()
+    assert not bench.events
+    assert "no joint state" in outcome.result()
+    assert bench.handover.stock_kept_it
+    assert not bench.handover.busy
+
+
+def test_an_arm_that_cannot_be_seen_is_handed_back_at_once(bench):
+    problems = []
+    bench.handover.give(lambda: None, problems.append)
+    bench.tick()
+    assert [event.deactivate_controllers for event in bench.events] == [
+        ["forward_effort_controller"]
+    ]
+    bench.answer.set_result(SimpleNamespace(ok=True))
+    bench.tick()
+    bench.sleep(0.1)
+    bench.tick()
+    assert problems == [""]
