@@ -1,8 +1,8 @@
 """The short trajectories that the stock trajectory controller is sent.
 
-Each is stamped in the past, with its first point already due: otherwise the controller restarts
-from its last total command and counts its feedback twice. Each ends at rest, so that the arm
-stops by itself if no other follows.
+Each is stamped in the past, with its first point already due: otherwise the controller blends in
+from where it was, and its command jumps. Each ends at rest, so that the arm stops by itself if no
+other follows.
 """
 
 from dataclasses import dataclass

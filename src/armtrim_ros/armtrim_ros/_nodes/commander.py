@@ -5,6 +5,7 @@ import time as wall
 from collections.abc import Mapping
 
 from diagnostic_msgs.msg import DiagnosticStatus
+from rclpy.task import Future
 from std_msgs.msg import Bool, Float64MultiArray
 
 from armtrim._arrays import Array
@@ -42,6 +43,7 @@ class CommanderNode(ArmNode):
         self._frame = topics.SIMULATOR_FRAME if self.simulated else None
         self.sight = Watchdog(self.drive.safety.state_timeout_s, WATCH_PERIOD_S)
         self._output: Output | None = None
+        self._pauses: list[tuple[float, Future]] = []
         self._shown: tuple[bytes, str] | None = None
         self._hardware = self.publisher(topics.hardware_command(self.robot)) if self.live else None
         switches = self.live and self.drive.safety.stock_controller and not self.lockstep
@@ -100,9 +102,16 @@ class CommanderNode(ArmNode):
             self.send(self._output.command)
         return self._output is not None
 
+    def pause(self, duration_s: float) -> Future:
+        """For a service to await. The arm is commanded meanwhile."""
+        self._pauses.append((wall.monotonic() + duration_s, Future(executor=self.executor)))
+        return self._pauses[-1][1]
+
     def watch(self) -> None:
-        core = self.core
-        self.sight.poll(wall.monotonic())
+        core, now = self.core, wall.monotonic()
+        self.sight.poll(now)
+        while self._pauses and now > self._pauses[0][0]:
+            self._pauses.pop(0)[1].set_result(None)
         if self.blind:
             core.abandon(self.silence)
         elif not self.running:  # the hold follows the arm, wherever it is put meanwhile

@@ -13,6 +13,7 @@ from std_srvs.srv import Trigger
 from armtrim._arrays import Array
 from armtrim._control.controller import Mode
 from armtrim._control.stream import HORIZON_S
+from armtrim._control.timing import WINDOW_S
 from armtrim._control.watchdog import Watchdog
 from armtrim._errors import ArmtrimError, InputError
 from armtrim._motion import Motion
@@ -213,6 +214,8 @@ class ControllerNode(CommanderNode):
             if self.handover.stock_kept_it:
                 self.core.release()
             return Trigger.Response(success=False, message=problem)
+        if not (following or self.lockstep):  # until its next cue the reference refuses goals
+            await self.pause(2 * WINDOW_S)
         return Trigger.Response(success=True, message="following the reference")
 
     def _on_disable(self, _: Trigger.Request, __: Trigger.Response) -> Trigger.Response:
