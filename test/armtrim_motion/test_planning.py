@@ -272,7 +272,7 @@ def test_a_held_object_and_a_clearance_are_kept_off_the_wall(robot, urdf):
     assert 0.08 <= np.linalg.norm(beyond, axis=1).min() < 0.12
 
 
-FOLDED = [0, -1.5, 3.0, -1.5, 0, 0]
+FOLDED = [0, -1.5, 3.0, 1.5, 0, 0]
 
 
 @pytest.mark.parametrize(

@@ -66,10 +66,4 @@ def test_a_heavy_payload_goes_around_a_wall_without_saturating(tmp_path):
     assert np.ptp(reference[time < float(status["start_s"])], axis=0).max() < 1e-9
     assert judge.clearance(np.linspace(LEFT, position[-1], 30)) < 0 < judge.clearance(position[::5])
     assert_allclose(judge.pose(position[-1]), pose, atol=0.01)
-    print(
-        np.abs(command / judge.model.effortLimit).max(0),
-        judge.clearance(position[::5]),
-        np.abs(reference - position).max(),
-        status,
-    )
     assert 0.6 < np.abs(command / judge.model.effortLimit).max() < 0.95

@@ -1,5 +1,6 @@
 """Times a spline as tightly as the limits allow, and checks every sample of it."""
 
+import functools
 import math
 
 import numpy as np
@@ -63,7 +64,7 @@ def finished(
 def with_short_ramps(arm: Arm, spline: Spline) -> Spline | None:
     """The same path on closer knots, if the arm can speed up in much less than a knot interval.
 
-    A spline from rest to rest loses two intervals, which is 8 % of a slow arm's motion.
+    A spline from rest to rest loses two intervals, which is a tenth of a slow arm's motion.
     """
     speed, _, _ = spline.hull_rates()
     _, acceleration, jerk = arm.joints["max_rates"].T
@@ -71,13 +72,18 @@ def with_short_ramps(arm: Arm, spline: Spline) -> Spline | None:
     spans = min(int(spline.duration_s / ramp_s), _MAX_SPANS)
     if spans < 2 * spline.spans:
         return None
-    time = np.linspace(0, spline.duration_s, 16 * spline.spans)
-    cruise = np.clip(np.arange(spline.spans + 3.0) - 2, 0, spline.spans - 2)[:, None]
-    progress = Spline(cruise, spline.interval_s).states(time)[0, :, 0]
-    even = np.clip(np.arange(spans + 3) - 2, 0, spans - 2) * (spline.spans - 2) / (spans - 2)
-    points = spline.states(np.interp(even, progress, time))[0]
+    even = np.concatenate([[0, 0], np.arange(spans - 1) / (spans - 2), [1, 1]])
+    points = spline.states(spline.interval_s * np.interp(even, *_cruising(spline.spans)))[0]
     points[:3], points[-3:] = spline.points[0], spline.points[-1]
     return Spline(points, spline.duration_s / spans)
+
+
+@functools.cache
+def _cruising(spans: int) -> tuple[Array, Array]:
+    """The share of the way that a spline has gone, at top speed wherever it can; and when."""
+    phase = np.linspace(0, spans, 16 * spans)
+    points = np.clip((np.arange(spans + 3) - 2) / (spans - 2), 0, 1)
+    return Spline(points[:, None], 1.0).states(phase)[0, :, 0], phase
 
 
 def _with_actuators(arm: Arm, actuators: Actuators, motion: Motion, rigid: Array) -> Array:

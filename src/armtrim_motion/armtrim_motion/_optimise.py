@@ -13,7 +13,7 @@ from armtrim_motion._kernels.objective import SUPPORT, Problem, Weights
 from armtrim_motion._kernels.tables import LANES, Table, new_table
 from armtrim_motion._spline import Spline, basis, ghosts
 
-SPANS = 24
+SPANS = 20
 LENGTH, BENDING = 0.03, 1e-4
 
 
@@ -29,24 +29,20 @@ class Stage:
     moving_share: float  # of the limits. From rest it is 1, since the timing is mended afterwards
 
 
-ROUGH = Stage(40, 1e-3, 20.0, 100.0, 3e3, 0.015, 1, 0.95)
+ROUGH = Stage(20, 1e-2, 6.0, 30.0, 1.5e3, 0.015, 1, 0.95)
 FINE = (
-    Stage(40, 3e-4, 150.0, 1e3, 2e4, 0.01, 1, 0.97),
-    Stage(60, 3e-4, 600.0, 5e3, 2e5, 0.006, 2, 0.95),
-    Stage(80, 3e-4, 3e3, 3e4, 3e6, 0.003, 4, 0.92),
+    Stage(20, 4e-3, 60.0, 400.0, 2e4, 0.01, 1, 0.97),
+    Stage(25, 2e-3, 600.0, 5e3, 2e5, 0.006, 2, 0.95),
+    Stage(50, 1e-3, 3e3, 3e4, 3e6, 0.003, 4, 0.92),
 )
 
 
 @functools.cache
-def _basis(passes: int) -> Array:
+def _basis_cells(passes: int) -> Table:
     """Samples start on the knots, where acceleration and so torque peak."""
     weights = basis(np.arange(passes * LANES) / (passes * LANES))
-    return weights.reshape(3, passes, LANES, SUPPORT).transpose(1, 0, 3, 2)
-
-
-def _basis_cells(passes: int) -> Table:
     cells = new_table(tables.CELL, passes * 3 * SUPPORT).reshape(passes, 3, SUPPORT)
-    cells["value"][..., 0, :] = _basis(passes)
+    cells["value"][..., 0, :] = weights.reshape(3, passes, LANES, SUPPORT).transpose(1, 0, 3, 2)
     return cells
 
 

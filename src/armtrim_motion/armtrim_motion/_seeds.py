@@ -59,7 +59,7 @@ def along(arm: Arm, start: Array, path: Array, spans: int, min_duration_s: float
     duration_s += (np.abs(start[1]) / acceleration).max()
     middles = (np.arange(spans - 2) + 0.5) / (spans - 2)
     pace = np.minimum(np.minimum(middles, 1 - middles), ramp_s / (duration_s + 1e-9) + 1e-9)
-    progress = np.r_[0, 0, 0, np.cumsum(pace) / pace.sum(), 1, 1]
+    progress = np.concatenate([[0, 0, 0], np.cumsum(pace) / pace.sum(), [1, 1]])
     points = resample(progress * marks[-1], marks, path)
     interval_s = max(duration_s / (spans - 2), min_duration_s / spans)
     points[:3], points[-3:] = ghosts(start, interval_s), path[-1]

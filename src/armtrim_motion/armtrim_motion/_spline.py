@@ -46,7 +46,7 @@ class Spline:
         span = np.minimum(phase.astype(int), self.spans - 1)
         # Counted from a span's first point, a joint that stands still does so to the last bit.
         windows = self.points[np.arange(4)[:, None] + np.arange(self.spans)]
-        powers = np.tensordot(_TO_POWERS, windows - windows[0], 1)
+        powers = (_TO_POWERS @ (windows - windows[0]).reshape(4, -1)).reshape(windows.shape)
         powers[0] += windows[0]
         c0, c1, c2, c3 = np.take(powers, span, axis=1)
         u = np.repeat(phase - span, c0.shape[1]).reshape(c0.shape)

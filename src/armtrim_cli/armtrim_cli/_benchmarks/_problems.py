@@ -1,13 +1,16 @@
 """MotionBenchMaker's problems and their independent checker, read in place."""
 
+import functools
 import importlib.util
 import os
 import tarfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
+
+import yaml
 
 from armtrim._errors import ArmtrimError
 from armtrim._files import shipped
@@ -65,6 +68,8 @@ def _imported(script: Path) -> ModuleType:
     assert specification.loader is not None
     module = importlib.util.module_from_spec(specification)
     specification.loader.exec_module(module)
+    # Its verdicts are unchanged, but it no longer parses a scene again for each motion.
+    module.yaml = SimpleNamespace(safe_load=functools.lru_cache(2)(yaml.safe_load))  # type: ignore[attr-defined]
     return module
 
 
