@@ -57,6 +57,16 @@ def test_without_gains_it_is_the_feedforward_for_the_measured_motion(profile, tm
     assert_allclose(far.signals["command"], found, atol=1e-3)
 
 
+def test_batching_the_feedforward_changes_no_command(tmp_path, ur5e, monkeypatch):
+    time = 1.7e9 + np.arange(500) / 200
+    position = ur5e._home + 0.3 * np.sin(np.outer(time - time[0], np.arange(1, 7)))
+    write_log(tmp_path / "log.csv", ur5e.joints, time, {"position": position}, simulated=False)
+    script = load_script("ur5e_reference", "ur5e", tmp_path / "log.csv")
+    batched = replay(*script).signals["command"]
+    monkeypatch.setattr("armtrim._replay.run._Batched", Loop)
+    assert_allclose(batched, replay(*script).signals["command"], atol=2e-3)
+
+
 def test_a_position_arm_gets_positions(profile, log):
     result = run(use_path(profile, "kind: position, stiffness: [1000, 1000]", ""), log)
     assert result.interface == "position"

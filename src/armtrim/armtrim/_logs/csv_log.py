@@ -82,8 +82,9 @@ def write_log(
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(["time", *names, *["simulated"] * simulated])
+    line = "%r" + ",%.9g" * len(names) + ",1" * simulated + "\n"
     for stamp, row in zip(time.tolist(), np.hstack(list(signals.values())), strict=True):
-        writer.writerow([stamp, *(f"{value:.9g}" for value in row.tolist()), *[1] * simulated])
+        text.write(line % (stamp, *row.tolist()))
     write_atomically(path, text.getvalue())
 
 

@@ -6,8 +6,6 @@ residual = bound * tanh(last(relu(second(relu(first(clip((observation - mean) / 
 from dataclasses import dataclass, fields
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
 from armtrim._arrays import Array
 from armtrim._errors import InputError, located
@@ -96,6 +94,9 @@ def to_policy(actor: Actor, joints: tuple[str, ...]) -> Policy:
 
 
 def to_onnx(actor: Weights, metadata: dict[str, str]) -> bytes:
+    import onnx  # slow to import, and a loop that only runs a policy needs none of it
+    from onnx import helper, numpy_helper
+
     constants = {**actor.weights, "low": -INPUT_CLIP, "high": INPUT_CLIP}
     steps = [
         ("Sub", ["observation", "mean"], "centred"),
@@ -127,6 +128,9 @@ def to_onnx(actor: Weights, metadata: dict[str, str]) -> bytes:
 
 
 def from_policy(policy: Policy) -> Actor:
+    import onnx
+    from onnx import numpy_helper
+
     tensors = onnx.load_from_string(policy.content).graph.initializer
     values = {tensor.name: numpy_helper.to_array(tensor).astype(float) for tensor in tensors}
     if missing := [name for name in _WEIGHTS if name not in values]:

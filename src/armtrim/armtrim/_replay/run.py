@@ -7,12 +7,18 @@ from pathlib import Path
 import numpy as np
 
 from armtrim._arrays import Array
+from armtrim._control.feedforward import ModelWindow
+from armtrim._control.reference import Cue
+from armtrim._control.timing import WINDOW_S, tick
 from armtrim._logs.csv_log import write_log
 from armtrim._logs.log import Log
 from armtrim._loop import Loop
 from armtrim._model.version import Version
+from armtrim._motion import Motion
 from armtrim._replay.script import RecordedReference, scenes
 from armtrim._robot.robot import Robot, drive_of
+
+_BATCH_WINDOWS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +33,34 @@ class Run:
         write_log(path, self.joints, self.stamps, self.signals, simulated=False)
 
 
+class _Batched(Loop):
+    """While nothing is learned, the feedforward of many windows can be computed in one go."""
+
+    _reference: RecordedReference
+    _batch = range(0)
+
+    def _issue(self, cue: Cue) -> None:
+        if (window := tick(cue.time, WINDOW_S)) not in self._batch:
+            self._batch = range(window, window + _BATCH_WINDOWS)
+            self._motion, self._rows = self._reference.spanning(window, _BATCH_WINDOWS)
+            self._model = self._dynamics.process(self._motion, _BATCH_WINDOWS * WINDOW_S)
+            self._residual = self._policy.process(self._model)
+        start = (window - self._batch.start) * self._rows
+        rows, model, inputs = (
+            slice(start, start + self._rows + 1),
+            self._model,
+            self._controller.inputs,
+        )
+        ahead, payload_kg = _part(model.motion, rows), np.asarray(model.payload_kg)[rows]
+        inputs.add_reference(_part(self._motion, rows))
+        inputs.add_model(ModelWindow(ahead, model.torque[rows], payload_kg))
+        inputs.add_residual(ahead.time, self._residual[rows])
+
+
+def _part(motion: Motion, rows: slice) -> Motion:
+    return Motion(*(values[rows] for values in vars(motion).values()))
+
+
 def replay(
     robot: Robot,
     version: Version,
@@ -36,8 +70,10 @@ def replay(
 ) -> Run:
     """`report` is told the share that is done."""
     command, faults, row = np.empty_like(log.position), [], 0
+    # A spring's twist is differentiated within each window, so there the windows' ends count.
+    kind = Loop if adapt or version.physics.actuators.springs is not None else _Batched
     for scene in scenes(log, robot):
-        loop, fault = Loop._of(robot, version, adapt=adapt), None
+        loop, fault = kind._of(robot, version, adapt=adapt), None
         loop._reference = RecordedReference(robot, scene)
         for state in zip(
             scene.time.tolist(), scene.position, scene.velocity, scene.effort, strict=True

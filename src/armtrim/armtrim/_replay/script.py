@@ -9,6 +9,7 @@ import numpy as np
 
 from armtrim._arrays import Array, resample
 from armtrim._control.reference import Cue, Reference
+from armtrim._control.timing import WINDOW_S
 from armtrim._control.trajectory import Trajectory
 from armtrim._logs.csv_log import read_log
 from armtrim._logs.log import Log, stretches
@@ -58,6 +59,14 @@ class RecordedReference(Reference):
 
     def answer(self, cue: Cue) -> list[Motion]:
         return super().answer(Cue(cue.time, None))
+
+    def spanning(self, first: int, count: int) -> tuple[Motion, int]:
+        """That many windows as one, and the rows from the start of each to that of the next."""
+        assert self._trajectory is not None
+        step_s = float(self._offsets[1])
+        rows = round(WINDOW_S / step_s)
+        offsets = step_s * np.arange((count - 1) * rows + len(self._offsets))
+        return self._trajectory.sample(first * WINDOW_S + offsets), rows
 
 
 def load_script(
