@@ -11,17 +11,19 @@ from sensor_msgs.msg import JointState
 from std_srvs.srv import Trigger
 
 from armtrim._arrays import Array
-from armtrim._control.controller import Mode
+from armtrim._control.controller import Controller, Mode
 from armtrim._control.stream import HORIZON_S
-from armtrim._control.timing import WINDOW_S
+from armtrim._control.timing import PAUSE_S, TOLERANCE_S, WINDOW_S
 from armtrim._control.watchdog import Watchdog
 from armtrim._errors import ArmtrimError, InputError
 from armtrim._motion import Motion
 from armtrim._online.contact import COLLISION
 from armtrim_ros import _topics as topics
+from armtrim_ros._alternation import Alternation
 from armtrim_ros._estimates import CONTACT, EstimateMessages
 from armtrim_ros._executor import allow_waiting
 from armtrim_ros._force_port import ForcePort
+from armtrim_ros._graph import require_alternation
 from armtrim_ros._heartbeat import EXITED, GUARD_PATIENCE, GuardState, write_heartbeat
 from armtrim_ros._messages import doubles, stamp_at
 from armtrim_ros._nodes.base import ERROR, OK, WARN
@@ -38,6 +40,9 @@ class ControllerNode(CommanderNode):
         if self.lockstep and not self.simulated:
             raise InputError("clock 'lockstep' is for the simulated arm only")
         self.core.authority.want(self.value("authority"))
+        if self.value("replay") and (self.live or not self.lockstep):
+            raise InputError("'replay' is for shadow mode and the lockstep clock only")
+        self._replays, self._alternation = self.value("replay"), Alternation(self)
         self._pending: tuple[bytes, float, State] | None = None
         self._enables_itself = self.simulated and self.live
         self._guard = Watchdog(GUARD_PATIENCE * self.drive.safety.state_timeout_s, WATCH_PERIOD_S)
@@ -96,12 +101,22 @@ class ControllerNode(CommanderNode):
     def _on_state(self, content: bytes) -> None:
         if (found := self.read_state(content)) is not None:
             self._pending = (content, *found)
+            if self._replays:
+                self._begin_scene(found[0])
             if not self.lockstep:  # the command goes out before anything else does
                 self._answer()
             if cue := self.core.cue(found[0], found[1].position):
                 rest = {} if cue.rest_at is None else {"position": cue.rest_at}
                 self._cues.publish(self.joints.write(stamp_at(cue.time), "", **rest))
+                self._alternation.update(cue.time, self.core.authority)
             self._answer()
+
+    def _begin_scene(self, time: float) -> None:
+        """A replay follows from its first state, and starts afresh after each gap."""
+        if (since_s := time - self.core.states.time) > PAUSE_S - TOLERANCE_S:
+            if since_s < math.inf:
+                self.core = Controller(self.robot, self.version)
+            self.core.follow_from_first_state()
 
     def _on_reference(self, time: Array, values: Array) -> None:
         self.core.inputs.add_reference(Motion(time, *values))
@@ -124,7 +139,7 @@ class ControllerNode(CommanderNode):
         self._pending, before = None, core.states.time
         if (output := self.answer(time, state)) is None:
             return
-        if core.mode is Mode.FOLLOWING or core.task:
+        if (core.mode is Mode.FOLLOWING or core.task) and not self._replays:
             self._missed += max(round((time - before) / self.drive.period_s) - 1, 0)
         command, target = self._command, self._target
         stamp = target.header.stamp = command.header.stamp
@@ -160,6 +175,8 @@ class ControllerNode(CommanderNode):
             for parameter in parameters:
                 if parameter.name == "authority":
                     self.core.authority.want(parameter.value)
+                elif parameter.name == "alternate_s":
+                    require_alternation(parameter.value)
         except InputError as error:
             return SetParametersResult(successful=False, reason=str(error))
         return SetParametersResult(successful=True)
