@@ -15,7 +15,7 @@ from armtrim_motion._finish import STEP_S
 from armtrim_motion._kernels.sampling import Search, find_path
 from armtrim_motion._seeds import STRIDE_M
 
-RANGE_RAD, GRID_POINTS = 1.0, 100
+RANGE_RAD, GRID_POINTS = 2.0, 100
 PADDING_M = 0.005  # a spline strays from the path, and the simplifier leaves none to spare
 SPACINGS_RAD = (math.inf, 0.2)  # of the spline's waypoints: the simplifier's own, then closer
 
@@ -44,6 +44,7 @@ class Pipeline:
 
     def __init__(self, exact: Arm, padded: Arm, model: pin.Model) -> None:
         util.noOutputHandler()
+        util.RNG.setSeed(1)
         self._exact, self._padded = exact, padded
         self._torque = functools.partial(pin.rnea, model, model.createData())
 
