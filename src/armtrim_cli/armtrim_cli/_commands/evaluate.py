@@ -32,6 +32,8 @@ def run_evaluate(
     if lack := twin_problem(robot, active or nominal_version(robot)):
         raise located(model, None, lack)
     stand = Stand(robot, active or nominal_version(robot))
+    for module in ("torch", "numba") * stand.is_twin:
+        require_extra("learn", module)
     rungs = rungs_of(robot, folder, stand.is_twin) if folder else {}
     with progress("Running every controller on the same motion") as report:
         ladder = climb(stand, rungs, active, seed, seconds, report)
@@ -60,7 +62,9 @@ def rungs_of(robot: Robot, folder: ModelFolder, on_twin: bool) -> dict[str, Vers
         with contextlib.suppress(InputError):
             version = folder.shelf.read(number)
             require_fit(version, robot, folder.path)
-            if version.policy.purpose.rate_hz and not is_identified(robot, version.physics):
+            physics = version.physics
+            bare = not (is_identified(robot, physics) or physics.actuators.coefficients.any())
+            if bare and version.policy.purpose.rate_hz:
                 rungs["nominal+ddpg"] = version
                 break
     if is_identified(robot, active.physics):

@@ -10,7 +10,7 @@ from armtrim._arrays import Array, rms
 from armtrim._logs.log import Log
 from armtrim._loop import Loop
 from armtrim._model.version import Version, nominal_version
-from armtrim._robot.robot import drive_of
+from armtrim._robot.robot import Robot, drive_of
 from armtrim_learn._judge.observer import Observer, tuned
 from armtrim_learn._judge.stand import EVALUATION, EXTRA_DELAY_S, Condition, Score, Stand
 from armtrim_sim._rollout import joint_errors
@@ -68,7 +68,7 @@ def climb(
     motion, parts = stand.motion(EVALUATION, seed, duration_s), len(conditions) + 2
     scores, logs = {}, {}
     for done, (name, condition) in enumerate(conditions.items(), 1):
-        loops = [Loop._of(robot, version) for version in rungs.values()]
+        loops = [Loop._of(_unaided(robot) if k == "pid" else robot, v) for k, v in rungs.items()]
         observer = Observer(stand, bandwidth * (np.array(list(rungs)) == "observer"))
         lanes = stand.lanes(loops, condition, seed, observer)
         found = lanes.run_all(motion, lambda share, done=done: report((done + share) / parts))  # type: ignore[misc]
@@ -77,6 +77,12 @@ def climb(
     learns = active is not None and drive_of(robot).interface == "effort"
     change = change_payload(stand, active, seed, duration_s) if active and learns else None
     return Ladder(scores, logs["new"], bandwidth, tried, change)
+
+
+def _unaided(robot: Robot) -> Robot:
+    """A weightless model then gives no torque, and does not cancel the robot's own gravity."""
+    command = drive_of(robot).command.model_copy(update={"robot_adds_gravity": False})
+    return replace(robot, _profile=robot._profile.model_copy(update={"command": command}))
 
 
 def change_payload(stand: Stand, version: Version, seed: int, duration_s: float) -> PayloadChange:

@@ -11,10 +11,12 @@ from armtrim._control.exercises import exercise
 from armtrim._control.feedforward import DynamicsStage
 from armtrim._control.trajectory import Trajectory
 from armtrim._model.actuator import MAX_DELAY_S
+from armtrim._model.labels import unit_of
 from armtrim._model.physics import Physics
 from armtrim._model.version import Version
 from armtrim._motion import Motion
 from armtrim._robot.robot import Robot, drive_of
+from armtrim_learn._twin.plant import is_identified
 
 MOTION_S = 10.0
 # The channels: the reference, the same one delay ahead, the model's torque, and `LEARNED`.
@@ -37,14 +39,15 @@ def record_tape(
             state = (motion.position, motion.velocity, motion.acceleration)
             part[:, channels] = np.stack(state, axis=1)[:cycles]
         part[:, TORQUE] = model.torque
-        if learned_from_the_arm(version):
+        if learned_from_the_arm(robot, version):
             part[:, LEARNED] = version.policy.residual(model.observation())
     return tape
 
 
-def learned_from_the_arm(version: Version) -> bool:
+def learned_from_the_arm(robot: Robot, version: Version) -> bool:
     """Whether the policy holds torque that the arm was seen to need, which the physics lacks."""
-    return version.policy.purpose.unit == "N m" and "online" in version.made_by
+    learned = unit_of(robot) == "N m" and "online" in version.made_by
+    return learned and is_identified(robot, version.physics)
 
 
 def varied_motion(robot: Robot, random: np.random.Generator, number: int) -> Trajectory:
