@@ -1,4 +1,4 @@
-"""Policies whose output is known."""
+"""For tests of policies and their training."""
 
 from dataclasses import replace
 
@@ -31,3 +31,17 @@ def proportional_policy(robot, gain, offset):
         purpose=Purpose.trained(robot, "reactive"),
     )
     return to_policy(actor, robot.joints)
+
+
+def shrink_training(monkeypatch):
+    """Fewer twins, shorter trials and fewer bandwidths."""
+    sizes = {
+        "_train.ARMS": 64,
+        "_judge.checks.TRIAL_S": 4.0,
+        "_judge.checks.TWINS": 8,
+        "_judge.checks.TWIN_MOTIONS": 3,
+        "_judge.observer.BANDWIDTHS_RAD_S": np.array([7.0, 90.0]),
+        "_judge.observer.TUNING_S": 3.0,
+    }
+    for name, size in sizes.items():
+        monkeypatch.setattr(f"armtrim_learn.{name}", size)

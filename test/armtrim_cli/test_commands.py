@@ -67,12 +67,6 @@ def test_a_joints_name_stays_text_in_the_report(profile, log, tmp_path):
     assert "<script" not in page
 
 
-def test_train_declines_a_policy_that_adds_nothing(profile, tmp_path):
-    done = armtrim("train", "--robot", profile, "--model", tmp_path / "new", "--steps", 5, "--json")
-    assert json.loads(done.stdout)["active"] is False
-    assert ModelFolder(tmp_path / "new").active().made_by == "urdf"
-
-
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [

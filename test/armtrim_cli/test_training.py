@@ -9,11 +9,16 @@ from armtrim._model.physics import Physics
 from armtrim._model.servo import Servos
 from armtrim._model.store import ModelFolder
 from armtrim._model.version import new_version, nominal_version
-from armtrim_cli._commands.evaluate import rungs_of
+from armtrim_cli._commands.evaluate import run_evaluate, rungs_of
 from armtrim_cli._commands.shared import reference_arm
 from armtrim_cli._commands.train import run_train
-from policies import proportional_policy
+from policies import proportional_policy, shrink_training
 from support import armtrim, use_path
+
+
+@pytest.fixture(autouse=True)
+def _small(monkeypatch):
+    shrink_training(monkeypatch)
 
 
 def with_servos(robot, arm):
@@ -35,7 +40,13 @@ def test_a_real_arms_model_is_trained_on_its_twin_and_a_useless_policy_is_declin
     assert not (tmp_path / ".checkpoints").exists()
 
 
-def test_evaluate_gives_every_rung_that_the_folder_allows(tmp_path):
+def test_train_starts_a_new_folder_with_the_urdf(tmp_path):
+    run_train("so101", tmp_path / "new", 0.001, resume=False, as_json=True)
+    folder = ModelFolder(tmp_path / "new")
+    assert (folder.active().made_by, folder.shelf.read(2).arm) == ("urdf", "simulated")
+
+
+def test_evaluate_gives_every_rung_that_the_folder_allows(tmp_path, capsys):
     robot, folder = load_robot("so101"), ModelFolder(tmp_path / "model")
     trained = replace(nominal_version(robot), policy=proportional_policy(robot, 0.2, 1e-4))
     folder.add(nominal_version(robot))
@@ -43,8 +54,11 @@ def test_evaluate_gives_every_rung_that_the_folder_allows(tmp_path):
     assert not rungs_of(robot, folder, on_twin=False)
     folder.add(trained)
     folder.add(with_servos(robot, "simulated"))
-    options = ("--model", folder.path, "--seconds", 4, "--out", tmp_path / "page.html", "--json")
-    found = json.loads(armtrim("evaluate", "--robot", "so101", *options).stdout)["controllers"]
+    run_evaluate("so101", str(folder.path), 4.0, tmp_path / "page.html", 0, as_json=True)
+    result = json.loads(capsys.readouterr().out)
+    found, verdicts = result["controllers"], [row["verdict"] for row in result["observer"]["tried"]]
+    assert verdicts[0] == "chosen"
+    assert verdicts[1]
     error = {name: figures["rms_rad"] for name, figures in found.items()}
     assert list(error) == [
         "pid",

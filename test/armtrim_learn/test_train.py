@@ -7,17 +7,14 @@ import pytest
 from armtrim import load_robot
 from armtrim._model.actor import from_policy
 from armtrim._model.version import nominal_version
-from armtrim_learn import _train
 from armtrim_learn._judge.checks import judge
 from armtrim_learn._train import Run, Settings
-from policies import proportional_policy
+from policies import proportional_policy, shrink_training
 
 
 @pytest.fixture(autouse=True)
-def _few_arms(monkeypatch):
-    monkeypatch.setattr(_train, "ARMS", 64)
-    monkeypatch.setattr("armtrim_learn._judge.checks.TWINS", 8)
-    monkeypatch.setattr("armtrim_learn._judge.checks.TWIN_MOTIONS", 3)
+def _small(monkeypatch):
+    shrink_training(monkeypatch)
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +29,7 @@ def failed(verdict):
 def test_it_learns_torque_on_the_twins_that_helps_on_the_simulated_arm(arm):
     run = Run(arm, nominal_version(arm), Settings(steps=400))
     run.learn()
-    verdict = judge(arm, nominal_version(arm), run.version(), 0, trial_s=3.0)
+    verdict = judge(arm, nominal_version(arm), run.version(), 0)
     assert verdict.after.rms_rad < 0.6 * verdict.before.rms_rad
     assert verdict.passes
     assert run.version().arm == "simulated"
@@ -45,7 +42,7 @@ def test_a_reactive_policy_learns_position_offsets(servo_arm):
     run.learn()
     version = run.version()
     assert (version.policy.purpose.kind, version.policy.purpose.unit) == ("reactive", "rad")
-    verdict = judge(servo_arm, nominal, version, 0, trial_s=3.0)
+    verdict = judge(servo_arm, nominal, version, 0)
     assert verdict.after.rms_rad < 0.6 * verdict.before.rms_rad
     assert "gain" not in failed(verdict)
 
@@ -77,8 +74,8 @@ def test_a_seeded_run_repeats(servo_arm, monkeypatch):
 def test_a_policy_that_tracks_better_by_raising_the_gain_is_declined(servo_arm):
     nominal = nominal_version(servo_arm)
     stiff = replace(nominal, policy=proportional_policy(servo_arm, 0.9, 1e-6))
-    verdict = judge(servo_arm, nominal, stiff, 0, trial_s=6.0)
+    verdict = judge(servo_arm, nominal, stiff, 0)
     assert verdict.after.rms_rad < 0.8 * verdict.before.rms_rad
     assert "gain" in failed(verdict)
     assert verdict.checks[3].found == pytest.approx(0.9, abs=0.02)
-    assert failed(judge(servo_arm, nominal, nominal, 0, trial_s=3.0)) == {"error"}
+    assert failed(judge(servo_arm, nominal, nominal, 0)) == {"error"}

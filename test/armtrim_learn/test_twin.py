@@ -66,7 +66,7 @@ def test_a_models_own_feedforward_drives_its_twin(arm, name, make):
 def test_collisions_and_broken_limits_are_found(ur5e):
     home, still = ur5e._home, np.zeros((6, 6))
     folded, sunk, turned = (np.array(home) for _ in range(3))
-    folded[2:5], sunk[1], turned[0] = (2.9, -1.5, 3.0), 0.3, 0.1
+    folded[2:5], sunk[1], turned[0] = (2.9, 0.0, 3.0), 0.3, 0.1
     hazards = Hazards(ur5e)
     assert hazards.collides(np.array([home, folded, sunk])).tolist() == [False, True, True]
     nearly = np.array([home + (folded - home) * share for share in np.linspace(0, 1, 200)])

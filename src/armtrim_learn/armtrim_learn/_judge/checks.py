@@ -53,12 +53,10 @@ class Verdict:
         return all(check.passed for check in self.checks)
 
 
-def judge(
-    robot: Robot, active: Version, candidate: Version, seed: int, trial_s: float = TRIAL_S
-) -> Verdict:
+def judge(robot: Robot, active: Version, candidate: Version, seed: int) -> Verdict:
     """The real loop runs on the stand. Then both policies run on twins that training never drew."""
     stand = Stand(robot, active)
-    motion = stand.motion(CHECKS, seed, trial_s)
+    motion = stand.motion(CHECKS, seed, TRIAL_S)
 
     def scores(condition: Condition, *versions: Version) -> list[Score]:
         lanes = stand.lanes([Loop._of(robot, version) for version in versions], condition, seed)
