@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from armtrim._arrays import Array, rms
+from armtrim._force.guide import BANDWIDTH_RAD_S
 from armtrim._force.yielding import RAMP_N_S
 from armtrim._loop import Loop
 from armtrim_sim._contact import ContactArm, Surface
@@ -48,6 +49,13 @@ class Trace:
     def error_n(self) -> float:
         """RMS while it slides; infinite after a fault."""
         return np.inf if self.fault else float(rms(self.force_n[self.sliding] - self.target_n))
+
+    @property
+    def path_error_m(self) -> float:
+        """RMS across the force, from the targets of one trailing time before."""
+        rows = np.flatnonzero(self.sliding)
+        late = round(2 / BANDWIDTH_RAD_S / (self.time[1] - self.time[0]))
+        return float(rms(np.linalg.norm((self.tip[rows] - self.aimed[rows - late])[:, :2], axis=1)))
 
     @property
     def chatter_nm(self) -> float:

@@ -50,8 +50,7 @@ class Follower:
         elif length(metric * gap) > MAX_LAG_M:
             self.problem = "the tool cannot go that way: it is out of reach, or near a singularity"
 
-    def rest(self) -> None:
-        position = self.setpoint[POSITION]
+    def rest(self, position: Array) -> None:
         still = np.zeros_like(position)
         torque = self._torque(position, still, still) + self._bias
         self.setpoint = np.array([position, still, still, torque])

@@ -22,7 +22,7 @@ from armtrim._robot.robot import Robot, drive_of
 ZEROING_S = 0.3
 MAX_LETTING_GO_S = 1.0  # after the demand has reached zero
 STILL_M_S = 1e-5
-CREEP_RAD_S = 0.005
+CREEP_RAD_S, SPEED_LAG_S = 0.005, 0.03
 FRICTION_SHARE = 0.15  # of the torque limit: what feedback may spend on unmodelled friction
 
 
@@ -46,7 +46,7 @@ class ForceTask:
         self.press: Press | None = None
         self.reflex: Reflex | None = None
         self.extra: Array = np.zeros(len(robot.joints))  # torque beyond the joint feedback's
-        self._integral = self.extra
+        self._integral = self._speed = self.extra
         self._robot, self._tool, self._settings = robot, tool, robot._profile.force
         self._rotors = physics.actuators.coefficients[:, ROTOR]
         self._spring = Spring(stiffness, self._settings.max_speed_m_s)
@@ -99,13 +99,17 @@ class ForceTask:
         else:
             self.wrench = source.wrench(self.pose)
         if self.stage is not Stage.ZEROING:
-            self._move(elapsed_s)
+            self._move(position, elapsed_s)
         elif self._stage_s >= ZEROING_S:
             self._sag_at_start = self._follower.pose.step_to(self.pose)
             self._enter(Stage.ACTIVE)
         error = self._robot._limits.difference(self.setpoint[POSITION], position)
-        # Against static friction an integral winds up until the joint jumps, and the force with it.
-        moving = np.minimum(np.abs(self.setpoint[VELOCITY]) / CREEP_RAD_S, 1.0)
+        # It grows only while a joint moves the way that its reference does. Against static
+        # friction it would wind up until the joint jumps, and the force with it.
+        self._speed = self._speed + (velocity - self._speed) * min(elapsed_s / SPEED_LAG_S, 1.0)
+        wanted = self.setpoint[VELOCITY]
+        both = np.minimum(np.abs(wanted), np.sign(wanted) * self._speed)
+        moving = np.clip(both / CREEP_RAD_S, 0.0, 1.0)
         grown = self._integral + moving * self._ki * error * elapsed_s
         self.extra = self._integral = clamp(grown, -self._most_integral, self._most_integral)
         if press := self.press:
@@ -121,7 +125,7 @@ class ForceTask:
     def _enter(self, stage: Stage) -> None:
         self.stage, self._stage_s = stage, 0.0
 
-    def _move(self, elapsed_s: float) -> None:
+    def _move(self, position: Array, elapsed_s: float) -> None:
         guide, spring, jacobian = self.guide, self._spring, self._follower.jacobian
         self._choose_press(elapsed_s)
         if self.aimed_at is not None:
@@ -147,7 +151,10 @@ class ForceTask:
         twist += guide.twist
         self._follower.advance(wanted, twist, guide.acceleration, elapsed_s)
         if self.stage is Stage.STOPPING and not press and length(METRIC * twist) < STILL_M_S:
-            self._follower.rest()
+            # It rests where the arm is: closing the last error would be a motion after the task.
+            error = self._robot._limits.difference(self.setpoint[POSITION], position)
+            self._integral = self._integral + self._kp * error
+            self._follower.rest(self.setpoint[POSITION] - error)
             self._enter(Stage.RESTING)
 
     def _choose_press(self, elapsed_s: float) -> None:

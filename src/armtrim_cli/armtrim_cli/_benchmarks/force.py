@@ -5,7 +5,7 @@ from armtrim._loop import Loop
 from armtrim._robot.load import load_robot
 from armtrim_cli._console import note
 
-FORCE_N, SLIDE_S, SEEDS = 10.0, 10.0, (0, 1, 2)
+FORCE_N, SLIDE_S, SEEDS = 10.0, 10.0, (11, 12, 13)
 CASES = {"sensor": ("ur5e", False), "sensorless": ("ur5e", True), "sensor_urdf_alone": ("", False)}
 METHOD = (
     f"Simulated: `armtrim press` with seeds {SEEDS}, each of which draws a surface, a path and the "
@@ -18,7 +18,7 @@ def measure() -> dict:
     require_extra("sim", "mujoco")
     from armtrim_sim._pressing import demonstration
 
-    robot, errors, peaks = load_robot("ur5e_reference"), {}, {}
+    robot, errors, peaks, paths = load_robot("ur5e_reference"), {}, {}, {}
     for name, (model, sensorless) in CASES.items():
         note(f"{name} ...")
         traces = [
@@ -27,5 +27,6 @@ def measure() -> dict:
         ]
         errors[name] = [min(trace.error_n, FORCE_N) for trace in traces]
         peaks[name] = [float(trace.force_n.max()) for trace in traces]
+        paths[name] = [None if trace.fault else trace.path_error_m for trace in traces]
     ratios = {name: max(found) / FORCE_N for name, found in errors.items()}
-    return {"ratios": ratios, "method": METHOD, "rms_n": errors, "peak_n": peaks}
+    return {"ratios": ratios, "method": METHOD, "rms_n": errors, "peak_n": peaks, "path_m": paths}
