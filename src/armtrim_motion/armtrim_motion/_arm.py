@@ -25,6 +25,8 @@ _NO_CUBE, _NO_ROWS = np.empty((0, 0, 0)), np.empty((0, 0))
 class Arm:
     """Its tables hold working values, so it serves one thread at a time."""
 
+    tables: Tables
+
     def __init__(self, robot: Robot, srdf: Path | None = None, clearance_m: float = 0.0) -> None:
         self.robot, self.tree, self._clearance_m = robot, Tree(robot), clearance_m
         self.joints = new_table(tables.JOINT, len(robot.joints))

@@ -221,5 +221,5 @@ def _require(name: str, value: ArrayLike, low: float, high: float, count: int = 
     values = np.array(value, float)
     if values.shape not in ((), (count or -1,)) or not ((low <= values) & (values <= high)).all():
         each = f", or {count} such numbers" if count else ""
-        raise InputError(f"the {name} should be from {low:g} to {high:g}{each}, not {value}")
+        raise InputError(f"the {name} should be from {low:g} to {high:g}{each}, not {values}")
     return values

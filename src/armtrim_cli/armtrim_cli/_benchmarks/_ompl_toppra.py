@@ -56,7 +56,9 @@ class Pipeline:
             arm = self._padded if roomy and attempt < 3 else self._exact
             corners = self._path(arm, start, goal, STRIDE_M / 2 ** min(attempt, 4), left_s / 4)
             attempt += 1
-            for spacing in () if corners is None else SPACINGS_RAD:
+            if corners is None:
+                continue
+            for spacing in SPACINGS_RAD:
                 path = _spline(corners, spacing)
                 poses = path(np.linspace(0, 1, 300))
                 inside = (arm.joints["lower"] <= poses) & (poses <= arm.joints["upper"])

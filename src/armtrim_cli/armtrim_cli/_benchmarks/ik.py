@@ -48,7 +48,8 @@ def measure() -> dict:
         for problem in suite.problems(Path(scratch), SCENES_EACH):
             note(f"Solving in {problem.family} {problem.number} ...")
             planner.scene = read_scene(problem.scene, suite.robot)
-            drawn = random.uniform(*planner._arm.box(suite.robot._home[None]), (20 * POSES, 7))
+            limits = suite.robot._limits
+            drawn = random.uniform(limits.lower, limits.upper, (20 * POSES, len(limits.lower)))
             free = drawn[planner._arm.clearance(drawn) > 0][:POSES]
             poses = np.array([_pose(suite, q).homogeneous for q in free])
             for name, (count, solve) in solvers.items():

@@ -54,7 +54,7 @@ def measure() -> dict:
     if not each.isdecimal() or not int(each):
         raise InputError("ARMTRIM_BENCH_PROBLEMS should be how many to take of each family")
     install = missing({"ompl": "ompl", "toppra": "toppra"})
-    ratios, details = {}, {}
+    ratios, details = dict[str, float](), {}
     for name in PAYLOADS:
         with tempfile.TemporaryDirectory() as scratch:
             trials = _trials(Suite(name), Path(scratch), int(each), with_rival=not install)

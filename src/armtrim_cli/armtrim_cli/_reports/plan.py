@@ -22,7 +22,7 @@ from armtrim_motion._arm import Arm
 from armtrim_motion._shapes import Shape, triangles_of
 
 _VIEWS = {"From the side": (0, 2), "From the front": (1, 2), "From above": (0, 1)}
-_GHOSTS, _MAX_ROWS, _AROUND_M = 9, 600, 0.35
+_GHOSTS, _MAX_ROWS = 9, 600
 
 
 def plan_report(arm: Arm, plan: Plan, summary: list[str], peaks: Grid) -> str:
@@ -41,6 +41,7 @@ def plan_report(arm: Arm, plan: Plan, summary: list[str], peaks: Grid) -> str:
             axes.hlines([-100, 100], 0, plan.time[-1], color=INK, lw=0.6, ls="--")
     grid[-1, 0].set(xlabel="time, s")
     legend_above(figure)
+    _set_margins(figure, bottom=0.1, top=0.87)
     legend = "The arm is green at the start, red at the goal, and blue between. Obstacles are grey."
     sections = [
         Section("The motion", legend, figure=_views(arm, plan.position[rows])),
@@ -49,15 +50,24 @@ def plan_report(arm: Arm, plan: Plan, summary: list[str], peaks: Grid) -> str:
     return render(f"A motion of the {arm.robot.name}", "Planned, not yet run", summary, sections)
 
 
+def _set_margins(figure: Figure, bottom: float, top: float) -> None:
+    """Finding them takes matplotlib longer than drawing does."""
+    figure.set_layout_engine(None)
+    figure.subplots_adjust(0.07, bottom, 0.99, top, wspace=0.3, hspace=0.12)
+
+
 def _views(arm: Arm, poses: Array) -> Figure:
     stills = poses[np.linspace(0, len(poses) - 1, _GHOSTS).astype(int)]
     centres, joints = arm.centres(stills), arm.frames(stills)[..., 3]
     widths, tip = 2 * arm.tables.spheres["radius"], arm.frames(poses)[:, -1, :, 3]
     parents, places = arm.tree.bodies["parent"], np.concatenate([centres, joints], axis=1)
-    low, high = places.min(axis=(0, 1)) - _AROUND_M, places.max(axis=(0, 1)) + _AROUND_M
+    middle = (places.min(axis=(0, 1)) + places.max(axis=(0, 1))) / 2
+    half = 0.65 * np.ptp(places, axis=(0, 1)).max() + widths.max(initial=0.1)
+    low, high = middle - half, middle + half
     shapes = [shape for parts in arm.scene._objects.values() for shape in parts]
     styles = [(k, BLUE, 0.07) for k in range(1, _GHOSTS - 1)] + [(0, GREEN, 0.4), (-1, RED, 0.4)]
-    figure, (row,) = panels(1, 3, 3.0)
+    figure, (row,) = panels(1, 3, 2.7)
+    _set_margins(figure, bottom=0.12, top=0.93)
     for axes, (title, view) in zip(row, _VIEWS.items(), strict=True):
         outlines = [polygon for shape in shapes for polygon in _outline(shape, view)]
         axes.add_collection(PolyCollection(outlines, color=GREY, alpha=0.25, lw=0.4))
@@ -71,6 +81,7 @@ def _views(arm: Arm, poses: Array) -> Figure:
         axes.plot(*tip[:, view].T, color=INK, lw=0.8)
         (a, b), names = view, [f"{'xyz'[k]}, m" for k in view]
         axes.set(xlim=(low[a], high[a]), ylim=(low[b], high[b]), aspect="equal")
+        axes.locator_params(nbins=4)
         axes.set(title=title, xlabel=names[0], ylabel=names[1])
     return figure
 

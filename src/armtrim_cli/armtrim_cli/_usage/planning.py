@@ -1,5 +1,6 @@
 """Motion planning."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -38,8 +39,11 @@ def plan(
     from armtrim._errors import require_extra
 
     require_extra("motion", "numba")
+    # Planning takes milliseconds. Collecting among the libraries' objects would take longer.
+    gc.set_threshold(200_000)
     from armtrim_cli._commands.plan import Job, run_plan
 
     job = Job(robot, request, scene, srdf, model, payload, tool, seconds, seed)
     limits = {"max_acceleration": acceleration, "max_jerk": jerk, "torque_share": torque_share}
     run_plan(job, {**limits, "clearance_m": clearance}, out, picture, as_json)
+    gc.freeze()

@@ -134,8 +134,10 @@ class PlannerNode(ArmNode):
         carried_kg = self.value("carried_kg")
         self._planner._use(self._stated if carried_kg else self._estimated)
         self._planner.carry(carried_kg, self.value("tool") or None)
-        state = (self.joints.read(now, field) for field in ("position", "velocity"))
-        knots = self._pilot.answer(goal, seconds(now.header.stamp), *state, TIME_LIMIT_S)
+        position, velocity = (self.joints.read(now, field) for field in ("position", "velocity"))
+        knots = self._pilot.answer(
+            goal, seconds(now.header.stamp), position, velocity, TIME_LIMIT_S
+        )
         trajectory = write_motion(self.joints, knots)
         trajectory.header.frame_id = _SIGNATURE
         return trajectory, knots.time[0], knots.time[-1]
