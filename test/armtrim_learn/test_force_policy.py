@@ -21,7 +21,7 @@ def with_policy(ur5e, tmp_path):
     inputs, hidden = len(LAYOUT), (np.zeros((4, 4)), np.zeros(4))
     layers = (np.zeros((inputs, 4)), np.zeros(4), *hidden, np.zeros((4, 1)), np.array([9.0]))
     weights = Weights(np.zeros(inputs), np.ones(inputs), *layers, np.array([BOUND_N]))
-    (tmp_path / "force.onnx").write_bytes(encode(weights, ur5e, "simulated"))
+    (tmp_path / "force.onnx").write_bytes(encode(weights, ur5e))
     (profile := tmp_path / "robot.yaml").write_text(ur5e._source.read_text())
     edit(profile, "../urdf", str(ROOT / "urdf"))
     edit(profile, "  tool: tool0", "  tool: tool0\n  policy: force.onnx")
@@ -46,7 +46,9 @@ def test_a_policy_that_does_not_fit_is_refused(with_policy):
     with pytest.raises(InputError, match="cannot drive hardware"):
         require_force(load_robot(with_policy), on_hardware=True)
     edit(with_policy, "kd: [104.9", "kd: [50")
-    with pytest.raises(InputError, match=r"force\.onnx: was trained for another arm, rate, gains"):
+    with pytest.raises(
+        InputError, match=r"force\.onnx: was trained with other values for the gains"
+    ):
         Loop(load_robot(with_policy)).force.start()
     file = with_policy.with_name("force.onnx")
     for content, cause in (
@@ -93,3 +95,4 @@ def test_the_environment_shows_what_the_policy_will_see_and_a_fault_ends_an_epis
 )
 def test_a_policy_must_help_and_do_no_harm(change, cause):
     assert objection(Score(1, 1, 1, 1), replace(Score(0.7, 1, 1, 1), **change)) == cause
+    assert "nothing to compare" in objection(Score(1, 1, np.inf, 1), Score(0.7, 1, 1, 1))

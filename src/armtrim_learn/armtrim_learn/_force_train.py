@@ -1,7 +1,7 @@
 """Trains a force policy, and judges it on surfaces and paths that it has not seen."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
@@ -37,6 +37,8 @@ def objection(without: Score, with_policy: Score) -> str:
         ("delayed_rms_n", MOST_WHEN_STRESSED, "it does harm with more delay"),
         ("hard_rms_n", MOST_WHEN_STRESSED, "it does harm on a hard surface"),
     )
+    if not np.isfinite(astuple(without)).all():
+        return "even without it a trial ends in a fault, so there is nothing to compare it with"
     for name, most, cause in checks:
         if not getattr(with_policy, name) < most * getattr(without, name):
             return cause
@@ -53,7 +55,7 @@ def train_force_policy(
     while (done := share_done(steps)) < 1:
         learner.step(done)
         steps += 1
-    return encode(learner.weights(), robot, "simulated")
+    return encode(learner.weights(), robot)
 
 
 def score(robot: Robot, version: Version, policy: bytes | None, seed: int) -> Score:

@@ -13,7 +13,6 @@ from std_srvs.srv import Trigger
 from armtrim._control.timing import tick
 from armtrim._errors import ArmtrimError, InputError
 from armtrim._force.control import ForceControl
-from armtrim._force.requirements import require_force
 from armtrim_ros import _force_topics as topics
 from armtrim_ros._messages import seconds, stamp_at
 from armtrim_ros._nodes.commander import CommanderNode
@@ -25,9 +24,11 @@ class ForcePort:
     """It hears the sensor only during a task: each reading costs about as much as a joint state."""
 
     def __init__(self, node: CommanderNode) -> None:
-        require_force(node.robot, on_hardware=node.live and not node.simulated)
-        self._node, self._control = node, ForceControl(node.robot, node.core)
+        on_hardware = node.live and not node.simulated
+        self._node, self._control = node, ForceControl(node.robot, node.core, on_hardware)
         self._settings, self._base = self._control._settings, self._control._tool.base
+        self._frame = self._settings.sensor_link or self._settings.tool
+        self._other_links = {link.name for link in node.robot._links} - {self._frame}
         self._sensor: Subscription | None = None
         self._shown_tick, self._refused = 0, ""
         about = ParameterDescriptor(description="Of the next force task, in N/m and N m/rad.")
@@ -76,6 +77,9 @@ class ForcePort:
         return Trigger.Response(success=True, message=message)
 
     def _on_sensor(self, message: WrenchStamped) -> None:
+        if (frame := message.header.frame_id) in self._other_links and self._node.core.task:
+            cause = f"the sensor reports in '{frame}', but 'force.sensor_link' is '{self._frame}'"
+            self._node.core.abandon(cause)
         self._control.sense(seconds(message.header.stamp), topics.read_wrench(message))
 
     def _on_target(self, take: Callable[[Any], None], message: Any) -> None:

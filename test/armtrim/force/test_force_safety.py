@@ -166,14 +166,50 @@ def test_the_search_for_a_surface_is_slow_and_short(robot):
 def test_a_lost_surface_is_sought_for_a_centimetre(robot):
     rig = Rig(robot).begin()
     rig.force.press(DOWN)
-    assert rig.run(1.2, rig.floor).force.wrench[2] == pytest.approx(-10, abs=0.5)
+    assert rig.run(1.8, rig.floor).force.wrench[2] == pytest.approx(-10, abs=0.5)
     depth = rig.moved[2]
     assert "contact was lost" in rig.run(2.0).loop.fault
     assert depth - rig.moved[2] < 0.012
 
 
-def test_a_push_that_the_sensor_misses_is_caught_by_the_joints(robot):
+@pytest.mark.parametrize("height", [0.0, -0.02, 0.02])
+def test_a_target_has_no_say_along_the_force_and_never_leads_into_the_surface(robot, height):
     rig = Rig(robot).begin()
+    rig.force.press(DOWN)
+    target = rig.run(1.5, rig.floor).force.pose[0] + [-0.02, 0, height]
+    rig.force.aim(target)
+    for _ in range(50):
+        assert rig.run(PERIOD_S, rig.floor).force.wrench[2] == pytest.approx(-10, abs=1)
+    assert rig.force.pose[0][0] == pytest.approx(target[0], abs=5e-4)
+    rig.force.press([0, 0, 0])
+    level = rig.run(1.6, rig.floor).moved[2]
+    assert level == pytest.approx(-0.002, abs=5e-4)
+    rig.force.aim(target)
+    lifted = max(target[2] - rig.start[2], level)
+    assert rig.run(0.6, rig.floor).moved[2] == pytest.approx(lifted, abs=2e-4)
+    assert rig.loop.fault is None
+
+
+def test_a_task_that_starts_where_the_last_ended_keeps_its_zero(robot):
+    rig = Rig(robot).begin()
+    rig.force.stop()
+    rig.run(0.4).force.start()
+    assert rig.run(0.35, lambda: rig.pushed([0, 0, 8])).force.wrench[2] == pytest.approx(-8)
+
+
+def test_a_touch_while_zeroing_a_wrong_sign_and_a_swinging_force_are_faults(robot):
+    (rig := Rig(robot)).force.start()
+    assert "being zeroed" in rig.run(0.1).run(0.1, lambda: rig.pushed([0, 0, 8])).loop.fault
+    (rig := Rig(robot).begin()).force.press(DOWN)
+    assert "sign or frame" in rig.run(1.0, lambda: -rig.floor()).loop.fault
+    (rig := Rig(robot).begin()).force.press(DOWN)
+    rig.run(2.5, lambda: rig.pushed([0, 0, 10 + 9 * np.sin(40 * rig.time)]))
+    assert rig.loop.fault == "the tool oscillates"
+
+
+def test_a_push_that_the_sensor_misses_is_caught_by_the_joints(tmp_path):
+    edit(profile := write(tmp_path), "max_travel_m: 0.02", "max_travel_m: 0.2")
+    rig = Rig(load_robot(profile)).begin()
     rig.force.press(DOWN)
     rig.stuck = True
     assert "more than it should need" in rig.run(3.0).loop.fault
@@ -193,7 +229,7 @@ def test_it_stops_at_a_joint_limit_and_at_the_edge_of_its_reach(tmp_path):
 
 def test_learning_pauses_and_a_hold_ends_the_task(robot, monkeypatch):
     rig, lessons = Rig(robot, adapt=True), []
-    monkeypatch.setattr(rig.loop._estimator, "observe", lessons.append)
+    monkeypatch.setattr(rig.loop, "_learn", lambda *arguments: lessons.append(arguments[-1]))
     rig.begin().force.stop()
     assert not any(lesson.command is not None for lesson in lessons)
     assert rig.run(0.4).force.state == "off"

@@ -18,6 +18,7 @@ from armtrim._robot.robot import Robot
 
 MOST_OF_THE_LIMIT = 0.8  # a target this near to the fault would trip it on arrival
 LEAST_FORCE_N = 1.0
+CLEAR_M = 0.01  # nearer than this to where a task ended, the tool may still be touching
 
 
 class ForceControl:
@@ -27,8 +28,9 @@ class ForceControl:
     are quaternions x, y, z, w. A refused request raises, and changes nothing.
     """
 
-    def __init__(self, robot: Robot, controller: Controller) -> None:
-        self._settings, self._tool, policy = require_force(robot)
+    def __init__(self, robot: Robot, controller: Controller, on_hardware: bool = False) -> None:
+        self._settings, self._tool, policy = require_force(robot, on_hardware)
+        self._last: ForceTask | None = None
         self._act: Callable[[Array], Array] | None = policy.residual if policy else None
         self._robot, self._controller = robot, controller
 
@@ -77,9 +79,14 @@ class ForceControl:
         task = ForceTask(self._robot, physics, self._tool, springs, sensorless)
         task.reflex = Reflex(self._act) if self._act and not sensorless else None
         self._controller.comply(task)
+        if isinstance(task.source, Sensor):
+            last, self._last = self._last, task
+            if last and length(METRIC * last.pose.step_to(task.pose)) < CLEAR_M:
+                assert isinstance(last.source, Sensor)
+                task.source.keep_zero_of(last.source)
 
     def sense(self, time: float, wrench: ArrayLike) -> None:
-        """Give the sensor's reading, (6,) in its own frame, before each step of a task."""
+        """Give the wrench on the tool, (6,) in the sensor's frame, before each step of a task."""
         if (task := self._task) and isinstance(task.source, Sensor):
             try:
                 task.source.put(float(time), _numbers(wrench, 6, "a wrench"))

@@ -16,9 +16,30 @@ class Guide:
         self.twist: Array = np.zeros(6)
         self.acceleration: Array = np.zeros(6)
         self._max_speed_m_s = max_speed_m_s
+        self._fence: tuple[Array, float | None] | None = None  # a direction, and how far along it
+
+    def cede(self, direction: Array) -> None:
+        """Leave one direction to the force: whatever targets say along it is ignored."""
+        self._fence = (direction, None)
+
+    def reclaim(self, step: Array) -> None:
+        """Go on from `step` further, where the force left the tool. New targets may lead it away
+        from the surface, but no further in."""
+        assert self._fence is not None
+        direction, self.pose = self._fence[0], self.pose.moved(step)
+        self._fence = (direction, float(direction @ self.pose.position))
+        if self.target is not None:
+            beyond = direction @ (self.target.position - self.pose.position)
+            self.target = Pose(self.target.position - beyond * direction, self.target.rotation)
 
     def advance(self, elapsed_s: float) -> None:
         gap = np.zeros(6) if self.target is None else METRIC * self.pose.step_to(self.target)
+        if self._fence is not None:
+            direction, level = self._fence
+            beyond = float(direction @ gap[:3])
+            if level is not None:
+                beyond = max(beyond + float(direction @ self.pose.position) - level, 0.0)
+            gap[:3] -= beyond * direction
         # No faster than half of the acceleration can stop within the gap.
         stoppable = (ACCELERATION_M_S2 * length(gap)) ** 0.5
         wanted = capped(BANDWIDTH_RAD_S / 2 * gap, min(self._max_speed_m_s, stoppable))
@@ -28,7 +49,3 @@ class Guide:
         )
         self.twist = self.twist + self.acceleration * elapsed_s
         self.pose = self.pose.moved(self.twist * elapsed_s)
-
-    def shift(self, step: Array) -> None:
-        """Move the motion and its target alike."""
-        self.pose, self.target = self.pose.moved(step), self.target and self.target.moved(step)

@@ -1,7 +1,5 @@
 """The force policy: a small extra force along the pressing direction, from the measured error."""
 
-import hashlib
-import json
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +13,7 @@ from armtrim._errors import InputError, located
 from armtrim._files import MEGABYTE, read_bytes
 from armtrim._force.yielding import Press
 from armtrim._model.actor import Weights, to_onnx
+from armtrim._model.labels import spacing_of
 from armtrim._model.policy import Network
 from armtrim._robot.profile import Section
 from armtrim._robot.robot import Robot, drive_of
@@ -36,23 +35,22 @@ class ForceLabels(Section):
     layout: tuple[str, ...] = LAYOUT
     period_s: float = PERIOD_S
     bound: tuple[Annotated[float, Field(gt=0, le=BOUND_N)]]
-    arm: Literal["simulated", "recorded"]  # the model that it was trained around
-    fingerprint: str
+    setting: dict[str, list[float]]
     test_inputs: list[Annotated[list[float], Field(min_length=9, max_length=9)]]
     test_outputs: list[tuple[float]]
 
 
-def fingerprint(robot: Robot) -> str:
-    """Of all that shapes the force loop: the joints, their spacing, the rate, gains and tool."""
+def setting_of(robot: Robot) -> dict[str, list[float]]:
+    """All that shapes the force loop."""
     drive, force = drive_of(robot), robot._profile.force
     assert force is not None
-    spacing = [round(float(np.linalg.norm(b.placement[:3, 3])), 2) for b in robot._bodies]
-    parts = [robot.joints, spacing, drive.period_s, drive.gains.model_dump(), force.tip_m]
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+    gains = [*drive.gains.kp, *drive.gains.kd, *drive.gains.ki]
+    arm = {"lengths": spacing_of(robot).tolist(), "tip": list(force.tip_m)}
+    return {**arm, "rate": [1 / drive.period_s], "gains": gains}
 
 
-def encode(weights: Weights, robot: Robot, arm: str) -> bytes:
-    known = {"bound": weights.bound.tolist(), "arm": arm, "fingerprint": fingerprint(robot)}
+def encode(weights: Weights, robot: Robot) -> bytes:
+    known = {"bound": weights.bound.tolist(), "setting": setting_of(robot)}
     labels = ForceLabels.model_validate({**known, **weights.test_vectors()})
     return to_onnx(weights, {_KEY: labels.model_dump_json()})
 
@@ -65,8 +63,10 @@ def decode(content: bytes, robot: Robot) -> Network[ForceLabels]:
             raise InputError("is not a force policy from `armtrim press-train`") from None
         if (labels.layout, labels.period_s) != (LAYOUT, PERIOD_S):
             raise InputError("is for other observations; train it again")
-        if labels.fingerprint != fingerprint(robot):
-            raise InputError("was trained for another arm, rate, gains or tool; train it again")
+        for name, values in setting_of(robot).items():
+            stated = labels.setting.get(name, [])
+            if len(stated) != len(values) or not np.allclose(stated, values, 0.01, 0.002):
+                raise InputError(f"was trained with other values for the {name}; train it again")
         return labels
 
     return Network(content, read)

@@ -33,6 +33,6 @@ def require_force(robot: Robot, on_hardware: bool = False) -> Outfit:
     if settings.policy:
         path = robot._source.parent / expand_home(settings.policy)
         policy = load_force_policy(path, robot)
-        if on_hardware and policy.labels.arm == "simulated":
+        if on_hardware:
             raise located(path, None, "was learned on a simulated arm, so it cannot drive hardware")
     return Outfit(settings, tool, policy)

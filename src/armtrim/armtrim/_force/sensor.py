@@ -6,9 +6,10 @@ import numpy as np
 import pinocchio as pin
 
 from armtrim._arrays import Array
-from armtrim._force.tool import Pose, Tool
+from armtrim._force.tool import Pose, Tool, length
 from armtrim._robot.robot import Robot
 
+DISTURBED_N = 5.0
 FIRST_READING_S = 3.0  # a new subscription may take this long to be discovered
 
 
@@ -22,31 +23,38 @@ class Sensor:
         self._weight = settings.sensed_mass_kg * np.array(robot._profile.gravity)
         self._centre = np.array(settings.sensed_centre_m)
         self._reading: Array | None = None
-        self._stamp, self._age_s, self._invalid = -math.inf, 0.0, False
+        self._stamp, self._age_s, self._spoilt = -math.inf, 0.0, ""
         self._bias: Array = np.zeros(6)
-        self._zeroed = 0
+        self._zeroed, self._keeps_zero = 0, False
+
+    def keep_zero_of(self, earlier: "Sensor") -> None:
+        if earlier._zeroed and not earlier._spoilt:
+            self._bias, self._zeroed, self._keeps_zero = earlier._bias, earlier._zeroed, True
 
     def put(self, stamp: float, reading: Array) -> None:
         """A repeated stamp is no new reading. One bad reading spoils the task."""
         if not (math.isfinite(stamp) and np.isfinite(reading).all()):
-            self._invalid = True
+            self._spoilt = "the sensor's wrench is not a valid number"
         elif stamp > self._stamp:
             self._stamp, self._reading, self._age_s = stamp, reading, 0.0
 
     def problem(self, elapsed_s: float) -> str:
         """Call once in each cycle. Age counts on the joint states' clock."""
         age_s, self._age_s = self._age_s, self._age_s + elapsed_s
-        if self._invalid:
-            return "the sensor's wrench is not a valid number"
+        if self._spoilt:
+            return self._spoilt
         if self._reading is None:
             return "no wrench came from the sensor" if age_s > FIRST_READING_S else ""
         return "the sensor's wrench stopped coming" if age_s > self._timeout_s else ""
 
     def zero(self, pose: Pose) -> bool:
         """Take the present reading into the bias, if there is one."""
-        if self._reading is not None:
+        if self._reading is not None and not self._keeps_zero:
+            change = self._contact(pose)
+            if self._zeroed and length(change[:3]) > DISTURBED_N:
+                self._spoilt = "the tool was touched while the sensor was being zeroed"
             self._zeroed += 1
-            self._bias = self._bias + self._contact(pose) / self._zeroed
+            self._bias = self._bias + change / self._zeroed
         return self._reading is not None
 
     def wrench(self, pose: Pose) -> Array:

@@ -10,6 +10,7 @@ from armtrim._control.feedback import INTEGRAL_SHARE
 from armtrim._control.state_watch import REST_S
 from armtrim._force.follower import Follower
 from armtrim._force.guide import Guide
+from armtrim._force.limits import TaskLimits
 from armtrim._force.policy import Reflex
 from armtrim._force.sensor import Sensor
 from armtrim._force.sensorless import Sensorless
@@ -23,7 +24,6 @@ ZEROING_S = 0.3
 MAX_LETTING_GO_S = 1.0  # after the demand has reached zero
 STILL_M_S = 1e-5
 CREEP_RAD_S, SPEED_LAG_S = 0.005, 0.03
-FRICTION_SHARE = 0.15  # of the torque limit: what feedback may spend on unmodelled friction
 
 
 class Stage(Enum):
@@ -50,7 +50,7 @@ class ForceTask:
         self._robot, self._tool, self._settings = robot, tool, robot._profile.force
         self._rotors = physics.actuators.coefficients[:, ROTOR]
         self._spring = Spring(stiffness, self._settings.max_speed_m_s)
-        self._follower = Follower(robot, physics, tool)
+        self._follower, self._limits = Follower(robot, physics, tool), TaskLimits(robot)
         turns = bool(self._spring.soft[3:].any())
         self.source = Sensorless(robot, physics, turns) if sensorless else Sensor(robot, tool)
         gains = drive_of(robot).gains
@@ -58,6 +58,7 @@ class ForceTask:
         self._most_integral = INTEGRAL_SHARE * robot._limits.torque
         self._yielded: Array = np.zeros(6)  # from the guide to the reference
         self._sag_at_start: Array = np.zeros(6)
+        self._wrench_at_start: Array = np.zeros(6)
         self._stage_s = self._let_go_s = 0.0
 
     def begin(self, setpoint: Array, command: Array) -> None:
@@ -102,6 +103,8 @@ class ForceTask:
             self._move(position, elapsed_s)
         elif self._stage_s >= ZEROING_S:
             self._sag_at_start = self._follower.pose.step_to(self.pose)
+            if isinstance(source, Sensorless):  # what the model lacks must not move a spring
+                self._wrench_at_start = self.wrench
             self._enter(Stage.ACTIVE)
         error = self._robot._limits.difference(self.setpoint[POSITION], position)
         # It grows only while a joint moves the way that its reference does. Against static
@@ -120,24 +123,31 @@ class ForceTask:
                 efforts = torques @ self._follower.inverse[:, :3] @ press.direction
                 force_n += self.reflex.advance(press, efforts, elapsed_s)
             self.extra = self._integral + force_n * press.direction @ jacobian[:3]
-        self.problem = self._excess(command, jacobian) or self._follower.problem
+        limits, effort = self._limits, command - self.setpoint[TORQUE] - self._effort_at_start
+        self.problem = (
+            limits.of_wrench(self.wrench)
+            or limits.of_travel(self._yielded, press)
+            or limits.of_effort(effort, jacobian)
+            or limits.of_swings(self._spring.offset, press, elapsed_s)
+            or self._follower.problem
+        )
 
     def _enter(self, stage: Stage) -> None:
         self.stage, self._stage_s = stage, 0.0
 
     def _move(self, position: Array, elapsed_s: float) -> None:
         guide, spring, jacobian = self.guide, self._spring, self._follower.jacobian
-        self._choose_press(elapsed_s)
         if self.aimed_at is not None:
             guide.target, self.aimed_at = self.aimed_at, None
+        self._choose_press(elapsed_s)
         guide.advance(elapsed_s)
         mobility = (jacobian * self._mobility) @ jacobian.T
-        wrench, twist, press = self.wrench.copy(), np.zeros(6), self.press
+        wrench, twist, press = self.wrench - self._wrench_at_start, np.zeros(6), self.press
         if press:
             direction = press.direction
             along = float(direction @ mobility[:3, :3] @ direction)
-            press.advance(wrench[:3], along, guide.twist[:3], elapsed_s)
-            wrench[:3] += direction * press.force_n
+            press.advance(self.wrench[:3], along, guide.twist[:3], elapsed_s)
+            wrench[:3] -= direction * (direction @ wrench[:3])
         if spring.soft.any():
             sag = self._follower.pose.step_to(self.pose) - self._sag_at_start
             spring.advance(
@@ -162,6 +172,7 @@ class ForceTask:
         size, press = length(self.force), self.press
         if press is None and size:
             press = self.press = Press(self.force / size, self._settings)
+            self.guide.cede(press.direction)
         if press is None:
             return
         press.target_n = size if press.direction @ self.force > 0.9999 * size else 0.0
@@ -169,25 +180,5 @@ class ForceTask:
         self._let_go_s = self._let_go_s + elapsed_s if idle else 0.0
         if idle and (abs(press.speed) < 20 * STILL_M_S or self._let_go_s > MAX_LETTING_GO_S):
             # The tool stays where the press took it, and travel counts anew from there.
-            self.guide.shift(self._yielded - self._spring.offset)
+            self.guide.reclaim(self._yielded - self._spring.offset)
             self.press, self._yielded = None, self._spring.offset
-
-    def _excess(self, command: Array, jacobian: Array) -> str:
-        settings, press = self._settings, self.press
-        if (force := length(self.wrench[:3])) > settings.max_force_n:
-            return f"the force on the tool is {force:.0f} N, above 'force.max_force_n'"
-        if (moment := length(self.wrench[3:])) > settings.max_moment_nm:
-            return f"the moment on the tool is {moment:.1f} N m, above 'force.max_moment_nm'"
-        if length(self._yielded[:3]) > settings.max_travel_m:
-            found = "no surface was found" if press and not press.touched else "the tool gave way"
-            return f"{found} over all of 'force.max_travel_m', {settings.max_travel_m:g} m"
-        if length(self._yielded[3:]) > settings.max_turn_rad:
-            return f"the tool gave way over all of 'force.max_turn_rad', {settings.max_turn_rad:g}"
-        # What the sensor cannot see: a link that hits something, or its own failure.
-        allowed = settings.max_force_n * np.linalg.norm(jacobian[:3], axis=0)
-        allowed += FRICTION_SHARE * self._robot._limits.torque
-        effort = np.abs(command - self.setpoint[TORQUE] - self._effort_at_start)
-        if (over := effort > allowed).any():
-            joint = self._robot.joints[over.argmax()]
-            return f"{joint} pushes with {effort[over.argmax()]:.0f} N m more than it should need"
-        return press.problem if press else ""

@@ -25,6 +25,7 @@ MAX_SLOPE = 0.3
 SLIDING_M_S, STANDING_SHARE = 0.005, 0.5
 TOUCH_N, TOUCH_SHARE = 2.0, 0.4  # contact is the lesser of this force and this share of the target
 FELT_S = 0.02
+MAX_PULL_N = 15.0  # before any contact
 LOST_TRAVEL_M = 0.01
 MAX_BOUNCES, BOUNCE_MEMORY_S = 5.0, 2.0
 
@@ -74,7 +75,13 @@ class Press:
         self._felt_n = self._touch_n = self._free_m = self._bounces = 0.0
 
     @property
+    def error_n(self) -> float:
+        return self.demand_n - self._felt_n
+
+    @property
     def problem(self) -> str:
+        if not self._met and self._felt_n < -MAX_PULL_N:
+            return "the tool seems to be pulled along: is the wrench's sign or frame wrong?"
         if self._bounces > MAX_BOUNCES:
             return "the tool bounces on the surface"
         if self.touched and self._free_m > LOST_TRAVEL_M:

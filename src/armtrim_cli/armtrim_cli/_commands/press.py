@@ -107,7 +107,7 @@ def run_press_train(
     verdict = (
         f"The policy adds nothing: {cause}. No file was written."
         if cause
-        else f"The policy helps. To use it, name {out} as 'force.policy' in the profile."
+        else f"The policy helps. Name {out} as 'force.policy' in a profile; hardware refuses it."
     )
     result = {name: {k: _number(v) for k, v in row.items()} for name, row in table.items()}
     outcome = {"helps": not cause, "objection": cause, "out": None if cause else str(out)}
