@@ -32,3 +32,12 @@ def test_the_arm_starts_in_shadow_and_refuses_to_go_live_on_a_simulations_profil
     assert len(nodes_of("arm.launch.py", robot="ur5e_reference")) == 6
     with pytest.raises(InputError, match="simulation_only"):
         nodes_of("arm.launch.py", robot="ur5e_reference", mode="live")
+
+
+def test_a_replay_runs_on_a_domain_of_its_own():
+    nodes = nodes_of("replay.launch.py", robot="ur5e", bag=__file__)
+    assert len(nodes) == 6
+    for node in nodes:
+        assert {key[0].text: value[0].text for key, value in node.env}["ROS_DOMAIN_ID"] == "88"
+    with pytest.raises(InputError, match="is not a bag or a CSV file"):
+        nodes_of("replay.launch.py", robot="ur5e", bag="absent")

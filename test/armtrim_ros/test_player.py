@@ -1,6 +1,7 @@
 """A bag through the real nodes, as replay.launch.py starts them."""
 
 import numpy as np
+import pinocchio as pin
 import pytest
 from numpy.testing import assert_allclose
 from rosbags.rosbag2 import Writer
@@ -20,7 +21,7 @@ from armtrim_ros._supervisor import Supervisor
 COMMANDS = "/forward_effort_controller/commands"
 # The trim is on from 18 to 21 s. A gap of a minute comes at 22.2 s.
 TIME = 19.6 + np.arange(280) / 100 + 60 * (np.arange(280) >= 260)
-TARGET = 0.4 * np.sin(TIME[:, None] * [2, 3])
+TARGET = 0.4 * np.cos(TIME[:, None] * [2, 3])
 
 
 def write_bag(path):
@@ -79,12 +80,21 @@ def test_the_nodes_give_the_commands_of_the_offline_replay(played):
     assert_allclose(commands[260], offline[260], atol=0.05)  # afresh, after the gap
 
 
-def test_the_trim_fades_out_when_its_turn_ends(played):
+def test_the_trim_fades_out_when_its_turn_ends(played, arm):
     commands, offline, shares, _ = played
     time = np.array([seconds(message.header.stamp) for message in shares])
     share = np.array([message.position[0] for message in shares])[time < 22.2]
     assert_allclose(share, np.interp(time[time < 22.2], [21, 22], [1, 0]), atol=0.011)
-    assert np.abs(commands - offline)[200:260].max() > 0.3  # the inertia is left to feedback
+    # With the trim off, gravity is still fed forward, and the rest is left to feedback.
+    model, off = pin.buildModelFromUrdf(str(arm._source.with_suffix(".urdf"))), slice(241, 255)
+    rates, data = np.array([2, 3]), model.createData()
+    rows = zip(TARGET, -0.4 * rates * np.sin(TIME[:, None] * rates), strict=True)
+    moving = [
+        pin.rnea(model, data, q, v, -(rates**2) * q) - pin.rnea(model, data, q, 0 * v, 0 * v)
+        for q, v in rows
+    ]
+    assert np.abs(moving[off]).max() > 0.3
+    assert_allclose((offline - commands)[off], moving[off], atol=0.05)
 
 
 def test_a_replay_does_not_write_over_its_bag(profile):

@@ -1,0 +1,95 @@
+"""The keeper beside a live arm, with the test as the driver, the controller and the trainer."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import rclpy
+from rclpy.signals import SignalHandlerOptions
+
+from armtrim._keeping.parcel import Note, checksum
+from armtrim._model.store import ModelFolder
+from armtrim._model.version import encode, nominal_version
+from armtrim_ros import _topics as topics
+from armtrim_ros._client import Client
+from armtrim_ros._lessons import VersionFeed, write_parcel
+from armtrim_ros._messages import stamp_at
+from armtrim_ros._network import spare_domain
+from armtrim_ros._nodes.base import ArmNode
+from armtrim_ros._nodes.keeper import KeeperNode
+from armtrim_ros._supervisor import Supervisor
+
+
+class Cell:
+    def __init__(self, first):
+        self.keeper, self.node = KeeperNode(), ArmNode("policy")
+        self.client, self.time, self.taken = Client(self.node, Supervisor([])), 100.0, []
+        self.client._executor.add_node(self.keeper)
+        VersionFeed(self.node, first, lambda _, version: self.taken.append(version.made_by))
+        used = (topics.STATES, topics.REFERENCE, topics.CANDIDATE, topics.MODEL)
+        self.states, self.targets, self.candidates, self.models = map(self.node.publisher, used)
+
+    def move(self, duration_s, error_rad):
+        write, one = self.node.joints.write, np.ones(2)
+        self.client.wait(self.targets.get_subscription_count, "the keeper to listen")
+        for _ in range(round(duration_s / 2)):
+            for _ in range(25):
+                self.time += 0.08
+                stamp = stamp_at(self.time)
+                self.states.publish(write(stamp, position=error_rad * one, velocity=one))
+                self.targets.publish(write(stamp, "following", position=0 * one, velocity=one))
+            self.client.wait(lambda: self.keeper._time > self.time - 0.01, "the keeper to read")
+
+    def propose(self, files, base):
+        self.candidates.publish(write_parcel(Note(effective_s=self.time, base=base), files))
+
+    def await_status(self, text):
+        self.client.wait(lambda: text in self.client.status("keeper").get("message", ""), text)
+
+
+@pytest.fixture
+def first(arm):
+    return replace(nominal_version(arm), arm="recorded", made_by="first")
+
+
+@pytest.fixture
+def cell(arm, first, tmp_path):
+    ModelFolder(tmp_path).add(first)
+    values = {"robot": arm._source, "model": tmp_path, "mode": "live", "promotion": "automatic"}
+    words = ["--ros-args", *(word for k, v in values.items() for word in ("-p", f"{k}:={v}"))]
+    with spare_domain() as domain:
+        rclpy.init(args=words, domain_id=domain, signal_handler_options=SignalHandlerOptions.NO)
+        try:
+            yield (cell := Cell(first))
+            cell.client.close()
+            cell.keeper.destroy_node()
+        finally:
+            rclpy.shutdown()
+
+
+def test_a_promotion_that_tracks_worse_is_undone_and_not_repeated(cell, first, tmp_path):
+    base, files = checksum(encode(first)), encode(replace(first, made_by="second"))
+    cell.propose({}, base)
+    cell.move(8, 0.001)
+    cell.propose(encode(replace(first, arm="simulated")), base)
+    cell.await_status("learned on a simulated arm")
+    cell.propose(files, base)
+    cell.client.wait(lambda: "second" in cell.taken, "the promotion")
+    assert ModelFolder(tmp_path).index().active == 2
+    cell.move(4, 0.01)
+    cell.client.wait(lambda: cell.taken[-1] == "first", "the rollback")
+    index = ModelFolder(tmp_path).index()
+    assert (index.active, index.events[-1].action) == (1, "rolled back")
+    assert "rose from 1.00 to 10.00 mrad" in index.events[-1].reason
+    cell.move(8, 0.001)
+    cell.propose(files, base)
+    cell.await_status("candidate 3 waits for armtrim/promote")
+    assert cell.taken[-1] == "first"
+
+
+def test_a_version_that_bypasses_the_keeper_is_vetted_too(cell, first, capfd):
+    cell.client.wait(lambda: cell.taken, "the keeper's version")
+    simulated = replace(first, arm="simulated", made_by="simulated")
+    cell.models.publish(write_parcel(Note(effective_s=0), encode(simulated)))
+    cell.client.wait(lambda: "cannot drive hardware" in capfd.readouterr().err, "a refusal")
+    assert cell.taken == ["first"]
