@@ -13,6 +13,8 @@ def test_promote_and_rollback_from_the_command_line(tmp_path, arm):
     assert "Version 3 (urdf) is now active" in armtrim("promote", *model).stdout
     listed = json.loads(armtrim("models", *model, "--json").stdout)["versions"]
     states = [(entry["state"], bool(entry["damage"])) for entry in listed]
-    assert states == [("earlier", False), ("unused", True), ("active", False)]
+    assert states == [("earlier", False), ("declined", True), ("active", False)]
     assert json.loads(armtrim("rollback", *model, "--json").stdout)["active"] == 1
     assert "no version was active before 1" in armtrim("rollback", *model, status=1).stderr
+    (tmp_path / "versions/0001/policy.onnx").write_bytes(b"")
+    assert "active version is damaged" in armtrim("models", *model, status=1).stderr

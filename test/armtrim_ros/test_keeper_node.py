@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import rclpy
 from rclpy.signals import SignalHandlerOptions
+from std_srvs.srv import Trigger
 
 from armtrim._keeping.parcel import Note, checksum
 from armtrim._model.store import ModelFolder
@@ -26,6 +27,9 @@ class Cell:
         self.client, self.time, self.taken = Client(self.node, Supervisor([])), 100.0, []
         self.client._executor.add_node(self.keeper)
         VersionFeed(self.node, first, lambda _, version: self.taken.append(version.made_by))
+        self.estimator = ArmNode("estimator")
+        self.estimator.listen(topics.MODEL, print)
+        self.beats = self.node.publisher(topics.HEARTBEAT)
         used = (topics.STATES, topics.REFERENCE, topics.CANDIDATE, topics.MODEL)
         self.states, self.targets, self.candidates, self.models = map(self.node.publisher, used)
 
@@ -40,8 +44,10 @@ class Cell:
                 self.targets.publish(write(stamp, "following", position=0 * one, velocity=one))
             self.client.wait(lambda: self.keeper._time > self.time - 0.01, "the keeper to read")
 
-    def propose(self, files, base):
-        self.candidates.publish(write_parcel(Note(effective_s=self.time, base=base), files))
+    def propose(self, files, base, mode="live"):
+        self.candidates.publish(
+            write_parcel(Note(effective_s=self.time, base=base, mode=mode), files)
+        )
 
     def await_status(self, text):
         self.client.wait(lambda: text in self.client.status("keeper").get("message", ""), text)
@@ -73,6 +79,8 @@ def test_a_promotion_that_tracks_worse_is_undone_and_not_repeated(cell, first, t
     cell.move(8, 0.001)
     cell.propose(encode(replace(first, arm="simulated")), base)
     cell.await_status("learned on a simulated arm")
+    cell.propose(files, base, mode="shadow")
+    cell.await_status("with mode:=live")
     cell.propose(files, base)
     cell.client.wait(lambda: "second" in cell.taken, "the promotion")
     assert ModelFolder(tmp_path).index().active == 2
@@ -85,6 +93,20 @@ def test_a_promotion_that_tracks_worse_is_undone_and_not_repeated(cell, first, t
     cell.propose(files, base)
     cell.await_status("candidate 3 waits for armtrim/promote")
     assert cell.taken[-1] == "first"
+
+
+def test_a_promotion_before_any_motion_says_so_and_is_undone_by_a_fault(cell, first, tmp_path):
+    ModelFolder(tmp_path).add(replace(first, made_by="second"))
+    cell.await_status("version 2 was made active")
+    assert "only a fault will roll it back" in cell.client.call(Trigger, "armtrim/promote").message
+    cell.client.wait(cell.beats.get_subscription_count, "the keeper to listen")
+    for label in ("following:", "holding:elbow is 0.310 off its reference"):
+        cell.beats.publish(cell.node.joints.write(stamp_at(1.0), label))
+    cell.await_status("rolled back to 1 (elbow is 0.310 off")
+    assert ModelFolder(tmp_path).index().active == 1
+    cell.estimator.destroy_node()
+    cell.client.wait(cell.keeper._absent, "the estimator to go")
+    assert "estimator node is not running" in cell.client.call(Trigger, "armtrim/promote").message
 
 
 def test_a_version_that_bypasses_the_keeper_is_vetted_too(cell, first, capfd):

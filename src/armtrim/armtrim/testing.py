@@ -1,6 +1,7 @@
 """Regression tests from recordings, for pytest or any other runner. Needs no ROS."""
 
 import os
+import warnings
 from pathlib import Path
 
 from armtrim._files import expand_home
@@ -41,5 +42,7 @@ def assert_replays(
     __tracebackhide__ = True
     layout: Path | None = None if columns is None else expand_home(columns)
     run = replay(*load_script(robot, model, expand_home(log), layout, topic), adapt)
+    for fault in run.faults:  # two runs that both hold agree, whatever the model
+        warnings.warn(f"{log}: {fault} The rest of that part tests little.", stacklevel=2)
     if found := failures(compare(run, expand_home(against), tolerance)):
         raise AssertionError("\n".join([f"{log} no longer replays as {against}:", *found]))

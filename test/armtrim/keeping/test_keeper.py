@@ -13,10 +13,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from armtrim import ArmtrimError, InputError
+from armtrim import ArmtrimError, InputError, load_robot
 from armtrim._keeping.keeper import Keeper
 from armtrim._keeping.parcel import Note, checksum, pack, unpack
+from armtrim._keeping.vetting import Vetting
 from armtrim._model.actor import from_policy, to_policy
+from armtrim._model.servo import BIAS, Servos
 from armtrim._model.store import ModelFolder
 from armtrim._model.version import encode, nominal_version
 
@@ -57,6 +59,7 @@ def test_a_candidate_waits_for_promotion_and_a_restart_resumes(arm, keeper, fold
     with pytest.raises(InputError, match="no longer in force"):
         keeper.offer(parcel)
     keeper.rollback("it got worse")
+    assert keeper.news() == ""
     assert keeper.files == encode(first) == Keeper(arm, folder, False, True).files
     assert folder.index().events[-1].reason == "it got worse"
     for act in (keeper.promote, keeper.rollback):
@@ -93,6 +96,32 @@ def test_what_a_command_activates_runs_only_when_asked(keeper, folder, first):
     assert (keeper.number, keeper.news()) == (3, "")
 
 
+def test_a_rollback_returns_to_what_ran_even_if_the_folder_is_gone(keeper, folder, first):
+    for name in ("never ran", "identified again"):
+        folder.add(replace(first, made_by=name))
+    keeper.promote("test")
+    keeper.offer(parcel_for(keeper, encode(first)))
+    keeper.promote("before the trial is over", proven=False)
+    moved = folder.path.rename(folder.path.with_name("moved"))
+    keeper.rollback("worse", to_proven=True)
+    assert (keeper.number, keeper.files) == (1, encode(first))
+    moved.rename(folder.path)
+    assert (keeper.news(), folder.index().active) == ("", 1)
+
+
+def test_a_position_arms_offsets_are_bounded_too():
+    version = nominal_version(servo_arm := load_robot("so101"))
+    vetting, terms = Vetting(servo_arm, version, True), Servos.nominal(servo_arm).coefficients
+
+    def biased(by_rad):
+        physics = replace(version.physics, servos=Servos(terms + by_rad * np.eye(6)[BIAS]))
+        return encode(replace(version, physics=physics))
+
+    vetting.admit(biased(0.01), "small")
+    with pytest.raises(InputError, match=r"offset by 0\.2 rad"):
+        vetting.admit(biased(0.2), "large")
+
+
 def test_hardware_never_rolls_back_to_a_simulated_arms_version(arm, folder, first):
     folder.add(replace(first, arm="simulated"))
     folder.add(first)
@@ -122,7 +151,13 @@ def heavier(first, factor):
     )
 
 
+def coupled(first):
+    actuators = replace(first.physics.actuators, coupling=np.array([[0, 0], [1.0, 0]]))
+    return encode(replace(first, physics=replace(first.physics, actuators=actuators)))
+
+
 UNFIT = {
+    "other coupling": coupled,
     "simulated arm": lambda v: encode(replace(v, arm="simulated")),
     "another arm": lambda v: encode(replace(v, spacing_m=2 * v.spacing_m)),
     "shoulder's torque by": lambda v: heavier(v, 1000.0),

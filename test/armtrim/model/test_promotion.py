@@ -97,6 +97,12 @@ def test_pruning_on_request_keeps_what_is_in_use_and_reuses_no_number(folder, ve
     assert way_back(folder) == [2]
 
 
+def test_pruning_keeps_an_intact_way_back(folder, version):
+    (folder.shelf.folder_of(folder.add(version)) / "policy.onnx").write_bytes(b"")
+    folder.add(version)
+    assert (folder.prune(1), folder.rollback()) == ([2], 1)
+
+
 def test_a_version_says_where_it_came_from(folder, version, tmp_path):
     (log := tmp_path / "log\udcff.csv").write_text("time")
     folder.add(version, sources=[log], evidence={"ratio": 0.5, "worst": float("nan")})

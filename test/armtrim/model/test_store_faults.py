@@ -147,8 +147,8 @@ def test_a_disk_that_fills_at_any_step_leaves_a_good_version(folder, version, mo
     assert folder.active().made_by == f"try {failing}"
 
 
-def test_a_frozen_writer_is_waited_for_only_so_long(folder, version, monkeypatch):
-    monkeypatch.setattr(store, "LOCK_WAIT_S", 0.02)
+def test_a_frozen_writer_is_waited_for_only_so_long(folder, version):
+    folder.lock_wait_s = 0.02
     with (folder.path / ".lock").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         with pytest.raises(ArmtrimError, match="another writer has held it"):

@@ -77,7 +77,10 @@ def test_a_gap_starts_the_loop_again_but_a_fault_is_reported(profile, tmp_path):
     assert run(profile, write(tmp_path, TIME + 30 * (TIME > 0.5), target=TARGET)).faults == []
     (fault,) = run(profile, write(tmp_path, target=POSITION + 0.5 * TIME[:, None])).faults
     assert fault.startswith("0.60")
-    assert "off its reference" in fault
+    run(profile, log := tmp_path / "log.csv").write(stored := tmp_path / "stored.csv")
+    with pytest.warns(UserWarning, match="off its reference"):
+        assert_replays(profile, log, stored)
+    assert ElementTree.fromstring(junit("log", [], [fault])).find(".//skipped") is not None
 
 
 def test_a_changed_robot_fails_the_stored_run(profile, log, tmp_path):

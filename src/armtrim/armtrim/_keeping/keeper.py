@@ -1,6 +1,8 @@
 """The version in force on a running arm, kept in step with its model folder."""
 
+from collections import deque
 from dataclasses import replace
+from typing import NamedTuple
 
 from armtrim._errors import ArmtrimError, InputError, located
 from armtrim._keeping.parcel import SOURCE, Parcel, checksum
@@ -9,12 +11,23 @@ from armtrim._model.store import ModelFolder
 from armtrim._model.version import Version, encode
 from armtrim._robot.robot import Robot
 
+_REMEMBERED = 8
+_LOCK_WAIT_S = 0.5  # the node has other things to watch
+
+
+class _Ran(NamedTuple):
+    number: int
+    version: Version
+    proven: bool
+
 
 class Keeper:
     """Nothing goes into force before it is on the disk. A rollback does not wait for the disk."""
 
     def __init__(self, robot: Robot, folder: ModelFolder, simulated: bool, live: bool) -> None:
         self._folder, self._simulated = folder, simulated
+        folder.lock_wait_s = _LOCK_WAIT_S
+        self._ran: deque[_Ran] = deque(maxlen=_REMEMBERED)
         self._index = folder.index()  # as it would be with no other writer
         version = folder.shelf.read(self._index.active)
         self._vetting = Vetting(robot, version, hardware=live and not simulated)
@@ -25,6 +38,11 @@ class Keeper:
     @property
     def number(self) -> int:
         return self._index.active
+
+    @property
+    def made_at(self) -> str:
+        origin = self._folder.shelf.origin(self.number)
+        return origin.made_at if origin else "an unknown time"
 
     def offer(self, parcel: Parcel) -> int:
         """Store a trainer's candidate, to wait for `promote`. Returns its number."""
@@ -50,7 +68,8 @@ class Keeper:
             return index.active
         return None if self._unrecorded else index.candidate
 
-    def promote(self, reason: str, only: int | None = None) -> None:
+    def promote(self, reason: str, only: int | None = None, proven: bool = True) -> None:
+        """`proven` says whether the version that is leaving has shown that it tracks well."""
         self.news()
         if (number := self.waiting()) is None or only not in (None, number):
             raise ArmtrimError("no candidate waits for promotion")
@@ -61,20 +80,29 @@ class Keeper:
                 raise
             raise ArmtrimError(f"{error}; start the nodes again to use it") from None
         self._folder.promote(number, reason, replacing=(self._recorded, number))
+        self._ran.append(_Ran(self.number, self._version, proven or not self._ran))
         self._index, self._recorded, self._unrecorded = self._folder.index(), number, ""
         self._hold(version)
 
-    def rollback(self, reason: str) -> None:
+    def rollback(self, reason: str, to_proven: bool = False) -> None:
+        """To the version that ran before, which is in memory; further back, by the folder.
+
+        The folder learns of it at the next `news`.
+        """
+        while to_proven and len(self._ran) > 1 and not self._ran[-1].proven:
+            self._ran.pop()
+        number, version, _ = self._ran.pop() if self._ran else self._stored_before()
+        self._index, self._unrecorded = self._index.after("rolled back", number), reason
+        self._hold(version)
+
+    def _stored_before(self) -> _Ran:
         number = self._folder.before(self._index)
         self._vetting.require_real(self._folder.shelf.read(number), f"version {number}")
         try:
-            version = self._admit(number)
+            return _Ran(number, self._admit(number), proven=True)
         except InputError as error:
             way = "stop the nodes, and use `armtrim rollback`"
             raise ArmtrimError(f"{error}, so it cannot be faded in; {way}") from None
-        self._index, self._unrecorded = self._index.after("rolled back", number), reason
-        self._hold(version)
-        self.news()
 
     def news(self) -> str:
         """How the folder differs from what runs, if it does. Records an overdue rollback."""

@@ -26,6 +26,7 @@ class Note(BaseModel):
     effective_s: float = Field(ge=0)  # from when it counts; 0 for at once
     checksum: Text = ""  # of the files; empty without any
     base: Text = ""  # the checksum of the version that a candidate was judged against
+    mode: Text = ""  # that the trainer was started in: it decides which torque it explains
     reason: Text = ""
     evidence: dict[Text, float] = Field(default={}, max_length=200)
 

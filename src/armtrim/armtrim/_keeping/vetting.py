@@ -5,11 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 import onnx
 
-from armtrim._arrays import Array
+from armtrim._arrays import Array, rms
 from armtrim._errors import located
 from armtrim._model.labels import unit_of
 from armtrim._model.physics import TorqueModel, torque_scale
 from armtrim._model.policy import residual_limit
+from armtrim._model.servo import Servos, servo_basis
 from armtrim._model.version import POLICY_FILE, Version, decode, require_fit
 from armtrim._motion import Motion
 from armtrim._robot.robot import Robot
@@ -31,7 +32,7 @@ class Vetting:
         speed = np.minimum(limits.velocity, 1.0) * (2 * shares[1] - 1)
         time = np.arange(float(_PROBES))
         self._probe = Motion(time, low + shares[0] * (high - low), speed, 2 * shares[2] - 1)
-        self._torque = self._torque_of(start)
+        self._start, self._torque = start, self._torque_of(start)
 
     def read(self, files: Mapping[str, bytes], source: object) -> Version:
         """A version of this arm. Its ONNX graph is known before the runtime is given it."""
@@ -48,7 +49,12 @@ class Vetting:
         labels, limit = version.policy.labels, residual_limit(self._robot)
         if labels.unit == unit_of(self._robot) and (np.array(labels.bound) > 1.001 * limit).any():
             raise located(source, None, "its policy has a wider bound than this arm allows")
+        for part in ("coupling", "springs"):  # the estimates do not carry them
+            ours, theirs = (getattr(v.physics.actuators, part) for v in (self._start, version))
+            if not np.array_equal(ours, theirs):
+                raise located(source, None, f"it has other {part} than the running one")
         with np.errstate(all="ignore"):
+            self._require_small_offset(version, source)
             change = np.abs(self._torque_of(version) - self._torque).max(axis=0)
         for joint in np.flatnonzero(~(change <= MAX_CHANGE_SHARE * torque_scale(self._robot))):
             cause = f"it would change {version.joints[joint]}'s torque by {change[joint]:.3g} N m"
@@ -58,6 +64,19 @@ class Vetting:
     def require_real(self, version: Version, source: object) -> None:
         if self._hardware and version.arm == "simulated":
             raise located(source, None, "was learned on a simulated arm; it cannot drive hardware")
+
+    def _require_small_offset(self, version: Version, source: object) -> None:
+        """At a crawl: at speed, a servo's lag alone may rightly use the whole offset."""
+        robot, probe = self._robot, self._probe
+        if unit_of(robot) != "rad":
+            return
+        new, old = (v.physics.servos or Servos.nominal(robot) for v in (version, self._start))
+        crawl = (0.1 * probe.velocity, 0.1 * probe.acceleration)
+        basis = servo_basis(*crawl, self._torque, robot._limits.torque)
+        change = rms((basis * (new.coefficients - old.coefficients)).sum(axis=-1), axis=0)
+        for joint in np.flatnonzero(~(change <= MAX_CHANGE_SHARE * residual_limit(robot))):
+            cause = f"it would change {version.joints[joint]}'s offset by {change[joint]:.3g} rad"
+            raise located(source, None, f"{cause}, over {MAX_CHANGE_SHARE:.0%} of its limit")
 
     def _torque_of(self, version: Version) -> Array:
         physics = version.physics

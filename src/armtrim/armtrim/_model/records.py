@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
 from importlib import metadata
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
@@ -71,7 +72,7 @@ class Index(_Record):
             # A candidate was judged against the version that is now leaving.
             changes.update(active=number, candidate=None)
             if action == "rolled back":
-                changes["earlier"] = self.earlier[: self.earlier.index(number)]
+                changes["earlier"] = list(takewhile(number.__ne__, self.earlier))
             else:
                 changes["earlier"] = [n for n in (*self.earlier, self.active) if n != number]
         return self.model_copy(update=changes)

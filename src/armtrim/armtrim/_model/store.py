@@ -30,6 +30,7 @@ LOCK_WAIT_S = 30.0
 class ModelFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = expand_home(path)
+        self.lock_wait_s = LOCK_WAIT_S
         self.shelf = Shelf(self.path / "versions")
 
     @staticmethod
@@ -143,7 +144,8 @@ class ModelFolder:
         with self._writing():
             index = self.index()
             active, number = between or (index.active, self.before(index))
-            self._require_unchanged(index.active == active and number in index.earlier)
+            self._require_unchanged(index.active == active)
+            self.shelf.read(number)
             self._commit(index.after("rolled back", number, reason))
         return number
 
@@ -161,7 +163,9 @@ class ModelFolder:
         self.index()
         with self._writing():
             index = self.index()
-            needed = {index.active, index.candidate, *index.earlier[-1:]}
+            needed = {index.active, index.candidate}
+            with contextlib.suppress(ArmtrimError):
+                needed.add(self.before(index))
             removed = [n for n in self.shelf.numbers()[: -max(keep, 1)] if n not in needed]
             self._commit(index, removed)
         return removed
@@ -179,6 +183,8 @@ class ModelFolder:
         write_atomically(self.path / INDEX_FILE, text)
         for number in removed:
             self.shelf.remove(number)
+            for report in self.path.glob(f"reports/{self.shelf.folder_of(number).name}.*"):
+                report.unlink()
 
     def _require_unchanged(self, unchanged: bool) -> None:
         if not unchanged:
@@ -198,7 +204,7 @@ class ModelFolder:
                 sync_folder(self.path)
                 sync_folder(self.path.absolute().parent)
             with (self.path / ".lock").open("a") as lock:
-                _wait_for(lock.fileno(), self.path)
+                _wait_for(lock.fileno(), self.path, self.lock_wait_s)
                 self.shelf.sweep()
                 for scratch in self.path.glob(f".{INDEX_FILE}.*.tmp"):
                     scratch.unlink()
@@ -207,13 +213,13 @@ class ModelFolder:
             raise ArmtrimError(f"{self.path}: cannot be written: {error.strerror}") from None
 
 
-def _wait_for(lock: int, folder: Path) -> None:
-    deadline = time.monotonic() + LOCK_WAIT_S
+def _wait_for(lock: int, folder: Path, wait_s: float) -> None:
+    deadline = time.monotonic() + wait_s
     while time.monotonic() < deadline:
         with contextlib.suppress(BlockingIOError):
             return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         time.sleep(0.005)
-    raise ArmtrimError(f"{folder}: another writer has held it for {LOCK_WAIT_S:.0f} s")
+    raise ArmtrimError(f"{folder}: another writer has held it for {wait_s:g} s")
 
 
 def narrowed_to(folder: ModelFolder, robot: Robot) -> Robot:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
@@ -72,11 +73,14 @@ def failures(checks: list[Check]) -> list[str]:
     return [f"{check.name}: {check.failure}" for check in checks if check.failure]
 
 
-def junit(name: str, checks: list[Check]) -> bytes:
+def junit(name: str, checks: list[Check], faults: Sequence[str] = ()) -> bytes:
+    """Each fault is a skipped case: while the loop holds, the model is hardly tested."""
+
     def text(value: str) -> str:
         return _NOT_XML.sub("?", value)
 
-    counts = {"tests": str(len(checks)), "failures": str(len(failures(checks))), "errors": "0"}
+    counts = {"tests": str(len(checks) + len(faults)), "failures": str(len(failures(checks)))}
+    counts.update(errors="0", skipped=str(len(faults)))
     root = ElementTree.Element("testsuites", counts)
     suite = ElementTree.SubElement(root, "testsuite", counts, name=text(f"armtrim replay {name}"))
     for check in checks:
@@ -85,5 +89,10 @@ def junit(name: str, checks: list[Check]) -> bytes:
         )
         if check.failure:
             ElementTree.SubElement(case, "failure", message=text(check.failure))
+    for number, fault in enumerate(faults, 1):
+        case = ElementTree.SubElement(
+            suite, "testcase", classname=text(name), name=f"fault {number}"
+        )
+        ElementTree.SubElement(case, "skipped", message=text(fault))
     ElementTree.indent(root)
     return ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n"

@@ -1,11 +1,11 @@
 """armtrim models, promote and rollback"""
 
-from armtrim._errors import InputError
+from armtrim._errors import ArmtrimError, InputError
 from armtrim._model.records import Index
 from armtrim._model.store import ModelFolder
-from armtrim_cli._console import Grid, show
+from armtrim_cli._console import Grid, note, show
 
-_ON_A_RUNNING_ARM = "Nodes that are running keep their version until they start again."
+_ON_A_RUNNING_ARM = "Running nodes take it up when they start again, or on armtrim/promote."
 
 
 def run_models(model: str, prune: int | None, as_json: bool) -> None:
@@ -38,11 +38,16 @@ def run_models(model: str, prune: int | None, as_json: bool) -> None:
         lines.append(f"Removed: {', '.join(map(str, removed)) or 'nothing'}")
     result = {"model": str(folder.path), **index.model_dump(), "versions": versions}
     show({**result, "removed": removed}, as_json, grid, *lines)
+    if versions[numbers.index(index.active)]["damage"]:
+        raise ArmtrimError(f"{folder.path}: the active version is damaged")
 
 
 def run_promote(model: str, number: int | None, as_json: bool) -> None:
     folder = ModelFolder.for_reading(model)
+    declined = folder.exists() and number in _declined(folder.index())
     _show_active(folder, folder.promote(number, "armtrim promote"), as_json)
+    if declined:
+        note(f"armtrim: version {number} had not passed its checks; `armtrim rollback` undoes this")
 
 
 def run_rollback(model: str, as_json: bool) -> None:
@@ -55,8 +60,14 @@ def _show_active(folder: ModelFolder, number: int, as_json: bool) -> None:
     show({"model": str(folder.path), "active": number}, as_json, text, _ON_A_RUNNING_ARM)
 
 
+def _declined(index: Index) -> list[int]:
+    return [
+        event.version for event in index.events if event.action == "stored" and not event.reason
+    ]
+
+
 def _described(folder: ModelFolder, index: Index, number: int) -> dict:
-    states = dict.fromkeys(index.earlier, "earlier")
+    states = dict.fromkeys(_declined(index), "declined") | dict.fromkeys(index.earlier, "earlier")
     states.update({index.candidate or 0: "candidate", index.active: "active"})
     entry = {"version": number, "state": states.get(number, "unused"), "damage": None}
     try:

@@ -40,7 +40,7 @@ def run_replay(
     checks = [] if against is None else compare(run, against, tolerance)
     run.write(out)
     if junit_path:
-        write_atomically(junit_path, junit(log_path.name, checks))
+        write_atomically(junit_path, junit(log_path.name, checks, run.faults))
     drive, notes = drive_of(robot), [*log.warnings, *run.faults]
     if log.target is None:
         notes.append("The log has no targets, so its measured motion is the reference.")

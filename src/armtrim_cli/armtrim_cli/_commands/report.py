@@ -1,12 +1,12 @@
 """armtrim report"""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from armtrim._arrays import Array
+from armtrim._arrays import Array, Mask
 from armtrim._errors import InputError, located
 from armtrim._files import write_atomically
 from armtrim._logs.csv_log import read_recording
@@ -62,7 +62,9 @@ def run_report(
             r.warnings.append(f"No before and after: {error}.")
         else:
             title, headline, trim = "Before and after", verdict(paired), summary(r.joints, paired)
-            sections = [*trim_sections(r.joints, paired), sections[1]]
+            _shade(figure, time - time[0], r.signals["authority"][rows].max(axis=1) == 0)
+            over_time = replace(sections[1], text=f"{sections[1].text} Shaded: the trim is off.")
+            sections = [*trim_sections(r.joints, paired), over_time]
             grids = [trim_grid(r.joints, paired)]
     source = f"{'Simulated' if r.simulated else 'Recorded'}: {path.name}"
     write_atomically(out, render(title, source, [headline, *r.warnings], sections))
@@ -117,3 +119,10 @@ def _figure(joints: tuple[str, ...], time: Array, target: Array, errors: tuple) 
         twin.grid(False)
     figure.supxlabel("time, s", fontsize="medium")
     return figure
+
+
+def _shade(figure: Figure, time: Array, off: Mask) -> None:
+    edges = np.flatnonzero(np.diff(off, prepend=False, append=False)).clip(max=len(time) - 1)
+    for axes in figure.axes[: len(figure.axes) // 2]:  # the others are their twins
+        for start, end in time[edges].reshape(-1, 2):
+            axes.axvspan(start, end, color=GREY, alpha=0.15, lw=0)

@@ -8,9 +8,8 @@ from tempfile import TemporaryDirectory
 
 from std_srvs.srv import Trigger
 
-from armtrim._control.controller import Mode
 from armtrim._control.timing import ESTIMATES, MODELS, TOLERANCE_S, Cadence
-from armtrim._errors import ArmtrimError, InputError
+from armtrim._errors import ArmtrimError
 from armtrim._keeping.keeper import Keeper
 from armtrim._keeping.parcel import Note, Parcel
 from armtrim._model.store import ModelFolder, load_version
@@ -19,12 +18,11 @@ from armtrim_ros import _topics as topics
 from armtrim_ros._lessons import read_parcel, write_parcel
 from armtrim_ros._lockstep import Gate
 from armtrim_ros._nodes.base import OK, STATUS_PERIOD_S, WARN, ArmNode
-from armtrim_ros._pairing import Pairing
-from armtrim_ros._states import State, StateReader
-from armtrim_ros._wire import stamp_of
+from armtrim_ros._tracking_watch import Cycle, TrackingWatch
 
 # A waiting candidate is replaced only this often: a person may be looking at it, and flash wears.
 REPLACE_AFTER_S = 300.0
+_NO_BASELINE = "; with no earlier tracking to compare, only a fault will roll it back"
 
 
 class KeeperNode(ArmNode):
@@ -35,11 +33,12 @@ class KeeperNode(ArmNode):
         self._keeper = Keeper(self.robot, self._folder(), self.value("simulated"), live)
         self._probation = Probation(self.robot)
         self._gate = Gate(Cadence(MODELS.period_s, 0.0), self.lockstep, self._observe)
-        self._pairs = Pairing(lambda time, *pair: self._gate.submit(time, (time, *pair)))
-        self._states, self._targets = (StateReader(self.robot.joints) for _ in range(2))
+        self._watch = TrackingWatch(self, lambda c: self._gate.submit(c[0], c), self._on_stray)
         self._rounds: deque[Parcel] = deque()
         self._time, self._stored_at, self._round_s = 0.0, -math.inf, 0.0
-        self._counts, self._watching = {"swaps": 0, "rollbacks": 0}, False
+        self._counts = {"swaps": 0, "rollbacks": 0}
+        self._unproven = False  # a promoted version has yet to show how it tracks
+        self._compared = False  # with how the version before it tracked
         self._latest = (OK, "")
         self._models = self.publisher(topics.MODEL)
         self._announce(0.0)
@@ -48,7 +47,7 @@ class KeeperNode(ArmNode):
             self.create_service(Trigger, f"armtrim/{name}", partial(self._on_request, name, act))
         self.create_timer(STATUS_PERIOD_S, self._show)
         if self.lockstep:
-            self._watch()
+            self._watch.start()
         self._show()
 
     def destroy_node(self) -> None:
@@ -66,31 +65,19 @@ class KeeperNode(ArmNode):
         (folder := ModelFolder(self._scratch.name)).add(version)
         return folder
 
-    def _watch(self) -> None:
-        """Reading every cycle has its cost, so it starts only once there may be a promotion."""
-        if not self._watching:
-            self._watching = True
-            self.listen(topics.states(self.robot), self._on_state, raw=True)
-            self.listen(topics.REFERENCE, self._on_target, raw=True)
-
-    def _on_state(self, content: bytes) -> None:
-        if found := self._states.read_serialised(content, None):
-            self._pairs.state(*found)
-
-    def _on_target(self, content: bytes) -> None:
-        try:
-            found = self._targets.read_serialised(content, Mode.FOLLOWING.value)
-        except InputError:  # idle or holding
-            found = None
-        whole, nano = stamp_of(content)
-        self._pairs.answer(whole + nano / 1_000_000_000, found and found[1])
-
-    def _observe(self, cycle: tuple[float, State, State | None]) -> None:
+    def _observe(self, cycle: Cycle) -> None:
         self._time, state, target = cycle
-        watched = target and (target.position, target.velocity, state.position)
-        if watched and (reason := self._probation.observe(self._time, *watched)):
-            self._attempt(self._roll_back, reason, WARN)
+        if target and not self._watch.alternating(self._time):
+            seen = (target.position, target.velocity, state.position)
+            if reason := self._probation.observe(self._time, *seen):
+                self._attempt(partial(self._roll_back, unasked=True), reason, WARN)
+            elif self._unproven:
+                self._unproven = not self._probation.ready(math.inf)
         self._decide_due()
+
+    def _on_stray(self, fault: str) -> None:
+        if self._unproven:
+            self._attempt(partial(self._roll_back, unasked=True), fault, WARN)
 
     def _decide_due(self) -> None:
         due_s = self._time + MODELS.lag_s + TOLERANCE_S
@@ -99,7 +86,7 @@ class KeeperNode(ArmNode):
 
     def _on_round(self, content: bytes) -> None:
         parcel = read_parcel(content)
-        self._watch()
+        self._watch.start()
         if self.lockstep and parcel.note.effective_s:  # decided at its own time, so runs repeat
             self._rounds.append(parcel)
             self._gate.reported(parcel.note.effective_s - MODELS.lag_s)
@@ -119,7 +106,10 @@ class KeeperNode(ArmNode):
             self._show(at_once=True)
 
     def _consider(self, parcel: Parcel, effective_s: float | None, reason: str) -> str:
-        unasked = self.value("promotion") == "automatic" and self._probation.ready(self._time)
+        if parcel.note.mode != (mode := self.value("mode")):
+            raise ArmtrimError(f"the trainer should be started as the arm was: with mode:={mode}")
+        ready = self._probation.ready(self._time) and not self._watch.alternating(self._time)
+        unasked = ready and self.value("promotion") == "automatic"
         fresh = 0 <= self._time - self._stored_at < REPLACE_AFTER_S and self._keeper.waiting()
         if fresh and parcel.note.effective_s and not unasked:
             return ""
@@ -131,20 +121,32 @@ class KeeperNode(ArmNode):
     def _promote(
         self, reason: str, only: int | None = None, effective_s: float | None = None
     ) -> str:
-        self._keeper.promote(reason, only)
+        if absent := self._absent():
+            raise ArmtrimError(f"nothing is promoted while {absent}")
+        compared = self._probation.ready(math.inf) or (self._unproven and self._compared)
+        self._keeper.promote(reason, only, proven=not self._unproven)
+        self._unproven, self._compared = True, compared
         self._announce(effective_s := effective_s or self._soon)
         self._probation.swapped(effective_s)
         self._counts["swaps"] += 1
-        return f"promoted {self._keeper.number} ({reason})"
+        text = f"promoted {self._keeper.number}, made at {self._keeper.made_at} ({reason})"
+        return text + _NO_BASELINE * (not compared)
 
-    def _roll_back(self, reason: str) -> str:
-        try:
-            self._keeper.rollback(reason)
-        finally:  # if it cannot, at least nothing more is promoted for a while
-            self._probation.rolled_back(self._soon)
+    def _roll_back(self, reason: str, unasked: bool = False) -> str:
+        self._keeper.rollback(reason, to_proven=unasked)
         self._announce(self._soon)
+        self._probation.rolled_back(self._soon)
+        self._unproven = False
         self._counts["rollbacks"] += 1
-        return f"rolled back to {self._keeper.number} ({reason})"
+        text, absent = f"rolled back to {self._keeper.number} ({reason})", self._absent()
+        return text + f", but {absent}: start the nodes again" * bool(absent)
+
+    def _absent(self) -> str:
+        """A version's two halves reach the arm through two nodes. Lockstep waits for both."""
+        listeners = self.get_subscriptions_info_by_topic(self._models.topic_name)
+        names = {listener.node_name for listener in listeners}
+        lost = [node for node in ("estimator", "policy") if f"armtrim_{node}" not in names]
+        return f"the {lost[0]} node is not running" if lost and not self.lockstep else ""
 
     @property
     def _soon(self) -> float:
@@ -177,7 +179,7 @@ class KeeperNode(ArmNode):
         news, (level, latest) = self._keeper.news(), self._latest
         waiting = None if news else self._keeper.waiting()
         if waiting or news:
-            self._watch()
+            self._watch.start()
         parts = [
             f"version {self._keeper.number}" + " (not saved)" * bool(self._scratch),
             f"candidate {waiting} waits for armtrim/promote" if waiting else news,

@@ -37,6 +37,7 @@ class TrainerNode(LearnerNode):
         self.create_service(Trigger, "armtrim/train", self._on_train)
 
     def _on_version(self, effective_s: float, version: Version) -> None:
+        self._estimates = EstimateMessages(self.robot, version)  # for its coupling and springs
         self._trainer.versions.put(effective_s, version)
         self._bases.put(effective_s, self._feed.checksum)
 
@@ -59,11 +60,17 @@ class TrainerNode(LearnerNode):
     def _send(self, result: Round, effective_s: float) -> str:
         evidence = {k: float(v) for k, v in result.evidence.items() if math.isfinite(v)}
         base, reason = self._bases.at(self._time), f"{result.reason:.400}"
-        note = Note(effective_s=effective_s, base=base, reason=reason, evidence=evidence)
+        note = Note(
+            effective_s=effective_s,
+            base=base,
+            reason=reason,
+            evidence=evidence,
+            mode=self.value("mode"),
+        )
         files = encode(result.candidate) if result.candidate else {}
         self._candidates.publish(write_parcel(note, files))
         self._proposed += bool(files)
-        text = f"{'proposed a candidate' if files else 'no candidate'}: {reason}"
+        text = f"{'sent the keeper a candidate' if files else 'no candidate'}: {reason}"
         self.report(
             OK, text, {"proposed": self._proposed, **{k: f"{v:.4g}" for k, v in evidence.items()}}
         )
