@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from armtrim._model.momentum import BANDWIDTH_RAD_S, MomentumObserver
 from armtrim._model.payload import carrier, centre_m
 from armtrim._model.physics import Physics
+from armtrim._model.rigid import RigidBody
 
 TWO_LINK_WITH_LOAD = """
 <mujoco><option timestep="0.001" integrator="RK4"/><worldbody>
@@ -39,6 +40,16 @@ def test_it_gives_the_push_on_a_swinging_arm_behind_a_first_order_lag(arm):
     assert np.abs(data.qvel).max() > 0.5
     lag = -np.expm1(-BANDWIDTH_RAD_S * np.maximum(time - 0.5, 0))
     assert_allclose(found, np.outer(lag, push), atol=0.01)
+
+
+def test_a_payload_that_outweighs_the_last_link_from_below_does_no_harm(ur5e):
+    physics = replace(Physics.nominal(ur5e), payload=np.array([-0.9, 0.0, 0.0, 0.05]))
+    observer, speed = MomentumObserver(ur5e, physics), np.ones(6)
+    for time in 0.002 * np.arange(50):
+        middle = (speed * (time - 0.001), speed, 0 * speed)
+        torque = RigidBody(ur5e, physics.loaded(ur5e)).torque(*np.array(middle)[:, None])[0]
+        observer.update(speed * time, speed, torque, 0.002)
+    assert_allclose(observer.external, 0, atol=1e-3)
 
 
 def test_a_payload_is_a_point_mass_on_the_last_link(ur5e):

@@ -13,7 +13,7 @@ from scipy.integrate import cumulative_trapezoid
 from armtrim._arrays import Array, Mask
 from armtrim._motion import low_pass
 
-CROSSING_S = 0.024  # on each side of its middle
+CROSSING_S = 0.036  # on each side of its middle; a worn gear takes that long
 FLANK_S = 0.044
 SEARCH_S = 0.032  # how far from the load's reversal the crossing may be
 SPAN_S = CROSSING_S + FLANK_S + SEARCH_S
@@ -40,6 +40,8 @@ def crossings(
     for index in np.flatnonzero(side[1:] != side[:-1]) + 1:
         span = slice(index - reach - search, index + reach + search + 1)
         if span.start < 0 or span.stop > len(time) or not sliding[span].all():
+            continue
+        if np.count_nonzero(np.diff(side[span])) > 1:  # the link rattles from flank to flank
             continue
         if np.ptp(load[span]) < np.std(left[span]) / 2:  # the model cannot tell such a load's sign
             continue

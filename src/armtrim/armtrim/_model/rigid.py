@@ -7,6 +7,7 @@ from armtrim._arrays import Array
 from armtrim._robot.robot import Robot
 
 _NO_MASS_KG = 1e-15
+_INSTANT_S = 1e-6
 
 
 class RigidBody:
@@ -54,10 +55,17 @@ class RigidBody:
         """M v, and C^T v - g, the rate at which it changes with no torque; at one state, (n,)."""
         model, data, spread = self._model, self._data, self._spread
         angles, speeds = spread @ position + self._offset, spread @ velocity
-        rate = speeds @ pin.computeCoriolisMatrix(model, data, angles, speeds)
-        gravity = pin.computeGeneralizedGravity(model, data, angles).copy()
-        momentum = pin.rnea(model, data, angles, 0 * speeds, speeds) - gravity
-        return momentum @ spread, (rate - gravity) @ spread
+
+        def momentum_at(angles: Array) -> Array:
+            whole = pin.rnea(model, data, angles, 0 * speeds, speeds).copy()
+            return whole - pin.computeGeneralizedGravity(model, data, angles)
+
+        # C^T v = M' v - C v. Pinocchio's own C fails on a link that a payload makes negative.
+        momentum = momentum_at(angles)
+        rate = (momentum_at(angles + _INSTANT_S * speeds) - momentum) / _INSTANT_S
+        return momentum @ spread, (
+            rate - pin.rnea(model, data, angles, speeds, 0 * speeds)
+        ) @ spread
 
     def joint_inertia(self, position: Array) -> Array:
         """The diagonal of M at one pose: (n,) -> (n,)."""

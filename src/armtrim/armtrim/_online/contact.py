@@ -25,6 +25,7 @@ FRICTION_SHARE, LOAD_SHARE = 0.25, 0.03  # of each, how much may be wrong
 SLIDING_RAD_S = 0.03  # slower than this, friction may be anything up to its breakaway
 SLACK_MEMORY_S = 0.1
 ONSET_S, RELEASE_S, SETTLE_S = 0.04, 0.3, 0.2
+JOLT_S = 0.12  # the onset without a measured velocity, where one late stamp looks like a jolt
 _DEVIATIONS = 3.0
 _BEYOND_PLAY = 1  # of WIDTHS_RAD
 _PAIR = np.array([0.0, 1.0])
@@ -70,12 +71,12 @@ class ContactDetector:
         if before is None:
             return False
         travel = self._robot._limits.difference(sample.position, before[1])
-        measured = sample.velocity is not None and math.isfinite(sample.velocity.sum())
-        velocity = sample.velocity if measured and np.any(sample.velocity) else travel / elapsed_s
-        assert velocity is not None
+        velocity, onset_s = sample.velocity, ONSET_S
+        if velocity is None or not math.isfinite(velocity.sum()) or travel.any() > velocity.any():
+            velocity, onset_s = travel / elapsed_s, JOLT_S
         mean = (np.sum(torques, axis=0) - (torques[0] + torque) / 2) / (len(torques) - 1)
         self._advance(sample.position, travel, velocity, mean, elapsed_s)
-        self._judge(elapsed_s)
+        self._judge(elapsed_s, onset_s)
         return True
 
     def _restart(self) -> None:
@@ -85,6 +86,7 @@ class ContactDetector:
         self._slip: Array = np.zeros((len(self._zero), len(WIDTHS_RAD)))
         self._velocity: Array | None = None
         self._slack, self._tare = self._zero, (self._zero, self._zero)
+        self._lagging = (self._zero, self._zero)
         self._age_s = self._contrary_s = 0.0
         self._observer.restart()
 
@@ -105,7 +107,15 @@ class ContactDetector:
         external = self._observer.update(position, velocity, torque, elapsed_s)
         self.external = self.external + share * (external - self.external)
         self._slack = np.maximum(slack, self._slack * math.exp(-elapsed_s / SLACK_MEMORY_S))
-        self.threshold = self._slack + RESIDUALS * self._residual + LOAD_SHARE * np.abs(load)
+        # Friction's error shows in the estimate as late as any other torque.
+        first, second = self._lagging
+        first = first + share * (self._slack - first)
+        self._lagging = (first, second + share * (first - second))
+        self.threshold = (
+            np.maximum(self._slack, self._lagging[1])
+            + RESIDUALS * self._residual
+            + LOAD_SHARE * np.abs(load)
+        )
         self.threshold = self.threshold + self._payload_allowance(state, external)
 
     def _payload_allowance(self, state: Motion, external: Array) -> Array:
@@ -140,9 +150,9 @@ class ContactDetector:
         gears = np.eye(len(rest)) if actuators.coupling is None else actuators.coupling
         return (still + sliding * (moving - still)) @ gears, slack @ np.abs(gears)
 
-    def _judge(self, elapsed_s: float) -> None:
+    def _judge(self, elapsed_s: float, onset_s: float) -> None:
         self._age_s += elapsed_s
         beyond = self._age_s > SETTLE_S and bool((np.abs(self.external) > self.threshold).any())
         self._contrary_s = self._contrary_s + elapsed_s if beyond != self.touching else 0.0
-        if self._contrary_s >= (RELEASE_S if self.touching else ONSET_S):
+        if self._contrary_s >= (RELEASE_S if self.touching else onset_s):
             self.touching, self._contrary_s = beyond, 0.0

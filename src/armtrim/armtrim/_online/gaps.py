@@ -28,10 +28,10 @@ class BacklashTracker:
         self._gaps: list[deque[float]] = [deque(maxlen=KEPT_CROSSINGS) for _ in start_rad]
         self._tail: tuple[float, Array] | None = None
 
-    def take(self, explanation: Explanation, left: Array) -> None:
-        """`left` is the unexplained torque at the motors, (T, n)."""
+    def take(self, explanation: Explanation) -> None:
         block, terms = explanation.block, explanation.actuators.coefficients
         step_s = block.motion.step_s
+        left = explanation.actuators.to_motors(explanation.shortfall)
         left = left + explanation.basis[..., BACKLASH] * terms[:, BACKLASH]
         signals = np.stack([left, explanation.load, block.usable], axis=-1)[block.core]
         end_s = block.start_s + step_s * len(signals)

@@ -52,7 +52,8 @@ def judge(
 ) -> Verdict:
     """`before` and `after` are the two versions' held-out errors."""
     residual = expected_residual(robot, candidate.physics)
-    ratio = float(rms(after / residual) / max(rms(before / residual), 1e-12))
+    # In N m the big joints decide, and in residuals the small ones have an equal say.
+    ratio = min(float(rms(after / unit) / max(rms(before / unit), 1e-12)) for unit in (residual, 1))
     evidence = {
         "held_out_ratio": ratio,
         "active_rms_nm": float(before.mean()),

@@ -18,11 +18,11 @@ _SMALLEST = np.array([0.01, 0.03, 0.003, 0.01, 0.001, 0.002])
 _UNIDENTIFIED = np.array([0.05, 0.05, 0.005, 0.05, 0.02, 0.005])
 _LARGEST = np.array([0.3, 0.4, 0.15, 0.6, 0.2, 0.1])
 # As shares of a term's size: at the start, in a jump, and in one second of motion.
-_START = np.array([0.1, 0.1, 0.1, 0.1, 0.05, 0.5])
+_START = np.array([0.15, 0.15, 0.15, 0.15, 0.05, 0.5])
 _JUMP = np.array([0.4, 0.4, 0.4, 0.4, 0.0, 0.0])
 _DRIFT = np.array([0.005, 0.005, 0.005, 0.01, 0.0, 0.02])
 _TOGETHER = 1.5  # wear raises all of a joint's friction alike, more than any one term
-_PAYLOAD_DRIFT = 0.001
+_PAYLOAD_DRIFT, _HEAVIEST = 0.001, 5.0  # of the payloads to expect
 _RATED_SHARE, _LEVER_SHARE = 0.3, 0.1  # of the largest torque at full reach, and of the reach
 # The RMS torque that a model leaves, in torque limits.
 _LEAST, _USUAL, _UNKNOWN, _MOST = 0.0007, 0.004, 0.02, 0.015
@@ -65,13 +65,13 @@ def torque_prior(robot: Robot, physics: Physics, share: Array) -> Prior:
     low = np.minimum(np.where(np.array(TRACKED) == OFFSET, -high, 0.0), terms)
     jump = _JUMP * (size if known else 2 * _UNIDENTIFIED * unit)
     return Prior(
-        start=covariance(_START * size if known else _UNIDENTIFIED * unit, _START[0], 1.0),
+        start=covariance(_START * size if known else _UNIDENTIFIED * unit, _JUMP[0], 1.0),
         drift=covariance(
             _DRIFT * (size if known else _UNIDENTIFIED * unit), _DRIFT[0], _PAYLOAD_DRIFT
         ),
         jumps={"payload": covariance(0 * size, 0.0, 1.0), "joints": covariance(jump, _JUMP[0], 0)},
-        low=np.append(low, np.full(4, -np.inf)),
-        high=np.append(high, np.full(4, np.inf)),
+        low=np.append(low, -_HEAVIEST * rated_payload(robot)),
+        high=np.append(high, _HEAVIEST * rated_payload(robot)),
         owner=_owners(len(scale), len(TRACKED)),
         noise=noise,
         noise_weight_s=1.0 if physics.residual_nm is None else 10.0,
@@ -92,8 +92,8 @@ def servo_prior(robot: Robot, terms: Array, lowest: Array, identified: bool) -> 
         start=covariance(0.1 * size if identified else unknown, 1.0),
         drift=covariance(0.005 * size, _PAYLOAD_DRIFT),
         jumps={"payload": covariance(0 * size, 1.0), "joints": covariance(0.5 * size, 0.0)},
-        low=np.append(lowest, np.full(4, -np.inf)),
-        high=np.append(np.abs(terms) + 3 * unknown, np.full(4, np.inf)),
+        low=np.append(lowest, -_HEAVIEST * rated_payload(robot)),
+        high=np.append(np.abs(terms) + 3 * unknown, _HEAVIEST * rated_payload(robot)),
         owner=_owners(*terms.shape),
         noise=_SERVO_NOISE_RAD[1] * ones,
         noise_weight_s=1.0,

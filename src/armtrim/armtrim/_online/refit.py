@@ -6,6 +6,7 @@ Least squares with a strong prior: gradient steps on so little data do harm.
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from armtrim._arrays import Array, rms
 from armtrim._model.actor import Actor, from_policy
@@ -15,8 +16,8 @@ from armtrim._motion import Motion
 from armtrim._robot.robot import Robot
 
 PRIOR_S = 5.0  # the present weights count for this much motion, on a feature of average size
-ANCHORS_S = 10.0  # and all the anchors together for this much
-VISITED, IMAGINED = 1500, 500
+IMAGINED_S, VISIT_S = 5.0, 0.06  # all the imagined anchors together, and each visited one
+IMAGINED, VISITED, VISITS_IN_ROUND = 500, 1000, 150
 NEAR_RAD = 0.25
 _SPEED_RAD_S, _ACCELERATION_RAD_S2 = 0.6, 1.5
 
@@ -26,6 +27,7 @@ class Rows:
     pose: Array  # (R, n)
     features: Array  # (R, hidden + 1), the last being one
     left: Array  # (R, n): the torque to add
+    estimated: Array  # (R, n, k): how the estimator's terms would change that
     weight_s: Array  # (R, n)
 
 
@@ -61,21 +63,22 @@ class Anchors:
         self._pose, self._features = pose, features
         self._logits = features @ layer_of(self.actor)
 
-    def away_from(self, pose: Array) -> tuple[Array, Array]:
-        """The features and the outputs before tanh, of the anchors that are not near `pose`."""
-        far = ~self._near(pose)
-        return self._features[far], self._logits[far]
+    def away_from(self, pose: Array) -> tuple[Array, Array, Array]:
+        """Of the anchors that are not near `pose`: features, outputs before tanh, and weights."""
+        far, visited = ~self._near(pose), np.arange(len(self._pose)) >= IMAGINED
+        weight_s = np.where(visited, VISIT_S, IMAGINED_S / IMAGINED)
+        return self._features[far], self._logits[far], weight_s[far]
 
     def visit(self, rows: Rows, layer: Array) -> None:
         """The policy now has `layer`, which was fitted or confirmed on `rows`."""
         near = self._near(rows.pose)
         self._logits[near] = self._features[near] @ layer
-        visited = np.flatnonzero(~near[IMAGINED:]) + IMAGINED
-        fresh = self._random.permutation(len(rows.pose))[: VISITED // 6]
-        kept = np.r_[:IMAGINED, self._random.permutation(visited)[: VISITED - len(fresh)]]
-        self._pose = np.concatenate([self._pose[kept], rows.pose[fresh]])
-        self._features = np.concatenate([self._features[kept], rows.features[fresh]])
-        self._logits = np.concatenate([self._logits[kept], rows.features[fresh] @ layer])
+        fresh = self._random.permutation(len(rows.pose))[:VISITS_IN_ROUND]
+        pose = np.concatenate([self._pose, rows.pose[fresh]])
+        kept = np.r_[:IMAGINED, IMAGINED + _most_apart(pose[IMAGINED:], VISITED)]
+        self._pose = pose[kept]
+        self._features = np.concatenate([self._features, rows.features[fresh]])[kept]
+        self._logits = np.concatenate([self._logits, rows.features[fresh] @ layer])[kept]
 
     def _near(self, pose: Array) -> np.ndarray:
         gaps = (self._limits.difference(self._pose, here) for here in pose[:: len(pose) // 150 + 1])
@@ -85,17 +88,32 @@ class Anchors:
 def refit(actor: Actor, rows: Rows, anchors: Anchors) -> tuple[Array, Array]:
     """The new layer, (hidden + 1, n), and the RMS torque by which it strays at the anchors."""
     layer, features = layer_of(actor), rows.features
-    held, wanted = anchors.away_from(rows.pose)
-    share = ANCHORS_S / max(len(held), 1)
-    prior = PRIOR_S * np.mean(np.square(features)) * np.eye(len(layer)) + share * held.T @ held
-    pulls = share * held.T @ (wanted - held @ layer)
+    held, wanted, weight_s = anchors.away_from(rows.pose)
+    prior = PRIOR_S * np.mean(np.square(features)) * np.eye(len(layer)) + (weight_s * held.T) @ held
+    pulls = (weight_s * held.T) @ (wanted - held @ layer)
     slopes, change = 1 - np.square(np.tanh(features @ layer)), []
     for joint, bound in enumerate(actor.bound):
-        weighted = features.T * (rows.weight_s[:, joint] * slopes[:, joint])
-        information = (weighted * slopes[:, joint]) @ features + prior
-        change.append(
-            np.linalg.solve(information, weighted @ rows.left[:, joint] / bound + pulls[:, joint])
+        weight = np.sqrt(rows.weight_s[:, [joint]])
+        table = weight * np.column_stack(
+            [features * slopes[:, [joint]], rows.left[:, joint] / bound]
         )
+        table = _beyond(weight * rows.estimated[:, joint], table)
+        products = table[:, :-1].T @ table
+        change.append(np.linalg.solve(products[:, :-1] + prior, products[:, -1] + pulls[:, joint]))
     layer = layer + np.transpose(change)
     strayed = actor.bound * (np.tanh(held @ layer) - np.tanh(wanted))
     return layer, rms(strayed, 0) if len(held) else 0 * actor.bound
+
+
+def _beyond(estimated: Array, table: Array) -> Array:
+    """Friction and payload are the estimator's: what they could explain is not the policy's."""
+    estimated = estimated / (np.linalg.norm(estimated, axis=0) + 1e-12)
+    gram = estimated.T @ estimated + 1e-3 * np.eye(estimated.shape[1])
+    return table - estimated @ np.linalg.solve(gram, estimated.T @ table)
+
+
+def _most_apart(pose: Array, count: int) -> np.ndarray:
+    """Crowded poses go first, the older of each pair, so a long task pushes no other out."""
+    distance, index = KDTree(pose).query(pose, k=[1, 2])
+    newer = np.arange(len(pose)) == index.max(axis=1)
+    return np.sort(np.lexsort((distance[:, 1], newer))[-count:])

@@ -45,12 +45,12 @@ class TorqueTerms:
             return physics, None
         left, state = physics.actuators.to_motors(explanation.left_by(policy)), self.tracker.state
         change = self.tracker.take(torque_evidence(self._explainer, explanation, left))
+        if not self.tracker.lost:  # a wider gap is itself a surprise, and the median bears outliers
+            self._backlash.take(explanation)
         if self.tracker.state is state:
             return physics, None
-        if change is None:
-            self._backlash.take(explanation, left)
-            if self._source == "command":
-                self._delay.take(block)
+        if self._source == "command":
+            self._delay.take(block)
         terms, state = physics.actuators.coefficients.copy(), self.tracker.state
         terms[:, TRACKED] = state[:-_SHARED].reshape(len(terms), -1)
         terms[:, BACKLASH] = self._backlash.value

@@ -18,7 +18,8 @@ SURPRISE = 25.0  # in cost: five deviations
 MARGIN = 6.0  # in cost: twenty times as likely
 MAX_MISFIT, MISFIT_SHARE = 3.0, 0.25  # of the residual, and of what there was to explain
 PAYLOAD_BLOCKS, JOINT_BLOCKS = 2, 5  # a joint must reverse before friction differs from a push
-PATIENCE_BLOCKS, CALM_BLOCKS = 12, 3
+OPENING_BLOCKS, PATIENCE_BLOCKS, CALM_BLOCKS = 3, 12, 3
+_UNCHANGED = 1e-4
 PUSH = 30.0  # residuals
 NOISE_MEMORY_S = 20.0
 
@@ -51,6 +52,7 @@ class Tracker:
         self._noise_weight_s = np.full(len(self.noise), prior.noise_weight_s)
         self._doubted: list[Evidence] = []  # every block since one surprised
         self._calm = 0
+        self._opening: list[Evidence] | None = []  # the latest blocks, until any is learned from
 
     @property
     def deviation(self) -> Array:
@@ -66,21 +68,32 @@ class Tracker:
         """Whether nothing has explained the arm for a long while."""
         return len(self._doubted) >= PATIENCE_BLOCKS and not self.trusting
 
-    def take(self, evidence: Evidence) -> Change | None:
-        prior = self._drifted(evidence)
+    def take(self, latest: Evidence) -> Change | None:
+        blocks = [latest]
+        if self._opening is not None:  # the first prior is so wide that one block fits anything
+            blocks = self._opening = [*self._opening[1 - OPENING_BLOCKS :], latest]
+            if len(blocks) < OPENING_BLOCKS:
+                return None
+        evidence = Evidence.joined(blocks)
+        prior, (push, _, scale) = self._drifted(evidence), self._faults(blocks)
         plain = fit(evidence, prior, self.noise)
-        pushed = fit(evidence, prior, self.noise, self._pushes([evidence], apart=False))
-        loaded = fit(evidence, prior + self._prior.jumps["payload"], self.noise)
-        calm = plain.cost - min(pushed.cost, loaded.cost) < SURPRISE and self._fits(plain, 0.0)
+        rivals = [fit(evidence, prior, self.noise, fault) for fault in (push, scale)]
+        rivals.append(self._opened(evidence, ("payload",)))
+        calm = plain.cost - min(rival.cost for rival in rivals) < SURPRISE
+        if self._opening is not None:
+            unchanged = _UNCHANGED * prior
+            miscaled, same = (fit(evidence, unchanged, self.noise, x) for x in (scale, None))
+            calm = calm and min(plain.cost, same.cost) < miscaled.cost + MARGIN
+        calm = calm and self._fits(plain, 0.0)
         self._calm = self._calm + 1 if calm else 0
         if self._doubted or not calm:
-            self._doubted = [*self._doubted[1 - PATIENCE_BLOCKS :], evidence]
-        if calm:
-            self._accept(plain, evidence)
-            if self._calm >= CALM_BLOCKS:
-                self._doubted = []
-            return None
-        return self._look_for_cause()
+            self._doubted = [*self._doubted[1 - PATIENCE_BLOCKS :], latest]
+        if not calm:
+            return self._look_for_cause()
+        self._accept(plain, evidence)
+        if self._calm >= CALM_BLOCKS:
+            self._doubted = []
+        return None
 
     def _look_for_cause(self) -> Change | None:
         # The first block may hold some of both the old state and the new.
@@ -93,20 +106,21 @@ class Tracker:
                 (self._doubted[1:], ("joints",)),
                 (self._doubted[1:], ("payload", "joints")),
             ]
-        closest = None
+        rough = None
         for blocks, causes in windows:
             evidence = Evidence.joined(blocks)
             closest = self._opened(evidence, causes)
             rivals = [fit(evidence, self.covariance, self.noise, x) for x in self._faults(blocks)]
+            rough = closest.misfit if closest.cost < rivals[-1].cost else None
             rivals += [self._opened(evidence, other) for other in _RIVAL_CAUSES[causes]]
             best = closest.cost + MARGIN < min(rival.cost for rival in rivals)
             if best and self._fits(closest, evidence.size):
                 self._accept(closest, evidence)
                 self._doubted = []
                 return Change(causes, since_s)
-        if self.lost and closest and (closest.misfit < self._prior.noise_range[1]).all():
-            # No fault lasts so long and leaves so little: the model is rougher than was thought.
-            self.noise = np.maximum(self.noise, closest.misfit)
+        if self.lost and rough is not None and (rough < self._prior.noise_range[1]).all():
+            # It lasts, is small and is no wrong scale: the model is rougher than was thought.
+            self.noise = np.maximum(self.noise, rough)
         return None
 
     def _opened(self, evidence: Evidence, causes: tuple[Cause, ...]) -> Fit:
@@ -137,7 +151,7 @@ class Tracker:
 
     def _accept(self, found: Fit, evidence: Evidence) -> None:
         prior, before = self._prior, self.state
-        self.covariance = found.covariance
+        self.covariance, self._opening = found.covariance, None
         self.state = confined(before + found.change, found.covariance, prior.low, prior.high)
         self._doubted = [block.after(self.state - before) for block in self._doubted]
         # A mean of logarithms leaves a bad first guess behind quickly.

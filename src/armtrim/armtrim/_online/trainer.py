@@ -163,18 +163,11 @@ class Trainer:
     def _rows(self, lessons: list[_Lesson], physics: Physics, policy: Policy) -> Rows:
         blocks = [(lesson.explanation.block, lesson.explanation.observation) for lesson in lessons]
         evidence = Evidence.joined([lesson.evidence for lesson in lessons])
-        left = _beyond_estimator(evidence, expected_residual(self._robot, physics))
+        to_joints = physics.actuators.to_joints
         return Rows(
             np.concatenate([block.motion.position[block.rows] for block, _ in blocks]),
             with_one(np.concatenate([block.smooth(policy.features(x)) for block, x in blocks])),
-            physics.actuators.to_joints(left),
+            to_joints(evidence.left),
+            to_joints(evidence.slopes.swapaxes(1, 2)).swapaxes(1, 2),
             evidence.weight_s,
         )
-
-
-def _beyond_estimator(evidence: Evidence, noise: Array) -> Array:
-    """Friction and payload are the estimator's: the policy must not take any of them over."""
-    weight = np.sqrt(evidence.weight_s) / noise
-    rows = (evidence.slopes * weight[..., None]).reshape(weight.size, -1)
-    change = np.linalg.lstsq(rows, (evidence.left * weight).ravel(), rcond=1e-6)[0]
-    return evidence.after(change).left

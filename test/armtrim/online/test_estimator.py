@@ -1,0 +1,145 @@
+"""The simulated arm and the made-up logs share no actuator code with the estimator."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from armtrim._control.exercises import exercise
+from armtrim._control.trajectory import Trajectory
+from armtrim._loop import Loop
+from armtrim._model.actuator import BACKLASH, COULOMB, VISCOUS
+from armtrim._model.payload import centre_m
+from armtrim._model.store import load_version
+from armtrim._online.blocks import Sample
+from armtrim._online.estimates import values_of, with_values
+from armtrim._online.estimator import LOST, Estimator
+from armtrim_sim._arm import SimulatedArms
+from armtrim_sim._figures import reference_figures
+from armtrim_sim._rollout import Rollout, tracking_error
+from learning_support import (
+    CENTRE_M,
+    COULOMB_NM,
+    VISCOUS_NMS,
+    between,
+    estimated,
+    kinds,
+    known_version,
+    made_up,
+    samples,
+)
+
+
+def replay(robot, log, effort=None):
+    estimator = Estimator(robot, load_version(robot, "ur5e"))
+    efforts = log.effort if effort is None else np.full_like(log.effort, effort)
+    for sample in map(Sample, log.time, log.position, efforts, log.command):
+        estimator.observe(sample)
+    return estimator
+
+
+@pytest.fixture(scope="module")
+def worn(ur5e):
+    return replace(reference_figures(ur5e).worn(), delay_s=0.008)
+
+
+@pytest.fixture(scope="module")
+def live(ur5e, worn):
+    loop = Loop(ur5e, "ur5e", adapt=True)
+    rollout = Rollout(ur5e, loop, SimulatedArms(ur5e, worn))
+    return loop, rollout, rollout.run(exercise(ur5e, np.random.default_rng(21), 25.0))
+
+
+def test_it_finds_worn_friction_more_backlash_and_a_longer_delay(worn, live):
+    estimator = live[0]._learning.estimator
+    found = estimator.physics.actuators
+    # In units of the command, friction is larger where the torque constant is smaller.
+    terms = found.coefficients * worn.torque_constant[:, None]
+    assert_allclose(terms[:, COULOMB], worn.coulomb, rtol=0.12)
+    assert_allclose(terms[:, VISCOUS], worn.viscous, rtol=0.15)
+    assert_allclose(found.delay_s, worn.delay_s + worn.drive_lag_s, atol=0.001)
+    reverses = [0, 4]  # gravity keeps the others on one flank, and the last has hardly any load
+    assert_allclose(found.coefficients[reverses, BACKLASH], worn.backlash_rad, rtol=0.25)
+    assert abs(estimator.physics.payload[0]) < 0.1
+    assert "payload" not in kinds(estimator)
+    assert sum("friction has risen" in notice for notice in live[0].notices) == 6
+
+
+def test_a_loop_that_adapts_tracks_a_worn_arm_better(ur5e, worn, live):
+    motion = exercise(ur5e, np.random.default_rng(22), 4.0)
+    frozen = Rollout(ur5e, Loop(ur5e, "ur5e"), SimulatedArms(ur5e, worn)).run(motion)
+    assert tracking_error(live[1].run(motion)) < 0.4 * tracking_error(frozen)
+
+
+def test_without_effort_it_finds_friction_and_leaves_the_delay(ur5e, worn, live):
+    found = replay(ur5e, live[2].part(slice(5000)), effort=np.nan).physics.actuators
+    assert_allclose(found.delay_s, load_version(ur5e, "ur5e").physics.actuators.delay_s)
+    assert_allclose(found.coefficients[:, COULOMB], worn.coulomb, rtol=0.2)
+
+
+def test_an_arm_at_rest_teaches_it_nothing(ur5e):
+    rollout = Rollout(ur5e, Loop(ur5e, "ur5e"), SimulatedArms(ur5e))
+    estimator = replay(ur5e, rollout.run(Trajectory.resting(ur5e._home, 2.0)))
+    assert_array_equal(values_of(estimator.physics), values_of(load_version(ur5e, "ur5e").physics))
+    assert not kinds(estimator)
+
+
+def test_a_new_payload_is_reported_as_one_and_not_learned_as_friction(ur5e):
+    estimator = estimated(ur5e, made_up(ur5e, 14.0, payload_kg=between(6.0, 99.0, 2.0)))
+    (event,) = estimator.events.latest
+    assert event.kind == "payload"
+    assert 5.4 < event.start_s < event.end_s < 8.1
+    payload, terms = estimator.physics.payload, estimator.physics.actuators.coefficients
+    assert abs(payload[0] - 2.0) < min(4 * estimator.deviations["payload.mass_kg"], 0.05)
+    assert_allclose(centre_m(payload), CENTRE_M, atol=0.01)
+    assert_allclose(terms[:, [COULOMB, VISCOUS]], np.c_[COULOMB_NM, VISCOUS_NMS], rtol=0.05)
+
+
+def test_a_push_is_a_collision_and_teaches_nothing(ur5e):
+    push = between(6.0, 8.0, np.array([20.0, -25.0, 10.0, 0.0, 0.0, 0.0]))
+    estimator = estimated(ur5e, made_up(ur5e, 10.0, extra=push))
+    (event,) = estimator.events.latest
+    assert event.kind == "collision"
+    assert 6.0 < event.start_s < 6.2
+    assert abs(estimator.physics.payload[0]) < 0.05
+    assert_allclose(estimator.physics.actuators.coefficients[:, COULOMB], COULOMB_NM, rtol=0.05)
+
+
+def test_effort_in_another_unit_is_not_learned_but_warned_of(ur5e):
+    log = made_up(ur5e, 12.0)
+    estimator = estimated(ur5e, replace(log, effort=0.1 * log.effort))
+    assert estimator.warnings == [LOST]
+    assert_allclose(estimator.physics.actuators.coefficients[:, COULOMB], COULOMB_NM, rtol=0.1)
+
+
+def test_slow_wear_is_followed_and_warned_of_on_its_joint_alone(ur5e):
+    def wear(motion):
+        return 1 + np.outer(motion.time / 50, np.eye(6)[2])
+
+    estimator = estimated(ur5e, made_up(ur5e, 30.0, wear=wear))
+    (warning,) = estimator.warnings
+    assert warning.startswith("elbow_joint: friction has risen")
+    assert not {"payload", "collision"} & set(kinds(estimator))
+
+
+def test_a_version_of_its_own_keeps_the_estimates_and_any_other_replaces_them(ur5e):
+    version, log = known_version(ur5e), made_up(ur5e, 5.0, payload_kg=1.0)
+    estimator, rest = estimated(ur5e, log, version), log.part(slice(30))
+    estimator.adapt = False
+    for start_s, new, mass_kg in (
+        (10.0, replace(version, physics=estimator.physics), 1),
+        (20.0, version, 0),
+    ):
+        estimator.versions.put(start_s, new)
+        for sample in samples(rest, start_s):
+            estimator.observe(sample)
+        assert estimator.physics.payload[0] == pytest.approx(mass_kg, abs=0.05)
+
+
+def test_the_physics_survives_as_a_list_of_numbers(ur5e):
+    physics = replace(known_version(ur5e).physics, payload=np.arange(4.0))
+    again = with_values(load_version(ur5e, "ur5e").physics, values_of(physics))
+    assert_array_equal(again.loaded(ur5e), physics.loaded(ur5e))
+    assert_array_equal(again.actuators.coefficients, physics.actuators.coefficients)
+    assert again.servos is again.actuators.refinements is None

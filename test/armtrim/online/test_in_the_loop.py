@@ -1,0 +1,87 @@
+"""What `Loop` does with what it learns, on simulated arms."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from armtrim import Loop, load_robot
+from armtrim._control.exercises import exercise
+from armtrim._control.trajectory import Trajectory
+from armtrim._errors import ArmtrimError
+from armtrim._model.actor import from_policy, to_policy
+from armtrim._model.compensation import commanded
+from armtrim._model.physics import TorqueModel
+from armtrim._model.version import nominal_version
+from armtrim._online.blocks import Sample
+from armtrim._online.estimator import Estimator
+from armtrim._online.learning import Learning
+from armtrim._online.trainer import Round
+from armtrim_sim._arm import SimulatedArms
+from armtrim_sim._figures import figures_for
+from armtrim_sim._rollout import Rollout, tracking_error
+from learning_support import COULOMB_NM, STEP_S, VISCOUS_NMS, known_version, made_up
+from support import edit
+
+
+def test_a_stop_and_the_guard_carry_the_estimated_payload(arm):
+    loop, pose, version = Loop(arm), np.array([0.3, -0.2]), nominal_version(arm)
+    loaded = replace(version.physics, payload=np.array([2.0, 0.6, 0.0, 0.0]))
+    loop._controller.estimated.estimates.put(0.0, loaded)
+    bare = loop.step(0.0, pose, 0 * pose)
+    weight = -2.0 * 9.81 * (0.3 * np.cos(pose.sum()) + np.array([0.4 * np.cos(pose[0]), 0]))
+    assert_allclose(loop._controller.carried, weight)
+    loop._controller.hold()
+    held = [loop.step(0.002 * k, pose, 0 * pose) for k in range(1, 50)][-1]
+    assert_allclose(held - bare, weight)
+
+
+def test_a_collision_is_a_fault_where_the_profile_asks(profile):
+    edit(profile, "on_fault: hold", "on_fault: hold, on_collision: hold")
+    robot = load_robot(profile)
+    arm = SimulatedArms(robot)
+    rollout = Rollout(robot, loop := Loop(robot), arm)
+    advance = arm.advance
+    arm.advance = lambda command, interface: advance(command + np.array([0, 50.0]), interface)
+    with pytest.raises(ArmtrimError, match="collided"):
+        rollout.run(Trajectory.resting(robot._home, 0.5))
+    assert "elbow" in loop.notices[-1]
+
+
+def test_a_servo_arm_learns_its_lag_and_sag():
+    robot = load_robot("so101")
+    practice, scored = (exercise(robot, np.random.default_rng(k), 12.0 / (k + 1)) for k in (0, 1))
+    arms = (SimulatedArms(robot, figures_for(robot)) for _ in range(2))
+    frozen, adapting = (Rollout(robot, Loop(robot, adapt=k), next(arms)) for k in (False, True))
+    adapting.run(practice)
+    assert tracking_error(adapting.run(scored)) < 0.3 * tracking_error(frozen.run(scored))
+
+
+def test_friction_that_the_robot_supplies_is_stored_whole():
+    """The command of a UR in torque mode shows only a fifth of its friction."""
+    robot = load_robot("ur5e_torque")
+    version, log = known_version(robot), made_up(robot, 12.0)
+    worn = known_version(robot).physics
+    worn.actuators.coefficients[:] *= 1.5
+    motion = exercise(robot, np.random.default_rng(0), 12.0).evenly(STEP_S)
+    needed = TorqueModel(robot, worn.inertias).torque(motion, commanded(worn, robot).actuators)
+    command = (needed + np.roll(needed, -1, axis=0)) / 2  # it stays on for a whole cycle
+    estimator = Estimator(robot, version, "command", STEP_S)
+    for sample in map(Sample, log.time, log.position, np.nan * command, command):
+        estimator.observe(sample)
+    terms = estimator.physics.actuators.coefficients
+    assert_allclose(terms[:, 0] + terms[:, 3] / 2, 1.5 * (COULOMB_NM + VISCOUS_NMS / 2), rtol=0.1)
+
+
+def test_a_promotion_that_tracks_worse_is_undone(arm):
+    good = nominal_version(arm)
+    actor = from_policy(good.policy)
+    bad = replace(good, policy=to_policy(replace(actor, last_bias=np.ones(2)), arm.joints))
+    learning, ones, in_force = Learning(arm, good, "simulated", "command"), np.ones(2), []
+    for time in np.arange(0.0, 30.0, 0.05):
+        error = 5e-3 if learning.trainer.versions.at(time) is bad else 1e-3
+        offer = Round(time + 2, bad, "") if time in (2.0, 10.0, 25.0) else None
+        if learning.supervise(Sample(time, 0 * ones, ones, ones), error * ones, ones, offer):
+            in_force.append((round(time), learning.version))
+    assert in_force == [(10, bad), (15, good)]

@@ -1,0 +1,114 @@
+"""`armtrim adapt` on recordings of real arms, and `armtrim history`."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from scipy.signal import butter, sosfiltfilt
+
+from armtrim._model.store import ModelFolder
+from armtrim._online.history import HISTORY_FILE, ROW_S, Chronicle, History
+from support import ROOT, armtrim
+
+PUSHES_S = (2.4, 5.2, 9.0, 12.6)  # where the recorded currents leave their resting values
+
+
+def head(log, out, rows, columns=("time", "position", "velocity", "effort")):
+    lines = [line.split(",") for line in log.read_text().splitlines()[: rows + 1]]
+    kept = [k for k, name in enumerate(lines[0]) if name.endswith(columns)]
+    out.write_text("".join(",".join(line[k] for k in kept) + "\n" for line in lines))
+    return out
+
+
+def adapt(robot, model, log):
+    return json.loads(armtrim("adapt", "--robot", robot, "--model", model, log, "--json").stdout)
+
+
+@pytest.fixture(scope="module")
+def identified(data, tmp_path_factory):
+    folder, model = data / "arms/ur10e", tmp_path_factory.mktemp("ur10e") / "model"
+    armtrim("identify", "--robot", folder / "robot.urdf", folder / "train.csv", "--model", model)
+    return model
+
+
+@pytest.fixture
+def ur10e(data, identified, tmp_path):
+    folder = data / "arms/ur10e"
+    return folder, folder / "robot.urdf", shutil.copytree(identified, tmp_path / "model")
+
+
+def test_twenty_seconds_with_a_payload_predict_the_rest(ur10e, tmp_path):
+    (folder, urdf, model), out = ur10e, tmp_path / "effort.csv"
+    log = np.loadtxt(path := folder / "test_payload.csv", delimiter=",", skiprows=1)
+    header, rows = path.read_text().partition("\n")[0].split(","), np.searchsorted(log[:, 0], 20)
+    effort = log[:, [k for k, name in enumerate(header) if name.endswith("effort")]]
+
+    def error():
+        armtrim("predict", "--robot", urdf, "--model", model, path, "--out", out)
+        wrong = np.loadtxt(out, delimiter=",", skiprows=1)[:, 1:] - effort
+        smooth = sosfiltfilt(butter(4, 5, fs=95, output="sos"), wrong, axis=0)
+        return np.sqrt(np.mean(smooth[rows:-20] ** 2, axis=0)).mean()
+
+    frozen, result = error(), adapt(urdf, model, head(path, tmp_path / "start.csv", rows))
+    assert result["activated"]
+    assert result["payload"]["mass_kg"] == pytest.approx(2.805, rel=0.15)
+    assert [change["kind"] for change in result["changes"]] == ["payload"]
+    assert not result["collisions"]
+    assert error() < frozen / 5
+
+
+def test_each_push_is_a_collision_and_nothing_is_activated(ur10e):
+    folder, urdf, model = ur10e
+    result = adapt(urdf, model, folder / "pushed.csv")
+    assert len(result["collisions"]) == len(PUSHES_S)
+    for collision, time in zip(result["collisions"], PUSHES_S, strict=True):
+        assert collision["start_s"] < time < collision["end_s"]
+    assert not result["activated"]
+    assert ModelFolder(model).shelf.numbers() == [1]
+
+
+@pytest.mark.parametrize("name", ["test", "test_other"])
+def test_free_motion_raises_no_collision(ur10e, name):
+    folder, urdf, model = ur10e
+    result = adapt(urdf, model, folder / f"{name}.csv")
+    assert result["collisions"] == result["changes"] == result["warnings"] == []
+
+
+def test_the_pandas_hand_is_found_from_a_bare_urdf_and_no_velocity(data, tmp_path):
+    folder, model = data / "arms/panda", tmp_path / "new"
+    log = head(folder / "train.csv", tmp_path / "log.csv", 8000, ("time", "position", "effort"))
+    result = adapt(folder / "robot_without_hand.urdf", model, log)
+    assert result["payload"]["mass_kg"] == pytest.approx(0.6544 + 2 * 0.0291, abs=0.1)
+    assert ModelFolder(model).active().physics.payload[0] == result["payload"]["mass_kg"]
+    armtrim("rollback", "--model", model)
+    assert not ModelFolder(model).active().physics.payload.any()
+
+
+def test_a_log_without_effort_is_refused_and_nothing_is_written(data, tmp_path):
+    folder = data / "arms/ur10e"
+    log = head(folder / "test.csv", tmp_path / "log.csv", 300, ("time", "position"))
+    arguments = ("--robot", folder / "robot.urdf", "--model", tmp_path / "new", log)
+    assert "needs an effort" in armtrim("adapt", *arguments, status=2).stderr
+    assert not (tmp_path / "new").exists()
+
+
+def test_the_history_outlives_a_restart_and_is_plotted(tmp_path):
+    model, out = shutil.copytree(ROOT / "models/ur5e", tmp_path / "model"), tmp_path / "page.html"
+    assert "no history yet" in armtrim("history", "--model", model, "--out", out, status=2).stderr
+    for friction_nm in 8.0, 11.5:
+        chronicle = Chronicle(str(model))
+        for motion_s in 1.0, ROW_S, ROW_S + 1:
+            assert not chronicle.note(motion_s, {"Elbow.friction_nm": friction_nm})
+    assert History.load(model / HISTORY_FILE).column("Elbow.friction_nm").tolist() == [8.0, 11.5]
+    assert "11.5" in armtrim("history", "--model", model, "--out", out).stdout
+    assert "Elbow" in out.read_text()
+
+
+def test_a_full_history_keeps_its_whole_span():
+    history = History(100)
+    for time in range(5000):
+        history.add(time, {})
+    assert len(history) <= 100
+    assert (history.time[0], history.time[-1]) == (0, 4999)
+    assert np.diff(history.time).max() < 300
