@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armtrim._arrays import Array
 from armtrim._control.feedforward import Schedule
 from armtrim._control.timing import MODELS, tick
 from armtrim._model.actor import from_policy, to_policy
