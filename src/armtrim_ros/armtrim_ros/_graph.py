@@ -99,8 +99,8 @@ def processes(settings: Settings) -> list[Process]:
     }
     names = [name for name in NODE_PARAMETERS if wanted.get(name, True)]
     # A slow disk must not delay the estimator's word of a collision.
-    shared = [LEARNING] * (drive_of(robot).safety.on_collision != "hold")
-    shared += [COMPOSED] * settings.composed
+    shared: list[tuple[str, ...]] = [COMPOSED] * settings.composed
+    shared += [LEARNING] * (drive_of(robot).safety.on_collision != "hold")
     groups = [next((group for group in shared if name in group), (name,)) for name in names]
     return [_process(nodes, settings) for nodes in dict.fromkeys(groups)]
 

@@ -30,7 +30,8 @@ def controller_state(content: bytes, encoding: str) -> tuple[Any, Any | None]:
         names = {"header": message.header, "name": message.joint_names}
         return SimpleNamespace(**names, position=point.positions, effort=point.effort)
 
-    ros1, message = encoding == "ros1", None
+    ros1 = encoding == "ros1"
+    message: Any = None
     with suppress(Exception):  # an older type ends before the output
         message = _opening(4, ros1)(content)
     message = message or _opening(3, ros1)(content)

@@ -185,6 +185,6 @@ class KeeperNode(ArmNode):
             f"candidate {waiting} waits for armtrim/promote" if waiting else news,
             latest,
         ]
-        values = {"version": self._keeper.number, "candidate": waiting or "", **self._counts}
-        values.update({"effective_s": self._round_s} if self.lockstep else {})
+        values: dict[str, object] = {"version": self._keeper.number, "candidate": waiting or ""}
+        values.update(self._counts, **{"effective_s": self._round_s} if self.lockstep else {})
         self.report(WARN if news else level, "; ".join(filter(None, parts)), values, at_once)

@@ -1,0 +1,21 @@
+import json
+
+import numpy as np
+import pytest
+
+from armtrim._logs.csv_log import write_log
+from support import armtrim
+
+
+def test_report_compares_the_turns_with_and_without_the_trim(tmp_path):
+    time = np.arange(2400)[:, None] / 100
+    target, share = np.sin(2 * time), np.interp(time % 12, [0, 1, 6, 7], [0, 1, 1, 0])
+    position = target - 0.004 * (1 - 0.75 * share) * np.cos(2 * time)
+    signals = {"position": position, "target": target, "authority": share}
+    write_log(tmp_path / "log.csv", ("<joint>",), time[:, 0], signals, simulated=False)
+    done = armtrim("report", tmp_path / "log.csv", "--out", tmp_path / "page.html", "--json")
+    trim = json.loads(done.stdout)["trim"]
+    assert trim["off_rms_rad"] / trim["on_rms_rad"] == pytest.approx(4, rel=0.02)
+    page = (tmp_path / "page.html").read_text()
+    assert "4.0 times lower" in page
+    assert "<joint>" not in page
