@@ -40,10 +40,13 @@ def test_a_real_arms_model_is_trained_on_its_twin_and_a_useless_policy_is_declin
     assert not (tmp_path / ".checkpoints").exists()
 
 
-def test_train_starts_a_new_folder_with_the_urdf(tmp_path):
-    run_train("so101", tmp_path / "new", 0.001, resume=False, as_json=True)
-    folder = ModelFolder(tmp_path / "new")
-    assert (folder.active().made_by, folder.shelf.read(2).arm) == ("urdf", "simulated")
+def test_torque_learned_on_the_twins_helps_on_the_simulated_arm_and_becomes_active(profile, capsys):
+    folder = ModelFolder(profile.with_name("new"))
+    run_train(str(profile), folder.path, 5.0, resume=False, as_json=True, steps=400)
+    result = json.loads(capsys.readouterr().out)
+    assert result["after"]["rms_rad"] < 0.6 * result["before"]["rms_rad"]
+    assert (result["active"], result["curve"][-1]["steps"]) == (True, 400)
+    assert (folder.shelf.read(1).made_by, folder.active().arm) == ("urdf", "simulated")
 
 
 def test_evaluate_gives_every_rung_that_the_folder_allows(tmp_path, capsys):
@@ -54,6 +57,8 @@ def test_evaluate_gives_every_rung_that_the_folder_allows(tmp_path, capsys):
     assert not rungs_of(robot, folder, on_twin=False)
     folder.add(trained)
     folder.add(with_servos(robot, "simulated"))
+    assert list(rungs_of(robot, folder, on_twin=False)) == ["nominal+ddpg", "identified"]
+    folder.add(trained, activate=False, evidence={"varied": 1.1})
     run_evaluate("so101", str(folder.path), 4.0, tmp_path / "page.html", 0, as_json=True)
     result = json.loads(capsys.readouterr().out)
     found, verdicts = result["controllers"], [row["verdict"] for row in result["observer"]["tried"]]

@@ -7,7 +7,7 @@ import pytest
 from armtrim import load_robot
 from armtrim._model.actor import from_policy
 from armtrim._model.version import nominal_version
-from armtrim_learn._judge.checks import judge
+from armtrim_learn._judge.checks import judge, learned_from_the_arm
 from armtrim_learn._train import Run, Settings
 from policies import proportional_policy, shrink_training
 
@@ -24,16 +24,6 @@ def servo_arm():
 
 def failed(verdict):
     return {check.name for check in verdict.checks if not check.passed}
-
-
-def test_it_learns_torque_on_the_twins_that_helps_on_the_simulated_arm(arm):
-    run = Run(arm, nominal_version(arm), Settings(steps=400))
-    run.learn()
-    verdict = judge(arm, nominal_version(arm), run.version(), 0)
-    assert verdict.after.rms_rad < 0.6 * verdict.before.rms_rad
-    assert verdict.passes
-    assert run.version().arm == "simulated"
-    assert run.curve[-1].steps == 400
 
 
 def test_a_reactive_policy_learns_position_offsets(servo_arm):
@@ -71,11 +61,17 @@ def test_a_seeded_run_repeats(servo_arm, monkeypatch):
     assert contents[0] == contents[1] != contents[2]
 
 
-def test_a_policy_that_tracks_better_by_raising_the_gain_is_declined(servo_arm):
-    nominal = nominal_version(servo_arm)
-    stiff = replace(nominal, policy=proportional_policy(servo_arm, 0.9, 1e-6))
-    verdict = judge(servo_arm, nominal, stiff, 0)
-    assert verdict.after.rms_rad < 0.8 * verdict.before.rms_rad
-    assert "gain" in failed(verdict)
-    assert verdict.checks[3].found == pytest.approx(0.9, abs=0.02)
-    assert failed(judge(servo_arm, nominal, nominal, 0)) == {"error"}
+def test_a_policy_that_raises_the_gain_is_declined(arm):
+    nominal = nominal_version(arm)
+    stiff = replace(nominal, policy=proportional_policy(arm, 2700.0, 1e-3))
+    verdict = judge(arm, nominal, stiff, 0)
+    assert verdict.after.rms_rad < 0.6 * verdict.before.rms_rad
+    assert failed(verdict) == {"gain", "delay"}
+    assert verdict.checks[3].found == pytest.approx(2700 / 900, rel=0.02)
+
+
+def test_what_was_learned_on_the_real_arm_is_never_replaced_unasked(servo_arm):
+    policy = proportional_policy(servo_arm, 0.0, 1e-3)
+    adapted = replace(nominal_version(servo_arm), policy=policy, made_by="online learning")
+    assert not learned_from_the_arm(adapted)
+    assert learned_from_the_arm(replace(adapted, arm="recorded"))

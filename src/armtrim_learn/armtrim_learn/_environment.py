@@ -108,7 +108,7 @@ class Environment:
         rows, error, rate = self._rows(0), self.error, self._error_rate
         for _ in range(self._hold):
             command = self._command(rows, self._rows(1) if self._lead else rows, action)
-            twins.advance(command - rows[:, tape.LEARNED])
+            twins.advance(command)
             self._place += 1
             rows = self._rows(0)
             if KINDS[self.kind]:

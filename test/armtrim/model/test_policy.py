@@ -113,6 +113,7 @@ def test_a_wrong_label_is_refused(content, arm, label, text, cause):
     ("change", "cause"),
     [
         ({"rate_hz": 250.0}, "trained at 250 Hz, and robot.yaml runs at 500 Hz"),
+        ({"gains": (2600, 1800, 108, 75)}, "checked under other gains"),
         ({"unit": "rad"}, "gives position offsets, and robot.yaml sends effort"),
         ({"fingerprint": {"shoulder": 0, "elbow": 0.5}}, "another arm: its elbow is 0.500 m"),
     ],

@@ -11,7 +11,7 @@ from armtrim._control.timing import FADE_S
 from armtrim._model.policy import Policy
 
 RATE_FILTER_S = 0.01  # one encoder count in one cycle would otherwise look like a jolt
-AGREEMENT_SHARE = 0.05  # of the bound
+AGREEMENT_SHARES = (0.002, 0.02)  # of the bound, and of the residual
 
 
 def error_rate(rate: Array, change: Array, elapsed_s: float) -> Array:
@@ -27,7 +27,7 @@ class Reaction:
 
     def __init__(self, policy: Policy) -> None:
         self._policy, self._planned = policy, Timeline()
-        self._tolerance = AGREEMENT_SHARE * np.array(policy.labels.bound)
+        self._tolerance = AGREEMENT_SHARES[0] * np.array(policy.labels.bound)
         self._share = 0.0
         self._rate: Array = 0 * self._tolerance
         self._last: tuple[float, Array] | None = None
@@ -48,6 +48,7 @@ class Reaction:
         rows[:, : len(planned)], rows[1, len(planned) :] = planned, np.append(error, self._rate)
         still, answered = self._policy.residual(rows)
         came = residual is not None and residual.any()  # with `trim` off it is exactly zero
-        ours = came and (np.abs(residual - still) <= self._tolerance).all()
+        tolerance = self._tolerance + AGREEMENT_SHARES[1] * np.abs(still)
+        ours = came and (np.abs(residual - still) <= tolerance).all()
         self._share = min(max(self._share + (1 if ours else -1) * elapsed_s / FADE_S, 0.0), 1.0)
         return self._share * (answered - still)

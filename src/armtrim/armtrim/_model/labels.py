@@ -14,6 +14,7 @@ from armtrim._robot.tree import WORLD
 
 POLICY_FORMAT = "1"
 SPACING_TOLERANCE_M = 0.01  # a calibrated URDF is still the same arm
+GAIN_TOLERANCE = 0.1
 Unit = Literal["N m", "rad"]
 Positive = Annotated[float, Field(gt=0)]
 
@@ -27,6 +28,7 @@ class Purpose(BaseModel):
     unit: Unit  # of its output: a torque, or an offset to a position command
     rate_hz: Positive | None  # None: it was not trained at any one rate
     fingerprint: dict[str, float]
+    gains: tuple[float, ...] = ()  # kp then kd, against which a reactive policy was checked
 
     @staticmethod
     def untrained(robot: Robot) -> "Purpose":
@@ -35,7 +37,10 @@ class Purpose(BaseModel):
     @staticmethod
     def trained(robot: Robot, kind: str) -> "Purpose":
         unit, rate_hz = unit_of(robot), robot._profile.rate_hz
-        return Purpose(kind=kind, unit=unit, rate_hz=rate_hz, fingerprint=fingerprint(robot))
+        gains = _gains(robot) if KINDS[kind] else ()
+        return Purpose(
+            kind=kind, unit=unit, rate_hz=rate_hz, fingerprint=fingerprint(robot), gains=gains
+        )
 
     def misfit(self, robot: Robot) -> str | None:
         """Why the policy does not suit `robot`. A bare URDF states no rate and no interface."""
@@ -49,6 +54,8 @@ class Purpose(BaseModel):
             return f"was trained at {rates}; identify again, then train"
         if self.unit == "rad" and profile.command and unit_of(robot) != "rad":
             return f"gives position offsets, and {name} sends {profile.command.hardware_interface}"
+        if self.gains and (gains := _gains(robot)) and not _close(self.gains, gains):
+            return f"reacts to errors, and was checked under other gains than {name}'s"
         return None
 
 
@@ -95,6 +102,15 @@ def read_labels(entries: dict[str, str], joints: tuple[str, ...]) -> Labels:
     ):
         raise InputError("has a bound or test vectors of the wrong size")
     return labels
+
+
+def _gains(robot: Robot) -> tuple[float, ...]:
+    gains = robot._profile.gains
+    return (*gains.kp, *gains.kd) if gains and unit_of(robot) == "N m" else ()
+
+
+def _close(then: tuple[float, ...], now: tuple[float, ...]) -> bool:
+    return len(then) == len(now) and np.allclose(now, then, rtol=GAIN_TOLERANCE)
 
 
 def unit_of(robot: Robot) -> Unit:

@@ -98,6 +98,10 @@ class Policy(Network[Labels]):
         super().__init__(content, lambda entries: read_labels(entries, joints))
         self.purpose = self.labels.purpose
 
+    @property
+    def silent(self) -> bool:
+        return not np.any(self.labels.test_outputs)
+
     def torque(self, observation: Array) -> Array:
         """The residual if it is a torque. A position offset says nothing about effort."""
         return self.residual(observation) * (self.purpose.unit == "N m")

@@ -109,9 +109,20 @@ def baseline(
     for actor in (agent.actor, agent.actor_target):
         for parameter in actor.mu[-2].parameters():
             parameter.data.mul_(0.01)
+    actor_rate = agent.actor.optimizer.param_groups[0]
+
+    def hold_back(*_: Any) -> None:
+        actor_rate["lr"] *= agent._n_updates > _ddpg.CRITIC_ALONE_UPDATES
+
+    agent.actor.optimizer.register_step_pre_hook(hold_back)
+
+    def act(seen: Array) -> Array:
+        with torch.no_grad():
+            return twins.bound * agent.actor_target(torch.from_numpy(adapter.scaled(seen))).numpy()
+
     for point in range(1, points + 1):
         while noise.done < point / points:
             began = time.process_time()
             agent.learn(STEPS_PER_CALL * ARMS, reset_num_timesteps=False, log_interval=None)
             noise.done = min(noise.done + (time.process_time() - began) / seconds, 1.0)
-        yield lambda seen: twins.bound * agent.predict(adapter.scaled(seen), deterministic=True)[0]
+        yield act

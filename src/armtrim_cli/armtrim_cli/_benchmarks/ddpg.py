@@ -14,7 +14,7 @@ from armtrim._robot.robot import Robot
 from armtrim_cli._console import note
 
 ROBOT = "ur5e_reference"
-SECONDS, SEEDS, POINTS = 60.0, (0, 1, 2), 5
+SECONDS, SEEDS, POINTS = 40.0, (0, 1, 2), 4
 JUDGES, JUDGE_MOTIONS = 48, 24
 Act = Callable[[Array], Array]
 METHOD = (

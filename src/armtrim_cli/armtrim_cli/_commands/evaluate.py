@@ -69,5 +69,16 @@ def rungs_of(robot: Robot, folder: ModelFolder, on_twin: bool) -> dict[str, Vers
                 break
     if is_identified(robot, active.physics):
         rungs["identified"] = new_version(robot, active.physics, active.arm, active.made_by)
-        rungs["identified+ddpg"] = active
+        if not active.policy.silent or _was_trained_on(folder, index.active):
+            rungs["identified+ddpg"] = active
     return rungs
+
+
+def _was_trained_on(folder: ModelFolder, active: int) -> bool:
+    """Then what `train` left in force is the model alone, and that is its result."""
+    for number in (later for later in folder.shelf.numbers() if later > active):
+        with contextlib.suppress(InputError):
+            origin = folder.shelf.origin(number)
+            if origin and origin.parent == active and "varied" in origin.evidence:
+                return True
+    return False

@@ -32,7 +32,7 @@ def run_train(
     if lack := twin_problem(robot, active):
         raise located(folder.path, None, lack)
     from armtrim_cli._reports.train import checks_grid, scores_grid, train_report, twin_source
-    from armtrim_learn._judge.checks import judge
+    from armtrim_learn._judge.checks import judge, learned_from_the_arm
     from armtrim_learn._train import Run, Settings
 
     settings = Settings(minutes, **options)
@@ -40,6 +40,11 @@ def run_train(
     if not resume:
         checkpoint.unlink(missing_ok=True)
     note(twin_source(robot, active))
+    if learned_from_the_arm(active):
+        note(
+            "The active policy has learned from the real arm, which no twin can match, so the new "
+            "one will stay inactive. `armtrim identify` on a fresh log gives a better twin."
+        )
     try:
         run = Run(robot, active, settings, checkpoint)
         if run.curve:
@@ -66,6 +71,8 @@ def run_train(
     )
     if verdict.passes and not in_force:
         outcome = "passed, but stays inactive: another version became active meanwhile"
+    if in_force and verdict.on_twin:
+        outcome += ". Its gain is predicted on the twin: compare before and after on the arm"
     summary = f"Version {number} in {folder.path} {outcome}"
     page = folder.path / "reports" / f"{number:04d}.html"
     write_atomically(page, train_report(robot, active, candidate, run.curve, verdict, summary))

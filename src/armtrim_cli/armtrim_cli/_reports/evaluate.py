@@ -72,7 +72,7 @@ def findings(ladder: Ladder) -> list[str]:
         )
     if payload := ladder.payload_change:
         step = f"After {payload.to_kg - payload.from_kg:.2g} kg more payload, with online learning"
-        level = f"{payload.ratio:.2f} times its old level"
+        level = f"{payload.ratio:.2f} times its old level ({payload.frozen_ratio:.2f} without)"
         lines.append(f"{step}, the error from {RECOVERY_S:g} s on is {level}.")
     for condition, scores in ladder.scores.items():
         stopped = ((name, score.stopped) for name, score in scores.items() if score.stopped)
@@ -128,7 +128,7 @@ def evaluate_report(stand: Stand, ladder: Ladder) -> str:
         ),
         Section(
             "The observer's tuning",
-            "On a motion of its own. It knows the arm's true rotor inertias and delay.",
+            "On a motion of its own. It knows the true rotor inertias and delay. Joints share it.",
             Grid(["Bandwidth, rad/s", "RMS, mrad", "Chatter", ""], tried),
         ),
     ]
@@ -166,7 +166,7 @@ def _recovery(change: PayloadChange) -> Figure:
     limit = f"{RECOVERED_RATIO:g} times that"
     plot.plot(change.time, 1e3 * RECOVERED_RATIO * change.before_rad, ":", color=GREY, label=limit)
     plot.plot(change.time, 1e3 * change.after_rad, color=BLUE, label="after")
-    plot.plot(change.time, 1e3 * change.unadapted_rad, color=RED, label="after, without learning")
+    plot.plot(change.time, 1e3 * change.frozen_rad, color=RED, label="after, with learning stopped")
     plot.axvline(RECOVERY_S, color=INK, linewidth=0.6)
     plot.set(xlabel="Time, s", ylabel="mrad", ylim=(0, None))
     legend_above(figure)

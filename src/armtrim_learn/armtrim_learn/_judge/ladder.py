@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from armtrim._arrays import Array, rms
+from armtrim._arrays import Array
 from armtrim._logs.log import Log
 from armtrim._loop import Loop
 from armtrim._model.version import Version, nominal_version
@@ -28,12 +28,16 @@ class PayloadChange:
     time: Array
     before_rad: Array
     after_rad: Array
-    unadapted_rad: Array
+    frozen_rad: Array  # after, with learning stopped at the change
     ratio: float  # of the errors from RECOVERY_S on
-    recovered_s: float | None  # when the window first ends within RECOVERED_RATIO of the old level
+    frozen_ratio: float
+    recovered_s: float | None  # from then on, every window is within RECOVERED_RATIO
 
     def figures(self) -> dict[str, float | None]:
-        return {name: getattr(self, name) for name in ("from_kg", "to_kg", "ratio", "recovered_s")}
+        return {
+            name: getattr(self, name)
+            for name in ("from_kg", "to_kg", "ratio", "frozen_ratio", "recovered_s")
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,24 +91,25 @@ def _unaided(robot: Robot) -> Robot:
 
 def change_payload(stand: Stand, version: Version, seed: int, duration_s: float) -> PayloadChange:
     """The estimator has one motion to find the first payload. It changes as a motion starts."""
-    from_kg, to_kg = (share * stand.unit_kg for share in PAYLOAD_SHARES)
+    from_kg, to_kg = (round(share * stand.unit_kg, 6) for share in PAYLOAD_SHARES)
     if stand.is_twin:  # what it carried when it was identified is part of its links
         from_kg, to_kg = 0.0, to_kg - from_kg
-    loops = [Loop._of(stand.robot, version, adapt=adapt) for adapt in (True, False)]
+    loops = [Loop._of(stand.robot, version, adapt=True) for _ in range(2)]
     lanes = stand.lanes(loops, Condition(added_kg=from_kg - stand.carried_kg), seed)
     motion = stand.motion(EVALUATION, seed, duration_s)
     lanes.run_all(stand.motion(EVALUATION, seed + 1, duration_s))
     before = lanes.run_all(motion)[0]
     stand.change(lanes, Condition(added_kg=to_kg - stand.carried_kg))
-    after, unadapted = lanes.run_all(motion)
-    time, squares = before.time - before.time[0], []
-    for log in (before, after, unadapted):
-        squares.append(np.square(joint_errors(log)).mean(axis=1))
-    width, late = round(WINDOW_S / before.step_s), time >= min(RECOVERY_S, time[-1] / 2)
+    loops[1]._learning = None  # it keeps what it has learned so far
+    logs = (before, *lanes.run_all(motion))
+    squares = np.array([np.square(joint_errors(log)).mean(axis=1) for log in logs])
+    time, width = before.time - before.time[0], round(WINDOW_S / before.step_s)
     trailing = uniform_filter1d(squares, width, origin=(width - 1) // 2, mode="reflect")
-    old, new, fixed = np.sqrt(np.maximum(trailing, 0.0))
-    level = np.maximum(old, rms(joint_errors(before)))
-    back = time[(new <= RECOVERED_RATIO * level) & (time >= WINDOW_S)]
-    ratio = float(np.sqrt(squares[1][late].mean() / squares[0][late].mean()))
-    recovered_s = float(back[0]) if len(back) else None
-    return PayloadChange(from_kg, to_kg, time, old, new, fixed, ratio, recovered_s)
+    old, new, frozen = np.sqrt(np.maximum(trailing, 0.0))
+    late = np.sqrt(squares[:, time >= RECOVERY_S].mean(axis=1))
+    # Where the motion is easy the old error is near zero, so its RMS is the least that counts.
+    above = np.flatnonzero(new > RECOVERED_RATIO * np.maximum(old, np.sqrt(squares[0].mean())))
+    back = above[-1] + 1 if len(above) else 0
+    recovered_s = float(time[back]) if back < len(time) else None
+    ratio, frozen_ratio = (late[1:] / late[0]).tolist()
+    return PayloadChange(from_kg, to_kg, time, old, new, frozen, ratio, frozen_ratio, recovered_s)

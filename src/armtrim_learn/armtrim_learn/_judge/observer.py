@@ -15,16 +15,14 @@ from armtrim._model.rigid import RigidBody
 from armtrim._model.version import nominal_version
 from armtrim._robot.robot import drive_of
 from armtrim_learn._judge.stand import (
-    EXTRA_DELAY_S,
     MAX_CHATTER_RATIO,
-    MAX_DELAYED_RATIO,
     TUNING,
     Condition,
     Stand,
 )
 from armtrim_sim._arm import Reading
 
-BANDWIDTHS_RAD_S = np.array([3.0, 7.0, 15.0, 25.0, 35.0, 48.0, 65.0, 90.0])
+BANDWIDTHS_RAD_S = np.array([3.0, 7.0, 15.0, 25.0, 40.0, 60.0, 80.0, 105.0, 140.0])
 POLES = 3  # equal ones. Two undo the differences, and the third keeps the encoders' counts out
 TUNING_S = 5.0
 
@@ -77,25 +75,18 @@ class Observer:
 
 
 def tuned(stand: Stand, seed: int) -> tuple[float, list[dict]]:
-    """The bandwidth with the least error, of those within the limits on chatter and extra delay
-    that a policy must meet; and what each one scored."""
+    """The stable bandwidth with the least error within a policy's limit on chatter, and what each
+    one scored. Unlike a policy, it need not bear extra delay."""
     version, bandwidths = nominal_version(stand.robot), np.append(0.0, BANDWIDTHS_RAD_S)
-    runs = []
-    for condition in (Condition(), Condition(extra_delay_s=EXTRA_DELAY_S)):
-        loops = [Loop._of(stand.robot, version) for _ in bandwidths]
-        lanes = stand.lanes(loops, condition, seed, Observer(stand, bandwidths))
-        runs.append(stand.scores(lanes, lanes.run_all(stand.motion(TUNING, seed, TUNING_S))))
-    tried = []
-    for bandwidth, score, late in zip(bandwidths.tolist(), *runs, strict=True):
-        flaws = {
-            "unstable": score.stopped,
-            "chatters": score.chatter > MAX_CHATTER_RATIO * runs[0][0].chatter,
-            "fails with more delay": late.stopped
-            or late.rms_rad > MAX_DELAYED_RATIO * score.rms_rad,
-        }
-        verdict = next((flaw for flaw, found in flaws.items() if found), "")
-        figures = {"rms_rad": score.rms_rad, "chatter": score.chatter, "delayed_rad": late.rms_rad}
+    loops = [Loop._of(stand.robot, version) for _ in bandwidths]
+    lanes = stand.lanes(loops, Condition(), seed, Observer(stand, bandwidths))
+    plain, *scores = stand.scores(lanes, lanes.run_all(stand.motion(TUNING, seed, TUNING_S)))
+    tried: list[dict] = []
+    for bandwidth, score in zip(BANDWIDTHS_RAD_S.tolist(), scores, strict=True):
+        chatters = score.chatter > MAX_CHATTER_RATIO * plain.chatter
+        verdict = "unstable" if score.stopped else "chatters" * chatters
+        figures = {"rms_rad": score.rms_rad, "chatter": score.chatter}
         tried.append({"bandwidth_rad_s": bandwidth, **figures, "verdict": verdict})
-    best = min(tried[1:], key=lambda row: (bool(row["verdict"]), row["rms_rad"]))
+    best = min(tried, key=lambda row: (bool(row["verdict"]), row["rms_rad"]))
     best["verdict"] = "chosen"
-    return best["bandwidth_rad_s"], tried[1:]
+    return best["bandwidth_rad_s"], tried

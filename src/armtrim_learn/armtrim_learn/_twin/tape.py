@@ -11,16 +11,14 @@ from armtrim._control.exercises import exercise
 from armtrim._control.feedforward import DynamicsStage
 from armtrim._control.trajectory import Trajectory
 from armtrim._model.actuator import MAX_DELAY_S
-from armtrim._model.labels import unit_of
 from armtrim._model.physics import Physics
 from armtrim._model.version import Version
 from armtrim._motion import Motion
 from armtrim._robot.robot import Robot, drive_of
-from armtrim_learn._twin.plant import is_identified
 
 MOTION_S = 10.0
-# The channels: the reference, the same one delay ahead, the model's torque, and `LEARNED`.
-REFERENCE, AHEAD, TORQUE, LEARNED = slice(0, 3), slice(3, 6), 6, 7
+# The channels: the reference, the same one delay ahead, and the model's torque.
+REFERENCE, AHEAD, TORQUE = slice(0, 3), slice(3, 6), 6
 
 
 def record_tape(
@@ -30,7 +28,7 @@ def record_tape(
     period_s = drive_of(robot).period_s
     cycles = round(MOTION_S / period_s)
     time = period_s * np.arange(cycles + 2 + round(2 * MAX_DELAY_S / period_s))
-    tape = np.zeros((len(estimates), cycles, LEARNED + 1, len(robot.joints)), np.float32)
+    tape = np.zeros((len(estimates), cycles, TORQUE + 1, len(robot.joints)), np.float32)
     for number, (part, physics) in enumerate(zip(tape, estimates, strict=True)):
         reference = varied_motion(robot, random, number).sample(time)
         stage = DynamicsStage(robot, replace(version, physics=physics))
@@ -39,15 +37,7 @@ def record_tape(
             state = (motion.position, motion.velocity, motion.acceleration)
             part[:, channels] = np.stack(state, axis=1)[:cycles]
         part[:, TORQUE] = model.torque
-        if learned_from_the_arm(robot, version):
-            part[:, LEARNED] = version.policy.residual(model.observation())
     return tape
-
-
-def learned_from_the_arm(robot: Robot, version: Version) -> bool:
-    """Whether the policy holds torque that the arm was seen to need, which the physics lacks."""
-    learned = unit_of(robot) == "N m" and "online" in version.made_by
-    return learned and is_identified(robot, version.physics)
 
 
 def varied_motion(robot: Robot, random: np.random.Generator, number: int) -> Trajectory:
