@@ -63,11 +63,11 @@ def test_a_seeded_run_repeats(servo_arm, monkeypatch):
 
 def test_a_policy_that_raises_the_gain_is_declined(arm):
     nominal = nominal_version(arm)
-    stiff = replace(nominal, policy=proportional_policy(arm, 2700.0, 1e-3))
+    stiff = replace(nominal, policy=proportional_policy(arm, 4500.0, 1e-3))
     verdict = judge(arm, nominal, stiff, 0)
     assert verdict.after.rms_rad < 0.6 * verdict.before.rms_rad
     assert failed(verdict) == {"gain", "delay"}
-    assert verdict.checks[3].found == pytest.approx(2700 / 900, rel=0.02)
+    assert verdict.checks[3].found == pytest.approx(4500 / 900, rel=0.02)
 
 
 def test_what_was_learned_on_the_real_arm_is_never_replaced_unasked(servo_arm):
