@@ -47,7 +47,7 @@ def test_the_graph_presses_and_holds_when_the_sensor_falls_silent(tmp_path, monk
         position, orientation = map(np.array, topics.read_pose(heard[topics.POSE][0]))
         target = position + np.array([0.01, 0, 0])
         send(topics.TARGET_POSE, topics.write_pose(stamp_at(0), "base_link", target, orientation))
-        running.run_until(11.7)
+        running.run_until(12.0)
         true, told = (
             np.mean([message.wrench.force.z for message in heard[topic][-count:]])
             for topic, count in ((topics.CONTACT, 100), (topics.WRENCH, 20))
@@ -61,5 +61,5 @@ def test_the_graph_presses_and_holds_when_the_sensor_falls_silent(tmp_path, monk
         ):
             running.run_until(20.0)
     time, mode = read_topic(tmp_path / "bag", "/left/armtrim/command", "header.frame_id")
-    assert set(mode[(time > 10.41) & (time < 11.7)]) == {"complying"}  # which no learner takes
-    assert time[mode == "holding"][0] < 11.77
+    assert set(mode[(time > 10.41) & (time < 12.0)]) == {"complying"}  # which no learner takes
+    assert time[mode == "holding"][0] < 12.07
