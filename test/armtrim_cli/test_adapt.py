@@ -100,6 +100,7 @@ def test_the_history_outlives_a_restart_and_is_plotted(tmp_path):
         chronicle = Chronicle(str(model))
         for motion_s in 1.0, ROW_S, ROW_S + 1:
             assert not chronicle.note(motion_s, {"Elbow.friction_nm": friction_nm})
+        chronicle.writer.shutdown()
     assert History.load(model / HISTORY_FILE).column("Elbow.friction_nm").tolist() == [8.0, 11.5]
     assert "11.5" in armtrim("history", "--model", model, "--out", out).stdout
     assert "Elbow" in out.read_text()

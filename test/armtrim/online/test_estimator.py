@@ -123,18 +123,23 @@ def test_slow_wear_is_followed_and_warned_of_on_its_joint_alone(ur5e):
     assert not {"payload", "collision"} & set(kinds(estimator))
 
 
-def test_a_version_of_its_own_keeps_the_estimates_and_any_other_replaces_them(ur5e):
-    version, log = known_version(ur5e), made_up(ur5e, 5.0, payload_kg=1.0)
+def test_a_rollback_restores_friction_and_leaves_the_part_in_the_gripper(ur5e):
+    version, log = known_version(ur5e), made_up(ur5e, 6.0, payload_kg=1.0, wear=1.2)
     estimator, rest = estimated(ur5e, log, version), log.part(slice(30))
-    estimator.adapt = False
-    for start_s, new, mass_kg in (
-        (10.0, replace(version, physics=estimator.physics), 1),
-        (20.0, version, 0),
-    ):
+    estimator.adapt, promoted = False, replace(version, physics=estimator.physics)
+    for start_s, new, wear in (10.0, promoted, 1.2), (20.0, version, 1.0):
         estimator.versions.put(start_s, new)
         for sample in samples(rest, start_s):
             estimator.observe(sample)
-        assert estimator.physics.payload[0] == pytest.approx(mass_kg, abs=0.05)
+        assert estimator.physics.payload[0] == pytest.approx(1.0, abs=0.1)
+        terms = estimator.physics.actuators.coefficients
+        assert_allclose(terms[:, COULOMB], wear * COULOMB_NM, rtol=0.08)
+
+
+def test_a_bump_before_a_grip_stays_a_collision(ur5e):
+    bump, grip = between(4.0, 5.0, 40 * np.eye(6)[2]), between(5.5, 99.0, 1.0)
+    log = made_up(ur5e, 10.0, extra=bump, payload_kg=grip)
+    assert kinds(estimated(ur5e, log)) == ["collision", "payload"]
 
 
 def test_the_physics_survives_as_a_list_of_numbers(ur5e):

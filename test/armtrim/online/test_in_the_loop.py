@@ -84,4 +84,4 @@ def test_a_promotion_that_tracks_worse_is_undone(arm):
         offer = Round(time + 2, bad, "") if time in (2.0, 10.0, 25.0) else None
         if learning.supervise(Sample(time, 0 * ones, ones, ones), error * ones, ones, offer):
             in_force.append((round(time), learning.version))
-    assert in_force == [(10, bad), (15, good)]
+    assert in_force == [(10, bad), (13, good)]

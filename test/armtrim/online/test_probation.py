@@ -25,9 +25,13 @@ def on_trial(arm):
     return probation
 
 
-@pytest.mark.parametrize(("error_rad", "within_s"), [(1.6e-3, 5.5), (5e-3, 3.0)])
+@pytest.mark.parametrize(("error_rad", "within_s"), [(1.6e-3, 5.5), (5e-3, 1.0)])
 def test_worse_tracking_is_rolled_back_and_far_worse_sooner(on_trial, error_rad, within_s):
     assert 10.0 < run(on_trial, 10.0, 40.0, error_rad) < 10.0 + within_s
+
+
+def test_one_joint_that_gets_far_worse_is_seen_beside_another_that_improves(on_trial):
+    assert run(on_trial, 10.0, 13.0, np.array([0.0, 2.7e-3]))
 
 
 def test_a_version_that_passed_its_trial_is_not_blamed_for_later_wear(on_trial):

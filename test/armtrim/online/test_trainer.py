@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from armtrim._arrays import rms
 from armtrim._model.actor import from_policy
 from armtrim._model.predict import predict_effort
+from armtrim._model.version import nominal_version
 from armtrim._online.trainer import KEPT_BLOCKS, Trainer
 from learning_support import STEP_S, adapted, between, known_version, made_up, samples
 
@@ -105,8 +106,16 @@ POISONS = {
     "amperes": lambda log: {"effort": log.effort / 10},
     "one joint in amperes": lambda log: {"effort": log.effort / [10, 1, 1, 1, 1, 1]},
     "a third too much": lambda log: {"effort": log.effort * 1.33},
+    "twice too much": lambda log: {"effort": log.effort * 2},
     "wrong sign": lambda log: {"effort": -log.effort},
 }
+
+
+@pytest.mark.parametrize("poison", [None, "amperes", "twice too much", "wrong sign"])
+def test_nor_is_a_wrong_unit_on_an_arm_that_was_never_identified(ur5e, poison):
+    log = made_up(ur5e, 12.0, payload_kg=1.0)
+    log = replace(log, **POISONS[poison](log)) if poison else log
+    assert (adapted(ur5e, log, nominal_version(ur5e)).outcome.candidate is None) == bool(poison)
 
 
 @pytest.mark.parametrize("poison", [None, *POISONS])

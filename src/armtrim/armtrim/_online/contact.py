@@ -22,6 +22,7 @@ STEP_S = 0.015  # faster samples are averaged
 MAX_STEP_S = 0.2
 RESIDUALS = 5.0
 FRICTION_SHARE, LOAD_SHARE = 0.25, 0.03  # of each, how much may be wrong
+BREAKAWAY = 1.15  # only motion is fitted, and a joint at rest may hold a little more
 SLIDING_RAD_S = 0.03  # slower than this, friction may be anything up to its breakaway
 SLACK_MEMORY_S = 0.1
 ONSET_S, RELEASE_S, SETTLE_S = 0.04, 0.3, 0.2
@@ -146,7 +147,7 @@ class ContactDetector:
         sliding = np.square(np.maximum(speed * self._slip[:, _BEYOND_PLAY], 0.0))
         terms = actuators.coefficients
         dry = terms[:, COULOMB] + terms[:, STRIBECK] + terms[:, LOAD] * np.abs(loads[0])
-        slack = (1 - sliding) * dry + sliding * FRICTION_SHARE * np.abs(moving - still)
+        slack = (1 - sliding) * BREAKAWAY * dry + sliding * FRICTION_SHARE * np.abs(moving - still)
         gears = np.eye(len(rest)) if actuators.coupling is None else actuators.coupling
         return (still + sliding * (moving - still)) @ gears, slack @ np.abs(gears)
 

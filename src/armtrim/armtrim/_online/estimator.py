@@ -1,6 +1,8 @@
 """Follows an arm's physical parameters while it works, and watches for collisions and wear."""
 
+import contextlib
 from collections import deque
+from dataclasses import replace
 
 import numpy as np
 
@@ -44,10 +46,11 @@ class Estimator:
         self._takes_positions = unit_of(robot) == "rad" if servos is None else servos
         self._cutter = BlockCutter(robot, source, cycle_s)
         self._reported: deque[int] = deque(maxlen=_REMEMBERED_REPORTS)
-        self._start(version)
+        self._weighed = False
+        self._start(version, version.physics)
 
-    def _start(self, version: Version) -> None:
-        robot, self._version, self.physics = self._robot, version, version.physics
+    def _start(self, version: Version, physics: Physics) -> None:
+        robot, self._version, self.physics = self._robot, version, physics
         self.contact = ContactDetector(robot, self.physics, version.policy, self._source)
         self.motion_s = 0.0  # that it has learned from
         self._torques = TorqueTerms(robot, self.physics, self._source)
@@ -92,7 +95,8 @@ class Estimator:
         if (version := self.versions.at(sample.time)) is not self._version:
             self._adopt(version)
         if self.adapt and (block := self._cutter.cut(self.physics.actuators)) is not None:
-            self._learn(block, sample.time)
+            with contextlib.suppress(np.linalg.LinAlgError):  # such a block teaches nothing
+                self._learn(block, sample.time)
         return ESTIMATES.effective(sample.time), self.physics
 
     def _adopt(self, version: Version) -> None:
@@ -101,8 +105,17 @@ class Estimator:
             while self._reported.popleft() != mark:
                 pass
         elif mark != _mark(self._version.physics):
-            self._start(version)
-        self._version = version
+            carried, same_links = (
+                self.physics.payload,
+                version.physics.inertias == self.physics.inertias,
+            )
+            # A part that is in the gripper stays there, whichever version is active.
+            kept = self._weighed and same_links.all()
+            self._start(
+                version, replace(version.physics, payload=carried) if kept else version.physics
+            )
+        self._version, self._new = version, when_new(self._robot, version)
+        self.contact.use(self.physics, version.policy, self._payload_deviation())
 
     def _learn(self, block: Block, time: float) -> None:
         before, policy = self.physics, self._version.policy
@@ -117,6 +130,7 @@ class Estimator:
         self.contact.use(self.physics, policy, doubt := self._payload_deviation())
         if self.physics is not before:
             self.motion_s += float(block.weight_s.sum(axis=0).max())
+            self._weighed = True
             self._reported.append(_mark(self.physics))
             change = next((change for change in changes if change), None)
             self.events.estimate(time, change, self.physics.payload, doubt[0])

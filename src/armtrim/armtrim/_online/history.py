@@ -4,6 +4,7 @@ import csv
 import io
 import time as wall
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from armtrim._model.store import ModelFolder
 
 HISTORY_FILE, HISTORY_FORMAT = "history.csv", 1
 MAX_ROWS = 2000
-ROW_S = 300.0
+FIRST_ROW_S, ROW_S = 30.0, 300.0
 
 
 class History:
@@ -81,17 +82,22 @@ class Chronicle:
     def __init__(self, model: str | None) -> None:
         folder = ModelFolder.for_reading(model) if model else None
         self._path = folder.path / HISTORY_FILE if folder and not folder.is_shipped() else None
-        self._due_s, self._problem = ROW_S, ""
+        self._due_s, self._problem = FIRST_ROW_S, ""
+        self.writer = ThreadPoolExecutor(1)  # a slow disk must not delay the collision watch
 
     def note(self, motion_s: float, values: Mapping[str, float]) -> str:
         """Adds a row after each ROW_S of motion. Returns why the last could not be kept, if so."""
         self._due_s = min(self._due_s, motion_s + ROW_S)  # the estimator may have started afresh
         if self._path and motion_s >= self._due_s:
-            self._due_s, self._problem = motion_s + ROW_S, ""
-            try:
-                history = History.load(self._path) if self._path.exists() else History()
-                history.add(wall.time(), values)
-                history.save(self._path)
-            except ArmtrimError as error:
-                self._problem = str(error)
+            self._due_s = motion_s + ROW_S
+            self.writer.submit(self._append, self._path, values)
         return self._problem
+
+    def _append(self, path: Path, values: Mapping[str, float]) -> None:
+        try:
+            history = History.load(path) if path.exists() else History()
+            history.add(wall.time(), values)
+            history.save(path)
+            self._problem = ""
+        except ArmtrimError as error:
+            self._problem = str(error)

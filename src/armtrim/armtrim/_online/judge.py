@@ -10,13 +10,15 @@ from armtrim._model.policy import Policy
 from armtrim._model.version import Version
 from armtrim._online.blocks import Block
 from armtrim._online.explain import Explainer, Explanation
-from armtrim._online.priors import expected_residual, identified
+from armtrim._online.kalman import Evidence, fit
+from armtrim._online.priors import expected_residual, identified, torque_prior
 from armtrim._online.wear import condition
 from armtrim._robot.robot import Robot
 
 REQUIRED_RATIO = 0.9  # of the held-out error, over all joints
 WORSE_RATIO, WORSE_RESIDUALS = 1.1, 0.5  # what one joint may lose for the others' gain
 MAX_CHATTER_RATIO = 1.1
+SCALE_ERROR = {True: 0.12, False: 0.25}  # by whether the model was identified
 FRICTION_RANGE, FRICTION_FLOOR = (0.5, 3.0), 0.01  # of the active version's; of the torque limit
 
 
@@ -68,6 +70,19 @@ def judge(
         return Verdict(False, f"it is worse on {robot.joints[int(worse.argmax())]}", evidence)
     errors = f"from {before.mean():.3g} to {after.mean():.3g} N m"
     return Verdict(True, f"the held-out torque error falls {errors}", evidence)
+
+
+def wrong_scale(
+    robot: Robot, physics: Physics, evidence: Evidence, load: Array, known: bool
+) -> str:
+    """Fits a scale on each motor's rigid-body `load` beside the estimates, which could hide one."""
+    whole = np.ones_like(physics.actuators.coefficients)
+    prior, columns = torque_prior(robot, physics, whole), load[..., None] * np.eye(len(whole))
+    excess, deviation = fit(evidence, prior.start, prior.noise, columns).others
+    if (odd := np.abs(excess) - 4 * deviation - SCALE_ERROR[known]).max() <= 0:
+        return ""
+    found = f"the torque of {robot.joints[odd.argmax()]} is {1 + excess[odd.argmax()]:.2f} times"
+    return f"{found} the model's; check the effort's unit and scale, or identify again"
 
 
 def _implausible(robot: Robot, active: Physics, candidate: Physics) -> str | None:

@@ -56,6 +56,7 @@ class Fit:
     covariance: Array
     cost: float  # -2 log of the marginal likelihood, but for a constant: it charges for freedom
     misfit: Array  # (n,): the RMS that is left
+    others: Array  # (2, k): the size of each other cause, and its deviation
 
 
 def fit(evidence: Evidence, covariance: Array, noise: Array, others: Array | None = None) -> Fit:
@@ -75,9 +76,12 @@ def fit(evidence: Evidence, covariance: Array, noise: Array, others: Array | Non
     factor = cho_factor(rows.T @ rows + np.eye(rows.shape[1]))
     solution = cho_solve(factor, gradient := rows.T @ target)
     cost = target @ target - gradient @ solution + 2 * np.log(np.diag(factor[0])).sum()
-    shrunk = cho_solve(factor, np.eye(len(solution)))[:size, :size]
+    shrunk = cho_solve(factor, np.eye(len(solution)))
+    sizes = np.array([solution, np.sqrt(np.diag(shrunk))])[:, size:]
     misfit = replace(evidence, left=evidence.left - slopes @ solution).size
-    return Fit(root @ solution[:size], root @ shrunk @ root.T, float(cost), misfit)
+    return Fit(
+        root @ solution[:size], root @ shrunk[:size, :size] @ root.T, float(cost), misfit, sizes
+    )
 
 
 def confined(state: Array, covariance: Array, low: Array, high: Array) -> Array:

@@ -35,7 +35,7 @@ def adapt_to(
     arm = "simulated" if log.simulated else "recorded"
     learning = Learning(robot, version, arm, source, log.step_s, servos)
     estimator, history, external = learning.estimator, History(), History()
-    shown = None
+    learning.trainer.rival, shown, passed = version, None, None
     for row, sample in enumerate(_samples(log)):
         estimate, result = learning.observe(sample)
         if estimate:
@@ -43,11 +43,15 @@ def adapt_to(
             report(row / len(log.time))
         if result and result.candidate:
             learning.activate(result.effective_s, result.candidate)
+            passed = result
         if estimator.contact.external is not shown:
             shown = estimator.contact.external
             external.add(sample.time, estimator.contact.summary)
     learning.trainer.estimates.at(np.inf)  # nothing is left to wait for
-    return Adaptation(learning.trainer.train(against=version), estimator, history, external)
+    last = learning.trainer.train()
+    # A bump at the very end leaves no verdict, and does not undo the clean motion before it.
+    outcome = last if last.evidence or estimator.lost or passed is None else passed
+    return Adaptation(outcome, estimator, history, external)
 
 
 def _samples(log: Log) -> Iterator[Sample]:

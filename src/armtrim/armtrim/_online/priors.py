@@ -18,11 +18,12 @@ _SMALLEST = np.array([0.01, 0.03, 0.003, 0.01, 0.001, 0.002])
 _UNIDENTIFIED = np.array([0.05, 0.05, 0.005, 0.05, 0.02, 0.005])
 _LARGEST = np.array([0.3, 0.4, 0.15, 0.6, 0.2, 0.1])
 # As shares of a term's size: at the start, in a jump, and in one second of motion.
-_START = np.array([0.15, 0.15, 0.15, 0.15, 0.05, 0.5])
-_JUMP = np.array([0.4, 0.4, 0.4, 0.4, 0.0, 0.0])
-_DRIFT = np.array([0.005, 0.005, 0.005, 0.01, 0.0, 0.02])
+# The breakaway peak only keeps in step with the rest: too high a one makes a joint lurch.
+_START = np.array([0.15, 0.15, 0.01, 0.15, 0.05, 0.5])
+_JUMP = np.array([0.4, 0.4, 0.01, 0.4, 0.0, 0.0])
+_DRIFT = np.array([0.005, 0.005, 0.0, 0.01, 0.0, 0.02])
 _TOGETHER = 1.5  # wear raises all of a joint's friction alike, more than any one term
-_PAYLOAD_DRIFT, _HEAVIEST = 0.001, 5.0  # of the payloads to expect
+_PAYLOAD_DRIFT, _HEAVIEST = 0.001, 2.0  # of the payloads to expect
 _RATED_SHARE, _LEVER_SHARE = 0.3, 0.1  # of the largest torque at full reach, and of the reach
 # The RMS torque that a model leaves, in torque limits.
 _LEAST, _USUAL, _UNKNOWN, _MOST = 0.0007, 0.004, 0.02, 0.015

@@ -20,10 +20,11 @@ _MAX_STEP_S = 0.1
 
 class Probation:
     def __init__(self, robot: Robot) -> None:
-        self._limits = robot._limits
-        self._spells: deque[float] = deque(maxlen=SPELLS)  # mean squared errors
-        self._before: list[float] = []  # the spells before the promotion, during a trial
-        self._squares = self._motion_s = 0.0
+        self._limits, self._joints = robot._limits, robot.joints
+        self._spells: deque[Array] = deque(maxlen=SPELLS)  # each joint's mean squared error
+        self._before: list[Array] = []  # the spells before the promotion, during a trial
+        self._squares: Array = np.zeros(len(robot.joints))
+        self._motion_s = 0.0
         self._time, self._counts_from, self._waits_until = math.nan, -math.inf, -math.inf
         self._wait_s = FIRST_WAIT_S
 
@@ -51,30 +52,35 @@ class Probation:
         moving = np.abs(target_velocity).max() > MOVING_RAD_S
         if not (moving and 0 < elapsed_s < _MAX_STEP_S and time >= self._counts_from):
             return None
-        error = self._limits.difference(target, position)
-        self._squares += elapsed_s * float(error @ error) / len(error)
+        self._squares = self._squares + elapsed_s * self._limits.difference(target, position) ** 2
         self._motion_s += elapsed_s
-        if self._motion_s < SPELL_S:
-            return None
-        self._spells.append(self._squares / self._motion_s)
-        self._squares = self._motion_s = 0.0
-        return self._sentence() if self._before else None
+        # A sum only grows, so a spell that is far worse need not be waited out.
+        reason = self._far_worse(self._squares / SPELL_S) if self._before else None
+        if self._motion_s >= SPELL_S:
+            self._spells.append(self._squares / self._motion_s)
+            self._squares, self._motion_s = 0 * self._squares, 0.0
+            reason = reason or (self._worse() if self._before else None)
+        if reason or (self._before and len(self._spells) == SPELLS):
+            self._before, self._wait_s = [], self._wait_s if reason else FIRST_WAIT_S
+        return reason
 
     def _begin(self, time: float) -> None:
         self._spells.clear()
-        self._squares, self._motion_s, self._counts_from = 0.0, 0.0, time + FADE_S
+        self._squares, self._motion_s, self._counts_from = 0 * self._squares, 0.0, time + FADE_S
 
-    def _sentence(self) -> str | None:
+    def _far_worse(self, squares: Array) -> str | None:
+        """Joint by joint. One that hardly moved before may err as much as the others did."""
+        worst = np.sqrt(np.maximum(np.max(self._before, axis=0), np.mean(self._before)))
+        if (excess := np.sqrt(squares) - FAR_WORSE * worst - FLOOR_RAD).max() <= 0:
+            return None
+        joint = int(excess.argmax())
+        rise = f"from at most {1e3 * worst[joint]:.2f} mrad to over {FAR_WORSE:g} times that"
+        return f"the tracking error of {self._joints[joint]} rose {rise}"
+
+    def _worse(self) -> str | None:
         """Motions differ, so the trial must also be worse than the worst spell before it."""
-        usual, worst = math.sqrt(np.mean(self._before)), math.sqrt(max(self._before))
-        now, latest = math.sqrt(np.mean(self._spells)), math.sqrt(self._spells[-1])
-        steadily = (
-            len(self._spells) >= FEWEST_SPELLS and now > max(WORSE * usual, worst) + FLOOR_RAD
-        )
-        if steadily or latest > FAR_WORSE * worst + FLOOR_RAD:
-            self._before = []
-            found = now if steadily else latest
-            return f"the tracking error rose from {1e3 * usual:.2f} to {1e3 * found:.2f} mrad"
-        if len(self._spells) == SPELLS:
-            self._before, self._wait_s = [], FIRST_WAIT_S
-        return None
+        usual, now = math.sqrt(np.mean(self._before)), math.sqrt(np.mean(self._spells))
+        worst = math.sqrt(np.mean(self._before, axis=1).max())
+        if len(self._spells) < FEWEST_SPELLS or now <= max(WORSE * usual, worst) + FLOOR_RAD:
+            return None
+        return f"the tracking error rose from {1e3 * usual:.2f} to {1e3 * now:.2f} mrad"

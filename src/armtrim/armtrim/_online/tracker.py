@@ -97,7 +97,7 @@ class Tracker:
 
     def _look_for_cause(self) -> Change | None:
         # The first block may hold some of both the old state and the new.
-        since_s, latest = self._doubted[0].start_s, self._doubted[-PAYLOAD_BLOCKS:]
+        latest = self._doubted[-PAYLOAD_BLOCKS:]
         windows: list[tuple[list[Evidence], tuple[Cause, ...]]] = []
         if len(latest) == PAYLOAD_BLOCKS:
             windows.append((latest, ("payload",)))
@@ -116,7 +116,7 @@ class Tracker:
             best = closest.cost + MARGIN < min(rival.cost for rival in rivals)
             if best and self._fits(closest, evidence.size):
                 self._accept(closest, evidence)
-                self._doubted = []
+                since_s, self._doubted = self._doubted[-len(blocks) - 1 :][0].start_s, []
                 return Change(causes, since_s)
         if self.lost and rough is not None and (rough < self._prior.noise_range[1]).all():
             # It lasts, is small and is no wrong scale: the model is rougher than was thought.

@@ -14,9 +14,9 @@ from armtrim._model.policy import Policy
 from armtrim._model.version import Arm, Version
 from armtrim._online.blocks import Block, BlockCutter, Sample, Source
 from armtrim._online.explain import Explainer, Explanation
-from armtrim._online.judge import MAX_CHATTER_RATIO, REQUIRED_RATIO, HeldOut, judge
+from armtrim._online.judge import MAX_CHATTER_RATIO, REQUIRED_RATIO, HeldOut, judge, wrong_scale
 from armtrim._online.kalman import Evidence
-from armtrim._online.priors import expected_residual
+from armtrim._online.priors import expected_residual, identified
 from armtrim._online.refit import Anchors, Rows, layer_of, refit, with_layer, with_one
 from armtrim._online.torque_terms import torque_evidence
 from armtrim._online.tracker import MAX_MISFIT
@@ -60,6 +60,7 @@ class Trainer:
     ) -> None:
         """`arm` is the kind of arm that the samples come from."""
         self.adapt = True  # False: propose nothing
+        self.rival: Version | None = None  # to judge against, in place of the version in force
         self.estimates, self.versions = Schedule(version.physics), Schedule(version)
         self._robot, self._arm = robot, arm
         self._explainer, self._cutter = (
@@ -89,17 +90,26 @@ class Trainer:
             return Round(MODELS.effective(sample.time), None, "the arm has not moved since")
         return replace(self.train(), effective_s=MODELS.effective(sample.time))
 
-    def train(self, against: Version | None = None) -> Round:
-        """A round on demand. It is judged `against` the version in force, unless one is given."""
+    def train(self) -> Round:
+        """A round on demand."""
+        try:
+            return self._train()
+        except np.linalg.LinAlgError:
+            return Round(self._time + MODELS.lag_s, None, "the fit failed on these samples")
+
+    def _train(self) -> Round:
         self._news, effective_s = False, self._time + MODELS.lag_s
         version, physics = self.versions.at(self._time), self.estimates.at(self._time)
         lessons = self._lessons(physics, version.policy)
         count = min(round(HELD_OUT_SHARE * len(lessons)), HELD_OUT_BLOCKS[-1])
         if count < HELD_OUT_BLOCKS[0]:
-            return Round(effective_s, None, "there is too little motion with a known torque")
+            cause = "there is too little motion with an effort or a torque command to judge by"
+            return Round(effective_s, None, cause)
         newest = [lesson.explanation.block for lesson in lessons[-count:] if lesson]
         if len(newest) < (1 - MAX_SUSPECT_SHARE) * count:
             cause = "no model explains the latest motion: a contact, or a sensor's fault or unit"
+            return Round(effective_s, None, cause)
+        if cause := self._wrong_scale(lessons, physics, self.rival or version):
             return Round(effective_s, None, cause)
         # One block between the two parts is dropped: their filters overlap.
         fitted = [lesson for lesson in lessons[: -count - 1] if lesson]
@@ -110,7 +120,10 @@ class Trainer:
         candidate = replace(version, physics=physics, policy=policy, arm=arm)
         new = when_new(self._robot, version)
         candidate = replace(candidate, made_by="online learning", when_new=new)
-        active = against or version
+        # On a working arm the payload is its present state, and no merit of a version.
+        active = self.rival or replace(
+            version, physics=replace(version.physics, payload=physics.payload)
+        )
         before = HeldOut(self._explainer, newest, active.physics).error(active.policy)
         # The newest estimates have seen the held-out motion, so the earlier ones must pass too.
         after = np.maximum(then.error(policy), now.error(policy))
@@ -129,6 +142,12 @@ class Trainer:
                 clean = not block.dead.any() and (evidence.size <= allowed).all()
                 lessons.append(_Lesson(explanation, evidence) if clean else None)
         return lessons
+
+    def _wrong_scale(self, lessons: list[_Lesson | None], physics: Physics, active: Version) -> str:
+        clean = [lesson for lesson in lessons if lesson]
+        load = np.concatenate([x.block.smooth(x.load) for x, _ in clean])
+        evidence = Evidence.joined([evidence for _, evidence in clean])
+        return wrong_scale(self._robot, physics, evidence, load, identified(active.physics))
 
     def _policy(
         self, version: Version, physics: Physics, fitted: list[_Lesson], held_out: HeldOut

@@ -14,16 +14,17 @@ from armtrim._loop import Loop
 from armtrim._robot.load import load_robot
 from armtrim_cli._console import note
 
-SCORED_S, PRACTICE_S = 8.0, 52.0
+SCORED_S, PRACTICE_S = 16.0, 44.0
 MONTHS, DAYS_IN_MONTH = 6, 30
-ROUNDS, ROUND_S = 100, 3.0
+ROUNDS, ROUND_S = 100, 2.0
 LIGHT_KG, HEAVY_KG, RECOVERY_S = 0.5, 1.2, 3.0
 METHOD = (
     "Simulated reference arm with the shipped model. Errors are RMS joint errors on one motion of "
     f"{SCORED_S:g} s, and practice is on others. Sudden wear (friction +60 %, backlash x3): "
     f"frozen over adapted, after {PRACTICE_S:g} s. The same wear over {MONTHS} months, a second of "
     f"motion to a day: the worst month over the first day. Payload {LIGHT_KG} to {HEAVY_KG} kg in "
-    f"mid-move: the error from {RECOVERY_S:g} s on, over that of the same motion before. "
+    f"mid-move: the error from {RECOVERY_S:g} to {2 * RECOVERY_S:g} s later, over that of the same "
+    "part of the motion before. "
     f"{ROUNDS} rounds of the trainer, {ROUND_S:g} s apart, on an unchanged arm: the last error and "
     "chatter over the first. The slowest round is in seconds of processor time."
 )
@@ -77,7 +78,7 @@ def _error(log: Log) -> float:
 def sudden_wear() -> dict:
     frozen, adapted = _Trial(False), _Trial(True)
     for trial in (frozen, adapted):
-        trial.practise(SCORED_S)
+        trial.practise(ROUND_S)
         trial.arm.set_worn(True)
     adapted.practise(PRACTICE_S)
     errors = {"frozen_rad": frozen.score(), "adapted_rad": adapted.score()}
@@ -97,13 +98,13 @@ def ageing() -> dict:
         practice = exercise(adapted.robot, adapted._random, DAYS_IN_MONTH - SCORED_S)
         adapted.rollout.run(practice, wear)
         wear(1.0)
-        frozen.practise(SCORED_S / 2)
+        frozen.practise(ROUND_S)
         errors["frozen_rad"].append(frozen.score())
         errors["adapted_rad"].append(adapted.score())
     return {**errors, "notices": adapted.loop.notices}
 
 
-def new_payload(at_share: float = 0.1) -> dict:
+def new_payload(at_share: float = 0.2) -> dict:
     trial = _Trial(True, LIGHT_KG)
     trial.practise(20.0)
     before, changed_at = trial.rollout.run(trial.motion), []
@@ -114,7 +115,7 @@ def new_payload(at_share: float = 0.1) -> dict:
             changed_at.append(done * SCORED_S)
 
     after = trial.rollout.run(trial.motion, pick)
-    scored = slice(round((changed_at[0] + RECOVERY_S) / after.step_s), None)
+    scored = slice(*(round((changed_at[0] + k * RECOVERY_S) / after.step_s) for k in (1, 2)))
     errors = {"before_rad": _error(before.part(scored)), "after_rad": _error(after.part(scored))}
     return {**errors, "notices": trial.loop.notices}
 
@@ -126,6 +127,7 @@ def many_rounds() -> dict:
     trial, slowest_s, passed = _Trial(True), 0.0, 0
     learning = trial.loop._learning
     assert learning is not None
+    learning._probation.rolled_back(np.inf)  # so the loop promotes nothing by itself
     trial.practise(20.0)
     first = trial.rollout.run(trial.motion)
     for _ in range(ROUNDS):
@@ -137,7 +139,7 @@ def many_rounds() -> dict:
             passed += 1
             learning.activate(result.effective_s, result.candidate)
             trial.loop._policy.policies.put(result.effective_s, result.candidate.policy)
-    trial.practise(SCORED_S)
+    trial.practise(ROUND_S)
     logs = (first, trial.rollout.run(trial.motion))
     return {
         "error_rad": [_error(log) for log in logs],

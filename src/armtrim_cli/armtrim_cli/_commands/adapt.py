@@ -113,7 +113,7 @@ def run_history(model: Path, out: Path, as_json: bool) -> None:
     folder = ModelFolder(model)
     folder.index()
     if not (path := folder.path / HISTORY_FILE).exists():
-        cause = "has no history yet: a real arm adds to it after each 5 minutes of motion"
+        cause = "has no history yet: a real arm adds to it after 30 s of motion"
         raise located(folder.path, None, f"{cause} with adapt:=true")
     require_output(out, path)
     history = History.load(path)

@@ -17,10 +17,10 @@ from armtrim._control.timing import PAUSE_S, TOLERANCE_S, WINDOW_S
 from armtrim._control.watchdog import Watchdog
 from armtrim._errors import ArmtrimError, InputError
 from armtrim._motion import Motion
-from armtrim._online.contact import COLLISION
 from armtrim_ros import _topics as topics
 from armtrim_ros._alternation import Alternation
-from armtrim_ros._estimates import CONTACT, EstimateMessages
+from armtrim_ros._collision_stop import CollisionStop
+from armtrim_ros._estimates import EstimateMessages
 from armtrim_ros._executor import allow_waiting
 from armtrim_ros._force_port import ForcePort
 from armtrim_ros._graph import require_alternation
@@ -58,8 +58,10 @@ class ControllerNode(CommanderNode):
         self.listen_to_windows(topics.RESIDUAL_WINDOW, self._on_residual)
         self._estimates = EstimateMessages(self.robot, self.version, as_commanded=True)
         self.listen(topics.ESTIMATES, self._on_estimates)
-        if self.drive.safety.on_collision == "hold":
-            self.listen(topics.EXTERNAL, self._on_external)
+        stops = self.drive.safety.on_collision == "hold"
+        self._collisions = CollisionStop(self.core) if stops else None
+        if self._collisions:
+            self.listen(topics.EXTERNAL, self._collisions.on_external)
         self.listen(topics.GUARD, self._on_guard)
         self.listen(self.states, self._on_state, latest_only=True, raw=True)
         # In its own group, the service can wait for a switch while the arm is being commanded.
@@ -77,6 +79,8 @@ class ControllerNode(CommanderNode):
         self._guard.poll(wall.monotonic())
         if self._unguarded and self.exit_asked_at == math.inf:
             core.hold("the guard stopped answering")
+        if self._collisions and not self.lockstep:
+            self._collisions.watch()
         super().watch()
         self._stock.listen(self.live and core.mode is Mode.IDLE)
         if self._enables_itself and not self.lockstep:
@@ -156,10 +160,6 @@ class ControllerNode(CommanderNode):
 
     def _on_estimates(self, message: JointState) -> None:
         self.core.estimated.estimates.put(*self._estimates.read(message))
-
-    def _on_external(self, message: JointState) -> None:
-        if message.header.frame_id == CONTACT and self.core.mode is Mode.FOLLOWING:
-            self.core.abandon(COLLISION, blocked=True)
 
     def _on_guard(self, message: DiagnosticStatus) -> None:
         self._guard.feed()
