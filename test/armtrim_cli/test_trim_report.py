@@ -12,10 +12,13 @@ def test_report_compares_the_turns_with_and_without_the_trim(tmp_path):
     target, share = np.sin(2 * time), np.interp(time % 12, [0, 1, 6, 7], [0, 1, 1, 0])
     position = target - 0.004 * (1 - 0.75 * share) * np.cos(2 * time)
     signals = {"position": position, "target": target, "authority": share}
-    write_log(tmp_path / "log.csv", ("<joint>",), time[:, 0], signals, simulated=False)
+    signals = {name: np.tile(values, 2) for name, values in signals.items()}
+    signals["position"][:, 1:] = target - 1e-4 * (1 + share)
+    write_log(tmp_path / "log.csv", ("<joint>", "wrist"), time[:, 0], signals, simulated=False)
     done = armtrim("report", tmp_path / "log.csv", "--out", tmp_path / "page.html", "--json")
-    trim = json.loads(done.stdout)["trim"]
+    trim = json.loads(done.stdout)["trim"]["joints"]["<joint>"]
     assert trim["off_rms_rad"] / trim["on_rms_rad"] == pytest.approx(4, rel=0.02)
     page = (tmp_path / "page.html").read_text()
-    assert "4.0 times lower" in page
+    assert "3.8 times lower" in page
+    assert "But wrist is 2.0 times worse" in page
     assert "<joint>" not in page

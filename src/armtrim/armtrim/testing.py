@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 from armtrim._files import expand_home
-from armtrim._replay.compare import compare, failures
+from armtrim._replay.compare import compare, failures, read_stored
 from armtrim._replay.run import replay
 from armtrim._replay.script import load_script
 
@@ -41,8 +41,9 @@ def assert_replays(
     """
     __tracebackhide__ = True
     layout: Path | None = None if columns is None else expand_home(columns)
-    run = replay(*load_script(robot, model, expand_home(log), layout, topic), adapt)
-    for fault in run.faults:  # two runs that both hold agree, whatever the model
-        warnings.warn(f"{log}: {fault} The rest of that part tests little.", stacklevel=2)
-    if found := failures(compare(run, expand_home(against), tolerance)):
+    stored = read_stored(expand_home(against))
+    run = replay(*load_script(robot, model, expand_home(log), layout, topic, adapt), adapt)
+    for caution in run.cautions:
+        warnings.warn(f"{log}: {caution}", stacklevel=2)
+    if found := failures(compare(run, stored, tolerance)):
         raise AssertionError("\n".join([f"{log} no longer replays as {against}:", *found]))

@@ -77,6 +77,11 @@ def processes(settings: Settings) -> list[Process]:
     robot = load_robot(settings.robot)
     drive_of(robot)
     version = load_version(robot, settings.model)
+    if settings.replay and settings.adapt and drive_of(robot).interface == "position":
+        cause = "the nodes would learn from positions that the recorded arm never got"
+        raise InputError(
+            f"adapt is not for this arm's replay: {cause}; use `armtrim replay --adapt`"
+        )
     if settings.simulated and not settings.replay:
         from armtrim_sim._figures import figures_for
 

@@ -74,6 +74,9 @@ def test_a_damaged_version_is_skipped_and_cannot_be_promoted(folder, version):
 
 
 def test_promoting_by_number_mends_a_folder_that_lost_its_index(folder):
+    (folder.path / "model.json").write_text("<<<<<<< HEAD")
+    with pytest.raises(InputError, match="delete it and run `armtrim promote --version N`"):
+        folder.promote(1)
     (folder.path / "model.json").unlink()
     folder.promote(1)
     assert folder.active().made_by == "urdf"
@@ -95,6 +98,12 @@ def test_pruning_on_request_keeps_what_is_in_use_and_reuses_no_number(folder, ve
     assert folder.prune(1) == [1, 4]
     assert folder.add(version, activate=False) == 6
     assert way_back(folder) == [2]
+
+
+def test_windows_line_endings_are_no_damage(folder):
+    for path in folder.path.rglob("*.json"):
+        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    assert folder.active().made_by == "urdf"
 
 
 def test_pruning_keeps_an_intact_way_back(folder, version):

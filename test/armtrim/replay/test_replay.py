@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 
 from armtrim import InputError, Loop
 from armtrim._logs.csv_log import write_log
-from armtrim._replay.compare import compare, failures, junit
-from armtrim._replay.run import replay
+from armtrim._replay.compare import compare, failures, junit, read_stored
+from armtrim._replay.run import _Replaying, replay
 from armtrim._replay.script import load_script
 from armtrim.testing import assert_replays
 from support import armtrim, edit, use_path
@@ -63,7 +63,7 @@ def test_batching_the_feedforward_changes_no_command(tmp_path, ur5e, monkeypatch
     write_log(tmp_path / "log.csv", ur5e.joints, time, {"position": position}, simulated=False)
     script = load_script("ur5e_reference", "ur5e", tmp_path / "log.csv")
     batched = replay(*script).signals["command"]
-    monkeypatch.setattr("armtrim._replay.run._Batched", Loop)
+    monkeypatch.setattr("armtrim._replay.run._Batched", _Replaying)
     assert_allclose(batched, replay(*script).signals["command"], atol=2e-3)
 
 
@@ -71,6 +71,21 @@ def test_a_position_arm_gets_positions(profile, log):
     result = run(use_path(profile, "kind: position, stiffness: [1000, 1000]", ""), log)
     assert result.interface == "position"
     assert 0.002 < np.abs(result.signals["command"] - TARGET).max() < 0.03
+    assert result.cautions == []
+    assert "equal the targets" in run(use_path(profile, "kind: position", ""), log).cautions[0]
+
+
+def test_learning_in_a_replay_follows_the_recorded_effort(profile, tmp_path, log):
+    urdf, time = profile.with_suffix(".urdf"), np.arange(600) / 100
+    with pytest.raises(InputError, match="nothing to learn from"):
+        load_script(urdf, None, log, adapt=True)
+    q, v = 0.6 * np.sin(RATES * time[:, None]), 0.6 * RATES * np.cos(RATES * time[:, None])
+    model = pin.buildModelFromUrdf(str(urdf))
+    rows = zip(q, v, -(RATES**2) * q, strict=True)
+    effort = np.array([pin.rnea(model, model.createData(), *row) for row in rows]) + 3 * np.sign(v)
+    script = load_script(urdf, None, write(tmp_path, time, position=q, velocity=v, effort=effort))
+    frozen, learned = (replay(*script, adapt).signals["command"] for adapt in (False, True))
+    assert np.median(np.abs(learned - effort)[400:]) < np.median(np.abs(frozen - effort)[400:]) / 5
 
 
 def test_a_gap_starts_the_loop_again_but_a_fault_is_reported(profile, tmp_path):
@@ -103,10 +118,10 @@ def test_a_stored_run_that_is_short_blank_or_another_arms_never_matches(profile,
         ([header, *rows[:7], ",".join([cells[0], "", *cells[2:]]), *rows[8:]], "on line 9"),
     ):
         stored.write_text("\n".join(lines) + "\n")
-        assert failure in failures(checks := compare(result, stored))[0]
+        assert failure in failures(checks := compare(result, read_stored(stored)))[0]
         assert ElementTree.fromstring(junit("log", checks)).get("failures") == "1"
     with pytest.raises(InputError, match=r"no '<joint>\.command' column"):
-        compare(result, log)
+        read_stored(log)
 
 
 def test_the_command_repeats_exactly_needs_no_ros_and_exits_1_on_a_difference(

@@ -44,8 +44,11 @@ class Shelf:
         files = {name: read_bytes(folder / name, MAX_FILE_BYTES) for name in names}
         version = decode(files, folder)  # first, since it can say where the damage is
         for name, checksum in checksums.items():
-            if hashlib.sha256(files[name]).hexdigest() != checksum:
-                cause = f"is damaged or was edited: its checksum is not {ORIGIN_FILE}'s"
+            # Git, or a copy through Windows, may change a text file's line endings.
+            content = files[name].replace(b"\r\n", b"\n") if name == RECORD_FILE else files[name]
+            if hashlib.sha256(content).hexdigest() != checksum:
+                cause = f"is damaged or was edited: it does not match the checksum in {ORIGIN_FILE}"
+                cause += " (delete that to keep an edit)"
                 raise located(folder / name, None, cause)
         return version
 

@@ -51,7 +51,11 @@ class ModelFolder:
         if not self.exists():
             cause = f"has no {INDEX_FILE}" if os.access(self.path, os.F_OK) else "does not exist"
             raise located(self.path, None, f"is not a model folder: it {cause}")
-        return read_record(Index, self.path / INDEX_FILE)
+        try:
+            return read_record(Index, self.path / INDEX_FILE)
+        except InputError as error:
+            mend = "; to mend it, delete it and run `armtrim promote --version N`"
+            raise InputError(f"{error}{mend * ('has format' not in str(error))}") from None
 
     def active(self) -> Version:
         index = self.index()
@@ -60,7 +64,10 @@ class ModelFolder:
         except InputError as error:
             if self.index().active != index.active:  # replaced and pruned while we read
                 return self.active()
-            way_out = "; `armtrim rollback` goes back to an intact version" * bool(index.earlier)
+            try:
+                way_out = f"; `armtrim rollback` goes back to version {self.before(index)}"
+            except ArmtrimError:
+                way_out = ""
             raise InputError(f"{error}{way_out}") from None
 
     def active_for(self, robot: Robot) -> Version:
@@ -129,7 +136,8 @@ class ModelFolder:
             # With a number, this also mends a folder whose index was lost.
             index = self.index() if self.exists() else None
             if number is None and (number := index.candidate if index else None) is None:
-                raise ArmtrimError(f"{self.path}: no candidate waits for promotion")
+                other = "`--version N` activates any that `armtrim models` lists"
+                raise ArmtrimError(f"{self.path}: no candidate waits for promotion; {other}")
             if number not in self.shelf.numbers():
                 raise located(self.path, None, f"has no version {number}; see `armtrim models`")
             self._require_unchanged(not index or not replacing or index.active in replacing)

@@ -1,7 +1,7 @@
 """The loop's outputs for a log. The log does not answer them, so this is open loop."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +11,22 @@ from armtrim._control.feedforward import ModelWindow
 from armtrim._control.reference import Cue
 from armtrim._control.timing import WINDOW_S, tick
 from armtrim._logs.csv_log import write_log
+from armtrim._logs.damage import typical_step_s
 from armtrim._logs.log import Log
 from armtrim._loop import Loop
+from armtrim._model.servo import Servos
 from armtrim._model.version import Version
 from armtrim._motion import Motion
-from armtrim._replay.script import RecordedReference, scenes
+from armtrim._online.blocks import Sample
+from armtrim._online.learning import Learning
+from armtrim._replay.script import RecordedReference, Scene, scenes
 from armtrim._robot.robot import Robot, drive_of
 
 _BATCH_WINDOWS = 40
+_UNTRIMMED = (
+    "The commands equal the targets: the model has no servo terms, so it does not act through "
+    "positions. Give the bare URDF as the robot to test its torque."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,15 +36,41 @@ class Run:
     stamps: Array  # (T,), as in the log
     signals: dict[str, Array]  # command, target and position; (T, n) each
     faults: list[str]
+    untrimmed: bool = False
+
+    @property
+    def cautions(self) -> list[str]:
+        """Why this run tests less of the model than it seems to."""
+        return [*self.faults, *[_UNTRIMMED] * self.untrimmed]
 
     def write(self, path: Path) -> None:
         write_log(path, self.joints, self.stamps, self.signals, simulated=False)
 
 
-class _Batched(Loop):
-    """While nothing is learned, the feedforward of many windows can be computed in one go."""
+class _Replaying(Loop):
+    """The recorded arm never got this loop's commands, so only the log may teach it."""
 
     _reference: RecordedReference
+    sent: Array | None = None  # to an arm that takes positions, in the present cycle
+
+    @classmethod
+    def of(cls, robot: Robot, version: Version, scene: Scene, adapt: bool) -> "_Replaying":
+        loop = cls.__new__(cls)
+        loop._start(robot, version, adapt)
+        loop._reference = RecordedReference(robot, scene)
+        if loop._learning:
+            cycle_s = typical_step_s(scene.time)
+            loop._learning = learning = Learning(robot, version, "recorded", "effort", cycle_s)
+            learning.estimator.adapt = learning.trainer.adapt = adapt
+        return loop
+
+    def _learn(self, learning: Learning, sample: Sample) -> None:
+        super()._learn(learning, sample._replace(command=self.sent))
+
+
+class _Batched(_Replaying):
+    """While nothing is learned, the feedforward of many windows can be computed in one go."""
+
     _batch = range(0)
 
     def _issue(self, cue: Cue) -> None:
@@ -71,19 +105,22 @@ def replay(
     """`report` is told the share that is done."""
     command, faults, row = np.empty_like(log.position), [], 0
     # A spring's twist is differentiated within each window, so there the windows' ends count.
-    kind = Loop if adapt or version.physics.actuators.springs is not None else _Batched
+    kind = _Replaying if adapt or version.physics.actuators.springs is not None else _Batched
     for scene in scenes(log, robot):
-        loop, fault = kind._of(robot, version, adapt=adapt), None
-        loop._reference = RecordedReference(robot, scene)
-        for state in zip(
-            scene.time.tolist(), scene.position, scene.velocity, scene.effort, strict=True
-        ):
+        loop, fault = kind.of(robot, version, scene, adapt), None
+        sent = scene.sent if drive_of(robot).interface == "position" else None
+        states = zip(scene.time.tolist(), scene.position, scene.velocity, scene.effort, strict=True)
+        for index, state in enumerate(states):
+            loop.sent = None if sent is None else sent[index]
             command[row] = loop.step(*state)
             if fault is None and (fault := loop.fault):
                 faults.append(f"{state[0] - log.time[0]:.3f} s in, the loop holds: {fault}.")
             if (row := row + 1) % 2000 == 0:
                 report(row / len(command))
-    return run_of(robot, log, command, faults)
+    servos = version.physics.servos or Servos.nominal(robot)
+    offsets = adapt or servos.coefficients.any() or version.policy.purpose.unit == "rad"
+    run = run_of(robot, log, command, faults)
+    return replace(run, untrimmed=run.interface == "position" and not offsets)
 
 
 def run_of(robot: Robot, log: Log, command: Array, faults: list[str]) -> Run:

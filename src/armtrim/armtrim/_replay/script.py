@@ -11,8 +11,10 @@ from armtrim._arrays import Array, resample
 from armtrim._control.reference import Cue, Reference
 from armtrim._control.timing import WINDOW_S
 from armtrim._control.trajectory import Trajectory
+from armtrim._errors import located
 from armtrim._logs.csv_log import read_log
 from armtrim._logs.log import Log, stretches
+from armtrim._model.labels import unit_of
 from armtrim._model.store import ModelFolder, load_version, narrowed_to
 from armtrim._model.version import Version
 from armtrim._motion import Motion
@@ -32,6 +34,7 @@ class Scene:
     position: Array
     velocity: Array
     effort: Array  # NaN where the log has none
+    sent: Array | None  # the commands that the arm got or, failing those, its targets
     reference: Motion  # evenly sampled
 
     def shifted(self, by_s: float) -> "Scene":
@@ -75,13 +78,19 @@ def load_script(
     path: Path,
     columns: Path | None = None,
     topic: str | None = None,
+    adapt: bool = False,
 ) -> tuple[Robot, Version, Log]:
     """The robot is narrowed to the log's joints, and completed so that a loop can run on it."""
     robot = load_robot(robot_name)
     if model:
         robot = narrowed_to(ModelFolder.for_reading(model), robot)
-    log = read_log(path, robot, ("velocity", "effort", "target"), columns, topic)
+    servos = unit_of(robot) == "rad"
+    signals = ("velocity", "effort", "target", *["command"] * (adapt and servos))
+    log = read_log(path, robot, signals, columns, topic)
     robot = with_joints(robot, log.joints)
+    if adapt and all(x is None for x in (log.effort, *[log.command, log.target] * servos)):
+        other = ", nor the positions that were sent" * servos
+        raise located(path, None, f"has no effort{other}, so there is nothing to learn from")
     return _completed(robot, log), load_version(robot, model), log
 
 
@@ -95,6 +104,7 @@ def scenes(log: Log, robot: Robot) -> Iterator[Scene]:
             part.position,
             measured.at_rows(measured.motion.velocity) if part.velocity is None else part.velocity,
             np.full_like(part.position, np.nan) if part.effort is None else part.effort,
+            part.target if part.command is None else part.command,
             replace(aim.motion, time=aim.start_s + aim.motion.time),
         )
 

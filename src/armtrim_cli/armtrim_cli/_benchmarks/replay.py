@@ -7,7 +7,7 @@ from pathlib import Path
 
 from armtrim._logs.csv_log import write_log
 from armtrim._logs.log import SIGNALS
-from armtrim._replay.compare import compare
+from armtrim._replay.compare import compare, read_stored
 from armtrim._replay.run import replay
 from armtrim._replay.script import load_script
 from armtrim._robot.load import load_robot
@@ -35,7 +35,7 @@ def measure() -> dict:
             run = replay(*script)
             loop_s.append(time.process_time() - loaded)
             run.write(out)
-            compare(run, out)
+            compare(run, read_stored(out))
             whole_s.append(time.process_time() - began)
     spent = {"loop": loop_s, "whole": whole_s}
     ratios = {f"{k}_over_real_time": LOG_S / statistics.median(v) for k, v in spent.items()}

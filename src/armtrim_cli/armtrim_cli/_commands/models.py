@@ -5,6 +5,7 @@ from armtrim._model.records import Index
 from armtrim._model.store import ModelFolder
 from armtrim_cli._console import Grid, note, show
 
+_NOTABLE_KG = 0.05
 _ON_A_RUNNING_ARM = "Running nodes take it up when they start again, or on armtrim/promote."
 
 
@@ -15,7 +16,7 @@ def run_models(model: str, prune: int | None, as_json: bool) -> None:
     numbers = sorted({*folder.shelf.numbers(), index.active})
     versions = [_described(folder, index, number) for number in numbers]
     grid = Grid(
-        ["Version", "State", "Made (UTC)", "From", "Arm", "By"],
+        ["Version", "State", "Made (UTC)", "Parent", "Arm", "Payload, kg", "Made by"],
         [
             [
                 str(entry["version"]),
@@ -23,14 +24,16 @@ def run_models(model: str, prune: int | None, as_json: bool) -> None:
                 entry.get("made_at", "")[:16].replace("T", " "),
                 str(entry.get("parent") or ""),
                 entry.get("arm", ""),
+                f"{entry['payload_kg']:.2f}" if "payload_kg" in entry else "",
                 entry.get("made_by", ""),
             ]
             for entry in versions
         ],
     )
     lines = [entry["damage"] for entry in versions if entry["damage"]]
+    lines += ["Latest events:"] * bool(index.events)
     lines += [
-        f"{event.at}: {event.action} {'to ' * (event.action == 'rolled back')}{event.version}"
+        f"  {event.at}: {event.action} {'to ' * (event.action == 'rolled back')}{event.version}"
         + f": {event.reason}" * bool(event.reason)
         for event in index.events[-5:]
     ]
@@ -44,20 +47,27 @@ def run_models(model: str, prune: int | None, as_json: bool) -> None:
 
 def run_promote(model: str, number: int | None, as_json: bool) -> None:
     folder = ModelFolder.for_reading(model)
-    declined = folder.exists() and number in _declined(folder.index())
-    _show_active(folder, folder.promote(number, "armtrim promote"), as_json)
-    if declined:
+    before = folder.index() if folder.exists() else None
+    _show_active(folder, before, folder.promote(number, "armtrim promote"), as_json)
+    if before and number in _declined(before):
         note(f"armtrim: version {number} had not passed its checks; `armtrim rollback` undoes this")
 
 
 def run_rollback(model: str, as_json: bool) -> None:
     folder = ModelFolder.for_reading(model)
-    _show_active(folder, folder.rollback("armtrim rollback"), as_json)
+    _show_active(folder, folder.index(), folder.rollback("armtrim rollback"), as_json)
 
 
-def _show_active(folder: ModelFolder, number: int, as_json: bool) -> None:
-    text = f"Version {number} ({folder.shelf.read(number).made_by}) is now active in {folder.path}"
-    show({"model": str(folder.path), "active": number}, as_json, text, _ON_A_RUNNING_ARM)
+def _show_active(folder: ModelFolder, before: Index | None, number: int, as_json: bool) -> None:
+    version, same = folder.shelf.read(number), before and before.active == number
+    state = "was already active" if same else "is now active"
+    lines = [f"Version {number} ({version.made_by}) {state} in {folder.path}"]
+    if before and not same:
+        then = _described(folder, before, before.active).get("payload_kg")
+        if then is not None and abs((now := version.physics.payload[0]) - then) >= _NOTABLE_KG:
+            lines.append(f"Its payload is {now:.2f} kg; that of the one before was {then:.2f} kg.")
+        lines.append(_ON_A_RUNNING_ARM)
+    show({"model": str(folder.path), "active": number}, as_json, *lines)
 
 
 def _declined(index: Index) -> list[int]:
@@ -74,7 +84,9 @@ def _described(folder: ModelFolder, index: Index, number: int) -> dict:
         if origin := folder.shelf.origin(number):
             entry.update(origin.model_dump(exclude={"format"}))
         version = folder.shelf.read(number)
-        entry.update(arm=version.arm, made_by=version.made_by)
+        entry.update(
+            arm=version.arm, made_by=version.made_by, payload_kg=float(version.physics.payload[0])
+        )
     except InputError as error:
         entry["damage"] = str(error)
     return entry

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from armtrim._errors import ArmtrimError, InputError
 from armtrim._files import write_atomically
-from armtrim._replay.compare import compare, failures, junit
+from armtrim._model.store import ModelFolder
+from armtrim._replay.compare import compare, failures, junit, read_stored
 from armtrim._replay.run import replay
 from armtrim._replay.script import load_script
 from armtrim._robot.robot import drive_of
@@ -28,20 +29,24 @@ def run_replay(
 ) -> None:
     if against is None and (junit_path or tolerance is not None):
         raise InputError("--junit and --tolerance need --against, a stored run to compare with")
-    robot, version, log = load_script(robot_name, model, log_path, columns, topic)
+    robot, version, log = load_script(robot_name, model, log_path, columns, topic, adapt)
+    source = "the URDF alone"
+    if model:
+        source = f"version {ModelFolder.for_reading(model).index().active} of {model}"
     inputs = [log_path, robot._source, *filter(None, [against])]
     require_output(out, *inputs)
     if junit_path:
         require_output(junit_path, *inputs)
         if junit_path.resolve() == out.resolve():
             raise InputError("--junit and --out name the same file")
+    stored = None if against is None else read_stored(against)
     with progress(f"Replaying {len(log.time)} rows") as report:
         run = replay(robot, version, log, adapt, report)
-    checks = [] if against is None else compare(run, against, tolerance)
+    checks = [] if stored is None else compare(run, stored, tolerance)
     run.write(out)
     if junit_path:
-        write_atomically(junit_path, junit(log_path.name, checks, run.faults))
-    drive, notes = drive_of(robot), [*log.warnings, *run.faults]
+        write_atomically(junit_path, junit(log_path.name, checks, run.cautions, source))
+    drive, notes = drive_of(robot), [*log.warnings, *run.cautions]
     if log.target is None:
         notes.append("The log has no targets, so its measured motion is the reference.")
     if drive.interface != "position" and not any(drive.gains.kp):
@@ -51,13 +56,18 @@ def run_replay(
         "out": str(out),
         "rows": len(log.time),
         "joints": run.joints,
+        "model": source,
         "command": run.interface,
         "faults": run.faults,
         "warnings": notes,
         "matches": None if against is None else not found,
         "checks": [asdict(check) for check in checks],
     }
-    lines = [*notes, f"Wrote {len(log.time)} rows of {run.interface} commands to {out}", *found]
+    lines = [
+        *notes,
+        f"Wrote {len(log.time)} rows of {run.interface} commands from {source} to {out}",
+        *found,
+    ]
     show(result, as_json, *lines, *[f"It matches {against}"] * bool(against and not found))
     if found:
         raise ArmtrimError(f"the replay differs from {against}")

@@ -61,7 +61,11 @@ def run_report(
         except InputError as error:
             r.warnings.append(f"No before and after: {error}.")
         else:
-            title, headline, trim = "Before and after", verdict(paired), summary(r.joints, paired)
+            title, headline, trim = (
+                "Before and after",
+                verdict(r.joints, paired),
+                summary(r.joints, paired),
+            )
             _shade(figure, time - time[0], r.signals["authority"][rows].max(axis=1) == 0)
             over_time = replace(sections[1], text=f"{sections[1].text} Shaded: the trim is off.")
             sections = [*trim_sections(r.joints, paired), over_time]

@@ -9,18 +9,27 @@ from armtrim_cli._reports.page import BLUE, GREY, Section, legend_above, panels
 from armtrim_learn._before_after import SETTLE_S, Paired
 
 _PLOTTED_POINTS = 4000
-_SAME = 1.05
+_SAME, _WORSE = 1.05, 1.2
 
 
-def verdict(paired: Paired) -> str:
+def verdict(joints: tuple[str, ...], paired: Paired) -> str:
     ratio, (off, on) = paired.ratio, paired.turns.T
     change = f"{ratio:.1f} times lower" if ratio > 1 else f"{1 / max(ratio, 1e-9):.1f} times higher"
     change = "about the same" if 1 / _SAME < ratio < _SAME else change
+    worse = [
+        f" But {name} is {factor:.1f} times worse."
+        for name, factor in _worse(joints, paired).items()
+    ]
     return (
         f"With the trim, RMS tracking error is {change}: {1e3 * rms(paired.on):.3g} mrad against "
         f"{1e3 * rms(paired.off):.3g}, over {paired.paired_s:.1f} s of the same motion. It was "
-        f"lower in {np.sum(on < off)} of {len(on)} turns."
+        f"lower in {np.sum(on < off)} of {len(on)} turns.{''.join(worse)}"
     )
+
+
+def _worse(joints: tuple[str, ...], paired: Paired) -> dict[str, float]:
+    factors = rms(paired.on, axis=0) / np.maximum(rms(paired.off, axis=0), 1e-9)
+    return {name: float(k) for name, k in zip(joints, factors, strict=True) if k > _WORSE}
 
 
 def summary(joints: tuple[str, ...], paired: Paired) -> dict:
@@ -44,6 +53,7 @@ def trim_grid(joints: tuple[str, ...], paired: Paired) -> Grid:
     for name, f in (*whole["joints"].items(), ("all", whole)):
         keys = ("off_rms_rad", "on_rms_rad", "off_peak_rad", "on_peak_rad")
         ratio = f"{f['off_rms_rad'] / f['on_rms_rad']:.1f}" if f["on_rms_rad"] else "-"
+        ratio += ": worse" * (name in _worse(joints, paired))
         rows.append([name, *(f"{1e3 * f[key]:.2f}" for key in keys), ratio])
     return Grid(["Error, mrad", "RMS off", "RMS on", "Peak off", "Peak on", "Off / on"], rows)
 
