@@ -13,7 +13,7 @@ from scipy.interpolate import BSpline
 from scipy.spatial.distance import cdist
 
 from armtrim import InputError, load_robot
-from armtrim._robot.load import with_description
+from armtrim._robot.load import with_description, with_joints
 from armtrim_motion import Scene, read_scene
 from armtrim_motion._geometry import read_spheres, read_srdf
 from armtrim_motion._request import read_request
@@ -38,10 +38,12 @@ robot_state:
   attached_collision_objects:
   - link_name: fore
     touch_links: [upper]
+    weight: 1.5
     object:
       id: part
       primitives: [{type: 2, dimensions: [0.05]}]
       primitive_poses: [{position: {x: 0.3, y: 0.0, z: 0.0}}]
+link_padding: [{link_name: fore, padding: 0.02}]
 allowed_collision_matrix:
   entry_names: [fore, sheet, upper]
   entry_values:
@@ -92,7 +94,12 @@ def test_a_scene_as_ros_prints_it(arm, tmp_path):
     assert_allclose(triangles_of(mesh), [[[0, 0, 2], [0, 1, 2], [1, 0, 2]]])
     assert_allclose(triangles_of(plane)[..., 2], -0.5)
     (held,) = scene._held
-    assert (held.link, held.may_touch) == ("fore", {"upper"})
+    assert (held.link, held.may_touch, held.mass_kg, scene._padding_m) == (
+        "fore",
+        {"upper"},
+        1.5,
+        0.02,
+    )
     assert_allclose(held.spheres, [[0.3, 0, 0, 0.05]])
     assert scene._allowed == {frozenset(("fore", "sheet"))}
 
@@ -100,7 +107,11 @@ def test_a_scene_as_ros_prints_it(arm, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("world", "wrld", "has no 'world'; did you mean 'wrld'"),
+        ("world", "wrld", ":1: 'wrld' is unknown; did you mean 'world'"),
+        ("world:", "robot_state: {attached_collision_object: []}\nworld:", "is unknown"),
+        ("world:", "link_scale: [{link_name: fore, scale: 2}]\nworld:", "not supported"),
+        ("id: shelf", "header: {frame: upper}", ":3: .*did you mean 'frame_id'"),
+        ("id: shelf", "id: ghost\n    - id: shelf", ":3: .*an object with no shape"),
         ("collision_objects", "colision_objects", ":2: .*did you mean 'collision_objects'"),
         ("primitives:", "primitive:", ":5: .*did you mean 'primitives'"),
         ("{position: [0.5", "{positon: [0.5", ":9: .*did you mean 'position'"),
@@ -131,6 +142,13 @@ def test_a_request_is_read_by_name(arm, tmp_path):
     assert (request.velocity_share, request.acceleration_share) == (0.5, 1)
 
 
+def test_a_joint_that_is_not_controlled_is_where_the_request_has_it(profile, tmp_path):
+    shoulder_only = with_joints(load_robot(profile.with_name("robot.urdf")), ("shoulder",))
+    text = REQUEST.replace("name: elbow", "name: shoulder")
+    fore = read_request(written(tmp_path, text), shoulder_only).robot._links[-1]
+    assert_allclose(fore.placement[0, :3], [np.cos(0.2), 0, np.sin(0.2)])
+
+
 def test_a_pose_goal_is_the_links_own_pose(arm, tmp_path):
     goal = """\
   - position_constraints:
@@ -150,6 +168,8 @@ def test_a_pose_goal_is_the_links_own_pose(arm, tmp_path):
         ("shoulder]", "sholder]", ":3: 'name' lacks 'shoulder'; did you mean 'sholder'"),
         ("0.1, 0.2", "0.1", ":4: 'position' has 2 values for 3 names"),
         ("name: elbow", "name: elbo", ":7: .*did you mean 'elbow'"),
+        ("velocity_scaling_factor", "velocity_scaling", ":8: .*is unknown"),
+        ("max_vel", "max_cartesian_speed: 0.1\nmax_vel", "not supported"),
         ("factor: 0.5", "factor: 50", ":8: .*from 0.001 to 1"),
         ("max_vel", "path_constraints: {joint_constraints: [a]}\nmax_vel", "not supported"),
     ],
@@ -238,9 +258,9 @@ def test_geometry_comes_from_the_description_that_the_driver_publishes(profile):
 
 def test_an_srdf_is_read_and_another_robots_is_refused(arm, tmp_path):
     rows = '<disable_default_collisions link="fore"/><enable_collisions link1="base" link2="fore"/>'
-    pairs = read_srdf(written(tmp_path, f"<robot>{rows}</robot>"), arm)
-    assert frozenset(("fore", "upper")) in pairs
-    assert frozenset(("fore", "base")) not in pairs
+    disabled, enabled = read_srdf(written(tmp_path, f"<robot>{rows}</robot>"), arm)
+    assert frozenset(("fore", "upper")) in disabled
+    assert enabled == {frozenset(("fore", "base"))}
     with pytest.raises(InputError, match="is for another robot: 'a' is not in"):
         read_srdf(
             written(tmp_path, '<robot><disable_collisions link1="a" link2="b"/></robot>'), arm

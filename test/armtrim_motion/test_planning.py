@@ -17,15 +17,16 @@ from scipy.spatial.transform import Rotation
 from armtrim import ArmtrimError, InputError, load_robot
 from armtrim._control.reference import Cue, Reference
 from armtrim._control.waypoints import Waypoints
-from armtrim._model.physics import Physics, TorqueModel
+from armtrim._model.physics import TorqueModel
 from armtrim._model.store import load_version
 from armtrim._motion import Motion
 from armtrim_cli._benchmarks import ik as ik_benchmark
 from armtrim_cli._benchmarks import plan as plan_benchmark
-from armtrim_motion import Follower, Planner, PlanningError, Scene, _optimise, _seeds
+from armtrim_motion import Follower, Planner, PlanningError, Scene, _optimise, _search, _seeds
 from armtrim_motion._arm import Arm
+from armtrim_motion._ik import Targets
 from armtrim_motion._kernels import compiling, lbfgs
-from armtrim_motion._pilot import Pilot
+from armtrim_motion._pilot import Now, Pilot
 from armtrim_motion._scene import Held
 from armtrim_motion._shapes import Shape, triangles_of
 from motion_support import LEFT, RIGHT, WALL, Judge, write_sphere_arm, write_wall
@@ -69,7 +70,7 @@ def tree_with_spheres(folder, seed, count=12):
 def test_kinematics_and_torques_match_pinocchio_on_random_trees(tmp_path, seed):
     urdf, robot, _ = tree_with_spheres(tmp_path, seed)
     arm, oracle = Arm(robot), Oracle(urdf, robot.joints, floating=False)
-    arm.tree.set_masses(Physics.nominal(robot).inertias, 2.0, "link12")
+    arm.carry(2.0, "link12")
     frame = oracle.model.frames[oracle.model.getFrameId("link12", pin.BODY)]
     point = pin.Inertia(2.0, np.zeros(3), np.zeros((3, 3)))
     oracle.model.appendBodyToJoint(frame.parentJoint, point, frame.placement)
@@ -215,7 +216,7 @@ def test_a_goal_at_the_start_gives_a_short_rest(robot):
 
 
 def test_stopping_at_every_corner_serves_when_the_optimiser_does_not(robot, urdf, monkeypatch):
-    monkeypatch.setattr(Planner, "_refined", lambda *_: None)
+    monkeypatch.setattr(_search, "refined", lambda *_: None)
     Judge(urdf, boxes=[WALL]).approve(Planner(robot, WALLED).plan(LEFT, RIGHT).position)
 
 
@@ -294,10 +295,7 @@ def test_a_failure_names_its_cause(robot, options, start, goal, message):
 
 
 def test_a_blocked_way_runs_out_of_time_and_an_uphill_one_is_too_heavy(profile):
-    ball = (
-        '<collision><origin xyz="0.3 0 0"/><geometry><sphere radius="0.05"/></geometry></collision>'
-    )
-    edit(profile.with_name("robot.urdf"), '<link name="fore">', f'<link name="fore">{ball}')
+    edit(profile.with_name("robot.urdf"), '<link name="fore">', with_ball("fore", "0.3 0 0"))
     robot, up, down = load_robot(profile), [-1.57, 0], {"shoulder": 1.57}
     with pytest.raises(PlanningError, match="out of time: no free path"):
         Planner(robot, Scene().with_sphere("ball", 0.1, (0.7, 0, 0))).plan(up, down, time_limit_s=0)
@@ -331,9 +329,13 @@ def test_inverse_kinematics_meets_two_frames_of_a_tree(tmp_path):
     planner, links = Planner(robot, scene), ["link39", "link40"]
     oracle, arm = Oracle(urdf, robot.joints, floating=False), planner._arm
     drawn = np.random.default_rng(0).uniform(-1, 1, (100, len(robot.joints)))
+    rest = drawn[arm.clearance(drawn).argmax()]
+    movers = Targets(arm, dict.fromkeys(links, (0, 0, 0))).movers
+    drawn = np.where(movers, drawn, rest)
     free = drawn[arm.clearance(drawn) > 0][:6]
     poses = np.array([oracle.at(q, q, q, links)["pose"] for q in free])
-    found = planner.inverse_kinematics({links[0]: poses[:, 0], links[1]: poses[:, 1, :3, 3]})
+    found = planner.inverse_kinematics({links[0]: poses[:, 0], links[1]: poses[:, 1, :3, 3]}, rest)
+    assert (found[:, ~movers] == rest[~movers]).all()
     reached = np.array([oracle.at(q, q, q, links)["pose"] for q in found])
     assert len(found) == 6
     assert_allclose(reached[:, 0], poses[:, 0], atol=4e-4)
@@ -378,15 +380,16 @@ def test_the_follower_reaches_a_goal_that_moves_through_a_wall(robot, urdf):
 
 
 def test_the_reference_follows_the_pilot_through_a_change_of_goal(urdf, robot):
-    reference, pilot = Reference(load_robot("ur5e_reference")), Pilot(Planner(robot, WALLED), float)
+    reference, pilot = Reference(load_robot("ur5e_reference")), Pilot(Planner(robot, WALLED))
     reference.answer(Cue(10.0, np.array(LEFT)))
     goals, positions = {4: RIGHT, 60: [1.2, *RIGHT[1:]], 70: LEFT}, []
     for step in range(600):
         reference.answer(Cue(stamp := 10 + 0.005 * step, None))
-        now = reference.setpoint(stamp)
+        setpoint = reference.setpoint(stamp)
+        now = Now(stamp, setpoint.position, setpoint.velocity)
         positions.append(now.position)
         if step in goals:
-            knots = pilot.answer(goals[step], stamp, now.position, now.velocity, 1.0)
+            knots = pilot.release(pilot.propose(goals[step], now, 1.0), now)
             opening = reference.opening(knots.time[0])
             points = Waypoints(
                 knots.time - knots.time[0], knots.position, knots.velocity, knots.acceleration
@@ -394,12 +397,76 @@ def test_the_reference_follows_the_pilot_through_a_change_of_goal(urdf, robot):
             assert reference.adopt(opening, opening.plan(points, 1e-6)) == knots.time[0]
         if step == 120:
             with pytest.raises(ArmtrimError, match="on another trajectory"):
-                pilot.answer(RIGHT, stamp, now.position + 0.01, now.velocity, 1.0)
+                pilot.propose(RIGHT, replace(now, position=now.position + 0.01), 1.0)
+            with pytest.raises(PlanningError, match="passed the point of turning off"):
+                pilot.release(pilot.propose(LEFT, now, 1.0), replace(now, stamp=stamp + 0.11))
     assert np.ptp(positions, axis=0)[0] > 0.3
     assert_allclose(positions[-1], LEFT, atol=1e-9)
     judge = Judge(urdf, boxes=[WALL])
     assert judge.clearance(positions) > 0
     assert judge.peaks(np.array(positions)[::2], 0.01).max() <= 1.002
+
+
+def test_a_follower_stops_short_of_an_obstacle_that_appears_on_its_way(robot, urdf):
+    planner = Planner(robot, velocity_share=0.3)
+    follower = Follower(planner, LEFT)
+    follower.update(0.0, RIGHT)
+    planner.scene = WALLED
+    with pytest.raises(PlanningError, match=r"path blocked: .* touches 'wall', so the arm stops"):
+        follower.update(0.3, {"shoulder_pan_joint": -0.2})
+    positions = np.array([follower.state(0.3 + 0.005 * k)[0] for k in range(300)])
+    Judge(urdf, boxes=[WALL]).approve(positions, at_rest=False)
+
+
+def test_an_arm_that_stands_within_the_clearance_may_leave(robot, urdf):
+    judge, near = Judge(urdf, boxes=[WALL]), [-0.36, *LEFT[1:]]
+    assert 0 < judge.clearance([near]) < 0.05
+    planner = Planner(robot, WALLED, clearance_m=0.05)
+    assert judge.clearance(planner.plan(near, RIGHT).position) > 0.75 * judge.clearance([near])
+    with pytest.raises(PlanningError, match=r"goal in collision: .* within 0.05 m of 'wall'"):
+        planner.plan(LEFT, near)
+
+
+def with_ball(link, xyz):
+    ball = f'<origin xyz="{xyz}"/><geometry><sphere radius="0.05"/></geometry>'
+    return f'<link name="{link}"><collision>{ball}</collision>'
+
+
+def test_only_a_links_own_parent_is_its_neighbour(profile):
+    urdf = profile.with_name("robot.urdf")
+    joint = '<joint name="bolt" type="fixed"><parent link="base"/><child link="post"/></joint>'
+    post = f"{with_ball('base', '0 0 0')}</link>{with_ball('post', '0.3 0 0')}</link>{joint}"
+    edit(urdf, '<link name="base"/>', post)
+    edit(urdf, '<link name="upper">', with_ball("upper", "0.3 0 0"))
+    arm = Arm(load_robot(urdf))
+    assert arm.contact(np.zeros(2)) == "post touches upper"
+    assert arm.blind_spots() == ["No collision shape: fore."]
+
+
+def test_a_mimic_joint_keeps_to_its_own_limits(profile):
+    urdf, elbow = profile.with_name("robot.urdf"), '<origin xyz="0.4 0 0"/>'
+    limit = '<limit lower="-0.4" upper="1" effort="9" velocity="0.5"/>'
+    edit(urdf, elbow, f'{elbow}{limit}<mimic joint="shoulder" multiplier="-2"/>')
+    planner = Planner(load_robot(urdf))
+    assert np.abs(planner.plan([-0.5], [0.2]).velocity).max() == pytest.approx(0.25, abs=0.005)
+    with pytest.raises(PlanningError, match=r"beyond its limit of 0\.2"):
+        planner.plan([0], [0.3])
+
+
+def test_a_closed_mesh_is_solid_and_a_room_is_not(robot):
+    cube = triangles_of(Shape("box", np.full(3, 3.0), np.eye(4)))
+    planner = Planner(robot, Scene().with_mesh("cube", cube, (0, 0, 0)))
+    with pytest.raises(PlanningError, match="start in collision: the arm is inside the mesh"):
+        planner.plan(LEFT, RIGHT)
+    assert np.isnan(planner.inverse_kinematics({"tool0": (0.4, 0.2, 0.3)})).all()
+    planner.scene = Scene().with_mesh("room", cube[:, ::-1], (0, 0, 0))
+    assert planner.plan(LEFT, RIGHT).time[-1] < 1
+
+
+def test_a_held_object_weighs(robot):
+    brick = Held("brick", "tool0", np.array([[0, 0, 0, 0.01]]), frozenset(), 30.0)
+    with pytest.raises(PlanningError, match="payload too heavy"):
+        Planner(robot, Scene(_held=(brick,))).plan(LEFT, RIGHT)
 
 
 def test_sampling_finds_the_pairs_that_the_pandas_srdf_calls_adjacent(data):

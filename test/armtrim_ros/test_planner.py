@@ -2,13 +2,21 @@
 
 import numpy as np
 import pytest
+import rclpy
 from geometry_msgs.msg import PoseStamped
 from numpy.testing import assert_allclose
+from rclpy.parameter import Parameter
+from rclpy.serialization import serialize_message
+from rclpy.signals import SignalHandlerOptions
 from scipy.spatial.transform import Rotation
 from sensor_msgs.msg import JointState
+from trajectory_msgs.msg import JointTrajectory
 
 from armtrim import ArmtrimError
 from armtrim_ros._graph import Settings
+from armtrim_ros._messages import stamp_at
+from armtrim_ros._network import keep_to_loopback, spare_domain
+from armtrim_ros._nodes import planner
 from armtrim_ros._simulation import simulation
 from motion_support import LEFT, RIGHT, WALL, Judge, write_wall
 from support import ROOT, edit, read_topic
@@ -20,9 +28,9 @@ def ask(client, topic, goal):
     """The planner's status once it has answered."""
     publisher = client.node.create_publisher(type(goal), topic, 1)
     client.wait(lambda: client.status("planner") and publisher.get_subscription_count(), "it")
-    before = client.status("planner")["goals"]
+    before = client.status("planner")["answered"]
     publisher.publish(goal)
-    client.wait(lambda: client.status("planner")["goals"] != before, "an answer")
+    client.wait(lambda: client.status("planner")["answered"] != before, "an answer")
     return client.status("planner")
 
 
@@ -65,5 +73,57 @@ def test_a_heavy_payload_goes_around_a_wall_without_saturating(tmp_path):
     _, command = read_topic(tmp_path / "bag", "/armtrim/command", "effort")
     assert np.ptp(reference[time < float(status["start_s"])], axis=0).max() < 1e-9
     assert judge.clearance(np.linspace(LEFT, position[-1], 30)) < 0 < judge.clearance(position[::5])
-    assert_allclose(judge.pose(position[-1]), pose, atol=0.01)
+    assert_allclose(judge.pose(reference[-1]), pose, atol=4e-4)
+    assert_allclose(position[-1], reference[-1], atol=0.02)  # the controller is still settling
     assert 0.6 < np.abs(command / judge.model.effortLimit).max() < 0.95
+
+
+@pytest.fixture
+def node(monkeypatch):
+    """A node that is never spun: the test calls it in an order of its own choosing."""
+    keep_to_loopback()
+    with spare_domain() as domain:
+        arguments = ["--ros-args", "-p", "robot:=ur5e_reference", "-p", "clock:=lockstep"]
+        rclpy.init(args=arguments, domain_id=domain, signal_handler_options=SignalHandlerOptions.NO)
+        made = planner.PlannerNode()
+        made.sent = []
+        monkeypatch.setattr(made._trajectories, "publish", made.sent.append)
+        yield made
+        made.destroy_node()
+        rclpy.shutdown()
+
+
+def hear(node, stamp, mode="following"):
+    state = {"position": np.array(LEFT), "velocity": np.zeros(6)}
+    node._on_reference(serialize_message(node.joints.write(stamp_at(stamp), mode, **state)))
+    node._poll()
+
+
+@pytest.mark.parametrize(
+    "interrupt",
+    [
+        lambda node: node._on_trajectory(serialize_message(JointTrajectory())),
+        lambda node: hear(node, 10.01, "holding"),
+    ],
+    ids=["stop", "disable"],
+)
+def test_no_goal_outlives_a_stop(node, interrupt, monkeypatch):
+    monkeypatch.setattr(planner, "QUIET_S", 1e6)
+    goal = JointState(name=node.joints.names, position=RIGHT)
+    node._on_goal(node._joint_goal, goal)
+    hear(node, 10.0)
+    assert node._proposal
+    interrupt(node)
+    node._on_goal(node._joint_goal, goal)  # it had waited behind the search
+    for stamp in (500.0, 1000.0):
+        hear(node, stamp)
+    assert not node.sent
+
+
+def test_a_new_scene_that_blocks_the_motion_stops_it(node, tmp_path):
+    node._on_goal(node._joint_goal, JointState(name=node.joints.names, position=RIGHT))
+    for stamp in (10.0, 500.0):
+        hear(node, stamp)
+    node.set_parameters([Parameter("scene", value=str(write_wall(tmp_path)))])
+    assert [bool(trajectory.points) for trajectory in node.sent] == [True, False]
+    assert node._report[1].startswith("motion stopped: path blocked")

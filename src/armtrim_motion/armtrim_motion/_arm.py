@@ -1,5 +1,7 @@
-"""An arm as spheres in a scene: batched kinematics, distances and torques."""
+"""An arm as spheres and masses, in a scene."""
 
+import contextlib
+from collections.abc import Iterator
 from itertools import combinations
 from pathlib import Path
 
@@ -7,140 +9,138 @@ import numpy as np
 
 from armtrim._arrays import Array
 from armtrim._errors import located
+from armtrim._model.physics import Physics
+from armtrim._robot.load import elements_of
 from armtrim._robot.robot import Robot
-from armtrim_motion._geometry import Pair, read_spheres, read_srdf
+from armtrim_motion._batches import Batches
+from armtrim_motion._geometry import Pair, neighbours, read_spheres, read_srdf, with_mimics
 from armtrim_motion._kernels import tables
-from armtrim_motion._kernels.batch import survey
-from armtrim_motion._kernels.collision import DETECT, MEASURE, PUSH
-from armtrim_motion._kernels.tables import Tables, new_table
+from armtrim_motion._kernels.tables import Table, Tables, new_table
 from armtrim_motion._scene import Held, Scene
-from armtrim_motion._tabulate import Part, Tree, sphere_tables
+from armtrim_motion._shapes import encloses
+from armtrim_motion._tabulate import Part, Tree, set_actuators, sphere_tables
 
-SWEEP_TOLERANCE_M = 1e-4  # the deepest contact that can hide between two checked poses
-_LOOK_M = 0.02
 _PAIR_SAMPLES, _ALWAYS = 200, 0.95
-_NO_CUBE, _NO_ROWS = np.empty((0, 0, 0)), np.empty((0, 0))
 
 
-class Arm:
-    """Its tables hold working values, so it serves one thread at a time."""
-
-    tables: Tables
-
+class Arm(Batches):
     def __init__(self, robot: Robot, srdf: Path | None = None, clearance_m: float = 0.0) -> None:
-        self.robot, self.tree, self._clearance_m = robot, Tree(robot), clearance_m
+        reader, root = elements_of(robot)
+        self.robot, self.tree, description = robot, Tree(robot), reader.description(root)
+        self.limits, self._clearance_m = with_mimics(robot, description), clearance_m
         self.joints = new_table(tables.JOINT, len(robot.joints))
-        self.joints["lower"], self.joints["upper"] = robot._limits.lower, robot._limits.upper
-        self.joints["max_torque"] = robot._limits.torque
+        self.joints["lower"], self.joints["upper"] = self.limits.lower, self.limits.upper
+        self.joints["max_torque"] = self.limits.torque
         spheres, self._fitted = read_spheres(robot)
         names = [link.name for link in robot._links if link.name in spheres]
         self._own = [self.tree.part(name, name, spheres[name]) for name in names]
-        self.scene, self._may_touch = Scene(), read_srdf(srdf, robot) if srdf else set()
+        self.scene, self._payload = Scene(), list[tuple[float, str, Array]]()
+        self.set_physics(Physics.nominal(robot))
+        disabled, enabled = read_srdf(srdf, robot) if srdf else (set(), set())
+        self._may_touch = disabled - enabled
         self._lay_out(())
         # Fitted spheres stand proud of their links, so they overlap where an SRDF expects no touch.
-        if not srdf or self._fitted:
-            self._may_touch |= self._inseparable(self._fitted if srdf else set(names))
-            self._lay_out(())
+        doubtful, joined = self._fitted if srdf else set(names), neighbours(description, set(names))
+        self.overlapping = self._overlapping(doubtful, joined | enabled)
+        self._may_touch |= self.overlapping | {pair for pair in joined - enabled if pair & doubtful}
+        self._lay_out(())
+
+    def set_physics(self, physics: Physics) -> None:
+        self.physics = physics
+        self.actuators = physics.actuators if physics.actuators.coefficients.any() else None
+        set_actuators(self.joints, physics.actuators)
+        self._weigh()
+
+    def carry(self, payload_kg: float, tool: str | None) -> None:
+        self._payload = [(payload_kg, tool, np.zeros(3))] if tool else []
+        self._weigh()
 
     def enter(self, scene: Scene) -> None:
         if scene._objects and not self._own:
             cause = "has no collision geometry, so it cannot avoid obstacles"
             raise located(self.robot._source, None, f"{cause}: use the maker's description")
-        if scene._held != self.scene._held:
+        before, self.scene = self.scene, scene
+        if scene._held != before._held:
             self._lay_out(scene._held)
-        obstacles, exempt = scene._table, np.zeros((len(self.parts), len(scene._objects)), bool)
-        if self._clearance_m:
-            obstacles = obstacles.copy()
-            obstacles["padding"] += self._clearance_m
+            self._weigh()
+        exempt = np.zeros((len(self.parts), len(scene._objects)), bool)
         for row, part in zip(exempt, self.parts, strict=True):
             if not part.body and part.name in self._fitted:  # they reach into the arm's own table
                 row[:] = True
             elif scene._allowed:
                 row[:] = [Pair((part.name, name)) in scene._allowed for name in scene._objects]
-        self.scene, self.tables = scene, self.tables._replace(obstacles=obstacles, exempt=exempt)
+        self.tables = self.tables._replace(exempt=exempt)
+        self._pad(np.full(len(scene._objects), self._clearance_m + scene._padding_m))
+
+    @contextlib.contextmanager
+    def eased(self, position: Array) -> Iterator[None]:
+        """Meanwhile, less clearance to the obstacles that a pose is too near: so it can leave."""
+        whole = self._room_m
+        while whole.any() and (found := self.touching(position)) and found[1] >= 0:
+            if not (room_m := self._room_m.copy())[found[1]]:
+                break
+            room_m[found[1]] = max(0.8 * room_m[found[1]] - 1e-4, 0.0)
+            self._pad(room_m)
+        try:
+            yield
+        finally:
+            if self._room_m is not whole:
+                self._pad(whole)
 
     def box(self, around: Array) -> Array:
         """(2, n): the limits; where there are none, half a turn beyond the poses `around`."""
         limits = np.array([self.joints["lower"], self.joints["upper"]])
         return np.where(np.isinf(limits), [around.min(0) - np.pi, around.max(0) + np.pi], limits)
 
-    def frames(self, position: Array) -> Array:
-        """(T, n) -> (T, bodies + 1, 3, 4): rotation and origin, of the tree's rows."""
-        frames = np.empty((len(position), len(self.tree.bodies), 12))
-        survey(self.tables, _dense(position[None]), 0.0, MEASURE, frames, _NO_ROWS, _NO_CUBE)
-        return frames.reshape(*frames.shape[:2], 4, 3).swapaxes(2, 3)
-
-    def link_poses(self, position: Array, link: str) -> Array:
-        """(T, n) -> (T, 4, 4)."""
-        row, placement = self.tree.locate(link)
-        poses = np.tile(np.eye(4), (len(position), 1, 1))
-        poses[:, :3] = self.frames(position)[:, row] @ placement
-        return poses
-
-    def centres(self, position: Array) -> Array:
-        """(T, n) -> (T, spheres, 3)."""
-        links, offsets = self.tables.links, self.tables.spheres["offset"]
-        frames = self.frames(position)[:, np.repeat(links["body"], links["stop"] - links["first"])]
-        return np.einsum("tsij,sj->tsi", frames[..., :3], offsets) + frames[..., 3]
-
-    def clearance(self, position: Array, up_to_m: float = _LOOK_M) -> Array:
-        """(T, n) -> (T,): the least distance to the scene or between links; negative in contact."""
-        return self._nearness(position, up_to_m, MEASURE)[:, 0]
-
-    def collision_cost(self, position: Array, margin_m: float) -> tuple[Array, Array]:
-        """The squared depths within the margin, (T,), and their gradient, (T, n)."""
-        found = self._nearness(position, margin_m, PUSH)
-        return found[:, 1], found[:, 2:]
-
     def contact(self, position: Array) -> str | None:
         """What touches at one pose, in words."""
-        touching, nothing = self.tables.links["touching"], len(self.scene._objects)
-        touching[:] = nothing
-        self._nearness(position[None], 0.0, DETECT)
-        for link in np.flatnonzero(touching != nothing):
-            name, other = self.parts[link].name, touching[link]
+        objects = list(self.scene._objects)
+        if found := self.touching(position):
+            name, other = self.parts[found[0]].name, found[1]
             if other < 0:
                 return f"{name} touches {self.parts[~other].name}"
-            verb = f"is within {self._clearance_m:g} m of" if self._clearance_m else "touches"
-            return f"{name} {verb} '{list(self.scene._objects)[other]}'"
-        return None
+            verb = f"is within {self._room_m[other]:g} m of" if self._room_m[other] else "touches"
+            return f"{name} {verb} '{objects[other]}'"
+        (owner,) = self.enclosed(position[None])
+        return f"the arm is inside the mesh '{objects[owner]}'" if owner >= 0 else None
 
-    def first_contact(self, position: Array) -> tuple[int, Array] | None:
-        """A row, and a pose in contact on the straight way from it to the next, or None.
+    def enclosed(self, position: Array) -> Table:
+        """(T, n) -> (T,): an object whose mesh has a link inside it, or -1.
 
-        A step is free when its ends' clearances add up to more than any sphere can travel on it.
-        Other steps are halved.
+        The kernels know only a mesh's surface. A motion that starts outside cannot get in.
         """
-        room = self.clearance(position)
-        if (room < 0).any():
-            return (row := int(np.argmax(room < 0))), position[row]
-        ends = np.column_stack([position, room, np.arange(len(room))])
-        a, b = ends[:-1], ends[1:]
-        travel = np.abs(b - a)[:, :-2] @ self.joints["lever"]
-        while (unsure := travel > a[:, -2] + b[:, -2] + 2 * SWEEP_TOLERANCE_M).any():
-            a, b, travel = a[unsure], b[unsure], travel[unsure] / 2
-            middle = (a + b) / 2
-            middle[:, -2] = self.clearance(middle[:, :-2])
-            if (middle[:, -2] < 0).any():
-                *pose, _, index = middle[middle[:, -2].argmin()]
-                return int(index), np.array(pose)
-            a, b = np.concatenate([a, middle]), np.concatenate([middle, b])
-            travel = np.concatenate([travel, travel])
-        return None
+        owners = np.full(len(position), -1)
+        for owner, shapes in enumerate(self.scene._objects.values()):
+            for mesh in (shape for shape in shapes if shape.kind == "mesh"):
+                firsts = self.tables.links["first"][~self.tables.exempt[:, owner]]
+                inside = encloses(mesh, self.centres(position)[:, firsts].reshape(-1, 3))
+                owners[inside.reshape(len(position), len(firsts)).any(axis=1)] = owner
+        return owners
 
-    def torques(self, states: Array) -> tuple[Array, Array]:
-        """Rigid-body torque and the usage of each limit, (T, n) each.
+    def blind_spots(self) -> list[str]:
+        """What the description leaves a plan unable to check."""
+        shaped, bodies = {part.body for part in self.parts}, list(enumerate(self.robot._bodies, 1))
+        lacks = {
+            "No torque limit": np.array(self.robot.joints)[np.isinf(self.limits.torque)].tolist(),
+            "No collision shape": [body.link for row, body in bodies if row not in shaped],
+            "No mass": [body.link for row, body in bodies if not self.tree.bodies["mass"][row]],
+            "Always overlapping, so not checked": sorted(
+                map(" and ".join, map(sorted, self.overlapping))
+            ),
+        }
+        return [f"{lack}: {', '.join(names)}." for lack, names in lacks.items() if names]
 
-        `states` is (3, T, n), or (1, T, n) for an arm that stands still.
-        """
-        found = np.empty((states.shape[1], 2, states.shape[2]))
-        survey(self.tables, _dense(states), 0.0, MEASURE, _NO_CUBE, _NO_ROWS, found)
-        return found[:, 0], found[:, 1]
+    def _weigh(self) -> None:
+        held = [(it.mass_kg, it.link, it.spheres[:, :3].mean(axis=0)) for it in self.scene._held]
+        self.tree.set_masses(self.physics.loaded(self.robot), self._payload + held)
 
-    def _nearness(self, position: Array, margin_m: float, wanted: int) -> Array:
-        found = np.empty((len(position), 2 + position.shape[1]))
-        survey(self.tables, _dense(position[None]), margin_m, wanted, _NO_CUBE, found, _NO_CUBE)
-        return found
+    def _pad(self, room_m: Array) -> None:
+        """Sets the clearance to each object."""
+        obstacles, self._room_m = self.scene._table, room_m
+        if room_m.any():
+            obstacles, bounds = obstacles.copy(), obstacles["kind"] == tables.BOUNDS
+            obstacles["padding"] += np.where(bounds, room_m.max(), room_m[obstacles["owner"]])
+        self.tables = self.tables._replace(obstacles=obstacles)
 
     def _lay_out(self, held: tuple[Held, ...]) -> None:
         parts = self._own + [self.tree.part(it.name, it.link, it.spheres) for it in held]
@@ -151,6 +151,7 @@ class Arm:
             if a.body != b.body and Pair((a.name, b.name)) not in may_touch
         ]
         self.parts: list[Part] = parts
+        self._room_m = np.zeros(0)
         self.joints["lever"] = self.tree.levers(parts)
         self.tables = Tables(
             self.tree.bodies,
@@ -161,26 +162,16 @@ class Arm:
             np.zeros((len(parts), 0), bool),
         )
 
-    def _inseparable(self, among: set[str]) -> set[Pair]:
-        """Pairs with a link `among`, which share a joint or overlap at nearly every pose."""
-        if not len(self.tables.pairs):
-            return set()
+    def _overlapping(self, among: set[str], settled: set[Pair]) -> set[Pair]:
+        """Of the pairs with a link `among`, those that overlap at nearly every pose."""
         low, high = self.box(self.robot._home[None])
         poses = np.random.default_rng(0).uniform(low, high, (_PAIR_SAMPLES, len(low)))
         whole, found = self.tables, set()
-        clad = {part.body for part in self.parts}
-        below = {b: next((c for c in self.tree.chain(b)[1:] if c in clad), 0) for b in clad}
-        for pair in whole.pairs:
-            a, b = (self.parts[index] for index in pair)
-            if a.name in among or b.name in among:
-                self.tables = whole._replace(pairs=pair[None])
-                joined = below[a.body] == b.body or below[b.body] == a.body
-                if joined or np.mean(self.clearance(poses, 0.0) < 0) >= _ALWAYS:
-                    found.add(Pair((a.name, b.name)))
+        for rows in whole.pairs:
+            pair = Pair(self.parts[row].name for row in rows)
+            if pair & among and pair not in settled:
+                self.tables = whole._replace(pairs=rows[None])
+                if np.mean(self.clearance(poses, 0.0) < 0) >= _ALWAYS:
+                    found.add(pair)
         self.tables = whole
         return found
-
-
-def _dense(values: Array) -> Array:
-    """Any other layout, or a read-only array, would have the kernel compiled again."""
-    return np.array(values, float, order="C")

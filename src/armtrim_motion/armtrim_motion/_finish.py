@@ -17,15 +17,16 @@ from armtrim_motion._spline import Spline
 STEP_S = 0.005
 MAX_DURATION_S = 600.0
 _MAX_SPANS = 160
+_END_TOLERANCE = 1e-6
 _ROUNDING = 1 + 1e-6
 _ROOTS = np.array([[1], [1 / 2], [1 / 3]])
 
 
 def finished(
-    arm: Arm, actuators: Actuators | None, spline: Spline, from_rest: bool, min_duration_s: float
+    arm: Arm, spline: Spline, start: Array, goal: Array, min_duration_s: float
 ) -> Plan | None:
-    """None if it breaks a limit or touches anything. From rest, the timing is ours to choose."""
-    max_rates = arm.joints["max_rates"].T
+    """None if it misses an end, breaks a limit or touches anything. From rest, it is retimed."""
+    max_rates, actuators, from_rest = arm.joints["max_rates"].T, arm.actuators, not start[1:].any()
     stretch = float(((spline.hull_rates() / max_rates) ** _ROOTS).max())
     for _ in range(8 if from_rest else 1):
         wanted_s = max(spline.duration_s * stretch, min_duration_s)
@@ -53,10 +54,13 @@ def finished(
         return None
     peaks = np.vstack([np.abs(states[1:]).max(axis=1), spline.hull_rates()[2]])
     lower, upper = arm.joints["lower"] - LIMIT_SLACK, arm.joints["upper"] + LIMIT_SLACK
-    within = (peaks <= _ROUNDING * max_rates).all() and (
-        (lower <= states[0]) & (states[0] <= upper)
-    ).all()
-    if not within or arm.first_contact(motion.position):
+    ends = (states[:, 0] - start, states[0, steps] - goal, states[1:, steps])
+    sound = (
+        (peaks <= _ROUNDING * max_rates).all()
+        and ((lower <= states[0]) & (states[0] <= upper)).all()
+        and all(np.abs(miss).max() < _END_TOLERANCE for miss in ends)
+    )
+    if not sound or arm.first_contact(motion.position):
         return None
     return Plan(time, motion.position, motion.velocity, motion.acceleration, torque, spline)
 

@@ -8,14 +8,17 @@ from numpy.typing import ArrayLike
 from armtrim._arrays import Array
 from armtrim._errors import InputError
 from armtrim_motion import _seeds as seeds
+from armtrim_motion._arm import Arm
 from armtrim_motion._finish import STEP_S
-from armtrim_motion._goals import Goal, goal_poses, joint_values
+from armtrim_motion._goals import Goal, goal_poses, joint_values, require_start
 from armtrim_motion._optimise import SPANS
 from armtrim_motion._planner import Planner
-from armtrim_motion._results import Plan
+from armtrim_motion._results import PATH_BLOCKED, Plan, PlanningError
+from armtrim_motion._search import refined, search
 from armtrim_motion._spline import Spline
 
 HORIZON_S = 0.4  # a new goal is met no sooner, so that one nearby is met calmly
+_OVERLOAD = 1.02  # less is an estimate that drifts, and no reason to stop
 _STILL_S = 1e-6
 _BENDABLE_S = 0.25  # a goal that jumps further than this, at full speed, gets a fresh search
 
@@ -42,23 +45,51 @@ class Follower:
         """A plan that takes over at `time`, and counts its own time from there.
 
         Raises:
-            PlanningError: The plan before stays in force.
+            PlanningError: The plan before stays in force, unless the cause is "path blocked": it
+                has become unsafe, and the follower stops short if it still can.
         """
         if not self._since_s <= time < np.inf:
             raise InputError(f"the time {time} is not after the update before")
-        deadline, planner, arm = wall.monotonic() + time_limit_s, self._planner, self._planner._arm
+        try:
+            return self._replan(time, goal, time_limit_s)
+        except PlanningError as error:
+            if not (danger := danger_on(self._planner._arm, self._spline, time - self._since_s)):
+                raise
+            stop = seeds.resting_place(self._planner._arm, self.state(time))
+            try:
+                self._replan(time, stop, time_limit_s)
+            except PlanningError:
+                raise PlanningError(PATH_BLOCKED, f"{danger}, and no safe stop exists") from error
+            raise PlanningError(PATH_BLOCKED, f"{danger}, so the arm stops short") from error
+
+    def _replan(self, time: float, goal: Goal, time_limit_s: float) -> Plan:
+        deadline, arm = wall.monotonic() + time_limit_s, self._planner._arm
         state, aim, elapsed_s = self.state(time), self._spline.points[-1], time - self._since_s
         if elapsed_s >= self._spline.duration_s:
             state[1:] = 0.0
-        planner._require_start(state)
+        require_start(arm, state)
         goals, plan = goal_poses(arm, goal, state, aim, 0), None
         jump_s = (np.abs(goals[0] - aim) / arm.joints["max_rates"][:, 0]).max()
-        if state[1:].any() and jump_s < _BENDABLE_S:
-            # Were the horizon to recede from a goal that stands still, the arm would never arrive.
-            left_s = np.clip(self._spline.duration_s - elapsed_s, STEP_S, HORIZON_S)
-            horizon_s = HORIZON_S if jump_s > _STILL_S else left_s
-            guess = seeds.continuing(self._spline, elapsed_s, goals[0], SPANS, horizon_s)
-            plan = planner._refined(state, guess, horizon_s)
-        plan = plan or planner._search(state, goals, deadline, 0, HORIZON_S)
+        with arm.eased(state[0]):
+            if state[1:].any() and jump_s < _BENDABLE_S:
+                # Were the horizon to recede from a goal at rest, the arm would never arrive.
+                left_s = np.clip(self._spline.duration_s - elapsed_s, STEP_S, HORIZON_S)
+                horizon_s = HORIZON_S if jump_s > _STILL_S else left_s
+                guess = seeds.continuing(self._spline, elapsed_s, goals[0], SPANS, horizon_s)
+                plan = refined(arm, state, guess, horizon_s)
+            plan = plan or search(self._planner._sampler, state, goals, deadline, 0, HORIZON_S)
         self._spline, self._since_s = plan._spline, time
         return plan
+
+
+def danger_on(arm: Arm, spline: Spline, since_s: float) -> str | None:
+    """What is wrong with the rest of a motion, in the scene and with the payload of now."""
+    if since_s >= spline.duration_s:
+        return None
+    states = spline.states(np.arange(max(since_s, 0), spline.duration_s + STEP_S, STEP_S))
+    with arm.eased(states[0, 0]):
+        if found := arm.first_contact(states[0]):
+            return f"on the way, {arm.contact(found[1])}"
+    if (usage := arm.torques(states)[1].max(axis=0)).max() > _OVERLOAD:
+        return f"on the way, {arm.robot.joints[usage.argmax()]} would pass its torque limit"
+    return None

@@ -1,6 +1,7 @@
 """Reads a robot's collision shapes from its URDF, and from an SRDF the links that may touch."""
 
 import functools
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,8 @@ from armtrim._arrays import Array
 from armtrim._errors import InputError, suggestion
 from armtrim._files import read_bytes
 from armtrim._robot.load import elements_of
-from armtrim._robot.robot import Robot
-from armtrim._robot.urdf import MAX_URDF_BYTES, Element, Reader
+from armtrim._robot.robot import JointLimits, Robot
+from armtrim._robot.urdf import MAX_URDF_BYTES, Description, Element, Reader
 from armtrim_motion._shapes import Shape, read_mesh
 from armtrim_motion._sphere_fit import spheres_around
 
@@ -64,8 +65,31 @@ def _shape(reader: Reader, collision: Element) -> Shape:
     return shape
 
 
-def read_srdf(path: Path, robot: Robot) -> set[Pair]:
-    """The pairs of links whose collisions it disables. It may name links that the URDF lacks."""
+def neighbours(description: Description, shaped: set[str]) -> set[Pair]:
+    """Each link that has a shape, with the nearest such link that carries it."""
+    above: dict[str, str | None] = {description.root: None}
+    for joint in description.joints.values():
+        above[joint.child] = joint.parent if joint.parent in shaped else above[joint.parent]
+    return {Pair((link, parent)) for link in shaped if (parent := above[link])}
+
+
+def with_mimics(robot: Robot, description: Description) -> JointLimits:
+    """The joints' limits, narrowed to those of the joints that mimic them."""
+    limits = robot._limits
+    lower, upper, speed = np.array([limits.lower, limits.upper, limits.velocity])
+    for body in robot._bodies:
+        if (joint := description.joints[body.joint]).mimic and body.ratio:
+            j, ends = body.driver, (np.array([joint.lower, joint.upper]) - body.offset) / body.ratio
+            speed[j] = min(speed[j], joint.max_velocity / abs(body.ratio))
+            # Many descriptions leave a mimic's range at zero, or give it its driver's sign.
+            if (low := max(lower[j], ends.min())) < (high := min(upper[j], ends.max())):
+                lower[j], upper[j] = low, high
+    continuous = limits.continuous & np.isinf(lower)
+    return replace(limits, lower=lower, upper=upper, velocity=speed, continuous=continuous)
+
+
+def read_srdf(path: Path, robot: Robot) -> tuple[set[Pair], set[Pair]]:
+    """The pairs of links whose collisions it disables, and enables. It may name other links."""
     reader = Reader(path)
     root = reader.parse(read_bytes(path, MAX_URDF_BYTES), "an SRDF")
     if root.find("link") is not None:
@@ -84,4 +108,4 @@ def read_srdf(path: Path, robot: Robot) -> set[Pair]:
         stranger = min(set().union(*disabled) - set(links))
         cause = f"is for another robot: '{stranger}' is not in {robot._source.name}"
         raise reader.error(root, f"{cause}; {suggestion(stranger, links)}")
-    return disabled - pairs("enable_collisions")
+    return disabled, pairs("enable_collisions")

@@ -11,7 +11,13 @@ from armtrim._errors import InputError, suggestion
 from armtrim_motion._arm import Arm
 from armtrim_motion._ik import Targets
 from armtrim_motion._kernels import ik
-from armtrim_motion._results import GOAL_IN_COLLISION, OUT_OF_REACH, TOO_HEAVY, PlanningError
+from armtrim_motion._results import (
+    GOAL_IN_COLLISION,
+    OUT_OF_REACH,
+    START_IN_COLLISION,
+    TOO_HEAVY,
+    PlanningError,
+)
 
 Goal: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
 LIMIT_SLACK = 1e-6
@@ -33,12 +39,24 @@ def joint_values(arm: Arm, name: str, values: ArrayLike) -> Array:
 
 def hold_others(arm: Arm, position: Array, moving: np.ndarray) -> None:
     """Sets the tables' limits. A joint may stay as far out of range as it is at `position`."""
-    limits = arm.robot._limits
+    limits = arm.limits
     beyond = np.maximum(limits.lower - position, position - limits.upper) > START_SLACK
     for j in np.flatnonzero(beyond & moving):
         raise InputError(f"{arm.robot.joints[j]} starts beyond its limit, at {position[j]:.4g}")
     arm.joints["lower"] = np.where(moving, np.minimum(limits.lower, position), position)
     arm.joints["upper"] = np.where(moving, np.maximum(limits.upper, position), position)
+
+
+def require_start(arm: Arm, state: Array) -> None:
+    too_fast = np.abs(state[1:]) > (1 + 1e-6) * arm.joints["max_rates"].T[:2]
+    for order, joint in np.argwhere(too_fast):
+        name = ("velocity", "acceleration")[order]
+        cause = f"{arm.robot.joints[joint]} starts beyond its {name} limit"
+        raise InputError(f"{cause}, at {state[1 + order, joint]:.4g}")
+    with arm.eased(state[0]):
+        if contact := arm.contact(state[0]):
+            raise PlanningError(START_IN_COLLISION, contact)
+    require_standing(arm, state[0], "start")
 
 
 def require_standing(arm: Arm, position: Array, where: str) -> None:
@@ -68,7 +86,7 @@ def goal_poses(arm: Arm, goal: Goal, start: Array, near: Array, seed: int) -> Ar
         named = np.isin(robot.joints, list(goal))
         goal = [goal.get(joint, now) for joint, now in zip(robot.joints, near, strict=True)]  # type: ignore[assignment]
     pose = joint_values(arm, "goal", goal)  # type: ignore[arg-type]
-    pose = np.where(robot._limits.continuous, near + robot._limits.difference(pose, near), pose)
+    pose = np.where(arm.limits.continuous, near + arm.limits.difference(pose, near), pose)
     hold_others(arm, start[0], moving | named | (pose != start[0]))
     within = np.clip(pose, arm.joints["lower"], arm.joints["upper"])
     for j in np.flatnonzero(np.abs(pose - within) > LIMIT_SLACK):

@@ -63,4 +63,5 @@ class Targets:
         box, outcomes = arm.box(np.zeros((1, count))), np.zeros(len(poses), np.int64)
         effort = ik.Effort(rounds, TOLERANCE_M, seed)
         ik.reach(arm.tables, effort, self._tools, frames, box, system, poses, outcomes)
+        outcomes[(outcomes == ik.SOLVED) & (arm.enclosed(poses) >= 0)] = ik.COLLIDING
         return poses, outcomes

@@ -23,6 +23,13 @@ _OBJECT_KEYS = (
     *_POSES,
     *_POSES.values(),
 )
+_SCENE_KEYS = (
+    *("name", "robot_state", "robot_model_name", "fixed_frame_transforms", "world", "is_diff"),
+    *("allowed_collision_matrix", "link_padding", "link_scale", "object_colors"),
+)
+_STATE_KEYS = ("joint_state", "multi_dof_joint_state", "attached_collision_objects", "is_diff")
+_ATTACHED_KEYS = ("link_name", "touch_links", "detach_posture", "weight")
+_HEADER_KEYS = ("seq", "stamp", "frame_id")
 _ADD, _REMOVE = ("", "0", "add", "\0", "2", "append", "\2"), ("1", "remove", "\1")
 
 
@@ -32,10 +39,16 @@ def read_scene(path: str | os.PathLike[str], robot: Robot) -> Scene:
     Raises:
         InputError: With the file, the line and the cause.
     """
-    document = read_yaml(expand_home(path))
+    document = read_yaml(expand_home(path)).only(_SCENE_KEYS)
     world = document.needs("world").only(("collision_objects", "octomap"))
-    if world["octomap"]["octomap"]["data"]:
+    if world["octomap"].only(("header", "origin", "octomap"))["octomap"]["data"]:
         raise world["octomap"].error("is not supported: give its obstacles as shapes")
+    for entry in document["link_scale"].items():
+        if entry.needs("scale").number() != 1:
+            raise entry.error("other than 1 is not supported: use link_padding")
+    paddings = [entry.needs("padding").number() for entry in document["link_padding"].items()]
+    if (padding_m := max([0.0, *paddings])) > 1:
+        raise document["link_padding"].error("is over 1 m")
     require_base_at_origin(document["robot_state"])
     objects: dict[str, tuple[Shape, ...]] = {}
     shapes = triangles = 0
@@ -52,26 +65,31 @@ def read_scene(path: str | os.PathLike[str], robot: Robot) -> Scene:
             if shapes > MAX_SHAPES or triangles > MAX_TRIANGLES:
                 raise entry.error(f"passes {MAX_SHAPES} shapes or {MAX_TRIANGLES} triangles")
     held = held_objects(document["robot_state"], robot)
-    return Scene(objects, held, _allowed(document["allowed_collision_matrix"], set(objects)))
+    allowed = _allowed(document["allowed_collision_matrix"], set(objects))
+    return Scene(objects, held, allowed, padding_m)
 
 
 def held_objects(state: Value, robot: Robot) -> tuple[Held, ...]:
-    entries, held = state["attached_collision_objects"].items(), []
+    entries, held = state.only(_STATE_KEYS)["attached_collision_objects"].items(), list[Held]()
     if len(entries) > MAX_HELD:
         raise entries[MAX_HELD].error(f"has more than {MAX_HELD} objects")
     for entry in entries:
-        link, body = link_name(entry.needs("link_name"), robot), entry["object"] or entry
-        if (frame := body["header"]["frame_id"]).text() not in ("", link):
+        link = link_name(entry.needs("link_name"), robot)
+        body = entry.only((*_ATTACHED_KEYS, "object"))["object"] if entry["object"] else entry
+        if not 0 <= (mass_kg := entry["weight"].number(0.0)) <= 1e4:
+            raise entry["weight"].error("should be from 0 to 10000 kg")
+        if (frame := body["header"].only(_HEADER_KEYS)["frame_id"]).text() not in ("", link):
             raise frame.error(f"of an attached object should be its link, '{link}'")
-        shapes = list(_shapes(body, np.eye(4), ("link_name", "touch_links", "weight")))
-        if not 0 < len(shapes) <= MAX_HELD:
-            raise entry.error(f"should have 1 to {MAX_HELD} shapes in each object")
+        shapes = list(_shapes(body, np.eye(4), _ATTACHED_KEYS if body is entry else ()))
+        if len(shapes) > MAX_HELD:
+            raise entry.error(f"should have at most {MAX_HELD} shapes in each object")
         try:
             spheres = spheres_around(shapes)
         except InputError as error:
             raise entry.error(f"cannot be held: {error}") from None
         touching = frozenset(name.text() for name in entry["touch_links"].items())
-        held.append(Held(body["id"].text() or f"the object on {link}", link, spheres, touching))
+        name = body["id"].text() or f"the object at {entry.path.name}:{entry.line}"
+        held.append(Held(name, link, spheres, touching, mass_kg))
     return tuple(held)
 
 
@@ -89,7 +107,7 @@ def base_frames(robot: Robot) -> dict[str, Array]:
 
 
 def fixed_frame(header: Value, robot: Robot) -> Array:
-    frames, frame = base_frames(robot), header["frame_id"]
+    frames, frame = base_frames(robot), header.only(_HEADER_KEYS)["frame_id"]
     if (name := frame.text().lstrip("/")) not in frames:
         hint = suggestion(name, filter(None, frames))
         raise frame.error(f"is '{name:.60}', which is not fixed to the robot's base; {hint}")
@@ -119,6 +137,8 @@ def require_base_at_origin(state: Value) -> None:
 
 def _shapes(entry: Value, frame: Array, more_keys: tuple[str, ...] = ()) -> Iterator[Shape]:
     origin = frame @ read_pose(entry.only(_OBJECT_KEYS + more_keys)["pose"])
+    if not any(entry[key] for key in _POSES):
+        raise entry.error("has an object with no shape")
     for (key, poses_key), read in zip(_POSES.items(), (_primitive, _mesh, _plane), strict=True):
         parts, poses = entry[key].items(), entry[poses_key].items()
         if len(parts) != len(poses) and (poses or not entry["pose"]):
@@ -129,7 +149,7 @@ def _shapes(entry: Value, frame: Array, more_keys: tuple[str, ...] = ()) -> Iter
 
 def _primitive(value: Value) -> Shape:
     numbered = {str(number): name for number, name in enumerate(_PRIMITIVES, 1)}
-    kind = value.needs("type").text().lower()
+    kind = value.only(("type", "dimensions", "polygon")).needs("type").text().lower()
     if (kind := numbered.get(kind, kind)) not in _PRIMITIVES:
         raise value["type"].error(f"is '{kind:.60}'; {suggestion(kind, _PRIMITIVES)}")
     size, count = value.needs("dimensions").numbers(), _PRIMITIVES[kind]
@@ -139,7 +159,7 @@ def _primitive(value: Value) -> Shape:
 
 
 def _mesh(value: Value) -> Shape:
-    if resource := value["resource"]:
+    if resource := value.only(("resource", "dimensions", "vertices", "triangles"))["resource"]:
         scale = value["dimensions"].numbers("xyz") if value["dimensions"] else np.ones(3)
         name = resource.text()
         try:

@@ -1,6 +1,5 @@
-"""The planner: a seed, optimisation and a dense check, over again until one passes."""
+"""The planner's interface."""
 
-import itertools
 import math
 import os
 import time as wall
@@ -12,22 +11,19 @@ from numpy.typing import ArrayLike
 from armtrim._arrays import Array
 from armtrim._errors import InputError
 from armtrim._files import expand_home
-from armtrim._model.physics import Physics
 from armtrim._robot.robot import Robot
 from armtrim_motion import _optimise as optimise
 from armtrim_motion import _seeds as seeds
 from armtrim_motion._arm import Arm
-from armtrim_motion._finish import STEP_S, finished, with_short_ramps
-from armtrim_motion._goals import Goal, goal_poses, hold_others, joint_values, require_standing
+from armtrim_motion._finish import STEP_S
+from armtrim_motion._goals import Goal, goal_poses, hold_others, joint_values, require_start
 from armtrim_motion._ik import Targets
 from armtrim_motion._kernels.ik import SOLVED
-from armtrim_motion._results import OUT_OF_TIME, START_IN_COLLISION, TOO_HEAVY, Plan, PlanningError
+from armtrim_motion._results import Plan
 from armtrim_motion._scene import Scene
-from armtrim_motion._spline import Spline
-from armtrim_motion._tabulate import set_actuators
+from armtrim_motion._search import search
 
 UNLIMITED_SPEED = 2.0  # rad/s or m/s, for a joint whose description states none
-_PATIENT_ATTEMPTS = 2  # before a motion that stops at every corner is good enough
 
 
 class Planner:
@@ -43,7 +39,7 @@ class Planner:
         payload_kg, tool: A point mass at that link's origin; see `carry`.
         max_acceleration, max_jerk: One number, or one for each joint.
         velocity_share, torque_share: How much of the robot's limits a motion may use.
-        clearance_m: The least distance to any obstacle.
+        clearance_m: The least distance to any obstacle, or less if the start is already nearer.
     """
 
     def __init__(
@@ -63,19 +59,17 @@ class Planner:
     ) -> None:
         _require("clearance", clearance_m, 0, 1)
         self._arm = arm = Arm(robot, expand_home(srdf) if srdf else None, clearance_m)
-        limits, count = robot._limits, len(robot.joints)
+        limits, count = arm.limits, len(robot.joints)
         speed = np.where(np.isinf(limits.velocity), UNLIMITED_SPEED, limits.velocity)
         rates = arm.joints["max_rates"]
         rates[:, 0] = speed * _require("velocity share", velocity_share, 1e-3, 1)
         rates[:, 1] = _require("acceleration limit", max_acceleration, 1e-3, 1e6, count)
         rates[:, 2] = _require("jerk limit", max_jerk, 1e-3, 1e9, count)
         arm.joints["max_torque"] = limits.torque * _require("torque share", torque_share, 1e-3, 1)
-        physics = Physics.nominal(robot)
         if model:
             from armtrim._model.store import load_version  # onnxruntime is slow to import
 
-            physics = load_version(robot, model).physics
-        self._use(physics)
+            arm.set_physics(load_version(robot, model).physics)
         self._sampler = seeds.Sampler(arm)
         self.carry(payload_kg, tool)
         self.scene = scene or Scene()
@@ -94,7 +88,7 @@ class Planner:
             raise InputError("a payload needs a tool: the link at which it is held")
         if tool is not None and not self._arm.tree.locate(tool)[0]:
             raise InputError(f"the tool '{tool}' is fixed to the base")
-        self._arm.tree.set_masses(self._inertias, payload_kg, tool)
+        self._arm.carry(payload_kg, tool)
 
     def plan(
         self,
@@ -120,9 +114,10 @@ class Planner:
         state = np.array(
             [joint_values(self._arm, k, rest if v is None else v) for k, v in given.items()]
         )
-        self._require_start(state)
+        require_start(self._arm, state)
         goals = goal_poses(self._arm, goal, state, state[0], seed % 2**32)
-        return self._search(state, goals, deadline, seed, 2 * STEP_S)
+        with self._arm.eased(state[0]):
+            return search(self._sampler, state, goals, deadline, seed, 2 * STEP_S)
 
     def inverse_kinematics(
         self, targets: Mapping[str, ArrayLike], near: ArrayLike | None = None, seed: int = 0
@@ -134,18 +129,12 @@ class Planner:
         """
         arm, wanted = self._arm, Targets(self._arm, targets)
         first = arm.robot._home if near is None else joint_values(arm, "pose 'near'", near)
-        first = np.clip(first, arm.robot._limits.lower, arm.robot._limits.upper)
+        first = np.clip(first, arm.limits.lower, arm.limits.upper)
         hold_others(arm, first, wanted.movers)
         starts = np.full((math.prod(wanted.batch), len(first)), np.nan if near is None else first)
         poses, outcomes = wanted.solve(starts, seed=seed % 2**32)
         poses[outcomes != SOLVED] = np.nan
         return poses.reshape(*wanted.batch, len(first))
-
-    def _use(self, physics: Physics) -> None:
-        """Its masses count from the next `carry`."""
-        self._physics, self._inertias = physics, physics.loaded(self._arm.robot)
-        self._actuators = physics.actuators if physics.actuators.coefficients.any() else None
-        set_actuators(self._arm.joints, physics.actuators)
 
     def _compile(self) -> None:
         """Runs every kernel once, so that no later call waits for the compiler or the cache."""
@@ -155,65 +144,6 @@ class Planner:
         self._sampler.path(home, home[None], 0, 0)
         guess = seeds.along(arm, state, np.array([home, home]), optimise.SPANS, 1.0)
         arm.clearance(optimise.optimised(arm, state, guess, optimise.ROUGH, 1.0).points)
-
-    def _require_start(self, state: Array) -> None:
-        arm = self._arm
-        too_fast = np.abs(state[1:]) > (1 + 1e-6) * arm.joints["max_rates"].T[:2]
-        for order, joint in np.argwhere(too_fast):
-            name = ("velocity", "acceleration")[order]
-            cause = f"{arm.robot.joints[joint]} starts beyond its {name} limit"
-            raise InputError(f"{cause}, at {state[1 + order, joint]:.4g}")
-        if contact := arm.contact(state[0]):
-            raise PlanningError(START_IN_COLLISION, contact)
-        require_standing(arm, state[0], "start")
-
-    def _search(
-        self, state: Array, goals: Array, deadline: float, seed: int, min_duration_s: float
-    ) -> Plan:
-        arm, from_rest, paths, heavy = self._arm, not state[1:].any(), 0, 0
-        stop = seeds.resting_place(arm, state)
-        origin = state[0] if from_rest or arm.contact(stop) else stop
-        for attempt in itertools.count():
-            path = self._sampler.path(origin, goals, attempt, seed)
-            if path is not None:
-                paths += 1
-                path = path if from_rest else np.vstack([state[0], path])
-                spans = optimise.SPANS + 8 * min(attempt, 3)
-                guess = seeds.along(arm, state, path, spans, min_duration_s)
-                if plan := self._refined(state, guess, min_duration_s):
-                    return plan
-                heavy += self._too_heavy(path)
-                if from_rest and paths > _PATIENT_ATTEMPTS:
-                    plan = finished(
-                        arm, self._actuators, seeds.stopping_at_corners(path), True, min_duration_s
-                    )
-                    if plan:
-                        return plan
-            if wall.monotonic() > deadline:
-                break
-        if paths and heavy == paths:
-            raise PlanningError(
-                TOO_HEAVY, "a free path exists, but none was found on which it can be held"
-            )
-        found = "no motion along the free paths kept to the limits" if paths else "no free path"
-        raise PlanningError(OUT_OF_TIME, f"{found} in {attempt + 1} attempts")
-
-    def _too_heavy(self, path: Array) -> bool:
-        share = np.linspace(0, 1, 8)[:, None, None]
-        poses = (path[:-1] + share * np.diff(path, axis=0)).reshape(1, -1, path.shape[1])
-        return bool(self._arm.torques(poses)[1].max() > 1)
-
-    def _refined(self, state: Array, spline: Spline, min_duration_s: float) -> Plan | None:
-        spline = optimise.optimised(self._arm, state, spline, optimise.ROUGH, min_duration_s)
-        for stage in optimise.FINE:
-            spline = optimise.optimised(self._arm, state, spline, stage, min_duration_s)
-            from_rest = not state[1:].any()
-            quicker = with_short_ramps(self._arm, spline) if from_rest else None
-            if plan := finished(
-                self._arm, self._actuators, quicker or spline, from_rest, min_duration_s
-            ):
-                return plan
-        return None
 
 
 def _require(name: str, value: ArrayLike, low: float, high: float, count: int = 0) -> Array:

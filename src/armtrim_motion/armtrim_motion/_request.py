@@ -7,6 +7,7 @@ import numpy as np
 
 from armtrim._arrays import Array
 from armtrim._errors import suggestion
+from armtrim._robot.load import with_locked
 from armtrim._robot.robot import Robot
 from armtrim_motion._document import Value, read_yaml
 from armtrim_motion._moveit import (
@@ -20,11 +21,20 @@ from armtrim_motion._moveit import (
 from armtrim_motion._scene import Held
 
 _KINDS = ("joint_constraints", "position_constraints", "orientation_constraints")
+_CONSTRAINT_KEYS = ("name", *_KINDS, "visibility_constraints")
+_REQUEST_KEYS = (
+    *("workspace_parameters", "start_state", "goal_constraints", "path_constraints"),
+    *("trajectory_constraints", "reference_trajectories", "pipeline_id", "planner_id"),
+    *("group_name", "num_planning_attempts", "allowed_planning_time", "smoothness_level"),
+    *("max_velocity_scaling_factor", "max_acceleration_scaling_factor", "max_cartesian_speed"),
+    *("cartesian_speed_limited_link", "cartesian_speed_end_effector_link"),
+)
 _UNSUPPORTED = "is not supported, and planning without it could break it"
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
+    robot: Robot  # with the joints that are not controlled where the request has them
     position: Array
     velocity: Array
     goal: dict[str, float | Array]  # as Planner.plan takes it
@@ -35,21 +45,24 @@ class Request:
 
 
 def read_request(path: Path, robot: Robot) -> Request:
-    document = read_yaml(path)
+    document = read_yaml(path).only(_REQUEST_KEYS)
     start = document.needs("start_state")
     require_base_at_origin(start)
-    for key in (*_KINDS, "visibility_constraints"):
-        if document["path_constraints"][key]:
-            raise document["path_constraints"].error(_UNSUPPORTED)
-    if document["trajectory_constraints"]["constraints"]:
+    on_path = document["path_constraints"].only(_CONSTRAINT_KEYS)
+    if any(on_path[key] for key in _CONSTRAINT_KEYS[1:]):
+        raise on_path.error(_UNSUPPORTED)
+    if document["max_cartesian_speed"].number(0.0) > 0:
+        raise document["max_cartesian_speed"].error(_UNSUPPORTED)
+    if document["trajectory_constraints"].only(("constraints",))["constraints"]:
         raise document["trajectory_constraints"].error(_UNSUPPORTED)
     if not (goals := document.needs("goal_constraints").items()):
         raise document["goal_constraints"].error("is empty")
-    position, velocity = _start(start.needs("joint_state"), robot)
+    robot, position, velocity = _start(start.needs("joint_state"), robot)
     return Request(
+        robot,
         position,
         velocity,
-        _goal(goals[0].only(("name", *_KINDS, "visibility_constraints")), robot),
+        _goal(goals[0].only(_CONSTRAINT_KEYS), robot),
         held_objects(start, robot),
         _share(document["max_velocity_scaling_factor"]),
         _share(document["max_acceleration_scaling_factor"]),
@@ -63,7 +76,8 @@ def _share(value: Value) -> float:
     return share or 1.0
 
 
-def _start(state: Value, robot: Robot) -> tuple[Array, Array]:
+def _start(state: Value, robot: Robot) -> tuple[Robot, Array, Array]:
+    state.only(("header", "name", "position", "velocity", "effort"))
     names = [name.text() for name in state.needs("name").items()]
     for joint in robot.joints:
         if joint not in names:
@@ -79,7 +93,8 @@ def _start(state: Value, robot: Robot) -> tuple[Array, Array]:
         return values[[names.index(joint) for joint in robot.joints]]
 
     position = by_joint(state.needs("position"))
-    return position, by_joint(state["velocity"]) if state["velocity"] else 0 * position
+    robot = with_locked(robot, dict(zip(names, state["position"].numbers().tolist(), strict=True)))
+    return robot, position, by_joint(state["velocity"]) if state["velocity"] else 0 * position
 
 
 def _goal(constraints: Value, robot: Robot) -> dict[str, float | Array]:
@@ -97,6 +112,8 @@ def _goal(constraints: Value, robot: Robot) -> dict[str, float | Array]:
             raise entry["joint_name"].error(f"is '{name:.60}', which is not controlled; {hint}")
         goal[name] = entry.needs("position").number()
     turns = {link_name(entry.needs("link_name"), robot): entry for entry in orientations}
+    if len(turns) < len(orientations):
+        raise constraints["orientation_constraints"].error("names a link twice")
     for entry in positions:
         if (link := link_name(entry.needs("link_name"), robot)) in goal:
             raise entry["link_name"].error(f"is '{link}' a second time")

@@ -8,6 +8,7 @@ from armtrim_motion._spline import Spline
 
 START_IN_COLLISION, GOAL_IN_COLLISION = "start in collision", "goal in collision"
 OUT_OF_REACH, TOO_HEAVY, OUT_OF_TIME = "out of reach", "payload too heavy", "out of time"
+PATH_BLOCKED = "path blocked"
 
 
 class PlanningError(ArmtrimError):
@@ -15,7 +16,7 @@ class PlanningError(ArmtrimError):
 
     Attributes:
         cause: "start in collision", "goal in collision", "out of reach", "payload too heavy" or
-            "out of time". The message adds the links or the joint.
+            "out of time"; from a `Follower`, also "path blocked". The message has the details.
     """
 
     def __init__(self, cause: str, detail: str) -> None:

@@ -24,6 +24,7 @@ class Held:
     link: str
     spheres: Array  # (S, 4), in the link's frame
     may_touch: frozenset[str]
+    mass_kg: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,7 @@ class Scene:
     _objects: Mapping[str, tuple[Shape, ...]] = field(default_factory=dict, repr=False)
     _held: tuple[Held, ...] = field(default=(), repr=False)
     _allowed: frozenset[frozenset[str]] = field(default=frozenset(), repr=False)
+    _padding_m: float = field(default=0.0, repr=False)  # on top of the planner's clearance
 
     def with_box(self, name: str, sides_m: ArrayLike, pose: ArrayLike) -> "Scene":
         return self._with(name, Shape("box", _size(name, sides_m, 3), as_pose(name, pose)))
@@ -50,7 +52,7 @@ class Scene:
         return self._with(name, Shape("sphere", _size(name, [radius_m], 1), as_pose(name, pose)))
 
     def with_mesh(self, name: str, triangles_m: ArrayLike, pose: ArrayLike) -> "Scene":
-        """`triangles_m` is (N, 3 corners, 3). A mesh is a surface, and need not be closed."""
+        """`triangles_m` is (N, 3 corners, 3). If closed and facing outward, it is a solid."""
         corners = np.array(triangles_m, float)
         if corners.shape[1:] != (3, 3) or not 0 < len(corners) <= MAX_TRIANGLES:
             raise InputError(f"'{name}' should have the shape (1 to {MAX_TRIANGLES}, 3, 3)")

@@ -17,34 +17,38 @@ STRIDE_M, REACH_RAD, SHORTCUTS, DRAWS = 0.08, 1.0, 30, 20_000
 
 class Sampler:
     def __init__(self, arm: Arm) -> None:
-        self._arm, count = arm, len(arm.joints)
+        self.arm, count = arm, len(arm.joints)
         self._nodes, self._path = np.empty((2, _CAPACITY, count)), np.empty((2 * _CAPACITY, count))
         self._marks = np.empty((3, 2, _CAPACITY), np.int64)
 
     def path(self, start: Array, goals: Array, attempt: int, seed: int) -> Array | None:
         """Corners, (M, n). Later attempts look closer, and keep to where the arm can stand."""
+        ends, max_usage = np.vstack([start, goals]), math.inf
+        if attempt:  # with some torque to spare, if the ends have any
+            at_ends = self.arm.torques(ends[None])[1].max() + 1e-9
+            max_usage = max(MAX_STANDING_USAGE - 0.02 / attempt, at_ends)
         search = Search(
             STRIDE_M / 2 ** min(attempt, 4),
-            MAX_STANDING_USAGE - 0.02 / attempt if attempt else math.inf,
+            max_usage,
             REACH_RAD / (1 + attempt % 3),
             DRAWS * min(1 + attempt, 5),
             SHORTCUTS,
             (seed + 7919 * attempt) % 2**32,
         )
-        ends = np.vstack([start, goals])
-        if attempt:
-            search = search._replace(
-                max_usage=max(search.max_usage, 1e-9 + self._arm.torques(ends[None])[1].max())
-            )
         scratch = (self._nodes, self._marks, self._path)
-        count = find_path(self._arm.tables, search, ends, self._arm.box(ends), *scratch)
+        count = find_path(self.arm.tables, search, ends, self.arm.box(ends), *scratch)
         return self._path[:count].copy() if count else None
 
 
 def resting_place(arm: Arm, start: Array) -> Array:
     """Roughly where the arm would stop, if it braked from the state `start`."""
-    braking_s = (np.abs(start[1]) / arm.joints["max_rates"][:, 1]).max()
-    return np.clip(start[0] + start[1] * braking_s / 2, arm.joints["lower"], arm.joints["upper"])
+    place = start[0] + start[1] * _braking_s(arm, start) / 2
+    return np.clip(place, arm.joints["lower"], arm.joints["upper"])
+
+
+def _braking_s(arm: Arm, start: Array) -> float:
+    _, acceleration, jerk = arm.joints["max_rates"].T
+    return float((1.3 * np.abs(start[1]) / acceleration + 2 * np.abs(start[2]) / jerk).max())
 
 
 def along(arm: Arm, start: Array, path: Array, spans: int, min_duration_s: float) -> Spline:
@@ -56,12 +60,15 @@ def along(arm: Arm, start: Array, path: Array, spans: int, min_duration_s: float
     spurt_s = math.sqrt((travel / acceleration).max())
     ramp_s = min(spurt_s**2 / marks[-1], spurt_s)
     duration_s = max(marks[-1] + ramp_s, 2 * ramp_s, np.cbrt(32 * travel / jerk).max())
-    duration_s += (np.abs(start[1]) / acceleration).max()
+    duration_s += (braking_s := _braking_s(arm, start))
     middles = (np.arange(spans - 2) + 0.5) / (spans - 2)
     pace = np.minimum(np.minimum(middles, 1 - middles), ramp_s / (duration_s + 1e-9) + 1e-9)
     progress = np.concatenate([[0, 0, 0], np.cumsum(pace) / pace.sum(), [1, 1]])
     points = resample(progress * marks[-1], marks, path)
     interval_s = max(duration_s / (spans - 2), min_duration_s / spans)
+    if braking_s:  # on top, a cubic from the start's state to the path's first corner
+        u = np.minimum((np.arange(spans + 3) - 1)[:, None] * interval_s / braking_s, 1)
+        points += (1 - u) ** 2 * ((1 + 2 * u) * (start[0] - path[0]) + u * braking_s * start[1])
     points[:3], points[-3:] = ghosts(start, interval_s), path[-1]
     return Spline(points, interval_s)
 

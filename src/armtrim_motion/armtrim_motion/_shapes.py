@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import pinocchio as pin
 
-from armtrim._arrays import Array
+from armtrim._arrays import Array, Mask
 from armtrim._errors import InputError
 from armtrim._files import MEGABYTE
 
@@ -62,6 +62,19 @@ def triangles_of(shape: Shape) -> Array:
         (next_low, low, low * axis),
     )
     return transformed(shape.pose, np.concatenate([np.stack(face, axis=1) for face in faces]))
+
+
+def encloses(mesh: Shape, points: Array) -> Mask:
+    """(N, 3) -> (N,), by the winding number: an open mesh, or a room's walls, enclose nothing."""
+    local, inside = (points - mesh.pose[:3, 3]) @ mesh.pose[:3, :3], np.zeros(len(points), bool)
+    within = (mesh.size.min(axis=(0, 1)) < local) & (local < mesh.size.max(axis=(0, 1)))
+    for row in np.flatnonzero(within.all(axis=1)):
+        rays = mesh.size - local[row]
+        rays /= np.sqrt(np.einsum("tci,tci->tc", rays, rays) + 1e-30)[..., None]
+        volume = np.einsum("ti,ti->t", rays[:, 0], np.cross(rays[:, 1], rays[:, 2]))
+        angles = np.arctan2(volume, 1 + np.einsum("tci,tci->t", rays, np.roll(rays, 1, axis=1)))
+        inside[row] = angles.sum() > 0.999 * 2 * np.pi
+    return inside
 
 
 def read_mesh(resource: str, scale: Array, near: Path) -> Array:

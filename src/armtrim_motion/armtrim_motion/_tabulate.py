@@ -64,20 +64,19 @@ class Tree:
             row = int(self.bodies["parent"][row])
         return rows
 
-    def set_masses(self, inertias: Array, payload_kg: float, tool: str | None) -> None:
-        """`inertias` as in Physics. The payload is a point at the origin of the link `tool`."""
+    def set_masses(self, inertias: Array, points: Sequence[tuple[float, str, Array]]) -> None:
+        """`inertias` as in Physics, and point masses, each at a place in a link's frame."""
         bodies, turns = self.bodies, self._turns[1:, :3, :3]
         tensors = np.zeros_like(self._turns)
         tensors[1:, :3, :3] = turns.swapaxes(1, 2) @ inertias[:, _SYMMETRIC] @ turns
         bodies["mass"][1:] = inertias[:, 0]
         bodies["moment"][1:] = np.einsum("bij,bi->bj", turns, inertias[:, 1:4])
-        if tool is not None and (place := self.locate(tool))[0]:
-            row, point = place[0], place[1][:3, 3]
-            bodies["mass"][row] += payload_kg
-            bodies["moment"][row] += payload_kg * point
-            tensors[row, :3, :3] += payload_kg * (
-                point @ point * np.eye(3) - np.outer(point, point)
-            )
+        for mass_kg, link, place in points:
+            row, pose = self.locate(link)
+            point = transformed(pose, place)
+            bodies["mass"][row] += mass_kg
+            bodies["moment"][row] += mass_kg * point
+            tensors[row, :3, :3] += mass_kg * (point @ point * np.eye(3) - np.outer(point, point))
         bodies["inertia"] = flat(tensors)
 
     def levers(self, parts: Sequence[Part]) -> Array:

@@ -1,6 +1,7 @@
 """Builds a `Robot` from a built-in name, a profile or a bare URDF."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -49,6 +50,19 @@ def with_joints(robot: Robot, joints: tuple[str, ...]) -> Robot:
         return robot
     profile = robot._profile.model_copy(update={"joints": joints})
     return _assemble(profile, ProfileSource(robot._source))
+
+
+def with_locked(robot: Robot, positions: Mapping[str, float]) -> Robot:
+    """The same arm, with any joints that it does not control at `positions`, within limits."""
+    if not (others := positions.keys() - set(robot.joints)):
+        return robot
+    reader, root = elements_of(robot)
+    description, locked = reader.description(root), dict(robot._profile.locked)
+    for name in others.intersection(description.independent_joints):
+        joint = description.joints[name]
+        locked[name] = min(max(positions[name], joint.lower), joint.upper)
+    bodies, links = bodies_and_links(description, robot.joints, locked)
+    return replace(robot, _bodies=bodies, _links=links)
 
 
 def with_description(robot: Robot, urdf: str, topic: str) -> Robot:

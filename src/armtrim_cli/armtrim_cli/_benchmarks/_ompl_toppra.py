@@ -3,6 +3,7 @@
 import functools
 import math
 import time
+from collections.abc import Callable
 
 import numpy as np
 import pinocchio as pin
@@ -46,15 +47,17 @@ class Pipeline:
         util.noOutputHandler()
         util.RNG.setSeed(1)
         self._exact, self._padded = exact, padded
+        self.spent_s = {"ompl": 0.0, "toppra": 0.0}
         self._torque = functools.partial(pin.rnea, model, model.createData())
 
-    def plan(self, start: Array, goal: Array, limit_s: float, torque: bool = True) -> Array | None:
+    def plan(self, start: Array, goal: Array, limit_s: float) -> Array | None:
         """Positions, STEP_S apart."""
         deadline, attempt = time.monotonic() + limit_s, 0
         roomy = self._padded.clearance(np.array([start, goal])).min() > 0
         while (left_s := deadline - time.monotonic()) > 0:
             arm = self._padded if roomy and attempt < 3 else self._exact
-            corners = self._path(arm, start, goal, STRIDE_M / 2 ** min(attempt, 4), left_s / 4)
+            stride_m = STRIDE_M / 2 ** min(attempt, 4)
+            corners = self._counted("ompl", self._path, arm, start, goal, stride_m, left_s / 4)
             attempt += 1
             if corners is None:
                 continue
@@ -63,10 +66,18 @@ class Pipeline:
                 poses = path(np.linspace(0, 1, 300))
                 inside = (arm.joints["lower"] <= poses) & (poses <= arm.joints["upper"])
                 if inside.all() and not self._exact.first_contact(poses):
-                    positions = self._timed(path, torque)
+                    positions = self._counted("toppra", self._timed, path)
                     if positions is not None and not self._exact.first_contact(positions):
                         return positions
         return None
+
+    def _counted(
+        self, part: str, work: Callable[..., Array | None], *given: object
+    ) -> Array | None:
+        started = time.process_time()
+        found = work(*given)
+        self.spent_s[part] += time.process_time() - started
+        return found
 
     def _path(
         self, arm: Arm, start: Array, goal: Array, stride_m: float, limit_s: float
@@ -93,16 +104,15 @@ class Pipeline:
         setup.simplifySolution()
         return np.array([state[0:count] for state in setup.getSolutionPath().getStates()])
 
-    def _timed(self, path: toppra.SplineInterpolator, torque: bool) -> Array | None:
+    def _timed(self, path: toppra.SplineInterpolator) -> Array | None:
         joints, kinds = self._exact.joints, toppra.constraint
         speed, acceleration, _ = joints["max_rates"].T
         limits = [
             kinds.JointVelocityConstraint(speed),
             kinds.JointAccelerationConstraint(acceleration),
         ]
-        if torque:
-            bounds = np.c_[-joints["max_torque"], joints["max_torque"]]
-            limits.append(kinds.JointTorqueConstraint(self._torque, bounds, 0 * speed))
+        bounds = np.c_[-joints["max_torque"], joints["max_torque"]]
+        limits.append(kinds.JointTorqueConstraint(self._torque, bounds, 0 * speed))
         # Closer together at the ends, where a slow arm reaches its top speed almost at once.
         grid = (1 - np.cos(np.linspace(0, np.pi, GRID_POINTS))) / 2
         problem = toppra.algorithm.TOPPRA(limits, path, grid, parametrizer="ParametrizeConstAccel")
@@ -120,7 +130,7 @@ class Pipeline:
             )
             held = np.vstack([positions[0], positions, positions[-1]])
             v, a = (held[2:] - held[:-2]) / (2 * STEP_S), np.diff(held, 2, axis=0) / STEP_S**2
-            usage = self._exact.torques(np.array([positions, v, a]))[1].max() * torque
+            usage = self._exact.torques(np.array([positions, v, a]))[1].max()
             excess = max(
                 (np.abs(v) / speed).max(), math.sqrt((np.abs(a) / acceleration).max()), usage
             )

@@ -5,7 +5,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +43,7 @@ class Trial:
     planning_s: float
     motion_s: float  # NaN: none was returned
     faults: list[str]
+    parts_s: dict[str, float] = field(default_factory=dict)
 
     @property
     def valid(self) -> bool:
@@ -92,6 +93,9 @@ def _trials(suite: Suite, scratch: Path, each: int, with_rival: bool) -> dict[st
             if not trials[name]:
                 method(*ends)  # to warm up
             trials[name].append(_trial(suite, problem, functools.partial(method, *ends)))
+        if with_rival:
+            trials[RIVAL][-1].parts_s.update(rival.spent_s)
+            rival.spent_s = dict.fromkeys(rival.spent_s, 0.0)
     return trials
 
 
@@ -123,6 +127,10 @@ def _figures(trials: list[Trial]) -> dict:
         "median_planning_ms": np.median(planning_ms),
         "p95_planning_ms": np.percentile(planning_ms, 95),
         "max_planning_ms": max(planning_ms),
+        **{
+            f"median_{part}_ms": 1e3 * np.median([trial.parts_s[part] for trial in trials])
+            for part in trials[0].parts_s
+        },
         "median_motion_s": np.nanmedian([trial.motion_s for trial in trials]),
     }
 

@@ -83,9 +83,10 @@ def _collision_check(
         arm.enter(read_scene(around.scene, robot))
     if contact := arm.contact(pose):
         raise InputError(f"at this pose, {contact}")
-    if around.scene:
-        return arm.first_contact, f"The arm keeps clear of itself and of {around.scene.name}."
-    return arm.first_contact, "The arm keeps clear of itself. No obstacle is known: see --scene."
+    others = f" and of {around.scene.name}." if around.scene else ". For obstacles, see --scene."
+    return arm.first_contact, " ".join(
+        [f"The arm keeps clear of itself{others}", *arm.blind_spots()]
+    )
 
 
 def _pose(robot: Robot, pose: str, namespace: str) -> Array:

@@ -39,14 +39,15 @@ def run_plan(job: Job, limits: dict[str, Any], out: Path, picture: bool, as_json
     if (page := out.with_suffix(".html")) == out and picture:
         raise located(out, None, "is the picture's name; name a .csv file")
     request = read_request(job.request, robot)
+    robot, restated = request.robot, {thing.name for thing in request.held}
     scene = read_scene(job.scene, robot) if job.scene else Scene()
-    held = {thing.name: thing for thing in (*scene._held, *request.held)}
+    held = (*(thing for thing in scene._held if thing.name not in restated), *request.held)
     limits["max_acceleration"] *= request.acceleration_share
     if not is_cached():
         note("Compiling the planner, once for this computer ...")
     planner = Planner(
         robot,
-        replace(scene, _held=tuple(held.values())),
+        replace(scene, _held=held),
         srdf=job.srdf,
         model=job.model,
         payload_kg=job.payload_kg,
@@ -74,6 +75,7 @@ def run_plan(job: Job, limits: dict[str, Any], out: Path, picture: bool, as_json
     rows = [[joint, *(f"{peak[joint]:.0%}" for peak in peaks.values())] for joint in robot.joints]
     grid = Grid(["Peak, of the limit", *map(str.title, peaks)], rows)
     result = {"success": True, "out": str(out), "duration_s": plan.time[-1], "peaks": peaks}
+    result["warnings"] = planner._arm.blind_spots()
     written = [f"Wrote {out}"]
     if picture:
         from armtrim_cli._reports.plan import plan_report  # matplotlib is slow to import
@@ -107,7 +109,6 @@ def _peaks(planner: Planner, plan: Plan) -> dict[str, dict[str, float]]:
 
 def _summary(planner: Planner, plan: Plan) -> list[str]:
     arm, lines = planner._arm, [f"The motion takes {plan.time[-1]:.3f} s."]
-    if not arm.parts:
-        note("The robot has no collision geometry: nothing keeps it from hitting itself.")
-        return [*lines, "Collisions are not checked."]
-    return [*lines, f"Its {len(arm.tables.spheres)} collision spheres touch nothing on the way."]
+    if arm.parts:
+        lines.append(f"Its {len(arm.tables.spheres)} collision spheres touch nothing on the way.")
+    return lines + arm.blind_spots()

@@ -79,7 +79,8 @@ def _limits(joints: Table, problem: Problem, gradient: Array) -> float:
             smooth = (
                 w.length * spans if order == 1 else w.bending * spans * spans * spans * (order == 2)
             )
-            for k in range(j, time - order * n, n):
+            # The first point of the speed and of the acceleration is the start's, for good or ill.
+            for k in range(j + n * (order < 3), time - order * n, n):
                 difference = 0.0
                 for i in range(order + 1):
                     difference += stencil[i] * points[k + i * n]
@@ -185,7 +186,12 @@ def objective(t: Tables, problem: Problem, x: Array, gradient: Array) -> float:
             cost += _spread(joints, problem, first, basis, found, w.torque * each, gradient)
     for k in range(time):
         if k < ENDS * n:
-            gradient[time] += gradient[k] * _ghost(problem.start, k // n, k % n, interval)[1]
+            # A ghost moves with the knot interval, which takes over its gradient and curvature.
+            rate, row = _ghost(problem.start, k // n, k % n, interval)[1], curvature[k]
+            gradient[time] += rate * gradient[k]
+            curvature[time, -1] += rate * (2 * row[-1] + rate * row[0])
+            for later in range(1, SUPPORT * n if rate else 0):
+                curvature[k + later, -1] += rate * row[later]
         if not ENDS * n <= k < time - ENDS * n or joints[k % n].lower == joints[k % n].upper:
             gradient[k], curvature[k, 0] = 0.0, math.inf
     return cost

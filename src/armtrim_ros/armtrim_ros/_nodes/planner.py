@@ -1,4 +1,4 @@
-"""Plans a motion for each goal, and sends it to the reference node. It does nothing unasked."""
+"""Plans a motion for each goal, and sends it to the reference node. It starts nothing unasked."""
 
 import math
 import time as wall
@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import PoseStamped
 from rcl_interfaces.msg import SetParametersResult
 from rclpy.parameter import Parameter
@@ -20,7 +21,8 @@ from armtrim._errors import ArmtrimError, InputError, suggestion
 from armtrim_motion import Planner, Scene, read_scene
 from armtrim_motion._goals import Goal
 from armtrim_motion._moveit import base_frames
-from armtrim_motion._pilot import Pilot
+from armtrim_motion._pilot import Now, Pilot, Proposal
+from armtrim_motion._results import PATH_BLOCKED
 from armtrim_motion._shapes import pose_from
 from armtrim_ros import _topics as topics
 from armtrim_ros._estimates import EstimateMessages
@@ -30,28 +32,40 @@ from armtrim_ros._parameters import NODE_PARAMETERS
 
 GOAL = topics.Topic("armtrim/goal", JointState, 1, internal=False)
 POSE_GOAL = topics.Topic("armtrim/pose_goal", PoseStamped, 1, internal=False)
-TIME_LIMIT_S = 2.0
-STALE_S = 0.5
+TIME_LIMIT_S, POLL_S = 2.0, 0.01
+STALE_S, PAUSED_S = 0.5, 0.1  # with no reference: on wall time it is gone; in lockstep, paused
+QUIET_S = 0.25  # a goal that is taken this soon after a stop may have been sent before it
 _SIGNATURE = "armtrim_planner"  # the frame_id of our own trajectories
+_HEADER_BYTES = 40
 
 
 class PlannerNode(ArmNode):
+    """Nothing is heard during a search, so its plan waits until all that came meanwhile is read."""
+
     def __init__(self) -> None:
         super().__init__("planner")
-        self._planner = self._new_planner({})
-        self._planner._compile()  # before any goal can arrive, and grow stale
-        self._pilot, self._goals = Pilot(self._planner), 0
-        self._reference, self._heard_at = b"", -math.inf
-        self._stated = self._estimated = self._planner._physics
+        self._pilot = Pilot(self._new_planner({}))
+        self._pilot.planner._compile()  # before any goal can arrive, and grow stale
+        self._stated = self._estimated = self._pilot.planner._arm.physics
         self._estimates = EstimateMessages(self.robot, self.load_version())
+        self._goal: Callable[[], Goal] | None = None
+        self._proposal: Proposal | None = None
+        self._reference, self._answered, self._verdicts = b"", 0, ""
+        self._heard_at = self._interrupted_at = -math.inf
+        self._interruption = ""
+        self._due_s = 0.0  # the stamp that shows that we have caught up
         self._trajectories = self.publisher(topics.TRAJECTORY)
-        self.listen(topics.REFERENCE, self._on_reference, latest_only=True, raw=True)
+        self.listen(topics.REFERENCE, self._on_reference, raw=True)
         self.listen(topics.ESTIMATES, self._on_estimates)
         self.listen(topics.TRAJECTORY, self._on_trajectory, raw=True)
+        self.listen(topics.DIAGNOSTICS, self._on_diagnostics)
         self.listen(GOAL, partial(self._on_goal, self._joint_goal))
         self.listen(POSE_GOAL, partial(self._on_goal, self._pose_goal))
         self.add_on_set_parameters_callback(self._on_parameters)
-        self.report(OK, "waiting for a goal", {"goals": 0})
+        self.create_timer(POLL_S, self._poll)
+        for warning in self._pilot.planner._arm.blind_spots():
+            self.get_logger().warning(warning)
+        self.report(OK, "waiting for a goal", {"answered": 0})
 
     def _scene(self, path: str) -> Scene:
         return read_scene(path, self.robot) if path else Scene()
@@ -69,31 +83,53 @@ class PlannerNode(ArmNode):
         )
 
     def _on_parameters(self, parameters: list[Parameter]) -> SetParametersResult:
-        """A change counts from the next goal. It neither checks nor stops a motion under way."""
         changes = {parameter.name: parameter.value for parameter in parameters}
         try:
-            if changes.keys() == {"carried_kg"}:
-                self._planner.carry(changes["carried_kg"], self.value("tool") or None)
-            elif changes.keys() == {"scene"}:
-                self._planner.scene = self._scene(changes["scene"])
+            if changes.keys() == {"scene"}:
+                self._pilot.planner.scene = self._scene(changes["scene"])
             else:
-                self._planner = self._new_planner(changes)
-                self._pilot = Pilot(self._planner)
+                self._pilot.planner = self._new_planner(changes)
         except InputError as error:
             return SetParametersResult(successful=False, reason=str(error))
+        if self._proposal:
+            self._refuse("the parameters changed while it was planned")
+        if self._reference and (danger := self._pilot.danger(self._now())):
+            self._trajectories.publish(JointTrajectory())  # the reference brakes along its path
+            self._refuse(f"{PATH_BLOCKED}: {danger}", "motion stopped")
         return SetParametersResult(successful=True)
 
     def _on_reference(self, content: bytes) -> None:
         self._reference, self._heard_at = content, wall.monotonic()
+        if not self._following():
+            self._interrupt("the controller is not enabled")
+
+    def _following(self) -> bool:
+        return Mode.FOLLOWING.value.encode() in self._reference[:_HEADER_BYTES]
+
+    def _on_trajectory(self, content: bytes) -> None:
+        if _SIGNATURE.encode() not in content[:_HEADER_BYTES]:
+            self._interrupt("a stop or another trajectory came first")
+
+    def _interrupt(self, cause: str) -> None:
+        self._pilot.forget()
+        self._interrupted_at, self._interruption = wall.monotonic(), cause
+        if self._goal or self._proposal:
+            self._goal = None
+            self._refuse(cause)
+
+    def _on_diagnostics(self, message: DiagnosticArray) -> None:
+        theirs = self.get_fully_qualified_name().replace("armtrim_planner", "armtrim_reference")
+        for status in (status for status in message.status if status.name == theirs):
+            count = next((pair.value for pair in status.values if pair.key == "received"), "")
+            if count != self._verdicts and status.level != OK and self._pilot._sent:
+                self._pilot.forget()
+                self._refuse(status.message, "motion not followed")
+            self._verdicts = count
 
     def _on_estimates(self, message: JointState) -> None:
         # Their friction leaves out what the robot adds itself, which its motors still have to give.
         _, physics = self._estimates.read(message)
         self._estimated = replace(self._stated, inertias=physics.inertias, payload=physics.payload)
-
-    def _on_trajectory(self, content: bytes) -> None:
-        if _SIGNATURE.encode() not in content[:64]:
-            self._pilot.forget()
 
     def _joint_goal(self, message: JointState) -> Goal:
         names = message.name
@@ -113,31 +149,57 @@ class PlannerNode(ArmNode):
         return {self.value("tool"): frames[frame] @ pose}
 
     def _on_goal(self, read: Callable[[Any], Goal], message: Any) -> None:
-        self._goals += 1
-        try:
-            trajectory, start_s, end_s = self._answer(read(message))
-        except ArmtrimError as error:
-            self.get_logger().error(text := f"goal refused: {error}")
-            self.report(WARN, text, {"goals": self._goals})
-            return
-        self._trajectories.publish(trajectory)
-        self.report(OK, "motion sent", {"goals": self._goals, "start_s": start_s, "end_s": end_s})
+        if wall.monotonic() < self._interrupted_at + QUIET_S:
+            self._refuse(self._interruption)
+        else:
+            self._goal = partial(read, message)
 
-    def _answer(self, goal: Goal) -> tuple[JointTrajectory, float, float]:
-        if not self._reference or (
-            not self.lockstep and wall.monotonic() > self._heard_at + STALE_S
-        ):
-            raise ArmtrimError("the controller is silent")
-        now = deserialize_message(self._reference, JointState)
-        if now.header.frame_id != Mode.FOLLOWING.value:
-            raise ArmtrimError("the controller is not enabled")
-        carried_kg = self.value("carried_kg")
-        self._planner._use(self._stated if carried_kg else self._estimated)
-        self._planner.carry(carried_kg, self.value("tool") or None)
-        position, velocity = (self.joints.read(now, field) for field in ("position", "velocity"))
-        knots = self._pilot.answer(
-            goal, seconds(now.header.stamp), position, velocity, TIME_LIMIT_S
-        )
+    def _now(self) -> Now:
+        message = deserialize_message(self._reference, JointState)
+        position, velocity = (self.joints.read(message, key) for key in ("position", "velocity"))
+        return Now(seconds(message.header.stamp), position, velocity)
+
+    def _poll(self) -> None:
+        if not (self._goal or self._proposal):
+            return
+        silent_s = wall.monotonic() - self._heard_at
+        if not self._reference or (silent_s > STALE_S and not self.lockstep):
+            self._interrupt("the controller is silent")
+            return
+        if not self._following():
+            self._interrupt("the controller is not enabled")
+            return
+        now = self._now()
+        if now.stamp < self._due_s and not (self.lockstep and silent_s > PAUSED_S):
+            return
+        try:
+            if self._proposal:
+                self._send(self._proposal, now)
+            elif self._goal:
+                self._plan(self._goal, now)
+        except ArmtrimError as error:
+            self._refuse(str(error))
+
+    def _plan(self, goal: Callable[[], Goal], now: Now) -> None:
+        began, self._goal = wall.monotonic(), None
+        physics = self._stated if self.value("carried_kg") else self._estimated
+        self._pilot.planner._arm.set_physics(physics)
+        try:
+            self._proposal = self._pilot.propose(goal(), now, TIME_LIMIT_S)
+        finally:
+            self._heard_at = wall.monotonic()
+            self._due_s = now.stamp + self._heard_at - began
+
+    def _send(self, proposal: Proposal, now: Now) -> None:
+        knots, self._proposal = self._pilot.release(proposal, now), None
         trajectory = write_motion(self.joints, knots)
         trajectory.header.frame_id = _SIGNATURE
-        return trajectory, knots.time[0], knots.time[-1]
+        self._trajectories.publish(trajectory)
+        self._answered += 1
+        times = {"start_s": knots.time[0], "end_s": knots.time[-1]}
+        self.report(OK, "motion sent", {"answered": self._answered, **times})
+
+    def _refuse(self, cause: str, verdict: str = "goal refused") -> None:
+        self._proposal, self._answered = None, self._answered + 1
+        self.get_logger().error(text := f"{verdict}: {cause}", throttle_duration_sec=1.0)
+        self.report(WARN, text, {"answered": self._answered})
