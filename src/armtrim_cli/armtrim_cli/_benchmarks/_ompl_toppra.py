@@ -51,10 +51,10 @@ class Pipeline:
         self._torque = functools.partial(pin.rnea, model, model.createData())
 
     def plan(self, start: Array, goal: Array, limit_s: float) -> Array | None:
-        """Positions, STEP_S apart."""
-        deadline, attempt = time.monotonic() + limit_s, 0
+        """Positions, STEP_S apart. The limit is CPU time, so a busy computer costs it nothing."""
+        deadline, attempt = time.process_time() + limit_s, 0
         roomy = self._padded.clearance(np.array([start, goal])).min() > 0
-        while (left_s := deadline - time.monotonic()) > 0:
+        while (left_s := deadline - time.process_time()) > 0:
             arm = self._padded if roomy and attempt < 3 else self._exact
             stride_m = STRIDE_M / 2 ** min(attempt, 4)
             corners = self._counted("ompl", self._path, arm, start, goal, stride_m, left_s / 4)

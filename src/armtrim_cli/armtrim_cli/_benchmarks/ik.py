@@ -13,7 +13,7 @@ from armtrim_cli._benchmarks._problems import Suite, missing
 from armtrim_cli._console import note
 from armtrim_motion import Planner, read_scene
 
-SCENES_EACH, POSES, RIVAL_POSES = 2, 200, 10
+SCENES_EACH, POSES, RIVAL_POSES = 2, 200, 50
 TOLERANCE_M, TOLERANCE_RAD = 1e-3, 1e-2
 PINK_RESTARTS, PINK_STEPS, PINK_DAMPING = 50, 30, 0.1
 METHOD = f"""\
@@ -23,7 +23,7 @@ the solvers are not told. A solution counts if Pinocchio finds it within {1e3 * 
 mm and {TOLERANCE_RAD:g} rad, and check_plan.py finds it within the joint limits and free of \
 collision. `speed` is armtrim's solves per CPU second over pink's, with a scene's poses in one \
 call, and `speed_one_by_one` with a call for each. pink gets the first {RIVAL_POSES} poses of \
-each scene: full steps with quadprog, within the joint limits, from a new random seed after \
+each scene: full steps with daqp, within the joint limits, from a new random seed after \
 {PINK_STEPS} steps or when armtrim's compiled check finds its answer in collision, up to \
 {PINK_RESTARTS} times. One thread."""
 
@@ -38,7 +38,7 @@ def measure() -> dict:
             lambda poses: [planner.inverse_kinematics({tool: p}) for p in poses],
         ),
     }
-    if not (install := missing({"pink": "pin-pink", "quadprog": "quadprog"})):
+    if not (install := missing({"pink": "pin-pink", "daqp": "daqp"})):
         solvers["pink"] = (
             RIVAL_POSES,
             lambda poses: [_pink(suite, planner, p, random) for p in poses],
@@ -109,7 +109,7 @@ def _pink(suite: Suite, planner: Planner, pose: Array, random: np.random.Generat
     for _ in range(PINK_RESTARTS):
         state.update(random.uniform(lower, upper))
         for _ in range(PINK_STEPS):
-            step = pink.solve_ik(state, [task], 1.0, "quadprog", damping=1e-8, limits=limits)
+            step = pink.solve_ik(state, [task], 1.0, "daqp", damping=1e-8, limits=limits)
             state.update(np.clip(state.q + step, lower, upper))
             if _arrived(state.get_transform_frame_to_world(suite.tool).actInv(target)):
                 if planner._arm.clearance(state.q[None], 0.0)[0] >= 0:
