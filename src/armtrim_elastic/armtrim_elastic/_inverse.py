@@ -19,7 +19,7 @@ from armtrim_elastic._step import NotConverged, Solution, State, Step
 WARM_START = 2
 TOLERANCE = 1e-3
 MAX_STEP = 0.5
-SLIDE = 0.3  # of a segment
+SLIDE = 0.5  # of a segment
 
 
 @dataclass(frozen=True, eq=False)
