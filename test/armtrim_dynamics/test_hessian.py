@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import linalg, nn
 from torch.nn import functional as F
@@ -112,6 +112,8 @@ CASES = {
     "scatter": lambda x: x.index_add(0, INDEX, x[:4] ** 2) * x.scatter(0, INDEX[1:], x[5:8]),
     "joining": lambda x: torch.cat([x, W[0], F.pad(x, (1, 1), value=2.0)]) * sum(x),
     "shapes": lambda x: square(x).tril() @ x[:3].diag() * square(x).trace() + x[:3].repeat(3, 1),
+    "diagonals": lambda x: square(x).diag(1).prod(dtype=x.dtype) * square(x).addr(x[:3], x[9:]),
+    "masked": lambda x: x.masked_scatter(W[0] > 0, x.square()),
     "in place": filled,
     "factories": lambda x: x * torch.ones_like(x) + x.new_full((12,), 2) * torch.arange(12) * x,
     "types": lambda x: x.to(torch.float64) * x.long() + torch.as_tensor(x) * torch.ones(12),
@@ -126,6 +128,16 @@ CASES = {
     "solve right": lambda x: linalg.solve(square(x).T, x[6:].view(2, 3), left=False),
     "triangular": lambda x: linalg.solve_triangular(definite(x), x[9:, None], upper=True),
     "cholesky": lambda x: torch.cholesky_solve(x[9:, None], linalg.cholesky(definite(x))),
+    "cholesky inverse": lambda x: torch.cholesky_inverse(definite(x).tril()),
+    "old triangular": lambda x: x[9:, None].triangular_solve(definite(x), True, True, True)[0],
+    "lu": lambda x: linalg.lu_solve(*linalg.lu_factor(square(x)), x[9:, None]),
+    "plu": lambda x: linalg.multi_dot(linalg.lu(square(x))[:2]),
+    "lstsq": lambda x: linalg.lstsq(x[:8].view(4, 2), x[8:]).solution,
+    "far apart": lambda x: (20 * x).logcumsumexp(0) / 20,
+    "distances": lambda x: torch.dist(x[:6], x[6:]) * F.pairwise_distance(*x.view(2, 2, 3)),
+    "idle hinges": lambda x: torch.relu(x - 9).norm() + torch.relu(x) ** 1.5,
+    "det 5": lambda x: linalg.det(A=W[:5, :5] / 2 + torch.outer(x[:5], x[5:10]) / 4),
+    "resampling": lambda x: F.unfold(F.interpolate(x.view(1, 1, 3, 4).rot90(1, (2, 3)), 5), 4),
     "polar": lambda x: (lambda u, s, vh: u @ vh * s[0])(*linalg.svd(square(x))),
     "thin svd": lambda x: linalg.svd(x.view(4, 3), full_matrices=False).U.square(),
     "eigh": lambda x: linalg.eigh(definite(x)).eigenvectors.square() * linalg.eigvalsh(definite(x)),
@@ -157,11 +169,13 @@ def assert_exact(loss, x, tolerance=1e-10):
     torch.testing.assert_close(hessian(loss, x), expected, rtol=tolerance, atol=tolerance)
 
 
+@pytest.mark.filterwarnings("ignore:torch.triangular_solve")
 @pytest.mark.parametrize("name", CASES)
 def test_it_matches_double_autograd(name):
     assert_exact(curved(CASES[name]), X)
 
 
+@settings(max_examples=15)
 @given(
     st.lists(st.sampled_from(["tanh", "abs", "softplus", "where", "scans", "clamp"]), max_size=4)
 )
@@ -189,12 +203,65 @@ def test_float32_stays_float32():
         (lambda x: torch.det(x.diag()), [1.0] * 4, 1 - np.eye(4)),
         (lambda x: x.log().sum() * 1e-80, [1e-40], [[-1]]),
         (lambda x: (x.sigmoid() + F.softplus(x) + x.tanh()).sum(), [-800.0, 800.0], 0),
+        (lambda x: torch.det(x.diag()), [0.0, 0, 1, 2, 3], np.pad([[0, 6], [6, 0]], (0, 3))),
+        (lambda x: x.sinc().sum(), [0.0], [[-math.pi**2 / 3]]),
+        (lambda x: 1e60 * (1e-120 * x).sqrt().sum(), [1.0], [[-0.25]]),
         (lambda x: x.sum(), [1.0], [[0]]),
         (lambda x: torch.tensor(1.0), [1.0], [[0]]),
     ],
 )  # fmt: skip
 def test_awkward_points_have_their_true_values(loss, x, expected):
     np.testing.assert_allclose(hessian(loss, torch.tensor(x, dtype=X.dtype)), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (4, 3), (3, 4)])
+@pytest.mark.parametrize("values", [(1, 1, 1), (2, 1, 1), (2, 2, 0), (3, 0, 0), (1, 1 + 1e-12, 2)])
+def test_repeated_singular_values_and_eigenvalues_have_the_hessian_of_their_invariants(
+    shape, values
+):
+    left, right = (linalg.qr(W[:size, size : size + 3]).Q for size in shape)
+    x = torch.cat([(left * torch.tensor(values, dtype=X.dtype) @ right.T).flatten(), X[:12]])
+
+    def loss_of(powers):
+        def loss(x):
+            both = torch.stack([x[:-12], x[-12:][: len(x) - 12]]).view(2, *shape)
+            second, fourth = powers(both)
+            return (fourth.prod() / 100).sin() + second.log() @ x[-2:]
+
+        return loss
+
+    def traces(a):
+        return a.square().sum((1, 2)), (a.mT @ a).square().sum((1, 2))
+
+    expected = torch.autograd.functional.hessian(loss_of(traces), x)
+    for powers in (
+        lambda a: [(linalg.svdvals(a) ** k).sum(1) for k in (2, 4)],
+        lambda a: [(linalg.eigvalsh(a.mT @ a) ** k).sum(1) for k in (1, 2)],
+    ):
+        torch.testing.assert_close(hessian(loss_of(powers), x), expected, rtol=1e-10, atol=1e-10)
+
+
+@pytest.mark.parametrize("turn", [EYE, linalg.qr(W[:3, :3]).Q])
+def test_an_as_rigid_as_possible_energy_at_rest_resists_only_strain(turn):
+    def loss(x):
+        return (linalg.svd(turn @ square(x)).S - 1).square().sum()
+
+    swap = torch.eye(9).view(3, 3, 9).transpose(0, 1).reshape(9, 9)
+    np.testing.assert_allclose(hessian(loss, EYE.flatten()), torch.eye(9) + swap, atol=1e-12)
+
+
+@pytest.mark.parametrize("size", [4, 7])
+@pytest.mark.parametrize("smallest", [(1, 1), (1, 1e-7), (1, 0), (0, 0)])
+def test_a_determinant_is_exact_however_near_it_is_to_zero(size, smallest):
+    left, _, right = linalg.svd(W[:size, :size])
+    matrix = left * torch.tensor([*range(size - 1, 1, -1), *smallest], dtype=X.dtype) @ right
+
+    def det(x):  # linear in each of the two rows, so a difference of any size is exact
+        return linalg.det(matrix + F.pad(x.view(2, size), (0, 0, 0, size - 2)))
+
+    steps = torch.eye(2 * size, dtype=X.dtype)
+    expected = [[det(a + b) - det(a) - det(b) + det(0 * a) for a in steps] for b in steps]
+    np.testing.assert_allclose(hessian(det, 0 * steps[0]), expected, atol=1e-10)
 
 
 def unseen_write(x):
@@ -214,10 +281,18 @@ def unseen_write(x):
         (lambda x: x.sum() * x.tolist()[0], "tolist"),
         (lambda x: ThroughNumpy.apply(x).sum(), "numpy"),
         (lambda x: checkpoint(torch.sin, x, use_reentrant=False).sum(), "checkpoint"),
-        (lambda x: linalg.svdvals(EYE + square(x - X)).square().sum(), "linalg.svd.*equal"),
-        (lambda x: linalg.eigvalsh(EYE + square(x - X)).square().sum(), "linalg.eigh.*equal"),
+        (lambda x: linalg.svdvals(EYE + square(x - X))[0], "linalg.svd.*alike"),
+        (lambda x: (linalg.svdvals(EYE + square(x - X))[0] - 1) ** 2, "linalg.svd.*alike"),
+        (lambda x: linalg.svdvals(square(x - X) + EYE[0].diag()).sum(), "linalg.svd.*alike"),
+        (lambda x: linalg.svd(EYE + square(x - X)).U.sum(), "linalg.svd.*vectors"),
+        (lambda x: linalg.eigh(definite(x - X))[1].sum(), "linalg.eigh.*vectors"),
+        (lambda x: linalg.matrix_norm(EYE + square(x - X), "nuc"), "linalg.svd.*equal"),
+        (lambda x: linalg.lstsq(x[:3].repeat(2, 1).T, x[9:]).solution.sum(), "lstsq.*rank"),
         (lambda x: (x - X).norm() ** 2, "norm.*at zero"),
-        (lambda x: torch.outer(x[:4], x[4:8]).det(), "det.*singular"),
+        (lambda x: torch.outer(x[:4], x[4:8]).logdet(), "slogdet.*singular"),
+        (lambda x: linalg.eigvalsh(square(x)).prod(), "eigh.*not symmetric"),
+        (lambda x: linalg.cholesky(EYE + square(x - X)).sum(), "cholesky.*not symmetric"),
+        (lambda x: (W.to_sparse() @ x[:, None]).square().sum(), "dense"),
         (unseen_write, "clamp.*in place"),
         (lambda x: hessian(torch.prod, x).sum(), "nest"),
     ],

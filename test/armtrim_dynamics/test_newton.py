@@ -69,3 +69,7 @@ def test_it_says_when_it_has_not_converged(solve):
     assert not solve(torch.sum, tensor(0.0), iterations=5).converged
     with pytest.raises(InputError, match="finite loss"):
         solve(lambda x: x.log().sum(), tensor(-1.0))
+
+
+def test_a_minimum_that_has_no_hessian_is_still_returned():
+    assert newton(lambda x: (x - 1).norm() ** 2, tensor(3.0, -2.0)).loss < 1e-25

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from armtrim._errors import InputError
+from armtrim._errors import ArmtrimError, InputError
 from armtrim_dynamics._checks import require_positive
 from armtrim_dynamics._complex_step.sweep import Loss, scalar_of
 from armtrim_dynamics._hessian import hessian, hessian_product, require_point
@@ -117,7 +117,12 @@ def _minimise(
     value, gradient = value_and_gradient(loss, x)
     losses, converged = [value], False
     for _ in range(iterations):
-        step, concave = direction(x, gradient)
+        try:
+            step, concave = direction(x, gradient)
+        except ArmtrimError:
+            if gradient.any():
+                raise
+            return Minimum(x, value, True, tuple(losses))  # such as the tip of a squared norm
         promised, longest = -float(gradient @ step) / 2, float(step.abs().max())
         negligible = longest <= 4 * rounding * float(x.abs().max())
         # The second bound is for a loss whose minimum is zero.

@@ -1,55 +1,24 @@
 """Above autograd: what it takes for a constant stays one, and nothing slips out to NumPy."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from armtrim_dynamics._complex_step.kernels import NUMBER_ADVICE, Kernels
-from armtrim_dynamics._complex_step.parts import refusal
+from armtrim_dynamics._complex_step.parts import refusal, storage_of
+from armtrim_dynamics._complex_step.rewrites import REWRITES
 
 _EXITS = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr", "__reduce_ex__", "__deepcopy__"}
 _TEXT = {"__repr__", "__format__"}
-
-
-def _absolute(input: Tensor) -> Tensor:
-    """Zero belongs to the positive branch. PyTorch gives it a flat one, which hides abs(x)^2."""
-    return torch.where(input < 0, -input, input)
-
-
-def _determinant(input: Tensor) -> Tensor:
-    """PyTorch's derivative goes through an SVD, which has none at the identity."""
-    size = input.shape[-1]
-    if input.ndim < 2 or input.shape[-2] != size or not 0 < size <= 3:
-        sign, logarithm = torch.linalg.slogdet(input)
-        return sign.detach() * logarithm.exp()
-    padded = functional.pad(input, (0, 3 - size, 0, 3 - size))
-    padded = padded + torch.diag(torch.arange(3) >= size)
-    first, second, third = padded.unbind(-1)
-    return (first * torch.linalg.cross(second, third)).sum(-1)
-
-
-def _log_sigmoid(input: Tensor) -> Tensor:
-    return -functional.softplus(-input, threshold=50.0)
-
-
-_REWRITTEN: dict[Any, Callable[[Tensor], Tensor]] = {
-    **dict.fromkeys((torch.abs, torch.absolute, Tensor.abs, Tensor.absolute), _absolute),
-    **dict.fromkeys((torch.det, torch.linalg.det, Tensor.det), _determinant),
-    Tensor.__abs__: _absolute,
-    functional.logsigmoid: _log_sigmoid,
-}
 
 
 class Calls(TorchFunctionMode):
     def __init__(self, kernels: Kernels) -> None:
         super().__init__()
         self._kernels = kernels
-        self.backward = False
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None
@@ -57,14 +26,16 @@ class Calls(TorchFunctionMode):
         kernels, kwargs, name = self._kernels, kwargs or {}, getattr(func, "__name__", "")
         perturbed = bool(args) and kernels.parts.has(args[0])
         # An autograd.Function computes with gradients off, and its results are no constants.
-        inside = self.backward or not (
+        inside = kernels.backward or not (
             torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()
         )
         frozen = not (inside or torch.is_grad_enabled())
         if perturbed and name in _EXITS and not frozen:
             raise refusal(f"'{name.strip('_')}'", NUMBER_ADVICE)
-        if perturbed and func in _REWRITTEN and not (kwargs or frozen):
-            func = _REWRITTEN[func]
+        if func in REWRITES and not (frozen or "out" in kwargs):
+            given = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
+            if any(kernels.parts.has(x) or storage_of(x) is None for x in given):
+                func = REWRITES[func]
         before, kernels.paused = kernels.paused, frozen or name in _TEXT
         try:
             result = func(*args, **kwargs)

@@ -24,6 +24,7 @@ _UNSEEN_WRITE = "it changes a differentiated tensor in place, out of autograd's 
 class Kernels(TorchDispatchMode):
     """Attributes:
     paused: Results are constants, as under `no_grad`.
+    backward: Whether the loss is complete, and its gradient is being taken.
     detached: Copies that stand in for detached views, and so must not be written to.
     watching: Whether to note, in `first_bad`, the first operation whose result is not finite.
     """
@@ -31,6 +32,7 @@ class Kernels(TorchDispatchMode):
     def __init__(self, parts: ImaginaryParts, watching: bool) -> None:
         super().__init__()
         self.parts, self.paused, self.watching, self.first_bad = parts, False, watching, ""
+        self.backward = False
         self.detached: WeakSet[UntypedStorage] = WeakSet()
         self._keys = (
             torch._C._dispatch_tls_local_include_set(),
@@ -59,6 +61,8 @@ class Kernels(TorchDispatchMode):
             if writes and self.parts.has(args[0]):
                 raise refusal(name_of(func), _UNSEEN_WRITE)
             return func(*args, **kwargs)
+        if any(x.layout != torch.strided for x in _tensors(args)):
+            raise refusal(name_of(func), "the loss itself must stay real and dense")
         if writes:
             return self._in_place(func, args, kwargs)
         if name in SPELLED_OUT:

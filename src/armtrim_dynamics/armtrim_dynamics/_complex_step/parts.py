@@ -1,9 +1,12 @@
 """Where the imaginary parts are kept."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, UntypedStorage
+from torch.utils._python_dispatch import _disable_current_modes
 
 from armtrim._errors import InputError
 
@@ -18,6 +21,13 @@ def storage_of(tensor: Tensor) -> UntypedStorage | None:
         return tensor.untyped_storage()
     except (NotImplementedError, RuntimeError):
         return None
+
+
+@contextmanager
+def unperturbed() -> Iterator[None]:
+    """PyTorch without the complex step: all results are constants."""
+    with torch._C.DisableTorchFunction(), _disable_current_modes(), torch.no_grad():
+        yield
 
 
 class ImaginaryParts:

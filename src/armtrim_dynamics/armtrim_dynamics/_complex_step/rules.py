@@ -1,21 +1,20 @@
 """How each kind of operation carries the imaginary parts. `table` says which is of which kind."""
 
 import math
-from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.autograd.graph import saved_tensors_hooks
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from armtrim_dynamics._complex_step.parts import ImaginaryParts
 
 STEP = 2.0**-200
-RELATIVE_STEP = 2.0**-40  # beside a pole or a branch point at zero, such as log's
+ELEMENT_STEP = 2.0**-60
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,15 +84,23 @@ def with_slopes(slopes: Callable[..., tuple]) -> Rule:
 
 def analytic_elements(call: Call) -> list[Tensor]:
     """One complex evaluation serves all the perturbations."""
-    x = call.args[0].double()
-    step = RELATIVE_STEP * x.abs().clamp(1e-100, 1.0)
-    slope = call.operation(torch.complex(x, step)).imag / step
-    return _combine(call, [slope.to(call.result.dtype)])
+    return _complex_slope(call, torch.tensor(ELEMENT_STEP, dtype=torch.float64))
+
+
+def branched_elements(call: Call) -> list[Tensor]:
+    """The same, with a step that is small beside the distance to a branch point at zero."""
+    return _complex_slope(call, (ELEMENT_STEP * call.args[0].double().abs()).clamp(min=1e-307))
+
+
+def _complex_slope(call: Call, step: Tensor) -> list[Tensor]:
+    slope = call.operation(torch.complex(call.args[0].double(), step)).imag / step
+    return steep(call, {0: slope.to(call.result.dtype)})
 
 
 def analytic(call: Call) -> list[Tensor]:
     """PyTorch's own complex kernel."""
-    tensors, run = call.over(is_real)
+    untyped = {key: value for key, value in call.kwargs.items() if key != "dtype"}
+    tensors, run = replace(call, kwargs=untyped).over(is_real)
     stepped = [x.double() + 1j * STEP * call.parts.of(x).double() for x in tensors]
     results = tree_leaves(torch.vmap(run)(*stepped))
     return [result.imag / STEP for result in results if result.is_complex()]
@@ -105,42 +112,55 @@ def continued_elements(call: Call) -> list[Tensor]:
     args, places = list(call.args), call.perturbed()
     for index in places:
         args[index] = args[index].detach().expand(call.result.shape).requires_grad_()
-    hooks = torch._C._autograd._saved_tensors_hooks_is_enabled()  # the backward pass keeps nothing
-    keeping = saved_tensors_hooks(Tensor.detach, lambda x: x) if hooks else nullcontext()
-    with torch.enable_grad(), keeping:
+    with _recording():
         total = call.operation(*args, **call.kwargs).sum()
-    inputs = [args[index] for index in places]
-    slopes = torch.autograd.grad(total, inputs, materialize_grads=True)
-    return _combine(call, dict(zip(places, slopes, strict=True)))
+    slopes = torch.autograd.grad(total, [args[index] for index in places], materialize_grads=True)
+    return steep(call, dict(zip(places, slopes, strict=True)))
 
 
 def continued(call: Call) -> list[Tensor]:
-    """The same for whole tensors. A result that has no derivative, such as a solver's workspace,
-    gets NaN: if anything comes to depend on it, that shows."""
+    """The same for whole tensors. f'(x) is the transpose of the operation's adjoint, since several
+    of PyTorch's forward-mode formulas are wrong. A result that has no derivative, such as a
+    solver's workspace, gets NaN: if anything comes to depend on it, that shows."""
     tensors, run = call.over(call.parts.has)
-    reals = [x.detach().contiguous().clone() for x in tensors]
+    with _recording():
+        inputs = [x.detach().requires_grad_() for x in tensors]
+        results = real_results(run(*inputs))
+        smooth = [x for x in results if x.requires_grad]
+        seeds = [torch.ones(x.shape, dtype=x.dtype, requires_grad=True) for x in smooth]
+        adjoints = torch.autograd.grad(
+            smooth, inputs, seeds, create_graph=True, materialize_grads=True
+        )
+        # The adjoint of an input that is overwritten is a plain zero.
+        adjoints = tuple(x if x.requires_grad else x.clone().requires_grad_() for x in adjoints)
 
-    def marked(*values: Tensor) -> list[Tensor]:
-        results = real_results(run(*values))
-        blank = [forward_ad.unpack_dual(result).tangent is None for result in results]
-        return [
-            x + math.nan * values[0].sum() if bad else x
-            for x, bad in zip(results, blank, strict=True)
-        ]
+    def along(*parts: Tensor) -> tuple[Tensor, ...]:
+        return torch.autograd.grad(
+            adjoints, seeds, parts, retain_graph=True, materialize_grads=True
+        )
 
-    def along(*parts: Tensor) -> list[Tensor]:
-        return torch.func.jvp(marked, tuple(reals), parts)[1]
+    found = iter(_batched(along, [call.parts.of(x).contiguous() for x in tensors]))
+    return [next(found).clone() if x.requires_grad else torch.tensor(math.nan) for x in results]
 
-    parts = [call.parts.of(x).contiguous() for x in tensors]
-    batched = torch.vmap(along)(*parts)
-    # Some of PyTorch's batching rules are wrong, such as index_fill's. One plain call shows it.
-    blend = torch.arange(call.parts.count).add(1).sqrt()
-    probes = along(*(torch.tensordot(blend.to(part), part, 1) for part in parts))
-    if all(
-        _agree(torch.tensordot(blend.to(x), x, 1), y) for x, y in zip(batched, probes, strict=True)
-    ):
-        return batched
-    single = [along(*one) for one in zip(*parts, strict=True)]
+
+@contextmanager
+def _recording() -> Iterator[None]:
+    """Autograd as usual, even within the backward pass, whose hooks keep nothing."""
+    hooks = torch._C._autograd._saved_tensors_hooks_is_enabled()
+    keeping = saved_tensors_hooks(Tensor.detach, lambda x: x) if hooks else nullcontext()
+    with torch.enable_grad(), keeping:
+        yield
+
+
+def _batched(linear: Callable[..., tuple[Tensor, ...]], parts: list[Tensor]) -> Sequence[Tensor]:
+    """Some of PyTorch's batching rules are wrong, such as index_fill's. One plain call shows it."""
+    blend = torch.arange(len(parts[0])).add(1).sqrt()
+    probes = linear(*(torch.tensordot(blend.to(part), part, 1) for part in parts))
+    with suppress(RuntimeError):  # and some are missing
+        batched = torch.vmap(linear)(*parts)
+        if all(map(_agree, (torch.tensordot(blend.to(x), x, 1) for x in batched), probes)):
+            return batched
+    single = [linear(*one) for one in zip(*parts, strict=True)]
     return [torch.stack(results) for results in zip(*single, strict=True)]
 
 
@@ -157,6 +177,15 @@ def selected(call: Call) -> list[Tensor]:
 
 def copied(call: Call) -> list[Tensor]:
     return [call.part(0).clone()]
+
+
+def steep(call: Call, slopes: Any) -> list[Tensor]:
+    """Where a slope is not finite, an element that no perturbation moves still stays put."""
+    places = call.perturbed()
+    if all(slopes[index].isfinite().all() for index in places):
+        return _combine(call, slopes)
+    terms = [torch.where(call.part(i) == 0, 0.0, call.part(i) * slopes[i]) for i in places]
+    return [sum(terms[1:], terms[0])]
 
 
 def _combine(call: Call, slopes: Any) -> list[Tensor]:

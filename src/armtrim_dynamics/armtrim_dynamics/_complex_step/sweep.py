@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.graph import disable_saved_tensors_hooks, saved_tensors_hooks
-from torch.utils._python_dispatch import _disable_current_modes, _get_current_dispatch_mode
+from torch.utils._python_dispatch import _get_current_dispatch_mode
 
 from armtrim._errors import ArmtrimError, InputError
 from armtrim_dynamics._complex_step.calls import Calls
 from armtrim_dynamics._complex_step.kernels import Kernels
-from armtrim_dynamics._complex_step.parts import ImaginaryParts, refusal
+from armtrim_dynamics._complex_step.parts import ImaginaryParts, refusal, unperturbed
 
 Loss = Callable[[Tensor], Tensor]
 Operator = Callable[[np.ndarray], np.ndarray]
@@ -47,13 +47,13 @@ def sweep(loss: Loss, x: Tensor, directions: Tensor) -> Tensor:
 
 def _sweep(loss: Loss, x: Tensor, directions: Tensor, watching: bool) -> tuple[Tensor, str]:
     with torch.inference_mode(False), torch.enable_grad(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "There is a performance drop|`torch.jit.script`")
+        warnings.filterwarnings("ignore", "There is a performance drop")
         parts, point = ImaginaryParts(len(directions)), x.detach().clone().requires_grad_()
         parts.write(point, directions.detach().clone())
         kernels = Kernels(parts, watching)
-        with kernels, Calls(kernels) as calls:
+        with kernels, Calls(kernels):
             value = _forward(loss, point)
-            calls.backward = True
+            kernels.backward = True
             gradient = _backward(value, point) if value.requires_grad else None
         if not value.isfinite():
             raise ArmtrimError(f"the loss is {value.item()} at this point")
@@ -92,7 +92,7 @@ class _LinearMap(torch.autograd.Function):
         kernels = _get_current_dispatch_mode()
         if not isinstance(kernels, Kernels):
             return torch.from_numpy(apply(x.detach().numpy()))
-        with torch._C.DisableTorchFunction(), _disable_current_modes():
+        with unperturbed():
             result = torch.from_numpy(apply(x.detach().numpy()))
             if kernels.parts.has(x):
                 kernels.parts.write(

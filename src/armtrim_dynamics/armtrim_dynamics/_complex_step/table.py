@@ -8,7 +8,9 @@ from torch import Tensor
 
 from armtrim_dynamics._complex_step import rules
 from armtrim_dynamics._complex_step.parts import refusal
+from armtrim_dynamics._complex_step.rewrites import is_regular
 from armtrim_dynamics._complex_step.rules import Call, Rule
+from armtrim_dynamics._complex_step.spectra import is_symmetric, joined
 
 # These read only an argument's shape, or are flat between their jumps.
 CONSTANT = frozenset(
@@ -26,7 +28,7 @@ SPELLED_OUT = frozenset(
     _safe_softmax""".split()  # noqa: SIM905
 )
 _KINDS: dict[Rule, str] = {
-    rules.linear: """mean cumsum cat stack flip roll repeat tril triu trace diag_embed
+    rules.linear: """mean cumsum cat stack flip roll repeat tril triu trace diag_embed diagonal_copy
         index index_select gather take masked_select index_put _index_put_impl _unsafe_index
         _unsafe_index_put index_add index_copy scatter_add masked_scatter put embedding
         embedding_dense_backward select_backward slice_backward diagonal_backward unfold_backward
@@ -35,12 +37,15 @@ _KINDS: dict[Rule, str] = {
         reflection_pad1d reflection_pad1d_backward reflection_pad2d reflection_pad2d_backward
         replication_pad1d replication_pad1d_backward replication_pad2d replication_pad2d_backward
         upsample_linear1d upsample_linear1d_backward upsample_bilinear2d
-        upsample_bilinear2d_backward max_pool2d_with_indices_backward""",
-    rules.bilinear: "mm bmm mv dot vdot linalg_cross",
-    rules.analytic_elements: "exp log log2 log10 sqrt sin cos tan sinh cosh tanh",
+        upsample_bilinear2d_backward upsample_nearest1d upsample_nearest1d_backward
+        upsample_nearest2d upsample_nearest2d_backward im2col col2im rot90
+        max_pool2d_with_indices_backward masked_scatter_backward""",
+    rules.bilinear: "mm bmm mv dot vdot outer linalg_cross",
+    rules.analytic_elements: "exp sin cos tan sinh cosh tanh",
+    rules.branched_elements: "log log2 log10 sqrt",
     rules.analytic: "prod cumprod linalg_matrix_exp linalg_inv_ex",
     rules.continued_elements: """abs expm1 log1p exp2 rsqrt reciprocal pow sigmoid logit asin acos
-        atan atan2 asinh acosh atanh hypot sinc erf erfc erfinv special_erfcx special_ndtri
+        atan atan2 asinh acosh atanh hypot erf erfc erfinv special_erfcx special_ndtri
         special_log_ndtr special_entr special_xlog1py xlogy lgamma digamma polygamma i0 special_i0e
         special_i1 special_i1e logaddexp logaddexp2 maximum minimum fmax fmin clamp clamp_min
         clamp_max remainder fmod frac copysign lerp addcmul addcdiv nan_to_num deg2rad rad2deg
@@ -53,9 +58,8 @@ _KINDS: dict[Rule, str] = {
         fill index_fill scatter scatter_reduce constant_pad_nd convolution convolution_backward
         max_pool2d_with_indices smooth_l1_loss huber_loss soft_margin_loss binary_cross_entropy
         binary_cross_entropy_with_logits _trilinear
-        _linalg_solve_ex linalg_solve_triangular triangular_solve linalg_cholesky_ex cholesky
-        cholesky_solve cholesky_inverse linalg_lu linalg_lu_factor_ex linalg_lu_solve lu_unpack
-        linalg_qr linalg_pinv""",
+        _linalg_solve_ex linalg_solve_triangular triangular_solve cholesky_solve
+        cholesky_inverse linalg_lu_factor_ex linalg_lu_solve linalg_qr linalg_pinv addbmm""",
     rules.selected: "where",
     rules.copied: "clone _to_copy",
 }
@@ -71,11 +75,7 @@ def _guarded(problem: Callable[[Call], str]) -> Rule:
 
 
 def _repeats(values: Tensor, kind: str) -> str:
-    """Vectors turn at a rate of one over the gap, and rounding errors grow with it."""
-    if not values.numel():
-        return ""
-    least = torch.finfo(values.dtype).eps ** 0.4 * values.abs().amax(-1, keepdim=True)
-    repeated = (values.diff().abs() <= least).any()
+    repeated = values.numel() and joined(values).any()
     return f"two {kind} are equal, or nearly, so their vectors have no derivative" * bool(repeated)
 
 
@@ -87,12 +87,20 @@ def _singular_values(call: Call) -> str:
     return "a singular value is zero, or nearly" * bool(_repeats(with_zero, ""))
 
 
+def _unsymmetric(call: Call) -> str:
+    """The kernel reads one triangle, while its adjoint takes both to move together."""
+    if is_symmetric(call.args[0]) and is_symmetric(call.parts.of(call.args[0])):
+        return ""
+    return "the matrix is not symmetric, or would not stay so; pass (A + A.mT) / 2"
+
+
+def _with_permutation(call: Call) -> list[Tensor]:
+    """The first result only orders the rows."""
+    return [torch.zeros(()), *rules.continued(call)[1:]]
+
+
 def _singular(call: Call) -> str:
-    matrix = call.args[0]
-    for axis in (-1, -2):  # units do not make a matrix singular
-        matrix = matrix / matrix.abs().amax(axis, keepdim=True).clamp(min=1e-30)
-    regular = torch.linalg.cond(matrix) < torch.finfo(matrix.dtype).eps ** -0.75
-    return "the matrix is singular, or nearly" * (not regular.all())
+    return "the matrix is singular, or nearly" * (not is_regular(call.args[0]))
 
 
 def _zero_norm(call: Call) -> str:
@@ -105,7 +113,8 @@ def _zero_norm(call: Call) -> str:
 def _divided(call: Call) -> list[Tensor]:
     if call.kwargs.get("rounding_mode"):
         return [torch.zeros(call.parts.count, *call.result.shape)]
-    return rules.with_slopes(lambda y, _, b, **__: (_inverse(b, y), -y / b))(call)
+    result, divisor = call.result, call.args[1]
+    return rules.steep(call, (_inverse(divisor, result), -result / divisor))
 
 
 def _inverse(value: Any, like: Tensor) -> Tensor:
@@ -137,7 +146,12 @@ RULES: dict[str, Rule] = {
     "linalg_vector_norm": _guarded(_zero_norm),
     "_linalg_slogdet": _guarded(_singular),
     "_linalg_svd": _guarded(_singular_values),
-    "_linalg_eigh": _guarded(lambda call: _repeats(call.result[0], "eigenvalues")),
+    "_linalg_eigh": _guarded(lambda x: _unsymmetric(x) or _repeats(x.result[0], "eigenvalues")),
+    "linalg_cholesky_ex": _guarded(_unsymmetric),
+    "cholesky": _guarded(_unsymmetric),
+    "norm": _guarded(_zero_norm),
+    "linalg_lu": _with_permutation,
+    "lu_unpack": _with_permutation,
 }
 
 
