@@ -26,6 +26,18 @@ def test_the_motion_keeps_to_every_limit_and_rests_at_the_pose(profile, pose, to
     assert found.condition < found.random_condition
 
 
+def test_a_shake_keeps_to_the_limits_too_and_spares_a_joint_that_has_no_room(arm):
+    pose = np.array([3.0, -0.4])
+    m = design(arm, pose, 8.0, 0.2, 0.1, seed=0, shake=True).motion
+    assert_allclose(np.c_[m.position - pose, m.velocity, m.acceleration][[0, -1]], 0, atol=1e-12)
+    assert np.abs(m.position - pose).max() <= 0.2
+    assert m.position[:, 0].max() <= 3
+    assert np.abs(m.velocity).max() <= 0.3
+    assert_allclose(np.gradient(m.position, m.time, axis=0), m.velocity, atol=2e-3)
+    jerk = np.abs(np.gradient(m.acceleration, m.time, axis=0)).max(axis=0)
+    assert jerk[0] < 10 < 100 < jerk[1]
+
+
 def test_a_pose_outside_the_limits_is_refused(arm):
     with pytest.raises(InputError, match="outside the limits of elbow"):
         design(arm, np.array([0.0, 3.5]), 12.0, 0.5, 0.3, seed=0)

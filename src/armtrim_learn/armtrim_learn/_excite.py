@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from armtrim._arrays import Array
+from armtrim._control.shaking import vibration
 from armtrim._errors import InputError
 from armtrim._model.physics import torque_scale
 from armtrim._model.rigid import RigidBody
@@ -26,6 +27,7 @@ PRISMATIC_M_PER_RAD = 0.1
 _DRAWS, _MUTATIONS = 20, 300
 _SEARCH_STEP_S, _ROWS = 0.025, 100
 _NOISE_SHARE = 0.002  # of the torque limit
+_STILL = np.zeros((3, 1, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,7 @@ def design(
     speed_share: float,
     seed: int,
     touches: Callable[[Array], object] = lambda _: False,
+    shake: bool = False,
 ) -> Excitation:
     """Starts and ends at rest at `pose`, which must be free. `touches` judges positions, (T, n)."""
     designer = _Designer(robot, pose, reach_rad, speed_share, touches)
@@ -68,7 +71,9 @@ def design(
         if (found := np.log1p(np.square(strengths(rival))).sum()) > score:
             best, score = rival, found
     conditions = [found[0] / found[rank - 1] for found in (strengths(best), *drawn)]
-    motion = designer.within_limits(_shapes(duration_s, STEP_S), best, every=1)
+    shapes = _shapes(duration_s, STEP_S)
+    shaking = vibration(shapes.time, len(pose), random) if shake else _STILL
+    motion = designer.within_limits(shapes, best, 1, shaking)
     return Excitation(motion, designer.torque(motion), conditions[0], np.median(conditions[1:]))
 
 
@@ -115,22 +120,29 @@ class _Designer:
     def torque(self, m: Motion, every: int = 1) -> Array:
         return self._rigid.torque(m.position[::every], m.velocity[::every], m.acceleration[::every])
 
-    def within_limits(self, shapes: Motion, weights: Array, every: int = 8) -> Motion:
-        """As large as the limits allow, about the middle of the room that each joint has."""
+    def within_limits(
+        self, shapes: Motion, weights: Array, every: int = 8, shake: Array = _STILL
+    ) -> Motion:
+        """As large as the limits allow, about the middle of the room that each joint has. The
+        shake may take half of the room to either side, and half of the speed."""
+        spare = np.array([np.minimum(self._above, self._below), self._speed]) / 2
+        shake = shake * (spare / (np.abs(shake[:2]).max(axis=1) + 1e-12)).min(axis=0).clip(max=1)
+        taken, taken_speed = np.abs(shake[:2]).max(axis=1)
         state = np.array([shapes.position, shapes.velocity, shapes.acceleration])
         fade, waves = state[..., -1:], state[..., :-1] @ weights
-        room = (self._above + self._below) / 2
+        room = (self._above + self._below) / 2 - taken
         waves *= room / np.abs(waves[0] / np.maximum(fade[0], 1e-9)).max(axis=0)
         shift = fade * (self._above - self._below) / 2
         q, v, a = waves + shift
-        hurry = np.maximum(np.abs(v).max(axis=0), SPEED_UP_S * np.abs(a).max(axis=0)) / self._speed
-        size = 1 / np.maximum(hurry, 1.0)
+        hurry = np.maximum(np.abs(v).max(axis=0), SPEED_UP_S * np.abs(a).max(axis=0))
+        size = 1 / np.maximum(hurry / (self._speed - taken_speed), 1.0)
         while True:
-            motion = Motion(shapes.time, self._pose + size * q, size * v, size * a)
+            state = np.array([self._pose + size * q, size * v, size * a]) + shake
+            motion = Motion(shapes.time, *state)
             free = not self._touches(motion.position)
             if free and (np.abs(self.torque(motion, every)) <= self._torque).all():
                 return motion
-            size = 0.85 * size
+            size, shake = 0.85 * size, 0.85 * shake
 
     def strengths(self, m: Motion) -> Array:
         """The singular values of the regressor, in prior deviations over noise."""

@@ -29,5 +29,6 @@ class SpringLead:
         if self._springs is None:
             return np.zeros_like(torque)
         load = self._links.torque(motion.position, motion.velocity, motion.acceleration)
-        angle, rate, _ = twist(load, motion.step_s, self._springs)
+        # A reference has no noise to smooth, and smoothing would leave seams between windows.
+        angle, rate, _ = twist(load, motion.step_s, self._springs, span_s=0.0)
         return angle + self._lag_s * rate - self._springs[:, 0] * torque

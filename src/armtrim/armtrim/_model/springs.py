@@ -13,12 +13,14 @@ from armtrim._motion import Motion
 RATE_SPAN_S = 0.04  # rates are those of a parabola through this much of a signal
 
 
-def twist(load: Array, step_s: float, springs: Array) -> tuple[Array, Array, Array]:
+def twist(
+    load: Array, step_s: float, springs: Array, span_s: float = RATE_SPAN_S
+) -> tuple[Array, Array, Array]:
     """With its first two rates, for evenly sampled link torques, (T, n)."""
     from scipy.signal import savgol_filter  # slow to import, and rigid arms never need it
 
     compliance, damping_s = springs.T
-    length = min(max(2 * round(RATE_SPAN_S / step_s / 2), 2), (len(load) - 1) // 2 * 2) + 1
+    length = min(max(2 * round(span_s / step_s / 2), 2), (len(load) - 1) // 2 * 2) + 1
     rate, change = (
         savgol_filter(load, length, 2, order, step_s, axis=0) if length > 2 else 0 * load
         for order in (1, 2)

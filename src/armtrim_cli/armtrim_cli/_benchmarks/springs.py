@@ -1,13 +1,16 @@
 """A simulated UR5e whose joints flex: their identification, and the ringing that is left."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from armtrim._arrays import rms
 from armtrim._control.exercises import exercise
+from armtrim._control.shaking import shaken
 from armtrim._control.trajectory import Trajectory
 from armtrim._errors import require_extra
+from armtrim._logs.log import Log
 from armtrim._loop import Loop
 from armtrim._model.physics import Physics
 from armtrim._model.version import new_version
@@ -18,27 +21,25 @@ from armtrim_learn._identify import identify
 from armtrim_learn._identify_servo import identify_servos
 from armtrim_learn._identify_springs import identify_springs
 
-RECORDED_S, WATCHED_S = 120.0, 0.4
+RECORDED_S, WATCHED_S = 60.0, 0.4
 MOVES = ((0.35, 0.4), (0.5, 0.5), (0.25, 0.45))  # radians on every joint, and seconds
 METHOD = (
     f"Simulated, on the position path. A rigid and an elastic model are identified from "
-    f"{RECORDED_S:g} s of random moves under the stock controller. Stiffness is compared in the "
-    f"drive's unit of torque. Ringing is the RMS motion about the mean in the {WATCHED_S:g} "
-    f"s after each of {2 * len(MOVES)} fast moves, and sag is that mean's distance from the target."
+    f"{RECORDED_S:g} s of random, shaken moves under the stock controller. Stiffness is the "
+    f"fitted over the true, in the drive's unit of torque. Ringing is the RMS motion about the "
+    f"mean in the {WATCHED_S:g} s after each of {2 * len(MOVES)} fast moves, and sag is that "
+    f"mean's distance from the target."
 )
 
 
 def measure() -> dict:
     require_extra("sim", "mujoco")
-    from armtrim_sim._arm import SimulatedArms
     from armtrim_sim._figures import figures_for, with_elastic_joints
-    from armtrim_sim._rollout import Rollout
 
     robot = load_robot("ur5e")
     figures = with_elastic_joints(figures_for(robot), robot)
     note("Recording and identifying ...")
-    motion = exercise(robot, np.random.default_rng(0), RECORDED_S)
-    logs = [Rollout(robot, None, SimulatedArms(robot, figures)).run(motion)]
+    logs = [recording(robot, RECORDED_S)]
     rigid = identify(robot, logs).physics
     rigid = replace(rigid, servos=identify_servos(robot, logs, rigid).servos)
     fit = identify_springs(robot, logs, rigid)
@@ -61,17 +62,25 @@ def measure() -> dict:
     return {"ratios": ratios, "method": METHOD, "after_moves": after, "springs": springs}
 
 
-def after_fast_moves(robot: Robot, physics: Physics | None) -> dict[str, float]:
+def recording(robot: Robot, duration_s: float, seed: int = 0) -> Log:
+    moves = exercise(robot, random := np.random.default_rng(seed), duration_s)
+    return _rollout(robot, None).run(shaken(moves, random))
+
+
+def _rollout(robot: Robot, physics: Physics | None) -> Any:
     """Without a model, under the stock controller."""
     from armtrim_sim._arm import SimulatedArms
     from armtrim_sim._figures import figures_for, with_elastic_joints
     from armtrim_sim._rollout import Rollout
 
     loop = Loop._of(robot, new_version(robot, physics, "simulated", "bench")) if physics else None
-    rollout = Rollout(
+    return Rollout(
         robot, loop, SimulatedArms(robot, with_elastic_joints(figures_for(robot), robot))
     )
-    errors = []
+
+
+def after_fast_moves(robot: Robot, physics: Physics | None) -> dict[str, float]:
+    rollout, errors = _rollout(robot, physics), []
     for distance, duration_s in MOVES:
         ends = robot._home + np.outer([0, distance], (-1.0) ** np.arange(len(robot.joints)))
         for start, goal in (ends, ends[::-1]):

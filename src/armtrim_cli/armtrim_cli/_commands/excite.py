@@ -36,6 +36,7 @@ def run_excite(
     namespace: str,
     seed: int,
     as_json: bool,
+    shake: bool = False,
 ) -> None:
     robot = load_robot(robot_name)
     numbers = {"--seconds": seconds, "--reach": reach, "--speed": speed}
@@ -47,7 +48,7 @@ def run_excite(
     start = _pose(robot, pose, namespace)
     touches, collisions = _collision_check(robot, around, start)
     note("Designing the motion ...")
-    found = design(robot, start, seconds, reach, speed, seed, touches or (lambda _: False))
+    found = design(robot, start, seconds, reach, speed, seed, touches or (lambda _: False), shake)
     signals = {"position": found.motion.position, "velocity": found.motion.velocity}
     write_log(out, robot.joints, found.motion.time, signals, simulated=False)
     write_atomically(preview, excitation_report(robot, found, collisions))

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from armtrim._control.exercises import exercise
+from armtrim._control.shaking import shaken
 from armtrim._errors import require_extra
 from armtrim._logs.csv_log import write_log
 from armtrim._logs.log import SIGNALS, Log
@@ -53,5 +54,8 @@ def simulated_log(
     figures = fitted_figures(robot, read_assignments(actuators), np.random.default_rng([seed, 1]))
     figures = with_elastic_joints(figures, robot) if elastic else figures
     rollout = Rollout(robot, Loop(robot, model), SimulatedArms(robot, figures, seed=seed))
+    motion = exercise(robot, random := np.random.default_rng(seed), seconds)
+    if elastic:
+        motion = shaken(motion, random)
     with progress(f"Logging {seconds:g} s of the simulated arm") as report:
-        return rollout.run(exercise(robot, np.random.default_rng(seed), seconds), report)
+        return rollout.run(motion, report)

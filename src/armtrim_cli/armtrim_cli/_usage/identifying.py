@@ -36,6 +36,9 @@ def excite(
     scene: SceneFile = None,
     srdf: Srdf = None,
     clearance: Clearance = 0.05,
+    shake: Annotated[
+        bool, Option("--shake", help="Add a vibration of up to 1.5 mrad, for identify --elastic.")
+    ] = False,
     namespace: Annotated[str, Option(help="Of the arm, for --pose current.")] = "",
     seed: Seed = 0,
     as_json: Json = False,
@@ -44,7 +47,7 @@ def excite(
     from armtrim_cli._commands.excite import Surroundings, run_excite
 
     around = Surroundings(scene, srdf, clearance)
-    run_excite(robot, out, pose, seconds, reach, speed, around, namespace, seed, as_json)
+    run_excite(robot, out, pose, seconds, reach, speed, around, namespace, seed, as_json, shake)
 
 
 @app.command(rich_help_panel=LEARN)

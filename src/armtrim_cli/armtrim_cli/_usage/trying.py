@@ -31,7 +31,9 @@ def simulate(
     actuator: Annotated[
         list[str] | None, Option(metavar="JOINT=JSON", help="Give a joint a fitted actuator.")
     ] = None,
-    elastic: Annotated[bool, Option("--elastic", help="Make the joints flex.")] = False,
+    elastic: Annotated[
+        bool, Option("--elastic", help="Make the joints flex, and shake them.")
+    ] = False,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
