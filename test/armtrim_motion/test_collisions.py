@@ -1,0 +1,63 @@
+"""What is kept clear of what."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from armtrim import load_robot
+from armtrim_motion import Planner, PlanningError, Scene
+from armtrim_motion._arm import Arm
+from armtrim_motion._scene import Held
+from armtrim_motion._shapes import Shape, triangles_of
+from motion_scenes import WALLED, with_ball
+from motion_support import LEFT, RIGHT, WALL, Judge
+from support import edit
+
+
+def test_only_a_links_own_parent_is_its_neighbour(profile):
+    urdf = profile.with_name("robot.urdf")
+    joint = '<joint name="bolt" type="fixed"><parent link="base"/><child link="post"/></joint>'
+    post = f"{with_ball('base', '0 0 0')}</link>{with_ball('post', '0.3 0 0')}</link>{joint}"
+    edit(urdf, '<link name="base"/>', post)
+    edit(urdf, '<link name="upper">', with_ball("upper", "0.3 0 0"))
+    arm = Arm(load_robot(urdf))
+    assert arm.contact(np.zeros(2)) == "post touches upper"
+    assert arm.blind_spots() == ["No collision shape: fore."]
+
+
+def test_sampling_finds_the_pairs_that_the_pandas_srdf_calls_adjacent(data):
+    folder = data / "planning" / "panda"
+    robot = load_robot(folder / "robot.urdf")
+    sampled, stated = Arm(robot), Arm(robot, folder / "robot.srdf")
+    assert sampled._may_touch <= stated._may_touch
+    poses = np.random.default_rng(1).uniform(robot._limits.lower, robot._limits.upper, (2000, 7))
+    assert np.mean((sampled.clearance(poses) < 0) == (stated.clearance(poses) < 0)) > 0.99
+
+
+def test_a_closed_mesh_is_solid_and_a_room_is_not(robot):
+    cube = triangles_of(Shape("box", np.full(3, 3.0), np.eye(4)))
+    planner = Planner(robot, Scene().with_mesh("cube", cube, (0, 0, 0)))
+    with pytest.raises(PlanningError, match="start in collision: the arm is inside the mesh"):
+        planner.plan(LEFT, RIGHT)
+    assert np.isnan(planner.inverse_kinematics({"tool0": (0.4, 0.2, 0.3)})).all()
+    planner.scene = Scene().with_mesh("room", cube[:, ::-1], (0, 0, 0))
+    assert planner.plan(LEFT, RIGHT).time[-1] < 1
+
+
+def test_a_held_object_and_a_clearance_are_kept_off_the_wall(robot, urdf):
+    rod = Held("rod", "tool0", np.array([[0, 0, 0.16, 0.03]]), frozenset())
+    plan = Planner(robot, replace(WALLED, _held=(rod,)), clearance_m=0.05).plan(LEFT, RIGHT)
+    judge = Judge(urdf)
+    tips = np.array([judge.pose(q)[:3] @ [0, 0, 0.16, 1] for q in plan.position])
+    beyond = np.maximum(np.abs(tips - WALL["pose"]) - np.array(WALL["sides_m"]) / 2, 0)
+    assert 0.08 <= np.linalg.norm(beyond, axis=1).min() < 0.12
+
+
+def test_an_arm_that_stands_within_the_clearance_may_leave(robot, urdf):
+    judge, near = Judge(urdf, boxes=[WALL]), [-0.36, *LEFT[1:]]
+    assert 0 < judge.clearance([near]) < 0.05
+    planner = Planner(robot, WALLED, clearance_m=0.05)
+    assert judge.clearance(planner.plan(near, RIGHT).position) > 0.75 * judge.clearance([near])
+    with pytest.raises(PlanningError, match=r"goal in collision: .* within 0.05 m of 'wall'"):
+        planner.plan(LEFT, near)

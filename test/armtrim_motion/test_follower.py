@@ -1,0 +1,78 @@
+"""The receding-horizon mode."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from armtrim import ArmtrimError, load_robot
+from armtrim._control.reference import Cue, Reference
+from armtrim._control.waypoints import Waypoints
+from armtrim_motion import Follower, Planner, PlanningError
+from armtrim_motion._pilot import Now, Pilot
+from motion_scenes import WALLED
+from motion_support import LEFT, RIGHT, WALL, Judge
+
+
+def test_the_follower_reaches_a_goal_that_moves_through_a_wall(robot, urdf):
+    judge, planner = Judge(urdf, 5.0, [WALL]), Planner(robot, WALLED, payload_kg=5, tool="tool0")
+    follower, states, causes = Follower(planner, LEFT), [], set()
+    first, last = judge.pose(LEFT), judge.pose(RIGHT)
+    for time in 0.05 * np.arange(80):
+        goal = first.copy()
+        goal[:3, 3] += min(time / 2.5, 1) * (last - first)[:3, 3]
+        before = follower.state(time)
+        try:
+            follower.update(time, {"tool0": goal}, time_limit_s=0)
+        except PlanningError as error:
+            causes.add(error.cause)
+        assert_allclose(follower.state(time), before, atol=1e-9)
+        states += [follower.state(time + 0.005 * k) for k in range(10)]
+    position, velocity, acceleration = np.swapaxes(states, 0, 1)
+    assert "goal in collision" in causes
+    judge.approve(position)
+    assert np.abs(np.diff(acceleration, axis=0)).max() <= 500 * 0.005 * 1.001
+    assert_allclose(judge.pose(position[-1]), goal, atol=4e-4)
+    assert_allclose(velocity[-1], 0, atol=1e-3)
+    lag_m = np.linalg.norm(judge.pose(position[500])[:3, 3] - goal[:3, 3])
+    assert lag_m < 0.25  # it kept up, and did not wait for the goal to stop
+
+
+def test_a_follower_stops_short_of_an_obstacle_that_appears_on_its_way(robot, urdf):
+    planner = Planner(robot, velocity_share=0.3)
+    follower = Follower(planner, LEFT)
+    follower.update(0.0, RIGHT)
+    planner.scene = WALLED
+    with pytest.raises(PlanningError, match=r"path blocked: .* touches 'wall', so the arm stops"):
+        follower.update(0.3, {"shoulder_pan_joint": -0.2})
+    positions = np.array([follower.state(0.3 + 0.005 * k)[0] for k in range(300)])
+    Judge(urdf, boxes=[WALL]).approve(positions, at_rest=False)
+
+
+def test_the_reference_follows_the_pilot_through_a_change_of_goal(urdf, robot):
+    reference, pilot = Reference(load_robot("ur5e_reference")), Pilot(Planner(robot, WALLED))
+    reference.answer(Cue(10.0, np.array(LEFT)))
+    goals, positions = {4: RIGHT, 60: [1.2, *RIGHT[1:]], 70: LEFT}, []
+    for step in range(600):
+        reference.answer(Cue(stamp := 10 + 0.005 * step, None))
+        setpoint = reference.setpoint(stamp)
+        now = Now(stamp, setpoint.position, setpoint.velocity)
+        positions.append(now.position)
+        if step in goals:
+            knots = pilot.release(pilot.propose(goals[step], now, 1.0), now)
+            opening = reference.opening(knots.time[0])
+            points = Waypoints(
+                knots.time - knots.time[0], knots.position, knots.velocity, knots.acceleration
+            )
+            assert reference.adopt(opening, opening.plan(points, 1e-6)) == knots.time[0]
+        if step == 120:
+            with pytest.raises(ArmtrimError, match="on another trajectory"):
+                pilot.propose(RIGHT, replace(now, position=now.position + 0.01), 1.0)
+            with pytest.raises(PlanningError, match="passed the point of turning off"):
+                pilot.release(pilot.propose(LEFT, now, 1.0), replace(now, stamp=stamp + 0.11))
+    assert np.ptp(positions, axis=0)[0] > 0.3
+    assert_allclose(positions[-1], LEFT, atol=1e-9)
+    judge = Judge(urdf, boxes=[WALL])
+    assert judge.clearance(positions) > 0
+    assert judge.peaks(np.array(positions)[::2], 0.01).max() <= 1.002
