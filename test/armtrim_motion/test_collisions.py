@@ -45,9 +45,10 @@ def test_a_closed_mesh_is_solid_and_a_room_is_not(robot):
     assert planner.plan(LEFT, RIGHT).time[-1] < 1
 
 
-def test_a_held_object_and_a_clearance_are_kept_off_the_wall(robot, urdf):
+def test_a_held_object_a_clearance_and_a_padding_add_up(robot, urdf):
     rod = Held("rod", "tool0", np.array([[0, 0, 0.16, 0.03]]), frozenset())
-    plan = Planner(robot, replace(WALLED, _held=(rod,)), clearance_m=0.05).plan(LEFT, RIGHT)
+    scene = replace(WALLED, _held=(rod,), _padding_m=0.03)
+    plan = Planner(robot, scene, clearance_m=0.02).plan(LEFT, RIGHT)
     judge = Judge(urdf)
     tips = np.array([judge.pose(q)[:3] @ [0, 0, 0.16, 1] for q in plan.position])
     beyond = np.maximum(np.abs(tips - WALL["pose"]) - np.array(WALL["sides_m"]) / 2, 0)

@@ -3,6 +3,9 @@
 import json
 
 import numpy as np
+import pinocchio as pin
+import pytest
+from numpy.testing import assert_allclose
 
 from armtrim_cli._benchmarks import ik as ik_benchmark
 from armtrim_cli._benchmarks import plan as plan_benchmark
@@ -11,12 +14,11 @@ from motion_support import LEFT, RIGHT, WALL, Judge, write_wall
 from support import armtrim
 
 
-def request_for(robot, goal):
-    state = {"name": robot.joints, "position": LEFT}
+def request_for(robot, goal, held=()):
+    state = {"joint_state": {"name": robot.joints, "position": LEFT}}
+    state["attached_collision_objects"] = held
     joints = [{"joint_name": n, "position": q} for n, q in zip(robot.joints, goal, strict=True)]
-    return json.dumps(
-        {"start_state": {"joint_state": state}, "goal_constraints": [{"joint_constraints": joints}]}
-    )
+    return json.dumps({"start_state": state, "goal_constraints": [{"joint_constraints": joints}]})
 
 
 def test_the_command_writes_a_motion_and_a_picture_or_says_why_not(robot, urdf, tmp_path):
@@ -36,6 +38,22 @@ def test_the_command_writes_a_motion_and_a_picture_or_says_why_not(robot, urdf, 
     assert out.read_bytes() == earlier
 
 
+def test_every_held_object_counts_but_one_that_the_request_restates(robot, urdf, tmp_path):
+    def held(weight, **name):
+        ball = {"primitives": [{"type": "sphere", "dimensions": [0.01]}], "primitive_poses": [{}]}
+        return {"link_name": "tool0", "weight": weight, "object": ball | name}
+
+    scene, request, out = tmp_path / "scene.yaml", tmp_path / "request.yaml", tmp_path / "out.csv"
+    state = {"attached_collision_objects": [held(1), held(2), held(30, id="part")]}
+    scene.write_text(json.dumps({"world": {}, "robot_state": state}))
+    request.write_text(request_for(robot, RIGHT, [held(0.5), held(4, id="part")]))
+    files = ["--scene", scene, "--request", request, "--out", out]
+    armtrim("plan", "--robot", urdf, *files, "--no-picture")
+    judge, first = Judge(urdf, 7.5), np.genfromtxt(out, delimiter=",", names=True)[0]
+    standing = pin.computeGeneralizedGravity(judge.model, judge.data, np.array(LEFT))
+    assert_allclose([first[f"{joint}effort"] for joint in robot.joints], standing, atol=1e-4)
+
+
 def test_excitation_keeps_clear_of_the_scene(urdf, tmp_path):
     out, judge = tmp_path / "motion.csv", Judge(urdf, boxes=[WALL])
     options = ["--pose", ",".join(map(str, LEFT)), "--reach", 1.2, "--seconds", 10, "--out", out]
@@ -46,14 +64,19 @@ def test_excitation_keeps_clear_of_the_scene(urdf, tmp_path):
 
 
 def test_the_benchmarks_run_and_their_independent_checker_passes_everything(data, monkeypatch):
+    for rival in ("ompl", "toppra", "pink", "daqp"):
+        pytest.importorskip(rival)
     monkeypatch.setenv("ARMTRIM_DATA", str(data))
     monkeypatch.setenv("ARMTRIM_BENCH_PROBLEMS", "1")
-    for module in (plan_benchmark, ik_benchmark):
-        monkeypatch.setattr(module, "missing", lambda _: "pip install it")
     monkeypatch.setattr(ik_benchmark, "POSES", 10)
     monkeypatch.setattr(ik_benchmark, "SCENES_EACH", 1)
     result = plan_benchmark.measure()
     assert result["ratios"]["panda_success"] == result["ratios"]["ur5_success"] == 1
     assert result["ratios"]["panda_over_torque"] > 0
-    assert result["method"].endswith("pip install it.")
-    assert ik_benchmark.measure()["ratios"] == {"solved": 1}
+    assert result["ratios"]["ur5_motion_time"] > 1
+    assert not result["panda"]["ompl_toppra"]["returned_invalid"]
+    ratios = ik_benchmark.measure()["ratios"]
+    assert ratios["solved"] == 1
+    assert ratios["pink_solved"] > 0.9
+    monkeypatch.setattr(ik_benchmark, "missing", lambda _: "pip install it")
+    assert ik_benchmark.measure()["method"].endswith("pip install it.")

@@ -109,6 +109,7 @@ def test_a_scene_as_ros_prints_it(arm, tmp_path):
     [
         ("world", "wrld", ":1: 'wrld' is unknown; did you mean 'world'"),
         ("world:", "robot_state: {attached_collision_object: []}\nworld:", "is unknown"),
+        ("world:", "robot_state: {multi_dof_joint_state: {transform: []}}\nworld:", "is unknown"),
         ("world:", "link_scale: [{link_name: fore, scale: 2}]\nworld:", "not supported"),
         ("id: shelf", "header: {frame: upper}", ":3: .*did you mean 'frame_id'"),
         ("id: shelf", "id: ghost\n    - id: shelf", ":3: .*an object with no shape"),
@@ -160,6 +161,9 @@ def test_a_pose_goal_is_the_links_own_pose(arm, tmp_path):
     text = REQUEST.partition("  - joint_constraints")[0] + goal
     pose = read_request(written(tmp_path, text), arm).goal["fore"]
     assert_allclose(pose[:3], [[-1, 0, 0, 0.6], [0, -1, 0, 0], [0, 0, 1, 0.2]], atol=1e-12)
+    for old, new in (("offset", "ofset"), ("weight: 1", "heder: {frame_id: base}")):
+        with pytest.raises(InputError, match="is unknown; did you mean"):
+            read_request(written(tmp_path, text.replace(old, new)), arm)
 
 
 @pytest.mark.parametrize(

@@ -159,3 +159,8 @@ def test_a_held_object_weighs(robot):
     brick = Held("brick", "tool0", np.array([[0, 0, 0, 0.01]]), frozenset(), 30.0)
     with pytest.raises(PlanningError, match="payload too heavy"):
         Planner(robot, Scene(_held=(brick,))).plan(LEFT, RIGHT)
+
+
+def test_a_torque_limit_of_zero_is_unknown_and_the_planner_says_so(profile):
+    edit(urdf := profile.with_name("robot.urdf"), 'effort="150"', 'effort="0"')
+    assert "No torque limit: shoulder." in Planner(load_robot(urdf)).warnings

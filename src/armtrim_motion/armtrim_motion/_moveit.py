@@ -88,7 +88,7 @@ def held_objects(state: Value, robot: Robot) -> tuple[Held, ...]:
         except InputError as error:
             raise entry.error(f"cannot be held: {error}") from None
         touching = frozenset(name.text() for name in entry["touch_links"].items())
-        name = body["id"].text() or f"the object at {entry.path.name}:{entry.line}"
+        name = body["id"].text() or f"the object at {entry.path}:{entry.line}"
         held.append(Held(name, link, spheres, touching, mass_kg))
     return tuple(held)
 
@@ -130,7 +130,8 @@ def placement(position: Value | None, orientation: Value) -> Array:
 
 
 def require_base_at_origin(state: Value) -> None:
-    for transform in state["multi_dof_joint_state"]["transforms"].items():
+    keys = ("header", "joint_names", "transforms", "twist", "wrench")
+    for transform in state["multi_dof_joint_state"].only(keys)["transforms"].items():
         if not np.allclose(read_pose(transform, ("translation", "rotation")), np.eye(4), atol=1e-6):
             raise transform.error("moves the base: give the scene in the root link's frame")
 

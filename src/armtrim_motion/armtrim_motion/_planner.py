@@ -82,6 +82,11 @@ class Planner:
     def scene(self, scene: Scene) -> None:
         self._arm.enter(scene)
 
+    @property
+    def warnings(self) -> list[str]:
+        """What the description leaves unchecked, such as a joint with no torque limit."""
+        return self._arm.blind_spots()
+
     def carry(self, payload_kg: float, tool: str | None) -> None:
         """From now on, a point mass at the link `tool`, on top of whatever the model holds."""
         if _require("payload", payload_kg, 0, 1e4) and tool is None:

@@ -29,6 +29,13 @@ _REQUEST_KEYS = (
     *("max_velocity_scaling_factor", "max_acceleration_scaling_factor", "max_cartesian_speed"),
     *("cartesian_speed_limited_link", "cartesian_speed_end_effector_link"),
 )
+_LINK_KEYS = ("header", "link_name", "weight")
+_POSITION_KEYS = (*_LINK_KEYS, "target_point_offset", "constraint_region")
+_REGION_KEYS = ("primitives", "primitive_poses", "meshes", "mesh_poses")
+_ORIENTATION_KEYS = (
+    *(*_LINK_KEYS, "orientation", "parameterization"),
+    *(f"absolute_{axis}_axis_tolerance" for axis in "xyz"),
+)
 _UNSUPPORTED = "is not supported, and planning without it could break it"
 
 
@@ -125,8 +132,9 @@ def _goal(constraints: Value, robot: Robot) -> dict[str, float | Array]:
 
 def _target(place: Value, turn: Value | None, robot: Robot) -> Array:
     """The middle of the first region: a position, or with `turn` a pose."""
-    if not (regions := place.needs("constraint_region")["primitive_poses"].items()):
-        raise place["constraint_region"].error("has no primitive_poses")
+    region = place.only(_POSITION_KEYS).needs("constraint_region").only(_REGION_KEYS)
+    if not (regions := region["primitive_poses"].items()):
+        raise region.error("has no primitive_poses")
     pose = fixed_frame(place["header"], robot) @ read_pose(regions[0])
     offset = place["target_point_offset"]
     lever = offset.numbers("xyz") if offset else np.zeros(3)
@@ -134,6 +142,7 @@ def _target(place: Value, turn: Value | None, robot: Robot) -> Array:
         if lever.any():
             raise offset.error("needs an orientation constraint on the same link")
         return pose[:3, 3]
+    turn.only(_ORIENTATION_KEYS)
     facing = fixed_frame(turn["header"], robot) @ placement(None, turn.needs("orientation"))
     pose[:3, :3] = facing[:3, :3]
     pose[:3, 3] -= pose[:3, :3] @ lever

@@ -75,7 +75,7 @@ def run_plan(job: Job, limits: dict[str, Any], out: Path, picture: bool, as_json
     rows = [[joint, *(f"{peak[joint]:.0%}" for peak in peaks.values())] for joint in robot.joints]
     grid = Grid(["Peak, of the limit", *map(str.title, peaks)], rows)
     result = {"success": True, "out": str(out), "duration_s": plan.time[-1], "peaks": peaks}
-    result["warnings"] = planner._arm.blind_spots()
+    result["warnings"] = planner.warnings
     written = [f"Wrote {out}"]
     if picture:
         from armtrim_cli._reports.plan import plan_report  # matplotlib is slow to import
@@ -111,4 +111,4 @@ def _summary(planner: Planner, plan: Plan) -> list[str]:
     arm, lines = planner._arm, [f"The motion takes {plan.time[-1]:.3f} s."]
     if arm.parts:
         lines.append(f"Its {len(arm.tables.spheres)} collision spheres touch nothing on the way.")
-    return lines + arm.blind_spots()
+    return lines + planner.warnings

@@ -63,7 +63,7 @@ class PlannerNode(ArmNode):
         self.listen(POSE_GOAL, partial(self._on_goal, self._pose_goal))
         self.add_on_set_parameters_callback(self._on_parameters)
         self.create_timer(POLL_S, self._poll)
-        for warning in self._pilot.planner._arm.blind_spots():
+        for warning in self._pilot.planner.warnings:
             self.get_logger().warning(warning)
         self.report(OK, "waiting for a goal", {"answered": 0})
 
