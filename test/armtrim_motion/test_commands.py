@@ -1,6 +1,7 @@
 """armtrim plan, excite and the benchmarks."""
 
 import json
+import re
 
 import numpy as np
 import pinocchio as pin
@@ -11,7 +12,7 @@ from armtrim_cli._benchmarks import ik as ik_benchmark
 from armtrim_cli._benchmarks import plan as plan_benchmark
 from armtrim_motion import Planner
 from motion_support import LEFT, RIGHT, WALL, Judge, write_wall
-from support import armtrim
+from support import ROOT, armtrim
 
 
 def request_for(robot, goal, held=()):
@@ -52,6 +53,17 @@ def test_every_held_object_counts_but_one_that_the_request_restates(robot, urdf,
     judge, first = Judge(urdf, 7.5), np.genfromtxt(out, delimiter=",", names=True)[0]
     standing = pin.computeGeneralizedGravity(judge.model, judge.data, np.array(LEFT))
     assert_allclose([first[f"{joint}effort"] for joint in robot.joints], standing, atol=1e-4)
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    manual = (ROOT / "docs" / "planning.md").read_text()
+    exec(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[0], {})
+    files = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
+    for name, text in zip(("scene.yaml", "request.yaml"), files, strict=False):
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    command = re.findall(r"    armtrim (plan .*?\.csv)", manual, re.DOTALL)[0]
+    armtrim(*command.replace("\\", "").split(), "--no-picture")
 
 
 def test_excitation_keeps_clear_of_the_scene(urdf, tmp_path):

@@ -119,7 +119,7 @@ def test_a_failure_names_its_cause(robot, options, start, goal, message):
 def test_a_blocked_way_runs_out_of_time_and_an_uphill_one_is_too_heavy(profile):
     edit(profile.with_name("robot.urdf"), '<link name="fore">', with_ball("fore", "0.3 0 0"))
     robot, up, down = load_robot(profile), [-1.57, 0], {"shoulder": 1.57}
-    with pytest.raises(PlanningError, match="out of time: no free path"):
+    with pytest.raises(PlanningError, match="out of time: no free path without moving elbow, "):
         Planner(robot, Scene().with_sphere("ball", 0.1, (0.7, 0, 0))).plan(up, down, time_limit_s=0)
     with pytest.raises(PlanningError, match="payload too heavy: a free path exists"):
         Planner(robot, payload_kg=50, tool="fore").plan(up, down, time_limit_s=0)

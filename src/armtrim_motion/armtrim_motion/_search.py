@@ -49,6 +49,8 @@ def search(
     if paths and heavy == paths:
         raise PlanningError(TOO_HEAVY, "a free path exists, but on none found can it be held")
     found = "no motion along the free paths kept to the limits" if paths else "no free path"
+    if held := np.array(arm.robot.joints)[arm.joints["lower"] == arm.joints["upper"]].tolist():
+        found += f" without moving {', '.join(held):.300}, which the goal leaves out"
     raise PlanningError(OUT_OF_TIME, f"{found} (attempts: {attempt + 1})")
 
 

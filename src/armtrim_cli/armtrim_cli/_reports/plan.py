@@ -42,7 +42,10 @@ def plan_report(arm: Arm, plan: Plan, summary: list[str], peaks: Grid) -> str:
     grid[-1, 0].set(xlabel="time, s")
     legend_above(figure)
     _set_margins(figure, bottom=0.1, top=0.87)
-    legend = "The arm is green at the start, red at the goal, and blue between. Obstacles are grey."
+    legend = (
+        "The arm is green at the start, red at the goal, and blue between. Obstacles are grey, and "
+        "the black line is the way of the last joint."
+    )
     sections = [
         Section("The motion", legend, figure=_views(arm, plan.position[rows])),
         Section("Speed and torque", "Torque includes gravity and the payload.", peaks, figure),

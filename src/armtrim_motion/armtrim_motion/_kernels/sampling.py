@@ -100,6 +100,8 @@ def _connect(
         counts[side] += 1
     for _ in range(search.draws):
         side = int(counts[1] < counts[0])
+        if counts[side] == nodes.shape[1]:  # both trees are full
+            break
         for j in range(len(sample)):
             sample[j] = box[0, j] + (box[1, j] - box[0, j]) * np.random.random()
         tip, distance = _nearest(nodes[side], counts[side], sample)
