@@ -113,6 +113,7 @@ def test_a_scene_as_ros_prints_it(arm, tmp_path):
         ("world:", "link_scale: [{link_name: fore, scale: 2}]\nworld:", "not supported"),
         ("id: shelf", "header: {frame: upper}", ":3: .*did you mean 'frame_id'"),
         ("id: shelf", "id: ghost\n    - id: shelf", ":3: .*an object with no shape"),
+        ("  collision_objects", " # größer\n\tcollision_objects", r":3: .*'\\t' cannot stand here"),
         ("collision_objects", "colision_objects", ":2: .*did you mean 'collision_objects'"),
         ("primitives:", "primitive:", ":5: .*did you mean 'primitives'"),
         ("{position: [0.5", "{positon: [0.5", ":9: .*did you mean 'position'"),

@@ -18,7 +18,7 @@ from armtrim_ros._messages import stamp_at
 from armtrim_ros._network import keep_to_loopback, spare_domain
 from armtrim_ros._nodes import planner
 from armtrim_ros._simulation import simulation
-from motion_support import LEFT, RIGHT, WALL, Judge, write_wall
+from motion_support import LEFT, RIGHT, WALL, Judge, write_sphere_arm, write_wall
 from support import ROOT, edit, read_topic
 
 PAYLOAD_KG = 5.0  # beyond the 1.5 kg that the shipped model holds
@@ -79,11 +79,14 @@ def test_a_heavy_payload_goes_around_a_wall_without_saturating(tmp_path):
 
 
 @pytest.fixture
-def node(monkeypatch):
+def node(monkeypatch, tmp_path):
     """A node that is never spun: the test calls it in an order of its own choosing."""
     keep_to_loopback()
+    profile = tmp_path / "robot.yaml"
+    profile.write_text((ROOT / "config" / "ur5e_reference.yaml").read_text())
+    edit(profile, "../urdf/ur5e.urdf", write_sphere_arm(tmp_path).name)  # nothing to fit
     with spare_domain() as domain:
-        arguments = ["--ros-args", "-p", "robot:=ur5e_reference", "-p", "clock:=lockstep"]
+        arguments = ["--ros-args", "-p", f"robot:={profile}", "-p", "clock:=lockstep"]
         rclpy.init(args=arguments, domain_id=domain, signal_handler_options=SignalHandlerOptions.NO)
         made = planner.PlannerNode()
         made.sent = []

@@ -107,6 +107,8 @@ def read_yaml(path: Path) -> Value:
         documents = [node for node in yaml.compose_all(text, _LOADER) if node.value]
     except yaml.YAMLError as error:
         mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        if mark and "cannot start any token" in str(cause):
+            cause = f"{text[mark.index : mark.index + 1]!r} cannot stand here"  # such as a tab
         raise located(path, mark and mark.line + 1, f"is not valid YAML: {cause!s:.200}") from None
     if len(documents) != 1:
         raise located(path, None, f"should hold one YAML document; it has {len(documents)}")
