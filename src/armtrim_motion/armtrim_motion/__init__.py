@@ -7,15 +7,17 @@ from armtrim._errors import require_extra
 
 if TYPE_CHECKING:
     from armtrim_motion._follower import Follower
+    from armtrim_motion._map.distance_map import DistanceMap
     from armtrim_motion._moveit import read_scene
     from armtrim_motion._planner import Planner
     from armtrim_motion._results import Plan, PlanningError
     from armtrim_motion._scene import Scene
 
-__all__ = ["Follower", "Plan", "Planner", "PlanningError", "Scene", "read_scene"]
+__all__ = ["DistanceMap", "Follower", "Plan", "Planner", "PlanningError", "Scene", "read_scene"]
 
 # Imported on first use, so that reading a scene does not wait for numba.
 _HOMES = {
+    "DistanceMap": "_map.distance_map",
     "Follower": "_follower",
     "Plan": "_results",
     "Planner": "_planner",

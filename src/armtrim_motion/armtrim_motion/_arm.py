@@ -16,7 +16,7 @@ from armtrim_motion._batches import Batches
 from armtrim_motion._geometry import Pair, neighbours, read_spheres, read_srdf, with_mimics
 from armtrim_motion._kernels import tables
 from armtrim_motion._kernels.tables import Table, Tables, new_table
-from armtrim_motion._scene import Held, Scene
+from armtrim_motion._scene import MAPPED, UNMAPPED, Held, Scene
 from armtrim_motion._shapes import encloses
 from armtrim_motion._tabulate import Part, Tree, set_actuators, sphere_tables
 
@@ -69,13 +69,22 @@ class Arm(Batches):
                 row[:] = True
             elif scene._allowed:
                 row[:] = [Pair((part.name, name)) in scene._allowed for name in scene._objects]
-        self.tables = self.tables._replace(exempt=exempt)
+            if not part.body and scene._field:  # a camera sees that table too
+                row |= np.isin(list(scene._objects), (MAPPED, UNMAPPED))
+        cells = scene._field.values.ravel() if scene._field else np.zeros(0, np.float32)
+        self.tables = self.tables._replace(exempt=exempt, cells=cells)
         self._pad(np.full(len(scene._objects), self._clearance_m + scene._padding_m))
 
     @contextlib.contextmanager
-    def eased(self, position: Array) -> Iterator[None]:
-        """Meanwhile, less clearance to the obstacles that a pose is too near: so it can leave."""
+    def eased(self, position: Array, under_way: bool = False) -> Iterator[None]:
+        """Meanwhile, less clearance to the obstacles that a pose is too near: so it can leave.
+
+        A motion `under_way` gets a cell less to a map, or the camera's noise would stop it.
+        """
         whole = self._room_m
+        if under_way and (distances := self.scene._field):
+            mapped = np.array(list(self.scene._objects)) == MAPPED
+            self._pad(np.maximum(whole - distances.grid.cell_m * mapped, 0.0))
         while whole.any() and (found := self.touching(position)) and found[1] >= 0:
             if not (room_m := self._room_m.copy())[found[1]]:
                 break

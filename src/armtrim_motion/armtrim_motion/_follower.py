@@ -87,7 +87,7 @@ def danger_on(arm: Arm, spline: Spline, since_s: float) -> str | None:
     if since_s >= spline.duration_s:
         return None
     states = spline.states(np.arange(max(since_s, 0), spline.duration_s + STEP_S, STEP_S))
-    with arm.eased(states[0, 0]):
+    with arm.eased(states[0, 0], under_way=True):
         if found := arm.first_contact(states[0]):
             return f"on the way, {arm.contact(found[1])}"
     if (usage := arm.torques(states)[1].max(axis=0)).max() > _OVERLOAD:

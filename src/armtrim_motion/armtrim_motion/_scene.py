@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +14,11 @@ from armtrim_motion._kernels import tables
 from armtrim_motion._kernels.tables import Table, flat, new_table
 from armtrim_motion._shapes import MAX_SIZE_M, MAX_TRIANGLES, Shape, triangles_of
 
+if TYPE_CHECKING:
+    from armtrim_motion._map.distance_map import DistanceMap
+    from armtrim_motion._map.field import Field
+
+MAPPED, UNMAPPED = "mapped obstacle", "space outside the map"  # as objects, with no shapes
 _LEAF = 4
 
 
@@ -38,6 +44,7 @@ class Scene:
     _held: tuple[Held, ...] = field(default=(), repr=False)
     _allowed: frozenset[frozenset[str]] = field(default=frozenset(), repr=False)
     _padding_m: float = field(default=0.0, repr=False)  # on top of the planner's clearance
+    _field: "Field | None" = field(default=None, repr=False)
 
     def with_box(self, name: str, sides_m: ArrayLike, pose: ArrayLike) -> "Scene":
         return self._with(name, Shape("box", _size(name, sides_m, 3), as_pose(name, pose)))
@@ -59,16 +66,48 @@ class Scene:
         _size(name, np.abs(corners).ravel(), corners.size)
         return self._with(name, Shape("mesh", corners, as_pose(name, pose)))
 
+    def with_map(self, world: "DistanceMap") -> "Scene":
+        """The map as it is now, in place of any before. The arm keeps within its workspace."""
+        return self._with_field(world._field())
+
+    def _with_field(self, distances: "Field") -> "Scene":
+        names = {name: self._objects.get(name, ()) for name in (MAPPED, UNMAPPED)}
+        return replace(self, _objects={**self._objects, **names}, _field=distances)
+
     def _with(self, name: str, shape: Shape) -> "Scene":
         return replace(self, _objects={**self._objects, name: (shape,)})
 
     @cached_property
     def _table(self) -> Table:
         shapes = [(k, shape) for k, parts in enumerate(self._objects.values()) for shape in parts]
-        if not shapes:
-            return new_table(tables.OBSTACLE, 0)
-        rows, lower, upper = map(np.concatenate, zip(*(_rows(*s) for s in shapes), strict=True))
-        return _hierarchy(rows, lower, upper)
+        table = _table_of(tuple(shapes))
+        if self._field is None:
+            return table
+        names = list(self._objects)
+        mapped = _field_rows(self._field, names.index(MAPPED), names.index(UNMAPPED))
+        table = np.concatenate([table, mapped], dtype=tables.OBSTACLE)
+        table["after"][-len(mapped) :] = np.arange(len(table) - len(mapped), len(table)) + 1
+        return table
+
+
+@lru_cache(maxsize=1)  # a map changes many times a second, and the shapes beside it do not
+def _table_of(shapes: tuple[tuple[int, Shape], ...]) -> Table:
+    if not shapes:
+        return new_table(tables.OBSTACLE, 0)
+    rows, lower, upper = map(np.concatenate, zip(*(_rows(*s) for s in shapes), strict=True))
+    return _hierarchy(rows, lower, upper)
+
+
+def _field_rows(distances: "Field", owner: int, beyond: int) -> Table:
+    """The field, grown by its error, and six boxes that wall its workspace in."""
+    grid, rows, (_, ny, nz) = distances.grid, np.zeros(7, tables.OBSTACLE), distances.values.shape
+    rows["kind"], rows["owner"] = [tables.FIELD, *[tables.BOX] * 6], [owner, *[beyond] * 6]
+    rows["pose"][0] = *grid.lower, *grid.cells - 1, ny * nz, nz, 1, *[1 / grid.cell_m] * 3
+    rows["padding"][0], rows["slack"][0] = distances.error_m, 2 * distances.error_m
+    away = np.diag((grid.upper - grid.lower) / 2 + MAX_SIZE_M)
+    rows["pose"][1:, :9], rows["half"][1:] = np.eye(3).ravel(), MAX_SIZE_M
+    rows["pose"][1:, 9:] = (grid.lower + grid.upper) / 2 + np.r_[away, -away]
+    return rows
 
 
 def _size(name: str, values: ArrayLike, count: int) -> Array:

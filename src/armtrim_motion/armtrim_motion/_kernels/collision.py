@@ -54,13 +54,13 @@ def proximity(t: Tables, margin: float, own_margin: float, wanted: int) -> tuple
         row = 0
         while row < len(obstacles):
             obstacle = obstacles[row]
-            near = any_of(gap(obstacle, middle) < link.radius + margin)
+            near = any_of(gap(obstacle, t.cells, middle) < link.radius + margin + obstacle.slack)
             row = row + 1 if near else obstacle.after
             if not near or obstacle.kind == BOUNDS or t.exempt[number, obstacle.owner]:
                 continue
             for index in range(link.first, link.stop):
                 centre, radius = get(spheres[index].centre), spheres[index].radius
-                distance = gap(obstacle, centre) - radius
+                distance = gap(obstacle, t.cells, centre) - radius
                 if not any_of(distance < margin):
                     continue
                 depth = maximum(margin - distance, 0.0)
@@ -69,7 +69,7 @@ def proximity(t: Tables, margin: float, own_margin: float, wanted: int) -> tuple
                     link.touching = obstacle.owner
                     return nearest, cost
                 if wanted == PUSH:
-                    force = way_out(obstacle, centre, distance + radius) * (depth * -2.0)
+                    force = way_out(obstacle, t.cells, centre, distance + radius) * (depth * -2.0)
                     _apply(bodies[link.body], centre, force)
     for pair in range(len(t.pairs)):
         link, other = links[t.pairs[pair, 0]], links[t.pairs[pair, 1]]

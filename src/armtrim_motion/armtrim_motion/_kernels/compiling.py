@@ -1,6 +1,7 @@
 """How kernels are compiled, and where the machine code is kept."""
 
 import contextlib
+import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
@@ -24,20 +25,19 @@ inlined: Callable[[Callable], Any] = numba.njit(
 )
 
 
-def _sources_digest() -> str:
+@functools.cache
+def _cache_of(package: Path) -> Path:
     """numba notices a change to a kernel's own file, but not to the files of what it calls."""
-    sources = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
-
-
-_FOLDER = cache_folder() / f"motion-{_sources_digest()}"
+    sources = sorted({*package.glob("*.py"), Path(__file__)})
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    return cache_folder() / f"motion-{digest[:16]}"
 
 
 def kernel(function: Callable) -> Any:
-    """A function that Python calls. Its machine code goes to the user's cache."""
+    """A function that Python calls. Its machine code goes to the user's cache, by package."""
     compiled = numba.njit(nogil=True, **_COMMON)(function)
     theirs = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(_FOLDER)
+    numba.config.CACHE_DIR = str(_cache_of(Path(function.__code__.co_filename).parent))
     try:
         with contextlib.suppress(RuntimeError):  # nowhere to write: each start compiles anew
             compiled.enable_caching()
@@ -47,4 +47,4 @@ def kernel(function: Callable) -> Any:
 
 
 def is_cached() -> bool:
-    return any(_FOLDER.glob("*/lbfgs*.nbc"))
+    return any(_cache_of(Path(__file__).parent).glob("*/lbfgs*.nbc"))

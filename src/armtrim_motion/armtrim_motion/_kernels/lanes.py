@@ -220,6 +220,22 @@ def get_run(_: Any, array: Any, first: Any) -> Any:
 
 
 @intrinsic
+def gather(_: Any, array: Any, index: Any) -> Any:
+    """Each lane's own element of a plain array of float32."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        indices, found = builder.extract_value(values[1], 0), _REGISTER(None)
+        for k in map(ir.IntType(32), range(LANES)):
+            at = builder.fptosi(builder.extract_element(indices, k), ir.IntType(64))
+            number = builder.fpext(builder.load(builder.gep(data, [at])), ir.DoubleType())
+            found = builder.insert_element(found, number, k)
+        return cgutils.pack_array(builder, [found])
+
+    return Pack(1)(array, index), lower
+
+
+@intrinsic
 def put_run(_: Any, array: Any, first: Any, x: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = _run_address(context, builder, signature, values)

@@ -7,15 +7,18 @@ from armtrim_motion._kernels.lanes import (
     Vector,
     absolute,
     dot,
+    every,
+    gather,
     get,
     join,
     maximum,
     minimum,
+    rounded,
     split,
     sqrt,
     where,
 )
-from armtrim_motion._kernels.tables import CYLINDER, TRIANGLE, Row
+from armtrim_motion._kernels.tables import CYLINDER, FIELD, TRIANGLE, Row, Table
 
 _NUDGE_M = 1e-7
 
@@ -35,10 +38,26 @@ def _to_triangle(obstacle: Row, point: Vector) -> Lanes:
     return where(above, absolute(height), sqrt(to_edge))
 
 
+@inner
+def _in_field(obstacle: Row, cells: Table, point: Vector) -> Lanes:
+    """Trilinear. A point beyond the field reads as at its border."""
+    first, last, strides, per_m = split(get(obstacle.pose))
+    place = minimum(maximum((point - first) * per_m, 0.0), last)
+    low = minimum(maximum(rounded(place - 0.5), 0.0), last - 1.0)
+    share, distance = place - low, every(0.0)
+    for corner in range(8):
+        step = join((corner >> 2, corner >> 1 & 1, corner & 1))
+        x, y, z = split(absolute(1.0 - step - share))
+        distance += x * y * z * gather(cells, dot(low + step, strides))
+    return distance
+
+
 @inlined
-def gap(obstacle: Row, point: Vector) -> Lanes:
+def gap(obstacle: Row, cells: Table, point: Vector) -> Lanes:
     """Negative inside a solid."""
-    if obstacle.kind == TRIANGLE:
+    if obstacle.kind >= TRIANGLE:
+        if obstacle.kind == FIELD:
+            return _in_field(obstacle, cells, point) - obstacle.padding
         return _to_triangle(obstacle, point) - obstacle.padding
     pose = get(obstacle.pose)
     local = turned_back(pose, point - split(pose)[3])
@@ -52,10 +71,10 @@ def gap(obstacle: Row, point: Vector) -> Lanes:
 
 
 @inner
-def way_out(obstacle: Row, point: Vector, distance: Lanes) -> Vector:
+def way_out(obstacle: Row, cells: Table, point: Vector, distance: Lanes) -> Vector:
     """The gradient of `gap`, which is `distance` there. Contacts are few, so differences do."""
     slope = point * 0.0
     for axis in range(3):
         unit = join((axis == 0, axis == 1, axis == 2))
-        slope += unit * (gap(obstacle, point + unit * _NUDGE_M) - distance)
+        slope += unit * (gap(obstacle, cells, point + unit * _NUDGE_M) - distance)
     return slope * (1 / _NUDGE_M)

@@ -44,8 +44,10 @@ SPHERE = _row("", {"offset": 3, "radius": 1}, {"centre": 3})
 LINK = _row("body first stop touching", {"offset": 3, "radius": 1}, {"centre": 3})
 # Depth first: a BOUNDS row is a box around the rows up to `after`. A TRIANGLE's `pose` holds its
 # three corners and its normal. Every shape is grown by `padding`, so a sphere is a box of no size.
-OBSTACLE = _row("kind after owner", {"pose": 12, "half": 3, "padding": 1}, {})
-BOUNDS, BOX, CYLINDER, TRIANGLE = range(4)
+# A FIELD's holds four vectors: its first cell's place, its last cell's index, the strides of
+# `Tables.cells`, and the cells to a metre. Two of its distances may disagree by `slack`.
+OBSTACLE = _row("kind after owner", {"pose": 12, "half": 3, "padding": 1, "slack": 1}, {})
+BOUNDS, BOX, CYLINDER, TRIANGLE, FIELD = range(5)
 TOOL = _row("body", {"placement": 12, "target": 12, "turn_weight": 1}, {})
 CELL = _row("", {}, {"value": 1})
 
@@ -58,6 +60,7 @@ class Tables(NamedTuple):
     pairs: Table  # (P, 2): the links that must not touch
     obstacles: Table
     exempt: Table  # (links, owners): true where a link may touch an obstacle
+    cells: Table = np.zeros(0, np.float32)  # the distances of the one FIELD
 
 
 def new_table(row: np.dtype, count: int) -> Table:

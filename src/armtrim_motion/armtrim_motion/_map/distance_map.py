@@ -1,0 +1,195 @@
+"""The map's interface."""
+
+import math
+import os
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from armtrim._arrays import Array
+from armtrim._errors import InputError, located
+from armtrim._files import expand_home, read_bytes
+from armtrim_motion._map import propagation, store
+from armtrim_motion._map.blocks import MAX_BYTES, Blocks
+from armtrim_motion._map.depth import DepthChannel, mask_out
+from armtrim_motion._map.field import Field
+from armtrim_motion._map.frame import MAX_DEPTH_M, checked
+from armtrim_motion._map.grid import grid_of, numbers, require_number
+from armtrim_motion._map.kernels.sampling import sample
+
+if TYPE_CHECKING:
+    from armtrim._robot.robot import Robot
+    from armtrim_motion._map.body import Body
+    from armtrim_motion._scene import Scene
+
+MASK_MARGIN_M = 0.03
+_FADES_A_HALF_LIFE = 4
+
+
+class DistanceMap:
+    """The signed distance to what depth cameras have seen, and to known shapes.
+
+    Space that no camera has seen reads as free. It is for one thread at a time.
+
+    Args:
+        lower, upper: The workspace's corners, (3,). Nothing outside it is mapped.
+        voxel_m: The size of the voxels into which depth is fused.
+        field_m: The size of the dense field's cells: 1, 2 or 4 voxels. None: the finest that fits.
+        half_life_s: Of every reading's weight, seen again or not.
+        view_decay: The share of its weight that a voxel loses each time it is seen anew.
+        shadow_m: So far behind a surface, space that was not seen free is solid.
+        robot: Its body is masked out of each frame. The world is then its root link's frame.
+        mask_margin_m: How far around that body.
+    """
+
+    def __init__(
+        self,
+        lower: ArrayLike,
+        upper: ArrayLike,
+        voxel_m: float,
+        *,
+        field_m: float | None = None,
+        half_life_s: float = math.inf,
+        view_decay: float = 0.0,
+        shadow_m: float = 0.0,
+        robot: "Robot | None" = None,
+        mask_margin_m: float = MASK_MARGIN_M,
+    ) -> None:
+        self._grid = grid_of(lower, upper, voxel_m, field_m)
+        self._half_life_s = require_number("half-life", half_life_s, 1e-3, math.inf)
+        self._view_decay = require_number("view decay", view_decay, 0, 1)
+        self._shadow_m = require_number("depth of shadows", shadow_m, 0, math.inf)
+        self._body: Body | None = None
+        if robot is not None:
+            from armtrim_motion._map import body  # Pinocchio is slow to import
+
+            self._body = body.Body(robot, require_number("mask's margin", mask_margin_m, 0, 1))
+        self._geometry: Blocks | None = None
+        self._to_geometry: Array | None = None
+        self.clear()
+
+    @property
+    def field_m(self) -> float:
+        """The size of the field's cells."""
+        return self._grid.cell_m
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that both channels hold, without the dense field."""
+        return self._depth.blocks.nbytes + (0 if self._geometry is None else self._geometry.nbytes)
+
+    def clear(self) -> None:
+        """Forgets every depth image."""
+        self._depth = DepthChannel(self._grid, self._view_decay, self._shadow_m)
+        self._faded_s = math.inf
+        self._latest: Field | None = None
+
+    def add_depth(
+        self,
+        depth_m: ArrayLike,
+        intrinsics: ArrayLike,
+        camera_to_world: ArrayLike,
+        *,
+        time_s: float | None = None,
+        position: ArrayLike | None = None,
+    ) -> None:
+        """Fuses one frame. One that is refused changes nothing.
+
+        Args:
+            depth_m: (H, W), along the optical axis. 0: no reading; infinity: nothing within range.
+            intrinsics: (3, 3), of the rectified image.
+            camera_to_world: (4, 4). The camera looks along z, with x to the right and y down.
+            time_s: When it was taken. A map with a half-life needs it.
+            position: The joints' positions then, (n,). A map with a robot needs it.
+        """
+        frame, grid = checked(depth_m, intrinsics, camera_to_world), self._grid
+        place = frame.pose[:3, 3]
+        if (away_m := np.linalg.norm(place - np.clip(place, grid.lower, grid.upper))) > MAX_DEPTH_M:
+            raise InputError(
+                f"the camera is {away_m:.0f} m from the workspace: is its pose in millimetres?"
+            )
+        if (position is None) != (self._body is None):
+            raise InputError("masking needs both the map's `robot` and each frame's `position`")
+        if self._body is not None and position is not None:
+            joints, count = numbers("position", position), len(self._body.robot.joints)
+            if joints.shape != (count,) or not np.isfinite(joints).all():
+                raise InputError(f"the position should be {count} finite numbers")
+            mask_out(frame, self._body.spheres(joints))
+        if self._half_life_s < math.inf:
+            if time_s is None or not math.isfinite(time_s):
+                raise InputError("a map with a half-life needs each frame's `time_s`")
+            self._fade(time_s)
+        self._latest = None
+        self._depth.add(frame)
+
+    def set_geometry(self, scene: "Scene") -> None:
+        """The scene's shapes replace those before, and never fade. What it holds is masked."""
+        from armtrim_motion._map.geometry import stamped
+
+        shapes = [shape for parts in scene._objects.values() for shape in parts]
+        self._geometry = stamped(self._grid, shapes) if shapes else None
+        self._to_geometry = self._latest = None
+        if self._body:
+            self._body.held = scene._held
+
+    def distance(self, points: ArrayLike) -> Array:
+        """(..., 3) -> (...), negative inside. The first query after a change computes the field."""
+        return self._sample(points)[..., 0].copy()
+
+    def gradient(self, points: ArrayLike) -> Array:
+        """(..., 3) -> (..., 3): of `distance`, so it points away from the nearest surface."""
+        return self._sample(points)[..., 1:].copy()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        grid, seen = self._grid, self._depth.seen
+        settings = [*grid.lower, *grid.upper, grid.voxel_m, grid.cell_m, self._shadow_m]
+        arrays = {"settings": np.array(settings), **store.arrays_of("depth", self._depth.blocks)}
+        if self._geometry is not None:
+            arrays |= store.arrays_of("geometry", self._geometry)
+        store.write_arrays(expand_home(path), arrays | ({} if seen is None else {"seen": seen}))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "DistanceMap":
+        """As it was saved, but with no decay and no robot."""
+        content = read_bytes(expand_home(path), MAX_BYTES)
+        try:
+            arrays = store.parse_arrays(content)
+            *corners, voxel_m, cell_m, shadow_m = store.entry(arrays, "settings", float, (9,))
+            world = cls(corners[:3], corners[3:], voxel_m, field_m=cell_m, shadow_m=shadow_m)
+            grid = world._grid
+            world._depth.blocks = store.blocks_of("depth", arrays, grid.blocks)
+            if shadow_m:
+                world._depth.seen = np.array(store.entry(arrays, "seen", np.uint8, grid.padded))
+            if "geometry_places" in arrays:
+                world._geometry = store.blocks_of("geometry", arrays, grid.blocks)
+        except InputError as error:
+            raise located(path, None, str(error)) from None
+        return world
+
+    def _field(self) -> Field:
+        if self._latest is None:
+            values = propagation.from_depth(self._grid, self._depth.blocks, self._depth.seen)
+            if self._geometry is not None:
+                if self._to_geometry is None:
+                    self._to_geometry = propagation.from_geometry(self._grid, self._geometry)
+                np.minimum(values, self._to_geometry, out=values)
+            self._latest = Field(self._grid, values)
+        return self._latest
+
+    def _fade(self, time_s: float) -> None:
+        """In steps, since each one visits every voxel. Cameras' stamps may be out of order."""
+        half_lives = (time_s - self._faded_s) / self._half_life_s
+        if half_lives >= 1 / _FADES_A_HALF_LIFE:
+            self._depth.fade(0.5**half_lives)
+        if not -1 < half_lives < 1 / _FADES_A_HALF_LIFE:
+            self._faded_s = time_s
+
+    def _sample(self, points: ArrayLike) -> Array:
+        places, grid = numbers("points", points), self._grid
+        if places.shape[-1:] != (3,) or not (np.abs(places) < 1e100).all():
+            raise InputError(f"the points should be finite, and (..., 3); they are {places.shape}")
+        cells = np.ascontiguousarray((places.reshape(-1, 3) - grid.lower) / grid.cell_m)
+        found = np.empty((len(cells), 4))
+        sample(self._field().values, grid.cells - 1.0, grid.cell_m, cells, found)
+        return found.reshape(*places.shape[:-1], 4)

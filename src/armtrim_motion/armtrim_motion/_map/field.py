@@ -1,0 +1,56 @@
+"""A dense signed distance field at one moment: what the planner takes from a map."""
+
+import math
+import struct
+from dataclasses import dataclass
+
+import numpy as np
+
+from armtrim._arrays import Array
+from armtrim._errors import InputError
+from armtrim._logs.containers import zstd
+from armtrim_motion._map.grid import Grid, grid_of
+
+ERROR_CELLS = 1.5  # the most by which a field may overstate the way to a measured surface
+WIRE_FORMAT = 1
+_HEADER = struct.Struct("<H8d")
+_STEPS = 4  # to a cell, on the wire
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    grid: Grid
+    values: Array  # `grid.padded`, float32, in metres. It is never changed
+
+    @property
+    def error_m(self) -> float:
+        return ERROR_CELLS * self.grid.cell_m
+
+    def surface(self) -> Array:
+        """(N, 3): the centres of the cells that a surface runs through."""
+        values = self.values[..., : self.grid.cells[2]]
+        found = np.argwhere(np.abs(values) <= 0.51 * self.grid.cell_m)
+        return self.grid.lower + self.grid.cell_m * found
+
+    def packed(self, stamp_s: float) -> bytes:
+        """A byte for each cell. Distances are rounded down, and end at 32 cells."""
+        grid, steps = self.grid, self.values * np.float32(_STEPS / self.grid.cell_m)
+        codes = np.floor(np.clip(steps, -128, 127, out=steps), out=steps).astype(np.int8)
+        header = _HEADER.pack(WIRE_FORMAT, stamp_s, *grid.lower, *grid.upper, grid.cell_m)
+        return header + zstd.compress(codes.tobytes(), 1)
+
+
+def unpacked(content: bytes) -> tuple[float, Field]:
+    """The stamp and the field."""
+    try:
+        version, stamp_s, *corners, cell_m = _HEADER.unpack_from(content)
+        if version != WIRE_FORMAT:
+            raise InputError(f"has format {version}; this armtrim reads {WIRE_FORMAT}")
+        grid = grid_of(corners[:3], corners[3:], cell_m, cell_m)
+        plain = zstd.ZstdDecompressor().decompress(content[_HEADER.size :], math.prod(grid.padded))
+    except (struct.error, zstd.ZstdError):
+        raise InputError("is not a distance field") from None
+    if len(plain) != math.prod(grid.padded):
+        raise InputError("is cut short")
+    codes = np.frombuffer(plain, np.int8).reshape(grid.padded)
+    return stamp_s, Field(grid, codes * np.float32(cell_m / _STEPS))

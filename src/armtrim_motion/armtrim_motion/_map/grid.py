@@ -1,0 +1,100 @@
+"""Where a map's voxels and cells lie, and how many there may be."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from armtrim._arrays import Array, frozen
+from armtrim._errors import InputError
+from armtrim_motion._map.kernels.layout import LANES, MAX_DIAGONAL, SIDE
+
+MAX_CELLS = 2**26
+MAX_PLACE_M = 1000.0
+MIN_VOXEL_M, MAX_VOXEL_M = 1e-4, 1.0
+_STEPS = (1, 2, 4)
+_BYTES_A_CELL = 7  # while a field is computed
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Voxel (i, j, k) is centred at lower + voxel_m (i, j, k), and a cell on every `step`th."""
+
+    lower: Array
+    upper: Array
+    voxel_m: float
+    step: int
+
+    @property
+    def cell_m(self) -> float:
+        return self.voxel_m * self.step
+
+    @property
+    def cells(self) -> np.ndarray:
+        """(3,): enough to reach `upper`."""
+        return (
+            np.maximum(np.ceil((self.upper - self.lower) / self.cell_m - 1e-4), 1).astype(int) + 1
+        )
+
+    @property
+    def padded(self) -> tuple[int, int, int]:
+        """The shape of a dense array."""
+        nx, ny, nz = self.cells.tolist()
+        return nx, ny, -(-nz // LANES) * LANES
+
+    @property
+    def blocks(self) -> tuple[int, ...]:
+        return tuple((-(-self.cells * self.step // SIDE)).tolist())
+
+    def fits(self) -> bool:
+        return math.prod(self.padded) <= MAX_CELLS and math.hypot(*self.padded) < MAX_DIAGONAL
+
+
+def grid_of(lower: ArrayLike, upper: ArrayLike, voxel_m: float, field_m: float | None) -> Grid:
+    """Without `field_m`, the finest field that fits."""
+    low, high = _corner("lower", lower), _corner("upper", upper)
+    if not (low < high).all():
+        raise InputError(f"the workspace's lower corner {low} should be below its upper, {high}")
+    voxel_m = require_number("voxel size, in metres,", voxel_m, MIN_VOXEL_M, MAX_VOXEL_M)
+    steps: tuple[int, ...] = _STEPS
+    if field_m is not None:
+        ratio = require_number("field's cell size", field_m, 0, math.inf) / voxel_m
+        if not (steps := tuple(step for step in _STEPS if abs(ratio - step) < 1e-3)):
+            raise InputError(f"the field's cells should be 1, 2 or 4 voxels wide, not {ratio:.4g}")
+    for step in steps:
+        if (grid := Grid(low, high, voxel_m, step)).fits():
+            return grid
+    sides, count = " x ".join(f"{side:.4g}" for side in high - low), math.prod(grid.padded)
+    raise InputError(
+        f"the workspace of {sides} m is too large for memory: a field of {grid.cell_m:g} m cells "
+        f"would have {count:.3g} of them and take {count * _BYTES_A_CELL / 1e9:.3g} GB. "
+        f"The limit is {MAX_CELLS:.3g} cells, and {MAX_DIAGONAL} from corner to corner: give a "
+        "smaller workspace, in metres, or larger voxels"
+    )
+
+
+def require_number(name: str, value: float, low: float, high: float) -> float:
+    try:
+        if low <= float(value) <= high:
+            return float(value)
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"the {name} should be from {low:g} to {high:g}, not {value!s:.60}")
+
+
+def numbers(name: str, values: ArrayLike) -> Array:
+    try:
+        return np.asarray(values, float)
+    except (TypeError, ValueError):
+        raise InputError(f"the {name} should be an array of numbers") from None
+
+
+def _corner(name: str, values: ArrayLike) -> Array:
+    corner = numbers(f"workspace's {name} corner", values)
+    if corner.shape != (3,) or not np.isfinite(corner).all():
+        raise InputError(f"the workspace's {name} corner should be three finite numbers")
+    if np.abs(corner).max() > MAX_PLACE_M:
+        cause = f"reaches beyond {MAX_PLACE_M:g} m, and is too large: is it in millimetres?"
+        raise InputError(f"the workspace {cause}")
+    return frozen(corner)

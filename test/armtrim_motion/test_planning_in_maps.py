@@ -1,0 +1,66 @@
+"""The planner among obstacles that it knows only from depth images."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from armtrim_motion import DistanceMap, Follower, Planner, PlanningError, Scene
+from armtrim_motion._kernels.batch import survey
+from depth_support import INTRINSICS, Box, arm_as_balls, depth_of, looking
+from motion_support import LEFT, RIGHT, WALL, Judge
+
+WORKSPACE = ((-0.5, -1, -0.1), (1.1, 1, 1.1))
+FLOOR, SEEN_WALL = Box((0, 0, -0.5), (9, 9, 1)), Box(WALL["pose"], WALL["sides_m"])
+ABOVE = looking((0.6, 0, 2.2), (0.6, 0, 0))  # from where the wall is only its upper edge
+
+
+def mapped(robot, urdf, *solids, masked=True):
+    world = DistanceMap(*WORKSPACE, 0.02, shadow_m=0.5, robot=robot if masked else None)
+    depth = depth_of([FLOOR, *solids, *arm_as_balls(Judge(urdf), np.array(LEFT))], ABOVE)
+    world.add_depth(depth, INTRINSICS, ABOVE, position=LEFT if masked else None)
+    return world
+
+
+def test_the_arm_goes_round_a_wall_whose_sides_no_camera_sees(robot, urdf):
+    judge, planner = Judge(urdf, boxes=[WALL]), Planner(robot, clearance_m=0.01)
+    assert judge.clearance(planner.plan(LEFT, RIGHT).position) < 0
+    planner.scene = Scene().with_map(mapped(robot, urdf, SEEN_WALL))
+    plan = planner.plan(LEFT, RIGHT)
+    judge.approve(plan.position)
+    assert judge.clearance(plan.position) > 0.01
+    assert len(survey.signatures) == 1
+
+
+def test_without_the_mask_the_arm_is_its_own_obstacle(robot, urdf):
+    planner = Planner(robot, Scene().with_map(mapped(robot, urdf, masked=False)))
+    with pytest.raises(PlanningError, match=r"start in collision: .* 'mapped obstacle'"):
+        planner.plan(LEFT, RIGHT)
+
+
+def test_the_arm_keeps_within_the_map(robot, urdf):
+    planner = Planner(robot, Scene().with_map(mapped(robot, urdf)))
+    with pytest.raises(PlanningError, match=r"goal in collision: .* 'space outside the map'"):
+        planner.plan(LEFT, {"shoulder_pan_joint": 3.0})
+
+
+def test_the_kernels_read_the_field_as_the_map_does(robot, urdf):
+    world, judge = mapped(robot, urdf, SEEN_WALL), Judge(urdf)
+    arm = Planner(robot, Scene().with_box("far", [0.1] * 3, (9, 0, 0)).with_map(world))._arm
+    poses, step = np.linspace(LEFT, RIGHT, 23), 1e-6 * np.eye(6)[0]
+    balls = [arm_as_balls(judge, pose)[1:] for pose in poses]
+    gaps = [min(world.distance(it.centre) - it.radius for it in each) for each in balls]
+    assert_allclose(arm.clearance(poses), np.minimum(np.subtract(gaps, 0.03), 0.02), atol=1e-6)
+    costs = [arm.collision_cost(poses + shift, 0.01) for shift in (step, 0, -step)]
+    assert costs[1][0].any()
+    assert_allclose(costs[1][1][:, 0], (costs[0][0] - costs[2][0]) / 2e-6, atol=1e-4)
+
+
+def test_the_follower_turns_off_for_a_wall_that_appears(robot, urdf):
+    planner = Planner(robot, Scene().with_map(mapped(robot, urdf)), velocity_share=0.3)
+    follower, judge = Follower(planner, LEFT), Judge(urdf, boxes=[WALL])
+    assert judge.clearance(follower.update(0.0, RIGHT).position) < 0
+    planner.scene = planner.scene.with_map(mapped(robot, urdf, SEEN_WALL))
+    plan = follower.update(0.1, RIGHT, time_limit_s=10)
+    assert plan.velocity[0].any()
+    assert judge.clearance(plan.position) > 0
+    assert_allclose(plan.position[-1], RIGHT, atol=1e-6)
