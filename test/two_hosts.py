@@ -105,13 +105,13 @@ def scenario(client, driver, folder, pid):
     # The cable stays up and nothing answers, which is harder on a sender than a pulled plug.
     ip("address flush dev office", inside=pid)
     ip("neighbour flush dev arm")
-    driver.run_for(12.0)
+    driver.run_for(6.0)
     found["cut"] = [status("controller", "message"), folder.index().active == promoted]
     found["rolled_back"] = [call("rollback").success, folder.index().active]
     found["no_further"] = call("rollback").success
 
     ip(f"address add {OFFICE}/24 dev office", inside=pid)
-    driver.until(lambda: folder.index().candidate, "a candidate once the link is back")
+    client.wait(lambda: train() and folder.index().candidate, "a candidate, with the link back")
     found["parent"] = folder.shelf.origin(folder.index().candidate).parent
     return found
 

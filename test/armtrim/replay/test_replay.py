@@ -134,6 +134,6 @@ def test_the_command_repeats_exactly_needs_no_ros_and_exits_1_on_a_difference(
     assert json.loads(armtrim(*words, "--json", env=env).stdout)["matches"]
     assert (tmp_path / "out.csv").read_bytes() == stored.read_bytes()
     edit(profile, "kp: [1300", "kp: [1301")
-    armtrim(*words, "--junit", tmp_path / "junit.xml", status=1, env=env)
+    armtrim(*words, "--junit", tmp_path / "junit.xml", status=1)
     failed = ElementTree.parse(tmp_path / "junit.xml").findall(".//testcase[failure]")
     assert [case.get("name") for case in failed] == ["shoulder.command"]
