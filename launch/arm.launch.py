@@ -7,5 +7,5 @@ from launch import LaunchDescription
 def generate_launch_description() -> LaunchDescription:
     arguments = {"robot": None, "model": "", "composed": "false", "namespace": ""}
     options = {"mode": "shadow", "authority": "1.0", "adapt": "false", "cpus": "", "priority": "0"}
-    options.update(promotion="manual", trainer="true", alternate_s="0")
+    options.update(promotion="manual", trainer="true", alternate_s="0", train_every_s="10")
     return describe({**arguments, **options, **PLANNING})

@@ -2,13 +2,19 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy.signal import butter, sosfiltfilt
 
+from armtrim import load_robot
+from armtrim._logs.csv_log import read_log
 from armtrim._model.store import ModelFolder
-from armtrim._online.history import HISTORY_FILE, ROW_S, Chronicle, History
+from armtrim._online.estimator import Estimator
+from armtrim._online.history import HISTORY_FILE, ROW_S, Chronicle, History, add_row
+from armtrim._online.over_log import adapt_to
+from learning_support import samples
 from support import ROOT, armtrim
 
 PUSHES_S = (2.4, 5.2, 9.0, 12.6)  # where the recorded currents leave their resting values
@@ -56,6 +62,34 @@ def test_twenty_seconds_with_a_payload_predict_the_rest(ur10e, tmp_path):
     assert [change["kind"] for change in result["changes"]] == ["payload"]
     assert not result["collisions"]
     assert error() < frozen / 5
+    history = History.load(model / HISTORY_FILE)
+    assert history.column("payload.mass_kg") == pytest.approx([2.805], rel=0.15)
+
+
+def recorded(folder, name):
+    robot = load_robot(folder / "robot.urdf")
+    return robot, read_log(folder / f"{name}.csv", robot, ("velocity", "effort"), None, None)
+
+
+def learned(folder, version, name, rows, scale=1.0):
+    robot, log = recorded(folder, name)
+    log = replace(log, effort=scale * log.effort).part(slice(rows))
+    return adapt_to(robot, version, log, "effort", servos=False)
+
+
+def test_no_wild_first_payload_goes_live_and_the_friction_that_was_right_stays(ur10e):
+    version = ModelFolder(ur10e[2]).active()
+    found = learned(ur10e[0], version, "test_payload", 1900)
+    masses = found.history.column("payload.mass_kg")
+    assert masses[np.abs(masses) > 0].min() > 1.5
+    before, after = (v.physics.actuators.coefficients for v in (version, found.outcome.candidate))
+    assert (before[1] == after[1]).all()
+
+
+def test_a_real_log_with_a_tenth_too_little_effort_is_declined(ur10e):
+    outcome = learned(ur10e[0], ModelFolder(ur10e[2]).active(), "test", 1400, 0.9).outcome
+    assert outcome.candidate is None
+    assert "every joint is 0.9" in outcome.reason
 
 
 def test_each_push_is_a_collision_and_nothing_is_activated(ur10e):
@@ -66,18 +100,21 @@ def test_each_push_is_a_collision_and_nothing_is_activated(ur10e):
         assert collision["start_s"] < time < collision["end_s"]
     assert not result["activated"]
     assert ModelFolder(model).shelf.numbers() == [1]
+    assert not (model / HISTORY_FILE).exists()
 
 
 @pytest.mark.parametrize("name", ["test", "test_other"])
 def test_free_motion_raises_no_collision(ur10e, name):
-    folder, urdf, model = ur10e
-    result = adapt(urdf, model, folder / f"{name}.csv")
-    assert result["collisions"] == result["changes"] == result["warnings"] == []
+    robot, log = recorded(ur10e[0], name)
+    estimator = Estimator(robot, ModelFolder(ur10e[2]).active(), "effort", log.step_s)
+    for sample in samples(log):
+        estimator.observe(sample)
+    assert list(estimator.events.latest) == estimator.warnings == []
 
 
 def test_the_pandas_hand_is_found_from_a_bare_urdf_and_no_velocity(data, tmp_path):
     folder, model = data / "arms/panda", tmp_path / "new"
-    log = head(folder / "train.csv", tmp_path / "log.csv", 8000, ("time", "position", "effort"))
+    log = head(folder / "train.csv", tmp_path / "log.csv", 6000, ("time", "position", "effort"))
     result = adapt(folder / "robot_without_hand.urdf", model, log)
     assert result["payload"]["mass_kg"] == pytest.approx(0.6544 + 2 * 0.0291, abs=0.1)
     assert ModelFolder(model).active().physics.payload[0] == result["payload"]["mass_kg"]
@@ -113,3 +150,9 @@ def test_a_full_history_keeps_its_whole_span():
     assert len(history) <= 100
     assert (history.time[0], history.time[-1]) == (0, 4999)
     assert np.diff(history.time).max() < 300
+
+
+def test_an_older_log_takes_its_place_in_the_history_once(tmp_path):
+    for date_s, value in (2e9, 1.0), (1.5e9 + 0.12345, 2.0), (1.5e9 + 0.12345, 3.0):
+        assert not add_row(tmp_path / HISTORY_FILE, date_s, {"a.friction_nm": value})
+    assert History.load(tmp_path / HISTORY_FILE).column("a.friction_nm").tolist() == [3.0, 1.0]

@@ -46,6 +46,7 @@ class Settings:
     srdf: str = ""
     tool: str = ""
     alternate_s: float = 0.0
+    train_every_s: float = 10.0
     promotion: str = ""  # automatic in a simulation, and otherwise manual
     replay: bool = False
     bag: str = ""

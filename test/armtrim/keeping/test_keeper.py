@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import io
 import os
 import zipfile
@@ -81,6 +82,16 @@ def test_a_full_disk_stops_a_promotion_but_not_a_rollback(keeper, folder, first,
         keeper.rollback("worse")
         assert (keeper.number, folder.index().active) == (1, 2)
         assert "a restart would undo the rollback" in keeper.news()
+    assert (keeper.news(), folder.index().active) == ("", 1)
+
+
+def test_a_rollback_does_not_wait_for_another_writer(keeper, folder, first):
+    promote_another(keeper, first)
+    with (folder.path / ".lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        keeper.rollback("worse")
+        assert keeper.files == encode(first)
+        assert "has held it for 0.5 s; a restart would undo" in keeper.news()
     assert (keeper.news(), folder.index().active) == ("", 1)
 
 

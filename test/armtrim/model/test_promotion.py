@@ -75,11 +75,16 @@ def test_a_damaged_version_is_skipped_and_cannot_be_promoted(folder, version):
 
 def test_promoting_by_number_mends_a_folder_that_lost_its_index(folder):
     (folder.path / "model.json").write_text("<<<<<<< HEAD")
-    with pytest.raises(InputError, match="delete it and run `armtrim promote --version N`"):
-        folder.promote(1)
+    with pytest.raises(InputError, match="`armtrim promote --version N` mends it"):
+        folder.promote()
+    folder.promote(1)
+    assert (folder.path / "model.json.damaged").read_text() == "<<<<<<< HEAD"
     (folder.path / "model.json").unlink()
     folder.promote(1)
     assert folder.active().made_by == "urdf"
+    (folder.path / "model.json").write_text('{"format": 2}')
+    with pytest.raises(InputError, match=r"this release reads format 1$"):
+        folder.promote(1)
 
 
 def test_only_unattended_versions_are_pruned_unasked(folder, version, monkeypatch):

@@ -21,6 +21,7 @@ from armtrim_sim._rollout import Rollout, tracking_error
 from learning_support import (
     CENTRE_M,
     COULOMB_NM,
+    STEP_S,
     VISCOUS_NMS,
     between,
     estimated,
@@ -142,9 +143,24 @@ def test_a_bump_before_a_grip_stays_a_collision(ur5e):
     assert kinds(estimated(ur5e, log)) == ["collision", "payload"]
 
 
+def test_a_load_picked_up_at_rest_is_a_collision_only_until_it_is_weighed(ur5e):
+    empty, loaded = made_up(ur5e, 4.0), made_up(ur5e, 4.0, payload_kg=5.0)
+    estimator, rest = estimated(ur5e, empty), loaded.part(slice(1))
+    for step in range(1, 50):
+        estimator.observe(next(samples(rest, empty.time[-1] + step * STEP_S)))
+    assert (kinds(estimator), round(estimator.physics.payload[0])) == (["collision"], 0)
+    for sample in samples(loaded, empty.time[-1] + 50 * STEP_S):
+        estimator.observe(sample)
+    assert (kinds(estimator), round(estimator.physics.payload[0])) == (["payload"], 5)
+
+
 def test_the_physics_survives_as_a_list_of_numbers(ur5e):
     physics = replace(known_version(ur5e).physics, payload=np.arange(4.0))
-    again = with_values(load_version(ur5e, "ur5e").physics, values_of(physics))
+    held = load_version(ur5e, "ur5e").physics
+    gears = replace(held.actuators, coupling=np.eye(6), springs=np.ones((6, 2)))
+    again = with_values(replace(held, actuators=gears), values_of(physics))
+    assert again.actuators.coupling is gears.coupling
+    assert again.actuators.springs is gears.springs
     assert_array_equal(again.loaded(ur5e), physics.loaded(ur5e))
     assert_array_equal(again.actuators.coefficients, physics.actuators.coefficients)
     assert again.servos is again.actuators.refinements is None

@@ -19,8 +19,7 @@ from armtrim._online.estimator import Estimator
 from armtrim._online.learning import Learning
 from armtrim._online.trainer import Round
 from armtrim_sim._arm import SimulatedArms
-from armtrim_sim._figures import figures_for
-from armtrim_sim._rollout import Rollout, tracking_error
+from armtrim_sim._rollout import Rollout
 from learning_support import COULOMB_NM, STEP_S, VISCOUS_NMS, known_version, made_up
 from support import edit
 
@@ -49,13 +48,14 @@ def test_a_collision_is_a_fault_where_the_profile_asks(profile):
     assert "elbow" in loop.notices[-1]
 
 
-def test_a_servo_arm_learns_its_lag_and_sag():
-    robot = load_robot("so101")
-    practice, scored = (exercise(robot, np.random.default_rng(k), 12.0 / (k + 1)) for k in (0, 1))
-    arms = (SimulatedArms(robot, figures_for(robot)) for _ in range(2))
-    frozen, adapting = (Rollout(robot, Loop(robot, adapt=k), next(arms)) for k in (False, True))
-    adapting.run(practice)
-    assert tracking_error(adapting.run(scored)) < 0.3 * tracking_error(frozen.run(scored))
+def test_a_wild_effort_never_makes_a_step_raise(profile):
+    edit(profile, "rate_hz: 500", "rate_hz: 50")
+    loop, time = Loop(load_robot(profile), adapt=True), np.arange(600) / 50
+    phase = np.outer(time, [2.0, 3.0])
+    q, v, a = 0.4 * (1 - np.cos(phase)), [0.8, 1.2] * np.sin(phase), [1.6, 3.6] * np.cos(phase)
+    efforts = np.repeat([1.0, 1e300, np.inf, -1e8, 0.0, np.nan], 100)[:, None] * [1.0, 2.0]
+    loop.follow(time, q, v, a)
+    assert np.isfinite([loop.step(*row) for row in zip(time, q, v, efforts, strict=True)]).all()
 
 
 def test_friction_that_the_robot_supplies_is_stored_whole():

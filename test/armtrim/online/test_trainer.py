@@ -90,6 +90,23 @@ def test_an_arm_that_has_not_changed_gets_no_candidate(ur5e):
     assert adapted(ur5e, made_up(ur5e, 12.0)).outcome.candidate is None
 
 
+@pytest.mark.parametrize(("every_s", "due"), [(0, []), (10, [10, 20, 30]), (20, [10, 30])])
+def test_rounds_keep_to_the_schedule(ur5e, every_s, due):
+    trainer = Trainer(ur5e, known_version(ur5e), "recorded", "effort", STEP_S)
+    trainer.every_s, log = every_s, made_up(ur5e, 4.0).part(slice(150))
+    rounds = [result for start_s in (8, 18, 28) for result in train(trainer, log, start_s)][1:]
+    # In lockstep the other nodes wait for an answer in each period, due or not.
+    assert [result.effective_s - 2 for result in rounds] == [10, 20, 30]
+    assert [result.effective_s - 2 for result in rounds if result.reason] == due
+
+
+def test_only_the_joints_that_gain_get_new_friction_from_a_log(ur5e):
+    log = made_up(ur5e, 9.0, payload_kg=1.0, wear=1 + 0.2 * ELBOW)
+    versions = (known_version(ur5e), adapted(ur5e, log).outcome.candidate)
+    before, after = (version.physics.actuators.coefficients for version in versions)
+    assert_array_equal((before != after).any(axis=1), ELBOW)
+
+
 def stuck(values, joint, row):
     values = values.copy()
     values[row:, joint] = values[row, joint]
@@ -105,15 +122,16 @@ POISONS = {
     },
     "amperes": lambda log: {"effort": log.effort / 10},
     "one joint in amperes": lambda log: {"effort": log.effort / [10, 1, 1, 1, 1, 1]},
+    "a tenth too much": lambda log: {"effort": log.effort * 1.1},
+    "a tenth too little": lambda log: {"effort": log.effort * 0.9},
     "a third too much": lambda log: {"effort": log.effort * 1.33},
-    "twice too much": lambda log: {"effort": log.effort * 2},
     "wrong sign": lambda log: {"effort": -log.effort},
 }
 
 
-@pytest.mark.parametrize("poison", [None, "amperes", "twice too much", "wrong sign"])
+@pytest.mark.parametrize("poison", [None, "amperes", "a third too much", "wrong sign"])
 def test_nor_is_a_wrong_unit_on_an_arm_that_was_never_identified(ur5e, poison):
-    log = made_up(ur5e, 12.0, payload_kg=1.0)
+    log = made_up(ur5e, 9.0, payload_kg=1.0)
     log = replace(log, **POISONS[poison](log)) if poison else log
     assert (adapted(ur5e, log, nominal_version(ur5e)).outcome.candidate is None) == bool(poison)
 
@@ -121,7 +139,7 @@ def test_nor_is_a_wrong_unit_on_an_arm_that_was_never_identified(ur5e, poison):
 @pytest.mark.parametrize("poison", [None, *POISONS])
 def test_poisoned_data_is_never_promoted(ur5e, poison):
     """The arm has a new payload, so without the poison a candidate passes."""
-    log = made_up(ur5e, 12.0, payload_kg=1.0)
+    log = made_up(ur5e, 9.0, payload_kg=1.0)
     outcome = adapted(ur5e, replace(log, **POISONS[poison](log)) if poison else log).outcome
     if poison:
         assert outcome.candidate is None

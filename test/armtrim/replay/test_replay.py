@@ -72,7 +72,18 @@ def test_a_position_arm_gets_positions(profile, log):
     assert result.interface == "position"
     assert 0.002 < np.abs(result.signals["command"] - TARGET).max() < 0.03
     assert result.cautions == []
-    assert "equal the targets" in run(use_path(profile, "kind: position", ""), log).cautions[0]
+
+
+def test_where_commands_equal_targets_the_models_torque_is_compared(profile, log, tmp_path):
+    (result := run(use_path(profile, "kind: position", ""), log)).write(
+        stored := tmp_path / "a.csv"
+    )
+    assert "equal the targets" in result.cautions[0]
+    assert not failures(compare(result, read_stored(stored)))
+    edit(profile.with_suffix(".urdf"), 'value="4"', 'value="4.01"')
+    assert failures(compare(run(profile, log), read_stored(stored)))[0].startswith(
+        "shoulder.effort"
+    )
 
 
 def test_learning_in_a_replay_follows_the_recorded_effort(profile, tmp_path, log):

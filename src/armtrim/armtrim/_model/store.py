@@ -10,6 +10,8 @@ under a lock that dies with its holder. Readers take none.
 import contextlib
 import fcntl
 import os
+import re
+import shutil
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -25,6 +27,10 @@ from armtrim._robot.robot import Robot
 INDEX_FILE = "model.json"
 UNATTENDED_KEPT = 10  # of those that rollback can reach, and as many of the others
 LOCK_WAIT_S = 30.0
+
+
+class _DamagedIndexError(InputError):
+    pass
 
 
 class ModelFolder:
@@ -54,8 +60,14 @@ class ModelFolder:
         try:
             return read_record(Index, self.path / INDEX_FILE)
         except InputError as error:
-            mend = "; to mend it, delete it and run `armtrim promote --version N`"
-            raise InputError(f"{error}{mend * ('has format' not in str(error))}") from None
+            if re.search(r"has format \d", str(error)):  # another release wrote it
+                raise
+            raise _DamagedIndexError(f"{error}; `armtrim promote --version N` mends it") from None
+
+    def intact_index(self) -> Index | None:
+        with contextlib.suppress(_DamagedIndexError):
+            return self.index() if self.exists() else None
+        return None
 
     def active(self) -> Version:
         index = self.index()
@@ -133,8 +145,8 @@ class ModelFolder:
         if number is None or not self.shelf.numbers():
             self.index()
         with self._writing():
-            # With a number, this also mends a folder whose index was lost.
-            index = self.index() if self.exists() else None
+            # With a number, this also mends a folder whose index is lost or damaged.
+            index = self.index() if number is None or replacing else self.intact_index()
             if number is None and (number := index.candidate if index else None) is None:
                 other = "`--version N` activates any that `armtrim models` lists"
                 raise ArmtrimError(f"{self.path}: no candidate waits for promotion; {other}")
@@ -142,6 +154,8 @@ class ModelFolder:
                 raise located(self.path, None, f"has no version {number}; see `armtrim models`")
             self._require_unchanged(not index or not replacing or index.active in replacing)
             self.shelf.read(number)
+            if index is None and self.exists():
+                shutil.copyfile(self.path / INDEX_FILE, self.path / f"{INDEX_FILE}.damaged")
             if index is None or number != index.active:
                 self._commit((index or Index(active=number)).after("promoted", number, reason))
         return number

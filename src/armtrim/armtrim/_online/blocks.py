@@ -22,6 +22,7 @@ ROW_STEP_S = 0.02
 STUCK_RAD_S = 0.003
 PLAY_RAD, TRAVEL_S = 6e-4, MARGIN_S
 MAX_GAP_CYCLES, MAX_GAP_S = 5, 0.02  # whichever is longer
+MAX_EFFORT = 1e9  # in any unit; past it, sums of squares would overflow
 # Which signal stands for the torque. A command has no noise, and shows what tracking needs.
 Source = Literal["command", "effort"]
 
@@ -108,6 +109,8 @@ class BlockCutter:
         position, effort, command, velocity = (
             np.array([self._absent if row is None else row for row in rows]) for rows in signals
         )
+        # Some drivers send zeros for an effort that they do not have.
+        effort = np.where(effort.any() & (np.abs(effort) < MAX_EFFORT), effort, np.nan)
         position = np.where(self._limits.continuous, np.unwrap(position, axis=0), position)
         position, effort, command, velocity = (
             resample(time, since, x) for x in (position, effort, command, velocity)

@@ -3,8 +3,10 @@
 import csv
 import io
 import time as wall
+from bisect import bisect, bisect_left
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +33,9 @@ class History:
         return len(self._rows)
 
     def add(self, time: float, values: Mapping[str, float]) -> None:
-        self._rows.append((time, values))
+        """In the order of time. A row of the same time is replaced."""
+        first, end = (find(self._rows, time, key=itemgetter(0)) for find in (bisect_left, bisect))
+        self._rows[first:end] = [(time, values)]
         if len(self._rows) > self._most_rows:
             time_s = self.time
             spans = np.abs(time_s[2::2] - time_s[:-2:2])  # around each odd row
@@ -94,10 +98,15 @@ class Chronicle:
         return self._problem
 
     def _append(self, path: Path, values: Mapping[str, float]) -> None:
-        try:
-            history = History.load(path) if path.exists() else History()
-            history.add(wall.time(), values)
-            history.save(path)
-            self._problem = ""
-        except ArmtrimError as error:
-            self._problem = str(error)
+        self._problem = add_row(path, wall.time(), values)
+
+
+def add_row(path: Path, date_s: float, values: Mapping[str, float]) -> str:
+    """Returns why it could not be kept, if so."""
+    try:
+        history = History.load(path) if path.exists() else History()
+        history.add(round(date_s, 3), values)
+        history.save(path)
+    except ArmtrimError as error:
+        return str(error)
+    return ""

@@ -1,24 +1,28 @@
 """Whether a candidate beats the active version, on recent motion that it was not fitted to."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from armtrim._arrays import Array, rms
+from armtrim._arrays import Array, Mask, rms
 from armtrim._model.physics import Physics, torque_scale
 from armtrim._model.policy import Policy
 from armtrim._model.version import Version
 from armtrim._online.blocks import Block
 from armtrim._online.explain import Explainer, Explanation
-from armtrim._online.kalman import Evidence, fit
-from armtrim._online.priors import expected_residual, identified, torque_prior
+from armtrim._online.priors import expected_residual, identified
+from armtrim._online.tracker import MAX_MISFIT
 from armtrim._online.wear import condition
 from armtrim._robot.robot import Robot
 
 REQUIRED_RATIO = 0.9  # of the held-out error, over all joints
+JOINT_RATIO = 0.8  # one joint's error over a few seconds is noisier
 WORSE_RATIO, WORSE_RESIDUALS = 1.1, 0.5  # what one joint may lose for the others' gain
 MAX_CHATTER_RATIO = 1.1
-SCALE_ERROR = {True: 0.12, False: 0.25}  # by whether the model was identified
+MAX_SUSPECT_SHARE = 0.25
+LEAD_NOISE_RAD = (0.002, 0.02)  # about a cheap servo's encoder step, and its play
+UNEXPLAINED = "no model explains the latest motion: a contact, or a sensor's fault or unit"
 FRICTION_RANGE, FRICTION_FLOOR = (0.5, 3.0), 0.01  # of the active version's; of the torque limit
 
 
@@ -49,10 +53,33 @@ class Verdict:
     evidence: dict[str, float]
 
 
+def spared(
+    estimates: list[Physics], active: Version, held_out: Callable[[Physics], HeldOut]
+) -> list[Physics]:
+    """With the active version's terms on each joint that the new ones do not improve.
+
+    Otherwise friction that fits only one short motion is saved on the merit of a new payload.
+    """
+    old = active.physics.actuators
+
+    def mixed(physics: Physics, gains: Mask) -> Physics:
+        new = physics.actuators
+        terms = np.where(gains[:, None], new.coefficients, old.coefficients)
+        delay_s = np.where(gains, new.delay_s, old.delay_s)
+        return replace(physics, actuators=replace(new, coefficients=terms, delay_s=delay_s))
+
+    def error(physics: Physics) -> Array:
+        return held_out(physics).error(active.policy)
+
+    unseen = estimates[0]
+    gains = error(unseen) < JOINT_RATIO * error(replace(unseen, actuators=old))
+    return [mixed(physics, gains) for physics in estimates]
+
+
 def judge(
-    robot: Robot, active: Version, candidate: Version, before: Array, after: Array
+    robot: Robot, active: Version, candidate: Version, before: Array, after: Array, required: float
 ) -> Verdict:
-    """`before` and `after` are the two versions' held-out errors."""
+    """`before` and `after` are the two versions' held-out errors, and `required` their ratio."""
     residual = expected_residual(robot, candidate.physics)
     # In N m the big joints decide, and in residuals the small ones have an equal say.
     ratio = min(float(rms(after / unit) / max(rms(before / unit), 1e-12)) for unit in (residual, 1))
@@ -63,26 +90,40 @@ def judge(
     }
     if doubt := _implausible(robot, active.physics, candidate.physics):
         return Verdict(False, doubt, evidence)
-    if not ratio < REQUIRED_RATIO:
-        reason = f"its held-out torque error is {ratio:.2f} times the active version's"
-        return Verdict(False, f"{reason}, and must be under {REQUIRED_RATIO:g}", evidence)
-    if (worse := after > WORSE_RATIO * before + WORSE_RESIDUALS * residual).any():
-        return Verdict(False, f"it is worse on {robot.joints[int(worse.argmax())]}", evidence)
+    worse = after > WORSE_RATIO * before + WORSE_RESIDUALS * residual
+    if cause := _no_gain(robot, "torque", ratio, required, worse):
+        return Verdict(False, cause, evidence)
     errors = f"from {before.mean():.3g} to {after.mean():.3g} N m"
-    return Verdict(True, f"the held-out torque error falls {errors}", evidence)
+    way = "falls" if ratio < REQUIRED_RATIO else "goes"
+    return Verdict(True, f"the held-out torque error {way} {errors}", evidence)
 
 
-def wrong_scale(
-    robot: Robot, physics: Physics, evidence: Evidence, load: Array, known: bool
-) -> str:
-    """Fits a scale on each motor's rigid-body `load` beside the estimates, which could hide one."""
-    whole = np.ones_like(physics.actuators.coefficients)
-    prior, columns = torque_prior(robot, physics, whole), load[..., None] * np.eye(len(whole))
-    excess, deviation = fit(evidence, prior.start, prior.noise, columns).others
-    if (odd := np.abs(excess) - 4 * deviation - SCALE_ERROR[known]).max() <= 0:
-        return ""
-    found = f"the torque of {robot.joints[odd.argmax()]} is {1 + excess[odd.argmax()]:.2f} times"
-    return f"{found} the model's; check the effort's unit and scale, or identify again"
+def judge_servos(robot: Robot, before: Array, after: Array, usual: Array) -> Verdict:
+    """By how well each version foresees the command's lead: both are (blocks, 2, n), as from
+    `lead_errors`. `usual`, (n,), is what the estimates leave in most blocks."""
+    allowed = MAX_MISFIT * np.clip(usual, *LEAD_NOISE_RAD)
+    suspect = (after[:, 0] > allowed) | (after[:, 1] > MAX_MISFIT * LEAD_NOISE_RAD[1])
+    if suspect.any(axis=1).mean() > MAX_SUSPECT_SHARE:
+        return Verdict(False, UNEXPLAINED, {})
+    before, after = rms(before[:, 0], 0), rms(after[:, 0], 0)
+    ratio = float(rms(after) / max(rms(before), 1e-12))
+    evidence = {
+        "held_out_lead_ratio": ratio,
+        "active_rms_rad": float(before.mean()),
+        "candidate_rms_rad": float(after.mean()),
+    }
+    worse = after > WORSE_RATIO * before + WORSE_RESIDUALS * LEAD_NOISE_RAD[0]
+    if cause := _no_gain(robot, "position", ratio, REQUIRED_RATIO, worse):
+        return Verdict(False, cause, evidence)
+    errors = f"from {1e3 * before.mean():.3g} to {1e3 * after.mean():.3g} mrad"
+    return Verdict(True, f"the held-out position error falls {errors}", evidence)
+
+
+def _no_gain(robot: Robot, kind: str, ratio: float, required: float, worse: Mask) -> str:
+    if not ratio < required:
+        reason = f"its held-out {kind} error is {ratio:.2f} times the active version's"
+        return f"{reason}, and must be under {required:g}"
+    return f"it is worse on {robot.joints[int(worse.argmax())]}" * bool(worse.any())
 
 
 def _implausible(robot: Robot, active: Physics, candidate: Physics) -> str | None:

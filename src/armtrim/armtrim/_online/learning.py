@@ -23,7 +23,7 @@ class Learning:
     ) -> None:
         self.version, self._earlier = version, version
         self.estimator = Estimator(robot, version, source, cycle_s, servos)
-        self.trainer = Trainer(robot, version, arm, source, cycle_s)
+        self.trainer = Trainer(robot, version, arm, source, cycle_s, servos)
         self.promotions = self.rollbacks = 0
         self._probation = Probation(robot)
 

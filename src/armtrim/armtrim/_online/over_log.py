@@ -48,7 +48,7 @@ def adapt_to(
             shown = estimator.contact.external
             external.add(sample.time, estimator.contact.summary)
     learning.trainer.estimates.at(np.inf)  # nothing is left to wait for
-    last = learning.trainer.train()
+    last = learning.trainer.train(sparing=True)
     # A bump at the very end leaves no verdict, and does not undo the clean motion before it.
     outcome = last if last.evidence or estimator.lost or passed is None else passed
     return Adaptation(outcome, estimator, history, external)

@@ -77,6 +77,7 @@ def torque_prior(robot: Robot, physics: Physics, share: Array) -> Prior:
         noise=noise,
         noise_weight_s=1.0 if physics.residual_nm is None else 10.0,
         noise_range=(_LEAST * scale, np.maximum(_MOST * scale, noise)),
+        identified=known,
     )
 
 
@@ -99,6 +100,7 @@ def servo_prior(robot: Robot, terms: Array, lowest: Array, identified: bool) -> 
         noise=_SERVO_NOISE_RAD[1] * ones,
         noise_weight_s=1.0,
         noise_range=(_SERVO_NOISE_RAD[0] * ones, _SERVO_NOISE_RAD[2] * ones),
+        identified=identified,
     )
 
 

@@ -9,7 +9,7 @@ from armtrim._model.payload import PAYLOAD_TERMS
 from armtrim._model.physics import Physics, TorqueModel, torque_scale
 from armtrim._model.policy import Policy, observe
 from armtrim._model.servo import BIAS, COMPLIANCE, SERVO_TERMS, Servos, servo_basis
-from armtrim._motion import differentiate, low_pass
+from armtrim._motion import Motion, differentiate, low_pass
 from armtrim._online.blocks import Block
 from armtrim._online.explain import Explainer
 from armtrim._online.kalman import Evidence
@@ -55,17 +55,36 @@ class ServoTerms:
         return self.tracker.state[:-_SHARED].reshape(len(self._robot.joints), -1)
 
     def _evidence(self, block: Block, physics: Physics, policy: Policy) -> Evidence:
-        robot, step_s, rows = self._robot, block.motion.step_s, block.rows
-        motion = differentiate(block.motion.time, block.motion.position, SMOOTHING_S, None)
-        torque = TorqueModel(robot, physics.loaded(robot)).torque(motion, physics.actuators)
-        basis = servo_basis(motion.velocity, motion.acceleration, torque, torque_scale(robot))
-        modelled = (basis * self._terms).sum(axis=-1)
-        lead = robot._limits.difference(block.command, block.motion.position)
-        if policy.purpose.unit == "rad":
-            lead = lead - policy.residual(observe(motion, torque, physics.payload[0]))
-        left = low_pass(lead, step_s, SMOOTHING_S) - modelled
+        motion, basis, left, weight_s = _lead(self._robot, block, physics, policy)
+        rows = block.rows
         sag = self._explainer.payload_slopes(motion) * self._terms[:, COMPLIANCE, None]
-        weight_s = block.weight_s * (np.abs(motion.velocity[rows]) > MOVING_RAD_S)
         # No sensor's scale is in doubt here, so nothing stands for it.
-        parts = (basis[rows], sag[rows] * self._weighs, left[rows], weight_s, 0 * modelled[rows])
+        parts = (basis[rows], sag[rows] * self._weighs, left[rows], weight_s, 0 * left[rows])
         return Evidence.of(block.start_s, *parts)
+
+
+def lead_errors(robot: Robot, blocks: list[Block], physics: Physics, policy: Policy) -> Array:
+    """(blocks, 2, n): the RMS lead that is left unexplained while each joint moves, and in all."""
+    errors = []
+    for block in blocks:
+        *_, left, weight_s = _lead(robot, block, physics, policy)
+        squares = np.square(left[block.rows])
+        moving = (weight_s * squares).sum(axis=0) / np.maximum(weight_s.sum(axis=0), 1e-9)
+        errors.append([moving, squares.mean(axis=0)])
+    return np.sqrt(errors)
+
+
+def _lead(
+    robot: Robot, block: Block, physics: Physics, policy: Policy
+) -> tuple[Motion, Array, Array, Array]:
+    """The motion, the basis of the servos' terms, the lead that they leave, and row weights."""
+    motion = differentiate(block.motion.time, block.motion.position, SMOOTHING_S, None)
+    torque = TorqueModel(robot, physics.loaded(robot)).torque(motion, physics.actuators)
+    basis = servo_basis(motion.velocity, motion.acceleration, torque, torque_scale(robot))
+    modelled = (basis * (physics.servos or Servos.nominal(robot)).coefficients).sum(axis=-1)
+    lead = robot._limits.difference(block.command, block.motion.position)
+    if policy.purpose.unit == "rad":
+        lead = lead - policy.residual(observe(motion, torque, physics.payload[0]))
+    left = low_pass(lead, block.motion.step_s, SMOOTHING_S) - modelled
+    weight_s = block.weight_s * (np.abs(motion.velocity[block.rows]) > MOVING_RAD_S)
+    return motion, basis, left, weight_s

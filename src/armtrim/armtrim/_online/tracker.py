@@ -19,7 +19,9 @@ MARGIN = 6.0  # in cost: twenty times as likely
 MAX_MISFIT, MISFIT_SHARE = 3.0, 0.25  # of the residual, and of what there was to explain
 PAYLOAD_BLOCKS, JOINT_BLOCKS = 2, 5  # a joint must reverse before friction differs from a push
 OPENING_BLOCKS, PATIENCE_BLOCKS, CALM_BLOCKS = 3, 12, 3
-_UNCHANGED = 1e-4
+# A model that is good already waits a little for the payload's mass, to this share of its prior.
+WEIGHED_SHARE, WEIGHING_BLOCKS, _MASS = 0.2, 6, -4
+UNCHANGED = 1e-4
 PUSH = 30.0  # residuals
 NOISE_MEMORY_S = 20.0
 
@@ -37,6 +39,7 @@ class Prior:
     noise: Array  # (n,): the RMS that the model is expected to leave
     noise_weight_s: float  # how much motion that expectation is worth
     noise_range: tuple[Array, Array]  # a model that leaves more than the top does not fit the arm
+    identified: bool  # if not, the state lacks so much that a wrong scale always explains a little
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,8 @@ class Tracker:
     def take(self, latest: Evidence) -> Change | None:
         blocks = [latest]
         if self._opening is not None:  # the first prior is so wide that one block fits anything
-            blocks = self._opening = [*self._opening[1 - OPENING_BLOCKS :], latest]
+            blocks = [*self._opening, latest]
+            self._opening = blocks[1 - OPENING_BLOCKS :]
             if len(blocks) < OPENING_BLOCKS:
                 return None
         evidence = Evidence.joined(blocks)
@@ -80,8 +84,8 @@ class Tracker:
         rivals = [fit(evidence, prior, self.noise, fault) for fault in (push, scale)]
         rivals.append(self._opened(evidence, ("payload",)))
         calm = plain.cost - min(rival.cost for rival in rivals) < SURPRISE
-        if self._opening is not None:
-            unchanged = _UNCHANGED * prior
+        if self._opening is not None and self._prior.identified:
+            unchanged = UNCHANGED * prior
             miscaled, same = (fit(evidence, unchanged, self.noise, x) for x in (scale, None))
             calm = calm and min(plain.cost, same.cost) < miscaled.cost + MARGIN
         calm = calm and self._fits(plain, 0.0)
@@ -90,6 +94,11 @@ class Tracker:
             self._doubted = [*self._doubted[1 - PATIENCE_BLOCKS :], latest]
         if not calm:
             return self._look_for_cause()
+        if self._opening is not None and self._prior.identified and len(blocks) < WEIGHING_BLOCKS:
+            vague = plain.covariance[_MASS, _MASS] > WEIGHED_SHARE**2 * prior[_MASS, _MASS]
+            if vague and evidence.slopes[..., _MASS].any():
+                self._opening = blocks
+                return None
         self._accept(plain, evidence)
         if self._calm >= CALM_BLOCKS:
             self._doubted = []

@@ -30,7 +30,7 @@ class Check:
 
 
 def read_stored(path: Path) -> Recording:
-    stored = read_csv(path, None, ("command", "target"), None)
+    stored = read_csv(path, None, ("command", "target", "effort"), None)
     if "command" not in stored.signals:
         raise located(path, None, "has no '<joint>.command' column; is it from `armtrim replay`?")
     for line, cause in stored.lost.items():
@@ -68,8 +68,8 @@ def compare(run: Run, stored: Recording, tolerance: float | None = None) -> list
 
     checks = [check("time", run.stamps, stored.stamps, TOLERANCE_S, "s")]
     for signal in (name for name in run.signals if name in stored.signals):
-        allowed = tolerance if signal == "command" else TOLERANCES["position"]
-        unit = _UNITS[run.interface if signal == "command" else "position"]
+        kind = {"command": run.interface, "target": "position"}.get(signal, signal)
+        allowed, unit = tolerance if signal == "command" else TOLERANCES[kind], _UNITS[kind]
         for joint, ours in zip(run.joints, run.signals[signal].T, strict=True):
             then = stored.signals[signal][:, theirs.index(joint.lower())]
             checks.append(check(f"{joint}.{signal}", ours, then, allowed, unit))

@@ -14,6 +14,7 @@ from armtrim._logs.csv_log import write_log
 from armtrim._logs.damage import typical_step_s
 from armtrim._logs.log import Log
 from armtrim._loop import Loop
+from armtrim._model.predict import predict_effort
 from armtrim._model.servo import Servos
 from armtrim._model.version import Version
 from armtrim._motion import Motion
@@ -24,8 +25,8 @@ from armtrim._robot.robot import Robot, drive_of
 
 _BATCH_WINDOWS = 40
 _UNTRIMMED = (
-    "The commands equal the targets: the model has no servo terms, so it does not act through "
-    "positions. Give the bare URDF as the robot to test its torque."
+    "The commands equal the targets, since the model has no servo terms. The '.effort' columns "
+    "hold its torque for the measured motion, and are compared too."
 )
 
 
@@ -34,14 +35,13 @@ class Run:
     joints: tuple[str, ...]
     interface: str  # what the command is: effort, position or velocity
     stamps: Array  # (T,), as in the log
-    signals: dict[str, Array]  # command, target and position; (T, n) each
+    signals: dict[str, Array]  # command, target, position and perhaps effort; (T, n) each
     faults: list[str]
-    untrimmed: bool = False
 
     @property
     def cautions(self) -> list[str]:
         """Why this run tests less of the model than it seems to."""
-        return [*self.faults, *[_UNTRIMMED] * self.untrimmed]
+        return [*self.faults, *[_UNTRIMMED] * ("effort" in self.signals)]
 
     def write(self, path: Path) -> None:
         write_log(path, self.joints, self.stamps, self.signals, simulated=False)
@@ -120,7 +120,10 @@ def replay(
     servos = version.physics.servos or Servos.nominal(robot)
     offsets = adapt or servos.coefficients.any() or version.policy.purpose.unit == "rad"
     run = run_of(robot, log, command, faults)
-    return replace(run, untrimmed=run.interface == "position" and not offsets)
+    if run.interface != "position" or offsets:
+        return run
+    # Or every model would give the same run.
+    return replace(run, signals=run.signals | {"effort": predict_effort(robot, version, log)})
 
 
 def run_of(robot: Robot, log: Log, command: Array, faults: list[str]) -> Run:

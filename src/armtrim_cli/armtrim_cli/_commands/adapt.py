@@ -1,5 +1,6 @@
 """armtrim adapt, and armtrim history"""
 
+import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -11,8 +12,9 @@ from armtrim._model.labels import unit_of
 from armtrim._model.store import ModelFolder
 from armtrim._model.version import Version, nominal_version
 from armtrim._online.blocks import Source, source_for
-from armtrim._online.history import HISTORY_FILE, History
+from armtrim._online.history import HISTORY_FILE, History, add_row
 from armtrim._online.over_log import adapt_to
+from armtrim._online.priors import identified
 from armtrim._robot.load import load_robot, with_joints
 from armtrim._robot.robot import Robot
 from armtrim_cli._commands.shared import narrowed_to, require_output
@@ -30,6 +32,8 @@ from armtrim_learn._identify_servo import told
 
 SLOWEST_STEP_S = 0.05
 FASTEST_STEP_S = 5e-5
+_YEAR_2001_S = 1e9
+_UNIDENTIFIED = "That includes the URDF's errors: to weigh a load, first identify without it."
 
 
 def run_adapt(
@@ -65,7 +69,13 @@ def run_adapt(
     events = list(estimator.events.latest)
     told_of = [f"At {event.start_s - log.time[0]:.1f} s: {event.text}" for event in events]
     warnings = [*log.warnings, *estimator.warnings]
-    summary = [verdict, *payload_text(estimator), *told_of, *warnings]
+    if outcome.evidence and estimator.motion_s and not (estimator.lost or log.simulated):
+        problem = add_row(folder.path / HISTORY_FILE, _date_s(log), estimator.summary)
+        warnings += [problem] * bool(problem)
+    weighed = payload_text(estimator)
+    if weighed and not identified(active.physics):
+        weighed.append(_UNIDENTIFIED)
+    summary = [verdict, *weighed, *told_of, *warnings]
     origin = f"{'Simulated' if log.simulated else 'Recorded'}: {log.source.name}"
     page = render(f"Adapting the {robot.name}", origin, summary, adapt_sections(robot, found, log))
     out = out or folder.path / "reports" / (f"{number:04d}.html" if number else "declined.html")
@@ -91,6 +101,12 @@ def run_adapt(
     show(result, as_json, *grids, *summary[1:], verdict, f"Report: {out}")
 
 
+def _date_s(log: Log) -> float:
+    """When the log ended, if its stamps are dates; else now."""
+    end_s = float((log.time if log.stamps is None else log.stamps)[-1])
+    return end_s if _YEAR_2001_S < end_s < time.time() else time.time()
+
+
 def _signals(robot: Robot, active: Version, log: Log) -> tuple[Log, Source, bool]:
     """The log to learn from, the source of its torque, and whether its command is positions."""
     if not FASTEST_STEP_S <= log.step_s <= SLOWEST_STEP_S * 1.01:
@@ -113,8 +129,8 @@ def run_history(model: Path, out: Path, as_json: bool) -> None:
     folder = ModelFolder(model)
     folder.index()
     if not (path := folder.path / HISTORY_FILE).exists():
-        cause = "has no history yet: a real arm adds to it after 30 s of motion"
-        raise located(folder.path, None, f"{cause} with adapt:=true")
+        cause = "has no history yet: `armtrim adapt` adds to it, as does a real arm"
+        raise located(folder.path, None, f"{cause} after 30 s of motion with adapt:=true")
     require_output(out, path)
     history = History.load(path)
     grid = history_grid(history)

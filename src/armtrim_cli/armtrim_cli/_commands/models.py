@@ -47,7 +47,7 @@ def run_models(model: str, prune: int | None, as_json: bool) -> None:
 
 def run_promote(model: str, number: int | None, as_json: bool) -> None:
     folder = ModelFolder.for_reading(model)
-    before = folder.index() if folder.exists() else None
+    before = folder.intact_index()
     _show_active(folder, before, folder.promote(number, "armtrim promote"), as_json)
     if before and number in _declined(before):
         note(f"armtrim: version {number} had not passed its checks; `armtrim rollback` undoes this")

@@ -48,6 +48,7 @@ class TrainerNode(LearnerNode):
 
     def _learn(self, sample: Sample) -> None:
         self._trainer.adapt, self._time = self.value("adapt"), sample.time
+        self._trainer.every_s = self.value("train_every_s")
         if result := self._trainer.observe(sample):
             self._send(result, result.effective_s)
 
@@ -71,7 +72,7 @@ class TrainerNode(LearnerNode):
         self._candidates.publish(write_parcel(note, files))
         self._proposed += bool(files)
         text = f"{'sent the keeper a candidate' if files else 'no candidate'}: {reason}"
-        self.report(
-            OK, text, {"proposed": self._proposed, **{k: f"{v:.4g}" for k, v in evidence.items()}}
-        )
+        if reason:  # the status keeps the last round that was due
+            scores = {name: f"{value:.4g}" for name, value in evidence.items()}
+            self.report(OK, text, {"proposed": self._proposed, **scores})
         return text
