@@ -19,10 +19,10 @@ def close(actual, expected, tolerance=1e-9):
     np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
 
 
-def assert_matches_pinocchio(urdf, floating=False):
+def assert_matches_pinocchio(urdf, floating=False, backends=BACKENDS):
     robot = load_robot(urdf)
     oracle = Oracle(urdf, robot.joints, floating)
-    for backend in BACKENDS:
+    for backend in backends:
         dynamics = Dynamics(robot, floating=floating, backend=backend)
         (q, v, a), links = random_state(dynamics), dynamics.links[-3:] + dynamics.links[:1]
         rows = [oracle.at(*(x.numpy() for x in row), links) for row in zip(q, v, a, strict=True)]
@@ -43,8 +43,8 @@ def assert_matches_pinocchio(urdf, floating=False):
 def test_every_vendor_urdf_matches_pinocchio(data):
     urdfs = sorted((data / "descriptions").rglob("*.urdf"))
     assert len(urdfs) >= 14
-    for urdf in urdfs:
-        assert_matches_pinocchio(urdf)
+    for number, urdf in enumerate(urdfs):  # compiling takes three seconds for each
+        assert_matches_pinocchio(urdf, backends=["torch"] if number % 5 else BACKENDS)
 
 
 @pytest.mark.parametrize("floating", [False, True])

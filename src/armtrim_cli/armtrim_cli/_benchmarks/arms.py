@@ -16,7 +16,7 @@ from armtrim_learn._identify import identify
 from armtrim_learn._identify_servo import identify_servos
 
 ARMS = ("so101", "open_manipulator_x", "ur5e", "ur10e", "gen3", "fr3", "ur5e_torque")
-RECORDED_S, PRACTICE_S, SCORED_S = 30.0, 22.0, 12.0
+DURATIONS_S = RECORDED_S, PRACTICE_S, SCORED_S = 30.0, 22.0, 12.0
 METHOD = (
     f"Simulated, on the trajectory path. A model is identified from {RECORDED_S:g} s under the "
     f"stock controller; torque arms then learn online for {PRACTICE_S:g} s. Each ratio is the "
@@ -34,14 +34,14 @@ def measure() -> dict:
     return {"ratios": ratios, "method": METHOD, "rms_rad": errors}
 
 
-def errors_rad(name: str) -> dict[str, float]:
+def errors_rad(name: str, durations_s: tuple[float, ...] = DURATIONS_S) -> dict[str, float]:
     from armtrim_sim._arm import SimulatedArms
     from armtrim_sim._rollout import Rollout, tracking_error
 
     robot = load_robot(name)
     recorded, practice, scored = (
         exercise(robot, np.random.default_rng(seed), duration_s)
-        for seed, duration_s in enumerate((RECORDED_S, PRACTICE_S, SCORED_S))
+        for seed, duration_s in enumerate(durations_s)
     )
     stock = Rollout(robot, None, SimulatedArms(robot))
     logs, physics = [stock.run(recorded)], Physics.nominal(robot)
