@@ -10,6 +10,7 @@ from std_srvs.srv import SetBool
 
 from armtrim._control.timing import tick
 from armtrim._errors import InputError
+from armtrim._logs import SIMULATOR_FRAME
 from armtrim_ros import _topics as topics
 from armtrim_ros._handover import switch_service
 from armtrim_ros._messages import NameOrder, read_stream, stamp_at
@@ -64,13 +65,13 @@ class SimDriver:
             self._sensor.publish(stamp_at(self.time), *sensed, cell.fault)
         if (reading := cell.read()) is not None:
             if cell.fault != "repeat":
-                self._state = write(topics.SIMULATOR_FRAME, **vars(reading))
+                self._state = write(SIMULATOR_FRAME, **vars(reading))
             self._states.publish(self._state)
         if self._truth_tick != (due := tick(self.time, TRUTH_PERIOD_S)):
             self._truth_tick, arm = due, cell.arm
             if cell.fault == "zeros":  # as from a joint_state_publisher that was left running
                 zeros = np.zeros(arm.position.shape[1])
-                self._states.publish(write(topics.SIMULATOR_FRAME, position=zeros, velocity=zeros))
+                self._states.publish(write(SIMULATOR_FRAME, position=zeros, velocity=zeros))
             if self._truths.get_subscription_count():
                 active = "stock" if cell.active is cell.stock else "ours"
                 self._truths.publish(write(active, position=arm.position[0]))

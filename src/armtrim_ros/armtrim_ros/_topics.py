@@ -11,7 +11,6 @@ from trajectory_msgs.msg import JointTrajectory
 from armtrim._robot.robot import Robot, drive_of
 from armtrim_ros._windows import EFFORT, MOTION, PAYLOAD
 
-SIMULATOR_FRAME = "armtrim_sim"  # the frame_id of the simulated arm's joint states
 START_S = 10.0  # of the lockstep clock; a stamp of zero would read as unset
 # In cycles at the highest rate: a learner reads nothing while it fits, and catches up after.
 BACKLOG = 30_000

@@ -27,6 +27,7 @@ def urdf(profile):
         ('value="4"', 'value="4,5"', ":6: link 'upper': .*should be a number"),
         ('value="4"', 'value="nan"', ":6: link 'upper': .*should be a number"),
         ('value="4"', 'value="-4"', ":6: link 'upper': the mass is negative"),
+        ('ixx="0.01"', 'ixx="-0.01"', ":7: link 'upper': a moment of inertia is negative"),
         ('<mass value="4"/>', "", ":4: link 'upper': <inertial> has no <mass>"),
         ('xyz="0.4 0 0"', 'xyz="0.4 0"', ":26: joint 'elbow': .*should be 3 numbers"),
         ('xyz="0 1 0"', 'xyz="0 0 0"', ":20: joint 'shoulder': the axis is zero"),

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from armtrim._errors import located, suggestion
+from armtrim._logs import SIMULATOR_FRAME
 from armtrim._logs.companions import (
     MIN_COVER,
     OURS,
@@ -18,8 +19,6 @@ from armtrim._logs.companions import (
 from armtrim._logs.decoding import CONTROLLER_STATE, JOINT_STATE, is_kind
 from armtrim._logs.joint_states import Stream, collect, describe
 from armtrim._logs.recording import Recording
-
-SIMULATOR_FRAME = "armtrim_sim"
 
 
 def read_bag(

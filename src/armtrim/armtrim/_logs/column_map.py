@@ -70,7 +70,7 @@ class ColumnMap(Section):
 
     @property
     def entries(self) -> dict[str, Columns]:
-        return {signal: entry for signal in UNITS if (entry := getattr(self, signal))}
+        return {signal: entry for signal, entry in self if isinstance(entry, Columns)}
 
 
 def read_column_map(path: Path) -> ColumnMap:

@@ -17,6 +17,7 @@ from armtrim._files import MEGABYTE, read_bytes
 
 MAX_URDF_BYTES = 16 * MEGABYTE
 MAX_LINKS = 2000
+INERTIA_ROUNDING = 1e-9  # kg m^2; CAD exports leave such a remainder where a moment is zero
 JOINT_KINDS = ("revolute", "continuous", "prismatic", "fixed")
 Element = Any
 
@@ -210,6 +211,9 @@ class Reader:
         tensor = self.child(inertial, "inertia")
         rows = (("ixx", "ixy", "ixz"), ("ixy", "iyy", "iyz"), ("ixz", "iyz", "izz"))
         matrix = np.array([[self.number(tensor, name) for name in row] for row in rows])
+        if (lowest := matrix.diagonal().min()) < -INERTIA_ROUNDING:
+            raise self.error(tensor, f"a moment of inertia is negative ({lowest:g})")
+        np.fill_diagonal(matrix, matrix.diagonal().clip(0.0))
         return self.origin(inertial).act(pin.Inertia(mass, np.zeros(3), matrix))
 
     def origin(self, owner: Element) -> pin.SE3:

@@ -11,6 +11,7 @@ from std_srvs.srv import Trigger
 from armtrim._control.timing import MODELS
 from armtrim._control.trajectory import Trajectory
 from armtrim._errors import InputError
+from armtrim._logs import SIMULATOR_FRAME
 from armtrim._motion import Motion
 from armtrim._robot.robot import Robot, drive_of
 from armtrim_ros import _topics as topics
@@ -91,7 +92,7 @@ class Probe:
             row = min(max(row, 0), len(plan.time) - 1)
             position, velocity = plan.position[row], plan.velocity[row]
         fields = {"position": position, "velocity": velocity, "effort": velocity}
-        message = self._joints.write(stamp_at(self._time), topics.SIMULATOR_FRAME, **fields)
+        message = self._joints.write(stamp_at(self._time), SIMULATOR_FRAME, **fields)
         self._sent_at = wall.perf_counter()
         self._states.publish(message)
 

@@ -12,6 +12,7 @@ from armtrim._arrays import Array
 from armtrim._control.controller import Controller, Mode, Output
 from armtrim._control.watchdog import Watchdog
 from armtrim._errors import InputError
+from armtrim._logs import SIMULATOR_FRAME
 from armtrim_ros import _topics as topics
 from armtrim_ros._graph import require_fit_for_hardware
 from armtrim_ros._handover import Handover
@@ -40,7 +41,7 @@ class CommanderNode(ArmNode):
         self.leaving = False  # the arm is to go to the stock controller once it rests
         self.exit_asked_at, self._let_go_at = math.inf, math.inf
         self._reader, self._message = StateReader(self.robot.joints), Float64MultiArray()
-        self._frame = topics.SIMULATOR_FRAME if self.simulated else None
+        self._frame = SIMULATOR_FRAME if self.simulated else None
         self.sight = Watchdog(self.drive.safety.state_timeout_s, WATCH_PERIOD_S)
         self._output: Output | None = None
         self._pauses: list[tuple[float, Future]] = []

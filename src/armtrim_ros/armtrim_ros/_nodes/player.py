@@ -17,6 +17,7 @@ from armtrim._control.state_watch import StateWatch
 from armtrim._control.timing import MODELS, PAUSE_S
 from armtrim._errors import ArmtrimError, located
 from armtrim._files import expand_home
+from armtrim._logs import SIMULATOR_FRAME
 from armtrim._replay.run import run_of
 from armtrim._replay.script import RecordedReference, Scene, load_script, scenes
 from armtrim_ros import _topics as topics
@@ -65,7 +66,7 @@ class PlayerNode(ArmNode):
 
     def _play(self) -> Iterator[None]:
         """Publishes one state for each step."""
-        speed, frame = self.value("speed"), topics.SIMULATOR_FRAME
+        speed, frame = self.value("speed"), SIMULATOR_FRAME
         for scene in self._scenes:
             self._reference = RecordedReference(self.robot, scene)
             for row, step_s in enumerate(np.diff(scene.time, append=scene.time[-1]).tolist()):
