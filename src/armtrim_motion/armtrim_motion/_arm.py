@@ -12,18 +12,22 @@ from armtrim._errors import located
 from armtrim._model.physics import Physics
 from armtrim._robot.load import elements_of
 from armtrim._robot.robot import Robot
+from armtrim._robot.urdf import Description
 from armtrim_motion._batches import Batches
 from armtrim_motion._geometry import Pair, neighbours, read_spheres, read_srdf, with_mimics
 from armtrim_motion._kernels import tables
 from armtrim_motion._kernels.tables import Table, Tables, new_table
 from armtrim_motion._scene import MAPPED, UNMAPPED, Held, Scene
 from armtrim_motion._shapes import encloses
+from armtrim_motion._sphere_fit import COARSE
 from armtrim_motion._tabulate import Part, Tree, set_actuators, sphere_tables
 
 _PAIR_SAMPLES, _ALWAYS = 200, 0.95
 
 
 class Arm(Batches):
+    _fit = COARSE
+
     def __init__(self, robot: Robot, srdf: Path | None = None, clearance_m: float = 0.0) -> None:
         reader, root = elements_of(robot)
         self.robot, self.tree, description = robot, Tree(robot), reader.description(root)
@@ -31,7 +35,7 @@ class Arm(Batches):
         self.joints = new_table(tables.JOINT, len(robot.joints))
         self.joints["lower"], self.joints["upper"] = self.limits.lower, self.limits.upper
         self.joints["max_torque"] = self.limits.torque
-        spheres, self._fitted = read_spheres(robot)
+        spheres, self._fitted = read_spheres(robot, self._fit)
         names = [link.name for link in robot._links if link.name in spheres]
         self._own = [self.tree.part(name, name, spheres[name]) for name in names]
         self.scene, self._payload = Scene(), list[tuple[float, str, Array]]()
@@ -40,9 +44,7 @@ class Arm(Batches):
         self._may_touch = disabled - enabled
         self._lay_out(())
         # Fitted spheres stand proud of their links, so they overlap where an SRDF expects no touch.
-        doubtful, joined = self._fitted if srdf else set(names), neighbours(description, set(names))
-        self.overlapping = self._overlapping(doubtful, joined | enabled)
-        self._may_touch |= self.overlapping | {pair for pair in joined - enabled if pair & doubtful}
+        self._spare(description, self._fitted if srdf else set(names), enabled)
         self._lay_out(())
 
     def set_physics(self, physics: Physics) -> None:
@@ -170,6 +172,12 @@ class Arm(Batches):
             Scene()._table,
             np.zeros((len(parts), 0), bool),
         )
+
+    def _spare(self, description: Description, doubtful: set[str], enabled: set[Pair]) -> None:
+        """Finds further pairs that may touch, among those that have a `doubtful` link."""
+        joined = neighbours(description, {part.name for part in self._own})
+        self.overlapping = self._overlapping(doubtful, joined | enabled)
+        self._may_touch |= self.overlapping | {pair for pair in joined - enabled if pair & doubtful}
 
     def _overlapping(self, among: set[str], settled: set[Pair]) -> set[Pair]:
         """Of the pairs with a link `among`, those that overlap at nearly every pose."""

@@ -13,29 +13,38 @@ from armtrim._robot.load import elements_of
 from armtrim._robot.robot import JointLimits, Robot
 from armtrim._robot.urdf import MAX_URDF_BYTES, Description, Element, Reader
 from armtrim_motion._shapes import Shape, read_mesh
-from armtrim_motion._sphere_fit import spheres_around
+from armtrim_motion._sphere_fit import COARSE, Fit, spheres_around
 
 MAX_SPHERES = 4000
 Pair = frozenset[str]
 
 
+@functools.lru_cache(maxsize=1)
+def read_shapes(robot: Robot) -> dict[str, list[Shape]]:
+    """Each link's collision shapes, in its own frame."""
+    reader, root = elements_of(robot)
+    return {
+        link.get("name"): [_shape(reader, element) for element in link.findall("collision")]
+        for link in root.findall("link")
+    }
+
+
 @functools.lru_cache(maxsize=4)  # fitting takes a tenth of a second for each link
-def read_spheres(robot: Robot) -> tuple[dict[str, Array], set[str]]:
+def read_spheres(robot: Robot, fit: Fit = COARSE) -> tuple[dict[str, Array], set[str]]:
     """Each link's spheres, (S, 4) in its own frame, and the links to which they were fitted."""
     reader, root = elements_of(robot)
     spheres, fitted = {}, set()
     for link in root.findall("link"):
-        shapes = [_shape(reader, element) for element in link.findall("collision")]
-        if not shapes:
+        if not (shapes := read_shapes(robot)[link.get("name")]):
             continue
         try:
-            spheres[link.get("name")] = spheres_around(shapes)
+            spheres[link.get("name")] = spheres_around(shapes, fit)
         except InputError as error:
             raise reader.error(link, str(error)) from None
         if any(shape.kind != "sphere" for shape in shapes):
             fitted.add(link.get("name"))
-        if sum(map(len, spheres.values())) > MAX_SPHERES:
-            raise reader.error(link, f"takes the robot past the limit of {MAX_SPHERES} spheres")
+        if sum(map(len, spheres.values())) > (most := MAX_SPHERES * fit.spheres // COARSE.spheres):
+            raise reader.error(link, f"takes the robot past the limit of {most} spheres")
     return spheres, fitted
 
 
@@ -78,7 +87,7 @@ def with_mimics(robot: Robot, description: Description) -> JointLimits:
     limits = robot._limits
     lower, upper, speed = np.array([limits.lower, limits.upper, limits.velocity])
     for body in robot._bodies:
-        if (joint := description.joints[body.joint]).mimic and body.ratio:
+        if (joint := description.joints.get(body.joint)) and joint.mimic and body.ratio:
             j, ends = body.driver, (np.array([joint.lower, joint.upper]) - body.offset) / body.ratio
             speed[j] = min(speed[j], joint.max_velocity / abs(body.ratio))
             # Many descriptions leave a mimic's range at zero, or give it its driver's sign.

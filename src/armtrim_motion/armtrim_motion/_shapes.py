@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pinocchio as pin
@@ -77,6 +77,14 @@ def encloses(mesh: Shape, points: Array) -> Mask:
     return inside
 
 
+def import_coal() -> Any:
+    try:
+        import coal
+    except ModuleNotFoundError:  # its name before Pinocchio 3.4
+        import hppfcl as coal
+    return coal
+
+
 def read_mesh(resource: str, scale: Array, near: Path) -> Array:
     """The triangles in an STL, OBJ, DAE or PLY file, named as the file `near` names it."""
     path = near.parent / resource.removeprefix("file://")
@@ -90,11 +98,7 @@ def read_mesh(resource: str, scale: Array, near: Path) -> Array:
     if path.stat().st_size > MAX_MESH_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_MESH_BYTES // MEGABYTE} MB")
     try:
-        import coal
-    except ModuleNotFoundError:  # its name before Pinocchio 3.4
-        import hppfcl as coal
-    try:
-        mesh = coal.MeshLoader().load(str(path))
+        mesh = import_coal().MeshLoader().load(str(path))
     except (ValueError, RuntimeError, MemoryError):
         raise InputError(f"{path} cannot be read as a mesh") from None
     if not 0 < mesh.num_tris <= MAX_TRIANGLES:
