@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from armtrim._errors import require_extra
 
 if TYPE_CHECKING:
+    from armtrim_motion._body.whole_body import WholeBody
     from armtrim_motion._follower import Follower
     from armtrim_motion._map.distance_map import DistanceMap
     from armtrim_motion._moveit import read_scene
@@ -13,7 +14,16 @@ if TYPE_CHECKING:
     from armtrim_motion._results import Plan, PlanningError
     from armtrim_motion._scene import Scene
 
-__all__ = ["DistanceMap", "Follower", "Plan", "Planner", "PlanningError", "Scene", "read_scene"]
+__all__ = [
+    "DistanceMap",
+    "Follower",
+    "Plan",
+    "Planner",
+    "PlanningError",
+    "Scene",
+    "WholeBody",
+    "read_scene",
+]
 
 # Imported on first use, so that reading a scene does not wait for numba.
 _HOMES = {
@@ -23,6 +33,7 @@ _HOMES = {
     "Planner": "_planner",
     "PlanningError": "_results",
     "Scene": "_scene",
+    "WholeBody": "_body.whole_body",
     "read_scene": "_moveit",
 }
 

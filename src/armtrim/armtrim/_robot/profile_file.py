@@ -117,4 +117,4 @@ def _explain(error: ValidationError, source: ProfileSource, schema: type[Section
 
 def _section_at(schema: type[Section], keys: list[str]) -> type[Section]:
     kind: Any = schema.model_fields[keys[0]].annotation if keys else schema
-    return next(iter(get_args(kind)), kind)
+    return next((inner for inner in get_args(kind) if inner is not str), kind)

@@ -28,7 +28,7 @@ inlined: Callable[[Callable], Any] = numba.njit(
 @functools.cache
 def _cache_of(package: Path) -> Path:
     """numba notices a change to a kernel's own file, but not to the files of what it calls."""
-    sources = sorted({*package.glob("*.py"), Path(__file__)})
+    sources = sorted({*package.glob("*.py"), *Path(__file__).parent.glob("*.py")})
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     return cache_folder() / f"motion-{digest[:16]}"
 

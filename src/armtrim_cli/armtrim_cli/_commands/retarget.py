@@ -1,0 +1,113 @@
+"""armtrim retarget"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from armtrim._errors import InputError, located
+from armtrim._files import write_atomically
+from armtrim._logs.csv_log import write_log
+from armtrim._robot.load import load_robot
+from armtrim_cli._commands.shared import require_finite, require_output
+from armtrim_cli._console import Grid, progress, show
+from armtrim_motion import read_scene
+from armtrim_motion._body.landmarks import Skeleton
+from armtrim_motion._body.mapping import UP_AXES, read_mapping
+from armtrim_motion._body.retargeting import Retargeted, body_for, read_clip, retarget
+from armtrim_motion._body.scaling import goals_for
+
+_POOR_M = 0.1
+
+
+@dataclass(frozen=True)
+class Job:
+    clip: Path
+    robot: str
+    mapping: Path | None
+    up: str | None
+    srdf: Path | None
+    scene: Path | None
+    speed_share: float
+    smooth_hz: float
+    seed: int
+
+
+def run_retarget(job: Job, out: Path, picture: bool, as_json: bool) -> None:
+    require_finite("--speed-share", job.speed_share)
+    require_finite("--smooth", job.smooth_hz)
+    robot, page = load_robot(job.robot), out.with_suffix(".html")
+    require_output(out, robot._source, *filter(None, (job.clip, job.mapping, job.srdf, job.scene)))
+    if page == out and picture:
+        raise located(out, None, "is the picture's name; name a .csv file")
+    mapping, source = read_mapping(job.mapping)
+    if job.up is not None:
+        if job.up.lower() not in UP_AXES:
+            raise InputError(f"--up should be one of {', '.join(UP_AXES)}, not '{job.up}'")
+        mapping = mapping.model_copy(update={"up": job.up.lower()})
+    skeleton = Skeleton(robot)
+    goals = goals_for(skeleton, read_clip(job.clip), mapping, source)
+    scene = read_scene(job.scene, robot) if job.scene else None
+    with progress(f"Retargeting {len(goals.time)} frames") as advance:
+        body = body_for(robot, goals, job.srdf, scene)
+        motion = retarget(body, skeleton, goals, job.smooth_hz, job.speed_share, job.seed, advance)
+    signals = {"position": motion.position, "velocity": motion.velocity}
+    write_log(out, motion.joints, goals.time, signals, simulated=True)
+    keypoints = {
+        name: {
+            "source": goals.sources[name],
+            "link": mark.link,
+            "mean_error_m": errors_m.mean(),
+            "max_error_m": errors_m.max(),
+        }
+        for (name, mark), errors_m in zip(goals.marks.items(), motion.errors_m.T, strict=True)
+    }
+    rows = [
+        [name, source, link, f"{1e3 * mean:.0f}", f"{1e3 * most:.0f}"]
+        for name, (source, link, mean, most) in ((k, v.values()) for k, v in keypoints.items())
+    ]
+    grid = Grid(["Keypoint", "In the clip", "On the robot", "Mean, mm", "Most, mm"], rows)
+    warnings = _warnings(motion)
+    lines, written = [*_summary(motion), *goals.notes, *warnings], [f"Wrote {out}"]
+    result = {
+        "out": str(out),
+        "frames": len(goals.time),
+        "duration_s": goals.time[-1],
+        "floating": bool(goals.carrier),
+        "mean_error_m": motion.errors_m.mean(),
+        "keypoints": keypoints,
+        "notes": goals.notes,
+        "warnings": warnings,
+    }
+    if picture:
+        from armtrim_cli._reports.retarget import retarget_report  # matplotlib is slow to import
+
+        write_atomically(page, retarget_report(motion, job.clip.name, lines, grid))
+        result["picture"] = str(page)
+        written.append(f"Picture: {page}")
+    show(result, as_json, grid, *lines, *written)
+
+
+def _summary(motion: Retargeted) -> list[str]:
+    time, body, peaks = motion.goals.time, motion.problem.body, np.abs(motion.acceleration).max(0)
+    base = "floating" if motion.goals.carrier else "fixed"
+    return [
+        f"{len(time)} frames in {time[-1]:.2f} s, on a {base} base. The keypoints are "
+        f"{1e3 * motion.errors_m.mean():.1f} mm from their goals on average.",
+        f"Every joint is within its position and speed limits, and {len(body.pairs)} pairs of "
+        "links stay apart.",
+        f"Acceleration and torque are not limited: {motion.joints[peaks.argmax()]} reaches "
+        f"{peaks.max():.0f} rad/s². The motion need not start or end at rest.",
+    ]
+
+
+def _warnings(motion: Retargeted) -> list[str]:
+    body = motion.problem.body
+    found = body.blind_spots()
+    if not motion.goals.carrier and not body.scene._objects:
+        found.append("There is no --scene, so nothing keeps the arm off its table.")
+    means_m = motion.errors_m.mean(axis=0)
+    if poor := np.array(list(motion.goals.marks))[means_m > _POOR_M].tolist():
+        hint = "The clip may be too fast for the robot, or out of its range"
+        found.append(f"Over {_POOR_M} m off on average: {', '.join(poor)}. {hint}.")
+    return found

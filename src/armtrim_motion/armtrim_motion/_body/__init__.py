@@ -1,0 +1,1 @@
+"""Bodies with many joints: inverse kinematics for several limbs, and retargeting."""

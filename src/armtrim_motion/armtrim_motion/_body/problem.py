@@ -1,0 +1,141 @@
+"""What retargeting asks of a body's joints, and a first answer that looks only backward."""
+
+import math
+
+import numpy as np
+
+from armtrim._arrays import Array, clamp
+from armtrim._errors import ArmtrimError
+from armtrim_motion._body.body import Body
+from armtrim_motion._body.floating import BASE
+from armtrim_motion._body.landmarks import Skeleton
+from armtrim_motion._body.scaling import Goals
+from armtrim_motion._body.steps import pull_towards, stepped
+from armtrim_motion._planner import UNLIMITED_SPEED
+from armtrim_motion._shapes import transformed
+
+KNOT_RATE_HZ = 30.0
+MARGIN_M, STIFFNESS = 0.004, 5.0
+# A weight on a joint is in m/rad: it compares with the lever by which the joint moves a keypoint.
+_USUAL_LEVER_M, HOMING, _DRAG = 0.2, 0.01, 0.03
+_BASE_WEIGHT = np.array([15, 15, 15, 4, 4, 4])  # it moves every keypoint, and by a longer lever
+_SEEDS, _SETTLING, _FOLLOWING = 32, 40, 3
+_ROUNDING = 1e-6  # of the limits, for the digits of a CSV
+
+
+class Problem:
+    """Its arrays are over the m joints that move a keypoint. The others stay at home.
+
+    A floating base is solved for relative to the goals' carrier, so its angles stay small
+    whatever the person does.
+    """
+
+    def __init__(
+        self, body: Body, skeleton: Skeleton, goals: Goals, smooth_hz: float, speed_share: float
+    ) -> None:
+        self.body, self.time, limits = body, goals.time, body.limits
+        rows, offsets = [], []
+        for mark in goals.marks.values():
+            row, placement = body.tree.locate(mark.link)
+            rows.append(row)
+            offsets.append(
+                transformed(placement @ np.linalg.inv(skeleton.links[mark.link]), mark.place)
+            )
+        self.points = body.points(rows, np.array(offsets))
+        drivers = body.tree.bodies["driver"][[k for row in rows for k in body.tree.chain(row)]]
+        movers = np.isin(np.arange(len(body.joints)), drivers) & (limits.lower < limits.upper)
+        body.let_move(movers)
+        self.places, self._weights = goals.places, goals.weights
+        self.speed = speed_share * np.where(
+            np.isinf(limits.velocity), UNLIMITED_SPEED, limits.velocity
+        )
+        self.spans = max(round(goals.time[-1] * KNOT_RATE_HZ), 1)
+        self.interval_s = goals.time[-1] / self.spans
+        smoothing = np.full(
+            len(movers), _USUAL_LEVER_M / (math.tau * smooth_hz * self.interval_s) ** 2
+        )
+        if goals.carrier:
+            origin, turn = goals.carrier
+            self.places = (goals.places - origin[:, None]) @ turn.as_matrix()
+            self.speed[:BASE], body.joints["lever"][:BASE] = np.inf, 0.0
+            smoothing[:BASE] *= _BASE_WEIGHT
+        self.lower, self.upper = limits.lower[movers] + _ROUNDING, limits.upper[movers] - _ROUNDING
+        self.stride = self.speed[movers] * self.interval_s * (1 - 100 * _ROUNDING)
+        self._home, self._smoothing = body.robot._home[movers], smoothing[movers]
+
+    def whole(self, position: Array) -> Array:
+        """(T, m) -> (T, n)."""
+        poses = np.tile(self.body.robot._home, (len(position), 1))
+        poses[:, self.body.movers] = position
+        return poses
+
+    def goals_at(self, time: Array) -> Array:
+        """(T,) -> (T, K, 4): places and weights."""
+        frames = np.clip(time / self.time[1], 0, len(self.time) - 1)
+        before = np.minimum(frames.astype(int), len(self.time) - 2)
+        start, share = self.places[before], (frames - before)[:, None, None]
+        return np.insert(
+            start + share * (self.places[before + 1] - start), 3, self._weights, axis=2
+        )
+
+    def linearised(self, position: Array, goals: Array, margin_m: float, stiffness: float) -> Array:
+        return self.body.linearised(self.whole(position), self.points, goals, margin_m, stiffness)
+
+    def habits(self, points: Array) -> list[tuple[int, Array, Array]]:
+        """Residuals on control points: an order of differences, their weights and their values."""
+        return [
+            (0, np.array(HOMING), points - self._home),
+            (1, np.array(_DRAG), np.diff(points, axis=0)),
+            (2, self._smoothing, np.diff(points, 2, axis=0)),
+        ]
+
+    def confine(self, points: Array, first: int, stop: int) -> None:
+        """Puts these control points exactly within the limits, and any after that must follow."""
+        points[first:stop] = np.clip(points[first:stop], self.lower, self.upper)
+        for k in range(max(first, 1), len(points)):
+            within = clamp(points[k], points[k - 1] - self.stride, points[k - 1] + self.stride)
+            if k >= stop and (within == points[k]).all():
+                break
+            points[k] = within
+
+    def first_guess(self, random: np.random.Generator) -> Array:
+        """Control points, each a free step from the last: no limb passes through another."""
+        goals = self.goals_at(self.interval_s * (np.arange(self.spans + 3) - 1))
+        points, shares = [self._settled(goals[0], random)], np.arange(1, 5)[:, None] / 4
+        for goal in goals[1:, None]:
+            last = pose = points[-1][None]
+            low = np.maximum(self.lower, last - self.stride)
+            high = np.minimum(self.upper, last + self.stride)
+            for _ in range(_FOLLOWING):
+                systems = self.linearised(pose, goal, 2 * MARGIN_M, STIFFNESS)
+                pull_towards(systems, 2 * HOMING, pose - self._home)
+                pull_towards(systems, _DRAG, pose - last)
+                pose = stepped(systems, pose, low, high)
+            way = np.r_[last, last + shares * (pose - last)]
+            free = self.body.clearance(self.whole(way[1:]), 0.0) >= 0
+            points.append(way[np.cumprod(free).sum()])
+        return np.array(points)
+
+    def _settled(self, goal: Array, random: np.random.Generator) -> Array:
+        """The best free pose for one frame, from seeds ever farther from home."""
+        body = self.body
+        drawn = random.uniform(
+            *body.box(body.robot._home[None])[:, body.movers], (_SEEDS, len(self._home))
+        )
+        seeds = self._home + np.linspace(0, 1, _SEEDS)[:, None] * (drawn - self._home)
+        poses, goals = seeds, np.tile(goal, (_SEEDS, 1, 1))
+        for step in range(_SETTLING):
+            stiffness = 2 * STIFFNESS * (step > _SETTLING // 4)
+            systems = self.linearised(poses, goals, 2 * MARGIN_M, stiffness)
+            pull_towards(systems, 2 * HOMING, poses - self._home)
+            poses = stepped(systems, poses, self.lower, self.upper)
+        poses = np.r_[poses[np.argsort(systems[:, -1, -1])], seeds]
+        free = (body.clearance(self.whole(poses), 0.0) >= 0) & (
+            body.enclosed(self.whole(poses)) < 0
+        )
+        if not free.any():
+            contact = body.contact(self.whole(poses)[0])
+            raise ArmtrimError(
+                f"no pose is free of collision: {contact}. An SRDF can let links touch"
+            )
+        return poses[free.argmax()]
