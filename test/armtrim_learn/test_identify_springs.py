@@ -8,18 +8,20 @@ import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import InputError, load_robot
-from armtrim._control.exercises import exercise
+from armtrim._control.spring_lead import SpringLead
+from armtrim._control.trajectory import Trajectory
 from armtrim._logs.csv_log import write_log
 from armtrim._model.physics import Physics, TorqueModel
 from armtrim._model.rigid import RigidBody
+from armtrim._model.servo import LAG, Servos
 from armtrim._model.store import ModelFolder
 from armtrim._motion import Motion
 from armtrim_cli._benchmarks import springs as benchmark
 from armtrim_cli._commands.identify import run_identify
+from armtrim_learn._identify import identify
+from armtrim_learn._identify_servo import identify_servos
 from armtrim_learn._identify_springs import identify_springs
-from armtrim_sim._arm import SimulatedArms
 from armtrim_sim._figures import figures_for, with_elastic_joints
-from armtrim_sim._rollout import Rollout
 
 ROBOT = load_robot("ur5e")
 FIGURES = with_elastic_joints(figures_for(ROBOT), ROBOT)
@@ -27,8 +29,7 @@ FIGURES = with_elastic_joints(figures_for(ROBOT), ROBOT)
 
 @pytest.fixture(scope="module")
 def log():
-    rollout = Rollout(ROBOT, None, SimulatedArms(ROBOT, FIGURES))
-    return rollout.run(exercise(ROBOT, np.random.default_rng(0), 20.0))
+    return benchmark.recording(ROBOT, 20.0)
 
 
 def test_identify_finds_the_springs_and_the_feedforward_halves_the_ringing(
@@ -44,17 +45,35 @@ def test_identify_finds_the_springs_and_the_feedforward_halves_the_ringing(
         for x in json.loads(capsys.readouterr().out)["joints"].values()
     ]
     for joint, truth in zip(found[:3], FIGURES.stiffness / FIGURES.torque_constant, strict=False):
-        assert joint["value"] == pytest.approx(
-            truth, rel=0.1
-        )  # from a sixth of the benchmark's log
+        assert joint["value"] == pytest.approx(truth, rel=0.05)
         assert abs(joint["value"] - truth) < np.ptp(joint["interval"]) < 0.3 * truth
     assert found[5] is None  # it carries no load
     physics = ModelFolder(tmp_path / "m").active_for(ROBOT).physics
     assert_allclose(1 / physics.actuators.springs[0, 0], found[0]["value"])
     monkeypatch.setattr(benchmark, "MOVES", benchmark.MOVES[:1])
-    stock, elastic = (benchmark.after_fast_moves(ROBOT, model) for model in (None, physics))
-    assert elastic["ringing_rad"] < 0.5 * stock["ringing_rad"]
-    assert elastic["sag_rad"] < 0.5 * stock["sag_rad"]
+    assert physics.actuators.springs[1, 1] == pytest.approx(FIGURES.damping_s, rel=0.3)
+    plain = identify(ROBOT, [log]).physics
+    plain = replace(plain, servos=identify_servos(ROBOT, [log], plain).servos)
+    stock, rigid, elastic = (benchmark.after_fast_moves(ROBOT, x) for x in (None, plain, physics))
+    for name, left in elastic.items():
+        assert left < 0.5 * stock[name]
+        assert left < rigid[name]
+
+
+def test_the_lead_is_the_same_in_windows_as_for_the_whole_move():
+    physics, servos = Physics.nominal(ROBOT), Servos.nominal(ROBOT)
+    servos.coefficients[:, LAG] = 0.04
+    actuators = replace(physics.actuators, springs=np.tile([1e-4, 1e-3], (6, 1)))
+    lead = SpringLead(ROBOT, replace(physics, actuators=actuators, servos=servos))
+    move = Trajectory.through(np.array([0, 0.4]), ROBOT._home + np.array([[0], [0.35]]))
+
+    def offset(time):
+        return lead.offset(move.sample(time), np.zeros((len(time), 6)))
+
+    time = np.arange(0.05, 0.349, 0.002)
+    windows = np.concatenate([offset(part) for part in np.split(time, 6)])
+    assert np.ptp(windows) > 5e-3
+    assert_allclose(windows, offset(time), atol=1e-5)
 
 
 def test_logs_that_cannot_show_ringing_are_refused(log):

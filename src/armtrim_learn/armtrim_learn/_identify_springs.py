@@ -17,10 +17,12 @@ from armtrim._robot.robot import Robot
 from armtrim_learn._identify_servo import ServoIdentification, identify_servos
 from armtrim_learn._pieces import PIECE_S
 from armtrim_learn._spring_fit import BLOCK_S, JointFit
+from armtrim_learn._spring_links import inertia_change
 from armtrim_learn._spring_rows import rows_of
 
 MIN_RATE_HZ = 100.0
 MIN_BLOCKS = 8
+ROUNDS = 3
 # The widest 95 % interval, as a share of the value, that identifies compliance, and damping.
 KNOWN_WITHIN = np.array([0.3, 0.9])
 
@@ -38,17 +40,14 @@ class SpringIdentification:
 
 def identify_springs(robot: Robot, logs: Sequence[Log], rigid: Physics) -> SpringIdentification:
     _require_suitable(robot, logs)
-    rows, count, actuators = rows_of(robot, logs, rigid), len(robot.joints), rigid.actuators
+    count, actuators = len(robot.joints), rigid.actuators
     values, margins, ripples = (
         np.zeros((count, 2)),
         np.full((count, 2), np.inf),
         np.zeros((count, 3)),
     )
-    for joint, limit in enumerate(torque_scale(robot)):
-        if rows and len(np.unique(rows.time[rows.usable[:, joint]] // BLOCK_S)) >= MIN_BLOCKS:
-            values[joint], margins[joint], ripples[joint] = JointFit(
-                rows, actuators, joint, limit
-            ).fit()
+    for joint, fit in _fits(robot, logs, rigid).items():
+        values[joint], margins[joint], ripples[joint] = fit.result()
     known = margins < KNOWN_WITHIN * values
     known &= (elastic := known[:, :1].copy())
     if not elastic.any():
@@ -69,6 +68,24 @@ def identify_springs(robot: Robot, logs: Sequence[Log], rigid: Physics) -> Sprin
         physics = replace(physics, servos=Servos(servos))
     physics = replace(physics, actuators=replace(actuators, springs=springs))
     return SpringIdentification(physics, values, margins, known, servo_fit)
+
+
+def _fits(robot: Robot, logs: Sequence[Log], physics: Physics) -> dict[int, JointFit]:
+    """Of the joints that slide under load for long enough, in turn with the links' inertias."""
+    fits: dict[int, JointFit] = {}
+    for remaining in reversed(range(ROUNDS)):
+        if (rows := rows_of(robot, logs, physics)) is None:
+            break
+        starts = {joint: fit.x for joint, fit in fits.items()}
+        fits = {
+            joint: JointFit(rows, physics.actuators, joint, limit).fit(starts.get(joint))
+            for joint, limit in enumerate(torque_scale(robot))
+            if len(np.unique(rows.time[rows.usable[:, joint]] // BLOCK_S)) >= MIN_BLOCKS
+        }
+        if not (fits and remaining):
+            break
+        physics = replace(physics, inertias=physics.inertias + inertia_change(robot, rows, fits))
+    return fits
 
 
 def _require_suitable(robot: Robot, logs: Sequence[Log]) -> None:

@@ -26,7 +26,7 @@ class Rows:
     time: Array  # (T,), running on from one part to the next
     link: Array  # (6, T, n): the angle and its derivatives
     load: Array  # (4, T, n): the link's torque and its derivatives
-    torque: Array  # (T, n): the motor's, as measured
+    torque: Array  # (2, T, n): the motor's, as measured, and its rate
     usable: Mask  # (T, n)
 
 
@@ -61,11 +61,12 @@ def _part(robot: Robot, stretch: Stretch, physics: Physics) -> tuple[Array, ...]
     torque = EffortUnits(robot).to_command(effort, position) + added_gravity(robot).at(position)
     link = _derivatives(time, position, 6)
     load = _derivatives(time, RigidBody(robot, physics.inertias).torque(*link[:3]), 4)
+    measured = _derivatives(time, torque, 2)
     steady = (np.abs(link[1]) > SLIDING_RAD_S) & (np.abs(load[0]) > LOADED * torque_scale(robot))
     usable = minimum_filter1d(steady, 1 + 2 * round(2.5 * SMOOTHING_S / step_s), axis=0)
     edge = round(EDGE_S / step_s)
     rows = slice(edge, len(time) - edge, max(round(ROW_S / step_s), 1))
-    return time[rows], *(x[..., rows, :] for x in (link, load, torque, usable))
+    return time[rows], *(x[..., rows, :] for x in (link, load, measured, usable))
 
 
 def _derivatives(time: Array, values: Array, count: int) -> Array:
