@@ -2,25 +2,28 @@ import json
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 from armtrim import ArmtrimError
 from armtrim_cli._benchmarks import elastic as benchmark
 from armtrim_cli._commands import elastic
+from armtrim_cli._usage.soft import app
 from soft_support import FIBRES, GROUND, write_scene
-from support import armtrim
 
 GOAL = {"kind": "centre_of_mass_position", "target": [None, None, 0.001], "within": 1e-4}
 
 
 def test_it_writes_activations_frames_and_an_animation_that_loads_nothing(tmp_path):
+    """Stretched so far, the block also begins to buckle, which its second step must get through."""
     fibre = FIBRES[2] | {"name": "</script>, <b>"}
     scene = write_scene(
         tmp_path, obstacles=[GROUND], muscles=[fibre], goals=[GOAL], duration_s=0.05
     )
-    done = armtrim("elastic", scene, "--out", tmp_path / "out", "--json")
+    done = CliRunner().invoke(app, [str(scene), "--out", str(tmp_path / "out"), "--json"])
     result = json.loads(done.stdout)
     assert "frame 2" in done.stderr
     assert result["travel_m"][2] == pytest.approx(0.001, rel=0.05)
+    assert result["travel_lengths"] == pytest.approx(0.001 / 0.04, rel=0.05)
     frames = np.load(result["frames"])
     table = np.loadtxt(result["activations"], delimiter=",", skiprows=1)
     np.testing.assert_allclose(table, np.column_stack([frames["time_s"], frames["activations"]]))
@@ -53,11 +56,14 @@ def test_the_benchmark_races_all_three_methods_to_one_loss(tmp_path, monkeypatch
     monkeypatch.setattr(benchmark, "FRAMES", {str(scene): (1,)})
     monkeypatch.setattr(benchmark, "SIZED", str(scene))
     monkeypatch.setattr(benchmark, "CELLS", ((1, 1, 1), (2, 2, 1)))
-    monkeypatch.setattr(benchmark, "MAX_ITERATIONS", 20)
+    monkeypatch.setattr(benchmark, "MAX_ITERATIONS", 5)
     result = benchmark.measure()
     (frame,) = result["frames"]
     assert frame["force_n"] > 0
     assert frame["newton"]["loss"] <= frame["goal_loss"] < frame["warm_start_loss"]
     ratio = frame["lbfgs"]["iterations"] / frame["newton"]["iterations"]
     assert result["ratios"]["lbfgs_over_newton"] == ratio
+    assert not frame["descent"]["reached"]
+    assert "descent_over_newton" in result["lower_bounds"]
+    assert "On 1 of 1 frames, descent never reached the goal" in result["method"]
     assert result["sizes"][1]["batched"]["bytes"] > result["sizes"][0]["batched"]["bytes"]

@@ -37,7 +37,7 @@ def test_a_cantilever_converges_to_beam_theory(tmp_path):
     assert errors[2] < 0.05
 
 
-@pytest.mark.parametrize(("friction", "beyond_deg"), itertools.product([0.2, 0.6], [-1, 1]))
+@pytest.mark.parametrize(("friction", "beyond_deg"), [(0.2, -1), (0.2, 1), (0.6, -1), (0.6, 1)])
 def test_a_block_slips_at_its_friction_angle(tmp_path, friction, beyond_deg):
     slope = np.arctan(friction) + np.radians(beyond_deg)
     gravity = [float(G * np.sin(slope)), 0, float(-G * np.cos(slope))]

@@ -70,6 +70,9 @@ def test_bad_meshes_are_explained(tmp_path, capsys):
         (tmp_path / name).write_bytes(content)
         with pytest.raises(InputError, match="cannot be read as a mesh"):
             read_mesh(tmp_path / name)
+    written(tmp_path / "c.node", tetra=CUBE.elements).with_suffix(".ele").write_text("# none\n")
+    with pytest.raises(InputError, match=r"c\.ele: is empty"):
+        read_mesh(tmp_path / "c.node")
     assert not capsys.readouterr().out
 
 

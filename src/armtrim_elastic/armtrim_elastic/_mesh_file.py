@@ -13,12 +13,17 @@ from armtrim._files import MEGABYTE, read_bytes
 from armtrim_elastic._mesh import MAX_ELEMENTS, Mesh
 
 MAX_MESH_BYTES = 50 * MEGABYTE
+TETGEN = (".node", ".ele")  # a pair of files
 FLAT = 1e-7  # of the cube of an element's longest edge
 
 
 def read_mesh(path: Path) -> Mesh:
     """Its tetrahedra, by their corners. Unused nodes and other cells are dropped."""
-    read_bytes(path, MAX_MESH_BYTES)
+    tetgen = path.suffix in TETGEN
+    for part in map(path.with_suffix, TETGEN) if tetgen else [path]:
+        lines = read_bytes(part, MAX_MESH_BYTES).splitlines()
+        if not any(line.partition(b"#")[0].strip() for line in lines):  # meshio would never stop
+            raise located(part, None, "is empty")
     content = _parse(path)
     blocks = [block.data[:, :4] for block in content.cells if block.type.startswith("tetra")]
     kinds = sorted({block.type for block in content.cells})
@@ -48,9 +53,9 @@ def _parse(path: Path) -> meshio.Mesh:
                 return meshio.read(path)
     except (Exception, SystemExit) as error:
         cause = said.getvalue() if isinstance(error, SystemExit) else str(error)
-        raise located(
-            path, None, f"cannot be read as a mesh: {' '.join(cause.split()):.200}"
-        ) from None
+        advice = "it is cut short, or not in the format of its extension"
+        detail = " ".join(cause.split()) or type(error).__name__
+        raise located(path, None, f"cannot be read as a mesh: {advice} ({detail:.200})") from None
 
 
 def _oriented(mesh: Mesh, path: Path) -> Mesh:

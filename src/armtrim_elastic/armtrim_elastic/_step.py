@@ -17,6 +17,7 @@ from armtrim_elastic._friction import Friction
 from armtrim_elastic._shapes import Pairs
 
 MAX_ITERATIONS = 200
+STALLED = 50  # iterations
 SETTLED = 1e-8  # of the body's size: after a Newton step this short, the error is its square
 
 
@@ -70,7 +71,7 @@ class Step:
         energy, pairs = self._energy(x, tension, self.offsets)
         directions = self._friction.directions(x)
         rounding = 1e-14 * self._body.material.mu * self._body.volumes.sum()
-        for _ in range(MAX_ITERATIONS):
+        for iteration in range(MAX_ITERATIONS):
             gradient = self.gradient(torch.from_numpy(x), tension, pairs).numpy()
             solver = self._definite(self.stiffness(x, tension, pairs, directions))
             move = -solver(gradient.ravel()).reshape(-1, 3)
@@ -86,12 +87,29 @@ class Step:
                 share /= 2
             else:
                 raise self._failure("no move lowers its energy")
+            stalled = iteration >= STALLED and share == 1 and not settled
+            if stalled and not self._body.band.cholesky(self.stiffness(trial, tension, pairs)):
+                share = self._farther(x, move, tension, lower, rounding)
+                lower, pairs = self._energy(trial := x + share * move, tension, self.offsets)
             directions = self._friction.predicted(x, share * move, directions)
             x, energy = trial, lower
             if settled:
                 return x
         still = f"a node still moves {np.abs(move).max():.2g} m"
         raise self._failure(f"after {MAX_ITERATIONS} iterations {still}")
+
+    def _farther(self, x: Array, move: Array, tension: Tensor, least: float, slack: float) -> float:
+        """How many times over to take a move. A body that buckles leaves its saddle only slowly,
+        since the stiffness has to be made positive."""
+        share = 1.0
+        for _ in range(12):
+            longer = 2 * share * move
+            if self._contact.free_share(x, self.offsets, longer, 0 * self.offsets) < 1:
+                break
+            if not (energy := self._energy(x + longer, tension, self.offsets)[0]) <= least + slack:
+                break
+            share, least = 2 * share, min(least, energy)
+        return share
 
     def state_at(self, x: Array) -> State:
         velocities = (x - self._state.positions) / self._step_s

@@ -18,15 +18,16 @@ from armtrim_dynamics._newton import descend, value_and_gradient
 from armtrim_elastic._inverse import MAX_STEP, WARM_START, Problem, solved_frames
 from armtrim_elastic._scene import build, read_scene
 
-FRAMES = {"caterpillar": (1, 3, 5), "finger": (14, 17), "jumper": (6, 14)}
+FRAMES = {"caterpillar": (1, 3, 5), "finger": (12,), "jumper": (6,)}
 SIZED, CELLS = "caterpillar", ((10, 2, 2), (20, 3, 3), (30, 4, 4))
 GAP = 1e-4  # of the way from Newton's least loss to the warm start's
-MAX_ITERATIONS = 400
+MAX_ITERATIONS = 150
+RIVALS = ("descent", "lbfgs")
 METHOD = (
     "Simulated, on frames with contact from the built-in scenes. Every method starts after the "
     f"same {WARM_START} steps of descent, with exact gradients and a line search, and runs until "
-    f"{GAP:g} of the way to Newton's least loss is left. A rival that is not there after "
-    f"{MAX_ITERATIONS} iterations counts as that many. Descent adapts its step; L-BFGS is SciPy's. "
+    f"{GAP:g} of the way to Newton's least loss is left. A rival is stopped after "
+    f"{MAX_ITERATIONS} iterations. Descent adapts its step; L-BFGS is SciPy's. "
     "Ratios are medians over the frames, and times are wall times on one thread. Memory is the "
     "peak that PyTorch allocates for a Hessian of the caterpillar: by a complex step with its "
     "columns batched or singly, and by double autograd, which takes them singly. The exponents "
@@ -49,7 +50,7 @@ def measure() -> dict:
             np.median([x[rival][k] / x["newton"][k] for x in frames])
         )
         for k, suffix in (("iterations", ""), ("wall_s", "_time"))
-        for rival in ("descent", "lbfgs")
+        for rival in RIVALS
     }
     sizes = [cost(cells) for cells in CELLS]
     middle, elements = sizes[len(sizes) // 2], np.log([size["elements"] for size in sizes])
@@ -59,7 +60,16 @@ def measure() -> dict:
             ratios[f"double_autograd_over_{way}_{suffix}"] = ratio
         growth = np.polyfit(elements, np.log([size["batched"][key] for size in sizes]), 1)[0]
         ratios[f"hessian_{suffix}_exponent"] = float(growth)
-    return {"ratios": ratios, "method": METHOD, "frames": frames, "sizes": sizes}
+    missed = {rival: sum(not x[rival]["reached"] for x in frames) for rival in RIVALS}
+    bounds = [f"{rival}_over_newton{x}" for rival in RIVALS if missed[rival] for x in ("", "_time")]
+    method = METHOD + "".join(
+        f" On {count} of {len(frames)} frames, {rival} never reached the goal, so its ratios are "
+        "lower bounds."
+        for rival, count in missed.items()
+        if count
+    )
+    details = {"lower_bounds": bounds, "frames": frames, "sizes": sizes}
+    return {"ratios": ratios, "method": method, **details}
 
 
 def race(problem: Problem) -> dict[str, Any]:

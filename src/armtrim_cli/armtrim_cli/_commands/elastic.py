@@ -39,6 +39,8 @@ def run_elastic(name: str, out: Path | None, as_json: bool) -> None:
     rows = [
         ["Frames", f"{result['steps']}, of {result['elements']} elements"],
         ["Centre of mass moved, mm", _listed(1e3 * np.array(result["travel_m"]))],
+        ["That is, in body lengths", f"{result['travel_lengths']:.2f}"],
+        ["Its greatest rise, mm", f"{1e3 * result['rise_m']:.1f}"],
         ["Turned about z, degrees", f"{np.degrees(result['turn_rad']):.1f}"],
         ["Least volume of an element", f"{result['least_volume']:.0%}"],
         *([f"Most force on '{k}', N", f"{v:.3g}"] for k, v in result["peak_force_n"].items()),
