@@ -8,8 +8,8 @@ import pytest
 from armtrim import load_robot
 from armtrim._robot.robot import drive_of
 from armtrim_ros._drill_ground import drill_ground
-from armtrim_ros._drills import drills
-from armtrim_ros._graph import Settings
+from armtrim_ros._drills import drills, our_processes
+from armtrim_ros._graph import Settings, processes
 from support import edit, read_topic, use_path
 
 STOCK = "on_fault: hand_back, stock_controller: stock, stock_interface: position"
@@ -34,6 +34,17 @@ def run(profile, names, **settings):
             assert outcomes[name].travel_rad < 0.7, outcomes[name]
             outcomes[name] = (outcomes[name].detail, ground._truth[-1].header.frame_id)
     return outcomes
+
+
+@pytest.mark.parametrize("on_collision", ["warn", "hold"])
+def test_every_process_of_the_graph_is_killed_and_frozen(profile, on_collision):
+    edit(profile, "on_fault: hold", f"on_fault: hold, on_collision: {on_collision}")
+    drive = drive_of(load_robot(profile))
+    graph = {p.name for p in processes(Settings(str(profile), mode="live"))}
+    known = {drill.name: drill for drill in drills(drive)}
+    assert set(our_processes(drive)) == graph
+    assert {f"{harm}_{name}" for harm in ("kill", "freeze") for name in graph} <= known.keys()
+    assert known["kill_estimator"].latches == (on_collision == "hold")
 
 
 def test_the_guard_stops_the_arm_hands_it_back_and_saves_the_fault(slow, tmp_path):

@@ -18,7 +18,7 @@ from armtrim._errors import ArmtrimError, InputError
 from armtrim._robot.robot import Robot, drive_of
 from armtrim_ros import _topics as topics
 from armtrim_ros._client import Client, connected
-from armtrim_ros._drills import EXITS, HANDS_BACK, OURS, REPORTS, Drill
+from armtrim_ros._drills import EXITS, HANDS_BACK, REPORTS, Drill, our_processes
 from armtrim_ros._graph import Settings, processes
 from armtrim_ros._messages import NameOrder, seconds, write_trajectory
 from armtrim_ros._network import simulation_environment, spare_domain
@@ -108,9 +108,9 @@ class DrillGround:
             }
         else:
             failures = {
-                "was slow to stop": stop_s > MAX_STOP_S,
-                "went too far": travel_rad
-                > (2 * STILL_RAD if drill.by_hand else MAX_TRAVEL_SHARE * way_left),
+                "was slow to stop": drill.prompt and stop_s > MAX_STOP_S,
+                "went too far": drill.prompt
+                and travel_rad > (2 * STILL_RAD if drill.by_hand else MAX_TRAVEL_SHARE * way_left),
                 "latched no fault": drill.latches and "fault" not in said,
             }
         if drill.stops and not drill.by_hand:
@@ -160,7 +160,7 @@ class DrillGround:
         """Start the nodes that a drill ended. If they do not rejoin the others, start all anew."""
         if refusal := self._start_and_enable():
             self._remarks.append(f"all nodes were restarted first, because {refusal}")
-            for name in OURS:
+            for name in our_processes(drive_of(self._robot)):
                 self.nodes.send(name, signal.SIGINT)
             self.client.wait(lambda: self.nodes.running == ["sim"], "the nodes to exit")
             if refusal := self._start_and_enable():

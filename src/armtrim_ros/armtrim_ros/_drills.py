@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from armtrim_ros._drill_ground import DrillGround
 
 Action = Callable[["DrillGround"], object]
-OURS = ("reference", "dynamics", "policy", "estimator", "trainer", "controller", "guard")
 HANDS_BACK, REPORTS, EXITS = "hand the arm back", "report the refusal", "exit"
 
 
@@ -24,6 +23,22 @@ class Drill:
     latches: bool = False
     then: tuple[str, ...] = ()
     by_hand: bool = False  # a person moves the arm meanwhile, so only what follows counts
+    prompt: bool = True  # False: the fault is noticed only when the motion is nearly over
+
+
+def our_processes(drive: Drive) -> tuple[str, ...]:
+    """Every process of a live graph but the simulated arm. The keeper may be in the estimator's."""
+    keeper = ["keeper"] * (drive.safety.on_collision == "hold")
+    return (
+        "reference",
+        "dynamics",
+        "policy",
+        *keeper,
+        "estimator",
+        "trainer",
+        "controller",
+        "guard",
+    )
 
 
 def _signal(number: signal.Signals, *names: str) -> Action:
@@ -45,16 +60,20 @@ def _refused_hand_back(ground: "DrillGround") -> None:
 
 def drills(drive: Drive) -> list[Drill]:
     found = [Drill("disable", lambda ground: ground.call("disable"), then=(HANDS_BACK,))]
-    for name in OURS:
-        stops = name in ("reference", "controller", "guard")
+    ours = our_processes(drive)
+    for name in ours:
+        watches = name == "estimator" and drive.safety.on_collision == "hold"
+        stops = watches or name in ("reference", "controller", "guard")
         kill, freeze, thaw = (
             _signal(s, name) for s in (signal.SIGKILL, signal.SIGSTOP, signal.SIGCONT)
         )
-        found.append(Drill(f"freeze_{name}", freeze, stops, thaw, latches=stops))
+        found.append(
+            Drill(f"freeze_{name}", freeze, stops, thaw, latches=stops, prompt=not watches)
+        )
         if name == "controller":
             found.append(Drill("kill_controller", kill, then=(HANDS_BACK,)))
         else:
-            found.append(Drill(f"kill_{name}", kill, stops, latches=stops))
+            found.append(Drill(f"kill_{name}", kill, stops, latches=stops, prompt=not watches))
     for name, fault in (
         ("stale_state", "silent"),
         ("repeated_state", "repeat"),
@@ -69,7 +88,7 @@ def drills(drive: Drive) -> list[Drill]:
         found.append(
             Drill("switch_refused", _refused_hand_back, resume=_fault(""), then=(REPORTS,))
         )
-    found.append(Drill("ctrl_c", _signal(signal.SIGINT, *OURS), then=(HANDS_BACK, EXITS)))
+    found.append(Drill("ctrl_c", _signal(signal.SIGINT, *ours), then=(HANDS_BACK, EXITS)))
     if drive.command.kind in ("trajectory", "position"):  # elsewhere the last command runs on
-        found.append(Drill("kill_all", _signal(signal.SIGKILL, *OURS)))
+        found.append(Drill("kill_all", _signal(signal.SIGKILL, *ours)))
     return found
