@@ -34,6 +34,17 @@ def test_the_arm_starts_in_shadow_and_refuses_to_go_live_on_a_simulations_profil
         nodes_of("arm.launch.py", robot="ur5e_reference", mode="live")
 
 
+@pytest.mark.parametrize(
+    ("own", "whole"), [("", "/cell"), ("left", "/cell/left"), ("/left", "/left")]
+)
+def test_the_namespace_of_an_including_launch_file_counts(own, whole):
+    nodes = nodes_of("arm.launch.py", robot="ur5e", namespace=own, ros_namespace="/cell")
+    for node in nodes:
+        words = [getattr(part, "text", "") for word in node.cmd for part in word]
+        assert f"__ns:={whole}" in words
+    assert nodes
+
+
 def test_a_replay_runs_on_a_domain_of_its_own():
     nodes = nodes_of("replay.launch.py", robot="ur5e", bag=__file__)
     assert len(nodes) == 6

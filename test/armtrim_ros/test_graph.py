@@ -26,6 +26,7 @@ def test_hardware_refuses_a_simulated_arms_model_but_only_when_live(arm, tmp_pat
         (Settings("ur5e", authority=(1, 1)), "1 or 6 numbers"),
         (Settings("ur5e", cpus="2;3"), "such as 2,3"),
         (Settings("ur5e", namespace="left arm"), "not a valid ROS name"),
+        (Settings("ur5e", namespace="the_left_arm_of_the_second_assembly_cell-1"), "not a valid"),
     ],
 )
 def test_bad_settings_start_nothing(settings, cause):

@@ -67,7 +67,7 @@ class Process:
 
 def processes(settings: Settings) -> list[Process]:
     """Checks the settings first, so that a mistake gets one message and not one from each node."""
-    if not re.fullmatch(r"/?([A-Za-z_]\w*/?)*", settings.namespace, re.ASCII):
+    if not re.fullmatch(r"/?([A-Za-z_]\w*(/|$))*", settings.namespace, re.ASCII):
         raise InputError(f"namespace '{settings.namespace}' is not a valid ROS name")
     if settings.replay:
         settings = _replaying(settings)

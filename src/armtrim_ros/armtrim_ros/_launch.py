@@ -7,6 +7,7 @@ from typing import Any
 
 from launch.actions import DeclareLaunchArgument, LogInfo, OpaqueFunction, Shutdown
 from launch_ros.actions import Node
+from launch_ros.utilities import prefix_namespace
 
 from armtrim._errors import InputError
 from armtrim_ros._graph import Settings, parse_number, parse_priority, parse_shares, processes
@@ -38,6 +39,8 @@ def describe(arguments: dict[str, str | None], **fixed: Any) -> LaunchDescriptio
         if "authority" in values:
             values["authority"] = parse_shares(values["authority"])
             values["priority"] = parse_priority(values["priority"])
+        pushed = context.launch_configurations.get("ros_namespace")  # by PushRosNamespace
+        values["namespace"] = prefix_namespace(pushed, values["namespace"])
         actions, environment = [], None
         if (domain := values.pop("domain", None)) is not None:
             if not (domain.isdecimal() and int(domain) <= 232):
