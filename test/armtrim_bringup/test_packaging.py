@@ -8,6 +8,11 @@ from support import ROOT
 NODES = {"reference", "dynamics", "policy", "estimator", "trainer", "controller", "guard", "sim"}
 NODES |= {"keeper", "planner"}
 SHARED = ("launch/sim.launch.py", "config/ur5e.yaml", "urdf/ur5e.urdf", "models/ur5e/model.json")
+PACKAGE_DATA = [
+    "/".join(path.relative_to(ROOT / "src").parts[1:])
+    for pattern in ("armtrim_ros/*/*.xml", "armtrim_elastic/*/scenes/*")
+    for path in (ROOT / "src").glob(pattern)
+]
 
 
 def test_colcon_builds_a_workspace_that_works_without_its_sources(tmp_path):
@@ -19,6 +24,8 @@ def test_colcon_builds_a_workspace_that_works_without_its_sources(tmp_path):
     shutil.rmtree(source)
     install = tmp_path / "install"
     assert {path.name for path in install.glob("armtrim_ros/lib/armtrim_ros/*")} == NODES
+    assert "armtrim_ros/no_shared_memory.xml" in PACKAGE_DATA
+    assert all(any(install.glob(f"*/lib/*/*-packages/{name}")) for name in PACKAGE_DATA)
     program = "from armtrim._files import *; print(__import__('armtrim').__file__, shipped('urdf'))"
     script = f""". install/setup.bash; {sys.executable} -c "{program}"
         PATH=install/armtrim_cli/bin:$PATH
@@ -33,6 +40,6 @@ def test_the_wheel_holds_the_packages_and_their_data(tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)
     names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
-    wanted = [f"share/armtrim_bringup/{name}" for name in SHARED]
+    wanted = [f"share/armtrim_bringup/{name}" for name in SHARED] + PACKAGE_DATA
     for ending in (*wanted, "armtrim_ros/_nodes/sim.py", "armtrim_cli/templates/report.html"):
         assert any(name.endswith(ending) for name in names), ending
