@@ -1,5 +1,6 @@
 """Newton's method against first-order methods, on frames of a soft body in contact."""
 
+import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -21,7 +22,7 @@ from armtrim_elastic._scene import build, read_scene
 FRAMES = {"caterpillar": (1, 3, 5), "finger": (12,), "jumper": (6,)}
 SIZED, CELLS = "caterpillar", ((10, 2, 2), (20, 3, 3), (30, 4, 4))
 GAP = 1e-4  # of the way from Newton's least loss to the warm start's
-MAX_ITERATIONS = 150
+MAX_ITERATIONS = 300
 RIVALS = ("descent", "lbfgs")
 METHOD = (
     "Simulated, on frames with contact from the built-in scenes. Every method starts after the "
@@ -150,6 +151,7 @@ def _best_s(run: Callable[[], object]) -> float:
 
 
 def _peak_bytes(run: Callable[[], object]) -> int:
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces every start and stop
     with profile(profile_memory=True) as recording:
         run()
     events = recording.profiler.kineto_results.events()
