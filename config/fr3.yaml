@@ -16,7 +16,7 @@ command:
   robot_adds_gravity: true
   robot_adds_coulomb: 1.0
   robot_adds_viscous: 1.0
-effort: {scale: 1.0, includes_gravity: true}  # torque sensors on the link side
+effort: {scale: 1.0, includes_gravity: true, link_side: true}
 limits:
   torque: [87, 87, 87, 87, 12, 12, 12]
   torque_rate: [1000, 1000, 1000, 1000, 1000, 1000, 1000]  # the driver clips to this silently

@@ -91,7 +91,7 @@ def test_when_the_stream_stops_the_stock_controller_brakes_and_holds(profile, co
 
 @pytest.mark.parametrize("name", ["so101", "fr3"])
 def test_it_beats_the_stock_controller_threefold(name):
-    errors = list(errors_rad(name, (20.0, 22.0, 4.0)).values())
+    errors = list(errors_rad(name, (10.0, 6.0, 3.0)).values())
     assert errors[-1] < errors[0] / 3
 
 

@@ -12,9 +12,16 @@ from armtrim._model.version import Version
 from armtrim._robot.robot import Robot, drive_of
 
 
+def link_side(robot: Robot) -> bool:
+    effort = robot._profile.effort
+    return effort is not None and effort.link_side
+
+
 def commanded_share(robot: Robot) -> Array:
     """Of each actuator term, (n, TERMS): the share that the robot does not add itself."""
     command, share = drive_of(robot).command, np.ones((len(robot.joints), len(TERMS)))
+    if link_side(robot):  # a model of it never held the friction that the robot cancels
+        return share
     share[:, [COULOMB, LOAD, STRIBECK]] -= np.reshape(command.robot_adds_coulomb or 0.0, (-1, 1))
     share[:, [VISCOUS]] -= np.reshape(command.robot_adds_viscous or 0.0, (-1, 1))
     return share

@@ -22,6 +22,7 @@ STEP_S = 0.015  # faster samples are averaged
 MAX_STEP_S = 0.2
 RESIDUALS = 5.0
 FRICTION_SHARE, LOAD_SHARE = 0.25, 0.03  # of each, how much may be wrong
+LIGHTEST = 0.015  # of the torque limit: no model is that good at every moment
 BREAKAWAY = 1.15  # only motion is fitted, and a joint at rest may hold a little more
 SLIDING_RAD_S = 0.03  # slower than this, friction may be anything up to its breakaway
 SLACK_MEMORY_S = 0.1
@@ -117,7 +118,9 @@ class ContactDetector:
             + RESIDUALS * self._residual
             + LOAD_SHARE * np.abs(load)
         )
-        self.threshold = self.threshold + self._payload_allowance(state, external)
+        self.threshold = np.maximum(
+            self.threshold + self._payload_allowance(state, external), LIGHTEST * self._scale
+        )
 
     def _payload_allowance(self, state: Motion, external: Array) -> Array:
         """What an unknown payload could add. The load that the arm starts with is no contact, so

@@ -9,6 +9,7 @@ import numpy as np
 from armtrim._arrays import Array
 from armtrim._control.feedforward import Schedule
 from armtrim._control.timing import ESTIMATES
+from armtrim._model.compensation import link_side
 from armtrim._model.labels import unit_of
 from armtrim._model.payload import PAYLOAD_TERMS
 from armtrim._model.physics import Physics
@@ -17,6 +18,7 @@ from armtrim._online.blocks import Block, BlockCutter, Sample, Source
 from armtrim._online.contact import ContactDetector
 from armtrim._online.estimates import names_of, values_of
 from armtrim._online.events import Events
+from armtrim._online.priors import identified, knows_friction, unproven
 from armtrim._online.servo_terms import ServoTerms
 from armtrim._online.torque_terms import TorqueTerms
 from armtrim._online.wear import condition, maintenance_warnings, when_new
@@ -50,10 +52,14 @@ class Estimator:
         self._start(version, version.physics)
 
     def _start(self, version: Version, physics: Physics) -> None:
-        robot, self._version, self.physics = self._robot, version, physics
+        robot, self._version = self._robot, version
+        # Commands must also overcome whatever friction the effort did not show.
+        hidden = link_side(robot) or (identified(physics) and not knows_friction(robot, physics))
+        proven = not (hidden and self._source == "command")
+        self.physics = physics if proven else unproven(robot, physics)
         self.contact = ContactDetector(robot, self.physics, version.policy, self._source)
         self.motion_s = 0.0  # that it has learned from
-        self._torques = TorqueTerms(robot, self.physics, self._source)
+        self._torques = TorqueTerms(robot, self.physics, self._source, proven)
         self._servos: ServoTerms | None = None
         self._used: list[TorqueTerms | ServoTerms] = []
         self._new = when_new(robot, version)

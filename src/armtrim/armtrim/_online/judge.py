@@ -11,7 +11,7 @@ from armtrim._model.policy import Policy
 from armtrim._model.version import Version
 from armtrim._online.blocks import Block
 from armtrim._online.explain import Explainer, Explanation
-from armtrim._online.priors import expected_residual, identified
+from armtrim._online.priors import expected_residual, knows_friction
 from armtrim._online.tracker import MAX_MISFIT
 from armtrim._online.wear import condition
 from armtrim._robot.robot import Robot
@@ -128,7 +128,7 @@ def _no_gain(robot: Robot, kind: str, ratio: float, required: float, worse: Mask
 
 def _implausible(robot: Robot, active: Physics, candidate: Physics) -> str | None:
     """On a joint that mostly fights friction, a sensor's wrong scale looks like new friction."""
-    if not identified(active):
+    if not knows_friction(robot, active):
         return None
     floor = FRICTION_FLOOR * torque_scale(robot)
     before, after = (condition(robot, physics)[:, 0] for physics in (active, candidate))

@@ -1,5 +1,7 @@
 """What the estimator expects of an arm before it has seen it move."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.linalg import block_diag
 
@@ -27,6 +29,7 @@ _PAYLOAD_DRIFT, _HEAVIEST = 0.001, 2.0  # of the payloads to expect
 _RATED_SHARE, _LEVER_SHARE = 0.3, 0.1  # of the largest torque at full reach, and of the reach
 # The RMS torque that a model leaves, in torque limits.
 _LEAST, _USUAL, _UNKNOWN, _MOST = 0.0007, 0.004, 0.02, 0.015
+_FRICTIONLESS = 0.002  # of the torque limit, at 1 rad/s
 _SERVO_NOISE_RAD = (2e-4, 5e-3, 2e-2)  # the least, the first guess and the most
 
 
@@ -41,6 +44,17 @@ def identified(physics: Physics) -> bool:
     return bool(physics.actuators.coefficients.any())
 
 
+def knows_friction(robot: Robot, physics: Physics) -> bool:
+    """A model that was fitted to link-side torque may have next to none."""
+    friction = physics.actuators.coefficients[:, [COULOMB, STRIBECK, VISCOUS]].sum(axis=1)
+    return bool((friction > _FRICTIONLESS * torque_scale(robot)).any())
+
+
+def unproven(robot: Robot, physics: Physics) -> Physics:
+    """With the residual of a model of which nothing is known."""
+    return replace(physics, residual_nm=_UNKNOWN * torque_scale(robot))
+
+
 def expected_residual(robot: Robot, physics: Physics) -> Array:
     scale = torque_scale(robot)
     if physics.residual_nm is not None:
@@ -48,12 +62,15 @@ def expected_residual(robot: Robot, physics: Physics) -> Array:
     return scale * (_USUAL if identified(physics) else _UNKNOWN)
 
 
-def torque_prior(robot: Robot, physics: Physics, share: Array) -> Prior:
-    """`share`, (n, TERMS), is how much of each term the torque's source shows."""
+def torque_prior(robot: Robot, physics: Physics, share: Array, proven: bool = True) -> Prior:
+    """`share`, (n, TERMS), is how much of each term the torque's source shows.
+
+    Unless `proven`, the model was fitted to another signal, and this one's friction is unknown.
+    """
     scale, terms = torque_scale(robot), physics.actuators.coefficients[:, TRACKED]
     unit = np.where(np.array(TRACKED) == LOAD, 1.0, scale[:, None])
     unit = unit / np.maximum(share[:, TRACKED], 0.1)
-    known, noise = identified(physics), expected_residual(robot, physics)
+    known, noise = proven and identified(physics), expected_residual(robot, physics)
     size = np.maximum(np.abs(terms), _SMALLEST * unit)
     together = _TOGETHER * terms * np.isin(TRACKED, FRICTION)
 
@@ -75,7 +92,7 @@ def torque_prior(robot: Robot, physics: Physics, share: Array) -> Prior:
         high=np.append(high, _HEAVIEST * rated_payload(robot)),
         owner=_owners(len(scale), len(TRACKED)),
         noise=noise,
-        noise_weight_s=1.0 if physics.residual_nm is None else 10.0,
+        noise_weight_s=10.0 if proven and physics.residual_nm is not None else 1.0,
         noise_range=(_LEAST * scale, np.maximum(_MOST * scale, noise)),
         identified=known,
     )

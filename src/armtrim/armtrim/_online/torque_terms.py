@@ -29,11 +29,11 @@ def torque_evidence(explainer: Explainer, explanation: Explanation, left: Array)
 
 
 class TorqueTerms:
-    def __init__(self, robot: Robot, physics: Physics, source: Source) -> None:
+    def __init__(self, robot: Robot, physics: Physics, source: Source, proven: bool) -> None:
         self._joints, self._source, actuators = robot.joints, source, physics.actuators
         self._explainer = Explainer(robot, source)
         state = np.append(actuators.coefficients[:, TRACKED], physics.payload)
-        self.tracker = Tracker(state, torque_prior(robot, physics, self._explainer.share))
+        self.tracker = Tracker(state, torque_prior(robot, physics, self._explainer.share, proven))
         self._backlash = BacklashTracker(actuators.coefficients[:, BACKLASH])
         self._delay = DelayTracker(actuators.delay_s, torque_scale(robot))
 

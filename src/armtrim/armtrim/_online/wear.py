@@ -8,7 +8,7 @@ from armtrim._model.physics import Physics, motor_torque, torque_scale
 from armtrim._model.presliding import WIDTHS_RAD
 from armtrim._model.version import Version
 from armtrim._motion import Motion
-from armtrim._online.priors import identified
+from armtrim._online.priors import knows_friction
 from armtrim._robot.robot import Robot
 
 SPEED_RAD_S, LOAD_SHARE = 0.5, 0.1  # where friction is compared
@@ -31,8 +31,8 @@ def condition(robot: Robot, physics: Physics) -> Array:
 
 
 def when_new(robot: Robot, version: Version) -> Array | None:
-    """None for a model that was never identified."""
-    if version.when_new is None and identified(version.physics):
+    """None for a model that knows no friction yet."""
+    if version.when_new is None and knows_friction(robot, version.physics):
         return condition(robot, version.physics)
     return version.when_new
 

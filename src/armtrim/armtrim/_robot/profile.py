@@ -53,6 +53,7 @@ class Topics(Section):
 class Effort(Section):
     scale: Number | tuple[Number, ...]
     includes_gravity: bool
+    link_side: bool = False  # measured beyond the gears, whose friction it never shows
 
 
 class Limits(Section):
