@@ -8,5 +8,5 @@ from launch import LaunchDescription
 def generate_launch_description() -> LaunchDescription:
     arguments = {"robot": "ur5e_reference", "model": "", "composed": "false", "namespace": ""}
     options = {"adapt": "true", "clock": "lockstep", "domain": str(LAUNCH_DOMAIN)}
-    options.update(surface="false", promotion="automatic", alternate_s="0")
+    options.update(surface="false", promotion="automatic", alternate_s="0", obstacles="")
     return describe({**arguments, **options, **PLANNING}, simulated=True, mode="live")

@@ -1,6 +1,9 @@
 """Scenes whose distance and depth images are known in closed form, with none of armtrim."""
 
 import numpy as np
+import pinocchio as pin
+import yaml
+from scipy.spatial.transform import Rotation
 
 SIZE = (120, 160)
 INTRINSICS = np.array([[150.0, 0, 79.5], [0, 150.0, 59.5], [0, 0, 1]])
@@ -57,8 +60,18 @@ def distance_to(solids, points):
 
 def arm_as_balls(judge, position):
     """The arm of spheres, where Pinocchio puts it."""
-    import pinocchio as pin
-
     pin.updateGeometryPlacements(judge.model, judge.data, judge.shapes, judge.found, position)
     pairs = zip(judge.shapes.geometryObjects, judge.found.oMg, strict=True)
     return [Ball(at.translation, it.geometry.radius) for it, at in pairs if it.name != "box"]
+
+
+def write_cameras(folder, *cameras, **settings):
+    workspace = {"lower": [-0.5, -1, -0.1], "upper": [1.1, 1, 1.1]}
+    content = {"cameras": list(cameras), "workspace": workspace, **settings}
+    (folder / "cameras.yaml").write_text(yaml.safe_dump(content))
+    return folder / "cameras.yaml"
+
+
+def mounted(topic, pose, **more):
+    turn = Rotation.from_matrix(pose[:3, :3]).as_quat()
+    return {"depth": topic, "position": pose[:3, 3].tolist(), "orientation": turn.tolist(), **more}

@@ -1,7 +1,7 @@
 from setuptools import find_packages, setup
 
 NODES = ["reference", "dynamics", "policy", "estimator", "trainer", "controller", "guard", "sim"]
-NODES += ["keeper", "planner"]
+NODES += ["keeper", "planner", "mapper"]
 
 NAME = "armtrim_ros"
 

@@ -6,7 +6,7 @@ import zipfile
 from support import ROOT
 
 NODES = {"reference", "dynamics", "policy", "estimator", "trainer", "controller", "guard", "sim"}
-NODES |= {"keeper", "planner"}
+NODES |= {"keeper", "planner", "mapper"}
 SHARED = ("launch/sim.launch.py", "config/ur5e.yaml", "urdf/ur5e.urdf", "models/ur5e/model.json")
 PACKAGE_DATA = [
     "/".join(path.relative_to(ROOT / "src").parts[1:])

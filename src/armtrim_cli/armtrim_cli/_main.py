@@ -21,6 +21,7 @@ _TOPICS = (
     "keeping",
     "pressing",
     "planning",
+    "mapping",
     "retargeting",
     "soft",
     "measuring",

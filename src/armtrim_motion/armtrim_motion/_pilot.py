@@ -80,6 +80,9 @@ class Pilot:
         # The reference's quintics through these knots are the spline's own cubics.
         return Motion(start_s + spline.knot_times, *spline.states(spline.knot_times))
 
+    def under_way(self, now: Now) -> bool:
+        return bool(self._sent) and (self._on_plan(now) or bool(now.velocity.any()))
+
     def danger(self, now: Now) -> str | None:
         """What a new scene or payload has made wrong with the motion under way."""
         if not self._sent:

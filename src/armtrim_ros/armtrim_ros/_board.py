@@ -9,7 +9,7 @@ from armtrim_ros._parameters import NODE_PARAMETERS
 SILENT_AFTER_S = 3.0  # every node repeats its status each second
 _LEVELS = {b"\x00": "ok", b"\x01": "warning", b"\x02": "error"}
 _PREFIX = "armtrim_"
-_NOT_IN_EVERY_GRAPH = ("sim", "guard", "planner", "player")
+_NOT_IN_EVERY_GRAPH = ("sim", "guard", "planner", "player", "mapper", "camera")
 
 
 @dataclass(frozen=True)

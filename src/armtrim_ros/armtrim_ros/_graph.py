@@ -45,6 +45,8 @@ class Settings:
     scene: str = ""
     srdf: str = ""
     tool: str = ""
+    cameras: str = ""
+    obstacles: str = ""
     alternate_s: float = 0.0
     train_every_s: float = 10.0
     promotion: str = ""  # automatic in a simulation, and otherwise manual
@@ -94,6 +96,7 @@ def processes(settings: Settings) -> list[Process]:
     Authority(len(robot.joints)).want(settings.authority)
     parse_cpus(settings.cpus)
     require_alternation(settings.alternate_s)
+    _require_cameras(settings, robot)
     # In lockstep time waits for the controller, so there is nothing to guard.
     wanted = {
         "sim": settings.simulated and not settings.replay,
@@ -101,12 +104,15 @@ def processes(settings: Settings) -> list[Process]:
         "reference": not settings.replay,
         "trainer": settings.trainer,
         "planner": settings.planner,
+        "mapper": bool(settings.cameras),
+        "camera": bool(settings.obstacles),
         "guard": settings.mode == "live" and settings.clock == "wall",
     }
     names = [name for name in NODE_PARAMETERS if wanted.get(name, True)]
     # A slow disk must not delay the estimator's word of a collision.
     shared: list[tuple[str, ...]] = [COMPOSED] * settings.composed
     shared += [LEARNING] * (drive_of(robot).safety.on_collision != "hold")
+    shared += [("camera", "sim")] * (bool(settings.obstacles) and settings.clock == "lockstep")
     groups = [next((group for group in shared if name in group), (name,)) for name in names]
     return [_process(nodes, settings) for nodes in dict.fromkeys(groups)]
 
@@ -118,6 +124,15 @@ def _replaying(settings: Settings) -> Settings:
     if settings.out:
         require_output(expand_home(settings.out), bag)
     return replace(settings, mode="shadow", clock="lockstep", simulated=True)
+
+
+def _require_cameras(settings: Settings, robot: Robot) -> None:
+    if settings.obstacles and not (settings.simulated and settings.cameras):
+        raise InputError("'obstacles' are seen only by a simulation's 'cameras'")
+    if settings.cameras:
+        from armtrim_motion._map.config import read_config
+
+        read_config(expand_home(settings.cameras), robot)
 
 
 def can_switch() -> bool:

@@ -23,7 +23,7 @@ _DESCRIPTIONS = {
     "namespace": "A prefix for every node, topic and service.",
     "domain": "The nodes' own ROS_DOMAIN_ID. Never use a real arm's.",
 }
-PLANNING = {"planner": "false", "scene": "", "srdf": "", "tool": ""}
+PLANNING = {"planner": "false", "scene": "", "srdf": "", "tool": "", "cameras": ""}
 _SWITCHES = [field.name for field in fields(Settings) if field.type is bool]
 _NUMBERS = [field.name for field in fields(Settings) if field.type is float]
 _CHOICES = {**CHOICES, **dict.fromkeys(_SWITCHES, ("true", "false", "True", "False"))}

@@ -43,6 +43,9 @@ PARAMETERS = {
     "velocity_share": Parameter(0.5, "How much of each speed limit a plan may use.", True),
     "torque_share": Parameter(0.8, "The same of torque. The rest is for feedback.", True),
     "clearance_m": Parameter(0.02, "A plan's least distance to any obstacle.", writable=True),
+    "cameras": Parameter("", "A file that lists depth cameras. The planner then needs their map."),
+    "max_map_age_s": Parameter(1.0, "An older map stops the planner's motion.", writable=True),
+    "obstacles": Parameter("", "A MoveIt scene that only simulated cameras see."),
 }
 CHOICES = {
     "mode": ("shadow", "live"),
@@ -59,10 +62,13 @@ NODE_PARAMETERS = {
     "trainer": (*_COMMON, "model", "adapt", "train_every_s"),
     "controller": (*_COMMON, "model", "cpus", "priority", "authority", "alternate_s", "replay"),
     "guard": (*_COMMON, "model", "cpus", "priority", "faults_dir"),
+    "camera": (*_COMMON, "cameras", "obstacles"),
     "sim": (*_COMMON, "fault", "worn", "surface", "speed", "run_until_s"),
     "planner": (
         *(*_COMMON, "model", "scene", "srdf", "tool", "carried_kg"),
         *("acceleration", "velocity_share", "torque_share", "clearance_m"),
+        *("cameras", "max_map_age_s"),
     ),
+    "mapper": (*_COMMON, "cameras", "scene"),
     "player": (*_COMMON, "bag", "out", "speed"),
 }

@@ -27,11 +27,11 @@ def main(names: Sequence[str]) -> int:
             if name not in NODE_PARAMETERS:
                 raise InputError(f"unknown node '{name}'; {suggestion(name, NODE_PARAMETERS)}")
         require_extra("ros", "rclpy")
-        if "planner" in names:
+        if {"planner", "mapper"} & set(names):
             require_extra("motion", "numba")
-        if "sim" in names:
+        if {"sim", "camera"} & set(names):
             require_extra("sim", "mujoco")
-        if "sim" in names or "player" in names:
+        if {"sim", "player", "camera"} & set(names):
             keep_to_loopback()
         avoid_shared_memory()
         _spin(names, signals)
@@ -67,7 +67,7 @@ def _spin(names: Sequence[str], signals: list[int]) -> None:
 
 
 # For `ros2 run armtrim_ros <node>`.
-# The player is not among them: only its launch file keeps it off a real arm's domain.
-reference, dynamics, policy, keeper, estimator, trainer, controller, guard, sim, planner = (
-    partial(main, [name]) for name in NODE_PARAMETERS if name != "player"
+# The player and the camera are not among them: only launch files keep them off a real arm's domain.
+reference, dynamics, policy, keeper, estimator, trainer, controller, guard, sim, planner, mapper = (
+    partial(main, [name]) for name in NODE_PARAMETERS if name not in ("player", "camera")
 )

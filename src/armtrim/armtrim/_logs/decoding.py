@@ -18,9 +18,13 @@ def is_kind(kind: str, wanted: str) -> bool:
 
 
 def joint_state(content: bytes, encoding: str) -> Any:
+    return decoded(content, encoding, JOINT_STATE)
+
+
+def decoded(content: bytes, encoding: str, kind: str) -> Any:
     store = _store(encoding == "ros1")
     decode = store.deserialize_ros1 if encoding == "ros1" else store.deserialize_cdr
-    return decode(content, JOINT_STATE)
+    return decode(content, kind)
 
 
 def controller_state(content: bytes, encoding: str) -> tuple[Any, Any | None]:

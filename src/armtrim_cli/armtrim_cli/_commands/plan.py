@@ -31,16 +31,21 @@ class Job:
     tool: str | None
     time_limit_s: float | None
     seed: int
+    map: Path | None = None
 
 
 def run_plan(job: Job, limits: dict[str, Any], out: Path, picture: bool, as_json: bool) -> None:
     robot = _robot(job)
-    require_output(out, robot._source, *filter(None, (job.request, job.scene, job.srdf)))
+    require_output(out, robot._source, *filter(None, (job.request, job.scene, job.srdf, job.map)))
     if (page := out.with_suffix(".html")) == out and picture:
         raise located(out, None, "is the picture's name; name a .csv file")
     request = read_request(job.request, robot)
     robot, restated = request.robot, {thing.name for thing in request.held}
     scene = read_scene(job.scene, robot) if job.scene else Scene()
+    if job.map:
+        from armtrim_motion import DistanceMap
+
+        scene = scene.with_map(DistanceMap.load(job.map))
     held = (*(thing for thing in scene._held if thing.name not in restated), *request.held)
     limits["max_acceleration"] *= request.acceleration_share
     if not is_cached():

@@ -68,12 +68,17 @@ def _views(arm: Arm, poses: Array) -> Figure:
     half = 0.65 * np.ptp(places, axis=(0, 1)).max() + widths.max(initial=0.1)
     low, high = middle - half, middle + half
     shapes = [shape for parts in arm.scene._objects.values() for shape in parts]
+    mapped = arm.scene._field.surface() if arm.scene._field else np.zeros((0, 3))
     styles = [(k, BLUE, 0.07) for k in range(1, _GHOSTS - 1)] + [(0, GREEN, 0.4), (-1, RED, 0.4)]
     figure, (row,) = panels(1, 3, 2.7)
     _set_margins(figure, bottom=0.12, top=0.93)
     for axes, (title, view) in zip(row, _VIEWS.items(), strict=True):
         outlines = [polygon for shape in shapes for polygon in _outline(shape, view)]
         axes.add_collection(PolyCollection(outlines, color=GREY, alpha=0.25, lw=0.4))
+        if len(mapped):
+            cells, counts = np.unique(mapped[:, view], axis=0, return_counts=True)
+            opacity = np.minimum(0.1 + counts / 20, 0.8)
+            axes.scatter(*cells.T, s=4, marker="s", color=GREY, alpha=opacity, lw=0)
         for still, colour, alpha in styles:
             place = {"offsets": centres[still][:, view], "offset_transform": axes.transData}
             style = {"color": colour, "alpha": alpha, "lw": 0}

@@ -20,6 +20,7 @@ def plan(
     request: Annotated[Path, Option(help="A MoveIt motion plan request, in YAML.")],
     out: CsvOut,
     scene: SceneFile = None,
+    world: Annotated[Path | None, Option("--map", help="Obstacles from `armtrim map`.")] = None,
     srdf: Srdf = None,
     model: Model = "",
     payload: Annotated[float, Option(min=0, help="A point mass at the tool, in kg.")] = 0.0,
@@ -43,7 +44,7 @@ def plan(
     gc.set_threshold(200_000)
     from armtrim_cli._commands.plan import Job, run_plan
 
-    job = Job(robot, request, scene, srdf, model, payload, tool, seconds, seed)
+    job = Job(robot, request, scene, srdf, model, payload, tool, seconds, seed, world)
     limits = {"max_acceleration": acceleration, "max_jerk": jerk, "torque_share": torque_share}
     run_plan(job, {**limits, "clearance_m": clearance}, out, picture, as_json)
     gc.freeze()

@@ -61,16 +61,20 @@ class ArmNode(Node):
         latest_only: bool = False,
         raw: bool = False,
     ) -> Subscription:
+        quality = topic.receiving(self.lockstep, latest_only)
+        guarded = self.guarded(topic.name, callback)
+        return self.create_subscription(topic.kind, topic.name, guarded, quality, raw=raw)
+
+    def guarded(self, topic: str, callback: Callable[[Any], None]) -> Callable[[Any], None]:
         """A message that `callback` refuses is dropped, with a warning."""
 
         def guarded(message: Any) -> None:
             try:
                 callback(message)
             except InputError as error:
-                self.get_logger().warning(f"{topic.name}: {error}", throttle_duration_sec=5.0)
+                self.get_logger().warning(f"{topic}: {error}", throttle_duration_sec=5.0)
 
-        quality = topic.receiving(self.lockstep, latest_only)
-        return self.create_subscription(topic.kind, topic.name, guarded, quality, raw=raw)
+        return guarded
 
     def window_publisher(self, topic: topics.Topic) -> Callable[..., None]:
         """It takes the times, then an array for each of the topic's fields."""

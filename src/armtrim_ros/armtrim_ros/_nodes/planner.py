@@ -14,12 +14,15 @@ from rcl_interfaces.msg import SetParametersResult
 from rclpy.parameter import Parameter
 from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import JointState
+from std_msgs.msg import UInt8MultiArray
 from trajectory_msgs.msg import JointTrajectory
 
 from armtrim._control.controller import Mode
 from armtrim._errors import ArmtrimError, InputError, suggestion
 from armtrim_motion import Planner, Scene, read_scene
+from armtrim_motion._follower import danger_on
 from armtrim_motion._goals import Goal
+from armtrim_motion._map.field import Field, unpacked
 from armtrim_motion._moveit import base_frames
 from armtrim_motion._pilot import Now, Pilot, Proposal
 from armtrim_motion._results import PATH_BLOCKED
@@ -32,7 +35,7 @@ from armtrim_ros._parameters import NODE_PARAMETERS
 
 GOAL = topics.Topic("armtrim/goal", JointState, 1, internal=False)
 POSE_GOAL = topics.Topic("armtrim/pose_goal", PoseStamped, 1, internal=False)
-TIME_LIMIT_S, POLL_S = 2.0, 0.01
+TIME_LIMIT_S, POLL_S, WATCH_S = 2.0, 0.01, 0.05
 STALE_S, PAUSED_S = 0.5, 0.1  # with no reference: on wall time it is gone; in lockstep, paused
 QUIET_S = 0.25  # a goal that is taken this soon after a stop may have been sent before it
 _SIGNATURE = "armtrim_planner"  # the frame_id of our own trajectories
@@ -44,6 +47,8 @@ class PlannerNode(ArmNode):
 
     def __init__(self) -> None:
         super().__init__("planner")
+        self._mapped_s = -math.inf
+        self._field: Field | None = None
         self._pilot = Pilot(self._new_planner({}))
         self._pilot.planner._compile()  # before any goal can arrive, and grow stale
         self._stated = self._estimated = self._pilot.planner._arm.physics
@@ -61,6 +66,9 @@ class PlannerNode(ArmNode):
         self.listen(topics.DIAGNOSTICS, self._on_diagnostics)
         self.listen(GOAL, partial(self._on_goal, self._joint_goal))
         self.listen(POSE_GOAL, partial(self._on_goal, self._pose_goal))
+        if self.value("cameras"):
+            self.listen(topics.MAP, self._on_map)
+            self.create_timer(WATCH_S, self._watch_map)
         self.add_on_set_parameters_callback(self._on_parameters)
         self.create_timer(POLL_S, self._poll)
         for warning in self._pilot.planner.warnings:
@@ -68,7 +76,8 @@ class PlannerNode(ArmNode):
         self.report(OK, "waiting for a goal", {"answered": 0})
 
     def _scene(self, path: str) -> Scene:
-        return read_scene(path, self.robot) if path else Scene()
+        scene = read_scene(path, self.robot) if path else Scene()
+        return scene._with_field(self._field) if self._field else scene
 
     def _new_planner(self, changes: dict[str, Any]) -> Planner:
         values = {name: self.value(name) for name in NODE_PARAMETERS["planner"]} | changes
@@ -93,10 +102,37 @@ class PlannerNode(ArmNode):
             return SetParametersResult(successful=False, reason=str(error))
         if self._proposal:
             self._refuse("the parameters changed while it was planned")
-        if self._reference and (danger := self._pilot.danger(self._now())):
-            self._trajectories.publish(JointTrajectory())  # the reference brakes along its path
-            self._refuse(f"{PATH_BLOCKED}: {danger}", "motion stopped")
+        self._stop_if_blocked()
         return SetParametersResult(successful=True)
+
+    def _on_map(self, message: UInt8MultiArray) -> None:
+        stamp, field = unpacked(message.data.tobytes())
+        self._pilot.planner.scene = self._pilot.planner.scene._with_field(field)
+        self._mapped_s, self._field = stamp, field
+        self._stop_if_blocked()
+
+    def _stop_if_blocked(self) -> None:
+        if self._reference and (danger := self._pilot.danger(self._now())):
+            self._stop(f"{PATH_BLOCKED}: {danger}")
+
+    def _watch_map(self) -> None:
+        if self._reference and self._pilot.under_way(now := self._now()):
+            try:
+                self._require_map(now)
+            except ArmtrimError as error:
+                self._stop(str(error))
+
+    def _require_map(self, now: Now) -> None:
+        age_s = now.stamp - self._mapped_s
+        if self.value("cameras") and not abs(age_s) <= self.value("max_map_age_s"):
+            state = f"the map is {age_s:.3g} s old" if self._field else "no map has come"
+            raise ArmtrimError(f"{state}; see the mapper's status")
+
+    def _stop(self, cause: str) -> None:
+        self._trajectories.publish(JointTrajectory())  # the reference brakes along its path
+        self._pilot.forget()
+        self._goal = None
+        self._refuse(cause, "motion stopped")
 
     def _on_reference(self, content: bytes) -> None:
         self._reference, self._heard_at = content, wall.monotonic()
@@ -182,6 +218,7 @@ class PlannerNode(ArmNode):
 
     def _plan(self, goal: Callable[[], Goal], now: Now) -> None:
         began, self._goal = wall.monotonic(), None
+        self._require_map(now)
         physics = self._stated if self.value("carried_kg") else self._estimated
         self._pilot.planner._arm.set_physics(physics)
         try:
@@ -191,6 +228,10 @@ class PlannerNode(ArmNode):
             self._due_s = now.stamp + self._heard_at - began
 
     def _send(self, proposal: Proposal, now: Now) -> None:
+        self._require_map(now)
+        arm, spline = self._pilot.planner._arm, proposal.follower._spline
+        if self._field and (danger := danger_on(arm, spline, 0.0)):  # a newer map may have come
+            raise ArmtrimError(f"{PATH_BLOCKED}: {danger}")
         knots, self._proposal = self._pilot.release(proposal, now), None
         trajectory = write_motion(self.joints, knots)
         trajectory.header.frame_id = _SIGNATURE

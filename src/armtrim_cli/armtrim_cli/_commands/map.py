@@ -1,0 +1,124 @@
+"""armtrim map"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from armtrim._arrays import Array
+from armtrim._errors import InputError, located
+from armtrim._files import require_output, write_atomically
+from armtrim._robot.load import load_robot
+from armtrim._robot.robot import Robot
+from armtrim_cli._console import note, show
+from armtrim_motion import DistanceMap, read_scene
+from armtrim_motion._map import bag, folder
+from armtrim_motion._map.config import Camera, Config, read_config
+from armtrim_motion._map.frame import checked
+from armtrim_motion._map.grid import require_number
+from armtrim_motion._map.mapper import workspace_of
+from armtrim_motion._map.rig import Shot
+
+_STRIDE, _STRAYS, _AROUND_M = 4, 1e-3, 0.1
+Shots = Callable[[list[str]], Iterator[tuple[str, Shot]]]
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Path
+    cameras: Path | None
+    robot: str | None
+    scene: Path | None
+    frame: str
+    workspace: str | None
+    every: int
+    unit_m: float
+
+
+def run_map(
+    job: Job, sizes: dict[str, float | None], out: Path, picture: bool, as_json: bool
+) -> None:
+    """`sizes` are `DistanceMap`'s. For one that is None, the file of cameras counts."""
+    require_output(out, job.source, *filter(None, (job.cameras, job.scene)))
+    if out.suffix != ".npz":
+        raise located(out, None, "should end in .npz")
+    if job.scene and not job.robot:
+        raise InputError("--scene needs --robot, in whose frames its shapes are placed")
+    robot = load_robot(job.robot) if job.robot else None
+    unlisted = Config.model_construct(cameras=(), shadow_m=0.5 if robot else 0.0)
+    config = read_config(job.cameras, robot) if job.cameras else unlisted
+    shots, warnings = _shots(job, config.cameras, robot), list[str]()
+    options: dict = {k: getattr(config, k) if size is None else size for k, size in sizes.items()}
+    lower, upper = _workspace(job, config, robot, shots)
+    world = DistanceMap(lower, upper, robot=robot, mask_margin_m=config.mask_margin_m, **options)
+    if job.scene and robot:
+        world.set_geometry(read_scene(job.scene, robot))
+    note("Fusing ...")
+    path = []
+    for place, shot in shots(warnings):
+        try:
+            world.add_depth(**vars(shot))
+        except InputError as error:
+            raise located(place, None, str(error)) from None
+        path.append(shot.camera_to_world[:3, 3])
+    if not len(world._depth.blocks):
+        raise located(job.source, None, f"has no reading between {lower} and {upper}")
+    world.save(out)
+    lines = [
+        f"Fused {len(path)} frames at {options['voxel_m']:g} m, in {world.nbytes / 1e6:.3g} MB.",
+        f"The field has cells of {world.field_m:g} m, from {lower.round(2)} to {upper.round(2)} m.",
+        *warnings,
+    ]
+    result = {"out": str(out), "frames": len(path), "lower": [*lower], "upper": [*upper]}
+    result |= {"field_m": world.field_m, "bytes": world.nbytes, "warnings": warnings}
+    written = [f"Wrote {out}"]
+    if picture:
+        from armtrim_cli._reports.map import map_report  # matplotlib is slow to import
+
+        page = out.with_suffix(".html")
+        write_atomically(page, map_report(job.source.name, world._field(), np.array(path), lines))
+        result["picture"] = str(page)
+        written.append(f"Picture: {page}")
+    show(result, as_json, *lines, *written)
+
+
+def _shots(job: Job, cameras: tuple[Camera, ...], robot: Robot | None) -> Shots:
+    if job.source.is_dir() and (folder.depth_files(job.source) or any(job.source.glob("*.png"))):
+        if not folder.depth_files(job.source):
+            raise located(job.source, None, "has no NAME.depth.png or NAME.depth.npy")
+        if robot or cameras or job.frame:
+            cause = "is a folder of frames: --robot, --cameras and --frame are for a bag"
+            raise located(job.source, None, cause)
+        unit_m = require_number("depth unit", job.unit_m, 1e-6, 1)
+        return lambda _: folder.folder_shots(job.source, job.every, unit_m)
+    if robot and job.frame:
+        raise InputError("with --robot the map is in its root link's frame: leave out --frame")
+    found = cameras or bag.find_cameras(job.source)
+    on_tf = not all(camera.position or camera.pose for camera in found)
+    frame = job.frame.lstrip("/") or (bag.root_frame(job.source) if on_tf and not robot else "")
+    return partial(bag.bag_shots, job.source, found, robot, frame, job.every)
+
+
+def _workspace(job: Job, config: Config, robot: Robot | None, shots: Shots) -> Array:
+    """(2, 3): as stated; or the robot's reach; or around the cameras and what they saw."""
+    if job.workspace is not None:
+        try:
+            return np.array(job.workspace.split(","), float).reshape(2, 3)
+        except ValueError:
+            raise InputError("--workspace should be six numbers: x0,y0,z0,x1,y1,z1") from None
+    if config.workspace:
+        return np.array([config.workspace.lower, config.workspace.upper])
+    if robot:
+        return workspace_of(robot)
+    ends = []
+    for place, shot in shots([]):
+        try:
+            frame = checked(shot.depth_m, shot.intrinsics, shot.camera_to_world)
+        except InputError as error:
+            raise located(place, None, str(error)) from None
+        ends.append(frame.pose[:3, 3])
+        if len(points := frame.points(_STRIDE)):
+            ends.extend(np.quantile(points, [_STRAYS, 1 - _STRAYS], axis=0))
+    return np.array([np.min(ends, axis=0) - _AROUND_M, np.max(ends, axis=0) + _AROUND_M])

@@ -1,0 +1,159 @@
+"""Depth images through the nodes, and what the planner does when they stop or change."""
+
+from array import array
+
+import numpy as np
+import pytest
+import rclpy
+from rclpy.serialization import serialize_message
+from rclpy.signals import SignalHandlerOptions
+from sensor_msgs.msg import CameraInfo, Image, JointState
+from std_msgs.msg import Header
+
+from armtrim_motion._map.field import unpacked
+from armtrim_ros._graph import Settings
+from armtrim_ros._messages import stamp_at
+from armtrim_ros._network import keep_to_loopback, spare_domain
+from armtrim_ros._nodes.mapper import MapperNode
+from armtrim_ros._nodes.planner import PlannerNode
+from armtrim_ros._simulation import simulation
+from armtrim_ros._topics import MAP
+from depth_support import INTRINSICS, Box, depth_of, looking, mounted, write_cameras
+from motion_support import LEFT, RIGHT, WALL, Judge, write_sphere_arm, write_wall
+from support import ROOT, edit, read_topic
+
+ABOVE, ASIDE = looking((0.6, 0, 1.8), (0.6, 0, 0)), looking((1.2, 1.2, 1.2), (0.6, 0, 0))
+FLOOR, SEEN_WALL = Box((0, 0, -0.5), (9, 9, 1)), Box(WALL["pose"], WALL["sides_m"])
+
+
+def write_profile(folder, urdf):
+    """The reference arm, resting at LEFT."""
+    (profile := folder / "robot.yaml").write_text((ROOT / "config/ur5e_reference.yaml").read_text())
+    edit(profile, "../urdf/ur5e.urdf", str(urdf))
+    edit(profile, "[0.0, -1.5708, 1.5708, -1.5708, -1.5708, 0.0]", str(LEFT))
+    return profile
+
+
+def test_the_arm_avoids_a_wall_that_it_knows_only_from_depth_images(tmp_path):
+    urdf = ROOT / "urdf" / "ur5e.urdf"
+    judge, on_wrist = Judge(urdf, boxes=[WALL]), np.eye(4)
+    on_wrist[:3, 3] = 0.06, 0, 0.02
+    listed = mounted("top/depth", ABOVE), mounted("wrist/depth", on_wrist, link="tool0")
+    seeing = {"cameras": str(write_cameras(tmp_path, *listed, rate_hz=4))}
+    seeing["obstacles"] = str(write_wall(tmp_path))
+    profile = write_profile(tmp_path, urdf)
+    settings = Settings(str(profile), "ur5e", composed=True, planner=True, **seeing)
+    with simulation(settings, tmp_path / "bag", tmp_path / "nodes.log") as running:
+        client = running.client
+
+        def advance(until_s):
+            """The clock waits for no mapper, so on a busy computer the test must."""
+            while running.time < until_s:
+                running.run_until(running.time + 0.5)
+                client.wait(lambda: mapped and mapped[-1] > running.time - 0.3, "the map")
+
+        mapped = []
+        client.listen(MAP, lambda message: mapped.append(unpacked(message.data.tobytes())[0]), True)
+        goals = client.node.create_publisher(JointState, "armtrim/goal", 1)
+        client.wait(lambda: client.status("planner") and goals.get_subscription_count(), "it")
+        client.wait(lambda: client.node.count_subscribers("wrist/camera_info"), "the mapper")
+        advance(11.0)
+        goals.publish(JointState(name=list(judge.model.names)[1:], position=RIGHT))
+        client.wait(lambda: client.status("planner")["answered"] != "0", "an answer")
+        status = client.status("planner")
+        assert status["message"] == "motion sent"
+        client.wait(lambda: client.status("reference").get("received") == "1", "the trajectory")
+        advance(float(status["end_s"]))
+        assert client.status("planner")["message"] == "motion sent"
+    _, position = read_topic(tmp_path / "bag", "/joint_states", "position")
+    assert judge.clearance(np.linspace(LEFT, RIGHT, 30)) < 0
+    assert judge.clearance(position[::5]) > 0
+    assert np.abs(position[-1] - RIGHT).max() < 0.02
+
+
+class Pair:
+    """A mapper and a planner that are never spun: the test hands their messages over."""
+
+    def __init__(self):
+        self.mapper, self.planner, self.sent = MapperNode(), PlannerNode(), []
+        self.mapper._maps.publish = self.planner._on_map
+        self.planner._trajectories.publish = lambda message: self.sent.append(bool(message.points))
+
+    def hear(self, stamp, *depths, position=LEFT):
+        state = {"position": np.array(position), "velocity": np.zeros(6)}
+        content = serialize_message(self.mapper.joints.write(stamp_at(stamp), "following", **state))
+        self.mapper._on_state(content)
+        self.planner._on_reference(content)
+        size = {"header": Header(stamp=stamp_at(stamp)), "width": 160, "height": 120}
+        for feed, depth in zip(self.mapper._mapper.rig.feeds, depths, strict=False):
+            data = array("B", np.where(depth, depth, np.nan).astype("<f4").tobytes())
+            feed.on_info(CameraInfo(k=INTRINSICS.ravel(), **size))
+            feed.images.append(Image(encoding="32FC1", step=640, data=data, **size))
+        self.mapper._rested_at = self.planner._due_s = 0.0
+        self.mapper._update()
+        self.planner._watch_map()
+
+    def ask(self):
+        goal = JointState(name=self.planner.joints.names, position=RIGHT)
+        self.planner._on_goal(self.planner._joint_goal, goal)
+        for _ in range(2):
+            self.planner._poll()
+            self.planner._due_s = 0.0
+        return self.planner._report[1]
+
+    def on_the_way(self, stamp):
+        start_s, spline = self.planner._pilot._sent[-1]
+        return spline.states(np.array([stamp - start_s]))[0, 0]
+
+
+@pytest.fixture
+def pair(tmp_path):
+    keep_to_loopback()
+    cameras = write_cameras(tmp_path, mounted("top/depth", ABOVE), mounted("side/depth", ASIDE))
+    profile = write_profile(tmp_path, write_sphere_arm(tmp_path))
+    with spare_domain() as domain:
+        values = (f"robot:={profile}", "clock:=lockstep", f"cameras:={cameras}")
+        arguments = ["--ros-args", *(word for value in values for word in ("-p", value))]
+        rclpy.init(args=arguments, domain_id=domain, signal_handler_options=SignalHandlerOptions.NO)
+        made = Pair()
+        yield made
+        made.mapper.destroy_node()
+        made.planner.destroy_node()
+        rclpy.shutdown()
+
+
+def views(*solids):
+    return [depth_of([FLOOR, *solids], pose) for pose in (ABOVE, ASIDE)]
+
+
+def test_no_goal_is_taken_until_every_camera_is_in_the_map(pair):
+    pair.hear(10.0, views()[0])
+    assert "no map has come" in pair.ask()
+    assert pair.mapper._report[1] == "side/depth: no image has come"
+    pair.hear(10.1, *views())
+    assert (pair.ask(), pair.mapper._report[1]) == ("motion sent", "mapping")
+
+
+@pytest.mark.parametrize("blind", [[], [np.zeros((120, 160))]], ids=["silent", "covered"])
+def test_one_dead_camera_stops_the_motion(pair, blind):
+    pair.hear(10.0, *views())
+    pair.ask()
+    for stamp, sent in ((10.9, [True]), (11.1, [True, False])):
+        pair.hear(stamp, views()[0], *blind, position=pair.on_the_way(stamp))
+        assert pair.sent == sent
+    assert pair.planner._report[1].startswith("motion stopped: the map is 1.1 s old")
+    assert pair.mapper._report[1].startswith("side/depth: ")
+
+
+def test_an_obstacle_that_appears_stops_the_motion_and_the_next_goal_goes_round(pair):
+    pair.hear(10.0, *views())
+    pair.ask()
+    pair.hear(10.1, *views())
+    assert pair.sent == [True]
+    pair.hear(10.2, *views(SEEN_WALL))
+    assert pair.sent == [True, False]
+    assert pair.planner._report[1].startswith("motion stopped: path blocked")
+    assert pair.ask() == "motion sent"
+    cloud = pair.mapper._cloud(pair.mapper._mapper.world._field())
+    points = np.frombuffer(cloud.data, "<f4").reshape(-1, 3)
+    assert np.abs(SEEN_WALL.distance(points)[points[:, 2] > 0.4]).min() < 0.02
