@@ -20,7 +20,7 @@ _SMALLEST = np.array([0.01, 0.03, 0.003, 0.01, 0.001, 0.002])
 _UNIDENTIFIED = np.array([0.05, 0.05, 0.005, 0.05, 0.02, 0.005])
 _LARGEST = np.array([0.3, 0.4, 0.15, 0.6, 0.2, 0.1])
 # As shares of a term's size: at the start, in a jump, and in one second of motion.
-# The breakaway peak only keeps in step with the rest: too high a one makes a joint lurch.
+# The breakaway peak only keeps in step with Coulomb friction: too high a one makes a joint lurch.
 _START = np.array([0.15, 0.15, 0.01, 0.15, 0.05, 0.5])
 _JUMP = np.array([0.4, 0.4, 0.01, 0.4, 0.0, 0.0])
 _DRIFT = np.array([0.005, 0.005, 0.0, 0.01, 0.0, 0.02])
@@ -72,11 +72,13 @@ def torque_prior(robot: Robot, physics: Physics, share: Array, proven: bool = Tr
     unit = unit / np.maximum(share[:, TRACKED], 0.1)
     known, noise = proven and identified(physics), expected_residual(robot, physics)
     size = np.maximum(np.abs(terms), _SMALLEST * unit)
+    peak, dry = TRACKED.index(STRIBECK), TRACKED.index(COULOMB)
     together = _TOGETHER * terms * np.isin(TRACKED, FRICTION)
 
     def covariance(own: Array, alike: float, payload: float) -> Array:
-        pairs = zip(own, alike * together, strict=True)
-        joints = [np.diag(np.square(a)) + np.outer(b, b) for a, b in pairs]
+        roots = own[..., None] * np.eye(len(TRACKED))
+        roots[:, peak, dry] = own[:, dry] * terms[:, peak] / size[:, dry]
+        joints = [a @ a.T + np.outer(b, b) for a, b in zip(roots, alike * together, strict=True)]
         return block_diag(*joints, np.diag(np.square(payload * rated_payload(robot))))
 
     high = np.maximum(_LARGEST * unit, terms)

@@ -11,6 +11,9 @@ from armtrim._control.trajectory import Trajectory
 from armtrim._errors import require_extra
 from armtrim._logs.log import Log
 from armtrim._loop import Loop
+from armtrim._model.actuator import BACKLASH
+from armtrim._model.store import load_version
+from armtrim._online.priors import FRICTION
 from armtrim._robot.load import load_robot
 from armtrim_cli._console import note
 
@@ -21,7 +24,8 @@ LIGHT_KG, HEAVY_KG, RECOVERY_S = 0.5, 1.2, 3.0
 METHOD = (
     "Simulated reference arm with the shipped model. Errors are RMS joint errors on one motion of "
     f"{SCORED_S:g} s, and practice is on others. Sudden wear (friction +60 %, backlash x3): "
-    f"frozen over adapted, after {PRACTICE_S:g} s. The same wear over {MONTHS} months, a second of "
+    f"frozen over adapted, after {PRACTICE_S:g} s, and adapted over a model that is told the true "
+    f"factors. The same wear over {MONTHS} months, a second of "
     f"motion to a day: the worst month over the first day. Payload {LIGHT_KG} to {HEAVY_KG} kg in "
     f"mid-move: the error from {RECOVERY_S:g} to {2 * RECOVERY_S:g} s later, over that of the same "
     "part of the motion before. "
@@ -33,12 +37,13 @@ METHOD = (
 def measure() -> dict:
     require_extra("sim", "mujoco")
     found = {}
-    for trial in (sudden_wear, ageing, new_payload, many_rounds):
+    for trial in (sudden_wear, known_wear, ageing, new_payload, many_rounds):
         note(f"{trial.__name__.replace('_', ' ')} ...")
         found[trial.__name__] = trial()
-    wear, months, payload, rounds = found.values()
+    wear, known, months, payload, rounds = found.values()
     ratios = {
         "wear_frozen_over_adapted": wear["frozen_rad"] / wear["adapted_rad"],
+        "wear_adapted_over_known": wear["adapted_rad"] / known["known_rad"],
         "months_adapted_over_first_day": max(months["adapted_rad"]) / months["adapted_rad"][0],
         "months_frozen_over_first_day": max(months["frozen_rad"]) / months["frozen_rad"][0],
         "payload_after_over_before": payload["after_rad"] / payload["before_rad"],
@@ -50,7 +55,9 @@ def measure() -> dict:
 
 
 class _Trial:
-    def __init__(self, adapt: bool, payload_kg: float | None = None) -> None:
+    def __init__(
+        self, adapt: bool, payload_kg: float | None = None, told_of_wear: bool = False
+    ) -> None:
         from armtrim_sim._arm import SimulatedArms
         from armtrim_sim._figures import reference_figures
         from armtrim_sim._rollout import Rollout
@@ -58,7 +65,12 @@ class _Trial:
         self.robot = robot = load_robot("ur5e_reference")
         new = reference_figures(robot)
         self.new = new if payload_kg is None else replace(new, payload_kg=payload_kg)
-        self.loop, self.arm = Loop(robot, "ur5e", adapt=adapt), SimulatedArms(robot, self.new)
+        version = load_version(robot, "ur5e")
+        if told_of_wear:
+            terms, worn = version.physics.actuators.coefficients, new.worn()
+            terms[:, FRICTION] *= np.reshape(worn.coulomb / new.coulomb, (-1, 1))
+            terms[:, BACKLASH] *= worn.backlash_rad / new.backlash_rad
+        self.loop, self.arm = Loop._of(robot, version, adapt=adapt), SimulatedArms(robot, self.new)
         self.rollout = Rollout(robot, self.loop, self.arm)
         self._random = np.random.default_rng([0, 6])
         self.motion: Trajectory = exercise(robot, np.random.default_rng([0, 5]), SCORED_S)
@@ -83,6 +95,14 @@ def sudden_wear() -> dict:
     adapted.practise(PRACTICE_S)
     errors = {"frozen_rad": frozen.score(), "adapted_rad": adapted.score()}
     return {**errors, "notices": adapted.loop.notices}
+
+
+def known_wear() -> dict:
+    """What is left when nothing has to be learned."""
+    trial = _Trial(False, told_of_wear=True)
+    trial.arm.set_worn(True)
+    trial.practise(ROUND_S)
+    return {"known_rad": trial.score()}
 
 
 def ageing() -> dict:
