@@ -156,3 +156,11 @@ def test_an_older_log_takes_its_place_in_the_history_once(tmp_path):
     for date_s, value in (2e9, 1.0), (1.5e9 + 0.12345, 2.0), (1.5e9 + 0.12345, 3.0):
         assert not add_row(tmp_path / HISTORY_FILE, date_s, {"a.friction_nm": value})
     assert History.load(tmp_path / HISTORY_FILE).column("a.friction_nm").tolist() == [3.0, 1.0]
+
+
+def test_a_history_from_a_spreadsheet_is_read_or_left_alone(tmp_path):
+    (path := tmp_path / HISTORY_FILE).write_text("Time;Format;Elbow.FRICTION_NM\n1.7e9;1;8,5\n")
+    assert History.load(path).column("Elbow.friction_nm").tolist() == [8.5]
+    path.write_text(text := "time,format,a.friction_nm\n1.7e12,1,8.5\n")
+    assert "history.csv:2: 'time' should be in seconds" in add_row(path, 1.7e9, {})
+    assert path.read_text() == text

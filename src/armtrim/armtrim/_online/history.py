@@ -20,6 +20,7 @@ from armtrim._model.store import ModelFolder
 HISTORY_FILE, HISTORY_FORMAT = "history.csv", 1
 MAX_ROWS = 2000
 FIRST_ROW_S, ROW_S = 30.0, 300.0
+_LATEST_S = 1e11
 
 
 class History:
@@ -68,12 +69,19 @@ class History:
     @staticmethod
     def load(path: Path) -> "History":
         table, history = read_table(path, "time", lambda _: True), History()
-        columns = {table.spelling[name]: values for name, values in table.columns.items()}
         time, found = (table.columns.get(name) for name in ("time", "format"))
         if time is None or found is None or (found != HISTORY_FORMAT).any():
             cause = f"is not a history in format {HISTORY_FORMAT}, which its 'format' column states"
             raise located(path, None, cause)
-        named = {name: values for name, values in columns.items() if "." in name}
+        for line, cause in table.lost.items():  # saving it again would drop that row
+            raise located(path, line, cause)
+        for row in np.flatnonzero((time < 0) | (time > _LATEST_S)):
+            raise located(path, int(table.lines[row]), "'time' should be in seconds since 1970")
+        named = {
+            table.spelling[name].rpartition(".")[0] + name[name.rindex(".") :]: values
+            for name, values in table.columns.items()
+            if "." in name
+        }
         for row in np.flatnonzero(np.isfinite(time)):
             cells = {k: float(v[row]) for k, v in named.items() if np.isfinite(v[row])}
             history.add(float(time[row]), cells)
