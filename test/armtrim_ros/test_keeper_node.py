@@ -88,7 +88,7 @@ def test_a_promotion_that_tracks_worse_is_undone_and_not_repeated(cell, first, t
     cell.client.wait(lambda: cell.taken[-1] == "first", "the rollback")
     index = ModelFolder(tmp_path).index()
     assert (index.active, index.events[-1].action) == (1, "rolled back")
-    assert "rose from 1.00 to 10.00 mrad" in index.events[-1].reason
+    assert "rose from at most 1.00 mrad to over 2.5 times" in index.events[-1].reason
     cell.move(8, 0.001)
     cell.propose(files, base)
     cell.await_status("candidate 3 waits for armtrim/promote")

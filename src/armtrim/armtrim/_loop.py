@@ -37,7 +37,7 @@ class Loop:
         robot: From `load_robot`, with a profile that can drive an arm.
         model: A model folder or the name of a shipped model; None for the URDF alone.
         adapt: Whether to learn online, with automatic promotion and rollback. The learning
-            runs inside `step`, which then takes up to a second now and then: it suits simulation
+            runs inside `step`, which then takes about a second now and then: it suits simulation
             and replay, and hardware needs the nodes. The model folder is not written.
     """
 
