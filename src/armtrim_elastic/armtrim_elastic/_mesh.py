@@ -78,8 +78,8 @@ def generate(shape: str, size_m: ArrayLike, cells: tuple[int, int, int]) -> Mesh
     """A box, an ellipsoid, or a cylinder along its longest side, centred on the origin."""
     size, counts = np.array(size_m, float), np.array(cells)
     nodes = np.indices(counts + 1).reshape(3, -1).T * 2 / counts - 1
-    rounded = {"box": [], "cylinder": np.argsort(size, kind="stable")[:2], "ellipsoid": [0, 1, 2]}
-    if len(axes := rounded[shape]):
+    across = np.argsort(size, kind="stable")[:2].tolist()
+    if axes := {"box": [], "cylinder": across, "ellipsoid": [0, 1, 2]}[shape]:
         square = np.square(nodes[:, axes])
         others = [np.delete(square, axis, 1) for axis in range(len(axes))]
         shrink = [1 - x.sum(1) / 2 + (len(axes) == 3) * x.prod(1) / 3 for x in others]
@@ -87,7 +87,7 @@ def generate(shape: str, size_m: ArrayLike, cells: tuple[int, int, int]) -> Mesh
     # Six tetrahedra share each cell's diagonal. It points outward, so the mesh has no handedness.
     orders = itertools.permutations(range(3))
     walks = np.array([np.cumsum([[0, 0, 0], *np.eye(3, dtype=int)[list(x)]], 0) for x in orders])
-    cell = np.indices(counts).reshape(3, -1).T[:, None, None]
+    cell = np.indices(cells).reshape(3, -1).T[:, None, None]
     corners = cell + np.where(2 * cell + 1 < counts, 1 - walks, walks)
     elements = np.ravel_multi_index(tuple(corners.reshape(-1, 3).T), counts + 1).reshape(-1, 4)
     mirrored = Mesh(nodes, elements).volumes(nodes) < 0

@@ -88,7 +88,8 @@ def race(problem: Problem) -> dict[str, Any]:
         return descend(loss, start, MAX_ITERATIONS, MAX_STEP, goal)[1]
 
     result: dict[str, Any] = {"warm_start_loss": best.losses[0], "goal_loss": goal}
-    methods = {"newton": by_newton, "descent": by_descent, "lbfgs": partial(_lbfgs, start, goal)}
+    methods: dict[str, Callable] = {"newton": by_newton, "descent": by_descent}
+    methods["lbfgs"] = partial(_lbfgs, start, goal)
     for name, method in methods.items():
         fresh = problem.afresh()
         fresh.loss(start.clone().requires_grad_())

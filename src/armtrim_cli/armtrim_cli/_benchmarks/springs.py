@@ -50,6 +50,7 @@ def measure() -> dict:
         for what in ("ringing", "sag")
         for name in ("stock", "rigid")
     }
+    assert figures.stiffness is not None
     found = figures.torque_constant / figures.stiffness
     for index in np.flatnonzero(fit.known[:, 0]):
         ratios[f"stiffness_{robot.joints[index]}"] = float(found[index] / fit.values[index, 0])

@@ -65,8 +65,9 @@ def _solve(scene: Scene, frames: list[Frame], out: Path) -> None:
 
 
 def _save(scene: Scene, frames: list[Frame], out: Path) -> None:
-    for file, content in zip(FILES.values(), (activations_csv, frames_npz, animation), strict=True):
-        write_atomically(out / file, content(scene, frames))
+    write_atomically(out / FILES["activations"], activations_csv(scene, frames))
+    write_atomically(out / FILES["frames"], frames_npz(scene, frames))
+    write_atomically(out / FILES["animation"], animation(scene, frames))
 
 
 def _listed(values: np.ndarray) -> str:

@@ -54,6 +54,6 @@ class Calls(TorchFunctionMode):
         if result.requires_grad and (not frozen or any(result is x for x in args)):
             return result
         constant = result.detach().clone()
-        if any(isinstance(x, Tensor) and torch._C._is_alias_of(x, result) for x in args):
+        if any(isinstance(x, Tensor) and storage_of(x) is storage_of(result) for x in args):
             self._kernels.detached.add(constant.untyped_storage())
         return constant

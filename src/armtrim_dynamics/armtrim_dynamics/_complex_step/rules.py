@@ -146,7 +146,7 @@ def continued(call: Call) -> list[Tensor]:
 @contextmanager
 def _recording() -> Iterator[None]:
     """Autograd as usual, even within the backward pass, whose hooks keep nothing."""
-    hooks = torch._C._autograd._saved_tensors_hooks_is_enabled()
+    hooks = torch._C._autograd._saved_tensors_hooks_is_enabled()  # type: ignore[attr-defined]
     keeping = saved_tensors_hooks(Tensor.detach, lambda x: x) if hooks else nullcontext()
     with torch.enable_grad(), keeping:
         yield

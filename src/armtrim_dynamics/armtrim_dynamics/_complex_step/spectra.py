@@ -80,7 +80,7 @@ class _Vectors(torch.autograd.Function):
         return vectors.clone()
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> None:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> None:
         raise refusal(context.operation, _VECTORS)
 
 
@@ -103,7 +103,7 @@ class _Eigenvalues(torch.autograd.Function):
         return result
 
     @staticmethod
-    def backward(context: Any, slopes: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, slopes: Tensor) -> tuple[Tensor, None]:
         values, vectors, same, moves, axes, splits = context.found
         if not (kernels := _kernels()).backward:  # the loss holds a gradient: a third derivative
             raise refusal(context.operation, _VECTORS)

@@ -104,7 +104,8 @@ def _singular(call: Call) -> str:
 
 
 def _zero_norm(call: Call) -> str:
-    _, order, axes, *_ = (*call.args, *(2, None)[len(call.args) - 1 :])
+    given: list[Any] = [*call.args, *(2, None)[len(call.args) - 1 :]]
+    order, axes = given[1:3]
     moving = call.parts.of(call.args[0]).ne(0).any(0).double().sum(axes).reshape(call.result.shape)
     at_tip = order != 1 and ((call.result == 0) & (moving > 0)).any()
     return "a norm has no derivative at zero; for its square, sum the squares" * bool(at_tip)
