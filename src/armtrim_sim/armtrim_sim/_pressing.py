@@ -114,7 +114,7 @@ class Bench:
 
     def trace(self, target_n: float) -> Trace:
         columns = [np.array(column) for column in zip(*self._rows, strict=True)]
-        return Trace(*columns, target_n, self.loop.fault)  # type: ignore[call-arg]
+        return Trace(*columns, target_n, self.loop.fault)  # type: ignore[call-arg, arg-type]
 
 
 def demonstration(

@@ -46,7 +46,8 @@ class ForceTask:
         self.press: Press | None = None
         self.reflex: Reflex | None = None
         self.extra: Array = np.zeros(len(robot.joints))  # torque beyond the joint feedback's
-        self._integral = self._speed = self.extra
+        self._integral: Array = np.zeros(len(robot.joints))
+        self._speed: Array = np.zeros(len(robot.joints))  # measured, and smoothed
         self._robot, self._tool, self._settings = robot, tool, robot._profile.force
         self._rotors = physics.actuators.coefficients[:, ROTOR]
         self._spring = Spring(stiffness, self._settings.max_speed_m_s)
