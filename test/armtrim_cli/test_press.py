@@ -1,7 +1,10 @@
 import json
+from dataclasses import replace
 
 import pytest
 
+from armtrim._model.store import ModelFolder
+from armtrim._model.version import nominal_version
 from support import armtrim
 
 
@@ -25,3 +28,10 @@ def test_press_reports_the_true_force(tmp_path):
 def test_bad_input_gets_one_message_and_writes_nothing(tmp_path, arguments, cause):
     assert cause in armtrim(*arguments, "--out", tmp_path / "out", status=2).stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_real_arms_model_trains_no_force_policy(tmp_path, ur5e):
+    """So every force policy is of the simulated arm, as hardware takes it to be."""
+    ModelFolder(tmp_path).add(replace(nominal_version(ur5e), arm="recorded"))
+    options = ("--model", tmp_path, "--out", tmp_path / "force.onnx")
+    assert "is a real arm's model" in armtrim("press-train", *options, status=2).stderr

@@ -1,11 +1,14 @@
 """Force control on the reference arm, judged by MuJoCo."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import Loop
 from armtrim_sim._contact import ContactArm, Surface
+from armtrim_sim._figures import figures_for
 from armtrim_sim._pressing import Bench, wipe
 
 NEAR = Surface(gap_m=0.001)
@@ -55,3 +58,14 @@ def test_the_joint_torques_alone_hold_a_force_while_it_slides(ur5e):
     list(bench.slide(np.outer(np.arange(200), [3e-4, 1e-4, 0])))
     assert bench.loop.fault is None
     assert bench.trace(20.0).force_n[-250:].mean() == pytest.approx(20, abs=2)
+
+
+def test_without_a_sensor_weight_that_the_model_lacks_moves_no_spring(ur5e):
+    heavy = replace(figures := figures_for(ur5e), payload_kg=figures.payload_kg + 4.0)
+    bench = Bench(loop := Loop(ur5e, "ur5e"), arm := ContactArm(ur5e, Surface(gap_m=0.2), heavy))
+    bench.run(0.5)
+    loop.force.start([500, 500, 500, np.inf, np.inf, np.inf], sensorless=True)
+    start = arm.tip
+    bench.run(0.7)
+    assert np.linalg.norm(loop.force.wrench[:3]) > 4  # 8 mm on this spring
+    assert np.linalg.norm(arm.tip - start) < 0.002

@@ -190,10 +190,15 @@ def test_a_target_has_no_say_along_the_force_and_never_leads_into_the_surface(ro
     assert rig.loop.fault is None
 
 
-def test_a_task_that_starts_where_the_last_ended_keeps_its_zero(robot):
+@pytest.mark.parametrize("last_reading", [NOTHING, np.nan * NOTHING], ids=["good", "NaN"])
+def test_a_task_that_starts_where_the_last_ended_keeps_its_zero(robot, last_reading):
     rig = Rig(robot).begin()
     rig.force.stop()
-    rig.run(0.4).force.start()
+    rig.run(PERIOD_S, lambda: last_reading)
+    for _ in range(90):
+        rig.run(PERIOD_S)
+    rig.loop._controller.enable()
+    rig.run(0.02).force.start()
     assert rig.run(0.35, lambda: rig.pushed([0, 0, 8])).force.wrench[2] == pytest.approx(-8)
 
 

@@ -31,6 +31,7 @@ class ForceControl:
     def __init__(self, robot: Robot, controller: Controller, on_hardware: bool = False) -> None:
         self._settings, self._tool, policy = require_force(robot, on_hardware)
         self._last: ForceTask | None = None
+        self._last_sensor: Sensor | None = None
         self._act: Callable[[Array], Array] | None = policy.residual if policy else None
         self._robot, self._controller = robot, controller
 
@@ -79,11 +80,11 @@ class ForceControl:
         task = ForceTask(self._robot, physics, self._tool, springs, sensorless)
         task.reflex = Reflex(self._act) if self._act and not sensorless else None
         self._controller.comply(task)
+        last, self._last = self._last, task
         if isinstance(task.source, Sensor):
-            last, self._last = self._last, task
-            if last and length(METRIC * last.pose.step_to(task.pose)) < CLEAR_M:
-                assert isinstance(last.source, Sensor)
-                task.source.keep_zero_of(last.source)
+            earlier, self._last_sensor = self._last_sensor, task.source
+            if earlier and last and length(METRIC * last.pose.step_to(task.pose)) < CLEAR_M:
+                task.source.keep_zero_of(earlier)
 
     def sense(self, time: float, wrench: ArrayLike) -> None:
         """Give the wrench on the tool, (6,) in the sensor's frame, before each step of a task."""

@@ -28,7 +28,7 @@ class Sensor:
         self._zeroed, self._keeps_zero = 0, False
 
     def keep_zero_of(self, earlier: "Sensor") -> None:
-        if earlier._zeroed and not earlier._spoilt:
+        if earlier._zeroed:
             self._bias, self._zeroed, self._keeps_zero = earlier._bias, earlier._zeroed, True
 
     def put(self, stamp: float, reading: Array) -> None:
@@ -53,8 +53,10 @@ class Sensor:
             change = self._contact(pose)
             if self._zeroed and length(change[:3]) > DISTURBED_N:
                 self._spoilt = "the tool was touched while the sensor was being zeroed"
-            self._zeroed += 1
-            self._bias = self._bias + change / self._zeroed
+                self._zeroed = 0  # nothing for a later task to keep
+            else:
+                self._zeroed += 1
+                self._bias = self._bias + change / self._zeroed
         return self._reading is not None
 
     def wrench(self, pose: Pose) -> Array:
