@@ -18,7 +18,8 @@ from armtrim_learn import _ddpg
 from armtrim_learn._train import ARMS, Settings
 from armtrim_learn.gym import TwinVectorEnv
 
-RATE, WIDTH, STEPS_PER_CALL = 1e-3, 128, 20
+RATE = 1e-3  # the library's own; ours served it worse, on another seed
+WIDTH, STEPS_PER_CALL = 128, 20
 
 
 class _Adapter(VecEnv):
@@ -80,6 +81,29 @@ class _Noise(VectorizedActionNoise):
         )
 
 
+def _count_actions_in(agent: TD3, unit: torch.Tensor) -> None:
+    """The library's actions are shares of the bound. Like ours, its networks see them in `unit`."""
+    per_input = torch.cat([torch.ones(agent.observation_space.shape), 1 / unit])
+    for actor in (agent.actor, agent.actor_target):
+        actor.mu[-2].register_forward_hook(lambda _, __, output: unit * output)
+    for network in (*agent.critic.q_networks, *agent.critic_target.q_networks):
+        network.register_forward_pre_hook(lambda _, inputs: per_input * inputs[0])
+
+
+def _start_gently(agent: TD3) -> None:
+    """The actor starts near zero, waits for the critic, and learns more slowly than it."""
+    for actor in (agent.actor, agent.actor_target):
+        for parameter in actor.mu[-2].parameters():
+            parameter.data.mul_(0.01)
+
+    def slow(optimiser: torch.optim.Optimizer, *_: Any) -> None:
+        share = _ddpg.ACTOR_RATE / _ddpg.CRITIC_RATE
+        started = agent._n_updates > _ddpg.CRITIC_ALONE_UPDATES
+        optimiser.param_groups[0]["lr"] = started * share * agent.lr_schedule(0.0)
+
+    agent.actor.optimizer.register_step_pre_hook(slow)
+
+
 def baseline(
     name: str, robot: Robot, seed: int, seconds: float, points: int
 ) -> Iterator[Callable[[Array], Array]]:
@@ -106,15 +130,8 @@ def baseline(
         device="cpu",
         **(smoothing if name == "sb3_td3" else {}),
     )
-    for actor in (agent.actor, agent.actor_target):
-        for parameter in actor.mu[-2].parameters():
-            parameter.data.mul_(0.01)
-    actor_rate = agent.actor.optimizer.param_groups[0]
-
-    def hold_back(*_: Any) -> None:
-        actor_rate["lr"] *= agent._n_updates > _ddpg.CRITIC_ALONE_UPDATES
-
-    agent.actor.optimizer.register_step_pre_hook(hold_back)
+    _count_actions_in(agent, torch.tensor(noise._size, dtype=torch.float32))
+    _start_gently(agent)
 
     def act(seen: Array) -> Array:
         with torch.no_grad():

@@ -14,17 +14,17 @@ from armtrim._robot.robot import Robot
 from armtrim_cli._console import note
 
 ROBOT = "ur5e_reference"
-SECONDS, SEEDS, POINTS = 40.0, (0, 1, 2), 4
+SECONDS, SEEDS, POINTS = 20.0, (0, 1, 2), 4
 JUDGES, JUDGE_MOTIONS = 48, 24
 Act = Callable[[Array], Array]
 METHOD = (
     "Each learns a feedforward residual on the bare URDF, on the same randomised twins of the "
     "reference arm, for {seconds:g} s of CPU time on one thread. At each point the clock stops "
     "and the policy runs on other twins and motions. A ratio is the rival's final RMS error over "
-    "ours, each a mean over {seeds} seeds. The rivals get our input scaling, discount, 3-step "
-    "returns, noise, batch and schedule, a near-zero start, and 128-128 networks. Their API has "
-    "one reward and one observation, so they lack our critic for each joint and what only it "
-    "sees."
+    "ours, each a mean over {seeds} seeds. The rivals get our scaling of inputs, actions and "
+    "rewards, our discount, 3-step returns, noise, batch and schedule, a near-zero start, and "
+    "128-128 networks. Their API has one reward and one observation, so they lack our critic for "
+    "each joint and what only it sees."
 )
 
 
