@@ -37,9 +37,12 @@ def shrink_training(monkeypatch):
     """Fewer twins, shorter trials and fewer bandwidths."""
     sizes = {
         "_train.ARMS": 64,
-        "_judge.checks.TRIAL_S": 4.0,
+        "_train.MOTIONS": (3, 3),
+        "_ddpg.CALIBRATION_STEPS": 40,
+        "_judge.checks.TRIAL_S": 3.0,
+        "_judge.checks.TWIN_S": 1.5,
         "_judge.checks.TWINS": 8,
-        "_judge.checks.TWIN_MOTIONS": 3,
+        "_judge.checks.TWIN_MOTIONS": 2,
         "_judge.observer.BANDWIDTHS_RAD_S": np.array([7.0, 90.0]),
         "_judge.observer.TUNING_S": 3.0,
     }

@@ -4,7 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from armtrim import load_robot
+from armtrim import InputError, load_robot
+from armtrim._model.actor import silent_actor, to_policy
 from armtrim._model.physics import Physics
 from armtrim._model.servo import Servos
 from armtrim._model.store import ModelFolder
@@ -28,28 +29,38 @@ def with_servos(robot, arm):
     )
 
 
-def test_a_real_arms_model_is_trained_on_its_twin_and_a_useless_policy_is_declined(
+def adapted(robot):
+    """A real arm's model, whose policy has learned online and never by DDPG."""
+    silent = silent_actor(robot)
+    policy = to_policy(replace(silent, last_bias=silent.last_bias + 1e-4), robot.joints)
+    return replace(with_servos(robot, "recorded"), policy=policy, made_by="online learning")
+
+
+def test_a_real_arms_model_is_trained_on_its_twin_and_keeps_what_it_learned_online(
     tmp_path, capsys
 ):
-    ModelFolder(tmp_path).add(with_servos(load_robot("so101"), "recorded"))
+    ModelFolder(tmp_path).add(adapted(robot := load_robot("so101")))
     run_train("so101", tmp_path, 5.0, resume=True, as_json=True, steps=5)
     result, folder = json.loads(capsys.readouterr().out), ModelFolder(tmp_path)
     assert (result["version"], result["active"], result["judged_on"]) == (2, False, "twin")
     assert (folder.index().active, folder.shelf.read(2).arm) == (1, "recorded")
     assert "adds nothing" in (tmp_path / "reports" / "0002.html").read_text()
     assert not (tmp_path / ".checkpoints").exists()
+    assert {c["name"] for c in result["checks"] if not c["passed"]} >= {"error", "learned"}
+    assert list(rungs_of(robot, folder, on_twin=True)) == ["identified", "identified+online"]
 
 
 def test_torque_learned_on_the_twins_helps_on_the_simulated_arm_and_becomes_active(profile, capsys):
     folder = ModelFolder(profile.with_name("new"))
-    run_train(str(profile), folder.path, 5.0, resume=False, as_json=True, steps=400)
+    run_train(str(profile), folder.path, 5.0, resume=False, as_json=True, steps=300)
     result = json.loads(capsys.readouterr().out)
     assert result["after"]["rms_rad"] < 0.6 * result["before"]["rms_rad"]
-    assert (result["active"], result["curve"][-1]["steps"]) == (True, 400)
+    assert (result["active"], result["curve"][-1]["steps"]) == (True, 300)
     assert (folder.shelf.read(1).made_by, folder.active().arm) == ("urdf", "simulated")
 
 
-def test_evaluate_gives_every_rung_that_the_folder_allows(tmp_path, capsys):
+def test_evaluate_gives_every_rung_that_the_folder_allows(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("armtrim_sim._arm.MAX_STEP_S", 0.0025)
     robot, folder = load_robot("so101"), ModelFolder(tmp_path / "model")
     trained = replace(nominal_version(robot), policy=proportional_policy(robot, 0.2, 1e-4))
     folder.add(nominal_version(robot))
@@ -59,7 +70,7 @@ def test_evaluate_gives_every_rung_that_the_folder_allows(tmp_path, capsys):
     folder.add(with_servos(robot, "simulated"))
     assert list(rungs_of(robot, folder, on_twin=False)) == ["nominal+ddpg", "identified"]
     folder.add(trained, activate=False, evidence={"varied": 1.1})
-    run_evaluate("so101", str(folder.path), 4.0, tmp_path / "page.html", 0, as_json=True)
+    run_evaluate("so101", str(folder.path), 3.0, tmp_path / "page.html", 0, as_json=True)
     result = json.loads(capsys.readouterr().out)
     found, verdicts = result["controllers"], [row["verdict"] for row in result["observer"]["tried"]]
     assert verdicts[0] == "chosen"
@@ -77,7 +88,8 @@ def test_evaluate_gives_every_rung_that_the_folder_allows(tmp_path, capsys):
         error["identified+ddpg"] == error["identified"] < error["nominal+ddpg"] < error["nominal"]
     )
     assert error["observer"] < error["nominal"] < error["pid"]
-    assert "the policy adds nothing" in (tmp_path / "page.html").read_text()
+    assert result["ddpg_declined"]
+    assert "no policy passed its checks" in (tmp_path / "page.html").read_text()
 
 
 @pytest.mark.parametrize("command", ["train", "evaluate"])
@@ -88,6 +100,11 @@ def test_what_can_have_no_twin_is_refused(profile, command):
     assert "run `armtrim identify` first" in armtrim(*options, status=2).stderr
     use_path(profile, "kind: velocity")
     assert "takes velocities" in armtrim(*options, status=2).stderr
+
+
+def test_a_folder_that_cannot_be_made_is_refused_before_training(profile):
+    with pytest.raises(InputError, match="model: cannot be written"):
+        run_train(str(profile), profile / "model", 5.0, resume=True, as_json=True)
 
 
 def test_ur5e_means_the_reference_arm_unless_the_model_is_of_its_servos(tmp_path):

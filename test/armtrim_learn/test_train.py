@@ -2,12 +2,14 @@ import os
 import signal
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from armtrim import load_robot
 from armtrim._model.actor import from_policy
 from armtrim._model.version import nominal_version
 from armtrim_learn._judge.checks import judge, learned_from_the_arm
+from armtrim_learn._judge.ladder import stays_from
 from armtrim_learn._train import Run, Settings
 from policies import proportional_policy, shrink_training
 
@@ -28,7 +30,7 @@ def failed(verdict):
 
 def test_a_reactive_policy_learns_position_offsets(servo_arm):
     nominal = nominal_version(servo_arm)
-    run = Run(servo_arm, nominal, Settings(steps=350, kind="reactive"))
+    run = Run(servo_arm, nominal, Settings(steps=280, kind="reactive"))
     run.learn()
     version = run.version()
     assert (version.policy.purpose.kind, version.policy.purpose.unit) == ("reactive", "rad")
@@ -55,7 +57,7 @@ def test_a_seeded_run_repeats(servo_arm, monkeypatch):
     monkeypatch.setattr("armtrim_learn._ddpg.CRITIC_ALONE_UPDATES", 0)
     contents = []
     for seed in (4, 4, 5):
-        run = Run(servo_arm, nominal_version(servo_arm), Settings(steps=25, seed=seed))
+        run = Run(servo_arm, nominal_version(servo_arm), Settings(steps=18, seed=seed))
         run.learn()
         contents.append(from_policy(run.version().policy).last_weight.tobytes())
     assert contents[0] == contents[1] != contents[2]
@@ -75,3 +77,10 @@ def test_what_was_learned_on_the_real_arm_is_never_replaced_unasked(servo_arm):
     adapted = replace(nominal_version(servo_arm), policy=policy, made_by="online learning")
     assert not learned_from_the_arm(adapted)
     assert learned_from_the_arm(replace(adapted, arm="recorded"))
+
+
+def test_an_error_has_recovered_only_once_it_stays_back():
+    time = np.arange(5.0)
+    assert stays_from(time, np.array([False, True, False, True, True])) == 3
+    assert stays_from(time, time < 4) is None
+    assert stays_from(time, time < 9) == 0

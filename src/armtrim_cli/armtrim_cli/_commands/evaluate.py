@@ -41,6 +41,7 @@ def run_evaluate(
     result = {
         "controllers": arms["new"],
         "arms": arms,
+        "ddpg_declined": ladder.ddpg_declined,
         "judged_on": "twin" if stand.is_twin else "simulated arm",
         "observer": {"bandwidth_rad_s": ladder.bandwidth_rad_s, "tried": ladder.bandwidths_tried},
         "payload_change": ladder.payload_change and ladder.payload_change.figures(),
@@ -69,7 +70,9 @@ def rungs_of(robot: Robot, folder: ModelFolder, on_twin: bool) -> dict[str, Vers
                 break
     if is_identified(robot, active.physics):
         rungs["identified"] = new_version(robot, active.physics, active.arm, active.made_by)
-        if not active.policy.silent or _was_trained_on(folder, index.active):
+        if not (active.policy.silent or active.policy.purpose.rate_hz):
+            rungs["identified+online"] = active
+        elif not active.policy.silent or _was_trained_on(folder, index.active):
             rungs["identified+ddpg"] = active
     return rungs
 

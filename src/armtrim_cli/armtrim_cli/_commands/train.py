@@ -37,6 +37,10 @@ def run_train(
 
     settings = Settings(minutes, **options)
     checkpoint = folder.path / CHECKPOINTS / settings.checkpoint_name(robot, active)
+    try:  # now, and not after minutes of training
+        checkpoint.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise located(folder.path, None, f"cannot be written: {error.strerror}") from None
     if not resume:
         checkpoint.unlink(missing_ok=True)
     note(twin_source(robot, active))

@@ -34,6 +34,7 @@ COLOURS = {
     "nominal+ddpg": "#8a63b8",
     "identified": GREEN,
     "identified+ddpg": BLUE,
+    "identified+online": BLUE,
 }
 
 
@@ -58,22 +59,31 @@ def ladder_grids(robot: Robot, ladder: Ladder) -> tuple[Grid, Grid]:
 def findings(ladder: Ladder) -> list[str]:
     error = {name: s.rms_rad for name, s in ladder.scores["new"].items() if not s.stopped}
     lines = []
-    for name in ("nominal+ddpg", "identified+ddpg"):
+    top = next((name for name in error if name.startswith("identified+")), "identified")
+    top = "identified" if ladder.ddpg_declined else top
+    for name in ("nominal+ddpg", top):
         if {name, "nominal", "observer"} <= set(error):
             ratios = [
                 _against(error[name], error[rival], rival) for rival in ("nominal", "observer")
             ]
             lines.append(f"{name} has {' and '.join(ratios)}.")
-    if {"identified", "identified+ddpg"} <= set(error):
-        change = error["identified+ddpg"] / error["identified"] - 1
-        effect = f"{'raises' if change > 0 else 'lowers'} the error by {abs(change):.1%}"
+    if ladder.ddpg_declined:
         lines.append(
-            f"On top of the identified model, the policy {effect if change else 'adds nothing'}."
+            "DDPG adds nothing: no policy passed its checks, so identified+ddpg is the model alone."
         )
+    elif top != "identified" and "identified" in error:
+        change = error[top] / error["identified"] - 1
+        effect = f"{'raises' if change > 0 else 'lowers'} the error by {abs(change):.1%}"
+        lines.append(f"On top of the identified model, the policy {effect}.")
     if payload := ladder.payload_change:
         step = f"After {payload.to_kg - payload.from_kg:.2g} kg more payload, with online learning"
         level = f"{payload.ratio:.2f} times its old level ({payload.frozen_ratio:.2f} without)"
-        lines.append(f"{step}, the error from {RECOVERY_S:g} s on is {level}.")
+        back = payload.recovered_s
+        when = "does not stay" if back is None else f"stays, from {back:.1f} s on,"
+        lines += [
+            f"{step}, the error {when} within {RECOVERED_RATIO:g} times its old level.",
+            f"From {RECOVERY_S:g} s on it is {level}.",
+        ]
     for condition, scores in ladder.scores.items():
         stopped = ((name, score.stopped) for name, score in scores.items() if score.stopped)
         lines += [f"{CONDITIONS[condition]}: {name} stopped, as {why}." for name, why in stopped]
@@ -163,8 +173,8 @@ def _traces(ladder: Ladder) -> Figure:
 def _recovery(change: PayloadChange) -> Figure:
     figure, ((plot,),) = panels(1, 1, 2.4)
     plot.plot(change.time, 1e3 * change.before_rad, color=GREY, label="the same motion, before")
-    limit = f"{RECOVERED_RATIO:g} times that"
-    plot.plot(change.time, 1e3 * RECOVERED_RATIO * change.before_rad, ":", color=GREY, label=limit)
+    limit = f"{RECOVERED_RATIO:g} times that, or its RMS"
+    plot.plot(change.time, 1e3 * change.limit_rad, ":", color=GREY, label=limit)
     plot.plot(change.time, 1e3 * change.after_rad, color=BLUE, label="after")
     plot.plot(change.time, 1e3 * change.frozen_rad, color=RED, label="after, with learning stopped")
     plot.axvline(RECOVERY_S, color=INK, linewidth=0.6)

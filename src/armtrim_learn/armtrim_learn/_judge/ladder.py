@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from armtrim._arrays import Array
+from armtrim._arrays import Array, Mask
 from armtrim._logs.log import Log
 from armtrim._loop import Loop
 from armtrim._model.version import Version, nominal_version
@@ -27,11 +27,12 @@ class PayloadChange:
     to_kg: float
     time: Array
     before_rad: Array
+    limit_rad: Array
     after_rad: Array
     frozen_rad: Array  # after, with learning stopped at the change
     ratio: float  # of the errors from RECOVERY_S on
     frozen_ratio: float
-    recovered_s: float | None  # from then on, every window is within RECOVERED_RATIO
+    recovered_s: float | None  # from then on, every window is within the limit
 
     def figures(self) -> dict[str, float | None]:
         return {
@@ -47,6 +48,7 @@ class Ladder:
     bandwidth_rad_s: float
     bandwidths_tried: list[dict]
     payload_change: PayloadChange | None
+    ddpg_declined: bool  # so identified+ddpg is the identified model alone
 
 
 def climb(
@@ -80,7 +82,8 @@ def climb(
         logs[name] = dict(zip(rungs, found, strict=True))
     learns = active is not None and drive_of(robot).interface == "effort"
     change = change_payload(stand, active, seed, duration_s) if active and learns else None
-    return Ladder(scores, logs["new"], bandwidth, tried, change)
+    declined = "identified+ddpg" in rungs and rungs["identified+ddpg"].policy.silent
+    return Ladder(scores, logs["new"], bandwidth, tried, change, declined)
 
 
 def _unaided(robot: Robot) -> Robot:
@@ -108,8 +111,14 @@ def change_payload(stand: Stand, version: Version, seed: int, duration_s: float)
     old, new, frozen = np.sqrt(np.maximum(trailing, 0.0))
     late = np.sqrt(squares[:, time >= RECOVERY_S].mean(axis=1))
     # Where the motion is easy the old error is near zero, so its RMS is the least that counts.
-    above = np.flatnonzero(new > RECOVERED_RATIO * np.maximum(old, np.sqrt(squares[0].mean())))
-    back = above[-1] + 1 if len(above) else 0
-    recovered_s = float(time[back]) if back < len(time) else None
+    limit = RECOVERED_RATIO * np.maximum(old, np.sqrt(squares[0].mean()))
     ratio, frozen_ratio = (late[1:] / late[0]).tolist()
-    return PayloadChange(from_kg, to_kg, time, old, new, frozen, ratio, frozen_ratio, recovered_s)
+    curves, back_s = (time, old, limit, new, frozen), stays_from(time, new <= limit)
+    return PayloadChange(from_kg, to_kg, *curves, ratio, frozen_ratio, back_s)
+
+
+def stays_from(time: Array, within: Mask) -> float | None:
+    """The time from which `within` holds to the end. A dip that does not last does not count."""
+    outside = np.flatnonzero(~within)
+    back = outside[-1] + 1 if len(outside) else 0
+    return float(time[back]) if back < len(time) else None
