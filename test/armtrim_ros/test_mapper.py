@@ -35,7 +35,7 @@ def write_profile(folder, urdf):
 
 
 def test_the_arm_avoids_a_wall_that_it_knows_only_from_depth_images(tmp_path):
-    urdf = ROOT / "urdf" / "ur5e.urdf"
+    urdf = write_sphere_arm(tmp_path)
     judge, on_wrist = Judge(urdf, boxes=[WALL]), np.eye(4)
     on_wrist[:3, 3] = 0.06, 0, 0.02
     listed = mounted("top/depth", ABOVE), mounted("wrist/depth", on_wrist, link="tool0")

@@ -30,7 +30,7 @@ read under {RECALLED_M:g} m, `recall_swapped` the same with the halves swapped, 
 the share of all camera positions that read free. `speed` is the rival's CPU time from a frame to \
 a dense signed field over ours: the medians of the last {TIMED} frames, in turns. The rival is \
 Open3D's VoxelBlockGrid, with our voxels, blocks and truncation, and one SciPy distance transform. \
-`speed_scipy_alone` charges it for that transform only, from our surface. `memory` is a dense \
+Without Open3D, `speed_scipy_alone` times that transform on our surface. `memory` is a dense \
 grid's size over ours at {FINE_M:g} m, both at 4 bytes a voxel. The rest is simulated: a ball \
 wanders through {STREAM} frames at {FINE_M:g} m with a view decay of 0.5. `stream_growth` is the \
 memory at the end over that after a tenth of them, and `frames_to_fade` counts from its removal \
@@ -59,9 +59,9 @@ def measure() -> dict:
         for frame in half:
             target.add_depth(*frame)
     dense_bytes = 4 * np.prod((box[1] - box[0]) / FINE_M)
-    ratios = {"speed": times["open3d_scipy"] / times["armtrim"]} if rival else {}
-    ratios |= {
-        "speed_scipy_alone": times["scipy_alone"] / times["armtrim"],
+    speed, theirs = ("speed", "open3d_scipy") if rival else ("speed_scipy_alone", "scipy_alone")
+    ratios = {
+        speed: times[theirs] / times["armtrim"],
         "memory": dense_bytes / fine.nbytes,
         "recall": np.mean(world.distance(held_out) < RECALLED_M),
         "recall_swapped": np.mean(swapped.distance(np.concatenate(near[::2])) < RECALLED_M),
@@ -99,10 +99,11 @@ def _race(world: DistanceMap, rival: Rival | None, frames: list[tuple]) -> tuple
     theirs = None
     for frame in frames[-TIMED:]:
         ours = timed("armtrim", partial(world.add_depth, *frame), world._field)
-        free = np.abs(ours.values[..., : ours.grid.cells[2]]) > 0.51 * VOXEL_M
-        timed("scipy_alone", partial(distance_transform_edt, free))
         if rival:
             theirs = timed("open3d_scipy", partial(rival.add_depth, *frame), rival.field)
+        else:
+            free = np.abs(ours.values[..., : ours.grid.cells[2]]) > 0.51 * VOXEL_M
+            timed("scipy_alone", partial(distance_transform_edt, free))
     return {name: float(np.median(taken)) for name, taken in times.items()}, theirs
 
 
