@@ -34,6 +34,9 @@ _PAIR = np.array([0.0, 1.0])
 
 
 class ContactDetector:
+    _before: tuple[float, Array] | None
+    _torques: list[Array]
+
     def __init__(self, robot: Robot, physics: Physics, policy: Policy, source: Source) -> None:
         self._robot, self._source, self._explainer = robot, source, Explainer(robot, source)
         self._units, self._added = EffortUnits(robot), added_gravity(robot)
@@ -83,8 +86,7 @@ class ContactDetector:
 
     def _restart(self) -> None:
         self.external, self.threshold, self.touching = self._zero, self._scale, False
-        self._before: tuple[float, Array] | None = None
-        self._torques: list[Array] = []
+        self._before, self._torques = None, []
         self._slip: Array = np.zeros((len(self._zero), len(WIDTHS_RAD)))
         self._velocity: Array | None = None
         self._slack, self._tare = self._zero, (self._zero, self._zero)

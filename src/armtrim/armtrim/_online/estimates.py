@@ -52,7 +52,7 @@ def with_values(physics: Physics, values: Array) -> Physics:
         raise InputError("an estimate is not finite")
     payload, table, inertias = np.split(values, [len(PAYLOAD_TERMS), -physics.inertias.size])
     terms, shapes, residual, servos, finer = np.hsplit(table.reshape(-1, _ENDS[-1]), _ENDS[:-1])
-    actuators = Actuators(terms, *shapes.T, finer if finer.any() else None)
+    actuators = replace(Actuators(terms, *shapes.T), refinements=finer if finer.any() else None)
     if min(actuators.smoothing_rad_s.min(), actuators.stribeck_rad_s.min()) <= 0:
         raise InputError("a friction curve's speed is not positive")
     delay_s = np.clip(actuators.delay_s, 0.0, MAX_DELAY_S)

@@ -47,7 +47,7 @@ class Events:
             joint, self._peak = int(excess.argmax()), float(excess.max())
             text = f"collision: {abs(detector.external[joint]):.3g} N m on {self._joints[joint]}"
             event = replace(event, text=text)
-        if self._open in self.latest:
+        if self._open and self._open in self.latest:
             self.latest.remove(self._open)
         self._open = replace(event, end_s=time) if excess.max() > 1 else event
         self.latest.append(self._open)

@@ -82,7 +82,7 @@ def judge(
     """`before` and `after` are the two versions' held-out errors, and `required` their ratio."""
     residual = expected_residual(robot, candidate.physics)
     # In N m the big joints decide, and in residuals the small ones have an equal say.
-    ratio = min(float(rms(after / unit) / max(rms(before / unit), 1e-12)) for unit in (residual, 1))
+    ratio = min(_ratio(after / unit, before / unit) for unit in (residual, np.ones_like(residual)))
     evidence = {
         "held_out_ratio": ratio,
         "active_rms_nm": float(before.mean()),
@@ -106,7 +106,7 @@ def judge_servos(robot: Robot, before: Array, after: Array, usual: Array) -> Ver
     if suspect.any(axis=1).mean() > MAX_SUSPECT_SHARE:
         return Verdict(False, UNEXPLAINED, {})
     before, after = rms(before[:, 0], 0), rms(after[:, 0], 0)
-    ratio = float(rms(after) / max(rms(before), 1e-12))
+    ratio = _ratio(after, before)
     evidence = {
         "held_out_lead_ratio": ratio,
         "active_rms_rad": float(before.mean()),
@@ -117,6 +117,10 @@ def judge_servos(robot: Robot, before: Array, after: Array, usual: Array) -> Ver
         return Verdict(False, cause, evidence)
     errors = f"from {1e3 * before.mean():.3g} to {1e3 * after.mean():.3g} mrad"
     return Verdict(True, f"the held-out position error falls {errors}", evidence)
+
+
+def _ratio(after: Array, before: Array) -> float:
+    return float(rms(after)) / max(float(rms(before)), 1e-12)
 
 
 def _no_gain(robot: Robot, kind: str, ratio: float, required: float, worse: Mask) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from armtrim._logs.log import Log
-from armtrim._model.version import Version
+from armtrim._model.version import Arm, Version
 from armtrim._online.blocks import Sample, Source
 from armtrim._online.estimator import Estimator
 from armtrim._online.history import History
@@ -32,7 +32,7 @@ def adapt_to(
     report: Callable[[float], None] = lambda _: None,
 ) -> Adaptation:
     """`log.command` is a torque if that is the `source`, positions with `servos`, else unused."""
-    arm = "simulated" if log.simulated else "recorded"
+    arm: Arm = "simulated" if log.simulated else "recorded"
     learning = Learning(robot, version, arm, source, log.step_s, servos)
     estimator, history, external = learning.estimator, History(), History()
     learning.trainer.rival, shown, passed = version, None, None

@@ -60,8 +60,9 @@ class Anchors:
         motion = Motion(np.arange(float(IMAGINED)), pose, *rates)
         torque = TorqueModel(robot, physics.loaded(robot)).torque(motion, physics.actuators)
         features = with_one(policy.features(observe(motion, torque, physics.payload[0])))
-        self._pose, self._features = pose, features
-        self._logits = features @ layer_of(self.actor)
+        self._pose: Array = pose
+        self._features = features
+        self._logits: Array = features @ layer_of(self.actor)
 
     def away_from(self, pose: Array) -> tuple[Array, Array, Array]:
         """Of the anchors that are not near `pose`: features, outputs before tanh, and weights."""

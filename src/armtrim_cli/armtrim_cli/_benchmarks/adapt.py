@@ -127,7 +127,8 @@ def ageing() -> dict:
 def new_payload(at_share: float = 0.2) -> dict:
     trial = _Trial(True, LIGHT_KG)
     trial.practise(20.0)
-    before, changed_at = trial.rollout.run(trial.motion), []
+    before = trial.rollout.run(trial.motion)
+    changed_at: list[float] = []
 
     def pick(done: float) -> None:
         if done >= at_share and not changed_at:
