@@ -93,8 +93,9 @@ def _race(world: DistanceMap, rival: Rival | None, frames: list[tuple]) -> tuple
         return last
 
     for frame in frames[:-TIMED]:
-        for contender in filter(None, (world, rival)):
-            contender.add_depth(*frame)
+        world.add_depth(*frame)
+        if rival:
+            rival.add_depth(*frame)
     world._field()  # compiles
     theirs = None
     for frame in frames[-TIMED:]:

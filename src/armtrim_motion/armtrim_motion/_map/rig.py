@@ -89,7 +89,8 @@ class Rig:
         camera, stamp = feed.camera, stamp_of(image)
         if feed.info is None:
             raise UnknownError(f"nothing has come on {camera.info_topic}")
-        position, known = None, {self.world: np.eye(4)} if self.world else {}
+        position = None
+        known: dict[str, Array] = {self.world: np.eye(4)} if self.world else {}
         if self._robot:
             known = link_poses(self._robot, position := self.states.at(stamp))
         if camera.position:
