@@ -28,6 +28,9 @@ class Judge:
             if tag.getparent().get("type") != "fixed":
                 joint = model.joints[model.getJointId(tag.getparent().get("name"))]
                 line = float(tag.get("multiplier", 1)), float(tag.get("offset", 0))
+                # Descriptions give a mimic any range, and pink would find it outside.
+                model.lowerPositionLimit[joint.idx_q] = -2 * np.pi
+                model.upperPositionLimit[joint.idx_q] = 2 * np.pi
                 self._drives.append((joint, joints.index(tag.get("joint")), *line))
         endless = np.array([joint.nq == 2 for joint in self._joints])
         places = [joint.idx_q for joint in self._joints]

@@ -16,7 +16,7 @@ from armtrim_motion._arm import Arm
 from armtrim_motion._batches import _LOOK_M, _dense
 from armtrim_motion._body.kernels.least_squares import ENTRY, POINT, linearise
 from armtrim_motion._body.meshes import Meshes
-from armtrim_motion._geometry import Pair
+from armtrim_motion._geometry import Pair, neighbours
 from armtrim_motion._kernels.tables import CELL, Table, new_table
 from armtrim_motion._scene import Held
 from armtrim_motion._sphere_fit import FINE
@@ -46,6 +46,10 @@ class Body(Arm):
         self._pairs, self.between = self._all_pairs[checked], self._between[checked]
         self.pairs = [Pair(self.parts[row].name for row in rows) for rows in self._pairs.tolist()]
         self._allowed_m = np.array([self.allowances.get(pair, 0.0) for pair in self.pairs])
+
+    def loosen(self, depth_m: float) -> None:
+        """Adds to the allowance of every pair with fitted spheres, until the next `let_move`."""
+        self._allowed_m += [depth_m * bool(pair & self._fitted) for pair in self.pairs]
 
     def points(self, bodies: list[int], offsets: Array) -> Table:
         table = new_table(POINT, len(bodies))
@@ -155,6 +159,7 @@ class Body(Arm):
                 elif pair & self._fitted:
                     self.allowances[pair] = self._allowance(pair, depth, frames)
         self._may_touch |= self.overlapping
+        self.overlapping -= neighbours(description, {part.name for part in self._own})  # no news
 
     def _allowance(self, pair: Pair, depth: Array, frames: Array) -> float:
         """Short of the first touch, but enough to stand at ease, as in the first two poses."""

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from armtrim._arrays import Array, clamp
+from armtrim._arrays import Array, Mask, clamp
 from armtrim._errors import ArmtrimError
 from armtrim_motion._body.body import Body
 from armtrim_motion._body.floating import BASE
@@ -15,7 +15,7 @@ from armtrim_motion._planner import UNLIMITED_SPEED
 from armtrim_motion._shapes import transformed
 
 KNOT_RATE_HZ = 30.0
-MARGIN_M, STIFFNESS = 0.004, 5.0
+MARGIN_M, STIFFNESS, _FAR_M = 0.004, 7.0, 0.05
 # A weight on a joint is in m/rad: it compares with the lever by which the joint moves a keypoint.
 _USUAL_LEVER_M, HOMING, _DRAG = 0.2, 0.01, 0.03
 _BASE_WEIGHT = np.array([15, 15, 15, 4, 4, 4])  # it moves every keypoint, and by a longer lever
@@ -61,6 +61,8 @@ class Problem:
             smoothing[:BASE] *= _BASE_WEIGHT
         self.lower, self.upper = limits.lower[movers] + _ROUNDING, limits.upper[movers] - _ROUNDING
         self.stride = self.speed[movers] * self.interval_s * (1 - 100 * _ROUNDING)
+        # A joint that is far behind would otherwise reverse at full speed within one span.
+        self.bend = self.stride * self.interval_s * 2 * smooth_hz
         self._home, self._smoothing = body.robot._home[movers], smoothing[movers]
 
     def whole(self, position: Array) -> Array:
@@ -77,6 +79,13 @@ class Problem:
         return np.insert(
             start + share * (self.places[before + 1] - start), 3, self._weights, axis=2
         )
+
+    def tempered(self, goals: Array, position: Array) -> Array:
+        """A goal that is far off pulls no harder, or it would press links into each other."""
+        places = self.body.places(self.whole(position), self.points)
+        misses_m, goals = np.linalg.norm(places - goals[..., :3], axis=2), goals.copy()
+        goals[..., 3] *= np.sqrt(_FAR_M / np.maximum(misses_m, _FAR_M))
+        return goals
 
     def linearised(self, position: Array, goals: Array, margin_m: float, stiffness: float) -> Array:
         return self.body.linearised(self.whole(position), self.points, goals, margin_m, stiffness)
@@ -99,22 +108,40 @@ class Problem:
             points[k] = within
 
     def first_guess(self, random: np.random.Generator) -> Array:
-        """Control points, each a free step from the last: no limb passes through another."""
-        goals = self.goals_at(self.interval_s * (np.arange(self.spans + 3) - 1))
-        points, shares = [self._settled(goals[0], random)], np.arange(1, 5)[:, None] / 4
-        for goal in goals[1:, None]:
-            last = pose = points[-1][None]
+        points = np.tile(self._home, (self.spans + 3, 1))
+        points[0] = self._settled(self.goals_at(np.zeros(1)), random)
+        self.follow(points, 1, len(points), 2 * HOMING)
+        return points
+
+    def follow(self, points: Array, first: int, stop: int, loyalty: float) -> int:
+        """Replaces control points, each by a free step from the last, so no limb cuts another.
+
+        `loyalty` is the weight on each point's old value. From `stop` on, it makes for the old
+        points, and returns the index at which it meets them.
+        """
+        shares = np.arange(5)[:, None] / 4
+        for k in range(max(first, 1), len(points)):
+            last = pose = points[k - 1 : k]
             low = np.maximum(self.lower, last - self.stride)
             high = np.minimum(self.upper, last + self.stride)
+            back = clamp(points[k], low, high)
+            if k >= stop and self._free(last + shares[1:] * (back - last)).all():
+                if (back == points[k]).all():
+                    return k
+                points[k] = back
+                continue
+            goal = self.tempered(self.goals_at(np.array([(k - 1) * self.interval_s])), last)
             for _ in range(_FOLLOWING):
                 systems = self.linearised(pose, goal, 2 * MARGIN_M, STIFFNESS)
-                pull_towards(systems, 2 * HOMING, pose - self._home)
+                pull_towards(systems, loyalty, pose - points[k])
                 pull_towards(systems, _DRAG, pose - last)
                 pose = stepped(systems, pose, low, high)
-            way = np.r_[last, last + shares * (pose - last)]
-            free = self.body.clearance(self.whole(way[1:]), 0.0) >= 0
-            points.append(way[np.cumprod(free).sum()])
-        return np.array(points)
+            way = last + shares * (pose - last)
+            points[k] = way[np.cumprod(self._free(way[1:])).sum()]
+        return len(points)
+
+    def _free(self, position: Array) -> Mask:
+        return self.body.clearance(self.whole(position), 0.0) >= 0
 
     def _settled(self, goal: Array, random: np.random.Generator) -> Array:
         """The best free pose for one frame, from seeds ever farther from home."""
@@ -130,9 +157,7 @@ class Problem:
             pull_towards(systems, 2 * HOMING, poses - self._home)
             poses = stepped(systems, poses, self.lower, self.upper)
         poses = np.r_[poses[np.argsort(systems[:, -1, -1])], seeds]
-        free = (body.clearance(self.whole(poses), 0.0) >= 0) & (
-            body.enclosed(self.whole(poses)) < 0
-        )
+        free = self._free(poses) & (body.enclosed(self.whole(poses)) < 0)
         if not free.any():
             contact = body.contact(self.whole(poses)[0])
             raise ArmtrimError(

@@ -27,7 +27,13 @@ _WINDOW, _ADVANCE = 40, 32  # control points
 _CHECKED_S = 0.5  # at a time
 _SHAPES_HZ = 100.0  # at least so often, links within their allowance are checked by their shapes
 _REPAIRS = 8  # of one stretch
-_RESTARTS = (4, 7)  # from the first guess: a limb that has passed through another stays there
+# No push undoes it when a limb has passed through another. These repairs take it step by step.
+_RESTARTS, _LOYALTY = (4, 7), 0.1
+Progress = Callable[[float], None]
+
+
+def _ignore(_: float) -> None:
+    pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,16 +72,13 @@ def retarget(
     smooth_hz: float = SMOOTH_HZ,
     speed_share: float = 1.0,
     seed: int = 0,
-    progress: Callable[[float], None] = lambda _: None,
+    progress: Progress = _ignore,
 ) -> Retargeted:
     problem = Problem(body, skeleton, goals, smooth_hz, speed_share)
-    guess = problem.first_guess(np.random.default_rng(seed))
-    points = guess.copy()
-    for first in range(0, len(points), _ADVANCE):
-        improve(problem, points, first, first + _WINDOW, Care(2, MARGIN_M, STIFFNESS))
-        progress(0.1 + 0.6 * first / len(points))
-    problem.confine(points, 0, len(points))
-    _repair(problem, points, guess, lambda share: progress(0.7 + 0.3 * share))
+    points = problem.first_guess(np.random.default_rng(seed))
+    care = Care(2, MARGIN_M, STIFFNESS)
+    _polish(problem, points, 0, len(points), care, lambda share: progress(0.1 + 0.5 * share))
+    _repair(problem, points, lambda share: progress(0.6 + 0.4 * share))
     states = Spline(problem.whole(points), problem.interval_s).states(goals.time)
     poses, (position, velocity, acceleration) = states[0], states
     shares = (np.abs(velocity) / problem.speed)[:, body.movers & np.isfinite(problem.speed)]
@@ -92,9 +95,16 @@ def retarget(
     )
 
 
-def _repair(
-    problem: Problem, points: Array, guess: Array, progress: Callable[[float], None]
+def _polish(
+    problem: Problem, points: Array, first: int, stop: int, care: Care, progress: Progress = _ignore
 ) -> None:
+    for start in range(first, max(stop - _WINDOW + _ADVANCE, first + 1), _ADVANCE):
+        improve(problem, points, start, min(start + _WINDOW, stop), care)
+        progress(start / stop)
+    problem.confine(points, first, stop)
+
+
+def _repair(problem: Problem, points: Array, progress: Progress) -> None:
     """Checks the frames in turn, and solves again with more care around each contact."""
     time, size = problem.time, math.ceil(_CHECKED_S / problem.time[1])
     repairs, frame = np.zeros(len(points), int), 0
@@ -104,16 +114,15 @@ def _repair(
             frame += size
             continue
         at = int(found[0] / problem.interval_s) + 2
-        level = repairs[max(at - 4, 0) : at + 5].max() + 1
+        level = repairs[max(at - 2, 0) : at + 3].max() + 1
         if level > _REPAIRS:
             raise ArmtrimError(f"no free motion was found: at {found[0]:.2f} s, {found[1]}")
         repairs[at], first, stop = level, max(at - 3 - 3 * level, 0), at + 3 + 3 * level
         if level in _RESTARTS:
-            points[first:stop] = guess[first:stop]
-            first, stop = max(first - 3, 0), stop + 3
-        care = Care(4 + 2 * level, MARGIN_M * (1 + level / 2), STIFFNESS * (1 + level))
-        improve(problem, points, first, stop, care)
-        problem.confine(points, first, stop)
+            stop = problem.follow(points, first, stop, _LOYALTY) + 3
+        level = repairs[first:stop].max()  # less care would undo a neighbour's repair
+        care = Care(4 + level, MARGIN_M * (1 + level / 2), STIFFNESS * (1 + level))
+        _polish(problem, points, first, stop, care)
         frame = min(frame, max(int((first - 3) * problem.interval_s / time[1]), 0))
 
 

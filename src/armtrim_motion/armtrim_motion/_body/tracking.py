@@ -10,15 +10,18 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from scipy.linalg import solveh_banded
+from scipy.ndimage import maximum_filter1d
 
 from armtrim._arrays import Array
 from armtrim_motion._body.problem import Problem
 from armtrim_motion._spline import basis
 
 _DIFFERENCES = (np.array([1.0]), np.array([-1.0, 1.0]), np.array([1.0, -2.0, 1.0]))
-_LIMIT_WEIGHT, _INSET = 20.0, 0.01  # a limit is a stiff spring, set this share inside it
-_STEPS, _HALVINGS, _ACTIVE_SETS = 12, 4, 4
-_CONVERGED, _DAMPING = 0.003, 1e-4
+# A limit is a stiff spring, set a share inside it. Acceleration has only a soft one.
+_STIFF, _SOFT, _INSET = 20.0, 3.0, 0.01
+_SLOW_M = 1.5  # over a slow joint's stride, a stiffer spring for its speed
+_STEPS, _ACTIVE_SETS, _CONVERGED = 24, 8, 0.004
+_DAMPING, _LEAST_DAMPING = 0.3, 1e-4  # the first is for each unit of a control point's cost
 _Term = tuple[int, Array, Array]  # an order of differences, their weights, and their offsets
 
 
@@ -34,59 +37,68 @@ def improve(problem: Problem, points: Array, first: int, stop: int, care: Care) 
     first, stop = max(first, 0), min(stop, len(points))
     start = max(first - 3, 0)
     near, free = points[start : stop + 3], slice(first - start, stop - start)
-    stretch = _Stretch(problem, start, len(near), care)
-    cost, systems = stretch.measure(near)
+    stretch = _Stretch(problem, start, near, care)
+    costs, systems = stretch.measure(near)
+    caution, small_gains = np.ones(len(near)), 0
     for _ in range(_STEPS):
-        step = stretch.step(near, systems, free)
-        for _ in range(_HALVINGS):
-            after, systems = stretch.measure(near + step)
-            if after < cost:
-                break
-            step /= 3
-        else:
-            return
+        damping = caution * (_LEAST_DAMPING + _DAMPING * np.minimum(costs, 0.1))
+        step = stretch.step(near, systems, free, damping)
+        after, next_systems = stretch.measure(near + step)
+        # A step cannot see the contacts that it runs into. Only there is the next one shorter.
+        rise = np.convolve(after - costs, np.ones(3), "same")
+        if (gain := 1 - after.sum() / (costs.sum() + 1e-12)) <= 0:
+            caution *= np.where(maximum_filter1d(rise, 5) > 0.05 * rise.max(), 10, 1.5)
+            continue
         near += step
-        if after > (1 - _CONVERGED) * cost:
+        costs, systems, caution = after, next_systems, caution / np.where(rise > 0, 0.5, 3)
+        small_gains = small_gains + 1 if gain < _CONVERGED else 0
+        if small_gains > (caution.max() > 1):
             return
-        cost = after
 
 
 class _Stretch:
-    def __init__(self, problem: Problem, start: int, count: int, care: Care) -> None:
+    def __init__(self, problem: Problem, start: int, points: Array, care: Care) -> None:
         self._problem, self._care = problem, care
         phases = (np.arange(care.samples) + 0.5) / care.samples
         self._basis = basis(phases)[0]  # (samples, 4)
-        spans = np.arange(start, start + count - 3)
-        self._goals = problem.goals_at(problem.interval_s * (spans[:, None] + phases).ravel())
+        spans = np.arange(start, start + len(points) - 3)
+        goals = problem.goals_at(problem.interval_s * (spans[:, None] + phases).ravel())
+        self._goals = problem.tempered(goals, self._poses(points))
 
-    def measure(self, points: Array) -> tuple[float, Array]:
-        """The cost, and each sample's system: (spans, samples, m + 1, m + 1)."""
-        care, windows = self._care, sliding_window_view(points, 4, axis=0)
-        poses = (self._basis @ windows.swapaxes(1, 2)).reshape(-1, points.shape[1])
+    def measure(self, points: Array) -> tuple[Array, Array]:
+        """The cost around each point, and the samples' systems: (spans, samples, m + 1, m + 1)."""
+        care, poses = self._care, self._poses(points)
         systems = self._problem.linearised(poses, self._goals, care.margin_m, care.stiffness)
-        terms = self._problem.habits(points) + self._limits(points, points)
-        cost = sum(np.sum((weights * offsets) ** 2) for _, weights, offsets in terms)
-        cost += systems[:, -1, -1].sum() / care.samples
-        return cost, systems.reshape(len(windows), care.samples, *systems.shape[1:])
+        systems, costs = (
+            systems.reshape(-1, care.samples, *systems.shape[1:]),
+            np.zeros(len(points)),
+        )
+        costs[1:-2] = systems[..., -1, -1].mean(axis=1)
+        for order, weights, offsets in self._problem.habits(points) + self._limits(points, points):
+            costs[order // 2 :][: len(offsets)] += np.sum((weights * offsets) ** 2, axis=1)
+        return costs, systems
 
-    def step(self, points: Array, systems: Array, free: slice) -> Array:
-        """Solved again, until the limits that it assumes to bind are those that it meets."""
+    def step(self, points: Array, systems: Array, free: slice, damping: Array) -> Array:
+        """Solved again with a spring on each limit that it breaks, until it breaks no more."""
         band, gradient = self._banded(systems, points.shape[1])
-        band[..., 0] += _DAMPING
+        band[..., 0] += damping[:, None]
         _add(band, gradient, self._problem.habits(points))
-        step, assumed = np.zeros_like(points), list[_Term]()
-        for _ in range(_ACTIVE_SETS):
+        step, sprung = np.zeros_like(points), [np.zeros(1, bool)] * len(_DIFFERENCES)
+        for turn in range(_ACTIVE_SETS):
             limits = self._limits(points, points + step)
-            if assumed and all((a[1] == b[1]).all() for a, b in zip(assumed, limits, strict=True)):
+            limits = [(k, weights * ~sprung[k], offsets) for k, weights, offsets in limits]
+            if turn and not any(weights.any() for _, weights, _ in limits):
                 break
-            matrix, slope, assumed = band.copy(), gradient.copy(), limits
-            _add(matrix, slope, limits)
-            rows = matrix[free].reshape(-1, band.shape[2]).T[: slope[free].size]
-            options = {"overwrite_ab": True, "lower": True, "check_finite": False}
-            step[free] = -solveh_banded(rows, slope[free].ravel(), **options).reshape(
-                step[free].shape
-            )
+            sprung = [sprung[k] | (weights > 0) for k, weights, _ in limits]
+            _add(band, gradient, limits)
+            rows = band[free].reshape(-1, band.shape[2]).T[: gradient[free].size]
+            found = solveh_banded(rows, gradient[free].ravel(), lower=True, check_finite=False)
+            step[free] = -found.reshape(step[free].shape)
         return step
+
+    def _poses(self, points: Array) -> Array:
+        windows = sliding_window_view(points, 4, axis=0).swapaxes(1, 2)
+        return (self._basis @ windows).reshape(-1, points.shape[1])
 
     def _banded(self, systems: Array, size: int) -> tuple[Array, Array]:
         """For each point and joint: its column of J^T J from the diagonal down, and J^T r."""
@@ -106,11 +118,13 @@ class _Stretch:
         problem, terms = self._problem, []
         inset = np.minimum(_INSET * (problem.upper - problem.lower), 0.002)
         stride = (1 - _INSET) * problem.stride
-        bounds = (problem.lower + inset, problem.upper - inset), (-stride, stride)
-        for order, (low, high) in enumerate(bounds):
+        lows = problem.lower + inset, -stride, -problem.bend
+        highs = problem.upper - inset, stride, problem.bend
+        weights = _STIFF, np.maximum(_STIFF, _SLOW_M / stride), _SOFT
+        for order, (low, high) in enumerate(zip(lows, highs, strict=True)):
             now, then = np.diff(points, order, axis=0), np.diff(tried, order, axis=0)
             within = np.clip(then, low, high)
-            terms.append((order, _LIMIT_WEIGHT * (within != then), now - within))
+            terms.append((order, weights[order] * (within != then), now - within))
         return terms
 
 

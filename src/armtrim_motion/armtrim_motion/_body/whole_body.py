@@ -25,11 +25,13 @@ from armtrim_motion._planner import _require
 from armtrim_motion._scene import Scene
 from armtrim_motion._shapes import pose_from
 
-ROUNDS = 300  # for each target
+ROUNDS = 40
 _REACHING, _REFINING = 10, 15  # the steps of a round without collisions, and with
 _MARGIN_M, _EASING = 0.004, 0.7  # a target may leave less room than the margin
 _HOPELESS_M = 0.03  # a seed that misses by more, once it has reached, is not refined
 _PATIENCE = 6  # rounds, after which every limb starts again
+# Targets that are left by these rounds may have room for the links, but not for their spheres.
+_LOOSENINGS, _LOOSER_M = (12, 18, 24), 0.015
 _LEAST_ROWS, _BLOCK = 8, 256
 # A pose is the four corners of a tetrahedron around it. Their misses part into a shift and a turn.
 _CORNERS = 0.2 * np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])
@@ -128,18 +130,24 @@ class _Search:
         self._bounds = np.array([body.limits.lower, body.limits.upper])[:, body.movers]
 
     def solve(self, goals: Array, place_base: bool) -> Array:
-        found, rounds = np.full((len(goals), len(self._first)), np.nan), np.zeros(len(goals))
+        found = np.full((len(goals), len(self._first)), np.nan)
         targets, ages = np.arange(len(goals)), np.zeros(len(goals), int)
         poses = np.tile(self._first, (len(goals), 1))
         if place_base:
             self._place_base(poses, goals)
-        while len(targets):
+        self._body.let_move(self._body.movers)
+        for turn in range(ROUNDS):
+            if not len(targets):
+                break
+            if turn in _LOOSENINGS:
+                self._body.loosen(_LOOSER_M)
             misses = self._descend(poses, goals[targets])
             solved, blamed = self._judge(poses, misses)
             found[targets[solved]] = poses[solved]
-            np.add.at(rounds, targets, 1)
-            left = np.flatnonzero(np.isnan(found[targets, 0]) & (rounds[targets] < ROUNDS))
-            left = np.resize(left, max(len(left), _LEAST_ROWS) if len(left) else 0)
+            left = np.flatnonzero(np.isnan(found[targets, 0]))
+            # Those that hold out get more seeds, as do a few that would leave the kernel idle.
+            open_rows = max(_LEAST_ROWS, len(set(targets[left])) * min(turn // 2, _LEAST_ROWS))
+            left = np.resize(left, max(len(left), open_rows) if len(left) else 0)
             targets, poses, blamed, ages = targets[left], poses[left], blamed[left], ages[left] + 1
             anew = (ages >= _PATIENCE) | ~blamed.any(axis=1)
             blamed[anew], ages[anew] = self._body.movers, 0
