@@ -15,7 +15,7 @@ from armtrim_motion._planner import UNLIMITED_SPEED
 from armtrim_motion._shapes import transformed
 
 KNOT_RATE_HZ = 30.0
-MARGIN_M, STIFFNESS, _FAR_M = 0.004, 7.0, 0.05
+MARGIN_M, STIFFNESS, _FAR_M = 0.004, 7.0, 0.12
 # A weight on a joint is in m/rad: it compares with the lever by which the joint moves a keypoint.
 _USUAL_LEVER_M, HOMING, _DRAG = 0.2, 0.01, 0.03
 _BASE_WEIGHT = np.array([15, 15, 15, 4, 4, 4])  # it moves every keypoint, and by a longer lever
