@@ -204,6 +204,17 @@ def test_short_gaps_are_bridged_and_long_ones_refused(tmp_path, doll, clip):
         goals_of(doll, read_clip(write_keypoints(path, clip.time, clip.names, points)))
 
 
+def test_a_hand_that_is_lost_or_has_no_length_is_done_without(doll, clip):
+    points, at = clip.points.copy(), clip.names.index
+    points[:, at("LeftHand_End")], points[:, at("RightToeBase")] = (
+        np.nan,
+        points[:, at("RightFoot")],
+    )
+    goals = goals_of(doll, replace(clip, points=points))
+    assert ("right_toe" in goals.marks, "left_toe" in goals.marks) == (False, True)
+    assert "'LeftHand_End' has long gaps, so it is not used." in goals.notes
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

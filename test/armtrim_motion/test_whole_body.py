@@ -127,6 +127,18 @@ def test_a_solution_stays_near_and_the_impossible_is_nan(solver, judge):
         solver.inverse_kinematics({"palm1": [0, 0, 0]})
 
 
+def test_a_hand_may_come_nearer_the_chest_than_spheres_allow(solver, judge):
+    pose = np.r_[np.zeros(6), 1, np.zeros(31)][None]
+    chest, palm = judge.placements(pose, ["chest"])[0, 0], np.eye(4)
+    palm[:3] = np.c_[[[1, 0, 0], [0, 0, 1], [0, -1, 0]], chest[:3, 3] + [0.111, 0.1, 0.2]]
+    found = solver.inverse_kinematics({"chest": chest, "palm_1": palm})[None]  # with 1 mm to spare
+    assert np.isfinite(found).all()
+    assert judge.free(found).all()
+    palm[0, 3] -= 0.002
+    assert np.isnan(solver.inverse_kinematics({"chest": chest, "palm_1": palm})).all()
+    assert solver.inverse_kinematics({"chest": np.zeros((0, 3))}).shape == (0, 38)
+
+
 def test_two_arms_keep_off_an_obstacle(robot):
     judge = judge_of(robot, floating=False)
     targets = {"palm_1": [0.3, 0.15, 0.2], "palm_-1": [0.3, -0.15, 0.2]}
@@ -202,6 +214,12 @@ def test_the_command_writes_a_log_and_a_picture(tmp_path, robot, judge, capsys):
     assert_sound(judge, table[:, 1:39], table[1, 0])
     page = (tmp_path / "out.html").read_text()
     assert (page.count("<img"), "&lt;b&gt;.bvh" in page) == (2, True)
+
+
+def test_an_arm_without_a_shape_is_told_so(tmp_path, capsys):
+    job = Job(write_person(tmp_path, 0.2), "fr3", None, "Y", None, None, 1.0, 8.0, 0)
+    run_retarget(job, tmp_path / "out.csv", picture=False, as_json=True)
+    assert "No collision shape: any link." in json.loads(capsys.readouterr().out)["warnings"]
 
 
 def test_an_arm_follows_a_person_above_its_table(tmp_path):

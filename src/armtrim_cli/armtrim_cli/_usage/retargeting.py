@@ -29,7 +29,7 @@ def retarget(
     ] = 1.0,
     smooth: Annotated[
         float, Option(min=0.5, max=15, help="Motion faster than this is damped, in Hz.")
-    ] = 8.0,
+    ] = 10.0,
     picture: Annotated[bool, Option(help="Draw it, in an HTML page beside the CSV.")] = True,
     seed: Seed = 0,
     as_json: Json = False,

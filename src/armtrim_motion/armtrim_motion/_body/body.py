@@ -49,7 +49,8 @@ class Body(Arm):
 
     def loosen(self, depth_m: float) -> None:
         """Adds to the allowance of every pair with fitted spheres, until the next `let_move`."""
-        self._allowed_m += [depth_m * bool(pair & self._fitted) for pair in self.pairs]
+        links = {part.name for part in self._own}  # of what it holds, only spheres are known
+        self._allowed_m += [depth_m * bool(p & self._fitted and p <= links) for p in self.pairs]
 
     def points(self, bodies: list[int], offsets: Array) -> Table:
         table = new_table(POINT, len(bodies))

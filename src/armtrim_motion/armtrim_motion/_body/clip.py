@@ -32,9 +32,11 @@ class Clip:
         """One point, (T, 3), at `even_time`. Short gaps are bridged."""
         points = self.points[:, self.names.index(name)]
         seen = np.flatnonzero(np.isfinite(points).all(axis=1))
+        if not len(seen):
+            raise located(self.path, None, f"'{name}' is missing in every row")
         edges = np.r_[0, seen, len(points) - 1]
         gaps_s = np.diff(self.time[edges])
-        if not len(seen) or gaps_s.max() > MAX_GAP_S:
+        if gaps_s.max() > MAX_GAP_S:
             cause = f"'{name}' is missing for {gaps_s.max():.2f} s; the limit is {MAX_GAP_S} s"
             raise located(self.path, int(self.lines[edges[gaps_s.argmax()]]), cause)
         return resample(self.even_time, self.time[seen], points[seen])

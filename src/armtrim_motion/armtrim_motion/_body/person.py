@@ -8,7 +8,7 @@ from numpy.linalg import norm
 from scipy.spatial.transform import Rotation
 
 from armtrim._arrays import Array
-from armtrim._errors import located
+from armtrim._errors import InputError, located
 from armtrim_motion._body.clip import Clip
 from armtrim_motion._body.mapping import LEG, LIMBS, SIDES, Mapping
 
@@ -22,9 +22,20 @@ def unit(vectors: Array) -> Array:
 
 
 class Person:
-    def __init__(self, clip: Clip, sources: dict[str, str], mapping: Mapping) -> None:
+    """A keypoint that is not `needed` is left out if its point was lost for long."""
+
+    def __init__(
+        self, clip: Clip, sources: dict[str, str], needed: set[str], mapping: Mapping
+    ) -> None:
         self._clip, self.notes, self.step_s = clip, list[str](), clip.even_time[1]
-        self.tracks = {keypoint: clip.track(name) for keypoint, name in sources.items()}
+        self.tracks: dict[str, Array] = {}
+        for keypoint, name in sources.items():
+            try:
+                self.tracks[keypoint] = clip.track(name)
+            except InputError:
+                if keypoint in needed:
+                    raise
+                self.notes.append(f"'{name}' has long gaps, so it is not used.")
         self._require_bones(sources)
         self._drop_rest_pose()
         up = mapping.up or self._likely_up()
@@ -75,7 +86,7 @@ class Person:
                     if end != limb[-1]:
                         cause = f"'{sources[start]}' and '{sources[end]}' are at the same place"
                         raise located(self._clip.path, None, f"{cause}, so they are no bone")
-                    del self.tracks[end], sources[end]
+                    del self.tracks[end]
 
     def _drop_rest_pose(self) -> None:
         """Converters put the skeleton's rest pose in front of the motion."""

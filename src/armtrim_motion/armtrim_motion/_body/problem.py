@@ -15,11 +15,13 @@ from armtrim_motion._planner import UNLIMITED_SPEED
 from armtrim_motion._shapes import transformed
 
 KNOT_RATE_HZ = 30.0
-MARGIN_M, STIFFNESS, _FAR_M = 0.004, 7.0, 0.12
+MARGIN_M, STIFFNESS, _FAR_M = 0.003, 8.0, 0.12
 # A weight on a joint is in m/rad: it compares with the lever by which the joint moves a keypoint.
-_USUAL_LEVER_M, HOMING, _DRAG = 0.2, 0.01, 0.03
+_USUAL_LEVER_M, HOMING, _DRAG = 0.2, 0.01, 0.015
 _BASE_WEIGHT = np.array([15, 15, 15, 4, 4, 4])  # it moves every keypoint, and by a longer lever
 _SEEDS, _SETTLING, _FOLLOWING = 32, 40, 3
+GRAZE_M = 0.015  # a contact this shallow is still pushed out on the side that it came from
+_SHARES = np.arange(5)[:, None] / 4  # of a step, at which it is checked
 _ROUNDING = 1e-6  # of the limits, for the digits of a CSV
 
 
@@ -110,38 +112,49 @@ class Problem:
     def first_guess(self, random: np.random.Generator) -> Array:
         points = np.tile(self._home, (self.spans + 3, 1))
         points[0] = self._settled(self.goals_at(np.zeros(1)), random)
-        self.follow(points, 1, len(points), 2 * HOMING)
+        self.follow(points, 1, len(points), 2 * HOMING, GRAZE_M)
         return points
 
-    def follow(self, points: Array, first: int, stop: int, loyalty: float) -> int:
+    def follow(self, points: Array, first: int, stop: int, loyalty: float, graze_m: float) -> int:
         """Replaces control points, each by a free step from the last, so no limb cuts another.
 
         `loyalty` is the weight on each point's old value. From `stop` on, it makes for the old
         points, and returns the index at which it meets them.
         """
-        shares = np.arange(5)[:, None] / 4
         for k in range(max(first, 1), len(points)):
             last = pose = points[k - 1 : k]
             low = np.maximum(self.lower, last - self.stride)
             high = np.minimum(self.upper, last + self.stride)
             back = clamp(points[k], low, high)
-            if k >= stop and self._free(last + shares[1:] * (back - last)).all():
+            if k >= stop and self._free(last + _SHARES[1:] * (back - last), graze_m).all():
                 if (back == points[k]).all():
                     return k
                 points[k] = back
                 continue
             goal = self.tempered(self.goals_at(np.array([(k - 1) * self.interval_s])), last)
             for _ in range(_FOLLOWING):
-                systems = self.linearised(pose, goal, 2 * MARGIN_M, STIFFNESS)
+                systems = self.linearised(pose, goal, 3 * MARGIN_M, STIFFNESS)
                 pull_towards(systems, loyalty, pose - points[k])
-                pull_towards(systems, _DRAG, pose - last)
+                pull_towards(systems, 2 * _DRAG, pose - last)
                 pose = stepped(systems, pose, low, high)
-            way = last + shares * (pose - last)
-            points[k] = way[np.cumprod(self._free(way[1:])).sum()]
+            points[k] = self._toward(last, pose, graze_m)
         return len(points)
 
-    def _free(self, position: Array) -> Mask:
-        return self.body.clearance(self.whole(position), 0.0) >= 0
+    def _toward(self, start: Array, end: Array, graze_m: float) -> Array:
+        """As far as the way is free. Only the joints between links that would meet hold back."""
+        body, step = self.body, end - start
+        if self._free(way := start + _SHARES[1:] * step, graze_m).all():
+            return end[0]
+        meeting = (body.gaps(self.whole(way)) < -graze_m).any(axis=0)
+        for held in (body.between[meeting].any(axis=0)[body.movers], True):
+            for share in _SHARES[-2::-1]:
+                shorter = step * np.where(held, share, 1.0)
+                if self._free(start + _SHARES[1:] * shorter, graze_m).all():
+                    return (start + shorter)[0]
+        return start[0]
+
+    def _free(self, position: Array, graze_m: float = 0.0) -> Mask:
+        return self.body.clearance(self.whole(position), 0.0) >= -graze_m
 
     def _settled(self, goal: Array, random: np.random.Generator) -> Array:
         """The best free pose for one frame, from seeds ever farther from home."""

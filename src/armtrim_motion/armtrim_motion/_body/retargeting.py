@@ -16,19 +16,19 @@ from armtrim_motion._body.bvh import MAX_BVH_BYTES, read_bvh
 from armtrim_motion._body.clip import Clip, read_keypoints
 from armtrim_motion._body.floating import BASE, BASE_COLUMNS, set_afloat, with_quaternion
 from armtrim_motion._body.landmarks import Skeleton
-from armtrim_motion._body.problem import MARGIN_M, STIFFNESS, Problem
+from armtrim_motion._body.problem import GRAZE_M, MARGIN_M, STIFFNESS, Problem
 from armtrim_motion._body.scaling import Goals
 from armtrim_motion._body.tracking import Care, improve
 from armtrim_motion._scene import Scene
 from armtrim_motion._spline import Spline
 
-SMOOTH_HZ = 8.0
+SMOOTH_HZ = 10.0
 _WINDOW, _ADVANCE = 40, 32  # control points
 _CHECKED_S = 0.5  # at a time
 _SHAPES_HZ = 100.0  # at least so often, links within their allowance are checked by their shapes
 _REPAIRS = 8  # of one stretch
 # No push undoes it when a limb has passed through another. These repairs take it step by step.
-_RESTARTS, _LOYALTY = (4, 7), 0.1
+_RESTARTS, _LOYALTY = {4: GRAZE_M / 3, 7: 0.0}, 0.1
 Progress = Callable[[float], None]
 
 
@@ -77,7 +77,9 @@ def retarget(
     problem = Problem(body, skeleton, goals, smooth_hz, speed_share)
     points = problem.first_guess(np.random.default_rng(seed))
     care = Care(2, MARGIN_M, STIFFNESS)
-    _polish(problem, points, 0, len(points), care, lambda share: progress(0.1 + 0.5 * share))
+    # The second pass starts each stretch between neighbours that are no longer rough.
+    _polish(problem, points, 0, len(points), care, lambda share: progress(0.1 + 0.3 * share))
+    _polish(problem, points, 0, len(points), care, lambda share: progress(0.4 + 0.2 * share))
     _repair(problem, points, lambda share: progress(0.6 + 0.4 * share))
     states = Spline(problem.whole(points), problem.interval_s).states(goals.time)
     poses, (position, velocity, acceleration) = states[0], states
@@ -119,7 +121,7 @@ def _repair(problem: Problem, points: Array, progress: Progress) -> None:
             raise ArmtrimError(f"no free motion was found: at {found[0]:.2f} s, {found[1]}")
         repairs[at], first, stop = level, max(at - 3 - 3 * level, 0), at + 3 + 3 * level
         if level in _RESTARTS:
-            stop = problem.follow(points, first, stop, _LOYALTY) + 3
+            stop = problem.follow(points, first, stop, _LOYALTY, _RESTARTS[level]) + 3
         level = repairs[first:stop].max()  # less care would undo a neighbour's repair
         care = Care(4 + level, MARGIN_M * (1 + level / 2), STIFFNESS * (1 + level))
         _polish(problem, points, first, stop, care)

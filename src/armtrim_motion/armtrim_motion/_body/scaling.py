@@ -49,7 +49,9 @@ def goals_for(skeleton: Skeleton, clip: Clip, mapping: Mapping, file: ProfileSou
             raise lacking(clip, name)
         cause = "no arm is found in it; a mapping (--map) can name a 'link' for each of"
         raise located(skeleton.robot._source, None, f"{cause} right_shoulder, _elbow and _wrist")
-    person = Person(clip, sources, mapping)
+    person = Person(clip, sources, {name for limb in arms + legs for name in limb[:3]}, mapping)
+    for limb in arms + legs:
+        limb[3:] = [tip for tip in limb[3:] if tip in person.tracks]
     tracks, notes, carrier = person.tracks, person.notes, None
     for limb in legs:
         _tilt_toe(limb, marks, tracks, mapping)
