@@ -128,14 +128,20 @@ def test_a_solution_stays_near_and_the_impossible_is_nan(solver, judge):
 
 
 def test_a_hand_may_come_nearer_the_chest_than_spheres_allow(solver, judge):
-    pose = np.r_[np.zeros(6), 1, np.zeros(31)][None]
-    chest, palm = judge.placements(pose, ["chest"])[0, 0], np.eye(4)
-    palm[:3] = np.c_[[[1, 0, 0], [0, 0, 1], [0, -1, 0]], chest[:3, 3] + [0.111, 0.1, 0.2]]
-    found = solver.inverse_kinematics({"chest": chest, "palm_1": palm})[None]  # with 1 mm to spare
-    assert np.isfinite(found).all()
-    assert judge.free(found).all()
-    palm[0, 3] -= 0.002
-    assert np.isnan(solver.inverse_kinematics({"chest": chest, "palm_1": palm})).all()
+    body, poses = solver._body, np.zeros((4000, 37))
+    poses[:, 11:18] = np.random.default_rng(0).uniform(judge.lower, judge.upper, (4000, 31))[
+        :, 5:12
+    ]
+    body.let_move(np.ones(37, bool))
+    gaps = body.gaps(poses)
+    palm = gaps[:, body.pairs.index(frozenset(("chest", "palm_1")))]
+    poses = with_quaternion(poses[(palm < 0) & (palm > -0.02) & ((gaps < 0).sum(axis=1) == 1)][:6])
+    links, free = ["chest", "palm_1"], judge.free(poses)
+    wanted = judge.placements(poses, links).swapaxes(0, 1)
+    found = solver.inverse_kinematics(dict(zip(links, wanted, strict=True)))
+    assert free.any()
+    assert np.isfinite(found[:, 0]).tolist() == free.tolist()
+    assert judge.free(found[free]).all()
     assert solver.inverse_kinematics({"chest": np.zeros((0, 3))}).shape == (0, 38)
 
 
@@ -237,3 +243,15 @@ def test_an_arm_follows_a_person_above_its_table(tmp_path):
         "is also an input"
         in armtrim("retarget", clip, "--robot", "ur5e", "--out", clip, status=2).stderr
     )
+
+
+def test_the_manuals_examples_run(tmp_path, robot):
+    manual = (ROOT / "docs" / "whole_body.md").read_text()
+    (tmp_path / "map.yaml").write_text(manual.split("```yaml")[1].split("```")[0])
+    assert read_mapping(tmp_path / "map.yaml")[0].keypoints["right_wrist"].weight == 2
+    code, names = manual.split("```python")[1].split("```")[0], {}
+    ours = {"humanoid.urdf": str(robot._source), "left_palm": "palm_1", "right_palm": "palm_-1"}
+    for theirs, name in (ours | {"left_sole": "foot_1", "right_sole": "foot_-1"}).items():
+        code = code.replace(theirs, name)
+    exec(code, names)
+    assert np.isfinite(names["pose"]).all()

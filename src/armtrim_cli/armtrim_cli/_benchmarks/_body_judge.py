@@ -92,7 +92,7 @@ class Judge:
 
     def in_range(self, poses: Array) -> Mask:
         angles = poses[:, self._base :]
-        return ((self.lower - 1e-9 <= angles) & (angles <= self.upper + 1e-9)).all(axis=1)
+        return np.maximum(self.lower - angles, angles - self.upper).max(axis=1) <= 1e-9
 
     def free(self, poses: Array) -> Mask:
         scene = self.model, self.data, self._shapes, self._found

@@ -153,7 +153,7 @@ class Body(Arm):
             if may_go and apart == 1:
                 self._may_touch.add(pair)
             elif len(rows) >= _OFTEN * _SAMPLES or depth[:2].max() > 0:
-                trials = rows[rows < _TRIALS] if len(rows) > _MOSTLY * _SAMPLES else []
+                trials = rows[rows < _TRIALS] if len(rows) > _MOSTLY * _SAMPLES else rows[:0]
                 touches = sum(self._meshes.touch(pair, frames[row]) for row in trials)
                 if may_go and touches > _MOSTLY * _TRIALS:
                     self.overlapping.add(pair)

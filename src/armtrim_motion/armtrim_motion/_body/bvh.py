@@ -146,7 +146,7 @@ def _places(joints: list[_Joint], values: Array) -> Array:
     places, axes = np.zeros((len(values), len(joints), 3)), dict[int, Array]()
     last_child = {joint.parent: index for index, joint in enumerate(joints)}
     for index, joint in enumerate(joints):
-        shift, scale = np.zeros((len(values), 3)) + joint.offset, np.ones((len(values), 1, 3))
+        shift, scale = np.full((len(values), 3), joint.offset), np.ones((len(values), 1, 3))
         outer = turned = axes.get(joint.parent, np.eye(3))
         for name, column in joint.channels.items():
             axis = "XYZ".index(name[0])

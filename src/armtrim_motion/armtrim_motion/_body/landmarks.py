@@ -50,7 +50,7 @@ class Skeleton:
 
     def landmarks(self, mapping: Mapping, file: ProfileSource) -> dict[str, Landmark]:
         """By keypoint. A toe is level with its ankle."""
-        found = {}
+        found: dict[str, Landmark] = {}
         for (side, parts), chain in self._limbs(mapping.arm).items():
             marks = self._along(chain, parts is LEG)
             found |= {f"{side}_{part}": mark for part, mark in zip(parts, marks, strict=False)}
@@ -90,7 +90,7 @@ class Skeleton:
         sides = [[c for c in chains if sign * origins[c[0]][1] > 0][:2] for sign in (1, -1)]
         if not (count := min(map(len, sides))):
             return {(only_arm, ARM): self._chain(WORLD)[1:]}
-        limbs = {}
+        limbs: dict[tuple[str, tuple[str, ...]], list[int]] = {}
         for side, found in zip(SIDES, sides, strict=True):
             found = sorted(found[:count], key=lambda chain: origins[chain[0]][2])
             named_leg = any(_LEG.search(bodies[k].joint) for k in found[0])

@@ -159,11 +159,11 @@ class Problem:
     def _settled(self, goal: Array, random: np.random.Generator) -> Array:
         """The best free pose for one frame, from seeds ever farther from home."""
         body = self.body
-        drawn = random.uniform(
-            *body.box(body.robot._home[None])[:, body.movers], (_SEEDS, len(self._home))
-        )
+        low, high = body.box(body.robot._home[None])[:, body.movers]
+        drawn = random.uniform(low, high, (_SEEDS, len(low)))
         seeds = self._home + np.linspace(0, 1, _SEEDS)[:, None] * (drawn - self._home)
-        poses, goals = seeds, np.tile(goal, (_SEEDS, 1, 1))
+        goals = np.tile(goal, (_SEEDS, 1, 1))
+        poses: Array = seeds
         for step in range(_SETTLING):
             stiffness = 2 * STIFFNESS * (step > _SETTLING // 4)
             systems = self.linearised(poses, goals, 2 * MARGIN_M, stiffness)

@@ -126,7 +126,7 @@ def _tilt_toe(
     ankle, toe = tracks[leg[2]], marks[leg[3]]
     flat = ankle[:, 2] <= np.percentile(ankle[:, 2], _FLAT_PERCENTILE)
     rise, start = np.median(unit(tracks[leg[3]] - ankle)[flat, 2]), marks[leg[2]].place
-    way = np.array([np.sqrt(max(1 - rise**2, 0.0)), 0.0, rise])
+    way = np.array([np.sqrt(np.maximum(1 - rise**2, 0.0)), 0.0, rise])
     marks[leg[3]] = Landmark(toe.link, start + norm(toe.place - start) * way)
 
 

@@ -115,7 +115,7 @@ class _Stretch:
 
     def _limits(self, points: Array, tried: Array) -> list[_Term]:
         """Springs on `points`, for the limits that `tried` is beyond."""
-        problem, terms = self._problem, []
+        problem, terms = self._problem, list[_Term]()
         inset = np.minimum(_INSET * (problem.upper - problem.lower), 0.002)
         stride = (1 - _INSET) * problem.stride
         lows = problem.lower + inset, -stride, -problem.bend

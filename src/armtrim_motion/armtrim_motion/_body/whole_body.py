@@ -121,7 +121,7 @@ class _Search:
         self._weights = np.array([len(corners[k]) ** -0.5 for k in owner])
         local = np.c_[np.concatenate(corners), np.ones(len(owner))]
         offsets = np.einsum("kj,kji->ki", local, tools["placement"][owner].reshape(-1, 4, 3))
-        self._points = body.points(tools["body"][owner], offsets)
+        self._points = body.points(tools["body"][owner].tolist(), offsets)
         goals = np.einsum("kj,bkji->bki", local, frames[:, owner].reshape(-1, len(owner), 4, 3))
         self.goals = np.insert(goals, 3, self._weights, axis=2)
         drivers, joints = body.tree.bodies["driver"], np.arange(len(first))
@@ -132,7 +132,10 @@ class _Search:
     def solve(self, goals: Array, place_base: bool) -> Array:
         found = np.full((len(goals), len(self._first)), np.nan)
         targets, ages = np.arange(len(goals)), np.zeros(len(goals), int)
-        poses = np.tile(self._first, (len(goals), 1))
+        poses, (low, high) = (
+            np.tile(self._first, (len(goals), 1)),
+            self._body.box(self._first[None]),
+        )
         if place_base:
             self._place_base(poses, goals)
         self._body.let_move(self._body.movers)
@@ -151,8 +154,7 @@ class _Search:
             targets, poses, blamed, ages = targets[left], poses[left], blamed[left], ages[left] + 1
             anew = (ages >= _PATIENCE) | ~blamed.any(axis=1)
             blamed[anew], ages[anew] = self._body.movers, 0
-            drawn = self._random.uniform(*self._body.box(self._first[None]), poses.shape)
-            poses[blamed] = drawn[blamed]
+            poses[blamed] = self._random.uniform(low, high, poses.shape)[blamed]
             poses[anew] = self._place_base(poses[anew], goals[targets[anew]])
         return found
 
@@ -164,7 +166,8 @@ class _Search:
             margin_m = _MARGIN_M * _EASING ** max(step - _REACHING - _REFINING // 2, 0)
             systems = body.linearised(poses[rows], self._points, goals[rows], margin_m, refining)
             going = systems[:, -1, -1] > (TOLERANCE_M / 4) ** 2 * refining
-            where = np.ix_(rows := rows[going], body.movers)
+            rows = rows[going]
+            where = rows[:, None], np.flatnonzero(body.movers)
             poses[where] = stepped(systems[going], poses[where], *self._bounds)
             if step == _REACHING - 1:
                 rows = rows[systems[going, -1, -1] < _HOPELESS_M**2]
