@@ -30,7 +30,7 @@ def actuator_fit(
     as_json: Json = False,
 ) -> None:
     """Fit the motor, friction, delay and backlash."""
-    require_extra("bench", "numba")
+    require_extra("actuator", "numba")
     from armtrim_cli._commands.actuator import rig_of, run_fit
 
     run_fit(logs, out, rig_of(mass=mass, length=length, kp=kp, vin=vin), columns, as_json)
@@ -49,7 +49,7 @@ def actuator_simulate(
     as_json: Json = False,
 ) -> None:
     """Replay the logs' targets open loop, from the first measured position."""
-    require_extra("bench", "numba")
+    require_extra("actuator", "numba")
     from armtrim_cli._commands.actuator import rig_of, run_replay
 
     rig = rig_of(mass=mass, length=length, kp=kp, vin=vin)
