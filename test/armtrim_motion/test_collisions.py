@@ -12,7 +12,7 @@ from armtrim_motion._scene import Held
 from armtrim_motion._shapes import Shape, triangles_of
 from motion_scenes import WALLED, with_ball
 from motion_support import LEFT, RIGHT, WALL, Judge
-from support import edit
+from support import ROOT, edit
 
 
 def test_only_a_links_own_parent_is_its_neighbour(profile):
@@ -24,6 +24,38 @@ def test_only_a_links_own_parent_is_its_neighbour(profile):
     arm = Arm(load_robot(urdf))
     assert arm.contact(np.zeros(2)) == "post touches upper"
     assert arm.blind_spots() == ["No collision shape: fore."]
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "urdf").glob("*.urdf")))
+def test_a_built_in_robot_is_free_at_home_and_as_its_wrist_turns(name):
+    arm = Arm(load_robot(name))
+    assert arm.contact(arm.robot._home) is None
+    poses = np.tile(arm.robot._home, (200, 1))
+    poses[:, -2:] = np.random.default_rng(0).uniform(-1.8, 1.8, (200, 2))
+    assert arm.clearance(poses).min() > 0
+
+
+@pytest.mark.parametrize(("reach", "spared"), [(0.47, True), (0.4915, False)])
+def test_links_whose_spheres_meet_are_spared_only_if_their_shapes_cannot(tmp_path, reach, spared):
+    """The post's face is at 0.5 m. The ball touches it only with the arm within 0.05 rad of it."""
+    shape = (
+        '<link name="{}"><collision><origin xyz="{} 0 0"/><geometry><{}/></geometry></collision>'
+    )
+    hinge = (
+        '<joint name="to_{1}" type="revolute"><parent link="{0}"/><child link="{1}"/>'
+        '<axis xyz="0 0 1"/><limit lower="-0.1" upper="0.2" effort="1" velocity="1"/></joint>'
+    )
+    links = [("a", 0.7, 'box size="0.4 0.4 0.4"'), ("b", 0, 'sphere radius="0.01"')]
+    links += [("c", reach, 'sphere radius="0.009"')]
+    parts = [shape.format(*link) + "</link>" for link in links]
+    parts += [hinge.format(*ends) for ends in ("ab", "bc")]
+    (tmp_path / "r.urdf").write_text(f'<robot name="r">{"".join(parts)}</robot>')
+    arm = Arm(load_robot(tmp_path / "r.urdf"))
+    arm._may_touch = set()
+    arm._lay_out(())
+    arm.tables = arm.tables._replace(pairs=np.array([[0, 2]]))
+    assert arm.contact(np.zeros(2)) == "a touches c"
+    assert arm._only_spheres_meet(frozenset("ac")) == spared
 
 
 def test_sampling_finds_the_pairs_that_the_pandas_srdf_calls_adjacent(data):

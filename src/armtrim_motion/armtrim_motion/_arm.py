@@ -17,6 +17,7 @@ from armtrim_motion._batches import Batches
 from armtrim_motion._geometry import Pair, neighbours, read_spheres, read_srdf, with_mimics
 from armtrim_motion._kernels import tables
 from armtrim_motion._kernels.tables import Table, Tables, new_table
+from armtrim_motion._meshes import Meshes
 from armtrim_motion._scene import MAPPED, UNMAPPED, Held, Scene
 from armtrim_motion._shapes import encloses
 from armtrim_motion._sphere_fit import COARSE
@@ -176,19 +177,30 @@ class Arm(Batches):
     def _spare(self, description: Description, doubtful: set[str], enabled: set[Pair]) -> None:
         """Finds further pairs that may touch, among those that have a `doubtful` link."""
         joined = neighbours(description, {part.name for part in self._own})
-        self.overlapping = self._overlapping(doubtful, joined | enabled)
-        self._may_touch |= self.overlapping | {pair for pair in joined - enabled if pair & doubtful}
-
-    def _overlapping(self, among: set[str], settled: set[Pair]) -> set[Pair]:
-        """Of the pairs with a link `among`, those that overlap at nearly every pose."""
+        self._may_touch |= {pair for pair in joined - enabled if pair & doubtful}
         low, high = self.box(self.robot._home[None])
         poses = np.random.default_rng(0).uniform(low, high, (_PAIR_SAMPLES, len(low)))
-        whole, found = self.tables, set()
+        whole, self.overlapping = self.tables, set[Pair]()
         for rows in whole.pairs:
             pair = Pair(self.parts[row].name for row in rows)
-            if pair & among and pair not in settled:
+            if pair & doubtful and pair not in joined | enabled:
                 self.tables = whole._replace(pairs=rows[None])
-                if np.mean(self.clearance(poses, 0.0) < 0) >= _ALWAYS:
-                    found.add(pair)
+                share = np.mean(self.clearance(poses, 0.0) < 0)
+                if share >= _ALWAYS:
+                    self.overlapping.add(pair)
+                elif share and pair & self._fitted and self._only_spheres_meet(pair):
+                    self._may_touch.add(pair)
         self.tables = whole
-        return found
+        self._may_touch |= self.overlapping
+
+    def _only_spheres_meet(self, pair: Pair) -> bool:
+        """Across a wrist, links pass each other more closely than their spheres stand proud."""
+        first, second = (set(self.tree.chain(self.tree.locate(link)[0])) for link in pair)
+        between, home = [self.robot._bodies[row - 1] for row in first ^ second], self.robot._home
+        if len(between) > 2:
+            return False
+        box, (low, high) = np.array([home, home]), self.box(home[None])
+        for j in {body.driver for body in between}:
+            periodic = all(not b.prismatic and abs(b.ratio) == 1 for b in between if b.driver == j)
+            box[:, j] = low[j], min(high[j], low[j] + 2 * np.pi) if periodic else high[j]
+        return Meshes(self.robot, self.tree).never_touch(pair, self, box)

@@ -15,9 +15,9 @@ from armtrim._robot.urdf import Description
 from armtrim_motion._arm import Arm
 from armtrim_motion._batches import _LOOK_M, _dense
 from armtrim_motion._body.kernels.least_squares import ENTRY, POINT, linearise
-from armtrim_motion._body.meshes import Meshes
 from armtrim_motion._geometry import Pair, neighbours
 from armtrim_motion._kernels.tables import CELL, Table, new_table
+from armtrim_motion._meshes import Meshes
 from armtrim_motion._scene import Held
 from armtrim_motion._sphere_fit import FINE
 

@@ -8,9 +8,12 @@ import pinocchio as pin
 
 from armtrim._arrays import Array
 from armtrim._robot.robot import Robot
+from armtrim_motion._batches import Batches
 from armtrim_motion._geometry import Pair, read_shapes
 from armtrim_motion._shapes import Shape, import_coal
 from armtrim_motion._tabulate import Tree
+
+_MOST_CELLS = 4096
 
 
 class Meshes:
@@ -19,12 +22,31 @@ class Meshes:
         self._request = self._coal.CollisionRequest()
         self._solids: dict[str, list[tuple[Any, int, Array]]] = {}
 
-    def touch(self, pair: Pair, frames: Array) -> bool:
+    def touch(self, pair: Pair, frames: Array, within_m: float = 0.0) -> bool:
         """`frames` is (bodies + 1, 3, 4), at one pose."""
+        self._request.security_margin = within_m
         return any(
             self._coal.collide(*first, *second, self._request, self._coal.CollisionResult())
             for first, second in product(*(self._placed(link, frames) for link in sorted(pair)))
         )
+
+    def never_touch(self, pair: Pair, spheres: Batches, box: Array) -> bool:
+        """Proves it for every pose in the box, (2, n), or gives up. `spheres` checks only the pair.
+
+        A cell of poses is clear when the gap at its middle is more than a link can travel in it.
+        """
+        middles, half = box.mean(axis=0)[None], np.ptp(box, axis=0) / 2
+        levers = spheres.joints["lever"]
+        while 0 < len(middles) <= _MOST_CELLS:
+            travel_m = float(levers @ half)
+            middles = middles[spheres.clearance(middles, travel_m) < travel_m]
+            frames = spheres.frames(middles)
+            near = np.array([self.touch(pair, pose, travel_m) for pose in frames], bool)
+            if any(self.touch(pair, pose) for pose in frames[near][:: near.sum() // 16 + 1]):
+                return False
+            shift = half / 2 * (np.arange(len(half)) == np.argmax(levers * half))
+            middles, half = np.r_[middles[near] - shift, middles[near] + shift], half - shift
+        return not len(middles)
 
     def _placed(self, link: str, frames: Array) -> list[tuple[Any, pin.SE3]]:
         if link not in self._solids:
