@@ -21,6 +21,7 @@ from armtrim_cli._commands.identify import run_identify
 from armtrim_learn._identify import identify
 from armtrim_learn._identify_servo import identify_servos
 from armtrim_learn._identify_springs import identify_springs
+from armtrim_learn._servo_integral_fit import fit_integrals
 from armtrim_sim._figures import figures_for, with_elastic_joints
 
 ROBOT = load_robot("ur5e")
@@ -58,6 +59,11 @@ def test_identify_finds_the_springs_and_the_feedforward_halves_the_ringing(
     for name, left in elastic.items():
         assert left < 0.5 * stock[name]
         assert left < rigid[name]
+    assert elastic["ringing_rad"] < 0.5 * rigid["ringing_rad"]
+    give, recovery, share = physics.servo_integrals[1:5].T
+    assert_allclose(give * FIGURES.servo_kp[1:5], 1, atol=0.25)
+    assert_allclose(recovery, FIGURES.servo_integral_per_s, rtol=0.5)
+    assert share[0] == 1  # the simulated robot carries the URDF's gravity itself
 
 
 def test_the_lead_is_the_same_in_windows_as_for_the_whole_move():
@@ -74,6 +80,29 @@ def test_the_lead_is_the_same_in_windows_as_for_the_whole_move():
     windows = np.concatenate([offset(part) for part in np.split(time, 6)])
     assert np.ptp(windows) > 5e-3
     assert_allclose(windows, offset(time), atol=1e-5)
+
+
+def test_the_lead_remembers_the_servos_integral_across_windows_that_are_issued_again():
+    physics = Physics.nominal(ROBOT)
+    actuators = replace(physics.actuators, springs=np.zeros((6, 2)))
+    physics = replace(physics, actuators=actuators, servos=Servos.nominal(ROBOT))
+    lead = SpringLead(ROBOT, replace(physics, servo_integrals=np.tile([1e-3, 10, 0], (6, 1))))
+
+    def offset(window, pose=ROBOT._home):  # the torque rises from 3 N m, at 20 N m / s
+        time = 0.05 * window + 0.002 * np.arange(26)
+        rest = Trajectory.resting(pose, 0.0).sample(time)
+        return time, lead.offset(rest, np.outer(3 + 20 * time, np.ones(6)))[:, 0]
+
+    for window in (0, 1, 2, 3, 4, 1, 2, 2, 3, 4, 5, 6, 7, 4, 5):
+        time, found = offset(window)
+        assert_allclose(found, 2e-3 * (1 - np.exp(-10 * time)), atol=1e-6)
+    assert offset(6, ROBOT._home + 0.1)[1][0] == 0  # the arm was moved, so it starts afresh
+    assert offset(20, ROBOT._home + 0.1)[1][0] == 0  # and after a gap
+
+
+def test_a_servo_without_an_integral_is_given_none(log):
+    lead = 0.04 * log.velocity + 1e-3 * log.effort
+    assert fit_integrals(ROBOT, [replace(log, target=log.position + lead)]) is None
 
 
 def test_logs_that_cannot_show_ringing_are_refused(log):

@@ -16,6 +16,7 @@ from armtrim._model.springs import twist
 from armtrim._robot.robot import Robot
 from armtrim_learn._identify_servo import ServoIdentification, identify_servos
 from armtrim_learn._pieces import PIECE_S
+from armtrim_learn._servo_integral_fit import fit_integrals, without_integrals
 from armtrim_learn._spring_fit import BLOCK_S, JointFit
 from armtrim_learn._spring_links import inertia_change
 from armtrim_learn._spring_rows import rows_of
@@ -58,16 +59,23 @@ def identify_springs(robot: Robot, logs: Sequence[Log], rigid: Physics) -> Sprin
     coefficients[:, waves] = np.where(elastic, ripples[:, :2], coefficients[:, waves])
     rates = np.where(elastic[:, 0], ripples[:, 2], actuators.ripple_per_rad)
     actuators = replace(actuators, coefficients=coefficients, ripple_per_rad=rates)
-    physics, servo_fit = replace(rigid, actuators=actuators), None
-    if rigid.servos:
-        servo_fit = identify_servos(
-            robot, [_at_motors(robot, x, rigid, springs) for x in logs], physics
-        )
-        servos = servo_fit.servos.coefficients.copy()
-        servos[:, COMPLIANCE] += springs[:, 0]
-        physics = replace(physics, servos=Servos(servos))
-    physics = replace(physics, actuators=replace(actuators, springs=springs))
+    physics, servo_fit = with_springs(robot, logs, replace(rigid, actuators=actuators), springs)
     return SpringIdentification(physics, values, margins, known, servo_fit)
+
+
+def with_springs(
+    robot: Robot, logs: Sequence[Log], rigid: Physics, springs: Array
+) -> tuple[Physics, ServoIdentification | None]:
+    """Any position servos are fitted again: at the motors, and with their integrals."""
+    physics = replace(rigid, actuators=replace(rigid.actuators, springs=springs))
+    if not rigid.servos:
+        return physics, None
+    logs = [_at_motors(robot, log, rigid, springs) for log in logs]
+    integrals = fit_integrals(robot, logs)
+    fit = identify_servos(robot, [without_integrals(robot, x, integrals) for x in logs], rigid)
+    servos = fit.servos.coefficients.copy()
+    servos[:, COMPLIANCE] += springs[:, 0]
+    return replace(physics, servos=Servos(servos), servo_integrals=integrals), fit
 
 
 def _fits(robot: Robot, logs: Sequence[Log], physics: Physics) -> dict[int, JointFit]:

@@ -123,11 +123,11 @@ class PolicyStage:
     def process(self, window: ModelWindow) -> Array:
         """The residual at each of the window's times, (T, n): a torque or a position offset."""
         time, observation = window.motion.time, window.observation()
+        lead = self._springs.offset(window.motion, window.torque)
 
         def residual(policy: Policy | None) -> Array:
             if policy is None:
                 return np.zeros_like(window.torque)
-            lead = self._springs.offset(window.motion, window.torque)
             return lead + self._per_unit[policy.purpose.unit] * policy.residual(observation)
 
         policy = self.policies.at(float(time[0]))

@@ -1,6 +1,7 @@
 """What a version must be, to replace another on a running arm. It may come from anywhere."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 
 import numpy as np
 import onnx
@@ -49,10 +50,12 @@ class Vetting:
         labels, limit = version.policy.labels, residual_limit(self._robot)
         if labels.unit == unit_of(self._robot) and (np.array(labels.bound) > 1.001 * limit).any():
             raise located(source, None, "its policy has a wider bound than this arm allows")
-        for part in ("coupling", "springs"):  # the estimates do not carry them
-            ours, theirs = (getattr(v.physics.actuators, part) for v in (self._start, version))
+        for part in ("actuators.coupling", "actuators.springs", "servo_integrals"):
+            # The estimates do not carry these.
+            ours, theirs = (attrgetter(part)(v.physics) for v in (self._start, version))
             if not np.array_equal(ours, theirs):
-                raise located(source, None, f"it has other {part} than the running one")
+                name = part.split(".")[-1].replace("_", " ")
+                raise located(source, None, f"it has other {name} than the running one")
         with np.errstate(all="ignore"):
             self._require_small_offset(version, source)
             change = np.abs(self._torque_of(version) - self._torque).max(axis=0)

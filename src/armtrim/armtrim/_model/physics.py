@@ -25,6 +25,7 @@ class Physics:
     servos: Servos | None = None  # of an arm that takes positions, once identified
     payload: Array = field(default_factory=lambda: NO_PAYLOAD)  # (4,), on top of `inertias`
     residual_nm: Array | None = None  # (n,): the RMS torque that it misses while a motor moves
+    servo_integrals: Array | None = None  # (n, 3), of an elastic arm: see `servo_integral`
 
     def loaded(self, robot: Robot) -> Array:
         """The inertias with the payload."""

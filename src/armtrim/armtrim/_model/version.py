@@ -17,6 +17,7 @@ from armtrim._model.physics import Physics
 from armtrim._model.policy import Policy
 from armtrim._model.refinements import GROUPS, SIZES, WIDTH
 from armtrim._model.servo import SERVO_TERMS, Servos
+from armtrim._model.servo_integral import MAX_RECOVERY_PER_S
 from armtrim._robot.coupling import coupling_matrix
 from armtrim._robot.robot import Robot
 
@@ -82,6 +83,12 @@ class _Spring(_Strict):
     damping_s: float = Field(ge=0, le=1)
 
 
+class _Integral(_Strict):
+    give_rad_nm: float = Field(ge=0)
+    recovery_per_s: float = Field(gt=0, le=MAX_RECOVERY_PER_S)
+    gravity_share: float = Field(ge=0, le=1)
+
+
 class _Joint(_Strict):
     coulomb_nm: float
     load_friction: float
@@ -99,6 +106,7 @@ class _Joint(_Strict):
     refinements: dict[str, list[float]] = {}
     coupling: dict[str, float] = {}
     spring: _Spring | None = None
+    servo_integral: _Integral | None = None
     residual_nm: float | None = Field(default=None, gt=0)
     when_new: tuple[float, float] | None = None
 
@@ -191,6 +199,8 @@ def _optional_parts(version: Version, index: int) -> dict[str, object]:
         parts["coupling"] = {joint: share for joint, share in shares if share}
     if actuators.springs is not None:
         parts["spring"] = dict(zip(_Spring.model_fields, actuators.springs[index], strict=True))
+    if (integrals := version.physics.servo_integrals) is not None and integrals[index].any():
+        parts["servo_integral"] = dict(zip(_Integral.model_fields, integrals[index], strict=True))
     return parts
 
 
@@ -239,6 +249,9 @@ def decode(files: Mapping[str, bytes], source: object) -> Version:
     physics = Physics(
         inertias, actuators, servos, np.array(record.payload), optional("residual_nm")
     )
+    if any(integrals := [joint.servo_integral for joint in record.joints.values()]):
+        terms = [list(x.model_dump().values()) if x else [0.0] * 3 for x in integrals]
+        physics = replace(physics, servo_integrals=np.array(terms))
     spacing_m = np.array([body.spacing_m for body in bodies])
     origin = (record.arm, record.made_by, optional("when_new"))
     return Version(joints, tuple(record.bodies), spacing_m, physics, policy, *origin)

@@ -47,7 +47,7 @@ def values_of(physics: Physics) -> Array:
 
 
 def with_values(physics: Physics, values: Array) -> Physics:
-    """The inverse of `values_of`. Only the motors' coupling and springs are kept from `physics`."""
+    """The inverse of `values_of`. Only coupling, springs and integrals are kept from `physics`."""
     if not np.isfinite(values).all():
         raise InputError("an estimate is not finite")
     payload, table, inertias = np.split(values, [len(PAYLOAD_TERMS), -physics.inertias.size])
@@ -63,4 +63,5 @@ def with_values(physics: Physics, values: Array) -> Physics:
         Servos(servos) if servos.any() else None,
         payload,
         residual[:, 0] if residual.min() > 0 else None,
+        physics.servo_integrals,
     )

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from armtrim._arrays import Array
+from armtrim._control.spring_lead import SpringLead
 from armtrim._model.payload import PAYLOAD_TERMS
 from armtrim._model.physics import Physics, TorqueModel, torque_scale
 from armtrim._model.policy import Policy, observe
@@ -86,5 +87,7 @@ def _lead(
     if policy.purpose.unit == "rad":
         lead = lead - policy.residual(observe(motion, torque, physics.payload[0]))
     left = low_pass(lead, block.motion.step_s, SMOOTHING_S) - modelled
+    if physics.actuators.springs is not None:  # or the terms would learn it, and add it again
+        left = left - SpringLead(robot, physics).offset(motion, torque)
     weight_s = block.weight_s * (np.abs(motion.velocity[block.rows]) > MOVING_RAD_S)
     return motion, basis, left, weight_s

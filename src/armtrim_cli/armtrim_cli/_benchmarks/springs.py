@@ -19,13 +19,14 @@ from armtrim._robot.robot import Robot
 from armtrim_cli._console import note
 from armtrim_learn._identify import identify
 from armtrim_learn._identify_servo import identify_servos
-from armtrim_learn._identify_springs import identify_springs
+from armtrim_learn._identify_springs import identify_springs, with_springs
 
 RECORDED_S, WATCHED_S = 60.0, 0.4
 MOVES = ((0.35, 0.4), (0.5, 0.5), (0.25, 0.45))  # radians on every joint, and seconds
 METHOD = (
     f"Simulated, on the position path. A rigid and an elastic model are identified from "
-    f"{RECORDED_S:g} s of random, shaken moves under the stock controller. Stiffness is the "
+    f"{RECORDED_S:g} s of random, shaken moves under the stock controller. 'integral' is "
+    f"the elastic model's servo fit, integral and all, without springs. Stiffness is the "
     f"fitted over the true, in the drive's unit of torque. Ringing is the RMS motion about the "
     f"mean in the {WATCHED_S:g} s after each of {2 * len(MOVES)} fast moves, and sag is that "
     f"mean's distance from the target."
@@ -43,12 +44,13 @@ def measure() -> dict:
     rigid = identify(robot, logs).physics
     rigid = replace(rigid, servos=identify_servos(robot, logs, rigid).servos)
     fit = identify_springs(robot, logs, rigid)
-    models = {"stock": None, "rigid": rigid, "elastic": fit.physics}
+    integral, _ = with_springs(robot, logs, rigid, np.zeros_like(fit.values))
+    models = {"stock": None, "rigid": rigid, "integral": integral, "elastic": fit.physics}
     after = {name: after_fast_moves(robot, physics) for name, physics in models.items()}
     ratios = {
         f"{name}_over_elastic_{what}": after[name][f"{what}_rad"] / after["elastic"][f"{what}_rad"]
         for what in ("ringing", "sag")
-        for name in ("stock", "rigid")
+        for name in ("stock", "rigid", "integral")
     }
     assert figures.stiffness is not None
     found = figures.torque_constant / figures.stiffness
