@@ -27,7 +27,7 @@ class Follower:
     def begin(self, setpoint: Array) -> None:
         """Go on from a resting setpoint, keeping whatever its torque has beyond our model."""
         self.problem, self.setpoint = "", setpoint.copy()
-        self._bias = setpoint[TORQUE] - self._torque(*setpoint[:TORQUE])
+        self.bias = setpoint[TORQUE] - self._torque(*setpoint[:TORQUE])
         self.pose, self.jacobian = self._tool.at(setpoint[POSITION])
 
     def advance(self, wanted: Pose, twist: Array, planned: Array, elapsed_s: float) -> None:
@@ -41,7 +41,7 @@ class Follower:
         velocity /= max((np.abs(velocity) / limits.velocity).max() / JOINT_SPEED_SHARE, 1.0)
         position = before[POSITION] + velocity * elapsed_s
         self._time += elapsed_s
-        torque = self._torque(position, velocity, acceleration) + self._bias
+        torque = self._torque(position, velocity, acceleration) + self.bias
         self.setpoint = np.array([position, velocity, acceleration, torque])
         self.pose, self.jacobian = self._tool.at(position)
         room = np.where(velocity > 0, limits.upper - position, position - limits.lower)
@@ -52,7 +52,7 @@ class Follower:
 
     def rest(self, position: Array) -> None:
         still = np.zeros_like(position)
-        torque = self._torque(position, still, still) + self._bias
+        torque = self._torque(position, still, still) + self.bias
         self.setpoint = np.array([position, still, still, torque])
 
     def _torque(self, position: Array, velocity: Array, acceleration: Array) -> Array:

@@ -33,12 +33,13 @@ class Sensorless:
         self._size = np.repeat([FORCE_N, MOMENT_NM if takes_moments else POINT_MOMENT_NM], 3)
         self._doubt = self._moving_doubt
 
-    def commanded(self, command: Array, setpoint: Array) -> None:
-        """Note the last command, and the setpoint that it was for."""
+    def commanded(self, command: Array, setpoint: Array, bias: Array) -> None:
+        """Note the last command, and the setpoint that it was for. That one's `bias` is what a
+        policy gave at rest, where friction hides any torque, so it says nothing of the arm."""
         actuators, motion = self._actuators, setpoint[[POSITION, VELOCITY, ACCELERATION], None]
         gears = np.eye(len(command)) if actuators.coupling is None else actuators.coupling
         rotors = gears.T @ (actuators.coefficients[:, ROTOR] * (gears @ setpoint[ACCELERATION]))
-        friction = setpoint[TORQUE] - self._rigid.torque(*motion)[0] - rotors
+        friction = setpoint[TORQUE] - bias - self._rigid.torque(*motion)[0] - rotors
         self._in_transit.append(command - friction)
         # A joint that stands or turns round may hide any torque up to its friction.
         stuck = np.exp(-np.square(setpoint[VELOCITY] / STUCK_RAD_S))

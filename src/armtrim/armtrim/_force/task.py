@@ -91,7 +91,7 @@ class ForceTask:
         if self.stage is Stage.RESTING:
             return
         if isinstance(source := self.source, Sensorless):
-            source.commanded(command, self.setpoint)
+            source.commanded(command, self.setpoint, self._follower.bias)
             self.wrench = source.wrench(position, velocity, jacobian, elapsed_s)
         elif problem := source.problem(elapsed_s):
             self.problem = problem
