@@ -3,6 +3,7 @@
 import io
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,7 +22,9 @@ class Checkpoint:
         self.path = path
 
     def save(self, learner: Learner, curve: Array) -> None:
-        arrays = {name: tensor.numpy() for name, tensor in _tensors(learner).items()}
+        arrays: dict[str, Any] = {
+            name: tensor.numpy() for name, tensor in _tensors(learner).items()
+        }
         arrays.update(learner.scales._asdict(), format=FORMAT, updates=learner.updates, curve=curve)
         content = io.BytesIO()
         np.savez(content, **arrays)

@@ -10,7 +10,7 @@ import copy
 import itertools
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 import torch
@@ -96,7 +96,7 @@ class Learner:
         self.optimisers = {
             k: torch.optim.Adam(v.parameters(), fused=True) for k, v in self.networks.items()
         }
-        self._pairs = (list(self.targets.parameters()), list(self.networks.parameters()))
+        self._pairs = (tuple(self.targets.parameters()), tuple(self.networks.parameters()))
         self.quiet = environment.count // 8  # these episodes get no noise
         self._noise = torch.zeros(self._joints, environment.count, 1)
         self._recent = torch.zeros(self._joints, environment.count, RECENT_ACTIONS)
@@ -131,7 +131,8 @@ class Learner:
 
     def weights(self) -> Weights:
         """Of the target actor, which averages the last updates."""
-        layers = [[x.double().numpy() for x in layer] for layer in self.targets["actor"].layers]
+        actor = cast(Networks, self.targets["actor"])
+        layers = [[x.double().numpy() for x in layer] for layer in actor.layers]
         return side_by_side(layers, self.environment.views, self.environment.bound, *self.scales)
 
     def _look(self) -> Tensor:

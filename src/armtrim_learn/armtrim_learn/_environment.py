@@ -77,9 +77,8 @@ class Environment:
         shape = (self.count, len(self._robot.joints))
         self._feedback = Feedback(self._robot, self._physics.actuators)
         self._path = PositionPath(self._robot, self._physics) if self._servos else None
-        self.error, self._error_rate, self._lacking, self._seen, self._seen_rate = np.zeros(
-            (5, *shape)
-        )
+        zeros: list[Array] = [np.zeros(shape) for _ in range(5)]
+        self.error, self._error_rate, self._lacking, self._seen, self._seen_rate = zeros
         (self._motion, self._place), self._steps = np.zeros((2, self.count), int), 0
         self._restart(np.ones(self.count, bool))
 

@@ -33,7 +33,8 @@ class _Episode:
         surface = replace(Surface.drawn(random), gap_m=random.uniform(0.001, 0.004))
         arm = ContactArm(robot, surface, figures, int(random.integers(2**31)))
         self.bench = bench = Bench(loop := Loop._of(robot, version), arm)
-        self.action, self.force_error_n = np.zeros((1, 1)), 0.0
+        self.action: Array = np.zeros((1, 1))
+        self.force_error_n = 0.0
         loop.force._act = lambda _: self.action
         bench.run(0.1)
         loop.force.start()

@@ -45,7 +45,8 @@ class Twins:
         """Those arms start again, as if their first command had long been in force."""
         self.change(which, plant)
         motors = (position @ self._to_motors, velocity @ self._to_motors)
-        for values, start in zip(self._state, (*motors, *motors, 0.0, 0.0, 0.0), strict=True):
+        starts: tuple[Array | float, ...] = (*motors, *motors, 0.0, 0.0, 0.0)
+        for values, start in zip(self._state, starts, strict=True):
             values[which] = start
         self._slip[which] = np.sign(motors[1])[..., None]
         self.position, self.velocity = self.position.copy(), self.velocity.copy()
@@ -91,7 +92,8 @@ class Twins:
         self._commands[newest] = command @ to_torques
         if self._fresh.any():
             self._open_brakes(self._commands[newest], bias, added)
-        outside = self._zero if self._plant.refinements is None else self._refinements()
+        finer = self._plant.refinements
+        outside = self._zero if finer is None else self._refinements(finer)
         timing = (newest, self.period_s, self._steps)
         advance(state, self.joints, self._mobility, bias, added, outside, self._commands, *timing)
         tick, before = self._plant.tick_rad, self.position
@@ -106,7 +108,7 @@ class Twins:
         state.integral[fresh] = ((self.joints.servo_integral_per_s > 0) * (bias - added))[fresh]
         self._fresh = np.zeros_like(fresh)
 
-    def _refinements(self) -> Array:
+    def _refinements(self, weights: Array) -> Array:
         """The model's finer terms, on the twin's own state. Presliding is a set of springs here."""
         state = self._state
         travel = state.motor_speed[..., None] * self.period_s / WIDTHS_RAD
@@ -114,4 +116,4 @@ class Twins:
         direction = np.tanh(state.motor_speed / _DIRECTION_RAD_S)
         motors = Motion(self._zero[:, 0], state.motor_angle, state.motor_speed, self._zero)
         basis = refinement_basis(motors, direction, state.load, self._slip + direction[..., None])
-        return np.einsum("ank,nk->an", basis, self._plant.refinements)
+        return np.einsum("ank,nk->an", basis, weights)

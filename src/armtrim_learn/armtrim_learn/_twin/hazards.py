@@ -42,7 +42,7 @@ class Hazards:
 
     def collides(self, position: Array, fatter: float = 1.0) -> Mask:
         gaps_m = self._gaps_m(position)[:, self._watched]
-        return (gaps_m < (fatter - 1) * self._radius_m).any(axis=1)
+        return np.asarray((gaps_m < (fatter - 1) * self._radius_m).any(axis=1))
 
     def _gaps_m(self, position: Array) -> Array:
         """(arms, pairs of links + links): between their skins, then from each to the table."""
