@@ -34,9 +34,10 @@ format: .venv/dev.stamp
 # Reproduces models/ur5e in out/ur5e.
 model: .venv/dev.stamp
 	rm -rf out/ur5e
+	$(BIN)/armtrim train --robot ur5e_reference --model out/ur5e --steps 18000 --seed 0
 	$(BIN)/armtrim simulate --robot ur5e_reference --seconds 120 --seed 0 --out out/ur5e.csv
 	$(BIN)/armtrim identify --robot ur5e_reference out/ur5e.csv --model out/ur5e
-	$(BIN)/armtrim train --robot ur5e_reference --model out/ur5e --steps 24000 --seed 0
+	$(BIN)/armtrim train --robot ur5e_reference --model out/ur5e --steps 12000 --seed 0
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
