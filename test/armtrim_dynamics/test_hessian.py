@@ -277,6 +277,11 @@ def unseen_write(x):
         (lambda x: torch.fft.rfft(x).abs().sum(), "fft"),
         (lambda x: linalg.eigvals(square(x)).real.sum(), "linalg.eig"),
         (lambda x: torch.cdist(square(x), EYE).sum(), "cdist"),
+        (lambda x: torch.as_strided_scatter(x * x, x[:2], (2,), (2,)).sum(), "as_strided_scatter"),
+        (
+            lambda x: torch.conv_transpose1d(*[x[None, None]] * 2, None, 2, 0, 1).sin().sum(),
+            "convolution",
+        ),
         (lambda x: x.sum() * math.exp(x[0]), "float"),
         (lambda x: x.sum() * x.tolist()[0], "tolist"),
         (lambda x: ThroughNumpy.apply(x).sum(), "numpy"),

@@ -14,6 +14,10 @@ SPRING_NOTE = (
     "With 95 % intervals, in the log's unit of torque: an error in its scale carries over. "
     "A dash: not identifiable from these logs. The torque errors above are the rigid model's."
 )
+TORQUE_CAUTION = (
+    " This arm takes torque, so its feedback acts through these springs, and gains made for a "
+    "rigid arm can make it oscillate: start from lower ones."
+)
 
 
 def spring_parameters(fit: "SpringIdentification", joint: int) -> dict[str, dict | None]:
@@ -59,4 +63,7 @@ def spring_verdict(robot: Robot, fit: "SpringIdentification") -> str:
         f" These stay rigid in the model: {', '.join(rigid)}. Stiffness needs an encoder on the "
         "link, and brisk moves under a changing load."
     )
-    return verdict + advice * bool(len(rigid))
+    command = robot._profile.command
+    elastic = bool(fit.known.any())
+    on_torque = command is not None and command.hardware_interface == "effort"
+    return verdict + advice * bool(len(rigid)) + TORQUE_CAUTION * (on_torque and elastic)

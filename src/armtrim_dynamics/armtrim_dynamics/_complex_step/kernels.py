@@ -103,6 +103,9 @@ class Kernels(TorchDispatchMode):
             parts = RULES[name](call)
         except NotImplementedError:
             raise refusal(name_of(call.operation), "this form of it has no derivative") from None
+        except RuntimeError as error:  # the operation itself ran, so PyTorch lacks its derivative
+            cause = f"PyTorch cannot differentiate this form of it twice ({error})"
+            raise refusal(name_of(call.operation), cause) from None
         if self.watching and not self.first_bad and not any(x.isfinite().all() for x in parts):
             self.first_bad = name_of(call.operation)
         return parts

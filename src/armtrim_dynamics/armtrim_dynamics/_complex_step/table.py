@@ -32,7 +32,7 @@ _KINDS: dict[Rule, str] = {
         index index_select gather take masked_select index_put _index_put_impl _unsafe_index
         _unsafe_index_put index_add index_copy scatter_add masked_scatter put embedding
         embedding_dense_backward select_backward slice_backward diagonal_backward unfold_backward
-        select_scatter slice_scatter diagonal_scatter as_strided_scatter block_diag
+        select_scatter slice_scatter diagonal_scatter block_diag
         avg_pool2d avg_pool2d_backward _adaptive_avg_pool2d _adaptive_avg_pool2d_backward
         reflection_pad1d reflection_pad1d_backward reflection_pad2d reflection_pad2d_backward
         replication_pad1d replication_pad1d_backward replication_pad2d replication_pad2d_backward
