@@ -37,7 +37,7 @@ def test_a_built_in_robot_is_free_at_home_and_as_its_wrist_turns(name):
 
 @pytest.mark.parametrize(("reach", "spared"), [(0.47, True), (0.4915, False)])
 def test_links_whose_spheres_meet_are_spared_only_if_their_shapes_cannot(tmp_path, reach, spared):
-    """The post's face is at 0.5 m. The ball touches it only with the arm within 0.05 rad of it."""
+    """A box's face is at 0.5 m. At the longer reach, a ball grazes it within 0.05 rad of zero."""
     shape = (
         '<link name="{}"><collision><origin xyz="{} 0 0"/><geometry><{}/></geometry></collision>'
     )

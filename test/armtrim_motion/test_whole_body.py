@@ -11,14 +11,15 @@ from scipy.spatial.transform import Rotation
 
 from armtrim import ArmtrimError, InputError, load_robot
 from armtrim_cli._commands.retarget import Job, run_retarget
-from armtrim_motion import Scene, WholeBody
+from armtrim_motion import Scene, WholeBody, _sphere_cache
 from armtrim_motion._body import retargeting
 from armtrim_motion._body.floating import base_joints, with_quaternion
 from armtrim_motion._body.landmarks import Skeleton
 from armtrim_motion._body.mapping import read_mapping
 from armtrim_motion._body.scaling import goals_for
 from armtrim_motion._shapes import Shape, triangles_of
-from armtrim_motion._sphere_fit import FINE, spheres_around
+from armtrim_motion._sphere_cache import cached_spheres
+from armtrim_motion._sphere_fit import COARSE, FINE, spheres_around
 from body_support import TOOLS, judge_of, write_humanoid, write_person
 from support import ROOT, armtrim
 
@@ -69,6 +70,28 @@ def test_spheres_hug_a_hollow_mesh_however_it_is_wound():
     surface = (np.random.default_rng(0).dirichlet([0.3] * 3, 200) @ outer).reshape(-1, 3)
     assert (cdist(surface, spheres[:, :3]) - spheres[:, 3]).min(axis=1).max() <= 1e-12
     assert (np.abs(spheres[:, :3]) + spheres[:, 3:] - [0.15, 0.1, 0.05]).max() < 0.025
+
+
+def test_cached_spheres_are_those_of_the_same_shape_and_undamaged(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    fits = []
+
+    def fitted(shapes, _):
+        fits.append(np.r_[shapes[0].size, len(fits)][None])
+        return fits[-1]
+
+    monkeypatch.setattr(_sphere_cache, "spheres_around", fitted)
+    box = Shape("box", np.array([0.3, 0.2, 0.1]), np.eye(4))
+    for _ in range(2):
+        assert cached_spheres([box], FINE).tolist() == [[0.3, 0.2, 0.1, 0]]
+    (file,) = tmp_path.glob("**/spheres/*")
+    file.write_bytes(file.read_bytes()[:-1] + b"@")
+    assert cached_spheres([box], FINE)[0, 3] == 1
+    for other in (replace(box, size=2 * box.size), replace(box, pose=np.diag([-1.0, -1, 1, 1]))):
+        cached_spheres([other], FINE)
+    assert cached_spheres([box], COARSE)[0, 3] == 4
+    monkeypatch.setenv("XDG_CACHE_HOME", str(file))  # no folder can be made there
+    assert cached_spheres([box], FINE)[0, 3] == 5
 
 
 def test_the_system_holds_the_gradient_of_its_cost(robot):
@@ -182,6 +205,23 @@ def test_a_motion_keeps_its_limits_where_the_person_does_not(tmp_path, robot, ju
     np.testing.assert_allclose(errors_m, motion.errors_m[:, ankles], atol=1e-9)
     assert errors_m.mean() < 0.01
     assert motion.errors_m.mean() < 0.03
+
+
+def test_an_arm_rolls_in_time_to_where_its_elbow_can_bend(tmp_path):
+    """At home these elbows bend backward. The person's are straight at first, which hides that."""
+    urdf = write_humanoid(tmp_path, legs=False)
+    text = urdf.read_text().replace('lower="-2.4" upper="0.05"', 'lower="0" upper="2.4"')
+    urdf.write_text(text.replace('lower="-2.0" upper="2.0"', 'lower="-3.3" upper="3.3"'))
+    skeleton = Skeleton(robot := load_robot(urdf))
+    clip = retargeting.read_clip(write_person(tmp_path, 1.5))
+    goals = goals_for(skeleton, clip, *read_mapping(None))
+    bend = 1.5 * np.clip(4 * (goals.time - 0.3), 0, 1)
+    forearm = np.c_[np.sin(bend), 0 * bend, -np.cos(bend)]
+    for k, mark in enumerate(goals.marks.values()):
+        below_m = max(goals.marks["left_elbow"].place[2] - mark.place[2], 0)
+        goals.places[:, k] = mark.place + below_m * (forearm + np.eye(3)[2])
+    motion = retargeting.retarget(retargeting.body_for(robot, goals), skeleton, goals)
+    assert motion.errors_m[-30:].mean() < 0.01
 
 
 def test_contacts_that_a_first_pass_leaves_are_repaired_or_refused(

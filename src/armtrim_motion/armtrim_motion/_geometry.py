@@ -13,7 +13,8 @@ from armtrim._robot.load import elements_of
 from armtrim._robot.robot import JointLimits, Robot
 from armtrim._robot.urdf import MAX_URDF_BYTES, Description, Element, Reader
 from armtrim_motion._shapes import Shape, read_mesh
-from armtrim_motion._sphere_fit import COARSE, Fit, spheres_around
+from armtrim_motion._sphere_cache import cached_spheres
+from armtrim_motion._sphere_fit import COARSE, Fit
 
 MAX_SPHERES = 4000
 Pair = frozenset[str]
@@ -29,7 +30,7 @@ def read_shapes(robot: Robot) -> dict[str, list[Shape]]:
     }
 
 
-@functools.lru_cache(maxsize=4)  # fitting takes a tenth of a second for each link
+@functools.lru_cache(maxsize=4)
 def read_spheres(robot: Robot, fit: Fit = COARSE) -> tuple[dict[str, Array], set[str]]:
     """Each link's spheres, (S, 4) in its own frame, and the links to which they were fitted."""
     reader, root = elements_of(robot)
@@ -38,7 +39,7 @@ def read_spheres(robot: Robot, fit: Fit = COARSE) -> tuple[dict[str, Array], set
         if not (shapes := read_shapes(robot)[link.get("name")]):
             continue
         try:
-            spheres[link.get("name")] = spheres_around(shapes, fit)
+            spheres[link.get("name")] = cached_spheres(shapes, fit)
         except InputError as error:
             raise reader.error(link, str(error)) from None
         if any(shape.kind != "sphere" for shape in shapes):

@@ -35,7 +35,8 @@ from a random configuration that coal finds free, to {1e3 * TOLERANCE_M:g} mm an
 {TOLERANCE_RAD:g} rad. `frames` is the share of the retargeted clip's frames that are within the \
 position and speed limits and free of collision, as is the point half way to the next frame. \
 `error` is armtrim's mean keypoint error over pink's. pink has the same goals, weights, first pose \
-and limits on position and speed, no collision limits, and one step for each frame."""
+and limits on position and speed, no collision limits, and one step for each frame. It leans \
+once to the home pose and once to the posture that armtrim chose, and its better run counts."""
 
 
 @dataclass(frozen=True)
@@ -132,15 +133,10 @@ class Trial:
 
     def retargeting(self, clip: Path) -> dict:
         skeleton = Skeleton(self._robot)
-        goals, started = (
-            goals_for(skeleton, read_clip(clip), *read_mapping(None)),
-            time.process_time(),
-        )
-        ours, ours_s = (
-            retarget(self._solver._body, skeleton, goals).position,
-            time.process_time() - started,
-        )
-        model = self._judge.model
+        goals = goals_for(skeleton, read_clip(clip), *read_mapping(None))
+        started = time.process_time()
+        motion = retarget(self._solver._body, skeleton, goals)
+        ours, ours_s, model = motion.position, time.process_time() - started, self._judge.model
         for name, mark in goals.marks.items():
             link = model.frames[row := model.getFrameId(mark.link, pin.BODY)]
             offset = pin.SE3(
@@ -149,11 +145,16 @@ class Trial:
             model.addFrame(
                 pin.Frame(f"@{name}", link.parentJoint, row, link.placement * offset, pin.OP_FRAME)
             )
-        started = time.process_time()
-        theirs, theirs_s = self._pink(goals, ours[:1]), time.process_time() - started
+        usual = motion.problem.whole(motion.problem.posture[None])[0, -len(self._robot.joints) :]
+        rivals = {}
+        for name, posture in {"pink_home": self._robot._home, "pink_usual": usual}.items():
+            started = time.process_time()
+            theirs = self._pink(goals, ours[:1], posture)
+            rivals[name] = self._score(goals, theirs, time.process_time() - started)
         return {
             "armtrim": self._score(goals, ours, ours_s),
-            "pink": self._score(goals, theirs, theirs_s),
+            "pink": min(rivals.values(), key=lambda score: score["error_m"]),
+            **rivals,
         }
 
     def _drawn(self, count: int) -> Array:
@@ -184,7 +185,7 @@ class Trial:
             "cpu_s": taken_s,
         }
 
-    def _pink(self, goals: Goals, first: Array) -> Array:
+    def _pink(self, goals: Goals, first: Array, leaning: Array) -> Array:
         import pink
 
         judge, step_s, model = self._judge, goals.time[1], self._judge.model
@@ -196,7 +197,7 @@ class Trial:
             for name, weight in zip(goals.marks, goals.weights.tolist(), strict=True)
         ]
         posture, home = pink.PostureTask(cost=HOMING), first.copy()
-        home[:, 7 * self._floating :] = self._robot._home
+        home[:, 7 * self._floating :] = leaning
         posture.set_target(judge.configurations(home)[0])
         limits = [pink.limits.ConfigurationLimit(model), pink.limits.VelocityLimit(model)]
         found = []

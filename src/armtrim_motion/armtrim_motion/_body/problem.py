@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from armtrim._arrays import Array, Mask, clamp
-from armtrim._errors import ArmtrimError
 from armtrim_motion._body.body import Body
 from armtrim_motion._body.floating import BASE
 from armtrim_motion._body.landmarks import Skeleton
@@ -19,7 +18,7 @@ MARGIN_M, STIFFNESS, _FAR_M = 0.003, 8.0, 0.12
 # A weight on a joint is in m/rad: it compares with the lever by which the joint moves a keypoint.
 _USUAL_LEVER_M, HOMING, _DRAG = 0.2, 0.01, 0.015
 _BASE_WEIGHT = np.array([15, 15, 15, 4, 4, 4])  # it moves every keypoint, and by a longer lever
-_SEEDS, _SETTLING, _FOLLOWING = 32, 40, 3
+_FOLLOWING = 3
 GRAZE_M = 0.015  # a contact this shallow is still pushed out on the side that it came from
 _SHARES = np.arange(5)[:, None] / 4  # of a step, at which it is checked
 _ROUNDING = 1e-6  # of the limits, for the digits of a CSV
@@ -65,7 +64,8 @@ class Problem:
         self.stride = self.speed[movers] * self.interval_s * (1 - 100 * _ROUNDING)
         # A joint that is far behind would otherwise reverse at full speed within one span.
         self.bend = self.stride * self.interval_s * 2 * smooth_hz
-        self._home, self._smoothing = body.robot._home[movers], smoothing[movers]
+        self._smoothing = smoothing[movers]
+        self.posture = body.robot._home[movers]  # to which the joints lean
 
     def whole(self, position: Array) -> Array:
         """(T, m) -> (T, n)."""
@@ -95,7 +95,7 @@ class Problem:
     def habits(self, points: Array) -> list[tuple[int, Array, Array]]:
         """Residuals on control points: an order of differences, their weights and their values."""
         return [
-            (0, np.array(HOMING), points - self._home),
+            (0, np.array(HOMING), points - self.posture),
             (1, np.array(_DRAG), np.diff(points, axis=0)),
             (2, self._smoothing, np.diff(points, 2, axis=0)),
         ]
@@ -109,9 +109,8 @@ class Problem:
                 break
             points[k] = within
 
-    def first_guess(self, random: np.random.Generator) -> Array:
-        points = np.tile(self._home, (self.spans + 3, 1))
-        points[0] = self._settled(self.goals_at(np.zeros(1)), random)
+    def first_guess(self, start: Array) -> Array:
+        points = np.r_[[start], np.tile(self.posture, (self.spans + 2, 1))]
         self.follow(points, 1, len(points), 2 * HOMING, GRAZE_M)
         return points
 
@@ -126,7 +125,7 @@ class Problem:
             low = np.maximum(self.lower, last - self.stride)
             high = np.minimum(self.upper, last + self.stride)
             back = clamp(points[k], low, high)
-            if k >= stop and self._free(last + _SHARES[1:] * (back - last), graze_m).all():
+            if k >= stop and self.free(last + _SHARES[1:] * (back - last), graze_m).all():
                 if (back == points[k]).all():
                     return k
                 points[k] = back
@@ -143,37 +142,15 @@ class Problem:
     def _toward(self, start: Array, end: Array, graze_m: float) -> Array:
         """As far as the way is free. Only the joints between links that would meet hold back."""
         body, step = self.body, end - start
-        if self._free(way := start + _SHARES[1:] * step, graze_m).all():
+        if self.free(way := start + _SHARES[1:] * step, graze_m).all():
             return end[0]
         meeting = (body.gaps(self.whole(way)) < -graze_m).any(axis=0)
         for held in (body.between[meeting].any(axis=0)[body.movers], True):
             for share in _SHARES[-2::-1]:
                 shorter = step * np.where(held, share, 1.0)
-                if self._free(start + _SHARES[1:] * shorter, graze_m).all():
+                if self.free(start + _SHARES[1:] * shorter, graze_m).all():
                     return (start + shorter)[0]
         return start[0]
 
-    def _free(self, position: Array, graze_m: float = 0.0) -> Mask:
+    def free(self, position: Array, graze_m: float = 0.0) -> Mask:
         return self.body.clearance(self.whole(position), 0.0) >= -graze_m
-
-    def _settled(self, goal: Array, random: np.random.Generator) -> Array:
-        """The best free pose for one frame, from seeds ever farther from home."""
-        body = self.body
-        low, high = body.box(body.robot._home[None])[:, body.movers]
-        drawn = random.uniform(low, high, (_SEEDS, len(low)))
-        seeds = self._home + np.linspace(0, 1, _SEEDS)[:, None] * (drawn - self._home)
-        goals = np.tile(goal, (_SEEDS, 1, 1))
-        poses: Array = seeds
-        for step in range(_SETTLING):
-            stiffness = 2 * STIFFNESS * (step > _SETTLING // 4)
-            systems = self.linearised(poses, goals, 2 * MARGIN_M, stiffness)
-            pull_towards(systems, 2 * HOMING, poses - self._home)
-            poses = stepped(systems, poses, self.lower, self.upper)
-        poses = np.r_[poses[np.argsort(systems[:, -1, -1])], seeds]
-        free = self._free(poses) & (body.enclosed(self.whole(poses)) < 0)
-        if not free.any():
-            contact = body.contact(self.whole(poses)[0])
-            raise ArmtrimError(
-                f"no pose is free of collision: {contact}. An SRDF can let links touch"
-            )
-        return poses[free.argmax()]

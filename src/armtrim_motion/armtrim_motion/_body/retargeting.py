@@ -16,6 +16,7 @@ from armtrim_motion._body.bvh import MAX_BVH_BYTES, read_bvh
 from armtrim_motion._body.clip import Clip, read_keypoints
 from armtrim_motion._body.floating import BASE, BASE_COLUMNS, set_afloat, with_quaternion
 from armtrim_motion._body.landmarks import Skeleton
+from armtrim_motion._body.postures import first_pose, usual_posture
 from armtrim_motion._body.problem import GRAZE_M, MARGIN_M, STIFFNESS, Problem
 from armtrim_motion._body.scaling import Goals
 from armtrim_motion._body.tracking import Care, improve
@@ -75,7 +76,9 @@ def retarget(
     progress: Progress = _ignore,
 ) -> Retargeted:
     problem = Problem(body, skeleton, goals, smooth_hz, speed_share)
-    points = problem.first_guess(np.random.default_rng(seed))
+    random = np.random.default_rng(seed % 2**32)
+    problem.posture = usual_posture(problem, random)
+    points = problem.first_guess(first_pose(problem, random))
     care = Care(2, MARGIN_M, STIFFNESS)
     # The second pass starts each stretch between neighbours that are no longer rough.
     _polish(problem, points, 0, len(points), care, lambda share: progress(0.1 + 0.3 * share))
@@ -135,6 +138,8 @@ def _contact(problem: Problem, points: Array, time: Array) -> tuple[float, str] 
     poses = Spline(near, problem.interval_s).states(time - first * problem.interval_s)[0]
     if found := body.first_contact(poses):
         return time[found[0]], body.contact(found[1]) or "links touch"
+    if not time[0] and body.enclosed(poses[:1])[0] >= 0:  # later, it would cross the surface
+        return 0.0, body.contact(poses[0]) or "links touch"
     steps = (len(time) - 1) * math.ceil(_SHAPES_HZ * problem.time[1])
     often = np.linspace(time[0], time[-1], steps + 1)
     touches = body.hidden_touches(resample(often, time, poses))

@@ -46,7 +46,7 @@ def improve(problem: Problem, points: Array, first: int, stop: int, care: Care) 
         after, next_systems = stretch.measure(near + step)
         # A step cannot see the contacts that it runs into. Only there is the next one shorter.
         rise = np.convolve(after - costs, np.ones(3), "same")
-        if (gain := 1 - after.sum() / (costs.sum() + 1e-12)) <= 0:
+        if not (gain := 1 - after.sum() / (costs.sum() + 1e-12)) > 0:  # NaN is no gain
             caution *= np.where(maximum_filter1d(rise, 5) > 0.05 * rise.max(), 10, 1.5)
             continue
         near += step
