@@ -6,7 +6,8 @@ from armtrim._arrays import Array
 from armtrim_motion._kernels.compiling import inlined, inner, kernel
 from armtrim_motion._kernels.tables import Table
 
-MAX_SLOPE = 3.0  # 72 degrees from facing the camera
+_MAX_SLOPE = 3.0  # 72 degrees from facing the camera
+_MAX_BEND = 1.5  # a step in depth reads up to 2, however deep
 _NEAREST_M = 1e-3
 _PROBES = 12  # across a window, at most
 
@@ -67,25 +68,35 @@ def past_border(depth: Array, lens: Array, x: float, y: float, z: float, reach_m
     if not (0 < outside_m < reach_m and 0 <= u < width and 0 <= v < height):
         return math.nan
     border, within = depth[int(row + 0.5), int(column + 0.5)], depth[int(v), int(u)]
-    if border - z > MAX_SLOPE * reach_m:
+    if border - z > _MAX_SLOPE * reach_m:
         return border - z
-    if border > 0 and within > 0 and abs(border - within) < MAX_SLOPE * outside_m:
+    if border > 0 and within > 0 and abs(border - within) < _MAX_SLOPE * outside_m:
         return 1 / (2 / border - 1 / within) - z
     return math.nan
+
+
+@inlined
+def _inverse(depth: Array, lens: Array, x: float, y: float, z: float) -> float:
+    """One over the reading that a point's pixel has."""
+    return 1 / (z + behind(depth, lens, x, y, z))
 
 
 @inner
 def below(
     depth: Array, lens: Array, x: float, y: float, z: float, hidden_m: float, reach_m: float
 ) -> float:
-    """How far a hidden point lies below the surface, across it. NaN near the surface's outline,
-    where the point is as likely to be beside the object as inside it."""
-    r = min(hidden_m, reach_m)
-    left, right = behind(depth, lens, x - r, y, z), behind(depth, lens, x + r, y, z)
-    above, under = behind(depth, lens, x, y - r, z), behind(depth, lens, x, y + r, z)
-    slope = math.hypot(right - left, under - above) / (2 * r)
-    bend = max(abs(left + right + 2 * hidden_m), abs(above + under + 2 * hidden_m)) / r
-    return hidden_m / math.hypot(1.0, slope) if slope < MAX_SLOPE and bend < MAX_SLOPE else math.nan
+    """How far a hidden point lies below the plane through the readings around it. NaN near the
+    surface's outline, where the point is as likely to be beside the object as inside it.
+
+    That plane is normal . point = 1, so the inverse of depth is linear over it at any angle.
+    """
+    r, middle = min(hidden_m, reach_m), 1 / (z - hidden_m)
+    left, right = _inverse(depth, lens, x - r, y, z), _inverse(depth, lens, x + r, y, z)
+    above, under = _inverse(depth, lens, x, y - r, z), _inverse(depth, lens, x, y + r, z)
+    a, b = (right - left) * z / (2 * r), (under - above) * z / (2 * r)
+    per_normal = 1 / math.sqrt(a * a + b * b + (middle - (a * x + b * y) / z) ** 2)
+    bend = max(abs(left + right - 2 * middle), abs(above + under - 2 * middle)) * z * per_normal
+    return (middle * z - 1) * per_normal if bend < _MAX_BEND * r else math.nan
 
 
 @inner

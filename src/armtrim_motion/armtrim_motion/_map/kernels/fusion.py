@@ -5,15 +5,7 @@ import math
 from armtrim._arrays import Array
 from armtrim_motion._kernels.compiling import inlined, kernel
 from armtrim_motion._kernels.tables import Row, Table
-from armtrim_motion._map.kernels.camera import (
-    MAX_SLOPE,
-    apply,
-    behind,
-    below,
-    nearest,
-    outline,
-    past_border,
-)
+from armtrim_motion._map.kernels.camera import apply, behind, below, nearest, outline, past_border
 from armtrim_motion._map.kernels.layout import (
     BLOCK,
     FREE,
@@ -29,6 +21,7 @@ from armtrim_motion._map.kernels.layout import (
 _GUESS, _SIGHT, _POINT, _MAX_WEIGHT = 1, 4, 96, 255
 _HIT_STEPS = 256
 _PAST_BORDER = 3.0  # a surface does not end where the view does
+_GRAZING = 10.0  # the way along a ray over the way across a surface, at 84 degrees
 _BLOCK_RADIUS = 0.87 * SIDE
 
 
@@ -99,7 +92,7 @@ def _update(
             # Two views seldom agree to a voxel, and would erase each other's edges.
             sdf = min(sdf, nearest(depth, lens, x, y, z, 2 * voxel_m) * per_m)
         weight, old = _SIGHT, old * keep
-    elif sdf > -MAX_SLOPE * TRUNCATION:
+    elif sdf > -_GRAZING * TRUNCATION:
         if voxel.weight and not (keep < 1 and voxel.sdf > SURFACE * UNIT):
             return
         sdf = -below(depth, lens, x, y, z, -sdf * voxel_m, TRUNCATION * voxel_m) * per_m
