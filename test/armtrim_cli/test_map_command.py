@@ -1,18 +1,22 @@
 """`armtrim map`, on folders and bags written without any of armtrim's code."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from PIL import Image
 from rosbags.rosbag2 import Writer
 from rosbags.typesys import Stores, get_typestore
 from scipy.spatial.transform import Rotation
 
-from armtrim import InputError
+from armtrim import InputError, load_robot
 from armtrim_cli._benchmarks import map as benchmark
 from armtrim_cli._commands.map import Job, run_map
 from armtrim_motion import DistanceMap
+from armtrim_motion._map.config import Camera
+from armtrim_motion._map.rig import Rig
 from depth_support import (
     INTRINSICS,
     Ball,
@@ -139,6 +143,18 @@ def test_a_bags_poses_are_interpolated_to_its_images(tmp_path, placing, capsys):
         bag.image("/cam", 9, depth_of([Ball((0, 0, 0), 0.4)], POSES[0]))
     assert_ball(build(tmp_path / "bag", tmp_path / "m.npz"))
     assert "1 image(s) on cam/image had no pose" in capsys.readouterr().out
+
+
+def test_a_pose_in_world_counts_where_tf_puts_the_robot(tmp_path):
+    robot = load_robot(write_sphere_arm(tmp_path))
+    rig, base = Rig([Camera(depth="depth", pose="pose")], robot), looking((1, 2, 3))
+    feed, image = rig.feeds[0], SimpleNamespace(header=header(1, "lens"))
+    place, feed.info = new("geometry_msgs/Pose", *parts(POSES[0], "Point")), "some"
+    feed.on_pose(new("geometry_msgs/PoseStamped", header(1, "world"), place))
+    rig.on_state(1.0, np.array(LEFT))
+    assert_allclose(rig._place(feed, image)[0], POSES[0], atol=1e-9)
+    rig._transforms.add("world", rig.world, base, None)
+    assert_allclose(base @ rig._place(feed, image)[0], POSES[0], atol=1e-9)
 
 
 def test_a_bag_that_cannot_be_used_says_why(tmp_path):

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from armtrim import ArmtrimError, load_robot
 from armtrim._control.reference import Cue, Reference
 from armtrim._control.waypoints import Waypoints
-from armtrim_motion import Follower, Planner, PlanningError
+from armtrim_motion import Follower, Planner, PlanningError, Scene
 from armtrim_motion._pilot import Now, Pilot
 from motion_scenes import WALLED
 from motion_support import LEFT, RIGHT, WALL, Judge
@@ -48,6 +48,30 @@ def test_a_follower_stops_short_of_an_obstacle_that_appears_on_its_way(robot, ur
         follower.update(0.3, {"shoulder_pan_joint": -0.2})
     positions = np.array([follower.state(0.3 + 0.005 * k)[0] for k in range(300)])
     Judge(urdf, boxes=[WALL]).approve(positions, at_rest=False)
+
+
+def test_a_follower_that_cannot_stop_short_brakes_all_the_same(robot):
+    planner = Planner(robot, velocity_share=0.3)
+    follower = Follower(planner, LEFT)
+    middle_s = follower.update(0.0, RIGHT).time[-1] / 2
+    planner.scene = WALLED
+    for time in middle_s + 0.02 * np.arange(3):
+        with pytest.raises(PlanningError, match="no safe stop exists"):
+            follower.update(time, RIGHT)
+    position, velocity, _ = follower.state(middle_s + 0.5)
+    assert (position[0] < 0.2, np.abs(velocity).max() < 1e-9) == (True, True)
+    assert planner.scene is WALLED
+
+
+def test_the_pilot_watches_the_plan_before_the_one_that_it_last_sent(robot, urdf):
+    pilot, now = Pilot(Planner(robot)), Now(10.0, np.array(LEFT), np.zeros(6))
+    knots = pilot.release(pilot.propose(RIGHT, now, 1.0), now)
+    k = np.searchsorted(knots.position[:, 0], -0.4)
+    now = Now(knots.time[k], knots.position[k], knots.velocity[k])
+    later = pilot.release(pilot.propose([1.5, *RIGHT[1:]], now, 1.0), now)
+    pilot.planner.scene = Scene().with_sphere("ball", 0.01, Judge(urdf).pose(now.position))
+    assert pilot.planner._arm.clearance(later.position).min() > 0
+    assert "touches 'ball'" in pilot.danger(now)
 
 
 def test_the_reference_follows_the_pilot_through_a_change_of_goal(urdf, robot):

@@ -16,6 +16,7 @@ from armtrim import InputError
 from armtrim_motion import DistanceMap, Scene
 from armtrim_motion._map import blocks, propagation
 from armtrim_motion._map.field import unpacked
+from armtrim_motion._map.frame import checked
 from armtrim_motion._map.grid import grid_of
 from armtrim_motion._map.kernels.layout import CODES, NO_SITE
 from armtrim_motion._shapes import Shape, triangles_of
@@ -76,6 +77,29 @@ def test_a_box_on_a_floor_is_solid_though_its_underside_is_never_seen():
     above = POINTS[POINTS[:, 2] > 0]
     assert_within_a_cell(world, distance_to(solids, above), above)
     assert world.distance([0.35, 0, -0.25]) < 0
+
+
+@pytest.mark.parametrize("degrees", [0, 60, 80])
+def test_a_floor_has_its_signs_at_any_angle(degrees):
+    floor, angle = Box((0, 0, -1.003), (20, 20, 2)), np.radians(degrees)
+    eye = 1.2 * np.array([0.8 * np.sin(angle), 0.6 * np.sin(angle), np.cos(angle)])
+    near = POINTS[(np.abs(POINTS[:, :2]).max(axis=1) < 0.2) & (POINTS[:, 2] > -0.05)]
+    world = look(DistanceMap(*CUBE, VOXEL_M), [floor], eye)
+    assert_within_a_cell(world, floor.distance(near), near)
+
+
+@pytest.mark.parametrize("field_m", [0.02, 0.04, 0.08])
+def test_no_measured_point_reads_further_than_the_planner_allows_for(field_m):
+    lens, random = INTRINSICS * [[4], [4], [1]], np.random.default_rng(0)
+    for _ in range(20):
+        depth = np.zeros((480, 640))  # specks of two pixels, the least that count
+        depth[60::120, 80::160] = depth[60::120, 81::160] = random.uniform(0.9, 1.1, (4, 4))
+        world = DistanceMap(*CUBE, VOXEL_M, field_m=field_m)
+        world.add_depth(depth, lens, pose := looking(EYE + random.uniform(-0.05, 0.05, 3)))
+        points = checked(depth, lens, pose).points()
+        assert (
+            world.distance(points[np.abs(points).max(axis=1) < 0.5]).max() < world._field().error_m
+        )
 
 
 def test_a_rod_thinner_than_a_voxel_is_seen_and_a_lone_pixel_is_not():

@@ -145,6 +145,13 @@ def test_one_dead_camera_stops_the_motion(pair, blind):
     assert pair.mapper._report[1].startswith("side/depth: ")
 
 
+def test_a_wall_beyond_a_cameras_range_is_not_cleared_by_it(pair):
+    pair.hear(10.0, *views(SEEN_WALL))
+    for step in range(1, 8):
+        pair.hear(10 + 0.1 * step, *(np.where(z < 1.1, z, np.inf) for z in views(SEEN_WALL)))
+    assert pair.mapper._mapper.world.distance((0.65, 0, 0.44)) < 0.02
+
+
 def test_an_obstacle_that_appears_stops_the_motion_and_the_next_goal_goes_round(pair):
     pair.hear(10.0, *views())
     pair.ask()

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import rclpy
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from geometry_msgs.msg import PoseStamped
 from numpy.testing import assert_allclose
 from rclpy.parameter import Parameter
@@ -123,10 +124,23 @@ def test_no_goal_outlives_a_stop(node, interrupt, monkeypatch):
     assert not node.sent
 
 
-def test_a_new_scene_that_blocks_the_motion_stops_it(node, tmp_path):
+def test_a_refused_plan_does_not_leave_the_one_before_running_unwatched(node):
     node._on_goal(node._joint_goal, JointState(name=node.joints.names, position=RIGHT))
     for stamp in (10.0, 500.0):
         hear(node, stamp)
+    refusal = DiagnosticStatus(level=DiagnosticStatus.WARN, name="/armtrim_reference")
+    refusal.values = [KeyValue(key="received", value="1")]
+    node._on_diagnostics(DiagnosticArray(status=[refusal]))
+    assert [bool(trajectory.points) for trajectory in node.sent] == [True, False]
+
+
+@pytest.mark.parametrize("rivalled", [False, True])
+def test_a_new_scene_that_blocks_the_motion_stops_it(node, tmp_path, rivalled):
+    node._on_goal(node._joint_goal, JointState(name=node.joints.names, position=RIGHT))
+    for stamp in (10.0, 500.0):
+        hear(node, stamp)
+    if rivalled:  # by a trajectory that the reference refuses
+        node._on_trajectory(serialize_message(JointTrajectory(joint_names=["unknown"])))
     node.set_parameters([Parameter("scene", value=str(write_wall(tmp_path)))])
     assert [bool(trajectory.points) for trajectory in node.sent] == [True, False]
     assert node._report[1].startswith("motion stopped: path blocked")

@@ -1,5 +1,6 @@
 """The receding-horizon mode: plan over and over, from the state that the last plan reaches."""
 
+import contextlib
 import time as wall
 
 import numpy as np
@@ -14,6 +15,7 @@ from armtrim_motion._goals import Goal, goal_poses, joint_values, require_start
 from armtrim_motion._optimise import SPANS
 from armtrim_motion._planner import Planner
 from armtrim_motion._results import PATH_BLOCKED, Plan, PlanningError
+from armtrim_motion._scene import Scene
 from armtrim_motion._search import refined, search
 from armtrim_motion._spline import Spline
 
@@ -36,6 +38,7 @@ class Follower:
     def __init__(self, planner: Planner, start: ArrayLike) -> None:
         self._planner, self._since_s = planner, -np.inf
         self._spline = Spline(np.tile(joint_values(planner._arm, "start", start), (4, 1)), 1.0)
+        self._planned_in: Scene | None = None  # None: at rest, or braking with no safe stop
 
     def state(self, time: float) -> Array:
         """Position, velocity and acceleration, (3, n), from the latest update's time on."""
@@ -46,7 +49,7 @@ class Follower:
 
         Raises:
             PlanningError: The plan before stays in force, unless the cause is "path blocked": it
-                has become unsafe, and the follower stops short if it still can.
+                has become unsafe, and the follower brakes.
         """
         if not self._since_s <= time < np.inf:
             raise InputError(f"the time {time} is not after the update before")
@@ -59,8 +62,21 @@ class Follower:
             try:
                 self._replan(time, stop, time_limit_s)
             except PlanningError:
+                self._brake(time, stop, time_limit_s)
                 raise PlanningError(PATH_BLOCKED, f"{danger}, and no safe stop exists") from error
             raise PlanningError(PATH_BLOCKED, f"{danger}, so the arm stops short") from error
+
+    def _brake(self, time: float, stop: Array, time_limit_s: float) -> None:
+        """Stops clear of what the last plan knew. That beats meeting the rest at full speed."""
+        if self._planned_in is None:
+            return
+        scene, self._planner.scene = self._planner.scene, self._planned_in
+        try:
+            with contextlib.suppress(PlanningError):
+                self._replan(time, stop, time_limit_s)
+                self._planned_in = None
+        finally:
+            self._planner.scene = scene
 
     def _replan(self, time: float, goal: Goal, time_limit_s: float) -> Plan:
         deadline, arm = wall.monotonic() + time_limit_s, self._planner._arm
@@ -78,7 +94,7 @@ class Follower:
                 guess = seeds.continuing(self._spline, elapsed_s, goals[0], SPANS, horizon_s)
                 plan = refined(arm, state, guess, horizon_s)
             plan = plan or search(self._planner._sampler, state, goals, deadline, 0, HORIZON_S)
-        self._spline, self._since_s = plan._spline, time
+        self._spline, self._since_s, self._planned_in = plan._spline, time, arm.scene
         return plan
 
 
@@ -86,7 +102,15 @@ def danger_on(arm: Arm, spline: Spline, since_s: float) -> str | None:
     """What is wrong with the rest of a motion, in the scene and with the payload of now."""
     if since_s >= spline.duration_s:
         return None
-    states = spline.states(np.arange(max(since_s, 0), spline.duration_s + STEP_S, STEP_S))
+    return danger_in(arm, stretch_of(spline, since_s, spline.duration_s + STEP_S))
+
+
+def stretch_of(spline: Spline, since_s: float, until_s: float) -> Array:
+    """(3, T, n)"""
+    return spline.states(np.arange(max(since_s, 0), until_s, STEP_S))
+
+
+def danger_in(arm: Arm, states: Array) -> str | None:
     with arm.eased(states[0, 0], under_way=True):
         if found := arm.first_contact(states[0]):
             return f"on the way, {arm.contact(found[1])}"

@@ -10,7 +10,8 @@ from armtrim._arrays import Array
 from armtrim._control.timing import WINDOW_S, WINDOWS_AHEAD
 from armtrim._errors import ArmtrimError
 from armtrim._motion import Motion
-from armtrim_motion._follower import Follower, danger_on
+from armtrim_motion._finish import STEP_S
+from armtrim_motion._follower import Follower, danger_in, danger_on, stretch_of
 from armtrim_motion._goals import Goal
 from armtrim_motion._planner import Planner
 from armtrim_motion._results import OUT_OF_TIME, PlanningError
@@ -48,8 +49,17 @@ class Pilot:
         self._origin_s = 0.0  # the stamp of the follower's time zero
         self._sent: deque[tuple[float, Spline]] = deque()
 
+    @property
+    def leading(self) -> bool:
+        """Whether ours is the last trajectory that the reference was sent."""
+        return self._follower is not None
+
+    def give_way(self) -> None:
+        """Something else was sent. It may be refused, so ours is watched while the arm is on it."""
+        self._follower = None
+
     def forget(self) -> None:
-        """The reference has refused our last trajectory, or taken another since."""
+        self._follower = None
         self._sent.clear()
 
     def propose(self, goal: Goal, now: Now, time_limit_s: float) -> Proposal:
@@ -73,7 +83,7 @@ class Pilot:
                 raise ArmtrimError("the arm has moved while its motion was planned")
             self._origin_s = start_s = now.stamp + LEAD_S
             self.forget()
-        elif not self._sent or now.stamp + LEAD_S > start_s:
+        elif not self.leading or now.stamp + LEAD_S > start_s:
             raise PlanningError(OUT_OF_TIME, "the arm has passed the point of turning off")
         self._follower = proposal.follower
         self._sent.append((start_s, spline))
@@ -81,16 +91,22 @@ class Pilot:
         return Motion(start_s + spline.knot_times, *spline.states(spline.knot_times))
 
     def under_way(self, now: Now) -> bool:
-        return bool(self._sent) and (self._on_plan(now) or bool(now.velocity.any()))
+        return self._on_plan(now) or (self.leading and bool(now.velocity.any()))
 
     def danger(self, now: Now) -> str | None:
         """What a new scene or payload has made wrong with the motion under way."""
-        if not self._sent:
+        if not self.under_way(now):
             return None
-        start_s, spline = self._sent[-1]
-        if not self._on_plan(now):  # it has ended, or is slowed and so somewhere before this
-            return danger_on(self.planner._arm, spline, 0.0) if now.velocity.any() else None
-        return danger_on(self.planner._arm, spline, now.stamp - start_s)
+        (last_s, last), arm = self._sent[-1], self.planner._arm
+        if not self._on_plan(now):  # it is slowed, and so somewhere before this
+            return danger_on(arm, last, 0.0)
+        # Until the last plan takes over, the arm is on those before it.
+        ends = [*(start_s for start_s, _ in self._sent), last_s + last.duration_s + STEP_S][1:]
+        stretches = [
+            stretch_of(spline, now.stamp - start_s, end_s - start_s)
+            for (start_s, spline), end_s in zip(self._sent, ends, strict=True)
+        ]
+        return danger_in(arm, np.concatenate(stretches, axis=1))
 
     def _on_plan(self, now: Now) -> bool:
         sent = self._sent

@@ -24,6 +24,11 @@ class Camera(Section):
     position: Vector | None = None  # of the optical frame, in that link's
     orientation: tuple[Number, Number, Number, Number] | None = None
     pose: RosName | None = None  # a topic
+    infinity_clears: bool = False
+
+    @property
+    def rectified(self) -> bool:
+        return any(word.startswith("rect") for word in self.depth.replace("/", "_").split("_"))
 
     @property
     def info_topic(self) -> str:
@@ -43,7 +48,7 @@ class Config(Section):
     field_m: Positive | None = None
     rate_hz: Annotated[Number, Field(ge=1, le=100)] = 10.0
     view_decay: Share = 0.5
-    half_life_s: Annotated[Number, Field(ge=0.1)] | None = None
+    half_life_s: Annotated[Number, Field(ge=0.25)] | None = None  # so surfaces outlast a map
     shadow_m: NonNegative = 0.5
     mask_margin_m: Share = 0.03
 

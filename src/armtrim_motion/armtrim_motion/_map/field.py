@@ -11,9 +11,8 @@ from armtrim._errors import InputError
 from armtrim._logs.containers import zstd
 from armtrim_motion._map.grid import Grid, grid_of
 
-ERROR_CELLS = 1.5  # the most by which a field may overstate the way to a measured surface
 WIRE_FORMAT = 1
-_HEADER = struct.Struct("<H8d")
+_HEADER = struct.Struct("<H9d")
 _STEPS = 4  # to a cell, on the wire
 
 
@@ -24,7 +23,12 @@ class Field:
 
     @property
     def error_m(self) -> float:
-        return ERROR_CELLS * self.grid.cell_m
+        """The most by which it may overstate the way to a measured point.
+
+        That is for a speck between cells. In larger cells, its voxel is rounded to one as well.
+        """
+        grid = self.grid
+        return 1.5 * grid.cell_m + (0.5 * grid.voxel_m if grid.step > 1 else 0.0)
 
     def surface(self) -> Array:
         """(N, 3): the centres of the cells that a surface runs through."""
@@ -36,17 +40,18 @@ class Field:
         """A byte for each cell. Distances are rounded down, and end at 32 cells."""
         grid, steps = self.grid, self.values * np.float32(_STEPS / self.grid.cell_m)
         codes = np.floor(np.clip(steps, -128, 127, out=steps), out=steps).astype(np.int8)
-        header = _HEADER.pack(WIRE_FORMAT, stamp_s, *grid.lower, *grid.upper, grid.cell_m)
+        sizes = grid.voxel_m, grid.cell_m
+        header = _HEADER.pack(WIRE_FORMAT, stamp_s, *grid.lower, *grid.upper, *sizes)
         return header + zstd.compress(codes.tobytes(), 1)
 
 
 def unpacked(content: bytes) -> tuple[float, Field]:
     """The stamp and the field."""
     try:
-        version, stamp_s, *corners, cell_m = _HEADER.unpack_from(content)
+        version, stamp_s, *corners, voxel_m, cell_m = _HEADER.unpack_from(content)
         if version != WIRE_FORMAT:
             raise InputError(f"has format {version}; this armtrim reads {WIRE_FORMAT}")
-        grid = grid_of(corners[:3], corners[3:], cell_m, cell_m)
+        grid = grid_of(corners[:3], corners[3:], voxel_m, cell_m)
         plain = zstd.ZstdDecompressor().decompress(content[_HEADER.size :], math.prod(grid.padded))
     except (struct.error, zstd.ZstdError):
         raise InputError("is not a distance field") from None

@@ -11,7 +11,7 @@ from PIL import Image
 from armtrim._arrays import Array
 from armtrim._errors import InputError, located
 from armtrim._files import MEGABYTE, read_bytes, read_text
-from armtrim_motion._map.frame import MAX_PIXELS, rigid
+from armtrim_motion._map.frame import MAX_PIXELS, in_metres, rigid
 from armtrim_motion._map.rig import Shot
 
 INTRINSICS = "camera-intrinsics.txt"
@@ -61,4 +61,4 @@ def _image(path: Path, unit_m: float) -> Array:
         raise located(path, None, "cannot be read as a depth image") from None
     if counts is None:
         raise located(path, None, f"is not a 16-bit grey image of up to {MAX_PIXELS} pixels")
-    return np.where(counts == 65535, 0, counts * np.float32(unit_m))
+    return in_metres(counts, unit_m)

@@ -30,6 +30,11 @@ class Frame:
         return (rays * depth[v, u, None]) @ self.pose[:3, :3].T + self.pose[:3, 3]
 
 
+def in_metres(counts: np.ndarray, unit_m: float) -> Array:
+    """From 16 bits, of which the highest count is no reading."""
+    return np.where(counts == 65535, 0, counts.astype(np.float32) * np.float32(unit_m))
+
+
 def checked(depth_m: ArrayLike, intrinsics: ArrayLike, camera_to_world: ArrayLike) -> Frame:
     depth = _depth(depth_m)
     return Frame(depth, _lens(intrinsics, depth.shape), rigid("camera's pose", camera_to_world))

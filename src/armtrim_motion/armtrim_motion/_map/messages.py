@@ -6,6 +6,7 @@ import numpy as np
 
 from armtrim._arrays import Array
 from armtrim._errors import InputError
+from armtrim_motion._map.frame import in_metres
 from armtrim_motion._shapes import pose_from
 
 ENCODINGS = {"16UC1": "u2", "32FC1": "f4", "mono16": "u2"}
@@ -27,8 +28,11 @@ def pose_of(place: Any, turn: Any) -> Array:
     return pose_from(position, np.array([turn.x, turn.y, turn.z, turn.w]))
 
 
-def depth_of(image: Any) -> Array:
-    """In metres. By REP 117 and 118, NaN and -inf are no reading, and integers are millimetres."""
+def depth_of(image: Any, infinity_clears: bool) -> Array:
+    """In metres. By REP 117 and 118, NaN and -inf are no reading, and integers are millimetres.
+
+    +inf says only that nothing is within the camera's range, which may end short of an obstacle.
+    """
     if image.encoding not in ENCODINGS:
         raise InputError(f"its encoding is '{image.encoding:.40}'; depth is 16UC1 or 32FC1")
     kind = np.dtype("<>"[bool(image.is_bigendian)] + ENCODINGS[image.encoding])
@@ -37,7 +41,9 @@ def depth_of(image: Any) -> Array:
         sizes = f"{image.width} x {image.height} pixels with a step of {image.step}"
         raise InputError(f"its {len(image.data)} bytes are not {sizes}")
     values: Array = np.ndarray(shape, kind, image.data, strides=strides)
-    return values / np.float32(1000) if kind.kind == "u" else np.where(values > 0, values, 0)
+    if kind.kind == "u":
+        return in_metres(values, 1e-3)
+    return np.where((values > 0) & (infinity_clears | (values < np.inf)), values, 0)
 
 
 def intrinsics_of(info: Any, image: Any, rectified: bool) -> Array:

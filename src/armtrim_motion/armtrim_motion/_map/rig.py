@@ -81,8 +81,9 @@ class Rig:
             for _ in range(number + 1):
                 feed.images.popleft()
             feed.lack = "no newer image has come"
-            intrinsics = intrinsics_of(feed.info, image, "rect" in feed.camera.depth)
-            return Shot(depth_of(image), intrinsics, pose, stamp_of(image), position)
+            intrinsics = intrinsics_of(feed.info, image, feed.camera.rectified)
+            depth_m = depth_of(image, feed.camera.infinity_clears)
+            return Shot(depth_m, intrinsics, pose, stamp_of(image), position)
         return None
 
     def _place(self, feed: Feed, image: Any) -> tuple[Array, Array | None]:
@@ -100,7 +101,7 @@ class Rig:
         else:
             frame, local = frame_of(image), np.eye(4)
         if camera.position or camera.pose:
-            if frame in ("", "world" if self._robot else ""):  # as the planner reads those names
+            if not frame or (self._robot and frame == "world" and not self._on_tf(frame, stamp)):
                 return known.get(frame, np.eye(4)) @ local, position
             if not self.world:
                 self.world, known = frame, {frame: np.eye(4)}
@@ -111,6 +112,10 @@ class Rig:
         if root != top or not root:
             raise UnknownError(f"no transform leads from '{frame:.60}' to '{self.world}'")
         return np.linalg.inv(base) @ pose @ local, position
+
+    def _on_tf(self, frame: str, stamp: float) -> bool:
+        """Whether it is the root above the robot. If not, `world` is the robot's own root."""
+        return self._transforms.climb(self.world, stamp, {})[0] == frame
 
     def _between(self, before: Array, after: Array, share: float) -> Array:
         step = self._robot._limits.difference(after, before) if self._robot else after - before

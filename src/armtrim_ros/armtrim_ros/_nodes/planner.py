@@ -128,11 +128,11 @@ class PlannerNode(ArmNode):
             state = f"the map is {age_s:.3g} s old" if self._field else "no map has come"
             raise ArmtrimError(f"{state}; see the mapper's status")
 
-    def _stop(self, cause: str) -> None:
+    def _stop(self, cause: str, verdict: str = "motion stopped") -> None:
         self._trajectories.publish(JointTrajectory())  # the reference brakes along its path
         self._pilot.forget()
         self._goal = None
-        self._refuse(cause, "motion stopped")
+        self._refuse(cause, verdict)
 
     def _on_reference(self, content: bytes) -> None:
         self._reference, self._heard_at = content, wall.monotonic()
@@ -147,7 +147,7 @@ class PlannerNode(ArmNode):
             self._interrupt("a stop or another trajectory came first")
 
     def _interrupt(self, cause: str) -> None:
-        self._pilot.forget()
+        self._pilot.give_way()
         self._interrupted_at, self._interruption = wall.monotonic(), cause
         if self._goal or self._proposal:
             self._goal = None
@@ -157,9 +157,8 @@ class PlannerNode(ArmNode):
         theirs = self.get_fully_qualified_name().replace("armtrim_planner", "armtrim_reference")
         for status in (status for status in message.status if status.name == theirs):
             count = next((pair.value for pair in status.values if pair.key == "received"), "")
-            if count != self._verdicts and status.level != OK and self._pilot._sent:
-                self._pilot.forget()
-                self._refuse(status.message, "motion not followed")
+            if count != self._verdicts and status.level != OK and self._pilot.leading:
+                self._stop(status.message, "motion not followed")  # or the one before would go on
             self._verdicts = count
 
     def _on_estimates(self, message: JointState) -> None:
