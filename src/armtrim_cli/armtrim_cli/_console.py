@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -10,6 +11,8 @@ from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
+
+QUIET_S = 60.0
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,10 @@ def note(text: str) -> None:
 
 @contextlib.contextmanager
 def progress(description: str) -> Iterator[Callable[[float], None]]:
-    """Yields a function that takes the share that is done. Without a terminal: one plain line."""
+    """Yields a function that takes the share that is done. Without a terminal: a line a minute."""
     console = Console(stderr=True)
     if not console.is_terminal:
-        note(f"{description} ...")
-        yield lambda _: None
+        yield _plain_progress(description)
         return
     label = TextColumn("{task.description:<48}", markup=False)
     columns = (label, BarColumn(24), TaskProgressColumn(), TimeElapsedColumn())
@@ -38,6 +40,19 @@ def progress(description: str) -> Iterator[Callable[[float], None]]:
         task = bars.add_task(description, total=1.0)
         yield lambda share: bars.update(task, completed=share)
         bars.update(task, completed=1.0)
+
+
+def _plain_progress(description: str) -> Callable[[float], None]:
+    note(f"{description} ...")
+    said_at = time.monotonic()
+
+    def report(share: float) -> None:
+        nonlocal said_at
+        if (now := time.monotonic()) - said_at >= QUIET_S:
+            said_at = now
+            note(f"{description} ... {share:.0%}")
+
+    return report
 
 
 def show(result: dict, as_json: bool, *parts: str | Grid) -> None:

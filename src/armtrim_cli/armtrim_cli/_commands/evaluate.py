@@ -10,7 +10,12 @@ from armtrim._model.store import ModelFolder
 from armtrim._model.version import Version, new_version, nominal_version, require_fit
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot
-from armtrim_cli._commands.shared import reference_arm, require_finite, require_output
+from armtrim_cli._commands.shared import (
+    reference_arm,
+    require_finite,
+    require_output,
+    require_writable,
+)
 from armtrim_cli._console import progress, show
 
 
@@ -21,6 +26,7 @@ def run_evaluate(
     folder = ModelFolder.for_reading(model) if model else None
     robot = load_robot(reference_arm(robot_name, folder))
     if out:
+        require_writable(out)
         require_output(out, robot._source)
     active = folder.active_for(robot) if folder else None
     require_extra("sim", "mujoco")
@@ -65,7 +71,9 @@ def rungs_of(robot: Robot, folder: ModelFolder, on_twin: bool) -> dict[str, Vers
             require_fit(version, robot, folder.path)
             physics = version.physics
             bare = not (is_identified(robot, physics) or physics.actuators.coefficients.any())
-            if bare and version.policy.purpose.rate_hz:
+            # `ur5e` may have meant the torque arm then, and mean its position servos now.
+            same_arm = active.physics.servos is None or version.policy.purpose.unit == "rad"
+            if bare and same_arm and version.policy.purpose.rate_hz:
                 rungs["nominal+ddpg"] = version
                 break
     if is_identified(robot, active.physics):

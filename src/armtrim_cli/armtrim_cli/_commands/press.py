@@ -14,7 +14,7 @@ from armtrim._model.store import load_version
 from armtrim._model.version import Version
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot
-from armtrim_cli._commands.shared import require_finite, require_output
+from armtrim_cli._commands.shared import require_finite, require_output, require_writable
 from armtrim_cli._console import Grid, note, progress, show
 
 
@@ -40,6 +40,7 @@ def run_press(
         loop.force._act = load_force_policy(policy, robot).residual
     if out.is_file():
         raise located(out, None, "is a file; name a folder for the report")
+    require_writable(page)
     require_output(page)
     require_extra("sim", "mujoco")
     from armtrim_cli._reports.press import press_report, summary
@@ -77,6 +78,7 @@ def run_press_train(
     robot, version = _arm(robot_name, model)
     if require_force(robot).settings.sensor_topic is None:
         raise located(robot._source, None, "a force policy needs 'force.sensor_topic'")
+    require_writable(out)
     if out.exists() or out.suffix != ".onnx":
         raise located(out, None, "should be a new file whose name ends in .onnx")
     require_extra("learn", "torch")

@@ -1,6 +1,7 @@
 """Checks that several subcommands make before they write anything."""
 
 import math
+import os
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,15 @@ from armtrim._robot.robot import Robot, drive_of
 def require_finite(option: str, value: float) -> None:
     if not math.isfinite(value):
         raise InputError(f"{option} should be a number, not {value}")
+
+
+def require_writable(out: Path) -> None:
+    """Now, and not after minutes of work."""
+    nearest = next(path for path in (out, *out.absolute().parents) if os.access(path, os.F_OK))
+    if nearest != out and not nearest.is_dir():
+        raise located(out, None, f"cannot be written: {nearest} is not a folder")
+    if not os.access(nearest, os.W_OK):
+        raise located(out, None, f"cannot be written: {nearest} is read-only")
 
 
 def scales_effort(robot: Robot) -> bool:

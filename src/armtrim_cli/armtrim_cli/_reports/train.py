@@ -48,7 +48,12 @@ def scores_grid(robot: Robot, verdict: "Verdict") -> Grid:
 
 def checks_grid(verdict: "Verdict") -> Grid:
     rows = [
-        [check.what, f"{check.found:.3f}", f"{check.most:.2f}", "yes" if check.passed else "NO"]
+        [
+            f"{check.name}: {check.what}",
+            f"{check.found:.3f}",
+            f"{check.most:.2f}",
+            "yes" if check.passed else "NO",
+        ]
         for check in verdict.checks
     ]
     return Grid(["Check", "Found", "At most", "Passed"], rows)

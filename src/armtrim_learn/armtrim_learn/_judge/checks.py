@@ -78,29 +78,29 @@ def judge(robot: Robot, active: Version, candidate: Version, seed: int) -> Verdi
     # On a position arm any delay is lag, and so error, whatever the policy does.
     unavoidable = late_without.rms_rad / (after if unit_of(robot) == "rad" else without).rms_rad
     checks = [
-        Check("error", "Error, over the active model's", error / before.rms_rad, MAX_ERROR_RATIO),
-        Check("varied", "The same on randomised twins", varied / varied_before, 1.0),
+        Check("error", "RMS, over the active model's", error / before.rms_rad, MAX_ERROR_RATIO),
+        Check("varied", "the same on randomised twins", varied / varied_before, 1.0),
         Check(
             "chatter",
-            "Chatter, over the URDF's",
+            "over the URDF's",
             after.chatter / urdf.chatter,
             max(MAX_CHATTER_RATIO, _SLACK * without.chatter / urdf.chatter),
         ),
         Check(
             "gain",
-            "Added feedback gain, over the controller's",
+            "added, over the controller's own",
             added_gain(candidate.policy, twins, seen),
             MAX_ADDED_GAIN,
         ),
         Check(
             "delay",
-            f"Error with {1e3 * EXTRA_DELAY_S:g} ms more delay, over without",
+            f"error with {1e3 * EXTRA_DELAY_S:g} ms more, over without",
             late_error / after.rms_rad,
             max(MAX_DELAYED_RATIO, _SLACK * unavoidable * (not late_without.stopped)),
         ),
     ]
     if learned_from_the_arm(active):
-        checks.append(Check("learned", "Policies learned on the real arm that it replaces", 1, 0))
+        checks.append(Check("learned", "real-arm policies that it replaces", 1, 0))
     return Verdict(before, after, checks, stand.is_twin)
 
 
