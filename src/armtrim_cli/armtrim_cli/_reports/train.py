@@ -41,7 +41,7 @@ def score_cells(robot: Robot, score: "Score") -> list[str]:
 
 
 def scores_grid(robot: Robot, verdict: "Verdict") -> Grid:
-    scores = {"active model": verdict.before, "new policy": verdict.after}
+    scores = {"before training": verdict.before, "new policy": verdict.after}
     rows = [[name, *score_cells(robot, score)] for name, score in scores.items()]
     return Grid(["On the twin" if verdict.on_twin else "Simulated", *score_header(robot)], rows)
 
@@ -67,9 +67,11 @@ def train_report(
     verdict: "Verdict",
     summary: str,
 ) -> str:
-    _, seconds, error_rad, failures = np.array(curve).T
+    steps, seconds, error_rad, failures = np.array(curve).T
+    spans = np.diff(steps, prepend=0)
+    full = spans >= np.median(spans) / 3  # a checkpoint leaves a point of only a few steps
     figure, ((error, failed),) = panels(1, 2, 2.6, sharex=True)
-    error.plot(seconds, 1e3 * error_rad, ".-", color=BLUE)
+    error.plot(seconds[full], 1e3 * error_rad[full], ".-", color=BLUE)
     error.set(title="RMS error, mrad", xlabel="Training, s", ylim=(0, None))
     failed.plot(seconds, np.cumsum(failures), color=RED)
     title = "Episodes that broke a limit or collided, so far"
@@ -88,5 +90,6 @@ def train_report(
             figure=figure,
         ),
     ]
-    source = f"Simulated: {candidate.made_by}. {twin_source(robot, active)}"
+    length = f"{steps[-1]:,.0f} steps in {seconds[-1]:.0f} s"
+    source = f"Simulated: {candidate.made_by}, {length}. {twin_source(robot, active)}"
     return render(f"Training for {robot.name}", source, [summary], sections)
