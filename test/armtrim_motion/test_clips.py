@@ -244,8 +244,10 @@ def test_one_arm_alone_needs_to_be_told_which_way_is_up(clip):
     alone = Clip(clip.path, names, clip.time, points, clip.lines)
     with pytest.raises(InputError, match="--up"):
         goals_of(arm, alone)
-    shoulder, elbow, _ = goals_of(arm, alone, up="y").places[30]
+    shoulder, elbow, _ = goals_of(arm, alone, up="y", turn_deg=(0, 0, 0)).places[30]
     assert elbow[2] - shoulder[2] < -0.3
+    shoulder, _, wrist = goals_of(arm, alone, up="y").places.mean(axis=0)
+    assert np.arctan2(*(wrist - shoulder)[[2, 0]]) == pytest.approx(np.radians(30), abs=0.01)
     shoulder, elbow, _ = goals_of(arm, alone, up="y", turn_deg=(0, -90, 0)).places[30]
     assert elbow[0] - shoulder[0] > 0.3
 

@@ -265,7 +265,21 @@ def test_the_command_writes_a_log_and_a_picture(tmp_path, robot, judge, capsys):
 def test_an_arm_without_a_shape_is_told_so(tmp_path, capsys):
     job = Job(write_person(tmp_path, 0.2), "fr3", None, "Y", None, None, 1.0, 8.0, 0)
     run_retarget(job, tmp_path / "out.csv", picture=False, as_json=True)
-    assert "No collision shape: any link." in json.loads(capsys.readouterr().out)["warnings"]
+    warnings = json.loads(capsys.readouterr().out)["warnings"]
+    assert warnings[0].startswith("Self-collision is not checked")
+    assert not any("below" in warning for warning in warnings)
+
+
+def test_a_slowed_clip_starts_and_ends_without_a_kick(tmp_path):
+    skeleton = Skeleton(robot := load_robot("fr3"))
+    clip = retargeting.read_clip(write_person(tmp_path, 0.5))
+    brisk = goals_for(skeleton, clip, *read_mapping(None))
+    goals = brisk.slowed(4)
+    np.testing.assert_allclose(goals.places[::4], brisk.places, atol=1e-12)
+    assert goals.time[-1] == pytest.approx(4 * brisk.time[-1])
+    motion = retargeting.retarget(retargeting.body_for(robot, goals), skeleton, goals)
+    peaks = np.abs(motion.acceleration).max(axis=1)
+    assert peaks[[0, -1]].max() < peaks[10:-10].max()
 
 
 def test_an_arm_follows_a_person_above_its_table(tmp_path):
@@ -274,11 +288,13 @@ def test_an_arm_follows_a_person_above_its_table(tmp_path):
         "world: {collision_objects: [{id: table, primitives: [{type: box, dimensions: [4, 4, 1]}],"
         " primitive_poses: [{position: [0, 0, -0.5], orientation: [0, 0, 0, 1]}]}]}"
     )
-    armtrim("retarget", clip, "--robot", "ur5e", "--scene", scene, "--out", out, "--no-picture")
+    (hanging := tmp_path / "hanging.yaml").write_text("turn_deg: [0, 0, 0]")
+    options = "--scene", scene, "--clearance", "0.03", "--mapping", hanging, "--no-picture"
+    armtrim("retarget", clip, "--robot", "ur5e", "--out", out, *options)
     judge = judge_of(replace(arm := load_robot("ur5e"), _source=ROOT / "urdf" / "ur5e.urdf"), False)
     poses = np.loadtxt(out, delimiter=",", skiprows=1)[:, 1 : 1 + len(arm.joints)]
     heights = judge.placements(poses, ["forearm", "wrist_1", "tool0"])[..., 2, 3]
-    assert 0 < heights.min() < 0.15
+    assert 0.03 < heights.min() < 0.17
     assert (
         "is also an input"
         in armtrim("retarget", clip, "--robot", "ur5e", "--out", clip, status=2).stderr

@@ -13,11 +13,12 @@ from armtrim_cli._commands.shared import require_finite, require_output
 from armtrim_cli._console import Grid, progress, show
 from armtrim_motion import read_scene
 from armtrim_motion._body.landmarks import Skeleton
-from armtrim_motion._body.mapping import UP_AXES, read_mapping
+from armtrim_motion._body.mapping import ARM, UP_AXES, read_mapping
 from armtrim_motion._body.retargeting import Retargeted, body_for, read_clip, retarget
 from armtrim_motion._body.scaling import goals_for
 
-_POOR_M = 0.1
+_POOR_M, _EXACT_M, _BELOW_M = 0.1, 1e-6, 0.01
+_TURN_HINT = "In a --mapping, 'turn_deg' turns the arms' motion and 'reach' shrinks it."
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,15 @@ class Job:
     speed_share: float
     smooth_hz: float
     seed: int
+    clearance_m: float = 0.0
+    slow: float = 1.0
 
 
 def run_retarget(job: Job, out: Path, picture: bool, as_json: bool) -> None:
     require_finite("--speed-share", job.speed_share)
     require_finite("--smooth", job.smooth_hz)
+    require_finite("--clearance", job.clearance_m)
+    require_finite("--slow", job.slow)
     robot, page = load_robot(job.robot), out.with_suffix(".html")
     require_output(out, robot._source, *filter(None, (job.clip, job.mapping, job.srdf, job.scene)))
     if page == out and picture:
@@ -46,10 +51,10 @@ def run_retarget(job: Job, out: Path, picture: bool, as_json: bool) -> None:
             raise InputError(f"--up should be one of {', '.join(UP_AXES)}, not '{job.up}'")
         mapping = mapping.model_copy(update={"up": job.up.lower()})
     skeleton = Skeleton(robot)
-    goals = goals_for(skeleton, read_clip(job.clip), mapping, source)
+    goals = goals_for(skeleton, read_clip(job.clip), mapping, source).slowed(job.slow)
     scene = read_scene(job.scene, robot) if job.scene else None
     with progress(f"Retargeting {len(goals.time)} frames") as advance:
-        body = body_for(robot, goals, job.srdf, scene)
+        body = body_for(robot, goals, job.srdf, scene, job.clearance_m)
         motion = retarget(body, skeleton, goals, job.smooth_hz, job.speed_share, job.seed, advance)
     signals = {"position": motion.position, "velocity": motion.velocity}
     write_log(out, motion.joints, goals.time, signals, simulated=True)
@@ -74,7 +79,7 @@ def run_retarget(job: Job, out: Path, picture: bool, as_json: bool) -> None:
         "frames": len(goals.time),
         "duration_s": goals.time[-1],
         "floating": bool(goals.carrier),
-        "mean_error_m": motion.errors_m.mean(),
+        "mean_error_m": _mean_error_m(motion),
         "keypoints": keypoints,
         "notes": goals.notes,
         "warnings": warnings,
@@ -88,14 +93,20 @@ def run_retarget(job: Job, out: Path, picture: bool, as_json: bool) -> None:
     show(result, as_json, grid, *lines, *written)
 
 
+def _mean_error_m(motion: Retargeted) -> float:
+    """Without a keypoint that cannot miss, such as the shoulder of an arm on a table."""
+    counted = motion.errors_m[:, motion.errors_m.max(axis=0) > _EXACT_M]
+    return float(counted.mean()) if counted.size else 0.0
+
+
 def _summary(motion: Retargeted) -> list[str]:
     time, body, peaks = motion.goals.time, motion.problem.body, np.abs(motion.acceleration).max(0)
     base = "floating" if motion.goals.carrier else "fixed"
+    apart = f", and {len(body.pairs)} pairs of links stay apart" * bool(body.pairs)
     return [
         f"{len(time)} frames in {time[-1]:.2f} s, on a {base} base. The keypoints are "
-        f"{1e3 * motion.errors_m.mean():.1f} mm from their goals on average.",
-        f"Every joint is within its position and speed limits, and {len(body.pairs)} pairs of "
-        "links stay apart.",
+        f"{1e3 * _mean_error_m(motion):.1f} mm from their goals on average.",
+        f"Every joint is within its position and speed limits{apart}.",
         f"Acceleration and torque are not limited: {motion.joints[peaks.argmax()]} reaches "
         f"{peaks.max():.0f} rad/s². The motion need not start or end at rest.",
     ]
@@ -106,8 +117,13 @@ def _warnings(motion: Retargeted) -> list[str]:
     found = body.blind_spots()
     if not motion.goals.carrier and not body.scene._objects:
         found.append("There is no --scene, so nothing keeps the arm off its table.")
+        heights_m = body.places(motion.poses, motion.problem.points)[..., 2]
+        arms = [name.partition("_")[2] in ARM for name in motion.goals.marks]
+        if (depth_m := -heights_m[:, arms].min(initial=0.0)) > _BELOW_M:
+            found.append(f"An arm goes {depth_m:.2f} m below the root link. {_TURN_HINT}")
     means_m = motion.errors_m.mean(axis=0)
     if poor := np.array(list(motion.goals.marks))[means_m > _POOR_M].tolist():
-        hint = "The clip may be too fast for the robot, or out of its range"
+        hint = "The clip may be too fast (see --slow), out of range, or blocked"
         found.append(f"Over {_POOR_M} m off on average: {', '.join(poor)}. {hint}.")
+        found += [_TURN_HINT] * (not motion.goals.carrier and _TURN_HINT not in "".join(found))
     return found

@@ -30,7 +30,7 @@ def retarget_report(motion: Retargeted, clip: str, summary: list[str], keypoints
     bottom.axhline(100, color=INK, lw=0.6, ls="--")
     bottom.set(ylabel="speed, % of the limit", xlabel="time, s", ylim=(0, 105))
     legend_above(figure)
-    legend = "The robot's keypoints are black, and their goals red. The worst frame is among these."
+    legend = "The robot's keypoints are black, and their goals red. The grey line is z = 0."
     sections = [
         Section("The motion", legend, figure=_stills(motion)),
         Section("Error and speed", "Each error is from the scaled person.", keypoints, figure),
@@ -56,6 +56,7 @@ def _stills(motion: Retargeted) -> Figure:
         places[..., 2] += goals.carrier[0][frames, 2:]
     margin = widths.max(initial=0.1) / 2
     low, high = places.min(axis=(0, 1)) - margin, places.max(axis=(0, 1)) + margin
+    low[2] = min(low[2], -0.02)  # the floor, or an arm's table, is in view
     across = (high - low)[:2].max()
     figure, grid = panels(2, _STILLS, min(1.2 * (high - low)[2] / across, 3.0))
     limbs = [[k for k, name in enumerate(goals.marks) if name in limb] for limb in LIMBS]
@@ -66,13 +67,12 @@ def _stills(motion: Retargeted) -> Figure:
             for marks, colour in zip(np.split(still[len(widths) :], 2), (INK, RED), strict=True):
                 for limb in limbs:
                     axes.plot(*marks[limb, :2].T, ".-", color=colour, ms=3)
-            if goals.carrier:
-                axes.axhline(0, color=GREY, lw=0.8)
+            axes.axhline(0, color=GREY, lw=0.8)
             axes.set(xlim=(middle - across / 2, middle + across / 2), ylim=(low[2], high[2]))
             axes.set(aspect="equal", xticks=[], yticks=[], frame_on=False)
-        row[0].set(ylabel=title)
+        row[0].set(ylabel=f"{title}\n{(high - low)[2]:.1f} m high")
     for axes, frame in zip(grid[0], frames, strict=True):
-        axes.set(title=f"{goals.time[frame]:.2f} s")
+        axes.set(title="worst\n" * int(frame == worst) + f"{goals.time[frame]:.2f} s")
     return figure
 
 

@@ -17,13 +17,17 @@ def retarget(
     robot: Description,
     out: CsvOut,
     mapping: Annotated[
-        Path | None, Option("--map", help="YAML that overrides what is found by name and shape.")
+        Path | None, Option(help="YAML that overrides what is found by name and shape.")
     ] = None,
     up: Annotated[
         str | None, Option(help="The clip's up axis, such as y or -z. Without it: by the spine.")
     ] = None,
     srdf: Srdf = None,
     scene: SceneFile = None,
+    clearance: Annotated[
+        float, Option(min=0, max=1, help="The least distance to any obstacle, in m.")
+    ] = 0.0,
+    slow: Annotated[float, Option(min=1, max=100, help="Takes this many times as long.")] = 1.0,
     speed_share: Annotated[
         float, Option(min=0.001, max=1, help="How much of each speed limit to use.")
     ] = 1.0,
@@ -40,5 +44,5 @@ def retarget(
     require_extra("motion", "numba")
     from armtrim_cli._commands.retarget import Job, run_retarget
 
-    job = Job(clip, robot, mapping, up, srdf, scene, speed_share, smooth, seed)
+    job = Job(clip, robot, mapping, up, srdf, scene, speed_share, smooth, seed, clearance, slow)
     run_retarget(job, out, picture, as_json)

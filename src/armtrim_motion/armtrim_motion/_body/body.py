@@ -105,7 +105,9 @@ class Body(Arm):
             for row, body in enumerate(self.robot._bodies, 1)
             if row not in {*parents, *shaped}
         ]
-        bare = [f"No collision shape: {', '.join(ends) if shaped else 'any link'}."] * bool(ends)
+        bare = [f"No collision shape: {', '.join(ends)}."] * bool(ends)
+        if not shaped:
+            return ["Self-collision is not checked: this description has no collision shapes."]
         return bare + [spot for spot in super().blind_spots() if spot.startswith("Always")]
 
     def hidden_touches(self, position: Array) -> list[tuple[int, int, float]]:

@@ -51,7 +51,7 @@ class Clip:
 
 def require_timing(path: Path, line: int | None, frames: int, step_s: float) -> None:
     if not 2 <= frames <= MAX_FRAMES:
-        raise located(path, line, f"has {frames} frames; it should have 2 to {MAX_FRAMES}")
+        raise located(path, line, f"should have 2 to {MAX_FRAMES} frames, not {frames}")
     if not 1 / MAX_RATE_HZ <= step_s <= 1.001 / MIN_RATE_HZ:
         rates = f"the rate should be {MIN_RATE_HZ:g} to {MAX_RATE_HZ:g} Hz"
         raise located(path, line, f"has a frame every {step_s:g} s; {rates}. Is time in seconds?")

@@ -47,7 +47,7 @@ class Mapping(Section):
     floating: bool | None = None
     arm: Literal["left", "right"] = "right"
     reach: Annotated[Number, Field(ge=0.1, le=2)] = 1.0
-    turn_deg: Vector = (0.0, 0.0, 0.0)
+    turn_deg: Vector | None = None
     keypoints: dict[str, Keypoint] = Field(default_factory=dict)
 
 
@@ -90,7 +90,7 @@ def lacking(clip: Clip, keypoint: str) -> InputError:
     hint = suggestion(keypoint, clip.names).replace("valid:", "it has")
     cause = f"has no point known as the {keypoint.replace('_', ' ')} ({hint:.300})"
     fix = f"keypoints: {{{keypoint}: {{source: NAME}}}}"
-    return InputError(f"{clip.path}: {cause}; name it in a mapping (--map), as '{fix}'")
+    return InputError(f"{clip.path}: {cause}; name it in a --mapping, as '{fix}'")
 
 
 def _plain(name: str) -> str:

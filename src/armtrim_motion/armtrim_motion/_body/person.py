@@ -38,8 +38,12 @@ class Person:
                 self.notes.append(f"'{name}' has long gaps, so it is not used.")
         self._require_bones(sources)
         self._drop_rest_pose()
-        up = mapping.up or self._likely_up()
+        up = mapping.up or self._spine_axis() or clip.up
+        if up is None:
+            raise located(clip.path, None, "does not show which way is up; say so, as in --up z")
         self.notes.append(f"Up is the clip's {up} axis.")
+        if (seen := self._spine_axis()) and seen != up:
+            self.notes.append(f"The spine points along {seen}, though: is the person lying down?")
         z = np.eye(3)["xyz".index(up[-1])] * (-1 if up[0] == "-" else 1)
         x = np.roll(np.abs(z), 1)
         axes = np.array([x, np.cross(z, x) * (-1 if mapping.left_handed else 1), z])
@@ -98,15 +102,12 @@ class Person:
             for track in self.tracks.values():
                 track[0] = track[1]
 
-    def _likely_up(self) -> str:
+    def _spine_axis(self) -> str | None:
         if self._both("hip") is not None and self._both("shoulder") is not None:
             mean = self.spine().mean(axis=0)
             if abs(mean[axis := int(np.abs(mean).argmax())]) > _UPRIGHT:
                 return "-" * int(mean[axis] < 0) + "xyz"[axis]
-        if self._clip.up is None:
-            cause = "does not show which way is up; say so, as in --up z"
-            raise located(self._clip.path, None, cause)
-        return self._clip.up
+        return None
 
     def _require_right_handed(self, stated: bool) -> None:
         """In left-handed axes, the feet point behind and the knees bend backward."""
@@ -116,5 +117,5 @@ class Person:
         ways = unit(knees - hips) - unit(ankles - knees) if toes is None else unit(toes - ankles)
         if np.mean(np.sum(ways * self.pelvis().apply([1, 0, 0]), axis=2)) < _BACKWARD:
             cause = "the legs point backward: left and right are swapped, or the axes are mirrored"
-            fix = f"a mapping (--map) can say 'left_handed: {str(not stated).lower()}'"
+            fix = f"a --mapping can say 'left_handed: {str(not stated).lower()}'"
             raise located(self._clip.path, None, f"{cause}; {fix}")

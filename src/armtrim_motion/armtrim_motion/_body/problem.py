@@ -24,6 +24,11 @@ _SHARES = np.arange(5)[:, None] / 4  # of a step, at which it is checked
 _ROUNDING = 1e-6  # of the limits, for the digits of a CSV
 
 
+def _within_clip(spans: int, areas: Array) -> Array:
+    """Weights by how much of each basis function, with these areas by span, is in the clip."""
+    return np.sqrt(np.convolve(np.ones(spans), areas))[:, None]
+
+
 class Problem:
     """Its arrays are over the m joints that move a keypoint. The others stay at home.
 
@@ -66,6 +71,9 @@ class Problem:
         self.bend = self.stride * self.interval_s * 2 * smooth_hz
         self._smoothing = smoothing[movers]
         self.posture = body.robot._home[movers]  # to which the joints lean
+        # The goals have little hold on the outermost points, which a whole pull would tear away.
+        self._homing = HOMING * _within_clip(self.spans, np.array([1, 11, 11, 1]) / 24)
+        self._drag = _DRAG * _within_clip(self.spans, np.array([1, 4, 1]) / 6)
 
     def whole(self, position: Array) -> Array:
         """(T, m) -> (T, n)."""
@@ -92,11 +100,11 @@ class Problem:
     def linearised(self, position: Array, goals: Array, margin_m: float, stiffness: float) -> Array:
         return self.body.linearised(self.whole(position), self.points, goals, margin_m, stiffness)
 
-    def habits(self, points: Array) -> list[tuple[int, Array, Array]]:
-        """Residuals on control points: an order of differences, their weights and their values."""
+    def habits(self, points: Array, first: int) -> list[tuple[int, Array, Array]]:
+        """Residuals on the points from `first`: an order of differences, weights and values."""
         return [
-            (0, np.array(HOMING), points - self.posture),
-            (1, np.array(_DRAG), np.diff(points, axis=0)),
+            (0, self._homing[first:][: len(points)], points - self.posture),
+            (1, self._drag[first:][: len(points) - 1], np.diff(points, axis=0)),
             (2, self._smoothing, np.diff(points, 2, axis=0)),
         ]
 

@@ -57,11 +57,15 @@ def read_clip(path: Path) -> Clip:
 
 
 def body_for(
-    robot: Robot, goals: Goals, srdf: Path | None = None, scene: Scene | None = None
+    robot: Robot,
+    goals: Goals,
+    srdf: Path | None = None,
+    scene: Scene | None = None,
+    clearance_m: float = 0.0,
 ) -> Body:
     if scene and goals.carrier:
         raise InputError("a scene needs a fixed base, which a mapping gives with 'floating: false'")
-    body = Body(set_afloat(robot) if goals.carrier else robot, srdf)
+    body = Body(set_afloat(robot) if goals.carrier else robot, srdf, clearance_m)
     body.enter(scene or Scene())
     return body
 

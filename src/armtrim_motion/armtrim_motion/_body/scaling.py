@@ -5,17 +5,17 @@ scaled by the ratio of the limbs' lengths, and its other bones point the way tha
 Only ratios count, so the clip's unit does not matter.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.linalg import norm
 from scipy.ndimage import gaussian_filter1d
-from scipy.spatial.transform import Rotation
+from scipy.spatial.transform import Rotation, Slerp
 
-from armtrim._arrays import Array
-from armtrim._errors import located
+from armtrim._arrays import Array, resample
+from armtrim._errors import InputError, located
 from armtrim._robot.profile_file import ProfileSource
-from armtrim_motion._body.clip import Clip
+from armtrim_motion._body.clip import MAX_DURATION_S, MAX_FRAMES, Clip
 from armtrim_motion._body.landmarks import Landmark, Skeleton
 from armtrim_motion._body.mapping import ARM, LEG, SIDES, Mapping, lacking, sources_in
 from armtrim_motion._body.person import Person, unit
@@ -23,6 +23,7 @@ from armtrim_motion._body.person import Person, unit
 # What a task is done with counts most. The others shape the pose.
 _WEIGHTS = {"wrist": 1.0, "ankle": 1.0, "hand": 0.5}
 _OTHER_WEIGHT = 0.7
+_LIFTED_DEG = 30  # above level, on average: a single arm would hang through its table
 _STEADY_S = 0.08  # the frame in which a floating base is solved follows the hips this smoothly
 _FLOOR_PERCENTILE, _FLAT_PERCENTILE = 10, 30  # of an ankle's heights
 
@@ -37,6 +38,20 @@ class Goals:
     carrier: tuple[Array, Rotation] | None  # about where a floating base is, in each frame
     notes: list[str]
 
+    def slowed(self, factor: float) -> "Goals":
+        """Lasting `factor` times as long, at about the same frame rate."""
+        count, duration_s = round(factor * (len(self.time) - 1)) + 1, factor * self.time[-1]
+        if count > MAX_FRAMES or duration_s > MAX_DURATION_S:
+            limits = f"{MAX_FRAMES} frames or {MAX_DURATION_S:g} s"
+            raise InputError(f"slowed {factor:g} times, the clip is past the limit of {limits}")
+        then, carrier = np.linspace(0, self.time[-1], count), self.carrier
+        places = resample(then, self.time, self.places.reshape(len(self.time), -1))
+        if carrier:
+            carrier = resample(then, self.time, carrier[0]), Slerp(self.time, carrier[1])(then)
+        return replace(
+            self, time=factor * then, places=places.reshape(count, -1, 3), carrier=carrier
+        )
+
 
 def goals_for(skeleton: Skeleton, clip: Clip, mapping: Mapping, file: ProfileSource) -> Goals:
     marks, sources = skeleton.landmarks(mapping, file), sources_in(clip, mapping, file)
@@ -47,7 +62,7 @@ def goals_for(skeleton: Skeleton, clip: Clip, mapping: Mapping, file: ProfileSou
     if not arms + legs:
         for name in (name for name in marks if name.endswith(("wrist", "ankle"))):
             raise lacking(clip, name)
-        cause = "no arm is found in it; a mapping (--map) can name a 'link' for each of"
+        cause = "no arm is found in it; a --mapping can name a 'link' for each of"
         raise located(skeleton.robot._source, None, f"{cause} right_shoulder, _elbow and _wrist")
     person = Person(clip, sources, {name for limb in arms + legs for name in limb[:3]}, mapping)
     for limb in arms + legs:
@@ -60,7 +75,13 @@ def goals_for(skeleton: Skeleton, clip: Clip, mapping: Mapping, file: ProfileSou
         notes.append(f"One unit of the clip is {scale:.4g} m of the robot's travel.")
     else:
         roots = {limb[0]: marks[limb[0]].place + 0 * tracks[limb[0]] for limb in arms}
-        turn = Rotation.from_euler("xyz", mapping.turn_deg, degrees=True) * person.chest().inv()
+        to_chest, angles = person.chest().inv(), mapping.turn_deg or (0, 0, 0)
+        if mapping.turn_deg is None and sum(f"{side}_shoulder" in marks for side in SIDES) == 1:
+            angles = _lift(to_chest.apply(tracks[arms[0][2]] - tracks[arms[0][0]]))
+            notes += [f"The arm is lifted off its table, by 'turn_deg: {list(angles)}'."] * any(
+                angles
+            )
+        turn = Rotation.from_euler("xyz", angles, degrees=True) * to_chest
         tracks = {name: turn.apply(track) for name, track in tracks.items()}
     places: dict[str, Array] = {}
     for limb in arms + legs:
@@ -92,6 +113,12 @@ def _limbs(
                 raise lacking(clip, name)
             limbs.append([name for name in names if name in marks and name in sources])
     return limbs if parts is ARM or len(limbs) == 2 else []
+
+
+def _lift(arm: Array) -> tuple[int, int, int]:
+    """The roll, pitch and yaw that raise an arm, (T, 3) from shoulder to wrist, if it is low."""
+    forward, _, up = arm.mean(axis=0)
+    return 0, min(round(float(np.degrees(np.arctan2(up, forward)))) - _LIFTED_DEG, 0), 0
 
 
 def _weight(name: str, mapping: Mapping) -> float:

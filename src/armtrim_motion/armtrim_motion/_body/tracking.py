@@ -58,7 +58,7 @@ def improve(problem: Problem, points: Array, first: int, stop: int, care: Care) 
 
 class _Stretch:
     def __init__(self, problem: Problem, start: int, points: Array, care: Care) -> None:
-        self._problem, self._care = problem, care
+        self._problem, self._start, self._care = problem, start, care
         phases = (np.arange(care.samples) + 0.5) / care.samples
         self._basis = basis(phases)[0]  # (samples, 4)
         spans = np.arange(start, start + len(points) - 3)
@@ -74,7 +74,8 @@ class _Stretch:
             np.zeros(len(points)),
         )
         costs[1:-2] = systems[..., -1, -1].mean(axis=1)
-        for order, weights, offsets in self._problem.habits(points) + self._limits(points, points):
+        habits = self._problem.habits(points, self._start)
+        for order, weights, offsets in habits + self._limits(points, points):
             costs[order // 2 :][: len(offsets)] += np.sum((weights * offsets) ** 2, axis=1)
         return costs, systems
 
@@ -82,7 +83,7 @@ class _Stretch:
         """Solved again with a spring on each limit that it breaks, until it breaks no more."""
         band, gradient = self._banded(systems, points.shape[1])
         band[..., 0] += damping[:, None]
-        _add(band, gradient, self._problem.habits(points))
+        _add(band, gradient, self._problem.habits(points, self._start))
         step, sprung = np.zeros_like(points), [np.zeros(1, bool)] * len(_DIFFERENCES)
         for turn in range(_ACTIVE_SETS):
             limits = self._limits(points, points + step)
