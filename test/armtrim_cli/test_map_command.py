@@ -38,7 +38,8 @@ STORE = get_typestore(Stores.ROS2_JAZZY)
 def build(source, out, **changes):
     plain = dict.fromkeys(("cameras", "robot", "scene", "workspace"))
     job = Job(source, **plain | {"frame": "", "every": 1, "unit_m": 1e-3} | changes)
-    run_map(job, dict.fromkeys(("voxel_m", "field_m", "shadow_m")), out, False, True)
+    sizes = {"voxel_m": None, "field_m": None, "shadow_m": None if job.robot else 0.0}
+    run_map(job, sizes, out, False, True)
     return DistanceMap.load(out)
 
 
@@ -104,7 +105,8 @@ def test_a_folder_becomes_a_map_and_a_picture(frames, tmp_path):
     result = json.loads(armtrim("map", frames, "--out", tmp_path / "m.npz", "--json").stdout)
     assert result["frames"] == 6
     assert (tmp_path / "m.html").read_text().count("data:image/png") == 2
-    assert_ball(DistanceMap.load(tmp_path / "m.npz"))
+    assert_ball(build(frames, tmp_path / "bare.npz"))
+    assert DistanceMap.load(tmp_path / "m.npz")._shadow_m == 0.5
 
 
 @pytest.mark.parametrize(

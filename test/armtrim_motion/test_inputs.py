@@ -170,7 +170,7 @@ def test_a_pose_goal_is_the_links_own_pose(arm, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("shoulder]", "sholder]", ":3: 'name' lacks 'shoulder'; did you mean 'sholder'"),
+        ("shoulder]", "sholder]", ":3: 'name' lacks 'shoulder'; .* controlled .*sholder"),
         ("0.1, 0.2", "0.1", ":4: 'position' has 2 values for 3 names"),
         ("name: elbow", "name: elbo", ":7: .*did you mean 'elbow'"),
         ("velocity_scaling_factor", "velocity_scaling", ":8: .*is unknown"),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from armtrim import InputError
 from armtrim_motion import DistanceMap, Follower, Planner, PlanningError, Scene
 from armtrim_motion._kernels.batch import survey
 from depth_support import INTRINSICS, Box, arm_as_balls, depth_of, looking
@@ -33,7 +34,7 @@ def test_the_arm_goes_round_a_wall_whose_sides_no_camera_sees(robot, urdf):
 
 def test_without_the_mask_the_arm_is_its_own_obstacle(robot, urdf):
     planner = Planner(robot, Scene().with_map(mapped(robot, urdf, masked=False)))
-    with pytest.raises(PlanningError, match=r"start in collision: .* 'mapped obstacle'"):
+    with pytest.raises(PlanningError, match=r"start in collision: .* 'mapped obstacle' near"):
         planner.plan(LEFT, RIGHT)
 
 
@@ -41,6 +42,27 @@ def test_the_arm_keeps_within_the_map(robot, urdf):
     planner = Planner(robot, Scene().with_map(mapped(robot, urdf)))
     with pytest.raises(PlanningError, match=r"goal in collision: .* 'space outside the map'"):
         planner.plan(LEFT, {"shoulder_pan_joint": 3.0})
+
+
+def test_an_empty_or_hollow_map_or_a_scene_in_millimetres_does_not_pass_in_silence(robot):
+    with pytest.raises(InputError, match="no frame"):
+        Scene().with_map(world := DistanceMap(*WORKSPACE, 0.04))
+    world.add_depth(depth_of([FLOOR], ABOVE), INTRINSICS, ABOVE)
+    planner = Planner(robot, Scene().with_map(world))
+    assert "no shadows" in planner.warnings[-1]
+    planner.scene = Scene().with_box("floor", (200, 200, 1), (0, 0, -1))
+    with pytest.raises(InputError, match="'wall' is 400 m from the arm"):
+        planner.scene = Scene().with_box("wall", (500, 40, 500), (650, 0, 200))
+
+
+def test_the_nearest_approach_is_the_judges(robot, urdf):
+    planner = Planner(robot, Scene().with_box("wall", **WALL), clearance_m=0.02)
+    position = planner.plan(LEFT, RIGHT).position
+    _, gap_m, _, name = planner._arm.nearest(position, 0.1)
+    assert (gap_m, name) == (
+        pytest.approx(Judge(urdf, boxes=[WALL]).clearance(position), abs=1e-4),
+        "wall",
+    )
 
 
 def test_the_kernels_read_the_field_as_the_map_does(robot, urdf):

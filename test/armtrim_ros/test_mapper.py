@@ -49,15 +49,16 @@ def test_the_arm_avoids_a_wall_that_it_knows_only_from_depth_images(tmp_path):
         def advance(until_s):
             """The clock waits for no mapper, so on a busy computer the test must."""
             while running.time < until_s:
-                running.run_until(running.time + 0.5)
+                running.run_until(min(running.time + 0.5, until_s + 0.05))
                 client.wait(lambda: mapped and mapped[-1] > running.time - 0.3, "the map")
 
         mapped = []
         client.listen(MAP, lambda message: mapped.append(unpacked(message.data.tobytes())[0]), True)
+        client.set("planner", "acceleration", 10.0)
         goals = client.node.create_publisher(JointState, "armtrim/goal", 1)
         client.wait(lambda: client.status("planner") and goals.get_subscription_count(), "it")
         client.wait(lambda: client.node.count_subscribers("wrist/camera_info"), "the mapper")
-        advance(11.0)
+        advance(10.5)
         goals.publish(JointState(name=list(judge.model.names)[1:], position=RIGHT))
         client.wait(lambda: client.status("planner")["answered"] != "0", "an answer")
         status = client.status("planner")

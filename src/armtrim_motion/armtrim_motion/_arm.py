@@ -17,6 +17,7 @@ from armtrim_motion._batches import Batches
 from armtrim_motion._geometry import Pair, neighbours, read_spheres, read_srdf, with_mimics
 from armtrim_motion._kernels import tables
 from armtrim_motion._kernels.tables import Table, Tables, new_table
+from armtrim_motion._map.grid import point_text
 from armtrim_motion._meshes import Meshes
 from armtrim_motion._scene import MAPPED, UNMAPPED, Held, Scene
 from armtrim_motion._shapes import encloses
@@ -57,6 +58,11 @@ class Arm(Batches):
     def carry(self, payload_kg: float, tool: str | None) -> None:
         self._payload = [(payload_kg, tool, np.zeros(3))] if tool else []
         self._weigh()
+
+    @property
+    def payload_kg(self) -> float:
+        """On top of what the model holds."""
+        return sum(kg for kg, *_ in self._payload) + sum(it.mass_kg for it in self.scene._held)
 
     def enter(self, scene: Scene) -> None:
         if scene._objects and not self._own:
@@ -112,9 +118,36 @@ class Arm(Batches):
             if other < 0:
                 return f"{name} touches {self.parts[~other].name}"
             verb = f"is within {self._room_m[other]:g} m of" if self._room_m[other] else "touches"
-            return f"{name} {verb} '{objects[other]}'"
+            return f"{name} {verb} '{objects[other]}'{self._in_map(position, *found)}"
         (owner,) = self.enclosed(position[None])
         return f"the arm is inside the mesh '{objects[owner]}'" if owner >= 0 else None
+
+    def nearest(self, position: Array, up_to_m: float) -> tuple[int, float, str, str] | None:
+        """Of poses (T, n), the one nearest to an obstacle: its row, the gap, the link and that."""
+        whole, room_m, names = self.tables, self._room_m, list(self.scene._objects)
+        try:
+            self.tables = whole._replace(pairs=whole.pairs[:0].copy())
+            self._pad(np.zeros(len(names)))
+            row = int((gaps := self.clearance(position, up_to_m)).argmin())
+            self._pad(np.full(len(names), gaps[row] + 1e-6))
+            found = self.touching(position[row]) if gaps[row] < up_to_m else None
+        finally:
+            self.tables, self._room_m = whole, room_m
+        return found and (row, gaps[row], self.parts[found[0]].name, names[found[1]])
+
+    def _in_map(self, position: Array, row: int, owner: int) -> str:
+        """Where a contact with a map is, since its obstacles have no names."""
+        field, name = self.scene._field, list(self.scene._objects)[owner]
+        if field is None or name not in (MAPPED, UNMAPPED):
+            return ""
+        if name == UNMAPPED:
+            lower, upper = point_text(field.grid.lower), point_text(field.grid.upper)
+            return f", whose workspace is {lower} to {upper} m"
+        link = self.tables.links[row]
+        centres = self.centres(position[None])[0, link["first"] : link["stop"]]
+        radii = self.tables.spheres["radius"][link["first"] : link["stop"]]
+        place = centres[np.argmin(field.at_nearest_cell(centres) - radii)]
+        return f" near {point_text(place)} m; the map's obstacles grow by {field.error_m:.3g} m"
 
     def enclosed(self, position: Array) -> Table:
         """(T, n) -> (T,): an object whose mesh has a link inside it, or -1.

@@ -24,6 +24,7 @@ LIMIT_SLACK = 1e-6
 START_SLACK = 0.01  # an arm that rests on a limit may read this far beyond it
 MAX_STANDING_USAGE = 0.999  # beyond it, a motion would take for ever
 _SOLUTIONS, _KEPT = 16, 4
+_FAR_M = 100.0
 _NEAR_S = 0.25  # a solution that is this near the seed needs no rival
 
 
@@ -42,9 +43,15 @@ def hold_others(arm: Arm, position: Array, moving: np.ndarray) -> None:
     limits = arm.limits
     beyond = np.maximum(limits.lower - position, position - limits.upper) > START_SLACK
     for j in np.flatnonzero(beyond & moving):
-        raise InputError(f"{arm.robot.joints[j]} starts beyond its limit, at {position[j]:.4g}")
+        cause = _beyond(position[j], np.clip(position[j], limits.lower[j], limits.upper[j]))
+        raise InputError(f"{arm.robot.joints[j]} starts at {cause}")
     arm.joints["lower"] = np.where(moving, np.minimum(limits.lower, position), position)
     arm.joints["upper"] = np.where(moving, np.maximum(limits.upper, position), position)
+
+
+def _beyond(value: float, limit: float) -> str:
+    hint = ": positions are in radians and metres" if abs(value) > 2 * np.pi else ""
+    return f"{value:.4g}, beyond its limit of {limit:.4g}{hint}"
 
 
 def require_start(arm: Arm, state: Array) -> None:
@@ -64,7 +71,10 @@ def require_standing(arm: Arm, position: Array, where: str) -> None:
     if usage.max() > MAX_STANDING_USAGE:
         joint, limit = arm.robot.joints[usage.argmax()], arm.joints["max_torque"][usage.argmax()]
         needs = f"{joint} needs {usage.max() * limit:.1f} N m to hold it, and may use {limit:.1f}"
-        raise PlanningError(TOO_HEAVY, f"at the {where}, {needs}")
+        whole = arm.limits.torque[usage.argmax()]
+        needs += f" of its {whole:.4g}" if limit < whole else ""
+        load = f"with {arm.payload_kg:g} kg" if arm.payload_kg else "with nothing added to the arm"
+        raise PlanningError(TOO_HEAVY, f"at the {where}, {needs}, {load}")
 
 
 def goal_poses(arm: Arm, goal: Goal, start: Array, near: Array, seed: int) -> Array:
@@ -77,6 +87,11 @@ def goal_poses(arm: Arm, goal: Goal, start: Array, near: Array, seed: int) -> Ar
         targets = Targets(arm, goal)
         if targets.batch:
             raise InputError("a goal has one pose for each link")
+        for link, pose in goal.items():
+            place = np.asarray(pose, float)
+            if (away_m := np.linalg.norm(place[:3, 3] if place.ndim == 2 else place)) > _FAR_M:
+                cause = f"{link} is to go {away_m:.0f} m from the base: is that in millimetres?"
+                raise PlanningError(OUT_OF_REACH, cause)
         hold_others(arm, start[0], moving | targets.movers)
         return _solutions(arm, targets, near, seed)
     named = np.ones(len(near), bool)
@@ -90,7 +105,7 @@ def goal_poses(arm: Arm, goal: Goal, start: Array, near: Array, seed: int) -> Ar
     hold_others(arm, start[0], moving | named | (pose != start[0]))
     within = np.clip(pose, arm.joints["lower"], arm.joints["upper"])
     for j in np.flatnonzero(np.abs(pose - within) > LIMIT_SLACK):
-        cause = f"{robot.joints[j]} is to go to {pose[j]:.4g}, beyond its limit of {within[j]:.4g}"
+        cause = f"{robot.joints[j]} is to go to {_beyond(pose[j], within[j])}"
         raise PlanningError(OUT_OF_REACH, cause)
     if contact := arm.contact(within):
         raise PlanningError(GOAL_IN_COLLISION, contact)

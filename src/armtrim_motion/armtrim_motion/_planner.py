@@ -57,6 +57,8 @@ class Planner:
         torque_share: float = 1.0,
         clearance_m: float = 0.0,
     ) -> None:
+        if not isinstance(robot, Robot):
+            raise InputError(f"the robot should come from `load_robot`, not be {robot!r:.60}")
         _require("clearance", clearance_m, 0, 1)
         self._arm = arm = Arm(robot, expand_home(srdf) if srdf else None, clearance_m)
         limits, count = arm.limits, len(robot.joints)
@@ -80,12 +82,15 @@ class Planner:
 
     @scene.setter
     def scene(self, scene: Scene) -> None:
+        scene._require_metres()
         self._arm.enter(scene)
 
     @property
     def warnings(self) -> list[str]:
         """What the description leaves unchecked, such as a joint with no torque limit."""
-        return self._arm.blind_spots()
+        hollow = bool(self.scene._field and self.scene._field.hollow)
+        unshaded = "The map has no shadows: the inside of what it saw from one side reads as free."
+        return self._arm.blind_spots() + [unshaded] * hollow
 
     def carry(self, payload_kg: float, tool: str | None) -> None:
         """From now on, a point mass at the link `tool`, on top of whatever the model holds."""

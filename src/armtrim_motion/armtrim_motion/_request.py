@@ -89,8 +89,8 @@ def _start(state: Value, robot: Robot) -> tuple[Robot, Array, Array]:
     for joint in robot.joints:
         if joint not in names:
             others = [name for name in names if name not in robot.joints]
-            hint = suggestion(joint, others).replace("valid:", "other names:")
-            raise state["name"].error(f"lacks '{joint}'; {hint:.300}")
+            hint = f"; the robot has no controlled {', '.join(others)}" if others else ""
+            raise state["name"].error(f"lacks '{joint}'{hint:.300}")
         if names.count(joint) > 1:
             raise state["name"].error(f"has '{joint}' twice")
 

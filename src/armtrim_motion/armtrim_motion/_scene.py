@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 MAPPED, UNMAPPED = "mapped obstacle", "space outside the map"  # as objects, with no shapes
 _LEAF = 4
+_FAR_M, _HUGE_M = 50.0, 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,10 @@ class Scene:
 
     def with_map(self, world: "DistanceMap") -> "Scene":
         """The map as it is now, in place of any before. The arm keeps within its workspace."""
+        if not (world._fused or world._geometry is not None):
+            raise InputError(
+                "the map has had no frame and no shape, so all of it would read as free"
+            )
         return self._with_field(world._field())
 
     def _with_field(self, distances: "Field") -> "Scene":
@@ -76,6 +81,10 @@ class Scene:
 
     def _with(self, name: str, shape: Shape) -> "Scene":
         return replace(self, _objects={**self._objects, name: (shape,)})
+
+    def _require_metres(self) -> None:
+        """An obstacle in millimetres lies far off, and the arm would go through the real one."""
+        _require_metres(tuple(self._objects.items()))
 
     @cached_property
     def _table(self) -> Table:
@@ -96,6 +105,15 @@ def _table_of(shapes: tuple[tuple[int, Shape], ...]) -> Table:
         return new_table(tables.OBSTACLE, 0)
     rows, lower, upper = map(np.concatenate, zip(*(_rows(*s) for s in shapes), strict=True))
     return _hierarchy(rows, lower, upper)
+
+
+@lru_cache(maxsize=1)
+def _require_metres(objects: tuple[tuple[str, tuple[Shape, ...]], ...]) -> None:
+    for name, shape in ((name, shape) for name, parts in objects for shape in parts):
+        if np.abs(shape.size).max() > _HUGE_M:
+            _, lower, upper = _rows(0, shape)
+            if (away_m := np.linalg.norm(np.clip(0, lower.min(0), upper.max(0)))) > _FAR_M:
+                raise InputError(f"'{name}' is {away_m:.0f} m from the arm: is it in millimetres?")
 
 
 def _field_rows(distances: "Field", owner: int, beyond: int) -> Table:

@@ -94,7 +94,8 @@ def read_mesh(resource: str, scale: Array, near: Path) -> Array:
         package, _, rest = resource.removeprefix("package://").partition("/")
         path = Path(find_package(package, near), rest)
     if not os.path.isfile(path):  # noqa: PTH113 (never raises)
-        raise InputError(f"the mesh '{resource:.200}' is not found")
+        hint = ": source its package's workspace" * resource.startswith("package://")
+        raise InputError(f"the mesh '{resource:.200}' is not found{hint}")
     if path.stat().st_size > MAX_MESH_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_MESH_BYTES // MEGABYTE} MB")
     try:

@@ -42,7 +42,7 @@ def measure() -> dict:
     folder = Path(os.environ.get("ARMTRIM_DATA", beside)) / "depth"
     if not folder.is_dir():
         raise ArmtrimError(f"this needs {folder}; ARMTRIM_DATA names the data folder")
-    shots = [shot for _, shot in folder_shots(folder, 1, 1e-3)]
+    shots = [shot for _, shot in folder_shots(folder, 1, 1e-3, [])]
     frames = [(np.float32(it.depth_m), it.intrinsics, it.camera_to_world) for it in shots]
     cameras = np.array([pose[:3, 3] for *_, pose in frames])
     points = np.concatenate([cameras, *(checked(*frame).points(8) for frame in frames)])

@@ -17,7 +17,7 @@ from armtrim_motion import DistanceMap, read_scene
 from armtrim_motion._map import bag, folder
 from armtrim_motion._map.config import Camera, Config, read_config
 from armtrim_motion._map.frame import checked
-from armtrim_motion._map.grid import require_number
+from armtrim_motion._map.grid import point_text, require_number
 from armtrim_motion._map.mapper import workspace_of
 from armtrim_motion._map.rig import Shot
 
@@ -45,10 +45,9 @@ def run_map(
     if out.suffix != ".npz":
         raise located(out, None, "should end in .npz")
     if job.scene and not job.robot:
-        raise InputError("--scene needs --robot, in whose frames its shapes are placed")
+        raise InputError("--scene needs a bag and --robot; `armtrim plan` takes one beside any map")
     robot = load_robot(job.robot) if job.robot else None
-    unlisted = Config.model_construct(cameras=(), shadow_m=0.5 if robot else 0.0)
-    config = read_config(job.cameras, robot) if job.cameras else unlisted
+    config = read_config(job.cameras, robot) if job.cameras else Config.model_construct(cameras=())
     shots, warnings = _shots(job, config.cameras, robot), list[str]()
     options: dict = {k: getattr(config, k) if size is None else size for k, size in sizes.items()}
     lower, upper = _workspace(job, config, robot, shots)
@@ -56,19 +55,25 @@ def run_map(
     if job.scene and robot:
         world.set_geometry(read_scene(job.scene, robot))
     note("Fusing ...")
-    path = []
+    path, depths = [], []
     for place, shot in shots(warnings):
         try:
             world.add_depth(**vars(shot))
         except InputError as error:
             raise located(place, None, str(error)) from None
         path.append(shot.camera_to_world[:3, 3])
+        some = shot.depth_m[::_STRIDE, ::_STRIDE]
+        depths += [np.median(found)] if len(found := some[(some > 0) & (some < np.inf)]) else []
+    box = f"{point_text(lower)} to {point_text(upper)} m"
     if not len(world._depth.blocks):
-        raise located(job.source, None, f"has no reading between {lower} and {upper}")
+        raise located(job.source, None, f"has no reading{f' from {box}' if depths else ''}")
     world.save(out)
     lines = [
         f"Fused {len(path)} frames at {options['voxel_m']:g} m, in {world.nbytes / 1e6:.3g} MB.",
-        f"The field has cells of {world.field_m:g} m, from {lower.round(2)} to {upper.round(2)} m.",
+        f"The field has cells of {world.field_m:g} m, from {box}.",
+        f"The median depth is {np.median(depths or 0):.3g} m, and the cameras stand around "
+        f"{point_text(np.mean(path, axis=0))} m.",
+        f"Unseen space is free, except for {options['shadow_m']:g} m behind a surface.",
         *warnings,
     ]
     result = {"out": str(out), "frames": len(path), "lower": [*lower], "upper": [*upper]}
@@ -92,7 +97,10 @@ def _shots(job: Job, cameras: tuple[Camera, ...], robot: Robot | None) -> Shots:
             cause = "is a folder of frames: --robot, --cameras and --frame are for a bag"
             raise located(job.source, None, cause)
         unit_m = require_number("depth unit", job.unit_m, 1e-6, 1)
-        return lambda _: folder.folder_shots(job.source, job.every, unit_m)
+        return partial(folder.folder_shots, job.source, job.every, unit_m)
+    bags = (path for kind in ("mcap", "db3", "bag") for path in job.source.glob(f"*.{kind}*"))
+    if job.source.is_dir() and not any(bags):
+        raise located(job.source, None, "has no NAME.depth.png or NAME.depth.npy, and is no bag")
     if robot and job.frame:
         raise InputError("with --robot the map is in its root link's frame: leave out --frame")
     found = cameras or bag.find_cameras(job.source)

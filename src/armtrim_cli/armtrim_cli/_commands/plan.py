@@ -18,6 +18,7 @@ from armtrim_motion._kernels.compiling import is_cached
 from armtrim_motion._request import read_request
 
 DEFAULT_TIME_LIMIT_S = 10.0
+_NEAR_M = 0.1
 
 
 @dataclass(frozen=True)
@@ -76,11 +77,11 @@ def run_plan(job: Job, limits: dict[str, Any], out: Path, picture: bool, as_json
         raise
     signals = {"position": plan.position, "velocity": plan.velocity, "effort": plan.torque}
     write_log(out, robot.joints, plan.time, signals, simulated=True)
-    peaks, lines = _peaks(planner, plan), _summary(planner, plan)
+    peaks, lines = _peaks(planner, plan), _summary(job, planner, plan)
     rows = [[joint, *(f"{peak[joint]:.0%}" for peak in peaks.values())] for joint in robot.joints]
     grid = Grid(["Peak, of the limit", *map(str.title, peaks)], rows)
     result = {"success": True, "out": str(out), "duration_s": plan.time[-1], "peaks": peaks}
-    result["warnings"] = planner.warnings
+    result |= {"payload_kg": planner._arm.payload_kg, "warnings": planner.warnings}
     written = [f"Wrote {out}"]
     if picture:
         from armtrim_cli._reports.plan import plan_report  # matplotlib is slow to import
@@ -112,8 +113,17 @@ def _peaks(planner: Planner, plan: Plan) -> dict[str, dict[str, float]]:
     return {kind: dict(zip(names, peak.tolist(), strict=True)) for kind, peak in shares.items()}
 
 
-def _summary(planner: Planner, plan: Plan) -> list[str]:
+def _summary(job: Job, planner: Planner, plan: Plan) -> list[str]:
     arm, lines = planner._arm, [f"The motion takes {plan.time[-1]:.3f} s."]
-    if arm.parts:
-        lines.append(f"Its {len(arm.tables.spheres)} collision spheres touch nothing on the way.")
+    model = f"the model {job.model}" if job.model else "the URDF's inertias"
+    at_tool = f", {job.payload_kg:g} kg of it at {job.tool}" * bool(job.payload_kg)
+    lines.append(f"Its torques are for {model} and a payload of {arm.payload_kg:g} kg{at_tool}.")
+    if not arm.scene._objects:
+        lines.append("No obstacle was given, so nothing keeps the arm off its table.")
+    elif nearest := arm.nearest(plan.position, _NEAR_M):
+        row, gap_m, link, name = nearest
+        place = f"{link} to '{name}' at {plan.time[row]:.2f} s"
+        lines.append(f"It comes nearest to an obstacle by {1e3 * gap_m:.1f} mm: {place}.")
+    else:
+        lines.append(f"It stays over {_NEAR_M:g} m from every obstacle.")
     return lines + planner.warnings

@@ -33,12 +33,11 @@ def map_report(name: str, field: Field, path: Array, summary: list[str]) -> str:
         if plane.min() < 0 < plane.max():
             axes.contour(plane, [0], colors=INK, linewidths=0.5, **place)
         axes.set_title(f"At {'xyz'[axis]} = {grid.lower[axis] + middle * grid.cell_m:.2f} m")
-    slices.colorbar(image, ax=slices.axes, label="distance, m", shrink=0.7, extend="both")
+    bar: dict = {"label": "distance, m", "ticks": np.array([-0.2, -0.1, 0, 0.5, 1]) * _COLOURED_M}
+    slices.colorbar(image, ax=slices.axes, shrink=0.7, extend="both", **bar)
     sections = [
         Section("Surfaces", "Seen through: darker is more. Cameras are red.", figure=surfaces),
-        Section(
-            "Distance", "Red is inside. Space that no camera saw reads as free.", figure=slices
-        ),
+        Section("Distance", "Red is inside, or in a shadow.", figure=slices),
     ]
     return render(f"A map of {name}", "From depth images", summary, sections)
 
@@ -51,4 +50,5 @@ def _row(field: Field) -> Figure:
     for axes, (a, b) in zip(figure.axes, _ACROSS, strict=True):
         axes.set(xlabel=f"{'xyz'[a]}, m", ylabel=f"{'xyz'[b]}, m")
         axes.grid(False)
+        axes.locator_params(nbins=4)
     return figure

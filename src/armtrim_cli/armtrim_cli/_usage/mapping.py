@@ -19,7 +19,7 @@ def build_map(
         float | None, Option(help="The field's cells: 1, 2 or 4 voxels, in m.")
     ] = None,
     shadow: Annotated[
-        float | None, Option(help="How far unseen space behind a surface is solid, in m.")
+        float | None, Option(help="How far behind a surface is solid, in m. Usually 0.5.")
     ] = None,
     workspace: Annotated[str | None, Option(metavar="X0,Y0,Z0,X1,Y1,Z1", help="In m.")] = None,
     cameras: Annotated[Path | None, Option(help="The mapper node's file, for a bag.")] = None,

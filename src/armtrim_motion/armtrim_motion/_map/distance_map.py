@@ -82,7 +82,7 @@ class DistanceMap:
     def clear(self) -> None:
         """Forgets every depth image."""
         self._depth = DepthChannel(self._grid, self._view_decay, self._shadow_m)
-        self._faded_s = math.inf
+        self._faded_s, self._fused = math.inf, False
         self._latest: Field | None = None
 
     def add_depth(
@@ -122,6 +122,7 @@ class DistanceMap:
             self._fade(time_s)
         self._latest = None
         self._depth.add(frame)
+        self._fused = True
 
     def set_geometry(self, scene: "Scene") -> None:
         """The scene's shapes replace those before, and never fade. What it holds is masked."""
@@ -157,7 +158,7 @@ class DistanceMap:
             arrays = store.parse_arrays(content)
             *corners, voxel_m, cell_m, shadow_m = store.entry(arrays, "settings", float, (9,))
             world = cls(corners[:3], corners[3:], voxel_m, field_m=cell_m, shadow_m=shadow_m)
-            grid = world._grid
+            grid, world._fused = world._grid, True
             world._depth.blocks = store.blocks_of("depth", arrays, grid.blocks)
             if shadow_m:
                 world._depth.seen = np.array(store.entry(arrays, "seen", np.uint8, grid.padded))
@@ -174,7 +175,7 @@ class DistanceMap:
                 if self._to_geometry is None:
                     self._to_geometry = propagation.from_geometry(self._grid, self._geometry)
                 np.minimum(values, self._to_geometry, out=values)
-            self._latest = Field(self._grid, values)
+            self._latest = Field(self._grid, values, self._fused and not self._shadow_m)
         return self._latest
 
     def _fade(self, time_s: float) -> None:
@@ -187,8 +188,10 @@ class DistanceMap:
 
     def _sample(self, points: ArrayLike) -> Array:
         places, grid = numbers("points", points), self._grid
-        if places.shape[-1:] != (3,) or not (np.abs(places) < 1e100).all():
-            raise InputError(f"the points should be finite, and (..., 3); they are {places.shape}")
+        if places.shape[-1:] != (3,):
+            raise InputError(f"the points have the shape {places.shape}; expected (..., 3)")
+        if not (np.abs(places) < 1e100).all():
+            raise InputError("the points should be finite")
         cells = np.ascontiguousarray((places.reshape(-1, 3) - grid.lower) / grid.cell_m)
         found = np.empty((len(cells), 4))
         sample(self._field().values, grid.cells - 1.0, grid.cell_m, cells, found)

@@ -20,6 +20,7 @@ _STEPS = 4  # to a cell, on the wire
 class Field:
     grid: Grid
     values: Array  # `grid.padded`, float32, in metres. It is never changed
+    hollow: bool = False  # it has seen surfaces, and nothing fills the space behind them
 
     @property
     def error_m(self) -> float:
@@ -29,6 +30,10 @@ class Field:
         """
         grid = self.grid
         return 1.5 * grid.cell_m + (0.5 * grid.voxel_m if grid.step > 1 else 0.0)
+
+    def at_nearest_cell(self, points: Array) -> Array:
+        cells = np.round((points - self.grid.lower) / self.grid.cell_m).astype(int)
+        return self.values[tuple(np.clip(cells, 0, self.grid.cells - 1).T)]
 
     def surface(self) -> Array:
         """(N, 3): the centres of the cells that a surface runs through."""

@@ -11,7 +11,7 @@ from PIL import Image
 from armtrim._arrays import Array
 from armtrim._errors import InputError, located
 from armtrim._files import MEGABYTE, read_bytes, read_text
-from armtrim_motion._map.frame import MAX_PIXELS, in_metres, rigid
+from armtrim_motion._map.frame import MAX_DEPTH_M, MAX_PIXELS, MIN_DEPTH_M, in_metres, rigid
 from armtrim_motion._map.rig import Shot
 
 INTRINSICS = "camera-intrinsics.txt"
@@ -23,10 +23,14 @@ def depth_files(folder: Path) -> list[Path]:
     return sorted(found, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path.name))
 
 
-def folder_shots(folder: Path, every: int, unit_m: float) -> Iterator[tuple[str, Shot]]:
+def folder_shots(
+    folder: Path, every: int, unit_m: float, warnings: list[str]
+) -> Iterator[tuple[str, Shot]]:
     """Each with its place, for messages. `unit_m` is that of the PNG files."""
     intrinsics = _matrix(folder / INTRINSICS, 3)
-    for path in depth_files(folder)[::every]:
+    if (spare := len([*folder.glob("[!.]*.pose.txt")]) - len(paths := depth_files(folder))) > 0:
+        warnings.append(f"{spare} pose(s) have no image.")
+    for path in paths[::every]:
         pose_file = path.with_name(f"{path.name[: -len('.depth.png')]}.pose.txt")
         pose = _matrix(pose_file, 4)
         try:
@@ -61,4 +65,9 @@ def _image(path: Path, unit_m: float) -> Array:
         raise located(path, None, "cannot be read as a depth image") from None
     if counts is None:
         raise located(path, None, f"is not a 16-bit grey image of up to {MAX_PIXELS} pixels")
-    return in_metres(counts, unit_m)
+    depth_m = in_metres(counts, unit_m)
+    readings = depth_m[::4, ::4][depth_m[::4, ::4] > 0]
+    if len(readings) and not MIN_DEPTH_M <= (median := np.median(readings)) <= MAX_DEPTH_M:
+        cause = f"has a median depth of {median:.4g} m, at {unit_m:g} m a count: set --depth-unit"
+        raise located(path, None, cause)
+    return depth_m

@@ -66,12 +66,20 @@ def grid_of(lower: ArrayLike, upper: ArrayLike, voxel_m: float, field_m: float |
         if (grid := Grid(low, high, voxel_m, step)).fits():
             return grid
     sides, count = " x ".join(f"{side:.4g}" for side in high - low), math.prod(grid.padded)
+    if count <= MAX_CELLS:
+        raise InputError(
+            f"the workspace of {sides} m is too large: over {MAX_DIAGONAL} cells from corner to "
+            "corner. Are it and the cameras' poses in metres?"
+        )
     raise InputError(
         f"the workspace of {sides} m is too large for memory: a field of {grid.cell_m:g} m cells "
         f"would have {count:.3g} of them and take {count * _BYTES_A_CELL / 1e9:.3g} GB. "
-        f"The limit is {MAX_CELLS:.3g} cells, and {MAX_DIAGONAL} from corner to corner: give a "
-        "smaller workspace, in metres, or larger voxels"
+        f"The limit is {MAX_CELLS:.3g} cells: give a smaller workspace, in metres, or larger voxels"
     )
+
+
+def point_text(point: Array) -> str:
+    return "({:.2f}, {:.2f}, {:.2f})".format(*point.round(2) + 0.0)
 
 
 def require_number(name: str, value: float, low: float, high: float) -> float:
