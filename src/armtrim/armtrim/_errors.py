@@ -1,8 +1,9 @@
 """The exceptions, and the wording that they share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from importlib.util import find_spec
+from typing import Any
 
 _MAX_LISTED = 40
 
@@ -21,6 +22,13 @@ class InputError(ArmtrimError, ValueError):
 
 def located(source: object, line: int | None, cause: str) -> InputError:
     return InputError(f"{source}:{line}: {cause}" if line else f"{source}: {cause}")
+
+
+def later_format(document: Mapping[Any, object]) -> str | None:
+    """Asked before a document's keys are checked: a later format's would pass for misspellings."""
+    if isinstance(found := document.get("format"), int) and found > 1:
+        return f"has format {found}; this release reads format 1"
+    return None
 
 
 def suggestion(name: str, valid: Iterable[str]) -> str:

@@ -34,7 +34,7 @@ RATE = "rate_hz: 500"
         ("/forward_", "/for ward_", ":4: 'command.topic' is not a valid ROS topic name"),
         (RATE, "gravity: [0, -9.81]", ":3: 'gravity' has too few values"),
         (RATE, "gravity: [0, 0, 0, 1]", ":3: 'gravity' has too many values"),
-        (RATE, "format: 2", ":3: 'format' should be 1"),
+        (RATE, "format: 2", ":3: has format 2; this release reads format 1"),
         (RATE, "home: [0, 90]", ":3: 'home' is outside the limits of elbow"),
         ("elbow]", "elbwo]", ":2: joint 'elbwo' is not in robot.urdf; did you mean 'elbow'"),
         ("elbow]", "shoulder]", ":2: joint 'shoulder' appears twice"),

@@ -135,7 +135,7 @@ def test_a_wrong_bench_log_is_refused(tmp_path, name, text, message):
         ({"actuator": "mx64", "kt": "1"}, "'kt' should be a number"),
         ({**SERVO.model_dump(), "coulomb": 1}, "did you mean 'coulomb_nm'"),
         ({**SERVO.model_dump(), "ranges": {"gain": [-1, 1]}}, "'ranges.gain'"),
-        ({**SERVO.model_dump(), "format": 2}, "'format'"),
+        ({**SERVO.model_dump(), "format": 2}, "has format 2"),
     ],
 )
 def test_wrong_parameters_are_refused(tmp_path, document, message):

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, ValidationError
 
 from armtrim._arrays import Array
-from armtrim._errors import InputError, located
+from armtrim._errors import InputError, later_format, located
 from armtrim._files import MEGABYTE, read_bytes
 from armtrim._force.yielding import Press
 from armtrim._model.actor import Weights, to_onnx
@@ -59,8 +59,10 @@ def decode(content: bytes, robot: Robot) -> Network[ForceLabels]:
     def read(entries: dict[str, str]) -> ForceLabels:
         try:
             labels = ForceLabels.model_validate_json(entries.get(_KEY, ""))
-        except ValidationError:
-            raise InputError("is not a force policy from `armtrim press-train`") from None
+        except ValidationError as error:
+            stated = {e["loc"][0]: e["input"] for e in error.errors() if e["loc"]}
+            cause = later_format(stated) or "is not a force policy from `armtrim press-train`"
+            raise InputError(cause) from None
         if (labels.layout, labels.period_s) != (LAYOUT, PERIOD_S):
             raise InputError("is for other observations; train it again")
         for name, values in setting_of(robot).items():

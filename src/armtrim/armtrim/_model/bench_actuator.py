@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from armtrim._errors import located, suggestion
+from armtrim._errors import later_format, located, suggestion
 from armtrim._files import MEGABYTE, read_text
 
 FORMAT = 1
@@ -123,6 +123,8 @@ def read_actuator(path: Path) -> BenchActuator:
     document = read_json_object(path, MEGABYTE)
     if "format" not in document:
         document = _from_bam(path, document)
+    if cause := later_format(document):
+        raise located(path, None, cause)
     for key in document.keys() - BenchActuator.model_fields.keys():
         hint = suggestion(key, BenchActuator.model_fields)
         raise located(path, None, f"unknown key '{key}'; {hint}")

@@ -31,6 +31,8 @@ class Check:
 
 def read_stored(path: Path) -> Recording:
     stored = read_csv(path, None, ("command", "target", "effort"), None)
+    if "format" in stored.others:  # format 1 is a plain log, and has no such column
+        raise located(path, 1, "has a 'format' column, so a later release wrote it")
     if "command" not in stored.signals:
         raise located(path, None, "has no '<joint>.command' column; is it from `armtrim replay`?")
     for line, cause in stored.lost.items():

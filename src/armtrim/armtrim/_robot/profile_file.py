@@ -8,7 +8,7 @@ from typing import Any, TypeVar, get_args
 import yaml
 from pydantic import ValidationError
 
-from armtrim._errors import InputError, located, suggestion
+from armtrim._errors import InputError, later_format, located, suggestion
 from armtrim._files import MEGABYTE, read_text
 from armtrim._robot.profile import Profile, Section
 
@@ -61,6 +61,8 @@ def read_document(
         raise located(path, None, f"is not a {kind}: expected keys such as '{example}'")
     _refuse_repeated_keys(path, document)
     source = ProfileSource(path, document)
+    if isinstance(content, dict) and (cause := later_format(content)):
+        raise source.error(["format"], cause)
     try:
         return schema.model_validate(content), source
     except ValidationError as error:

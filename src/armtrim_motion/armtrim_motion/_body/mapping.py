@@ -41,7 +41,7 @@ class Keypoint(Section):
 
 
 class Mapping(Section):
-    version: Literal[1] = 1
+    format: Literal[1] = 1
     up: Axis | None = None
     left_handed: bool = False
     floating: bool | None = None

@@ -1,7 +1,7 @@
 """The file that lists an arm's cameras, and says how their map is kept."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
@@ -42,6 +42,7 @@ class Workspace(Section):
 
 
 class Config(Section):
+    format: Literal[1] = 1
     cameras: Annotated[tuple[Camera, ...], Field(min_length=1, max_length=MAX_CAMERAS)]
     workspace: Workspace | None = None
     voxel_m: Positive = 0.02
