@@ -115,3 +115,16 @@ def test_a_version_that_bypasses_the_keeper_is_vetted_too(cell, first, capfd):
     cell.models.publish(write_parcel(Note(effective_s=0), encode(simulated)))
     cell.client.wait(lambda: "cannot drive hardware" in capfd.readouterr().err, "a refusal")
     assert cell.taken == ["first"]
+
+
+def test_a_refusal_on_a_shipped_model_names_no_scratch_folder():
+    words = ["--ros-args", "-p", "robot:=ur5e_reference", "-p", "model:=ur5e"]
+    with spare_domain() as domain:
+        rclpy.init(args=words, domain_id=domain, signal_handler_options=SignalHandlerOptions.NO)
+        try:
+            keeper = KeeperNode()
+            answer = keeper._on_request("rollback", keeper._roll_back, None, None)
+            keeper.destroy_node()
+        finally:
+            rclpy.shutdown()
+    assert answer.message == "this run's unsaved copy of the model: no version was active before 1"

@@ -160,6 +160,8 @@ class KeeperNode(ArmNode):
             done, text = True, act(reason)
         except ArmtrimError as error:
             done, text, level = False, str(error), WARN
+            if self._scratch:  # its path would mean nothing to the caller
+                text = text.replace(self._scratch.name, "this run's unsaved copy of the model")
         if text and (level, text) != self._latest:
             self.get_logger().info(text)
             self._latest = (level, text)
