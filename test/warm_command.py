@@ -1,10 +1,11 @@
-"""Runs `armtrim` in a fork of a process that has already imported its libraries.
+"""Runs `armtrim`, or a script, in a fork of a process that has already imported its libraries.
 
 Importing them takes longer than most commands do. None of armtrim's own code is preloaded.
 """
 
 import multiprocessing
 import os
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -54,6 +55,9 @@ def _run(arguments, environment, outputs):
     os.environ.update(environment)
     for number, path in enumerate(outputs, start=1):
         os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), number)
+    if arguments and arguments[0].endswith(".py"):
+        runpy.run_path(arguments[0], run_name="__main__")
+        return
     sys.argv = ["armtrim", *arguments]
     from armtrim_cli._main import main
 
