@@ -1,0 +1,280 @@
+"""The commands of docs/tutorial.md, taken from the page, against the simulated arm in lockstep."""
+
+import contextlib
+import io
+import json
+import re
+import signal
+import subprocess
+import sys
+from concurrent import futures
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+from rclpy.action import ActionClient
+from std_srvs.srv import Trigger
+
+from armtrim import ArmtrimError, load_robot
+from armtrim._arrays import rms
+from armtrim._control.exercises import exercise
+from armtrim_cli._main import app
+from armtrim_ros import _topics as topics
+from armtrim_ros._client import connected
+from armtrim_ros._graph import Process, Settings, processes
+from armtrim_ros._messages import NameOrder, seconds, write_motion
+from armtrim_ros._network import simulation_environment, spare_domain
+from armtrim_ros._simulation import Simulation
+from armtrim_ros._supervisor import Supervisor
+from policies import shrink_training
+from support import ROOT, edit, use_path, write_two_link
+
+SHORTER = {"check": ["--seconds", "0.5"], "train": ["--steps", "5"]}
+
+
+def steps_of_the_page():
+    """Each numbered step's blocks, as lists of commands."""
+    page = (ROOT / "docs" / "tutorial.md").read_text()
+    return {
+        title: [block.splitlines() for block in re.findall(r"```sh\n(.*?)```", text, re.S)]
+        for title, text in re.findall(r"^## \d+\. (.*?)\n(.*?)(?=^## )", page, re.S | re.M)
+    }
+
+
+def write_torque_arm(folder):
+    gains = "gains: {kp: [400, 300], kd: [45, 35], ki: [400, 300]}"
+    command = "kind: trajectory, interface: effort, robot_adds_gravity: false"
+    profile = use_path(write_two_link(folder), command, gains)
+    edit(profile, "rate_hz: 500", "rate_hz: 100")
+    edit(profile, "allow_effort: true", "state_timeout_s: 5")
+
+
+def write_servo_arm(folder):
+    (profile := folder / "robot.yaml").write_text((ROOT / "config" / "so101.yaml").read_text())
+    edit(profile, "../urdf", str(ROOT / "urdf"))
+    edit(profile, "topics:\n  description: robot_description\n", "")
+    edit(profile, "state_timeout_s: 0.2", "state_timeout_s: 5")
+
+
+class Cell:
+    """The user's terminals, and the arm."""
+
+    def __init__(self, stack, monkeypatch):
+        self.robot, self.steps = load_robot("robot.yaml"), steps_of_the_page()
+        self._stack, self._monkeypatch = stack, monkeypatch
+        # A fresh one for each start, so that nothing of the last graph lingers.
+        self._domains = [stack.enter_context(spare_domain()) for _ in range(3)]
+        self._graph, self._settings = stack.enter_context(contextlib.ExitStack()), None
+        monkeypatch.setattr("armtrim_cli._commands.run.run_graph", self.start)
+
+    def start(self, settings):
+        """The nodes share one process, since starting seven would take most of the test's time."""
+        if settings == self._settings:
+            return
+        self._graph.close()
+        self._settings, enter = settings, self._graph.enter_context
+        paused = {"clock": "lockstep", "speed": 0.0, "run_until_s": topics.START_S}
+        graph = processes(replace(settings, simulated=True, **paused))
+        nodes = [name for each in graph for name in each.arguments[2:]]
+        words = tuple(word for each in graph for word in each.ros_arguments)
+        process = Process("nodes", ("-m", "armtrim_ros", *nodes), words, essential=True)
+        domain = self._domains.pop()
+        self._monkeypatch.setenv("ROS_DOMAIN_ID", str(domain))
+        log = enter(Path("nodes.log").open("ab"))  # noqa: SIM115
+        supervisor = enter(Supervisor([process], simulation_environment(domain), log))
+        self.client = enter(connected(supervisor, domain))
+        self.running = Simulation(self.robot, self.client, Path(f"bag{domain}"), {})
+        self._graph.callback(self.running.close)
+        self._states, self._targets = [], []
+        self.client.listen(topics.STATES, self._states.append, lockstep=True)
+        self.client.listen(topics.REFERENCE, self._targets.append, lockstep=True)
+        self.running.run_until(topics.START_S)
+        self.client.call(Trigger, "armtrim/disable")  # unlike hardware, a simulation enables itself
+        self.run(0.6)
+
+    @property
+    def mode(self):
+        return self._targets[-1].header.frame_id
+
+    @property
+    def pose(self):
+        return np.array(self._states[-1].position)
+
+    def run(self, duration_s):
+        self.running.run_until(end_s := round(self.running.time + duration_s, 1))
+        for heard in (self._states, self._targets):
+            self.client.wait(lambda h=heard: seconds(h[-1].header.stamp) > end_s - 1e-3, "data")
+
+    def motion(self, duration_s, seed):
+        knots = exercise(self.robot, np.random.default_rng(seed), duration_s).knots
+        message = write_motion(NameOrder(self.robot.joints), knots)
+        message.points = message.points[1:]
+        return message
+
+    def move(self, duration_s, seed):
+        """Returns the tracking error."""
+        first = len(self._states)
+        self.client.follow(self.motion(duration_s, seed))
+        self.run(duration_s + 0.5)
+        return self.error_since(first)
+
+    def move_by_the_stock_controller(self, duration_s, seed):
+        topic = topics.stock_command(self.robot)
+        publisher = self.client.node.create_publisher(topic.kind, topic.name, topic.sending(True))
+        publisher.publish(self.motion(duration_s, seed))
+        self.client.wait(lambda: publisher.get_subscription_count() == 2, "the arm and the bag")
+        self.run(duration_s + 0.5)
+
+    def move_as_moveit_does(self, duration_s, seed):
+        from control_msgs.action import FollowJointTrajectory
+
+        name, first = "armtrim/follow_joint_trajectory", len(self._states)
+        action = ActionClient(self.client.node, FollowJointTrajectory, name)
+        self.client.wait(action.server_is_ready, "the action server")
+        goal = FollowJointTrajectory.Goal(trajectory=self.motion(duration_s, seed))
+        self.client.wait((sent := action.send_goal_async(goal)).done, "the goal's acceptance")
+        result = sent.result().get_result_async()
+        self._await_listener("reference", "/joint_states")  # it reads them only during a goal
+        self.run(duration_s + 0.5)
+        error = self.error_since(first)
+        while not result.done():  # the server ends any goal 2 s after its motion
+            self.run(0.1)
+        assert result.result().result.error_string == "reached the goal"
+        action.destroy()
+        return error
+
+    def error_since(self, first):
+        pairs = zip(self._targets[first:], self._states[first:], strict=True)
+        return rms(np.array([np.subtract(a.position, b.position) for a, b in pairs]))
+
+    def do(self, step):
+        """Run the step's next block. Returns what each command said."""
+        return [self.type(command) for command in self.steps[step].pop(0)]
+
+    def type(self, command):
+        match command.split():
+            case ["ros2", "service", "call", name, "std_srvs/srv/Trigger"]:
+                answer = self.client.call(Trigger, name)
+                assert answer.success, f"{command}: {answer.message}"
+                self.run(0.2)
+                return answer.message
+            case ["ros2", "param", "set", node, name, value]:
+                return self.client.set(node.removeprefix("/armtrim_"), name, json.loads(value))
+            case ["armtrim", "run", *options]:
+                return app(["run", *options], standalone_mode=False)
+            case ["armtrim", "record", *options]:
+                return self._record(options)
+            case ["armtrim", "check", *options]:
+                with futures.ThreadPoolExecutor(1) as pool:
+                    checking = pool.submit(self._armtrim, "check", options)
+                    while futures.wait([checking], 0.1).not_done:
+                        self.run(0.1)
+                return checking.result()
+            case ["armtrim", name, *options]:
+                return self._armtrim(name, options)
+        raise AssertionError(f"the test cannot run: {command}")
+
+    def _armtrim(self, name, options):
+        failure = None
+        try:
+            with contextlib.redirect_stdout(output := io.StringIO()):
+                app([name, *options, *SHORTER.get(name, []), "--json"], standalone_mode=False)
+        except ArmtrimError as error:
+            failure = str(error)
+        assert output.getvalue(), failure
+        return {**json.loads(output.getvalue()), "failure": failure}
+
+    def _record(self, options):
+        program = Path(sys.executable).with_name("armtrim")
+        recorder = self._stack.enter_context(subprocess.Popen([program, "record", *options]))
+        self._stack.callback(recorder.kill)
+        self._await_listener("listener", "/armtrim/authority")
+        return recorder
+
+    def _await_listener(self, node, topic):
+        listeners = partial(self.client.node.get_subscriptions_info_by_topic, topic)
+        self.client.wait(lambda: f"armtrim_{node}" in [x.node_name for x in listeners()], node)
+
+
+@pytest.fixture
+def cell(request, interfaces, tmp_path, monkeypatch):
+    request.param(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    shrink_training(monkeypatch)
+    with contextlib.ExitStack() as stack:
+        yield Cell(stack, monkeypatch)
+    assert "Traceback" not in (tmp_path / "nodes.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("cell", "takes_positions"),
+    [(write_torque_arm, False), (write_servo_arm, True)],
+    ids=["torque", "servo"],
+    indirect=["cell"],
+)
+def test_the_first_week(cell, takes_positions):
+    # The simulated driver steps only beside a controller node, so an idle one runs from the start.
+    cell.start(Settings("robot.yaml", mode="live", promotion="manual"))
+    (checked,) = cell.do("Check")
+    levels = {(finding["subject"], finding["level"]) for finding in checked["findings"]}
+    assert {subject for subject, level in levels if level == "error"} == {"clock", "command"}
+    assert {("joints", "ok"), ("rate", "ok"), ("publishers", "ok")} <= levels
+
+    for command in cell.steps["Record"].pop(0) * takes_positions:
+        cell.type(command)
+    (recorder,) = cell.do("Record")
+    (cell.move if takes_positions else cell.move_by_the_stock_controller)(16.0, seed=0)
+    assert cell.mode == ("following" if takes_positions else "idle")
+    recorder.send_signal(signal.SIGINT)
+    assert recorder.wait(60) == 0
+
+    (identified,) = cell.do("Identify")
+    assert Path(identified["report"]) == Path("my_arm/reports/0001.html")
+    (trained,) = cell.do("Train")
+    assert trained["version"] == 2
+    in_use = 2 if trained["active"] else 1
+
+    launch, status = cell.steps["Shadow"].pop(0)
+    cell.type(launch)
+    for _ in range(10):  # it listens for 3 s, in which a busy computer may starve the nodes
+        shown = {row["node"]: row["message"] for row in cell.type(status)["nodes"]}
+        if shown.get("/armtrim_controller", "never heard") != "never heard":
+            break
+    assert shown["/armtrim_controller"] == "shadow: sends no command"
+    assert cell.client.node.count_publishers(topics.hardware_command(cell.robot).name) == 0
+
+    launch, enable = cell.steps["Enable"].pop(0)
+    cell.type(launch)
+    mode, pose = cell.mode, cell.pose
+    assert (mode, cell.type(enable)) == ("idle", "following the reference")
+    cell.run(1.0)
+    assert np.abs(cell.pose - pose).max() < 0.02
+    with_a_quarter = cell.move(4.0, seed=1)
+    cell.do("Enable")
+    cell.run(1.0)
+    with_all = cell.move_as_moveit_does(4.0, seed=1)
+    assert with_all < with_a_quarter / 2
+
+    cell.client.set("sim", "worn", True)
+    cell.do("Adapt")
+    cell.move(12.0, seed=2)
+    train, promote = cell.steps["Adapt"].pop(0)
+    cell.type(train)
+    cell.client.wait(lambda: "armtrim/promote" in cell.client.status("keeper")["message"], "it")
+    learned = int(re.match(r"promoted (\d+)", cell.type(promote))[1])
+    cell.run(1.0)
+
+    listed = cell.do("Roll back")[-1]["versions"]
+    states = {entry["version"]: entry["state"] for entry in listed}
+    assert (states[in_use], states[learned]) == ("active", "unused")
+    cell.do("Roll back")
+    cell.run(1.0)
+    assert cell.mode != "following"
+
+    compare = cell.steps["Replay"][0][-1]
+    assert cell.do("Replay")[-1]["matches"]
+    cell.type(f"armtrim promote --model my_arm --version {learned}")
+    assert cell.type(compare)["failure"] == "the replay differs from stored.csv"
+    assert not any(cell.steps.values())
