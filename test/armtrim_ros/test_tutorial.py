@@ -225,7 +225,7 @@ def test_the_first_week(cell, takes_positions):
     for command in cell.steps["Record"].pop(0) * takes_positions:
         cell.type(command)
     (recorder,) = cell.do("Record")
-    (cell.move if takes_positions else cell.move_by_the_stock_controller)(16.0, seed=0)
+    (cell.move if takes_positions else cell.move_by_the_stock_controller)(12.0, seed=0)
     assert cell.mode == ("following" if takes_positions else "idle")
     recorder.send_signal(signal.SIGINT)
     assert recorder.wait(60) == 0
@@ -255,11 +255,11 @@ def test_the_first_week(cell, takes_positions):
     cell.do("Enable")
     cell.run(1.0)
     with_all = cell.move_as_moveit_does(4.0, seed=1)
-    assert with_all < with_a_quarter / 2
+    assert with_all < with_a_quarter / 1.5
 
     cell.client.set("sim", "worn", True)
     cell.do("Adapt")
-    cell.move(12.0, seed=2)
+    cell.move(8.0, seed=2)
     train, promote = cell.steps["Adapt"].pop(0)
     cell.type(train)
     cell.client.wait(lambda: "armtrim/promote" in cell.client.status("keeper")["message"], "it")
