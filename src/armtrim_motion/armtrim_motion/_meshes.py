@@ -13,7 +13,7 @@ from armtrim_motion._geometry import Pair, read_shapes
 from armtrim_motion._shapes import Shape, import_coal
 from armtrim_motion._tabulate import Tree
 
-_MOST_CELLS = 4096
+_MOST_CELLS, _PROBES, _PROVABLE_M = 4096, 16, 0.005
 
 
 class Meshes:
@@ -35,6 +35,11 @@ class Meshes:
 
         A cell of poses is clear when the gap at its middle is more than a link can travel in it.
         """
+        # Most pairs do touch, or pass too closely for a proof. The deepest overlaps show that.
+        drawn = np.random.default_rng(0).uniform(*box, (_PROBES**2, box.shape[1]))
+        deepest = drawn[np.argsort(spheres.clearance(drawn))[:_PROBES]]
+        if any(self.touch(pair, pose, _PROVABLE_M) for pose in spheres.frames(deepest)):
+            return False
         middles, half = box.mean(axis=0)[None], np.ptp(box, axis=0) / 2
         levers = spheres.joints["lever"]
         while 0 < len(middles) <= _MOST_CELLS:
@@ -42,8 +47,6 @@ class Meshes:
             middles = middles[spheres.clearance(middles, travel_m) < travel_m]
             frames = spheres.frames(middles)
             near = np.array([self.touch(pair, pose, travel_m) for pose in frames], bool)
-            if any(self.touch(pair, pose) for pose in frames[near][:: near.sum() // 16 + 1]):
-                return False
             shift = half / 2 * (np.arange(len(half)) == np.argmax(levers * half))
             middles, half = np.r_[middles[near] - shift, middles[near] + shift], half - shift
         return not len(middles)
