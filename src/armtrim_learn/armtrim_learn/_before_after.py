@@ -28,7 +28,7 @@ class Paired:
 
     @property
     def ratio(self) -> float:
-        return float(rms(self.off) / max(rms(self.on), 1e-12))
+        return float(rms(self.off)) / max(float(rms(self.on)), 1e-12)
 
 
 def before_and_after(time: Array, target: Array, error: Array, authority: Array) -> Paired:

@@ -96,7 +96,8 @@ def _view(content: bytes | bytearray, kind: str) -> np.ndarray:
 
 @lru_cache(maxsize=32)
 def _template(names: tuple[str, ...], fields: tuple[str, ...], points: int) -> _Template:
-    body, fixed, starts, offsets = bytearray(8), [], [], []
+    fixed: list[int] = []
+    body, starts, offsets = bytearray(8), [], []
 
     def put(count: int, text: bytes = b"") -> None:
         body.extend(bytes(-len(body) % 4))
