@@ -68,7 +68,7 @@ def _fit(parts: list[_Part]) -> tuple[float, float, float]:
             torque = signals[:, 1:2] - share * signals[:, 2:3]
             columns.append((torque - taken_up(torque, step_s, np.exp([log_recovery])))[kept, 0])
         column = unexplained(np.concatenate(columns))
-        give = max(column @ lead, 0.0) / (column @ column + 1e-30)
+        give = max(float(column @ lead), 0.0) / (column @ column + 1e-30)
         return float(np.square(lead - give * column).sum()), float(give)
 
     def best(share: float) -> tuple[float, float, float, float]:

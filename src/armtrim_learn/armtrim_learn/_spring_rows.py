@@ -42,11 +42,12 @@ def rows_of(robot: Robot, logs: Sequence[Log], physics: Physics) -> Rows | None:
                 parts.append(
                     [time[kept] - time[0] + elapsed_s, *(x[..., kept, :] for x in signals)]
                 )
-                elapsed_s += np.ptp(time)
+                elapsed_s += float(np.ptp(time))
     if not parts:
         return None
-    time, *signals = zip(*parts, strict=True)
-    return Rows(np.concatenate(time), *(np.concatenate(x, axis=-2) for x in signals))
+    times, *columns = zip(*parts, strict=True)
+    link, load, torque, usable = (np.concatenate(x, axis=-2) for x in columns)
+    return Rows(np.concatenate(times), link, load, torque, usable.astype(bool))
 
 
 def _part(robot: Robot, stretch: Stretch, physics: Physics) -> tuple[Array, ...]:
