@@ -196,7 +196,7 @@ class Arm(Batches):
             if a.body != b.body and Pair((a.name, b.name)) not in may_touch
         ]
         self.parts: list[Part] = parts
-        self._room_m = np.zeros(0)
+        self._room_m: Array = np.zeros(0)
         self.joints["lever"] = self.tree.levers(parts)
         self.tables = Tables(
             self.tree.bodies,

@@ -15,6 +15,7 @@ _COLOURED_M = 0.5
 def map_report(name: str, field: Field, path: Array, summary: list[str]) -> str:
     values, grid = field.values[..., : field.grid.cells[2]], field.grid
     surface = np.abs(values) <= 0.51 * grid.cell_m
+    things = _without_walls(surface)
     surfaces, slices = _row(field), _row(field)
     scale = TwoSlopeNorm(0, -_COLOURED_M / 5, _COLOURED_M)
     for axis, (a, b) in enumerate(_ACROSS):
@@ -26,7 +27,7 @@ def map_report(name: str, field: Field, path: Array, summary: list[str]) -> str:
         axes.imshow(counts, cmap="Greys", norm=LogNorm(0.5, max(counts.max(), 2)), **place)
         axes.plot(path[:, a], path[:, b], ".", color=RED, ms=3, scalex=False, scaley=False)
         axes.set_title(f"Along {'xyz'[axis]}")
-        cells = np.cumsum(surface.sum(axis=(a, b)))
+        cells = np.cumsum(things.sum(axis=(a, b)))
         middle = int(np.searchsorted(cells, cells[-1] / 2))
         axes, plane = slices.axes[axis], values.take(middle, axis).T
         image = axes.imshow(plane, cmap="RdBu", norm=scale, **place)
@@ -37,9 +38,19 @@ def map_report(name: str, field: Field, path: Array, summary: list[str]) -> str:
     slices.colorbar(image, ax=slices.axes, shrink=0.7, extend="both", **bar)
     sections = [
         Section("Surfaces", "Seen through: darker is more. Cameras are red.", figure=surfaces),
-        Section("Distance", "Red is inside, or in a shadow.", figure=slices),
+        Section(
+            "Distance", "Red is inside, or in a shadow. Other unseen space is free.", figure=slices
+        ),
     ]
     return render(f"A map of {name}", "From depth images", summary, sections)
+
+
+def _without_walls(surface: np.ndarray) -> np.ndarray:
+    """Slices go through what is left, since one along a floor shows nothing."""
+    rest = surface.copy()
+    for across in _ACROSS:
+        rest &= surface.mean(axis=across, keepdims=True) < 0.5
+    return rest if rest.any() else surface
 
 
 def _row(field: Field) -> Figure:
