@@ -29,6 +29,7 @@ _PAIR_SAMPLES, _ALWAYS = 200, 0.95
 
 class Arm(Batches):
     _fit = COARSE
+    _room_m: Array  # the clearance to each object
 
     def __init__(self, robot: Robot, srdf: Path | None = None, clearance_m: float = 0.0) -> None:
         reader, root = elements_of(robot)
@@ -196,7 +197,7 @@ class Arm(Batches):
             if a.body != b.body and Pair((a.name, b.name)) not in may_touch
         ]
         self.parts: list[Part] = parts
-        self._room_m: Array = np.zeros(0)
+        self._room_m = np.zeros(0)
         self.joints["lever"] = self.tree.levers(parts)
         self.tables = Tables(
             self.tree.bodies,
