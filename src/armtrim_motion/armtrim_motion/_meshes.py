@@ -36,7 +36,7 @@ class Meshes:
         A cell of poses is clear when the gap at its middle is more than a link can travel in it.
         """
         # Most pairs do touch, or pass too closely for a proof. The deepest overlaps show that.
-        drawn = np.random.default_rng(0).uniform(*box, (_PROBES**2, box.shape[1]))
+        drawn = np.random.default_rng(0).uniform(box[0], box[1], (_PROBES**2, box.shape[1]))
         deepest = drawn[np.argsort(spheres.clearance(drawn))[:_PROBES]]
         if any(self.touch(pair, pose, _PROVABLE_M) for pose in spheres.frames(deepest)):
             return False
