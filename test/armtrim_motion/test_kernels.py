@@ -148,4 +148,5 @@ def test_kernels_are_cached_outside_the_installation(tmp_path):
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
     (written,) = tmp_path.rglob("*.nbc")
     assert written.is_relative_to(tmp_path / "cache")
-    assert compiling._FOLDER.name not in written.parts  # other sources, another folder
+    ours = compiling._cache_of(ROOT / "src/armtrim_motion/armtrim_motion/_kernels")
+    assert ours.name not in written.parts  # other sources, another folder

@@ -20,6 +20,7 @@ from armtrim_ros._simulation import simulation
 from armtrim_ros._topics import MAP
 from depth_support import INTRINSICS, Box, depth_of, looking, mounted, write_cameras
 from motion_support import LEFT, RIGHT, WALL, Judge, write_sphere_arm, write_wall
+from planner_support import ask
 from support import ROOT, edit, read_topic
 
 ABOVE, ASIDE = looking((0.6, 0, 1.8), (0.6, 0, 0)), looking((1.2, 1.2, 1.2), (0.6, 0, 0))
@@ -55,13 +56,10 @@ def test_the_arm_avoids_a_wall_that_it_knows_only_from_depth_images(tmp_path):
         mapped = []
         client.listen(MAP, lambda message: mapped.append(unpacked(message.data.tobytes())[0]), True)
         client.set("planner", "acceleration", 10.0)
-        goals = client.node.create_publisher(JointState, "armtrim/goal", 1)
-        client.wait(lambda: client.status("planner") and goals.get_subscription_count(), "it")
         client.wait(lambda: client.node.count_subscribers("wrist/camera_info"), "the mapper")
         advance(10.5)
-        goals.publish(JointState(name=list(judge.model.names)[1:], position=RIGHT))
-        client.wait(lambda: client.status("planner")["answered"] != "0", "an answer")
-        status = client.status("planner")
+        goal = JointState(name=list(judge.model.names)[1:], position=RIGHT)
+        status = ask(client, "armtrim/goal", goal)
         assert status["message"] == "motion sent"
         client.wait(lambda: client.status("reference").get("received") == "1", "the trajectory")
         advance(float(status["end_s"]))

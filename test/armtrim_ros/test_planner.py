@@ -20,19 +20,10 @@ from armtrim_ros._network import keep_to_loopback, spare_domain
 from armtrim_ros._nodes import planner
 from armtrim_ros._simulation import simulation
 from motion_support import LEFT, RIGHT, WALL, Judge, write_sphere_arm, write_wall
+from planner_support import ask
 from support import ROOT, edit, read_topic
 
 PAYLOAD_KG = 5.0  # beyond the 1.5 kg that the shipped model holds
-
-
-def ask(client, topic, goal):
-    """The planner's status once it has answered."""
-    publisher = client.node.create_publisher(type(goal), topic, 1)
-    client.wait(lambda: client.status("planner") and publisher.get_subscription_count(), "it")
-    before = client.status("planner")["answered"]
-    publisher.publish(goal)
-    client.wait(lambda: client.status("planner")["answered"] != before, "an answer")
-    return client.status("planner")
 
 
 def loaded_arm(folder):

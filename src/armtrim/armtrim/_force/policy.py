@@ -60,8 +60,8 @@ def decode(content: bytes, robot: Robot) -> Network[ForceLabels]:
         try:
             labels = ForceLabels.model_validate_json(entries.get(_KEY, ""))
         except ValidationError as error:
-            stated = {e["loc"][0]: e["input"] for e in error.errors() if e["loc"]}
-            cause = later_format(stated) or "is not a force policy from `armtrim press-train`"
+            refused = {e["loc"][0]: e["input"] for e in error.errors() if e["loc"]}
+            cause = later_format(refused) or "is not a force policy from `armtrim press-train`"
             raise InputError(cause) from None
         if (labels.layout, labels.period_s) != (LAYOUT, PERIOD_S):
             raise InputError("is for other observations; train it again")

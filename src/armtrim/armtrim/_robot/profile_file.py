@@ -61,8 +61,8 @@ def read_document(
         raise located(path, None, f"is not a {kind}: expected keys such as '{example}'")
     _refuse_repeated_keys(path, document)
     source = ProfileSource(path, document)
-    if isinstance(content, dict) and (cause := later_format(content)):
-        raise source.error(["format"], cause)
+    if isinstance(content, dict) and (too_new := later_format(content)):
+        raise source.error(["format"], too_new)
     try:
         return schema.model_validate(content), source
     except ValidationError as error:
