@@ -103,7 +103,7 @@ def _race(world: DistanceMap, rival: Rival | None, frames: list[tuple]) -> tuple
         if rival:
             theirs = timed("open3d_scipy", partial(rival.add_depth, *frame), rival.field)
         else:
-            free = np.abs(ours.values[..., : ours.grid.cells[2]]) > 0.51 * VOXEL_M
+            free = ~ours.at_surface()
             timed("scipy_alone", partial(distance_transform_edt, free))
     return {name: float(np.median(taken)) for name, taken in times.items()}, theirs
 

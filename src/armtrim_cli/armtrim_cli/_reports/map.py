@@ -14,7 +14,7 @@ _COLOURED_M = 0.5
 
 def map_report(name: str, field: Field, path: Array, summary: list[str]) -> str:
     values, grid = field.values[..., : field.grid.cells[2]], field.grid
-    surface = np.abs(values) <= 0.51 * grid.cell_m
+    surface = field.at_surface()
     things = _without_walls(surface)
     surfaces, slices = _row(field), _row(field)
     scale = TwoSlopeNorm(0, -_COLOURED_M / 5, _COLOURED_M)

@@ -9,7 +9,6 @@ from itertools import takewhile
 
 import numpy as np
 from numpy.linalg import norm
-from scipy.spatial.transform import Rotation
 
 from armtrim._arrays import Array
 from armtrim._errors import suggestion
@@ -17,6 +16,7 @@ from armtrim._robot.profile_file import ProfileSource
 from armtrim._robot.robot import Robot
 from armtrim._robot.tree import WORLD
 from armtrim_motion._body.mapping import ARM, LEG, SIDES, Mapping
+from armtrim_motion._frames import body_frames
 from armtrim_motion._geometry import read_shapes
 from armtrim_motion._shapes import transformed, triangles_of
 
@@ -37,15 +37,9 @@ class Skeleton:
 
     def __init__(self, robot: Robot) -> None:
         self.robot, self._bodies = robot, robot._bodies
-        zero, frames = np.clip(0.0, robot._limits.lower, robot._limits.upper), {WORLD: np.eye(4)}
-        for index, body in enumerate(robot._bodies):
-            motion, travel = np.eye(4), body.axis * (body.ratio * zero[body.driver] + body.offset)
-            if body.prismatic:
-                motion[:3, 3] = travel
-            else:
-                motion[:3, :3] = Rotation.from_rotvec(travel).as_matrix()
-            frames[index] = frames[body.parent] @ body.placement @ motion
-        self._frames, self._origins = frames, {k: frame[:3, 3] for k, frame in frames.items()}
+        frames = body_frames(robot, np.clip(0.0, robot._limits.lower, robot._limits.upper))
+        self._frames = frames
+        self._origins = {k: frames[k, :3, 3] for k in range(WORLD, len(robot._bodies))}
         self.links = {link.name: frames[link.body] @ link.placement for link in robot._links}
 
     def landmarks(self, mapping: Mapping, file: ProfileSource) -> dict[str, Landmark]:

@@ -35,11 +35,13 @@ class Field:
         cells = np.round((points - self.grid.lower) / self.grid.cell_m).astype(int)
         return self.values[tuple(np.clip(cells, 0, self.grid.cells - 1).T)]
 
+    def at_surface(self) -> np.ndarray:
+        """For each cell, without the padding: whether a surface runs through it."""
+        return np.abs(self.values[..., : self.grid.cells[2]]) <= 0.51 * self.grid.cell_m
+
     def surface(self) -> Array:
         """(N, 3): the centres of the cells that a surface runs through."""
-        values = self.values[..., : self.grid.cells[2]]
-        found = np.argwhere(np.abs(values) <= 0.51 * self.grid.cell_m)
-        return self.grid.lower + self.grid.cell_m * found
+        return self.grid.lower + self.grid.cell_m * np.argwhere(self.at_surface())
 
     def packed(self, stamp_s: float) -> bytes:
         """A byte for each cell. Distances are rounded down, and end at 32 cells."""
