@@ -32,7 +32,7 @@ from armtrim._robot.load import with_joints
 from armtrim_learn._bench.first_guess import guessed
 from armtrim_learn._bench.fit import fit_actuator, mean_error
 from armtrim_learn._bench.logs import Rig, read_bench_log
-from armtrim_learn._identify import identify
+from armtrim_learn._identification.identify import identify
 
 CASES = (
     ("ur10e", "train", "test"),

@@ -36,9 +36,9 @@ def proportional_policy(robot, gain, offset):
 def shrink_training(monkeypatch):
     """Fewer twins, shorter trials and fewer bandwidths."""
     sizes = {
-        "_train.ARMS": 64,
-        "_train.MOTIONS": (3, 3),
-        "_ddpg.CALIBRATION_STEPS": 40,
+        "_training.run.ARMS": 64,
+        "_training.run.MOTIONS": (3, 3),
+        "_training.ddpg.CALIBRATION_STEPS": 40,
         "_judge.checks.TRIAL_S": 3.0,
         "_judge.checks.TWIN_S": 1.5,
         "_judge.checks.TWINS": 8,

@@ -27,7 +27,7 @@ from armtrim._model.version import decode
 from armtrim._online.history import History
 from armtrim._replay.compare import read_stored
 from armtrim_elastic import Frame, load_scene
-from armtrim_learn._train import Run, Settings
+from armtrim_learn._training.run import Run, Settings
 from armtrim_motion import DistanceMap
 from armtrim_motion._body.mapping import read_mapping
 from armtrim_motion._map.config import read_config

@@ -12,7 +12,7 @@ from armtrim._model.store import ModelFolder
 from armtrim._model.version import new_version
 from armtrim._robot.profile import Gains
 from armtrim_cli._profile_text import MARK, with_gains
-from armtrim_learn._tune import tune
+from armtrim_learn._tuning.tune import tune
 from armtrim_sim._arm import SimulatedArms
 from armtrim_sim._figures import reference_figures
 from armtrim_sim._rollout import Rollout, chatter, tracking_error

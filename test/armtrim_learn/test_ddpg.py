@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from armtrim import ArmtrimError, InputError
-from armtrim_learn._checkpoint import Checkpoint
-from armtrim_learn._ddpg import Learner
+from armtrim_learn._training.checkpoint import Checkpoint
+from armtrim_learn._training.ddpg import Learner
 
 torch.set_num_threads(1)
 

@@ -10,8 +10,8 @@ from armtrim._force.policy import BOUND_N, LAYOUT, encode
 from armtrim._force.requirements import require_force
 from armtrim._model.actor import Weights
 from armtrim._model.store import load_version
-from armtrim_learn._force_environment import ForceEnvironment, cost
-from armtrim_learn._force_train import Score, objection
+from armtrim_learn._training.force import Score, objection
+from armtrim_learn._training.force_environment import ForceEnvironment, cost
 from support import ROOT, edit
 
 

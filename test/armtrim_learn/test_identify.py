@@ -18,11 +18,15 @@ from armtrim._model.actuator import BACKLASH, COULOMB, ROTOR, VISCOUS
 from armtrim._model.rigid import RigidBody
 from armtrim._model.version import new_version
 from armtrim._robot.load import with_joints
-from armtrim_learn._consistent import is_physical, minimise
-from armtrim_learn._identify import identify
-from armtrim_learn._plausibility import massless_links, require_kilograms, require_torque
-from armtrim_learn._ripple import ripple_frequency
-from armtrim_learn._urdf_export import updated_urdf
+from armtrim_learn._identification.consistent import is_physical, minimise
+from armtrim_learn._identification.identify import identify
+from armtrim_learn._identification.plausibility import (
+    massless_links,
+    require_kilograms,
+    require_torque,
+)
+from armtrim_learn._identification.ripple import ripple_frequency
+from armtrim_learn._identification.urdf_export import updated_urdf
 from armtrim_sim._arm import SimulatedArms
 from armtrim_sim._figures import reference_figures
 from armtrim_sim._rollout import Rollout, tracking_error
@@ -108,7 +112,7 @@ def test_a_joint_that_rests_or_moves_one_way_is_not_identifiable(arm):
 
 
 def test_a_long_log_is_fitted_whole_though_studied_in_part(arm, log, fit, monkeypatch):
-    monkeypatch.setattr("armtrim_learn._identify.STUDIED_S", 10.0)
+    monkeypatch.setattr("armtrim_learn._identification.identify.STUDIED_S", 10.0)
     streamed = identify(arm, [log])
     assert len(streamed.pieces) == 1
     for term in (COULOMB, VISCOUS):

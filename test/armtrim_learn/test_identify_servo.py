@@ -11,7 +11,7 @@ from armtrim._logs.log import Log
 from armtrim._model.physics import Physics
 from armtrim._model.servo import COMPLIANCE, LAG, PLAY, Servos
 from armtrim._model.version import new_version
-from armtrim_learn._identify_servo import identify_servos
+from armtrim_learn._identification.servos import identify_servos
 from armtrim_sim._arm import SimulatedArms
 from armtrim_sim._figures import figures_for
 from armtrim_sim._rollout import Rollout, tracking_error
@@ -70,8 +70,8 @@ def test_a_target_that_the_joint_did_not_follow_is_refused(factor):
 def test_a_long_log_is_thinned_to_the_same_fit(monkeypatch):
     log, physics = lagging(40.0, 0.002), Physics.nominal(ROBOT)
     whole = identify_servos(ROBOT, [log], physics)
-    monkeypatch.setattr("armtrim_learn._identify_servo.MAX_ROWS", 3000)
-    monkeypatch.setattr("armtrim_learn._identify_servo.PORTION_S", 10.0)
+    monkeypatch.setattr("armtrim_learn._identification.servos.MAX_ROWS", 3000)
+    monkeypatch.setattr("armtrim_learn._identification.servos.PORTION_S", 10.0)
     thinned = identify_servos(ROBOT, [log], physics)
     assert len(thinned.lead) <= 3000 < len(whole.lead)
     assert_allclose(thinned.servos.coefficients, whole.servos.coefficients, atol=2e-4)

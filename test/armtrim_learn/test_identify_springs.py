@@ -18,10 +18,10 @@ from armtrim._model.store import ModelFolder
 from armtrim._motion import Motion
 from armtrim_cli._benchmarks import springs as benchmark
 from armtrim_cli._commands.identify import run_identify
-from armtrim_learn._identify import identify
-from armtrim_learn._identify_servo import identify_servos
-from armtrim_learn._identify_springs import identify_springs
-from armtrim_learn._servo_integral_fit import fit_integrals
+from armtrim_learn._identification.identify import identify
+from armtrim_learn._identification.servo_integrals import fit_integrals
+from armtrim_learn._identification.servos import identify_servos
+from armtrim_learn._springs.identify import identify_springs
 from armtrim_sim._figures import figures_for, with_elastic_joints
 
 ROBOT = load_robot("ur5e")

@@ -14,7 +14,7 @@ from armtrim._errors import InputError, suggestion
 from armtrim._model.observation import KINDS
 from armtrim._model.store import load_version
 from armtrim._robot.robot import Robot
-from armtrim_learn._environment import MOTIONS, Environment
+from armtrim_learn._training.environment import MOTIONS, Environment
 
 __all__ = ["TwinEnv", "TwinVectorEnv"]
 

@@ -14,8 +14,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from armtrim._arrays import Array
 from armtrim._model.actor import INPUT_CLIP
 from armtrim._robot.robot import Robot
-from armtrim_learn import _ddpg
-from armtrim_learn._train import ARMS, Settings
+from armtrim_learn._training import ddpg
+from armtrim_learn._training.run import ARMS, Settings
 from armtrim_learn.gym import TwinVectorEnv
 
 RATE = 1e-3  # the library's own; ours served it worse, on another seed
@@ -26,7 +26,7 @@ class _Adapter(VecEnv):
     """Stable-Baselines3 has a vector API of its own."""
 
     def __init__(self, twins: TwinVectorEnv) -> None:
-        self.twins, self.scales = twins, _ddpg.calibrate(twins._twins)
+        self.twins, self.scales = twins, ddpg.calibrate(twins._twins)
         seen = Box(-INPUT_CLIP, INPUT_CLIP, self.scales.mean.shape)
         super().__init__(twins.num_envs, seen, twins.single_action_space)
 
@@ -73,12 +73,10 @@ class _Noise(VectorizedActionNoise):
         pass
 
     def __call__(self) -> Array:
-        kept = 1 - _ddpg.NOISE_REVERSION
+        kept = 1 - ddpg.NOISE_REVERSION
         fresh = self._random.normal(size=self._state.shape)
         self._state = kept * self._state + (1 - kept**2) ** 0.5 * fresh
-        return (
-            self._state * self._size * _ddpg.NOISE * (_ddpg.FINAL_NOISE / _ddpg.NOISE) ** self.done
-        )
+        return self._state * self._size * ddpg.NOISE * (ddpg.FINAL_NOISE / ddpg.NOISE) ** self.done
 
 
 def _count_actions_in(agent: TD3, unit: torch.Tensor) -> None:
@@ -97,8 +95,8 @@ def _start_gently(agent: TD3) -> None:
             parameter.data.mul_(0.01)
 
     def slow(optimiser: torch.optim.Optimizer, *_: Any) -> None:
-        share = _ddpg.ACTOR_RATE / _ddpg.CRITIC_RATE
-        started = agent._n_updates > _ddpg.CRITIC_ALONE_UPDATES
+        share = ddpg.ACTOR_RATE / ddpg.CRITIC_RATE
+        started = agent._n_updates > ddpg.CRITIC_ALONE_UPDATES
         optimiser.param_groups[0]["lr"] = started * share * agent.lr_schedule(0.0)
 
     agent.actor.optimizer.register_step_pre_hook(slow)
@@ -112,18 +110,18 @@ def baseline(
     twins = TwinVectorEnv(robot, None, ARMS, seed=seed, motions=Settings(seconds / 60).motions)
     adapter = _Adapter(twins)
     noise = _Noise(adapter.scales.unit / twins.bound, seed)
-    smoothing = {"target_policy_noise": _ddpg.TARGET_NOISE * float(noise._size.mean())}
+    smoothing = {"target_policy_noise": ddpg.TARGET_NOISE * float(noise._size.mean())}
     agent = (TD3 if name == "sb3_td3" else DDPG)(
         "MlpPolicy",
         adapter,
         learning_rate=lambda _: RATE * (1 - 0.95 * noise.done),
-        buffer_size=_ddpg.BUFFER,
+        buffer_size=ddpg.BUFFER,
         learning_starts=4 * ARMS,
-        batch_size=_ddpg.BATCH,
-        tau=_ddpg.TARGET_RATE,
-        gamma=_ddpg.GAMMA,
-        n_steps=_ddpg.RETURN_STEPS,
-        gradient_steps=_ddpg.UPDATES_PER_STEP,
+        batch_size=ddpg.BATCH,
+        tau=ddpg.TARGET_RATE,
+        gamma=ddpg.GAMMA,
+        n_steps=ddpg.RETURN_STEPS,
+        gradient_steps=ddpg.UPDATES_PER_STEP,
         action_noise=noise,
         policy_kwargs={"net_arch": [WIDTH, WIDTH]},
         seed=seed,

@@ -12,8 +12,8 @@ from armtrim._model.version import new_version
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import drive_of
 from armtrim_cli._console import note
-from armtrim_learn._identify import identify
-from armtrim_learn._identify_servo import identify_servos
+from armtrim_learn._identification.identify import identify
+from armtrim_learn._identification.servos import identify_servos
 
 ARMS = ("so101", "open_manipulator_x", "ur5e", "ur10e", "gen3", "fr3", "ur5e_torque")
 DURATIONS_S = RECORDED_S, PRACTICE_S, SCORED_S = 30.0, 22.0, 12.0

@@ -33,8 +33,8 @@ def measure(seconds: float = SECONDS, seeds: tuple[int, ...] = SEEDS) -> dict:
     if find_spec("stable_baselines3") is None:
         raise ArmtrimError("this benchmark needs its rival: pip install 'stable-baselines3>=2.7'")
     from armtrim_cli._benchmarks._baselines import baseline
-    from armtrim_learn._environment import Environment
     from armtrim_learn._judge.checks import run_twins
+    from armtrim_learn._training.environment import Environment
 
     robot = load_robot(ROBOT)
     judges = Environment(robot, nominal_version(robot), JUDGES, 99, motions=JUDGE_MOTIONS)
@@ -58,7 +58,7 @@ def measure(seconds: float = SECONDS, seeds: tuple[int, ...] = SEEDS) -> dict:
 
 
 def _ours(robot: Robot, seed: int, seconds: float, points: int) -> Iterator[Act]:
-    from armtrim_learn._train import Run, Settings
+    from armtrim_learn._training.run import Run, Settings
 
     run = Run(
         robot, nominal_version(robot), Settings(seconds / 60, seed=seed), clock=time.process_time

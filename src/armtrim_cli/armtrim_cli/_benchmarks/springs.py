@@ -17,9 +17,9 @@ from armtrim._model.version import new_version
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot
 from armtrim_cli._console import note
-from armtrim_learn._identify import identify
-from armtrim_learn._identify_servo import identify_servos
-from armtrim_learn._identify_springs import identify_springs, with_springs
+from armtrim_learn._identification.identify import identify
+from armtrim_learn._identification.servos import identify_servos
+from armtrim_learn._springs.identify import identify_springs, with_springs
 
 RECORDED_S, WATCHED_S = 60.0, 0.4
 MOVES = ((0.35, 0.4), (0.5, 0.5), (0.25, 0.45))  # radians on every joint, and seconds

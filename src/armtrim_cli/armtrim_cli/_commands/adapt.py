@@ -28,7 +28,7 @@ from armtrim_cli._reports.adapt import (
     payload_text,
 )
 from armtrim_cli._reports.page import render
-from armtrim_learn._identify_servo import told
+from armtrim_learn._identification.servos import told
 
 SLOWEST_STEP_S = 0.05
 FASTEST_STEP_S = 5e-5

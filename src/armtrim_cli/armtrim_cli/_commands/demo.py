@@ -67,7 +67,7 @@ def _model_for(robot: Robot, stage: Path) -> Path:
     built_in = ModelFolder(shipped("models") / robot._source.stem.removesuffix("_reference"))
     if robot._source.resolve().parent == shipped("config") and built_in.exists():
         return built_in.path
-    from armtrim_learn._identify import identify
+    from armtrim_learn._identification.identify import identify
 
     physics = identify(robot, [simulated_log(robot, "", IDENTIFICATION_S, seed=0)]).physics
     folder = ModelFolder(stage / "demo_model")

@@ -15,7 +15,7 @@ from armtrim._robot.robot import Robot
 from armtrim_cli._commands.shared import require_finite, require_output
 from armtrim_cli._console import note, show
 from armtrim_cli._reports.excite import excitation_report, extent_grid, summary
-from armtrim_learn._excite import design
+from armtrim_learn._identification.excite import design
 
 
 @dataclass(frozen=True)

@@ -25,10 +25,10 @@ from armtrim_cli._reports.servos import (
 )
 from armtrim_cli._reports.springs import SPRING_NOTE, spring_grid, spring_parameters, spring_verdict
 from armtrim_cli._reports.verdict import error_grid, parameters, verdict, warnings
-from armtrim_learn._identify import Identification, identify
-from armtrim_learn._identify_servo import ServoIdentification, identify_servos, told
-from armtrim_learn._plausibility import require_kilograms, require_torque
-from armtrim_learn._urdf_export import updated_urdf
+from armtrim_learn._identification.identify import Identification, identify
+from armtrim_learn._identification.plausibility import require_kilograms, require_torque
+from armtrim_learn._identification.servos import ServoIdentification, identify_servos, told
+from armtrim_learn._identification.urdf_export import updated_urdf
 
 NO_SERVO_FIT = (
     "This arm takes positions, and the logs do not hold those that were sent, so its lag and sag "
@@ -57,7 +57,7 @@ def run_identify(
     note(f"Fitting {sum(len(log.time) for log in logs)} rows ...")
     fit, servo_fit, physics = _fit(robot, logs, trust_effort)
     if elastic:
-        from armtrim_learn._identify_springs import identify_springs
+        from armtrim_learn._springs.identify import identify_springs
 
         spring_fit = identify_springs(robot, logs, physics)
         physics, servo_fit = spring_fit.physics, spring_fit.servo_fit or servo_fit

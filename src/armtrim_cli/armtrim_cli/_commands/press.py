@@ -83,7 +83,7 @@ def run_press_train(
         raise located(out, None, "should be a new file whose name ends in .onnx")
     require_extra("learn", "torch")
     require_extra("learn", "mujoco")
-    from armtrim_learn._force_train import objection, score, train_force_policy
+    from armtrim_learn._training.force import objection, score, train_force_policy
 
     started = time.monotonic()
     with progress("Training") as report:

@@ -18,8 +18,8 @@ from armtrim_cli._commands.shared import require_output
 from armtrim_cli._console import Grid, show
 from armtrim_cli._reports.before_after import summary, trim_grid, trim_sections, verdict
 from armtrim_cli._reports.page import BLUE, GREY, Section, panels, render
-from armtrim_learn._before_after import before_and_after
-from armtrim_learn._tracking import AFTER_REVERSAL_S, Tracking, tracking
+from armtrim_learn._tracking.before_after import before_and_after
+from armtrim_learn._tracking.errors import AFTER_REVERSAL_S, Tracking, tracking
 
 _PLOTTED_POINTS = 2000
 _IN_A_BAG = "armtrim/reference or a trajectory controller's state in the bag, or --target"

@@ -33,7 +33,7 @@ def run_train(
         raise located(folder.path, None, lack)
     from armtrim_cli._reports.train import checks_grid, scores_grid, train_report, twin_source
     from armtrim_learn._judge.checks import judge, learned_from_the_arm
-    from armtrim_learn._train import Run, Settings
+    from armtrim_learn._training.run import Run, Settings
 
     settings = Settings(minutes, **options)
     checkpoint = folder.path / CHECKPOINTS / settings.checkpoint_name(robot, active)

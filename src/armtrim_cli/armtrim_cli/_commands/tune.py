@@ -53,7 +53,7 @@ def run_tune(robot_name: str, model: str, out: Path, options: Options, as_json: 
         raise located(model, None, f"does not know the arm's delay; {advice}")
     require_extra("dynamics", "torch")
     require_extra("dynamics", "llvmlite")
-    from armtrim_learn._tune import tune
+    from armtrim_learn._tuning.tune import tune
 
     physics, margin_s = replace(version.physics, actuators=actuators), options.margin_ms / 1e3
     with progress("Tuning on the identified arm") as report:

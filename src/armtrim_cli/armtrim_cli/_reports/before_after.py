@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from armtrim._arrays import Array, rms
 from armtrim_cli._console import Grid
 from armtrim_cli._reports.page import BLUE, GREY, Section, legend_above, panels
-from armtrim_learn._before_after import SETTLE_S, Paired
+from armtrim_learn._tracking.before_after import SETTLE_S, Paired
 
 _PLOTTED_POINTS = 4000
 _SAME, _WORSE = 1.05, 1.2

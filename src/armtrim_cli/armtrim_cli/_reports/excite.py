@@ -7,7 +7,7 @@ from armtrim._model.rigid import RigidBody
 from armtrim._robot.robot import Robot
 from armtrim_cli._console import Grid
 from armtrim_cli._reports.page import BLUE, GREY, INK, Section, legend_above, panels, render
-from armtrim_learn._excite import Excitation
+from armtrim_learn._identification.excite import Excitation
 
 
 def summary(found: Excitation, collisions: str) -> list[str]:

@@ -12,9 +12,9 @@ from armtrim._motion import low_pass
 from armtrim._robot.robot import Robot
 from armtrim_cli._reports import verdict
 from armtrim_cli._reports.page import BLUE, INK, RED, Section, legend_above, panels
-from armtrim_learn._equations import FOLDS
-from armtrim_learn._friction_curves import friction_samples
-from armtrim_learn._identify import Identification
+from armtrim_learn._identification.equations import FOLDS
+from armtrim_learn._identification.friction_curves import friction_samples
+from armtrim_learn._identification.identify import Identification
 
 PLOTTED_S = 20.0
 

@@ -9,7 +9,7 @@ from armtrim._model.servo import COMPLIANCE, DEADBAND, LAG, PLAY
 from armtrim._robot.robot import Robot
 from armtrim_cli._console import Grid
 from armtrim_cli._reports.page import BLUE, INK, Section, legend_above, panels
-from armtrim_learn._identify_servo import ServoIdentification
+from armtrim_learn._identification.servos import ServoIdentification
 
 PLOTTED_S = 20.0
 STIFFEST_NM_RAD = 1000.0

@@ -8,7 +8,7 @@ from armtrim._robot.robot import Robot
 from armtrim_cli._console import Grid
 
 if TYPE_CHECKING:  # it loads torch
-    from armtrim_learn._identify_springs import SpringIdentification
+    from armtrim_learn._springs.identify import SpringIdentification
 
 SPRING_NOTE = (
     "With 95 % intervals, in the log's unit of torque: an error in its scale carries over. "

@@ -15,7 +15,7 @@ from armtrim_learn._twin.plant import is_identified
 if TYPE_CHECKING:
     from armtrim_learn._judge.checks import Verdict
     from armtrim_learn._judge.stand import Score
-    from armtrim_learn._train import Point
+    from armtrim_learn._training.run import Point
 
 
 def twin_source(robot: Robot, active: Version) -> str:

@@ -8,8 +8,8 @@ from armtrim._model.actuator import RIPPLE_SIN, TERMS
 from armtrim._model.refinements import GROUPS
 from armtrim._robot.robot import Robot
 from armtrim_cli._console import Grid
-from armtrim_learn._identify import Identification
-from armtrim_learn._plausibility import massless_links
+from armtrim_learn._identification.identify import Identification
+from armtrim_learn._identification.plausibility import massless_links
 
 GOOD_SHARE, FAIR_SHARE = 0.4, 0.8  # of the URDF's error
 UNKNOWN = "not identifiable"

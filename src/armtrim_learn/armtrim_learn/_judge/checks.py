@@ -12,7 +12,6 @@ from armtrim._model.observation import KINDS, columns
 from armtrim._model.policy import Policy
 from armtrim._model.version import Version, new_version, nominal_version
 from armtrim._robot.robot import Robot
-from armtrim_learn._environment import Environment
 from armtrim_learn._judge.stand import (
     CHECKS,
     EXTRA_DELAY_S,
@@ -22,6 +21,7 @@ from armtrim_learn._judge.stand import (
     Score,
     Stand,
 )
+from armtrim_learn._training.environment import Environment
 
 MAX_ERROR_RATIO = 0.95
 MAX_ADDED_GAIN = 0.5  # of the feedback's own

@@ -11,7 +11,7 @@ from armtrim._model.actuator import Actuators
 from armtrim._model.rigid import RigidBody
 from armtrim._robot.robot import Robot
 from armtrim._robot.tree import WORLD
-from armtrim_learn._pieces import cut, liveliest, pieces
+from armtrim_learn._identification.pieces import cut, liveliest, pieces
 
 PLAUSIBLE_GAINS = (0.4, 2.5)  # a payload or a careless URDF stays within these
 MIN_EXPLAINED_SHARE = 0.8

@@ -9,7 +9,7 @@ from armtrim._model.actuator import VISCOUS
 from armtrim._model.physics import Physics, TorqueModel, added_gravity
 from armtrim._model.refinements import GROUPS
 from armtrim._robot.robot import Robot
-from armtrim_learn._pieces import Piece
+from armtrim_learn._identification.pieces import Piece
 
 
 def friction_samples(robot: Robot, physics: Physics, pieces: list[Piece]) -> Array:

@@ -10,7 +10,7 @@ from armtrim._model.actuator import COULOMB, VISCOUS
 from armtrim._model.physics import Physics
 from armtrim._robot.robot import Robot
 from armtrim._robot.urdf import Element, read_elements
-from armtrim_learn._consistent import is_physical
+from armtrim_learn._identification.consistent import is_physical
 
 _TENSOR = {"ixx": (0, 0), "ixy": (0, 1), "ixz": (0, 2), "iyy": (1, 1), "iyz": (1, 2), "izz": (2, 2)}
 

@@ -12,7 +12,7 @@ from armtrim._logs.log import Log, Stretch, stretches
 from armtrim._model.physics import EffortUnits, Physics, added_gravity, torque_scale
 from armtrim._model.rigid import RigidBody
 from armtrim._robot.robot import Robot
-from armtrim_learn._pieces import cut, liveliest
+from armtrim_learn._identification.pieces import cut, liveliest
 
 SMOOTHING_S = 0.014  # the fourth derivative of an encoder's steps needs this much
 SAMPLE_S, ROW_S, EDGE_S = 0.004, 0.012, 0.1

@@ -12,7 +12,7 @@ from armtrim._model.physics import Physics, torque_scale
 from armtrim._robot.robot import Robot, drive_of
 from armtrim_dynamics import Dynamics, rollout
 from armtrim_dynamics._sources import identified
-from armtrim_learn._margin import tap_weights
+from armtrim_learn._tuning.margin import tap_weights
 
 STEPS, ARMS = 250, 64
 # How far each trial's arm is from its model: that is what feedback is there for.

@@ -15,11 +15,11 @@ from armtrim._model.physics import Physics, TorqueModel, added_gravity
 from armtrim._motion import low_pass
 from armtrim._robot.coupling import coupling_matrix
 from armtrim._robot.robot import Robot
-from armtrim_learn._equations import FOLDS, MOVING, Choice
-from armtrim_learn._fit import Fit
-from armtrim_learn._intervals import Intervals, intervals
-from armtrim_learn._pieces import Piece, cut, liveliest, pieces
-from armtrim_learn._selection import plain_weights, select
+from armtrim_learn._identification.equations import FOLDS, MOVING, Choice
+from armtrim_learn._identification.fit import Fit
+from armtrim_learn._identification.intervals import Intervals, intervals
+from armtrim_learn._identification.pieces import Piece, cut, liveliest, pieces
+from armtrim_learn._identification.selection import plain_weights, select
 
 MIN_DURATION_S = 2.0
 STUDIED_S = 240.0  # of longer logs, this much chooses the model's form; all of it fits the values

@@ -6,8 +6,8 @@ import numpy as np
 
 from armtrim._arrays import Array, Mask
 from armtrim._model.actuator import BACKLASH, COULOMB, LOAD, OFFSET, STRIBECK, TERMS, VISCOUS
-from armtrim_learn._equations import FOLDS, OWN, Choice, Equations
-from armtrim_learn._fit import Fit
+from armtrim_learn._identification.equations import FOLDS, OWN, Choice, Equations
+from armtrim_learn._identification.fit import Fit
 
 EVIDENCE_S = 0.3  # how long the model's errors stay alike, as far as intervals go
 MAX_PRIOR_SHARE = 0.7  # a parameter whose prior deviation shrinks less is not identifiable

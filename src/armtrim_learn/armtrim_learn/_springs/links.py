@@ -8,9 +8,9 @@ import numpy as np
 from armtrim._arrays import Array
 from armtrim._model.rigid import RigidBody
 from armtrim._robot.robot import Robot
-from armtrim_learn._priors import inertia_spread
-from armtrim_learn._spring_fit import JointFit
-from armtrim_learn._spring_rows import Rows
+from armtrim_learn._identification.priors import inertia_spread
+from armtrim_learn._springs.fit import JointFit
+from armtrim_learn._springs.rows import Rows
 
 INSTANT_S = 0.001
 # A value and its first two rates, from the values one instant before, now, and one after.

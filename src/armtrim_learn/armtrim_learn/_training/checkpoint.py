@@ -11,7 +11,7 @@ import torch
 from armtrim._arrays import Array
 from armtrim._errors import InputError, located
 from armtrim._files import MEGABYTE, read_bytes, write_atomically
-from armtrim_learn._ddpg import Learner, Scales
+from armtrim_learn._training.ddpg import Learner, Scales
 
 FORMAT = 1
 MAX_BYTES = 32 * MEGABYTE

@@ -12,8 +12,8 @@ from armtrim._model.physics import Physics
 from armtrim._robot.profile import Gains
 from armtrim._robot.robot import Robot, drive_of
 from armtrim_dynamics._diagnostics import conditioning_problem
-from armtrim_learn._margin import LinearLoop
-from armtrim_learn._tuning_trials import Trials
+from armtrim_learn._tuning.margin import LinearLoop
+from armtrim_learn._tuning.trials import Trials
 
 POSES = 2000
 LEARNING_RATE = 0.1  # on the gains' logarithms

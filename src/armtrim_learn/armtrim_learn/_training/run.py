@@ -20,9 +20,9 @@ from armtrim._model.labels import Purpose
 from armtrim._model.observation import KINDS, columns
 from armtrim._model.version import Version, encode
 from armtrim._robot.robot import Robot
-from armtrim_learn._checkpoint import Checkpoint
-from armtrim_learn._ddpg import Learner
-from armtrim_learn._environment import Environment
+from armtrim_learn._training.checkpoint import Checkpoint
+from armtrim_learn._training.ddpg import Learner
+from armtrim_learn._training.environment import Environment
 
 ARMS = 192
 MOTIONS_PER_MINUTE, MOTIONS, STEPS_PER_MINUTE = 72, (6, 150), 3000

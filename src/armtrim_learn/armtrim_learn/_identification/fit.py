@@ -13,12 +13,12 @@ from armtrim._model.refinements import refinement_basis
 from armtrim._model.rigid import RigidBody
 from armtrim._motion import low_pass
 from armtrim._robot.robot import Robot
-from armtrim_learn._consistent import minimise
-from armtrim_learn._equations import FOLDS, OWN, Choice, Equations
-from armtrim_learn._pieces import Piece
-from armtrim_learn._priors import actuator_spread, inertia_spread
-from armtrim_learn._ripple import ripple_frequency
-from armtrim_learn._selection import STUCK_WEIGHT
+from armtrim_learn._identification.consistent import minimise
+from armtrim_learn._identification.equations import FOLDS, OWN, Choice, Equations
+from armtrim_learn._identification.pieces import Piece
+from armtrim_learn._identification.priors import actuator_spread, inertia_spread
+from armtrim_learn._identification.ripple import ripple_frequency
+from armtrim_learn._identification.selection import STUCK_WEIGHT
 
 # Friction's smoothing and Stribeck speeds. Close together, a huge peak could hide in the smoothing.
 SHAPES_RAD_S = np.array(

@@ -15,7 +15,7 @@ from armtrim._arrays import Array
 from armtrim._model import actuator as term
 from armtrim._model.actuator import Actuators
 from armtrim_dynamics import hessian, newton
-from armtrim_learn._spring_rows import ROW_S, SMOOTHING_S, Rows
+from armtrim_learn._springs.rows import ROW_S, SMOOTHING_S, Rows
 
 BLOCK_S = 1.0  # errors in different blocks count as independent
 TWIST_RAD, DAMPING_S = 0.02, 0.003  # the sizes to expect, at the torque limit

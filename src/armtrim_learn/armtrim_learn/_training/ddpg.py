@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from armtrim._arrays import Array, Mask, rms
 from armtrim._errors import ArmtrimError
 from armtrim._model.actor import HIDDEN, INPUT_CLIP, Weights
-from armtrim_learn._export import side_by_side
+from armtrim_learn._training.export import side_by_side
 
 GAMMA, RETURN_STEPS, RECENT_ACTIONS = 0.7, 3, 2
 ACTOR_WIDTH, CRITIC_WIDTH = 42, 48

@@ -14,8 +14,8 @@ from armtrim._model.rigid import RigidBody
 from armtrim._model.servo_integral import MAX_RECOVERY_PER_S, taken_up
 from armtrim._motion import differentiate, low_pass
 from armtrim._robot.robot import Robot
-from armtrim_learn._identify_servo import EDGE_S, SMOOTHING_S, told
-from armtrim_learn._pieces import PIECE_S
+from armtrim_learn._identification.pieces import PIECE_S
+from armtrim_learn._identification.servos import EDGE_S, SMOOTHING_S, told
 
 MIN_RECOVERY_PER_S = 1.0  # any slower, and it passes for plain compliance
 MUST_LEAVE = 0.5  # at most, of the squared error without an integral

@@ -13,7 +13,7 @@ from armtrim._model.physics import torque_scale
 from armtrim._model.rigid import RigidBody
 from armtrim._motion import Motion
 from armtrim._robot.robot import Robot
-from armtrim_learn._priors import inertia_spread
+from armtrim_learn._identification.priors import inertia_spread
 
 STEP_S = 0.005
 PERIOD_S = 20.0

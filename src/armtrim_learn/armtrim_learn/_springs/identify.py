@@ -14,12 +14,12 @@ from armtrim._model.rigid import RigidBody
 from armtrim._model.servo import COMPLIANCE, Servos
 from armtrim._model.springs import twist
 from armtrim._robot.robot import Robot
-from armtrim_learn._identify_servo import ServoIdentification, identify_servos
-from armtrim_learn._pieces import PIECE_S
-from armtrim_learn._servo_integral_fit import fit_integrals, without_integrals
-from armtrim_learn._spring_fit import BLOCK_S, JointFit
-from armtrim_learn._spring_links import inertia_change
-from armtrim_learn._spring_rows import rows_of
+from armtrim_learn._identification.pieces import PIECE_S
+from armtrim_learn._identification.servo_integrals import fit_integrals, without_integrals
+from armtrim_learn._identification.servos import ServoIdentification, identify_servos
+from armtrim_learn._springs.fit import BLOCK_S, JointFit
+from armtrim_learn._springs.links import inertia_change
+from armtrim_learn._springs.rows import rows_of
 
 MIN_RATE_HZ = 100.0
 MIN_BLOCKS = 8

@@ -7,7 +7,7 @@ import numpy as np
 from armtrim._arrays import Array, Mask
 from armtrim._model.actuator import TERMS
 from armtrim._model.refinements import GROUPS
-from armtrim_learn._equations import MOVING, STUCK, Choice, Equations
+from armtrim_learn._identification.equations import MOVING, STUCK, Choice, Equations
 
 STUCK_WEIGHT = 0.01  # any more, and stiction bends the friction curve at low speed
 EVIDENCE_TIMES_S = (1.0, 3.0, 0.3, 10.0, 0.1, 100.0, 1e4)  # in order of preference

@@ -10,7 +10,7 @@ from armtrim._force.policy import decode, encode
 from armtrim._loop import Loop
 from armtrim._model.version import Version
 from armtrim._robot.robot import Robot
-from armtrim_learn._force_environment import ForceEnvironment
+from armtrim_learn._training.force_environment import ForceEnvironment
 from armtrim_sim._figures import figures_for
 from armtrim_sim._pressing import demonstration
 
@@ -49,7 +49,7 @@ def train_force_policy(
     robot: Robot, version: Version, seed: int, share_done: Callable[[int], float]
 ) -> bytes:
     """Learns until `share_done`, which is given the number of steps so far, reaches 1."""
-    from armtrim_learn._ddpg import Learner  # torch, which judging does not need
+    from armtrim_learn._training.ddpg import Learner  # torch, which judging does not need
 
     learner, steps = Learner(ForceEnvironment(robot, version, EPISODES, seed), seed), 0
     while (done := share_done(steps)) < 1:

@@ -1,0 +1,1 @@
+"""Fits an arm's inertias, actuators and servos to its logs, and designs motions to record."""

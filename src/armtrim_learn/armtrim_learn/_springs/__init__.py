@@ -1,0 +1,1 @@
+"""Fits elastic joints, on top of an identified arm."""

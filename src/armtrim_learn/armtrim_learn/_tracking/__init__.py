@@ -1,0 +1,1 @@
+"""Measures tracking in a log."""

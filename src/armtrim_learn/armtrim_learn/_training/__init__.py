@@ -1,0 +1,1 @@
+"""Trains policies by DDPG."""

@@ -1,0 +1,1 @@
+"""Tunes the feedback gains on an identified arm."""
