@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from armtrim import load_robot
 from interfaces_support import provide_interfaces
@@ -19,7 +19,14 @@ if "ARMTRIM_TEST_CACHE" not in os.environ:
     atexit.register(shutil.rmtree, os.environ["ARMTRIM_TEST_CACHE"], ignore_errors=True)
 os.environ["XDG_CACHE_HOME"] = os.environ["ARMTRIM_TEST_CACHE"]
 
-settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.register_profile(
+    "quick",
+    max_examples=40,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("quick")
 
 

@@ -5,13 +5,20 @@ import threading
 import pytest
 
 from armtrim import ArmtrimError, InputError
-from armtrim._files import MEGABYTE, read_bytes, read_text, write_atomically
+from armtrim._files import MEGABYTE, open_text, read_bytes, read_text, write_atomically
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_text_reads_the_same_in_the_encodings_that_editors_save(tmp_path, encoding):
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        *((name, "épaule 90°") for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32")),
+        ("cp1252", "\ufffdpaule 90\ufffd"),
+    ],
+)
+def test_unicode_reads_the_same_and_other_letters_are_never_guessed(tmp_path, encoding, text):
     (tmp_path / "a").write_bytes("épaule 90°".encode(encoding))
-    assert read_text(tmp_path / "a", MEGABYTE) == "épaule 90°"
+    with open_text(tmp_path / "a", MEGABYTE) as file:
+        assert file.read() == read_text(tmp_path / "a", MEGABYTE) == text
 
 
 @pytest.mark.parametrize(
@@ -21,6 +28,7 @@ def test_text_reads_the_same_in_the_encodings_that_editors_save(tmp_path, encodi
         ("x" * 300, "cannot be read: File name too long"),
         ("folder", "is a folder"),
         ("binary", "is not a text file"),
+        ("zeros", "is not a text file"),
         ("large", "is larger than the limit of 1 MB"),
     ],
     ids=lambda value: value[:20],
@@ -28,6 +36,7 @@ def test_text_reads_the_same_in_the_encodings_that_editors_save(tmp_path, encodi
 def test_an_unreadable_file_is_named_with_the_cause(tmp_path, name, cause):
     (tmp_path / "folder").mkdir()
     (tmp_path / "binary").write_bytes(b"PK\3\4\0\0")
+    (tmp_path / "zeros").write_bytes(bytes(4096))
     (tmp_path / "large").write_bytes(b"a" * (MEGABYTE + 1))
     with pytest.raises(InputError, match=f"{name}: {cause}"):
         read_text(tmp_path / name, MEGABYTE)

@@ -1,9 +1,9 @@
 """Bounded reads and atomic writes."""
 
-import codecs
 import contextlib
 import errno
 import io
+import json
 import os
 import sys
 import uuid
@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from armtrim._errors import ArmtrimError, located
+from armtrim._errors import ArmtrimError, InputError, located
 
 MEGABYTE = 1 << 20
 _NEVER_A_RESULT = (".urdf", ".xacro", ".yaml", ".yml", ".mcap", ".db3", ".bag", ".active", ".zstd")
@@ -26,52 +26,53 @@ def expand_home(path: str | os.PathLike[str]) -> Path:
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
-    try:
-        if path.is_dir():
-            raise located(path, None, "is a folder, not a file")
-        if path.stat().st_size <= limit:
-            # A pipe or a device reports no size, so the read is bounded too.
-            with path.open("rb") as file:
-                content = file.read(limit + 1)
-            if len(content) <= limit:
-                return content
-    except OSError as error:
-        raise located(path, None, f"cannot be read: {error.strerror}") from None
-    raise located(path, None, f"is larger than the limit of {limit // MEGABYTE} MB")
+    with _opened(path, limit) as file:
+        content = file.read(limit + 1)  # a pipe or a device reports no size
+    if len(content) > limit:
+        raise too_large(path, limit)
+    return content
 
 
 def read_text(path: Path, limit: int) -> str:
-    """Text as editors and spreadsheets save it: UTF-8, UTF-16 with a mark, or Windows-1252."""
+    """UTF-8, UTF-16 or UTF-32, with or without a mark.
+
+    Any other byte becomes U+FFFD. That does no harm in a comment, and matches no name or number.
+    """
     content = read_bytes(path, limit)
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    if b"\0" in content[:4096]:
-        raise located(path, None, "is not a text file")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
+    return content.decode(_encoding(path, content), errors="replace")
 
 
 @contextlib.contextmanager
 def open_text(path: Path, limit: int) -> Iterator[TextIO]:
-    """As `read_text`, for files too large to hold. The start of the file decides the encoding."""
+    """As `read_text`, for files too large to hold."""
+    with _opened(path, limit) as file:
+        yield io.TextIOWrapper(file, _encoding(path, file.peek()), errors="replace")
+
+
+def too_large(source: object, limit: int) -> InputError:
+    return located(source, None, f"is larger than the limit of {limit // MEGABYTE} MB")
+
+
+@contextlib.contextmanager
+def _opened(path: Path, limit: int) -> Iterator[io.BufferedReader]:
+    if "\0" in str(path):
+        raise located(repr(str(path)), None, "is not a valid file name")
     try:
         if path.is_dir():
             raise located(path, None, "is a folder, not a file")
         if path.stat().st_size > limit:
-            raise located(path, None, f"is larger than the limit of {limit // MEGABYTE} MB")
+            raise too_large(path, limit)
         with io.BufferedReader(io.FileIO(path), 1 << 16) as file:
-            start, encoding = file.peek(), "utf-8-sig"
-            if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                encoding = "utf-16"
-            elif b"\0" in start[:64]:
-                raise located(path, None, "is not a text file")
-            elif "\ufffd" in start.decode(errors="replace")[:-1]:
-                encoding = "cp1252"
-            yield io.TextIOWrapper(file, encoding, errors="replace")
+            yield file
     except OSError as error:
         raise located(path, None, f"cannot be read: {error.strerror}") from None
+
+
+def _encoding(path: Path, start: bytes) -> str:
+    encoding = json.detect_encoding(start)
+    if "\0" in start[:64].decode(encoding, errors="replace"):
+        raise located(path, None, "is not a text file")
+    return encoding
 
 
 def require_output(out: Path, *inputs: Path) -> None:

@@ -10,6 +10,7 @@ from armtrim._robot.profile_file import MAX_PROFILE_BYTES
 from support import TWO_LINK_PROFILE, edit, write_two_link
 
 RATE = "rate_hz: 500"
+MERGES = ", ".join(f"&a{k + 1} {{<<: [*a{k}, *a{k}]}}" for k in range(60))
 
 
 @pytest.mark.parametrize(
@@ -42,10 +43,15 @@ RATE = "rate_hz: 500"
         ("robot.urdf", "absent.urdf", ":1: 'urdf' names .*absent.urdf, which does not exist"),
         ("robot.urdf", "~robot.urdf", ":1: 'urdf' names .*which does not exist"),
         ("robot.urdf", "x" * 300, ":1: 'urdf' names .*which does not exist"),
-        (RATE, f"\t{RATE}", ":3: is not valid YAML"),
+        (RATE, f"\t{RATE}", r":3: is not valid YAML: '\\t' cannot stand here"),
         ("500", "!!bool x", ": is not valid YAML"),
         ("500", "!!python/name:os.getcwd", ":3: is not valid YAML"),
-        ("500", "[" * 5000, ": is not valid YAML"),
+        ("500", "[" * 99 + "]" * 99, ":3: is nested more than 40 deep"),
+        ("500", "&a [*a]", ":3: has more than the limit of 100000 values"),
+        ("500", f"[&a0 {{k: 1}}, {MERGES}]", ":3: has more than the limit of 100000 values"),
+        ("500", "8:20", r":3: 'rate_hz' should be a .*\(found '8:20'\)"),
+        (RATE, "coupling: {elbow: {shoulder: 1, shoulder: 2}}", ":3: key 'shoulder' appears twice"),
+        (RATE, "---", ": should hold one YAML document; it has 2"),
         (TWO_LINK_PROFILE, "", ": is not a profile"),
         (RATE, "#" * MAX_PROFILE_BYTES, ": is larger than the limit of 1 MB"),
     ],
@@ -65,6 +71,8 @@ def test_a_wrong_profile_is_refused_with_its_line_and_cause(profile, old, new, m
         ("\n", "\r\n", "utf-16"),
         (": ", ":\N{NO-BREAK SPACE}", "utf-8"),
         ("1300", "1.3e3", "utf-8"),
+        ("[150,", "[0150,", "utf-8"),
+        ("[150, 150]", "[&big 150, *big]", "utf-8"),
     ],
 )
 def test_a_profile_reads_the_same_however_it_was_saved(profile, arm, old, new, encoding):

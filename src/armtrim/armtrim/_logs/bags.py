@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import yaml
-
 from armtrim._errors import InputError, located
-from armtrim._files import MEGABYTE, read_text
+from armtrim._files import MEGABYTE
 from armtrim._logs.containers import DAMAGE, MCAP, ROS1, SQLITE, ZSTD, Message, walk
+from armtrim._yaml import content_of, read_nodes
 
 _METADATA = "metadata.yaml"
+_MAX_METADATA_VALUES = 500_000
 _PART = re.compile(r".*\.(mcap|db3|bag|bag\.active)(\.zstd)?")
 
 
@@ -69,13 +69,14 @@ def _check_metadata(folder: Path, parts: list[Path], warnings: list[str]) -> int
     """The number of messages that the recorder wrote, or zero if that is unknown."""
     if all(".bag" in part.suffixes for part in parts):
         return 0
+    path = folder / _METADATA
     try:
-        text = read_text(folder / _METADATA, 16 * MEGABYTE)
-        stated = yaml.safe_load(text)["rosbag2_bagfile_information"]
+        document = read_nodes(path, 16 * MEGABYTE, _MAX_METADATA_VALUES)
+        stated = (content_of(path, document) if document else {})["rosbag2_bagfile_information"]
         listed = {Path(name).name.removesuffix(".zstd") for name in stated["relative_file_paths"]}
         promised = int(stated["message_count"])
-    except (InputError, yaml.YAMLError, LookupError, TypeError, ValueError, OverflowError):
-        state = "cannot be read" if (folder / _METADATA).exists() else "is missing"
+    except (InputError, LookupError, TypeError, ValueError, OverflowError):
+        state = "cannot be read" if os.path.lexists(path) else "is missing"
         warnings.append(f"{_METADATA} {state}; the bag's files were read without it.")
         return 0
     if missing := sorted(listed - {part.name.removesuffix(".zstd") for part in parts}):

@@ -9,8 +9,9 @@ import yaml
 from pydantic import ValidationError
 
 from armtrim._errors import InputError, later_format, located, suggestion
-from armtrim._files import MEGABYTE, read_text
+from armtrim._files import MEGABYTE
 from armtrim._robot.profile import Profile, Section
+from armtrim._yaml import content_of, read_nodes
 
 MAX_PROFILE_BYTES = MEGABYTE
 BLANK = "???"  # what a drafted profile leaves to its user
@@ -46,42 +47,17 @@ def read_profile(path: Path) -> tuple[Profile, ProfileSource]:
 def read_document(
     path: Path, schema: type[Schema], kind: str, example: str
 ) -> tuple[Schema, ProfileSource]:
-    # Text pasted from a web page has no-break spaces, which YAML takes for letters.
-    text = read_text(path, MAX_PROFILE_BYTES).replace("\N{NO-BREAK SPACE}", " ")
-    try:
-        document = yaml.compose(text, yaml.SafeLoader)
-        content = yaml.safe_load(text)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else None
-        raise located(path, line, f"is not valid YAML: {error.problem}") from None
-    except Exception as error:  # PyYAML lets through whatever converting a value raises
-        cause = str(error).partition("\n")[0]
-        raise located(path, None, f"is not valid YAML: {cause}") from None
-    if not isinstance(document, yaml.MappingNode):
+    document = read_nodes(path, MAX_PROFILE_BYTES)
+    content = document and content_of(path, document)
+    if not isinstance(content, dict):
         raise located(path, None, f"is not a {kind}: expected keys such as '{example}'")
-    _refuse_repeated_keys(path, document)
     source = ProfileSource(path, document)
-    if isinstance(content, dict) and (too_new := later_format(content)):
+    if too_new := later_format(content):
         raise source.error(["format"], too_new)
     try:
         return schema.model_validate(content), source
     except ValidationError as error:
         raise _explain(error, source, schema) from None
-
-
-def _refuse_repeated_keys(path: Path, document: yaml.MappingNode) -> None:
-    """YAML would silently keep the last of two `gains` or two `kp`."""
-    values = [value for _, value in document.value]
-    values += [item for x in values if isinstance(x, yaml.SequenceNode) for item in x.value]
-    sections = [value for value in values if isinstance(value, yaml.MappingNode)]
-    for section in (document, *sections):
-        seen = set()
-        for key, _ in section.value:
-            if not isinstance(key, yaml.ScalarNode):
-                raise located(path, key.start_mark.line + 1, "a key must be a plain name")
-            if key.value in seen:
-                raise located(path, key.start_mark.line + 1, f"key '{key.value}' appears twice")
-            seen.add(key.value)
 
 
 def _explain(error: ValidationError, source: ProfileSource, schema: type[Section]) -> InputError:
