@@ -23,7 +23,7 @@ from armtrim._logs.csv_log import read_log
 from armtrim._model.bench_actuator import read_actuator
 from armtrim._model.policy import Policy
 from armtrim._model.store import ModelFolder
-from armtrim._model.version import decode
+from armtrim._model.version_files import decode
 from armtrim._online.history import History
 from armtrim._replay.compare import read_stored
 from armtrim_elastic import Frame, load_scene

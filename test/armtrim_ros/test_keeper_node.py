@@ -10,7 +10,8 @@ from std_srvs.srv import Trigger
 
 from armtrim._keeping.parcel import Note, checksum
 from armtrim._model.store import ModelFolder
-from armtrim._model.version import encode, nominal_version
+from armtrim._model.version import nominal_version
+from armtrim._model.version_files import encode
 from armtrim_ros import _topics as topics
 from armtrim_ros._client import Client
 from armtrim_ros._lessons import VersionFeed, write_parcel

@@ -10,7 +10,8 @@ from std_msgs.msg import UInt8MultiArray
 from armtrim._errors import InputError, located
 from armtrim._keeping.parcel import SOURCE, Note, Parcel, checksum, pack, unpack
 from armtrim._keeping.vetting import Vetting
-from armtrim._model.version import Version, encode
+from armtrim._model.version import Version
+from armtrim._model.version_files import encode
 from armtrim_ros import _topics as topics
 from armtrim_ros._nodes.base import ArmNode
 

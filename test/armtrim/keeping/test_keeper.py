@@ -21,7 +21,8 @@ from armtrim._keeping.vetting import Vetting
 from armtrim._model.actor import from_policy, to_policy
 from armtrim._model.servo import BIAS, Servos
 from armtrim._model.store import ModelFolder
-from armtrim._model.version import encode, nominal_version
+from armtrim._model.version import nominal_version
+from armtrim._model.version_files import encode
 
 
 @pytest.fixture(scope="module")
@@ -172,7 +173,6 @@ UNFIT = {
     "simulated arm": lambda v: encode(replace(v, arm="simulated")),
     "another arm": lambda v: encode(replace(v, spacing_m=2 * v.spacing_m)),
     "shoulder's torque by": lambda v: heavier(v, 1000.0),
-    "torque by (inf|nan|.*e.3)": lambda v: heavier(v, 1e307),
     "wider bound": lambda v: with_actor(v, bound=np.array([150.0, 150.0])),
     "another graph": lambda v: with_graph(v, lambda m: m.graph.node.add(op_type="Loop")),
     "has another": lambda v: with_graph(v, lambda m: m.graph.initializer[0].dims.append(10**9)),

@@ -8,7 +8,8 @@ import pytest
 from armtrim import InputError, Loop, load_robot
 from armtrim._model.actor import silent_actor, to_policy
 from armtrim._model.labels import Purpose
-from armtrim._model.policy import Policy, observe
+from armtrim._model.observation import observe
+from armtrim._model.policy import Policy
 from armtrim._model.store import ModelFolder
 from armtrim._model.version import nominal_version
 from armtrim._motion import Motion
@@ -53,11 +54,21 @@ def test_a_file_that_cannot_run_is_refused_quietly(content, arm, damage, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize("labels", [{}, {"format": "2"}])
-def test_a_foreign_or_newer_policy_is_refused(content, arm, labels):
+@pytest.mark.parametrize(
+    ("labels", "cause"), [({}, "not one of armtrim's"), ({"format": "2"}, "has policy format 2")]
+)
+def test_a_foreign_or_newer_policy_is_refused(content, arm, labels, cause):
     model = onnx.load_from_string(content)
     onnx.helper.set_model_props(model, labels)
-    with pytest.raises(InputError, match="has policy format"):
+    with pytest.raises(InputError, match=cause):
+        Policy(model.SerializeToString(), arm.joints)
+
+
+def test_a_policy_that_takes_only_as_many_rows_as_it_tests_is_refused(content, arm):
+    model = onnx.load_from_string(content)
+    rows = len(Policy(content, arm.joints).labels.test_inputs)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = rows
+    with pytest.raises(InputError, match="is not an ONNX policy that can run"):
         Policy(model.SerializeToString(), arm.joints)
 
 

@@ -12,7 +12,8 @@ from armtrim._model.actuator import COULOMB, Actuators
 from armtrim._model.physics import Physics, TorqueModel
 from armtrim._model.presliding import WIDTHS_RAD, deflection
 from armtrim._model.refinements import GROUPS, WIDTH
-from armtrim._model.version import decode, encode, new_version
+from armtrim._model.version import new_version
+from armtrim._model.version_files import decode, encode
 from armtrim._online.blocks import Sample
 from armtrim._online.estimator import Estimator
 

@@ -13,7 +13,8 @@ from armtrim import ArmtrimError, InputError, load_robot
 from armtrim._model.actuator import TERMS, Actuators
 from armtrim._model.physics import Physics
 from armtrim._model.store import ModelFolder, load_version
-from armtrim._model.version import decode, encode, new_version
+from armtrim._model.version import new_version
+from armtrim._model.version_files import decode, encode
 from support import edit
 
 INDEX, RECORD, POLICY = "model.json", "versions/0001/version.json", "versions/0001/policy.onnx"
@@ -91,6 +92,9 @@ def test_a_diverged_fit_is_not_stored(folder, version):
         (RECORD, '"recorded",', '"recorded"', "version.json:4: is not valid JSON"),
         (RECORD, "coulomb_nm", "coulomb", "version.json: 'joints.shoulder.coulomb_nm'"),
         (RECORD, '"delay_s": 0', '"delay_s": 9', "version.json: 'joints.shoulder.delay_s'"),
+        (RECORD, '"offset_nm": ', '"offset_nm": 1e308, "x": ', "offset_nm'.* within 1e.09"),
+        (RECORD, '"coupling": {}', '"coupling": {"hip": 1}', "names 'hip', which is no joint"),
+        (INDEX, '"format": 1', '"format": "has format 2"', "should state 'format': 1.*mends it"),
         (RECORD, "[", "[1,", "version.json: 'bodies.shoulder.inertia'"),
         (RECORD, '"shoulder"', '"hip"', "policy.onnx: is a policy for other joints"),
     ],

@@ -8,7 +8,7 @@ import os
 import random
 import shutil
 import signal
-import time
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +17,8 @@ import pytest
 from armtrim import ArmtrimError
 from armtrim._model import store
 from armtrim._model.store import ModelFolder
-from armtrim._model.version import encode, nominal_version
+from armtrim._model.version import nominal_version
+from armtrim._model.version_files import encode
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +33,19 @@ def folder(tmp_path, version):
     return folder
 
 
-def write_until_killed(folder, version, acknowledge):
+DISK_CALLS = {"open", "write", "fsync", "mkdir", "rename", "replace", "unlink", "rmdir", "flock"}
+
+
+def write_until_killed(folder, version, acknowledge, calls):
+    """It is killed just before a call to the disk, by count: a timer would race with the disk."""
+
+    def count(frame, event, function):
+        nonlocal calls
+        if event == "c_call" and function.__name__ in DISK_CALLS and (calls := calls - 1) < 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    os.fsync = lambda _: None  # a kill loses nothing that the kernel has
+    sys.setprofile(count)
     while True:
         os.write(acknowledge, b"%d " % folder.add(version, unattended=True))
         os.write(acknowledge, b"%d " % folder.add(version, candidate=True, unattended=True))
@@ -43,23 +56,19 @@ def write_until_killed(folder, version, acknowledge):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_killing_the_writer_at_200_random_moments_loses_nothing(folder, version, monkeypatch):
     monkeypatch.setattr(store, "UNATTENDED_KEPT", 2)  # so that it is killed while pruning too
-    moments, checked, torn, files = random.Random(0), set(), 0, encode(version)
-    for kills in range(1, 3000):
+    checked, torn, files = set(), set(), encode(version)
+    for calls in random.Random(0).choices(range(160), k=200):
         reading, writing = os.pipe()
         if not (pid := os.fork()):
             try:
-                write_until_killed(folder, version, writing)
+                write_until_killed(folder, version, writing, calls)
             finally:
                 os._exit(1)
         os.close(writing)
-        # Counted from its first version, the moment falls inside a write however slow the disk.
-        acknowledged = os.read(reading, 4096)
-        time.sleep(moments.uniform(0, 0.02))
-        os.kill(pid, signal.SIGKILL)
         assert os.waitpid(pid, 0)[1] == signal.SIGKILL
-        acknowledged += os.read(reading, 4096)
+        acknowledged = b"1 " + os.read(reading, 4096)
         os.close(reading)
-        torn += bool(list(folder.path.rglob(".*.tmp")))
+        torn |= {path.name.split(".")[1].strip("0123456789") for path in folder.path.rglob("*.tmp")}
         index, numbers = folder.index(), folder.shelf.numbers()
         assert {1, index.active, index.candidate or 1, *index.earlier} <= {*numbers}
         assert int(acknowledged.split()[-1]) in numbers
@@ -67,10 +76,7 @@ def test_killing_the_writer_at_200_random_moments_loses_nothing(folder, version,
             assert all((folder.shelf.folder_of(number) / k).read_bytes() == files[k] for k in files)
             assert folder.shelf.origin(number).sha256.keys() == files.keys()
         checked |= {*numbers}
-        # The share of kills that tear a file depends on the disk, so go on until enough have.
-        if kills >= 200 and torn >= 10:
-            break
-    assert torn >= 10
+    assert torn == {"", "version", "policy", "origin", "model"}  # a numbered folder, and each file
     folder.add(version, unattended=True)
     assert not list(folder.path.rglob(".*.tmp"))
     assert len([folder.shelf.read(number) for number in folder.shelf.numbers()]) <= 6
@@ -151,7 +157,8 @@ def test_a_disk_that_fills_at_any_step_leaves_a_good_version(folder, version, mo
 
 
 def test_a_frozen_writer_is_waited_for_only_so_long(folder, version):
-    folder.lock_wait_s = 0.02
+    folder.lock_wait_s = 0.0
+    folder.add(version)  # a free lock is taken, however little time is left
     with (folder.path / ".lock").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         with pytest.raises(ArmtrimError, match="another writer has held it"):

@@ -8,7 +8,8 @@ import pytest
 from armtrim import Loop, load_robot
 from armtrim._control.exercises import exercise
 from armtrim._keeping.vetting import Vetting
-from armtrim._model.version import encode, nominal_version
+from armtrim._model.version import nominal_version
+from armtrim._model.version_files import encode
 from armtrim._online.over_log import adapt_to
 from armtrim_sim._arm import SimulatedArms
 from armtrim_sim._figures import figures_for

@@ -11,8 +11,9 @@ from armtrim._arrays import Array, resample
 from armtrim._control.spring_lead import SpringLead
 from armtrim._control.timing import FADE_S, TOLERANCE_S, WINDOW_S
 from armtrim._model.labels import unit_of
+from armtrim._model.observation import observe
 from armtrim._model.physics import Physics, TorqueModel
-from armtrim._model.policy import Policy, observe
+from armtrim._model.policy import Policy
 from armtrim._model.presliding import Presliding
 from armtrim._model.servo import COMPLIANCE, Servos
 from armtrim._model.version import Version

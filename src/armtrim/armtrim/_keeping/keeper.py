@@ -8,7 +8,8 @@ from armtrim._errors import ArmtrimError, InputError, located
 from armtrim._keeping.parcel import SOURCE, Parcel, checksum
 from armtrim._keeping.vetting import Vetting
 from armtrim._model.store import ModelFolder
-from armtrim._model.version import Version, encode
+from armtrim._model.version import Version
+from armtrim._model.version_files import encode
 from armtrim._robot.robot import Robot
 
 _REMEMBERED = 8

@@ -5,13 +5,14 @@ import io
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from armtrim._errors import located
 from armtrim._files import MEGABYTE
-from armtrim._model.version import FORMAT, POLICY_FILE, RECORD_FILE, parse_versioned
+from armtrim._json import parse_versioned
+from armtrim._model.version_files import POLICY_FILE, RECORD_FILE
 
 MAX_PARCEL_BYTES = 4 * MEGABYTE  # a version takes about 0.4
 SOURCE = "the message"
@@ -22,7 +23,7 @@ Text = Annotated[str, Field(max_length=500)]
 class Note(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    format: int = FORMAT
+    format: Literal[1] = 1
     effective_s: float = Field(ge=0)  # from when it counts; 0 for at once
     checksum: Text = ""  # of the files; empty without any
     base: Text = ""  # the checksum of the version that a candidate was judged against
@@ -65,11 +66,7 @@ def unpack(content: bytes) -> Parcel:
             files = {entry.filename: archive.read(entry) for entry in entries}
     except Exception as error:  # zipfile raises whatever bad bytes lead it to
         raise located(SOURCE, None, f"is not a model version: {error!s:.200}") from None
-    try:
-        note = Note.model_validate(parse_versioned(files.pop(_NOTE_FILE), SOURCE))
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise located(SOURCE, None, f"'{first['loc'][0]:.40}': {first['msg']}") from None
+    note = parse_versioned(Note, files.pop(_NOTE_FILE), SOURCE)
     if checksum(files) != note.checksum:
         raise located(SOURCE, None, "is damaged: its checksum is not its note's")
     return Parcel(note, files)

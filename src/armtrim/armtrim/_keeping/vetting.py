@@ -12,7 +12,8 @@ from armtrim._model.labels import unit_of
 from armtrim._model.physics import TorqueModel, torque_scale
 from armtrim._model.policy import residual_limit
 from armtrim._model.servo import Servos, servo_basis
-from armtrim._model.version import POLICY_FILE, Version, decode, require_fit
+from armtrim._model.version import Version, require_fit
+from armtrim._model.version_files import POLICY_FILE, decode
 from armtrim._motion import Motion
 from armtrim._robot.robot import Robot
 

@@ -1,6 +1,5 @@
 """One servo actuator, as fitted on a bench, and its JSON file. Published BAM files import."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,9 +7,9 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from armtrim._errors import later_format, located, suggestion
-from armtrim._files import MEGABYTE, read_text
+from armtrim._files import MEGABYTE
+from armtrim._json import read_object, validated
 
-FORMAT = 1
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 
@@ -108,19 +107,8 @@ _BAM_NAMES = {
 }
 
 
-def read_json_object(path: Path, limit: int) -> dict:
-    try:
-        document = json.loads(read_text(path, limit))
-    except (json.JSONDecodeError, RecursionError) as error:
-        cause = f"is not valid JSON: {getattr(error, 'msg', 'it is nested too deeply')}"
-        raise located(path, getattr(error, "lineno", None), cause) from None
-    if not isinstance(document, dict):
-        raise located(path, None, "should hold one JSON object")
-    return document
-
-
 def read_actuator(path: Path) -> BenchActuator:
-    document = read_json_object(path, MEGABYTE)
+    document = read_object(path, MEGABYTE)
     if "format" not in document:
         document = _from_bam(path, document)
     if cause := later_format(document):
@@ -128,11 +116,7 @@ def read_actuator(path: Path) -> BenchActuator:
     for key in document.keys() - BenchActuator.model_fields.keys():
         hint = suggestion(key, BenchActuator.model_fields)
         raise located(path, None, f"unknown key '{key}'; {hint}")
-    try:
-        actuator = BenchActuator.model_validate(document)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise located(path, None, f"'{first['loc'][0]}': {first['msg']}") from None
+    actuator = validated(BenchActuator, document, path)
     if actuator.drive == "voltage" and actuator.resistance_ohm is None:
         raise located(path, None, "a voltage drive needs 'resistance_ohm'")
     for key, ends in actuator.ranges.items():
@@ -153,7 +137,7 @@ def _from_bam(path: Path, document: dict) -> dict:
         raise located(path, None, f"the firmware of actuator '{name}' is unknown; {hint}")
     values = {"name": name, **FIRMWARE[name]}
     for key in sorted(document.keys() - {"model", "actuator"}):
-        if type(value := document[key]) not in (int, float):
+        if type(value := document[key]) not in (int, float) or abs(value) > 1e100:
             raise located(path, None, f"'{key}' should be a number, not {value!r:.40}")
         if key == "error_gain_ratio":
             values["gain"] *= value

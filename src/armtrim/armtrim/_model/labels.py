@@ -77,8 +77,12 @@ class Labels(Purpose):
 
 
 def read_labels(entries: dict[str, str], joints: tuple[str, ...]) -> Labels:
-    if entries.get("format") != POLICY_FORMAT:
-        raise InputError(f"has policy format {entries.get('format')}, not {POLICY_FORMAT}")
+    if "format" not in entries:
+        raise InputError("is not one of armtrim's policies: its metadata has no 'format'")
+    if (found := entries["format"]) != POLICY_FORMAT:
+        raise InputError(
+            f"has policy format {found:.20}; this release reads format {POLICY_FORMAT}"
+        )
     try:
         known = (name for name in Labels.model_fields if name in entries)
         labels = Labels.model_validate({name: json.loads(entries[name]) for name in known})

@@ -9,11 +9,8 @@ import onnxruntime
 from armtrim._arrays import Array
 from armtrim._errors import InputError
 from armtrim._model.labels import Labels, read_labels, unit_of
-from armtrim._model.observation import observe
 from armtrim._model.physics import torque_scale
 from armtrim._robot.robot import Robot
-
-__all__ = ["Network", "Policy", "observe", "residual_bound", "residual_limit"]
 
 RESIDUAL_SHARE = 0.15  # of the torque limit: about twice a geared joint's Coulomb friction
 MAX_RESIDUAL_SHARE = 0.3  # on the bare URDF, it must also supply viscous friction and the rotors
@@ -60,7 +57,7 @@ class Network(Generic[Label]):
             inputs = np.array(self.labels.test_inputs)
             self._width = inputs.shape[1]
             found = self._run("residual", inputs)
-            self.features(inputs)
+            self.features(np.vstack([inputs, inputs]))  # a batch of one fixed size will not do
         except InputError:
             raise
         except Exception:  # onnxruntime's errors have no common root

@@ -6,8 +6,8 @@ import numpy as np
 
 from armtrim._arrays import Array
 from armtrim._logs.log import Log, portions, stretches
+from armtrim._model.observation import observe
 from armtrim._model.physics import EffortUnits, TorqueModel
-from armtrim._model.policy import observe
 from armtrim._model.presliding import Presliding
 from armtrim._model.version import Version
 from armtrim._robot.robot import Robot

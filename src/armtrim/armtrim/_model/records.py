@@ -8,11 +8,10 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from armtrim._errors import located
 from armtrim._files import MEGABYTE, read_bytes
-from armtrim._model.version import FORMAT, parse_versioned
+from armtrim._json import parse_versioned
 
 EVENTS_KEPT = 200
 _MAX_REASON = 300
@@ -37,7 +36,7 @@ class Source(_Record):
 class Origin(_Record):
     """Written once, beside the version's files."""
 
-    format: int = FORMAT
+    format: Literal[1] = 1
     made_at: str
     release: str
     parent: Number | None  # the version that was active
@@ -57,7 +56,7 @@ class Event(_Record):
 class Index(_Record):
     """The one file that changes. Replacing it is what commits a change to the folder."""
 
-    format: int = FORMAT
+    format: Literal[1] = 1
     active: Number
     earlier: list[Number] = []  # once active, and where rollback goes: the last first
     candidate: Number | None = None  # it beat the active version, and waits for promotion
@@ -100,12 +99,7 @@ Stored = TypeVar("Stored", Origin, Index)
 
 
 def read_record(kind: type[Stored], path: Path) -> Stored:
-    try:
-        return kind.model_validate(parse_versioned(read_bytes(path, MEGABYTE), path))
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        raise located(path, None, f"'{place}': {first['msg']}") from None
+    return parse_versioned(kind, read_bytes(path, MEGABYTE), path)
 
 
 def as_text(record: Origin | Index) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +10,8 @@ from pathlib import Path
 from armtrim._errors import InputError, located
 from armtrim._files import MEGABYTE, read_bytes, scratch_beside, sync_folder, write_atomically
 from armtrim._model.records import Origin, as_text, read_record
-from armtrim._model.version import POLICY_FILE, RECORD_FILE, Version, decode
+from armtrim._model.version import Version
+from armtrim._model.version_files import POLICY_FILE, RECORD_FILE, decode
 
 ORIGIN_FILE = "origin.json"
 MAX_FILE_BYTES = 16 * MEGABYTE
@@ -30,7 +32,7 @@ class Shelf:
     def origin(self, number: int) -> Origin | None:
         """None for a version that was put together by hand."""
         path = self.folder_of(number) / ORIGIN_FILE
-        return read_record(Origin, path) if path.exists() else None
+        return read_record(Origin, path) if os.path.lexists(path) else None
 
     def unattended(self, number: int) -> bool:
         with contextlib.suppress(InputError):

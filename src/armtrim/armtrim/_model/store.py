@@ -8,29 +8,22 @@ under a lock that dies with its holder. Readers take none.
 """
 
 import contextlib
-import fcntl
 import os
-import re
-import shutil
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from armtrim._errors import ArmtrimError, InputError, located
-from armtrim._files import expand_home, shipped, sync_folder, write_atomically
-from armtrim._model.records import Action, Evidence, Index, as_text, new_origin, read_record
+from armtrim._files import expand_home, shipped, sync_folder
+from armtrim._model.ledger import Ledger
+from armtrim._model.records import Action, Evidence, Index, new_origin
 from armtrim._model.shelf import Shelf
-from armtrim._model.version import Version, encode, nominal_version, require_fit
+from armtrim._model.version import Version, nominal_version, require_fit
+from armtrim._model.version_files import encode
 from armtrim._robot.load import with_joints
 from armtrim._robot.robot import Robot
 
-INDEX_FILE = "model.json"
 UNATTENDED_KEPT = 10  # of those that rollback can reach, and as many of the others
 LOCK_WAIT_S = 30.0
-
-
-class _DamagedIndexError(InputError):
-    pass
 
 
 class ModelFolder:
@@ -38,36 +31,27 @@ class ModelFolder:
         self.path = expand_home(path)
         self.lock_wait_s = LOCK_WAIT_S
         self.shelf = Shelf(self.path / "versions")
+        self._ledger = Ledger(self.path)
 
     @staticmethod
     def for_reading(model: str | os.PathLike[str]) -> "ModelFolder":
         """A folder by path or, where no such path exists, a shipped model by name."""
         folder = ModelFolder(model)
         built_in = ModelFolder(shipped("models") / Path(model).name)
-        by_name = os.fspath(model) == Path(model).name and not folder.path.exists()
+        by_name = os.fspath(model) == Path(model).name and not os.path.lexists(folder.path)
         return built_in if by_name and built_in.exists() else folder
 
     def exists(self) -> bool:
-        return os.access(self.path / INDEX_FILE, os.F_OK)  # Path.exists raises if it may not look
+        return self._ledger.exists()
 
     def is_shipped(self) -> bool:
         return Path(os.path.realpath(self.path)).is_relative_to(shipped("models"))
 
     def index(self) -> Index:
-        if not self.exists():
-            cause = f"has no {INDEX_FILE}" if os.access(self.path, os.F_OK) else "does not exist"
-            raise located(self.path, None, f"is not a model folder: it {cause}")
-        try:
-            return read_record(Index, self.path / INDEX_FILE)
-        except InputError as error:
-            if re.search(r"has format \d", str(error)):  # another release wrote it
-                raise
-            raise _DamagedIndexError(f"{error}; `armtrim promote --version N` mends it") from None
+        return self._ledger.read()
 
     def intact_index(self) -> Index | None:
-        with contextlib.suppress(_DamagedIndexError):
-            return self.index() if self.exists() else None
-        return None
+        return self._ledger.intact()
 
     def active(self) -> Version:
         index = self.index()
@@ -92,9 +76,17 @@ class ModelFolder:
         self._require_ours()
         if self.exists():
             self.active_for(robot)
-        elif self.path.is_file():
-            raise located(self.path, None, "is a file; a model is a folder")
-        elif any(e.name != "versions" and e.name[0] != "." for e in self.path.glob("*")):
+            return
+        try:
+            names = [entry.name for entry in self.path.iterdir()]
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            cause = f"cannot be used: {error.strerror}"
+            if isinstance(error, NotADirectoryError):
+                cause = "is a file; a model is a folder"
+            raise located(self.path, None, cause) from None
+        if any(name != "versions" and name[0] != "." for name in names):
             raise located(self.path, None, "holds other files; name a new folder for the model")
 
     def add(
@@ -154,8 +146,8 @@ class ModelFolder:
                 raise located(self.path, None, f"has no version {number}; see `armtrim models`")
             self._require_unchanged(not index or not replacing or index.active in replacing)
             self.shelf.read(number)
-            if index is None and self.exists():
-                shutil.copyfile(self.path / INDEX_FILE, self.path / f"{INDEX_FILE}.damaged")
+            if index is None:
+                self._ledger.keep_damaged()
             if index is None or number != index.active:
                 self._commit((index or Index(active=number)).after("promoted", number, reason))
         return number
@@ -201,8 +193,7 @@ class ModelFolder:
 
     def _commit(self, index: Index, removed: Sequence[int] = ()) -> None:
         earlier = [number for number in index.earlier if number not in removed]
-        text = as_text(index.model_copy(update={"earlier": earlier}))
-        write_atomically(self.path / INDEX_FILE, text)
+        self._ledger.write(index.model_copy(update={"earlier": earlier}))
         for number in removed:
             self.shelf.remove(number)
             for report in self.path.glob(f"reports/{self.shelf.folder_of(number).name}.*"):
@@ -225,23 +216,11 @@ class ModelFolder:
                 self.shelf.path.mkdir(parents=True, exist_ok=True)
                 sync_folder(self.path)
                 sync_folder(self.path.absolute().parent)
-            with (self.path / ".lock").open("a") as lock:
-                _wait_for(lock.fileno(), self.path, self.lock_wait_s)
+            with self._ledger.locked(self.lock_wait_s):
                 self.shelf.sweep()
-                for scratch in self.path.glob(f".{INDEX_FILE}.*.tmp"):
-                    scratch.unlink()
                 yield
         except OSError as error:
             raise ArmtrimError(f"{self.path}: cannot be written: {error.strerror}") from None
-
-
-def _wait_for(lock: int, folder: Path, wait_s: float) -> None:
-    deadline = time.monotonic() + wait_s
-    while time.monotonic() < deadline:
-        with contextlib.suppress(BlockingIOError):
-            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        time.sleep(0.005)
-    raise ArmtrimError(f"{folder}: another writer has held it for {wait_s:g} s")
 
 
 def narrowed_to(folder: ModelFolder, robot: Robot) -> Robot:

@@ -7,8 +7,9 @@ import numpy as np
 from armtrim._arrays import Array
 from armtrim._model.actuator import COULOMB, LOAD, STRIBECK
 from armtrim._model.momentum import BANDWIDTH_RAD_S, MomentumObserver
+from armtrim._model.observation import observe
 from armtrim._model.physics import EffortUnits, Physics, added_gravity, motor_torque, torque_scale
-from armtrim._model.policy import Policy, observe
+from armtrim._model.policy import Policy
 from armtrim._model.presliding import WIDTHS_RAD
 from armtrim._model.rigid import RigidBody
 from armtrim._motion import Motion

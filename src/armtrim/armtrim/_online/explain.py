@@ -11,9 +11,10 @@ import numpy as np
 from armtrim._arrays import Array, resample
 from armtrim._model.actuator import BACKLASH, RIPPLE_SIN, TERMS, Actuators
 from armtrim._model.compensation import commanded, commanded_share
+from armtrim._model.observation import observe
 from armtrim._model.payload import PAYLOAD_TERMS, carrier
 from armtrim._model.physics import Physics, added_gravity, motor_torque, torque_scale
-from armtrim._model.policy import Policy, observe
+from armtrim._model.policy import Policy
 from armtrim._model.rigid import RigidBody
 from armtrim._motion import Motion, low_pass
 from armtrim._online.blocks import MOTION_SMOOTHING_S, Block, Source

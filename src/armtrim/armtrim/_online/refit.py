@@ -10,8 +10,9 @@ from scipy.spatial import KDTree
 
 from armtrim._arrays import Array, rms
 from armtrim._model.actor import Actor, from_policy
+from armtrim._model.observation import observe
 from armtrim._model.physics import Physics, TorqueModel
-from armtrim._model.policy import Policy, observe
+from armtrim._model.policy import Policy
 from armtrim._motion import Motion
 from armtrim._robot.robot import Robot
 

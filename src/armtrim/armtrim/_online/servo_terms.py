@@ -6,9 +6,10 @@ import numpy as np
 
 from armtrim._arrays import Array
 from armtrim._control.spring_lead import SpringLead
+from armtrim._model.observation import observe
 from armtrim._model.payload import PAYLOAD_TERMS
 from armtrim._model.physics import Physics, TorqueModel, torque_scale
-from armtrim._model.policy import Policy, observe
+from armtrim._model.policy import Policy
 from armtrim._model.servo import BIAS, COMPLIANCE, SERVO_TERMS, Servos, servo_basis
 from armtrim._motion import Motion, differentiate, low_pass
 from armtrim._online.blocks import Block

@@ -5,18 +5,18 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from armtrim._arrays import Array
 from armtrim._errors import located, suggestion
 from armtrim._files import MEGABYTE
+from armtrim._json import read_object, validated
 from armtrim._logs.bags import is_bag
 from armtrim._logs.csv_log import read_recording
 from armtrim._logs.csv_recording import take
 from armtrim._logs.damage import typical_step_s
 from armtrim._logs.recording import Recording, repair
 from armtrim._logs.table import NoHeaderError, read_table
-from armtrim._model.bench_actuator import read_json_object
 
 MAX_JSON_BYTES = 64 * MEGABYTE
 MAX_DURATION_S = 3600.0
@@ -107,17 +107,12 @@ def read_bench_log(
 
 
 def _read_bam(path: Path) -> tuple[Recording, Rig]:
-    document = read_json_object(path, MAX_JSON_BYTES)
+    document = read_object(path, MAX_JSON_BYTES)
     document.setdefault("arm_mass", document.get("arm-mass", 0.0))
     for key in ("entries", "mass", "length"):
         if key not in document:
             raise located(path, None, f"is not a BAM log: it has no '{key}'")
-    try:
-        log = _BamLog.model_validate(document)
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        raise located(path, None, f"'{place}': {first['msg']}") from None
+    log = validated(_BamLog, document, path)
     rows = [(e.timestamp, e.position, e.goal_position, e.torque_enable) for e in log.entries]
     time, *values = np.array(rows, float).T
     names, count = ("position", "target", "powered"), len(time)

@@ -18,7 +18,8 @@ from armtrim._arrays import Array, rms
 from armtrim._model.actor import Actor, to_policy
 from armtrim._model.labels import Purpose
 from armtrim._model.observation import KINDS, columns
-from armtrim._model.version import Version, encode
+from armtrim._model.version import Version
+from armtrim._model.version_files import encode
 from armtrim._robot.robot import Robot
 from armtrim_learn._training.checkpoint import Checkpoint
 from armtrim_learn._training.ddpg import Learner

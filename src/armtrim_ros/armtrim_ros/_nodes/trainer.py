@@ -8,7 +8,8 @@ from std_srvs.srv import Trigger
 from armtrim._control.feedforward import Schedule
 from armtrim._control.timing import ESTIMATES
 from armtrim._keeping.parcel import Note
-from armtrim._model.version import Version, encode
+from armtrim._model.version import Version
+from armtrim._model.version_files import encode
 from armtrim._online.blocks import Sample
 from armtrim._online.trainer import Round, Trainer
 from armtrim_ros import _topics as topics
