@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from armtrim._arrays import Array
 from armtrim._errors import InputError, suggestion
+from armtrim._files import expand_home
 from armtrim._model.bench_actuator import BenchActuator, read_actuator
 from armtrim._robot.robot import Robot
 from armtrim_sim._figures import Figures, figures_for
@@ -23,7 +23,7 @@ def read_assignments(assignments: Sequence[str]) -> dict[str, BenchActuator]:
         joint, _, path = word.partition("=")
         if not path:
             raise InputError(f"--actuator should be JOINT=JSON, not '{word}'")
-        found[joint] = read_actuator(Path(path))
+        found[joint] = read_actuator(expand_home(path))
     return found
 
 

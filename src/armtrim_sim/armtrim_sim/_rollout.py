@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from armtrim._arrays import Array, rms
+from armtrim._arrays import Array, rms, wrapped
 from armtrim._control.stream import stream_of
 from armtrim._control.trajectory import Trajectory
 from armtrim._errors import ArmtrimError
@@ -124,7 +124,7 @@ class Rollout(Lanes):
 def joint_errors(log: Log) -> Array:
     """(T, n), in radians."""
     assert log.target is not None
-    return (log.target - log.position + np.pi) % (2 * np.pi) - np.pi
+    return wrapped(log.target - log.position)
 
 
 def tracking_error(log: Log) -> Array:

@@ -91,6 +91,22 @@ def test_a_bag_cut_short_gives_its_start_and_stays_untouched(bags, arm, tmp_path
     assert [file.read_bytes() for file in files_of(tmp_path)] == [content]
 
 
+@pytest.mark.parametrize("form", ["MCAP", "ROS1"])
+def test_a_message_that_a_power_cut_half_zeroed_is_not_believed(bags, arm, tmp_path, form):
+    content = (original := files_of(bags[form])[0]).read_bytes()
+    end = content.index((3 * POSITION[1000]).tobytes()) + 4
+    (path := tmp_path / original.name).write_bytes(content[:end].ljust(len(content), b"\0"))
+    log = read_log(path, arm)
+    assert np.array_equal(log.effort, 3 * POSITION[:1000])
+    assert "cut short or damaged" in log.warnings[0]
+
+
+def test_a_topic_that_was_idle_throughout_is_refused(arm, tmp_path):
+    rows = states(rows=slice(9), topic="/armtrim/command")
+    with pytest.raises(InputError, match="armtrim was idle"):
+        read_log(write_bag(tmp_path / "bag", rows, frame="idle"), arm, topic="armtrim/command")
+
+
 def test_messages_in_a_killed_recorders_journal_are_read(bags, arm, tmp_path):
     live = shutil.copytree(bags["SQLITE3"], tmp_path / "live")
     with contextlib.closing(sqlite3.connect(live / "bag.db3")) as database:

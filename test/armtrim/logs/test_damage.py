@@ -74,6 +74,8 @@ def test_portions_own_every_row_once(tmp_path, arm):
         (",", "stamp,a,b", MAP),
         (",", "Stamp,A,B", MAP.replace(": 1", ": stamp").replace("2-3", "[a, b]")),
         (",", "", "joints: [elbow, shoulder]\n" + MAP.replace("2-3", "[3, 2]")),
+        (",", "t [ms],a (deg),b (deg)", "time: {columns: t}\nposition: {columns: [a, b]}"),
+        (",", "t [ms],a (deg),b (deg)", MAP.replace(": 1", ": t").replace("2-3", "[a, b]")),
         (",", "Time [ms],shoulder.position (deg),elbow.position [°]", None),
     ],
 )
@@ -103,6 +105,19 @@ def test_a_wrong_column_map_is_refused(tmp_path, arm, old, new, message):
     (tmp_path / "map.yaml").write_text(MAP.replace(old, new))
     with pytest.raises(InputError, match=message):
         read_log(written(tmp_path, arm), arm, columns=tmp_path / "map.yaml")
+
+
+def test_a_simulated_log_stays_simulated_under_a_map(tmp_path, arm):
+    write_log(path := tmp_path / "log.csv", ("a", "b"), TIME, {"position": POSITION}, True)
+    layout = tmp_path / "map.yaml"
+    layout.write_text("time: {columns: time}\nposition: {columns: [a.position, b.position]}")
+    assert read_log(path, arm, columns=layout).simulated
+
+
+def test_a_unit_in_a_code_page_is_refused_with_the_remedy(tmp_path, arm):
+    (path := tmp_path / "log.csv").write_text("time,elbow.position [°]\n0,1\n", "cp1252")
+    with pytest.raises(InputError, match=r"elbow\.position.*save the file as UTF-8"):
+        read_log(path, arm)
 
 
 def test_frequent_jumps_are_left_out_or_refused_but_never_kept(tmp_path, arm):

@@ -1,9 +1,9 @@
 import pytest
 
 from armtrim import InputError, load_robot
-from armtrim._robot.load import with_joints
+from armtrim._robot.load import with_description, with_joints
 from armtrim._robot.robot import drive_of
-from support import edit
+from support import TWO_LINK_URDF, edit
 
 
 @pytest.mark.parametrize(
@@ -70,6 +70,11 @@ def test_a_fixed_or_mimic_joint_cannot_be_controlled(profile, kind, message):
 def test_narrowing_an_arm_keeps_all_its_mass(profile):
     robot = with_joints(load_robot(profile.with_name("robot.urdf")), ("shoulder",))
     assert [body.inertia[0] for body in robot._bodies] == [6]
+
+
+def test_a_published_description_never_changes_which_joints_are_meant(profile):
+    edit(urdf := profile.with_name("robot.urdf"), '"revolute"', '"fixed"')
+    assert with_description(load_robot(urdf), TWO_LINK_URDF, "topic").joints == ("elbow",)
 
 
 def test_a_full_profile_can_drive(arm):

@@ -60,6 +60,11 @@ def test_blank_lines_at_the_top_are_accepted_and_counted(urdf, start):
         load_robot(urdf)
 
 
+def test_a_default_namespace_makes_no_difference(urdf):
+    edit(urdf, "<robot ", '<robot xmlns="http://www.ros.org" ')
+    assert [body.inertia[0] for body in load_robot(urdf)._bodies] == [4, 2]
+
+
 def test_an_oversized_urdf_is_refused(urdf):
     urdf.write_text(TWO_LINK_URDF + " " * MAX_URDF_BYTES)
     with pytest.raises(InputError, match="limit of 16 MB"):

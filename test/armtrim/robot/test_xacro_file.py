@@ -67,7 +67,7 @@ def test_every_vendor_xacro_loads_or_says_what_to_do(data):
             load_robot(path)
         except InputError as error:
             messages.append(str(error))
-    advice = ("name the file that calls them", "'xacro_args'.", "has no joint that moves")
+    advice = ("the file that calls them", "'xacro_args'.", "the call.", "has no joint that moves")
     assert 0 < len(messages) < len(paths)
     assert [message for message in messages if not message.endswith(advice)] == []
 
@@ -103,9 +103,10 @@ def test_a_package_is_found_without_ros(tmp_path, monkeypatch, package, xacro):
         (ROBOT.format('<link name="${1 / 0}"/>'), "division by zero"),
         (ROBOT.format('<xacro:include filename="robot.xacro"/>'), "recursion"),
         (ROBOT.format('<xacro:macro name="arm"/>'), "only macros"),
+        (ROBOT.format('<xacro:macro name="m"/><xacro:m sim="1"/>'), "sim.* a call of macro 'm'"),
         (ROBOT.format(ARM.replace('"4"', '"${-2 * 2}"')), "link 'upper': the mass is negative"),
     ],
-    ids=["package", "argument", "expression", "includes itself", "macros", "expanded"],
+    ids=["package", "argument", "expression", "includes itself", "macros", "call", "expanded"],
 )
 def test_a_xacro_that_fails_says_why(tmp_path, text, message):
     (tmp_path / "robot.xacro").write_text(text)

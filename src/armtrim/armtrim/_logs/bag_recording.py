@@ -128,7 +128,7 @@ def _choose(
 
     topic = max(candidates, key=rank)
     if not streams[topic].groups:
-        cause = next(iter(streams[topic].lost.values()))
+        cause = next(iter(streams[topic].lost.values()), "armtrim was idle")
         raise located(path, None, f"no message on {topic} can be used: {cause}")
     if others := [name for name in candidates if name != topic]:
         warnings.append(f"Read {topic}; --topic picks another: {', '.join(others)}.")
@@ -148,5 +148,8 @@ def _match(
         taken = "taken to be in the robot's order" if joints else "numbered in order"
         warnings.append(f"The joints on {topic} have no names, and are {taken}.")
         return dict(zip(joints or names, names, strict=True))
-    held = {name.lower(): name for group in groups if group.named for name in group.names}
-    return {j: held[j.lower()] for j in joints or held.values() if j.lower() in held}
+    held = dict.fromkeys(name for group in groups if group.named for name in group.names)
+    lowered = {name.lower(): name for name in held}
+    return {
+        j: j if j in held else lowered[j.lower()] for j in joints or held if j.lower() in lowered
+    }

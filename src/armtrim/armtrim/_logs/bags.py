@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -30,12 +31,12 @@ def is_bag(path: Path) -> bool:
 def messages(path: Path, warnings: list[str]) -> Iterator[Message]:
     """From a bag's folder or one of its files. Adds what is wrong with it to `warnings`."""
     folder = path.parent if path.name == _METADATA else path
-    if not folder.exists():
-        raise located(path, None, "cannot be read: No such file or directory")
-    parts, promised = [path], 0
-    if folder.is_dir():
-        parts = _parts(folder)
-        promised = _check_metadata(folder, parts, warnings)
+    try:
+        is_folder = stat.S_ISDIR(folder.stat().st_mode)
+        parts = _parts(folder) if is_folder else [path]
+    except OSError as error:
+        raise located(path, None, f"cannot be read: {error.strerror}") from None
+    promised = _check_metadata(folder, parts, warnings) if is_folder else 0
     total = 0
     for part in parts:
         count = 0
@@ -54,7 +55,9 @@ def messages(path: Path, warnings: list[str]) -> Iterator[Message]:
 
 
 def _parts(folder: Path) -> list[Path]:
-    names = {entry.name for entry in folder.glob("*") if _PART.fullmatch(entry.name)}
+    # macOS leaves a ._name beside each file that it copies.
+    names = {entry.name for entry in folder.iterdir() if not entry.name.startswith("._")}
+    names = set(filter(_PART.fullmatch, names))
     # `ros2 bag play` leaves the unpacked file beside the compressed one.
     names -= {f"{name}.zstd" for name in names}
     if not names:

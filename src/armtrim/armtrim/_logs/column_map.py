@@ -29,6 +29,8 @@ UNITS = {
 
 def to_si(signal: str, unit: str) -> float:
     """Raises ValueError for a unit that `signal` cannot have."""
+    if "\N{REPLACEMENT CHARACTER}" in unit:
+        raise ValueError(f"the unit '{unit}' is not Unicode; save the file as UTF-8")
     spelt = re.sub(r"[\s.*·]", "", unit.lower())
     if spelt and spelt not in UNITS[signal]:
         raise ValueError(f"'{unit}' is not a unit of {signal}; {suggestion(spelt, UNITS[signal])}")

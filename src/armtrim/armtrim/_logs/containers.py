@@ -74,19 +74,40 @@ def unpack(method: bytes, content: bytes) -> bytes:
 
 def _walk_compressed(path: Path) -> Iterator[Message]:
     with tempfile.NamedTemporaryFile() as plain:
-        with contextlib.suppress(EOFError, zstd.ZstdError), zstd.open(path) as packed:
-            while block := packed.read1(1 << 16):  # the walk then meets any damage itself
-                if not plain.tell() and block.startswith(ZSTD):
-                    break
-                if plain.write(block) and plain.tell() > MAX_UNPACKED_BYTES:
-                    break
+        damage: Exception | None = None
+        try:
+            with zstd.open(path) as packed:
+                while block := packed.read1(1 << 16):
+                    if not plain.tell() and block.startswith(ZSTD):
+                        raise EOFError("it is compressed twice")
+                    plain.write(block)
+                    if plain.tell() > MAX_UNPACKED_BYTES:
+                        raise EOFError(
+                            f"it unpacks past the limit of {MAX_UNPACKED_BYTES >> 30} GB"
+                        )
+        except (EOFError, zstd.ZstdError) as error:
+            damage = error
         plain.flush()
-        yield from walk(Path(plain.name))
+        try:
+            yield from walk(Path(plain.name))
+        except DAMAGE as error:
+            damage = damage or error
+        if damage:
+            raise damage
+
+
+def _is_torn(content: bytes, following: bytes) -> bool:
+    """A power cut leaves zeros from some byte on, and no record starts with those."""
+    return content.endswith(b"\0") and bool(following) and not any(following)
 
 
 def _read(file: IO[bytes], size: int, whole: bool = True) -> bytes:
     content = file.read(min(size, MAX_RECORD_BYTES))
-    if whole and len(content) < size:
+    return _whole(content, size) if whole else content
+
+
+def _whole(content: bytes, size: int) -> bytes:
+    if len(content) < size:
         raise EOFError("it ends inside a record")
     return content
 
@@ -98,11 +119,12 @@ def _sized(file: IO[bytes], whole: bool = True) -> bytes:
 def _walk_mcap(
     file: IO[bytes], kinds: dict[int, str], channels: dict[int, Channel], inner: bool
 ) -> Iterator[Message]:
-    spoilt = 0
-    while head := file.read(9):
-        code, size = struct.unpack("<BQ", head)
+    closed, spoilt, head = False, 0, file.read(9)
+    while head and not closed:
+        code, size = struct.unpack("<BQ", _whole(head, 9))
         content = _read(file, size, whole=code != _CHUNK)
-        if code == _MESSAGE:
+        head = file.read(9)
+        if code == _MESSAGE and not _is_torn(content, head):
             number, _, received_ns = struct.unpack_from("<HIQ", content)
             if number in channels:
                 yield channels[number], received_ns, content[22:]
@@ -123,12 +145,12 @@ def _walk_mcap(
             except DAMAGE:
                 spoilt += len(content) == size
         elif code == _FOOTER:
-            break
+            closed = True
         elif code == 0:
             raise EOFError("it runs into zeros")
     if spoilt:
         raise EOFError(f"{spoilt} chunk(s) are corrupt")
-    if not inner and not head:
+    if not (inner or closed):
         raise EOFError("it has no end marker")
 
 
@@ -168,12 +190,14 @@ def _fields(content: bytes) -> dict[bytes, bytes]:
 def _walk_ros1(
     file: IO[bytes], channels: dict[bytes, Channel], inner: bool = False
 ) -> Iterator[Message]:
-    closed, spoilt = inner, 0
-    while head := file.read(4):
-        fields = _fields(_read(file, *struct.unpack("<I", head)))
+    closed, spoilt, head = inner, 0, file.read(4)
+    while head:
+        if not (fields := _fields(_read(file, *struct.unpack("<I", _whole(head, 4))))):
+            raise EOFError("it runs into zeros")
         code, number = fields.get(b"op"), fields.get(b"conn", b"")
         content = _sized(file, whole=code != _ROS1_CHUNK)
-        if code == _ROS1_MESSAGE and number in channels:
+        head = file.read(4)
+        if code == _ROS1_MESSAGE and number in channels and not _is_torn(content, head):
             whole, nano = struct.unpack("<II", fields.get(b"time", b""))
             yield channels[number], whole * 1_000_000_000 + nano, content
         elif code == _ROS1_CONNECTION:
@@ -186,9 +210,8 @@ def _walk_ros1(
                 records = unpack(fields.get(b"compression", b""), content)
                 yield from _walk_ros1(io.BytesIO(records), channels, inner=True)
             except DAMAGE:
-                if not file.read(1):
+                if not head:
                     raise
-                file.seek(-1, io.SEEK_CUR)
                 spoilt += 1
     if spoilt:
         raise EOFError(f"{spoilt} chunk(s) are corrupt")

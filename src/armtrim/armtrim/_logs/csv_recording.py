@@ -25,7 +25,8 @@ def read_csv(
         return name in ("time", "simulated") or (known and signal in signals)
 
     table = read_table(path, "time", wanted)
-    logged = [name.rpartition(".")[0] for name in table.columns if name.endswith(".position")]
+    positions = (name for name in table.columns if name.endswith(".position"))
+    logged = dict.fromkeys(name.rpartition(".")[0] for name in positions)
     if joints is None:
         if not logged:
             cause = "has no '<joint>.position' column; other layouts need a column map (--columns)"
@@ -37,9 +38,7 @@ def read_csv(
         names = [f"{joint}.{signal}".lower() for joint in joints]
         if any(name in table.columns for name in names):
             found[signal] = take(table, signal, names)
-    recording = _recording(table, joints, take(table, "time", ["time"])[:, 0], found)
-    recording.simulated = bool(np.nansum(table.columns.get("simulated", 0.0)))
-    return recording
+    return _recording(table, joints, take(table, "time", ["time"])[:, 0], found)
 
 
 def take(table: Table, signal: str, names: list[str]) -> Array:
@@ -62,7 +61,7 @@ def _read_mapped(
     entries = {k: v for k, v in layout.entries.items() if k in ("time", *signals)}
     needed = [name for entry in entries.values() for name in entry.columns]
     key = layout.time.columns[0]
-    table = read_table(path, None if key.isdecimal() else key, set(needed).__contains__)
+    table = read_table(path, None if key.isdecimal() else key, {*needed, "simulated"}.__contains__)
     for name in needed:
         if name not in table.columns:
             width = f"it has {len(table.header)}"
@@ -78,6 +77,8 @@ def _read_mapped(
     order, found = [lowered.index(joint.lower()) for joint in joints], {}
     for signal, entry in entries.items():
         cells = entry.convert(signal, np.column_stack([table.columns[k] for k in entry.columns]))
+        if not entry.model_fields_set & {"unit", "scale"}:
+            cells *= [_header_factor(table, signal, name) for name in entry.columns]
         found[signal] = cells[:, 0] if signal == "time" else cells[:, order]
         for name in entry.columns:
             needed.remove(name)
@@ -88,10 +89,28 @@ def _read_mapped(
     return recording
 
 
+def _header_factor(table: Table, signal: str, name: str) -> float:
+    """For a map that states no unit. Effort may stay in the driver's: a profile scales that."""
+    try:
+        return to_si(signal, table.units[name])
+    except ValueError as error:
+        if signal == "effort":
+            return 1.0
+        hint = "state its 'unit' or 'scale' in the column map"
+        raise located(table.path, None, f"column '{name}': {error} ({hint})") from None
+
+
 def _recording(
     table: Table, joints: tuple[str, ...], time: Array, signals: dict[str, Array]
 ) -> Recording:
-    samples, others = len(time) + len(table.lost), tuple(table.header)
     return Recording(
-        table.path, joints, time, signals, table.lines, samples, others=others, lost=table.lost
+        table.path,
+        joints,
+        time,
+        signals,
+        table.lines,
+        samples=len(time) + len(table.lost),
+        simulated=bool(np.nansum(table.columns.get("simulated", 0.0))),
+        others=tuple(table.header),
+        lost=table.lost,
     )

@@ -56,10 +56,13 @@ class Stream:
         named = any(message.name)
         names = tuple(message.name) if named else tuple(f"joint_{k + 1}" for k in range(width))
         key = frozenset(names)
-        if not width or len(key) < width or len(self.groups) > _MAX_GROUPS:
+        if not width or len(key) < width:
             self.lost[self.count] = "its joint names are missing or repeat"
             return
         if (group := self.groups.get(key)) is None:
+            if len(self.groups) >= _MAX_GROUPS:
+                self.lost[self.count] = f"the topic has over {_MAX_GROUPS} sets of joint names"
+                return
             group = self.groups[key] = Group(names, named, message.header.frame_id)
         order = slice(None) if names == group.names else [names.index(k) for k in group.names]
         for name in fields:

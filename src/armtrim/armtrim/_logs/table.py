@@ -64,8 +64,8 @@ def read_table(path: Path, key: str | None, wanted: Callable[[str], bool]) -> Ta
         skipped, delimiter, titles = found
         header = _keys(titles)
         chosen = {name: index for index, name in enumerate(header) if wanted(name)}
-        for name in chosen:
-            if header.count(name) > 1:
+        for name, count in Counter(header).items():
+            if count > 1 and name in chosen:
                 raise located(path, skipped, f"column '{name}' appears twice")
         units = {name: titles[index][len(name) :].strip(" ()[]") for name, index in chosen.items()}
         spelling = {name: titles[index] for name, index in chosen.items()}

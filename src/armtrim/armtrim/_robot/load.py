@@ -15,15 +15,7 @@ from armtrim._robot.profile import PER_JOINT_KEYS, Profile
 from armtrim._robot.profile_file import Place, ProfileSource, read_profile
 from armtrim._robot.robot import JointLimits, Robot
 from armtrim._robot.tree import bodies_and_links
-from armtrim._robot.urdf import (
-    Description,
-    Element,
-    Reader,
-    parse_file,
-    parse_text,
-    parse_urdf,
-    read_urdf,
-)
+from armtrim._robot.urdf import Description, Element, Reader, parse_file, parse_text
 
 DEFAULT_TORQUE_RISE_S = 0.02
 DECELERATION_RAD_S2 = 10.0
@@ -67,8 +59,9 @@ def with_locked(robot: Robot, positions: Mapping[str, float]) -> Robot:
 
 def with_description(robot: Robot, urdf: str, topic: str) -> Robot:
     """The same profile on the URDF that `topic` gave, in place of its file."""
-    profile = robot._profile.model_copy(update={"urdf": topic})
-    built = _build(profile, ProfileSource(robot._source), parse_urdf(urdf, topic), topic)
+    profile = robot._profile.model_copy(update={"urdf": topic, "joints": robot.joints})
+    reader, root = parse_text(urdf, topic)
+    built = _build(profile, ProfileSource(robot._source), reader.description(root), topic)
     return replace(built, _received=urdf)
 
 
@@ -95,7 +88,8 @@ def _assemble(profile: Profile, source: ProfileSource) -> Robot:
     urdf = source.path.parent / expand_home(profile.urdf)
     if source.document and not os.path.exists(urdf):  # noqa: PTH110 (never raises)
         raise source.error(["urdf"], f"'urdf' names {urdf}, which does not exist")
-    return _build(profile, source, read_urdf(urdf, profile.xacro_args), urdf)
+    reader, root = parse_file(urdf, profile.xacro_args)
+    return _build(profile, source, reader.description(root), urdf)
 
 
 def _build(

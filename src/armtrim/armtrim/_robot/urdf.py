@@ -13,7 +13,7 @@ from lxml import etree
 
 from armtrim._arrays import Array
 from armtrim._errors import InputError, located, suggestion
-from armtrim._files import MEGABYTE, read_bytes
+from armtrim._files import MEGABYTE, read_bytes, too_large
 
 MAX_URDF_BYTES = 16 * MEGABYTE
 MAX_LINKS = 2000
@@ -56,17 +56,8 @@ class Description:
         return [j.name for j in self.joints.values() if j.kind != "fixed" and j.mimic is None]
 
 
-def read_urdf(path: Path, xacro_args: Mapping[str, object]) -> Description:
-    reader, root = parse_file(path, xacro_args)
-    return reader.description(root)
-
-
-def read_elements(path: Path, xacro_args: Mapping[str, object]) -> Element:
-    """The <robot> element, with any xacro expanded."""
-    return parse_file(path, xacro_args)[1]
-
-
 def parse_file(path: Path, xacro_args: Mapping[str, object]) -> tuple["Reader", Element]:
+    """The <robot> element, with any xacro expanded, and what reads its parts."""
     content = read_bytes(path, MAX_URDF_BYTES)
     reader = Reader(path)
     root = reader.parse(content)
@@ -78,16 +69,11 @@ def parse_file(path: Path, xacro_args: Mapping[str, object]) -> tuple["Reader", 
     return reader, root
 
 
-def parse_urdf(text: str, source: str) -> Description:
-    """A description that came as a message. It is never run as xacro."""
-    reader, root = parse_text(text, source)
-    return reader.description(root)
-
-
 def parse_text(text: str, source: str) -> tuple["Reader", Element]:
+    """A description that came as a message. It is never run as xacro."""
     reader, content = Reader(Path(source)), text.encode()
     if len(content) > MAX_URDF_BYTES:
-        raise located(source, None, f"is larger than the limit of {MAX_URDF_BYTES // MEGABYTE} MB")
+        raise too_large(source, MAX_URDF_BYTES)
     return reader, reader.parse(content)
 
 
@@ -110,6 +96,9 @@ class Reader:
             root = etree.fromstring(content, parser)
         except etree.XMLSyntaxError as error:
             raise located(self.path, error.lineno, f"is not valid XML: {error.msg}") from None
+        if default := root.nsmap.get(None):  # ROS's own parser knows nothing of namespaces
+            for element in root.iter(f"{{{default}}}*"):
+                element.tag = etree.QName(element).localname
         if root.tag != "robot":
             raise self.error(root, f"is not {kind}: expected <robot>, found <{root.tag}>")
         return root

@@ -31,14 +31,23 @@ def expand_xacro(path: Path, arguments: Mapping[str, object]) -> bytes:
     except Exception as error:  # xacro evaluates the file's expressions, so anything can be raised
         inner = xacro.filestack[-1] if xacro.filestack else path
         where = "" if Path(inner) == path else f" in {inner}"
-        cause = " ".join(str(error).split(" [Errno")[0].split())
-        hint = "A profile passes arguments with 'xacro_args'."
-        if package := re.search(f"{_MISSING}/([^/ ]+)", cause):
-            cause = f"package '{package[1]}' is not found"
-            hint = "Source its workspace, or put it beside this file's package."
-        raise located(path, None, f"xacro failed{where}: {cause}. {hint}") from None
+        raise located(path, None, f"xacro failed{where}: {_explain(error)}") from None
     finally:
         substitution_args._eval_find = substitution_args._eval_dict["find"] = installed_only
+
+
+def _explain(error: Exception) -> str:
+    cause = " ".join(str(error).split(" [Errno")[0].split())
+    if package := re.search(f"{_MISSING}/([^/ ]+)", cause):
+        hint = "Source its workspace, or put it beside this file's package."
+        return f"package '{package[1]}' is not found. {hint}"
+    if "substitution argument" in cause:
+        return f"{cause}. A profile passes arguments with 'xacro_args'."
+    if macros := getattr(error, "macros", None):
+        name, home = macros[0].body.getAttribute("name"), macros[0].history[-1][-1]
+        return f"{cause:.300} in a call of macro '{name}', which {home} defines. Correct the call."
+    hint = "Correct that or, if an argument decides it, set that in a profile's 'xacro_args'."
+    return f"{cause:.300}. {hint}"
 
 
 def find_package(package: str, near: Path) -> str:

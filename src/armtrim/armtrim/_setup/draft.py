@@ -84,7 +84,7 @@ def draft_profile(
 
 def _derived(robot: Robot, rate_hz: float | None) -> dict[str, Any]:
     carried = robot._profile.model_dump(
-        mode="json", include={"xacro_args", "locked", "gravity"}, exclude_defaults=True
+        mode="json", include={"xacro_args", "locked", "coupling", "gravity"}, exclude_defaults=True
     )
     # The default would be only a few periods on a slow arm.
     slow = {"safety.state_timeout_s": round(10 / rate_hz, 3)} if rate_hz and rate_hz < 100 else {}
@@ -107,7 +107,8 @@ def _keys(known: Mapping[str, Any]) -> list[str]:
     reports = torque or any(key.startswith("effort.") for key in known)
     switches = known.get("safety.on_fault") == "hand_back" and kind != "trajectory"
     needed = {
-        **dict.fromkeys(("format", "urdf", "xacro_args", "joints", "locked", "gravity", "home")),
+        **dict.fromkeys(("format", "urdf", "xacro_args", "joints")),
+        **dict.fromkeys(("locked", "coupling", "gravity", "home")),
         "rate_hz": True,
         "topics.description": None,
         "command.kind": True,

@@ -5,11 +5,11 @@ import pinocchio as pin
 from lxml import etree
 
 from armtrim._arrays import Array
-from armtrim._files import expand_home
 from armtrim._model.actuator import COULOMB, VISCOUS
 from armtrim._model.physics import Physics
+from armtrim._robot.load import elements_of
 from armtrim._robot.robot import Robot
-from armtrim._robot.urdf import Element, read_elements
+from armtrim._robot.urdf import Element
 from armtrim_learn._identification.consistent import is_physical
 
 _TENSOR = {"ixx": (0, 0), "ixy": (0, 1), "ixz": (0, 2), "iyy": (1, 1), "iyz": (1, 2), "izz": (2, 2)}
@@ -18,8 +18,8 @@ _TENSOR = {"ixx": (0, 0), "ixy": (0, 1), "ixz": (0, 2), "iyy": (1, 1), "iyz": (1
 def updated_urdf(robot: Robot, physics: Physics) -> bytes:
     """Links that move as one are identified as one. The change goes to the first of them; the
     others keep as much of their mass as leaves it a real body."""
-    profile, actuators = robot._profile, physics.actuators
-    root = read_elements(robot._source.parent / expand_home(profile.urdf), profile.xacro_args)
+    actuators = physics.actuators
+    root = elements_of(robot)[1]
     links, joints = ({e.get("name"): e for e in root.findall(tag)} for tag in ("link", "joint"))
     for number, (body, inertia) in enumerate(zip(robot._bodies, physics.inertias, strict=True)):
         fixed = [link for link in robot._links if link.body == number and link.name != body.link]
