@@ -7,6 +7,7 @@
   <license>Apache-2.0</license>
 
   <exec_depend>armtrim</exec_depend>
+  <exec_depend>pinocchio</exec_depend>
   <exec_depend>python3-numpy</exec_depend>
   <test_depend>python3-pytest</test_depend>
 

@@ -5,6 +5,8 @@ import sys
 import numpy as np
 import pytest
 
+from armtrim._logs.csv_log import write_log
+from armtrim._model.rigid import RigidBody
 from armtrim._model.store import ModelFolder
 from support import ROOT, armtrim, edit, write_two_link
 
@@ -106,6 +108,16 @@ def test_a_forgotten_name_after_out_costs_no_bench_log(tmp_path):
         path.write_text('{"entries": []}')
     assert "is no actuator" in armtrim("actuator", "fit", "--out", *logs, status=2).stderr
     assert logs[0].read_text() == '{"entries": []}'
+
+
+def test_the_reference_arms_log_under_the_real_arms_profile_names_the_right_one(ur5e, tmp_path):
+    time = np.arange(500) / 100
+    swing = 0.5 * np.sin(time[:, None] * np.linspace(1, 2, 6))
+    effort = RigidBody(ur5e).gravity(position := ur5e._home + swing) + 0.01
+    signals = {"position": position, "effort": effort}
+    write_log(log := tmp_path / "log.csv", ur5e.joints, time, signals, simulated=True)
+    done = armtrim("identify", "--robot", "ur5e", log, "--model", tmp_path / "model", status=2)
+    assert "--robot ur5e_reference" in done.stderr
 
 
 def test_a_profile_in_amperes_says_so_beside_a_log_in_newton_metres(data, tmp_path):

@@ -54,7 +54,7 @@ def too_large(source: object, limit: int) -> InputError:
 
 
 @contextlib.contextmanager
-def _opened(path: Path, limit: int) -> Iterator[io.BufferedReader]:
+def _opened(path: Path, limit: int) -> Iterator["io.BufferedReader[io.FileIO]"]:
     if "\0" in str(path):
         raise located(repr(str(path)), None, "is not a valid file name")
     try:

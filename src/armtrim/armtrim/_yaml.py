@@ -14,7 +14,7 @@ MAX_VALUES = 100_000
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-class _Constructor(yaml.constructor.SafeConstructor):
+class _Constructor(yaml.SafeLoader):
     def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
         """YAML 1.1 reads 060 as 48, and 2:7 as 127."""
         if re.fullmatch(r"[-+]?\d+", node.value):
@@ -44,7 +44,7 @@ def content_of(path: Path, document: yaml.Node) -> Any:
     """The document as plain values."""
     _refuse_repeated_keys(path, document)
     try:
-        return _Constructor().construct_document(document)
+        return _Constructor("").construct_document(document)
     except Exception as error:  # PyYAML lets through whatever converting a value raises
         raise _invalid(path, error) from None
 
@@ -61,11 +61,12 @@ def _require_bounded(path: Path, text: str, max_values: int) -> None:
             sizes[anchor] = count - before
         if isinstance(event, yaml.NodeEvent):
             count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        line = event.start_mark.line + 1 if event.start_mark else None
         if len(unclosed) > MAX_DEPTH:
-            raise located(path, event.start_mark.line + 1, f"is nested more than {MAX_DEPTH} deep")
+            raise located(path, line, f"is nested more than {MAX_DEPTH} deep")
         if count > max_values:
             cause = f"has more than the limit of {max_values} values, with its aliases written out"
-            raise located(path, event.start_mark.line + 1, cause)
+            raise located(path, line, cause)
 
 
 def _refuse_repeated_keys(path: Path, document: yaml.Node) -> None:

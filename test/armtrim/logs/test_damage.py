@@ -33,6 +33,14 @@ def test_only_the_bad_rows_are_lost(tmp_path_factory, arm, spoilt):
     assert (", ".join(str(row + 2) for row in sorted(spoilt)) + ".") in "".join(log.warnings) + "."
 
 
+def test_the_zeros_that_a_power_cut_leaves_cost_only_the_row_that_they_hit(tmp_path, arm):
+    path = written(tmp_path, arm)
+    path.write_bytes(path.read_bytes()[:-5] + bytes(3 << 20))
+    log = read_log(path, arm)
+    assert_allclose(log.position, POSITION[:-1], atol=1e-8)
+    assert "Line 401" in log.warnings[0]
+
+
 def test_the_published_damaged_log_loses_ten_lines(data, tmp_path):
     folder = data / "arms" / "ur10e"
     (tmp_path / "map.yaml").write_text("time: {columns: 1}\nposition: {columns: 2-7}")

@@ -128,9 +128,11 @@ def _fill(
 
 def _bounded_lines(path: Path, file: TextIO) -> Iterator[str]:
     while line := file.readline(MEGABYTE):
+        if "\0" in line:  # a power cut leaves any number of them
+            line = re.sub("\0+", "?", line)
         if len(line) == MEGABYTE:
             raise located(path, None, "has a line longer than the limit of 1 MB")
-        yield line.rstrip("\n").replace("\0", "?")
+        yield line.rstrip("\n")
 
 
 def _find_header(

@@ -108,8 +108,6 @@ class Reader:
         if not links:
             hint = ", only macros; name the file that calls them" if self.expanded else ""
             raise self.error(root, f"has no links{hint}")
-        if len(links) > MAX_LINKS:
-            raise self.error(root, f"has {len(links)} links; the limit is {MAX_LINKS}")
         joints = {name: self.joint(element, links) for name, element in elements.items()}
         below: dict[str, list[Joint]] = {name: [] for name in links}
         roots = dict.fromkeys(links)
@@ -135,8 +133,10 @@ class Reader:
         return Description(root.get("name") or self.path.stem, base, inertias, ordered)
 
     def by_name(self, root: Element, tag: str) -> dict[str, Element]:
-        found = {}
-        for element in root.findall(tag):
+        found, elements = {}, root.findall(tag)
+        if len(elements) > MAX_LINKS:
+            raise self.error(root, f"has {len(elements)} {tag}s; the limit is {MAX_LINKS}")
+        for element in elements:
             name = self.attribute(element, "name")
             if name in found:
                 raise self.error(element, "is defined twice")

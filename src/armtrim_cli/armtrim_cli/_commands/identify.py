@@ -140,6 +140,9 @@ def _require_scale(robot: Robot, logs: list[Log]) -> None:
             f"the effort seems to be in N m already, but {robot._source.name} multiplies it by "
             "'effort.scale'; give --robot the URDF, or a copy of the profile with a scale of 1"
         )
+        reference = robot._source.with_stem(f"{robot._source.stem}_reference")
+        if logs[0].simulated and reference.is_file():
+            cause += f". If this is the reference arm's log, use --robot {reference.stem}"
         raise located(logs[0].source, None, cause) from None
 
 
