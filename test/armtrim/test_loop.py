@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import armtrim.testing
 from armtrim import InputError, Loop, load_robot
 from support import edit
 
@@ -72,7 +73,32 @@ def test_follow_refuses_bad_points(arm, times, positions, cause):
         Loop(arm).follow(times, positions, np.zeros((2, 2)), np.zeros((2, 2)))
 
 
-def test_a_bare_urdf_cannot_drive(profile):
+@pytest.mark.parametrize(
+    ("away_rad", "due_s", "faults"), [(1.0, 0.1, True), (1.0, 1.0, False), (0.01, 0.003, False)]
+)
+def test_it_never_races_to_a_far_first_point(arm, away_rad, due_s, faults):
+    loop, rest = Loop(arm), np.zeros((1, 2))
+    loop.follow([due_s], [[0, away_rad]], rest, rest)
+    commands = np.array([loop.step(0.002 * cycle, ZERO, ZERO) for cycle in range(20)])
+    assert (np.abs(commands - GRAVITY).max() < 1e-6) == faults
+    assert ("elbow would pass its velocity limit" in loop.fault) if faults else loop.fault is None
+
+
+def test_the_public_names_are_the_promised_ones(ur5e):
+    def public(thing):
+        return " ".join(name for name in dir(thing) if not name.startswith("_"))
+
+    loop = Loop(ur5e)
+    assert public(armtrim) == "ArmtrimError InputError Loop Robot load_robot"
+    assert public(ur5e) == "joints name"
+    assert public(loop) == "fault follow force notices step"
+    assert public(loop.force) == "aim pose press sense start state stop wrench"
+    assert armtrim.testing.__all__ == ["assert_replays"]
+
+
+def test_neither_a_name_nor_a_bare_urdf_can_drive(profile):
+    with pytest.raises(InputError, match=r"the result of load_robot\(\.\.\.\), not 'ur5e'"):
+        Loop("ur5e")
     with pytest.raises(InputError, match="needs a profile with"):
         Loop(load_robot(profile.with_suffix(".urdf")))
 

@@ -16,6 +16,10 @@ __all__ = ["ArmtrimError", "InputError", "Loop", "Robot", "load_robot"]
 _HOMES = {"Loop": "_loop", "Robot": "_robot.robot", "load_robot": "_robot.load"}
 
 
+def __dir__() -> list[str]:
+    return sorted({*__all__, *(name for name in globals() if name.startswith("_"))})
+
+
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'armtrim' has no attribute {name!r}")

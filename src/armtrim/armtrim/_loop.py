@@ -44,6 +44,8 @@ class Loop:
     def __init__(
         self, robot: Robot, model: str | os.PathLike[str] | None = None, *, adapt: bool = False
     ) -> None:
+        if not isinstance(robot, Robot):
+            raise InputError(f"a Loop takes the result of load_robot(...), not {robot!r:.100}")
         self._start(robot, load_version(robot, model), adapt)
 
     @classmethod
@@ -75,7 +77,10 @@ class Loop:
 
     @property
     def notices(self) -> list[str]:
-        """With `adapt`: the latest collisions and changes of payload, then any warnings of wear."""
+        """The latest collisions and changes of payload or friction, then any warnings of wear.
+
+        They are for people to read. Empty without `adapt` or `safety.on_collision: hold`.
+        """
         if self._learning is None:
             return []
         estimator = self._learning.estimator
@@ -103,6 +108,7 @@ class Loop:
         Between points, and from the present reference to a first point that is still ahead, the
         motion is quintic. After the last point it rests there. A first point that is already due
         is taken as it is: feedback closes the gap, or past `safety.max_error_rad` the loop faults.
+        So it does if a first point is further away than that, and the way there passes a limit.
 
         Args:
             times: (T,), increasing, in seconds on `step`'s clock.
@@ -135,7 +141,11 @@ class Loop:
         trajectory path, what the stock controller would send on its interface.
 
         A bad state (NaN, a wrong length, a jump, time that runs back or leaps) sets `fault` and
-        gives the safe command. `effort` is in the driver's units; only `adapt` uses it.
+        gives the safe command. `effort` is in the driver's units. Only learning and the collision
+        watch use it.
+
+        Raises:
+            InputError: On an arm that takes positions, until one state has had a valid position.
         """
         position, velocity = self._per_joint(position), self._per_joint(velocity)
         if cue := self._controller.cue(time, position):
@@ -166,8 +176,12 @@ class Loop:
     def _take_request(self, time: float, knots: Motion) -> None:
         self._requested = None
         if self._controller.mode is Mode.FOLLOWING:
-            self._reference.replace(knots, time)
-            self._issue(Cue(time, None))
+            try:
+                self._reference.replace(knots, time)
+            except InputError as error:
+                self._controller.hold(f"on the way to the first point, {error}")
+            else:
+                self._issue(Cue(time, None))
 
     def _learn(self, learning: Learning, sample: Sample) -> None:
         estimate, result = learning.observe(sample)
@@ -175,7 +189,7 @@ class Loop:
             self._estimate, physics = estimate[1], commanded(estimate[1], self._robot)
             for schedule in (self._dynamics.estimates, self._controller.estimated.estimates):
                 schedule.put(estimate[0], physics)
-        setpoint = self._controller._setpoint
+        setpoint = self._controller.setpoint
         assert setpoint is not None
         effective_s = learning.supervise(sample, setpoint[POSITION], setpoint[VELOCITY], result)
         if effective_s is not None:

@@ -20,6 +20,10 @@ class Motion:
         """The spacing of an evenly sampled motion."""
         return float(self.time[-1] - self.time[0]) / (len(self.time) - 1)
 
+    def part(self, rows: slice) -> "Motion":
+        state = (self.position, self.velocity, self.acceleration)
+        return Motion(self.time[rows], *(values[rows] for values in state))
+
 
 def low_pass(values: Array, step_s: float, sigma_s: float) -> Array:
     """Zero-phase Gaussian smoothing along time; half power at 0.13 / sigma_s hertz."""

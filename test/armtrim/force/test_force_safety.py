@@ -47,7 +47,7 @@ class Rig:
             self.commands.append(self.loop.step(self.time, self.position, self.velocity))
             self.speeds += [] if before is None else [np.linalg.norm(self.force.pose[0] - before)]
             if not self.stuck:
-                self.position, self.velocity = self.loop._controller._setpoint[:2]
+                self.position, self.velocity = self.loop._controller.setpoint[:2]
             self.time += PERIOD_S
             if self.loop.fault:
                 break

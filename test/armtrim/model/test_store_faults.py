@@ -57,7 +57,7 @@ def write_until_killed(folder, version, acknowledge, calls):
 def test_killing_the_writer_at_200_random_moments_loses_nothing(folder, version, monkeypatch):
     monkeypatch.setattr(store, "UNATTENDED_KEPT", 2)  # so that it is killed while pruning too
     checked, torn, files = set(), set(), encode(version)
-    for calls in random.Random(0).choices(range(160), k=200):
+    for calls in random.Random(0).choices(range(100), k=200):  # one round of the writer's
         reading, writing = os.pipe()
         if not (pid := os.fork()):
             try:

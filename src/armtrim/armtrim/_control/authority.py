@@ -38,12 +38,8 @@ class Authority:
         return self._bias_left * self._bias
 
     def begin(self, bias: Array, ramp: bool = True) -> None:
-        self.share, self._bias, self._bias_left, self.full = (
-            self.share * (not ramp),
-            bias,
-            1.0,
-            False,
-        )
+        self.share, self.full = self.share * (not ramp), False
+        self._bias, self._bias_left = bias, 1.0
 
     def advance(self, elapsed_s: float, moving: bool) -> None:
         step = np.full(len(self.share), elapsed_s / RAMP_S)

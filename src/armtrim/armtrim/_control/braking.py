@@ -14,6 +14,7 @@ from armtrim._robot.robot import Robot
 POSITION, VELOCITY, ACCELERATION, TORQUE = range(4)
 OFFSET = 4  # one more row while a position arm follows its reference: the policy's residual
 SHORTEST_STOP_S = 0.02
+POINTS = 24
 PEAK_OVER_MEAN = 1.5  # of the deceleration, when speed falls as 1 - 3 u^2 + 2 u^3
 
 
@@ -27,7 +28,7 @@ class Stop:
         time: float,
         position: Array,
         velocity: Array,
-        points: int = 24,
+        points: int = POINTS,
     ) -> None:
         limits = robot._limits
         velocity = np.clip(velocity, -limits.velocity, limits.velocity)

@@ -1,4 +1,4 @@
-"""The stage that runs on every joint state: it looks up, adds and limits."""
+"""The stage that runs on every joint state: it decides whether to follow, comply or hold."""
 
 import math
 from enum import Enum
@@ -6,19 +6,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from armtrim._arrays import Array, clamp
-from armtrim._control.authority import Authority
+from armtrim._arrays import Array
+from armtrim._control.blind import BlindStop
 from armtrim._control.braking import POSITION, VELOCITY, Stop
-from armtrim._control.estimated import Estimated
 from armtrim._control.inputs import Inputs
 from armtrim._control.oscillation import OscillationWatch
-from armtrim._control.paths import PositionPath, path_for
+from armtrim._control.outlet import Outlet
 from armtrim._control.reference import Cue
 from armtrim._control.state_watch import REST_S, StateWatch
-from armtrim._control.stream import STREAM_PERIOD_S, Stream
-from armtrim._control.streamer import Streamer
+from armtrim._control.stream import Stream
 from armtrim._control.timing import WINDOW_S, WINDOWS_AHEAD, tick
-from armtrim._errors import ArmtrimError, InputError
+from armtrim._errors import ArmtrimError
 from armtrim._model.version import Version
 from armtrim._robot.robot import Robot, drive_of
 
@@ -47,24 +45,19 @@ class Controller:
         self.mode = Mode.IDLE
         self.fault: str | None = None
         self.task: ForceTask | None = None
+        self.setpoint: Array | None = None  # the last one, while the arm is known to be near it
         self._robot, self._drive, self._limits = robot, drive_of(robot), robot._limits
-        self.estimated = Estimated(robot, version.physics)
-        self._model = self.estimated.model  # the untrimmed baseline keeps to the first
-        self.inputs, self.states = Inputs(robot, self._model, version.policy), StateWatch(robot)
-        self.authority = Authority(len(robot.joints))
-        self.oscillation = OscillationWatch(len(robot.joints))
-        self._path = path_for(robot, version.physics)
+        self._outlet = outlet = Outlet(robot, version.physics)
+        self.estimated, self.authority, self._path = outlet.estimated, outlet.authority, outlet.path
+        self.inputs = Inputs(robot, self.estimated.model, version.policy)
+        self.states, self.oscillation = StateWatch(robot), OscillationWatch(len(robot.joints))
         self._zero = np.zeros(len(robot.joints))
-        self._stop: Stop | None = None
-        self._setpoint: Array | None = None  # the last one, while the arm is known to be near it
         self._takes_torque = self._drive.interface == "effort"
-        self._adrift = False
+        self._stop: Stop | None = None
+        self._blind: BlindStop | None = None
+        self._adrift = False  # the hold is to move to wherever the arm comes to rest
         self._undigested: tuple[Array, Array, float] | None = None
-        self._blind: tuple[Stop, float] | None = None  # and how far along it
         self._cued_window: int | None = None
-        self._streamer = Streamer(robot, self._path, self._feed, self._braking)
-        self._shown_tick: int | None = None
-        self._shown: Array = self._zero
 
     def cue(self, time: float, position: Array) -> Cue | None:
         """The request for windows that the state at `time` calls for, once in each window."""
@@ -104,9 +97,7 @@ class Controller:
                 f"the arm is {gap:.3f} from where it was held; try again in a moment"
             )
         if self.mode is Mode.IDLE:
-            self._path.forget()
-            self._path.last_command = None
-            self.authority.begin(self._bias(setpoint, in_force))
+            self._outlet.begin(setpoint, in_force)
         self.mode, self.fault, self._stop, self._adrift = Mode.FOLLOWING, None, None, False
         self.oscillation = OscillationWatch(len(self._zero))
 
@@ -116,7 +107,7 @@ class Controller:
 
     def comply(self, task: "ForceTask") -> None:
         """Let a force task lead, from a reference at rest. Any motion still to come is dropped."""
-        setpoint, command = self._setpoint, self._path.last_command
+        setpoint, command = self.setpoint, self._path.last_command
         if self.task:
             raise ArmtrimError("a force task is already running")
         if self.mode is not Mode.FOLLOWING or setpoint is None or command is None:
@@ -137,9 +128,7 @@ class Controller:
 
     @property
     def carried(self) -> Array:
-        """What holds the arm beyond the model, such as an unknown payload's weight."""
-        estimated = self.authority.share * self.estimated.surplus
-        return self.authority.bias + self._path.standing_load + estimated
+        return self._outlet.carried
 
     def hold(self, fault: str | None = None) -> None:
         """Brake from the reference, and hold. The first fault latches."""
@@ -156,33 +145,27 @@ class Controller:
         the integral may be all that carries a payload.
         """
         self.hold(fault)
-        self._stop, self._setpoint, self._adrift = None, None, True
+        self._stop, self.setpoint, self._adrift = None, None, True
         self.states.restart_rest()
         if blocked:
             self._path.forget()
 
     def release(self) -> None:
         """Another controller has the arm. A fault stays latched."""
-        self.mode, self._stop, self._setpoint, self._blind = Mode.IDLE, None, None, None
+        self.mode, self._stop, self.setpoint, self._blind = Mode.IDLE, None, None, None
         self.task = None
         self.states.restart_rest()
 
     def blind_command(self, elapsed_s: float, guess: Array | None = None) -> Array:
-        """With no state to trust: brake from where the arm was last seen, by the model alone."""
+        """With no state to trust. `guess` is the pose to hold if none has ever been seen."""
         if self._blind is None:
             pose = guess if self.states.position is None else self.states.position
-            if pose is None or not np.isfinite(pose).all():
-                if self._drive.interface == "position":
-                    raise InputError("no position can be commanded before one valid state has come")
-                pose = self._robot._home
-            self._blind = (self._braking(0.0, pose, self.states.velocity), 0.0)
-        stop, since_s = self._blind
-        self._blind, setpoint = (stop, since_s + elapsed_s), stop.at(since_s + elapsed_s / 2)
-        return self._path.blind(stop.pose, self._feed(setpoint), elapsed_s)
+            self._blind = BlindStop(self._robot, self._outlet, pose, self.states.velocity)
+        return self._blind.command(elapsed_s)
 
     @property
     def braking_blind(self) -> bool:
-        return self._blind is not None and self._blind[1] < self._blind[0].time[-1]
+        return self._blind is not None and self._blind.braking
 
     def step(self, time: float, position: Array, velocity: Array) -> Array:
         """The command for one state, good or bad."""
@@ -224,15 +207,15 @@ class Controller:
             return output
         states.watch_rest(position)
         if self.mode is Mode.IDLE:
-            return self._shadow(position, velocity)
+            return Output(self._outlet.shadow(time, position, velocity), position, velocity)
         return self._hold(position, velocity, elapsed_s)
 
     def stream(self) -> Stream | None:
         """After a step: the trajectory for the stock controller, when a new one is due."""
-        if self._setpoint is None:
+        if self.setpoint is None:
             return None
         look_up = self._stop.at if self._stop else self.inputs.preview
-        return self._streamer.next(self.states.time, self._setpoint, look_up)
+        return self._outlet.streamer.next(self.states.time, self.setpoint, look_up)
 
     def _follow(self, position: Array, velocity: Array, elapsed_s: float) -> Output | None:
         calm = self.oscillation.joint is None
@@ -262,29 +245,30 @@ class Controller:
             if resumed is None or np.abs(resumed[POSITION] - output.position).max() > 1e-6:
                 self.hold("the reference stopped coming")
                 return output
-            left = task.extra + self._feed(task.setpoint) - self._feed(resumed)
+            left = task.extra + self._outlet.feed(task.setpoint) - self._outlet.feed(resumed)
             self.authority.begin(self.authority.bias + left, ramp=False)
             self.mode, self.task = Mode.FOLLOWING, None
         return output
 
     def _hold(self, position: Array, velocity: Array, elapsed_s: float) -> Output:
-        time, difference = self.states.time, self._limits.difference
+        time, braking = self.states.time, self._outlet.braking
         if self._stop is None:
-            if (last := self._setpoint) is None:
-                self._stop = self._braking(time, position, velocity)
-            elif (running := self._streamer.at(time)) is not None:  # it ran on through any gap
-                self._stop = self._braking(time, running[POSITION], running[VELOCITY])
+            if (last := self.setpoint) is None:
+                self._stop = braking(time, position, velocity)
+            elif (running := self._outlet.streamer.at(time)) is not None:  # it ran on meanwhile
+                self._stop = braking(time, running[POSITION], running[VELOCITY])
             else:
-                self._stop = self._braking(time - elapsed_s, last[POSITION], last[VELOCITY])
+                self._stop = braking(time - elapsed_s, last[POSITION], last[VELOCITY])
         setpoint = self._stop.at(time)
-        strayed = bool(self._stray(error := difference(setpoint[POSITION], position)))
+        error = self._limits.difference(setpoint[POSITION], position)
+        strayed = bool(self._stray(error))
         if strayed or (self._adrift and self.states.at_rest):
             # An arm that was dragged is held where it is left: pulling it back would be a motion.
             self._adrift = strayed
             self.states.restart_rest()
             if strayed:
                 self._path.forget()
-            self._stop = self._braking(time, position, velocity)
+            self._stop = braking(time, position, velocity)
             setpoint, error = self._stop.at(time), self._zero
         return self._drive_to(setpoint, error, velocity, elapsed_s)
 
@@ -296,43 +280,16 @@ class Controller:
         elapsed_s: float,
         extra: Array | None = None,
     ) -> Output:
-        self._setpoint = setpoint
+        self.setpoint = setpoint
         if not self.authority.full:
             self.authority.advance(
                 elapsed_s, moving=self._stop is None and bool(setpoint[VELOCITY].any())
             )
-        feed = self._feed(setpoint) if extra is None else self._feed(setpoint) + extra
+        feed = self._outlet.feed(setpoint)
+        if extra is not None:
+            feed = feed + extra
         command = self._path.command(setpoint, feed, error, velocity, elapsed_s)
         return Output(command, setpoint[POSITION], setpoint[VELOCITY])
-
-    def _shadow(self, position: Array, velocity: Array) -> Output:
-        """What would go with the motion that another controller is making, inertia aside."""
-        if self._shown_tick != (due := tick(self.states.time, STREAM_PERIOD_S)):
-            setpoint = self._braking(self.states.time, position, velocity, points=3).setpoints[0]
-            self._shown_tick, self._shown = due, self._path.feed(setpoint)
-        offset = isinstance(self._path, PositionPath)
-        return Output(self._shown + position if offset else self._shown, position, velocity)
-
-    def _feed(self, setpoint: Array) -> Array:
-        feed = self._path.feed(setpoint)
-        return feed if self.authority.full else self.authority.mix(self._baseline(setpoint), feed)
-
-    def _baseline(self, setpoint: Array) -> Array:
-        return self._path.baseline(setpoint, self._model.holding(setpoint[..., POSITION, :]))
-
-    def _bias(self, setpoint: Array, in_force: Array | None) -> Array:
-        if self._drive.streams and self._takes_torque and any(self._drive.gains.ki):
-            # The stock controller keeps its integral, so we go on from its feedforward alone.
-            in_force = self._streamer.effort_left_at(setpoint[POSITION])
-        if in_force is None or not np.isfinite(in_force).all():
-            return self._zero
-        if isinstance(self._path, PositionPath):
-            in_force = self._limits.difference(in_force, setpoint[POSITION])
-        return clamp(in_force - self._baseline(setpoint), -self._path.max_bias, self._path.max_bias)
-
-    def _braking(self, time: float, position: Array, velocity: Array, points: int = 24) -> Stop:
-        model = (self.estimated.model, self.estimated.physics.actuators)
-        return Stop(self._robot, model, time, position, velocity, points)
 
     def _stray(self, error: Array) -> str:
         allowed = self._drive.safety.max_error_rad

@@ -21,10 +21,8 @@ class Estimated:
     def renew(self, time: float, path: Path, position: Array) -> None:
         """Once in each window."""
         if (physics := self.estimates.at(time)) is not self.physics:
-            self.physics, self.model = (
-                physics,
-                TorqueModel(self._robot, physics.loaded(self._robot)),
-            )
+            self.physics = physics
+            self.model = TorqueModel(self._robot, physics.loaded(self._robot))
             if isinstance(path, PositionPath) and physics.servos:
                 path.fade_to(physics.servos)
         if self.model is not self._first[0]:

@@ -11,7 +11,13 @@ from armtrim._control.timeline import Timeline
 from armtrim._control.timing import TOLERANCE_S, WINDOW_S, WINDOWS_AHEAD, tick
 from armtrim._control.trajectory import Trajectory, joined
 from armtrim._control.warp import Warp, at_rate
-from armtrim._control.waypoints import START_TOLERANCE_RAD, Waypoints, nearest_turn, spliced
+from armtrim._control.waypoints import (
+    START_TOLERANCE_RAD,
+    Waypoints,
+    nearest_turn,
+    require_within_limits,
+    spliced,
+)
 from armtrim._errors import InputError
 from armtrim._model.actuator import MAX_DELAY_S
 from armtrim._motion import Motion
@@ -56,7 +62,7 @@ class Opening:
 
 class Reference:
     def __init__(self, robot: Robot) -> None:
-        self._robot = robot
+        self._robot, self._max_error_rad = robot, drive_of(robot).safety.max_error_rad
         step_s = min(drive_of(robot).period_s, MAX_SAMPLE_STEP_S)
         step_s = WINDOW_S / round(WINDOW_S / step_s)
         # Each window runs past its end, so that the dynamics stage can read one delay ahead.
@@ -135,12 +141,20 @@ class Reference:
         """Follow `knots` as they are, and issue again the windows from `time` on.
 
         Their times are the clock's, so this is for callers that do not scale speed.
+
+        Raises:
+            InputError: If the first is far away, and the way there would pass a limit.
         """
         assert self._trajectory is not None
         if knots.time[0] > time + TOLERANCE_S:
             now = self._trajectory.sample(np.array([time]))
             position = nearest_turn(knots.position, now.position[0], self._robot)
             knots = joined(now, Motion(knots.time, position, knots.velocity, knots.acceleration))
+            # A gap that feedback could be left to close is no motion, however soon it is due.
+            if np.abs(position[0] - now.position[0]).max() > self._max_error_rad:
+                require_within_limits(
+                    Trajectory(knots.part(slice(2))), self._robot, now.position[0]
+                )
         self._trajectory, self._braking = Trajectory(knots).settled(), False
         self._next_window = tick(time, WINDOW_S)
 

@@ -9,7 +9,7 @@ from armtrim._control.timing import TOLERANCE_S, WINDOWS_AHEAD
 from armtrim._model.physics import Physics
 from armtrim._model.rigid import RigidBody
 from armtrim._model.servo import LAG
-from armtrim._model.servo_integral import GIVE, GRAVITY_SHARE, RECOVERY, taken_up
+from armtrim._model.servo_integral import giving_way
 from armtrim._model.springs import twist
 from armtrim._motion import Motion
 from armtrim._robot.robot import Robot, drive_of
@@ -24,10 +24,10 @@ class SpringLead:
     memory to follow a servo's integral, without which the motor misses the twist by as much."""
 
     def __init__(self, robot: Robot, physics: Physics) -> None:
-        self._springs = physics.actuators.springs if physics.servos else None
-        if self._springs is not None and drive_of(robot).interface != "position":
-            self._springs = None
-        if self._springs is not None and physics.servos:
+        self._springs: Array | None = None
+        springs = physics.actuators.springs
+        if springs is not None and physics.servos and drive_of(robot).interface == "position":
+            self._springs = springs
             self._links, self._urdf = RigidBody(robot, physics.loaded(robot)), RigidBody(robot)
             self._lag_s = physics.servos.coefficients[:, LAG]
         self._integrals = physics.servo_integrals
@@ -44,13 +44,17 @@ class SpringLead:
         lead = angle + self._lag_s * rate - self._springs[:, 0] * torque
         return lead + self._giving_way(motion, torque)
 
+    def forget(self) -> None:
+        """The next motion does not go on from any before it."""
+        self._held.clear()
+
     def _giving_way(self, motion: Motion, torque: Array) -> Array | float:
         if (integrals := self._integrals) is None:
             return 0.0
-        torque = torque - integrals[:, GRAVITY_SHARE] * self._urdf.gravity(motion.position)
-        held = taken_up(torque, motion.step_s, integrals[:, RECOVERY], self._held_before(motion))
+        gravity, start = self._urdf.gravity(motion.position), self._held_before(motion)
+        way, held = giving_way(integrals, torque, gravity, motion.step_s, start)
         self._held.append((motion, held))
-        return integrals[:, GIVE] * (torque - held)
+        return way
 
     def _held_before(self, motion: Motion) -> Array | None:
         """None unless the motion goes on from an earlier one, in time and in place."""

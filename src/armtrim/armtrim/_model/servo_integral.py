@@ -14,8 +14,19 @@ GIVE, RECOVERY, GRAVITY_SHARE = range(3)
 MAX_RECOVERY_PER_S = 50.0
 
 
-def taken_up(torque: Array, step_s: float, recovery: Array, start: Array | None = None) -> Array:
-    """What the integrals hold of evenly sampled torques, (T, n). Without `start`, all at first."""
+def giving_way(
+    integrals: Array, torque: Array, gravity: Array, step_s: float, start: Array | None = None
+) -> tuple[Array, Array]:
+    """command - motor, and the torque that the integrals hold, for evenly sampled torques, (T, n).
+
+    `start` is what they hold at first; by default, all of it.
+    """
+    torque = torque - integrals[:, GRAVITY_SHARE] * gravity
+    held = _taken_up(torque, step_s, integrals[:, RECOVERY], start)
+    return integrals[:, GIVE] * (torque - held), held
+
+
+def _taken_up(torque: Array, step_s: float, recovery: Array, start: Array | None) -> Array:
     from scipy.signal import lfilter  # slow to import, and rigid arms never need it
 
     start = torque[0] if start is None else start

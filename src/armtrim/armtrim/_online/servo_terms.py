@@ -57,7 +57,7 @@ class ServoTerms:
         return self.tracker.state[:-_SHARED].reshape(len(self._robot.joints), -1)
 
     def _evidence(self, block: Block, physics: Physics, policy: Policy) -> Evidence:
-        motion, basis, left, weight_s = _lead(self._robot, block, physics, policy)
+        motion, basis, left, weight_s = _Lead(self._robot, physics, policy).of(block)
         rows = block.rows
         sag = self._explainer.payload_slopes(motion) * self._terms[:, COMPLIANCE, None]
         # No sensor's scale is in doubt here, so nothing stands for it.
@@ -67,28 +67,35 @@ class ServoTerms:
 
 def lead_errors(robot: Robot, blocks: list[Block], physics: Physics, policy: Policy) -> Array:
     """(blocks, 2, n): the RMS lead that is left unexplained while each joint moves, and in all."""
-    errors = []
+    errors, lead = [], _Lead(robot, physics, policy)
     for block in blocks:
-        *_, left, weight_s = _lead(robot, block, physics, policy)
+        *_, left, weight_s = lead.of(block)
         squares = np.square(left[block.rows])
         moving = (weight_s * squares).sum(axis=0) / np.maximum(weight_s.sum(axis=0), 1e-9)
         errors.append([moving, squares.mean(axis=0)])
     return np.sqrt(errors)
 
 
-def _lead(
-    robot: Robot, block: Block, physics: Physics, policy: Policy
-) -> tuple[Motion, Array, Array, Array]:
-    """The motion, the basis of the servos' terms, the lead that they leave, and row weights."""
-    motion = differentiate(block.motion.time, block.motion.position, SMOOTHING_S, None)
-    torque = TorqueModel(robot, physics.loaded(robot)).torque(motion, physics.actuators)
-    basis = servo_basis(motion.velocity, motion.acceleration, torque, torque_scale(robot))
-    modelled = (basis * (physics.servos or Servos.nominal(robot)).coefficients).sum(axis=-1)
-    lead = robot._limits.difference(block.command, block.motion.position)
-    if policy.purpose.unit == "rad":
-        lead = lead - policy.residual(observe(motion, torque, physics.payload[0]))
-    left = low_pass(lead, block.motion.step_s, SMOOTHING_S) - modelled
-    if physics.actuators.springs is not None:  # or the terms would learn it, and add it again
-        left = left - SpringLead(robot, physics).offset(motion, torque)
-    weight_s = block.weight_s * (np.abs(motion.velocity[block.rows]) > MOVING_RAD_S)
-    return motion, basis, left, weight_s
+class _Lead:
+    """How far one model expects the command to lead the joint."""
+
+    def __init__(self, robot: Robot, physics: Physics, policy: Policy) -> None:
+        self._robot, self._physics, self._policy = robot, physics, policy
+        self._model = TorqueModel(robot, physics.loaded(robot))
+        self._terms = (physics.servos or Servos.nominal(robot)).coefficients
+        self._springs = SpringLead(robot, physics)
+
+    def of(self, block: Block) -> tuple[Motion, Array, Array, Array]:
+        """The motion, the basis of the servos' terms, the lead that they leave, and row weights."""
+        robot, physics = self._robot, self._physics
+        motion = differentiate(block.motion.time, block.motion.position, SMOOTHING_S, None)
+        torque = self._model.torque(motion, physics.actuators)
+        basis = servo_basis(motion.velocity, motion.acceleration, torque, torque_scale(robot))
+        lead = robot._limits.difference(block.command, block.motion.position)
+        if self._policy.purpose.unit == "rad":
+            lead = lead - self._policy.residual(observe(motion, torque, physics.payload[0]))
+        left = low_pass(lead, block.motion.step_s, SMOOTHING_S) - (basis * self._terms).sum(axis=-1)
+        self._springs.forget()  # the estimator judges each block alone, so the trainer must too
+        left = left - self._springs.offset(motion, torque)  # or the terms would add it again
+        weight_s = block.weight_s * (np.abs(motion.velocity[block.rows]) > MOVING_RAD_S)
+        return motion, basis, left, weight_s

@@ -17,7 +17,6 @@ from armtrim._loop import Loop
 from armtrim._model.predict import predict_effort
 from armtrim._model.servo import Servos
 from armtrim._model.version import Version
-from armtrim._motion import Motion
 from armtrim._online.blocks import Sample
 from armtrim._online.learning import Learning
 from armtrim._replay.script import RecordedReference, Scene, scenes
@@ -80,19 +79,12 @@ class _Batched(_Replaying):
             self._model = self._dynamics.process(self._motion, _BATCH_WINDOWS * WINDOW_S)
             self._residual = self._policy.process(self._model)
         start = (window - self._batch.start) * self._rows
-        rows, model, inputs = (
-            slice(start, start + self._rows + 1),
-            self._model,
-            self._controller.inputs,
-        )
-        ahead, payload_kg = _part(model.motion, rows), np.asarray(model.payload_kg)[rows]
-        inputs.add_reference(_part(self._motion, rows))
+        rows = slice(start, start + self._rows + 1)
+        model, inputs = self._model, self._controller.inputs
+        ahead, payload_kg = model.motion.part(rows), np.asarray(model.payload_kg)[rows]
+        inputs.add_reference(self._motion.part(rows))
         inputs.add_model(ModelWindow(ahead, model.torque[rows], payload_kg))
         inputs.add_residual(ahead.time, self._residual[rows])
-
-
-def _part(motion: Motion, rows: slice) -> Motion:
-    return Motion(*(values[rows] for values in vars(motion).values()))
 
 
 def replay(

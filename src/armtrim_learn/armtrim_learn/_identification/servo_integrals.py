@@ -11,7 +11,7 @@ from armtrim._arrays import Array, Mask
 from armtrim._logs.log import Log, Stretch, portions, stretches
 from armtrim._model.physics import EffortUnits
 from armtrim._model.rigid import RigidBody
-from armtrim._model.servo_integral import MAX_RECOVERY_PER_S, taken_up
+from armtrim._model.servo_integral import MAX_RECOVERY_PER_S, giving_way
 from armtrim._motion import differentiate, low_pass
 from armtrim._robot.robot import Robot
 from armtrim_learn._identification.pieces import PIECE_S
@@ -40,14 +40,13 @@ def without_integrals(robot: Robot, log: Log, integrals: Array | None) -> Log:
     """As if its servos had been told that much less."""
     if integrals is None or (sent := told(log)) is None:
         return log
-    (give, recovery, share), ways = integrals.T, []
+    ways = []
     for part, own in portions(log, PIECE_S):
         way = np.zeros_like(part.position)
         for stretch in stretches(part, robot):
             torque, gravity = _torque_and_gravity(robot, part, stretch)
-            torque = torque - share * gravity
-            left = torque - taken_up(torque, stretch.motion.step_s, recovery)
-            way[stretch.rows] = stretch.at_rows(give * left)
+            given, _ = giving_way(integrals, torque, gravity, stretch.motion.step_s)
+            way[stretch.rows] = stretch.at_rows(given)
         ways.append(way[own])
     return replace(log, target=sent - np.concatenate(ways), command=None)
 
@@ -63,10 +62,9 @@ def _fit(parts: list[_Part]) -> tuple[float, float, float]:
     lead = unexplained(rows[:, 0])
 
     def error_and_give(log_recovery: float, share: float) -> tuple[float, float]:
-        columns = []
+        unit, columns = np.array([[1.0, np.exp(log_recovery), share]]), []
         for step_s, kept, signals in parts:
-            torque = signals[:, 1:2] - share * signals[:, 2:3]
-            columns.append((torque - taken_up(torque, step_s, np.exp([log_recovery])))[kept, 0])
+            columns.append(giving_way(unit, signals[:, 1:2], signals[:, 2:3], step_s)[0][kept, 0])
         column = unexplained(np.concatenate(columns))
         give = max(float(column @ lead), 0.0) / (column @ column + 1e-30)
         return float(np.square(lead - give * column).sum()), float(give)
