@@ -5,6 +5,7 @@ a new sample beside the old.
 """
 
 import io
+import os
 import shutil
 import zipfile
 from dataclasses import fields
@@ -179,6 +180,40 @@ def test_a_sample_opens_and_a_later_format_is_refused(name, check, later, tmp_pa
     check(folder := shutil.copytree(SAMPLES, tmp_path / "samples"))
     (folder / name).write_bytes(later((SAMPLES / name).read_bytes()))
     with pytest.raises(InputError, match=r"format [12]|a later release"):
+        check(folder)
+
+
+SPOILS = {
+    "empty": lambda content: b"",
+    **{f"cut to {n} %": lambda x, n=n: x[: len(x) * n // 100] for n in (1, 20, 45, 85)},
+    "zeros": lambda content: bytes(len(content)),
+    "zeros at the end": lambda content: content + bytes(500),
+    "BOM": lambda content: b"\xef\xbb\xbf" + content,
+    "UTF-16": lambda content: content.decode("latin-1").encode("utf-16"),
+    "CRLF": replacing(b"\n", b"\r\n"),
+    "deep": lambda content: b"[" * 100_000,
+    "a long number": lambda content: b'{"format": ' + b"9" * 5000 + b"}",
+    "half a character": replacing(b"{", b'{"\\ud800": 1, '),
+}
+OF_THE_CORE = ("model/", "force.onnx", "replay.csv", "actuator.json", "candidate.zip")
+SPOILT = {name: check for name, check, _ in FORMATS if name.startswith(OF_THE_CORE)}
+
+
+@pytest.mark.parametrize("name", SPOILT)
+def test_a_spoilt_sample_gives_the_same_or_is_refused_by_name(name, tmp_path):
+    path = (folder := shutil.copytree(SAMPLES, tmp_path / "samples")) / name
+    check = check_model if name.startswith(VERSION) else SPOILT[name]
+    source, refusals = "the message" if name.endswith("zip") else str(path), {}
+    for how, spoil in SPOILS.items():
+        path.write_bytes(spoil((SAMPLES / name).read_bytes()))
+        try:
+            check(folder)
+        except InputError as error:
+            refusals[how] = str(error)
+    assert {"empty", "cut to 45 %", "zeros", "deep"} <= refusals.keys()
+    assert all(text.startswith(source) and len(text) < 600 for text in refusals.values()), refusals
+    os.truncate(path, 33 << 20)
+    with pytest.raises(InputError, match="than the limit of"):
         check(folder)
 
 

@@ -161,6 +161,11 @@ def test_an_older_log_takes_its_place_in_the_history_once(tmp_path):
 def test_a_history_from_a_spreadsheet_is_read_or_left_alone(tmp_path):
     (path := tmp_path / HISTORY_FILE).write_text("Time;Format;Elbow.FRICTION_NM\n1.7e9;1;8,5\n")
     assert History.load(path).column("Elbow.friction_nm").tolist() == [8.5]
-    path.write_text(text := "time,format,a.friction_nm\n1.7e12,1,8.5\n")
-    assert "history.csv:2: 'time' should be in seconds" in add_row(path, 1.7e9, {})
-    assert path.read_text() == text
+    for text, cause in (
+        ("time,format,a.friction_nm\n1.7e12,1,8.5\n", "history.csv:2: 'time' should be in seconds"),
+        ("time,format,a.friction_nm\n,1,8.5\n", "history.csv:2: 'time' should be in seconds"),
+        ("time,format,Hours\n1.7e9,1,8.5\n", "column 'Hours' is no estimate"),
+    ):
+        path.write_text(text)
+        assert cause in add_row(path, 1.7e9, {})
+        assert path.read_text() == text

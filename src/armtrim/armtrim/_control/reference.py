@@ -152,9 +152,8 @@ class Reference:
             knots = joined(now, Motion(knots.time, position, knots.velocity, knots.acceleration))
             # A gap that feedback could be left to close is no motion, however soon it is due.
             if np.abs(position[0] - now.position[0]).max() > self._max_error_rad:
-                require_within_limits(
-                    Trajectory(knots.part(slice(2))), self._robot, now.position[0]
-                )
+                way = Trajectory(knots.part(slice(2)))
+                require_within_limits(way, self._robot, now.position[0])
         self._trajectory, self._braking = Trajectory(knots).settled(), False
         self._next_window = tick(time, WINDOW_S)
 

@@ -50,12 +50,14 @@ class Table:
     lost: dict[int, str]  # the few lines that could not be read, and why
 
 
-def read_table(path: Path, key: str | None, wanted: Callable[[str], bool]) -> Table:
+def read_table(
+    path: Path, key: str | None, wanted: Callable[[str], bool], limit: int = MAX_CSV_BYTES
+) -> Table:
     """The header is the line that has a column called `key`. Only wanted cells are parsed.
 
     Without a key the columns are called "1", "2", ..., and start at the first line of numbers.
     """
-    with open_text(path, MAX_CSV_BYTES) as file:
+    with open_text(path, limit) as file:
         lines = _bounded_lines(path, file)
         head = list(islice(lines, _HEADER_WITHIN_LINES))
         if not "".join(head).strip():

@@ -115,7 +115,7 @@ def read_actuator(path: Path) -> BenchActuator:
         raise located(path, None, cause)
     for key in document.keys() - BenchActuator.model_fields.keys():
         hint = suggestion(key, BenchActuator.model_fields)
-        raise located(path, None, f"unknown key '{key}'; {hint}")
+        raise located(path, None, f"unknown key {key!r:.100}; {hint}")
     actuator = validated(BenchActuator, document, path)
     if actuator.drive == "voltage" and actuator.resistance_ohm is None:
         raise located(path, None, "a voltage drive needs 'resistance_ohm'")

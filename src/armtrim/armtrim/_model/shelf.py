@@ -22,7 +22,10 @@ class Shelf:
         self.path = path
 
     def numbers(self) -> list[int]:
-        names = (entry.name for entry in self.path.glob("[0-9]*"))
+        try:
+            names = [entry.name for entry in self.path.iterdir()]
+        except OSError:
+            return []
         numbers = {name: int(name) for name in names if name.isdecimal() and len(name) < 10}
         return sorted(n for name, n in numbers.items() if n and name == self.folder_of(n).name)
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import time as wall
 from bisect import bisect, bisect_left
 from collections.abc import Mapping
@@ -13,12 +14,13 @@ import numpy as np
 
 from armtrim._arrays import Array
 from armtrim._errors import ArmtrimError, located
-from armtrim._files import write_atomically
-from armtrim._logs.table import read_table
+from armtrim._files import MEGABYTE, write_atomically
+from armtrim._logs.table import NoHeaderError, read_table
 from armtrim._model.store import ModelFolder
 
 HISTORY_FILE, HISTORY_FORMAT = "history.csv", 1
 MAX_ROWS = 2000
+MAX_BYTES = 32 * MEGABYTE  # a full history of a six-joint arm takes about 1
 FIRST_ROW_S, ROW_S = 30.0, 300.0
 _LATEST_S = 1e11
 
@@ -68,23 +70,28 @@ class History:
 
     @staticmethod
     def load(path: Path) -> "History":
-        table, history = read_table(path, "time", lambda _: True), History()
-        time, found = (table.columns.get(name) for name in ("time", "format"))
-        if time is None or found is None or (found != HISTORY_FORMAT).any():
-            cause = f"is not a history in format {HISTORY_FORMAT}, which its 'format' column states"
-            raise located(path, None, cause)
-        for line, cause in table.lost.items():  # saving it again would drop that row
+        foreign = f"is not a history in format {HISTORY_FORMAT}, with columns 'time' and 'format'"
+        try:
+            table, history = read_table(path, "time", lambda _: True, MAX_BYTES), History()
+        except NoHeaderError:
+            raise located(path, None, foreign) from None
+        time, found = table.columns.pop("time"), table.columns.pop("format", None)
+        if found is None or (found != HISTORY_FORMAT).any():
+            raise located(path, None, foreign)
+        # Saving it again would drop each of these.
+        for line, cause in table.lost.items():
             raise located(path, line, cause)
-        for row in np.flatnonzero((time < 0) | (time > _LATEST_S)):
+        for name in (name for name in table.columns if "." not in name):
+            raise located(path, None, f"column {table.spelling[name]!r:.100} is no estimate")
+        for row in np.flatnonzero(~((time >= 0) & (time <= _LATEST_S))):
             raise located(path, int(table.lines[row]), "'time' should be in seconds since 1970")
         named = {
             table.spelling[name].rpartition(".")[0] + name[name.rindex(".") :]: values
             for name, values in table.columns.items()
-            if "." in name
         }
-        for row in np.flatnonzero(np.isfinite(time)):
+        for row, date_s in enumerate(time.tolist()):
             cells = {k: float(v[row]) for k, v in named.items() if np.isfinite(v[row])}
-            history.add(float(time[row]), cells)
+            history.add(date_s, cells)
         return history
 
 
@@ -112,7 +119,7 @@ class Chronicle:
 def add_row(path: Path, date_s: float, values: Mapping[str, float]) -> str:
     """Returns why it could not be kept, if so."""
     try:
-        history = History.load(path) if path.exists() else History()
+        history = History.load(path) if os.path.lexists(path) else History()
         history.add(round(date_s, 3), values)
         history.save(path)
     except ArmtrimError as error:

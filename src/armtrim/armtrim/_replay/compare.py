@@ -14,6 +14,7 @@ from armtrim._control.timing import TOLERANCE_S
 from armtrim._errors import InputError, located
 from armtrim._logs.csv_recording import read_csv
 from armtrim._logs.recording import Recording
+from armtrim._logs.table import NoHeaderError
 from armtrim._replay.run import Run
 
 # Far below what an arm can feel, and above what another processor's rounding gives.
@@ -30,7 +31,10 @@ class Check:
 
 
 def read_stored(path: Path) -> Recording:
-    stored = read_csv(path, None, ("command", "target", "effort"), None)
+    try:
+        stored = read_csv(path, None, ("command", "target", "effort"), None)
+    except NoHeaderError:
+        raise located(path, None, "has no 'time' column; is it from `armtrim replay`?") from None
     if "format" in stored.others:  # format 1 is a plain log, and has no such column
         raise located(path, 1, "has a 'format' column, so a later release wrote it")
     if "command" not in stored.signals:

@@ -33,7 +33,10 @@ from armtrim_learn._identification.servos import told
 SLOWEST_STEP_S = 0.05
 FASTEST_STEP_S = 5e-5
 _YEAR_2001_S = 1e9
-_UNIDENTIFIED = "That includes the URDF's errors: to weigh a load, first identify without it."
+_UNIDENTIFIED = (
+    "That includes the URDF's errors: to weigh a load, first identify without it. "
+    "Nor can the URDF alone show an effort scale that is off by a quarter or so: check yours."
+)
 
 
 def run_adapt(
