@@ -11,7 +11,7 @@ q, v, a = torch.randn(3, 1024, 6, dtype=torch.float64)
 
 
 def torque(payload_kg: torch.Tensor) -> torch.Tensor:
-    loaded = dynamics.with_payload(None, "wrist_3_joint", payload_kg, centre=(0, 0, 0.1))
+    loaded = dynamics.with_payload("wrist_3_joint", payload_kg, centre=(0, 0, 0.1))
     return dynamics.inverse(q, v, a, loaded)
 
 

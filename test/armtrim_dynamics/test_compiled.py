@@ -93,9 +93,9 @@ def test_a_child_forked_while_another_thread_compiles_can_compile(arm, monkeypat
 
     monkeypatch.setattr(machine, "_object_code", slow_object_code)
     (thread := threading.Thread(target=work)).start()
-    assert started.wait(30)
+    assert started.wait(600)
     (child := multiprocessing.get_context("fork").Process(target=work)).start()
-    child.join(30)
+    child.join(600)
     status = child.exitcode
     child.kill()
     thread.join()

@@ -77,8 +77,11 @@ def test_parameters_and_forces_differ_for_each_sample(tmp_path, backend):
         random.uniform(0.5, 2, (5, count + 1, 1))
     )
     rotor, coulomb, viscous = torch.tensor(random.uniform(0, 1, (3, 5, count)))
-    parameters, wrench = Parameters(inertias, rotor, coulomb, viscous, 0.5), 3 * v[:, :6].flip(1)
-    torque = dynamics.inverse(q, v, a, parameters, {"link5": wrench})
+    parameters = Parameters(
+        inertias, rotor_inertia=rotor, coulomb=coulomb, viscous=viscous, smoothing_rad_s=0.5
+    )
+    wrench = 3 * v[:, :6].flip(1)
+    torque = dynamics.inverse(q, v, a, parameters, forces={"link5": wrench})
     for i in range(5):
         for link, row in zip(dynamics.bodies, inertias[i].numpy(), strict=True):
             oracle.model.inertias[oracle.row_of(link) + 1] = pin.Inertia.FromDynamicParameters(row)
@@ -88,7 +91,7 @@ def test_parameters_and_forces_differ_for_each_sample(tmp_path, backend):
         expected[6:] += coulomb[i] * torch.tanh(2 * v[i, 6:]) + viscous[i] * v[i, 6:]
         close(torque[i], expected)
         close(dynamics.mass_matrix(q, parameters)[i], found["mass_matrix"])
-    close(dynamics.forward(q, v, torque, parameters, {"link5": wrench}), a)
+    close(dynamics.forward(q, v, torque, parameters, forces={"link5": wrench}), a)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -103,14 +106,16 @@ def test_gradcheck_passes_on_every_operation(tmp_path, backend, floating, mimic)
 
     def loaded(call):
         def function(q, v, x, inertias, joint, wrench):
-            return call(q, v, x, Parameters(inertias, joint, joint, joint, 1.0), {"link4": wrench})
+            terms = dict.fromkeys(("rotor_inertia", "coulomb", "viscous"), joint)
+            parameters = Parameters(inertias, smoothing_rad_s=1.0, **terms)
+            return call(q, v, x, parameters, forces={"link4": wrench})
 
         return function
 
     for function, inputs in (
         (loaded(dynamics.inverse), (q, v, a, *rest)),
         (loaded(dynamics.forward), (q, v, a, *rest)),
-        (lambda q, *x: dynamics.mass_matrix(q, Parameters(*x)), (q, *rest[:2])),
+        (lambda q, x, y: dynamics.mass_matrix(q, Parameters(x, rotor_inertia=y)), (q, *rest[:2])),
         (dynamics.coriolis, (q, v)),
         (dynamics.regressor, (q, v, a)),
         (lambda q: dynamics.pose(q, "link4"), (q,)),
@@ -142,7 +147,7 @@ def test_it_traces_as_one_graph_and_stays_on_its_device(arm):
     traced = torch.compile(dynamics.forward, fullgraph=True, backend="eager")
     close(traced(*state), dynamics.forward(*state))
     elsewhere, forces = [x.to("meta") for x in state], {"fore": torch.ones(6)}
-    assert dynamics.forward(*elsewhere, dynamics.parameters(), forces).is_meta
+    assert dynamics.forward(*elsewhere, dynamics.parameters(), forces=forces).is_meta
     assert dynamics.regressor(*elsewhere).is_meta
 
 

@@ -189,6 +189,7 @@ def test_so_do_compositions(names):
 
 
 def test_float32_stays_float32():
+    torch.manual_seed(0)
     layer = nn.Linear(12, 3)
     assert_exact(lambda x: layer(x).tanh().prod() + x.exp().cumprod(0)[3], X.float(), 1e-5)
 

@@ -43,7 +43,9 @@ def test_any_step_leaves_an_arm_that_could_exist(ur5e, seed):
 
 def test_gradients_reach_mass_centre_inertia_and_friction(arm):
     dynamics, ones = Dynamics(arm), torch.ones(2, dtype=torch.float64)
-    start = Parameters(dynamics.parameters().inertias, ones, ones, ones)
+    start = Parameters(
+        dynamics.parameters().inertias, rotor_inertia=ones, coulomb=ones, viscous=ones
+    )
     learnable, state = LearnableParameters(start, dynamics.bodies), random_state(dynamics)
     leaves = dict(learnable.named_parameters())
     assert len(leaves) == 7
@@ -68,27 +70,27 @@ def test_a_payload_weighs_what_the_same_link_in_the_urdf_would(profile):
     edit(urdf, '<link name="tool"/>', load)
     state, share = random_state(dynamics, 2), torch.tensor([1.0, 0.0])
     inertia = share[:, None, None] * torch.tensor([0.25, 0.5, 0.375]).diag()
-    loaded = dynamics.with_payload(None, "tool", 1.5 * share, (0.1, 0, 0.2), inertia)
+    loaded = dynamics.with_payload("tool", 1.5 * share, centre=(0.1, 0, 0.2), inertia=inertia)
     expected = [Dynamics(load_robot(urdf)).inverse(*state)[0], dynamics.inverse(*state)[1]]
     torch.testing.assert_close(dynamics.inverse(*state, loaded), torch.stack(expected))
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("change", "message"),
     [
-        (("base", 1.0), "fixed to the world"),
-        (("fore", "heavy"), "mass should be numbers"),
-        (("fore", 1.0, (0, 0)), r"centre has shape \(2,\)"),
-        (("fore", torch.ones(2), torch.ones(5, 3)), "differ in batch size"),
+        ({"link": "base"}, "fixed to the world"),
+        ({"mass": "heavy"}, "mass should be numbers"),
+        ({"centre": (0, 0)}, r"centre has shape \(2,\)"),
+        ({"mass": torch.ones(2), "centre": torch.ones(5, 3)}, "differ in batch size"),
     ],
 )
-def test_a_wrong_payload_gets_a_message(arm, arguments, message):
+def test_a_wrong_payload_gets_a_message(arm, change, message):
     with pytest.raises(InputError, match=message):
-        Dynamics(arm).with_payload(None, *arguments)
+        Dynamics(arm).with_payload(**{"link": "fore", "mass": 1.0} | change)
 
 
 def test_whole_number_inertias_do_not_round_a_payload(arm):
-    loaded = Dynamics(arm).with_payload(Parameters(torch.ones(2, 10, dtype=int)), "fore", 0.5)
+    loaded = Dynamics(arm).with_payload("fore", 0.5, Parameters(torch.ones(2, 10, dtype=int)))
     assert loaded.inertias[1, 0] == 1.5
 
 

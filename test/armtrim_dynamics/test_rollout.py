@@ -89,7 +89,7 @@ def test_a_sliding_ball_rolls_on_with_its_angular_momentum(sled):
 
 def test_soft_limits_give_way_by_the_load_over_their_stiffness(arm):
     dynamics, q, push = Dynamics(arm), tensor([[3.0, -3.0]]), tensor([[20.0, -10.0]])
-    control, limits = lambda _, q, v: push + dynamics.gravity(q), SoftLimits(1e3, 3.0)
+    control, limits = lambda _, q, v: push + dynamics.gravity(q), SoftLimits(dissipation_s_rad=3.0)
     positions, _ = rollout(dynamics, q, 0 * q, control, 2e-3, steps=400, limits=limits)
     assert positions[0, -1] == pytest.approx([3.02, -3.01], abs=1e-4)
 
@@ -99,7 +99,7 @@ def test_hard_limits_find_the_nearest_allowed_pose_in_kinetic_energy(ur5e):
     random, parameters = np.random.default_rng(0), dynamics.parameters("ur5e")
     q = tensor(np.where(random.random((8, 6)) < 0.5, lower + 0.002, upper - 0.002))
     run = partial(coast, dynamics, q, random_state(dynamics, 8)[1], 0.01, 1, parameters=parameters)
-    free, (positions, velocities) = run()[0][:, 1], run(limits=HardLimits(60))
+    free, (positions, velocities) = run()[0][:, 1], run(limits=HardLimits(sweeps=60))
     masses = dynamics.mass_matrix(free, parameters)
     for mass, wanted, found in zip(masses, free.numpy(), positions[:, 1], strict=True):
         root = np.linalg.cholesky(mass.numpy()).T
@@ -116,7 +116,7 @@ def test_a_start_beyond_a_hard_limit_is_moved_back_and_not_thrown(arm):
     assert velocities.abs().max() < 1
 
 
-@pytest.mark.parametrize("limits", [SoftLimits(), HardLimits(5)])
+@pytest.mark.parametrize("limits", [SoftLimits(), HardLimits(sweeps=5)])
 def test_gradcheck_passes_through_contact_and_limits(arm, limits):
     dynamics = Dynamics(arm)
     inputs = [tensor(x).requires_grad_() for x in ([[0.1, 2.999]], [[0.5, 1.0]], 0.5)]
@@ -179,7 +179,7 @@ def test_descent_through_rollouts_recovers_a_payload_and_friction(ur5e):
         optimiser.zero_grad()
         mass, dry, wet = exponent.exp().split([1, 6, 6])
         guess = dynamics.with_payload(
-            replace(known, coulomb=dry, viscous=wet), tool, mass, (0, 0, 0.1)
+            tool, mass, replace(known, coulomb=dry, viscous=wet), centre=(0, 0, 0.1)
         )
         held = torque[:, None].expand(-1, steps, -1)
         positions, _ = rollout(dynamics, q, v, held, step_s, integrator="rk4", parameters=guess)
@@ -187,8 +187,7 @@ def test_descent_through_rollouts_recovers_a_payload_and_friction(ur5e):
         return error
 
     optimiser.step(loss)
-    print("worst error:", (worst := (exponent.detach().exp() / truth - 1).abs().max()))
-    assert worst < 0.02
+    assert (exponent.detach().exp() / truth - 1).abs().max() < 0.02
 
 
 @pytest.mark.parametrize("every", [None, 4])
@@ -233,7 +232,7 @@ def test_a_nan_state_names_its_step(arm):
             {"ground": Ground({"fore": [(0, 0, 0, 1)]}, friction=torch.ones(3))},
             "friction has shape",
         ),
-        ({"limits": SoftLimits(torch.ones(3))}, "stiffness has shape"),
+        ({"limits": SoftLimits(stiffness=torch.ones(3))}, "stiffness has shape"),
     ],
 )
 def test_a_mistake_gets_a_message(arm, change, message):

@@ -12,6 +12,7 @@ from armtrim_elastic._mesh_file import read_mesh
 from soft_support import FIBRES, GROUND, scene_of, write_scene
 
 CUBE = generate("box", [1, 1, 1], (2, 2, 2))
+BALL = {"shape": "sphere", "radius_m": 0.01, "position_m": [1, 1, 1]}
 GOAL = {"kind": "base_area", "target": 1, "within": 1}
 
 
@@ -107,7 +108,9 @@ def test_a_body_that_starts_inside_an_obstacle_is_refused(tmp_path, obstacle):
         ({"muscles": [FIBRES[1] | {"path_m": [[1, 1, 1], [2, 2, 2]]}]}, "'slant.1' is outside"),
         ({"muscles": [FIBRES[1] | {"reach_m": 1e-6}]}, "reaches no element"),
         ({"muscles": [FIBRES[0], dict(FIBRES[0])]}, "two muscles are called 'long'"),
+        ({"obstacles": [GROUND, BALL | {"name": "ground"}]}, "two obstacles are called 'ground'"),
         ({"goals": [GOAL]}, "goals need 'muscles'"),
+        ({"muscles": FIBRES, "goals": [GOAL | {"during_s": [0.025, 0.04]}]}, "never counts"),
         ({"muscles": FIBRES, "goals": [GOAL | {"target": [1, 1, 1]}]}, "is one number"),
         ({"muscles": FIBRES, "goals": [GOAL | {"kind": "point_velocity"}]}, "needs 'point_m'"),
         ({"muscles": FIBRES, "goals": [{"kind": "base_area"}]}, "'goals.target' is missing"),

@@ -48,5 +48,9 @@ def test_bad_arguments_are_named(twins, profile):
         TwinEnv(load_robot(profile), kind="reactiv")
     with pytest.raises(InputError, match="num_envs"):
         TwinVectorEnv(load_robot(profile), num_envs=0)
+    with pytest.raises(InputError, match="seed should be"):
+        TwinEnv(load_robot(profile), seed=None)
+    with pytest.raises(InputError, match="come from load_robot"):
+        TwinEnv("so101")
     with pytest.raises(InputError, match="takes velocities"):
         TwinEnv(load_robot(use_path(profile, "kind: velocity")))

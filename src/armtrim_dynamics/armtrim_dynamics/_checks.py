@@ -1,7 +1,7 @@
 """Every argument passes through here first: the kernels are compiled for its shape."""
 
 import math
-from numbers import Real
+from numbers import Integral, Real
 
 import torch
 from torch import Tensor
@@ -57,10 +57,11 @@ def require_positive(name: str, value: object, *, or_zero: bool = False) -> None
         raise InputError(f"{name} should be {kind}, not {value!r}")
 
 
-def require_count(name: str, value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
-        raise InputError(f"{name} should be a whole number of 1 or more, not {value!r}")
-    return value
+def require_count(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not (isinstance(value, Integral) and least <= int(value) <= most):
+        span = f"of {least} or more" if math.isinf(most) else f"from {least} to {most}"
+        raise InputError(f"{name} should be a whole number {span}, not {value!r}")
+    return int(value)
 
 
 def _same_kind(name: str, value: object, q: Tensor) -> Tensor:

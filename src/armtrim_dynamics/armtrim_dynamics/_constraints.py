@@ -1,7 +1,7 @@
 """What stops a simulated robot: the ground, and its joints' limits."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 
 import numpy as np
@@ -31,6 +31,7 @@ class Ground:
     """
 
     spheres: Mapping[str, Sequence[Sequence[float]]]
+    _: KW_ONLY
     height_m: Tensor | float = 0.0
     stiffness: Tensor | float = 1e4
     dissipation_s_m: Tensor | float = 1.0
@@ -71,7 +72,7 @@ class Ground:
         return (jacobians * wrench[..., None]).sum((1, 2))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class SoftLimits:
     """The description's joint limits as smooth springs, by `Ground`'s law. The first two may be
     tensors, (n,) or (batch, n)."""
@@ -95,7 +96,7 @@ class SoftLimits:
         return pad(stiffness * (up - down), (tree.base_nv, 0))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class HardLimits:
     """The description's joint limits as rigid stops, by projected Gauss-Seidel after each step."""
 

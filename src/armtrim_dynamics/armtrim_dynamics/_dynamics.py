@@ -78,7 +78,7 @@ class Dynamics:
         return self._per_link("jacobians", q, link)
 
     def inverse(
-        self, q: Tensor, v: Tensor, a: Tensor, parameters: Parameters | None = None,
+        self, q: Tensor, v: Tensor, a: Tensor, parameters: Parameters | None = None, *,
         forces: Forces | None = None,
     ) -> Tensor:  # fmt: skip
         """The torque that gives acceleration `a`."""
@@ -89,7 +89,7 @@ class Dynamics:
         return torque
 
     def forward(
-        self, q: Tensor, v: Tensor, tau: Tensor, parameters: Parameters | None = None,
+        self, q: Tensor, v: Tensor, tau: Tensor, parameters: Parameters | None = None, *,
         forces: Forces | None = None,
     ) -> Tensor:  # fmt: skip
         """The acceleration that torque `tau` gives.
@@ -134,11 +134,11 @@ class Dynamics:
         return _sources.stored(self._robot, self._tree, model)
 
     def with_payload(
-        self, parameters: Parameters | None, link: str, mass: Tensor | float,
+        self, link: str, mass: Tensor | float, parameters: Parameters | None = None, *,
         centre: Tensor | Sequence[float] = (0.0, 0.0, 0.0), inertia: Tensor | None = None,
     ) -> Parameters:  # fmt: skip
-        """`parameters`, with a load fixed to a link. `centre` and `inertia`, (3, 3) about the
-        centre, are in the link's frame. All three may have a batch axis."""
+        """`parameters`, or the description's, with a load fixed to a link. `centre` and `inertia`,
+        (3, 3) about the centre, are in the link's frame. They and `mass` may have a batch axis."""
         return _sources.with_payload(self._tree, given(parameters), link, mass, centre, inertia)
 
     def _run(self, name: str, *tensors: Tensor | None, **options: Any) -> Tensor:

@@ -32,7 +32,7 @@ def hessian(loss: Loss, x: Tensor, *, batch: int = BATCH) -> Tensor:
 def hessian_product(loss: Loss, x: Tensor, v: Tensor, *, batch: int = BATCH) -> Tensor:
     """H v, without forming H. `v` is (m,), or (count, m) for several; so is the result."""
     require_point(loss, x)
-    require_count("batch", batch)
+    batch = require_count("batch", batch)
     if require_tensor("v", v).ndim not in (1, 2) or v.shape[-1] != len(x):
         raise InputError(f"v has shape {tuple(v.shape)}, not ({len(x)},) or (count, {len(x)})")
     if v.is_complex() or not v.isfinite().all():

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from armtrim._errors import ArmtrimError, InputError
-from armtrim_dynamics._checks import require_positive
+from armtrim_dynamics._checks import require_count, require_positive
 from armtrim_dynamics._complex_step.sweep import Loss, scalar_of
 from armtrim_dynamics._hessian import hessian, hessian_product, require_point
 
@@ -18,13 +18,15 @@ MAX_BACKTRACKS = 40
 Direction = Callable[[Tensor, Tensor], tuple[Tensor, bool]]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Minimum:
-    """Attributes:
-    x: The best point found, (m,).
-    loss: The loss there.
-    converged: Whether a further step promised less than the tolerance.
-    losses: After the warm start, and then after each Newton iteration.
+    """What `newton` or `newton_cg` found.
+
+    Attributes:
+        x: The best point, (m,).
+        loss: The loss there.
+        converged: Whether a further step promised less than the tolerance.
+        losses: After the warm start, and then after each Newton iteration.
     """
 
     x: Tensor
@@ -104,9 +106,8 @@ def _minimise(
     tolerance: float, max_step: float | None,
 ) -> Minimum:  # fmt: skip
     require_point(loss, x)
-    for name, count in (("warm_start", warm_start), ("iterations", iterations)):
-        if not isinstance(count, int) or count < 0:
-            raise InputError(f"{name} should be a whole number, not {count!r}")
+    require_count("warm_start", warm_start, least=0)
+    require_count("iterations", iterations, least=0)
     require_positive("tolerance", tolerance, or_zero=True)
     require_positive("max_step", 1.0 if max_step is None else max_step)
     value, gradient = value_and_gradient(loss, x)
@@ -122,7 +123,8 @@ def _minimise(
         except ArmtrimError:
             if gradient.any():
                 raise
-            return Minimum(x, value, True, tuple(losses))  # such as the tip of a squared norm
+            converged = True  # such as at the tip of a squared norm
+            break
         promised, longest = -float(gradient @ step) / 2, float(step.abs().max())
         negligible = longest <= 4 * rounding * float(x.abs().max())
         # The second bound is for a loss whose minimum is zero.
@@ -140,7 +142,7 @@ def _minimise(
         losses.append(value)
         if converged:
             break
-    return Minimum(x, value, converged, tuple(losses))
+    return Minimum(x=x, loss=value, converged=converged, losses=tuple(losses))
 
 
 def _search(

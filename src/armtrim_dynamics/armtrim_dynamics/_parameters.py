@@ -1,6 +1,6 @@
 """What an arm is made of, as tensors, and a way to learn that which stays physical."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from armtrim_dynamics._tree import TENSOR_ENTRIES, Tree
 
 _LOWER = ([0, 1, 1, 2, 2, 2], [0, 0, 1, 0, 1, 2])  # the order of Ixx, Ixy, Iyy, Ixz, Iyz, Izz
 _LEAST_MASS_KG, _LEAST_SPREAD_M2 = 1e-9, 1e-10
-PER_JOINT = ("rotor_inertia", "coulomb", "viscous")
+_PER_JOINT = ("rotor_inertia", "coulomb", "viscous")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,7 @@ class Parameters:
     """
 
     inertias: Tensor | None = None
+    _: KW_ONLY
     rotor_inertia: Tensor | None = None
     coulomb: Tensor | None = None
     viscous: Tensor | None = None
@@ -105,9 +106,10 @@ class LearnableParameters(torch.nn.Module):
         self.log_size = torch.nn.Parameter(size.log())
         self.shear = torch.nn.Parameter((factor / size[..., None])[..., [1, 2, 2], [0, 0, 1]])
         self.log_scale = torch.nn.ParameterDict()
-        for name in PER_JOINT:
+        for name in _PER_JOINT:
             if (value := getattr(start, name)) is not None:
-                self.register_buffer(name, require_tensor(name, value).detach().clamp(min=0))
+                first = require_tensor(name, value).detach().clamp(min=0)
+                self.register_buffer(f"_start_{name}", first)
                 self.log_scale[name] = torch.zeros_like(value)
         self._bodies, self._smoothing_rad_s = bodies, start.smoothing_rad_s
 
@@ -119,7 +121,7 @@ class LearnableParameters(torch.nn.Module):
         inertia = _complement(mass[..., None, None] * (factor @ factor.mT))
         inertias = inertia_row(mass, self.centre, inertia)
         watch_gradient(inertias, lambda index: f"for link '{self._bodies[index[-2]]}'")
-        joints = {name: getattr(self, name) * x.exp() for name, x in self.log_scale.items()}
+        joints = {k: getattr(self, f"_start_{k}") * x.exp() for k, x in self.log_scale.items()}
         return Parameters(inertias, smoothing_rad_s=self._smoothing_rad_s, **joints)
 
 

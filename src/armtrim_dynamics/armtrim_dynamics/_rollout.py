@@ -70,7 +70,7 @@ def rollout(
     def acceleration(tau: Tensor, q: Tensor, v: Tensor) -> Tensor:
         for spring in springs:
             tau = tau + spring._torque(dynamics, q, v)
-        return dynamics.forward(q, v, tau, parameters, forces)
+        return dynamics.forward(q, v, tau, parameters, forces=forces)
 
     def advance(span: range, q: Tensor, v: Tensor, memory: Any) -> tuple[Tensor, Tensor, Any]:
         states = []

@@ -23,15 +23,20 @@ def stored(robot: Robot, tree: Tree, model: str | os.PathLike[str] | None) -> Pa
         return Parameters(torch.tensor(tree.inertias))
     if not isinstance(model, str | os.PathLike):
         raise InputError(f"model should be a folder's path, not {type(model).__name__}")
-    physics = ModelFolder.for_reading(model).active_for(robot).physics
-    return identified(tree, replace(physics, inertias=physics.loaded(robot)))
+    return identified(robot, tree, ModelFolder.for_reading(model).active_for(robot).physics)
 
 
-def identified(tree: Tree, physics: Physics) -> Parameters:
-    """Of the actuators, only rotor inertia and Coulomb and viscous friction carry over."""
-    inertias = np.vstack([physics.inertias, tree.inertias[len(physics.inertias) :]])
-    terms = physics.actuators.coefficients[:, [ROTOR, COULOMB, VISCOUS]].T
-    return Parameters(*map(torch.tensor, (inertias, *terms, physics.actuators.smoothing_rad_s)))
+def identified(robot: Robot, tree: Tree, physics: Physics) -> Parameters:
+    """With the payload. Of the actuators, only rotors and Coulomb and viscous friction remain."""
+    inertias = np.vstack([physics.loaded(robot), tree.inertias[len(physics.inertias) :]])
+    terms = physics.actuators.coefficients.T
+    return Parameters(
+        torch.tensor(inertias),
+        rotor_inertia=torch.tensor(terms[ROTOR]),
+        coulomb=torch.tensor(terms[COULOMB]),
+        viscous=torch.tensor(terms[VISCOUS]),
+        smoothing_rad_s=torch.tensor(physics.actuators.smoothing_rad_s),
+    )
 
 
 def with_payload(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from armtrim._arrays import Array
 from armtrim._errors import InputError
-from armtrim_dynamics import newton
+from armtrim_dynamics import Minimum, newton
 from armtrim_dynamics._complex_step.sweep import is_stepping
 from armtrim_elastic._goals import Goal
 from armtrim_elastic._scene import Scene
@@ -22,16 +22,18 @@ MAX_STEP = 0.5
 SLIDE = 0.5  # of a segment
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Frame:
-    """Attributes:
-    time_s: At the end of the step.
-    positions: Of the nodes, (N, 3). So are `velocities`.
-    activations: (segments,), between -1 (stretching) and 1 (shortening).
-    contact_forces: On the body from each obstacle, without friction: (obstacles, 3).
-    loss: Of the goals and the penalties.
-    iterations: Newton's, on the activations.
-    converged: Whether those sufficed. The physics of a frame has always converged.
+    """The body at the end of a step.
+
+    Attributes:
+        time_s: From the start.
+        positions: Of the nodes, (N, 3). So are `velocities`.
+        activations: (segments,), between -1 (stretching) and 1 (shortening).
+        contact_forces: On the body from each obstacle, without friction: (obstacles, 3).
+        loss: Of the goals and the penalties; zero while no goal counts.
+        iterations: Newton's, on the activations.
+        converged: Whether those sufficed. The physics of a frame has always converged.
     """
 
     time_s: float
@@ -115,7 +117,7 @@ def simulate(scene: Scene) -> Iterator[Frame]:
     """
     if not isinstance(scene, Scene):
         raise InputError(f"scene should come from load_scene; it is {type(scene).__name__}")
-    yield _frame(scene, scene._start, torch.zeros(len(scene.segments)))
+    yield _frame(scene, scene._start, torch.zeros(len(scene.segments), dtype=torch.float64))
     yield from (frame for _, frame in solved_frames(scene))
 
 
@@ -129,23 +131,31 @@ def solved_frames(scene: Scene) -> Iterator[tuple[Problem, Frame]]:
             now = map(torch.from_numpy, (state.positions, state.velocities))
             origins[goal] = goal.measure(*now).numpy()
         problem = Problem(scene, state, drives, [(x, x.aim(time_s, origins[x])) for x in active])
-        outcome: tuple = ()
+        found = None
         if active:
             found = newton(
                 problem.loss, problem.start(), warm_start=WARM_START,
                 iterations=control.iterations, tolerance=TOLERANCE, max_step=MAX_STEP,
             )  # fmt: skip
-            drives, outcome = found.x, (found.loss, found.iterations, found.converged)
+            drives = found.x
         else:  # the minimum of the penalties alone
             drives = drives * control.rate / (control.rate + control.effort)
         state = problem.step.state_at(problem.positions(drives))
-        yield problem, _frame(scene, state, drives, *outcome)
+        yield problem, _frame(scene, state, drives, found)
 
 
-def _frame(scene: Scene, state: State, drives: Tensor, *outcome: float) -> Frame:
+def _frame(scene: Scene, state: State, drives: Tensor, found: Minimum | None = None) -> Frame:
     contact = scene._world.contact
     pairs = contact.pairs(state.positions, contact.offsets(state.time_s))
     forces = np.zeros((len(contact.obstacles), 3))
     np.add.at(forces, pairs.obstacle, contact.forces(pairs, state.positions))
-    motion = (state.time_s, state.positions.copy(), state.velocities.copy())
-    return Frame(*motion, drives.tanh().numpy(), forces, *outcome)  # type: ignore[arg-type]
+    frame = Frame(
+        time_s=state.time_s,
+        positions=state.positions.copy(),
+        velocities=state.velocities.copy(),
+        activations=drives.tanh().numpy(),
+        contact_forces=forces,
+    )
+    if found is None:
+        return frame
+    return replace(frame, loss=found.loss, iterations=found.iterations, converged=found.converged)

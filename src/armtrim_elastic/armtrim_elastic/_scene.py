@@ -36,9 +36,14 @@ _SIZES = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Scene:
-    """A body with its obstacles, muscles and goals. It comes from `load_scene`."""
+    """A body with its obstacles, muscles and goals. It comes from `load_scene`.
+
+    Attributes:
+        name: Its file's, without the extension.
+        steps: How many frames follow the start.
+    """
 
     name: str
     steps: int
@@ -55,7 +60,11 @@ class Scene:
 
 
 def load_scene(scene: str | os.PathLike[str]) -> Scene:
-    """A YAML file, or a built-in scene's name."""
+    """From a YAML file, or a built-in scene's name.
+
+    Raises:
+        InputError: With the file, the line and the cause.
+    """
     return build(*read_scene(scene))
 
 
@@ -78,6 +87,9 @@ def build(keys: SceneKeys, source: ProfileSource) -> Scene:
         )
     stiffness = CONTACT_STIFFNESS * keys.body.young_pa * np.cbrt(6 * body.volumes.mean())
     obstacles = [_obstacle(keys, index, source) for index in range(len(keys.obstacles))]
+    for index, name in enumerate(obstacle.name for obstacle in obstacles):
+        if name in [other.name for other in obstacles[:index]]:
+            raise source.error(["obstacles", index], f"two obstacles are called '{name}'")
     contact = Contact(body.mesh, obstacles, keys.contact_gap_m, float(stiffness))
     if intruder := contact.intruder(nodes):
         cause = f"the body starts inside or against '{intruder.name}'"
@@ -152,8 +164,6 @@ def _obstacle(scene: SceneKeys, index: int, source: ProfileSource) -> Obstacle:
     shape = Shape(np.array(keys.position_m), np.array(size) / 2, axes, keys.radius_m or 0.0)
     alike = sum(other.shape == keys.shape for other in scene.obstacles)
     name = keys.name or (keys.shape if alike == 1 else f"{keys.shape} {index + 1}")
-    if name in [other.name for other in scene.obstacles[:index]]:
-        raise source.error([*place, "name"], f"two obstacles are called '{name}'")
     return Obstacle(name, shape, keys.friction, path)
 
 
@@ -199,4 +209,9 @@ def _goal(scene: SceneKeys, index: int, body: Body, source: ProfileSource) -> Go
     if keys.kind == "base_area" and not len(base_triangles(body)):
         raise source.error(place, "the body has no base: nothing near its bottom faces down")
     measure = measure_of(keys.kind, body, point)
-    return Goal(keys.kind, measure, target, keys.within, keys.during_s, keys.ramp_s)
+    goal = Goal(keys.kind, measure, target, keys.within, keys.during_s, keys.ramp_s)
+    before = keys.during_s[0] // scene.step_s
+    if not any(goal.is_active((before + later) * scene.step_s) for later in (1, 2)):
+        cause = f"no step of {scene.step_s:g} s ends within 'during_s', so the goal never counts"
+        raise source.error([*place, "during_s"], cause)
+    return goal

@@ -1,7 +1,13 @@
 """The training twins, through the Gymnasium API."""
 
+# ruff: noqa: E402
 import os
 from typing import Any, Literal
+
+from armtrim._errors import InputError, require_extra, suggestion
+
+for _module in ("gymnasium", "torch", "mujoco", "numba"):
+    require_extra("learn", _module)
 
 import gymnasium
 import numpy as np
@@ -10,18 +16,18 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from armtrim._arrays import Array
-from armtrim._errors import InputError, suggestion
 from armtrim._model.observation import KINDS
 from armtrim._model.store import load_version
 from armtrim._robot.robot import Robot
-from armtrim_learn._training.environment import MOTIONS, Environment
+from armtrim_dynamics._checks import require_count
+from armtrim_learn._training import environment
 
 __all__ = ["TwinEnv", "TwinVectorEnv"]
 
-MAX_ARMS, MAX_MOTIONS = 4096, 1000
-FAILURE_REWARD = -10.0
-Kind = Literal["feedforward", "reactive"]
-Model = str | os.PathLike[str] | None
+_MAX_ARMS, _MAX_MOTIONS = 4096, 1000
+_FAILURE_REWARD = -10.0
+_Kind = Literal["feedforward", "reactive"]
+_Model = str | os.PathLike[str] | None
 
 
 class TwinVectorEnv(VectorEnv):
@@ -48,19 +54,18 @@ class TwinVectorEnv(VectorEnv):
     metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}  # noqa: RUF012
 
     def __init__(
-        self, robot: Robot, model: Model = None, num_envs: int = 64, *,
-        kind: Kind = "feedforward", seed: int = 0, motions: int = MOTIONS,
+        self, robot: Robot, model: _Model = None, *, num_envs: int = 64,
+        kind: _Kind = "feedforward", seed: int = 0, motions: int = environment.MOTIONS,
     ) -> None:  # fmt: skip
+        if not isinstance(robot, Robot):
+            raise InputError(f"robot should come from load_robot; it is {type(robot).__name__}")
         if kind not in KINDS:
             raise InputError(f"unknown kind {kind!r}; {suggestion(str(kind), KINDS)}")
-        for name, value, most in (
-            ("num_envs", num_envs, MAX_ARMS),
-            ("motions", motions, MAX_MOTIONS),
-        ):
-            if not (isinstance(value, int) and 1 <= value <= most):
-                raise InputError(f"{name} should be a whole number from 1 to {most}, not {value!r}")
-        version = load_version(robot, model)
-        self._twins = twins = Environment(robot, version, num_envs, (seed, 1), kind, motions)
+        num_envs = require_count("num_envs", num_envs, most=_MAX_ARMS)
+        motions = require_count("motions", motions, most=_MAX_MOTIONS)
+        seed, version = require_count("seed", seed, least=0), load_version(robot, model)
+        twins = environment.Environment(robot, version, num_envs, (seed, 1), kind, motions)
+        self._twins = twins
         self.num_envs, self.bound, self.step_s = num_envs, twins.bound.copy(), twins.step_s
         self.single_observation_space = Box(-np.inf, np.inf, twins.observe().shape[1:])
         self.single_action_space = Box(-1.0, 1.0, self.bound.shape)
@@ -80,7 +85,7 @@ class TwinVectorEnv(VectorEnv):
                 f"actions should be finite, and of the shape {self.action_space.shape}"
             )
         cost, ended, failed = twins.step(shares * twins.bound)
-        reward = FAILURE_REWARD * failed - (cost / twins.bound).mean(axis=1)
+        reward = _FAILURE_REWARD * failed - (cost / twins.bound).mean(axis=1)
         info: dict[str, Any] = {"error_rad": twins.last_error, "_error_rad": np.ones_like(ended)}
         if ended.any():
             final = np.full(self.num_envs, None)
@@ -95,10 +100,11 @@ class TwinEnv(gymnasium.Env):
     """One such twin, for libraries that take no vector environment. It is far slower."""
 
     def __init__(
-        self, robot: Robot, model: Model = None, *,
-        kind: Kind = "feedforward", seed: int = 0, motions: int = MOTIONS,
+        self, robot: Robot, model: _Model = None, *,
+        kind: _Kind = "feedforward", seed: int = 0, motions: int = environment.MOTIONS,
     ) -> None:  # fmt: skip
-        self._batch = batch = TwinVectorEnv(robot, model, 1, kind=kind, seed=seed, motions=motions)
+        batch = TwinVectorEnv(robot, model, num_envs=1, kind=kind, seed=seed, motions=motions)
+        self._batch = batch
         self.observation_space = batch.single_observation_space
         self.action_space = batch.single_action_space
         self.bound, self.step_s = batch.bound, batch.step_s

@@ -107,7 +107,7 @@ def baseline(
 ) -> Iterator[Callable[[Array], Array]]:
     """The policy at each of `points` even shares of the time."""
     torch.set_num_threads(1)
-    twins = TwinVectorEnv(robot, None, ARMS, seed=seed, motions=Settings(seconds / 60).motions)
+    twins = TwinVectorEnv(robot, num_envs=ARMS, seed=seed, motions=Settings(seconds / 60).motions)
     adapter = _Adapter(twins)
     noise = _Noise(adapter.scales.unit / twins.bound, seed)
     smoothing = {"target_policy_noise": ddpg.TARGET_NOISE * float(noise._size.mean())}

@@ -22,11 +22,13 @@ _UNSEEN_WRITE = "it changes a differentiated tensor in place, out of autograd's 
 
 
 class Kernels(TorchDispatchMode):
-    """Attributes:
-    paused: Results are constants, as under `no_grad`.
-    backward: Whether the loss is complete, and its gradient is being taken.
-    detached: Copies that stand in for detached views, and so must not be written to.
-    watching: Whether to note, in `first_bad`, the first operation whose result is not finite.
+    """Sees each operation as PyTorch runs it.
+
+    Attributes:
+        paused: Results are constants, as under `no_grad`.
+        backward: Whether the loss is complete, and its gradient is being taken.
+        detached: Copies that stand in for detached views, and so must not be written to.
+        watching: Whether to note, in `first_bad`, the first operation whose result is not finite.
     """
 
     def __init__(self, parts: ImaginaryParts, watching: bool) -> None:

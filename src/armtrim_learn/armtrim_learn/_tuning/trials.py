@@ -24,7 +24,7 @@ class Trials:
     def __init__(self, robot: Robot, physics: Physics, random: np.random.Generator) -> None:
         self.dynamics, self.period_s = Dynamics(robot), drive_of(robot).period_s
         self.delay_s = torch.tensor(physics.actuators.delay_s)
-        self.model = model = identified(self.dynamics._tree, physics)
+        model = identified(robot, self.dynamics._tree, physics)
         self.motion = exercise(robot, random, max(_MOTION_S, 4 * STEPS * self.period_s))
         self._limit = torch.tensor(torque_scale(robot))
         mass = self.dynamics.mass_matrix(torch.tensor(robot._home)[None], model)[0]
