@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pinocchio as pin
 import pytest
@@ -7,9 +9,11 @@ from hypothesis import strategies as st
 
 from armtrim import ArmtrimError, InputError, load_robot
 from armtrim._model.actuator import COULOMB, ROTOR, VISCOUS
+from armtrim._model.physics import Physics
 from armtrim._model.rigid import RigidBody
 from armtrim._model.store import load_version
 from armtrim_dynamics import Dynamics, LearnableParameters, Parameters
+from armtrim_dynamics._sources import identified
 from support import edit
 from trees import random_robot, random_state
 
@@ -107,3 +111,9 @@ def test_a_model_folder_gives_its_inertias_rotors_and_friction(ur5e):
     expected = RigidBody(ur5e, physics.inertias).torque(q, v, a) + terms[ROTOR] * a
     expected += terms[COULOMB] * np.tanh(v / physics.actuators.smoothing_rad_s) + terms[VISCOUS] * v
     assert dynamics.inverse(*state, dynamics.parameters("ur5e")).numpy() == pytest.approx(expected)
+
+
+def test_an_identified_arm_carries_its_estimated_payload(arm):
+    dynamics, physics = Dynamics(arm), replace(Physics.nominal(arm), payload=np.array([2, 0, 0, 0]))
+    found = identified(arm, dynamics._tree, physics)
+    torch.testing.assert_close(found.inertias, dynamics.with_payload("fore", 2.0).inertias)

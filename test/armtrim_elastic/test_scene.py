@@ -1,9 +1,12 @@
+import contextlib
+import re
+
 import meshio
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from armtrim import InputError
 from armtrim_elastic import load_scene
@@ -32,16 +35,43 @@ def test_it_has_its_shapes_volume(shape, share):
     assert mesh.volumes(mesh.nodes).sum() == pytest.approx(6 * share, rel=0.02)
 
 
-@pytest.mark.parametrize("name", ["a.msh", "a.vtk", "a.vtu", "a.mesh", "a.node", "a.inp"])
-def test_standard_files_load_and_are_scaled(tmp_path, name):
-    nodes = np.vstack([[9.0, 9, 9], CUBE.nodes])  # the first is in no element
-    form = "gmsh" if name.endswith("msh") else None
+@pytest.mark.parametrize(
+    ("name", "form", "options"),
+    [
+        ("a.msh", "gmsh", {"binary": False}),
+        ("a.msh", "gmsh22", {"binary": True}),
+        ("a.vtk", "vtk", {"binary": False}),
+        ("a.vtk", "vtk42", {"binary": False}),
+        ("a.vtk", "vtk42", {"binary": True}),
+        *((f"a.{end}", None, {}) for end in ("vtu", "mesh", "meshb", "node", "ele", "inp")),
+    ],
+)
+def test_a_standard_file_loads_scaled_and_whole_or_not_at_all(tmp_path, name, form, options):
+    path, nodes = tmp_path / name, np.vstack([[9.0, 9, 9], CUBE.nodes])  # one is in no element
     meshio.write_points_cells(
-        tmp_path / name, nodes, {"tetra": CUBE.elements + 1}, file_format=form
+        path, nodes, {"tetra": CUBE.elements + 1}, file_format=form, **options
     )
+    path.write_bytes(whole := path.read_bytes() + b"*END\n" * name.endswith("inp"))
     body = scene_of(tmp_path, {"mesh": name, "scale": 0.1})._world.body
     assert_allclose(body.mesh.nodes, 0.1 * CUBE.nodes)
     assert body.masses.sum() == pytest.approx(1.0)
+    line_ends = [found.end() for found in re.finditer(b"\n", whole)]
+    for length in (0, len(whole) // 2, *line_ends[-6:], *range(-9, 0)):
+        path.write_bytes(whole[:length])
+        with contextlib.suppress(InputError):
+            mesh = read_mesh(path)
+            assert_array_equal(mesh.nodes[mesh.elements], CUBE.nodes[CUBE.elements])
+
+
+def test_an_abaqus_file_may_have_comments_but_must_show_its_end_and_hold_one_part(tmp_path):
+    lines = written(path := tmp_path / "a.inp", tetra=CUBE.elements).read_text().splitlines()
+    with pytest.raises(InputError, match=rf"a.inp:{len(lines)}: .*add a line \*END"):
+        read_mesh(path)
+    path.write_text("\r\n".join([*lines[:-9], "** µ", *lines[-9:], "*End Part"]), "utf-16")
+    assert len(read_mesh(path).elements) == len(CUBE.elements)
+    path.write_text("\n".join(2 * [*lines, "*End Part"]))
+    with pytest.raises(InputError, match="one part"):
+        read_mesh(path)
 
 
 def written(path, nodes=CUBE.nodes, **cells):
@@ -67,10 +97,12 @@ def test_bad_meshes_are_explained(tmp_path, capsys):
         with pytest.raises(InputError, match=f"a.vtk: .*{cause}"):
             read_mesh(written(path, **content))
     whole = written(path, tetra=CUBE.elements).read_bytes()
-    for name, content in [("b.vtk", whole[:300]), ("b.msh", b"no mesh"), ("b.what", whole)]:
+    for name, content in [("b.vtk", whole[:300]), ("b.msh", b"no mesh")]:
         (tmp_path / name).write_bytes(content)
         with pytest.raises(InputError, match="cannot be read as a mesh"):
             read_mesh(tmp_path / name)
+    with pytest.raises(InputError, match=r"should end in one of \.msh"):
+        read_mesh(tmp_path / "b.stl")
     written(tmp_path / "c.node", tetra=CUBE.elements).with_suffix(".ele").write_text("# none\n")
     with pytest.raises(InputError, match=r"c\.ele: is empty"):
         read_mesh(tmp_path / "c.node")

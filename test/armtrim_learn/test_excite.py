@@ -38,6 +38,8 @@ def test_a_shake_keeps_to_the_limits_too_and_spares_a_joint_that_has_no_room(arm
     assert jerk[0] < 10 < 100 < jerk[1]
 
 
-def test_a_pose_outside_the_limits_is_refused(arm):
+def test_a_pose_outside_the_limits_or_with_no_room_is_refused(arm):
     with pytest.raises(InputError, match="outside the limits of elbow"):
         design(arm, np.array([0.0, 3.5]), 12.0, 0.5, 0.3, seed=0)
+    with pytest.raises(InputError, match="even a tiny motion"):
+        design(arm, np.zeros(2), 12.0, 0.5, 0.3, seed=0, touches=np.any)

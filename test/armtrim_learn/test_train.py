@@ -1,4 +1,3 @@
-import os
 import signal
 from dataclasses import replace
 
@@ -43,9 +42,11 @@ def test_ctrl_c_leaves_a_checkpoint_and_the_run_goes_on_from_it(servo_arm, tmp_p
     arguments = (servo_arm, nominal_version(servo_arm), Settings(steps=40), tmp_path / "run.npz")
     first = Run(*arguments)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    with pytest.raises(KeyboardInterrupt):
-        first.learn(lambda share: share == 0.5 and os.kill(os.getpid(), signal.SIGINT))
-    signal.signal(signal.SIGINT, before)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            first.learn(lambda share: share == 0.5 and signal.raise_signal(signal.SIGINT))
+    finally:
+        signal.signal(signal.SIGINT, before)
     second = Run(*arguments)
     assert (second.done, second.curve) == (0.5, first.curve)
     assert second.version().policy.content == first.version().policy.content

@@ -1,33 +1,24 @@
-"""Reads a mesh in any format that meshio knows."""
+"""From a mesh file to tetrahedra that can be simulated."""
 
-import contextlib
-import io
-import warnings
 from pathlib import Path
 
-import meshio
 import numpy as np
 
 from armtrim._errors import located
-from armtrim._files import MEGABYTE, read_bytes
 from armtrim_elastic._mesh import MAX_ELEMENTS, Mesh
+from armtrim_elastic._mesh_formats import read_whole
 
-MAX_MESH_BYTES = 50 * MEGABYTE
-TETGEN = (".node", ".ele")  # a pair of files
 FLAT = 1e-7  # of the cube of an element's longest edge
+MAX_COORDINATE = 1e9
 
 
 def read_mesh(path: Path) -> Mesh:
     """Its tetrahedra, by their corners. Unused nodes and other cells are dropped."""
-    tetgen = path.suffix in TETGEN
-    for part in map(path.with_suffix, TETGEN) if tetgen else [path]:
-        lines = read_bytes(part, MAX_MESH_BYTES).splitlines()
-        if not any(line.partition(b"#")[0].strip() for line in lines):  # meshio would never stop
-            raise located(part, None, "is empty")
-    content = _parse(path)
-    blocks = [block.data[:, :4] for block in content.cells if block.type.startswith("tetra")]
-    kinds = sorted({block.type for block in content.cells})
-    if not sum(map(len, blocks)):
+    content = read_whole(path)
+    cells = [block for block in content.cells if len(block)]
+    blocks = [block.data[:, :4] for block in cells if block.type.startswith("tetra")]
+    kinds = sorted({block.type for block in cells})
+    if not blocks:
         cause = f"has no tetrahedra, only: {', '.join(kinds) or 'nothing'}"
         raise located(path, None, f"{cause}; fill its volume with Gmsh or TetGen")
     if solid := [kind for kind in kinds if kind.startswith(("hexa", "wedge", "pyramid"))]:
@@ -38,24 +29,10 @@ def read_mesh(path: Path) -> Mesh:
     if elements.min() < 0 or elements.max() >= len(points):
         raise located(path, None, f"an element names a node that is not among its {len(points)}")
     used, renumbered = np.unique(elements, return_inverse=True)
-    if points.shape[1:] != (3,) or not np.isfinite(points[used]).all():
-        raise located(path, None, "every node should have three finite coordinates")
+    if points.shape[1:] != (3,) or not (np.abs(points[used]) <= MAX_COORDINATE).all():
+        cause = f"every node should have three finite coordinates, of up to {MAX_COORDINATE:g}"
+        raise located(path, None, cause)
     return _oriented(Mesh(points[used], renumbered.reshape(-1, 4)), path)
-
-
-def _parse(path: Path) -> meshio.Mesh:
-    """meshio prints its complaints, and exits."""
-    said = io.StringIO()
-    try:
-        with contextlib.redirect_stdout(said), contextlib.redirect_stderr(said):  # noqa: SIM117
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                return meshio.read(path)
-    except (Exception, SystemExit) as error:
-        cause = said.getvalue() if isinstance(error, SystemExit) else str(error)
-        advice = "it is cut short, or not in the format of its extension"
-        detail = " ".join(cause.split()) or type(error).__name__
-        raise located(path, None, f"cannot be read as a mesh: {advice} ({detail:.200})") from None
 
 
 def _oriented(mesh: Mesh, path: Path) -> Mesh:

@@ -24,6 +24,8 @@ SERVO = BenchActuator(
 RIG = Rig(mass=0.5, length=0.1)
 TIME = np.arange(3000) / 500
 SWEEP = 0.6 * np.sin(0.8 * TIME**2)
+ENTRIES = [{"timestamp": t, "position": 0.0, "goal_position": t} for t in TIME[:4].tolist()]
+BAM_LOG = json.dumps({"mass": 0.5, "length": 0.1, "entries": ENTRIES}, indent=1)
 
 
 def bench(target, rig=RIG):
@@ -117,6 +119,8 @@ def test_the_sts3215s_play_is_measured_and_its_slow_log_is_named(data, tmp_path)
     [
         ("a.csv", "t,target_pos,actual_pso\n0,0,0\n", "did you mean 'actual_pso'"),
         ("a.csv", "t,target_pos,actual_pos\n0,2047,2040\n0.01,2047,2041", "counts"),
+        ("a.csv", "t,target_pos,actual_pos\n0,0,2040\n0.01,0.1,2041", "position reaches 2041"),
+        ("a.json", '{"mass": 1, "length": 1e200, "entries": []}', "'length'"),
         ("a.csv", "t,target_pos,actual_pos\n0,0,0\n10,1,1\n", "should be in seconds"),
         ("a.json", '{"mass": 1,\n"length": ', "a.json:2: is not valid JSON"),
         ("a.json", '{"mass": 1, "length": 1, "entries": [{}, {}]}', "'entries.0.timestamp'"),
@@ -126,6 +130,27 @@ def test_a_wrong_bench_log_is_refused(tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=message):
         read_bench_log(tmp_path / name, Rig())
+
+
+@pytest.mark.parametrize(
+    ("text", "read"),
+    [
+        (BAM_LOG, lambda path: read_bench_log(path, Rig()).target.tolist()),
+        (SERVO.model_dump_json(indent=1), read_actuator),
+    ],
+    ids=["log", "parameters"],
+)
+def test_json_reads_alike_however_it_is_saved_and_never_in_part(tmp_path, text, read):
+    (path := tmp_path / "a.json").write_text(text)
+    expected = read(path)
+    for encoding in ("utf-8-sig", "utf-16"):
+        path.write_text(text, encoding, newline="\r\n")
+        assert read(path) == expected
+    cuts = [text[:length] for length in range(0, len(text), 41)]
+    for damaged in (*cuts, "[" * 100_000, f'{{"mass": {"1" * 5000}}}', "\0" * 99):
+        path.write_text(damaged)
+        with pytest.raises(InputError, match=r"a\.json"):
+            read(path)
 
 
 @pytest.mark.parametrize(

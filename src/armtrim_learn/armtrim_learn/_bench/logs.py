@@ -31,9 +31,9 @@ class Rig(BaseModel):
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
-    mass: float = Field(default=0.0, ge=0)
-    arm_mass: float = Field(default=0.0, ge=0)
-    length: float = Field(default=0.0, ge=0)
+    mass: float = Field(default=0.0, ge=0, le=1e6)
+    arm_mass: float = Field(default=0.0, ge=0, le=1e6)
+    length: float = Field(default=0.0, ge=0, le=1e3)
     kp: float | None = Field(default=None, gt=0)
     vin: float | None = Field(default=None, gt=0)
     motor: str = ""
@@ -55,7 +55,7 @@ class _Entry(BaseModel):
 
 
 class _BamLog(Rig):
-    entries: list[_Entry] = Field(min_length=2)
+    entries: list[_Entry] = Field(min_length=2, fail_fast=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,9 +100,10 @@ def read_bench_log(
     if not (0 < np.ptp(log.time) <= MAX_DURATION_S and log.step_s <= MAX_STEP_S):
         cause = f"lasts {np.ptp(log.time):g} in steps of {log.step_s:g}; time should be in seconds"
         raise located(path, None, f"{cause}, and last up to {MAX_DURATION_S:g}")
-    if (largest := np.abs(log.target).max()) > MAX_ANGLE_RAD:
-        cause = f"the target reaches {largest:g}; give degrees or counts a column map (--columns)"
-        raise located(path, None, cause)
+    for name in ("target", "position"):
+        if (largest := np.abs(signals[name]).max()) > MAX_ANGLE_RAD:
+            advice = "give degrees or counts a column map (--columns)"
+            raise located(path, None, f"the {name} reaches {largest:g}; {advice}")
     return replace(log, effort=signals.get("effort"), warnings=tuple(r.warnings))
 
 

@@ -25,6 +25,7 @@ SPEED_UP_S = 0.3  # the acceleration is at most the top speed over this
 TORQUE_SHARE = 0.7  # of the limit, by the URDF: the rest is for friction and the rotors
 PRISMATIC_M_PER_RAD = 0.1
 _DRAWS, _MUTATIONS = 20, 300
+_SHRINKS = 60  # to a ten-thousandth
 _SEARCH_STEP_S, _ROWS = 0.025, 100
 _NOISE_SHARE = 0.002  # of the torque limit
 _STILL = np.zeros((3, 1, 1))
@@ -136,13 +137,14 @@ class _Designer:
         q, v, a = waves + shift
         hurry = np.maximum(np.abs(v).max(axis=0), SPEED_UP_S * np.abs(a).max(axis=0))
         size = 1 / np.maximum(hurry / (self._speed - taken_speed), 1.0)
-        while True:
+        for _ in range(_SHRINKS):
             state = np.array([self._pose + size * q, size * v, size * a]) + shake
             motion = Motion(shapes.time, *state)
             free = not self._touches(motion.position)
             if free and (np.abs(self.torque(motion, every)) <= self._torque).all():
                 return motion
             size, shake = 0.85 * size, 0.85 * shake
+        raise InputError("even a tiny motion about this pose collides; choose one with more room")
 
     def strengths(self, m: Motion) -> Array:
         """The singular values of the regressor, in prior deviations over noise."""

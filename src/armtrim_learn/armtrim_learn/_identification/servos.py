@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from armtrim._arrays import Array, Mask, rms
+from armtrim._arrays import Array, Mask, rms, wrapped
 from armtrim._errors import located
 from armtrim._logs.log import Log, portions, stretches
 from armtrim._model.physics import Physics, TorqueModel, torque_scale
@@ -51,7 +51,7 @@ def told(log: Log) -> Array | None:
     """The positions that the servos were sent. A stock controller sends its target as it is."""
     if log.command is None:
         return log.target
-    near = np.median(np.abs(np.angle(np.exp(1j * (log.command - log.position))))) < MAX_LEAD_RAD
+    near = np.median(np.abs(wrapped(log.command - log.position))) < MAX_LEAD_RAD
     return log.command if near else None  # else they are torques or velocities
 
 

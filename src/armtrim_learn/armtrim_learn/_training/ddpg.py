@@ -75,14 +75,9 @@ class Networks(nn.Module):
 
 
 class Learner:
-    """`penalty` takes the actor and a batch of its inputs, and adds to the actor's loss."""
+    """If `penalty` is set, it takes the actor and a batch of its inputs, and adds to its loss."""
 
-    def __init__(
-        self,
-        environment: Environment,
-        seed: int,
-        twin_critics: bool = False,
-    ) -> None:
+    def __init__(self, environment: Environment, seed: int, twin_critics: bool = False) -> None:
         torch.manual_seed(seed)
         self.environment, self.scales = environment, calibrate(environment)
         self.penalty: Callable[[Callable[[Tensor], Tensor], Tensor], Tensor] | None = None

@@ -25,9 +25,8 @@ def side_by_side(
     biases[:, :used] = first_bias.ravel(), second_bias.ravel()
     hidden[0][:, :used], hidden[1][:, :used], output = 0.0, 0.0, np.zeros((HIDDEN, len(bound)))
     for joint, block in enumerate(np.arange(used).reshape(len(bound), -1)):
-        np.add.at(
-            hidden[0], np.ix_(views[joint], block), first[joint]
-        )  # a view may repeat a column
+        # A view may repeat a column.
+        np.add.at(hidden[0], np.ix_(views[joint], block), first[joint])
         hidden[1][np.ix_(block, block)], output[block, joint] = second[joint], last[joint, :, 0]
     scaled = (output * unit / bound, last_bias.ravel() * unit / bound)
     return Weights(mean, spread, hidden[0], biases[0], hidden[1], biases[1], *scaled, bound)
