@@ -6,6 +6,7 @@ from scipy.spatial.transform import Rotation
 
 from armtrim import load_robot
 from armtrim_motion import Scene
+from armtrim_motion._shapes import triangles_of
 from motion_support import WALL
 from trees import random_urdf
 
@@ -30,6 +31,12 @@ def tree_with_spheres(folder, seed, count=12):
         .with_mesh("sheet", [[[0, 0.6, 0], [0.4, 0.5, 0.5], [-0.3, 0.7, 0.4]]], (0, 0, 0))
     )
     return urdf, load_robot(urdf), scene
+
+
+def stl_of(shape):
+    facet = "facet normal 0 0 0\nouter loop\n" + "vertex {} {} {}\n" * 3 + "endloop\nendfacet\n"
+    facets = "".join(facet.format(*corners.ravel()) for corners in triangles_of(shape))
+    return f"solid shape\n{facets}endsolid shape\n"
 
 
 def with_ball(link, xyz):

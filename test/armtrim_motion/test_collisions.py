@@ -1,5 +1,6 @@
 """What is kept clear of what."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -35,26 +36,40 @@ def test_a_built_in_robot_is_free_at_home_and_as_its_wrist_turns(name):
     assert arm.clearance(poses).min() > 0
 
 
-@pytest.mark.parametrize(("reach", "spared"), [(0.47, True), (0.4915, False)])
-def test_links_whose_spheres_meet_are_spared_only_if_their_shapes_cannot(tmp_path, reach, spared):
-    """A box's face is at 0.5 m. At the longer reach, a ball grazes it within 0.05 rad of zero."""
+def box_and_ball(folder, reach, upper=0.2, srdf=None):
+    """A box's face is at 0.5 m, and a ball of 9 mm swings before it on two joints."""
     shape = (
         '<link name="{}"><collision><origin xyz="{} 0 0"/><geometry><{}/></geometry></collision>'
     )
     hinge = (
         '<joint name="to_{1}" type="revolute"><parent link="{0}"/><child link="{1}"/>'
-        '<axis xyz="0 0 1"/><limit lower="-0.1" upper="0.2" effort="1" velocity="1"/></joint>'
+        '<axis xyz="0 0 1"/><limit lower="-0.1" upper="{2}" effort="1" velocity="1"/></joint>'
     )
     links = [("a", 0.7, 'box size="0.4 0.4 0.4"'), ("b", 0, 'sphere radius="0.01"')]
     links += [("c", reach, 'sphere radius="0.009"')]
     parts = [shape.format(*link) + "</link>" for link in links]
-    parts += [hinge.format(*ends) for ends in ("ab", "bc")]
-    (tmp_path / "r.urdf").write_text(f'<robot name="r">{"".join(parts)}</robot>')
-    arm = Arm(load_robot(tmp_path / "r.urdf"))
+    parts += [hinge.format(*ends, upper) for ends in ("ab", "bc")]
+    (folder / "r.urdf").write_text(f'<robot name="r">{"".join(parts)}</robot>')
+    return Arm(load_robot(folder / "r.urdf"), srdf)
+
+
+def test_links_whose_spheres_often_meet_get_finer_ones_unless_there_is_an_srdf(tmp_path):
+    (srdf := tmp_path / "r.srdf").write_text("<robot/>")
+    poses, free = np.random.default_rng(0).uniform(-0.1, 0.3, (500, 2)), []
+    for arm in (box_and_ball(tmp_path, 0.4915, 0.3, given) for given in (srdf, None)):
+        assert arm.contact(np.zeros(2)).startswith("a touches c")
+        free.append(np.mean(arm.clearance(poses) > 0))
+    assert free[1] > free[0] + 0.05
+
+
+@pytest.mark.parametrize(("reach", "spared"), [(0.47, True), (0.4915, False)])
+def test_links_whose_spheres_meet_are_spared_only_if_their_shapes_cannot(tmp_path, reach, spared):
+    """At the longer reach, the ball grazes the box within 0.05 rad of zero."""
+    arm = box_and_ball(tmp_path, reach)
     arm._may_touch = set()
     arm._lay_out(())
     arm.tables = arm.tables._replace(pairs=np.array([[0, 2]]))
-    assert arm.contact(np.zeros(2)) == "a touches c"
+    assert re.fullmatch("a touches c, by the spheres .* in an SRDF", arm.contact(np.zeros(2)))
     assert arm._only_spheres_meet(frozenset("ac")) == spared
 
 

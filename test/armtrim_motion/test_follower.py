@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from armtrim import ArmtrimError, load_robot
+from armtrim import ArmtrimError, InputError, load_robot
 from armtrim._control.reference import Cue, Reference
 from armtrim._control.waypoints import Waypoints
 from armtrim_motion import Follower, Planner, PlanningError, Scene
@@ -61,6 +61,24 @@ def test_a_follower_that_cannot_stop_short_brakes_all_the_same(robot):
     position, velocity, _ = follower.state(middle_s + 0.5)
     assert (position[0] < 0.2, np.abs(velocity).max() < 1e-9) == (True, True)
     assert planner.scene is WALLED
+
+
+def test_a_stop_does_not_go_where_another_call_of_the_planner_held_a_joint(robot):
+    planner = Planner(robot, velocity_share=0.3)
+    follower = Follower(planner, start := [*LEFT[:5], 2.0])
+    middle_s = follower.update(0.0, {"shoulder_pan_joint": 0.9}).time[-1] / 2
+    planner.inverse_kinematics({"forearm": (0.2, 0.2, 0.4)})  # with the wrist at home
+    planner.scene = WALLED
+    with pytest.raises(PlanningError, match="no safe stop exists"):
+        follower.update(middle_s, RIGHT)
+    assert_allclose(follower.state(middle_s + 60)[0, 1:], start[1:])
+
+
+def test_a_follower_refuses_times_that_it_cannot_keep(robot):
+    (follower := Follower(Planner(robot), LEFT)).update(1.0, RIGHT)
+    for time, limit_s in ((0.5, 0.1), (np.nan, 0.1), (np.inf, 0.1), (2.0, np.nan)):
+        with pytest.raises(InputError, match="the time"):
+            follower.update(time, RIGHT, time_limit_s=limit_s)
 
 
 def test_the_pilot_watches_the_plan_before_the_one_that_it_last_sent(robot, urdf):

@@ -21,7 +21,9 @@ def test_inverse_kinematics_meets_two_frames_of_a_tree(tmp_path):
     drawn = np.where(movers, drawn, rest)
     free = drawn[arm.clearance(drawn) > 0][:6]
     poses = np.array([oracle.at(q, q, q, links)["pose"] for q in free])
-    found = planner.inverse_kinematics({links[0]: poses[:, 0], links[1]: poses[:, 1, :3, 3]}, rest)
+    found = planner.inverse_kinematics(
+        {links[0]: poses[:, 0], links[1]: poses[:, 1, :3, 3]}, near=rest
+    )
     assert (found[:, ~movers] == rest[~movers]).all()
     reached = np.array([oracle.at(q, q, q, links)["pose"] for q in found])
     assert len(found) == 6

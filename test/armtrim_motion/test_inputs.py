@@ -17,9 +17,10 @@ from armtrim._robot.load import with_description, with_joints
 from armtrim_motion import Scene, read_scene
 from armtrim_motion._geometry import read_spheres, read_srdf
 from armtrim_motion._request import read_request
-from armtrim_motion._shapes import Shape, triangles_of
+from armtrim_motion._shapes import Shape, encloses, triangles_of
 from armtrim_motion._sphere_fit import MAX_SPHERES, spheres_around
 from armtrim_motion._spline import Spline, ghosts
+from motion_scenes import stl_of
 from support import edit
 
 SCENE = """\
@@ -136,6 +137,24 @@ def test_a_scene_as_ros_prints_it(arm, tmp_path):
 def test_a_wrong_scene_is_refused_with_its_line(arm, tmp_path, old, new, message):
     with pytest.raises(InputError, match=message):
         read_scene(written(tmp_path, SCENE.replace(old, new)), arm)
+
+
+def test_aliases_are_read_but_count_towards_the_limit(arm, tmp_path):
+    again = SCENE.replace("- id", "- &shelf\n      id") + "    - *shelf\n"
+    assert len(read_scene(written(tmp_path, again), arm)._objects["shelf"]) == 2
+    heap = "".join(f"- &a{k + 1} [{f'*a{k}, ' * 9}]\n" for k in range(9))
+    with pytest.raises(InputError, match="more than the limit of 2000000 values"):
+        read_scene(written(tmp_path, f"{SCENE}object_colors:\n- &a0 [0]\n{heap}"), arm)
+
+
+def test_a_mirrored_mesh_stays_solid(arm, tmp_path):
+    written(tmp_path, stl_of(box_at((1, 1, 1), (1, 0, 0))), "crate.stl")
+    mesh = "{resource: crate.stl, dimensions: [-1, 1, 1]}"
+    text = f"world: {{collision_objects: [{{id: a, meshes: [{mesh}], mesh_poses: [{{}}]}}]}}"
+    (crate,) = read_scene(written(tmp_path, text), arm)._objects["a"]
+    assert encloses(crate, np.array([[-1.0, 0, 0], [1, 0, 0]])).tolist() == [True, False]
+    with pytest.raises(InputError, match="none should be 0"):
+        read_scene(written(tmp_path, text.replace("-1", "0")), arm)
 
 
 def test_a_request_is_read_by_name(arm, tmp_path):

@@ -34,9 +34,9 @@ def test_kinematics_and_torques_match_pinocchio_on_random_trees(tmp_path, seed):
     expected = [oracle.at(*state, ["link9", "link12"]) for state in states.swapaxes(0, 1)]
     assert_allclose(arm.torques(states)[0], [e["inverse"] for e in expected], atol=1e-7)
     for k, link in enumerate(["link9", "link12"]):
-        assert_allclose(
-            arm.link_poses(states[0], link), [e["pose"][k] for e in expected], atol=1e-10
-        )
+        row, placement = arm.tree.locate(link)
+        poses = arm.frames(states[0])[:, row] @ placement
+        assert_allclose(poses, [e["pose"][k][:3] for e in expected], atol=1e-10)
 
 
 def surface(triangles):

@@ -1,7 +1,6 @@
 """The distance map, against closed forms, SciPy and real frames."""
 
 import io
-import zipfile
 
 import numpy as np
 import pytest
@@ -15,12 +14,13 @@ from scipy.spatial.transform import Rotation
 from armtrim import InputError
 from armtrim_motion import DistanceMap, Scene
 from armtrim_motion._map import blocks, propagation
+from armtrim_motion._map.config import read_config
 from armtrim_motion._map.field import unpacked
 from armtrim_motion._map.frame import checked
 from armtrim_motion._map.grid import grid_of
 from armtrim_motion._map.kernels.layout import CODES, NO_SITE
 from armtrim_motion._shapes import Shape, triangles_of
-from depth_support import INTRINSICS, Ball, Box, depth_of, distance_to, looking
+from depth_support import INTRINSICS, Ball, Box, depth_of, distance_to, looking, write_cameras
 
 CUBE, VOXEL_M = ([-0.5] * 3, [0.5] * 3), 0.02
 TURN = Rotation.from_rotvec([0.3, 0.5, 0.2]).as_matrix()
@@ -174,6 +174,23 @@ def test_time_decay_forgets_and_blocks_are_used_again():
     assert world.distance(np.add(NEAR_SIDE, (11.2, 0, 0))) < VOXEL_M
 
 
+def test_at_the_shortest_half_life_a_camera_outlasts_the_oldest_map_that_is_planned_in(tmp_path):
+    with pytest.raises(InputError, match="half_life_s"):
+        read_config(write_cameras(tmp_path, {"depth": "a"}, half_life_s=0.24), None)
+    config = read_config(write_cameras(tmp_path, {"depth": "a"}, half_life_s=0.25), None)
+    world = look(DistanceMap(*CUBE, VOXEL_M, half_life_s=config.half_life_s), [BALL], time_s=0)
+    for step in range(1, 11):  # for a second, only another camera is heard
+        world.add_depth(np.zeros((120, 160)), INTRINSICS, looking(EYE), time_s=0.1 * step)
+    points = checked(depth_of([BALL], looking(EYE)), INTRINSICS, looking(EYE)).points()
+    assert world.distance(points).max() < world._field().error_m
+
+
+def test_the_latest_frame_never_fades():
+    world = DistanceMap(*CUBE, VOXEL_M, half_life_s=1e-3)
+    for time_s in (0, 1e6, 0):
+        assert look(world, [BALL], time_s=time_s).distance(NEAR_SIDE) < VOXEL_M
+
+
 def test_a_shadow_is_solid_until_it_is_seen_free():
     world, behind = DistanceMap(*CUBE, VOXEL_M, shadow_m=0.45, view_decay=0.5), (0, 0.25, 0)
     assert look(world, [BALL, BACKDROP]).distance(behind) < 0
@@ -270,7 +287,6 @@ def test_a_saved_map_is_the_same_and_a_damaged_one_is_refused(tmp_path):
         with pytest.raises(InputError, match=f"m: .*{message}"):
             DistanceMap.load(path)
     path.write_bytes(whole[:-99])
-    assert not zipfile.is_zipfile(path)
     with pytest.raises(InputError, match="damaged"):
         DistanceMap.load(path)
 

@@ -1,5 +1,7 @@
 """Motions from the planner, and its refusals."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -8,7 +10,7 @@ from armtrim import InputError, load_robot
 from armtrim._model.physics import TorqueModel
 from armtrim._model.store import load_version
 from armtrim._motion import Motion
-from armtrim_motion import Planner, PlanningError, Scene, _optimise, _search, _seeds
+from armtrim_motion import Planner, PlanningError, Scene, _optimise, _planner, _search, _seeds
 from armtrim_motion._scene import Held
 from motion_scenes import WALLED, with_ball
 from motion_support import LEFT, RIGHT, WALL, Judge
@@ -58,6 +60,14 @@ def test_a_motion_that_fails_the_dense_check_is_never_returned(robot, monkeypatc
     monkeypatch.setattr(_optimise, "optimised", lambda _, __, seed, *___: seed)
     with pytest.raises(PlanningError, match="out of time"):
         Planner(robot, WALLED).plan(LEFT, RIGHT, time_limit_s=0.05)
+
+
+def test_compiling_takes_nothing_from_the_time_limit(robot, monkeypatch):
+    planner, clock = Planner(robot), _planner.wall.monotonic
+    monkeypatch.setattr(_planner, "minimise", SimpleNamespace(signatures=[]))
+    monkeypatch.setattr(_planner, "is_cached", lambda: False)
+    monkeypatch.setattr(planner, "_compile", lambda: [clock() for _ in range(6000)])
+    assert planner._deadline(10) == pytest.approx(40, abs=0.1)
 
 
 def test_the_identified_model_sets_the_torque():
@@ -137,6 +147,9 @@ def test_a_blocked_way_runs_out_of_time_and_an_uphill_one_is_too_heavy(profile):
         (lambda r: Planner(r).plan(LEFT, {"elbow": 1}), "did you mean 'elbow_joint'"),
         (lambda r: Planner(r).plan(LEFT, {"tool0": 2 * np.eye(4)}), "not a rigid transform"),
         (lambda r: Planner(r).plan(LEFT, RIGHT, velocity=[9] * 6), "beyond its velocity limit"),
+        (lambda r: Planner(r, "scene.yaml"), "should be a `Scene`"),
+        (lambda r: Planner(r, clearance_m="wide"), "clearance should be from 0 to 1"),
+        (lambda r: Planner(r).plan(LEFT, {"tool0": [0, [1], 2]}), "should be an array of numbers"),
         (lambda r: Planner(load_robot("fr3"), WALLED), "has no collision geometry"),
     ],
 )

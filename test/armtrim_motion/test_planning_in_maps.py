@@ -1,13 +1,15 @@
 """The planner among obstacles that it knows only from depth images."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import InputError
-from armtrim_motion import DistanceMap, Follower, Planner, PlanningError, Scene
+from armtrim_motion import DistanceMap, Follower, Planner, PlanningError, Scene, WholeBody
 from armtrim_motion._kernels.batch import survey
-from depth_support import INTRINSICS, Box, arm_as_balls, depth_of, looking
+from depth_support import INTRINSICS, SIZE, Box, arm_as_balls, depth_of, looking
 from motion_support import LEFT, RIGHT, WALL, Judge
 
 WORKSPACE = ((-0.5, -1, -0.1), (1.1, 1, 1.1))
@@ -44,15 +46,19 @@ def test_the_arm_keeps_within_the_map(robot, urdf):
         planner.plan(LEFT, {"shoulder_pan_joint": 3.0})
 
 
-def test_an_empty_or_hollow_map_or_a_scene_in_millimetres_does_not_pass_in_silence(robot):
-    with pytest.raises(InputError, match="no frame"):
-        Scene().with_map(world := DistanceMap(*WORKSPACE, 0.04))
+def test_an_empty_or_hollow_map_or_a_scene_in_millimetres_does_not_pass_in_silence(robot, tmp_path):
+    (world := DistanceMap(*WORKSPACE, 0.04)).add_depth(np.zeros(SIZE), INTRINSICS, ABOVE)
+    world.save(tmp_path / "map.npz")
+    for empty in (world, DistanceMap.load(tmp_path / "map.npz")):
+        with pytest.raises(InputError, match="no reading"):
+            Scene().with_map(empty)
     world.add_depth(depth_of([FLOOR], ABOVE), INTRINSICS, ABOVE)
     planner = Planner(robot, Scene().with_map(world))
     assert "no shadows" in planner.warnings[-1]
     planner.scene = Scene().with_box("floor", (200, 200, 1), (0, 0, -1))
-    with pytest.raises(InputError, match="'wall' is 400 m from the arm"):
-        planner.scene = Scene().with_box("wall", (500, 40, 500), (650, 0, 200))
+    for take in (partial(Planner, robot), partial(WholeBody, robot), world.set_geometry):
+        with pytest.raises(InputError, match="'wall' is 400 m from the arm"):
+            take(Scene().with_box("wall", (500, 40, 500), (650, 0, 200)))
 
 
 def test_the_nearest_approach_is_the_judges(robot, urdf):

@@ -17,6 +17,7 @@ from armtrim_motion._body.floating import base_joints, with_quaternion
 from armtrim_motion._body.landmarks import Skeleton
 from armtrim_motion._body.mapping import read_mapping
 from armtrim_motion._body.scaling import goals_for
+from armtrim_motion._scene import Held
 from armtrim_motion._shapes import Shape, triangles_of
 from armtrim_motion._sphere_cache import cached_spheres
 from armtrim_motion._sphere_fit import COARSE, FINE, spheres_around
@@ -141,11 +142,11 @@ def test_a_solution_stays_near_and_the_impossible_is_nan(solver, judge):
     near[10] = 0.5  # the neck
     assert solver._body.allowances[frozenset(("chest", "upper_1"))] > 0
     targets = dict(zip(TOOLS, judge.placements(near[None], TOOLS)[0], strict=True))
-    np.testing.assert_allclose(solver.inverse_kinematics(targets, near), near, atol=1e-6)
+    np.testing.assert_allclose(solver.inverse_kinematics(targets, near=near), near, atol=1e-6)
     for palm in (targets["palm_-1"], np.array([9.0, 0, 0])):  # in the other hand, and out of reach
         assert np.isnan(solver.inverse_kinematics(targets | {"palm_1": palm})).all()
     with pytest.raises(InputError, match="38 finite numbers"):
-        solver.inverse_kinematics(targets, near[1:])
+        solver.inverse_kinematics(targets, near=near[1:])
     with pytest.raises(InputError, match="did you mean 'palm_1'"):
         solver.inverse_kinematics({"palm1": [0, 0, 0]})
 
@@ -247,6 +248,30 @@ def test_shapes_overrule_an_allowance_that_is_too_large(tmp_path, robot, judge):
     assert body.allowances[frozenset(("chest", "upper_1"))] < 0.04
 
 
+def test_a_motion_wholly_inside_a_mesh_does_not_pass(tmp_path, monkeypatch):
+    skeleton = Skeleton(robot := load_robot(write_humanoid(tmp_path, legs=False)))
+    clip = retargeting.read_clip(write_person(tmp_path, 0.2))
+    goals = goals_for(skeleton, clip, *read_mapping(None))
+    cube = triangles_of(Shape("box", np.full(3, 5.0), np.eye(4)))
+    body = retargeting.body_for(robot, goals, scene=Scene().with_mesh("cube", cube, (0, 0, 0)))
+    with pytest.raises(ArmtrimError, match=r"no pose is free .* inside the mesh 'cube'"):
+        retargeting.retarget(body, skeleton, goals)
+    monkeypatch.setattr(retargeting, "first_pose", lambda problem, _: problem.posture)
+    body._between[:] = False  # its own links are not the matter
+    monkeypatch.setattr(retargeting, "_REPAIRS", 0)
+    with pytest.raises(ArmtrimError, match=r"at 0.00 s, the arm is inside the mesh 'cube'"):
+        retargeting.retarget(body, skeleton, goals)
+
+
+def test_what_a_hand_holds_gets_no_allowance(robot):
+    """It has no mesh that could have the last word."""
+    ball = Held("ball", "palm_1", np.array([[0, 0, -0.2, 0.03]]), frozenset())
+    body = WholeBody(robot, Scene(_held=(ball,)))._body
+    body.loosen(0.05)
+    allowed_m = dict(zip(body.pairs, body._allowed_m, strict=True))
+    assert allowed_m[frozenset(("chest", "ball"))] == 0 < allowed_m[frozenset(("chest", "palm_1"))]
+
+
 def test_the_command_writes_a_log_and_a_picture(tmp_path, robot, judge, capsys):
     clip = write_person(tmp_path, 0.5).rename(tmp_path / "<b>.bvh")
     job = Job(clip, str(robot._source), None, None, None, None, 1.0, 8.0, 0)
@@ -267,6 +292,7 @@ def test_an_arm_without_a_shape_is_told_so(tmp_path, capsys):
     run_retarget(job, tmp_path / "out.csv", picture=False, as_json=True)
     warnings = json.loads(capsys.readouterr().out)["warnings"]
     assert warnings[0].startswith("Self-collision is not checked")
+    assert WholeBody(load_robot("fr3")).warnings == warnings[:1]
     assert not any("below" in warning for warning in warnings)
 
 

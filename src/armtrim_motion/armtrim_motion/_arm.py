@@ -13,18 +13,28 @@ from armtrim._model.physics import Physics
 from armtrim._robot.load import elements_of
 from armtrim._robot.robot import Robot
 from armtrim._robot.urdf import Description
+from armtrim_motion._arguments import require_number
 from armtrim_motion._batches import Batches
-from armtrim_motion._geometry import Pair, neighbours, read_spheres, read_srdf, with_mimics
+from armtrim_motion._geometry import (
+    Pair,
+    neighbours,
+    read_shapes,
+    read_spheres,
+    read_srdf,
+    with_mimics,
+)
 from armtrim_motion._kernels import tables
 from armtrim_motion._kernels.tables import Table, Tables, new_table
 from armtrim_motion._map.grid import point_text
 from armtrim_motion._meshes import Meshes
-from armtrim_motion._scene import MAPPED, UNMAPPED, Held, Scene
+from armtrim_motion._scene import MAPPED, UNMAPPED, Held, Scene, require_scene
 from armtrim_motion._shapes import encloses
-from armtrim_motion._sphere_fit import COARSE
+from armtrim_motion._sphere_cache import cached_spheres
+from armtrim_motion._sphere_fit import COARSE, FINE
 from armtrim_motion._tabulate import Part, Tree, set_actuators, sphere_tables
 
-_PAIR_SAMPLES, _ALWAYS = 200, 0.95
+UNLIMITED_SPEED = 2.0  # rad/s or m/s, for a joint whose description states none
+_PAIR_SAMPLES, _OFTEN, _ALWAYS = 200, 0.35, 0.95
 
 
 class Arm(Batches):
@@ -32,12 +42,15 @@ class Arm(Batches):
     _room_m: Array  # the clearance to each object
 
     def __init__(self, robot: Robot, srdf: Path | None = None, clearance_m: float = 0.0) -> None:
+        self._clearance_m = require_number("clearance", clearance_m, 0, 1)
+        self._has_srdf = srdf is not None
         reader, root = elements_of(robot)
         self.robot, self.tree, description = robot, Tree(robot), reader.description(root)
-        self.limits, self._clearance_m = with_mimics(robot, description), clearance_m
+        self.limits = limits = with_mimics(robot, description)
+        self.top_speed = np.where(np.isinf(limits.velocity), UNLIMITED_SPEED, limits.velocity)
         self.joints = new_table(tables.JOINT, len(robot.joints))
-        self.joints["lower"], self.joints["upper"] = self.limits.lower, self.limits.upper
-        self.joints["max_torque"] = self.limits.torque
+        self.joints["lower"], self.joints["upper"] = limits.lower, limits.upper
+        self.joints["max_torque"] = limits.torque
         spheres, self._fitted = read_spheres(robot, self._fit)
         names = [link.name for link in robot._links if link.name in spheres]
         self._own = [self.tree.part(name, name, spheres[name]) for name in names]
@@ -66,12 +79,14 @@ class Arm(Batches):
         return sum(kg for kg, *_ in self._payload) + sum(it.mass_kg for it in self.scene._held)
 
     def enter(self, scene: Scene) -> None:
+        require_scene(scene)
         if scene._objects and not self._own:
             cause = "has no collision geometry, so it cannot avoid obstacles"
             raise located(self.robot._source, None, f"{cause}: use the maker's description")
-        before, self.scene = self.scene, scene
-        if scene._held != before._held:
-            self._lay_out(scene._held)
+        if holds_others := scene._held != self.scene._held:
+            self._lay_out(scene._held)  # it refuses an unknown link before anything has changed
+        self.scene = scene
+        if holds_others:
             self._weigh()
         exempt = np.zeros((len(self.parts), len(scene._objects)), bool)
         for row, part in zip(exempt, self.parts, strict=True):
@@ -111,13 +126,19 @@ class Arm(Batches):
         limits = np.array([self.joints["lower"], self.joints["upper"]])
         return np.where(np.isinf(limits), [around.min(0) - np.pi, around.max(0) + np.pi], limits)
 
+    def within_limits(self, position: Array | None) -> Array:
+        """The nearest pose that is; for None, to the home pose."""
+        wanted = self.robot._home if position is None else position
+        return np.clip(wanted, self.limits.lower, self.limits.upper)
+
     def contact(self, position: Array) -> str | None:
         """What touches at one pose, in words."""
         objects = list(self.scene._objects)
         if found := self.touching(position):
             name, other = self.parts[found[0]].name, found[1]
             if other < 0:
-                return f"{name} touches {self.parts[~other].name}"
+                pair = name, self.parts[~other].name
+                return " touches ".join(pair) + self._doubt(Pair(pair))
             verb = f"is within {self._room_m[other]:g} m of" if self._room_m[other] else "touches"
             return f"{name} {verb} '{objects[other]}'{self._in_map(position, *found)}"
         (owner,) = self.enclosed(position[None])
@@ -135,6 +156,11 @@ class Arm(Batches):
         finally:
             self.tables, self._room_m = whole, room_m
         return found and (row, gaps[row], self.parts[found[0]].name, names[found[1]])
+
+    def _doubt(self, pair: Pair) -> str:
+        if self._has_srdf or not pair & self._fitted:
+            return ""
+        return ", by the spheres around them: if the links cannot touch, say so in an SRDF"
 
     def _in_map(self, position: Array, row: int, owner: int) -> str:
         """Where a contact with a map is, since its obstacles have no names."""
@@ -209,12 +235,15 @@ class Arm(Batches):
         )
 
     def _spare(self, description: Description, doubtful: set[str], enabled: set[Pair]) -> None:
-        """Finds further pairs that may touch, among those that have a `doubtful` link."""
+        """Finds further pairs that may touch, among those that have a `doubtful` link.
+
+        With no SRDF to say so, links whose spheres still overlap often get finer ones.
+        """
         joined = neighbours(description, {part.name for part in self._own})
         self._may_touch |= {pair for pair in joined - enabled if pair & doubtful}
         low, high = self.box(self.robot._home[None])
         poses = np.random.default_rng(0).uniform(low, high, (_PAIR_SAMPLES, len(low)))
-        whole, self.overlapping = self.tables, set[Pair]()
+        whole, self.overlapping, crowded = self.tables, set[Pair](), set[str]()
         for rows in whole.pairs:
             pair = Pair(self.parts[row].name for row in rows)
             if pair & doubtful and pair not in joined | enabled:
@@ -224,8 +253,14 @@ class Arm(Batches):
                     self.overlapping.add(pair)
                 elif share and pair & self._fitted and self._only_spheres_meet(pair):
                     self._may_touch.add(pair)
+                elif share >= _OFTEN and not self._has_srdf:
+                    crowded |= pair & self._fitted
         self.tables = whole
         self._may_touch |= self.overlapping
+        for row, name in enumerate(part.name for part in self._own):
+            if name in crowded:
+                finer = cached_spheres(read_shapes(self.robot)[name], FINE)
+                self._own[row] = self.tree.part(name, name, finer)
 
     def _only_spheres_meet(self, pair: Pair) -> bool:
         """Across a wrist, links pass each other more closely than their spheres stand proud."""
@@ -237,4 +272,5 @@ class Arm(Batches):
         for j in {body.driver for body in between}:
             periodic = all(not b.prismatic and abs(b.ratio) == 1 for b in between if b.driver == j)
             box[:, j] = low[j], min(high[j], low[j] + 2 * np.pi) if periodic else high[j]
-        return Meshes(self.robot, self.tree).never_touch(pair, self, box)
+        levers = self.tree.levers([part for part in self.parts if part.name in pair], surfaces=True)
+        return Meshes(self.robot, self.tree).never_touch(pair, self, box, levers)

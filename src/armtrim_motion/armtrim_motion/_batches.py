@@ -9,7 +9,7 @@ from armtrim_motion._kernels.tables import Table, Tables
 from armtrim_motion._tabulate import Tree
 
 SWEEP_TOLERANCE_M = 1e-4  # the deepest contact that can hide between two checked poses
-_LOOK_M = 0.02
+LOOK_M = 0.02
 _NO_CUBE, _NO_ROWS = np.empty((0, 0, 0)), np.empty((0, 0))
 
 
@@ -23,15 +23,8 @@ class Batches:
     def frames(self, position: Array) -> Array:
         """(T, n) -> (T, bodies + 1, 3, 4): rotation and origin, of the tree's rows."""
         frames = np.empty((len(position), len(self.tree.bodies), 12))
-        survey(self.tables, _dense(position[None]), 0.0, MEASURE, frames, _NO_ROWS, _NO_CUBE)
+        survey(self.tables, dense(position[None]), 0.0, MEASURE, frames, _NO_ROWS, _NO_CUBE)
         return frames.reshape(*frames.shape[:2], 4, 3).swapaxes(2, 3)
-
-    def link_poses(self, position: Array, link: str) -> Array:
-        """(T, n) -> (T, 4, 4)."""
-        row, placement = self.tree.locate(link)
-        poses = np.tile(np.eye(4), (len(position), 1, 1))
-        poses[:, :3] = self.frames(position)[:, row] @ placement
-        return poses
 
     def centres(self, position: Array) -> Array:
         """(T, n) -> (T, spheres, 3)."""
@@ -39,7 +32,7 @@ class Batches:
         frames = self.frames(position)[:, np.repeat(links["body"], links["stop"] - links["first"])]
         return np.einsum("tsij,sj->tsi", frames[..., :3], offsets) + frames[..., 3]
 
-    def clearance(self, position: Array, up_to_m: float = _LOOK_M) -> Array:
+    def clearance(self, position: Array, up_to_m: float = LOOK_M) -> Array:
         """(T, n) -> (T,): the least distance to the scene or between links; negative in contact."""
         return self._nearness(position, up_to_m, MEASURE)[:, 0]
 
@@ -84,15 +77,15 @@ class Batches:
         `states` is (3, T, n), or (1, T, n) for an arm that stands still.
         """
         found = np.empty((states.shape[1], 2, states.shape[2]))
-        survey(self.tables, _dense(states), 0.0, MEASURE, _NO_CUBE, _NO_ROWS, found)
+        survey(self.tables, dense(states), 0.0, MEASURE, _NO_CUBE, _NO_ROWS, found)
         return found[:, 0], found[:, 1]
 
     def _nearness(self, position: Array, margin_m: float, wanted: int) -> Array:
         found = np.empty((len(position), 2 + position.shape[1]))
-        survey(self.tables, _dense(position[None]), margin_m, wanted, _NO_CUBE, found, _NO_CUBE)
+        survey(self.tables, dense(position[None]), margin_m, wanted, _NO_CUBE, found, _NO_CUBE)
         return found
 
 
-def _dense(values: Array) -> Array:
+def dense(values: Array) -> Array:
     """Any other layout, or a read-only array, would have the kernel compiled again."""
     return np.array(values, float, order="C")

@@ -62,7 +62,7 @@ def finished(
     )
     if not sound or arm.first_contact(motion.position):
         return None
-    return Plan(time, motion.position, motion.velocity, motion.acceleration, torque, spline)
+    return Plan(time, motion.position, motion.velocity, motion.acceleration, torque, _spline=spline)
 
 
 def with_short_ramps(arm: Arm, spline: Spline) -> Spline | None:

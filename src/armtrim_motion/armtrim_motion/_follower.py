@@ -1,7 +1,6 @@
 """The receding-horizon mode: plan over and over, from the state that the last plan reaches."""
 
 import contextlib
-import time as wall
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,9 +8,10 @@ from numpy.typing import ArrayLike
 from armtrim._arrays import Array
 from armtrim._errors import InputError
 from armtrim_motion import _seeds as seeds
+from armtrim_motion._arguments import finite_numbers
 from armtrim_motion._arm import Arm
 from armtrim_motion._finish import STEP_S
-from armtrim_motion._goals import Goal, goal_poses, joint_values, require_start
+from armtrim_motion._goals import Goal, goal_poses, hold_others, require_start
 from armtrim_motion._optimise import SPANS
 from armtrim_motion._planner import Planner
 from armtrim_motion._results import PATH_BLOCKED, Plan, PlanningError
@@ -37,28 +37,34 @@ class Follower:
 
     def __init__(self, planner: Planner, start: ArrayLike) -> None:
         self._planner, self._since_s = planner, -np.inf
-        self._spline = Spline(np.tile(joint_values(planner._arm, "start", start), (4, 1)), 1.0)
+        position = finite_numbers("start", start, len(planner._arm.joints))
+        self._spline = Spline(np.tile(position, (4, 1)), 1.0)
         self._planned_in: Scene | None = None  # None: at rest, or braking with no safe stop
 
     def state(self, time: float) -> Array:
         """Position, velocity and acceleration, (3, n), from the latest update's time on."""
+        if not np.isfinite(time):
+            raise InputError(f"the time should be finite, not {time}")
         return self._spline.states(np.array([time - self._since_s]))[:, 0]
 
-    def update(self, time: float, goal: Goal, time_limit_s: float = 0.1) -> Plan:
+    def update(self, time: float, goal: Goal, *, time_limit_s: float = 0.1) -> Plan:
         """A plan that takes over at `time`, and counts its own time from there.
 
         Raises:
             PlanningError: The plan before stays in force, unless the cause is "path blocked": it
                 has become unsafe, and the follower brakes.
         """
-        if not self._since_s <= time < np.inf:
-            raise InputError(f"the time {time} is not after the update before")
+        if time < self._since_s:
+            raise InputError(f"the time {time} is before that of the last update")
         try:
             return self._replan(time, goal, time_limit_s)
         except PlanningError as error:
-            if not (danger := danger_on(self._planner._arm, self._spline, time - self._since_s)):
+            arm, state = self._planner._arm, self.state(time)
+            if not (danger := danger_on(arm, self._spline, time - self._since_s)):
                 raise
-            stop = seeds.resting_place(self._planner._arm, self.state(time))
+            # The planner's last call may have held joints elsewhere, and a stop would go there.
+            hold_others(arm, state[0], np.ones(len(arm.joints), bool))
+            stop = seeds.resting_place(arm, state)
             try:
                 self._replan(time, stop, time_limit_s)
             except PlanningError:
@@ -79,7 +85,7 @@ class Follower:
             self._planner.scene = scene
 
     def _replan(self, time: float, goal: Goal, time_limit_s: float) -> Plan:
-        deadline, arm = wall.monotonic() + time_limit_s, self._planner._arm
+        deadline, arm = self._planner._deadline(time_limit_s), self._planner._arm
         state, aim, elapsed_s = self.state(time), self._spline.points[-1], time - self._since_s
         if elapsed_s >= self._spline.duration_s:
             state[1:] = 0.0

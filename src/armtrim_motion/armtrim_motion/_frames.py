@@ -18,3 +18,8 @@ def body_frames(robot: Robot, position: Array) -> Array:
             motion[:3, :3] = pin.exp3(travel)
         frames[row] = frames[body.parent] @ body.placement @ motion
     return frames
+
+
+def link_poses(robot: Robot, position: Array) -> dict[str, Array]:
+    frames = body_frames(robot, position)
+    return {link.name: frames[link.body] @ link.placement for link in robot._links}

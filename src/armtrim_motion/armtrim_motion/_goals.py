@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from armtrim._arrays import Array
 from armtrim._errors import InputError, suggestion
+from armtrim_motion._arguments import finite_numbers, numbers
 from armtrim_motion._arm import Arm
 from armtrim_motion._ik import Targets
 from armtrim_motion._kernels import ik
@@ -26,16 +27,6 @@ MAX_STANDING_USAGE = 0.999  # beyond it, a motion would take for ever
 _SOLUTIONS, _KEPT = 16, 4
 _FAR_M = 100.0
 _NEAR_S = 0.25  # a solution that is this near the seed needs no rival
-
-
-def joint_values(arm: Arm, name: str, values: ArrayLike) -> Array:
-    try:
-        array = np.array(values, float)
-    except (TypeError, ValueError):
-        array = np.array([])
-    if array.shape != arm.joints.shape or not (np.abs(array) < 1e6).all():
-        raise InputError(f"the {name} should be {len(arm.joints)} finite numbers")
-    return array
 
 
 def hold_others(arm: Arm, position: Array, moving: np.ndarray) -> None:
@@ -83,13 +74,12 @@ def goal_poses(arm: Arm, goal: Goal, start: Array, near: Array, seed: int) -> Ar
     `start` is the state, (3, n), and `near` the pose from which inverse kinematics sets out.
     """
     robot, moving = arm.robot, start[1:].any(axis=0)
-    if isinstance(goal, Mapping) and any(np.ndim(value) for value in goal.values()):
+    if isinstance(goal, Mapping) and any(numbers("goal", it).ndim for it in goal.values()):
         targets = Targets(arm, goal)
         if targets.batch:
             raise InputError("a goal has one pose for each link")
-        for link, pose in goal.items():
-            place = np.asarray(pose, float)
-            if (away_m := np.linalg.norm(place[:3, 3] if place.ndim == 2 else place)) > _FAR_M:
+        for link, frame in zip(goal, targets.frames[0], strict=True):
+            if (away_m := np.linalg.norm(frame[9:])) > _FAR_M:
                 cause = f"{link} is to go {away_m:.0f} m from the base: is that in millimetres?"
                 raise PlanningError(OUT_OF_REACH, cause)
         hold_others(arm, start[0], moving | targets.movers)
@@ -100,7 +90,7 @@ def goal_poses(arm: Arm, goal: Goal, start: Array, near: Array, seed: int) -> Ar
             raise InputError(f"unknown joint '{name}'; {suggestion(str(name), robot.joints)}")
         named = np.isin(robot.joints, list(goal))
         goal = [goal.get(joint, now) for joint, now in zip(robot.joints, near, strict=True)]  # type: ignore[assignment]
-    pose = joint_values(arm, "goal", goal)  # type: ignore[arg-type]
+    pose = finite_numbers("goal", goal, len(near))  # type: ignore[arg-type]
     pose = np.where(arm.limits.continuous, near + arm.limits.difference(pose, near), pose)
     hold_others(arm, start[0], moving | named | (pose != start[0]))
     within = np.clip(pose, arm.joints["lower"], arm.joints["upper"])

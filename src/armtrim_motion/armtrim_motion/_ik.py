@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 
 from armtrim._arrays import Array
 from armtrim._errors import InputError
+from armtrim_motion._arguments import as_poses
 from armtrim_motion._arm import Arm
 from armtrim_motion._kernels import ik, tables
 from armtrim_motion._kernels.tables import Table, flat, new_table
-from armtrim_motion._scene import require_rigid
 
 TOLERANCE_M = 1e-4
 TURN_WEIGHT_M_RAD = 0.3
@@ -21,32 +21,25 @@ class Targets:
     """Poses, (..., 4, 4), or positions, (..., 3), by link. Their leading axes are a batch."""
 
     def __init__(self, arm: Arm, targets: Mapping[str, ArrayLike]) -> None:
-        if not targets:
-            raise InputError("there is no target")
-        self._arm, self._tools = arm, new_table(tables.TOOL, len(targets))
+        if not (isinstance(targets, Mapping) and targets):
+            raise InputError("the targets should map at least one link's name to its pose")
+        self._arm, self.tools = arm, new_table(tables.TOOL, len(targets))
         frames = []
-        for tool, (link, target) in zip(self._tools, targets.items(), strict=True):
+        for tool, (link, target) in zip(self.tools, targets.items(), strict=True):
             tool["body"], placement = arm.tree.locate(link)
-            tool["placement"], poses = flat(placement), np.array(target, float)
-            if poses.shape[-1:] == (3,):
-                positions, poses = poses, np.tile(np.eye(4), (*poses.shape[:-1], 1, 1))
-                poses[..., :3, 3] = positions
-            elif poses.shape[-2:] == (4, 4):
-                tool["turn_weight"] = TURN_WEIGHT_M_RAD
-            else:
-                raise InputError(f"the target of '{link}' should be (..., 4, 4) or (..., 3)")
-            require_rigid(link, poses)
+            tool["placement"], poses = flat(placement), as_poses(link, target)
+            tool["turn_weight"] = TURN_WEIGHT_M_RAD * (np.shape(target)[-1] == 4)
             frames.append(flat(poses))
         if len({frame.shape for frame in frames}) > 1:
             raise InputError("the links' targets differ in number")
         self.batch = frames[0].shape[:-1]
-        self._frames = np.stack(frames, axis=-2).reshape(-1, len(frames), 12)
+        self.frames = np.stack(frames, axis=-2).reshape(-1, len(frames), 12)
 
     @property
     def movers(self) -> np.ndarray:
         """(n,): whether a joint moves any of the links."""
         tree = self._arm.tree
-        rows = [row for body in self._tools["body"] for row in tree.chain(body)]
+        rows = [row for body in self.tools["body"] for row in tree.chain(body)]
         return np.isin(np.arange(len(self._arm.joints)), tree.bodies["driver"][rows])
 
     def solve(self, seeds: Array, rounds: int = ROUNDS, seed: int = 0) -> tuple[Array, Table]:
@@ -56,12 +49,12 @@ class Targets:
         """
         arm, count = self._arm, len(self._arm.joints)
         frames = np.array(
-            np.broadcast_to(self._frames, (len(seeds), *self._frames.shape[1:])), order="C"
+            np.broadcast_to(self.frames, (len(seeds), *self.frames.shape[1:])), order="C"
         )
         poses = np.array(np.clip(seeds, arm.joints["lower"], arm.joints["upper"]), order="C")
         system = new_table(tables.CELL, (count + 1) * count).reshape(count + 1, count)
         box, outcomes = arm.box(np.zeros((1, count))), np.zeros(len(poses), np.int64)
         effort = ik.Effort(rounds, TOLERANCE_M, seed)
-        ik.reach(arm.tables, effort, self._tools, frames, box, system, poses, outcomes)
+        ik.reach(arm.tables, effort, self.tools, frames, box, system, poses, outcomes)
         outcomes[(outcomes == ik.SOLVED) & (arm.enclosed(poses) >= 0)] = ik.COLLIDING
         return poses, outcomes

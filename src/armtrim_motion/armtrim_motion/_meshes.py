@@ -13,7 +13,8 @@ from armtrim_motion._geometry import Pair, read_shapes
 from armtrim_motion._shapes import Shape, import_coal
 from armtrim_motion._tabulate import Tree
 
-_MOST_CELLS, _PROBES, _PROVABLE_M = 4096, 16, 0.005
+_MOST_CELLS, _PROBES, _PROVABLE_M = 8192, 16, 0.005
+_MAX_MARGIN_M = 0.04  # with a wider one, coal can take half a second over two fine meshes
 
 
 class Meshes:
@@ -30,7 +31,7 @@ class Meshes:
             for first, second in product(*(self._placed(link, frames) for link in sorted(pair)))
         )
 
-    def never_touch(self, pair: Pair, spheres: Batches, box: Array) -> bool:
+    def never_touch(self, pair: Pair, spheres: Batches, box: Array, levers: Array) -> bool:
         """Proves it for every pose in the box, (2, n), or gives up. `spheres` checks only the pair.
 
         A cell of poses is clear when the gap at its middle is more than a link can travel in it.
@@ -41,14 +42,15 @@ class Meshes:
         if any(self.touch(pair, pose, _PROVABLE_M) for pose in spheres.frames(deepest)):
             return False
         middles, half = box.mean(axis=0)[None], np.ptp(box, axis=0) / 2
-        levers = spheres.joints["lever"]
         while 0 < len(middles) <= _MOST_CELLS:
             travel_m = float(levers @ half)
             middles = middles[spheres.clearance(middles, travel_m) < travel_m]
             frames = spheres.frames(middles)
-            near = np.array([self.touch(pair, pose, travel_m) for pose in frames], bool)
+            some = frames[:: len(frames) // _PROBES + 1]  # if none is clear, halve them unseen
+            if travel_m < _MAX_MARGIN_M and not all(self.touch(pair, at, travel_m) for at in some):
+                middles = middles[[self.touch(pair, at, travel_m) for at in frames]]
             shift = half / 2 * (np.arange(len(half)) == np.argmax(levers * half))
-            middles, half = np.r_[middles[near] - shift, middles[near] + shift], half - shift
+            middles, half = np.r_[middles - shift, middles + shift], half - shift
         return not len(middles)
 
     def _placed(self, link: str, frames: Array) -> list[tuple[Any, pin.SE3]]:

@@ -10,9 +10,10 @@ from armtrim._errors import InputError, suggestion
 from armtrim._files import expand_home
 from armtrim._robot.robot import Robot
 from armtrim._robot.tree import WORLD
+from armtrim_motion._arguments import MAX_SIZE_M, require_robot
 from armtrim_motion._document import Value, read_yaml
 from armtrim_motion._scene import Held, Scene
-from armtrim_motion._shapes import MAX_SIZE_M, MAX_TRIANGLES, Shape, pose_from, read_mesh
+from armtrim_motion._shapes import MAX_TRIANGLES, Shape, pose_from, read_mesh
 from armtrim_motion._sphere_fit import spheres_around
 
 MAX_SHAPES, MAX_HELD = 10_000, 16
@@ -39,6 +40,7 @@ def read_scene(path: str | os.PathLike[str], robot: Robot) -> Scene:
     Raises:
         InputError: With the file, the line and the cause.
     """
+    require_robot(robot)
     document = read_yaml(expand_home(path)).only(_SCENE_KEYS)
     world = document.needs("world").only(("collision_objects", "octomap"))
     if world["octomap"].only(("header", "origin", "octomap"))["octomap"]["data"]:
@@ -66,7 +68,7 @@ def read_scene(path: str | os.PathLike[str], robot: Robot) -> Scene:
                 raise entry.error(f"passes {MAX_SHAPES} shapes or {MAX_TRIANGLES} triangles")
     held = held_objects(document["robot_state"], robot)
     allowed = _allowed(document["allowed_collision_matrix"], set(objects))
-    return Scene(objects, held, allowed, padding_m)
+    return Scene(_objects=objects, _held=held, _allowed=allowed, _padding_m=padding_m)
 
 
 def held_objects(state: Value, robot: Robot) -> tuple[Held, ...]:
@@ -162,11 +164,15 @@ def _primitive(value: Value) -> Shape:
 def _mesh(value: Value) -> Shape:
     if resource := value.only(("resource", "dimensions", "vertices", "triangles"))["resource"]:
         scale = value["dimensions"].numbers("xyz") if value["dimensions"] else np.ones(3)
+        if not scale.all():
+            raise value["dimensions"].error("scale the mesh, so none should be 0")
         name = resource.text()
         try:
-            return Shape("mesh", read_mesh(name, scale, value.path), np.eye(4))
+            corners = read_mesh(name, scale, value.path)
         except InputError as error:
             raise resource.error(f"is of no use: {error}") from None
+        # A mirror would turn a solid inside out.
+        return Shape("mesh", corners[:, :: int(np.sign(scale).prod())], np.eye(4))
     vertices = np.array([vertex.numbers("xyz") for vertex in value.needs("vertices").items()])
     faces = value.needs("triangles").items()
     rows = np.array([(f["vertex_indices"] if f.has_keys else f).numbers("abc") for f in faces])

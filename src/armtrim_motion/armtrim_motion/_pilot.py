@@ -72,7 +72,7 @@ class Pilot:
         if now.velocity.any():
             raise ArmtrimError("the arm is on another trajectory, or slowed: wait until it rests")
         follower = Follower(self.planner, now.position)
-        follower.update(0.0, goal, time_limit_s)
+        follower.update(0.0, goal, time_limit_s=time_limit_s)
         return Proposal(follower, None)
 
     def release(self, proposal: Proposal, now: Now) -> Motion:

@@ -14,16 +14,17 @@ from armtrim._files import expand_home
 from armtrim._robot.robot import Robot
 from armtrim_motion import _optimise as optimise
 from armtrim_motion import _seeds as seeds
+from armtrim_motion._arguments import finite_numbers, one_or_each, require_number, require_robot
 from armtrim_motion._arm import Arm
 from armtrim_motion._finish import STEP_S
-from armtrim_motion._goals import Goal, goal_poses, hold_others, joint_values, require_start
+from armtrim_motion._goals import Goal, goal_poses, hold_others, require_start
 from armtrim_motion._ik import Targets
+from armtrim_motion._kernels.compiling import is_cached
 from armtrim_motion._kernels.ik import SOLVED
+from armtrim_motion._kernels.lbfgs import minimise
 from armtrim_motion._results import Plan
 from armtrim_motion._scene import Scene
 from armtrim_motion._search import search
-
-UNLIMITED_SPEED = 2.0  # rad/s or m/s, for a joint whose description states none
 
 
 class Planner:
@@ -57,17 +58,13 @@ class Planner:
         torque_share: float = 1.0,
         clearance_m: float = 0.0,
     ) -> None:
-        if not isinstance(robot, Robot):
-            raise InputError(f"the robot should come from `load_robot`, not be {robot!r:.60}")
-        _require("clearance", clearance_m, 0, 1)
+        require_robot(robot)
         self._arm = arm = Arm(robot, expand_home(srdf) if srdf else None, clearance_m)
-        limits, count = arm.limits, len(robot.joints)
-        speed = np.where(np.isinf(limits.velocity), UNLIMITED_SPEED, limits.velocity)
-        rates = arm.joints["max_rates"]
-        rates[:, 0] = speed * _require("velocity share", velocity_share, 1e-3, 1)
-        rates[:, 1] = _require("acceleration limit", max_acceleration, 1e-3, 1e6, count)
-        rates[:, 2] = _require("jerk limit", max_jerk, 1e-3, 1e9, count)
-        arm.joints["max_torque"] = limits.torque * _require("torque share", torque_share, 1e-3, 1)
+        rates, count = arm.joints["max_rates"], len(robot.joints)
+        rates[:, 0] = arm.top_speed * require_number("velocity share", velocity_share, 1e-3, 1)
+        rates[:, 1] = one_or_each("acceleration limit", max_acceleration, 1e-3, 1e6, count)
+        rates[:, 2] = one_or_each("jerk limit", max_jerk, 1e-3, 1e9, count)
+        arm.joints["max_torque"] *= require_number("torque share", torque_share, 1e-3, 1)
         if model:
             from armtrim._model.store import load_version  # onnxruntime is slow to import
 
@@ -82,19 +79,17 @@ class Planner:
 
     @scene.setter
     def scene(self, scene: Scene) -> None:
-        scene._require_metres()
         self._arm.enter(scene)
 
     @property
     def warnings(self) -> list[str]:
         """What the description leaves unchecked, such as a joint with no torque limit."""
-        hollow = bool(self.scene._field and self.scene._field.hollow)
-        unshaded = "The map has no shadows: the inside of what it saw from one side reads as free."
-        return self._arm.blind_spots() + [unshaded] * hollow
+        return self._arm.blind_spots() + self.scene._warnings
 
     def carry(self, payload_kg: float, tool: str | None) -> None:
         """From now on, a point mass at the link `tool`, on top of whatever the model holds."""
-        if _require("payload", payload_kg, 0, 1e4) and tool is None:
+        payload_kg = require_number("payload", payload_kg, 0, 1e4)
+        if payload_kg and tool is None:
             raise InputError("a payload needs a tool: the link at which it is held")
         if tool is not None and not self._arm.tree.locate(tool)[0]:
             raise InputError(f"the tool '{tool}' is fixed to the base")
@@ -118,11 +113,10 @@ class Planner:
         Raises:
             PlanningError: With its cause.
         """
-        deadline = wall.monotonic() + float(_require("time limit", time_limit_s, 0, math.inf))
-        rest = np.zeros(len(self._arm.joints))
+        deadline, rest = self._deadline(time_limit_s), np.zeros(len(self._arm.joints))
         given = {"start": start, "velocity": velocity, "acceleration": acceleration}
         state = np.array(
-            [joint_values(self._arm, k, rest if v is None else v) for k, v in given.items()]
+            [finite_numbers(k, rest if v is None else v, len(rest)) for k, v in given.items()]
         )
         require_start(self._arm, state)
         goals = goal_poses(self._arm, goal, state, state[0], seed % 2**32)
@@ -130,7 +124,7 @@ class Planner:
             return search(self._sampler, state, goals, deadline, seed, 2 * STEP_S)
 
     def inverse_kinematics(
-        self, targets: Mapping[str, ArrayLike], near: ArrayLike | None = None, seed: int = 0
+        self, targets: Mapping[str, ArrayLike], *, near: ArrayLike | None = None, seed: int = 0
     ) -> Array:
         """Collision-free poses, (..., n), within 0.1 mm and 0.4 mrad. NaN where none was found.
 
@@ -138,13 +132,19 @@ class Planner:
         from `near`, (n,), where the joints that move none of the links also stay.
         """
         arm, wanted = self._arm, Targets(self._arm, targets)
-        first = arm.robot._home if near is None else joint_values(arm, "pose 'near'", near)
-        first = np.clip(first, arm.limits.lower, arm.limits.upper)
-        hold_others(arm, first, wanted.movers)
+        given = None if near is None else finite_numbers("pose 'near'", near, len(arm.joints))
+        hold_others(arm, first := arm.within_limits(given), wanted.movers)
         starts = np.full((math.prod(wanted.batch), len(first)), np.nan if near is None else first)
         poses, outcomes = wanted.solve(starts, seed=seed % 2**32)
         poses[outcomes != SOLVED] = np.nan
         return poses.reshape(*wanted.batch, len(first))
+
+    def _deadline(self, time_limit_s: float) -> float:
+        """Compiling does not count, or a computer's first plan would get only one attempt."""
+        time_limit_s = require_number("time limit", time_limit_s, 0, math.inf)
+        if not (minimise.signatures or is_cached()):
+            self._compile()
+        return wall.monotonic() + time_limit_s
 
     def _compile(self) -> None:
         """Runs every kernel once, so that no later call waits for the compiler or the cache."""
@@ -154,12 +154,3 @@ class Planner:
         self._sampler.path(home, home[None], 0, 0)
         guess = seeds.along(arm, state, np.array([home, home]), optimise.SPANS, 1.0)
         arm.clearance(optimise.optimised(arm, state, guess, optimise.ROUGH, 1.0).points)
-
-
-def _require(name: str, value: ArrayLike, low: float, high: float, count: int = 0) -> Array:
-    """One number or, given a `count`, that many."""
-    values = np.array(value, float)
-    if values.shape not in ((), (count or -1,)) or not ((low <= values) & (values <= high)).all():
-        each = f", or {count} such numbers" if count else ""
-        raise InputError(f"the {name} should be from {low:g} to {high:g}{each}, not {values}")
-    return values

@@ -42,4 +42,4 @@ class Plan:
     velocity: Array
     acceleration: Array
     torque: Array
-    _spline: Spline = field(repr=False)
+    _spline: Spline = field(repr=False, kw_only=True)

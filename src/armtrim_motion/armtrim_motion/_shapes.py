@@ -1,6 +1,7 @@
 """Solids and meshes, of a robot's links or of its scene."""
 
 import os
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -10,12 +11,14 @@ import pinocchio as pin
 
 from armtrim._arrays import Array, Mask
 from armtrim._errors import InputError
-from armtrim._files import MEGABYTE
+from armtrim._files import MEGABYTE, read_bytes
+from armtrim_motion._arguments import MAX_SIZE_M
 
 MAX_MESH_BYTES = 64 * MEGABYTE
 MAX_TRIANGLES = 200_000
-MAX_SIZE_M = 1000.0
 _SIDES = 24
+_FORMATS = (".stl", ".obj", ".dae")
+_TEXT_STL = re.compile(rb"[^\0]{0,1000}outer loop")
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +89,7 @@ def import_coal() -> Any:
 
 
 def read_mesh(resource: str, scale: Array, near: Path) -> Array:
-    """The triangles in an STL, OBJ, DAE or PLY file, named as the file `near` names it."""
+    """The triangles in an STL, OBJ or DAE file, named as the file `near` names it."""
     path = near.parent / resource.removeprefix("file://")
     if resource.startswith("package://"):
         from armtrim._robot.xacro_file import find_package
@@ -96,8 +99,11 @@ def read_mesh(resource: str, scale: Array, near: Path) -> Array:
     if not os.path.isfile(path):  # noqa: PTH113 (never raises)
         hint = ": source its package's workspace" * resource.startswith("package://")
         raise InputError(f"the mesh '{resource:.200}' is not found{hint}")
-    if path.stat().st_size > MAX_MESH_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_MESH_BYTES // MEGABYTE} MB")
+    if path.suffix.lower() not in _FORMATS:  # the loader knows more, but a cut PLY file crashes it
+        raise InputError(f"{path} should be an STL, OBJ or DAE file: convert it")
+    content = read_bytes(path, MAX_MESH_BYTES)
+    if _TEXT_STL.match(content) and b"endsolid" not in content[-1000:].lower():
+        raise InputError(f"{path} is cut short: it has no 'endsolid'")
     try:
         mesh = import_coal().MeshLoader().load(str(path))
     except (ValueError, RuntimeError, MemoryError):

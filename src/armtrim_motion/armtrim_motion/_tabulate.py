@@ -79,15 +79,18 @@ class Tree:
             tensors[row, :3, :3] += mass_kg * (point @ point * np.eye(3) - np.outer(point, point))
         bodies["inertia"] = flat(tensors)
 
-    def levers(self, parts: Sequence[Part]) -> Array:
-        """(n,): how far any sphere can move, at most, for each unit of a joint's travel."""
+    def levers(self, parts: Sequence[Part], surfaces: bool = False) -> Array:
+        """(n,): how far any sphere's centre can move, at most, for each unit of a joint's travel.
+
+        With `surfaces`, any point of any sphere.
+        """
         limits, bodies = self._robot._limits, self.bodies
         stroke = np.maximum(np.abs(limits.lower), np.abs(limits.upper))
         stroke[limits.continuous] = 4 * np.pi  # for a slide that mimics a wheel
         reach, levers = np.full(len(bodies), -np.inf), np.zeros(len(stroke))
         for part in parts:
-            farthest = np.linalg.norm(part.spheres[:, :3], axis=1).max()
-            reach[part.body] = max(reach[part.body], farthest)
+            away = np.linalg.norm(part.spheres[:, :3], axis=1) + surfaces * part.spheres[:, 3]
+            reach[part.body] = max(reach[part.body], away.max())
         for index in range(len(bodies) - 1, 0, -1):
             body = bodies[index]
             ratio, driver, length = abs(body["ratio"]), body["driver"], reach[index]

@@ -14,10 +14,11 @@ from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot
 from armtrim_cli._console import note, show
 from armtrim_motion import DistanceMap, read_scene
+from armtrim_motion._arguments import require_number
 from armtrim_motion._map import bag, folder
 from armtrim_motion._map.config import Camera, Config, read_config
 from armtrim_motion._map.frame import checked
-from armtrim_motion._map.grid import point_text, require_number
+from armtrim_motion._map.grid import point_text
 from armtrim_motion._map.mapper import workspace_of
 from armtrim_motion._map.rig import Shot
 

@@ -13,7 +13,7 @@ from armtrim._arrays import Array, Mask
 from armtrim._robot.robot import Robot
 from armtrim._robot.urdf import Description
 from armtrim_motion._arm import Arm
-from armtrim_motion._batches import _LOOK_M, _dense
+from armtrim_motion._batches import LOOK_M, dense
 from armtrim_motion._body.kernels.least_squares import ENTRY, POINT, linearise
 from armtrim_motion._geometry import Pair, neighbours
 from armtrim_motion._kernels.tables import CELL, Table, new_table
@@ -72,9 +72,9 @@ class Body(Arm):
         """
         count, pairs = len(position), self._pairs[: None if stiffness else 0]
         systems, gaps = np.empty((count, *self._cells.shape)), np.empty((count, len(pairs)))
-        near = self.tables._replace(pairs=pairs), _dense(position), margin_m - self._allowed_m, gaps
+        near = self.tables._replace(pairs=pairs), dense(position), margin_m - self._allowed_m, gaps
         room = self._columns, self._entries, self._cells
-        linearise(*near, float(stiffness), points, _dense(goals), *room, systems)
+        linearise(*near, float(stiffness), points, dense(goals), *room, systems)
         if stiffness and self.scene._objects:
             cost, gradient = self.collision_cost(position, margin_m)
             depth = np.sqrt(cost + 1e-30)[:, None]
@@ -86,7 +86,7 @@ class Body(Arm):
         """(T, n) -> (T, pairs): the distance between spheres, plus the pair's allowance."""
         return self._sphere_gaps(position, up_to_m - self._allowed_m) + self._allowed_m
 
-    def clearance(self, position: Array, up_to_m: float = _LOOK_M) -> Array:
+    def clearance(self, position: Array, up_to_m: float = LOOK_M) -> Array:
         blocks = np.array_split(position, len(position) // _BLOCK + 1)
         own = np.concatenate([self.gaps(b, up_to_m).min(axis=1, initial=up_to_m) for b in blocks])
         return np.minimum(own, super().clearance(position, up_to_m)) if self.scene._objects else own
@@ -127,7 +127,7 @@ class Body(Arm):
 
     def _sphere_gaps(self, position: Array, margins: Array) -> Array:
         gaps, none = np.empty((len(position), len(self._pairs))), np.empty((0, 0, 0))
-        near = self.tables._replace(pairs=self._pairs), _dense(position), margins, gaps
+        near = self.tables._replace(pairs=self._pairs), dense(position), margins, gaps
         linearise(*near, 0.0, _NO_POINTS, none, self._columns, self._entries, _NO_CELLS, none)
         return gaps
 

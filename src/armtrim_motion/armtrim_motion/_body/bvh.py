@@ -4,16 +4,18 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from armtrim._arrays import Array
 from armtrim._errors import InputError, located, suggestion
-from armtrim._files import MEGABYTE, read_text
+from armtrim._files import MEGABYTE, open_text
 from armtrim_motion._body.clip import MAX_POINTS, MAX_VALUE, Clip, require_timing
 
 MAX_BVH_BYTES = 256 * MEGABYTE
+MAX_LINE = 1_000_000  # characters
 MAX_PLACES = 20_000_000  # frames times joints
 _CHANNELS = [f"{axis}{kind}" for kind in ("position", "rotation", "scale") for axis in "XYZ"]
 _SPELLING = {name.lower(): name for name in _CHANNELS}
@@ -34,16 +36,17 @@ class _Joint:
 class _Lines:
     """Those that are not blank or a comment. It knows the number of the last that it gave."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, file: TextIO) -> None:
         self.path, self.number = path, 0
-        text = read_text(path, MAX_BVH_BYTES).replace("\N{MINUS SIGN}", "-")
-        self._rest = enumerate(re.split(r"\r*\n|\r", text), 1)
+        self._rest = enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1)
 
     def __iter__(self) -> Iterator[str]:
         for number, line in self._rest:
-            if (line := line.strip(" \t\xa0\x1a")) and not line.startswith(("#", "//")):
+            if len(line) > MAX_LINE:
+                raise located(self.path, number, f"is past the limit of {MAX_LINE} characters")
+            if (line := line.strip(" \t\n\xa0\x1a")) and not line.startswith(("#", "//")):
                 self.number = number
-                yield line
+                yield line.replace("\N{MINUS SIGN}", "-")
 
     def error(self, cause: str) -> InputError:
         return located(self.path, self.number, cause)
@@ -69,11 +72,15 @@ class _Lines:
 
 
 def read_bvh(path: Path) -> Clip:
-    lines = _Lines(path)
+    with open_text(path, MAX_BVH_BYTES) as file:
+        return _clip(path, _Lines(path, file))
+
+
+def _clip(path: Path, lines: _Lines) -> Clip:
     lines.value("(hierarchy)", "HIERARCHY, with which a BVH file starts")
     joints = _hierarchy(lines)
-    frames = int(lines.value(r"frames\s*:?\s*([0-9]{1,12})", "'Frames:' and a count"))
-    (step_s,) = lines.numbers(lines.value(r"frame\s*time\s*:?\s*(\S+)", "'Frame Time:'"), 1)
+    frames = int(lines.value(r"frames[\s:]*([0-9]{1,12})", "'Frames:' and a count"))
+    (step_s,) = lines.numbers(lines.value(r"frame\s*time[\s:]*(\S+)", "'Frame Time:'"), 1)
     require_timing(path, lines.number, frames, step_s)
     if frames * len(joints) > MAX_PLACES:
         raise lines.error(f"its frames times its joints are past the limit of {MAX_PLACES}")

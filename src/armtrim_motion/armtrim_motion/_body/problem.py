@@ -10,7 +10,6 @@ from armtrim_motion._body.floating import BASE
 from armtrim_motion._body.landmarks import Skeleton
 from armtrim_motion._body.scaling import Goals
 from armtrim_motion._body.steps import pull_towards, stepped
-from armtrim_motion._planner import UNLIMITED_SPEED
 from armtrim_motion._shapes import transformed
 
 KNOT_RATE_HZ = 30.0
@@ -52,9 +51,7 @@ class Problem:
         movers = np.isin(np.arange(len(body.joints)), drivers) & (limits.lower < limits.upper)
         body.let_move(movers)
         self.places, self._weights = goals.places, goals.weights
-        self.speed = speed_share * np.where(
-            np.isinf(limits.velocity), UNLIMITED_SPEED, limits.velocity
-        )
+        self.speed = speed_share * body.top_speed
         self.spans = max(round(goals.time[-1] * KNOT_RATE_HZ), 1)
         self.interval_s = goals.time[-1] / self.spans
         smoothing = np.full(

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from armtrim._arrays import Array, Mask
-from armtrim._errors import InputError
 from armtrim._files import expand_home
 from armtrim._robot.robot import Robot
+from armtrim_motion._arguments import finite_numbers, require_robot
 from armtrim_motion._body.body import Body
 from armtrim_motion._body.floating import (
     BASE,
@@ -21,7 +21,6 @@ from armtrim_motion._body.floating import (
 )
 from armtrim_motion._body.steps import stepped
 from armtrim_motion._ik import TOLERANCE_M, Targets
-from armtrim_motion._planner import _require
 from armtrim_motion._scene import Scene
 from armtrim_motion._shapes import pose_from
 
@@ -61,7 +60,7 @@ class WholeBody:
         floating: bool = False,
         clearance_m: float = 0.0,
     ) -> None:
-        _require("clearance", clearance_m, 0, 1)
+        require_robot(robot)
         self.joints, self._floating = BASE_COLUMNS * floating + robot.joints, floating
         moving = set_afloat(robot) if floating else robot
         self._body = Body(moving, expand_home(srdf) if srdf else None, clearance_m)
@@ -75,8 +74,13 @@ class WholeBody:
     def scene(self, scene: Scene) -> None:
         self._body.enter(scene)
 
+    @property
+    def warnings(self) -> list[str]:
+        """What the description leaves unchecked, such as a hand with no collision shape."""
+        return self._body.blind_spots() + self.scene._warnings
+
     def inverse_kinematics(
-        self, targets: Mapping[str, ArrayLike], near: ArrayLike | None = None, seed: int = 0
+        self, targets: Mapping[str, ArrayLike], *, near: ArrayLike | None = None, seed: int = 0
     ) -> Array:
         """Collision-free poses, (..., joints), within 0.1 mm and 0.4 mrad, or NaN for none.
 
@@ -84,8 +88,7 @@ class WholeBody:
         from `near`, (joints,), where the joints that move none of the links also stay.
         """
         body, wanted = self._body, Targets(self._body, targets)
-        first = body.robot._home if near is None else self._pose(near)
-        first = np.clip(first, body.limits.lower, body.limits.upper)
+        first = body.within_limits(None if near is None else self._pose(near))
         body.let_move(wanted.movers)
         search = _Search(body, wanted, first, self._floating, np.random.default_rng(seed % 2**32))
         poses = np.full((len(search.goals), len(first)), np.nan)
@@ -98,9 +101,7 @@ class WholeBody:
         return poses.reshape(*wanted.batch, len(self.joints))
 
     def _pose(self, values: ArrayLike) -> Array:
-        pose = np.array(values, float)
-        if pose.shape != (len(self.joints),) or not (np.abs(pose) < 1e6).all():
-            raise InputError(f"the pose 'near' should be {len(self.joints)} finite numbers")
+        pose = finite_numbers("pose 'near'", values, len(self.joints))
         if not self._floating:
             return pose
         turn = Rotation.from_matrix(pose_from(pose[:3], pose[3:7])[:3, :3])
@@ -115,7 +116,7 @@ class _Search:
         self, body: Body, wanted: Targets, first: Array, floating: bool, random: np.random.Generator
     ) -> None:
         self._body, self._first, self._floating, self._random = body, first, floating, random
-        tools, frames = wanted._tools, wanted._frames
+        tools, frames = wanted.tools, wanted.frames
         corners = [_CORNERS if weight else np.zeros((1, 3)) for weight in tools["turn_weight"]]
         owner = np.repeat(np.arange(len(tools)), list(map(len, corners)))
         self._weights = np.array([len(corners[k]) ** -0.5 for k in owner])
@@ -132,13 +133,11 @@ class _Search:
     def solve(self, goals: Array, place_base: bool) -> Array:
         found = np.full((len(goals), len(self._first)), np.nan)
         targets, ages = np.arange(len(goals)), np.zeros(len(goals), int)
-        poses, (low, high) = (
-            np.tile(self._first, (len(goals), 1)),
-            self._body.box(self._first[None]),
-        )
+        poses = np.tile(self._first, (len(goals), 1))
+        low, high = self._body.box(self._first[None])
         if place_base:
             self._place_base(poses, goals)
-        self._body.let_move(self._body.movers)
+        self._body.let_move(self._body.movers)  # undoes what the block before loosened
         for turn in range(ROUNDS):
             if not len(targets):
                 break

@@ -1,4 +1,4 @@
-"""Where a robot's links are, and the spheres that hide them from a camera."""
+"""The spheres that hide a robot from a camera."""
 
 from collections.abc import Sequence
 
@@ -7,15 +7,10 @@ import numpy as np
 from armtrim._arrays import Array
 from armtrim._errors import located
 from armtrim._robot.robot import Robot
-from armtrim_motion._frames import body_frames
+from armtrim_motion._frames import link_poses
 from armtrim_motion._geometry import read_spheres
 from armtrim_motion._scene import Held
 from armtrim_motion._shapes import transformed
-
-
-def link_poses(robot: Robot, position: Array) -> dict[str, Array]:
-    frames = body_frames(robot, position)
-    return {link.name: frames[link.body] @ link.placement for link in robot._links}
 
 
 class Body:

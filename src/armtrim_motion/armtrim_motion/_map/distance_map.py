@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 from armtrim._arrays import Array
 from armtrim._errors import InputError, located
 from armtrim._files import expand_home, read_bytes
+from armtrim_motion._arguments import finite_numbers, numbers, require_number, require_robot
 from armtrim_motion._map import propagation, store
 from armtrim_motion._map.blocks import MAX_BYTES, Blocks
 from armtrim_motion._map.depth import DepthChannel, mask_out
 from armtrim_motion._map.field import Field
 from armtrim_motion._map.frame import MAX_DEPTH_M, checked
-from armtrim_motion._map.grid import grid_of, numbers, require_number
+from armtrim_motion._map.grid import grid_of
 from armtrim_motion._map.kernels.sampling import sample
 
 if TYPE_CHECKING:
@@ -30,7 +31,8 @@ _FADES_A_HALF_LIFE = 4
 class DistanceMap:
     """The signed distance to what depth cameras have seen, and to known shapes.
 
-    Space that no camera has seen reads as free. It is for one thread at a time.
+    Space that no camera has seen reads as free. Without `shadow_m` that includes the space behind
+    a wall, from 4 voxels on: set it on a map to plan in. A map is for one thread at a time.
 
     Args:
         lower, upper: The workspace's corners, (3,). Nothing outside it is mapped.
@@ -64,6 +66,7 @@ class DistanceMap:
         if robot is not None:
             from armtrim_motion._map import body  # Pinocchio is slow to import
 
+            require_robot(robot)
             self._body = body.Body(robot, require_number("mask's margin", mask_margin_m, 0, 1))
         self._geometry: Blocks | None = None
         self._to_geometry: Array | None = None
@@ -112,9 +115,7 @@ class DistanceMap:
         if (position is None) != (self._body is None):
             raise InputError("masking needs both the map's `robot` and each frame's `position`")
         if self._body is not None and position is not None:
-            joints, count = numbers("position", position), len(self._body.robot.joints)
-            if joints.shape != (count,) or not np.isfinite(joints).all():
-                raise InputError(f"the position should be {count} finite numbers")
+            joints = finite_numbers("position", position, len(self._body.robot.joints))
             mask_out(frame, self._body.spheres(joints))
         if self._half_life_s < math.inf:
             if time_s is None or not math.isfinite(time_s):
@@ -122,12 +123,14 @@ class DistanceMap:
             self._fade(time_s)
         self._latest = None
         self._depth.add(frame)
-        self._fused = True
+        self._fused = self._fused or bool(frame.depth_m.any())
 
     def set_geometry(self, scene: "Scene") -> None:
         """The scene's shapes replace those before, and never fade. What it holds is masked."""
         from armtrim_motion._map.geometry import stamped
+        from armtrim_motion._scene import require_scene
 
+        require_scene(scene)
         shapes = [shape for parts in scene._objects.values() for shape in parts]
         self._geometry = stamped(self._grid, shapes) if shapes else None
         self._to_geometry = self._latest = None
@@ -143,6 +146,7 @@ class DistanceMap:
         return self._sample(points)[..., 1:].copy()
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Both channels and the shadows, as a NumPy archive."""
         grid, seen = self._grid, self._depth.seen
         settings = [*grid.lower, *grid.upper, grid.voxel_m, grid.cell_m, self._shadow_m]
         arrays = {"settings": np.array(settings), **store.arrays_of("depth", self._depth.blocks)}
@@ -158,14 +162,15 @@ class DistanceMap:
             arrays = store.parse_arrays(content)
             *corners, voxel_m, cell_m, shadow_m = store.entry(arrays, "settings", float, (9,))
             world = cls(corners[:3], corners[3:], voxel_m, field_m=cell_m, shadow_m=shadow_m)
-            grid, world._fused = world._grid, True
-            world._depth.blocks = store.blocks_of("depth", arrays, grid.blocks)
+            grid, depth = world._grid, world._depth
+            depth.blocks = store.blocks_of("depth", arrays, grid.blocks)
             if shadow_m:
-                world._depth.seen = np.array(store.entry(arrays, "seen", np.uint8, grid.padded))
+                depth.seen = np.array(store.entry(arrays, "seen", np.uint8, grid.padded))
             if "geometry_places" in arrays:
                 world._geometry = store.blocks_of("geometry", arrays, grid.blocks)
         except InputError as error:
             raise located(path, None, str(error)) from None
+        world._fused = bool(len(depth.blocks) or np.any(depth.seen))
         return world
 
     def _field(self) -> Field:

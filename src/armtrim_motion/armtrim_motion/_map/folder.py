@@ -61,7 +61,7 @@ def _image(path: Path, unit_m: float) -> Array:
         image = Image.open(content, formats=["PNG"])
         sound = image.mode.startswith("I") and image.width * image.height <= MAX_PIXELS
         counts = np.asarray(image) if sound else None
-    except (OSError, ValueError, SyntaxError, MemoryError, Image.DecompressionBombError):
+    except Exception:  # Pillow and NumPy let through whatever the damage makes them raise
         raise located(path, None, "cannot be read as a depth image") from None
     if counts is None:
         raise located(path, None, f"is not a 16-bit grey image of up to {MAX_PIXELS} pixels")

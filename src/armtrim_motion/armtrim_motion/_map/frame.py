@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from armtrim._arrays import Array
 from armtrim._errors import InputError
-from armtrim_motion._map.grid import MAX_PLACE_M, numbers
+from armtrim_motion._arguments import MAX_SIZE_M, numbers
 
 MAX_PIXELS = 2**24
 MIN_DEPTH_M, MAX_DEPTH_M = 0.02, 30.0  # of a frame's median
@@ -108,7 +108,7 @@ def rigid(name: str, values: ArrayLike) -> Array:
         raise InputError(f"{refusal}: it scales or shears, by {stretch[2]:.4g} to {stretch[0]:.4g}")
     if np.linalg.det(left @ right) < 0:
         raise InputError(f"{refusal}: it mirrors")
-    if np.abs(pose[:3, 3]).max() > MAX_PLACE_M:
-        raise InputError(f"the {name} is beyond {MAX_PLACE_M:g} m: is it in millimetres?")
+    if np.abs(pose[:3, 3]).max() > MAX_SIZE_M:
+        raise InputError(f"the {name} is beyond {MAX_SIZE_M:g} m: is it in millimetres?")
     pose[:3, :3] = left @ right
     return pose

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from armtrim._arrays import Array, frozen
 from armtrim._errors import InputError
+from armtrim_motion._arguments import MAX_SIZE_M, numbers, require_number
 from armtrim_motion._map.kernels.layout import LANES, MAX_DIAGONAL, SIDE
 
 MAX_CELLS = 2**26
-MAX_PLACE_M = 1000.0
 MIN_VOXEL_M, MAX_VOXEL_M = 1e-4, 1.0
 _STEPS = (1, 2, 4)
 _BYTES_A_CELL = 7  # while a field is computed
@@ -82,27 +82,11 @@ def point_text(point: Array) -> str:
     return "({:.2f}, {:.2f}, {:.2f})".format(*point.round(2) + 0.0)
 
 
-def require_number(name: str, value: float, low: float, high: float) -> float:
-    try:
-        if low <= float(value) <= high:
-            return float(value)
-    except (TypeError, ValueError):
-        pass
-    raise InputError(f"the {name} should be from {low:g} to {high:g}, not {value!s:.60}")
-
-
-def numbers(name: str, values: ArrayLike) -> Array:
-    try:
-        return np.asarray(values, float)
-    except (TypeError, ValueError):
-        raise InputError(f"the {name} should be an array of numbers") from None
-
-
 def _corner(name: str, values: ArrayLike) -> Array:
     corner = numbers(f"workspace's {name} corner", values)
     if corner.shape != (3,) or not np.isfinite(corner).all():
         raise InputError(f"the workspace's {name} corner should be three finite numbers")
-    if np.abs(corner).max() > MAX_PLACE_M:
-        cause = f"reaches beyond {MAX_PLACE_M:g} m, and is too large: is it in millimetres?"
+    if np.abs(corner).max() > MAX_SIZE_M:
+        cause = f"reaches beyond {MAX_SIZE_M:g} m, and is too large: is it in millimetres?"
         raise InputError(f"the workspace {cause}")
     return frozen(corner)

@@ -9,7 +9,7 @@ import numpy as np
 
 from armtrim._arrays import Array
 from armtrim._robot.robot import Robot
-from armtrim_motion._map.body import link_poses
+from armtrim_motion._frames import link_poses
 from armtrim_motion._map.config import Camera
 from armtrim_motion._map.history import Timeline, Transforms, UnknownError, between_poses
 from armtrim_motion._map.messages import depth_of, frame_of, intrinsics_of, pose_of, stamp_of

@@ -3,7 +3,6 @@
 import io
 import math
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -16,7 +15,6 @@ from armtrim_motion._map.kernels.layout import BLOCK, SOLID
 
 FORMAT = 1
 _MAX_UNPACKED_BYTES = 2 * MAX_BYTES + 256 * MEGABYTE
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, MemoryError)
 Arrays = Mapping[str, np.ndarray]
 
 
@@ -33,12 +31,12 @@ def parse_arrays(content: bytes) -> Arrays:
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:
-                raise EOFError
+                raise ValueError("no map unpacks to so much")
             arrays = {
                 name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name))
                 for name in archive.namelist()
             }
-    except _DAMAGE:
+    except Exception:  # zipfile and NumPy let through whatever the damage makes them raise
         raise InputError("is not a map that `armtrim map` wrote, or is damaged") from None
     if (version := entry(arrays, "format", np.int64, ())) != FORMAT:
         raise InputError(f"is a map of format {version}; this armtrim reads format {FORMAT}")

@@ -9,8 +9,8 @@ from std_msgs.msg import Header
 from armtrim._control.timing import tick
 from armtrim._files import expand_home
 from armtrim._logs import SIMULATOR_FRAME
+from armtrim_motion._frames import link_poses
 from armtrim_motion._geometry import read_shapes
-from armtrim_motion._map.body import link_poses
 from armtrim_motion._map.config import read_config
 from armtrim_motion._map.rig import mount
 from armtrim_motion._moveit import read_scene
