@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from rosbags.highlevel import AnyReader
 
-from warm_command import JOIN_ROS, run_warm
+from warm_command import HANG_S, JOIN_ROS, run_warm
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -69,14 +69,16 @@ def edit(path, old, new):
     path.write_text(text.replace(old, new, 1))
 
 
-def armtrim(*arguments, status=0, **options):
-    """Run the command in a process of its own: given any option, the installed program itself."""
+def armtrim(*arguments, status=0, cwd=None, **options):
+    """Run the command in a process of its own: given `options`, the installed program itself."""
     words = list(map(str, arguments))
     if options or JOIN_ROS.intersection(words[:1]):
         command = [str(Path(sys.executable).with_name("armtrim")), *words]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+        done = subprocess.run(
+            command, capture_output=True, text=True, timeout=HANG_S, cwd=cwd, **options
+        )
     else:
-        done = run_warm(words, timeout_s=600)
+        done = run_warm(words, cwd=cwd)
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
     return done

@@ -13,6 +13,7 @@ from pathlib import Path
 
 # The ROS wheels restart Python as they are imported, which a fork cannot do.
 JOIN_ROS = {"bench", "check", "demo", "drill", "excite", "record", "run", "status"}
+HANG_S = 3600  # only ends a hang: on a busy computer the demo has taken over ten minutes
 LIBRARIES = [
     "jinja2",
     "lxml.etree",
@@ -39,18 +40,21 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(LIBRARIES)
 
 
-def run_warm(arguments, timeout_s):
+def run_warm(arguments, timeout_s=HANG_S, cwd=None):
     with tempfile.TemporaryDirectory() as scratch:
         outputs = [Path(scratch, name) for name in ("out", "err")]
-        child = _CONTEXT.Process(target=_run, args=(arguments, dict(os.environ), outputs))
+        child = _CONTEXT.Process(target=_run, args=(arguments, dict(os.environ), outputs, cwd))
         child.start()
         child.join(timeout_s)
-        child.kill()
-        child.join()
+        if child.is_alive():
+            child.kill()
+            child.join()
+            raise subprocess.TimeoutExpired(arguments, timeout_s)
         return subprocess.CompletedProcess(arguments, child.exitcode, *map(Path.read_text, outputs))
 
 
-def _run(arguments, environment, outputs):
+def _run(arguments, environment, outputs, cwd):
+    os.chdir(cwd or os.curdir)
     os.environ.clear()
     os.environ.update(environment)
     for number, path in enumerate(outputs, start=1):

@@ -14,7 +14,7 @@ from armtrim._robot.robot import drive_of
 from armtrim_cli._main import app
 from support import edit
 
-COMMON = "--rate-hz 500 --topic arm/commands --torque-limit 60,30 --on-fault hold"
+COMMON = "--rate 500 --command-topic arm/commands --torque-limit 60,30 --on-fault hold"
 TORQUE = "--no-robot-adds-gravity --effort-scale 1 --effort-includes-gravity"
 EFFORT = f"{COMMON} {TORQUE} --kind effort --allow-effort"
 
@@ -55,7 +55,7 @@ def test_a_draft_names_each_blank_in_turn_and_drives_only_after_the_last(profile
         (f"{COMMON} {TORQUE} --interface effort", "effort"),
         (f"{COMMON} --interface position", "position"),
         (f"{COMMON} --kind position", "position"),
-        (f"{COMMON} --kind velocity --delay-s 0.03", "velocity"),
+        (f"{COMMON} --kind velocity --delay 0.03", "velocity"),
     ],
 )
 def test_options_can_state_everything(profile, options, interface):
@@ -73,7 +73,7 @@ def test_a_model_replaces_the_guess_of_rotor_inertia(profile, arm):
     physics = Physics.nominal(arm)
     physics.actuators.coefficients[:, ROTOR] = 3.0
     ModelFolder(profile.parent / "model").add(new_version(arm, physics, "recorded", "test"))
-    out, result = init(profile, f"{EFFORT} --delay-s 0.007 --model {profile.parent / 'model'}")
+    out, result = init(profile, f"{EFFORT} --delay 0.007 --model {profile.parent / 'model'}")
     assert result["assumptions"] == []
     assert_allclose(load_robot(out)._profile.gains.kd[1], 36 * (3 + 0.02 + 2 * 0.15**2), rtol=0.01)
 
@@ -89,13 +89,13 @@ def test_odd_joint_names_survive_and_grippers_are_left_out(profile, name, kept):
     ("options", "message"),
     [
         ("--kind torque", "'command.kind' should be 'trajectory'"),
-        ("--rate-hz nan", "'rate_hz' should be a finite number"),
-        ("--topic a//b", "not a valid ROS topic name"),
+        ("--rate nan", "--rate should be a finite number"),
+        ("--command-topic a//b", "not a valid ROS topic name"),
         ("--torque-limit 1,2,3", "has 3 values for 2 joints"),
         ("--torque-limit 5Nm", "--torque-limit should be one number or a list"),
         ("--robot-adds-coulomb 80", "less than or equal to 1"),
         ("--effort-scale 0", "must not be zero"),
-        ("--delay-s 7", "from 0 to 0.5 seconds"),
+        ("--delay 7", "from 0 to 0.5 seconds"),
         ("--rotor-inertia -1", "from 0"),
         ("--joints shoulder,elbo", "did you mean 'elbow'"),
         ("--kind effort --interface effort", "only command.kind 'trajectory'"),

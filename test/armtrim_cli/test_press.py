@@ -9,7 +9,9 @@ from support import armtrim
 
 
 def test_press_reports_the_true_force(tmp_path):
-    done = armtrim("press", "--seconds", 1, "--seed", 3, "--out", tmp_path, "--json")
+    done = armtrim(
+        "press", "--seconds", 1, "--seed", 3, "--out", tmp_path / "report.html", "--json"
+    )
     result = json.loads(done.stdout)
     assert result["fault"] is None
     assert result["rms_n"] < 2

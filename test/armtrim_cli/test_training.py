@@ -10,8 +10,8 @@ from armtrim._model.physics import Physics
 from armtrim._model.servo import Servos
 from armtrim._model.store import ModelFolder
 from armtrim._model.version import new_version, nominal_version
+from armtrim_cli._commands.arms import reference_arm
 from armtrim_cli._commands.evaluate import run_evaluate, rungs_of
-from armtrim_cli._commands.shared import reference_arm
 from armtrim_cli._commands.train import run_train
 from policies import proportional_policy, shrink_training
 from support import armtrim, use_path
@@ -42,7 +42,7 @@ def test_a_real_arms_model_is_trained_on_its_twin_and_keeps_what_it_learned_onli
     ModelFolder(tmp_path).add(adapted(robot := load_robot("so101")))
     run_train("so101", tmp_path, 5.0, resume=True, as_json=True, steps=5)
     result, folder = json.loads(capsys.readouterr().out), ModelFolder(tmp_path)
-    assert (result["version"], result["active"], result["judged_on"]) == (2, False, "twin")
+    assert (result["version"], result["activated"], result["judged_on"]) == (2, False, "twin")
     assert (folder.index().active, folder.shelf.read(2).arm) == (1, "recorded")
     assert "adds nothing" in (tmp_path / "reports" / "0002.html").read_text()
     assert not (tmp_path / ".checkpoints").exists()
@@ -55,7 +55,7 @@ def test_torque_learned_on_the_twins_helps_on_the_simulated_arm_and_becomes_acti
     run_train(str(profile), folder.path, 5.0, resume=False, as_json=True, steps=300)
     result = json.loads(capsys.readouterr().out)
     assert result["after"]["rms_rad"] < 0.6 * result["before"]["rms_rad"]
-    assert (result["active"], result["curve"][-1]["steps"]) == (True, 300)
+    assert (result["activated"], result["curve"][-1]["steps"]) == (True, 300)
     assert (folder.shelf.read(1).made_by, folder.active().arm) == ("urdf", "simulated")
 
 

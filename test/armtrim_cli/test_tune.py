@@ -55,12 +55,12 @@ def test_unstable_gains_come_back_stable_once_the_delay_is_known(profile):
     )
     ModelFolder(model).add(new_version(robot, Physics.nominal(robot), "recorded", "test"))
     arguments = ("tune", "--robot", profile, "--model", model, "--out", out, "--iterations", 2)
-    assert "give --delay-ms" in armtrim(*arguments, status=2).stderr
+    assert "give --delay" in armtrim(*arguments, status=2).stderr
     out.write_text("mine")
-    assert "pass --force" in armtrim(*arguments, "--delay-ms", 8, status=2).stderr
-    assert "also an input" in armtrim(*arguments, "--out", profile, "--force", status=2).stderr
+    assert "pass --overwrite" in armtrim(*arguments, "--delay", 0.008, status=2).stderr
+    assert "also an input" in armtrim(*arguments, "--out", profile, "--overwrite", status=2).stderr
     assert out.read_text() == "mine"
-    result = json.loads(armtrim(*arguments, "--delay-ms", 8, "--force", "--json").stdout)
+    result = json.loads(armtrim(*arguments, "--delay", 0.008, "--overwrite", "--json").stdout)
     assert result["before"]["delay_margin_s"] == 0
     assert result["after"]["delay_margin_s"] >= 0.005
 
@@ -90,8 +90,8 @@ def test_the_user_is_told_to_give_a_trajectory_controller_the_gains(profile):
     robot, model = load_robot(profile), profile.with_name("model")
     ModelFolder(model).add(new_version(robot, Physics.nominal(robot), "recorded", "test"))
     arguments = ("--robot", profile, "--model", model, "--out", profile.with_name("new.yaml"))
-    done = armtrim("tune", *arguments, "--delay-ms", 8, "--iterations", 1)
-    assert "stock closes the loop" in done.stderr
+    done = armtrim("tune", *arguments, "--delay", 0.008, "--iterations", 1)
+    assert "stock closes the loop" in done.stdout
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])

@@ -49,7 +49,7 @@ def test_every_held_object_counts_but_one_that_the_request_restates(robot, urdf,
     scene.write_text(json.dumps({"world": {}, "robot_state": state}))
     request.write_text(request_for(robot, RIGHT, [held(0.5), held(4, id="part")]))
     files = ["--scene", scene, "--request", request, "--out", out]
-    armtrim("plan", "--robot", urdf, *files, "--no-picture")
+    armtrim("plan", "--robot", urdf, *files, "--no-report")
     judge, first = Judge(urdf, 7.5), np.genfromtxt(out, delimiter=",", names=True)[0]
     standing = pin.computeGeneralizedGravity(judge.model, judge.data, np.array(LEFT))
     assert_allclose([first[f"{joint}effort"] for joint in robot.joints], standing, atol=1e-4)
@@ -63,7 +63,7 @@ def test_the_manuals_examples_run(tmp_path, monkeypatch):
         (tmp_path / name).write_text(text)
     monkeypatch.chdir(tmp_path)
     command = re.findall(r"    armtrim (plan .*?\.csv)", manual, re.DOTALL)[0]
-    armtrim(*command.replace("\\", "").split(), "--no-picture")
+    armtrim(*command.replace("\\", "").split(), "--no-report")
 
 
 def test_excitation_keeps_clear_of_the_scene(urdf, tmp_path):

@@ -275,7 +275,7 @@ def test_what_a_hand_holds_gets_no_allowance(robot):
 def test_the_command_writes_a_log_and_a_picture(tmp_path, robot, judge, capsys):
     clip = write_person(tmp_path, 0.5).rename(tmp_path / "<b>.bvh")
     job = Job(clip, str(robot._source), None, None, None, None, 1.0, 8.0, 0)
-    run_retarget(job, tmp_path / "out.csv", picture=True, as_json=True)
+    run_retarget(job, tmp_path / "out.csv", with_report=True, as_json=True)
     result, table = (
         json.loads(capsys.readouterr().out),
         np.genfromtxt(tmp_path / "out.csv", delimiter=",", skip_header=1),
@@ -289,7 +289,7 @@ def test_the_command_writes_a_log_and_a_picture(tmp_path, robot, judge, capsys):
 
 def test_an_arm_without_a_shape_is_told_so(tmp_path, capsys):
     job = Job(write_person(tmp_path, 0.2), "fr3", None, "Y", None, None, 1.0, 8.0, 0)
-    run_retarget(job, tmp_path / "out.csv", picture=False, as_json=True)
+    run_retarget(job, tmp_path / "out.csv", with_report=False, as_json=True)
     warnings = json.loads(capsys.readouterr().out)["warnings"]
     assert warnings[0].startswith("Self-collision is not checked")
     assert WholeBody(load_robot("fr3")).warnings == warnings[:1]
@@ -315,7 +315,7 @@ def test_an_arm_follows_a_person_above_its_table(tmp_path):
         " primitive_poses: [{position: [0, 0, -0.5], orientation: [0, 0, 0, 1]}]}]}"
     )
     (hanging := tmp_path / "hanging.yaml").write_text("turn_deg: [0, 0, 0]")
-    options = "--scene", scene, "--clearance", "0.03", "--mapping", hanging, "--no-picture"
+    options = "--scene", scene, "--clearance", "0.03", "--mapping", hanging, "--no-report"
     armtrim("retarget", clip, "--robot", "ur5e", "--out", out, *options)
     judge = judge_of(replace(arm := load_robot("ur5e"), _source=ROOT / "urdf" / "ur5e.urdf"), False)
     poses = np.loadtxt(out, delimiter=",", skiprows=1)[:, 1 : 1 + len(arm.joints)]

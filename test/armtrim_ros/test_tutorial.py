@@ -233,7 +233,7 @@ def test_the_first_week(cell, takes_positions):
     assert Path(identified["report"]) == Path("my_arm/reports/0001.html")
     (trained,) = cell.do("Train")
     assert trained["version"] == 2
-    in_use = 2 if trained["active"] else 1
+    in_use = 2 if trained["activated"] else 1
 
     launch, status = cell.steps["Shadow"].pop(0)
     cell.type(launch)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -13,6 +14,9 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 
 QUIET_S = 60.0
+_PIPED_COLUMNS = 200
+# Control codes, and the bytes of a file name that are not UTF-8.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -23,20 +27,31 @@ class Grid:
     rows: list[list[str]]
 
 
+def printable(text: str) -> str:
+    """Names come from users' files, and must not steer the terminal."""
+    return _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def console() -> Console:
+    """For standard output. It takes no text for markup."""
+    width = None if sys.stdout.isatty() else _PIPED_COLUMNS
+    return Console(markup=False, highlight=False, emoji=False, width=width)
+
+
 def note(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    print(printable(text), file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
 def progress(description: str) -> Iterator[Callable[[float], None]]:
     """Yields a function that takes the share that is done. Without a terminal: a line a minute."""
-    console = Console(stderr=True)
-    if not console.is_terminal:
+    terminal = Console(stderr=True)
+    if not terminal.is_terminal:
         yield _plain_progress(description)
         return
     label = TextColumn("{task.description:<48}", markup=False)
     columns = (label, BarColumn(24), TaskProgressColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=console, refresh_per_second=4) as bars:
+    with Progress(*columns, console=terminal, refresh_per_second=4) as bars:
         task = bars.add_task(description, total=1.0)
         yield lambda share: bars.update(task, completed=share)
         bars.update(task, completed=1.0)
@@ -57,16 +72,21 @@ def _plain_progress(description: str) -> Callable[[float], None]:
 
 def show(result: dict, as_json: bool, *parts: str | Grid) -> None:
     if as_json:
-        print(json.dumps(result, indent=2))
+        # JSON has no NaN or infinity, so they become null.
+        print(json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None), indent=2))
         return
-    console = Console(markup=False, highlight=False, emoji=False)
     for part in parts:
         if isinstance(part, str):
-            print(part)
-            continue
-        table = Table(box=box.SIMPLE_HEAD)
-        for index, title in enumerate(part.header):
-            table.add_column(title, justify="right" if index else "left", no_wrap=not index)
-        for row in part.rows:
-            table.add_row(*row)
-        console.print(table)
+            print(printable(part))
+        else:
+            console().print(_table(part))
+
+
+def _table(grid: Grid) -> Table:
+    """On a narrow terminal cells fold, since a number that is cut short would read as another."""
+    table = Table(box=box.SIMPLE_HEAD)
+    for index, title in enumerate(grid.header):
+        table.add_column(printable(title), justify="right" if index else "left", overflow="fold")
+    for row in grid.rows:
+        table.add_row(*map(printable, row))
+    return table

@@ -4,10 +4,12 @@ import os
 import signal
 import sys
 from importlib import import_module
+from typing import Annotated
 
-from typer import Typer
+from typer import Exit, Option, Typer
 
 from armtrim._errors import ArmtrimError
+from armtrim_cli._console import note
 
 # The modules of `_usage`, in the order of the user's path.
 _TOPICS = (
@@ -37,6 +39,26 @@ for _topic in _TOPICS:
     app.add_typer(import_module(f"armtrim_cli._usage.{_topic}").app)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"armtrim {version('armtrim')}")
+        raise Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        Option(
+            "--version", help="Print the release and exit.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
     # These matrices are small: more threads only fight the nodes for cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -46,5 +68,10 @@ def main() -> None:
     try:
         app()
     except ArmtrimError as error:
-        print(f"armtrim: {error}", file=sys.stderr)
+        note(f"armtrim: {error}")
         sys.exit(error._exit_status)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        note(f"armtrim: {error.filename}: {error.strerror}")
+        sys.exit(1)

@@ -99,7 +99,7 @@ def check_delay(robot: Robot, drive: Drive, version: Version, samples: Samples) 
     message += f"{1000 * loop_s:.1f} ms and the gains leave {margin:.0f} degrees of phase margin"
     if margin >= LOW_MARGIN_DEG:
         return [Finding("ok", "delay", message)]
-    fix = f"lower the gains (`armtrim init --delay-s {loop_s - drive.period_s:.3f}` drafts them)"
+    fix = f"lower the gains (`armtrim init --delay {loop_s - drive.period_s:.3f}` drafts them)"
     fix += "" if identified else ", or pass --model to replace the guess"
     return [
         Finding(

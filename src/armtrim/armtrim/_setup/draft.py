@@ -157,7 +157,7 @@ def _gains(
     """The keys, their comment, and what was assumed. Gains that rest on a blank stay blank."""
     lacking, assumed = [], []
     if "rate_hz" not in known:
-        lacking.append(f"{ASSUMED_RATE_HZ:g} Hz (--rate-hz)")
+        lacking.append(f"{ASSUMED_RATE_HZ:g} Hz (--rate)")
     if rotor_inertia is None:
         if "limits.torque" not in known:
             lacking.append("the URDF's torque limits (--torque-limit)")
@@ -168,7 +168,7 @@ def _gains(
         assumed.append(f"geared drives with rotor inertia {guess} (--rotor-inertia or --model)")
     if delay_s is None:
         delay_s = ASSUMED_DELAY_S
-        assumed.append(f"{1000 * delay_s:g} ms from command to torque (--delay-s or --model)")
+        assumed.append(f"{1000 * delay_s:g} ms from command to torque (--delay or --model)")
     loop_delay_s = delay_s + 1 / known.get("rate_hz", ASSUMED_RATE_HZ)
     gains = draft_gains(mass_matrices(robot, rotor_inertia), loop_delay_s).model_dump(mode="json")
     note = f"For a loop delay of {1000 * loop_delay_s:.3g} ms."
@@ -186,7 +186,7 @@ def _velocity_gains(
 ) -> tuple[dict[str, Any], str]:
     note = f"kp is in 1/s: {VELOCITY_LAG_RAD} over the period plus the lag of the arm's velocity."
     if rate_hz is None or delay_s is None:
-        return {"gains": BLANK}, f"{note} --rate-hz and --delay-s fill it in. kd and ki are unused."
+        return {"gains": BLANK}, f"{note} --rate and --delay fill it in. kd and ki are unused."
     kp, unused = [round(VELOCITY_LAG_RAD / (delay_s + 1 / rate_hz), 2)] * count, [0] * count
     return {"gains.kp": kp, "gains.kd": unused, "gains.ki": unused}, note
 

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 from armtrim._errors import ArmtrimError, InputError, located
 from armtrim._files import write_atomically
 from armtrim._model.bench_actuator import BenchActuator, read_actuator
-from armtrim_cli._commands.shared import require_output
-from armtrim_cli._console import Grid, note, progress, show
+from armtrim_cli._commands.outputs import require_folder, require_result
+from armtrim_cli._console import Grid, progress, show
 from armtrim_learn._bench.fit import BenchFit, fit_actuator
 from armtrim_learn._bench.logs import BenchLog, Rig, read_bench_log
 from armtrim_learn._bench.simulate import simulate
@@ -30,7 +30,7 @@ def rig_of(**options: float | None) -> Rig:
 
 
 def run_fit(paths: list[Path], out: Path, rig: Rig, columns: Path | None, as_json: bool) -> None:
-    require_output(out, *paths)
+    require_result(out, *paths, columns)
     _require_no_log(out)
     logs = [read_bench_log(path, rig, columns) for path in paths]
     with progress(f"Fitting {len(logs)} log(s)") as report:
@@ -68,30 +68,33 @@ def _require_no_log(out: Path) -> None:
             raise located(out, None, "exists, and is no actuator; name another file") from None
 
 
-def run_replay(
+def run_simulate(
     params: Path, paths: list[Path], out: Path, rig: Rig, columns: Path | None, as_json: bool
 ) -> None:
     actuator, written = read_actuator(params), [out / f"{path.stem}.csv" for path in paths]
-    if out.exists() and not out.is_dir():
-        raise located(out, None, "is a file; name a folder to write to")
+    require_folder(out)
     for index, (path, target) in enumerate(zip(paths, written, strict=True)):
         if target in written[:index]:
             raise located(path, None, f"another log has this name, and would share {target}")
-        require_output(target, *paths)
+        require_result(target, params, *paths, columns)
     logs = [read_bench_log(path, rig, columns, measured=False) for path in paths]
     for log, target in zip(logs, written, strict=True):
-        for warning in log.warnings:
-            note(f"{log.source.name}: {warning}")
         position = simulate(actuator, log)
         if not np.isfinite(position).all():
             raise ArmtrimError(f"{log.source}: the replay diverges with {params}")
         rows = zip(log.stamps.tolist(), position.tolist(), strict=True)
         write_atomically(target, "time,position\n" + "".join(f"{t},{q:.9g}\n" for t, q in rows))
-    show({"out": [str(path) for path in written]}, as_json, f"Wrote {len(logs)} file(s) to {out}")
+    warnings = _of_logs(logs)
+    result = {"out": str(out), "files": [str(path) for path in written], "warnings": warnings}
+    show(result, as_json, *warnings, f"Wrote {len(logs)} file(s) to {out}")
+
+
+def _of_logs(logs: list[BenchLog]) -> list[str]:
+    return [f"{log.source.name}: {warning}" for log in logs for warning in log.warnings]
 
 
 def _cautions(fit: BenchFit, logs: list[BenchLog]) -> list[str]:
-    found = [f"{log.source.name}: {warning}" for log in logs for warning in log.warnings]
+    found = _of_logs(logs)
     step_s = min(log.step_s for log in logs)
     if hidden := _too_fast_for(fit.actuator, step_s):
         found.append(f"Sampled at {1 / step_s:.3g} Hz, too slowly to show: {', '.join(hidden)}.")

@@ -9,7 +9,7 @@ from armtrim._files import write_atomically
 from armtrim._logs.csv_log import read_log
 from armtrim._logs.log import SIGNALS, Log
 from armtrim._model.labels import unit_of
-from armtrim._model.store import ModelFolder
+from armtrim._model.store import ModelFolder, narrowed_to
 from armtrim._model.version import Version, nominal_version
 from armtrim._online.blocks import Source, source_for
 from armtrim._online.history import HISTORY_FILE, History, add_row
@@ -17,8 +17,13 @@ from armtrim._online.over_log import adapt_to
 from armtrim._online.priors import identified
 from armtrim._robot.load import load_robot, with_joints
 from armtrim._robot.robot import Robot
-from armtrim_cli._commands.shared import narrowed_to, require_output
-from armtrim_cli._console import progress, show
+from armtrim_cli._commands.outputs import (
+    model_files,
+    model_report,
+    require_result,
+    require_writable_model,
+)
+from armtrim_cli._console import printable, progress, show
 from armtrim_cli._reports.adapt import (
     adapt_sections,
     estimates_grid,
@@ -51,10 +56,11 @@ def run_adapt(
     folder = ModelFolder(model)
     robot = narrowed_to(folder, load_robot(robot_name))
     if out:
-        require_output(out, log_path, robot._source)
+        require_result(out, log_path, robot._source, columns, *model_files(folder.path))
     log = read_log(log_path, robot, SIGNALS[1:], columns, topic)
     robot = with_joints(robot, log.joints)
     folder.require_room_for(robot)
+    require_writable_model(folder)
     parent = folder.index().active if folder.exists() else None
     active = folder.active_for(robot) if parent else nominal_version(robot)
     log, source, servos = _signals(robot, active, log)
@@ -65,7 +71,8 @@ def run_adapt(
     if parent is None:  # for rollback to return to, and for `predict` to find a model
         parent = folder.add(active)
     if outcome.candidate:
-        version = replace(outcome.candidate, made_by=f"adapt {log_path.name}: online learning")
+        made_by = printable(f"adapt {log_path.name}: online learning")
+        version = replace(outcome.candidate, made_by=made_by)
         number = folder.add(version, sources=[log_path], evidence=outcome.evidence, parent=parent)
         state = "is now active" if folder.index().active == number else "was only stored"
         verdict = f"Version {number} {state} in {folder.path}: {outcome.reason}."
@@ -81,7 +88,7 @@ def run_adapt(
     summary = [verdict, *weighed, *told_of, *warnings]
     origin = f"{'Simulated' if log.simulated else 'Recorded'}: {log.source.name}"
     page = render(f"Adapting the {robot.name}", origin, summary, adapt_sections(robot, found, log))
-    out = out or folder.path / "reports" / (f"{number:04d}.html" if number else "declined.html")
+    out = out or model_report(folder, number)
     write_atomically(out, page)
     deviations = estimator.deviations
     result = {
@@ -128,16 +135,16 @@ def _signals(robot: Robot, active: Version, log: Log) -> tuple[Log, Source, bool
     return log, source, False
 
 
-def run_history(model: Path, out: Path, as_json: bool) -> None:
-    folder = ModelFolder(model)
+def run_history(model: str, out: Path, as_json: bool) -> None:
+    folder = ModelFolder.for_reading(model)
     folder.index()
     if not (path := folder.path / HISTORY_FILE).exists():
         cause = "has no history yet: `armtrim adapt` adds to it, as does a real arm"
         raise located(folder.path, None, f"{cause} after 30 s of motion with adapt:=true")
-    require_output(out, path)
+    require_result(out, *model_files(model))
     history = History.load(path)
     grid = history_grid(history)
     section = replace(history_section(history, dated=True), grid=grid)
     write_atomically(out, render("Drift", f"Recorded: {path}", [], [section]))
-    result = {"out": str(out), "rows": len(history)}
-    show(result, as_json, grid, f"Wrote {out}")
+    result = {"model": str(folder.path), "rows": len(history), "report": str(out)}
+    show(result, as_json, grid, f"Report: {out}")

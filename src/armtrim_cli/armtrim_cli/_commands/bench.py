@@ -1,6 +1,5 @@
 """armtrim bench"""
 
-import pkgutil
 from importlib import import_module
 
 from armtrim._errors import InputError, suggestion
@@ -9,10 +8,8 @@ from armtrim_cli._console import Grid, show
 
 
 def run_bench(name: str, as_json: bool) -> None:
-    names = [module.name for module in pkgutil.iter_modules(_benchmarks.__path__)]
-    names = [known for known in names if not known.startswith("_")]
-    if name not in names:
-        raise InputError(f"unknown benchmark '{name}'; {suggestion(name, names)}")
+    if name not in _benchmarks.NAMES:
+        raise InputError(f"unknown benchmark '{name}'; {suggestion(name, _benchmarks.NAMES)}")
     result = import_module(f"{_benchmarks.__name__}.{name}").measure()
     rows = [[ratio, f"{value:.3g}"] for ratio, value in result["ratios"].items()]
     show(result, as_json, Grid(["Ratio", "Measured"], rows), str(result["method"]))

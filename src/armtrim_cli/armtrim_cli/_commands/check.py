@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import asdict
 
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -11,10 +10,9 @@ from armtrim._check.files import check_files
 from armtrim._check.finding import Finding
 from armtrim._check.system import check_system
 from armtrim._errors import ArmtrimError, require_extra
-from armtrim._model.store import ModelFolder, load_version
+from armtrim._model.store import ModelFolder, load_version, narrowed_to
 from armtrim._robot.load import load_robot
-from armtrim_cli._commands.shared import narrowed_to, require_finite
-from armtrim_cli._console import note, show
+from armtrim_cli._console import console, note, printable, show
 
 _STYLES = {"ok": "green", "skipped": "dim", "warning": "yellow", "error": "bold red"}
 
@@ -22,7 +20,6 @@ _STYLES = {"ok": "green", "skipped": "dim", "warning": "yellow", "error": "bold 
 def run_check(
     robot_name: str, model: str, namespace: str, listen_s: float, files_only: bool, as_json: bool
 ) -> None:
-    require_finite("--seconds", listen_s)
     robot = load_robot(robot_name)
     if model:
         robot = narrowed_to(ModelFolder.for_reading(model), robot)
@@ -38,7 +35,7 @@ def run_check(
     if as_json:
         show({"passed": not counts["error"], "findings": list(map(asdict, findings))}, as_json)
     else:
-        Console().print(_table(findings))
+        console().print(_table(findings))
     summary = ", ".join(f"{level}: {counts[level]}" for level in reversed(_STYLES))
     if counts["error"]:
         raise ArmtrimError(f"the check failed ({summary})")
@@ -50,6 +47,6 @@ def _table(findings: list[Finding]) -> Table:
     for wraps in (False, False, True):
         table.add_column(no_wrap=not wraps, overflow="fold")
     for f in findings:
-        text = Text.assemble(f.message, (f.fix and f"\nFix: {f.fix}", "cyan"))
+        text = Text.assemble(printable(f.message), (f.fix and printable(f"\nFix: {f.fix}"), "cyan"))
         table.add_row(Text(f.level, _STYLES[f.level]), f.subject, text)
     return table

@@ -8,12 +8,13 @@ from dataclasses import asdict
 from pathlib import Path
 
 from armtrim._errors import ArmtrimError, located, require_extra
-from armtrim._files import scratch_beside, shipped, write_atomically
+from armtrim._files import scratch_beside, write_atomically
 from armtrim._model.store import ModelFolder
 from armtrim._model.version import new_version
 from armtrim._robot.load import load_robot
-from armtrim._robot.robot import Robot
-from armtrim_cli._commands.shared import learning_arm
+from armtrim._robot.robot import Robot, drive_of
+from armtrim_cli._commands.arms import reference_arm, shipped_model
+from armtrim_cli._commands.outputs import require_folder
 from armtrim_cli._commands.simulate import simulated_log
 from armtrim_cli._console import note, show
 from armtrim_cli._demo.recording import read_recording
@@ -31,11 +32,13 @@ def run_demo(robot_name: str, out: Path, as_json: bool) -> None:
     from armtrim_cli._demo.script import perform
     from armtrim_ros._simulation import simulation
 
-    robot_name = learning_arm(robot_name)
+    robot = load_robot(robot_name := reference_arm(robot_name))
+    if (interface := drive_of(robot).interface) != "effort":
+        cause = f"this learns a torque, and the arm takes {interface} commands"
+        raise located(robot._source, None, f"{cause}; `armtrim identify` is what trims such an arm")
     processes(Settings(robot_name, simulated=True))
-    robot = load_robot(robot_name)
     with _staging(out) as stage:
-        settings = Settings(robot_name, str(_model_for(robot, stage)))
+        settings = Settings(robot_name, str(shipped_model(robot) or _identified(robot, stage)))
         note("Starting the nodes ...")
         try:
             with simulation(settings, stage / "bag", stage / "nodes.log") as running:
@@ -43,7 +46,8 @@ def run_demo(robot_name: str, out: Path, as_json: bool) -> None:
                 phases = perform(robot, running)
                 swaps = int(running.client.status("keeper")["swaps"])
         except ArmtrimError as error:
-            output = (stage / "nodes.log").read_text(errors="replace").splitlines()
+            (log := stage / "nodes.log").touch()  # the nodes may never have started
+            output = log.read_text(errors="replace").splitlines()
             raise ArmtrimError("\n".join([str(error), *output[-12:]])) from None
         note("Reading the bag ...")
         recording = read_recording(stage / "bag", robot, phases)
@@ -62,11 +66,7 @@ def run_demo(robot_name: str, out: Path, as_json: bool) -> None:
     show(result, as_json, error_grid(recording), verdict(recording), files)
 
 
-def _model_for(robot: Robot, stage: Path) -> Path:
-    """The shipped model of a built-in robot; any other is identified on the spot."""
-    built_in = ModelFolder(shipped("models") / robot._source.stem.removesuffix("_reference"))
-    if robot._source.resolve().parent == shipped("config") and built_in.exists():
-        return built_in.path
+def _identified(robot: Robot, stage: Path) -> Path:
     from armtrim_learn._identification.identify import identify
 
     physics = identify(robot, [simulated_log(robot, "", IDENTIFICATION_S, seed=0)]).physics
@@ -78,14 +78,11 @@ def _model_for(robot: Robot, stage: Path) -> Path:
 @contextlib.contextmanager
 def _staging(out: Path) -> Iterator[Path]:
     """A folder whose contents replace an earlier demo's in `out`, once the run has succeeded."""
+    require_folder(out)
     for name in PRODUCTS:
         if (out / name).exists() and not (out / RESULT).exists():
             raise located(out / name, None, "is not from an earlier demo; name another --out")
-    stage = scratch_beside(out / "demo")
-    try:
-        stage.mkdir(parents=True)
-    except OSError as error:
-        raise located(out, None, f"cannot be written: {error.strerror}") from None
+    (stage := scratch_beside(out / "demo")).mkdir(parents=True)
     try:
         yield stage
         for name in (RESULT, *PRODUCTS):

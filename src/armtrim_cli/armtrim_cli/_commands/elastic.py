@@ -6,22 +6,24 @@ from pathlib import Path
 
 import numpy as np
 
-from armtrim._errors import ArmtrimError, located
+from armtrim._errors import ArmtrimError
 from armtrim._files import write_atomically
+from armtrim_cli._commands.outputs import require_folder, require_result
 from armtrim_cli._console import Grid, note, progress, show
 from armtrim_cli._reports.animation import animation
 from armtrim_elastic import Frame, Scene, load_scene, simulate
 from armtrim_elastic._results import activations_csv, frames_npz, summary
 
 SAVE_EVERY_S = 30.0
-FILES = {"activations": "activations.csv", "frames": "frames.npz", "animation": "animation.html"}
+FILES = {"activations": "activations.csv", "frames": "frames.npz", "report": "animation.html"}
 
 
 def run_elastic(name: str, out: Path | None, as_json: bool) -> None:
     scene = load_scene(name)
     out = out or Path("out") / scene.name
-    if out.exists() and not out.is_dir():
-        raise located(out, None, "is a file; name a folder for the results")
+    require_folder(out)
+    for file in FILES.values():
+        require_result(out / file, Path(name))
     frames: list[Frame] = []
     try:
         _solve(scene, frames, out)
@@ -35,7 +37,8 @@ def run_elastic(name: str, out: Path | None, as_json: bool) -> None:
         note(kept)
         raise
     _save(scene, frames, out)
-    result = {**summary(scene, frames), **{key: str(out / file) for key, file in FILES.items()}}
+    files = {key: str(out / file) for key, file in FILES.items()}
+    result = {"out": str(out), **summary(scene, frames), **files}
     rows = [
         ["Frames", f"{result['steps']}, of {result['elements']} elements"],
         ["Centre of mass moved, mm", _listed(1e3 * np.array(result["travel_m"]))],
@@ -58,8 +61,7 @@ def _solve(scene: Scene, frames: list[Frame], out: Path) -> None:
             report(number / scene.steps)
             if number and not (number % every or sys.stderr.isatty()):
                 note(f"frame {number}: loss {frame.loss:.3g}, {frame.iterations} iterations")
-            # The first save finds a folder that cannot be written, before much work is lost.
-            if number == 1 or (number and time.monotonic() > saved + SAVE_EVERY_S):
+            if number and time.monotonic() > saved + SAVE_EVERY_S:
                 _save(scene, frames, out)
                 saved = time.monotonic()
 
@@ -67,7 +69,7 @@ def _solve(scene: Scene, frames: list[Frame], out: Path) -> None:
 def _save(scene: Scene, frames: list[Frame], out: Path) -> None:
     write_atomically(out / FILES["activations"], activations_csv(scene, frames))
     write_atomically(out / FILES["frames"], frames_npz(scene, frames))
-    write_atomically(out / FILES["animation"], animation(scene, frames))
+    write_atomically(out / FILES["report"], animation(scene, frames))
 
 
 def _listed(values: np.ndarray) -> str:

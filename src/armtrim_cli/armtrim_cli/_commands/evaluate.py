@@ -10,24 +10,18 @@ from armtrim._model.store import ModelFolder
 from armtrim._model.version import Version, new_version, nominal_version, require_fit
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot
-from armtrim_cli._commands.shared import (
-    reference_arm,
-    require_finite,
-    require_output,
-    require_writable,
-)
+from armtrim_cli._commands.arms import reference_arm
+from armtrim_cli._commands.outputs import model_files, require_result
 from armtrim_cli._console import progress, show
 
 
 def run_evaluate(
     robot_name: str, model: str, seconds: float, out: Path | None, seed: int, as_json: bool
 ) -> None:
-    require_finite("--seconds", seconds)
     folder = ModelFolder.for_reading(model) if model else None
     robot = load_robot(reference_arm(robot_name, folder))
     if out:
-        require_writable(out)
-        require_output(out, robot._source)
+        require_result(out, robot._source, *model_files(model))
     active = folder.active_for(robot) if folder else None
     require_extra("sim", "mujoco")
     from armtrim_cli._reports.evaluate import evaluate_report, findings, ladder_grids, stand_source

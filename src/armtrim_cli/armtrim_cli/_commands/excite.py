@@ -12,7 +12,7 @@ from armtrim._files import write_atomically
 from armtrim._logs.csv_log import write_log
 from armtrim._robot.load import elements_of, load_robot
 from armtrim._robot.robot import Robot
-from armtrim_cli._commands.shared import require_finite, require_output
+from armtrim_cli._commands.outputs import report_beside, require_result
 from armtrim_cli._console import note, show
 from armtrim_cli._reports.excite import excitation_report, extent_grid, summary
 from armtrim_learn._identification.excite import design
@@ -31,7 +31,7 @@ def run_excite(
     pose: str,
     seconds: float,
     reach: float,
-    speed: float,
+    speed_share: float,
     around: Surroundings,
     namespace: str,
     seed: int,
@@ -39,35 +39,36 @@ def run_excite(
     shake: bool = False,
 ) -> None:
     robot = load_robot(robot_name)
-    numbers = {"--seconds": seconds, "--reach": reach, "--speed": speed}
-    for option, value in {**numbers, "--clearance": around.clearance_m}.items():
-        require_finite(option, value)
-    require_output(out, robot._source, *filter(None, (around.scene, around.srdf)))
-    if (preview := out.with_suffix(".html")) == out:
-        raise located(out, None, "is the preview's name; name a .csv file")
+    inputs = (robot._source, around.scene, around.srdf)
+    require_result(out, *inputs)
+    report = report_beside(out, *inputs)
     start = _pose(robot, pose, namespace)
-    touches, collisions = _collision_check(robot, around, start)
+    touches, warnings = _collision_check(robot, around, start)
+    others = f" and of {around.scene.name}" if around.scene else ""
+    collisions = " ".join([f"The arm keeps clear of itself{others}."] * bool(touches) + warnings)
     note("Designing the motion ...")
-    found = design(robot, start, seconds, reach, speed, seed, touches or (lambda _: False), shake)
+    forbidden = touches or (lambda _: False)
+    found = design(robot, start, seconds, reach, speed_share, seed, forbidden, shake)
     signals = {"position": found.motion.position, "velocity": found.motion.velocity}
     write_log(out, robot.joints, found.motion.time, signals, simulated=False)
-    write_atomically(preview, excitation_report(robot, found, collisions))
+    write_atomically(report, excitation_report(robot, found, collisions))
     result = {
         "out": str(out),
-        "preview": str(preview),
+        "report": str(report),
         "pose": start.tolist(),
         "condition": found.condition,
         "random_condition": found.random_condition,
         "collisions_checked": touches is not None,
+        "warnings": warnings,
     }
-    ending = f"Wrote {out}\nPreview: {preview}"
+    ending = f"Wrote {out}\nReport: {report}"
     show(result, as_json, extent_grid(robot, found), *summary(found, collisions), ending)
 
 
 def _collision_check(
     robot: Robot, around: Surroundings, pose: Array
-) -> tuple[Callable[[Array], object] | None, str]:
-    """The planner's check, and what it covers. It is skipped only if no file asks for it."""
+) -> tuple[Callable[[Array], object] | None, list[str]]:
+    """The planner's check, and what it misses. It is skipped only if no file asks for it."""
     try:
         if elements_of(robot)[1].find("link/collision") is None:
             raise located(robot._source, None, "has no collision geometry")
@@ -79,15 +80,13 @@ def _collision_check(
     except ArmtrimError as error:
         if around.scene or around.srdf:
             raise
-        return None, f"Collisions are not checked, not even of the arm with itself ({error})."
+        return None, [f"Collisions are not checked, not even of the arm with itself ({error})."]
     if around.scene:
         arm.enter(read_scene(around.scene, robot))
     if contact := arm.contact(pose):
         raise InputError(f"at this pose, {contact}")
-    others = f" and of {around.scene.name}." if around.scene else ". For obstacles, see --scene."
-    return arm.first_contact, " ".join(
-        [f"The arm keeps clear of itself{others}", *arm.blind_spots()]
-    )
+    unseen = ["There is no --scene, so nothing keeps the arm off its table."] * (not around.scene)
+    return arm.first_contact, [*unseen, *arm.blind_spots()]
 
 
 def _pose(robot: Robot, pose: str, namespace: str) -> Array:

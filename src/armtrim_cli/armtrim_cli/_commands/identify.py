@@ -8,12 +8,13 @@ from armtrim._files import write_atomically
 from armtrim._logs.csv_log import read_log
 from armtrim._logs.log import SIGNALS, Log
 from armtrim._model.physics import Physics
-from armtrim._model.store import ModelFolder
+from armtrim._model.store import ModelFolder, narrowed_to
 from armtrim._model.version import Arm, new_version
 from armtrim._robot.load import load_robot, with_joints
 from armtrim._robot.robot import Robot
-from armtrim_cli._commands.shared import narrowed_to, scales_effort
-from armtrim_cli._console import note, show
+from armtrim_cli._commands.outputs import model_report, require_writable_model
+from armtrim_cli._commands.predict import scales_effort
+from armtrim_cli._console import note, printable, show
 from armtrim_cli._reports.identify import torque_sections
 from armtrim_cli._reports.page import Section, render
 from armtrim_cli._reports.servos import (
@@ -54,6 +55,7 @@ def run_identify(
         logs.append(read_log(path, robot, SIGNALS[1:], columns, topic))
         robot = robot if len(logs) > 1 else with_joints(robot, logs[0].joints)
     folder.require_room_for(robot)
+    require_writable_model(folder)
     note(f"Fitting {sum(len(log.time) for log in logs)} rows ...")
     fit, servo_fit, physics = _fit(robot, logs, trust_effort)
     if elastic:
@@ -62,7 +64,7 @@ def run_identify(
         spring_fit = identify_springs(robot, logs, physics)
         physics, servo_fit = spring_fit.physics, spring_fit.servo_fit or servo_fit
     arm: Arm = "simulated" if any(log.simulated for log in logs) else "recorded"
-    made_by = f"identify {' '.join(path.name for path in log_paths)}"
+    made_by = printable(f"identify {' '.join(path.name for path in log_paths)}")
     version = new_version(robot, physics, arm, made_by)
     cautions = [f"{log.source.name}: {warning}" for log in logs for warning in log.warnings]
     joints: dict[str, dict] = {name: {} for name in robot.joints}
@@ -94,7 +96,7 @@ def run_identify(
     page = render(f"Identification of the {robot.name}", source, [*verdicts, *cautions], sections)
     description = updated_urdf(robot, physics) if fit else None
     number = folder.add(version, sources=log_paths)
-    report = folder.path / "reports" / f"{number:04d}.html"
+    report = model_report(folder, number)
     write_atomically(report, page)
     ending = f"Version {number} is now active in {folder.path}\nReport: {report}"
     result = {"model": str(folder.path), "version": number, "report": str(report), "urdf": None}

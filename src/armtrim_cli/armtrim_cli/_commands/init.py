@@ -10,13 +10,13 @@ import numpy as np
 
 from armtrim._errors import InputError, located
 from armtrim._files import expand_home, write_atomically
-from armtrim._model.store import ModelFolder, load_version
+from armtrim._model.store import ModelFolder, load_version, narrowed_to
 from armtrim._robot.load import load_robot, with_joints
 from armtrim._robot.profile_file import BLANK
 from armtrim._robot.robot import Robot
 from armtrim._setup.draft import draft_profile, per_joint
 from armtrim._setup.gains import identified_drives
-from armtrim_cli._commands.shared import narrowed_to
+from armtrim_cli._commands.outputs import require_writable
 from armtrim_cli._console import show
 
 _GRIPPER = re.compile("gripper|finger|jaw|knuckle", re.IGNORECASE)
@@ -46,6 +46,7 @@ def run_init(
         raise located(out, None, "a profile's name should end in .yaml")
     if os.path.lexists(out):
         raise located(out, None, "exists already; name a new file")
+    require_writable(out)
     whole = load_robot(robot_name)
     robot = _arm_of(whole, joints, model)
     rotor, identified_s = identified_drives(load_version(robot, model)) if model else (None, None)
@@ -54,7 +55,7 @@ def run_init(
         if not 0 <= rotor.min() <= rotor.max() <= 1e6:
             raise InputError("--rotor-inertia should be from 0 to 1e6")
     if delay_s is not None and not 0 <= delay_s <= 0.5:
-        raise InputError(f"--delay-s should be from 0 to 0.5 seconds, not {delay_s:g}")
+        raise InputError(f"--delay should be from 0 to 0.5 seconds, not {delay_s:g}")
     urdf = (robot._source.parent / expand_home(robot._profile.urdf)).resolve()
     stated = {**stated, "urdf": os.path.relpath(urdf, out.resolve().parent)}
     draft = draft_profile(robot, stated, rotor, identified_s if delay_s is None else delay_s)

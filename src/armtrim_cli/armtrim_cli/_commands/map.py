@@ -9,9 +9,10 @@ import numpy as np
 
 from armtrim._arrays import Array
 from armtrim._errors import InputError, located
-from armtrim._files import require_output, write_atomically
+from armtrim._files import write_atomically
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot
+from armtrim_cli._commands.outputs import report_beside, require_result
 from armtrim_cli._console import note, show
 from armtrim_motion import DistanceMap, read_scene
 from armtrim_motion._arguments import require_number
@@ -39,12 +40,14 @@ class Job:
 
 
 def run_map(
-    job: Job, sizes: dict[str, float | None], out: Path, picture: bool, as_json: bool
+    job: Job, sizes: dict[str, float | None], out: Path, with_report: bool, as_json: bool
 ) -> None:
     """`sizes` are `DistanceMap`'s. For one that is None, the file of cameras counts."""
-    require_output(out, job.source, *filter(None, (job.cameras, job.scene)))
+    inputs = (job.source, job.cameras, job.scene)
+    require_result(out, *inputs)
     if out.suffix != ".npz":
         raise located(out, None, "should end in .npz")
+    report = report_beside(out, *inputs) if with_report else None
     if job.scene and not job.robot:
         raise InputError("--scene needs a bag and --robot; `armtrim plan` takes one beside any map")
     robot = load_robot(job.robot) if job.robot else None
@@ -77,16 +80,14 @@ def run_map(
         f"Unseen space is free, except for {options['shadow_m']:g} m behind a surface.",
         *warnings,
     ]
-    result = {"out": str(out), "frames": len(path), "lower": [*lower], "upper": [*upper]}
+    result = {"out": str(out), "frames": len(path), "lower_m": [*lower], "upper_m": [*upper]}
     result |= {"field_m": world.field_m, "bytes": world.nbytes, "warnings": warnings}
-    written = [f"Wrote {out}"]
-    if picture:
+    result["report"], written = report and str(report), [f"Wrote {out}"]
+    if report:
         from armtrim_cli._reports.map import map_report  # matplotlib is slow to import
 
-        page = out.with_suffix(".html")
-        write_atomically(page, map_report(job.source.name, world._field(), np.array(path), lines))
-        result["picture"] = str(page)
-        written.append(f"Picture: {page}")
+        write_atomically(report, map_report(job.source.name, world._field(), np.array(path), lines))
+        written.append(f"Report: {report}")
     show(result, as_json, *lines, *written)
 
 

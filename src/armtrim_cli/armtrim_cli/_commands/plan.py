@@ -9,9 +9,10 @@ import numpy as np
 from armtrim._errors import InputError, located
 from armtrim._files import write_atomically
 from armtrim._logs.csv_log import write_log
+from armtrim._model.store import ModelFolder, narrowed_to
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot
-from armtrim_cli._commands.shared import require_output
+from armtrim_cli._commands.outputs import model_files, report_beside, require_result
 from armtrim_cli._console import Grid, note, show
 from armtrim_motion import Plan, Planner, PlanningError, Scene, read_scene
 from armtrim_motion._kernels.compiling import is_cached
@@ -35,11 +36,11 @@ class Job:
     map: Path | None = None
 
 
-def run_plan(job: Job, limits: dict[str, Any], out: Path, picture: bool, as_json: bool) -> None:
+def run_plan(job: Job, limits: dict[str, Any], out: Path, with_report: bool, as_json: bool) -> None:
     robot = _robot(job)
-    require_output(out, robot._source, *filter(None, (job.request, job.scene, job.srdf, job.map)))
-    if (page := out.with_suffix(".html")) == out and picture:
-        raise located(out, None, "is the picture's name; name a .csv file")
+    inputs = (robot._source, job.request, job.scene, job.srdf, job.map, *model_files(job.model))
+    require_result(out, *inputs)
+    report = report_beside(out, *inputs) if with_report else None
     request = read_request(job.request, robot)
     robot, restated = request.robot, {thing.name for thing in request.held}
     scene = read_scene(job.scene, robot) if job.scene else Scene()
@@ -82,23 +83,18 @@ def run_plan(job: Job, limits: dict[str, Any], out: Path, picture: bool, as_json
     grid = Grid(["Peak, of the limit", *map(str.title, peaks)], rows)
     result = {"success": True, "out": str(out), "duration_s": plan.time[-1], "peaks": peaks}
     result |= {"payload_kg": planner._arm.payload_kg, "warnings": planner.warnings}
-    written = [f"Wrote {out}"]
-    if picture:
+    result["report"], written = report and str(report), [f"Wrote {out}"]
+    if report:
         from armtrim_cli._reports.plan import plan_report  # matplotlib is slow to import
 
-        write_atomically(page, plan_report(planner._arm, plan, lines, grid))
-        result["picture"] = str(page)
-        written.append(f"Picture: {page}")
+        write_atomically(report, plan_report(planner._arm, plan, lines, grid))
+        written.append(f"Report: {report}")
     show(result, as_json, grid, *lines, *written)
 
 
 def _robot(job: Job) -> Robot:
     robot = load_robot(job.robot)
-    if not job.model:
-        return robot
-    from armtrim._model.store import ModelFolder, narrowed_to
-
-    return narrowed_to(ModelFolder.for_reading(job.model), robot)
+    return narrowed_to(ModelFolder.for_reading(job.model), robot) if job.model else robot
 
 
 def _peaks(planner: Planner, plan: Plan) -> dict[str, dict[str, float]]:

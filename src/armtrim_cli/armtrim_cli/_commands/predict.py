@@ -2,11 +2,14 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from armtrim._logs.csv_log import read_log, write_log
 from armtrim._model.predict import predict_effort
-from armtrim._model.store import ModelFolder, load_version
+from armtrim._model.store import ModelFolder, load_version, narrowed_to
 from armtrim._robot.load import load_robot, with_joints
-from armtrim_cli._commands.shared import narrowed_to, require_output, scales_effort
+from armtrim._robot.robot import Robot
+from armtrim_cli._commands.outputs import model_files, require_result
 from armtrim_cli._console import show
 
 DRIVER_UNITS = "The effort is in the driver's unit; times the profile's 'effort.scale' it is N m."
@@ -22,7 +25,7 @@ def run_predict(
     as_json: bool,
 ) -> None:
     robot = load_robot(robot_name)
-    require_output(out, log_path, robot._source)
+    require_result(out, log_path, robot._source, columns, *model_files(model))
     if model:
         robot = narrowed_to(ModelFolder.for_reading(model), robot)
     log = read_log(log_path, robot, ("velocity",), columns, topic)
@@ -33,3 +36,9 @@ def run_predict(
     warnings = [*log.warnings, *[DRIVER_UNITS] * scales_effort(robot)]
     result = {"out": str(out), "rows": len(log.time), "joints": robot.joints, "warnings": warnings}
     show(result, as_json, *warnings, f"Wrote {len(log.time)} rows to {out}")
+
+
+def scales_effort(robot: Robot) -> bool:
+    """Whether the driver's effort is in another unit than N m."""
+    effort = robot._profile.effort
+    return effort is not None and bool(np.any(np.abs(effort.scale) != 1))

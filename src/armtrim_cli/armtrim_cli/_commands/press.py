@@ -1,12 +1,11 @@
 """armtrim press, and armtrim press-train"""
 
-import math
 import time
 from dataclasses import asdict
 from pathlib import Path
 
 from armtrim._errors import ArmtrimError, InputError, located, require_extra
-from armtrim._files import shipped, write_atomically
+from armtrim._files import write_atomically
 from armtrim._force.policy import load_force_policy
 from armtrim._force.requirements import require_force
 from armtrim._loop import Loop
@@ -14,7 +13,8 @@ from armtrim._model.store import load_version
 from armtrim._model.version import Version
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot
-from armtrim_cli._commands.shared import require_finite, require_output, require_writable
+from armtrim_cli._commands.arms import reference_arm, shipped_model
+from armtrim_cli._commands.outputs import model_files, require_result, require_writable
 from armtrim_cli._console import Grid, note, progress, show
 
 
@@ -29,19 +29,14 @@ def run_press(
     seed: int,
     as_json: bool,
 ) -> None:
-    require_finite("--force", force_n)
-    require_finite("--seconds", slide_s)
     robot, version = _arm(robot_name, model)
-    loop, page = Loop._of(robot, version), out / "report.html"
+    require_result(out, robot._source, policy, *model_files(model))
+    loop = Loop._of(robot, version)
     sensorless = sensorless or loop.force._settings.sensor_topic is None
     if policy and sensorless:
         raise InputError("a force policy needs the sensor")
     if policy:
         loop.force._act = load_force_policy(policy, robot).residual
-    if out.is_file():
-        raise located(out, None, "is a file; name a folder for the report")
-    require_writable(page)
-    require_output(page)
     require_extra("sim", "mujoco")
     from armtrim_cli._reports.press import press_report, summary
     from armtrim_sim._pressing import demonstration
@@ -50,17 +45,17 @@ def run_press(
     trace, surface = demonstration(loop, [seed], force_n, slide_s, sensorless)
     source = "the joint torques" if sensorless else "a wrist sensor"
     source += ", with a force policy" * bool(loop.force._act and not sensorless)
-    write_atomically(page, press_report(robot, trace, surface, source))
+    write_atomically(out, press_report(robot, trace, surface, source))
     result = {
         "target_n": force_n,
-        "rms_n": _number(trace.error_n),
+        "rms_n": trace.error_n,
         "peak_n": float(trace.force_n.max()),
         "sensorless": sensorless,
         "surface": asdict(surface),
         "fault": trace.fault,
-        "report": str(page),
+        "report": str(out),
     }
-    show(result, as_json, *summary(trace), f"Simulated. Report: {page}")
+    show(result, as_json, *summary(trace), f"Simulated. Report: {out}")
     if trace.fault:
         raise ArmtrimError(f"the force task ended in a fault: {trace.fault}")
 
@@ -74,7 +69,6 @@ def run_press_train(
     seed: int,
     as_json: bool,
 ) -> None:
-    require_finite("--minutes", minutes)
     robot, version = _arm(robot_name, model)
     if require_force(robot).settings.sensor_topic is None:
         raise located(robot._source, None, "a force policy needs 'force.sensor_topic'")
@@ -111,23 +105,16 @@ def run_press_train(
         if cause
         else f"The policy helps. Name {out} as 'force.policy' in a profile; hardware refuses it."
     )
-    result = {name: {k: _number(v) for k, v in row.items()} for name, row in table.items()}
     outcome = {"helps": not cause, "objection": cause, "out": None if cause else str(out)}
-    show({**outcome, **result}, as_json, grid, verdict)
+    show({**outcome, **table}, as_json, grid, verdict)
 
 
 def _arm(name: str, model: str | None) -> tuple[Robot, Version]:
     """For `ur5e`, the reference arm and its shipped model."""
-    stem = name.removesuffix("_reference")
-    built_in = (shipped("config") / f"{stem}_reference.yaml").is_file() and not Path(name).is_file()
-    robot = load_robot(f"{stem}_reference" if built_in else name)
+    robot = load_robot(reference_arm(name))
     require_force(robot)
-    model = str(shipped("models") / stem) if model is None and built_in else model
+    model = str(shipped_model(robot) or "") if model is None else model
     version = load_version(robot, model)
     if version.arm == "recorded":
         raise located(model, None, "is a real arm's model, and this runs the stock simulated arm")
     return robot, version
-
-
-def _number(value: float) -> float | None:
-    return value if math.isfinite(value) else None

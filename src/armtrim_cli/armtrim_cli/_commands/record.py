@@ -1,16 +1,17 @@
 """armtrim record"""
 
+import os
 from pathlib import Path
 
 from armtrim._errors import ArmtrimError, located, require_extra
-from armtrim_cli._commands.shared import require_finite
+from armtrim_cli._commands.outputs import require_folder
 from armtrim_cli._console import Grid, note, show
 
 
 def run_record(out: Path, seconds: float | None, topic: str, namespace: str, as_json: bool) -> None:
-    require_finite("--seconds", seconds or 0.0)
-    if out.exists():
+    if os.path.lexists(out):
         raise located(out, None, "exists already; name a new folder for the bag")
+    require_folder(out)
     require_extra("ros", "rclpy")
     from armtrim_ros._record import record
 

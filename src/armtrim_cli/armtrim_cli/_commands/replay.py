@@ -10,7 +10,7 @@ from armtrim._replay.compare import compare, failures, junit, read_stored
 from armtrim._replay.run import replay
 from armtrim._replay.script import load_script
 from armtrim._robot.robot import drive_of
-from armtrim_cli._commands.shared import require_output
+from armtrim_cli._commands.outputs import model_files, require_result
 from armtrim_cli._console import progress, show
 
 
@@ -30,13 +30,13 @@ def run_replay(
     if against is None and (junit_path or tolerance is not None):
         raise InputError("--junit and --tolerance need --against, a stored run to compare with")
     robot, version, log = load_script(robot_name, model, log_path, columns, topic, adapt)
-    source = "the URDF alone"
-    if model:
-        source = f"version {ModelFolder.for_reading(model).index().active} of {model}"
-    inputs = [log_path, robot._source, *filter(None, [against])]
-    require_output(out, *inputs)
+    folder = ModelFolder.for_reading(model) if model else None
+    number = folder.index().active if folder else None
+    source = f"version {number} of {model}" if model else "the URDF alone"
+    inputs = [log_path, robot._source, columns, against, *model_files(model)]
+    require_result(out, *inputs)
     if junit_path:
-        require_output(junit_path, *inputs)
+        require_result(junit_path, *inputs)
         if junit_path.resolve() == out.resolve():
             raise InputError("--junit and --out name the same file")
     stored = None if against is None else read_stored(against)
@@ -56,7 +56,8 @@ def run_replay(
         "out": str(out),
         "rows": len(log.time),
         "joints": run.joints,
-        "model": source,
+        "model": folder and str(folder.path),
+        "version": number,
         "command": run.interface,
         "faults": run.faults,
         "warnings": notes,

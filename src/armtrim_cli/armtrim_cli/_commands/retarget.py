@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from armtrim._errors import InputError, located
+from armtrim._errors import InputError
 from armtrim._files import write_atomically
 from armtrim._logs.csv_log import write_log
 from armtrim._robot.load import load_robot
-from armtrim_cli._commands.shared import require_finite, require_output
+from armtrim_cli._commands.outputs import report_beside, require_result
 from armtrim_cli._console import Grid, progress, show
 from armtrim_motion import read_scene
 from armtrim_motion._body.landmarks import Skeleton
@@ -36,15 +36,11 @@ class Job:
     slow: float = 1.0
 
 
-def run_retarget(job: Job, out: Path, picture: bool, as_json: bool) -> None:
-    require_finite("--speed-share", job.speed_share)
-    require_finite("--smooth", job.smooth_hz)
-    require_finite("--clearance", job.clearance_m)
-    require_finite("--slow", job.slow)
-    robot, page = load_robot(job.robot), out.with_suffix(".html")
-    require_output(out, robot._source, *filter(None, (job.clip, job.mapping, job.srdf, job.scene)))
-    if page == out and picture:
-        raise located(out, None, "is the picture's name; name a .csv file")
+def run_retarget(job: Job, out: Path, with_report: bool, as_json: bool) -> None:
+    robot = load_robot(job.robot)
+    inputs = (robot._source, job.clip, job.mapping, job.srdf, job.scene)
+    require_result(out, *inputs)
+    report = report_beside(out, *inputs) if with_report else None
     mapping, source = read_mapping(job.mapping)
     if job.up is not None:
         if job.up.lower() not in UP_AXES:
@@ -83,13 +79,13 @@ def run_retarget(job: Job, out: Path, picture: bool, as_json: bool) -> None:
         "keypoints": keypoints,
         "notes": goals.notes,
         "warnings": warnings,
+        "report": report and str(report),
     }
-    if picture:
+    if report:
         from armtrim_cli._reports.retarget import retarget_report  # matplotlib is slow to import
 
-        write_atomically(page, retarget_report(motion, job.clip.name, lines, grid))
-        result["picture"] = str(page)
-        written.append(f"Picture: {page}")
+        write_atomically(report, retarget_report(motion, job.clip.name, lines, grid))
+        written.append(f"Report: {report}")
     show(result, as_json, grid, *lines, *written)
 
 

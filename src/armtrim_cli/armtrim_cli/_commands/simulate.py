@@ -13,7 +13,7 @@ from armtrim._logs.log import SIGNALS, Log
 from armtrim._loop import Loop
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot
-from armtrim_cli._commands.shared import require_finite, require_output
+from armtrim_cli._commands.outputs import model_files, require_result
 from armtrim_cli._console import progress, show
 
 
@@ -28,12 +28,12 @@ def run_simulate(
     elastic: bool = False,
 ) -> None:
     robot = load_robot(robot_name)
-    require_finite("--seconds", seconds)
-    require_output(out, robot._source)
+    fitted = (Path(word.partition("=")[2]) for word in actuators)
+    require_result(out, robot._source, *fitted, *model_files(model))
     log = simulated_log(robot, model, seconds, seed, actuators, elastic)
     signals = {name: values for name in SIGNALS if (values := getattr(log, name)) is not None}
     write_log(out, log.joints, log.time, signals, simulated=True)
-    result = {"out": str(out), "rows": len(log.time)}
+    result = {"out": str(out), "rows": len(log.time), "joints": log.joints}
     show(result, as_json, f"Wrote {len(log.time)} simulated rows to {out}")
 
 

@@ -6,13 +6,12 @@ import time
 from dataclasses import asdict
 
 from rich import box
-from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
 from armtrim._errors import ArmtrimError, require_extra
-from armtrim_cli._console import show
+from armtrim_cli._console import console, printable, show
 from armtrim_ros._board import SILENT_AFTER_S, Board, Row
 
 REFRESH_S = 0.25
@@ -24,7 +23,7 @@ def run_status(namespace: str, once: bool, as_json: bool) -> None:
     from armtrim_ros._onlooker import DISCOVERY_S, looking_on
     from armtrim_ros._topics import DIAGNOSTICS
 
-    console = Console()
+    terminal = console()
     with looking_on("status", namespace) as onlooker:
         board, node = Board(namespace, time.monotonic()), onlooker.node
         node.create_subscription(
@@ -38,8 +37,11 @@ def run_status(namespace: str, once: bool, as_json: bool) -> None:
             found = node.get_node_names_and_namespaces()
             return board.rows(time.monotonic(), (f"{ns.rstrip('/')}/{name}" for name, ns in found))
 
-        if console.is_terminal and not (once or as_json):
-            with contextlib.suppress(KeyboardInterrupt), Live(auto_refresh=False) as live:
+        if terminal.is_terminal and not (once or as_json):
+            with (
+                contextlib.suppress(KeyboardInterrupt),
+                Live(console=terminal, auto_refresh=False) as live,
+            ):
                 while True:
                     onlooker.wait(REFRESH_S)
                     live.update(_table(rows()), refresh=True)
@@ -50,7 +52,7 @@ def run_status(namespace: str, once: bool, as_json: bool) -> None:
     if as_json:
         show({"nodes": [asdict(row) for row in last]}, as_json)
     elif last:
-        console.print(_table(last))
+        terminal.print(_table(last))
     if not last:
         raise ArmtrimError(_nobody())
     if failing := [row.node for row in last if row.level in ("error", "silent")]:
@@ -66,10 +68,10 @@ def _table(rows: list[Row]) -> Table | Text:
     for row in rows:
         values = "  ".join(f"{key}={value}" for key, value in row.values.items())
         table.add_row(
-            Text(row.node),
+            Text(printable(row.node)),
             Text(row.level, _STYLES[row.level]),
             "" if row.age_s is None else f"{row.age_s:.0f} s ago",
-            Text.assemble(row.message, (values and f"\n{values}", "dim")),
+            Text.assemble(printable(row.message), (values and printable(f"\n{values}"), "dim")),
         )
     return table
 

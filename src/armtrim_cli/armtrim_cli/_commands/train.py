@@ -10,7 +10,8 @@ from armtrim._files import write_atomically
 from armtrim._model.store import ModelFolder
 from armtrim._model.version import nominal_version
 from armtrim._robot.load import load_robot
-from armtrim_cli._commands.shared import reference_arm, require_finite
+from armtrim_cli._commands.arms import reference_arm
+from armtrim_cli._commands.outputs import model_report, require_writable_model
 from armtrim_cli._console import note, progress, show
 
 CHECKPOINTS = ".checkpoints"
@@ -19,10 +20,10 @@ CHECKPOINTS = ".checkpoints"
 def run_train(
     robot_name: str, model: Path, minutes: float, resume: bool, as_json: bool, **options: Any
 ) -> None:
-    require_finite("--minutes", minutes)
     folder = ModelFolder(model)
     robot = load_robot(reference_arm(robot_name, folder))
     folder.require_room_for(robot)
+    require_writable_model(folder)
     parent = folder.index().active if folder.exists() else None
     active = folder.active_for(robot) if parent else nominal_version(robot)
     for module in ("torch", "mujoco", "numba"):
@@ -37,10 +38,6 @@ def run_train(
 
     settings = Settings(minutes, **options)
     checkpoint = folder.path / CHECKPOINTS / settings.checkpoint_name(robot, active)
-    try:  # now, and not after minutes of training
-        checkpoint.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise located(folder.path, None, f"cannot be written: {error.strerror}") from None
     if not resume:
         checkpoint.unlink(missing_ok=True)
     note(twin_source(robot, active))
@@ -78,12 +75,13 @@ def run_train(
     if in_force and verdict.on_twin:
         outcome += ". Its gain is predicted on the twin: compare before and after on the arm"
     summary = f"Version {number} in {folder.path} {outcome}"
-    page = folder.path / "reports" / f"{number:04d}.html"
+    page = model_report(folder, number)
     write_atomically(page, train_report(robot, active, candidate, run.curve, verdict, summary))
     result = {
         "model": str(folder.path),
         "version": number,
-        "active": in_force,
+        "activated": in_force,
+        "verdict": summary,
         "report": str(page),
         "judged_on": "twin" if verdict.on_twin else "simulated arm",
         "before": asdict(verdict.before),

@@ -7,24 +7,24 @@ from pathlib import Path
 import numpy as np
 
 from armtrim._errors import ArmtrimError, located, require_extra
-from armtrim._files import write_atomically
+from armtrim._files import require_not_input, write_atomically
 from armtrim._model.actuator import ROTOR
 from armtrim._model.compensation import as_commanded
 from armtrim._model.store import ModelFolder
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot, drive_of
-from armtrim_cli._commands.shared import require_finite, require_not_input
-from armtrim_cli._console import Grid, note, progress, show
+from armtrim_cli._commands.outputs import require_writable
+from armtrim_cli._console import Grid, progress, show
 from armtrim_cli._profile_text import with_gains
 
 
 @dataclass(frozen=True)
 class Options:
-    margin_ms: float
-    delay_ms: float | None
+    margin_s: float
+    delay_s: float | None
     iterations: int
     seed: int
-    force: bool
+    overwrite: bool
 
 
 def run_tune(robot_name: str, model: str, out: Path, options: Options, as_json: bool) -> None:
@@ -32,47 +32,46 @@ def run_tune(robot_name: str, model: str, out: Path, options: Options, as_json: 
     _require_torque_loop(robot)
     drive = drive_of(robot)
     given = drive.gains
-    require_finite("--margin-ms", options.margin_ms)
-    _require_free(out, robot._source, options.force)
+    _require_free(out, robot._source, options.overwrite)
     # Whatever would stop the writing is better found before the work.
     trial = {name: tuple(np.add(x, 1.0).tolist()) for name, x in given.model_dump().items()}
     with_gains(robot._source, out, given.model_copy(update=trial), "")
     version = ModelFolder.for_reading(model).active_for(robot)
+    warnings = []
     if version.arm == "simulated" and not robot._profile.simulation_only:
-        note(f"warning: {model} is a simulated arm's model; these gains will suit only that arm")
+        warnings.append(f"{model} is a simulated arm's model; these gains suit only that arm.")
     version = as_commanded(version, robot)
     actuators = version.physics.actuators
     if (bare := actuators.coefficients[:, ROTOR] < 1e-3).any():
         joints = ", ".join(np.array(robot.joints)[bare])
-        note(f"warning: the model has no rotor inertia for {joints}; if geared, they come out soft")
-    if options.delay_ms is not None:
-        require_finite("--delay-ms", options.delay_ms)
-        actuators = replace(actuators, delay_s=np.full(len(robot.joints), options.delay_ms / 1e3))
+        warnings.append(f"The model has no rotor inertia for {joints}; if geared, they are soft.")
+    if options.delay_s is not None:
+        actuators = replace(actuators, delay_s=np.full(len(robot.joints), options.delay_s))
     elif not actuators.delay_s.all():
-        advice = "identify from a log that holds commands, or give --delay-ms"
+        advice = "identify from a log that holds commands, or give --delay"
         raise located(model, None, f"does not know the arm's delay; {advice}")
     require_extra("dynamics", "torch")
     require_extra("dynamics", "llvmlite")
     from armtrim_learn._tuning.tune import tune
 
-    physics, margin_s = replace(version.physics, actuators=actuators), options.margin_ms / 1e3
+    physics, margin_s = replace(version.physics, actuators=actuators), options.margin_s
     with progress("Tuning on the identified arm") as report:
         before, after = tune(robot, physics, margin_s, options.iterations, options.seed, report)
     if before.delay_margin_s >= margin_s and after.rms_rad >= before.rms_rad:
         raise ArmtrimError("the profile's gains have the margin and track as well; nothing written")
     remark = f"stable on the model with {1e3 * after.delay_margin_s:.1f} ms more delay."
-    _require_free(out, robot._source, options.force)
+    _require_free(out, robot._source, options.overwrite)
     write_atomically(out, with_gains(robot._source, out, after.gains, remark))
     if drive.streams:
-        note(
-            f"warning: {drive.controller} closes the loop, so these gains do nothing until you set "
-            "them as its gains.<joint>.p, d and i; `armtrim check` compares the two"
+        warnings.append(
+            f"{drive.controller} closes the loop, so these gains do nothing until you set them as "
+            "its gains.<joint>.p, d and i; `armtrim check` compares the two."
         )
     outcomes = {"before": before, "after": after}
     result = {k: vars(x) | {"gains": x.gains.model_dump()} for k, x in outcomes.items()}
     old, new = before.gains.model_dump(), after.gains.model_dump()
     rows = [
-        [joint, *(f"{old[k][i]:g} > {new[k][i]:g}" for k in new)]
+        [joint, *(f"{old[k][i]:g} to {new[k][i]:g}" for k in new)]
         for i, joint in enumerate(robot.joints)
     ]
     scores = Grid(
@@ -83,7 +82,15 @@ def run_tune(robot_name: str, model: str, out: Path, options: Options, as_json: 
         ],
     )
     closing = f"Wrote {out}. The model has no flexible joints or links: try the gains with care."
-    show({"out": str(out), **result}, as_json, Grid(["Joint", *new], rows), scores, closing)
+    gains = Grid(["Joint", *new], rows)
+    show(
+        {"out": str(out), **result, "warnings": warnings},
+        as_json,
+        gains,
+        scores,
+        *warnings,
+        closing,
+    )
 
 
 def _require_torque_loop(robot: Robot) -> None:
@@ -93,9 +100,10 @@ def _require_torque_loop(robot: Robot) -> None:
         raise located(robot._source, None, f"{cause}; {advice}")
 
 
-def _require_free(out: Path, source: Path, force: bool) -> None:
+def _require_free(out: Path, source: Path, overwrite: bool) -> None:
+    require_writable(out)
     require_not_input(out, source)
     if out.suffix.lower() not in (".yaml", ".yml"):
         raise located(out, None, "a profile's name ends in .yaml")
-    if os.path.lexists(out) and not force:
-        raise located(out, None, "exists; name a new file, or pass --force to replace it")
+    if os.path.lexists(out) and not overwrite:
+        raise located(out, None, "exists; name a new file, or pass --overwrite to replace it")

@@ -14,7 +14,7 @@ def summary(found: Excitation, collisions: str) -> list[str]:
     return [
         f"The regressor's condition number is {found.condition:.0f}; random motions within the "
         f"same limits have {found.random_condition:.0f}.",
-        f"{collisions} Look at the preview, and run the motion slowly first.",
+        f"{collisions} Look at the report's plots, and run the motion slowly first.",
     ]
 
 

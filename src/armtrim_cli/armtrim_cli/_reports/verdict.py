@@ -53,12 +53,20 @@ def warnings(robot: Robot, fit: Identification, unlogged: Sequence[str]) -> list
 
 
 def parameters(fit: Identification, joint: int) -> dict[str, dict]:
-    """Each value, with the half-width of its interval, or None where it is not identifiable."""
+    """Each value with its interval, which is None where it is not identifiable."""
+    return {
+        name: {"value": x, "interval": [x - width, x + width] if np.isfinite(width) else None}
+        for name, (x, width) in _estimates(fit, joint).items()
+    }
+
+
+def _estimates(fit: Identification, joint: int) -> dict[str, tuple[float, float]]:
+    """Each value, with the half-width of its interval."""
     actuators, intervals = fit.physics.actuators, fit.intervals
     values = [*actuators.coefficients[joint], actuators.delay_s[joint]]
     widths = [*intervals.terms[joint], intervals.delay_s[joint]]
     return {
-        name: {"value": float(value), "interval": float(width) if np.isfinite(width) else None}
+        name: (float(value), float(width))
         for name, value, width in zip((*TERMS, "delay_s"), values, widths, strict=True)
         if name in _COLUMNS
     }
@@ -74,8 +82,8 @@ def error_grid(robot: Robot, fit: Identification) -> Grid:
 def actuator_grid(robot: Robot, fit: Identification, shown: slice) -> Grid:
     rows, columns = [], list(_COLUMNS.items())[shown]
     for joint, name in enumerate(robot.joints):
-        found = parameters(fit, joint)
-        rows.append([name, *(_cell(**found[k], unit=unit) for k, (_, unit) in columns)])
+        found = _estimates(fit, joint)
+        rows.append([name, *(_cell(*found[k], unit) for k, (_, unit) in columns)])
     return Grid(["Joint", *(title for _, (title, _) in columns)], rows)
 
 
@@ -100,8 +108,8 @@ def link_grid(robot: Robot, fit: Identification) -> Grid:
     return Grid(["Link", "URDF, kg", "Model, kg", "By itself"], rows)
 
 
-def _cell(value: float, interval: float | None, unit: float) -> str:
-    if interval is None or not np.isfinite(interval):
+def _cell(value: float, interval: float, unit: float) -> str:
+    if not np.isfinite(interval):
         return UNKNOWN
     digits = int(np.clip(1 - np.floor(np.log10(unit * interval + 1e-12)), 1, 3))
     return f"{unit * value:.{digits}f} ± {unit * interval:.{digits}f}"

@@ -6,16 +6,16 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from armtrim._errors import require_extra
-from armtrim_cli._usage.options import LEARN, Columns, Json
+from armtrim_cli._usage.options import LEARN, Columns, Json, number
 
 app = Typer()
 actuator = Typer(help="Model one actuator from bench logs.", no_args_is_help=True)
 app.add_typer(actuator, name="actuator", rich_help_panel=LEARN)
 BenchLogs = Annotated[list[Path], Argument(metavar="LOG...", help="BAM JSON or CSV bench logs.")]
-Mass = Annotated[float, Option(help="For CSV: the pendulum's weight, in kg.")]
-Length = Annotated[float, Option(help="For CSV: from the shaft to that weight, in m.")]
-Kp = Annotated[float | None, Option(help="For CSV: the firmware's position gain.")]
-Vin = Annotated[float | None, Option(help="For CSV: the supply, in V.")]
+Mass = Annotated[float, number("For CSV: the pendulum's weight, in kg.")]
+Length = Annotated[float, number("For CSV: from the shaft to that weight, in m.")]
+Kp = Annotated[float | None, number("For CSV: the firmware's position gain.")]
+Vin = Annotated[float | None, number("For CSV: the supply, in V.")]
 
 
 @actuator.command("fit")
@@ -40,7 +40,7 @@ def actuator_fit(
 def actuator_simulate(
     logs: BenchLogs,
     params: Annotated[Path, Option(help="A fitted actuator, or a published BAM file.")],
-    out: Annotated[Path, Option(help="The folder for one CSV per log.")],
+    out: Annotated[Path, Option(help="The folder to write to: a CSV file for each log.")],
     mass: Mass = 0.0,
     length: Length = 0.0,
     kp: Kp = None,
@@ -50,7 +50,7 @@ def actuator_simulate(
 ) -> None:
     """Replay the logs' targets open loop, from the first measured position."""
     require_extra("actuator", "numba")
-    from armtrim_cli._commands.actuator import rig_of, run_replay
+    from armtrim_cli._commands.actuator import rig_of, run_simulate
 
     rig = rig_of(mass=mass, length=length, kp=kp, vin=vin)
-    run_replay(params, logs, out, rig, columns, as_json)
+    run_simulate(params, logs, out, rig, columns, as_json)

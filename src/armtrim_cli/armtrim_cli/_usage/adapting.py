@@ -5,7 +5,17 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from armtrim_cli._usage.options import KEEP, Columns, Description, Folder, Json, LogIn, Topic
+from armtrim_cli._usage.options import (
+    KEEP,
+    Columns,
+    Description,
+    Folder,
+    Json,
+    Kept,
+    LogIn,
+    ReportOut,
+    Topic,
+)
 
 app = Typer()
 
@@ -16,7 +26,7 @@ def adapt(
     model: Folder,
     log: LogIn,
     out: Annotated[
-        Path | None, Option(help="The report. Without it: in the model's reports folder.")
+        Path | None, Option(help="The HTML report to write.", show_default="in the model's reports")
     ] = None,
     columns: Columns = None,
     topic: Topic = None,
@@ -30,8 +40,8 @@ def adapt(
 
 @app.command(rich_help_panel=KEEP)
 def history(
-    model: Annotated[Path, Option(help="The model folder that the arm has run with.")],
-    out: Annotated[Path, Option(help="The page to write.")] = Path("out/history.html"),
+    model: Kept,
+    out: ReportOut = Path("out/history.html"),
     as_json: Json = False,
 ) -> None:
     """Plot how friction, backlash, delay and payload have drifted while the arm worked."""

@@ -7,6 +7,7 @@ from typer import Argument, Option, Typer
 
 from armtrim_cli._usage.options import (
     LEARN,
+    Clearance,
     Columns,
     CsvOut,
     Description,
@@ -14,11 +15,16 @@ from armtrim_cli._usage.options import (
     Json,
     LogIn,
     Model,
+    Namespace,
     Profile,
+    SceneFile,
     Seed,
+    SpeedShare,
+    Srdf,
     Topic,
+    count,
+    number,
 )
-from armtrim_cli._usage.planning import Clearance, SceneFile, Srdf
 
 app = Typer()
 
@@ -28,18 +34,18 @@ def excite(
     robot: Description,
     out: CsvOut,
     pose: Annotated[
-        str, Option(help="Where it starts and ends: 'current', 'home', or angles such as 0,-1.2,1.")
+        str, Option(help="Where it starts and ends: 'current', 'home', or 0,-1.2,1 in rad.")
     ] = "home",
-    seconds: Annotated[float, Option(min=10, max=600, help="How long it lasts.")] = 40.0,
-    reach: Annotated[float, Option(min=0.02, max=3.2, help="How far from the pose, in rad.")] = 0.6,
-    speed: Annotated[float, Option(min=0.01, max=1, help="A share of the speed limits.")] = 0.4,
+    seconds: Annotated[float, number("How long the motion lasts.", 10, 600)] = 40.0,
+    reach: Annotated[float, number("How far from the pose, in rad.", 0.02, 3.2)] = 0.6,
+    speed_share: SpeedShare = 0.4,
     scene: SceneFile = None,
     srdf: Srdf = None,
     clearance: Clearance = 0.05,
     shake: Annotated[
         bool, Option("--shake", help="Add a vibration of up to 1.5 mrad, for identify --elastic.")
     ] = False,
-    namespace: Annotated[str, Option(help="Of the arm, for --pose current.")] = "",
+    namespace: Namespace = "",
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
@@ -47,15 +53,19 @@ def excite(
     from armtrim_cli._commands.excite import Surroundings, run_excite
 
     around = Surroundings(scene, srdf, clearance)
-    run_excite(robot, out, pose, seconds, reach, speed, around, namespace, seed, as_json, shake)
+    run_excite(
+        robot, out, pose, seconds, reach, speed_share, around, namespace, seed, as_json, shake
+    )
 
 
 @app.command(rich_help_panel=LEARN)
 def record(
-    out: Annotated[Path, Option(help="The bag to create, a folder.")],
-    seconds: Annotated[float | None, Option(min=0.1, help="Without it: until Ctrl-C.")] = None,
-    topic: Annotated[str, Option(help="The joint states.")] = "joint_states",
-    namespace: Annotated[str, Option(help="A prefix for the topics.")] = "",
+    out: Annotated[Path, Option(help="The bag to write: a new folder.")],
+    seconds: Annotated[
+        float | None, number("How long to record.", 0.1, default="until Ctrl-C")
+    ] = None,
+    topic: Annotated[str, Option(help="The JointState topic.")] = "joint_states",
+    namespace: Namespace = "",
     as_json: Json = False,
 ) -> None:
     """Record joint states, reference and command to a bag. It publishes nothing."""
@@ -76,7 +86,9 @@ def inspect(
 
 @app.command(rich_help_panel=LEARN)
 def identify(
-    logs: Annotated[list[Path], Argument(metavar="LOG...", help="Bags or CSV logs with effort.")],
+    logs: Annotated[
+        list[Path], Argument(metavar="LOG...", help="Bags or CSV files with effort or commands.")
+    ],
     robot: Description,
     model: Folder,
     columns: Columns = None,
@@ -115,19 +127,19 @@ def predict(
 def tune(
     robot: Profile,
     model: Annotated[str, Option(help="The arm's identified model.")],
-    out: Annotated[Path, Option(help="The new profile to write.")],
-    margin_ms: Annotated[
-        float, Option(min=1, max=50, help="The extra delay that the loop must bear.")
-    ] = 5.0,
-    delay_ms: Annotated[
-        float | None, Option(min=0, max=50, help="The arm's delay, in place of the model's.")
+    out: Annotated[Path, Option(help="The profile to write.")],
+    delay_margin: Annotated[
+        float, number("The extra delay that the loop must bear, in s.", 0.001, 0.05)
+    ] = 0.005,
+    delay: Annotated[
+        float | None, number("From a command to its torque, in s.", 0, 0.05, "the model's")
     ] = None,
-    iterations: Annotated[int, Option(min=1, max=1000, help="Steps of descent.")] = 40,
+    iterations: Annotated[int, count("Steps of descent.", 1000)] = 40,
     seed: Seed = 0,
-    force: Annotated[bool, Option("--force", help="Replace --out if it exists.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace --out if it exists.")] = False,
     as_json: Json = False,
 ) -> None:
     """Optimise the feedback gains on the identified arm, within a delay margin."""
     from armtrim_cli._commands.tune import Options, run_tune
 
-    run_tune(robot, model, out, Options(margin_ms, delay_ms, iterations, seed, force), as_json)
+    run_tune(robot, model, out, Options(delay_margin, delay, iterations, seed, overwrite), as_json)

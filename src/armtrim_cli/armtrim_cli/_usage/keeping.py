@@ -5,18 +5,29 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from armtrim_cli._usage.options import KEEP, Columns, CsvOut, Description, Json, LogIn, Model, Topic
+from armtrim_cli._usage.options import (
+    KEEP,
+    Columns,
+    CsvOut,
+    Description,
+    Json,
+    Kept,
+    LogIn,
+    Model,
+    ReportOut,
+    Topic,
+    count,
+    number,
+)
 
 app = Typer()
-Kept = Annotated[str, Option("--model", help="A model folder.")]
 
 
 @app.command(rich_help_panel=KEEP)
 def models(
     model: Kept,
     prune: Annotated[
-        int | None,
-        Option(min=1, metavar="N", help="Delete all but the newest N versions and those in use."),
+        int | None, count("Delete all but the newest N versions and those in use.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -30,7 +41,7 @@ def models(
 def promote(
     model: Kept,
     version: Annotated[
-        int | None, Option(min=1, help="This version, in place of the waiting candidate.")
+        int | None, count("The version to activate.", default="the waiting candidate")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -58,7 +69,8 @@ def replay(
         Path | None, Option(help="A stored run. Exit with status 1 if this one differs.")
     ] = None,
     tolerance: Annotated[
-        float | None, Option(min=0, help="In the command's unit. By default 1e-3 N m or 1e-6 rad.")
+        float | None,
+        number("For --against, in the command's unit.", 0, default="1e-3 N m or 1e-6 rad"),
     ] = None,
     junit: Annotated[Path | None, Option(help="Write the comparison as JUnit XML.")] = None,
     adapt: Annotated[bool, Option("--adapt", help="Let the loop learn as it goes.")] = False,
@@ -75,16 +87,16 @@ def replay(
 @app.command(rich_help_panel=KEEP)
 def report(
     log: LogIn,
-    out: Annotated[Path, Option(help="The page to write.")] = Path("out/tracking.html"),
+    out: ReportOut = Path("out/tracking.html"),
     columns: Columns = None,
     topic: Topic = None,
-    target: Annotated[
+    target_topic: Annotated[
         str | None,
-        Option(help="The targets' topic: a JointState, or a trajectory controller's state."),
+        Option(help="For a bag: a JointState topic, or a trajectory controller's state."),
     ] = None,
     as_json: Json = False,
 ) -> None:
     """Give each joint's tracking error from a log; before and after, if the trim alternated."""
     from armtrim_cli._commands.report import run_report
 
-    run_report(log, out, columns, topic, target, as_json)
+    run_report(log, out, columns, topic, target_topic, as_json)

@@ -5,37 +5,48 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from armtrim_cli._usage.options import BEYOND, Json
+from armtrim._errors import require_extra
+from armtrim_cli._usage.options import BEYOND, Json, NoReport, SceneFile, count, number
 
 app = Typer()
 
 
 @app.command("map", rich_help_panel=BEYOND)
 def build_map(
-    source: Annotated[Path, Argument(help="A folder of depth frames and poses, or a bag.")],
+    source: Annotated[
+        Path, Argument(metavar="SOURCE", help="A folder of depth frames and poses, or a bag.")
+    ],
     out: Annotated[Path, Option(help="The map to write, a .npz file.")],
-    voxel: Annotated[float | None, Option(help="The voxels' size, in m. Usually 0.02.")] = None,
+    voxel: Annotated[
+        float | None, number("The voxels' size, in m.", default="--cameras', or 0.02")
+    ] = None,
     field: Annotated[
-        float | None, Option(help="The field's cells: 1, 2 or 4 voxels, in m.")
+        float | None,
+        number(
+            "The size of the field's cells, in m: 1, 2 or 4 voxels.", default="the finest that fits"
+        ),
     ] = None,
     shadow: Annotated[
-        float | None, Option(help="How far behind a surface is solid, in m. Usually 0.5.")
+        float | None,
+        number("How far behind a surface is solid, in m.", default="--cameras', or 0.5"),
     ] = None,
-    workspace: Annotated[str | None, Option(metavar="X0,Y0,Z0,X1,Y1,Z1", help="In m.")] = None,
+    workspace: Annotated[
+        str | None, Option(help="Two corners, in m: x0,y0,z0,x1,y1,z1.", show_default="found")
+    ] = None,
     cameras: Annotated[Path | None, Option(help="The mapper node's file, for a bag.")] = None,
     robot: Annotated[str | None, Option(help="Masks this arm, by the bag's joint states.")] = None,
-    scene: Annotated[Path | None, Option(help="Known shapes to add: a MoveIt scene.")] = None,
-    frame: Annotated[str, Option(help="The map's tf frame. Without it: the tree's root.")] = "",
-    every: Annotated[int, Option(min=1, help="Take one frame in so many.")] = 1,
-    depth_unit: Annotated[float, Option(help="One count of a PNG file, in m.")] = 0.001,
-    picture: Annotated[bool, Option(help="Draw it, in an HTML page beside the map.")] = True,
+    scene: SceneFile = None,
+    frame: Annotated[str, Option(help="The map's tf frame.", show_default="the tree's root")] = "",
+    every: Annotated[int, count("Take one frame in so many.")] = 1,
+    depth_unit: Annotated[float, number("One count of a PNG file, in m.")] = 0.001,
+    no_report: NoReport = False,
     as_json: Json = False,
 ) -> None:
     """Build a distance map from depth images, for `armtrim plan --map`."""
-    from armtrim._errors import require_extra
-
     require_extra("motion", "numba")
     from armtrim_cli._commands.map import Job, run_map
 
     job = Job(source, cameras, robot, scene, frame, workspace, every, depth_unit)
-    run_map(job, {"voxel_m": voxel, "field_m": field, "shadow_m": shadow}, out, picture, as_json)
+    run_map(
+        job, {"voxel_m": voxel, "field_m": field, "shadow_m": shadow}, out, not no_report, as_json
+    )

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Typer
 
+from armtrim_cli._benchmarks import NAMES
 from armtrim_cli._usage.options import MEASURE, Json
 
 app = Typer()
@@ -11,10 +12,10 @@ app = Typer()
 
 @app.command(rich_help_panel=MEASURE)
 def bench(
-    name: Annotated[str, Argument(metavar="NAME", help="Which benchmark, such as dynamics.")],
+    name: Annotated[str, Argument(metavar="NAME", help=f"One of {', '.join(NAMES)}.")],
     as_json: Json = False,
 ) -> None:
-    """Time a part of armtrim against its rivals, in one run."""
+    """Measure a part of armtrim, beside its rivals where it has any."""
     from armtrim_cli._commands.bench import run_bench
 
     run_bench(name, as_json)

@@ -5,12 +5,21 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from armtrim_cli._usage.options import BEYOND, Json, Profile, Seed
+from armtrim_cli._usage.options import (
+    BEYOND,
+    Json,
+    Minutes,
+    Profile,
+    ReportOut,
+    Seed,
+    Steps,
+    number,
+)
 
 app = Typer()
 ArmModel = Annotated[
     str | None,
-    Option("--model", help="A model folder, or '' for the URDF alone. ur5e has a shipped one."),
+    Option("--model", help="A model folder, or '' for the URDF alone.", show_default="ur5e's own"),
 ]
 
 
@@ -18,9 +27,9 @@ ArmModel = Annotated[
 def press(
     robot: Profile = "ur5e",
     model: ArmModel = None,
-    out: Annotated[Path, Option(help="The folder for the report.")] = Path("out/press"),
-    force: Annotated[float, Option(min=1, max=1000, help="In newtons.")] = 10.0,
-    seconds: Annotated[float, Option(min=1, max=120, help="How long it slides.")] = 10.0,
+    out: ReportOut = Path("out/press.html"),
+    force: Annotated[float, number("How hard it presses, in N.", 1, 1000)] = 10.0,
+    seconds: Annotated[float, number("How long it slides.", 1, 120)] = 10.0,
     sensorless: Annotated[
         bool, Option("--sensorless", help="Take the force from the joint torques.")
     ] = False,
@@ -39,10 +48,8 @@ def press_train(
     out: Annotated[Path, Option(help="The ONNX file to write, if the policy helps.")],
     robot: Profile = "ur5e",
     model: ArmModel = None,
-    minutes: Annotated[float, Option(min=0.01, max=1440, help="How long to learn.")] = 5.0,
-    steps: Annotated[
-        int | None, Option(min=1, help="Learn for this many steps instead: the run then repeats.")
-    ] = None,
+    minutes: Minutes = 5.0,
+    steps: Steps = None,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:

@@ -6,12 +6,7 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from armtrim_cli._usage.options import (
-    DEPLOY,
-    Json,
-    Model,
-    Profile,
-)
+from armtrim_cli._usage.options import DEPLOY, Json, Model, Namespace, Profile, number
 
 app = Typer()
 
@@ -34,35 +29,39 @@ def run(
         Mode, Option(help="shadow sends no command; live waits for armtrim/enable.")
     ] = Mode.shadow,
     authority: Annotated[
-        str, Option(help="The share of the trim to apply, or one for each joint: 1,1,0.5")
+        str, Option(help="The share of the trim to apply, or one for each joint: 1,1,0.5.")
     ] = "1",
-    cpus: Annotated[str, Option(help="Pin the controller and the guard to these cores.")] = "",
-    priority: Annotated[int, Option(min=0, max=99, help="Their real-time priority.")] = 0,
+    cpus: Annotated[str, Option(help="Pin the controller and the guard to these cores: 2,3.")] = "",
+    priority: Annotated[
+        int, Option(min=0, max=99, metavar="N", help="Their real-time priority. 0 is none.")
+    ] = 0,
     adapt: Annotated[bool, Option("--adapt", help="Learn while the arm works.")] = False,
     promotion: Annotated[
         Promotion, Option(help="manual: what is learned waits for armtrim/promote.")
     ] = Promotion.manual,
-    trainer: Annotated[bool, Option(help="Or run the trainer on another computer.")] = True,
+    no_trainer: Annotated[
+        bool, Option("--no-trainer", help="The trainer runs on another computer.")
+    ] = False,
     alternate: Annotated[
-        float, Option(metavar="SECONDS", help="Turn the trim off and on, for `armtrim report`.")
+        float, number("Turn the trim off and on by turns this long, in s, for `armtrim report`.")
     ] = 0.0,
     composed: Annotated[
         bool, Option("--composed", help="Run dynamics, policy and controller on one thread.")
     ] = False,
-    namespace: Annotated[str, Option(help="A prefix for every node, topic and service.")] = "",
+    namespace: Namespace = "",
 ) -> None:
     """Start the nodes beside a running ros2_control, until Ctrl-C."""
     from armtrim_cli._commands.run import run_graph
     from armtrim_ros._graph import Settings, parse_shares
 
     graph = Settings(robot, model, mode.value, adapt=adapt, composed=composed, namespace=namespace)
-    graph = replace(graph, promotion=promotion.value, trainer=trainer, alternate_s=alternate)
+    graph = replace(graph, promotion=promotion.value, trainer=not no_trainer, alternate_s=alternate)
     run_graph(replace(graph, authority=parse_shares(authority), cpus=cpus, priority=priority))
 
 
 @app.command(rich_help_panel=DEPLOY)
 def status(
-    namespace: Annotated[str, Option(help="Show only the arm under this namespace.")] = "",
+    namespace: Namespace = "",
     once: Annotated[bool, Option("--once", help="Print one table and exit.")] = False,
     as_json: Json = False,
 ) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from armtrim_cli._usage.options import SET_UP, Description, Json, Model
+from armtrim_cli._usage.options import SET_UP, Description, Json, Model, Namespace, number
 
 app = Typer()
 
@@ -15,24 +15,32 @@ def init(
     robot: Annotated[str, Option(help="A URDF or xacro, or a profile that names one.")],
     out: Annotated[Path, Option(help="The profile to write. It must be new.")],
     joints: Annotated[str, Option(help="Names in command order, with commas between.")] = "",
-    rate_hz: Annotated[float | None, Option(help="The controller manager's update rate.")] = None,
-    kind: Annotated[str, Option(help="trajectory, position, velocity or effort.")] = "trajectory",
+    rate: Annotated[float | None, number("The controller manager's update rate, in Hz.")] = None,
+    kind: Annotated[
+        str, Option(help="The command path: trajectory, position, velocity or effort.")
+    ] = "trajectory",
     interface: Annotated[
         str | None, Option(help="What the trajectory controller commands: position or effort.")
     ] = None,
-    topic: Annotated[str | None, Option(help="The controller's command topic.")] = None,
-    robot_adds_gravity: Annotated[bool | None, Option(help="Whether it does, to torque.")] = None,
-    robot_adds_coulomb: Annotated[str, Option(help="Its share of dry friction, 0 to 1.")] = "",
-    robot_adds_viscous: Annotated[str, Option(help="Its share of viscous friction.")] = "",
+    command_topic: Annotated[str | None, Option(help="The controller's command topic.")] = None,
+    robot_adds_gravity: Annotated[
+        bool | None, Option(help="The driver adds gravity to each torque.")
+    ] = None,
+    robot_adds_coulomb: Annotated[str, Option(help="The share of dry friction that it adds.")] = "",
+    robot_adds_viscous: Annotated[str, Option(help="The same of viscous friction.")] = "",
     effort_scale: Annotated[str, Option(help="N m for each unit of JointState.effort.")] = "",
-    effort_includes_gravity: Annotated[bool | None, Option(help="Whether it does.")] = None,
-    torque_limit: Annotated[str, Option(help="The true limits in N m: one, or a list.")] = "",
-    on_fault: Annotated[str | None, Option(help="hold or hand_back.")] = None,
+    effort_includes_gravity: Annotated[
+        bool | None, Option(help="JointState.effort includes gravity.")
+    ] = None,
+    torque_limit: Annotated[str, Option(help="The true limits, in N m: one, or a list.")] = "",
+    on_fault: Annotated[str | None, Option(help="After a fault: hold or hand_back.")] = None,
     allow_effort: Annotated[
         bool, Option("--allow-effort", help="Accept that a forward controller keeps its torque.")
     ] = False,
-    delay_s: Annotated[float | None, Option(help="From a command to its torque.")] = None,
-    rotor_inertia: Annotated[str, Option(help="In kg m^2 at the joint: one, or a list.")] = "",
+    delay: Annotated[
+        float | None, number("From a command to its torque, in s.", default="the model's, or 0.007")
+    ] = None,
+    rotor_inertia: Annotated[str, Option(help="At the joint, in kg m²: one, or a list.")] = "",
     model: Annotated[str, Option(help="A model folder, for its rotor inertia and delay.")] = "",
     as_json: Json = False,
 ) -> None:
@@ -40,10 +48,10 @@ def init(
     from armtrim_cli._commands.init import numbers, run_init
 
     stated = {
-        "rate_hz": rate_hz,
+        "rate_hz": rate,
         "command.kind": kind,
         "command.interface": interface,
-        "command.topic": topic,
+        "command.topic": command_topic,
         "command.robot_adds_gravity": robot_adds_gravity,
         "command.robot_adds_coulomb": numbers("--robot-adds-coulomb", robot_adds_coulomb),
         "command.robot_adds_viscous": numbers("--robot-adds-viscous", robot_adds_viscous),
@@ -54,15 +62,15 @@ def init(
         "safety.allow_effort": allow_effort or None,
     }
     rotor = numbers("--rotor-inertia", rotor_inertia)
-    run_init(robot, out, joints, stated, delay_s, rotor, model, as_json)
+    run_init(robot, out, joints, stated, delay, rotor, model, as_json)
 
 
 @app.command(rich_help_panel=SET_UP)
 def check(
     robot: Description,
     model: Model = "",
-    namespace: Annotated[str, Option(help="The namespace that the arm runs under.")] = "",
-    seconds: Annotated[float, Option(min=0.2, max=60, help="How long to listen.")] = 2.0,
+    namespace: Namespace = "",
+    seconds: Annotated[float, number("How long to listen.", 0.2, 60)] = 2.0,
     files_only: Annotated[bool, Option("--files-only", help="Do not join ROS.")] = False,
     as_json: Json = False,
 ) -> None:

@@ -16,7 +16,7 @@ def elastic(
         str, Argument(metavar="SCENE", help="A YAML file, or finger, caterpillar or jumper.")
     ],
     out: Annotated[
-        Path | None, Option(help="The folder for the results. Without it: out/<scene's name>.")
+        Path | None, Option(help="The folder to write to.", show_default="out/<scene's name>")
     ] = None,
     as_json: Json = False,
 ) -> None:

@@ -6,33 +6,41 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from armtrim_cli._usage.options import LEARN, Folder, Json, Model, Profile, Seed
+from armtrim_cli._usage.options import (
+    LEARN,
+    Folder,
+    Json,
+    Minutes,
+    Model,
+    Profile,
+    Seed,
+    Steps,
+    number,
+)
 
 app = Typer()
 
 
 class Kind(str, Enum):
-    FEEDFORWARD = "feedforward"
-    REACTIVE = "reactive"
+    feedforward = "feedforward"
+    reactive = "reactive"
 
 
 @app.command(rich_help_panel=LEARN)
 def train(
     robot: Profile,
     model: Folder,
-    minutes: Annotated[float, Option(min=0.01, max=1440, help="How long to learn.")] = 5.0,
-    steps: Annotated[
-        int | None, Option(min=1, help="Learn for this many steps instead: the run then repeats.")
-    ] = None,
+    minutes: Minutes = 5.0,
+    steps: Steps = None,
     kind: Annotated[
         Kind, Option(help="A reactive policy also sees the tracking error.")
-    ] = Kind.FEEDFORWARD,
+    ] = Kind.feedforward,
     twin_critics: Annotated[
         bool, Option("--twin-critics", help="TD3's two critics, in place of DDPG's one.")
     ] = False,
-    resume: Annotated[
-        bool, Option(help="Go on from where the same command was interrupted.")
-    ] = True,
+    no_resume: Annotated[
+        bool, Option("--no-resume", help="Start afresh, if the same command was interrupted.")
+    ] = False,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
@@ -40,15 +48,17 @@ def train(
     from armtrim_cli._commands.train import run_train
 
     settings = {"steps": steps, "seed": seed, "kind": kind.value, "twin_critics": twin_critics}
-    run_train(robot, model, minutes, resume, as_json, **settings)
+    run_train(robot, model, minutes, not no_resume, as_json, **settings)
 
 
 @app.command(rich_help_panel=LEARN)
 def evaluate(
     robot: Profile,
     model: Model = "",
-    seconds: Annotated[float, Option(min=4, max=600, help="The length of the motion.")] = 12.0,
-    out: Annotated[Path | None, Option(help="Write a report to this HTML file.")] = None,
+    seconds: Annotated[float, number("How long the motion lasts.", 4, 600)] = 12.0,
+    out: Annotated[
+        Path | None, Option(help="The HTML report to write.", show_default="none")
+    ] = None,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from armtrim_cli._usage.options import TRY, CsvOut, Json, Model, Profile, Seed
+from armtrim_cli._usage.options import TRY, CsvOut, Json, Model, Profile, Seed, number
 
 app = Typer()
 
@@ -13,7 +13,9 @@ app = Typer()
 @app.command(rich_help_panel=TRY)
 def demo(
     robot: Profile = "ur5e",
-    out: Annotated[Path, Option(help="The folder for the bag and the report.")] = Path("out/demo"),
+    out: Annotated[Path, Option(help="The folder to write to: a bag and a report.")] = Path(
+        "out/demo"
+    ),
     as_json: Json = False,
 ) -> None:
     """Trim a simulated arm, wear it out and adapt to it, with the real nodes."""
@@ -27,9 +29,10 @@ def simulate(
     robot: Profile,
     out: CsvOut,
     model: Model = "",
-    seconds: Annotated[float, Option(min=5, max=1000, help="How long the arm moves.")] = 60.0,
+    seconds: Annotated[float, number("How long the motion lasts.", 5, 1000)] = 60.0,
     actuator: Annotated[
-        list[str] | None, Option(metavar="JOINT=JSON", help="Give a joint a fitted actuator.")
+        list[str] | None,
+        Option(metavar="JOINT=JSON", help="Give a joint a fitted actuator. Repeatable."),
     ] = None,
     elastic: Annotated[
         bool, Option("--elastic", help="Make the joints flex, and shake them.")

@@ -1,0 +1,71 @@
+"""What a command checks before its work: that it can write its results, and spoils no input."""
+
+import errno
+import os
+import tempfile
+from pathlib import Path
+
+from armtrim._errors import located
+from armtrim._files import require_output
+from armtrim._model.ledger import INDEX_FILE
+from armtrim._model.store import ModelFolder
+from armtrim._online.history import HISTORY_FILE
+
+
+def require_result(out: Path, *inputs: Path | None) -> None:
+    require_writable(out)
+    require_output(out, *filter(None, inputs))
+
+
+def report_beside(out: Path, *inputs: Path | None) -> Path:
+    """The name of the report that goes with `out`, which has been checked."""
+    if (report := out.with_suffix(".html")) == out:
+        raise located(out, None, "is the report's name; name a .csv file")
+    require_result(report, *inputs)
+    return report
+
+
+def model_files(model: str | Path | None) -> list[Path]:
+    """As inputs. A model's reports are results."""
+    if not model:
+        return []
+    folder = ModelFolder.for_reading(model)
+    return [folder.path / INDEX_FILE, folder.path / HISTORY_FILE, *folder.shelf.path.glob("*/*")]
+
+
+def model_report(folder: ModelFolder, number: int | None) -> Path:
+    """Without a number, for a candidate that became no version."""
+    name = "declined" if number is None else folder.shelf.folder_of(number).name
+    return folder.path / "reports" / f"{name}.html"
+
+
+def require_writable_model(folder: ModelFolder) -> None:
+    for path in (folder.path, folder.shelf.path, model_report(folder, None).parent):
+        require_folder(path)
+
+
+def require_folder(out: Path) -> None:
+    """`out` is a folder that takes new files, or can be made one."""
+    if os.path.isfile(out):  # noqa: PTH113, since Path raises where it may not look
+        raise located(out, None, "is a file; name a folder to write to")
+    _try_a_file(out, Path(os.path.realpath(out)))
+
+
+def require_writable(out: Path) -> None:
+    try:
+        if out.exists() and not os.access(out, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        replaced = out.is_file() or not out.exists()  # a pipe or a device is written in place
+    except OSError as error:
+        raise located(out, None, f"cannot be written: {error.strerror}") from None
+    if replaced:
+        _try_a_file(out, Path(os.path.realpath(out)).parent)
+
+
+def _try_a_file(out: Path, folder: Path) -> None:
+    """Permissions alone do not tell: root has them all, on any file system."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise located(out, None, f"cannot be written: {nearest}: {error.strerror}") from None
