@@ -10,12 +10,11 @@ import yaml
 
 from armtrim._arrays import Array
 from armtrim._errors import InputError, located, suggestion
-from armtrim._files import MEGABYTE, read_text
+from armtrim._files import MEGABYTE
+from armtrim._yaml import read_nodes
 
 MAX_BYTES = 8 * MEGABYTE
 MAX_VALUES = 2_000_000  # an alias counts as all that it stands for
-_MAX_DEPTH = 40  # the C parser has no limit of its own, and would overflow its stack
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass(frozen=True)
@@ -97,32 +96,7 @@ class Value:
 
 
 def read_yaml(path: Path) -> Value:
-    text = read_text(path, MAX_BYTES).replace("\N{NO-BREAK SPACE}", " ")
-    try:
-        _require_bounded(path, text)
-        # `ros2 topic echo` ends a message with ---, which starts an empty document.
-        documents = [node for node in yaml.compose_all(text, _LOADER) if node.value]
-    except yaml.YAMLError as error:
-        mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", error)
-        if mark and "cannot start any token" in str(cause):
-            cause = f"{text[mark.index : mark.index + 1]!r} cannot stand here"  # such as a tab
-        raise located(path, mark and mark.line + 1, f"is not valid YAML: {cause!s:.200}") from None
-    if len(documents) != 1:
-        raise located(path, None, f"should hold one YAML document; it has {len(documents)}")
-    return Value(path, "", None, documents[0])
-
-
-def _require_bounded(path: Path, text: str) -> None:
-    count, opened, sizes = 0, list[tuple[str | None, int]](), dict[str | None, int]()
-    for event in yaml.parse(text, _LOADER):
-        if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, count))
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            sizes[anchor] = count - before
-            continue
-        count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        if len(opened) > _MAX_DEPTH:
-            raise located(path, None, f"is nested more than {_MAX_DEPTH} deep")
-        if count > MAX_VALUES:
-            raise located(path, None, f"has more than the limit of {MAX_VALUES} values")
+    document = read_nodes(path, MAX_BYTES, MAX_VALUES)
+    if document is None or not document.value:
+        raise located(path, None, "should hold one YAML document; it has 0")
+    return Value(path, "", None, document)
