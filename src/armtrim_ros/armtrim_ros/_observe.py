@@ -13,10 +13,11 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool, Float64, String
 
 from armtrim._check.snapshot import Endpoint, LoadedController, Snapshot, State, TopicSeen
+from armtrim._logs.decoding import JOINT_STATE
 from armtrim._robot.robot import Robot
 from armtrim_ros._description import LATCHED
 from armtrim_ros._messages import seconds
-from armtrim_ros._onlooker import DISCOVERY_S, Onlooker, looking_on
+from armtrim_ros._onlooker import DISCOVERY_S, Onlooker, looking_on, published
 
 try:
     from controller_manager_msgs.srv import ListControllers
@@ -49,11 +50,7 @@ def observe(robot: Robot, namespace: str, listen_s: float) -> Snapshot:
         return Snapshot(
             states=tuple(heard["states"]),
             topics=topics,
-            state_topics=tuple(
-                name
-                for name, kinds in node.get_topic_names_and_types()
-                if "sensor_msgs/msg/JointState" in kinds and node.count_publishers(name)
-            ),
+            state_topics=tuple(published(node, JOINT_STATE)),
             manager=manager,
             can_ask_manager=ListControllers is not None,
             controllers=controllers,

@@ -30,6 +30,12 @@ def quiet_node(purpose: str, context: Context, namespace: str = "") -> Node:
     )
 
 
+def published(node: Node, kind: str) -> list[str]:
+    """The topics of a type, such as sensor_msgs/msg/JointState, that someone offers."""
+    topics = node.get_topic_names_and_types()
+    return [name for name, kinds in topics if kind in kinds and node.count_publishers(name)]
+
+
 class Onlooker:
     def __init__(self, node: Node, executor: SingleThreadedExecutor) -> None:
         self.node, self._executor = node, executor

@@ -17,30 +17,50 @@ from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import JointState
 
 from armtrim._errors import ArmtrimError, InputError
+from armtrim._logs.decoding import CONTROLLER_STATE, JOINT_STATE
 from armtrim_ros._bag import BagWriter
 from armtrim_ros._executor import new_executor, spin_for
+from armtrim_ros._onlooker import published
 from armtrim_ros._topics import AUTHORITY, COMMAND, REFERENCE, Topic
+
+try:
+    from control_msgs.msg import JointTrajectoryControllerState as StockState
+except ImportError:
+    StockState = None
 
 PATIENCE_S = 10.0  # for the first joint state; discovery alone can take 3 s
 _OURS = (REFERENCE.name, COMMAND.name, AUTHORITY.name)
 # Best effort matches a driver whichever way it publishes, and never holds it up.
 _QOS = QoSProfile(depth=5000, reliability=ReliabilityPolicy.BEST_EFFORT)
-_POLL_S = 0.05
+_POLL_S, _LOOK_EVERY_S = 0.05, 0.25
 
 
 def record(out: Path, seconds: float | None, topic: str, namespace: str) -> dict[str, int]:
     """Until a signal, or for `seconds` from the first joint state. Counts each topic's messages."""
     with _listener(namespace, topic) as (node, executor), _caught_signals() as signals:
-        counts = dict.fromkeys(map(node.resolve_topic_name, (topic, *_OURS)), 0)
-        states, recorded = next(iter(counts)), [Topic(name, JointState) for name in counts]
-        with BagWriter(node, out, recorded) as bag:
+        counts: dict[str, int] = {}
+        states, prefix = node.resolve_topic_name(topic), node.get_namespace().rstrip("/") + "/"
+        with BagWriter(node, out, ()) as bag:
 
             def write(source: Topic, content: bytes) -> None:
                 bag.write(source, time.time_ns(), content)
                 counts[source.name] += 1
 
-            for each in recorded:
-                node.create_subscription(each.kind, each.name, partial(write, each), _QOS, raw=True)
+            def subscribe(name: str, kind: type) -> None:
+                if name not in counts:
+                    counts[name] = 0
+                    bag.add(source := Topic(name, kind))
+                    node.create_subscription(kind, name, partial(write, source), _QOS, raw=True)
+
+            def look_for_stock_controllers() -> None:
+                for name in published(node, CONTROLLER_STATE):
+                    if name.startswith(prefix):
+                        subscribe(name, StockState)
+
+            for name in (topic, *_OURS):
+                subscribe(node.resolve_topic_name(name), JointState)
+            if StockState is not None:
+                node.create_timer(_LOOK_EVERY_S, look_for_stock_controllers)
             end = time.monotonic() + PATIENCE_S
             while not (signals or counts[states]) and time.monotonic() < end:
                 spin_for(executor, _POLL_S)
@@ -72,11 +92,7 @@ def current_pose(joints: Sequence[str], namespace: str) -> list[float]:
 
 
 def _silence(node: Node, topic: str) -> ArmtrimError:
-    heard = [
-        name
-        for name, kinds in node.get_topic_names_and_types()
-        if "sensor_msgs/msg/JointState" in kinds and node.count_publishers(name)
-    ]
+    heard = published(node, JOINT_STATE)
     hint = f"published are: {', '.join(heard)}" if heard else "check the driver and ROS_DOMAIN_ID"
     return ArmtrimError(f"no joint state arrived on {topic}; {hint}")
 

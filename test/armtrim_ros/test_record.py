@@ -1,0 +1,61 @@
+"""`armtrim record` beside a stock trajectory controller, whose reference is the log's target."""
+
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sensor_msgs.msg import JointState
+
+from armtrim_ros._messages import stamp_at
+from armtrim_ros._network import spare_domain
+from armtrim_ros._onlooker import looking_on
+from support import read_topic
+
+PATIENCE_S = 300
+JOINTS = ["shoulder", "elbow"]
+
+
+@pytest.mark.usefixtures("interfaces")
+def test_the_stock_controller_of_this_arm_is_recorded_and_no_other(tmp_path, monkeypatch):
+    from control_msgs.msg import JointTrajectoryControllerState as StockState
+
+    bag, stamps = tmp_path / "bag", []
+    command = [Path(sys.executable).with_name("armtrim"), "record", "--namespace", "left"]
+    with spare_domain() as domain:
+        monkeypatch.setenv("ROS_DOMAIN_ID", str(domain))
+        with (
+            looking_on("mock", "left") as driver,
+            subprocess.Popen([*command, "--out", bag]) as recorder,
+        ):
+            states = driver.node.create_publisher(JointState, "joint_states", 1)
+            other, stock = (
+                driver.node.create_publisher(StockState, f"/{side}/stock/controller_state", 1)
+                for side in ("left_too", "left")
+            )
+
+            def publish():
+                stamps.append(time := 100 + 0.01 * len(stamps))
+                state = JointState(name=JOINTS, position=[time - 100, 0.0])
+                wanted = StockState(joint_names=JOINTS)
+                wanted.reference.positions = [time - 100, 0.25]
+                state.header.stamp = wanted.header.stamp = stamp_at(time)
+                for publisher, message in ((states, state), (stock, wanted), (other, wanted)):
+                    publisher.publish(message)
+
+            try:
+                assert driver.wait(PATIENCE_S, states.get_subscription_count)
+                driver.node.create_timer(0.01, publish)
+                assert driver.wait(PATIENCE_S, stock.get_subscription_count)
+                enough = len(stamps) + 100
+                assert driver.wait(PATIENCE_S, lambda: len(stamps) > enough)
+                assert other.get_subscription_count() == 0
+            finally:
+                recorder.send_signal(signal.SIGINT)
+    assert recorder.returncode == 0
+    time, target = read_topic(bag, "/left/stock/controller_state", "reference.positions")
+    assert len(time) > 1
+    assert_allclose(target, np.c_[time - 100, np.full(len(time), 0.25)], atol=1e-6)
