@@ -8,10 +8,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from armtrim import load_robot
+from armtrim_ros._network import keep_to_loopback
 from interfaces_support import provide_interfaces
 from support import ROOT, write_two_link
 
-os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+keep_to_loopback()
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Compiled kernels stay out of the user's cache. A run's processes share one that starts empty.
 if "ARMTRIM_TEST_CACHE" not in os.environ:

@@ -14,17 +14,30 @@ print(pathlib.Path("/proc/self/maps").read_text().count("/dev/shm/fast"))
 
 
 def shared_segments(environment):
+    """And what the node complained of."""
     done = subprocess.run([sys.executable, "-c", PORTS], env=environment, capture_output=True)
-    assert not done.stderr
-    return int(done.stdout)
+    return int(done.stdout.split()[-1]), done.stderr
 
 
 def test_a_node_listens_on_no_shared_memory_port():
     with spare_domain() as domain:
         environment = simulation_environment(domain)
-        before = shared_segments(environment)
+        before, _ = shared_segments(environment)
         avoid_shared_memory(environment)
-        assert shared_segments(environment) < before
+        after, complaints = shared_segments(environment)
+    assert after < before
+    assert not complaints
+
+
+@pytest.mark.parametrize(
+    ("distribution", "rclpy", "expected"),
+    [("humble", "9.1.2", "1"), ("", "3.3.15", "1"), ("jazzy", "7.1.6", "0")],
+)
+def test_humble_is_kept_on_loopback_by_its_own_variable(distribution, rclpy, expected, monkeypatch):
+    monkeypatch.setattr("armtrim_ros._network.version", lambda _: rclpy)
+    monkeypatch.setenv("ROS_DISTRO", distribution)
+    monkeypatch.setenv("ROS_LOCALHOST_ONLY", "0")
+    assert simulation_environment(60)["ROS_LOCALHOST_ONLY"] == expected
 
 
 @pytest.mark.parametrize("name", ["FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_BUILTIN_TRANSPORTS"])

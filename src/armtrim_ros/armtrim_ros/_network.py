@@ -11,7 +11,7 @@ from armtrim._errors import ArmtrimError
 
 LAUNCH_DOMAIN = 87
 _SPARE_DOMAINS = range(60, LAUNCH_DOMAIN)
-_KILTED_RCLPY = 9
+_HUMBLE_RCLPY, _KILTED_RCLPY = 3, 9
 _PROFILES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 # Each of these can lead a node to other hosts, whatever the discovery range.
 _ROUTES = ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER", "CYCLONEDDS_URI", *_PROFILES)
@@ -21,7 +21,8 @@ def keep_to_loopback(environment: MutableMapping[str, str] = os.environ) -> None
     for name in _ROUTES:
         environment.pop(name, None)
     environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
-    if environment.get("ROS_DISTRO") == "humble":
+    # Humble ignores that range, and later releases warn of this variable.
+    if environment.get("ROS_DISTRO") == "humble" or _rclpy_major() == _HUMBLE_RCLPY:
         environment["ROS_LOCALHOST_ONLY"] = "1"
 
 
@@ -34,15 +35,15 @@ def avoid_shared_memory(environment: MutableMapping[str, str] = os.environ) -> N
         return
     environment["FASTDDS_BUILTIN_TRANSPORTS"] = "UDPv4"
     # A discovery range of LOCALHOST overrides that, but not which addresses a node offers.
-    environment[_profile_variable()] = str(Path(__file__).with_name("no_shared_memory.xml"))
+    variable = _PROFILES[_rclpy_major() >= _KILTED_RCLPY]  # Kilted warns of the old name
+    environment[variable] = str(Path(__file__).with_name("no_shared_memory.xml"))
 
 
-def _profile_variable() -> str:
-    """Kilted renamed it, and warns of the old name."""
-    with contextlib.suppress(PackageNotFoundError):
-        if int(version("rclpy").partition(".")[0]) >= _KILTED_RCLPY:
-            return _PROFILES[1]
-    return _PROFILES[0]
+def _rclpy_major() -> int:
+    try:
+        return int(version("rclpy").partition(".")[0])
+    except PackageNotFoundError:
+        return 0
 
 
 def simulation_environment(domain: int) -> dict[str, str]:
