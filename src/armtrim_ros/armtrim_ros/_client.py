@@ -1,6 +1,7 @@
 """Talks to a running graph as a user's program would: by topics, parameters and services."""
 
 import contextlib
+import math
 import time as wall
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -12,6 +13,7 @@ from rclpy.context import Context
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
+from std_srvs.srv import Trigger
 from trajectory_msgs.msg import JointTrajectory
 
 from armtrim._errors import ArmtrimError, InputError
@@ -20,7 +22,11 @@ from armtrim_ros._executor import new_executor, spin_for
 from armtrim_ros._network import keep_to_loopback
 from armtrim_ros._supervisor import Supervisor
 
-PATIENCE_S = 90.0
+PATIENCE_S = 300.0  # only a hang takes this long: a node that dies is noticed at once
+# Discovery has two sides: a server that has not yet met us drops its answer, so we ask again.
+# But a slow server would then act twice, which only a parameter does not mind.
+_SET_AGAIN_S, _CALL_AGAIN_S = 3.0, 20.0
+_TRIGGERS = ("enable", "disable", "promote", "rollback", "train")
 
 
 class Client:
@@ -28,7 +34,8 @@ class Client:
         self.node, self._supervisor = node, supervisor
         self._executor = new_executor([node], node.context)
         self._statuses: dict[str, DiagnosticStatus] = {}
-        self._services: dict[str, Any] = {}
+        names = (f"armtrim/{name}" for name in _TRIGGERS)  # made now, to be met before any call
+        self._services = {name: node.create_client(Trigger, name) for name in names}
         self._trajectories = node.create_publisher(JointTrajectory, topics.TRAJECTORY.name, 1)
         self.listen(topics.DIAGNOSTICS, self._on_diagnostics, lockstep=False)
 
@@ -45,9 +52,9 @@ class Client:
 
     def status(self, node: str) -> dict[str, str]:
         """A node's latest diagnostic values, and its `message`. Empty until it has sent any."""
-        status = self._statuses.get(f"armtrim_{node}")
-        values = {} if status is None else {pair.key: pair.value for pair in status.values}
-        return {} if status is None else {**values, "message": status.message}
+        if (status := self._statuses.get(f"armtrim_{node}")) is None:
+            return {}
+        return {**{pair.key: pair.value for pair in status.values}, "message": status.message}
 
     def forget(self, nodes: Iterable[str]) -> None:
         """Drop what is known of nodes that are about to be started again."""
@@ -59,12 +66,11 @@ class Client:
             self._services[service] = self.node.create_client(kind, service)
         client, answers = self._services[service], []
         self.wait(client.service_is_ready, service)
-        asked_at = -1e9
+        asked_at, again_s = -math.inf, _SET_AGAIN_S if kind is SetParameters else _CALL_AGAIN_S
 
         def answered() -> bool:
-            # Discovery has two sides: a server that has not yet met us drops its answer.
             nonlocal asked_at
-            if wall.monotonic() > asked_at + 3.0:
+            if wall.monotonic() > asked_at + again_s:
                 asked_at = wall.monotonic()
                 answers.append(client.call_async(kind.Request(**request)))
             return any(answer.done() for answer in answers)

@@ -165,6 +165,7 @@ class DrillGround:
             self.client.wait(lambda: self.nodes.running == ["sim"], "the nodes to exit")
             if refusal := self._start_and_enable():
                 raise ArmtrimError(f"the controller keeps refusing armtrim/enable: {refusal}")
+        self.client.set("sim", "fault", "")  # so that no fault has to wait for discovery
         self._wait(0.2)
 
     def _start_and_enable(self) -> str:

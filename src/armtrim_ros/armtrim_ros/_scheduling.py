@@ -1,5 +1,6 @@
 """Where and how urgently a process runs."""
 
+import contextlib
 import os
 import re
 
@@ -38,4 +39,5 @@ def favour(cpus: str, priority: int) -> list[str]:
 
 def yield_to_everything() -> None:
     """From now on, this thread runs only on a core that nothing else wants."""
-    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    with contextlib.suppress(OSError):  # some sandboxes have only the one policy
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))

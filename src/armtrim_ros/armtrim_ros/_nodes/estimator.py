@@ -34,7 +34,7 @@ class EstimatorNode(LearnerNode):
 
     def _on_version(self, effective_s: float, version: Version) -> None:
         self._estimator.versions.put(effective_s, version)
-        if version is not self._version and not self._subscriptions_held:
+        if version is not self._version and not self.listening:
             # With no states to learn from, there is no report that would carry it.
             self._estimates.publish(self._messages.write(effective_s, version.physics, {}))
         self._version = version

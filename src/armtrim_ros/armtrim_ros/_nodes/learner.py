@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 
 import numpy as np
-from rclpy.subscription import Subscription
 from sensor_msgs.msg import JointState
 
 from armtrim._control.controller import Mode
@@ -32,7 +31,7 @@ class LearnerNode(ArmNode):
         self.gate = Gate(awaited, self.lockstep, learn)
         self._reader = StateReader(self.robot.joints, with_effort=True)
         self._pairs = Pairing(lambda time, *pair: self.gate.submit(time, self._sample(time, *pair)))
-        self._subscriptions_held: list[Subscription] = []
+        self.listening = False
         self._listen_once_needed()
         self.create_timer(0.5, self._listen_once_needed)
 
@@ -45,11 +44,10 @@ class LearnerNode(ArmNode):
 
     def _listen_once_needed(self) -> None:
         """Reading every state takes a fifth of a core, so it starts only when they are needed."""
-        if not self._subscriptions_held and self.needs_states:
-            self._subscriptions_held = [
-                self.listen(topics.states(self.robot), self._on_state),
-                self.listen(topics.COMMAND, self._on_command),
-            ]
+        if not self.listening and self.needs_states:
+            self.listening = True
+            self.listen(topics.states(self.robot), self._on_state)
+            self.listen(topics.COMMAND, self._on_command)
 
     def _on_state(self, message: JointState) -> None:
         if (state := self._reader.read(message)) is not None:

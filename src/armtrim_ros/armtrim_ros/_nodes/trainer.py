@@ -29,8 +29,7 @@ class TrainerNode(LearnerNode):
         )
         self._estimates = EstimateMessages(self.robot, version)
         self._time, self._proposed = 0.0, 0
-        if not self.lockstep:
-            yield_to_everything()
+        self._yields = not self.lockstep
         self._candidates = self.publisher(topics.CANDIDATE)
         self._feed = VersionFeed(self, version, self._on_version, drives=False)
         self._bases = Schedule(self._feed.checksum)
@@ -48,6 +47,9 @@ class TrainerNode(LearnerNode):
         self.gate.reported(effective_s)
 
     def _learn(self, sample: Sample) -> None:
+        if self._yields:  # no sooner, or on a busy computer even an idle trainer falls silent
+            self._yields = False
+            yield_to_everything()
         self._trainer.adapt, self._time = self.value("adapt"), sample.time
         self._trainer.every_s = self.value("train_every_s")
         if result := self._trainer.observe(sample):
