@@ -7,6 +7,8 @@ import contextlib
 import json
 import subprocess
 import sys
+import time as wall
+from functools import partial
 
 import numpy as np
 import pinocchio as pin
@@ -20,6 +22,7 @@ from armtrim_ros._graph import Settings, processes
 from armtrim_ros._messages import seconds, stamp_at
 from armtrim_ros._network import simulation_environment
 from armtrim_ros._supervisor import Supervisor
+from graph_support import in_one_process, patient
 
 ARM, OFFICE = "10.0.0.1", "10.0.0.2"
 RATES = np.array([2.0, 3.1])
@@ -27,16 +30,35 @@ COULOMB_NM = 4.0
 
 
 class Driver:
-    """Another controller moves the arm, which has friction that its model lacks."""
+    """Another controller moves the arm, which has friction that its model lacks.
+
+    It waits for the controller and the estimator, so that a busy computer gives them the same data.
+    """
 
     def __init__(self, client, urdf):
-        self.client, self.time, self.answered = client, 1000.0, []
+        self.client, self.time, self._sent_at = client, 1000.0, 0.0
+        self._heard = dict.fromkeys((topics.COMMAND, topics.ESTIMATES), self.time)
         self._model = pin.buildModelFromUrdf(urdf)
         self._states = client.node.create_publisher(JointState, "joint_states", 1000)
-        keep = self.answered.append
-        client.listen(topics.COMMAND, lambda m: keep(seconds(m.header.stamp)), lockstep=False)
+        for topic in self._heard:
+            client.listen(topic, partial(self._hear, topic), lockstep=False)
 
-    def step(self):
+    def run_for(self, duration_s):
+        end = self.time + duration_s
+        self.client.wait(lambda: self._feed() or self._heard[topics.COMMAND] > end, "the answers")
+
+    def _hear(self, topic, message):
+        self._heard[topic] = seconds(message.header.stamp)
+
+    def _feed(self):
+        answered_s, estimated_s = self._heard.values()
+        caught_up = answered_s > self.time - 0.01 and estimated_s > self.time - 1.0
+        if caught_up or wall.monotonic() > self._sent_at + 1.0:  # states come at best effort
+            self._sent_at = wall.monotonic()
+            for _ in range(4):  # as many as the controller queues
+                self._step()
+
+    def _step(self):
         self.time += 0.02
         sine, cosine = np.sin(RATES * self.time), np.cos(RATES * self.time)
         q, v, a = 0.6 * sine, 0.6 * RATES * cosine, -0.6 * RATES**2 * sine
@@ -44,13 +66,6 @@ class Driver:
         state = JointState(name=["shoulder", "elbow"], position=q, velocity=v, effort=effort)
         state.header.stamp = stamp_at(self.time)
         self._states.publish(state)
-
-    def until(self, condition, what):
-        self.client.wait(lambda: any(self.step() for _ in range(4)) or condition(), what)
-
-    def run_for(self, duration_s):
-        end = self.time + duration_s
-        self.until(lambda: self.answered and self.answered[-1] > end, "the controller's answers")
 
 
 def ip(*words, inside=None):
@@ -74,7 +89,8 @@ def office():
 
 @contextlib.contextmanager
 def remote_trainer(profile, pid, environment):
-    (process,) = (p for p in processes(Settings(profile, adapt=True)) if p.name == "trainer")
+    graph = processes(Settings(profile, adapt=True, train_every_s=0.0))
+    (process,) = (patient(each) for each in graph if each.name == "trainer")
     command = ["nsenter", f"--net=/proc/{pid}/ns/net", sys.executable, *process.arguments]
     command += ["--ros-args", *process.ros_arguments]
     with subprocess.Popen(command, env=environment) as child:
@@ -96,6 +112,7 @@ def scenario(client, driver, folder, pid):
         return call("train").success
 
     found = {}
+    client.wait(lambda: all(map(client.status, ("controller", "trainer"))), "the nodes")
     client.wait(train, "a candidate on demand")
     client.wait(lambda: status("keeper", "candidate"), "the keeper's status")
     found["waited"] = [status("keeper", "version"), folder.index().active]
@@ -117,12 +134,12 @@ def scenario(client, driver, folder, pid):
 
 
 def main(profile, model):
-    settings = Settings(profile, model, adapt=True, composed=True, trainer=False)
+    settings = Settings(profile, model, adapt=True, trainer=False)
     here, there = (simulation_environment(0) | {"ROS_STATIC_PEERS": k} for k in (OFFICE, ARM))
     with (
         office() as pid,
         remote_trainer(profile, pid, there),
-        Supervisor(processes(settings), here) as nodes,
+        Supervisor(in_one_process(processes(settings)), here) as nodes,
         connected(nodes, 0) as client,
     ):
         driver = Driver(client, profile.replace(".yaml", ".urdf"))

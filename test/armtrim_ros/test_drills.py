@@ -3,6 +3,7 @@ and only what became of the arm is asserted; `armtrim drill` judges the times.""
 
 import tempfile
 
+import numpy as np
 import pytest
 
 from armtrim import load_robot
@@ -55,10 +56,10 @@ def test_the_guard_stops_the_arm_hands_it_back_and_saves_the_fault(slow, tmp_pat
     assert [active for _, active in outcomes.values()] == ["stock"] * 3 + ["ours", "stock"]
     assert "the controller manager refused" in outcomes["switch_refused"][0]
     bags = [path.parent for path in (tmp_path / "faults").glob("left_*/fault.txt")]
-    bag = next(b for b in bags if "controller stopped answering" in (b / "fault.txt").read_text())
-    time, position = read_topic(bag, "/left/joint_states", "position")
-    assert time[-1] - time[0] > 2
-    assert position[:, 0].max() - position[:, 0].min() > 0.5
+    bags = [b for b in bags if "controller stopped answering" in (b / "fault.txt").read_text()]
+    saved = [read_topic(bag, "/left/joint_states", "position") for bag in bags]
+    # A stall of this computer may add a bag of its own, of an arm at rest.
+    assert any(np.ptp(time) > 2 and np.ptp(position[:, 0]) > 0.5 for time, position in saved)
 
 
 def test_on_the_trajectory_path_the_arm_rests_even_if_every_process_is_killed(slow):

@@ -8,28 +8,32 @@ from armtrim import ArmtrimError
 from armtrim_ros import _force_topics as topics
 from armtrim_ros._graph import Settings
 from armtrim_ros._messages import stamp_at
-from armtrim_ros._simulation import simulation
+from graph_support import simulation_in_one_process
 from support import ROOT, edit, read_topic
 
 
-def test_the_graph_presses_and_holds_when_the_sensor_falls_silent(tmp_path, monkeypatch):
-    # One process for all nodes, which saves most of this test's time.
-    nodes = ("reference", "dynamics", "policy", "estimator", "trainer", "sim", "controller")
-    monkeypatch.setattr("armtrim_ros._graph.COMPOSED", nodes)
+def test_the_graph_presses_and_holds_when_the_sensor_falls_silent(tmp_path):
     profile = tmp_path / "robot.yaml"
     profile.write_text((ROOT / "config/ur5e_reference.yaml").read_text())
     edit(profile, "../urdf", str(ROOT / "urdf"))
     edit(profile, "  tool: tool0", "  tool: tool0\n  approach_m_s: 0.025")
-    settings = Settings(str(profile), "ur5e", surface=True, composed=True, namespace="left")
-    with simulation(settings, tmp_path / "bag", tmp_path / "nodes.log") as running:
+    settings = Settings(str(profile), "ur5e", surface=True, namespace="left")
+    with simulation_in_one_process(settings, tmp_path) as running:
         client, heard = running.client, {}
         for topic in (topics.CONTACT, topics.WRENCH, topics.POSE):
             client.listen(topic, heard.setdefault(topic, []).append, lockstep=False)
 
-        def send(topic, message):
-            publisher = client.node.create_publisher(topic.kind, topic.name, 1)
+        wrenches, poses = (
+            client.node.create_publisher(topic.kind, topic.name, 1)
+            for topic in (topics.TARGET_WRENCH, topics.TARGET_POSE)
+        )
+
+        def await_refusal(publisher, message):
+            """It also shows that the next target will not have to wait for discovery."""
+            cause = f"should be 'base_link', not '{message.header.frame_id}'"
             client.wait(publisher.get_subscription_count, "the controller")
             publisher.publish(message)
+            client.wait(lambda: cause in client.status("controller")["force_target_refused"], cause)
 
         def start():
             return client.call(Trigger, "armtrim/force/start")
@@ -39,14 +43,14 @@ def test_the_graph_presses_and_holds_when_the_sensor_falls_silent(tmp_path, monk
         running.run_until(10.4)
         assert start().message.startswith(("zeroing", "a force task is already"))
         down = np.array([0, 0, -10.0, 0, 0, 0])
-        send(topics.TARGET_WRENCH, topics.write_wrench(stamp_at(0), "tool0", -down))
-        client.wait(lambda: client.status("controller").get("force_target_refused"), "a refusal")
-        assert "should be 'base_link'" in client.status("controller")["force_target_refused"]
-        send(topics.TARGET_WRENCH, topics.write_wrench(stamp_at(0), "base_link", down))
+        client.wait(lambda: "force" in client.status("controller"), "the controller's status")
+        await_refusal(wrenches, topics.write_wrench(stamp_at(0), "tool0", -down))
+        await_refusal(poses, topics.write_pose(stamp_at(0), "flange", np.zeros(3), np.eye(4)[3]))
+        wrenches.publish(topics.write_wrench(stamp_at(0), "base_link", down))
         running.run_until(10.8)
         position, orientation = map(np.array, topics.read_pose(heard[topics.POSE][0]))
         target = position + np.array([0.01, 0, 0])
-        send(topics.TARGET_POSE, topics.write_pose(stamp_at(0), "base_link", target, orientation))
+        poses.publish(topics.write_pose(stamp_at(0), "base_link", target, orientation))
         running.run_until(12.0)
         true, told = (
             np.mean([message.wrench.force.z for message in heard[topic][-count:]])

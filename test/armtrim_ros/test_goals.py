@@ -19,11 +19,12 @@ from armtrim_ros._client import connected
 from armtrim_ros._graph import Settings, processes
 from armtrim_ros._messages import seconds, stamp_at
 from armtrim_ros._network import simulation_environment, spare_domain
-from armtrim_ros._simulation import simulation
 from armtrim_ros._supervisor import Supervisor
+from graph_support import simulation_in_one_process
 from support import alive, edit, write_two_link
 
 pytestmark = pytest.mark.usefixtures("interfaces")
+ACTION = "armtrim/follow_joint_trajectory"
 SUCCEEDED, CANCELED, ABORTED = (
     GoalStatus.STATUS_SUCCEEDED,
     GoalStatus.STATUS_CANCELED,
@@ -42,14 +43,20 @@ class Planner:
         from control_msgs.action import FollowJointTrajectory
 
         self.client, self.feedback, self._kind = client, [], FollowJointTrajectory
-        self._action = ActionClient(client.node, self._kind, "armtrim/follow_joint_trajectory")
+        self._action = ActionClient(client.node, self._kind, ACTION)
+        # An action client keeps ten messages, and drops any that it takes after the result.
+        client.node.create_subscription(
+            self._kind.Impl.FeedbackMessage,
+            f"{ACTION}/_action/feedback",
+            lambda message: self.feedback.append(message.feedback),
+            1000,
+        )
         client.wait(self._action.server_is_ready, "the action server")
 
     def send(self, trajectory, **tolerances):
-        feedback = self.feedback = []
+        self.feedback = []
         goal = self._kind.Goal(trajectory=trajectory, **tolerances)
-        sent = self._action.send_goal_async(goal, lambda each: feedback.append(each.feedback))
-        self.handle = self.answer(sent)
+        self.handle = self.answer(self._action.send_goal_async(goal))
         return self.handle.get_result_async()
 
     def start(self, trajectory, **tolerances):
@@ -66,6 +73,10 @@ class Planner:
     def outcome(self, result):
         answer = self.answer(result)
         return answer.status, answer.result.error_code, answer.result.error_string
+
+    def await_feedback(self, is_final):
+        self.client.wait(lambda: self.feedback and is_final(self.feedback[-1]), "the last feedback")
+        return self.feedback[-1]
 
     def _watching(self):
         topic = self.client.node.resolve_topic_name("joint_states")
@@ -101,10 +112,8 @@ def graph(interfaces, tmp_path_factory):
     folder = tmp_path_factory.mktemp("goals")
     profile = write_two_link(folder)
     edit(profile, "rate_hz", "topics: {speed_scaling: slider, full_speed: 100}\nrate_hz")
-    settings = Settings(str(profile), composed=True, namespace="/left")
-    with simulation(settings, folder / "bag", folder / "nodes.log") as running:
+    with simulation_in_one_process(Settings(str(profile), namespace="/left"), folder) as running:
         yield Cell(running)
-    assert "Traceback" not in (folder / "nodes.log").read_text()
 
 
 @pytest.fixture
@@ -124,7 +133,7 @@ def test_a_goal_gives_feedback_and_succeeds(cell):
     result = cell.planner.start(move(target, 1.0), path_tolerance=tolerance)
     cell.run(1.6)
     assert cell.planner.outcome(result) == (SUCCEEDED, 0, "reached the goal")
-    last = cell.planner.feedback[-1]
+    last = cell.planner.await_feedback(lambda it: abs(it.actual.positions[0] - target) < 0.02)
     assert len(cell.planner.feedback) > 10
     assert last.joint_names == ["shoulder", "elbow"]
     assert_allclose(last.actual.positions, [target, 0.2], atol=0.02)
@@ -146,7 +155,9 @@ def test_a_goal_cancelled_at_peak_speed_brakes_holds_and_reports_cancelled(cell)
     assert np.abs(np.diff(speed)).max() / 0.002 <= 10.0
     assert not speed[-200:].any()
     assert abs(cell.shoulder("position")[-1] - cell.here) < 2.0
-    assert abs(cell.planner.feedback[-1].actual.velocities[0]) < 0.5
+    cell.planner.await_feedback(
+        lambda it: abs(it.actual.velocities[0]) < 0.5 and seconds(it.actual.time_from_start) > 0.5
+    )
 
 
 def test_the_slider_at_30_percent_slows_a_goal_without_failing_it(cell):

@@ -15,6 +15,7 @@ from armtrim_ros._graph import Settings, processes
 from armtrim_ros._messages import stamp_at
 from armtrim_ros._network import simulation_environment, spare_domain
 from armtrim_ros._supervisor import Supervisor
+from graph_support import in_one_process
 from support import alive, edit, use_path
 
 TOPIC = "/forward_effort_controller/commands"
@@ -49,13 +50,13 @@ class Driver:
 
 
 @contextlib.contextmanager
-def driving(profile, mode):
+def driving(profile, mode, together=True):
     edit(profile, "allow_effort: true", "allow_effort: true, state_timeout_s: 5")
+    graph = processes(Settings(str(profile), mode=mode, faults_dir=str(profile.parent)))
+    graph = in_one_process(graph) if together else graph
     with (
         spare_domain() as domain,
-        Supervisor(
-            processes(Settings(str(profile), mode=mode)), simulation_environment(domain)
-        ) as nodes,
+        Supervisor(graph, simulation_environment(domain)) as nodes,
         connected(nodes, domain) as client,
     ):
         yield Driver(client, nodes.pids)
@@ -79,7 +80,7 @@ def test_a_position_arm_may_start_before_its_driver(profile):
 
 
 def test_live_is_silent_until_enabled_and_then_always_holds_the_arm_up(profile):
-    with driving(profile, "live") as driver:
+    with driving(profile, "live", together=False) as driver:
         driver.names = ["finger", "elbow", "sholder"]
         driver.await_status("lacks 'shoulder'; did you mean 'sholder'?")
         assert not driver.call("enable").success

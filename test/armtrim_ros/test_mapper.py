@@ -13,12 +13,12 @@ from std_msgs.msg import Header
 from armtrim_motion._map.field import unpacked
 from armtrim_ros._graph import Settings
 from armtrim_ros._messages import stamp_at
-from armtrim_ros._network import keep_to_loopback, spare_domain
+from armtrim_ros._network import spare_domain
 from armtrim_ros._nodes.mapper import MapperNode
 from armtrim_ros._nodes.planner import PlannerNode
-from armtrim_ros._simulation import simulation
 from armtrim_ros._topics import MAP
 from depth_support import INTRINSICS, Box, depth_of, looking, mounted, write_cameras
+from graph_support import simulation_in_one_process
 from motion_support import LEFT, RIGHT, WALL, Judge, write_sphere_arm, write_wall
 from planner_support import ask
 from support import ROOT, edit, read_topic
@@ -43,8 +43,8 @@ def test_the_arm_avoids_a_wall_that_it_knows_only_from_depth_images(tmp_path):
     seeing = {"cameras": str(write_cameras(tmp_path, *listed, rate_hz=4))}
     seeing["obstacles"] = str(write_wall(tmp_path))
     profile = write_profile(tmp_path, urdf)
-    settings = Settings(str(profile), "ur5e", composed=True, planner=True, **seeing)
-    with simulation(settings, tmp_path / "bag", tmp_path / "nodes.log") as running:
+    settings = Settings(str(profile), "ur5e", planner=True, **seeing)
+    with simulation_in_one_process(settings, tmp_path) as running:
         client = running.client
 
         def advance(until_s):
@@ -85,9 +85,11 @@ class Pair:
         self.planner._on_reference(content)
         size = {"header": Header(stamp=stamp_at(stamp)), "width": 160, "height": 120}
         for feed, depth in zip(self.mapper._mapper.rig.feeds, depths, strict=False):
-            data = array("B", np.where(depth, depth, np.nan).astype("<f4").tobytes())
+            counts = depth.dtype == np.uint16
+            pixels = depth if counts else np.where(depth, depth, np.nan).astype("<f4")
+            layout = {"encoding": "16UC1" if counts else "32FC1", "step": pixels.strides[0]}
             feed.on_info(CameraInfo(k=INTRINSICS.ravel(), **size))
-            feed.images.append(Image(encoding="32FC1", step=640, data=data, **size))
+            feed.images.append(Image(data=array("B", pixels.tobytes()), **layout, **size))
         self.mapper._rested_at = self.planner._due_s = 0.0
         self.mapper._update()
         self.planner._watch_map()
@@ -106,8 +108,8 @@ class Pair:
 
 
 @pytest.fixture
-def pair(tmp_path):
-    keep_to_loopback()
+def pair(tmp_path, monkeypatch):
+    monkeypatch.setattr("armtrim_ros._nodes.planner.TIME_LIMIT_S", 60.0)
     cameras = write_cameras(tmp_path, mounted("top/depth", ABOVE), mounted("side/depth", ASIDE))
     profile = write_profile(tmp_path, write_sphere_arm(tmp_path))
     with spare_domain() as domain:
@@ -133,8 +135,11 @@ def test_no_goal_is_taken_until_every_camera_is_in_the_map(pair):
     assert (pair.ask(), pair.mapper._report[1]) == ("motion sent", "mapping")
 
 
-@pytest.mark.parametrize("blind", [[], [np.zeros((120, 160))]], ids=["silent", "covered"])
-def test_one_dead_camera_stops_the_motion(pair, blind):
+@pytest.mark.parametrize(
+    "pixel", [None, 0.0, np.inf, np.uint16(65535)], ids=["silent", "covered", "far", "saturated"]
+)
+def test_one_dead_camera_stops_the_motion(pair, pixel):
+    blind = [] if pixel is None else [np.full((120, 160), pixel)]
     pair.hear(10.0, *views())
     pair.ask()
     for stamp, sent in ((10.9, [True]), (11.1, [True, False])):
@@ -142,6 +147,7 @@ def test_one_dead_camera_stops_the_motion(pair, blind):
         assert pair.sent == sent
     assert pair.planner._report[1].startswith("motion stopped: the map is 1.1 s old")
     assert pair.mapper._report[1].startswith("side/depth: ")
+    assert ("next to no readings" in pair.mapper._report[1]) == bool(blind)
 
 
 def test_a_wall_beyond_a_cameras_range_is_not_cleared_by_it(pair):

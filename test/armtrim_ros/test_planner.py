@@ -16,9 +16,9 @@ from trajectory_msgs.msg import JointTrajectory
 from armtrim import ArmtrimError
 from armtrim_ros._graph import Settings
 from armtrim_ros._messages import stamp_at
-from armtrim_ros._network import keep_to_loopback, spare_domain
+from armtrim_ros._network import spare_domain
 from armtrim_ros._nodes import planner
-from armtrim_ros._simulation import simulation
+from graph_support import simulation_in_one_process
 from motion_support import LEFT, RIGHT, WALL, Judge, write_sphere_arm, write_wall
 from planner_support import ask
 from support import ROOT, edit, read_topic
@@ -43,8 +43,8 @@ def test_a_heavy_payload_goes_around_a_wall_without_saturating(tmp_path):
     p, q, pose = goal.pose.position, goal.pose.orientation, judge.pose(RIGHT)
     p.x, p.y, p.z, q.x, q.y, q.z, q.w = *pose[:3, 3], *Rotation.from_matrix(pose[:3, :3]).as_quat()
     planning = {"planner": True, "scene": str(write_wall(tmp_path)), "tool": "tool0"}
-    settings = Settings(str(profile), "ur5e", composed=True, **planning)
-    with simulation(settings, tmp_path / "bag", tmp_path / "nodes.log") as running:
+    settings = Settings(str(profile), "ur5e", **planning)
+    with simulation_in_one_process(settings, tmp_path) as running:
         client = running.client
         for name, value in {
             "carried_kg": PAYLOAD_KG,
@@ -73,7 +73,7 @@ def test_a_heavy_payload_goes_around_a_wall_without_saturating(tmp_path):
 @pytest.fixture
 def node(monkeypatch, tmp_path):
     """A node that is never spun: the test calls it in an order of its own choosing."""
-    keep_to_loopback()
+    monkeypatch.setattr(planner, "TIME_LIMIT_S", 60.0)
     profile = tmp_path / "robot.yaml"
     profile.write_text((ROOT / "config" / "ur5e_reference.yaml").read_text())
     edit(profile, "../urdf/ur5e.urdf", write_sphere_arm(tmp_path).name)  # nothing to fit

@@ -84,6 +84,7 @@ def test_the_trim_fades_out_when_its_turn_ends(played, arm):
     commands, offline, shares, _ = played
     time = np.array([seconds(message.header.stamp) for message in shares])
     share = np.array([message.position[0] for message in shares])[time < 22.2]
+    assert np.ptp(share) > 0.5
     assert_allclose(share, np.interp(time[time < 22.2], [21, 22], [1, 0]), atol=0.011)
     # With the trim off, gravity is still fed forward, and the rest is left to feedback.
     model, off = pin.buildModelFromUrdf(str(arm._source.with_suffix(".urdf"))), slice(241, 255)

@@ -4,15 +4,23 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from armtrim import ArmtrimError, Loop
+from armtrim import ArmtrimError, Loop, load_robot
 from armtrim._arrays import rms
 from armtrim._control.exercises import exercise
 from armtrim._control.trajectory import Trajectory
 from armtrim_ros._graph import Settings
 from armtrim_ros._simulation import simulation
-from support import alive, read_topic
+from support import alive, edit, read_topic, write_two_link
 
 START_S, END_S = 11.5, 25.0  # the nodes have ramped in by then; a Loop has no ramp
+
+
+@pytest.fixture(scope="module")
+def arm(tmp_path_factory):
+    """At half its usual rate: nearly all of these tests' time goes to messages."""
+    profile = write_two_link(tmp_path_factory.mktemp("arm"))
+    edit(profile, "rate_hz: 500", "rate_hz: 250")
+    return load_robot(profile)
 
 
 @pytest.fixture(scope="module")
@@ -53,5 +61,5 @@ def test_loop_gives_the_same_commands_as_the_nodes(run, arm, motion):
     for row in np.flatnonzero(mode == "following"):
         ours.append(loop.step(time[row], *(state[row] for state in states)))
     assert swaps > 0  # so the comparison covers the estimator, the trainer and a swap
-    assert len(ours) > 7000
+    assert len(ours) > 3500
     assert_allclose(ours, commands[mode == "following"], atol=1e-3)

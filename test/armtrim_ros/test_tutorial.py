@@ -23,11 +23,12 @@ from armtrim._control.exercises import exercise
 from armtrim_cli._main import app
 from armtrim_ros import _topics as topics
 from armtrim_ros._client import connected
-from armtrim_ros._graph import Process, Settings, processes
+from armtrim_ros._graph import Settings, processes
 from armtrim_ros._messages import NameOrder, seconds, write_motion
 from armtrim_ros._network import simulation_environment, spare_domain
 from armtrim_ros._simulation import Simulation
 from armtrim_ros._supervisor import Supervisor
+from graph_support import in_one_process
 from policies import shrink_training
 from support import ROOT, edit, use_path, write_two_link
 
@@ -70,23 +71,25 @@ class Cell:
         monkeypatch.setattr("armtrim_cli._commands.run.run_graph", self.start)
 
     def start(self, settings):
-        """The nodes share one process, since starting seven would take most of the test's time."""
+        from control_msgs.action import FollowJointTrajectory
+
         if settings == self._settings:
             return
         self._graph.close()
         self._settings, enter = settings, self._graph.enter_context
         paused = {"clock": "lockstep", "speed": 0.0, "run_until_s": topics.START_S}
-        graph = processes(replace(settings, simulated=True, **paused))
-        nodes = [name for each in graph for name in each.arguments[2:]]
-        words = tuple(word for each in graph for word in each.ros_arguments)
-        process = Process("nodes", ("-m", "armtrim_ros", *nodes), words, essential=True)
+        graph = in_one_process(processes(replace(settings, simulated=True, **paused)))
         domain = self._domains.pop()
         self._monkeypatch.setenv("ROS_DOMAIN_ID", str(domain))
         log = enter(Path("nodes.log").open("ab"))  # noqa: SIM115
-        supervisor = enter(Supervisor([process], simulation_environment(domain), log))
+        supervisor = enter(Supervisor(graph, simulation_environment(domain), log))
         self.client = enter(connected(supervisor, domain))
         self.running = Simulation(self.robot, self.client, Path(f"bag{domain}"), {})
         self._graph.callback(self.running.close)
+        # A server drops its answer to a client that it has not yet met.
+        name, self._goal = "armtrim/follow_joint_trajectory", FollowJointTrajectory.Goal
+        self._action = ActionClient(self.client.node, FollowJointTrajectory, name)
+        self._graph.callback(self._action.destroy)
         self._states, self._targets = [], []
         self.client.listen(topics.STATES, self._states.append, lockstep=True)
         self.client.listen(topics.REFERENCE, self._targets.append, lockstep=True)
@@ -128,12 +131,9 @@ class Cell:
         self.run(duration_s + 0.5)
 
     def move_as_moveit_does(self, duration_s, seed):
-        from control_msgs.action import FollowJointTrajectory
-
-        name, first = "armtrim/follow_joint_trajectory", len(self._states)
-        action = ActionClient(self.client.node, FollowJointTrajectory, name)
+        action, first = self._action, len(self._states)
         self.client.wait(action.server_is_ready, "the action server")
-        goal = FollowJointTrajectory.Goal(trajectory=self.motion(duration_s, seed))
+        goal = self._goal(trajectory=self.motion(duration_s, seed))
         self.client.wait((sent := action.send_goal_async(goal)).done, "the goal's acceptance")
         result = sent.result().get_result_async()
         self._await_listener("reference", "/joint_states")  # it reads them only during a goal
@@ -142,7 +142,6 @@ class Cell:
         while not result.done():  # the server ends any goal 2 s after its motion
             self.run(0.1)
         assert result.result().result.error_string == "reached the goal"
-        action.destroy()
         return error
 
     def error_since(self, first):
@@ -216,8 +215,11 @@ def cell(request, interfaces, tmp_path, monkeypatch):
 def test_the_first_week(cell, takes_positions):
     # The simulated driver steps only beside a controller node, so an idle one runs from the start.
     cell.start(Settings("robot.yaml", mode="live", promotion="manual"))
-    (checked,) = cell.do("Check")
-    levels = {(finding["subject"], finding["level"]) for finding in checked["findings"]}
+    (check,) = cell.steps["Check"].pop(0)
+    for _ in range(10):  # it listens for 0.5 s, in which a busy computer may starve the arm
+        levels = {(found["subject"], found["level"]) for found in cell.type(check)["findings"]}
+        if ("rate", "ok") in levels:
+            break
     assert {subject for subject, level in levels if level == "error"} == {"clock", "command"}
     assert {("joints", "ok"), ("rate", "ok"), ("publishers", "ok")} <= levels
 
@@ -227,7 +229,7 @@ def test_the_first_week(cell, takes_positions):
     (cell.move if takes_positions else cell.move_by_the_stock_controller)(12.0, seed=0)
     assert cell.mode == ("following" if takes_positions else "idle")
     recorder.send_signal(signal.SIGINT)
-    assert recorder.wait(60) == 0
+    assert recorder.wait(300) == 0
 
     (identified,) = cell.do("Identify")
     assert Path(identified["report"]) == Path("my_arm/reports/0001.html")

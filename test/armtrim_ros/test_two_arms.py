@@ -9,6 +9,7 @@ from armtrim_ros._graph import Settings, processes
 from armtrim_ros._network import simulation_environment, spare_domain
 from armtrim_ros._simulation import Simulation
 from armtrim_ros._supervisor import Supervisor
+from graph_support import in_one_process
 from support import read_topic
 
 
@@ -17,9 +18,8 @@ def test_two_servo_arms_share_a_domain_and_each_follows_its_own_motion(tmp_path)
     paused = {"clock": "lockstep", "speed": 0.0, "run_until_s": 11.0, "simulated": True}
     with spare_domain() as domain, contextlib.ExitStack() as stack:
         for side in moves:
-            graph = processes(
-                Settings("so101", mode="live", composed=True, namespace=side, **paused)
-            )
+            settings = Settings("so101", mode="live", namespace=side, **paused)
+            graph = in_one_process(processes(settings))
             nodes = stack.enter_context(Supervisor(graph, simulation_environment(domain)))
             client = stack.enter_context(connected(nodes, domain, side))
             arms[side] = Simulation(robot, client, tmp_path / side, nodes.pids)
