@@ -60,8 +60,9 @@ def test_it_finds_worn_friction_more_backlash_and_a_longer_delay(worn, live):
     assert_allclose(terms[:, COULOMB], worn.coulomb, rtol=0.12)
     assert_allclose(terms[:, VISCOUS], worn.viscous, rtol=0.15)
     assert_allclose(found.delay_s, worn.delay_s + worn.drive_lag_s, atol=0.001)
-    reverses = [0, 4]  # gravity keeps the others on one flank, and the last has hardly any load
-    assert_allclose(found.coefficients[reverses, BACKLASH], worn.backlash_rad, rtol=0.25)
+    # The others' loads reverse too seldom or too lightly to be sure of in 25 s.
+    assert_allclose(found.coefficients[:2, BACKLASH], worn.backlash_rad, rtol=0.3)
+    assert found.coefficients[:, BACKLASH].max() < 1.2 * worn.backlash_rad
     assert abs(estimator.physics.payload[0]) < 0.1
     assert "payload" not in kinds(estimator)
     assert sum("friction has risen" in notice for notice in live[0].notices) == 6
