@@ -83,8 +83,8 @@ class History:
             raise located(path, line, cause)
         for name in (name for name in table.columns if "." not in name):
             raise located(path, None, f"column {table.spelling[name]!r:.100} is no estimate")
-        for row in np.flatnonzero(~((time >= 0) & (time <= _LATEST_S))):
-            raise located(path, int(table.lines[row]), "'time' should be in seconds since 1970")
+        for line in table.lines[~((time >= 0) & (time <= _LATEST_S))].tolist():
+            raise located(path, int(line), "'time' should be in seconds since 1970")
         named = {
             table.spelling[name].rpartition(".")[0] + name[name.rindex(".") :]: values
             for name, values in table.columns.items()
