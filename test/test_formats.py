@@ -212,7 +212,7 @@ def test_a_spoilt_sample_gives_the_same_or_is_refused_by_name(name, tmp_path):
             refusals[how] = str(error)
     assert {"empty", "cut to 45 %", "zeros", "deep"} <= refusals.keys()
     assert all(text.startswith(source) and len(text) < 600 for text in refusals.values()), refusals
-    os.truncate(path, 33 << 20)
+    os.truncate(path, 5 << 30 if name == "replay.csv" else 33 << 20)  # sparse
     with pytest.raises(InputError, match="than the limit of"):
         check(folder)
 
