@@ -2,7 +2,6 @@
 
 import functools
 import importlib.util
-import os
 import tarfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,9 +11,8 @@ from typing import Any
 
 import yaml
 
-from armtrim._errors import ArmtrimError
-from armtrim._files import shipped
 from armtrim._robot.load import load_robot
+from armtrim_cli._benchmarks._needs import data_path
 from armtrim_motion import Planner
 
 PAYLOADS: dict[str, tuple[float, str | None]] = {
@@ -35,12 +33,7 @@ class Suite:
     """One robot's folder. `checker` and `checked_arm` share no code with armtrim."""
 
     def __init__(self, name: str) -> None:
-        beside = shipped("config").parents[1] / "shared" / "data"
-        data = Path(os.environ.get("ARMTRIM_DATA", beside))
-        self._folder, script = data / "planning" / name, data.parent / "tools" / "check_plan.py"
-        for path in (self._folder, script):
-            if not path.exists():
-                raise ArmtrimError(f"this needs {path}; ARMTRIM_DATA names the data folder")
+        self._folder, script = data_path(f"planning/{name}"), data_path("../tools/check_plan.py")
         self.payload_kg, self.tool = PAYLOADS[name]
         self.robot, self.checker = load_robot(self._folder / "robot.urdf"), _imported(script)
         self.checked_arm = self.checker.Arm(self._folder, self.payload_kg, self.tool)
@@ -71,11 +64,3 @@ def _imported(script: Path) -> ModuleType:
     # Its verdicts are unchanged, but it no longer parses a scene again for each motion.
     module.yaml = SimpleNamespace(safe_load=functools.lru_cache(2)(yaml.safe_load))  # type: ignore[attr-defined]
     return module
-
-
-def missing(modules: dict[str, str]) -> str | None:
-    """The command that installs whichever of these modules' packages are absent."""
-    absent = [
-        package for module, package in modules.items() if not importlib.util.find_spec(module)
-    ]
-    return f"pip install {' '.join(absent)}" if absent else None

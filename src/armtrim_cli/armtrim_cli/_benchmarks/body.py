@@ -1,6 +1,5 @@
 """armtrim bench body"""
 
-import os
 import sys
 import time
 from dataclasses import dataclass
@@ -12,10 +11,9 @@ from scipy.spatial.transform import Rotation
 
 from armtrim._arrays import Array, rms
 from armtrim._errors import ArmtrimError
-from armtrim._files import shipped
 from armtrim._robot.load import load_robot
 from armtrim_cli._benchmarks._body_judge import TRIALS, Judge
-from armtrim_cli._benchmarks._problems import missing
+from armtrim_cli._benchmarks._needs import data_path, missing
 from armtrim_cli._console import note
 from armtrim_motion import WholeBody
 from armtrim_motion._body.landmarks import Skeleton
@@ -79,12 +77,9 @@ SUBJECTS = {
 def measure() -> dict:
     folders = (Path(entry, "cmeel.prefix/share/example-robot-data/robots") for entry in sys.path)
     robots = next((folder for folder in folders if folder.is_dir()), None)
-    if missing({"pink": "pin-pink", "quadprog": "quadprog"}) or robots is None:
-        raise ArmtrimError("this needs: pip install example-robot-data pin-pink quadprog")
-    data = Path(os.environ.get("ARMTRIM_DATA", shipped("config").parents[1] / "shared" / "data"))
-    if not (clip := data / "motion" / "01_01.bvh").exists():
-        raise ArmtrimError(f"this needs {clip}; ARMTRIM_DATA names the data folder")
-    figures, ratios = {}, {}
+    if missing({"pink": "pin-pink", "daqp": "daqp"}) or robots is None:
+        raise ArmtrimError("this needs: pip install example-robot-data pin-pink daqp")
+    clip, figures, ratios = data_path("motion/01_01.bvh"), {}, {}
     for name, subject in SUBJECTS.items():
         note(f"Measuring {name} ...")
         trial = Trial(robots, subject)
@@ -211,7 +206,7 @@ class Trial:
                 state,
                 [*tasks, posture],
                 step_s,
-                "quadprog",
+                "daqp",
                 damping=1e-8,
                 limits=limits,
                 safety_break=False,

@@ -9,7 +9,8 @@ import numpy as np
 import pinocchio as pin
 
 from armtrim._arrays import Array
-from armtrim_cli._benchmarks._problems import Suite, missing
+from armtrim_cli._benchmarks._needs import missing
+from armtrim_cli._benchmarks._problems import Suite
 from armtrim_cli._console import note
 from armtrim_motion import Planner, read_scene
 

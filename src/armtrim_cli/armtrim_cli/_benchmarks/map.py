@@ -1,20 +1,16 @@
 """armtrim bench map"""
 
-import os
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.ndimage import distance_transform_edt
 
 from armtrim._arrays import Array
-from armtrim._errors import ArmtrimError
-from armtrim._files import shipped
+from armtrim_cli._benchmarks._needs import data_path, missing
 from armtrim_cli._benchmarks._open3d_scipy import Rival
-from armtrim_cli._benchmarks._problems import missing
 from armtrim_cli._console import note
 from armtrim_motion import DistanceMap
 from armtrim_motion._map.folder import folder_shots
@@ -38,11 +34,7 @@ until it is gone from the field."""
 
 
 def measure() -> dict:
-    beside = shipped("config").parents[1] / "shared" / "data"
-    folder = Path(os.environ.get("ARMTRIM_DATA", beside)) / "depth"
-    if not folder.is_dir():
-        raise ArmtrimError(f"this needs {folder}; ARMTRIM_DATA names the data folder")
-    shots = [shot for _, shot in folder_shots(folder, 1, 1e-3, [])]
+    shots = [shot for _, shot in folder_shots(data_path("depth"), 1, 1e-3, [])]
     frames = [(np.float32(it.depth_m), it.intrinsics, it.camera_to_world) for it in shots]
     cameras = np.array([pose[:3, 3] for *_, pose in frames])
     points = np.concatenate([cameras, *(checked(*frame).points(8) for frame in frames)])

@@ -13,7 +13,8 @@ import numpy as np
 from armtrim._arrays import Array
 from armtrim._errors import InputError
 from armtrim._logs.csv_log import write_log
-from armtrim_cli._benchmarks._problems import PAYLOADS, Problem, Suite, missing
+from armtrim_cli._benchmarks._needs import missing
+from armtrim_cli._benchmarks._problems import PAYLOADS, Problem, Suite
 from armtrim_cli._console import note
 from armtrim_motion import Planner, PlanningError, read_scene
 from armtrim_motion._finish import STEP_S

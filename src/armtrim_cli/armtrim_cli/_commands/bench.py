@@ -2,14 +2,23 @@
 
 from importlib import import_module
 
-from armtrim._errors import InputError, suggestion
+from armtrim._errors import InputError, require_extra, suggestion
 from armtrim_cli import _benchmarks
 from armtrim_cli._console import Grid, show
+
+# What a benchmark loads as it is imported.
+_EXTRAS = {
+    "elastic": ("elastic", "torch"),
+    "springs": ("learn", "torch"),
+    **dict.fromkeys(("body", "ik", "map", "plan"), ("motion", "numba")),
+}
 
 
 def run_bench(name: str, as_json: bool) -> None:
     if name not in _benchmarks.NAMES:
         raise InputError(f"unknown benchmark '{name}'; {suggestion(name, _benchmarks.NAMES)}")
+    if name in _EXTRAS:
+        require_extra(*_EXTRAS[name])
     result = import_module(f"{_benchmarks.__name__}.{name}").measure()
     rows = [[ratio, f"{value:.3g}"] for ratio, value in result["ratios"].items()]
     show(result, as_json, Grid(["Ratio", "Measured"], rows), str(result["method"]))

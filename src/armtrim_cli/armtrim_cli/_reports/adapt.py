@@ -40,7 +40,7 @@ def payload_record(estimator: Estimator) -> dict | None:
 def payload_text(estimator: Estimator) -> list[str]:
     if (record := payload_record(estimator)) is None:
         return []
-    text = f"Payload: {record['mass_kg']:.3f} +- {record['deviation_kg']:.3f} kg beyond the links"
+    text = f"Payload: {record['mass_kg']:.3f} ± {record['deviation_kg']:.3f} kg beyond the links"
     if record["centre_m"]:
         place = ", ".join(f"{1e3 * x:.0f}" for x in record["centre_m"])
         text += f", centred at ({place}) mm in the last joint's frame"
@@ -52,7 +52,7 @@ def estimates_grid(robot: Robot, estimator: Estimator) -> Grid:
     keys = [key for key in _SHOWN if f"{robot.joints[0]}.{key}" in deviations]
 
     def cell(name: str, unit: float) -> str:
-        return f"{unit * values[name]:.2f} +- {unit * deviations[name]:.2f}"
+        return f"{unit * values[name]:.2f} ± {unit * deviations[name]:.2f}"
 
     rows = [[j, *(cell(f"{j}.{key}", _SHOWN[key][1]) for key in keys)] for j in robot.joints]
     return Grid(["Joint", *(_SHOWN[key][0] for key in keys)], rows)
@@ -63,10 +63,9 @@ def history_grid(history: History) -> Grid:
     for key in _PLOTTED:
         for name in _named(history, key):
             values = _SHOWN[key][1] * history.column(name)
-            first, last = values[np.isfinite(values)][[0, -1]]
-            rows.append(
-                [f"{name.rpartition('.')[0]}: {_SHOWN[key][0]}", f"{first:.3g}", f"{last:.3g}"]
-            )
+            if len(known := values[np.isfinite(values)]):
+                title = f"{name.rpartition('.')[0]}: {_SHOWN[key][0]}"
+                rows.append([title, f"{known[0]:.3g}", f"{known[-1]:.3g}"])
     return Grid(["Estimate", "First", "Latest"], rows)
 
 

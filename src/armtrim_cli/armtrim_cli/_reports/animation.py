@@ -4,9 +4,9 @@ import base64
 from collections.abc import Sequence
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from armtrim._arrays import Array
+from armtrim_cli._reports.templates import fill
 from armtrim_elastic import Frame, Scene
 from armtrim_elastic._mesh import generate
 from armtrim_elastic._shapes import Shape
@@ -35,15 +35,11 @@ def animation(scene: Scene, frames: Sequence[Frame]) -> str:
             for i, x in enumerate(contact.obstacles)
         ],
     }
-    environment = Environment(
-        loader=PackageLoader("armtrim_cli"), autoescape=True, undefined=StrictUndefined
-    )
     source = f"Simulated: {len(mesh.elements)} elements, {len(scene.segments)} muscle segments."
     if any(np.isinf(x.shape.half).any() for x in contact.obstacles):
         source += f" The ground's squares are {1e3 * _tile_m(span):g} mm wide."
-    return environment.get_template("animation.html").render(
-        title=scene.name, source=source, data=data
-    )
+    source += " Drag to turn, scroll to zoom."
+    return fill("animation.html", scene.name, source, data=data)
 
 
 def _packed(values: Array) -> str:
@@ -60,9 +56,8 @@ def _drawn(shape: Shape, centre: Array, span: float) -> dict:
         middle = np.round(shape.local(centre)[:2] / _tile_m(span))
         grid = (np.indices((17, 17)).reshape(2, -1).T - 8 + middle) * _tile_m(span)
         local = np.column_stack([grid, np.zeros(len(grid))])
-        faces = np.arange(17 * 17).reshape(17, 17)[:-1, :-1].reshape(-1, 1) + np.array(
-            [0, 17, 18, 1]
-        )
+        corners = np.arange(17 * 17).reshape(17, 17)[:-1, :-1]
+        faces = corners.reshape(-1, 1) + np.array([0, 17, 18, 1])
     else:
         kind, size = (
             ("ellipsoid", [2 * shape.radius] * 3) if shape.radius else ("box", 2 * shape.half)

@@ -143,7 +143,7 @@ def evaluate_report(stand: Stand, ladder: Ladder) -> str:
         ),
     ]
     summary = findings(ladder) or ["No model was given."]
-    return render(f"Controllers on {robot.name}", stand_source(stand), summary, sections)
+    return render(f"Controllers on the {robot.name}", stand_source(stand), summary, sections)
 
 
 def _bars(ladder: Ladder) -> Figure:
@@ -163,7 +163,7 @@ def _traces(ladder: Ladder) -> Figure:
     for name, log in ladder.logs.items():
         error = np.sqrt(np.square(joint_errors(log)).mean(axis=1))
         plot.semilogy(log.time - log.time[0], 1e3 * error + 1e-3, color=COLOURS[name], label=name)
-    plot.set(xlabel="Time, s", ylabel="mrad")
+    plot.set(xlabel="time, s", ylabel="error, mrad")
     plot.yaxis.set_major_formatter("{x:g}")
     plot.yaxis.set_minor_formatter("")
     legend_above(figure)
@@ -178,6 +178,6 @@ def _recovery(change: PayloadChange) -> Figure:
     plot.plot(change.time, 1e3 * change.after_rad, color=BLUE, label="after")
     plot.plot(change.time, 1e3 * change.frozen_rad, color=RED, label="after, with learning stopped")
     plot.axvline(RECOVERY_S, color=INK, linewidth=0.6)
-    plot.set(xlabel="Time, s", ylabel="mrad", ylim=(0, None))
+    plot.set(xlabel="time, s", ylabel="error, mrad", ylim=(0, None))
     legend_above(figure)
     return figure

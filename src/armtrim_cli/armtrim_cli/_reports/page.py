@@ -1,4 +1,4 @@
-"""The page that every report shares. It loads nothing, and all text in it is escaped."""
+"""The sections and the plots' look that every report shares."""
 
 import base64
 import io
@@ -7,14 +7,16 @@ from dataclasses import dataclass
 
 import matplotlib
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from armtrim_cli._console import Grid
+from armtrim_cli._reports.templates import fill
 
 GREY, BLUE, RED, GREEN, INK = "#8a929b", "#1f6fb2", "#d1603d", "#2a9065", "#22272e"
 _WIDTH_IN = 10.0
+_LEGEND_LETTERS, _KEY_LETTERS = 150, 7  # what fits across a figure, and what a line's sample takes
 
+matplotlib.rcdefaults()  # a user's matplotlibrc may send all text through TeX
 matplotlib.rcParams.update(
     {
         "text.parse_math": False,  # a joint's name may hold a dollar sign
@@ -46,19 +48,15 @@ def panels(
 
 
 def legend_above(figure: Figure) -> None:
-    handles, labels = figure.axes[0].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside upper center", ncols=min(len(labels), 6))
+    """Of the first panel's lines. matplotlib would drop a label that starts with an underscore."""
+    lines = [x for x in figure.axes[0].lines if not str(x.get_label()).startswith("_child")]
+    labels = [f" {line.get_label()}" for line in lines]
+    rows = -(-len(labels) // max(_LEGEND_LETTERS // (max(map(len, labels)) + _KEY_LETTERS), 1))
+    figure.legend(lines, labels, loc="outside upper center", ncols=-(-len(labels) // rows))
 
 
 def render(title: str, source: str, summary: list[str], sections: list[Section]) -> str:
-    """`source` says whether the figures are simulated or recorded."""
-    environment = Environment(
-        loader=PackageLoader("armtrim_cli"), autoescape=True, undefined=StrictUndefined
-    )
-    environment.filters["picture"] = _picture
-    environment.filters["whole_units"] = lambda text: text.replace("N m", "N\N{NO-BREAK SPACE}m")
-    template = environment.get_template("report.html")
-    return template.render(title=title, source=source, summary=summary, sections=sections)
+    return fill("report.html", title, source, summary=summary, sections=sections, picture=_picture)
 
 
 def _picture(figure: Figure) -> str:

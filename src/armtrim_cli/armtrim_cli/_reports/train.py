@@ -72,10 +72,10 @@ def train_report(
     full = spans >= np.median(spans) / 3  # a checkpoint leaves a point of only a few steps
     figure, ((error, failed),) = panels(1, 2, 2.6, sharex=True)
     error.plot(seconds[full], 1e3 * error_rad[full], ".-", color=BLUE)
-    error.set(title="RMS error, mrad", xlabel="Training, s", ylim=(0, None))
+    error.set(title="RMS error, mrad", xlabel="training, s", ylim=(0, None))
     failed.plot(seconds, np.cumsum(failures), color=RED)
     title = "Episodes that broke a limit or collided, so far"
-    failed.set(title=title, xlabel="Training, s", ylim=(-0.1, max(failures.sum(), 1) * 1.1))
+    failed.set(title=title, xlabel="training, s", ylim=(-0.1, max(failures.sum(), 1) * 1.1))
     sections = [
         Section(
             "Tracking",
@@ -92,4 +92,4 @@ def train_report(
     ]
     length = f"{steps[-1]:,.0f} steps in {seconds[-1]:.0f} s"
     source = f"Simulated: {candidate.made_by}, {length}. {twin_source(robot, active)}"
-    return render(f"Training for {robot.name}", source, [summary], sections)
+    return render(f"Training for the {robot.name}", source, [summary], sections)
