@@ -27,7 +27,8 @@ def page_text(page, plots, player=False):
     links = [link[:22] for _, _, link, _ in root.iterlinks()]
     assert links == ["data:image/png;base64,"] * plots
     assert root.xpath("//meta[@http-equiv]/@content")[0].startswith("default-src 'none'")
-    assert len(scripts := root.xpath("//script")) == player
+    scripts = root.xpath("//script")
+    assert len(scripts) == player
     if not player:
         return root.body.text_content()
     code = scripts[0].text

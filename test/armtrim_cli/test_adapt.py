@@ -15,6 +15,7 @@ from armtrim._online.estimator import Estimator
 from armtrim._online.history import HISTORY_FILE, ROW_S, Chronicle, History, add_row
 from armtrim._online.over_log import adapt_to
 from learning_support import samples
+from page_support import HOSTILE, page_text
 from support import ROOT, armtrim
 
 PUSHES_S = (2.4, 5.2, 9.0, 12.6)  # where the recorded currents leave their resting values
@@ -136,11 +137,14 @@ def test_the_history_outlives_a_restart_and_is_plotted(tmp_path):
     for friction_nm in 8.0, 11.5:
         chronicle = Chronicle(str(model))
         for motion_s in 1.0, ROW_S, ROW_S + 1:
-            assert not chronicle.note(motion_s, {"Elbow.friction_nm": friction_nm})
+            assert not chronicle.note(motion_s, {f"{HOSTILE}.friction_nm": friction_nm})
         chronicle.writer.shutdown()
-    assert History.load(model / HISTORY_FILE).column("Elbow.friction_nm").tolist() == [8.0, 11.5]
+    assert History.load(model / HISTORY_FILE).column(f"{HOSTILE}.friction_nm").tolist() == [
+        8.0,
+        11.5,
+    ]
     assert "11.5" in armtrim("history", "--model", model, "--out", out).stdout
-    assert "Elbow" in out.read_text()
+    assert HOSTILE in page_text(out, plots=1)
 
 
 def test_a_full_history_keeps_its_whole_span():

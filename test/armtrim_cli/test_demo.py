@@ -4,6 +4,11 @@ import os
 import numpy as np
 import pytest
 
+from armtrim import load_robot
+from armtrim._online.estimates import names_of
+from armtrim_cli._demo.recording import PHASES, Phase, Recording
+from armtrim_cli._reports.demo import demo_report
+from page_support import HOSTILE, page_text, rename
 from support import alive, armtrim, read_topic
 
 
@@ -39,10 +44,17 @@ def test_it_ran_seven_processes_and_left_none(demo):
     assert not any(map(alive, pids))
 
 
-def test_its_report_has_plots_and_loads_nothing(demo):
-    page = (demo[0] / "report.html").read_text()
-    assert page.count("src=") == page.count('src="data:image/png') == 3
-    assert "Simulated" in page
+def test_its_report_says_that_it_is_simulated(demo):
+    assert "Simulated" in page_text(demo[0] / "report.html", plots=3)
+
+
+def test_odd_names_stay_text_in_its_report(profile):
+    rename(profile.with_suffix(".urdf"), "elbow")
+    robot, time = load_robot(profile.with_suffix(".urdf")), np.linspace(0, 5, 50)
+    phases = {name: Phase(name, k, k + 1) for k, name in enumerate(PHASES)}
+    error, estimates = np.ones((50, 2)), dict.fromkeys(names_of(robot), time)
+    recording = Recording(phases, time, error, time, estimates)
+    assert HOSTILE in page_text(demo_report(robot, recording, 0), plots=3)
 
 
 def test_it_does_not_replace_a_users_bag(tmp_path):

@@ -8,6 +8,7 @@ from armtrim import ArmtrimError
 from armtrim_cli._benchmarks import elastic as benchmark
 from armtrim_cli._commands import elastic
 from armtrim_cli._usage.soft import app
+from page_support import HOSTILE, page_text
 from soft_support import FIBRES, GROUND, write_scene
 
 GOAL = {"kind": "centre_of_mass_position", "target": [None, None, 0.001], "within": 1e-4}
@@ -15,7 +16,7 @@ GOAL = {"kind": "centre_of_mass_position", "target": [None, None, 0.001], "withi
 
 def test_it_writes_activations_frames_and_an_animation_that_loads_nothing(tmp_path):
     """Stretched so far, the block also begins to buckle, which its second step must get through."""
-    fibre = FIBRES[2] | {"name": "</script>, <b>"}
+    fibre = FIBRES[2] | {"name": f"{HOSTILE}, and a comma"}
     scene = write_scene(
         tmp_path, obstacles=[GROUND], muscles=[fibre], goals=[GOAL], duration_s=0.05
     )
@@ -27,9 +28,7 @@ def test_it_writes_activations_frames_and_an_animation_that_loads_nothing(tmp_pa
     frames = np.load(result["frames"])
     table = np.loadtxt(result["activations"], delimiter=",", skiprows=1)
     np.testing.assert_allclose(table, np.column_stack([frames["time_s"], frames["activations"]]))
-    page = (tmp_path / "out" / "animation.html").read_text()
-    assert page.count("</script>") == 1
-    assert "http:" not in page.replace("https:", "http:")
+    assert HOSTILE in page_text(tmp_path / "out" / "animation.html", plots=0, player=True)
 
 
 def test_a_step_that_does_not_converge_is_explained_and_finished_frames_are_kept(tmp_path):

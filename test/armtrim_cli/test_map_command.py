@@ -28,6 +28,7 @@ from depth_support import (
     write_cameras,
 )
 from motion_support import LEFT, RIGHT, WALL, Judge, write_sphere_arm
+from page_support import HOSTILE, page_text, rename
 from support import armtrim
 
 BALL = Ball((0.1, 0, 0), 0.2)
@@ -101,10 +102,11 @@ def parts(pose, kind):
     return new(f"geometry_msgs/{kind}", *pose[:3, 3]), new("geometry_msgs/Quaternion", *turn)
 
 
-def test_a_folder_becomes_a_map_and_a_picture(frames, tmp_path):
+def test_a_folder_becomes_a_map_and_a_report(frames, tmp_path):
+    frames = frames.rename(frames.with_name("<img src=x>"))
     result = json.loads(armtrim("map", frames, "--out", tmp_path / "m.npz", "--json").stdout)
     assert result["frames"] == 6
-    assert (tmp_path / "m.html").read_text().count("data:image/png") == 2
+    assert frames.name in page_text(tmp_path / "m.html", plots=2)
     assert_ball(build(frames, tmp_path / "bare.npz"))
     assert DistanceMap.load(tmp_path / "m.npz")._shadow_m == 0.5
 
@@ -175,7 +177,7 @@ def test_a_bag_that_cannot_be_used_says_why(tmp_path):
 
 
 def test_a_wrist_camera_maps_a_wall_but_not_its_arm_and_a_plan_avoids_it(tmp_path):
-    urdf = write_sphere_arm(tmp_path)
+    rename(urdf := write_sphere_arm(tmp_path), "elbow_joint")
     judge, above = Judge(urdf, boxes=[WALL]), looking((0.6, 0, 2.2), (0.6, 0, 0))
     on_wrist = np.linalg.inv(judge.pose(LEFT)) @ looking((0.5, -0.7, 0.4), WALL["pose"])
     names, solids = list(judge.model.names)[1:], [Box(WALL["pose"], WALL["sides_m"])]
@@ -193,14 +195,15 @@ def test_a_wrist_camera_maps_a_wall_but_not_its_arm_and_a_plan_avoids_it(tmp_pat
     centres = np.array([ball.centre for ball in arm])
     assert world.distance(centres).min() > solids[0].distance(centres).min() - 0.03 > 0.1
     (tmp_path / "request.yaml").write_text(
-        f"start_state: {{joint_state: {{name: {names}, position: {LEFT}}}}}\n"
+        f"start_state: {{joint_state: {{name: {json.dumps(names)}, position: {LEFT}}}}}\n"
         f"goal_constraints: [{{joint_constraints: [{{joint_name: {names[0]}, "
         f"position: {RIGHT[0]}}}, {{joint_name: {names[1]}, position: {RIGHT[1]}}}]}}]\n"
     )
     files = ("--request", tmp_path / "request.yaml", "--out", tmp_path / "motion.csv")
     armtrim("plan", "--robot", urdf, "--map", out, *files)
-    motion = np.genfromtxt(tmp_path / "motion.csv", delimiter=",", names=True, deletechars="")
-    assert judge.clearance(np.transpose([motion[f"{name}.position"] for name in names])) > 0
+    motion = np.loadtxt(tmp_path / "motion.csv", delimiter=",", skiprows=1)
+    assert judge.clearance(motion[:, 1 : 1 + len(names)]) > 0
+    assert HOSTILE in page_text(tmp_path / "motion.html", plots=2)
 
 
 def test_the_benchmark_names_what_it_lacks(frames, monkeypatch):

@@ -1,22 +1,30 @@
 import json
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from armtrim._model.store import ModelFolder
 from armtrim._model.version import nominal_version
-from support import armtrim
+from armtrim_cli._commands.arms import shipped_model
+from page_support import HOSTILE, page_text, rename
+from support import ROOT, armtrim, edit
 
 
 def test_press_reports_the_true_force(tmp_path):
-    done = armtrim(
-        "press", "--seconds", 1, "--seed", 3, "--out", tmp_path / "report.html", "--json"
-    )
-    result = json.loads(done.stdout)
+    urdf = Path(shutil.copy(ROOT / "urdf" / "ur5e.urdf", tmp_path))
+    profile = Path(shutil.copy(ROOT / "config" / "ur5e_reference.yaml", tmp_path))
+    edit(profile, "../urdf/", "")
+    rename(urdf, "ur5e")
+    arm, out = ("--robot", profile, "--model", "ur5e"), tmp_path / "press.html"
+    done = armtrim("press", *arm, "--seconds", 1, "--seed", 3, "--out", out, "--json")
+    result, text = json.loads(done.stdout), page_text(out, plots=2)
     assert result["fault"] is None
     assert result["rms_n"] < 2
     assert 10 < result["peak_n"] < 16
-    assert f"within {result['rms_n']:.2f} N RMS" in (tmp_path / "report.html").read_text()
+    assert f"within {result['rms_n']:.2f} N RMS" in text
+    assert HOSTILE in text
 
 
 @pytest.mark.parametrize(
@@ -30,6 +38,11 @@ def test_press_reports_the_true_force(tmp_path):
 def test_bad_input_gets_one_message_and_writes_nothing(tmp_path, arguments, cause):
     assert cause in armtrim(*arguments, "--out", tmp_path / "out", status=2).stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_only_the_built_in_arm_gets_the_shipped_model(ur5e, tmp_path):
+    assert shipped_model(ur5e) == ROOT / "models" / "ur5e"
+    assert shipped_model(replace(ur5e, _source=tmp_path / "ur5e.yaml")) is None
 
 
 def test_a_real_arms_model_trains_no_force_policy(tmp_path, ur5e):

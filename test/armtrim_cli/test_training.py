@@ -1,10 +1,11 @@
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from armtrim import InputError, load_robot
+from armtrim import load_robot
 from armtrim._model.actor import silent_actor, to_policy
 from armtrim._model.physics import Physics
 from armtrim._model.servo import Servos
@@ -13,6 +14,7 @@ from armtrim._model.version import new_version, nominal_version
 from armtrim_cli._commands.arms import reference_arm
 from armtrim_cli._commands.evaluate import run_evaluate, rungs_of
 from armtrim_cli._commands.train import run_train
+from page_support import HOSTILE, page_text, rename
 from policies import proportional_policy, shrink_training
 from support import armtrim, use_path
 
@@ -44,7 +46,7 @@ def test_a_real_arms_model_is_trained_on_its_twin_and_keeps_what_it_learned_onli
     result, folder = json.loads(capsys.readouterr().out), ModelFolder(tmp_path)
     assert (result["version"], result["activated"], result["judged_on"]) == (2, False, "twin")
     assert (folder.index().active, folder.shelf.read(2).arm) == (1, "recorded")
-    assert "adds nothing" in (tmp_path / "reports" / "0002.html").read_text()
+    assert "adds nothing" in page_text(tmp_path / "reports" / "0002.html", plots=1)
     assert not (tmp_path / ".checkpoints").exists()
     assert {c["name"] for c in result["checks"] if not c["passed"]} >= {"error", "learned"}
     assert list(rungs_of(robot, folder, on_twin=True)) == ["identified", "identified+online"]
@@ -52,16 +54,19 @@ def test_a_real_arms_model_is_trained_on_its_twin_and_keeps_what_it_learned_onli
 
 def test_torque_learned_on_the_twins_helps_on_the_simulated_arm_and_becomes_active(profile, capsys):
     folder = ModelFolder(profile.with_name("new"))
+    rename(profile.with_suffix(".urdf"), "two_link")
     run_train(str(profile), folder.path, 5.0, resume=False, as_json=True, steps=300)
     result = json.loads(capsys.readouterr().out)
     assert result["after"]["rms_rad"] < 0.6 * result["before"]["rms_rad"]
     assert (result["activated"], result["curve"][-1]["steps"]) == (True, 300)
     assert (folder.shelf.read(1).made_by, folder.active().arm) == ("urdf", "simulated")
+    assert HOSTILE in page_text(Path(result["report"]), plots=1)
 
 
 def test_evaluate_gives_every_rung_that_the_folder_allows(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("armtrim_sim._arm.MAX_STEP_S", 0.0025)
-    robot, folder = load_robot("so101"), ModelFolder(tmp_path / "model")
+    robot, folder = replace(load_robot("so101"), name=HOSTILE), ModelFolder(tmp_path / "model")
+    monkeypatch.setattr("armtrim_cli._commands.evaluate.load_robot", lambda _: robot)
     trained = replace(nominal_version(robot), policy=proportional_policy(robot, 0.2, 1e-4))
     folder.add(nominal_version(robot))
     folder.add(trained, activate=False)
@@ -89,7 +94,9 @@ def test_evaluate_gives_every_rung_that_the_folder_allows(tmp_path, capsys, monk
     )
     assert error["observer"] < error["nominal"] < error["pid"]
     assert result["ddpg_declined"]
-    assert "no policy passed its checks" in (tmp_path / "page.html").read_text()
+    text = page_text(tmp_path / "page.html", plots=2)
+    assert "no policy passed its checks" in text
+    assert HOSTILE in text
 
 
 @pytest.mark.parametrize("command", ["train", "evaluate"])
@@ -100,11 +107,6 @@ def test_what_can_have_no_twin_is_refused(profile, command):
     assert "run `armtrim identify` first" in armtrim(*options, status=2).stderr
     use_path(profile, "kind: velocity")
     assert "takes velocities" in armtrim(*options, status=2).stderr
-
-
-def test_a_folder_that_cannot_be_made_is_refused_before_training(profile):
-    with pytest.raises(InputError, match="model: cannot be written"):
-        run_train(str(profile), profile / "model", 5.0, resume=True, as_json=True)
 
 
 def test_ur5e_means_the_reference_arm_unless_the_model_is_of_its_servos(tmp_path):

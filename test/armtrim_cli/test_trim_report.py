@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from armtrim._logs.csv_log import write_log
+from page_support import HOSTILE, page_text
 from support import armtrim
 
 
@@ -14,11 +15,11 @@ def test_report_compares_the_turns_with_and_without_the_trim(tmp_path):
     signals = {"position": position, "target": target, "authority": share}
     signals = {name: np.tile(values, 2) for name, values in signals.items()}
     signals["position"][:, 1:] = target - 1e-4 * (1 + share)
-    write_log(tmp_path / "log.csv", ("<joint>", "wrist"), time[:, 0], signals, simulated=False)
+    write_log(tmp_path / "log.csv", (HOSTILE, "wrist"), time[:, 0], signals, simulated=False)
     done = armtrim("report", tmp_path / "log.csv", "--out", tmp_path / "page.html", "--json")
-    trim = json.loads(done.stdout)["trim"]["joints"]["<joint>"]
+    trim = json.loads(done.stdout)["trim"]["joints"][HOSTILE]
     assert trim["off_rms_rad"] / trim["on_rms_rad"] == pytest.approx(4, rel=0.02)
-    page = (tmp_path / "page.html").read_text()
+    page = page_text(tmp_path / "page.html", plots=2)
     assert "3.8 times lower" in page
     assert "But wrist is 2.0 times worse" in page
-    assert "<joint>" not in page
+    assert HOSTILE in page

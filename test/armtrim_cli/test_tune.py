@@ -111,6 +111,13 @@ def test_only_the_gains_and_the_way_to_the_urdf_change(profile, layout, newline)
     assert again.count("#") == layout.count("#") + 1
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
+def test_a_profile_in_any_encoding_takes_new_gains(profile, encoding):
+    profile.write_text(profile.read_text().replace(FLOW, BLOCK), encoding)
+    (out := profile.with_name("new.yaml")).write_text(with_gains(profile, out, GAINS, ""))
+    assert load_robot(out)._profile.gains == GAINS
+
+
 def test_gains_that_share_an_anchor_are_refused(profile):
     edit(profile, "kd: [108, 75], ki: [5200, 3600]", "kd: &both [108, 75], ki: *both")
     with pytest.raises(InputError, match="without YAML anchors"):

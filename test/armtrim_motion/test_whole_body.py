@@ -22,6 +22,7 @@ from armtrim_motion._shapes import Shape, triangles_of
 from armtrim_motion._sphere_cache import cached_spheres
 from armtrim_motion._sphere_fit import COARSE, FINE, spheres_around
 from body_support import TOOLS, judge_of, write_humanoid, write_person
+from page_support import page_text
 from support import ROOT, armtrim
 
 
@@ -283,8 +284,7 @@ def test_the_command_writes_a_log_and_a_picture(tmp_path, robot, judge, capsys):
     assert (result["frames"], result["keypoints"]["left_knee"]["source"]) == (30, "LeftLeg")
     assert (tmp_path / "out.csv").read_text().startswith("time,base_x.position,")
     assert_sound(judge, table[:, 1:39], table[1, 0])
-    page = (tmp_path / "out.html").read_text()
-    assert (page.count("<img"), "&lt;b&gt;.bvh" in page) == (2, True)
+    assert "<b>.bvh" in page_text(tmp_path / "out.html", plots=2)
 
 
 def test_an_arm_without_a_shape_is_told_so(tmp_path, capsys):

@@ -71,12 +71,13 @@ def _require_no_log(out: Path) -> None:
 def run_simulate(
     params: Path, paths: list[Path], out: Path, rig: Rig, columns: Path | None, as_json: bool
 ) -> None:
-    actuator, written = read_actuator(params), [out / f"{path.stem}.csv" for path in paths]
+    written = [out / f"{path.stem}.csv" for path in paths]
     require_folder(out)
     for index, (path, target) in enumerate(zip(paths, written, strict=True)):
         if target in written[:index]:
             raise located(path, None, f"another log has this name, and would share {target}")
         require_result(target, params, *paths, columns)
+    actuator = read_actuator(params)
     logs = [read_bench_log(path, rig, columns, measured=False) for path in paths]
     for log, target in zip(logs, written, strict=True):
         position = simulate(actuator, log)

@@ -25,6 +25,7 @@ from armtrim_cli._commands.outputs import (
 )
 from armtrim_cli._console import printable, progress, show
 from armtrim_cli._reports.adapt import (
+    DAY_S,
     adapt_sections,
     estimates_grid,
     history_grid,
@@ -55,12 +56,12 @@ def run_adapt(
 ) -> None:
     folder = ModelFolder(model)
     robot = narrowed_to(folder, load_robot(robot_name))
+    require_writable_model(folder)
     if out:
         require_result(out, log_path, robot._source, columns, *model_files(folder.path))
     log = read_log(log_path, robot, SIGNALS[1:], columns, topic)
     robot = with_joints(robot, log.joints)
     folder.require_room_for(robot)
-    require_writable_model(folder)
     parent = folder.index().active if folder.exists() else None
     active = folder.active_for(robot) if parent else nominal_version(robot)
     log, source, servos = _signals(robot, active, log)
@@ -138,13 +139,15 @@ def _signals(robot: Robot, active: Version, log: Log) -> tuple[Log, Source, bool
 def run_history(model: str, out: Path, as_json: bool) -> None:
     folder = ModelFolder.for_reading(model)
     folder.index()
+    require_result(out, *model_files(model))
     if not (path := folder.path / HISTORY_FILE).exists():
         cause = "has no history yet: `armtrim adapt` adds to it, as does a real arm"
         raise located(folder.path, None, f"{cause} after 30 s of motion with adapt:=true")
-    require_result(out, *model_files(model))
     history = History.load(path)
     grid = history_grid(history)
     section = replace(history_section(history, dated=True), grid=grid)
-    write_atomically(out, render("Drift", f"Recorded: {path}", [], [section]))
+    days = (history.time[-1] - history.time[0]) / DAY_S if len(history) else 0.0
+    span = f"{len(history)} estimates over {days:.1f} days."
+    write_atomically(out, render("Drift", f"Recorded: {path}", [span], [section]))
     result = {"model": str(folder.path), "rows": len(history), "report": str(out)}
-    show(result, as_json, grid, f"Report: {out}")
+    show(result, as_json, grid, span, f"Report: {out}")

@@ -27,16 +27,17 @@ IDENTIFICATION_S = 60.0
 
 
 def run_demo(robot_name: str, out: Path, as_json: bool) -> None:
-    require_extra("sim", "mujoco")
-    require_extra("ros", "rclpy")
-    from armtrim_cli._demo.script import perform
-    from armtrim_ros._simulation import simulation
-
     robot = load_robot(robot_name := reference_arm(robot_name))
     if (interface := drive_of(robot).interface) != "effort":
         cause = f"this learns a torque, and the arm takes {interface} commands"
         raise located(robot._source, None, f"{cause}; `armtrim identify` is what trims such an arm")
+    _require_room(out)
+    require_extra("sim", "mujoco")
+    require_extra("ros", "rclpy")
     processes(Settings(robot_name, simulated=True))
+    from armtrim_cli._demo.script import perform
+    from armtrim_ros._simulation import simulation
+
     with _staging(out) as stage:
         settings = Settings(robot_name, str(shipped_model(robot) or _identified(robot, stage)))
         note("Starting the nodes ...")
@@ -75,13 +76,16 @@ def _identified(robot: Robot, stage: Path) -> Path:
     return folder.path
 
 
-@contextlib.contextmanager
-def _staging(out: Path) -> Iterator[Path]:
-    """A folder whose contents replace an earlier demo's in `out`, once the run has succeeded."""
+def _require_room(out: Path) -> None:
     require_folder(out)
     for name in PRODUCTS:
         if (out / name).exists() and not (out / RESULT).exists():
             raise located(out / name, None, "is not from an earlier demo; name another --out")
+
+
+@contextlib.contextmanager
+def _staging(out: Path) -> Iterator[Path]:
+    """A folder whose contents replace an earlier demo's in `out`, once the run has succeeded."""
     (stage := scratch_beside(out / "demo")).mkdir(parents=True)
     try:
         yield stage

@@ -50,12 +50,12 @@ def run_identify(
     if elastic:
         require_extra("dynamics", "torch")
     folder, described = ModelFolder(model), load_robot(robot_name)
+    require_writable_model(folder)
     robot, logs = narrowed_to(folder, described), []
     for path in log_paths:
         logs.append(read_log(path, robot, SIGNALS[1:], columns, topic))
         robot = robot if len(logs) > 1 else with_joints(robot, logs[0].joints)
     folder.require_room_for(robot)
-    require_writable_model(folder)
     note(f"Fitting {sum(len(log.time) for log in logs)} rows ...")
     fit, servo_fit, physics = _fit(robot, logs, trust_effort)
     if elastic:

@@ -39,7 +39,11 @@ def run_models(model: str, prune: int | None, as_json: bool) -> None:
     ]
     if prune is not None:
         lines.append(f"Removed: {', '.join(map(str, removed)) or 'nothing'}")
-    result = {"model": str(folder.path), **index.model_dump(), "versions": versions}
+    result = {
+        "model": str(folder.path),
+        **index.model_dump(exclude={"format"}),
+        "versions": versions,
+    }
     show({**result, "removed": removed}, as_json, grid, *lines)
     if versions[numbers.index(index.active)]["damage"]:
         raise ArmtrimError(f"{folder.path}: the active version is damaged")

@@ -1,8 +1,9 @@
 """What a command checks before its work: that it can write its results, and spoils no input."""
 
-import errno
+import contextlib
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from armtrim._errors import located
@@ -40,32 +41,36 @@ def model_report(folder: ModelFolder, number: int | None) -> Path:
 
 
 def require_writable_model(folder: ModelFolder) -> None:
-    for path in (folder.path, folder.shelf.path, model_report(folder, None).parent):
-        require_folder(path)
+    if not folder.is_shipped():  # the store has a better message for that
+        for path in (folder.path, folder.shelf.path, model_report(folder, None).parent):
+            require_folder(path)
 
 
 def require_folder(out: Path) -> None:
     """`out` is a folder that takes new files, or can be made one."""
-    if os.path.isfile(out):  # noqa: PTH113, since Path raises where it may not look
-        raise located(out, None, "is a file; name a folder to write to")
-    _try_a_file(out, Path(os.path.realpath(out)))
+    with _trying(out):
+        if out.is_file():
+            raise located(out, None, "is a file; name a folder to write to")
+        _try_a_file(Path(os.path.realpath(out)))
 
 
 def require_writable(out: Path) -> None:
-    try:
+    with _trying(out):
         if out.exists() and not os.access(out, os.W_OK):
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-        replaced = out.is_file() or not out.exists()  # a pipe or a device is written in place
-    except OSError as error:
-        raise located(out, None, f"cannot be written: {error.strerror}") from None
-    if replaced:
-        _try_a_file(out, Path(os.path.realpath(out)).parent)
+            raise located(out, None, "cannot be written: it is read-only")
+        if out.is_file() or not out.exists():  # a pipe or a device is written in place
+            _try_a_file(Path(os.path.realpath(out)).parent)
 
 
-def _try_a_file(out: Path, folder: Path) -> None:
+def _try_a_file(folder: Path) -> None:
     """Permissions alone do not tell: root has them all, on any file system."""
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    tempfile.TemporaryFile(dir=nearest).close()
+
+
+@contextlib.contextmanager
+def _trying(out: Path) -> Iterator[None]:
     try:
-        tempfile.TemporaryFile(dir=nearest).close()
+        yield
     except OSError as error:
-        raise located(out, None, f"cannot be written: {nearest}: {error.strerror}") from None
+        raise located(out, None, f"cannot be written: {error.strerror}") from None

@@ -29,16 +29,16 @@ def run_replay(
 ) -> None:
     if against is None and (junit_path or tolerance is not None):
         raise InputError("--junit and --tolerance need --against, a stored run to compare with")
-    robot, version, log = load_script(robot_name, model, log_path, columns, topic, adapt)
-    folder = ModelFolder.for_reading(model) if model else None
-    number = folder.index().active if folder else None
-    source = f"version {number} of {model}" if model else "the URDF alone"
-    inputs = [log_path, robot._source, columns, against, *model_files(model)]
+    inputs = [log_path, Path(robot_name), columns, against, *model_files(model)]
     require_result(out, *inputs)
     if junit_path:
         require_result(junit_path, *inputs)
         if junit_path.resolve() == out.resolve():
             raise InputError("--junit and --out name the same file")
+    robot, version, log = load_script(robot_name, model, log_path, columns, topic, adapt)
+    folder = ModelFolder.for_reading(model) if model else None
+    number = folder.index().active if folder else None
+    source = f"version {number} of {model}" if model else "the URDF alone"
     stored = None if against is None else read_stored(against)
     with progress(f"Replaying {len(log.time)} rows") as report:
         run = replay(robot, version, log, adapt, report)

@@ -22,8 +22,8 @@ def run_train(
 ) -> None:
     folder = ModelFolder(model)
     robot = load_robot(reference_arm(robot_name, folder))
-    folder.require_room_for(robot)
     require_writable_model(folder)
+    folder.require_room_for(robot)
     parent = folder.index().active if folder.exists() else None
     active = folder.active_for(robot) if parent else nominal_version(robot)
     for module in ("torch", "mujoco", "numba"):
@@ -74,7 +74,7 @@ def run_train(
         outcome = "passed, but stays inactive: another version became active meanwhile"
     if in_force and verdict.on_twin:
         outcome += ". Its gain is predicted on the twin: compare before and after on the arm"
-    summary = f"Version {number} in {folder.path} {outcome}"
+    summary = f"Version {number} in {folder.path} {outcome}."
     page = model_report(folder, number)
     write_atomically(page, train_report(robot, active, candidate, run.curve, verdict, summary))
     result = {

@@ -31,7 +31,6 @@ class Phase:
 class Recording:
     phases: dict[str, Phase]
     time: Array
-    target: Array  # (T, n)
     error: Array  # (T, n)
     estimate_time: Array
     estimates: dict[str, Array]  # by name, (E,) each
@@ -51,7 +50,7 @@ def read_recording(bag: Path, robot: Robot, phases: list[Phase]) -> Recording:
     estimate_time, estimates = _positions(bag, "/armtrim/estimates")
     table = dict(zip(names_of(robot), estimates.T, strict=True))
     named = {phase.name: phase for phase in phases}
-    return Recording(named, time, target[commanded], error, estimate_time, table)
+    return Recording(named, time, error, estimate_time, table)
 
 
 def _positions(bag: Path, topic: str) -> tuple[Array, Array]:

@@ -26,7 +26,7 @@ _SHOWN = {
     "mass_kg": ("Payload, kg", 1.0),
 }
 _PLOTTED = [key for key in _SHOWN if key not in ("coulomb_nm", "viscous_nms")]
-_DAY_S = 86400.0
+DAY_S = 86400.0
 
 
 def payload_record(estimator: Estimator) -> dict | None:
@@ -64,7 +64,7 @@ def history_grid(history: History) -> Grid:
         for name in _named(history, key):
             values = _SHOWN[key][1] * history.column(name)
             if len(known := values[np.isfinite(values)]):
-                title = f"{name.rpartition('.')[0]}: {_SHOWN[key][0]}"
+                title = f"{name.rpartition('.')[0]}: " * (key != "mass_kg") + _SHOWN[key][0]
                 rows.append([title, f"{known[0]:.3g}", f"{known[-1]:.3g}"])
     return Grid(["Estimate", "First", "Latest"], rows)
 
@@ -84,13 +84,13 @@ def adapt_sections(robot: Robot, found: Adaptation, log: Log) -> list[Section]:
 def history_section(history: History, dated: bool, start_s: float = 0.0) -> Section:
     keys = [key for key in _PLOTTED if _named(history, key)]
     figure, grid = panels(max(len(keys), 1), 1, 1.7, sharex=True)
-    time = history.time / _DAY_S if dated else history.time - start_s
+    time = history.time / DAY_S if dated else history.time - start_s
     for axes, key in zip(grid.flat, keys, strict=False):
         (title, unit), names = _SHOWN[key], _named(history, key)
         for name in names:
             style = {"color": INK} if key == "mass_kg" else {"label": name.rpartition(".")[0]}
             axes.plot(time, unit * history.column(name), marker="." * (len(time) < 30), **style)
-        axes.set_title(title, loc="left")
+        axes.set_title(title)
     if dated:
         axes = grid.flat[-1].xaxis
         axes.set_major_locator(locator := AutoDateLocator())
@@ -121,6 +121,6 @@ def _external(robot: Robot, found: Adaptation, start_s: float) -> Figure:
                 axes.axvspan(event.start_s - start_s, event.end_s - start_s, color=RED, alpha=0.2)
         reach = 1.2 * max(np.abs(torque).max(), 1.5 * np.median(limit))
         axes.set(ylabel="N m", ylim=(-reach, reach), xmargin=0)
-        axes.set_title(joint, loc="left")
+        axes.set_title(joint)
     figure.supxlabel("time, s; collisions are red", fontsize="medium")
     return figure

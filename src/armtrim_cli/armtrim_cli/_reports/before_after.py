@@ -79,7 +79,7 @@ def _figure(joints: tuple[str, ...], paired: Paired) -> Figure:
         axes.plot(time, 1e3 * off[rows], color=GREY, label="trim off")
         axes.plot(time, 1e3 * on[rows], color=BLUE, label="trim on")
         axes.set(ylabel="error, mrad", xmargin=0)
-        axes.set_title(name, loc="left")
+        axes.set_title(name)
     legend_above(figure)
     figure.supxlabel("paired time, s", fontsize="medium")
     return figure

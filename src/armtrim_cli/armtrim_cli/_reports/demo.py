@@ -96,7 +96,7 @@ def _joints(robot: Robot, recording: Recording) -> Figure:
                 time = recording.time[during] - recording.phases[name].start
                 error = 1e3 * recording.error[during, joint]
                 axes.plot(time, error, color=_COLOURS[name], label=name if joint == 0 else None)
-        row[0].set_title(robot.joints[joint], loc="left")
+        row[0].set_title(robot.joints[joint])
         row[0].set_ylabel("mrad")
     figure.legend(loc="outside upper center", ncols=len(COMPARED))
     figure.supxlabel("time in the motion, s", fontsize="medium")
@@ -113,7 +113,7 @@ def _estimates(robot: Robot, recording: Recording) -> Figure:
         for joint, column in zip(robot.joints, values.T, strict=True):
             axes.plot(recording.estimate_time, column, label=joint)
         axes.axvspan(begin, end, color=GREY, alpha=0.12, linewidth=0)
-        axes.set_title(title, loc="left")
+        axes.set_title(title)
         axes.set(xlim=(recording.phases["worn"].start, None), ylim=(0, 1.15 * values.max() + 1e-3))
     legend_above(figure)
     figure.supxlabel("time, s", fontsize="medium")

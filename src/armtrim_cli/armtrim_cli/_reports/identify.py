@@ -57,7 +57,8 @@ def torque_sections(
         ),
         Section(
             "Measured and predicted effort",
-            f"The busiest part of {shown.source.name}, which the final fit did see.",
+            f"The busiest part of {shown.source.name}, which the final fit did see. "
+            "Effort is in the driver's unit.",
             figure=_efforts(robot, version, shown),
         ),
     ]
@@ -78,7 +79,7 @@ def _friction(robot: Robot, fit: Identification) -> Figure:
             axes.plot(
                 speed[:, joint], torque[:, joint], ".", color=colour, ms=size, mew=0, label=label
             )
-        axes.set_title(robot.joints[joint], loc="left")
+        axes.set_title(robot.joints[joint])
     figure.legend(
         *grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=2, markerscale=3
     )
@@ -100,7 +101,7 @@ def _efforts(robot: Robot, version: Version, start: Log) -> Figure:
             alpha = 0.35 if label == "measured" else 1.0
             time = start.time - start.time[0]
             axes.plot(time, effort[:, joint], color=colour, lw=width, alpha=alpha, label=label)
-        axes.set_title(robot.joints[joint], loc="left")
+        axes.set_title(robot.joints[joint])
         axes.set(ylabel="effort", xmargin=0)
     legend_above(figure)
     figure.supxlabel("time, s", fontsize="medium")

@@ -22,6 +22,8 @@ matplotlib.rcParams.update(
         "text.parse_math": False,  # a joint's name may hold a dollar sign
         "font.size": 9,
         "axes.titlesize": 9,
+        "axes.titlelocation": "left",
+        "axes.axisbelow": True,
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.grid": True,
@@ -47,12 +49,14 @@ def panels(
     return figure, figure.subplots(rows, columns, squeeze=False, **sharing)  # type: ignore[call-overload]
 
 
-def legend_above(figure: Figure) -> None:
-    """Of the first panel's lines. matplotlib would drop a label that starts with an underscore."""
+def legend_above(figure: Figure) -> int:
+    """Of the first panel's lines. Returns its number of rows."""
+    # matplotlib would drop a joint whose name starts with an underscore, like its own "_child0".
     lines = [x for x in figure.axes[0].lines if not str(x.get_label()).startswith("_child")]
     labels = [f" {line.get_label()}" for line in lines]
     rows = -(-len(labels) // max(_LEGEND_LETTERS // (max(map(len, labels)) + _KEY_LETTERS), 1))
     figure.legend(lines, labels, loc="outside upper center", ncols=-(-len(labels) // rows))
+    return rows
 
 
 def render(title: str, source: str, summary: list[str], sections: list[Section]) -> str:
@@ -61,6 +65,7 @@ def render(title: str, source: str, summary: list[str], sections: list[Section])
 
 def _picture(figure: Figure) -> str:
     content = io.BytesIO()
+    figure.align_ylabels()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the tables still show such a name in full
         figure.savefig(content, format="png", dpi=140, metadata={"Software": None})

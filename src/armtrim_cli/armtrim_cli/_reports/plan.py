@@ -40,8 +40,7 @@ def plan_report(arm: Arm, plan: Plan, summary: list[str], peaks: Grid) -> str:
         if "%" in label:
             axes.hlines([-100, 100], 0, plan.time[-1], color=INK, lw=0.6, ls="--")
     grid[-1, 0].set(xlabel="time, s")
-    legend_above(figure)
-    _set_margins(figure, bottom=0.1, top=0.87)
+    _set_margins(figure, bottom=0.1, top=max(0.96 - 0.045 * legend_above(figure), 0.5))
     legend = (
         "The arm is green at the start, red at the goal, and blue between. Obstacles are grey, and "
         "the black line is the way of the last joint."

@@ -28,7 +28,7 @@ def retarget_report(motion: Retargeted, clip: str, summary: list[str], keypoints
     bottom.plot(time, 100 * motion.speed_shares.max(axis=1), color=GREY)
     bottom.plot(time, 100 * motion.speed_shares.mean(axis=1), color=BLUE)
     bottom.axhline(100, color=INK, lw=0.6, ls="--")
-    bottom.set(ylabel="speed, % of the limit", xlabel="time, s", ylim=(0, 105))
+    bottom.set(ylabel="speed, % of the limit", xlabel="time, s", xmargin=0, ylim=(0, 105))
     legend_above(figure)
     legend = "The robot's keypoints are black, and their goals red. The grey line is z = 0."
     sections = [
@@ -72,7 +72,7 @@ def _stills(motion: Retargeted) -> Figure:
             axes.set(aspect="equal", xticks=[], yticks=[], frame_on=False)
         row[0].set(ylabel=f"{title}\n{(high - low)[2]:.1f} m high")
     for axes, frame in zip(grid[0], frames, strict=True):
-        axes.set(title="worst\n" * int(frame == worst) + f"{goals.time[frame]:.2f} s")
+        axes.set_title("worst\n" * int(frame == worst) + f"{goals.time[frame]:.2f} s", loc="center")
     return figure
 
 

@@ -76,7 +76,7 @@ def _leads(robot: Robot, fit: ServoIdentification) -> Figure:
             time, 1e3 * fit.lead[:count, joint], color=INK, lw=2, alpha=0.35, label="measured"
         )
         axes.plot(time, 1e3 * fit.predicted[:count, joint], color=BLUE, label="model")
-        axes.set_title(robot.joints[joint], loc="left")
+        axes.set_title(robot.joints[joint])
         axes.set(ylabel="mrad", xmargin=0)
     legend_above(figure)
     figure.supxlabel("time, s", fontsize="medium")

@@ -73,6 +73,7 @@ def train_report(
     figure, ((error, failed),) = panels(1, 2, 2.6, sharex=True)
     error.plot(seconds[full], 1e3 * error_rad[full], ".-", color=BLUE)
     error.set(title="RMS error, mrad", xlabel="training, s", ylim=(0, None))
+    failed.locator_params(axis="y", integer=True)
     failed.plot(seconds, np.cumsum(failures), color=RED)
     title = "Episodes that broke a limit or collided, so far"
     failed.set(title=title, xlabel="training, s", ylim=(-0.1, max(failures.sum(), 1) * 1.1))

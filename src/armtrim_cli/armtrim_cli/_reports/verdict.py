@@ -112,4 +112,5 @@ def _cell(value: float, interval: float, unit: float) -> str:
     if not np.isfinite(interval):
         return UNKNOWN
     digits = int(np.clip(1 - np.floor(np.log10(unit * interval + 1e-12)), 1, 3))
-    return f"{unit * value:.{digits}f} ± {unit * interval:.{digits}f}"
+    shown = round(unit * value, digits) + 0.0  # not -0.0
+    return f"{shown:.{digits}f} ± {unit * interval:.{digits}f}"
