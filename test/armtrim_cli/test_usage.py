@@ -5,6 +5,7 @@ import shutil
 from typing import get_type_hints
 
 import pytest
+from typer import BadParameter
 from typer.main import get_command
 
 from armtrim import InputError
@@ -80,7 +81,7 @@ def test_the_manual_lists_every_flag_of_every_command():
     assert [name for name, found in flags.items() if "--json" not in found] == ["run"]
 
 
-def test_no_option_takes_nan(refusal):
+def test_no_option_takes_nan():
     numbers = [
         (name, option.opts[0])
         for name, command in COMMANDS.items()
@@ -89,7 +90,12 @@ def test_no_option_takes_nan(refusal):
     ]
     assert ("replay", "--tolerance") in numbers
     for name, flag in numbers:
-        assert refusal(f"{name} {flag} nan") == f"{flag} should be a finite number, not nan"
+        with pytest.raises((InputError, BadParameter)) as refused:  # newer Typers see it in a range
+            PROGRAM.main([*name.split(), flag, "nan"], standalone_mode=False)
+        if isinstance(error := refused.value, BadParameter):
+            assert f"Invalid value for '{flag}'" in error.format_message()
+        else:
+            assert str(error) == f"{flag} should be a finite number, not nan"
 
 
 @pytest.mark.parametrize("line", WRITERS)

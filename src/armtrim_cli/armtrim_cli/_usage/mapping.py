@@ -18,7 +18,7 @@ def build_map(
     ],
     out: Annotated[Path, Option(help="The map to write, a .npz file.")],
     voxel: Annotated[
-        float | None, number("The voxels' size, in m.", default="--cameras', or 0.02")
+        float | None, number("The voxels' size, in m.", default="as in --cameras, or 0.02")
     ] = None,
     field: Annotated[
         float | None,
@@ -28,10 +28,14 @@ def build_map(
     ] = None,
     shadow: Annotated[
         float | None,
-        number("How far behind a surface is solid, in m.", default="--cameras', or 0.5"),
+        number("How far behind a surface is solid, in m.", default="as in --cameras, or 0.5"),
     ] = None,
     workspace: Annotated[
-        str | None, Option(help="Two corners, in m: x0,y0,z0,x1,y1,z1.", show_default="found")
+        str | None,
+        Option(
+            help="Two corners, in m: x0,y0,z0,x1,y1,z1.",
+            show_default="as in --cameras, or around the arm or what is seen",
+        ),
     ] = None,
     cameras: Annotated[Path | None, Option(help="The mapper node's file, for a bag.")] = None,
     robot: Annotated[str | None, Option(help="Masks this arm, by the bag's joint states.")] = None,

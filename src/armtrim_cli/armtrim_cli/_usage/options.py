@@ -35,7 +35,7 @@ def count(meaning: str, high: int | None = None, default: str | None = None) -> 
 
 
 def _finite(option: CallbackParam, value: float | None) -> float | None:
-    """NaN is within every range."""
+    """Typer lets NaN through where there is no range, and older releases everywhere."""
     if value is not None and not math.isfinite(value):
         raise InputError(f"{option.opts[0]} should be a finite number, not {value}")
     return value

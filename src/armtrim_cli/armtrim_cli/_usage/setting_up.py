@@ -26,8 +26,12 @@ def init(
     robot_adds_gravity: Annotated[
         bool | None, Option(help="The driver adds gravity to each torque.")
     ] = None,
-    robot_adds_coulomb: Annotated[str, Option(help="The share of dry friction that it adds.")] = "",
-    robot_adds_viscous: Annotated[str, Option(help="The same of viscous friction.")] = "",
+    robot_adds_coulomb: Annotated[
+        str, Option(help="The share of dry friction that the driver adds.")
+    ] = "",
+    robot_adds_viscous: Annotated[
+        str, Option(help="The share of viscous friction that the driver adds.")
+    ] = "",
     effort_scale: Annotated[str, Option(help="N m for each unit of JointState.effort.")] = "",
     effort_includes_gravity: Annotated[
         bool | None, Option(help="JointState.effort includes gravity.")
