@@ -8,7 +8,9 @@
 
   <exec_depend>armtrim</exec_depend>
   <exec_depend>python3-numpy</exec_depend>
-  <exec_depend>python3-llvmlite</exec_depend>
+  <exec_depend>python3-pytorch-pip</exec_depend>
+  <!-- Without a rosdep key: llvmlite -->
+  <test_depend>python3-hypothesis</test_depend>
   <test_depend>python3-pytest</test_depend>
 
   <export>

@@ -9,9 +9,15 @@
   <exec_depend>armtrim</exec_depend>
   <exec_depend>armtrim_dynamics</exec_depend>
   <exec_depend>armtrim_sim</exec_depend>
+  <exec_depend>pinocchio</exec_depend>
+  <exec_depend>python3-gymnasium-pip</exec_depend>
+  <exec_depend>python3-lxml</exec_depend>
   <exec_depend>python3-numba</exec_depend>
   <exec_depend>python3-numpy</exec_depend>
+  <exec_depend>python3-pydantic</exec_depend>
+  <exec_depend>python3-pytorch-pip</exec_depend>
   <exec_depend>python3-scipy</exec_depend>
+  <test_depend>python3-hypothesis</test_depend>
   <test_depend>python3-pytest</test_depend>
 
   <export>
