@@ -59,6 +59,10 @@ def test_the_graph_presses_and_holds_when_the_sensor_falls_silent(tmp_path):
         assert true == pytest.approx(-10, abs=1.5)
         assert told == pytest.approx(true, abs=1)
         assert heard[topics.POSE][-1].pose.position.x == pytest.approx(target[0], abs=1e-3)
+        with pytest.raises(ArmtrimError, match="did you mean 'no_wrench'"):
+            client.set("sim", "fault", "no_wrnch")
+        with pytest.raises(ArmtrimError, match="authority should be 1 or 6 numbers"):
+            client.set("controller", "authority", 1.5)
         client.set("sim", "fault", "no_wrench")
         with pytest.raises(
             ArmtrimError, match="holding after a fault: the sensor's wrench stopped"

@@ -145,6 +145,7 @@ def test_a_goal_gives_feedback_and_succeeds(cell):
 def test_a_goal_cancelled_at_peak_speed_brakes_holds_and_reports_cancelled(cell):
     result = cell.planner.start(move(cell.here + 2.2 * cell.away, 1.5))
     cell.run(0.75)
+    cancelled_s = cell.running.time
     assert cell.planner.answer(cell.planner.handle.cancel_goal_async()).goals_canceling
     cell.run(0.3)
     assert not result.done()
@@ -156,7 +157,7 @@ def test_a_goal_cancelled_at_peak_speed_brakes_holds_and_reports_cancelled(cell)
     assert not speed[-200:].any()
     assert abs(cell.shoulder("position")[-1] - cell.here) < 2.0
     cell.planner.await_feedback(
-        lambda it: abs(it.actual.velocities[0]) < 0.5 and seconds(it.actual.time_from_start) > 0.5
+        lambda it: abs(it.actual.velocities[0]) < 0.5 and seconds(it.header.stamp) > cancelled_s
     )
 
 

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -9,6 +10,8 @@ from armtrim._model.store import ModelFolder
 from armtrim._model.version import new_version
 from armtrim_ros._graph import Settings, processes
 from armtrim_ros._network import simulation_environment, spare_domain
+from armtrim_ros._parameters import NODE_PARAMETERS, PARAMETERS
+from support import ROOT
 
 
 def test_hardware_refuses_a_simulated_arms_model_but_only_when_live(arm, tmp_path):
@@ -58,3 +61,17 @@ def test_simulations_share_no_domain_and_no_route_to_other_hosts(monkeypatch):
     environment = simulation_environment(first)
     assert "ROS_STATIC_PEERS" not in environment
     assert environment["ROS_DOMAIN_ID"] == str(first)
+
+
+def test_the_manual_has_each_parameter_with_its_nodes_and_default():
+    page = (ROOT / "docs" / "nodes.md").read_text().partition("## Parameters")[2]
+    rows = {
+        row[0]: row[1:] for row in re.findall(r"(?m)^\| `(\w+)` \| (.*?) \| (.*?) \|(.*?)\|", page)
+    }
+    del rows["stiffness"]  # its default is the profile's
+    assert rows.keys() == PARAMETERS.keys()
+    for name, (nodes, default, writable) in rows.items():
+        users = {node for node, names in NODE_PARAMETERS.items() if name in names}
+        assert users == (set(NODE_PARAMETERS) if nodes == "all" else set(nodes.split(", "))), name
+        assert default.strip("`") == (str(PARAMETERS[name].default).lower() or "none"), name
+        assert bool(writable.strip()) == PARAMETERS[name].writable, name

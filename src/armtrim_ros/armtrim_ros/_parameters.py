@@ -10,6 +10,7 @@ class Parameter:
     writable: bool = False  # while the node runs
 
 
+FAULTS = ("silent", "repeat", "nan", "zeros", "estop", "no_switch", "no_wrench")
 PARAMETERS = {
     "robot": Parameter("", "A built-in robot's name, or a profile."),
     "model": Parameter("", "A model folder, or a shipped model's name. Empty: the URDF alone."),
@@ -28,9 +29,7 @@ PARAMETERS = {
     "cpus": Parameter("", "Pin the controller and the guard to these cores, such as 2,3."),
     "priority": Parameter(0, "Their real-time priority, 1 to 99. 0: normal."),
     "faults_dir": Parameter("~/.ros/armtrim/faults", "Where the seconds before a fault are saved."),
-    "fault": Parameter(
-        "", "Inject: silent, repeat, nan, zeros, estop, no_switch or no_wrench.", True
-    ),
+    "fault": Parameter("", f"Inject one of: {', '.join(FAULTS)}.", writable=True),
     "worn": Parameter(False, "Raise friction by 60 % and triple the backlash.", writable=True),
     "surface": Parameter(False, "Give the simulated arm a wrist sensor and a plate to press on."),
     "speed": Parameter(1.0, "In lockstep, the most simulated seconds per second. 0: no limit."),

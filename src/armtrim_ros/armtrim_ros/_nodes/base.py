@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
-from rcl_interfaces.msg import ParameterDescriptor
+from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.exceptions import InvalidParameterTypeException
 from rclpy.node import Node
+from rclpy.parameter import Parameter
 from rclpy.publisher import Publisher
 from rclpy.subscription import Subscription
 
@@ -47,6 +48,18 @@ class ArmNode(Node):
 
     def value(self, parameter: str) -> Any:
         return self.get_parameter(parameter).value
+
+    def on_changes(self, take: Callable[[dict[str, Any]], None]) -> None:
+        """`take` gets parameters' new values before they are set, and may refuse them."""
+
+        def answer(parameters: list[Parameter]) -> SetParametersResult:
+            try:
+                take({parameter.name: parameter.value for parameter in parameters})
+            except InputError as error:
+                return SetParametersResult(successful=False, reason=str(error))
+            return SetParametersResult(successful=True)
+
+        self.add_on_set_parameters_callback(answer)
 
     def load_version(self) -> Version:
         return as_commanded(load_version(self.robot, self.value("model")), self.robot)

@@ -2,11 +2,10 @@
 
 import math
 import time as wall
+from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticStatus
-from rcl_interfaces.msg import SetParametersResult
 from rclpy.callback_groups import ReentrantCallbackGroup
-from rclpy.parameter import Parameter
 from sensor_msgs.msg import JointState
 from std_srvs.srv import Trigger
 
@@ -72,7 +71,7 @@ class ControllerNode(CommanderNode):
         allow_waiting(self, enable)
         self.create_service(Trigger, "armtrim/disable", self._on_disable)
         self._force = ForcePort(self) if self.robot._profile.force else None
-        self.add_on_set_parameters_callback(self._on_parameters)
+        self.on_changes(self._take_changes)
 
     def watch(self) -> None:
         core = self.core
@@ -170,16 +169,10 @@ class ControllerNode(CommanderNode):
             if message.name == GuardState.HANDED_BACK and not self.drive.streams:
                 self.core.release()
 
-    def _on_parameters(self, parameters: list[Parameter]) -> SetParametersResult:
-        try:
-            for parameter in parameters:
-                if parameter.name == "authority":
-                    self.core.authority.want(parameter.value)
-                elif parameter.name == "alternate_s":
-                    require_alternation(parameter.value)
-        except InputError as error:
-            return SetParametersResult(successful=False, reason=str(error))
-        return SetParametersResult(successful=True)
+    def _take_changes(self, changes: dict[str, Any]) -> None:
+        require_alternation(changes.get("alternate_s", 0))
+        if "authority" in changes:
+            self.core.authority.want(changes["authority"])
 
     def _describe(self) -> tuple[bytes, str]:
         core = self.core

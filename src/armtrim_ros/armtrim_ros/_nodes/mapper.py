@@ -8,8 +8,6 @@ from importlib.util import find_spec
 from typing import Any
 
 from geometry_msgs.msg import PoseStamped
-from rcl_interfaces.msg import SetParametersResult
-from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2, PointField
 from std_msgs.msg import Header, UInt8MultiArray
@@ -57,20 +55,16 @@ class MapperNode(ArmNode):
                 self.listen(topics.Topic(name, TFMessage, 100, False, latched=static), receive)
         self.listen(topics.states(self.robot), self._on_state, raw=True)
         self.create_service(Trigger, "armtrim/clear_map", self._on_clear)
-        self.add_on_set_parameters_callback(self._on_parameters)
+        self.on_changes(self._take_changes)
         self.create_timer(self._period_s, self._update)
         self.report(WARN, "waiting for the cameras")
 
     def _hold(self, path: str) -> None:
         self._mapper.hold(read_scene(path, self.robot) if path else Scene())
 
-    def _on_parameters(self, parameters: list[Parameter]) -> SetParametersResult:
-        try:
-            for parameter in (it for it in parameters if it.name == "scene"):
-                self._hold(parameter.value)
-        except InputError as error:
-            return SetParametersResult(successful=False, reason=str(error))
-        return SetParametersResult(successful=True)
+    def _take_changes(self, changes: dict[str, Any]) -> None:
+        if "scene" in changes:
+            self._hold(changes["scene"])
 
     def _on_state(self, content: bytes) -> None:
         frame = SIMULATOR_FRAME if self.value("simulated") else None

@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import PoseStamped
-from rcl_interfaces.msg import SetParametersResult
-from rclpy.parameter import Parameter
 from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import JointState
 from std_msgs.msg import UInt8MultiArray
@@ -69,7 +67,7 @@ class PlannerNode(ArmNode):
         if self.value("cameras"):
             self.listen(topics.MAP, self._on_map)
             self.create_timer(WATCH_S, self._watch_map)
-        self.add_on_set_parameters_callback(self._on_parameters)
+        self.on_changes(self._take_changes)
         self.create_timer(POLL_S, self._poll)
         for warning in self._pilot.planner.warnings:
             self.get_logger().warning(warning)
@@ -91,19 +89,14 @@ class PlannerNode(ArmNode):
             **{name: values[name] for name in same},
         )
 
-    def _on_parameters(self, parameters: list[Parameter]) -> SetParametersResult:
-        changes = {parameter.name: parameter.value for parameter in parameters}
-        try:
-            if changes.keys() == {"scene"}:
-                self._pilot.planner.scene = self._scene(changes["scene"])
-            else:
-                self._pilot.planner = self._new_planner(changes)
-        except InputError as error:
-            return SetParametersResult(successful=False, reason=str(error))
+    def _take_changes(self, changes: dict[str, Any]) -> None:
+        if changes.keys() == {"scene"}:
+            self._pilot.planner.scene = self._scene(changes["scene"])
+        else:
+            self._pilot.planner = self._new_planner(changes)
         if self._proposal:
             self._refuse("the parameters changed while it was planned")
         self._stop_if_blocked()
-        return SetParametersResult(successful=True)
 
     def _on_map(self, message: UInt8MultiArray) -> None:
         stamp, field = unpacked(message.data.tobytes())

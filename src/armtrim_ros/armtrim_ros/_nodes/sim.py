@@ -8,9 +8,11 @@ from sensor_msgs.msg import JointState
 from armtrim._control.controller import Mode
 from armtrim._control.stream import STREAM_PERIOD_S
 from armtrim._control.timing import TOLERANCE_S, tick
+from armtrim._errors import InputError, suggestion
 from armtrim_ros import _topics as topics
 from armtrim_ros._messages import stamp_at
 from armtrim_ros._nodes.base import ArmNode
+from armtrim_ros._parameters import FAULTS
 from armtrim_ros._sim_driver import SimDriver
 
 MAX_CATCH_UP_S = 0.05
@@ -21,6 +23,8 @@ class SimNode(ArmNode):
 
     def __init__(self) -> None:
         super().__init__("sim")
+        _require_fault(self.value("fault"))
+        self.on_changes(lambda changes: _require_fault(changes.get("fault", "")))
         start_s = topics.START_S if self.lockstep else wall.time()
         self._driver = SimDriver(self, start_s, self._step_if_answered)
         self._due = wall.monotonic()
@@ -65,3 +69,9 @@ class SimNode(ArmNode):
         self._due += cycles * self.drive.period_s + max(late_s - MAX_CATCH_UP_S, 0.0)
         self._driver.advance(cycles)
         self._driver.publish()
+
+
+def _require_fault(name: str) -> None:
+    """A misspelt one would inject nothing, and the arm would seem to have coped."""
+    if name and name not in FAULTS:
+        raise InputError(f"unknown fault '{name:.40}'; {suggestion(name, FAULTS)}")
