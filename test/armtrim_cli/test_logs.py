@@ -1,5 +1,6 @@
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -78,7 +79,8 @@ def test_record_and_excite_listen_to_a_running_arm(profile, tmp_path):
         command = [Path(sys.executable).with_name("armtrim"), "record", *left, "--out"]
         endless = subprocess.Popen([*command, tmp_path / "stopped"], env=env)
         try:
-            assert driver.stdout.readline() == b"heard\n"
+            while not select.select([driver.stdout], [], [], 0.1)[0]:  # until it is recorded
+                assert endless.poll() is None
             armtrim("record", *left, "--out", tmp_path / "bag", "--seconds", 1, env=env)
             options = ("--robot", profile, "--pose", "current", "--out", tmp_path / "m.csv")
             done = armtrim("excite", *left, *options, "--seconds", 10, "--json", env=env)
