@@ -21,8 +21,8 @@ import numpy as np
 
 from armtrim import Robot, load_robot
 from armtrim._arrays import Array
-from armtrim._logs.csv_log import read_log, write_log
 from armtrim._logs.log import Log, stretches
+from armtrim._logs.log_file import read_log, write_log
 from armtrim._model.bench_actuator import read_actuator
 from armtrim._model.predict import predict_effort
 from armtrim._model.rigid import RigidBody

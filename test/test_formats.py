@@ -20,7 +20,7 @@ from armtrim import InputError, Loop, load_robot
 from armtrim._force.policy import load_force_policy
 from armtrim._keeping.parcel import unpack
 from armtrim._logs.column_map import read_column_map
-from armtrim._logs.csv_log import read_log
+from armtrim._logs.log_file import read_log
 from armtrim._model.bench_actuator import read_actuator
 from armtrim._model.policy import Policy
 from armtrim._model.store import ModelFolder

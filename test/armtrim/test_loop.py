@@ -84,6 +84,15 @@ def test_it_never_races_to_a_far_first_point(arm, away_rad, due_s, faults):
     assert ("elbow would pass its velocity limit" in loop.fault) if faults else loop.fault is None
 
 
+def test_a_near_first_point_that_is_due_too_soon_is_left_to_feedback(arm):
+    def commands(due_s):
+        loop, rest = Loop(arm), np.zeros((1, 2))
+        loop.follow([due_s], [[0, 0.05]], rest, rest)
+        return np.array([loop.step(0.002 * cycle, ZERO, ZERO) for cycle in range(20)])
+
+    assert commands(0.02) == pytest.approx(commands(0.0))
+
+
 def test_the_public_names_are_the_promised_ones(ur5e):
     def public(thing):
         return " ".join(name for name in dir(thing) if not name.startswith("_"))
@@ -97,7 +106,7 @@ def test_the_public_names_are_the_promised_ones(ur5e):
 
 
 def test_neither_a_name_nor_a_bare_urdf_can_drive(profile):
-    with pytest.raises(InputError, match=r"the result of load_robot\(\.\.\.\), not 'ur5e'"):
+    with pytest.raises(InputError, match=r"come from load_robot\(\.\.\.\), not be 'ur5e'"):
         Loop("ur5e")
     with pytest.raises(InputError, match="needs a profile with"):
         Loop(load_robot(profile.with_suffix(".urdf")))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from armtrim import InputError, load_robot
-from armtrim._logs.csv_log import read_log
+from armtrim._logs.log_file import read_log
 from support import TWO_LINK_PROFILE, TWO_LINK_URDF
 
 ROWS = [[k / 100, k / 8, -k / 8] for k in range(4)]

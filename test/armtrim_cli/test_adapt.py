@@ -9,7 +9,7 @@ import pytest
 from scipy.signal import butter, sosfiltfilt
 
 from armtrim import load_robot
-from armtrim._logs.csv_log import read_log
+from armtrim._logs.log_file import read_log
 from armtrim._model.store import ModelFolder
 from armtrim._online.estimator import Estimator
 from armtrim._online.history import HISTORY_FILE, ROW_S, Chronicle, History, add_row

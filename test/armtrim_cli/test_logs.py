@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from armtrim._logs.csv_log import write_log
+from armtrim._logs.log_file import write_log
 from armtrim_ros._network import simulation_environment, spare_domain
 from page_support import HOSTILE, page_text, rename
 from support import armtrim, read_topic
@@ -94,6 +94,6 @@ def test_record_and_excite_listen_to_a_running_arm(profile, tmp_path):
     assert HOSTILE in page_text(tmp_path / "m.html", plots=2)
     for name in ("bag", "stopped"):
         stamps, position = read_topic(tmp_path / name, "/left/joint_states", "position")
-        assert len(stamps) > 0
+        assert len(stamps) > (10 if name == "stopped" else 0)  # the other ends by the clock
         assert (position == [0.5, -0.25]).all()
     assert "exists already" in armtrim("record", "--out", tmp_path / "bag", status=2).stderr

@@ -111,9 +111,22 @@ def test_only_the_gains_and_the_way_to_the_urdf_change(profile, layout, newline)
     assert again.count("#") == layout.count("#") + 1
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
-def test_a_profile_in_any_encoding_takes_new_gains(profile, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_profile_in_any_unicode_takes_new_gains(profile, encoding):
     profile.write_text(profile.read_text().replace(FLOW, BLOCK), encoding)
+    (out := profile.with_name("new.yaml")).write_text(with_gains(profile, out, GAINS, ""))
+    assert load_robot(out)._profile.gains == GAINS
+
+
+def test_a_comment_that_the_copy_would_spoil_is_refused(profile):
+    profile.write_text("# Stäubli\n" + profile.read_text(), "latin-1")
+    with pytest.raises(InputError, match=r"robot\.yaml:1: .*UTF-8"):
+        with_gains(profile, profile.with_name("new.yaml"), GAINS, "")
+
+
+def test_whatever_loads_takes_new_gains(profile):
+    edit(profile, "rate_hz: 500", "rate_hz:\N{NO-BREAK SPACE}500\t# in Hz, ±1")
+    profile.write_text(profile.read_text() + "\n---\n")
     (out := profile.with_name("new.yaml")).write_text(with_gains(profile, out, GAINS, ""))
     assert load_robot(out)._profile.gains == GAINS
 

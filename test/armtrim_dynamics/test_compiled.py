@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from armtrim import InputError, load_robot
+from armtrim._cache import cache_folder
 from armtrim_dynamics import Dynamics
 from armtrim_dynamics._compiled import algorithms, kernel, machine
 from armtrim_dynamics._compiled.graph import Graph, adjoint, needed_for, sin_cos
@@ -132,7 +133,7 @@ def test_the_adjoint_grows_linearly_with_the_joints(tmp_path, algorithm):
 def test_the_cache_is_used_mended_and_optional(arm, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     expected = Dynamics(arm).inverse(*(state := random_state(Dynamics(arm))))
-    (path,) = machine.cache_folder().iterdir()
+    (path,) = cache_folder().iterdir()
     content, first = path.read_bytes(), path.stat()
     assert Dynamics(arm).inverse(*state).equal(expected)
     assert path.stat().st_ino == first.st_ino

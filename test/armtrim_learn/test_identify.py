@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 from armtrim import InputError, Loop, load_robot
 from armtrim._control.exercises import exercise
 from armtrim._control.trajectory import Trajectory
-from armtrim._logs.csv_log import read_log
 from armtrim._logs.log import Log
+from armtrim._logs.log_file import read_log
 from armtrim._model.actuator import BACKLASH, COULOMB, ROTOR, VISCOUS
 from armtrim._model.rigid import RigidBody
 from armtrim._model.version import new_version

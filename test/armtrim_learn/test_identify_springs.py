@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from armtrim import InputError, load_robot
 from armtrim._control.spring_lead import SpringLead
 from armtrim._control.trajectory import Trajectory
-from armtrim._logs.csv_log import write_log
+from armtrim._logs.log_file import write_log
 from armtrim._model.physics import Physics, TorqueModel
 from armtrim._model.rigid import RigidBody
 from armtrim._model.servo import LAG, Servos

@@ -86,7 +86,7 @@ def test_cached_spheres_are_those_of_the_same_shape_and_undamaged(tmp_path, monk
     box = Shape("box", np.array([0.3, 0.2, 0.1]), np.eye(4))
     for _ in range(2):
         assert cached_spheres([box], FINE).tolist() == [[0.3, 0.2, 0.1, 0]]
-    (file,) = tmp_path.glob("**/spheres/*")
+    (file,) = tmp_path.glob("**/*.spheres")
     file.write_bytes(file.read_bytes()[:-1] + b"@")
     assert cached_spheres([box], FINE)[0, 3] == 1
     for other in (replace(box, size=2 * box.size), replace(box, pose=np.diag([-1.0, -1, 1, 1]))):

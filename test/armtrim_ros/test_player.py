@@ -8,7 +8,7 @@ from rosbags.rosbag2 import Writer
 from rosbags.typesys import Stores, get_typestore
 
 from armtrim import ArmtrimError, InputError
-from armtrim._logs.csv_log import read_recording
+from armtrim._logs.log_file import read_recording
 from armtrim._replay.run import replay
 from armtrim._replay.script import load_script
 from armtrim_ros import _topics as topics

@@ -136,10 +136,6 @@ def sync_folder(path: Path) -> None:
             raise
 
 
-def cache_folder() -> Path:
-    return expand_home(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "armtrim" / "kernels"
-
-
 def shipped(folder: str) -> Path:
     """One of armtrim_bringup's folders, in a checkout, a colcon workspace or a pip install."""
     here = Path(__file__).resolve()

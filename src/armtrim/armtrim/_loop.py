@@ -24,7 +24,7 @@ from armtrim._motion import Motion
 from armtrim._online.blocks import Sample, source_for
 from armtrim._online.contact import COLLISION
 from armtrim._online.learning import Learning
-from armtrim._robot.robot import Robot, drive_of
+from armtrim._robot.robot import Robot, drive_of, require_robot
 
 
 class Loop:
@@ -44,8 +44,7 @@ class Loop:
     def __init__(
         self, robot: Robot, model: str | os.PathLike[str] | None = None, *, adapt: bool = False
     ) -> None:
-        if not isinstance(robot, Robot):
-            raise InputError(f"a Loop takes the result of load_robot(...), not {robot!r:.100}")
+        require_robot(robot)
         self._start(robot, load_version(robot, model), adapt)
 
     @classmethod
@@ -108,7 +107,7 @@ class Loop:
         Between points, and from the present reference to a first point that is still ahead, the
         motion is quintic. After the last point it rests there. A first point that is already due
         is taken as it is: feedback closes the gap, or past `safety.max_error_rad` the loop faults.
-        So it does if a first point is further away than that, and the way there passes a limit.
+        The same holds if the way to a first point would pass a position or velocity limit.
 
         Args:
             times: (T,), increasing, in seconds on `step`'s clock.

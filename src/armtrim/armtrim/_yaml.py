@@ -27,8 +27,12 @@ _Constructor.add_constructor("tag:yaml.org,2002:int", _Constructor.construct_dec
 
 def read_nodes(path: Path, limit: int, max_values: int = MAX_VALUES) -> yaml.Node | None:
     """The file's one document, or None if it is empty."""
+    return nodes_of(path, read_text(path, limit), max_values)
+
+
+def nodes_of(path: Path, text: str, max_values: int = MAX_VALUES) -> yaml.Node | None:
     # Text pasted from a web page has no-break spaces, which YAML takes for letters.
-    text = read_text(path, limit).replace("\N{NO-BREAK SPACE}", " ")
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
     try:
         _require_bounded(path, text, max_values)
         # `ros2 topic echo` ends a message with ---, which starts an empty document.

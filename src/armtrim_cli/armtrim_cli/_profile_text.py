@@ -3,23 +3,29 @@
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import yaml
 
-from armtrim._errors import located
+from armtrim._errors import InputError, located
 from armtrim._files import expand_home, read_text
 from armtrim._robot.profile import Gains
 from armtrim._robot.profile_file import MAX_PROFILE_BYTES
+from armtrim._yaml import content_of, nodes_of
 
 MARK = "# From armtrim tune"
 
 
 def with_gains(source: Path, out: Path, gains: Gains, remark: str) -> str:
     """A valid profile's text, with `gains`, and with a `urdf` that is found from `out`."""
-    text = read_text(source, MAX_PROFILE_BYTES).replace("\N{NO-BREAK SPACE}", " ")
-    document, expected = yaml.compose(text, yaml.SafeLoader), yaml.safe_load(text)
+    text = read_text(source, MAX_PROFILE_BYTES)
+    if (lost := text.find("\N{REPLACEMENT CHARACTER}")) >= 0:
+        cause = "has a character that a copy would lose; save the file as UTF-8"
+        raise located(source, text.count("\n", 0, lost) + 1, cause)
+    document = nodes_of(source, text)
     assert isinstance(document, yaml.MappingNode)
+    expected = _content(source, text)
     entries = {key.value: (key, value) for key, value in document.value}
     expected["gains"] = {name: list(values) for name, values in gains.model_dump().items()}
     edits = []
@@ -38,13 +44,18 @@ def with_gains(source: Path, out: Path, gains: Gains, remark: str) -> str:
     for start, end, replacement in sorted(edits, reverse=True):
         text = text[:start] + replacement + text[end:]
     try:
-        intact = yaml.safe_load(text) == expected
-    except yaml.YAMLError:
+        intact = _content(source, text) == expected
+    except InputError:
         intact = False
     if not intact:
         cause = "'gains' or 'urdf' cannot be edited in place; write them without YAML anchors"
         raise located(source, None, cause)
     return text
+
+
+def _content(source: Path, text: str) -> Any:
+    document = nodes_of(source, text)
+    return document and content_of(source, document)
 
 
 def _span(node: yaml.Node) -> tuple[int, int]:

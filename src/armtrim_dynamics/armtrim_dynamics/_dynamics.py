@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from armtrim._errors import ArmtrimError, InputError, suggestion
-from armtrim._robot.robot import Robot
+from armtrim._robot.robot import Robot, require_robot
 from armtrim_dynamics import _sources
 from armtrim_dynamics._checks import require_batch, require_like, shared_or_batched
 from armtrim_dynamics._compiled.kernel import Compiled, can_run
@@ -52,8 +52,7 @@ class Dynamics:
     def __init__(
         self, robot: Robot, *, floating: bool = False, backend: Literal["auto", "torch"] = "auto"
     ) -> None:
-        if not isinstance(robot, Robot):
-            raise InputError(f"robot should come from load_robot; it is {type(robot).__name__}")
+        require_robot(robot)
         if backend not in ("auto", "torch"):
             hint = suggestion(str(backend), ("auto", "torch"))
             raise InputError(f"unknown backend {backend!r}; {hint}")

@@ -61,7 +61,6 @@ class Problem:
             self._guess = self.step.solve(tension, self._guess)
         self._solved = {drives.numpy().tobytes(): self._guess}
         self._linearised: tuple[Array, Solution] | None = None
-        self.solves = 0
 
     def afresh(self) -> "Problem":
         """The same problem, with nothing remembered."""
@@ -77,7 +76,6 @@ class Problem:
     def positions(self, drives: Tensor) -> Array:
         """Solves start from where the last derivative was taken, so trials keep to a branch."""
         if (key := drives.detach().numpy().tobytes()) not in self._solved:
-            self.solves += 1
             tension = self._scene._muscles.tension(drives.detach().tanh())
             self._solved[key] = self.step.solve(tension, self._guess)
         return self._solved[key]

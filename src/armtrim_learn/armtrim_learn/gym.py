@@ -5,6 +5,7 @@ import os
 from typing import Any, Literal
 
 from armtrim._errors import InputError, require_extra, suggestion
+from armtrim._robot.robot import require_robot
 
 for _module in ("gymnasium", "torch", "mujoco", "numba"):
     require_extra("learn", _module)
@@ -57,8 +58,7 @@ class TwinVectorEnv(VectorEnv):
         self, robot: Robot, model: _Model = None, *, num_envs: int = 64,
         kind: _Kind = "feedforward", seed: int = 0, motions: int = environment.MOTIONS,
     ) -> None:  # fmt: skip
-        if not isinstance(robot, Robot):
-            raise InputError(f"robot should come from load_robot; it is {type(robot).__name__}")
+        require_robot(robot)
         if kind not in KINDS:
             raise InputError(f"unknown kind {kind!r}; {suggestion(str(kind), KINDS)}")
         num_envs = require_count("num_envs", num_envs, most=_MAX_ARMS)

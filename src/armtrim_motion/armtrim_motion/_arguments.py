@@ -57,10 +57,3 @@ def as_poses(owner: str, values: ArrayLike) -> Array:
     if any((np.abs(fault) > _RIGID).any() for fault in faults) or (np.linalg.det(turn) < 0).any():
         raise InputError(f"the {name} is not a rigid transform")
     return poses
-
-
-def require_robot(robot: object) -> None:
-    from armtrim._robot.robot import Robot  # Pinocchio is slow to import, and a map needs none
-
-    if not isinstance(robot, Robot):
-        raise InputError(f"the robot should come from `load_robot`, not be {robot!r:.60}")

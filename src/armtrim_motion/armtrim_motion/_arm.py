@@ -11,7 +11,7 @@ from armtrim._arrays import Array
 from armtrim._errors import located
 from armtrim._model.physics import Physics
 from armtrim._robot.load import elements_of
-from armtrim._robot.robot import Robot
+from armtrim._robot.robot import UNLIMITED_SPEED, Robot
 from armtrim._robot.urdf import Description
 from armtrim_motion._arguments import require_number
 from armtrim_motion._batches import Batches
@@ -33,7 +33,6 @@ from armtrim_motion._sphere_cache import cached_spheres
 from armtrim_motion._sphere_fit import COARSE, FINE
 from armtrim_motion._tabulate import Part, Tree, set_actuators, sphere_tables
 
-UNLIMITED_SPEED = 2.0  # rad/s or m/s, for a joint whose description states none
 _PAIR_SAMPLES, _OFTEN, _ALWAYS = 200, 0.35, 0.95
 
 

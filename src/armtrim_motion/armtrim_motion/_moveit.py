@@ -8,9 +8,9 @@ import numpy as np
 from armtrim._arrays import Array
 from armtrim._errors import InputError, suggestion
 from armtrim._files import expand_home
-from armtrim._robot.robot import Robot
+from armtrim._robot.robot import Robot, require_robot
 from armtrim._robot.tree import WORLD
-from armtrim_motion._arguments import MAX_SIZE_M, require_robot
+from armtrim_motion._arguments import MAX_SIZE_M
 from armtrim_motion._document import Value, read_yaml
 from armtrim_motion._scene import Held, Scene
 from armtrim_motion._shapes import MAX_TRIANGLES, Shape, pose_from, read_mesh

@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 from armtrim._arrays import Array
 from armtrim._errors import InputError
 from armtrim._files import expand_home
-from armtrim._robot.robot import Robot
+from armtrim._robot.robot import Robot, require_robot
 from armtrim_motion import _optimise as optimise
 from armtrim_motion import _seeds as seeds
-from armtrim_motion._arguments import finite_numbers, one_or_each, require_number, require_robot
+from armtrim_motion._arguments import finite_numbers, one_or_each, require_number
 from armtrim_motion._arm import Arm
 from armtrim_motion._finish import STEP_S
 from armtrim_motion._goals import Goal, goal_poses, hold_others, require_start

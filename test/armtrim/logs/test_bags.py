@@ -13,7 +13,7 @@ from rosbags.typesys import Stores, get_typestore
 
 from armtrim import InputError, load_robot
 from armtrim._logs.bags import messages
-from armtrim._logs.csv_log import read_log, read_recording
+from armtrim._logs.log_file import read_log, read_recording
 from armtrim._logs.recording import repair
 
 KIND = "sensor_msgs/msg/JointState"

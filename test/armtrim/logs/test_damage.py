@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from armtrim import InputError, load_robot
-from armtrim._logs.csv_log import read_log, write_log
 from armtrim._logs.log import portions, stretches
+from armtrim._logs.log_file import read_log, write_log
 
 TIME = 100 + np.arange(400) / 100
 POSITION = np.sin(TIME[:, None] + [0, 1])
@@ -84,6 +84,7 @@ def test_portions_own_every_row_once(tmp_path, arm):
         (",", "", "joints: [elbow, shoulder]\n" + MAP.replace("2-3", "[3, 2]")),
         (",", "t [ms],a (deg),b (deg)", "time: {columns: t}\nposition: {columns: [a, b]}"),
         (",", "t [ms],a (deg),b (deg)", MAP.replace(": 1", ": t").replace("2-3", "[a, b]")),
+        (",", "time (milliseconds),shoulder.position (Degrees),elbow.position (degree)", None),
         (",", "Time [ms],shoulder.position (deg),elbow.position [°]", None),
     ],
 )

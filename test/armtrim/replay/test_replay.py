@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import InputError, Loop
-from armtrim._logs.csv_log import write_log
+from armtrim._logs.log_file import write_log
 from armtrim._replay.compare import compare, failures, junit, read_stored
 from armtrim._replay.run import _Replaying, replay
 from armtrim._replay.script import load_script

@@ -1,7 +1,7 @@
 """The reference stage: holds the motion to follow, and issues it in windows ahead of time."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -149,13 +149,21 @@ class Reference:
         if knots.time[0] > time + TOLERANCE_S:
             now = self._trajectory.sample(np.array([time]))
             position = nearest_turn(knots.position, now.position[0], self._robot)
-            knots = joined(now, Motion(knots.time, position, knots.velocity, knots.acceleration))
-            # A gap that feedback could be left to close is no motion, however soon it is due.
-            if np.abs(position[0] - now.position[0]).max() > self._max_error_rad:
-                way = Trajectory(knots.part(slice(2)))
-                require_within_limits(way, self._robot, now.position[0])
+            knots = self._led_in(now, replace(knots, position=position))
         self._trajectory, self._braking = Trajectory(knots).settled(), False
         self._next_window = tick(time, WINDOW_S)
+
+    def _led_in(self, now: Motion, knots: Motion) -> Motion:
+        first = knots.part(slice(1))
+        try:
+            require_within_limits(Trajectory(joined(now, first)), self._robot, now.position[0])
+        except InputError:
+            # Rather than feed a race forward, leave a small gap to feedback.
+            position = first.position - first.velocity * (first.time - now.time)
+            if np.abs(position - now.position).max() > self._max_error_rad:
+                raise
+            now = Motion(now.time, position, first.velocity, 0 * position)
+        return joined(now, knots)
 
     @property
     def _free_s(self) -> float:

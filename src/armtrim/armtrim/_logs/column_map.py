@@ -15,9 +15,17 @@ from armtrim._robot.profile_file import read_document
 
 _ANGLES = {"rad": 1.0, "deg": math.pi / 180, "°": math.pi / 180, "rev": math.tau, "mrad": 1e-3}
 _PLACES = {**_ANGLES, "m": 1.0, "mm": 1e-3}
+_WORDS = {
+    "second": "s",
+    "sec": "s",
+    "utc": "s",
+    "millisecond": "ms",
+    "radian": "rad",
+    "degree": "deg",
+}
 _EFFORTS = {"nm": 1.0, "n": 1.0, "ncm": 1e-2, "nmm": 1e-3}
 UNITS = {
-    "time": {"s": 1.0, "sec": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9},
+    "time": {"s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9},
     "position": _PLACES,
     "velocity": {**{f"{unit}/s": k for unit, k in _PLACES.items()}, "rpm": math.tau / 60},
     "effort": _EFFORTS,
@@ -32,6 +40,7 @@ def to_si(signal: str, unit: str) -> float:
     if "\N{REPLACEMENT CHARACTER}" in unit:
         raise ValueError(f"the unit '{unit}' is not Unicode; save the file as UTF-8")
     spelt = re.sub(r"[\s.*·]", "", unit.lower())
+    spelt = _WORDS.get(spelt.removesuffix("s"), spelt)
     if spelt and spelt not in UNITS[signal]:
         raise ValueError(f"'{unit}' is not a unit of {signal}; {suggestion(spelt, UNITS[signal])}")
     return UNITS[signal].get(spelt, 1.0)

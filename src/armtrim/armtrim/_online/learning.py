@@ -24,7 +24,6 @@ class Learning:
         self.version, self._earlier = version, version
         self.estimator = Estimator(robot, version, source, cycle_s, servos)
         self.trainer = Trainer(robot, version, arm, source, cycle_s, servos)
-        self.promotions = self.rollbacks = 0
         self._probation = Probation(robot)
 
     def observe(self, sample: Sample) -> tuple[tuple[float, Physics] | None, Round | None]:
@@ -45,11 +44,9 @@ class Learning:
         if probation.observe(time, target, target_velocity, sample.position):
             effective_s, version = ESTIMATES.effective(time + ESTIMATES.period_s), self._earlier
             probation.rolled_back(effective_s)
-            self.rollbacks += 1
         elif result and result.candidate and probation.ready(time):
             effective_s, version = result.effective_s, result.candidate
             probation.swapped(effective_s)
-            self.promotions += 1
         else:
             return None
         self.activate(effective_s, version)

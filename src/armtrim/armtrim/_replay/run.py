@@ -10,9 +10,9 @@ from armtrim._arrays import Array
 from armtrim._control.feedforward import ModelWindow
 from armtrim._control.reference import Cue
 from armtrim._control.timing import WINDOW_S, tick
-from armtrim._logs.csv_log import write_log
 from armtrim._logs.damage import typical_step_s
 from armtrim._logs.log import Log
+from armtrim._logs.log_file import write_log
 from armtrim._loop import Loop
 from armtrim._model.predict import predict_effort
 from armtrim._model.servo import Servos

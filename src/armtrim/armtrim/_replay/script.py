@@ -12,8 +12,8 @@ from armtrim._control.reference import Cue, Reference
 from armtrim._control.timing import WINDOW_S
 from armtrim._control.trajectory import Trajectory
 from armtrim._errors import located
-from armtrim._logs.csv_log import read_log
 from armtrim._logs.log import Log, stretches
+from armtrim._logs.log_file import read_log
 from armtrim._model.labels import unit_of
 from armtrim._model.store import ModelFolder, load_version, narrowed_to
 from armtrim._model.version import Version

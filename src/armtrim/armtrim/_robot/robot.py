@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from armtrim._arrays import Array, Mask, wrapped
-from armtrim._errors import located
+from armtrim._errors import InputError, located
 from armtrim._robot.profile import Command, Gains, Profile, Safety, Topics
 from armtrim._robot.tree import Body, Link
+
+UNLIMITED_SPEED = 2.0  # rad/s or m/s: what is planned for a joint that states no limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +75,17 @@ class Drive:
     def controller(self) -> str:
         """The ros2_control controller that listens on the command topic."""
         return self.command.topic.rpartition("/")[0].rpartition("/")[2]
+
+
+def require_robot(robot: object) -> None:
+    if not isinstance(robot, Robot):
+        raise InputError(f"the robot should come from load_robot(...), not be {robot!r:.60}")
+
+
+def scales_effort(robot: Robot) -> bool:
+    """Whether the driver's effort is in another unit than N m."""
+    effort = robot._profile.effort
+    return effort is not None and bool(np.any(np.abs(effort.scale) != 1))
 
 
 def drive_of(robot: Robot) -> Drive:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterator
-from importlib.util import find_spec
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from armtrim._errors import ArmtrimError, require_extra
 from armtrim._model.version import nominal_version
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot
+from armtrim_cli._benchmarks._needs import missing
 from armtrim_cli._console import note
 
 ROBOT = "ur5e_reference"
@@ -30,8 +30,8 @@ METHOD = (
 
 def measure(seconds: float = SECONDS, seeds: tuple[int, ...] = SEEDS) -> dict:
     require_extra("learn", "torch")
-    if find_spec("stable_baselines3") is None:
-        raise ArmtrimError("this benchmark needs its rival: pip install 'stable-baselines3>=2.7'")
+    if install := missing({"stable_baselines3": "'stable-baselines3>=2.7'"}):
+        raise ArmtrimError(f"this benchmark needs its rival: {install}")
     from armtrim_cli._benchmarks._baselines import baseline
     from armtrim_learn._judge.checks import run_twins
     from armtrim_learn._training.environment import Environment

@@ -12,7 +12,7 @@ import numpy as np
 
 from armtrim._arrays import Array
 from armtrim._errors import InputError
-from armtrim._logs.csv_log import write_log
+from armtrim._logs.log_file import write_log
 from armtrim_cli._benchmarks._needs import missing
 from armtrim_cli._benchmarks._problems import PAYLOADS, Problem, Suite
 from armtrim_cli._console import note

@@ -5,8 +5,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from armtrim._logs.csv_log import write_log
 from armtrim._logs.log import SIGNALS
+from armtrim._logs.log_file import write_log
 from armtrim._replay.compare import compare, read_stored
 from armtrim._replay.run import replay
 from armtrim._replay.script import load_script

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from armtrim._errors import located
 from armtrim._files import write_atomically
-from armtrim._logs.csv_log import read_log
 from armtrim._logs.log import SIGNALS, Log
+from armtrim._logs.log_file import read_log
 from armtrim._model.labels import unit_of
 from armtrim._model.store import ModelFolder, narrowed_to
 from armtrim._model.version import Version, nominal_version

@@ -5,15 +5,14 @@ from pathlib import Path
 
 from armtrim._errors import InputError, located, require_extra
 from armtrim._files import write_atomically
-from armtrim._logs.csv_log import read_log
 from armtrim._logs.log import SIGNALS, Log
+from armtrim._logs.log_file import read_log
 from armtrim._model.physics import Physics
 from armtrim._model.store import ModelFolder, narrowed_to
 from armtrim._model.version import Arm, new_version
 from armtrim._robot.load import load_robot, with_joints
-from armtrim._robot.robot import Robot
+from armtrim._robot.robot import Robot, scales_effort
 from armtrim_cli._commands.outputs import model_report, require_writable_model
-from armtrim_cli._commands.predict import scales_effort
 from armtrim_cli._console import note, printable, show
 from armtrim_cli._reports.identify import torque_sections
 from armtrim_cli._reports.page import Section, render

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from armtrim._logs.csv_log import read_recording
 from armtrim._logs.damage import typical_step_s
 from armtrim._logs.log import SIGNALS
+from armtrim._logs.log_file import read_recording
 from armtrim._logs.recording import Recording, repair
 from armtrim._logs.units import MAX_STEP_S
 from armtrim_cli._console import Grid, show

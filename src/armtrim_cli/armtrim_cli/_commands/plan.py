@@ -8,7 +8,7 @@ import numpy as np
 
 from armtrim._errors import InputError, located
 from armtrim._files import write_atomically
-from armtrim._logs.csv_log import write_log
+from armtrim._logs.log_file import write_log
 from armtrim._model.store import ModelFolder, narrowed_to
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot

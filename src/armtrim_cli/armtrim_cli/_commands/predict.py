@@ -2,13 +2,11 @@
 
 from pathlib import Path
 
-import numpy as np
-
-from armtrim._logs.csv_log import read_log, write_log
+from armtrim._logs.log_file import read_log, write_log
 from armtrim._model.predict import predict_effort
 from armtrim._model.store import ModelFolder, load_version, narrowed_to
 from armtrim._robot.load import load_robot, with_joints
-from armtrim._robot.robot import Robot
+from armtrim._robot.robot import scales_effort
 from armtrim_cli._commands.outputs import model_files, require_result
 from armtrim_cli._console import show
 
@@ -36,9 +34,3 @@ def run_predict(
     warnings = [*log.warnings, *[DRIVER_UNITS] * scales_effort(robot)]
     result = {"out": str(out), "rows": len(log.time), "joints": robot.joints, "warnings": warnings}
     show(result, as_json, *warnings, f"Wrote {len(log.time)} rows to {out}")
-
-
-def scales_effort(robot: Robot) -> bool:
-    """Whether the driver's effort is in another unit than N m."""
-    effort = robot._profile.effort
-    return effort is not None and bool(np.any(np.abs(effort.scale) != 1))

@@ -7,8 +7,8 @@ import numpy as np
 
 from armtrim._errors import InputError, located
 from armtrim._files import write_atomically
-from armtrim._logs.csv_log import read_recording
 from armtrim._logs.damage import typical_step_s
+from armtrim._logs.log_file import read_recording
 from armtrim._logs.recording import Recording, repair
 from armtrim._logs.units import MAX_STEP_S
 from armtrim_cli._commands.inspect import MAX_TRAVEL_RAD

@@ -7,7 +7,7 @@ import numpy as np
 
 from armtrim._errors import InputError
 from armtrim._files import write_atomically
-from armtrim._logs.csv_log import write_log
+from armtrim._logs.log_file import write_log
 from armtrim._robot.load import load_robot
 from armtrim_cli._commands.outputs import report_beside, require_result
 from armtrim_cli._console import Grid, progress, show

@@ -8,8 +8,8 @@ import numpy as np
 from armtrim._control.exercises import exercise
 from armtrim._control.shaking import shaken
 from armtrim._errors import require_extra
-from armtrim._logs.csv_log import write_log
 from armtrim._logs.log import SIGNALS, Log
+from armtrim._logs.log_file import write_log
 from armtrim._loop import Loop
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot

@@ -3,17 +3,13 @@
 import contextlib
 import ctypes
 import functools
-import hashlib
 import os
 import threading
 
 from llvmlite import binding as llvm
 
-from armtrim._errors import ArmtrimError
-from armtrim._files import MEGABYTE, cache_folder, read_bytes, write_atomically
+from armtrim._cache import cached
 
-MAX_OBJECT_BYTES = 64 * MEGABYTE
-_DIGEST_BYTES = 32
 COMPILING = threading.Lock()
 # A child would inherit the lock, and LLVM's state, from a thread that it does not have.
 os.register_at_fork(
@@ -58,17 +54,9 @@ class Function:
 
 
 def _object_code(module: str, machine: llvm.TargetMachine) -> bytes:
-    """The file is named after everything that went into it, so it can never be out of date."""
-    recipe = repr((llvm.llvm_version_info, _processor(), module)).encode()
-    path = cache_folder() / f"{hashlib.sha256(recipe).hexdigest()}.kernel"
-    with contextlib.suppress(ArmtrimError):
-        content = read_bytes(path, MAX_OBJECT_BYTES)
-        digest, code = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
-        if digest == hashlib.sha256(recipe + code).digest():
-            return code
-    parsed = llvm.parse_assembly(module)
-    parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
-    code = machine.emit_object(parsed)
-    with contextlib.suppress(ArmtrimError):  # without a cache, the next start is only slower
-        write_atomically(path, hashlib.sha256(recipe + code).digest() + code)
-    return code
+    def compiled() -> bytes:
+        parsed = llvm.parse_assembly(module)
+        parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+        return machine.emit_object(parsed)
+
+    return cached("kernel", repr((llvm.llvm_version_info, _processor(), module)).encode(), compiled)

@@ -12,9 +12,9 @@ from armtrim._errors import located, suggestion
 from armtrim._files import MEGABYTE
 from armtrim._json import read_object, validated
 from armtrim._logs.bags import is_bag
-from armtrim._logs.csv_log import read_recording
 from armtrim._logs.csv_recording import take
 from armtrim._logs.damage import typical_step_s
+from armtrim._logs.log_file import read_recording
 from armtrim._logs.recording import Recording, repair
 from armtrim._logs.table import NoHeaderError, read_table
 

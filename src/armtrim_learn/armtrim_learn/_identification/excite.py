@@ -12,7 +12,7 @@ from armtrim._errors import InputError
 from armtrim._model.physics import torque_scale
 from armtrim._model.rigid import RigidBody
 from armtrim._motion import Motion
-from armtrim._robot.robot import Robot
+from armtrim._robot.robot import UNLIMITED_SPEED, Robot
 from armtrim_learn._identification.priors import inertia_spread
 
 STEP_S = 0.005
@@ -20,7 +20,6 @@ PERIOD_S = 20.0
 HARMONICS = np.array([1, 2, 3, 5, 7, 10, 13])
 FADE_S = 3.0
 LIMIT_MARGIN = 0.05  # of a joint's range
-UNLIMITED_SPEED_RAD_S = 2.0
 SPEED_UP_S = 0.3  # the acceleration is at most the top speed over this
 TORQUE_SHARE = 0.7  # of the limit, by the URDF: the rest is for friction and the rotors
 PRISMATIC_M_PER_RAD = 0.1
@@ -114,7 +113,7 @@ class _Designer:
         margin = LIMIT_MARGIN * np.minimum(limits.upper - limits.lower, 2 * np.pi)
         self._below = np.clip(pose - limits.lower - margin, 0.0, reach_rad * unit)
         self._above = np.clip(limits.upper - margin - pose, 0.0, reach_rad * unit)
-        unlimited = UNLIMITED_SPEED_RAD_S * unit
+        unlimited = UNLIMITED_SPEED * unit
         self._speed = speed_share * np.where(np.isinf(limits.velocity), unlimited, limits.velocity)
         self._spread, self._scale = inertia_spread(robot).ravel(), torque_scale(robot)
 

@@ -1,7 +1,6 @@
 """A learner's networks, optimisers and progress, as plain arrays. The replay buffer refills."""
 
 import io
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import torch
 from armtrim._arrays import Array
 from armtrim._errors import InputError, located
 from armtrim._files import MEGABYTE, read_bytes, write_atomically
+from armtrim._npz import unpack_arrays
 from armtrim_learn._training.ddpg import Learner, Scales
 
 FORMAT = 1
@@ -52,15 +52,9 @@ class Checkpoint:
     def _read(self) -> dict[str, np.ndarray]:
         content = read_bytes(self.path, MAX_BYTES)
         try:
-            with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
-                    raise ValueError("it unpacks to too much")
-                return {
-                    name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name))
-                    for name in archive.namelist()
-                }
-        except Exception as error:  # zip, its codecs and NumPy have no common root
-            raise self._refusal(f"is damaged: {error}") from None
+            return unpack_arrays(content, MAX_BYTES)
+        except InputError as error:
+            raise self._refusal(str(error)) from None
 
     def _refusal(self, cause: str) -> InputError:
         return located(self.path, None, f"{cause}; --no-resume starts afresh")

@@ -9,8 +9,8 @@ from scipy.spatial.transform import Rotation
 
 from armtrim._arrays import Array, Mask
 from armtrim._files import expand_home
-from armtrim._robot.robot import Robot
-from armtrim_motion._arguments import finite_numbers, require_robot
+from armtrim._robot.robot import Robot, require_robot
+from armtrim_motion._arguments import finite_numbers
 from armtrim_motion._body.body import Body
 from armtrim_motion._body.floating import (
     BASE,

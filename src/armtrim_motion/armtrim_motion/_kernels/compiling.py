@@ -9,7 +9,7 @@ from typing import Any
 
 import numba
 
-from armtrim._files import cache_folder
+from armtrim._cache import cache_folder
 
 # Without reference counts, passing arrays about is free, and compiling takes half the time.
 _COMMON = {

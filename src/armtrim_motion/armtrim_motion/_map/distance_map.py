@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from armtrim._arrays import Array
 from armtrim._errors import InputError, located
 from armtrim._files import expand_home, read_bytes
-from armtrim_motion._arguments import finite_numbers, numbers, require_number, require_robot
+from armtrim_motion._arguments import finite_numbers, numbers, require_number
 from armtrim_motion._map import propagation, store
 from armtrim_motion._map.blocks import MAX_BYTES, Blocks
 from armtrim_motion._map.depth import DepthChannel, mask_out
@@ -64,6 +64,7 @@ class DistanceMap:
         self._shadow_m = require_number("depth of shadows", shadow_m, 0, math.inf)
         self._body: Body | None = None
         if robot is not None:
+            from armtrim._robot.robot import require_robot
             from armtrim_motion._map import body  # Pinocchio is slow to import
 
             require_robot(robot)

@@ -10,6 +10,7 @@ import numpy as np
 
 from armtrim._errors import InputError
 from armtrim._files import MEGABYTE, write_atomically
+from armtrim._npz import unpack_arrays
 from armtrim_motion._map.blocks import MAX_BYTES, Blocks
 from armtrim_motion._map.kernels.layout import BLOCK, SOLID
 
@@ -29,14 +30,8 @@ def write_arrays(path: Path, arrays: Arrays) -> None:
 
 def parse_arrays(content: bytes) -> Arrays:
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:
-                raise ValueError("no map unpacks to so much")
-            arrays = {
-                name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name))
-                for name in archive.namelist()
-            }
-    except Exception:  # zipfile and NumPy let through whatever the damage makes them raise
+        arrays = unpack_arrays(content, _MAX_UNPACKED_BYTES)
+    except InputError:
         raise InputError("is not a map that `armtrim map` wrote, or is damaged") from None
     if (version := entry(arrays, "format", np.int64, ())) != FORMAT:
         raise InputError(f"is a map of format {version}; this armtrim reads format {FORMAT}")
