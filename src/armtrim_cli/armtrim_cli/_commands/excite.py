@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from armtrim._logs.csv_log import write_log
+from armtrim._logs.log_file import write_log
 
 from armtrim._arrays import Array
 from armtrim._errors import ArmtrimError, InputError, located, require_extra
