@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from armtrim._logs.log_file import write_log
 
 from armtrim._arrays import Array
 from armtrim._errors import ArmtrimError, InputError, located, require_extra
 from armtrim._files import write_atomically
+from armtrim._logs.log_file import write_log
 from armtrim._robot.load import elements_of, load_robot
 from armtrim._robot.robot import Robot
 from armtrim_cli._commands.outputs import report_beside, require_result
