@@ -5,6 +5,8 @@ import sys
 
 import numpy as np
 import pytest
+from rosbags.rosbag2 import Writer
+from rosbags.typesys import Stores, get_typestore
 
 from armtrim._model.store import ModelFolder
 from page_support import HOSTILE, page_text, rename
@@ -91,11 +93,82 @@ def test_bad_input_gets_one_message_and_status_2(profile, command, name, old, ne
     assert sorted(path.name for path in profile.parent.iterdir()) == ["robot.urdf", "robot.yaml"]
 
 
-def test_a_profile_in_amperes_says_so_beside_a_log_in_newton_metres(data, tmp_path):
-    given = ("--robot", "ur10e", data / "arms" / "ur10e" / "train.csv")
-    done = armtrim("identify", *given, "--model", tmp_path / "model", status=2)
-    assert "in N m already" in done.stderr
-    assert "driver's unit" in armtrim("predict", *given, "--out", tmp_path / "effort.csv").stdout
+def test_a_failure_is_a_json_document_too(profile):
+    done = armtrim("inspect", profile.with_name("gone.csv"), "--json", status=2)
+    assert f"armtrim: {json.loads(done.stdout)['error']}\n" == done.stderr
+
+
+def rewritten(log, path, change):
+    table = columns(log)
+    named = change({name: table[name].copy() for name in table.dtype.names})
+    rows = np.column_stack(list(named.values()))
+    np.savetxt(path, rows, delimiter=",", header=",".join(named), comments="")
+    return path
+
+
+@pytest.mark.parametrize("scale", [1, 10], ids=["N m", "amperes"])
+def test_a_profile_in_amperes_takes_either_unit_and_predicts_newton_metres(profile, log, scale):
+    def in_unit(table):
+        return {k: v / scale if k.endswith(".effort") else v for k, v in table.items()}
+
+    edit(profile, "scale: 1.0", "scale: 10.0")
+    given = rewritten(log, profile.with_name("log.csv"), in_unit)
+    options = ("--robot", profile, given, "--model", profile.with_name("model"))
+    for command in ("identify", "adapt"):
+        assert ("in N m already" in armtrim(command, *options).stdout) == (scale == 1)
+    armtrim("predict", *options, "--out", out := profile.with_name("out.csv"))
+    predicted, measured = (columns(path)["shoulder.effort"] for path in (out, log))
+    assert predicted @ measured / (measured @ measured) == pytest.approx(1, abs=0.1)
+
+
+def test_a_bag_in_newton_metres_shows_that_a_profile_in_amperes_is_wrong(profile, log, tmp_path):
+    edit(profile, "scale: 1.0", "scale: 10.0")
+    table, store, bag = columns(log), get_typestore(Stores.ROS2_JAZZY), tmp_path / "bag"
+    names, kind = ["shoulder", "elbow"], "sensor_msgs/msg/JointState"
+    with Writer(bag, version=8) as writer:
+        topic = writer.add_connection("/joint_states", kind, typestore=store)
+        for row in table[::2]:
+            now = round((1 + row["time"]) * 1e9)
+            stamp = store.types["builtin_interfaces/msg/Time"](*divmod(now, 10**9))
+            header = store.types["std_msgs/msg/Header"](stamp, "")
+            fields = ("position", "velocity", "effort")
+            values = (np.array([row[f"{name}.{field}"] for name in names]) for field in fields)
+            message = store.types[kind](header, names, *values)
+            writer.write(topic, now, store.serialize_cdr(message, kind))
+    done = armtrim("identify", "--robot", profile, bag, "--model", tmp_path / "m", status=2)
+    assert "use a copy of the profile with a scale of 1" in done.stderr
+
+
+def test_predict_fills_in_bad_rows(profile, log, tmp_path):
+    def spoil(table):
+        table["elbow.position"][[0, 700]], table["time"][900] = np.nan, np.nan
+        return table
+
+    whole, filled = tmp_path / "whole.csv", tmp_path / "filled.csv"
+    armtrim("predict", "--robot", profile, log, "--out", whole)
+    spoilt = rewritten(log, tmp_path / "spoilt.csv", spoil)
+    armtrim("predict", "--robot", profile, spoilt, "--out", filled)
+    assert columns(filled)["time"] == pytest.approx(columns(log)["time"])
+    expected = columns(whole)["shoulder.effort"]
+    assert columns(filled)["shoulder.effort"] == pytest.approx(expected, abs=0.5)
+
+
+def test_a_bare_urdf_does_not_hide_a_lost_column(profile, log, tmp_path):
+    def without(start):
+        def keep(table):
+            return {name: cells for name, cells in table.items() if not name.startswith(start)}
+
+        return rewritten(log, tmp_path / "cut.csv", keep)
+
+    urdf, model = ("--robot", profile.with_name("robot.urdf")), ("--model", tmp_path / "model")
+    predict, message = (
+        ("predict", *urdf, "--out", tmp_path / "out.csv"),
+        "no column 'elbow.position'",
+    )
+    assert message in armtrim(*predict, without("elbow.position"), status=2).stderr
+    assert "taken as locked: elbow" in armtrim(*predict, without("elbow")).stdout
+    armtrim("identify", *urdf, *model, log)
+    assert message in armtrim(*predict, *model, without("elbow"), status=2).stderr
 
 
 @pytest.mark.parametrize("robot", ["so101", ROOT / "urdf" / "so101.urdf"])

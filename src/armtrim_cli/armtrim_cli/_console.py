@@ -17,6 +17,7 @@ QUIET_S = 60.0
 _PIPED_COLUMNS = 200
 # Control codes, and the bytes of a file name that are not UTF-8.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_has_shown_json = False
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,9 @@ def _plain_progress(description: str) -> Callable[[float], None]:
 
 
 def show(result: dict, as_json: bool, *parts: str | Grid) -> None:
+    global _has_shown_json
     if as_json:
+        _has_shown_json = True
         # JSON has no NaN or infinity, so they become null.
         print(json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None), indent=2))
         return
@@ -80,6 +83,13 @@ def show(result: dict, as_json: bool, *parts: str | Grid) -> None:
             print(printable(part))
         else:
             console().print(_table(part))
+
+
+def show_failure(message: str, as_json: bool) -> None:
+    """It becomes the JSON document too, unless the command has printed its own."""
+    note(f"armtrim: {message}")
+    if as_json and not _has_shown_json:
+        show({"error": message}, as_json)
 
 
 def _table(grid: Grid) -> Table:

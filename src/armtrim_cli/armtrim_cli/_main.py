@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from armtrim._errors import ArmtrimError
-from armtrim_cli._console import note
+from armtrim_cli._console import show_failure
 
 # The modules of `_usage`, in the order of the user's path.
 _TOPICS = (
@@ -68,10 +68,10 @@ def main() -> None:
     try:
         app()
     except ArmtrimError as error:
-        note(f"armtrim: {error}")
+        show_failure(str(error), "--json" in sys.argv)
         sys.exit(error._exit_status)
     except OSError as error:
         if error.filename is None:
             raise
-        note(f"armtrim: {error.filename}: {error.strerror}")
+        show_failure(f"{error.filename}: {error.strerror}", "--json" in sys.argv)
         sys.exit(1)

@@ -69,7 +69,7 @@ class StateWatch:
             return "the state's time is not finite"
         for name, values in (("position", position), ("velocity", velocity)):
             if not (finite := np.abs(values) < MAX_VALUE).all():
-                return f"the {name} of {joints[finite.argmin()]} is not a valid number"
+                return f"the {name} of {joints[finite.argmin()]} is missing or not a valid number"
         if self.position is None:
             return ""
         jump = np.abs(self._limits.difference(position, self.position))

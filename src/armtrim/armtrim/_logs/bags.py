@@ -62,8 +62,8 @@ def _parts(folder: Path) -> list[Path]:
     names -= {f"{name}.zstd" for name in names}
     if not names:
         inner = sorted(entry.parent.name for entry in folder.glob(f"*/{_METADATA}"))
-        hint = f"; name one of the bags in it: {', '.join(inner):.300}" if inner else ""
-        raise located(folder, None, f"is a folder with no .mcap, .db3 or .bag file{hint}")
+        hint = f"one of the bags in it: {', '.join(inner):.300}" if inner else "each log's own file"
+        raise located(folder, None, f"is a folder with no .mcap, .db3 or .bag file; name {hint}")
     in_order = sorted(names, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
     return [folder / name for name in in_order]
 

@@ -1,7 +1,7 @@
 """A recording, whatever file it came from."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -34,6 +34,9 @@ class Log:
     # measured in their place.
     followed: Mask | None = None
     stamps: Array | None = None  # the file's own times, which may start again
+    left_out: Mapping[int, float] = field(
+        default_factory=dict
+    )  # bad rows' stamps, by row in the file
     warnings: tuple[str, ...] = ()
 
     @property

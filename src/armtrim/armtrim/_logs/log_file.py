@@ -55,7 +55,9 @@ def read_log(
     _require_joints(r, robot)
     if not robot._profile.joints:
         _leave_out_gripper(r)
+    places, stamps = r.places, r.stamps
     repair(r)
+    bad = np.flatnonzero(~np.isin(places, r.places)).tolist()
     position, *others = (r.signals.get(signal) for signal in SIGNALS)
     assert position is not None
     found = dict(zip(SIGNALS[1:], others, strict=True))
@@ -68,6 +70,7 @@ def read_log(
         simulated=r.simulated,
         followed=r.followed,
         stamps=r.stamps,
+        left_out={row: float(stamps[row]) for row in bad},
         warnings=tuple(r.warnings),
     )
     check_units(log, r, robot)
@@ -94,9 +97,11 @@ def _require_joints(r: Recording, robot: Robot) -> None:
     suffix, kind = ("", "joint") if r.topic else (".position", "column")
     others = [name for name in r.others if name.lower().rsplit(".", not r.topic)[0] not in known]
     strangers = [name for name in others if name.endswith(suffix)]
+    logged = {name.lower().rpartition(".")[0] for name in r.others if not r.topic}
+    halved = [joint for joint in absent if joint.lower() in logged]
     # A log may leave out a bare URDF's gripper, but a joint beside a stranger is a misspelling.
-    if absent and (robot._profile.joints or strangers or not r.joints):
-        name = absent[0] + suffix
+    if absent and (robot._profile.joints or strangers or halved or not r.joints):
+        name = (halved or absent)[0] + suffix
         hint = suggestion(name, others).replace("valid:", f"other {kind}s:")
         raise located(r.source, None, f"has no {kind} '{name}'; {hint:.300}")
 

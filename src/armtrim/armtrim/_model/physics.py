@@ -13,7 +13,7 @@ from armtrim._model.rigid import RigidBody
 from armtrim._model.servo import Servos
 from armtrim._model.springs import behind_springs
 from armtrim._motion import Motion
-from armtrim._robot.robot import Robot
+from armtrim._robot.robot import Robot, effort_scale
 
 FALLBACK_TORQUE_SCALE = 50.0
 
@@ -105,7 +105,7 @@ class EffortUnits:
 
     def __init__(self, robot: Robot) -> None:
         effort = robot._profile.effort
-        self._scale = np.array(effort.scale if effort else 1.0)
+        self._scale = effort_scale(robot)
         self._hidden = NominalGravity(robot, effort is not None and not effort.includes_gravity)
         self._added = added_gravity(robot)
 

@@ -20,7 +20,7 @@ from armtrim._model.version import Version
 from armtrim._online.blocks import Sample
 from armtrim._online.learning import Learning
 from armtrim._replay.script import RecordedReference, Scene, scenes
-from armtrim._robot.robot import Robot, drive_of
+from armtrim._robot.robot import Robot, drive_of, with_effort_in_nm
 
 _BATCH_WINDOWS = 40
 _UNTRIMMED = (
@@ -115,7 +115,8 @@ def replay(
     if run.interface != "position" or offsets:
         return run
     # Or every model would give the same run.
-    return replace(run, signals=run.signals | {"effort": predict_effort(robot, version, log)})
+    effort = predict_effort(with_effort_in_nm(robot), version, log)
+    return replace(run, signals=run.signals | {"effort": effort})
 
 
 def run_of(robot: Robot, log: Log, command: Array, faults: list[str]) -> Run:

@@ -38,9 +38,9 @@ def load_robot(robot: str | os.PathLike[str]) -> Robot:
 
 def with_joints(robot: Robot, joints: tuple[str, ...]) -> Robot:
     """The same arm with only `joints` controlled. The others stay locked, with their mass."""
-    if joints == robot.joints:
-        return robot
     profile = robot._profile.model_copy(update={"joints": joints})
+    if joints == robot.joints:
+        return replace(robot, _profile=profile)
     return _assemble(profile, ProfileSource(robot._source))
 
 

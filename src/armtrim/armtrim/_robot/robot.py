@@ -1,6 +1,6 @@
 """The one value that every model, controller and simulator is built from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -82,10 +82,16 @@ def require_robot(robot: object) -> None:
         raise InputError(f"the robot should come from load_robot(...), not be {robot!r:.60}")
 
 
-def scales_effort(robot: Robot) -> bool:
-    """Whether the driver's effort is in another unit than N m."""
-    effort = robot._profile.effort
-    return effort is not None and bool(np.any(np.abs(effort.scale) != 1))
+def effort_scale(robot: Robot) -> Array:
+    """N m for each unit of the driver's effort: one value, or (n,)."""
+    return np.array(robot._profile.effort.scale if robot._profile.effort else 1.0)
+
+
+def with_effort_in_nm(robot: Robot) -> Robot:
+    """The same arm, as if its driver reported N m."""
+    profile = robot._profile
+    effort = profile.effort and profile.effort.model_copy(update={"scale": 1.0})
+    return replace(robot, _profile=profile.model_copy(update={"effort": effort}))
 
 
 def drive_of(robot: Robot) -> Drive:
@@ -94,7 +100,8 @@ def drive_of(robot: Robot) -> Drive:
     if not (p.joints and p.rate_hz and p.command and p.limits and p.safety):
         keys = ("joints", "rate_hz", "command", "limits", "safety")
         missing = ", ".join(key for key in keys if getattr(p, key) is None)
-        raise located(robot._source, None, f"driving an arm needs a profile with: {missing}")
+        cause = f"driving an arm, real or simulated, needs a profile with: {missing}"
+        raise located(robot._source, None, f"{cause}; `armtrim init` drafts one")
     if lack := _lack(p, p.command, p.safety):
         raise located(robot._source, None, lack)
     zero = (0.0,) * len(p.joints)

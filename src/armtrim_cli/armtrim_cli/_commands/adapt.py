@@ -17,6 +17,7 @@ from armtrim._online.over_log import adapt_to
 from armtrim._online.priors import identified
 from armtrim._robot.load import load_robot, with_joints
 from armtrim._robot.robot import Robot
+from armtrim_cli._commands.effort_unit import in_unit_of
 from armtrim_cli._commands.outputs import (
     model_files,
     model_report,
@@ -60,7 +61,7 @@ def run_adapt(
     if out:
         require_result(out, log_path, robot._source, columns, *model_files(folder.path))
     log = read_log(log_path, robot, SIGNALS[1:], columns, topic)
-    robot = with_joints(robot, log.joints)
+    robot, cautions = in_unit_of([log], with_joints(robot, log.joints), robot_name)
     folder.require_room_for(robot)
     parent = folder.index().active if folder.exists() else None
     active = folder.active_for(robot) if parent else nominal_version(robot)
@@ -79,7 +80,7 @@ def run_adapt(
         verdict = f"Version {number} {state} in {folder.path}: {outcome.reason}."
     events = list(estimator.events.latest)
     told_of = [f"At {event.start_s - log.time[0]:.1f} s: {event.text}" for event in events]
-    warnings = [*log.warnings, *estimator.warnings]
+    warnings = [*cautions, *log.warnings, *estimator.warnings]
     if outcome.evidence and estimator.motion_s and not (estimator.lost or log.simulated):
         problem = add_row(folder.path / HISTORY_FILE, _date_s(log), estimator.summary)
         warnings += [problem] * bool(problem)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from armtrim._errors import InputError, located, require_extra
+from armtrim._errors import located, require_extra
 from armtrim._files import write_atomically
 from armtrim._logs.log import SIGNALS, Log
 from armtrim._logs.log_file import read_log
@@ -11,7 +11,8 @@ from armtrim._model.physics import Physics
 from armtrim._model.store import ModelFolder, narrowed_to
 from armtrim._model.version import Arm, new_version
 from armtrim._robot.load import load_robot, with_joints
-from armtrim._robot.robot import Robot, scales_effort
+from armtrim._robot.robot import Robot
+from armtrim_cli._commands.effort_unit import in_unit_of
 from armtrim_cli._commands.outputs import model_report, require_writable_model
 from armtrim_cli._console import note, printable, show
 from armtrim_cli._reports.identify import torque_sections
@@ -32,7 +33,7 @@ from armtrim_learn._identification.urdf_export import updated_urdf
 
 NO_SERVO_FIT = (
     "This arm takes positions, and the logs do not hold those that were sent, so its lag and sag "
-    "stay untrimmed. Record armtrim/command while armtrim drives it."
+    "stay untrimmed. Record them: the stock controller's state, or armtrim/command."
 )
 
 
@@ -54,6 +55,7 @@ def run_identify(
     for path in log_paths:
         logs.append(read_log(path, robot, SIGNALS[1:], columns, topic))
         robot = robot if len(logs) > 1 else with_joints(robot, logs[0].joints)
+    robot, cautions = (robot, []) if trust_effort else in_unit_of(logs, robot, robot_name)
     folder.require_room_for(robot)
     note(f"Fitting {sum(len(log.time) for log in logs)} rows ...")
     fit, servo_fit, physics = _fit(robot, logs, trust_effort)
@@ -65,7 +67,7 @@ def run_identify(
     arm: Arm = "simulated" if any(log.simulated for log in logs) else "recorded"
     made_by = printable(f"identify {' '.join(path.name for path in log_paths)}")
     version = new_version(robot, physics, arm, made_by)
-    cautions = [f"{log.source.name}: {warning}" for log in logs for warning in log.warnings]
+    cautions += [f"{log.source.name}: {warning}" for log in logs for warning in log.warnings]
     joints: dict[str, dict] = {name: {} for name in robot.joints}
     grids, verdicts, sections = [], [], []
     if fit:
@@ -121,40 +123,13 @@ def _fit(
     if has_effort:
         if not trust_effort:
             require_kilograms(robot)
-            _require_scale(robot, logs)
+            require_torque(robot, logs)
         fit = identify(robot, [replace(log, command=None) for log in logs] if positions else logs)
         physics = fit.physics
     if not has_servos:
         return fit, None, physics
     servo_fit = identify_servos(robot, logs, physics)
     return fit, servo_fit, replace(physics, servos=servo_fit.servos)
-
-
-def _require_scale(robot: Robot, logs: list[Log]) -> None:
-    """Tells effort that is scaled twice from effort in an unknown unit."""
-    try:
-        require_torque(robot, logs)
-    except InputError:
-        if not (scales_effort(robot) and _fits_unscaled(robot, logs)):
-            raise
-        cause = (
-            f"the effort seems to be in N m already, but {robot._source.name} multiplies it by "
-            "'effort.scale'; give --robot the URDF, or a copy of the profile with a scale of 1"
-        )
-        reference = robot._source.with_stem(f"{robot._source.stem}_reference")
-        if logs[0].simulated and reference.is_file():
-            cause += f". If this is the reference arm's log, use --robot {reference.stem}"
-        raise located(logs[0].source, None, cause) from None
-
-
-def _fits_unscaled(robot: Robot, logs: list[Log]) -> bool:
-    profile = robot._profile
-    effort = profile.effort and profile.effort.model_copy(update={"scale": 1.0})
-    try:
-        require_torque(replace(robot, _profile=profile.model_copy(update={"effort": effort})), logs)
-    except InputError:
-        return False
-    return True
 
 
 def _takes_positions(robot: Robot) -> bool:

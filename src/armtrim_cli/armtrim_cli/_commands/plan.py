@@ -37,6 +37,8 @@ class Job:
 
 
 def run_plan(job: Job, limits: dict[str, Any], out: Path, with_report: bool, as_json: bool) -> None:
+    if job.payload_kg and not job.tool:
+        raise InputError("--payload needs --tool, the link at which it is held")
     robot = _robot(job)
     inputs = (robot._source, job.request, job.scene, job.srdf, job.map, *model_files(job.model))
     require_result(out, *inputs)

@@ -2,15 +2,19 @@
 
 from pathlib import Path
 
+import numpy as np
+
+from armtrim._arrays import Array, resample
+from armtrim._logs.log import Log
 from armtrim._logs.log_file import read_log, write_log
 from armtrim._model.predict import predict_effort
 from armtrim._model.store import ModelFolder, load_version, narrowed_to
 from armtrim._robot.load import load_robot, with_joints
-from armtrim._robot.robot import scales_effort
+from armtrim._robot.robot import effort_scale, with_effort_in_nm
 from armtrim_cli._commands.outputs import model_files, require_result
 from armtrim_cli._console import show
 
-DRIVER_UNITS = "The effort is in the driver's unit; times the profile's 'effort.scale' it is N m."
+IN_NM = "The effort is in N m; over the profile's 'effort.scale' it is what the driver reports."
 
 
 def run_predict(
@@ -27,10 +31,25 @@ def run_predict(
     if model:
         robot = narrowed_to(ModelFolder.for_reading(model), robot)
     log = read_log(log_path, robot, ("velocity",), columns, topic)
-    robot = with_joints(robot, log.joints)
-    effort = predict_effort(robot, load_version(robot, model), log)
-    stamps = log.time if log.stamps is None else log.stamps
+    warnings = [*log.warnings, *[IN_NM] * bool(np.any(effort_scale(robot) != 1))]
+    if locked := [joint for joint in robot.joints if joint not in log.joints]:
+        warnings.append(f"Not in the log, and taken as locked: {', '.join(locked)}.")
+    robot = with_effort_in_nm(with_joints(robot, log.joints))
+    stamps, effort = _row_for_row(log, predict_effort(robot, load_version(robot, model), log))
     write_log(out, robot.joints, stamps, {"effort": effort}, simulated=False)
-    warnings = [*log.warnings, *[DRIVER_UNITS] * scales_effort(robot)]
-    result = {"out": str(out), "rows": len(log.time), "joints": robot.joints, "warnings": warnings}
-    show(result, as_json, *warnings, f"Wrote {len(log.time)} rows to {out}")
+    result = {"out": str(out), "rows": len(stamps), "joints": robot.joints, "warnings": warnings}
+    show(result, as_json, *warnings, f"Wrote {len(stamps)} rows to {out}")
+
+
+def _row_for_row(log: Log, effort: Array) -> tuple[Array, Array]:
+    """The file's stamps, and the effort with the bad rows filled in from their neighbours."""
+    stamps = log.time if log.stamps is None else log.stamps
+    if not log.left_out:
+        return stamps, effort
+    rows = np.arange(len(stamps) + len(log.left_out))
+    kept = np.delete(rows, list(log.left_out))
+    filled = np.interp(rows, kept, stamps)
+    for row, stamp in log.left_out.items():
+        if np.isfinite(stamp):
+            filled[row] = stamp
+    return filled, resample(rows, kept, effort)

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from armtrim._arrays import Array, Mask, rms
-from armtrim._errors import located
+from armtrim._errors import InputError, located
 from armtrim._logs.log import Log
 from armtrim._model.actuator import Actuators
 from armtrim._model.rigid import RigidBody
-from armtrim._robot.robot import Robot
+from armtrim._robot.robot import Robot, effort_scale, with_effort_in_nm
 from armtrim._robot.tree import WORLD
 from armtrim_learn._identification.pieces import cut, liveliest, pieces
 
 PLAUSIBLE_GAINS = (0.4, 2.5)  # a payload or a careless URDF stays within these
 MIN_EXPLAINED_SHARE = 0.8
+_PLAIN_SCALE = 4.0  # nearer to 1, a heavy payload could pass for the other unit
 _SAMPLE_S = 60.0
 _GRAMS_OVER_LIMIT = 10.0
 _OVERRIDE = "or pass --trust-effort"
@@ -48,17 +49,31 @@ def require_torque(robot: Robot, logs: Sequence[Log]) -> None:
         if log.effort is None:
             continue
         gains, clear, size = _gains(robot, log)
-        stated = np.array(robot._profile.effort.scale if robot._profile.effort else 1.0)
         wrong = clear & ((gains < PLAUSIBLE_GAINS[0]) | (gains > PLAUSIBLE_GAINS[1]))
         heaviest = int(np.argmax(size * clear))
         # On a light joint, a payload may well outweigh what the URDF knows of.
         if wrong[heaviest] or (clear & (gains < 0) & (size > 0.2 * size.max())).any():
             worst = heaviest if wrong[heaviest] else int(np.argmin(gains * size * clear))
-            scales = stated / np.where(clear, gains, 1.0)
+            scales = effort_scale(robot) / np.where(clear, gains, 1.0)
             named = ", ".join(f"{robot.joints[j]} {scales[j]:.3g}" for j in np.flatnonzero(clear))
             cause = f"the effort of {robot.joints[worst]} is {gains[worst]:.3g} times the URDF's"
             advice = f"The likely scale to N m is: {named}. State it as 'effort.scale', {_OVERRIDE}"
             raise located(log.source, None, f"{cause} torque: {_why(gains[worst])}. {advice}")
+
+
+def scaled_already(robot: Robot, logs: Sequence[Log]) -> bool:
+    """Whether effort that the profile would scale is plainly in N m."""
+    if np.any(np.abs(np.log(np.abs(effort_scale(robot)))) < np.log(_PLAIN_SCALE)):
+        return False
+    return _is_torque(with_effort_in_nm(robot), logs) and not _is_torque(robot, logs)
+
+
+def _is_torque(robot: Robot, logs: Sequence[Log]) -> bool:
+    try:
+        require_torque(robot, logs)
+    except InputError:
+        return False
+    return True
 
 
 def _why(gain: float) -> str:
