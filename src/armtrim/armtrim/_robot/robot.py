@@ -100,7 +100,7 @@ def drive_of(robot: Robot) -> Drive:
     if not (p.joints and p.rate_hz and p.command and p.limits and p.safety):
         keys = ("joints", "rate_hz", "command", "limits", "safety")
         missing = ", ".join(key for key in keys if getattr(p, key) is None)
-        cause = f"driving an arm, real or simulated, needs a profile with: {missing}"
+        cause = f"driving a real or simulated arm needs a profile with: {missing}"
         raise located(robot._source, None, f"{cause}; `armtrim init` drafts one")
     if lack := _lack(p, p.command, p.safety):
         raise located(robot._source, None, lack)
