@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from armtrim import load_robot
+from armtrim import InputError, load_robot
 from armtrim._model.actor import silent_actor, to_policy
 from armtrim._model.physics import Physics
 from armtrim._model.servo import Servos
@@ -63,10 +63,21 @@ def test_torque_learned_on_the_twins_helps_on_the_simulated_arm_and_becomes_acti
     assert HOSTILE in page_text(Path(result["report"]), plots=1)
 
 
+def test_a_bare_urdf_is_trained_as_a_torque_arm_unless_its_model_has_servos(profile, capsys):
+    urdf, folder = str(profile.with_suffix(".urdf")), ModelFolder(profile.with_name("new"))
+    run_train(urdf, folder.path, 5.0, resume=False, as_json=True, steps=5)
+    said = capsys.readouterr()
+    assert "assumed to take torque" in said.err
+    assert json.loads(said.out)["before"]["rms_rad"] < 0.05
+    folder.add(with_servos(load_robot(urdf), "recorded"))
+    with pytest.raises(InputError, match="needs a profile"):
+        run_train(urdf, folder.path, 5.0, resume=False, as_json=True, steps=5)
+
+
 def test_evaluate_gives_every_rung_that_the_folder_allows(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("armtrim_sim._arm.MAX_STEP_S", 0.0025)
     robot, folder = replace(load_robot("so101"), name=HOSTILE), ModelFolder(tmp_path / "model")
-    monkeypatch.setattr("armtrim_cli._commands.evaluate.load_robot", lambda _: robot)
+    monkeypatch.setattr("armtrim_cli._commands.arms.load_robot", lambda _: robot)
     trained = replace(nominal_version(robot), policy=proportional_policy(robot, 0.2, 1e-4))
     folder.add(nominal_version(robot))
     folder.add(trained, activate=False)

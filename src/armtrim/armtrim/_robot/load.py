@@ -17,6 +17,7 @@ from armtrim._robot.robot import JointLimits, Robot
 from armtrim._robot.tree import bodies_and_links
 from armtrim._robot.urdf import Description, Element, Reader, parse_file, parse_text
 
+PROFILE_SUFFIXES = (".yaml", ".yml")
 DEFAULT_TORQUE_RISE_S = 0.02
 DECELERATION_RAD_S2 = 10.0
 
@@ -31,7 +32,7 @@ def load_robot(robot: str | os.PathLike[str]) -> Robot:
         InputError: With the file, the line and the cause.
     """
     path = _resolve(os.fspath(robot))
-    if path.suffix.lower() in (".yaml", ".yml"):
+    if path.suffix.lower() in PROFILE_SUFFIXES:
         return _assemble(*read_profile(path))
     return _assemble(Profile(urdf=path.name), ProfileSource(path))
 

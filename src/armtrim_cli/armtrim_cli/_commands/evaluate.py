@@ -8,9 +8,8 @@ from armtrim._errors import InputError, located, require_extra
 from armtrim._files import write_atomically
 from armtrim._model.store import ModelFolder
 from armtrim._model.version import Version, new_version, nominal_version, require_fit
-from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot
-from armtrim_cli._commands.arms import reference_arm
+from armtrim_cli._commands.arms import arm_to_simulate
 from armtrim_cli._commands.outputs import model_files, require_result
 from armtrim_cli._console import progress, show
 
@@ -19,7 +18,7 @@ def run_evaluate(
     robot_name: str, model: str, seconds: float, out: Path | None, seed: int, as_json: bool
 ) -> None:
     folder = ModelFolder.for_reading(model) if model else None
-    robot = load_robot(reference_arm(robot_name, folder))
+    robot = arm_to_simulate(robot_name, folder)
     if out:
         require_result(out, robot._source, *model_files(model))
     active = folder.active_for(robot) if folder else None

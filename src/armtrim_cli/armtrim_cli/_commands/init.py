@@ -11,7 +11,7 @@ import numpy as np
 from armtrim._errors import InputError, located
 from armtrim._files import expand_home, write_atomically
 from armtrim._model.store import ModelFolder, load_version, narrowed_to
-from armtrim._robot.load import load_robot, with_joints
+from armtrim._robot.load import PROFILE_SUFFIXES, load_robot, with_joints
 from armtrim._robot.profile_file import BLANK
 from armtrim._robot.robot import Robot
 from armtrim._setup.draft import draft_profile, per_joint
@@ -42,7 +42,7 @@ def run_init(
     model: str,
     as_json: bool,
 ) -> None:
-    if out.suffix.lower() not in (".yaml", ".yml"):
+    if out.suffix.lower() not in PROFILE_SUFFIXES:
         raise located(out, None, "a profile's name should end in .yaml")
     if os.path.lexists(out):
         raise located(out, None, "exists already; name a new file")

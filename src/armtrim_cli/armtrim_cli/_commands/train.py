@@ -9,8 +9,7 @@ from armtrim._errors import ArmtrimError, located, require_extra
 from armtrim._files import write_atomically
 from armtrim._model.store import ModelFolder
 from armtrim._model.version import nominal_version
-from armtrim._robot.load import load_robot
-from armtrim_cli._commands.arms import reference_arm
+from armtrim_cli._commands.arms import arm_to_simulate
 from armtrim_cli._commands.outputs import model_report, require_writable_model
 from armtrim_cli._console import note, progress, show
 
@@ -21,7 +20,7 @@ def run_train(
     robot_name: str, model: Path, minutes: float, resume: bool, as_json: bool, **options: Any
 ) -> None:
     folder = ModelFolder(model)
-    robot = load_robot(reference_arm(robot_name, folder))
+    robot = arm_to_simulate(robot_name, folder)
     require_writable_model(folder)
     folder.require_room_for(robot)
     parent = folder.index().active if folder.exists() else None

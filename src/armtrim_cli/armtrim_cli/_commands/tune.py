@@ -11,7 +11,7 @@ from armtrim._files import require_not_input, write_atomically
 from armtrim._model.actuator import ROTOR
 from armtrim._model.compensation import as_commanded
 from armtrim._model.store import ModelFolder
-from armtrim._robot.load import load_robot
+from armtrim._robot.load import PROFILE_SUFFIXES, load_robot
 from armtrim._robot.robot import Robot, drive_of
 from armtrim_cli._commands.outputs import require_writable
 from armtrim_cli._console import Grid, progress, show
@@ -103,7 +103,7 @@ def _require_torque_loop(robot: Robot) -> None:
 def _require_free(out: Path, source: Path, overwrite: bool) -> None:
     require_writable(out)
     require_not_input(out, source)
-    if out.suffix.lower() not in (".yaml", ".yml"):
+    if out.suffix.lower() not in PROFILE_SUFFIXES:
         raise located(out, None, "a profile's name ends in .yaml")
     if os.path.lexists(out) and not overwrite:
         raise located(out, None, "exists; name a new file, or pass --overwrite to replace it")

@@ -8,11 +8,11 @@ from typer import Option, Typer
 
 from armtrim_cli._usage.options import (
     LEARN,
+    Description,
     Folder,
     Json,
     Minutes,
     Model,
-    Profile,
     Seed,
     Steps,
     number,
@@ -28,7 +28,7 @@ class Kind(str, Enum):
 
 @app.command(rich_help_panel=LEARN)
 def train(
-    robot: Profile,
+    robot: Description,
     model: Folder,
     minutes: Minutes = 5.0,
     steps: Steps = None,
@@ -53,7 +53,7 @@ def train(
 
 @app.command(rich_help_panel=LEARN)
 def evaluate(
-    robot: Profile,
+    robot: Description,
     model: Model = "",
     seconds: Annotated[float, number("How long the motion lasts.", 4, 600)] = 12.0,
     out: Annotated[
