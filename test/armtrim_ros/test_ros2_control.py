@@ -2,7 +2,10 @@
 
 import os
 import signal
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +13,9 @@ from builtin_interfaces.msg import Duration
 from numpy.testing import assert_allclose
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
+from armtrim import load_robot
+from armtrim._logs.log_file import read_log
+from armtrim_ros._network import simulation_environment
 from ros2_control_support import JOINTS, manager_program, running
 
 pytestmark = pytest.mark.skipif(
@@ -92,6 +98,32 @@ def test_a_path_takes_over_tracks_hands_back_and_survives_a_kill(tmp_path, kind,
         # The guard waits for `state_timeout_s`, which is long here; a dead stream stops at once.
         if kind in ("position", "trajectory"):
             assert np.abs(np.array(cell.states[-1][1:3]) - origin).max() < MOVE[0]
+
+
+def test_a_recording_under_the_stock_controller_has_the_positions_that_were_sent(tmp_path):
+    with running(tmp_path, "trajectory", "position") as cell:
+        node, bag = cell.client.node, tmp_path / "bag"
+        command = [Path(sys.executable).with_name("armtrim"), "record", "--out", bag]
+        environment = simulation_environment(node.context.get_domain_id())
+        stock = node.create_publisher(JointTrajectory, "stock/joint_trajectory", 1)
+
+        def is_recorded():
+            listeners = node.get_subscriptions_info_by_topic("/stock/controller_state")
+            return "armtrim_listener" in [listener.node_name for listener in listeners]
+
+        with subprocess.Popen(command, env=environment) as recorder:
+            try:
+                cell.client.wait(is_recorded, "the recorder")
+                cell.run_until(time.time() + 1.0)
+                point = JointTrajectoryPoint(positions=MOVE, time_from_start=Duration(sec=MOVE_S))
+                stock.publish(JointTrajectory(joint_names=JOINTS, points=[point]))
+                cell.run_until(time.time() + MOVE_S + 1.0)
+            finally:
+                recorder.send_signal(signal.SIGINT)
+    log = read_log(bag, load_robot(tmp_path / "robot.yaml"))
+    known = np.isfinite(log.target).all(axis=1)
+    assert_allclose(log.target[known][[0, -1]], [0 * MOVE, MOVE], atol=1e-6)
+    assert_allclose(log.target[known], log.position[known], atol=0.02)
 
 
 def test_a_refused_switch_leaves_the_arm_where_it_is_and_a_needless_one_succeeds(tmp_path):

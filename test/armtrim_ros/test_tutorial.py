@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from std_srvs.srv import Trigger
 from armtrim import ArmtrimError, load_robot
 from armtrim._arrays import rms
 from armtrim._control.exercises import exercise
+from armtrim._logs.log_file import read_log
 from armtrim_cli._main import app
 from armtrim_ros import _topics as topics
 from armtrim_ros._client import connected
@@ -148,6 +150,14 @@ class Cell:
         pairs = zip(self._targets[first:], self._states[first:], strict=True)
         return rms(np.array([np.subtract(a.position, b.position) for a, b in pairs]))
 
+    @contextlib.contextmanager
+    def recording(self, command):
+        recorder = self.type(command)
+        yield
+        recorder.send_signal(signal.SIGINT)
+        assert recorder.wait(300) == 0
+        self.client.wait(lambda: not self._listens("listener", "/armtrim/authority"), "its end")
+
     def do(self, step):
         """Run the step's next block. Returns what each command said."""
         return [self.type(command) for command in self.steps[step].pop(0)]
@@ -192,8 +202,11 @@ class Cell:
         return recorder
 
     def _await_listener(self, node, topic):
-        listeners = partial(self.client.node.get_subscriptions_info_by_topic, topic)
-        self.client.wait(lambda: f"armtrim_{node}" in [x.node_name for x in listeners()], node)
+        self.client.wait(partial(self._listens, node, topic), node)
+
+    def _listens(self, node, topic):
+        listeners = self.client.node.get_subscriptions_info_by_topic(topic)
+        return f"armtrim_{node}" in [listener.node_name for listener in listeners]
 
 
 @pytest.fixture
@@ -223,13 +236,18 @@ def test_the_first_week(cell, takes_positions):
     assert {subject for subject, level in levels if level == "error"} == {"clock", "command"}
     assert {("joints", "ok"), ("rate", "ok"), ("publishers", "ok")} <= levels
 
-    for command in cell.steps["Record"].pop(0) * takes_positions:
-        cell.type(command)
-    (recorder,) = cell.do("Record")
-    (cell.move if takes_positions else cell.move_by_the_stock_controller)(12.0, seed=0)
-    assert cell.mode == ("following" if takes_positions else "idle")
-    recorder.send_signal(signal.SIGINT)
-    assert recorder.wait(300) == 0
+    (record,), fallback = cell.steps.pop("Record")
+    with cell.recording(record):
+        cell.move_by_the_stock_controller(2.0 if takes_positions else 12.0, seed=0)
+    assert cell.mode == "idle"
+    if takes_positions:  # the simulated controller publishes no state
+        assert read_log(Path("motion"), cell.robot).target is None
+        for command in fallback:
+            cell.type(command)
+        shutil.rmtree("motion")
+        with cell.recording(record):
+            cell.move(12.0, seed=0)
+        assert cell.mode == "following"
 
     (identified,) = cell.do("Identify")
     assert Path(identified["report"]) == Path("my_arm/reports/0001.html")
