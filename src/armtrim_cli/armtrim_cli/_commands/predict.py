@@ -46,7 +46,7 @@ def _row_for_row(log: Log, effort: Array) -> tuple[Array, Array]:
     stamps = log.time if log.stamps is None else log.stamps
     if not log.left_out:
         return stamps, effort
-    rows = np.arange(len(stamps) + len(log.left_out))
+    rows = np.arange(len(stamps) + len(log.left_out), dtype=float)
     kept = np.delete(rows, list(log.left_out))
     filled = np.interp(rows, kept, stamps)
     for row, stamp in log.left_out.items():
