@@ -124,6 +124,7 @@ def test_a_recording_under_the_stock_controller_has_the_positions_that_were_sent
     known = np.isfinite(log.target).all(axis=1)
     assert_allclose(log.target[known][[0, -1]], [0 * MOVE, MOVE], atol=1e-6)
     assert_allclose(log.target[known], log.position[known], atol=0.02)
+    assert log.command is None  # the controller's output is a cycle ahead of what it is sent
 
 
 def test_a_refused_switch_leaves_the_arm_where_it_is_and_a_needless_one_succeeds(tmp_path):

@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
-from armtrim import InputError
+from armtrim import InputError, load_robot
 from armtrim._logs.log_file import read_log, read_recording
+from support import use_path
 
 STATE, STOCK = "sensor_msgs/msg/JointState", "control_msgs/msg/JointTrajectoryControllerState"
 TIME = 50 + np.arange(200) / 100
@@ -55,6 +56,13 @@ def test_a_stock_controllers_state_gives_the_target(tmp_path, arm, release):
         assert_allclose(log.command, 3 * POSITION)
     else:
         assert log.command is None
+
+
+def test_where_positions_are_sent_as_a_trajectory_the_output_is_no_command(tmp_path, profile):
+    robot = load_robot(use_path(profile, "kind: trajectory, interface: position"))
+    log = read_log(write_bag(tmp_path), robot)
+    assert log.command is None
+    assert_allclose(log.target, POSITION + 0.1)
 
 
 def test_an_output_that_skips_cycles_is_no_command(tmp_path, arm):

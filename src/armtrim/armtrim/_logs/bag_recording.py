@@ -27,6 +27,7 @@ def read_bag(
     signals: tuple[str, ...],
     topic: str | None,
     target: str | None = None,
+    sends_reference: bool = False,
 ) -> Recording:
     measured = ("position", *(name for name in ("velocity", "effort") if name in signals))
     asked, target = topic and topic.lstrip("/"), target and target.lstrip("/")
@@ -92,7 +93,9 @@ def read_bag(
     for signal in OURS:
         wanted = target if signal == "target" else None
         if names and signal in signals:
-            source = companion(path, signal, wanted, topic, names, streams, kinds, len(clocks))
+            source = companion(
+                path, signal, wanted, topic, names, streams, kinds, len(clocks), sends_reference
+            )
             if source is not None:
                 add_companion(recording, signal, source, streams[source], names, clocks, clock)
     return recording

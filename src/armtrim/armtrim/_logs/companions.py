@@ -31,6 +31,7 @@ def companion(
     streams: dict[str, Stream],
     kinds: dict[str, str],
     rows: int,
+    sends_reference: bool,
 ) -> str | None:
     """The topic for a signal: the one asked for, or armtrim's, or a trajectory controller's."""
 
@@ -66,7 +67,7 @@ def companion(
     topic = max(stock, key=lambda name: (shared(name), streams[name].count))
     if signal == "target":
         return topic
-    output = streams.get(topic + OUTPUT)
+    output = None if sends_reference else streams.get(topic + OUTPUT)
     return topic + OUTPUT if output and output.count >= _FULL_RATE * rows else None
 
 

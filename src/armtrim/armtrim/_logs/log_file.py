@@ -26,13 +26,15 @@ def read_recording(
     columns: Path | None = None,
     topic: str | None = None,
     target: str | None = None,
+    sends_reference: bool = False,
 ) -> Recording:
     """Positions and `signals` of those of `joints` that the file has, or of all. Not repaired.
 
     Nothing else is parsed, so nothing else can spoil the log. `target` is a bag's topic for it.
+    With `sends_reference`, a trajectory controller's output is not taken for the command.
     """
     if is_bag(path):
-        return read_bag(path, joints, signals, topic, target)
+        return read_bag(path, joints, signals, topic, target, sends_reference)
     if target:
         raise located(path, None, "is not a bag, so it has no target topic")
     return read_csv(path, joints, signals, columns)
@@ -51,7 +53,11 @@ def read_log(
         columns: A column map, for a CSV in another layout.
         topic: The joint states, for a bag that has several.
     """
-    r = read_recording(path, robot.joints, signals, columns, topic)
+    # On this path our positions become the controller's reference. Its output runs a cycle ahead
+    # of that, so a lag that was fitted to the output would lead the arm by a cycle too much.
+    command = robot._profile.command
+    ours = bool(command and (command.kind, command.interface) == ("trajectory", "position"))
+    r = read_recording(path, robot.joints, signals, columns, topic, sends_reference=ours)
     _require_joints(r, robot)
     if not robot._profile.joints:
         _leave_out_gripper(r)
