@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from armtrim._files import shipped
 from armtrim._model.store import ModelFolder
 from armtrim._model.version import nominal_version
 from armtrim_cli._commands.arms import shipped_model
@@ -41,7 +42,7 @@ def test_bad_input_gets_one_message_and_writes_nothing(tmp_path, arguments, caus
 
 
 def test_only_the_built_in_arm_gets_the_shipped_model(ur5e, tmp_path):
-    assert shipped_model(ur5e) == ROOT / "models" / "ur5e"
+    assert shipped_model(ur5e) == shipped("models") / "ur5e"
     assert shipped_model(replace(ur5e, _source=tmp_path / "ur5e.yaml")) is None
 
 
