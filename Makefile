@@ -5,6 +5,8 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile
 # pip would do this on one core. Some packages ship templates that do not compile.
 COMPILE := $(BIN)/python -m compileall -qq -j 0 .venv/lib src || true
+# These close a control loop on wall time, so the linters get only the cycles that they leave.
+REAL_TIME := test/armtrim_ros/test_drills.py test/armtrim_ros/test_ros2_control.py
 
 # DDS multicasts by default.
 export ROS_AUTOMATIC_DISCOVERY_RANGE := LOCALHOST
@@ -17,9 +19,8 @@ demo: .venv/demo.stamp
 test: export ARMTRIM_TEST_CACHE := $(CURDIR)/.venv/test-cache
 test: .venv/dev.stamp
 	rm -rf .venv/test-cache
-	$(BIN)/pytest --ignore test/armtrim_ros --numprocesses 2 --dist loadfile
-	@# Several of these run on wall time, so the linters get only the cycles that they leave.
-	nice -n 19 $(MAKE) lint & $(BIN)/pytest test/armtrim_ros; passed=$$?; wait $$! && exit $$passed
+	$(BIN)/pytest $(addprefix --ignore=,$(REAL_TIME)) --numprocesses 2 --dist loadfile
+	nice -n 19 $(MAKE) lint & $(BIN)/pytest $(REAL_TIME); passed=$$?; wait $$! && exit $$passed
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
