@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import re
+import select
 import shutil
 import signal
 import subprocess
@@ -195,10 +196,15 @@ class Cell:
         return {**json.loads(output.getvalue()), "failure": failure}
 
     def _record(self, options):
-        program = Path(sys.executable).with_name("armtrim")
-        recorder = self._stack.enter_context(subprocess.Popen([program, "record", *options]))
+        command = [Path(sys.executable).with_name("armtrim"), "record", *options]
+        recorder = self._stack.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE))
         self._stack.callback(recorder.kill)
-        self._await_listener("listener", "/armtrim/authority")
+        said = b""
+        while b"Recording" not in said:  # a short motion would be over before it has met the arm
+            self.run(0.1)
+            if select.select([recorder.stderr], [], [], 0.1)[0]:
+                said += (more := recorder.stderr.read1())
+                assert more, said
         return recorder
 
     def _await_listener(self, node, topic):

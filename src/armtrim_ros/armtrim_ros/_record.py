@@ -4,7 +4,7 @@ import contextlib
 import shutil
 import signal
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -35,7 +35,9 @@ _QOS = QoSProfile(depth=5000, reliability=ReliabilityPolicy.BEST_EFFORT)
 _POLL_S, _LOOK_EVERY_S = 0.05, 0.25
 
 
-def record(out: Path, seconds: float | None, topic: str, namespace: str) -> dict[str, int]:
+def record(
+    out: Path, seconds: float | None, topic: str, namespace: str, on_start: Callable[[], None]
+) -> dict[str, int]:
     """Until a signal, or for `seconds` from the first joint state. Counts each topic's messages."""
     with _listener(namespace, topic) as (node, executor), _caught_signals() as signals:
         counts: dict[str, int] = {}
@@ -64,6 +66,8 @@ def record(out: Path, seconds: float | None, topic: str, namespace: str) -> dict
             end = time.monotonic() + PATIENCE_S
             while not (signals or counts[states]) and time.monotonic() < end:
                 spin_for(executor, _POLL_S)
+            if counts[states]:
+                on_start()
             end = time.monotonic() + (seconds or float("inf"))
             while counts[states] and not signals and time.monotonic() < end:
                 spin_for(executor, _POLL_S)

@@ -15,9 +15,10 @@ def run_record(out: Path, seconds: float | None, topic: str, namespace: str, as_
     require_extra("ros", "rclpy")
     from armtrim_ros._record import record
 
-    note(f"Recording {f'for {seconds:g} s' if seconds else 'until Ctrl-C'} ...")
+    note("Waiting for a joint state ...")
+    started = f"Recording {f'for {seconds:g} s' if seconds else 'until Ctrl-C'} ..."
     try:
-        counts = record(out, seconds, topic, namespace)
+        counts = record(out, seconds, topic, namespace, lambda: note(started))
     except OSError as error:
         raise ArmtrimError(f"{out}: cannot be written: {error.strerror}") from None
     grid = Grid(["Topic", "Messages"], [[name, str(count)] for name, count in counts.items()])
