@@ -5,7 +5,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile
 # pip would do this on one core. Some packages ship templates that do not compile.
 COMPILE := $(BIN)/python -m compileall -qq -j 0 .venv/lib src || true
-# These close a control loop on wall time, so the linters get only the cycles that they leave.
+# These close a control loop on wall time, so nothing else runs beside them.
 REAL_TIME := test/armtrim_ros/test_drills.py test/armtrim_ros/test_ros2_control.py
 
 # DDS multicasts by default.
@@ -17,10 +17,10 @@ demo: .venv/demo.stamp
 	$(BIN)/armtrim demo --out out/demo
 
 test: export ARMTRIM_TEST_CACHE := $(CURDIR)/.venv/test-cache
-test: .venv/dev.stamp
+test: lint
 	rm -rf .venv/test-cache
 	$(BIN)/pytest $(addprefix --ignore=,$(REAL_TIME)) --numprocesses 2 --dist loadfile
-	nice -n 19 $(MAKE) lint & $(BIN)/pytest $(REAL_TIME); passed=$$?; wait $$! && exit $$passed
+	$(BIN)/pytest $(REAL_TIME)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
