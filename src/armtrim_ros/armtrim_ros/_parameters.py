@@ -45,6 +45,10 @@ PARAMETERS = {
     "cameras": Parameter("", "A file that lists depth cameras. The planner then needs their map."),
     "max_map_age_s": Parameter(1.0, "An older map stops the planner's motion.", writable=True),
     "obstacles": Parameter("", "A MoveIt scene that only simulated cameras see."),
+    "path_tolerance": Parameter(0.0, "A goal's largest error on the way, in rad. 0: any.", True),
+    "goal_tolerance": Parameter(0.05, "A goal's largest error at its end, in rad. 0: any.", True),
+    "stopped_velocity_tolerance": Parameter(0.05, "The same of velocity, in rad/s.", True),
+    "goal_time_tolerance": Parameter(2.0, "The time to settle, in s. 0: no limit.", True),
 }
 CHOICES = {
     "mode": ("shadow", "live"),
@@ -53,7 +57,13 @@ CHOICES = {
 }
 _COMMON = ("robot", "clock", "mode", "simulated")  # the last two decide where the URDF comes from
 NODE_PARAMETERS = {
-    "reference": _COMMON,
+    "reference": (
+        *_COMMON,
+        "path_tolerance",
+        "goal_tolerance",
+        "stopped_velocity_tolerance",
+        "goal_time_tolerance",
+    ),
     "dynamics": (*_COMMON, "model", "trim"),
     "policy": (*_COMMON, "model", "trim"),
     "keeper": (*_COMMON, "model", "promotion", "replay"),

@@ -30,6 +30,7 @@ class Command(Section):
     kind: Literal["trajectory", "position", "velocity", "effort"]
     topic: RosName  # <controller>/commands or <controller>/joint_trajectory
     interface: Literal["position", "effort"] | None = None  # what a trajectory controller commands
+    replaces: tuple[RosName, ...] = ()  # controllers that give way to it while armtrim is enabled
     robot_adds_gravity: bool | None = None
     robot_adds_coulomb: Share | tuple[Share, ...] | None = None
     robot_adds_viscous: Share | tuple[Share, ...] | None = None
