@@ -8,9 +8,13 @@ from numpy.testing import assert_allclose
 
 from armtrim import InputError
 from armtrim._control.dispatcher import Dispatcher, Order
-from armtrim._control.goal import Code, Tolerances
+from armtrim._control.goal import Code, default_tolerances
 from armtrim._control.reference import Cue
 from armtrim._control.waypoints import Waypoints
+
+
+def tolerances_of(robot, **stated):
+    return default_tolerances(robot, 0.0, 0.05, 0.05, 2.0).overridden(robot, **stated)
 
 
 class Sender:
@@ -63,7 +67,7 @@ class Bench:
 
     def goal(self, position=(2.0, -1.0), stamp=0.0, **tolerances):
         points = Waypoints(np.array([2.0]), np.array([position]))
-        return self.send(Order(points, stamp, Tolerances.of(self.robot, **tolerances)))
+        return self.send(Order(points, stamp, tolerances_of(self.robot, **tolerances)))
 
     def run(self, duration_s):
         for _ in range(round(duration_s * 100)):
@@ -148,7 +152,31 @@ def test_a_velocity_that_is_not_measured_is_not_checked(bench):
 )
 def test_a_bad_tolerance_is_named(arm, stated, cause):
     with pytest.raises(InputError, match=cause):
-        Tolerances.of(arm, goal=[stated])
+        tolerances_of(arm, goal=[stated])
+
+
+def test_a_goal_overrides_only_the_defaults_that_it_states(arm):
+    defaults = default_tolerances(arm, [0.1, 0], 0.02, 0, 0)
+    stated = defaults.overridden(arm, path=[("elbow", 0.3, 0)], goal=[("shoulder", -1, 0.2)])
+    assert defaults.path.tolist() == [[0.1, np.inf], [np.inf, np.inf]]
+    assert stated.path.tolist() == [[0.1, 0.3], [np.inf, np.inf]]
+    assert stated.goal.tolist() == [[np.inf, 0.02], [0.2, np.inf]]
+    assert stated.goal_time_s == np.inf
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ((-0.1, 0, 0, 0), "path_tolerance should be positive"),
+        ((0, [0.1, np.nan], 0, 0), "goal_tolerance should be positive"),
+        ((0, 0, [0.1] * 3, 0), "stopped_velocity_tolerance should be a number, or a list of 2"),
+        ((True, 0, 0, 0), "path_tolerance should be a number"),
+        ((0, 0, 0, "soon"), "goal_time_tolerance should be a number, not 'soon'"),
+    ],
+)
+def test_a_bad_default_tolerance_is_named(arm, values, cause):
+    with pytest.raises(InputError, match=cause):
+        default_tolerances(arm, *values)
 
 
 def test_a_cancel_is_reported_once_the_reference_rests(bench):
@@ -205,7 +233,7 @@ def test_a_goal_is_aborted_when_it_cannot_be_followed(bench, lost, cause, refusa
 def long_order(robot):
     time = np.linspace(0, 2, 500)
     points = Waypoints(time, np.outer(1 - np.cos(np.pi * time / 2), [0.5, 0.1]))
-    return Order(points, 0.0, Tolerances.of(robot))
+    return Order(points, 0.0, tolerances_of(robot))
 
 
 @pytest.mark.parametrize(("moving", "attempts"), [(False, 1), (True, 2)])

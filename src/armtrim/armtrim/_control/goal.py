@@ -1,7 +1,7 @@
 """Judges a FollowJointTrajectory goal from the measured motion."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -13,8 +13,6 @@ from armtrim._control.timing import TOLERANCE_S
 from armtrim._errors import InputError, suggestion
 from armtrim._robot.robot import Robot
 
-# For a goal that states none. They allow for a hobby servo's play.
-GOAL_POSITION_RAD, GOAL_VELOCITY_RAD_S, GOAL_TIME_S = 0.05, 0.05, 2.0
 _QUANTITIES = ("position", "velocity")
 Stated = Iterable[tuple[str, float, float]]  # a joint, and its position and velocity tolerances
 
@@ -56,18 +54,45 @@ CANCELLED = Outcome(Code.SUCCESSFUL, "cancelled", cancelled=True)
 
 @dataclass(frozen=True, eq=False)
 class Tolerances:
-    path: Array  # (2, n): position and velocity; infinite where unchecked
-    goal: Array
+    """The largest errors that a goal may have. Each is infinite where nothing is checked."""
+
+    path: Array  # (2, n): position and velocity, on the way
+    goal: Array  # (2, n): position and velocity, at the end
     goal_time_s: float
 
-    @staticmethod
-    def of(robot: Robot, path: Stated = (), goal: Stated = (), time_s: float = 0) -> "Tolerances":
-        """As the action defines them: 0 asks for the default, and -1 for no check."""
+    def overridden(
+        self, robot: Robot, path: Stated = (), goal: Stated = (), time_s: float = 0
+    ) -> "Tolerances":
+        """Apply a goal's own tolerances, of which 0 keeps the default and -1 ends the check."""
         return Tolerances(
-            _per_joint(robot, "path_tolerance", path, (math.inf, math.inf)),
-            _per_joint(robot, "goal_tolerance", goal, (GOAL_POSITION_RAD, GOAL_VELOCITY_RAD_S)),
-            _tolerance("goal_time_tolerance", time_s, GOAL_TIME_S),
+            _per_joint(robot, "path_tolerance", path, self.path),
+            _per_joint(robot, "goal_tolerance", goal, self.goal),
+            _tolerance("goal_time_tolerance", time_s, self.goal_time_s),
         )
+
+
+def default_tolerances(
+    robot: Robot,
+    path: float | Sequence[float],
+    goal: float | Sequence[float],
+    stopped_velocity: float | Sequence[float],
+    goal_time_s: float,
+) -> Tolerances:
+    """Return the tolerances of a goal that states none, from the reference node's parameters.
+
+    Each of the first three is one number, or a list with one for each joint. Zero means no check.
+
+    Raises:
+        InputError: If a value is negative or not a number, or a list has the wrong length.
+    """
+    count = len(robot.joints)
+    on_the_way = [_parameter("path_tolerance", path, count), np.full(count, math.inf)]
+    at_the_end = [
+        _parameter("goal_tolerance", goal, count),
+        _parameter("stopped_velocity_tolerance", stopped_velocity, count),
+    ]
+    time_s = _parameter("goal_time_tolerance", goal_time_s, 1)[0]
+    return Tolerances(np.array(on_the_way), np.array(at_the_end), float(time_s))
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,15 +156,27 @@ class Judge:
         )
 
 
-def _per_joint(robot: Robot, field: str, stated: Stated, defaults: tuple[float, float]) -> Array:
-    table = np.repeat(np.array(defaults)[:, None], len(robot.joints), axis=1)
+def _parameter(name: str, value: float | Sequence[float], count: int) -> Array:
+    """Return `count` tolerances, with infinity in place of each zero."""
+    values = np.asarray(value)
+    if values.dtype.kind not in "iuf" or values.shape not in ((), (count,)):
+        expected = "a number" if count == 1 else f"a number, or a list of {count} (one per joint)"
+        raise InputError(f"{name} should be {expected}, not {value!r:.60}")
+    if not (values >= 0).all():
+        raise InputError(f"{name} should be positive, or 0 for no check, not {values.tolist()}")
+    return np.broadcast_to(np.where(values == 0, math.inf, values), count)
+
+
+def _per_joint(robot: Robot, field: str, stated: Stated, defaults: Array) -> Array:
+    table = defaults.copy()
     for name, *values in stated:
         if name not in robot.joints:
             hint = suggestion(name, robot.joints)
             raise GoalError(Code.INVALID_JOINTS, f"{field} names '{name:.100}'; {hint}")
+        joint = robot.joints.index(name)
         for kind, value in enumerate(values):
             place = f"{field}: the {_QUANTITIES[kind]} of {name}"
-            table[kind, robot.joints.index(name)] = _tolerance(place, value, defaults[kind])
+            table[kind, joint] = _tolerance(place, value, defaults[kind, joint])
     return table
 
 

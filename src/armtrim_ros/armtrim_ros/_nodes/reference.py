@@ -5,7 +5,7 @@ import sys
 import time as wall
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.serialization import deserialize_message
@@ -15,7 +15,7 @@ from std_msgs.msg import Float64
 from trajectory_msgs.msg import JointTrajectory
 
 from armtrim._control.dispatcher import Dispatcher, Order
-from armtrim._control.goal import Outcome, Progress
+from armtrim._control.goal import Outcome, Progress, Tolerances, default_tolerances
 from armtrim._control.reference import Cue
 from armtrim._errors import InputError
 from armtrim._files import MEGABYTE
@@ -32,6 +32,12 @@ QUICK_BYTES = 8192
 PATIENCE_S = 1.0  # for cues and states; the controller protects the arm long before
 MAX_EXIT_S = 2.0
 RESULT_DELIVERY_S = 0.2
+_TOLERANCES = (
+    "path_tolerance",
+    "goal_tolerance",
+    "stopped_velocity_tolerance",
+    "goal_time_tolerance",
+)
 
 
 class ReferenceNode(ArmNode):
@@ -56,7 +62,8 @@ class ReferenceNode(ArmNode):
         if scaling := self.drive.topics.speed_scaling:
             latest = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
             self.create_subscription(Float64, scaling, self._on_scaling, latest)
-        self._goals = self._serve_goals()
+        self._goals = self._serve_goals(self._tolerances({}))
+        self.on_changes(self._on_changes)
         self.create_timer(0.01, self._poll)
 
     def wind_down(self) -> bool:
@@ -73,13 +80,22 @@ class ReferenceNode(ArmNode):
             self._goals.close()
         super().destroy_node()
 
-    def _serve_goals(self) -> "GoalServer | None":
+    def _serve_goals(self, tolerances: Tolerances) -> "GoalServer | None":
         try:
             from armtrim_ros._nodes.reference_action import GoalServer
         except ModuleNotFoundError as error:
             self.get_logger().info(f"no FollowJointTrajectory server: it needs {error.name}")
             return None
-        return GoalServer(self, self.robot)
+        return GoalServer(self, self.robot, tolerances)
+
+    def _tolerances(self, changes: dict[str, Any]) -> Tolerances:
+        values = [changes.get(name, self.value(name)) for name in _TOLERANCES]
+        return default_tolerances(self.robot, *values)
+
+    def _on_changes(self, changes: dict[str, Any]) -> None:
+        tolerances = self._tolerances(changes)
+        if self._goals is not None:
+            self._goals.tolerances = tolerances
 
     def _on_cue(self, message: JointState) -> None:
         rest_at = self.joints.read(message, "position") if message.position else None

@@ -12,6 +12,7 @@ from rclpy.action import ActionServer, CancelResponse
 from rclpy.action.server import ServerGoalHandle
 from rclpy.executors import Executor, SingleThreadedExecutor
 from rclpy.node import Node
+from rclpy.parameter import Parameter
 from rclpy.task import Future
 from trajectory_msgs.msg import JointTrajectoryPoint
 
@@ -28,7 +29,8 @@ FEEDBACK_PERIOD_S = 0.05
 RESULT_KEPT_S = 900
 
 
-def read_goal(goal: Any, robot: Robot) -> Order:
+def read_goal(goal: Any, robot: Robot, defaults: Tolerances) -> Order:
+    """Convert a goal, whose own tolerances override `defaults`."""
     trajectory, joints = goal.trajectory, NameOrder(robot.joints)
     if goal.multi_dof_trajectory.points:
         raise InputError("multi_dof_trajectory is not supported")
@@ -41,7 +43,7 @@ def read_goal(goal: Any, robot: Robot) -> Order:
     if missing := [name for name in robot.joints if trajectory.joint_names.count(name) != 1]:
         raise GoalError(Code.INVALID_JOINTS, f"should name '{missing[0]}' once")
     path, end = _stated(goal.path_tolerance), _stated(goal.goal_tolerance)
-    tolerances = Tolerances.of(robot, path, end, seconds(goal.goal_time_tolerance))
+    tolerances = defaults.overridden(robot, path, end, seconds(goal.goal_time_tolerance))
     return Order(read_waypoints(trajectory, joints), seconds(trajectory.header.stamp), tolerances)
 
 
@@ -88,11 +90,14 @@ class GoalServer:
     """Has a node and a thread of its own: rclpy unpacks a goal as it takes it, and a long one
     would keep the reference node from its cues."""
 
-    def __init__(self, owner: Node, robot: Robot) -> None:
+    def __init__(self, owner: Node, robot: Robot, tolerances: Tolerances) -> None:
+        self.tolerances = tolerances  # of a goal that states none
         self.arrivals: deque[tuple[GoalSender, Order]] = deque()
         self.unanswered = 0
         self._robot, self._closing = robot, False
-        self._node = Node("armtrim_goals", context=owner.context, start_parameter_services=False)
+        # This node keeps no time, and taking every /clock message would only slow the process.
+        wall_time = Parameter("use_sim_time", value=False)
+        self._node = Node("armtrim_goals", context=owner.context, parameter_overrides=[wall_time])
         self._server = ActionServer(
             self._node,
             FollowJointTrajectory,
@@ -122,7 +127,7 @@ class GoalServer:
         """Every goal is accepted and a bad one then aborted, because a rejection gives no cause."""
         self.unanswered += 1
         try:
-            order = read_goal(handle.request, self._robot)
+            order = read_goal(handle.request, self._robot, self.tolerances)
         except InputError as error:
             outcome = Outcome.refusal(error)
         else:
