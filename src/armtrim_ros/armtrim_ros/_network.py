@@ -1,42 +1,117 @@
-"""How the nodes use DDS. A simulation stays on this host and on a domain of its own."""
+"""How armtrim's processes use the middleware: without shared memory, and in a simulation only on
+this host and on a domain of its own."""
 
 import contextlib
 import os
 import socket
-from collections.abc import Iterator, MutableMapping
+import sys
+from collections.abc import Iterator, Mapping, MutableMapping
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from armtrim._errors import ArmtrimError
+from armtrim._errors import ArmtrimError, InputError, require_extra
 
 LAUNCH_DOMAIN = 87
 _SPARE_DOMAINS = range(60, LAUNCH_DOMAIN)
-_HUMBLE_RCLPY, _KILTED_RCLPY = 3, 9
+_HUMBLE_RCLPY = 3
+_KILTED_RCLPY = 9
+_RANGE = "ROS_AUTOMATIC_DISCOVERY_RANGE"
+_TRANSPORTS = "FASTDDS_BUILTIN_TRANSPORTS"
 _PROFILES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
+_RECEIVE_BY_UDP = Path(__file__).with_name("no_shared_memory.xml")
+_UDP_ON_LOCALHOST = Path(__file__).with_name("udp_on_localhost.xml")
 # Each of these can lead a node to other hosts, whatever the discovery range.
-_ROUTES = ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER", "CYCLONEDDS_URI", *_PROFILES)
+_ROUTES = (
+    "ROS_STATIC_PEERS",
+    "ROS_DISCOVERY_SERVER",
+    "ROS2_EASY_MODE",
+    "FASTDDS_ENVIRONMENT_FILE",
+    "CYCLONEDDS_URI",
+    *_PROFILES,
+)
+_OBEY_THE_RANGE = ("rmw_fastrtps", "rmw_cyclonedds")
+
+
+def prepare_ros() -> None:
+    """Make this process ready to join ROS without being able to stall any other.
+
+    Call it before rclpy is imported. Fast DDS reads its profile only once, so a process that may
+    have used it already is left as it is.
+    """
+    require_extra("ros", "rclpy")
+    if "rclpy" not in sys.modules and _middleware().startswith("rmw_fastrtps"):
+        avoid_shared_memory(os.environ)
 
 
 def keep_to_loopback(environment: MutableMapping[str, str] = os.environ) -> None:
+    """Keep the processes that get this environment from reaching any other host.
+
+    Raises:
+        InputError: If the middleware that it names has no setting for that.
+    """
+    if chosen := environment.get("RMW_IMPLEMENTATION"):
+        require_loopback_support(chosen)
     for name in _ROUTES:
         environment.pop(name, None)
-    environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+    environment[_RANGE] = "LOCALHOST"
+    environment["SKIP_DEFAULT_XML_FILE"] = "1"  # a Fast DDS profile in the working directory
     # Humble ignores that range, and later releases warn of this variable.
-    if environment.get("ROS_DISTRO") == "humble" or _rclpy_major() == _HUMBLE_RCLPY:
+    if _is_humble(environment):
         environment["ROS_LOCALHOST_ONLY"] = "1"
 
 
-def avoid_shared_memory(environment: MutableMapping[str, str] = os.environ) -> None:
-    """Fast DDS's shared memory ties processes together: one that freezes may hold a lock that its
-    peers wait for, and after a second they tear its port down. A user's own set-up is left alone.
+def require_loopback_support(middleware: str = "") -> None:
+    """Refuse a middleware that ignores the discovery range; by default, the one that ROS loads."""
+    middleware = middleware or _middleware()
+    if not middleware.startswith(_OBEY_THE_RANGE):
+        raise InputError(
+            f"{middleware} cannot be kept on this host, where a simulation or a replay must stay "
+            "to be out of reach of any real arm; run it with RMW_IMPLEMENTATION=rmw_fastrtps_cpp"
+        )
+
+
+def avoid_shared_memory(environment: MutableMapping[str, str]) -> None:
+    """Have Fast DDS use UDP alone, unless the user has set its transports up.
+
+    Shared memory ties processes together. One that opens a newcomer's port may sleep for a third
+    of a second, and sends nothing meanwhile. One that freezes may hold a lock that its peers wait
+    for.
     """
-    in_this_folder = any(Path().glob("DEFAULT_FAST*_PROFILES.xml"))
-    if in_this_folder or any(map(environment.get, (*_PROFILES, "FASTDDS_BUILTIN_TRANSPORTS"))):
+    if _has_own_transports(environment):
         return
-    environment["FASTDDS_BUILTIN_TRANSPORTS"] = "UDPv4"
-    # A discovery range of LOCALHOST overrides that, but not which addresses a node offers.
+    for name in _PROFILES:
+        environment.pop(name, None)
     variable = _PROFILES[_rclpy_major() >= _KILTED_RCLPY]  # Kilted warns of the old name
-    environment[variable] = str(Path(__file__).with_name("no_shared_memory.xml"))
+    environment[_TRANSPORTS] = "UDPv4"
+    environment[variable] = str(_RECEIVE_BY_UDP)
+    # For the range LOCALHOST, ROS adds shared memory whatever the profile says. So we leave the
+    # range to a profile that does the same without it.
+    only_localhost = environment.get(_RANGE) == "LOCALHOST" and not _is_humble(environment)
+    if only_localhost and not environment.get("ROS_STATIC_PEERS"):
+        _UDP_ON_LOCALHOST.stat()  # without the file, the process would multicast
+        environment[variable] = str(_UDP_ON_LOCALHOST)
+        environment[_RANGE] = "SYSTEM_DEFAULT"
+
+
+def _has_own_transports(environment: Mapping[str, str]) -> bool:
+    """Whether the user has configured Fast DDS. The workspace's own setting does not count."""
+    profiles = {Path(environment[name]).name for name in _PROFILES if environment.get(name)}
+    in_this_folder = any(Path().glob("DEFAULT_FAST*_PROFILES.xml"))
+    return bool(
+        profiles - {_RECEIVE_BY_UDP.name}
+        or environment.get(_TRANSPORTS, "UDPv4") != "UDPv4"
+        or (in_this_folder and environment.get("SKIP_DEFAULT_XML_FILE") != "1")
+    )
+
+
+def _middleware() -> str:
+    from rclpy.utilities import get_rmw_implementation_identifier
+
+    return get_rmw_implementation_identifier()
+
+
+def _is_humble(environment: Mapping[str, str]) -> bool:
+    return environment.get("ROS_DISTRO") == "humble" or _rclpy_major() == _HUMBLE_RCLPY
 
 
 def _rclpy_major() -> int:
