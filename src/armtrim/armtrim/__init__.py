@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from armtrim._errors import ArmtrimError, InputError
+from armtrim._installation import require_working_pinocchio as _require_working_pinocchio
 
 if TYPE_CHECKING:
     from armtrim._loop import Loop
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 
 __all__ = ["ArmtrimError", "InputError", "Loop", "Robot", "load_robot"]
 
-# Imported on first use, so that `armtrim --help` and launch files do not wait for Pinocchio.
+# Imported on first use, so that `armtrim --help` does not wait for Pinocchio.
 _HOMES = {"Loop": "_loop", "Robot": "_robot.robot", "load_robot": "_robot.load"}
 
 
@@ -23,4 +24,5 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'armtrim' has no attribute {name!r}")
+    _require_working_pinocchio()
     return getattr(import_module(f"armtrim.{_HOMES[name]}"), name)
