@@ -1,4 +1,4 @@
-# A UR10e under ur_robot_driver, through its stock trajectory controller.
+# A UR10e under ur_robot_driver, through its unscaled trajectory controller.
 format: 1
 urdf: ../urdf/ur10e.urdf
 simulator: ur
@@ -19,7 +19,9 @@ topics:
 command:
   kind: trajectory
   interface: position
-  topic: scaled_joint_trajectory_controller/joint_trajectory
+  # armtrim follows the speed slider itself, so it streams to a controller that does not.
+  topic: joint_trajectory_controller/joint_trajectory
+  replaces: [scaled_joint_trajectory_controller]  # the driver's default before Lyrical
 # The driver reports amperes. These N m/A are S. Mamedov and S. Mikhel's estimates for one arm,
 # and are uncertain: `armtrim check` compares them with gravity.
 effort:

@@ -1,4 +1,4 @@
-# A UR5e under ur_robot_driver, through its stock trajectory controller.
+# A UR5e under ur_robot_driver, through its unscaled trajectory controller.
 format: 1
 urdf: ../urdf/ur5e.urdf
 simulator: ur
@@ -19,10 +19,14 @@ topics:
 command:
   kind: trajectory
   interface: position
-  topic: scaled_joint_trajectory_controller/joint_trajectory
-# The driver reports amperes. 10 N m/A is a guess from the UR10e and may be a third off:
-# `armtrim check` compares it with gravity.
-effort: {scale: 10.0, includes_gravity: true}
+  # armtrim follows the speed slider itself, so it streams to a controller that does not.
+  topic: joint_trajectory_controller/joint_trajectory
+  replaces: [scaled_joint_trajectory_controller]  # the driver's default before Lyrical
+# The driver reports amperes, unless its description says that it reports torque. These N m/A are
+# one UR5e controller's own, with wrist 3 taken to be like wrist 2.
+effort:
+  scale: [11.5, 10.7, 11.4, 7.3, 7.7, 7.7]
+  includes_gravity: true
 limits:
   torque: [150, 150, 150, 28, 28, 28]
   offset_rad: 0.1

@@ -24,10 +24,11 @@ command:
   robot_adds_gravity: true
   robot_adds_coulomb: [0.8, 0.8, 0.7, 0.8, 0.8, 0.8]
   robot_adds_viscous: [0.9, 0.9, 0.8, 0.9, 0.9, 0.9]
-# The driver reports amperes. 10 N m/A is a guess from the UR10e and may be a third off:
-# `armtrim check` compares it with gravity.
-# A driver that is set to report torque needs {scale: 1.0, includes_gravity: false}.
-effort: {scale: 10.0, includes_gravity: true}
+# The driver reports amperes, unless its description says that it reports torque. These N m/A are
+# one UR5e controller's own, with wrist 3 taken to be like wrist 2.
+effort:
+  scale: [11.5, 10.7, 11.4, 7.3, 7.7, 7.7]
+  includes_gravity: true
 limits:
   torque: [150, 150, 150, 28, 28, 28]
 safety: {on_fault: hold, max_error_rad: 0.15}

@@ -16,6 +16,7 @@
     interpolation_method: splines
     interpolate_from_desired_state: true  # or the torque jumps with each new trajectory
     cmd_timeout: 0.0  # a timeout would drop the feedforward
+    allow_trajectory_replacement: false  # on from Lyrical, where it would delay each trajectory
     gains:  # keep them equal to the profile's
       fr3_joint1: {p: 600.0, d: 30.0, i: 0.0}
       fr3_joint2: {p: 600.0, d: 30.0, i: 0.0}

@@ -12,3 +12,4 @@
     state_interfaces: [position, velocity]
     interpolation_method: splines
     cmd_timeout: 0.0  # when the stream stops, it runs the braking tail and holds
+    allow_trajectory_replacement: false  # on from Lyrical, where it would delay each trajectory

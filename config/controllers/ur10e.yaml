@@ -1,11 +1,12 @@
 # ros2_control settings for ../ur10e.yaml. Merge them into the driver's controller file.
+# On Humble and Jazzy the driver's own settings work unchanged.
 /**/controller_manager:
   ros__parameters:
     update_rate: 500
-    scaled_joint_trajectory_controller:
-      type: ur_controllers/ScaledJointTrajectoryController
+    joint_trajectory_controller:
+      type: joint_trajectory_controller/JointTrajectoryController
 
-/**/scaled_joint_trajectory_controller:
+/**/joint_trajectory_controller:
   ros__parameters:
     joints:
       - shoulder_pan_joint
@@ -18,3 +19,6 @@
     state_interfaces: [position, velocity]
     interpolation_method: splines
     cmd_timeout: 0.0  # when the stream stops, it runs the braking tail and holds
+    allow_trajectory_replacement: false  # on from Lyrical, where it would delay each trajectory
+    speed_scaling:
+      state_interface: ""  # the driver sets it from Kilted on, and a scaled stream stutters

@@ -20,6 +20,7 @@
     interpolation_method: splines
     interpolate_from_desired_state: true  # or the torque jumps with each new trajectory
     cmd_timeout: 0.0  # a timeout would drop the feedforward
+    allow_trajectory_replacement: false  # on from Lyrical, where it would delay each trajectory
     gains:  # keep them equal to the profile's
       shoulder_pan_joint: {p: 1259.0, d: 104.9, i: 5035.0, i_clamp_max: 37.5, i_clamp_min: -37.5}
       shoulder_lift_joint: {p: 1836.0, d: 153.0, i: 7344.0, i_clamp_max: 37.5, i_clamp_min: -37.5}

@@ -89,12 +89,13 @@ def test_the_shipped_files_pass_the_check(name):
     nodes = yaml.safe_load((ROOT / "config" / "controllers" / f"{name}.yaml").read_text())
     settings = {node[4:]: flat(entry["ros__parameters"]) for node, entry in nodes.items()}
     manager = settings.pop("controller_manager")
+    types = {key.removesuffix(".type"): kind for key, kind in manager.items() if ".type" in key}
     seen = Snapshot(
         (),
         {},
-        controllers={c: LoadedController("active", manager[f"{c}.type"]) for c in settings},
+        controllers={name: LoadedController("active", kind) for name, kind in types.items()},
         settings=settings[drive.controller],
-        stock_settings=settings.get(drive.safety.stock_controller),
+        stock_settings=settings[drive.stock_controllers[-1]] if drive.stock_controllers else None,
     )
     findings = check_files(robot, nominal_version(robot)) + check_controllers(robot, drive, seen)
     assert [finding for finding in findings if finding.level != "ok"] == []

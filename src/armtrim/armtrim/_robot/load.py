@@ -11,7 +11,9 @@ from armtrim._arrays import frozen
 from armtrim._errors import located, suggestion
 from armtrim._files import expand_home, shipped
 from armtrim._robot.coupling import coupling_matrix
-from armtrim._robot.profile import PER_JOINT_KEYS, Profile
+from armtrim._robot.hardware import read_hardware, reported_effort
+from armtrim._robot.naming import complete_names, with_full_names
+from armtrim._robot.profile import PER_JOINT_KEYS, Effort, Profile
 from armtrim._robot.profile_file import Place, ProfileSource, read_profile
 from armtrim._robot.robot import JointLimits, Robot
 from armtrim._robot.tree import bodies_and_links
@@ -33,8 +35,14 @@ def load_robot(robot: str | os.PathLike[str]) -> Robot:
     """
     path = _resolve(os.fspath(robot))
     if path.suffix.lower() in PROFILE_SUFFIXES:
-        return _assemble(*read_profile(path))
-    return _assemble(Profile(urdf=path.name), ProfileSource(path))
+        profile, source = read_profile(path)
+    else:
+        profile = Profile(urdf=path.name)
+        source = ProfileSource(path)
+    for key in ("prefix", "suffix"):
+        if getattr(profile, key) and not profile.joints:
+            raise source.error([key], f"'{key}' needs 'joints', named without it")
+    return _with_reported_effort(_assemble(with_full_names(profile), source), profile.effort)
 
 
 def with_joints(robot: Robot, joints: tuple[str, ...]) -> Robot:
@@ -42,7 +50,8 @@ def with_joints(robot: Robot, joints: tuple[str, ...]) -> Robot:
     profile = robot._profile.model_copy(update={"joints": joints})
     if joints == robot.joints:
         return replace(robot, _profile=profile)
-    return _assemble(profile, ProfileSource(robot._source))
+    narrowed = _build(profile, ProfileSource(robot._source), *elements_of(robot))
+    return replace(narrowed, _received=robot._received, _stated_effort=robot._stated_effort)
 
 
 def with_locked(robot: Robot, positions: Mapping[str, float]) -> Robot:
@@ -61,9 +70,8 @@ def with_locked(robot: Robot, positions: Mapping[str, float]) -> Robot:
 def with_description(robot: Robot, urdf: str, topic: str) -> Robot:
     """The same profile on the URDF that `topic` gave, in place of its file."""
     profile = robot._profile.model_copy(update={"urdf": topic, "joints": robot.joints})
-    reader, root = parse_text(urdf, topic)
-    built = _build(profile, ProfileSource(robot._source), reader.description(root), topic)
-    return replace(built, _received=urdf)
+    built = _build(profile, ProfileSource(robot._source), *parse_text(urdf, topic))
+    return _with_reported_effort(replace(built, _received=urdf), robot._stated_effort)
 
 
 def elements_of(robot: Robot) -> tuple[Reader, Element]:
@@ -71,7 +79,21 @@ def elements_of(robot: Robot) -> tuple[Reader, Element]:
     profile = robot._profile
     if robot._received is not None:
         return parse_text(robot._received, profile.urdf)
-    return parse_file(robot._source.parent / expand_home(profile.urdf), profile.xacro_args)
+    return _parse_urdf(robot._source.parent / expand_home(profile.urdf), profile)
+
+
+def _parse_urdf(path: Path, profile: Profile) -> tuple[Reader, Element]:
+    reader, root = parse_file(path, profile.xacro_args)
+    if profile.prefix or profile.suffix:
+        complete_names(root, profile)
+    return reader, root
+
+
+def _with_reported_effort(robot: Robot, stated: Effort | None) -> Robot:
+    """Take the meaning of effort from the description if it tells, and else from `stated`."""
+    effort = reported_effort(robot._hardware) or stated
+    profile = robot._profile.model_copy(update={"effort": effort})
+    return replace(robot, _profile=profile, _stated_effort=stated)
 
 
 def _resolve(robot: str) -> Path:
@@ -89,17 +111,15 @@ def _assemble(profile: Profile, source: ProfileSource) -> Robot:
     urdf = source.path.parent / expand_home(profile.urdf)
     if source.document and not os.path.exists(urdf):  # noqa: PTH110 (never raises)
         raise source.error(["urdf"], f"'urdf' names {urdf}, which does not exist")
-    reader, root = parse_file(urdf, profile.xacro_args)
-    return _build(profile, source, reader.description(root), urdf)
+    return _build(profile, source, *_parse_urdf(urdf, profile))
 
 
-def _build(
-    profile: Profile, source: ProfileSource, description: Description, urdf: Path | str
-) -> Robot:
+def _build(profile: Profile, source: ProfileSource, reader: Reader, root: Element) -> Robot:
+    description = reader.description(root)
     unlocked = (name for name in description.independent_joints if name not in profile.locked)
     joints = profile.joints or tuple(unlocked)
     if not joints:
-        raise located(urdf, None, "has no joint that moves")
+        raise located(reader.path, None, "has no joint that moves")
     _check_joint_names(joints, profile, description, source)
     _check_lengths(len(joints), profile, source)
     _check_locked(profile, description, source)
@@ -113,7 +133,8 @@ def _build(
     for index in np.flatnonzero((home < limits.lower) | (home > limits.upper)):
         raise source.error(["home", int(index)], f"'home' is outside the limits of {joints[index]}")
     bodies, links = bodies_and_links(description, joints, profile.locked)
-    return Robot(description.name, joints, source.path, profile, bodies, links, limits, home)
+    robot = Robot(description.name, joints, source.path, profile, bodies, links, limits, home)
+    return replace(robot, _hardware=read_hardware(root, joints))
 
 
 def _check_joint_names(

@@ -67,7 +67,8 @@ class Limits(Section):
 
 class Safety(Section):
     on_fault: Literal["hold", "hand_back"]
-    stock_controller: RosName | None = None  # a trajectory controller to hand the arm back to
+    # The trajectory controller to hand the arm back to, or candidates for it, in order.
+    stock_controller: RosName | Annotated[tuple[RosName, ...], Field(min_length=1)] | None = None
     stock_interface: Literal["position", "effort"] | None = None
     on_collision: Literal["warn", "hold"] = "warn"
     allow_effort: bool = False
@@ -106,6 +107,9 @@ class Profile(Section):
     format: Literal[1] = 1
     urdf: str
     xacro_args: dict[str, str | bool | int | float] = {}
+    # A file names joints and links without these two. A `Robot`'s profile has the full names.
+    prefix: str = ""
+    suffix: str = ""  # of joints only
     joints: tuple[str, ...] | None = Field(default=None, min_length=1)
     locked: dict[str, Number] = {}
     coupling: dict[str, dict[str, Number]] = {}  # a joint's motor also turns with these joints

@@ -7,7 +7,8 @@ import numpy as np
 
 from armtrim._arrays import Array, Mask, wrapped
 from armtrim._errors import InputError, located
-from armtrim._robot.profile import Command, Gains, Profile, Safety, Topics
+from armtrim._robot.hardware import Hardware
+from armtrim._robot.profile import Command, Effort, Gains, Profile, Safety, Topics
 from armtrim._robot.tree import Body, Link
 
 UNLIMITED_SPEED = 2.0  # rad/s or m/s: what is planned for a joint that states no limit
@@ -51,6 +52,9 @@ class Robot:
     _limits: JointLimits = field(repr=False)
     _home: Array = field(repr=False)
     _received: str | None = field(default=None, repr=False)  # a URDF that came as a message
+    _hardware: Hardware = field(default_factory=dict, repr=False)
+    # The profile's own `effort`, which `_profile` lacks where the description overrules it.
+    _stated_effort: Effort | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,12 @@ class Drive:
     def controller(self) -> str:
         """The ros2_control controller that listens on the command topic."""
         return self.command.topic.rpartition("/")[0].rpartition("/")[2]
+
+    @property
+    def stock_controllers(self) -> tuple[str, ...]:
+        """The controllers that may get the arm back, in order of preference."""
+        names = self.safety.stock_controller or ()
+        return (names,) if isinstance(names, str) else names
 
 
 def require_robot(robot: object) -> None:
@@ -118,6 +128,11 @@ def _lack(profile: Profile, command: Command, safety: Safety) -> str | None:
             f"{path} needs 'command.interface': position or effort",
         ),
         (command.interface and not streams, f"{path} takes no 'command.interface'"),
+        (
+            command.replaces and not streams,
+            f"{path} takes no 'command.replaces': name the controller that has the arm until "
+            "then in 'safety.stock_controller'",
+        ),
         (
             streams and safety.stock_controller,
             f"{path} already drives the stock controller: leave out 'safety.stock_controller'",
