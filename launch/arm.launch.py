@@ -1,11 +1,26 @@
 """armtrim beside a running ros2_control. It sends nothing until it is live and enabled."""
 
-from armtrim_ros._launch import PLANNING, describe
+from pathlib import Path
+from runpy import run_path
+
 from launch import LaunchDescription
+
+common = run_path(str(Path(__file__).with_name("common.py")))
 
 
 def generate_launch_description() -> LaunchDescription:
-    arguments = {"robot": None, "model": "", "composed": "false", "namespace": ""}
-    options = {"mode": "shadow", "authority": "1.0", "adapt": "false", "cpus": "", "priority": "0"}
-    options.update(promotion="manual", trainer="true", alternate_s="0", train_every_s="10")
-    return describe({**arguments, **options, **PLANNING})
+    defaults = {
+        "robot": "",
+        "model": "",
+        "mode": "shadow",
+        "authority": "1.0",
+        "adapt": "false",
+        "promotion": "manual",
+        "trainer": "true",
+        "train_every_s": "10",
+        "alternate_s": "0",
+        "cpus": "",
+        "priority": "0",
+        **common["PLANNING"],
+    }
+    return common["Graph"](__file__, defaults, fixed={}).description()

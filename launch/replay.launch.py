@@ -1,11 +1,21 @@
 """A log through the real nodes, on its own time and on a ROS domain of their own. Sends nothing."""
 
-from armtrim_ros._launch import describe
-from armtrim_ros._network import LAUNCH_DOMAIN
+from pathlib import Path
+from runpy import run_path
+
 from launch import LaunchDescription
+
+common = run_path(str(Path(__file__).with_name("common.py")))
 
 
 def generate_launch_description() -> LaunchDescription:
-    arguments = {"robot": None, "model": "", "bag": None, "out": "", "speed": "1.0"}
-    options = {"adapt": "false", "composed": "false", "namespace": ""}
-    return describe({**arguments, **options, "domain": str(LAUNCH_DOMAIN + 1)}, replay=True)
+    defaults = {
+        "robot": "",
+        "model": "",
+        "bag": "",
+        "out": "",
+        "speed": "1.0",
+        "adapt": "false",
+        "domain": "88",
+    }
+    return common["Graph"](__file__, defaults, fixed={"replay": True}).description()

@@ -1,12 +1,25 @@
 """armtrim and the simulated arm, on this host and on a ROS domain of their own."""
 
-from armtrim_ros._launch import PLANNING, describe
-from armtrim_ros._network import LAUNCH_DOMAIN
+from pathlib import Path
+from runpy import run_path
+
 from launch import LaunchDescription
+
+common = run_path(str(Path(__file__).with_name("common.py")))
 
 
 def generate_launch_description() -> LaunchDescription:
-    arguments = {"robot": "ur5e_reference", "model": "", "composed": "false", "namespace": ""}
-    options = {"adapt": "true", "clock": "lockstep", "domain": str(LAUNCH_DOMAIN)}
-    options.update(surface="false", promotion="automatic", alternate_s="0", obstacles="")
-    return describe({**arguments, **options, **PLANNING}, simulated=True, mode="live")
+    defaults = {
+        "robot": "ur5e_reference",
+        "model": "",
+        "adapt": "true",
+        "promotion": "automatic",
+        "alternate_s": "0",
+        "clock": "lockstep",
+        "surface": "false",
+        "obstacles": "",
+        "domain": "87",
+        **common["PLANNING"],
+    }
+    fixed = {"simulated": True, "mode": "live"}
+    return common["Graph"](__file__, defaults, fixed).description()

@@ -25,8 +25,9 @@ def patient(process):
 def in_one_process(graph):
     """Each process takes over a second to start, and each message between two waits for a core."""
     nodes = [name for each in graph for name in each.arguments[2:]]
-    words = tuple(word for each in graph for word in each.ros_arguments)
-    return [patient(Process("nodes", ("-m", "armtrim_ros", *nodes), words, essential=True))]
+    parameters = {name: value for each in graph for name, value in each.parameters.items()}
+    arguments = ("-m", "armtrim_ros", *nodes)
+    return [patient(Process("nodes", arguments, True, graph[0].namespace, parameters))]
 
 
 @contextmanager

@@ -22,13 +22,13 @@ class Bench:
         node = Mock(robot=robot, drive=drive_of(robot), joints=NameOrder(robot.joints))
         node.executor = None
         node.publisher().publish = lambda _: self.events.append("sent")
-        timer, client = node.create_timer(), node.create_client()
+        timer, client = node.every(), node.create_client()
         timer.cancel = lambda: timer.configure_mock(is_canceled=lambda: True)
         timer.reset = lambda: timer.configure_mock(is_canceled=lambda: False)
         client.srv_type.Request = lambda: SimpleNamespace(STRICT=2)
         client.call_async = lambda request: self.events.append(request) or self.answer
         self.handover = _handover.Handover(node)
-        self.tick = node.create_timer.call_args.args[1]
+        self.tick = node.every.call_args.args[1]
 
     def monotonic(self):
         return self.now

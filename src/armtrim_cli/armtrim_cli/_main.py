@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from armtrim._errors import ArmtrimError
+from armtrim._installation import require_working_pinocchio
 from armtrim_cli._console import show_failure
 
 # The modules of `_usage`, in the order of the user's path.
@@ -56,7 +57,7 @@ def _options(
         ),
     ] = False,
 ) -> None:
-    pass
+    require_working_pinocchio()
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from armtrim_ros._parameters import NODE_PARAMETERS
 
 SILENT_AFTER_S = 3.0  # every node repeats its status each second
+FOUND_WITHIN_S = 10.0  # discovery can take several seconds on a busy computer
 _LEVELS = {b"\x00": "ok", b"\x01": "warning", b"\x02": "error"}
 _PREFIX = "armtrim_"
 _NOT_IN_EVERY_GRAPH = ("sim", "guard", "planner", "player", "mapper", "camera")
@@ -15,17 +16,17 @@ _NOT_IN_EVERY_GRAPH = ("sim", "guard", "planner", "player", "mapper", "camera")
 @dataclass(frozen=True)
 class Row:
     node: str  # with its namespace
-    level: str  # ok, warning, error or silent
+    level: str  # ok, warning, error, silent, or waiting for its first report
     message: str
     age_s: float | None = None  # None: never heard
     values: dict[str, str] = field(default_factory=dict)
 
 
 class Board:
-    def __init__(self, namespace: str, started_s: float) -> None:
+    def __init__(self, namespace: str) -> None:
         """With an empty `namespace`, it shows every arm."""
         self._namespace = f"/{namespace.strip('/')}".rstrip("/") if namespace else None
-        self._started_s = started_s
+        self._expected_since: dict[str, float] = {}
         self._heard: dict[str, tuple[float, Row]] = {}
 
     def hear(self, statuses: Iterable[Any], now_s: float) -> None:
@@ -42,9 +43,11 @@ class Board:
         for name, (heard_s, row) in self._heard.items():
             level = "silent" if now_s - heard_s > SILENT_AFTER_S else row.level
             rows[name] = replace(row, level=level, age_s=round(now_s - heard_s, 2))
-        if now_s - self._started_s > SILENT_AFTER_S:
-            for name in self._expected(in_graph):
-                rows.setdefault(name, Row(name, "silent", "never heard"))
+        for name in self._expected(in_graph) - rows.keys():
+            if now_s - self._expected_since.setdefault(name, now_s) > FOUND_WITHIN_S:
+                rows[name] = Row(name, "silent", "never heard")
+            else:
+                rows[name] = Row(name, "waiting", "not heard yet")
         return [rows[name] for name in sorted(rows)]
 
     def _expected(self, in_graph: Iterable[str]) -> set[str]:

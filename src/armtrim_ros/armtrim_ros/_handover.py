@@ -1,8 +1,9 @@
-"""Switches the arm between the forward controller that we command and the stock one."""
+"""Switches the arm between the controller that we command and the stock one."""
 
 import os
 import time as wall
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from rclpy.client import Client
@@ -40,18 +41,25 @@ def switch_service(drive: Drive) -> tuple[type, str]:
     return SwitchController, f"{drive.topics.controller_manager}/switch_controller"
 
 
+def _states(listing: Any) -> dict[str, str]:
+    return {controller.name: controller.state for controller in listing.controller}
+
+
 class Handover:
     """A controller drops what it is sent before it is active, and commands no torque until it has
     something. So what it needs is repeated, faster than its own rate, all through a switch."""
 
     def __init__(self, node: ArmNode) -> None:
         drive, self._node = node.drive, node
-        self._ours, stock = drive.controller, drive.safety.stock_controller
-        assert stock is not None
-        self._stock = stock.rpartition("/")[2]
+        self._ours = drive.controller
+        # A driver's releases may name the stock controller differently, so there can be several.
+        candidates = topics.stock_commands(node.robot)
+        self._holds = {name: node.publisher(topic) for name, topic in candidates.items()}
+        self._stock = ""  # the one that we took the arm from, or will give it to
+        if len(candidates) == 1 and not drive.streams:
+            (self._stock,) = candidates
         self._client = node.create_client(*switch_service(drive))
-        self._holds = node.publisher(topics.stock_command(node.robot))
-        self._timer = node.create_timer(REPEAT_EVERY_S, self._tick)
+        self._timer = node.every(REPEAT_EVERY_S, self._tick)
         self._timer.cancel()
         listing = f"{drive.topics.controller_manager}/list_controllers"
         self._lister = ListControllers and node.create_client(ListControllers, listing)
@@ -66,10 +74,19 @@ class Handover:
     def busy(self) -> bool:
         return not self._timer.is_canceled()
 
+    @property
+    def must_switch_back(self) -> bool:
+        """False if we stream to a controller that was active all along."""
+        return bool(self._stock) or not self._node.drive.streams
+
     def take(self, repeat: Repeat) -> Future:
-        """Its result is empty if the switch was made, and otherwise says why not."""
+        """Its result is empty if our controller is now active, and otherwise says why not."""
         outcome = Future(executor=self._node.executor)
-        self._switch(self._ours, self._stock, repeat, outcome.set_result)
+        self.stock_kept_it = False
+        if self._node.drive.streams:
+            self._list(partial(self._take_for_streaming, repeat), outcome.set_result)
+        else:
+            self._with_stock(repeat, outcome.set_result, taking=True)
         return outcome
 
     def give(self, held: Callable[[], tuple[float, Array, Array] | None], done: Done) -> None:
@@ -82,14 +99,59 @@ class Handover:
             if not hold and (now := held()) is not None:
                 hold = serialize_message(write_stream(self._node.joints, self._holding(*now)))
             if hold:
-                self._holds.publish(hold)
+                self._holds[self._stock].publish(hold)
             return True
 
-        self._switch(self._stock, self._ours, repeat, done)
+        def forget_the_stock_controller(problem: str) -> None:
+            if self._node.drive.streams and not problem:
+                self._stock = ""
+            done(problem)
+
+        self._with_stock(repeat, forget_the_stock_controller, taking=False)
+
+    def _take_for_streaming(self, repeat: Repeat, states: dict[str, str] | None) -> None:
+        """Without a controller manager to ask, the stream goes to whoever listens."""
+        if states is None or states.get(self._ours) == "active":
+            self._finish()
+            return
+        active = [name for name in self._holds if states.get(name) == "active"]
+        if active and states.get(self._ours) == "inactive":
+            self._stock = active[0]
+            self._switch(self._ours, self._stock, repeat, self._done)
+            return
+        state = states.get(self._ours, "not loaded")
+        self._problem = f"{self._ours} is {state}, so the arm would not follow; activate it"
+        self.stock_kept_it = True
+        self._finish()
+
+    def _with_stock(self, repeat: Repeat, done: Done, *, taking: bool) -> None:
+        """Switch, once it is known which of the candidates is the stock controller."""
+
+        def switch(states: dict[str, str] | None) -> None:
+            loaded = [name for name in self._holds if name in (states or {})]
+            active = [name for name in loaded if states and states[name] == "active"]
+            self._stock = next(iter([*active, *filter(None, [self._stock]), *loaded, *self._holds]))
+            start, stop = (self._ours, self._stock) if taking else (self._stock, self._ours)
+            self._switch(start, stop, repeat, done)
+
+        if len(self._holds) > 1 and (taking or not self._stock):
+            self._list(switch, done)
+        else:
+            switch(None)
+
+    def _list(self, then: Callable[[dict[str, str] | None], None], done: Done) -> None:
+        """Call `then` with each controller's state, or with None if there is nobody to ask."""
+        self._repeat, self._done, self._problem = lambda: True, done, ""
+        if self._lister is None or not self._lister.service_is_ready():
+            then(None)
+            return
+        request = self._lister.srv_type.Request()
+        self._ask(self._lister, request, lambda reply: then(_states(reply)))
+        self._timer.reset()
 
     def _holding(self, time: float, pose: Array, command: Array) -> Stream:
         drive = self._node.drive
-        if drive.interface != drive.safety.stock_interface:
+        if not drive.streams and drive.interface != drive.safety.stock_interface:
             return holding_stream(time, pose, None)
         if drive.interface == "position":
             return holding_stream(time, command, None)
@@ -100,7 +162,8 @@ class Handover:
     def _switch(self, start: str, stop: str, repeat: Repeat, done: Done) -> None:
         self.stock_kept_it = False
         if not self._client.service_is_ready():
-            done(f"nothing serves {self._client.srv_name}")
+            self._done, self._problem = done, f"nothing serves {self._client.srv_name}"
+            self._finish()
             return
         request = self._client.srv_type.Request()
         if isinstance(request, SetBool.Request):
@@ -164,7 +227,7 @@ class Handover:
 
     def _on_listed(self, reply: Any) -> None:
         """A strict switch is also refused when it has nothing left to do."""
-        active = {entry.name for entry in reply.controller if entry.state == "active"}
+        active = {name for name, state in _states(reply).items() if state == "active"}
         if active & {self._ours, self._stock} == {self._start}:
             self._problem = ""
         else:

@@ -1,74 +1,69 @@
-"""The graph as a launch description."""
+"""The `armtrim_graph` program, which tells a launch file what to start.
 
+Its one argument is the launch file's request, as JSON. It prints the processes as JSON, or says on
+standard error what is wrong with the request.
+"""
+
+import json
 import sys
-from dataclasses import fields
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
-from launch.actions import DeclareLaunchArgument, LogInfo, OpaqueFunction, Shutdown
-from launch_ros.actions import Node
-from launch_ros.utilities import prefix_namespace
+from armtrim._errors import ArmtrimError, InputError, require_extra
+from armtrim._installation import require_working_pinocchio
+from armtrim_ros._network import require_loopback_support, simulation_environment
 
-from armtrim._errors import InputError
-from armtrim_ros._graph import Settings, parse_number, parse_priority, parse_shares, processes
-from armtrim_ros._network import simulation_environment
-from armtrim_ros._parameters import CHOICES, PARAMETERS
-from launch import LaunchContext, LaunchDescription
-
-_DESCRIPTIONS = {
-    **{name: parameter.description for name, parameter in PARAMETERS.items()},
-    "composed": "Run dynamics, policy and controller on one thread.",
-    "planner": "Also start the planner, which takes goals.",
-    "trainer": "false: the trainer runs on another computer.",
-    "namespace": "A prefix for every node, topic and service.",
-    "domain": "The nodes' own ROS_DOMAIN_ID. Never use a real arm's.",
-}
-PLANNING = {"planner": "false", "scene": "", "srdf": "", "tool": "", "cameras": ""}
-_SWITCHES = [field.name for field in fields(Settings) if field.type is bool]
-_NUMBERS = [field.name for field in fields(Settings) if field.type is float]
-_CHOICES = {**CHOICES, **dict.fromkeys(_SWITCHES, ("true", "false", "True", "False"))}
+MAX_DOMAIN = 232
 
 
-def describe(arguments: dict[str, str | None], **fixed: Any) -> LaunchDescription:
-    """`arguments` are the launch file's, with their defaults; `fixed` are further `Settings`."""
-
-    def start(context: LaunchContext) -> list:
-        values: dict[str, Any] = {name: context.launch_configurations[name] for name in arguments}
-        values.update({key: values[key].lower() == "true" for key in _SWITCHES if key in values})
-        values.update({key: parse_number(key, values[key]) for key in _NUMBERS if key in values})
-        if "authority" in values:
-            values["authority"] = parse_shares(values["authority"])
-            values["priority"] = parse_priority(values["priority"])
-        pushed = context.launch_configurations.get("ros_namespace")  # by PushRosNamespace
-        values["namespace"] = prefix_namespace(pushed, values["namespace"])
-        actions, environment = [], None
-        if (domain := values.pop("domain", None)) is not None:
-            if not (domain.isdecimal() and int(domain) <= 232):
-                raise InputError(f"domain '{domain}' is not a number from 0 to 232")
-            environment = simulation_environment(int(domain))
-            actions.append(LogInfo(msg=f"To reach these nodes: export ROS_DOMAIN_ID={domain}"))
-        return actions + [
-            Node(
-                executable=sys.executable,
-                exec_name=process.name,
-                arguments=list(process.arguments),
-                ros_arguments=list(process.ros_arguments),
-                env=environment,
-                output="screen",
-                on_exit=partial(_on_exit, process.essential),
-            )
-            for process in processes(Settings(**values, **fixed))
-        ]
-
-    declarations = [
-        DeclareLaunchArgument(
-            name, default_value=default, description=_DESCRIPTIONS[name], choices=_CHOICES.get(name)
-        )
-        for name, default in arguments.items()
-    ]
-    return LaunchDescription([*declarations, OpaqueFunction(function=start)])
+def main() -> int:
+    """Answer the request on the command line, and return the exit status."""
+    try:
+        if len(sys.argv) != 2 or not sys.argv[1].startswith("{"):
+            raise InputError("armtrim_graph serves the launch files; use `ros2 launch`")
+        require_extra("ros", "rclpy")
+        require_working_pinocchio()
+        print(json.dumps(plan(**json.loads(sys.argv[1]))))
+    except ArmtrimError as error:
+        print(error, file=sys.stderr)
+        return error._exit_status
+    return 0
 
 
-def _on_exit(essential: bool, event: Any, context: LaunchContext) -> list:
-    refused = event.returncode == InputError._exit_status
-    return [Shutdown()] if (essential or refused) and not context.is_shutdown else []
+def plan(
+    defaults: Mapping[str, str],
+    given: Mapping[str, str],
+    fixed: Mapping[str, Any],
+    pushed_namespace: str,
+) -> dict[str, Any]:
+    """Check a launch file's arguments, and return the processes that they ask for.
+
+    Args:
+        defaults: Every argument of the launch file, with its default.
+        given: Those that the user gave, which override the parameter file.
+        fixed: The settings that the launch file decides itself.
+        pushed_namespace: The namespace of an including launch file.
+    """
+    from armtrim_ros._graph import processes  # it loads Pinocchio
+    from armtrim_ros._settings import settings_from
+
+    arguments = {**defaults, **given}
+    if not arguments["namespace"].startswith("/"):
+        arguments["namespace"] = f"{pushed_namespace.rstrip('/')}/{arguments['namespace']}"
+    environment = None
+    notes = []
+    if "domain" in arguments:
+        domain = arguments.pop("domain")
+        if not (domain.isdecimal() and int(domain) <= MAX_DOMAIN):
+            raise InputError(f"domain '{domain}' is not a number from 0 to {MAX_DOMAIN}")
+        environment = simulation_environment(int(domain))
+        require_loopback_support()
+        notes.append(f"To reach these nodes: export ROS_DOMAIN_ID={domain}")
+    settings = settings_from({**arguments, **fixed}, given={*given, *fixed})
+    return {
+        "python": sys.executable,
+        "environment": environment,
+        "notes": notes,
+        "processes": [asdict(process) for process in processes(settings)],
+    }

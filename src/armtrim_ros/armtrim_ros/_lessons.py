@@ -53,7 +53,7 @@ class VersionFeed:
         self._worker = ThreadPoolExecutor(max_workers=1)
         self._loading: Future[tuple[Note, Version]] | None = None
         self._newest: bytes | None = None  # each message says it all, so a flood needs no queue
-        self._timer = node.create_timer(_POLL_S, self._poll)
+        self._timer = node.every(_POLL_S, self._poll)
         self._timer.cancel()
         node.listen(topics.MODEL, self._on_message, raw=True)
 

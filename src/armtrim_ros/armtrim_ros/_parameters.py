@@ -1,6 +1,13 @@
-"""Every node's parameters."""
+"""Every node's parameters, and what values they take."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from difflib import get_close_matches
+
+from armtrim._errors import InputError, suggestion
+
+Value = str | bool | float | tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -55,15 +62,17 @@ CHOICES = {
     "clock": ("wall", "lockstep"),
     "promotion": ("manual", "automatic"),
 }
+TOLERANCES = (
+    "path_tolerance",
+    "goal_tolerance",
+    "stopped_velocity_tolerance",
+    "goal_time_tolerance",
+)
+# These take one number, or a list. The default of `stiffness` is the profile's.
+LISTS = ("authority", "path_tolerance", "goal_tolerance", "stopped_velocity_tolerance", "stiffness")
 _COMMON = ("robot", "clock", "mode", "simulated")  # the last two decide where the URDF comes from
 NODE_PARAMETERS = {
-    "reference": (
-        *_COMMON,
-        "path_tolerance",
-        "goal_tolerance",
-        "stopped_velocity_tolerance",
-        "goal_time_tolerance",
-    ),
+    "reference": (*_COMMON, *TOLERANCES),
     "dynamics": (*_COMMON, "model", "trim"),
     "policy": (*_COMMON, "model", "trim"),
     "keeper": (*_COMMON, "model", "promotion", "replay"),
@@ -81,3 +90,76 @@ NODE_PARAMETERS = {
     "mapper": (*_COMMON, "cameras", "scene"),
     "player": (*_COMMON, "bag", "out", "speed"),
 }
+
+
+def accepted_names(node: str) -> tuple[str, ...]:
+    """Return the names of all the parameters that a user may give a node."""
+    of_force_control = ("stiffness",) if node == "controller" else ()
+    return (*NODE_PARAMETERS[node], *of_force_control, "use_sim_time")
+
+
+def is_misspelt(name: str, known: Iterable[str]) -> bool:
+    """Return whether a name that no node of ours has is nearly one of the `known` ones."""
+    ours = {each for node in NODE_PARAMETERS for each in accepted_names(node)}
+    return name not in ours and bool(get_close_matches(name, list(known), cutoff=0.8))
+
+
+def parse_value(name: str, value: object) -> Value:
+    """Return a parameter's value in its own type, from text or from what YAML made of it.
+
+    Raises:
+        InputError: If it cannot be a value of that parameter.
+    """
+    if name in LISTS:
+        return _parse_list(name, value)
+    default = False if name == "use_sim_time" else PARAMETERS[name].default
+    if isinstance(default, bool):
+        return parse_switch(name, value)
+    if isinstance(default, str):
+        return _parse_text(name, value)
+    number = _number(value)
+    if name == "priority":
+        if number not in range(100):
+            raise InputError(f"priority '{value}' should be 0 (normal) or 1 to 99 (real time)")
+        return int(number)
+    if not (0 <= number < math.inf or number == default):
+        raise InputError(f"{name} '{value}' should be zero or a positive number")
+    return number
+
+
+def parse_switch(name: str, value: object) -> bool:
+    """Return true or false, written in any letter case."""
+    word = str(value).lower()
+    if word not in ("true", "false"):
+        raise InputError(f"{name} '{value}' should be true or false")
+    return word == "true"
+
+
+def require_choice(name: str, value: str) -> None:
+    """Refuse a value that is not among a parameter's `CHOICES`."""
+    if value not in CHOICES[name]:
+        raise InputError(f"unknown {name} '{value}'; {suggestion(value, CHOICES[name])}")
+
+
+def _parse_text(name: str, value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise InputError(f"{name} '{value}' should be text; put it in quotes")
+    if name in CHOICES:
+        require_choice(name, str(value))
+    return str(value)
+
+
+def _parse_list(name: str, value: object) -> tuple[float, ...]:
+    items = value if isinstance(value, list | tuple) else str(value).strip("[]").split(",")
+    numbers = tuple(map(_number, items))
+    if not numbers or any(map(math.isnan, numbers)):
+        raise InputError(f"{name} '{value}' should be a number, or numbers with commas between")
+    return numbers
+
+
+def _number(value: object) -> float:
+    """NaN for anything that is not a number."""
+    try:
+        return float(str(value))
+    except ValueError:
+        return math.nan

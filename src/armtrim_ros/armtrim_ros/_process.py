@@ -7,10 +7,12 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
+from itertools import pairwise
 
 from armtrim._errors import ArmtrimError, InputError, require_extra, suggestion
-from armtrim_ros._network import avoid_shared_memory, keep_to_loopback
-from armtrim_ros._parameters import NODE_PARAMETERS
+from armtrim._installation import require_working_pinocchio
+from armtrim_ros._network import keep_to_loopback, prepare_ros, require_loopback_support
+from armtrim_ros._parameters import NODE_PARAMETERS, accepted_names, is_misspelt
 
 _POLL_S = 0.02
 _EXIT_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -26,14 +28,18 @@ def main(names: Sequence[str]) -> int:
         for name in names or [""]:
             if name not in NODE_PARAMETERS:
                 raise InputError(f"unknown node '{name}'; {suggestion(name, NODE_PARAMETERS)}")
-        require_extra("ros", "rclpy")
+        _require_known_parameters(names, sys.argv)
+        require_working_pinocchio()
         if {"planner", "mapper"} & set(names):
             require_extra("motion", "numba")
         if {"sim", "camera"} & set(names):
             require_extra("sim", "mujoco")
-        if {"sim", "player", "camera"} & set(names):
+        stands_in_for_an_arm = {"sim", "player", "camera"} & set(names)
+        if stands_in_for_an_arm:
             keep_to_loopback()
-        avoid_shared_memory()
+        prepare_ros()
+        if stands_in_for_an_arm:
+            require_loopback_support()
         _spin(names, signals)
     except ArmtrimError as error:
         print(f"armtrim {' '.join(names)}: {error}", file=sys.stderr)
@@ -42,6 +48,19 @@ def main(names: Sequence[str]) -> int:
         for number in _EXIT_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
     return 0
+
+
+def _require_known_parameters(nodes: Sequence[str], words: Sequence[str]) -> None:
+    """ROS would ignore `-p athority:=0.25`, and the arm would get the whole trim.
+
+    An including launch file may give every node parameters of its own, so only a name that is
+    nearly one of ours counts as a mistake.
+    """
+    known = [name for node in nodes for name in accepted_names(node)]
+    for flag, rule in pairwise(words):
+        name = rule.partition(":=")[0].rpartition(":")[2]
+        if flag in ("-p", "--param") and is_misspelt(name, known):
+            raise InputError(f"unknown parameter '{name}'; {suggestion(name, known)}")
 
 
 def _spin(names: Sequence[str], signals: list[int]) -> None:

@@ -92,7 +92,7 @@ class SimDriver:
     def _on_switch(self, request: Any, response: Any) -> Any:
         drive, flag = self._node.drive, isinstance(request, SetBool.Request)
         if flag:
-            names = ([drive.controller], [str(drive.safety.stock_controller)])
+            names = ([drive.controller], [drive.stock_controllers[0]])
             start, stop = names[::-1] if request.data else names
         else:
             start, stop = request.activate_controllers, request.deactivate_controllers

@@ -77,15 +77,23 @@ def states(robot: Robot) -> Topic:
     return replace(STATES, name=robot._profile.topics.states)
 
 
-def stock_command(robot: Robot) -> Topic:
-    """Where the stock trajectory controller listens."""
+def stock_commands(robot: Robot) -> dict[str, Topic]:
+    """Return the topic of each trajectory controller that may have the arm before armtrim does."""
     drive = drive_of(robot)
-    if drive.streams:
-        return hardware_command(robot)
     # Controllers of one manager share a namespace.
-    beside_ours = drive.command.topic.rsplit("/", 2)[:-2]
-    name = "/".join([*beside_ours, str(drive.safety.stock_controller), "joint_trajectory"])
-    return Topic(name, JointTrajectory, 1, internal=False)
+    namespace = drive.command.topic.rsplit("/", 2)[:-2]
+    found = {}
+    for name in (*drive.command.replaces, *drive.stock_controllers):
+        topic = "/".join([*namespace, name, "joint_trajectory"])
+        found[name.rpartition("/")[2]] = Topic(topic, JointTrajectory, 1, internal=False)
+    return found
+
+
+def stock_command(robot: Robot) -> Topic:
+    """Return the topic of the stock trajectory controller that the simulated arm has."""
+    if drive_of(robot).streams:
+        return hardware_command(robot)
+    return next(iter(stock_commands(robot).values()))
 
 
 def running(robot: Robot) -> Topic | None:

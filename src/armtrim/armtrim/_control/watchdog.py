@@ -20,5 +20,5 @@ class Watchdog:
         self._silent_s = 0.0
 
     def poll(self, now_s: float) -> None:
-        self._silent_s += min(now_s - self._polled_at, self._longest_step_s)
+        self._silent_s += min(max(now_s - self._polled_at, 0.0), self._longest_step_s)
         self._polled_at = now_s

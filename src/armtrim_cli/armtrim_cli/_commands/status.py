@@ -10,22 +10,30 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from armtrim._errors import ArmtrimError, require_extra
+from armtrim._errors import ArmtrimError
 from armtrim_cli._console import console, printable, show
-from armtrim_ros._board import SILENT_AFTER_S, Board, Row
+from armtrim_ros._board import Board, Row
+from armtrim_ros._network import prepare_ros
 
 REFRESH_S = 0.25
-_STYLES = {"ok": "green", "warning": "yellow", "error": "bold red", "silent": "bold red"}
+LISTEN_S = 3.0  # once a node is found, for the others to be found too
+_STYLES = {
+    "ok": "green",
+    "waiting": "dim",
+    "warning": "yellow",
+    "error": "bold red",
+    "silent": "bold red",
+}
 
 
 def run_status(namespace: str, once: bool, as_json: bool) -> None:
-    require_extra("ros", "rclpy")
+    prepare_ros()
     from armtrim_ros._onlooker import DISCOVERY_S, looking_on
     from armtrim_ros._topics import DIAGNOSTICS
 
     terminal = console()
     with looking_on("status", namespace) as onlooker:
-        board, node = Board(namespace, time.monotonic()), onlooker.node
+        board, node = Board(namespace), onlooker.node
         node.create_subscription(
             DIAGNOSTICS.kind,
             DIAGNOSTICS.name,
@@ -46,8 +54,9 @@ def run_status(namespace: str, once: bool, as_json: bool) -> None:
                     onlooker.wait(REFRESH_S)
                     live.update(_table(rows()), refresh=True)
             return
-        onlooker.wait(DISCOVERY_S, rows)
-        onlooker.wait(SILENT_AFTER_S)
+        if onlooker.wait(DISCOVERY_S, rows):
+            onlooker.wait(LISTEN_S)
+            onlooker.wait(2 * DISCOVERY_S, lambda: all(row.level != "waiting" for row in rows()))
         last = rows()
     if as_json:
         show({"nodes": [asdict(row) for row in last]}, as_json)

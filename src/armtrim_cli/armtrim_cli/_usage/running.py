@@ -1,10 +1,9 @@
 """Commands that run the nodes and watch them."""
 
-from dataclasses import replace
 from enum import Enum
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Context, Option, Typer
 
 from armtrim_cli._usage.options import DEPLOY, Json, Model, Namespace, Profile, number
 
@@ -23,6 +22,7 @@ class Promotion(str, Enum):
 
 @app.command(rich_help_panel=DEPLOY)
 def run(
+    context: Context,
     robot: Profile,
     model: Model = "",
     mode: Annotated[
@@ -49,14 +49,40 @@ def run(
         bool, Option("--composed", help="Run dynamics, policy and controller on one thread.")
     ] = False,
     namespace: Namespace = "",
+    params_file: Annotated[
+        str, Option(help="A ROS parameter file. The options that you give override it.")
+    ] = "",
+    use_sim_time: Annotated[
+        bool, Option("--use-sim-time", help="Follow /clock, as Gazebo publishes it.")
+    ] = False,
+    log_level: Annotated[str, Option(help="debug, info, warn, error or fatal.")] = "info",
 ) -> None:
     """Start the nodes beside a running ros2_control, until Ctrl-C."""
     from armtrim_cli._commands.run import run_graph
-    from armtrim_ros._graph import Settings, parse_shares
+    from armtrim_ros._settings import settings_from
 
-    graph = Settings(robot, model, mode.value, adapt=adapt, composed=composed, namespace=namespace)
-    graph = replace(graph, promotion=promotion.value, trainer=not no_trainer, alternate_s=alternate)
-    run_graph(replace(graph, authority=parse_shares(authority), cpus=cpus, priority=priority))
+    arguments = {
+        "robot": robot,
+        "model": model,
+        "mode": mode.value,
+        "authority": authority,
+        "cpus": cpus,
+        "priority": priority,
+        "adapt": adapt,
+        "promotion": promotion.value,
+        "trainer": not no_trainer,
+        "alternate_s": alternate,
+        "composed": composed,
+        "namespace": namespace,
+        "params_file": params_file,
+        "use_sim_time": use_sim_time,
+        "log_level": log_level,
+    }
+    sources = {name: context.get_parameter_source(name) for name in context.params}
+    given = {name for name, source in sources.items() if source and source.name == "COMMANDLINE"}
+    if "alternate" in given:
+        given.add("alternate_s")
+    run_graph(settings_from(arguments, given))
 
 
 @app.command(rich_help_panel=DEPLOY)

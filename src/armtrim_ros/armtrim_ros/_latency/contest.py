@@ -53,7 +53,7 @@ def _start(
     )
     graph = [process for process in processes(settings) if process.name != "sim"]
     if name == "echo":
-        graph = [Process(name, ("-m", "armtrim_ros._latency.echo"), (), essential=True)]
+        graph = [Process(name, ("-m", "armtrim_ros._latency.echo"), essential=True)]
     domain = stack.enter_context(spare_domain())
     nodes = stack.enter_context(Supervisor(graph, simulation_environment(domain), log))
     client = stack.enter_context(connected(nodes, domain))

@@ -1,15 +1,18 @@
 """What every node has: parameters, the robot, topics and a status."""
 
+import time as wall
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
+from rclpy.clock import Clock, ClockType
 from rclpy.exceptions import InvalidParameterTypeException
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 from rclpy.publisher import Publisher
 from rclpy.subscription import Subscription
+from rclpy.timer import Timer
 
 from armtrim._arrays import Array
 from armtrim._errors import InputError
@@ -20,9 +23,8 @@ from armtrim._robot.load import load_robot
 from armtrim._robot.robot import drive_of
 from armtrim_ros import _topics as topics
 from armtrim_ros._description import as_described
-from armtrim_ros._graph import require_choice
 from armtrim_ros._messages import NameOrder
-from armtrim_ros._parameters import CHOICES, NODE_PARAMETERS, PARAMETERS
+from armtrim_ros._parameters import CHOICES, LISTS, NODE_PARAMETERS, PARAMETERS, require_choice
 from armtrim_ros._windows import Windows
 
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
@@ -42,12 +44,26 @@ class ArmNode(Node):
             self.robot = as_described(self, self.robot, live=self.value("mode") == "live")
         self.joints = NameOrder(self.robot.joints)
         self.lockstep = self.value("clock") == "lockstep"
+        self._wall_clock = Clock(clock_type=ClockType.STEADY_TIME)
         self._report: tuple[bytes, str, Mapping[str, object]] = (OK, "running", {})
         self._diagnostics = self.publisher(topics.DIAGNOSTICS)
-        self.create_timer(STATUS_PERIOD_S, self._publish_status)
+        self.every(STATUS_PERIOD_S, self._publish_status)
 
     def value(self, parameter: str) -> Any:
         return self.get_parameter(parameter).value
+
+    def every(self, period_s: float, callback: Callable[[], None]) -> Timer:
+        """Start a timer on wall time, so that the node answers while a simulator is paused."""
+        return self.create_timer(period_s, callback, clock=self._wall_clock)
+
+    @property
+    def on_sim_time(self) -> bool:
+        """Whether the arm's time is that of /clock. In lockstep nothing is timed at all."""
+        return self.value("use_sim_time") and not self.lockstep
+
+    def now(self) -> float:
+        """Return the time in seconds by which to judge whether the arm has gone silent."""
+        return self.get_clock().now().nanoseconds / 1e9 if self.on_sim_time else wall.monotonic()
 
     def on_changes(self, take: Callable[[dict[str, Any]], None]) -> None:
         """`take` gets parameters' new values before they are set, and may refuse them."""
@@ -120,7 +136,7 @@ class ArmNode(Node):
         descriptor = ParameterDescriptor(
             description=parameter.description, read_only=not parameter.writable
         )
-        descriptor.dynamic_typing = name == "authority"  # one number, or one for each joint
+        descriptor.dynamic_typing = name in LISTS
         try:
             value = self.declare_parameter(name, parameter.default, descriptor).value
         except InvalidParameterTypeException as error:

@@ -14,7 +14,7 @@ from armtrim._control.watchdog import Watchdog
 from armtrim._errors import InputError
 from armtrim._logs import SIMULATOR_FRAME
 from armtrim_ros import _topics as topics
-from armtrim_ros._graph import require_fit_for_hardware
+from armtrim_ros._graph import can_switch, require_fit_for_hardware
 from armtrim_ros._handover import Handover
 from armtrim_ros._messages import doubles, write_stream
 from armtrim_ros._nodes.base import OK, ArmNode
@@ -24,6 +24,7 @@ from armtrim_ros._states import State, StateReader
 WATCH_PERIOD_S = 0.02
 MAX_BRAKING_S = 2.0
 LET_GO_S = 0.1
+MAX_CLOCK_LAG_S = 1.0
 STOPPED = "the robot is not running its program"
 
 
@@ -47,11 +48,10 @@ class CommanderNode(ArmNode):
         self._pauses: list[tuple[float, Future]] = []
         self._shown: tuple[bytes, str] | None = None
         self._hardware = self.publisher(topics.hardware_command(self.robot)) if self.live else None
-        switches = self.live and self.drive.safety.stock_controller and not self.lockstep
-        self.handover = Handover(self) if switches else None
+        self.handover = Handover(self) if self._may_switch(name) else None
         if running := topics.running(self.robot):
             self.listen(running, self._on_running)
-        self.create_timer(WATCH_PERIOD_S, self.watch)
+        self.every(WATCH_PERIOD_S, self.watch)
         self._refusals = favour(self.value("cpus"), self.value("priority"))
         for refusal in self._refusals:
             self.get_logger().warning(refusal)
@@ -59,6 +59,14 @@ class CommanderNode(ArmNode):
     @property
     def blind(self) -> bool:
         return self.sight.expired and not self.lockstep
+
+    @property
+    def clock_problem(self) -> str:
+        """Silence is measured on /clock under use_sim_time, so that must be the states' clock."""
+        states = self.core.states
+        if not self.on_sim_time or states.time - self.now() < MAX_CLOCK_LAG_S:
+            return ""
+        return "use_sim_time is set, but /clock does not keep up with the joint states' stamps"
 
     def read_state(self, content: bytes) -> tuple[float, State] | None:
         """A gripper's own messages give None, and so do not feed the watchdog."""
@@ -105,16 +113,18 @@ class CommanderNode(ArmNode):
 
     def pause(self, duration_s: float) -> Future:
         """For a service to await. The arm is commanded meanwhile."""
-        self._pauses.append((wall.monotonic() + duration_s, Future(executor=self.executor)))
+        self._pauses.append((self.now() + duration_s, Future(executor=self.executor)))
         return self._pauses[-1][1]
 
     def watch(self) -> None:
-        core, now = self.core, wall.monotonic()
+        core, now = self.core, self.now()
         self.sight.poll(now)
         while self._pauses and now > self._pauses[0][0]:
             self._pauses.pop(0)[1].set_result(None)
         if self.blind:
             core.abandon(self.silence)
+        elif self.clock_problem:
+            core.hold(self.clock_problem)
         elif not self.running:  # the hold follows the arm, wherever it is put meanwhile
             core.abandon(STOPPED, blocked=True)
         if core.mode is not Mode.IDLE and (self.blind or self._let_go_at < math.inf):
@@ -135,12 +145,11 @@ class CommanderNode(ArmNode):
         if self.lockstep or core.mode is Mode.IDLE:
             return True
         overdue = now > self.exit_asked_at + MAX_BRAKING_S
-        if overdue and self.handover and not self.switch_problem:
+        switches = self._switches_back and not (self.drive.streams and self.blind)
+        if overdue and switches and not self.switch_problem:
             self._leave()
         elif (
-            overdue
-            or self.switch_problem
-            or (not self.handover and (core.states.at_rest or self.blind))
+            overdue or self.switch_problem or (not switches and (core.states.at_rest or self.blind))
         ):
             self._let_go_at = min(self._let_go_at, now)
         return now > self._let_go_at + LET_GO_S and not core.braking_blind
@@ -161,16 +170,36 @@ class CommanderNode(ArmNode):
         elif changed:
             self.get_logger().warning(message)
 
+    def _may_switch(self, name: str) -> bool:
+        if not self.live or self.lockstep:
+            return False
+        if not self.drive.streams:
+            return bool(self.drive.stock_controllers)
+        # A trajectory controller holds the arm by itself, so the guard leaves it active.
+        if self.simulated or name == "guard":
+            return False
+        if self.drive.command.replaces and not can_switch():
+            cause = "controller_manager_msgs does not import, so armtrim cannot switch controllers"
+            self.get_logger().warning(f"{cause}: activate {self.drive.controller} yourself")
+        return can_switch()
+
+    @property
+    def _switches_back(self) -> bool:
+        return self.handover is not None and self.handover.must_switch_back
+
     def _fault_hands_back(self) -> bool:
         return bool(self.core.fault) and self.drive.safety.on_fault == "hand_back"
 
     def _leave(self) -> None:
-        if self.drive.streams:
-            # A stopped robot may yet be moved by hand, and must not be pulled back from there.
-            if not self.blind and (self.running or self.leaving):
-                self.core.release()
-        elif self.handover and not self.handover.busy:
+        # A stopped robot may yet be moved by hand, and must not be pulled back from there.
+        if self.drive.streams and (self.blind or not (self.running or self.leaving)):
+            return
+        if self.handover and self.handover.busy:
+            return
+        if self.handover and self._switches_back:
             self.handover.give(self._held, self._on_given)
+        elif self.drive.streams:
+            self.core.release()
 
     def _held(self) -> tuple[float, Array, Array] | None:
         states, output = self.core.states, self._output
@@ -180,7 +209,7 @@ class CommanderNode(ArmNode):
 
     def _on_given(self, problem: str) -> None:
         self.switch_problem = problem
-        if not self.switch_problem:
+        if self.drive.streams or not problem:  # a trajectory controller needs no more from us
             self.core.release()
 
     def _on_running(self, message: Bool) -> None:

@@ -195,6 +195,7 @@ class ControllerNode(CommanderNode):
             (self.exit_asked_at < math.inf, "the controller is exiting"),
             (self.handover and self.handover.busy, "the controllers are being switched"),
             (self.blind, self.silence),
+            (self.clock_problem, self.clock_problem),
             (not self.running, STOPPED),
             (self._unguarded, "the guard is not answering"),
         ):

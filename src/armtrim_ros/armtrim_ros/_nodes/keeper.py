@@ -45,7 +45,7 @@ class KeeperNode(ArmNode):
         self.listen(topics.CANDIDATE, self._on_round, raw=True)
         for name, act in (("promote", self._promote), ("rollback", self._roll_back)):
             self.create_service(Trigger, f"armtrim/{name}", partial(self._on_request, name, act))
-        self.create_timer(STATUS_PERIOD_S, self._show)
+        self.every(STATUS_PERIOD_S, self._show)
         if self.lockstep:
             self._watch.start()
         self._show()

@@ -33,7 +33,7 @@ class LearnerNode(ArmNode):
         self._pairs = Pairing(lambda time, *pair: self.gate.submit(time, self._sample(time, *pair)))
         self.listening = False
         self._listen_once_needed()
-        self.create_timer(0.5, self._listen_once_needed)
+        self.every(0.5, self._listen_once_needed)
 
     @property
     def needs_states(self) -> bool:

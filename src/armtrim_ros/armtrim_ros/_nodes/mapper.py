@@ -56,7 +56,7 @@ class MapperNode(ArmNode):
         self.listen(topics.states(self.robot), self._on_state, raw=True)
         self.create_service(Trigger, "armtrim/clear_map", self._on_clear)
         self.on_changes(self._take_changes)
-        self.create_timer(self._period_s, self._update)
+        self.every(self._period_s, self._update)
         self.report(WARN, "waiting for the cameras")
 
     def _hold(self, path: str) -> None:

@@ -66,9 +66,9 @@ class PlannerNode(ArmNode):
         self.listen(POSE_GOAL, partial(self._on_goal, self._pose_goal))
         if self.value("cameras"):
             self.listen(topics.MAP, self._on_map)
-            self.create_timer(WATCH_S, self._watch_map)
+            self.every(WATCH_S, self._watch_map)
         self.on_changes(self._take_changes)
-        self.create_timer(POLL_S, self._poll)
+        self.every(POLL_S, self._poll)
         for warning in self._pilot.planner.warnings:
             self.get_logger().warning(warning)
         self.report(OK, "waiting for a goal", {"answered": 0})

@@ -41,7 +41,7 @@ class PlayerNode(ArmNode):
         self._publish_window = self.window_publisher(topics.REFERENCE_WINDOW)
         self.listen(topics.CUE, self._on_cue)
         self.listen(topics.COMMAND, self._on_command)
-        self.create_timer(0.002, self._advance)
+        self.every(0.002, self._advance)
         for warning in self._log.warnings:
             self.get_logger().warning(warning)
 

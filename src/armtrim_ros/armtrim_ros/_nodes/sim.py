@@ -34,10 +34,10 @@ class SimNode(ArmNode):
             self._pace_s = self.drive.period_s / speed if speed > 0 else 0.0
             self._clocks = self.create_publisher(Clock, "clock", 1)
             self.listen(topics.COMMAND, self._on_command)
-            self.create_timer(self._pace_s or 0.02, self._step_if_answered)
+            self.every(self._pace_s or 0.02, self._step_if_answered)
             self._driver.publish()
         else:
-            self.create_timer(self.drive.period_s, self._keep_up)
+            self.every(self.drive.period_s, self._keep_up)
 
     def _on_command(self, message: JointState) -> None:
         if message.header.stamp == stamp_at(self._driver.time):
