@@ -1,6 +1,15 @@
+import sys
+from pathlib import Path
+
 from setuptools import find_packages, setup
 
 NAME = "armtrim_cli"
+
+# setuptools writes this interpreter into each executable's first line. apt's colcon runs under the
+# system's Python, which lacks the dependencies that bootstrap.py installed.
+BOOTSTRAPPED_PYTHON = Path(__file__).resolve().parents[2] / ".environment" / "bin" / "python"
+if BOOTSTRAPPED_PYTHON.exists():
+    sys.executable = str(BOOTSTRAPPED_PYTHON)
 
 setup(
     name=NAME,

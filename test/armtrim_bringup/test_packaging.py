@@ -1,9 +1,11 @@
 import ast
+import os
 import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 from lxml import etree
@@ -22,6 +24,10 @@ PACKAGE_DATA = [
 LISTED_AS = {"PIL": "pil", "torch": "pytorch", "hppfcl": "coal", "backports": "backports.zstd"}
 RIVALS = {"adam", "ompl", "open3d", "pink", "stable_baselines3", "toppra"}
 RUN_NOT_IMPORTED = {"armtrim_bringup", "ros2launch"}
+COLCON = [sys.executable, "-m", "colcon"]
+WALL_TIME_PACKAGES = {"armtrim_ros", "armtrim_bringup", "armtrim_cli"}
+OLD_PROFILE_VARIABLE = "FASTRTPS_DEFAULT_PROFILES_FILE"
+NEW_PROFILE_VARIABLE = "FASTDDS_DEFAULT_PROFILES_FILE"
 
 
 def imported_by(folder):
@@ -45,17 +51,22 @@ def test_a_package_lists_just_what_it_imports(package):
     listed = {re.sub("^python3-|-pip$", "", key) for key in manifest.xpath("//exec_depend/text()")}
     for comment in manifest.xpath("//comment()"):
         listed |= {*comment.text.removeprefix(" Without a rosdep key: ").strip().split(", ")}
+    if package == "armtrim_bringup":
+        imported.add("armtrim_ros")  # The launch files run its executables.
     assert listed - RUN_NOT_IMPORTED == imported
+
+
+def copy_clone(destination):
+    litter = shutil.ignore_patterns(".*", "build", "install", "log", "out", "__pycache__")
+    shutil.copytree(ROOT, destination, symlinks=True, ignore=litter)
 
 
 def test_colcon_builds_a_workspace_that_works_without_its_sources(tmp_path):
     source = tmp_path / "src" / "armtrim"
-    litter = shutil.ignore_patterns(".*", "build", "install", "log", "out", "__pycache__")
-    shutil.copytree(ROOT, source, symlinks=True, ignore=litter)
-    colcon = [sys.executable, "-m", "colcon"]
-    subprocess.run([*colcon, "build"], cwd=tmp_path, check=True, capture_output=True)
+    copy_clone(source)
+    subprocess.run([*COLCON, "build"], cwd=tmp_path, check=True, capture_output=True)
     one_package = [
-        *colcon,
+        *COLCON,
         "test",
         "--packages-select",
         "armtrim_sim",
@@ -66,7 +77,10 @@ def test_colcon_builds_a_workspace_that_works_without_its_sources(tmp_path):
     assert results.xpath("//testcase[contains(@classname, 'test_camera')]")
     shutil.rmtree(source)
     install = tmp_path / "install"
-    assert {path.name for path in install.glob("armtrim_ros/lib/armtrim_ros/*")} == NODES
+    executables = {path.name for path in install.glob("armtrim_ros/lib/armtrim_ros/*")}
+    assert executables == {*NODES, "armtrim_graph"}
+    profile = fast_dds_settings(tmp_path, ROS_DISTRO="jazzy")[OLD_PROFILE_VARIABLE]
+    assert Path(profile).is_file()
     assert "armtrim_ros/no_shared_memory.xml" in PACKAGE_DATA
     assert all(any(install.glob(f"*/lib/*/*-packages/{name}")) for name in PACKAGE_DATA)
     program = "from armtrim._files import *; print(__import__('armtrim').__file__, shipped('urdf'))"
@@ -77,6 +91,90 @@ def test_colcon_builds_a_workspace_that_works_without_its_sources(tmp_path):
     printed = subprocess.check_output(["bash", "-ec", script], cwd=tmp_path, text=True).split()
     assert all(path.startswith(str(install)) for path in printed[:2])
     assert (tmp_path / "model" / "reports" / "0001.html").exists()
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """A clone that is its own workspace, built with links by a colcon outside its .environment."""
+    folder = tmp_path_factory.mktemp("workspace") / "armtrim"
+    copy_clone(folder)
+    (folder / ".environment").symlink_to(sys.prefix)
+    build = [*COLCON, "build", "--symlink-install"]
+    subprocess.run(build, cwd=folder, check=True, capture_output=True)
+    return folder
+
+
+def fast_dds_settings(workspace, shell="bash", **variables):
+    """The Fast DDS variables that a new shell exports once it has sourced the workspace."""
+    command = [shutil.which(shell), "-c", f". install/local_setup.{shell} && env"]
+    environment = {"PATH": os.defpath, **variables}
+    printed = subprocess.check_output(command, cwd=workspace, env=environment, text=True)
+    return dict(re.findall("^(FAST.*?)=(.*)", printed, re.MULTILINE))
+
+
+def test_executables_run_in_the_environment_that_bootstrap_made(clone):
+    executables = [*clone.glob("install/armtrim_ros/lib/armtrim_ros/*")]
+    executables.append(clone / "install/armtrim_cli/bin/armtrim")
+    first_lines = {path.read_text().splitlines()[0] for path in executables}
+    assert first_lines == {f"#!{clone}/.environment/bin/python"}
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh"])
+@pytest.mark.parametrize(
+    ("distro", "variable"),
+    [
+        ("humble", OLD_PROFILE_VARIABLE),
+        ("jazzy", OLD_PROFILE_VARIABLE),
+        ("kilted", NEW_PROFILE_VARIABLE),
+        ("lyrical", NEW_PROFILE_VARIABLE),
+    ],
+)
+def test_sourcing_the_workspace_selects_the_fast_dds_profile(clone, shell, distro, variable):
+    if shutil.which(shell) is None:
+        pytest.skip(f"{shell} is not installed")
+    settings = fast_dds_settings(clone, shell, ROS_DISTRO=distro)
+    assert settings.keys() == {variable}
+    profile = ROOT / "src/armtrim_ros/armtrim_ros/no_shared_memory.xml"
+    assert Path(settings[variable]).read_text() == profile.read_text()
+
+
+@pytest.mark.parametrize("distro", ["jazzy", "kilted"])
+@pytest.mark.parametrize(
+    "variable", [OLD_PROFILE_VARIABLE, NEW_PROFILE_VARIABLE, "FASTDDS_BUILTIN_TRANSPORTS"]
+)
+def test_the_users_fast_dds_settings_are_left_alone(clone, distro, variable):
+    own = {variable: "mine"}
+    assert fast_dds_settings(clone, ROS_DISTRO=distro, **own) == own
+
+
+def packages_that_may_run_beside(package, clone, *options):
+    """colcon runs two packages at once unless one depends on the other."""
+    names = [*COLCON, "--log-base", os.devnull, "list", "--names-only", *options]
+    packages = set(subprocess.check_output(names, cwd=clone, text=True).split())
+    for relation in ("--packages-up-to", "--packages-above"):
+        related = subprocess.check_output([*names, relation, package], cwd=clone, text=True)
+        packages -= set(related.split())
+    return packages
+
+
+@pytest.mark.parametrize("package", sorted(WALL_TIME_PACKAGES))
+def test_nothing_runs_beside_the_wall_time_tests(clone, package):
+    assert packages_that_may_run_beside(package, clone) == set()
+
+
+def test_without_colcon_meta_training_would_run_beside_them(clone):
+    assert "armtrim_learn" in packages_that_may_run_beside("armtrim_ros", clone, "--metas")
+
+
+@pytest.mark.parametrize("plugin", ["launch_testing", "launch_ros", "launch_pytest"])
+def test_the_pytest_plugins_of_a_sourced_ros_are_not_loaded(tmp_path, plugin):
+    record = tmp_path / "ros_plugin-1.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text("Name: ros_plugin\nVersion: 1\n")
+    (record / "entry_points.txt").write_text(f"[pytest11]\n{plugin} = fails_to_import\n")
+    python_path = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
+    collect = [sys.executable, "-m", "pytest", "--collect-only", "test/armtrim/test_errors.py"]
+    subprocess.run(collect, cwd=ROOT, env={**os.environ, "PYTHONPATH": python_path}, check=True)
 
 
 def test_the_wheel_holds_the_packages_and_their_data(tmp_path):
