@@ -12,8 +12,8 @@ command:
   kind: trajectory
   interface: position
   topic: joint_trajectory_controller/joint_trajectory
-# In N m, but the sign is unconfirmed: `armtrim check` compares it with gravity.
-effort: {scale: 1.0, includes_gravity: true}
+# The driver reports N m, with the sign reversed.
+effort: {scale: -1.0, includes_gravity: true}
 limits:
   torque: [39, 39, 39, 39, 9, 9, 9]
   deceleration: [5, 5, 5, 5, 10, 10, 10]

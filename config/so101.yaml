@@ -2,7 +2,6 @@
 format: 1
 urdf: ../urdf/so101.urdf
 simulator: feetech
-# Some descriptions end each name in _joint.
 joints: [shoulder_pan, shoulder_lift, elbow_flex, wrist_flex, wrist_roll]
 home: [0.0, -0.3, 0.2, 0.4, 0.0]
 rate_hz: 50

@@ -28,7 +28,7 @@ VENDORS = {
     "open_manipulator_x": "expanded/open_manipulator_x.urdf",
     "so101": "so_arm/SO101/so101_new_calib.urdf",
 }
-ARMS = [*VENDORS, "ur5e_torque", "ur5e_effort"]
+ARMS = [*VENDORS, "ur5e_torque", "ur5e_effort", "so101_so_arm100", "so101_physical_ai"]
 
 
 def vendor_torque(path, joints, position, velocity, acceleration):
@@ -60,7 +60,8 @@ def test_a_profile_can_drive_under_any_namespace_from_a_pose_with_room(name):
     robot = load_robot(name)
     drive, limits = drive_of(robot), robot._limits
     names = [drive.command.topic, *drive.topics.model_dump().values()]
-    assert not any(str(topic).startswith("/") for topic in names)
+    if name != "so101_physical_ai":  # its stack always has a namespace
+        assert not any(str(topic).startswith("/") for topic in names)
     assert np.minimum(robot._home - limits.lower, limits.upper - robot._home).min() > 1
     assert (np.abs(RigidBody(robot).gravity(robot._home[None])) < limits.torque / 2).all()
 
@@ -100,6 +101,24 @@ def test_the_shipped_files_pass_the_check(name):
     findings = check_files(robot, nominal_version(robot)) + check_controllers(robot, drive, seen)
     assert [finding for finding in findings if finding.level != "ok"] == []
     assert manager["update_rate"] == robot._profile.rate_hz
+
+
+@pytest.mark.parametrize("name", ARMS)
+def test_the_controller_files_suit_streaming_on_every_release(name):
+    robot = load_robot(name)
+    drive = drive_of(robot)
+    nodes = yaml.safe_load((ROOT / "config" / "controllers" / f"{name}.yaml").read_text())
+    manager = flat(nodes["/**/controller_manager"]["ros__parameters"])
+    assert {kind for key, kind in manager.items() if key.endswith(".type")} <= {
+        "joint_trajectory_controller/JointTrajectoryController",
+        "forward_command_controller/ForwardCommandController",
+    }
+    settings = flat(nodes[f"/**/{drive.controller}"]["ros__parameters"])
+    assert tuple(settings["joints"]) == robot.joints
+    if drive.streams:
+        assert settings["allow_trajectory_replacement"] is False
+    if name in ("ur5e", "ur10e"):
+        assert settings["speed_scaling.state_interface"] == ""
 
 
 def flat(parameters, prefix=""):

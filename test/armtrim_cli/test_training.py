@@ -11,7 +11,7 @@ from armtrim._model.physics import Physics
 from armtrim._model.servo import Servos
 from armtrim._model.store import ModelFolder
 from armtrim._model.version import new_version, nominal_version
-from armtrim_cli._commands.arms import reference_arm
+from armtrim_cli._commands.arms import arm_to_simulate
 from armtrim_cli._commands.evaluate import run_evaluate, rungs_of
 from armtrim_cli._commands.train import run_train
 from page_support import HOSTILE, page_text, rename
@@ -120,7 +120,15 @@ def test_what_can_have_no_twin_is_refused(profile, command):
     assert "takes velocities" in armtrim(*options, status=2).stderr
 
 
-def test_ur5e_means_the_reference_arm_unless_the_model_is_of_its_servos(tmp_path):
-    assert reference_arm("ur5e", ModelFolder(tmp_path)) == "ur5e_reference"
-    ModelFolder(tmp_path).add(with_servos(load_robot("ur5e"), "recorded"))
-    assert reference_arm("ur5e", ModelFolder(tmp_path)) == "ur5e"
+def test_ur5e_is_the_arm_that_takes_positions_for_every_command(tmp_path):
+    assert arm_to_simulate("ur5e", None)._profile == load_robot("ur5e")._profile
+    log = tmp_path / "log.csv"
+    armtrim("simulate", "--robot", "ur5e_reference", "--seconds", 8, "--out", log)
+    for words in (
+        ("demo", "--out", tmp_path / "demo"),
+        ("press", "--out", tmp_path / "press.html"),
+        ("evaluate", "--model", "ur5e"),
+        ("identify", log, "--model", tmp_path / "model"),
+    ):
+        assert "--robot ur5e_reference" in armtrim(*words, "--robot", "ur5e", status=2).stderr
+    assert list(tmp_path.iterdir()) == [log]

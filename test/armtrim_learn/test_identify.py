@@ -18,6 +18,7 @@ from armtrim._model.actuator import BACKLASH, COULOMB, ROTOR, VISCOUS
 from armtrim._model.rigid import RigidBody
 from armtrim._model.version import new_version
 from armtrim._robot.load import with_joints
+from armtrim_cli._reports.verdict import warnings
 from armtrim_learn._identification.consistent import is_physical, minimise
 from armtrim_learn._identification.identify import identify
 from armtrim_learn._identification.plausibility import (
@@ -67,6 +68,34 @@ def test_the_model_tracks_an_unseen_motion_far_better(arm, fit):
 
 def test_effort_of_the_wrong_sign_is_noticed(arm, log):
     assert list(identify(arm, [replace(log, effort=log.effort * [1, -1])]).reversed) == [0, 1]
+
+
+def test_hysteresis_is_not_taken_for_a_wrong_sign_where_gravity_confirms_it(arm):
+    time = np.arange(600) / 100
+    phase = time[:, None] * [1.3, 2.1]
+    position = np.sin(phase)
+    velocity = np.cos(phase) * [1.3, 2.1]
+    torque = RigidBody(arm).torque(position, velocity, -position * [1.3**2, 2.1**2])
+    effort = torque - 0.5 * np.sign(velocity)
+    fit = identify(arm, [Log(Path("log.csv"), arm.joints, time, position, velocity, effort)])
+    assert not fit.reversed.any()
+    assert_allclose(fit.hysteresis_nm, 0.5, atol=0.02)
+    advice = " ".join(warnings(arm, fit, []))
+    assert "effort.scale" not in advice
+    assert re.search(r"hysteresis.*hand.*shoulder 0\.(5|49) N m", advice)
+
+
+def test_the_built_in_gen3_takes_effort_with_its_drivers_reversed_sign():
+    robot = load_robot("gen3")
+    time = np.arange(600) / 100
+    rates = np.linspace(0.7, 1.9, 7)
+    swing = 0.5 * np.sin(time[:, None] * rates)
+    velocity = 0.5 * rates * np.cos(time[:, None] * rates)
+    torque = RigidBody(robot).torque(robot._home + swing, velocity, -swing * rates**2)
+    log = Log(Path("log.csv"), robot.joints, time, robot._home + swing, velocity, -torque)
+    require_torque(robot, [log])
+    with pytest.raises(InputError, match="wrong sign"):
+        require_torque(robot, [replace(log, effort=torque)])
 
 
 def test_a_log_that_cannot_teach_is_refused(arm, log):

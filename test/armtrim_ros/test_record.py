@@ -1,5 +1,6 @@
 """`armtrim record` beside a stock trajectory controller, whose reference is the log's target."""
 
+import json
 import signal
 import subprocess
 import sys
@@ -9,11 +10,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sensor_msgs.msg import JointState
+from std_msgs.msg import String
 
+from armtrim._logs.log_file import read_recording
+from armtrim_ros._description import LATCHED
 from armtrim_ros._messages import stamp_at
 from armtrim_ros._network import spare_domain
 from armtrim_ros._onlooker import looking_on
-from support import read_topic
+from support import edit, read_topic
 
 PATIENCE_S = 300
 JOINTS = ["shoulder", "elbow"]
@@ -59,3 +63,43 @@ def test_the_stock_controller_of_this_arm_is_recorded_and_no_other(tmp_path, mon
     time, target = read_topic(bag, "/left/stock/controller_state", "reference.positions")
     assert len(time) > 1
     assert_allclose(target, np.c_[time - 100, np.full(len(time), 0.25)], atol=1e-6)
+
+
+@pytest.mark.parametrize("options", [(), ("--robot", "fr3")], ids=["no robot", "fr3"])
+def test_a_frankas_source_and_its_latched_description_are_recorded(tmp_path, monkeypatch, options):
+    bag = tmp_path / "bag"
+    command = [Path(sys.executable).with_name("armtrim"), "record", "--out", bag, *options]
+    with spare_domain() as domain:
+        monkeypatch.setenv("ROS_DOMAIN_ID", str(domain))
+        with looking_on("mock", "") as driver:
+            description = driver.node.create_publisher(String, "robot_description", LATCHED)
+            description.publish(String(data="<robot/>"))
+            source = driver.node.create_publisher(JointState, "franka/joint_states", 1)
+            copy = driver.node.create_publisher(JointState, "joint_states", 1)
+            state = JointState(name=JOINTS, position=[0.5, 0.25])
+            driver.node.create_timer(0.01, lambda: source.publish(state))
+            with subprocess.Popen([*command, "--seconds", "2"]) as recorder:
+                assert driver.wait(PATIENCE_S, source.get_subscription_count)
+                assert driver.wait(PATIENCE_S, description.get_subscription_count)
+                if options:
+                    assert copy.get_subscription_count() == 0
+                assert driver.wait(PATIENCE_S, lambda: recorder.poll() is not None)
+    assert recorder.returncode == 0
+    recording = read_recording(bag)
+    assert recording.topic == "/franka/joint_states"
+    assert recording.description == "<robot/>"
+
+
+def test_excite_starts_from_the_pose_on_the_profiles_state_topic(profile, monkeypatch):
+    edit(profile, "joints:", "topics: {states: franka/joint_states}\njoints:")
+    command = [Path(sys.executable).with_name("armtrim"), "excite", "--robot", profile, "--json"]
+    command += ["--pose", "current", "--seconds", "10", "--out", profile.with_name("motion.csv")]
+    with spare_domain() as domain:
+        monkeypatch.setenv("ROS_DOMAIN_ID", str(domain))
+        with looking_on("mock", "") as driver:
+            source = driver.node.create_publisher(JointState, "franka/joint_states", 1)
+            state = JointState(name=JOINTS[::-1], position=[0.25, 0.5])
+            driver.node.create_timer(0.01, lambda: source.publish(state))
+            with subprocess.Popen(command, stdout=subprocess.PIPE) as excite:
+                assert driver.wait(PATIENCE_S, lambda: excite.poll() is not None)
+                assert json.load(excite.stdout)["pose"] == [0.5, 0.25]

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from armtrim import load_robot
 from armtrim._model.rigid import RigidBody
+from armtrim._robot.robot import effort_scale, with_effort_in_nm
 from armtrim_sim._arm import SimulatedArms
-from armtrim_sim._figures import reference_figures
+from armtrim_sim._figures import figures_for, reference_figures
 
 
 def held_for(arms, command, duration_s):
@@ -56,3 +58,29 @@ def test_torque_arrives_after_the_delay_and_the_lag(ur5e, plain, gravity):
     arms.advance(gravity)
     steps = [held_for(arms, gravity + 1.0, 0.002).effort[0, 0] - gravity[0] for _ in range(5)]
     assert_allclose(steps, 1 - np.exp(-np.array([0, 0, 2, 4, 6]) / 3), atol=1e-9)
+
+
+def effort_at_rest(robot):
+    """The mean effort of the simulated arm at home, and the URDF's gravity torque there."""
+    ones = np.ones(len(robot.joints))
+    exact = {"mass_ratio": ones, "torque_constant": ones, "payload_kg": 0.0, "load_friction": 0.0}
+    none = dict.fromkeys(("coulomb", "ripple", "torque_noise"), np.zeros_like(ones))
+    arms = SimulatedArms(robot, replace(figures_for(robot), **exact, **none))
+    efforts = []
+    for _ in range(400):
+        arms.advance(robot._home, "position")
+        efforts.append(arms.read().effort[0])
+    return np.mean(efforts[200:], axis=0), RigidBody(robot).gravity(robot._home[None])[0]
+
+
+def test_a_kinova_reverses_its_effort_whatever_the_profile_says():
+    robot = load_robot("gen3")
+    for variant in (robot, with_effort_in_nm(robot)):
+        effort, gravity = effort_at_rest(variant)
+        assert_allclose(effort, -gravity, atol=0.3)
+    assert_allclose(effort * effort_scale(robot), gravity, atol=0.3)
+
+
+def test_a_ur5e_reports_amperes_by_its_controllers_torque_constants():
+    effort, gravity = effort_at_rest(load_robot("ur5e"))
+    assert_allclose(effort * [11.5, 10.7, 11.4, 7.3, 7.7, 7.7], gravity, atol=0.3)

@@ -5,6 +5,7 @@ import shutil
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -15,13 +16,15 @@ from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import JointState
+from std_msgs.msg import String
 
 from armtrim._errors import ArmtrimError, InputError
 from armtrim._logs.decoding import CONTROLLER_STATE, JOINT_STATE
 from armtrim_ros._bag import BagWriter
+from armtrim_ros._description import LATCHED
 from armtrim_ros._executor import new_executor, spin_for
 from armtrim_ros._onlooker import published
-from armtrim_ros._topics import AUTHORITY, COMMAND, REFERENCE, Topic
+from armtrim_ros._topics import AUTHORITY, COMMAND, REFERENCE, STATES, Topic
 
 try:
     from control_msgs.msg import JointTrajectoryControllerState as StockState
@@ -35,61 +38,108 @@ _QOS = QoSProfile(depth=5000, reliability=ReliabilityPolicy.BEST_EFFORT)
 _POLL_S, _LOOK_EVERY_S = 0.05, 0.25
 
 
+@dataclass(frozen=True)
+class Sources:
+    """The topics to record beside armtrim's own. Relative names follow the namespace.
+
+    Attributes:
+        namespace: The arm's namespace.
+        states: Its joint states. With None, every `*joint_states` in the namespace is recorded.
+        description: Its latched URDF, which tells a reader of the bag what effort means.
+        controller: Its trajectory controller, which may lie outside the namespace.
+    """
+
+    namespace: str = ""
+    states: str | None = None
+    description: str = "robot_description"
+    controller: str | None = None
+
+
+class _Recorder:
+    """Subscribes to an arm's topics as they appear, and writes their messages to a bag."""
+
+    def __init__(self, node: Node, bag: BagWriter, sources: Sources) -> None:
+        self.counts: dict[str, int] = {}
+        self._node = node
+        self._bag = bag
+        self._sources = sources
+        self._states = {node.resolve_topic_name(sources.states or STATES.name)}
+        for name in (*self._states, *_OURS):
+            self._subscribe(name, JointState)
+        self._subscribe(sources.description, String, LATCHED)
+        if sources.controller and StockState is not None:
+            self._subscribe(f"{sources.controller}/controller_state", StockState)
+        node.create_timer(_LOOK_EVERY_S, self._look_for_topics)
+
+    @property
+    def has_states(self) -> bool:
+        """Whether any joint state has arrived."""
+        return any(self.counts[name] for name in self._states)
+
+    def _look_for_topics(self) -> None:
+        if StockState is not None:
+            for name in self._in_namespace(CONTROLLER_STATE):
+                self._subscribe(name, StockState)
+        if self._sources.states is None:
+            for name in self._in_namespace(JOINT_STATE):
+                if name.endswith(STATES.name):
+                    self._subscribe(name, JointState)
+                    self._states.add(name)
+
+    def _in_namespace(self, kind: str) -> list[str]:
+        start = self._node.get_namespace().rstrip("/") + "/"
+        return [name for name in published(self._node, kind) if name.startswith(start)]
+
+    def _subscribe(self, name: str, kind: type, qos: QoSProfile = _QOS) -> None:
+        topic = Topic(self._node.resolve_topic_name(name), kind)
+        if topic.name not in self.counts:
+            self.counts[topic.name] = 0
+            self._bag.add(topic)
+            write = partial(self._write, topic)
+            self._node.create_subscription(kind, topic.name, write, qos, raw=True)
+
+    def _write(self, topic: Topic, content: bytes) -> None:
+        self._bag.write(topic, time.time_ns(), content)
+        self.counts[topic.name] += 1
+
+
 def record(
-    out: Path, seconds: float | None, topic: str, namespace: str, on_start: Callable[[], None]
+    out: Path, seconds: float | None, sources: Sources, on_start: Callable[[], None]
 ) -> dict[str, int]:
     """Until a signal, or for `seconds` from the first joint state. Counts each topic's messages."""
-    with _listener(namespace, topic) as (node, executor), _caught_signals() as signals:
-        counts: dict[str, int] = {}
-        states, prefix = node.resolve_topic_name(topic), node.get_namespace().rstrip("/") + "/"
+    topic = sources.states or STATES.name
+    with _listener(sources.namespace, topic) as (node, executor), _caught_signals() as signals:
         with BagWriter(node, out, ()) as bag:
-
-            def write(source: Topic, content: bytes) -> None:
-                bag.write(source, time.time_ns(), content)
-                counts[source.name] += 1
-
-            def subscribe(name: str, kind: type) -> None:
-                if name not in counts:
-                    counts[name] = 0
-                    bag.add(source := Topic(name, kind))
-                    node.create_subscription(kind, name, partial(write, source), _QOS, raw=True)
-
-            def look_for_stock_controllers() -> None:
-                for name in published(node, CONTROLLER_STATE):
-                    if name.startswith(prefix):
-                        subscribe(name, StockState)
-
-            for name in (topic, *_OURS):
-                subscribe(node.resolve_topic_name(name), JointState)
-            if StockState is not None:
-                node.create_timer(_LOOK_EVERY_S, look_for_stock_controllers)
+            recorder = _Recorder(node, bag, sources)
             end = time.monotonic() + PATIENCE_S
-            while not (signals or counts[states]) and time.monotonic() < end:
+            while not (signals or recorder.has_states) and time.monotonic() < end:
                 spin_for(executor, _POLL_S)
-            if counts[states]:
+            if recorder.has_states:
                 on_start()
-            end = time.monotonic() + (seconds or float("inf"))
-            while counts[states] and not signals and time.monotonic() < end:
-                spin_for(executor, _POLL_S)
-        if not counts[states]:
+                end = time.monotonic() + (seconds or float("inf"))
+                while not signals and time.monotonic() < end:
+                    spin_for(executor, _POLL_S)
+        if not recorder.has_states:
             shutil.rmtree(out)
-            raise _silence(node, states)
-    return counts
+            raise _silence(node, node.resolve_topic_name(topic))
+    return recorder.counts
 
 
-def current_pose(joints: Sequence[str], namespace: str) -> list[float]:
+def current_pose(joints: Sequence[str], topic: str, namespace: str) -> list[float]:
+    """Return the positions of `joints`, as soon as the joint states on `topic` have given all."""
     pose: dict[str, float] = {}
-    with _listener(namespace, "joint_states") as (node, executor):
+    with _listener(namespace, topic) as (node, executor):
 
         def note(message: JointState) -> None:
             pose.update(zip(message.name, message.position, strict=False))
 
-        node.create_subscription(JointState, "joint_states", note, _QOS)
+        node.create_subscription(JointState, topic, note, _QOS)
         end = time.monotonic() + PATIENCE_S
-        while (missing := [j for j in joints if j not in pose]) and time.monotonic() < end:
+        while not pose.keys() >= set(joints) and time.monotonic() < end:
             spin_for(executor, _POLL_S)
         if not pose:
-            raise _silence(node, node.resolve_topic_name("joint_states"))
+            raise _silence(node, node.resolve_topic_name(topic))
+    missing = [joint for joint in joints if joint not in pose]
     if missing:
         raise ArmtrimError(f"the joint states lack {', '.join(missing)}")
     return [pose[joint] for joint in joints]

@@ -111,7 +111,8 @@ class SimulatedArms:
         torque = torque + f.torque_noise * self._random.normal(size=self._drive.shape)
         if not effort.includes_gravity:
             torque = torque - self._urdf.gravity(self._encoder)
-        return Reading(self.position, self.velocity, torque / np.array(effort.scale))
+        scale = -np.abs(effort.scale) if f.reverses_effort else np.array(effort.scale)
+        return Reading(self.position, self.velocity, torque / scale)
 
     def advance(self, command: Array, interface: str = "effort") -> None:
         """Run one control period with `command`, (arms, n) or (n,), held."""

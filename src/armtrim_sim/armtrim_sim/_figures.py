@@ -38,6 +38,7 @@ class Figures:
     ignores_torque: bool = False
     max_torque_rate: float = np.inf
     link_side_effort: bool = False
+    reverses_effort: bool = False  # whatever sign the profile expects
     bearing_friction: float = 0.0  # on the link, within the play
     load_friction: float = 0.05
     stribeck_peak: float = 0.3
@@ -119,7 +120,7 @@ def figures_for(robot: Robot) -> Figures:
             adds_coulomb=np.where(elbow, 0.7, 0.8),
             adds_viscous=np.where(elbow, 0.8, 0.9),
         ),
-        "kinova": replace(reference, ignores_torque=True),
+        "kinova": replace(reference, ignores_torque=True, reverses_effort=True),
         "franka": replace(
             smooth,
             rotor_inertia=np.where(big, 0.2, 0.08),

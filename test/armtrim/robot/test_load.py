@@ -90,3 +90,26 @@ def test_effort_commands_need_consent(profile):
     edit(profile, ", allow_effort: true", "")
     with pytest.raises(InputError, match="allow_effort: true"):
         drive_of(load_robot(profile))
+
+
+def test_stock_controller_is_one_name_or_several(profile, arm):
+    assert drive_of(arm).stock_controllers == ()
+    edit(
+        profile, "on_fault: hold", "on_fault: hold, stock_interface: position, stock_controller: a"
+    )
+    assert drive_of(load_robot(profile)).stock_controllers == ("a",)
+    edit(profile, "controller: a", "controller: [a, b]")
+    assert drive_of(load_robot(profile)).stock_controllers == ("a", "b")
+    for wrong in ("[]", "[a, b c]"):
+        (other := profile.with_name("other.yaml")).write_text(profile.read_text())
+        edit(other, "[a, b]", wrong)
+        with pytest.raises(
+            InputError, match=r"'safety\.stock_controller' (has too few|is not a valid)"
+        ):
+            load_robot(other)
+
+
+def test_only_a_trajectory_controller_replaces_another(profile):
+    edit(profile, "kind: effort", "kind: effort, replaces: [stock]")
+    with pytest.raises(InputError, match=r"takes no 'command\.replaces'"):
+        drive_of(load_robot(profile))

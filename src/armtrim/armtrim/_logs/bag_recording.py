@@ -1,9 +1,11 @@
 """A recording from a bag: one topic's joint states, with their targets and commands."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from armtrim._arrays import Array
 from armtrim._errors import located, suggestion
 from armtrim._logs import SIMULATOR_FRAME
 from armtrim._logs.companions import (
@@ -17,8 +19,12 @@ from armtrim._logs.companions import (
     stamp_fault,
 )
 from armtrim._logs.decoding import CONTROLLER_STATE, JOINT_STATE, is_kind
-from armtrim._logs.joint_states import Stream, collect, describe
+from armtrim._logs.joint_states import DESCRIPTION, Stream, collect, describe
+from armtrim._logs.namespaces import ArmTopics, depth, is_joint_states, is_same_motion
 from armtrim._logs.recording import Recording
+
+_COMPARED_ROWS = 2000
+_FULL_RATE_SHARE = 0.9  # Topics of one driver differ by the few messages that a recorder loses.
 
 
 def read_bag(
@@ -28,6 +34,7 @@ def read_bag(
     topic: str | None,
     target: str | None = None,
     sends_reference: bool = False,
+    preferred: str | None = None,
 ) -> Recording:
     measured = ("position", *(name for name in ("velocity", "effort") if name in signals))
     asked, target = topic and topic.lstrip("/"), target and target.lstrip("/")
@@ -44,13 +51,17 @@ def read_bag(
         for signal, suffix in OURS.items():
             if name.endswith(suffix):
                 return ("position", "effort")[: 1 + (signal == "command")] * (signal in signals)
-        return () if asked or "/armtrim/" in f"/{name}" else measured
+        if "/armtrim/" in f"/{name}":
+            return ()
+        if not asked:
+            return measured
+        return ("position",) if is_joint_states(name) and depth(name) < depth(asked) else ()
 
     warnings: list[str] = []
-    streams, kinds = collect(path, fields_of, warnings)
+    streams, kinds, descriptions = collect(path, fields_of, warnings)
     states = {k: v for k, v in streams.items() if is_kind(kinds.get(k, ""), JOINT_STATE)}
     states = {k: v for k, v in states.items() if k.lstrip("/") != target or target == asked}
-    topic = _choose(path, states, kinds, joints, asked, warnings)
+    topic = _choose(path, states, kinds, joints, asked, preferred, warnings)
     stream = streams.pop(topic)
     spelling = _match(path, topic, stream, joints, warnings)
     names, groups = list(spelling.values()), list(stream.groups.values())
@@ -90,15 +101,42 @@ def read_bag(
         lost=stream.lost,
         warnings=warnings,
     )
+    arm = _arm_topics(topic, streams, kinds, names, found["position"], clocks, clock)
+    described = arm.own({name: name.removesuffix(DESCRIPTION) for name in descriptions})
+    if len(described) == 1:
+        recording.description = descriptions[described[0]]
     for signal in OURS:
         wanted = target if signal == "target" else None
         if names and signal in signals:
             source = companion(
-                path, signal, wanted, topic, names, streams, kinds, len(clocks), sends_reference
+                path, signal, wanted, arm, names, streams, kinds, len(clocks), sends_reference
             )
             if source is not None:
                 add_companion(recording, signal, source, streams[source], names, clocks, clock)
     return recording
+
+
+def _arm_topics(
+    topic: str,
+    streams: dict[str, Stream],
+    kinds: dict[str, str],
+    joints: list[str],
+    position: Array,
+    clocks: Array,
+    clock: int,
+) -> ArmTopics:
+    """Sort the joint states that lie higher than `topic` into its copies and other arms."""
+    all_states = [k for k in kinds if is_joint_states(k) and is_kind(kinds[k], JOINT_STATE)]
+    rows = slice(None, None, len(clocks) // _COMPARED_ROWS + 1)
+    other_arms = []
+    for name in all_states:
+        if name in streams and depth(name) < depth(topic):
+            # Gathering empties the groups, and this topic may yet be asked for as the target.
+            groups = [replace(g, values=dict(g.values)) for g in streams[name].groups.values()]
+            theirs, near = gather(groups, "position", joints, clocks[rows], clock)
+            if not is_same_motion(position[rows][near], theirs[near]):
+                other_arms.append(name)
+    return ArmTopics(topic, tuple(all_states), tuple(other_arms))
 
 
 def _choose(
@@ -107,6 +145,7 @@ def _choose(
     kinds: dict[str, str],
     joints: tuple[str, ...] | None,
     asked: str | None,
+    preferred: str | None,
     warnings: list[str],
 ) -> str:
     losses = "".join(f" {warning}" for warning in warnings)
@@ -123,19 +162,41 @@ def _choose(
     if not candidates:
         cause = f"has no {JOINT_STATE} message, only {describe(kinds):.600}."
         raise located(path, None, (cause if kinds else "holds no messages.") + losses)
-    wanted = {joint.lower() for joint in joints or ()}
-
-    def rank(name: str) -> tuple[bool, bool, int]:
-        held = {joint.lower() for key in streams[name].groups for joint in key}
-        return bool(held & wanted), name.endswith("joint_states"), streams[name].count
-
-    topic = max(candidates, key=rank)
+    topic = _best(candidates, streams, joints, preferred)
     if not streams[topic].groups:
         cause = next(iter(streams[topic].lost.values()), "armtrim was idle")
         raise located(path, None, f"no message on {topic} can be used: {cause}")
     if others := [name for name in candidates if name != topic]:
         warnings.append(f"Read {topic}; --topic picks another: {', '.join(others)}.")
     return topic
+
+
+def _best(
+    candidates: list[str],
+    streams: dict[str, Stream],
+    joints: tuple[str, ...] | None,
+    preferred: str | None,
+) -> str:
+    """Return the topic with the arm's joints that the profile names, or else the fastest."""
+    wanted = {joint.lower() for joint in joints or ()}
+    ending = f"/{preferred.lstrip('/')}" if preferred else None
+
+    def rank(name: str) -> tuple[bool, ...]:
+        held = {joint.lower() for key in streams[name].groups for joint in key}
+        absolute = f"/{name.lstrip('/')}"
+        in_a_namespace = ending is not None and absolute.endswith(ending)
+        return (
+            bool(held & wanted),
+            absolute == ending,
+            in_a_namespace,
+            name.endswith("joint_states"),
+        )
+
+    best = max(map(rank, candidates))
+    counts = {name: streams[name].count for name in candidates if rank(name) == best}
+    fastest = [name for name in counts if counts[name] >= _FULL_RATE_SHARE * max(counts.values())]
+    # A Franka also publishes `desired_joint_states` at the full rate, and those are not measured.
+    return max(fastest, key=lambda name: (is_joint_states(name), counts[name]))
 
 
 def _match(

@@ -9,6 +9,7 @@ from armtrim._errors import located, suggestion
 from armtrim._logs.damage import gap_s, typical_step_s
 from armtrim._logs.decoding import CONTROLLER_STATE, JOINT_STATE, is_kind
 from armtrim._logs.joint_states import OUTPUT, Group, Stream
+from armtrim._logs.namespaces import ArmTopics
 from armtrim._logs.recording import Recording
 
 OURS = {
@@ -26,7 +27,7 @@ def companion(
     path: Path,
     signal: str,
     asked: str | None,
-    states: str,
+    arm: ArmTopics,
     joints: list[str],
     streams: dict[str, Stream],
     kinds: dict[str, str],
@@ -34,6 +35,8 @@ def companion(
     sends_reference: bool,
 ) -> str | None:
     """The topic for a signal: the one asked for, or armtrim's, or a trajectory controller's."""
+
+    states = arm.states
 
     def shared(topic: str) -> int:
         return len({*joints} & {name for key in streams[topic].groups for name in key})
@@ -53,15 +56,11 @@ def companion(
         return topic
     suffix = OURS[signal]
     ours = [name for name in streams if name.endswith(suffix) and streams[name].groups]
-    beside = [name for name in ours if states.startswith(name.removesuffix(suffix))]
-    # A lone one elsewhere is ours by a remapping, unless it has joint states of its own.
-    if beside or (len(ours) == 1 and ours[0].replace(suffix, "joint_states") not in kinds):
-        return max(beside or ours, key=len)
+    ours = arm.own({name: name.removesuffix(suffix) for name in ours})
+    if len(ours) == 1:
+        return ours[0]
     stock = [k for k in streams if is_kind(kinds.get(k, ""), CONTROLLER_STATE) and shared(k)]
-    # Two arms may name their joints alike; a controller is in its arm's namespace.
-    stock = [k for k in stock if k.rsplit("/", 2)[0] == states.rpartition("/")[0]] or [
-        k for k in stock if f"{k.rsplit('/', 2)[0]}/joint_states" not in kinds
-    ]
+    stock = arm.own({name: "/".join(name.split("/")[:-2]) for name in stock})
     if signal == "authority" or not stock:
         return None
     topic = max(stock, key=lambda name: (shared(name), streams[name].count))

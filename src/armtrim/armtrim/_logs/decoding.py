@@ -1,4 +1,4 @@
-"""Decodes the two message types that a log is made from."""
+"""Decodes the message types that a log is made from."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -6,6 +6,7 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
+STRING = "std_msgs/msg/String"
 JOINT_STATE = "sensor_msgs/msg/JointState"
 CONTROLLER_STATE = "control_msgs/msg/JointTrajectoryControllerState"
 # That type has changed with nearly every release, but always begins with the reference, the

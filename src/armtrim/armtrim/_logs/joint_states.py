@@ -14,10 +14,18 @@ from armtrim._arrays import Array
 from armtrim._errors import located
 from armtrim._logs.bags import messages
 from armtrim._logs.containers import ZSTD, unpack
-from armtrim._logs.decoding import CONTROLLER_STATE, controller_state, is_kind, joint_state
+from armtrim._logs.decoding import (
+    CONTROLLER_STATE,
+    STRING,
+    controller_state,
+    decoded,
+    is_kind,
+    joint_state,
+)
 from armtrim._logs.recording import MAX_ROWS
 
 OUTPUT = " output"
+DESCRIPTION = "robot_description"
 _MAX_GROUPS = 256
 
 
@@ -79,16 +87,23 @@ class Stream:
 
 def collect(
     path: Path, fields_of: Callable[[str, str], tuple[str, ...]], warnings: list[str]
-) -> tuple[dict[str, Stream], dict[str, str]]:
-    """The topics for whose name and type `fields_of` names any field, and every topic's type.
+) -> tuple[dict[str, Stream], dict[str, str], dict[str, str]]:
+    """Read a bag's streams, each topic's type, and the last URDF on each `robot_description`.
 
+    The streams are of the topics for whose name and type `fields_of` names any field.
     A trajectory controller's state gives its reference, and its output as the topic plus `OUTPUT`.
     """
     streams: dict[str, Stream] = {}
     kinds: dict[str, str] = {}
+    descriptions: dict[str, str] = {}
     fields_of = cache(fields_of)
     for (topic, kind, encoding), received_ns, content in messages(path, warnings):
         kinds[topic] = kind
+        if topic.endswith(DESCRIPTION) and is_kind(kind, STRING):
+            try:
+                descriptions[topic] = decoded(_unpacked(content), encoding, STRING).data
+            except Exception:  # the generated decoders raise whatever bad bytes lead them to
+                warnings.append(f"A message on {topic} is not a valid String, and was ignored.")
         if not (fields := fields_of(topic, kind)):
             continue
         if (stream := streams.get(topic)) is None:
@@ -97,7 +112,7 @@ def collect(
         if stream.count > MAX_ROWS:
             raise located(path, None, f"{topic} has more than the limit of {MAX_ROWS} messages")
         try:
-            plain = unpack(b"zstd", content) if content.startswith(ZSTD) else content
+            plain = _unpacked(content)
             if is_kind(kind, CONTROLLER_STATE):
                 message, output = controller_state(plain, encoding)
             else:
@@ -112,7 +127,11 @@ def collect(
         # An idle controller publishes what it would send, and that did not move the arm.
         if message.header.frame_id != "idle" or "/armtrim/" not in f"/{topic}":
             stream.add(message, received_ns, fields)
-    return streams, kinds
+    return streams, kinds, descriptions
+
+
+def _unpacked(content: bytes) -> bytes:
+    return unpack(b"zstd", content) if content.startswith(ZSTD) else content
 
 
 def describe(kinds: dict[str, str]) -> str:

@@ -13,6 +13,7 @@ from armtrim._files import write_atomically
 from armtrim._logs.bag_recording import read_bag
 from armtrim._logs.bags import is_bag
 from armtrim._logs.csv_recording import read_csv
+from armtrim._logs.described_effort import in_profile_unit
 from armtrim._logs.log import SIGNALS, Log
 from armtrim._logs.recording import Recording, repair, zero_in_motion
 from armtrim._logs.units import check_units
@@ -27,14 +28,16 @@ def read_recording(
     topic: str | None = None,
     target: str | None = None,
     sends_reference: bool = False,
+    preferred: str | None = None,
 ) -> Recording:
     """Positions and `signals` of those of `joints` that the file has, or of all. Not repaired.
 
     Nothing else is parsed, so nothing else can spoil the log. `target` is a bag's topic for it.
     With `sends_reference`, a trajectory controller's output is not taken for the command.
+    `preferred` is the topic to read if a bag has it, in any namespace, and no `topic` is given.
     """
     if is_bag(path):
-        return read_bag(path, joints, signals, topic, target, sends_reference)
+        return read_bag(path, joints, signals, topic, target, sends_reference, preferred)
     if target:
         raise located(path, None, "is not a bag, so it has no target topic")
     return read_csv(path, joints, signals, columns)
@@ -57,7 +60,12 @@ def read_log(
     # of that, so a lag that was fitted to the output would lead the arm by a cycle too much.
     command = robot._profile.command
     ours = bool(command and (command.kind, command.interface) == ("trajectory", "position"))
-    r = read_recording(path, robot.joints, signals, columns, topic, sends_reference=ours)
+    # A profile that only describes the arm, and not its driver, has no say in the topic.
+    topics = robot._profile.topics
+    preferred = topics.states if command or "states" in topics.model_fields_set else None
+    r = read_recording(
+        path, robot.joints, signals, columns, topic, sends_reference=ours, preferred=preferred
+    )
     _require_joints(r, robot)
     if not robot._profile.joints:
         _leave_out_gripper(r)
@@ -80,7 +88,7 @@ def read_log(
         warnings=tuple(r.warnings),
     )
     check_units(log, r, robot)
-    return log
+    return log if r.description is None else in_profile_unit(log, robot, r.description)
 
 
 def write_log(

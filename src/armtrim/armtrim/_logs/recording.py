@@ -40,6 +40,7 @@ class Recording:
     named: bool = True
     simulated: bool = False
     others: tuple[str, ...] = ()  # names in the file that were not read
+    description: str | None = None  # the URDF that a bag holds for this arm
     followed: Mask | None = None  # see `Log`
     lost: dict[int, str] = field(default_factory=dict)  # the cause, by place
     warnings: list[str] = field(default_factory=list)

@@ -15,7 +15,7 @@ from armtrim._robot.hardware import read_hardware, reported_effort
 from armtrim._robot.naming import complete_names, with_full_names
 from armtrim._robot.profile import PER_JOINT_KEYS, Effort, Profile
 from armtrim._robot.profile_file import Place, ProfileSource, read_profile
-from armtrim._robot.robot import JointLimits, Robot
+from armtrim._robot.robot import JointLimits, Robot, with_effort
 from armtrim._robot.tree import bodies_and_links
 from armtrim._robot.urdf import Description, Element, Reader, parse_file, parse_text
 
@@ -92,8 +92,7 @@ def _parse_urdf(path: Path, profile: Profile) -> tuple[Reader, Element]:
 def _with_reported_effort(robot: Robot, stated: Effort | None) -> Robot:
     """Take the meaning of effort from the description if it tells, and else from `stated`."""
     effort = reported_effort(robot._hardware) or stated
-    profile = robot._profile.model_copy(update={"effort": effort})
-    return replace(robot, _profile=profile, _stated_effort=stated)
+    return replace(with_effort(robot, effort), _stated_effort=stated)
 
 
 def _resolve(robot: str) -> Path:

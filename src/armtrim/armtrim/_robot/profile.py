@@ -12,6 +12,12 @@ def _refuse_booleans(value: object) -> object:
     return value
 
 
+def _refuse_empty(value: object) -> object:
+    if value == []:
+        raise ValueError("has too few values")
+    return value
+
+
 Number = Annotated[float, BeforeValidator(_refuse_booleans)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
@@ -20,6 +26,7 @@ Vector = tuple[Number, Number, Number]
 # .inf is rigid.
 Spring = Annotated[float, Field(ge=0, allow_inf_nan=True), BeforeValidator(_refuse_booleans)]
 RosName = Annotated[str, Field(pattern=r"^/?[A-Za-z_][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*$")]
+OneOrMoreNames = Annotated[RosName | tuple[RosName, ...], BeforeValidator(_refuse_empty)]
 
 
 class Section(BaseModel):
@@ -68,7 +75,7 @@ class Limits(Section):
 class Safety(Section):
     on_fault: Literal["hold", "hand_back"]
     # The trajectory controller to hand the arm back to, or candidates for it, in order.
-    stock_controller: RosName | Annotated[tuple[RosName, ...], Field(min_length=1)] | None = None
+    stock_controller: OneOrMoreNames | None = None
     stock_interface: Literal["position", "effort"] | None = None
     on_collision: Literal["warn", "hold"] = "warn"
     allow_effort: bool = False

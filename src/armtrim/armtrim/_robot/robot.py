@@ -97,11 +97,15 @@ def effort_scale(robot: Robot) -> Array:
     return np.array(robot._profile.effort.scale if robot._profile.effort else 1.0)
 
 
+def with_effort(robot: Robot, effort: Effort | None) -> Robot:
+    """Return the same arm, with another meaning of the effort that its driver reports."""
+    return replace(robot, _profile=robot._profile.model_copy(update={"effort": effort}))
+
+
 def with_effort_in_nm(robot: Robot) -> Robot:
     """The same arm, as if its driver reported N m."""
-    profile = robot._profile
-    effort = profile.effort and profile.effort.model_copy(update={"scale": 1.0})
-    return replace(robot, _profile=profile.model_copy(update={"effort": effort}))
+    effort = robot._profile.effort
+    return with_effort(robot, effort and effort.model_copy(update={"scale": 1.0}))
 
 
 def drive_of(robot: Robot) -> Drive:

@@ -61,7 +61,7 @@ def run_adapt(
     if out:
         require_result(out, log_path, robot._source, columns, *model_files(folder.path))
     log = read_log(log_path, robot, SIGNALS[1:], columns, topic)
-    robot, cautions = in_unit_of([log], with_joints(robot, log.joints), robot_name)
+    robot, cautions = in_unit_of([log], with_joints(robot, log.joints))
     folder.require_room_for(robot)
     parent = folder.index().active if folder.exists() else None
     active = folder.active_for(robot) if parent else nominal_version(robot)

@@ -1,33 +1,27 @@
-"""Which arm a name means, for the commands that simulate one."""
+"""The arm and the model that the commands which simulate start from."""
 
 from pathlib import Path
 
+from armtrim._errors import located
 from armtrim._files import shipped
 from armtrim._model.store import ModelFolder, narrowed_to
-from armtrim._model.version import nominal_version
+from armtrim._model.version import Version, nominal_version
 from armtrim._robot.load import PROFILE_SUFFIXES, load_robot
 from armtrim._robot.robot import Robot
 from armtrim._setup.assumed import with_assumed_drive
 from armtrim._setup.draft import ASSUMED_RATE_HZ
 from armtrim_cli._console import note
 
+REFERENCE_ARM = "ur5e_reference"
 ASSUMED_DRIVE = (
     f"With no profile, the arm is assumed to take torque at {ASSUMED_RATE_HZ:g} Hz, under the "
     "gains that `armtrim init` drafts. For a policy that is to run on an arm, give its profile."
 )
 
 
-def reference_arm(robot: str, folder: ModelFolder | None = None) -> str:
-    """For `ur5e` the reference arm, which takes torque; unless the model is of position servos."""
-    named = (shipped("config") / f"{robot}_reference.yaml").is_file() and not Path(robot).is_file()
-    if named and folder and folder.exists() and folder.active().physics.servos is not None:
-        return robot
-    return f"{robot}_reference" if named else robot
-
-
 def arm_to_simulate(name: str, folder: ModelFolder | None) -> Robot:
     """A bare description gets a drive, unless the model shows that the arm takes positions."""
-    robot = load_robot(reference_arm(name, folder))
+    robot = load_robot(name)
     if robot._source.suffix.lower() in PROFILE_SUFFIXES:
         return robot
     version = nominal_version(robot)
@@ -40,6 +34,30 @@ def arm_to_simulate(name: str, folder: ModelFolder | None) -> Robot:
 
 
 def shipped_model(robot: Robot) -> Path | None:
-    folder = ModelFolder(shipped("models") / robot._source.stem.removesuffix("_reference"))
-    built_in = robot._source.resolve().parent == shipped("config")
-    return folder.path if built_in and folder.exists() else None
+    """Return the model that ships with armtrim, if `robot` is the arm that it was made on."""
+    folder = ModelFolder(shipped("models") / "ur5e")
+    return folder.path if _is_built_in(robot, REFERENCE_ARM) and folder.exists() else None
+
+
+def reference_arm_hint(robot: Robot) -> str | None:
+    """Return advice for a user who gave `ur5e`, which takes positions, where torque is needed."""
+    if not _is_built_in(robot, "ur5e"):
+        return None
+    return f"use `--robot {REFERENCE_ARM}`, the simulated UR5e that takes torque"
+
+
+def require_twin(robot: Robot, version: Version, model: Path | str) -> None:
+    """Refuse a model of which no twin can be made for this arm."""
+    from armtrim_learn._twin.plant import twin_problem
+
+    problem = twin_problem(robot, version)
+    if problem is None:
+        return
+    hint = reference_arm_hint(robot)
+    if hint and version.arm == "simulated":
+        problem = f"has no servo terms, and ur5e takes positions; {hint}"
+    raise located(model, None, problem)
+
+
+def _is_built_in(robot: Robot, name: str) -> bool:
+    return robot._source.stem == name and robot._source.resolve().parent == shipped("config")

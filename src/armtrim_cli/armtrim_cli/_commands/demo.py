@@ -13,13 +13,14 @@ from armtrim._model.store import ModelFolder
 from armtrim._model.version import new_version
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot, drive_of
-from armtrim_cli._commands.arms import reference_arm, shipped_model
+from armtrim_cli._commands.arms import reference_arm_hint, shipped_model
 from armtrim_cli._commands.outputs import require_folder
 from armtrim_cli._commands.simulate import simulated_log
 from armtrim_cli._console import note, show
 from armtrim_cli._demo.recording import read_recording
 from armtrim_cli._reports.demo import demo_report, error_grid, verdict
 from armtrim_ros._graph import Settings, processes
+from armtrim_ros._network import prepare_ros
 
 RESULT = "demo.json"  # also marks a folder's contents as an earlier demo's
 PRODUCTS = ("bag", "report.html", "nodes.log", "demo_model")
@@ -27,13 +28,14 @@ IDENTIFICATION_S = 60.0
 
 
 def run_demo(robot_name: str, out: Path, as_json: bool) -> None:
-    robot = load_robot(robot_name := reference_arm(robot_name))
+    robot = load_robot(robot_name)
     if (interface := drive_of(robot).interface) != "effort":
         cause = f"this learns a torque, and the arm takes {interface} commands"
-        raise located(robot._source, None, f"{cause}; `armtrim identify` is what trims such an arm")
+        hint = reference_arm_hint(robot) or "`armtrim identify` is what trims such an arm"
+        raise located(robot._source, None, f"{cause}; {hint}")
     _require_room(out)
     require_extra("sim", "mujoco")
-    require_extra("ros", "rclpy")
+    prepare_ros()
     processes(Settings(robot_name, simulated=True))
     from armtrim_cli._demo.script import perform
     from armtrim_ros._simulation import simulation

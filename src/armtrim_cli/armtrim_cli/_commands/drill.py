@@ -9,6 +9,7 @@ from armtrim._robot.robot import drive_of
 from armtrim_cli._console import Grid, note, show
 from armtrim_ros._drills import drills
 from armtrim_ros._graph import Settings, processes
+from armtrim_ros._network import prepare_ros
 
 
 def run_drill(robot_name: str, model: str, only: list[str], as_json: bool) -> None:
@@ -19,7 +20,7 @@ def run_drill(robot_name: str, model: str, only: list[str], as_json: bool) -> No
         if name not in known:
             raise InputError(f"unknown drill '{name}'; {suggestion(name, known)}")
     require_extra("sim", "mujoco")
-    require_extra("ros", "rclpy")
+    prepare_ros()
     from armtrim_ros._drill_ground import drill_ground
 
     outcomes = []

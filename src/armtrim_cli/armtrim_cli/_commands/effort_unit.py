@@ -5,19 +5,20 @@ from collections.abc import Sequence
 from armtrim._errors import located
 from armtrim._logs.bags import is_bag
 from armtrim._logs.log import Log
-from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot, with_effort_in_nm
-from armtrim_cli._commands.arms import reference_arm
+from armtrim_cli._commands.arms import reference_arm_hint
 from armtrim_learn._identification.plausibility import scaled_already
 
 
-def in_unit_of(logs: Sequence[Log], robot: Robot, robot_name: str) -> tuple[Robot, list[str]]:
+def in_unit_of(logs: Sequence[Log], robot: Robot) -> tuple[Robot, list[str]]:
     """The robot to read these logs' effort by, and a warning if that is not `robot`."""
     if not scaled_already(robot, logs):
         return robot, []
     found = "effort is in N m already"
-    if logs[0].simulated and (reference := reference_arm(robot_name)) != robot_name:
-        return load_robot(reference), [f"The {found}, so this is taken for a log of {reference}."]
+    hint = reference_arm_hint(robot)
+    if hint and logs[0].simulated:
+        cause = f"the {found}, but the simulated ur5e reports amperes"
+        raise located(logs[0].source, None, f"{cause}; {hint}")
     # A bag holds what the driver sent, so the profile would be wrong on the arm too.
     if bags := [log.source for log in logs if is_bag(log.source)]:
         cause = f"the {found}, but {robot._source.name} multiplies it by 'effort.scale'"

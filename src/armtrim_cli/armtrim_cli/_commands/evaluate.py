@@ -4,12 +4,12 @@ import contextlib
 from dataclasses import asdict
 from pathlib import Path
 
-from armtrim._errors import InputError, located, require_extra
+from armtrim._errors import InputError, require_extra
 from armtrim._files import write_atomically
 from armtrim._model.store import ModelFolder
 from armtrim._model.version import Version, new_version, nominal_version, require_fit
 from armtrim._robot.robot import Robot
-from armtrim_cli._commands.arms import arm_to_simulate
+from armtrim_cli._commands.arms import arm_to_simulate, require_twin
 from armtrim_cli._commands.outputs import model_files, require_result
 from armtrim_cli._console import progress, show
 
@@ -26,10 +26,8 @@ def run_evaluate(
     from armtrim_cli._reports.evaluate import evaluate_report, findings, ladder_grids, stand_source
     from armtrim_learn._judge.ladder import climb
     from armtrim_learn._judge.stand import Stand
-    from armtrim_learn._twin.plant import twin_problem
 
-    if lack := twin_problem(robot, active or nominal_version(robot)):
-        raise located(model, None, lack)
+    require_twin(robot, active or nominal_version(robot), model)
     stand = Stand(robot, active or nominal_version(robot))
     for module in ("torch", "numba") * stand.is_twin:
         require_extra("learn", module)
@@ -64,7 +62,7 @@ def rungs_of(robot: Robot, folder: ModelFolder, on_twin: bool) -> dict[str, Vers
             require_fit(version, robot, folder.path)
             physics = version.physics
             bare = not (is_identified(robot, physics) or physics.actuators.coefficients.any())
-            # `ur5e` may have meant the torque arm then, and mean its position servos now.
+            # The folder may have served an arm that takes torque before it got servo terms.
             same_arm = active.physics.servos is None or version.policy.purpose.unit == "rad"
             if bare and same_arm and version.policy.purpose.rate_hz:
                 rungs["nominal+ddpg"] = version

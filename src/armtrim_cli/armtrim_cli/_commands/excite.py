@@ -16,6 +16,7 @@ from armtrim_cli._commands.outputs import report_beside, require_result
 from armtrim_cli._console import note, show
 from armtrim_cli._reports.excite import excitation_report, extent_grid, summary
 from armtrim_learn._identification.excite import design
+from armtrim_ros._network import prepare_ros
 
 
 @dataclass(frozen=True)
@@ -94,10 +95,10 @@ def _pose(robot: Robot, pose: str, namespace: str) -> Array:
         return robot._home
     words: list[str] | list[float] = pose.replace(",", " ").split()
     if pose == "current":
-        require_extra("ros", "rclpy")
+        prepare_ros()
         from armtrim_ros._record import current_pose
 
-        words = current_pose(robot.joints, namespace)
+        words = current_pose(robot.joints, robot._profile.topics.states, namespace)
     try:
         angles = np.array(words, float)
     except ValueError:

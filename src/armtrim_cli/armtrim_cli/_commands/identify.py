@@ -55,7 +55,7 @@ def run_identify(
     for path in log_paths:
         logs.append(read_log(path, robot, SIGNALS[1:], columns, topic))
         robot = robot if len(logs) > 1 else with_joints(robot, logs[0].joints)
-    robot, cautions = (robot, []) if trust_effort else in_unit_of(logs, robot, robot_name)
+    robot, cautions = (robot, []) if trust_effort else in_unit_of(logs, robot)
     folder.require_room_for(robot)
     note(f"Fitting {sum(len(log.time) for log in logs)} rows ...")
     fit, servo_fit, physics = _fit(robot, logs, trust_effort)

@@ -13,7 +13,7 @@ from armtrim._model.store import load_version
 from armtrim._model.version import Version
 from armtrim._robot.load import load_robot
 from armtrim._robot.robot import Robot
-from armtrim_cli._commands.arms import reference_arm, shipped_model
+from armtrim_cli._commands.arms import reference_arm_hint, shipped_model
 from armtrim_cli._commands.outputs import model_files, require_result, require_writable
 from armtrim_cli._console import Grid, note, progress, show
 
@@ -110,8 +110,11 @@ def run_press_train(
 
 
 def _arm(name: str, model: str | None) -> tuple[Robot, Version]:
-    """For `ur5e`, the reference arm and its shipped model."""
-    robot = load_robot(reference_arm(name))
+    """Load an arm that can press, and its model. The reference arm's default is the shipped one."""
+    robot = load_robot(name)
+    hint = reference_arm_hint(robot)
+    if hint:
+        raise InputError(f"force control needs torque commands, and ur5e takes positions; {hint}")
     require_force(robot)
     model = str(shipped_model(robot) or "") if model is None else model
     version = load_version(robot, model)

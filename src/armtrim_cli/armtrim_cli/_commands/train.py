@@ -5,11 +5,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from armtrim._errors import ArmtrimError, located, require_extra
+from armtrim._errors import ArmtrimError, require_extra
 from armtrim._files import write_atomically
 from armtrim._model.store import ModelFolder
 from armtrim._model.version import nominal_version
-from armtrim_cli._commands.arms import arm_to_simulate
+from armtrim_cli._commands.arms import arm_to_simulate, require_twin
 from armtrim_cli._commands.outputs import model_report, require_writable_model
 from armtrim_cli._console import note, progress, show
 
@@ -27,10 +27,7 @@ def run_train(
     active = folder.active_for(robot) if parent else nominal_version(robot)
     for module in ("torch", "mujoco", "numba"):
         require_extra("learn", module)
-    from armtrim_learn._twin.plant import twin_problem
-
-    if lack := twin_problem(robot, active):
-        raise located(folder.path, None, lack)
+    require_twin(robot, active, folder.path)
     from armtrim_cli._reports.train import checks_grid, scores_grid, train_report, twin_source
     from armtrim_learn._judge.checks import judge, learned_from_the_arm
     from armtrim_learn._training.run import Run, Settings

@@ -38,6 +38,11 @@ def verdict(fit: Identification) -> str:
 
 def warnings(robot: Robot, fit: Identification, unlogged: Sequence[str]) -> list[str]:
     joints, needed = np.array(robot.joints), "record it moving both ways at several speeds"
+    hysteresis = [
+        f"{joint} {size:.2g} N m"
+        for joint, size in zip(robot.joints, fit.hysteresis_nm, strict=True)
+        if size > 0
+    ]
     findings = (
         (unlogged, "Not in the log, so taken as locked"),
         (massless_links(robot), "No mass in the URDF, so theirs is from the logs alone"),
@@ -48,6 +53,11 @@ def warnings(robot: Robot, fit: Identification, unlogged: Sequence[str]) -> list
         ),
         (joints[fit.model_error > fit.urdf_error], "No better than the URDF on held-out data"),
         (joints[fit.reversed], "Effort opposes the motion; check the sign of 'effort.scale'"),
+        (
+            hysteresis,
+            "Effort opposes the motion although gravity confirms its sign, which points to "
+            "hysteresis in the torque sensor or a hand that guided the arm",
+        ),
     )
     return [f"{finding}: {', '.join(names)}." for names, finding in findings if len(names)]
 

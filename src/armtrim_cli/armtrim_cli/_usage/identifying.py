@@ -64,14 +64,20 @@ def record(
     seconds: Annotated[
         float | None, number("How long to record.", 0.1, default="until Ctrl-C")
     ] = None,
-    topic: Annotated[str, Option(help="The JointState topic.")] = "joint_states",
+    robot: Annotated[
+        str | None, Option(help="A built-in robot or a profile, whose topics are recorded.")
+    ] = None,
+    topic: Annotated[
+        str | None,
+        Option(help="The JointState topic.", show_default="the robot's, or every *joint_states"),
+    ] = None,
     namespace: Namespace = "",
     as_json: Json = False,
 ) -> None:
     """Record joint states, reference and command to a bag. It publishes nothing."""
     from armtrim_cli._commands.record import run_record
 
-    run_record(out, seconds, topic, namespace, as_json)
+    run_record(out, seconds, robot, topic, namespace, as_json)
 
 
 @app.command(rich_help_panel=LEARN)

@@ -19,13 +19,17 @@ from armtrim_cli._usage.options import (
 app = Typer()
 ArmModel = Annotated[
     str | None,
-    Option("--model", help="A model folder, or '' for the URDF alone.", show_default="ur5e's own"),
+    Option(
+        "--model",
+        help="A model folder, or '' for the URDF alone.",
+        show_default="ur5e on ur5e_reference",
+    ),
 ]
 
 
 @app.command(rich_help_panel=BEYOND)
 def press(
-    robot: Profile = "ur5e",
+    robot: Profile = "ur5e_reference",
     model: ArmModel = None,
     out: ReportOut = Path("out/press.html"),
     force: Annotated[float, number("How hard it presses, in N.", 1, 1000)] = 10.0,
@@ -46,7 +50,7 @@ def press(
 @app.command(rich_help_panel=BEYOND)
 def press_train(
     out: Annotated[Path, Option(help="The ONNX file to write, if the policy helps.")],
-    robot: Profile = "ur5e",
+    robot: Profile = "ur5e_reference",
     model: ArmModel = None,
     minutes: Minutes = 5.0,
     steps: Steps = None,

@@ -12,7 +12,7 @@ app = Typer()
 
 @app.command(rich_help_panel=TRY)
 def demo(
-    robot: Profile = "ur5e",
+    robot: Profile = "ur5e_reference",
     out: Annotated[Path, Option(help="The folder to write to: a bag and a report.")] = Path(
         "out/demo"
     ),

@@ -19,11 +19,13 @@ from armtrim_learn._identification.equations import FOLDS, MOVING, Choice
 from armtrim_learn._identification.fit import Fit
 from armtrim_learn._identification.intervals import Intervals, intervals
 from armtrim_learn._identification.pieces import Piece, cut, liveliest, pieces
+from armtrim_learn._identification.plausibility import confirmed_signs
 from armtrim_learn._identification.selection import plain_weights, select
 
 MIN_DURATION_S = 2.0
 STUDIED_S = 240.0  # of longer logs, this much chooses the model's form; all of it fits the values
 MAX_BACKLASH_ERROR_RAD = 2e-4
+SIMILAR_HYSTERESIS = 3.0  # times the largest on a joint whose sign gravity confirms
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +36,8 @@ class Identification:
     urdf_error: Array
     model_error: Array
     moved: Mask
-    reversed: Mask  # the joint seems to give energy where friction should take it
+    reversed: Mask  # it seems to give energy where friction should take it: the sign may be wrong
+    hysteresis_nm: Array  # by how much it does so although the sign is right; else zero
     intervals: Intervals
     pieces: list[Piece]  # the studied ones
 
@@ -71,16 +74,32 @@ def identify(robot: Robot, logs: Sequence[Log]) -> Identification:
     direction = np.sign(fit.velocity) * fit.moving
     opposed = -(fit.target * direction).sum(axis=0) / np.maximum(fit.moving.sum(axis=0), 1)
     both_ways = (direction > 0).any(axis=0) & (direction < 0).any(axis=0)
+    opposes = (opposed > 0.5 * fit.urdf_error) & both_ways
+    right_sign = _right_sign(robot, logs, opposes, opposed)
     model_error = equations.errors(equations.leaving_out(choice))[MOVING]
     return Identification(
         replace(physics, residual_nm=np.maximum(model_error, floor)),
         equations.errors(np.zeros(equations.size))[MOVING],
         model_error,
         np.asarray(equations.counts[:, MOVING].any(axis=0)),
-        (opposed > 0.5 * fit.urdf_error) & both_ways,
+        opposes & ~right_sign,
+        np.where(opposes & right_sign, opposed, 0.0),
         intervals(fit, equations, choice, backlash_error, delay_error_s),
         studied,
     )
+
+
+def _right_sign(robot: Robot, logs: Sequence[Log], opposes: Mask, opposed_nm: Array) -> Mask:
+    """Return the joints whose effort opposes the motion for another cause than a wrong sign.
+
+    Gravity confirms the sign of the joints that it loads. If some of those oppose the motion too,
+    the same cause explains an unloaded joint that does so by a similar amount.
+    """
+    if not opposes.any():
+        return opposes
+    confirmed = opposes & confirmed_signs(robot, logs)
+    similar = opposed_nm <= SIMILAR_HYSTERESIS * opposed_nm[confirmed].max(initial=0.0)
+    return confirmed | (opposes & similar)
 
 
 def _require_motion(studied: list[Piece], names: str) -> None:

@@ -61,6 +61,15 @@ def require_torque(robot: Robot, logs: Sequence[Log]) -> None:
             raise located(log.source, None, f"{cause} torque: {_why(gains[worst])}. {advice}")
 
 
+def confirmed_signs(robot: Robot, logs: Sequence[Log]) -> Mask:
+    """Return the joints whose effort clearly rises and falls with the URDF's gravity torque."""
+    confirmed = np.zeros(len(robot.joints), bool)
+    for log in logs:
+        gains, clear, _ = _gains(robot, log)
+        confirmed |= clear & (gains > 0)
+    return confirmed
+
+
 def scaled_already(robot: Robot, logs: Sequence[Log]) -> bool:
     """Whether effort that the profile would scale is plainly in N m."""
     if np.any(np.abs(np.log(np.abs(effort_scale(robot)))) < np.log(_PLAIN_SCALE)):

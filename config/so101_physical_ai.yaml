@@ -1,0 +1,22 @@
+# The SO-101 follower of so101-ros-physical-ai, as follower_split.launch.py starts it. It reports no
+# effort. The trajectory_controller of follower.launch.py refuses trajectories without the gripper.
+format: 1
+urdf: ../urdf/so101.urdf
+simulator: feetech
+joints: [shoulder_pan, shoulder_lift, elbow_flex, wrist_flex, wrist_roll]
+home: [0.0, -0.3, 0.2, 0.4, 0.0]
+rate_hz: 100
+topics:
+  states: /follower/joint_states
+  description: /follower/robot_description
+  controller_manager: /follower/controller_manager
+command:
+  kind: trajectory
+  interface: position
+  topic: /follower/arm_trajectory_controller/joint_trajectory
+  stiffness: [18, 18, 18, 18, 18]
+limits:
+  torque: [1.6, 1.6, 1.6, 1.6, 1.6]  # 2.9 with the 12 V servos; the maker's URDF says 10
+  velocity: [4, 4, 4, 4, 4]
+  offset_rad: 0.25
+safety: {on_fault: hold, max_error_rad: 0.35, state_timeout_s: 0.2}
