@@ -86,6 +86,23 @@ def test_odd_joint_names_survive_and_grippers_are_left_out(profile, name, kept):
 
 
 @pytest.mark.parametrize(
+    ("mimic", "kept"), [('<mimic joint="left"/>', ()), ("", ("left", "right"))]
+)
+def test_a_last_sliding_joint_with_a_mimic_twin_is_a_gripper(profile, mimic, kept):
+    def carriage(name, extra):
+        return (
+            f'<link name="{name}_pad"/><joint name="{name}" type="prismatic"><parent link="fore"/>'
+            f'<child link="{name}_pad"/><limit upper="0.04" effort="9" velocity="1"/>'
+            f"{extra}</joint>"
+        )
+
+    hand = carriage("left", "") + carriage("right", mimic)
+    edit(profile.with_suffix(".urdf"), "</robot>", f"{hand}</robot>")
+    _, result = init(profile)
+    assert result["joints"] == ["shoulder", "elbow", *kept]
+
+
+@pytest.mark.parametrize(
     ("options", "message"),
     [
         ("--kind torque", "'command.kind' should be 'trajectory'"),
@@ -95,6 +112,8 @@ def test_odd_joint_names_survive_and_grippers_are_left_out(profile, name, kept):
         ("--torque-limit 5Nm", "--torque-limit should be one number or a list"),
         ("--robot-adds-coulomb 80", "less than or equal to 1"),
         ("--effort-scale 0", "must not be zero"),
+        ("--controller arm", "need --running or --controllers"),
+        ("--running --controllers a.yaml", "not both"),
         ("--delay 7", "from 0 to 0.5 seconds"),
         ("--rotor-inertia -1", "from 0"),
         ("--joints shoulder,elbo", "did you mean 'elbow'"),

@@ -6,132 +6,239 @@ import time as wall
 from pathlib import Path
 from typing import Any
 
-from rcl_interfaces.srv import GetParameters, ListParameters
+import rclpy
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.serialization import deserialize_message
+from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool, Float64, String
 
-from armtrim._check.snapshot import Endpoint, LoadedController, Snapshot, State, TopicSeen
+from armtrim._check.controllers import stock_in_use
+from armtrim._check.snapshot import Endpoint, Middleware, Snapshot, State, TopicSeen
+from armtrim._check.surroundings import MOVEIT_PARAMETERS
+from armtrim._check.system import drive_or_none
 from armtrim._logs.decoding import JOINT_STATE
 from armtrim._robot.robot import Robot
+from armtrim._setup.system import Controller
 from armtrim_ros._description import LATCHED
+from armtrim_ros._inquiry import (
+    ListControllers,
+    await_discovery,
+    broadcast_topics,
+    controllers_of,
+    full_name,
+    node_names,
+    parameters_of,
+)
 from armtrim_ros._messages import seconds
 from armtrim_ros._onlooker import DISCOVERY_S, Onlooker, looking_on, published
+from armtrim_ros._shared_memory import shared_memory_users
 
-try:
-    from controller_manager_msgs.srv import ListControllers
-except ImportError:
-    ListControllers = None
-
+STALL_S = 0.03  # the listener wakes every 20 ms, so a longer absence is a stall of its own
 _SETTLE_S = 0.5  # the first states queue behind discovery, and would count as late
+_ENOUGH_STATES = 10
 _ANY_PUBLISHER = QoSProfile(depth=2000, reliability=ReliabilityPolicy.BEST_EFFORT)
-_PARAMETER_FIELDS = (  # by ParameterType, from 1
-    *(f"{kind}_value" for kind in ("bool", "integer", "double", "string")),
-    *(f"{kind}_array_value" for kind in ("byte", "bool", "integer", "double", "string")),
-)
+_UNKNOWN_NODE = "_NODE_NAME_UNKNOWN_"  # an endpoint is discovered before the name of its node
+_CLOCK = "/clock"
+_SIGNALS = {
+    "description": (String, LATCHED),
+    "speed_scaling": (Float64, _ANY_PUBLISHER),
+    "running": (Bool, LATCHED),
+}
 
 
 def observe(robot: Robot, namespace: str, listen_s: float) -> Snapshot:
-    profile, named = robot._profile, robot._profile.topics
+    """Wait for all that the profile names, listen for `listen_s`, and ask for the settings."""
+    profile = robot._profile
     with looking_on("check", namespace) as onlooker:
         node = onlooker.node
-        heard = _listen(onlooker, robot, listen_s)
-        names = {"states": named.states, "command": profile.command and profile.command.topic}
-        names |= {key: getattr(named, key) for key in ("description", "speed_scaling", "running")}
-        topics = {role: _seen(node, name, heard.get(role)) for role, name in names.items() if name}
-        manager = node.resolve_service_name(named.controller_manager)
-        controllers, settings, stock_settings = None, None, None
+        manager = node.resolve_service_name(profile.topics.controller_manager)
+        space = manager.rpartition("/")[0]
+        listener = _Listener(onlooker, robot)
+        listener.await_system(manager)
+        listener.listen(listen_s)
+        topics = listener.topics()
+        controllers = None
+        settings = None
+        stock_settings = None
+        manager_settings = None
         if "command" in topics:
-            controllers = _controllers(onlooker, manager)
-            settings = _parameters(onlooker, topics["command"].name.rpartition("/")[0])
-        if stock := profile.safety and profile.safety.stock_controller:
-            stock_settings = _parameters(onlooker, f"{manager.rpartition('/')[0]}/{stock}")
+            controllers = controllers_of(onlooker, manager)
+            settings = parameters_of(onlooker, topics["command"].name.rpartition("/")[0])
+        if controllers is not None:
+            manager_settings = parameters_of(onlooker, manager, ("enforce_command_limits",))
+        drive = drive_or_none(robot)
+        stock = stock_in_use(drive.stock_controllers, controllers) if drive else None
+        if stock:
+            stock_settings = parameters_of(onlooker, full_name(space, stock))
+        loaded = [Controller(name, entry.kind) for name, entry in (controllers or {}).items()]
         return Snapshot(
-            states=tuple(heard["states"]),
+            states=listener.states(),
             topics=topics,
             state_topics=tuple(published(node, JOINT_STATE)),
+            source_topics=tuple(broadcast_topics(node, space, loaded)),
+            ticks=listener.ticks() if node.count_publishers(_CLOCK) else None,
+            stalls=tuple(listener.stalls),
+            middleware=_middleware(node),
+            move_groups=_move_groups(onlooker),
             manager=manager,
+            manager_settings=manager_settings,
             can_ask_manager=ListControllers is not None,
             controllers=controllers,
             settings=settings,
             stock_settings=stock_settings,
             release=os.environ.get("ROS_DISTRO", ""),
             controllers_version=_installed_version("joint_trajectory_controller"),
+            reads_mcap=_installed_version("rosbag2_storage_mcap") is not None,
         )
 
 
-def _listen(onlooker: Onlooker, robot: Robot, listen_s: float) -> dict[str, Any]:
-    node, named = onlooker.node, robot._profile.topics
-    states: list[tuple[float, JointState]] = []
-    heard: dict[str, Any] = {}
+class _Listener:
+    """Hears the profile's topics and /clock, and notes when it was itself not running.
 
-    def on_state(message: JointState) -> None:
-        states.append((wall.time(), message))  # any more work here would count as delay
+    States and ticks stay serialised until the end, since work on arrival would count as delay.
+    """
 
-    def keep_last(role: str, kind: type, quality: QoSProfile) -> None:
-        if name := getattr(named, role):
-            node.create_subscription(kind, name, lambda m: heard.update({role: m.data}), quality)
+    def __init__(self, onlooker: Onlooker, robot: Robot) -> None:
+        self.stalls: list[tuple[float, float]] = []
+        self._onlooker = onlooker
+        self._node = onlooker.node
+        self._states: list[tuple[float, bytes]] = []
+        self._ticks: list[tuple[float, bytes]] = []
+        self._last: dict[str, Any] = {}
+        self._awake_s = wall.time()
+        named = robot._profile.topics
+        self._names = {"states": named.states}
+        if robot._profile.command:
+            self._names["command"] = robot._profile.command.topic
+        self._subscriptions = [
+            self._collect(JointState, named.states, self._states),
+            self._collect(Clock, _CLOCK, self._ticks),
+        ]
+        for role in _SIGNALS:
+            if getattr(named, role):
+                self._names[role] = getattr(named, role)
+                self._subscriptions.append(self._keep_last(role))
 
-    subscription = node.create_subscription(JointState, named.states, on_state, _ANY_PUBLISHER)
-    keep_last("description", String, LATCHED)
-    keep_last("running", Bool, LATCHED)
-    keep_last("speed_scaling", Float64, _ANY_PUBLISHER)
-    if onlooker.wait(DISCOVERY_S, lambda: states):
-        onlooker.wait(_SETTLE_S)
-        states.clear()
-        onlooker.wait(listen_s)
-    node.destroy_subscription(subscription)
-    if states and named.description:
-        onlooker.wait(DISCOVERY_S, lambda: "description" in heard)
-    heard["states"] = [
-        State(
-            at_s, seconds(m.header.stamp), *map(tuple, (m.name, m.position, m.velocity, m.effort))
-        )
-        for at_s, m in states
-    ]
-    return heard
+    def await_system(self, manager: str) -> None:
+        """Wait until everything that a healthy system has is there, or is clearly absent."""
+        self._onlooker.wait(DISCOVERY_S, lambda: self._states or self._ticks)
+        if self._states or self._ticks or node_names(self._node) != [self._own_name()]:
+            await_discovery(self._onlooker, lambda: self._is_complete(manager))
 
+    def listen(self, listen_s: float) -> None:
+        """Collect states for this long, and on a slow topic until there are enough to judge."""
+        if self._states or self._ticks:
+            expects_states = bool(self._states)
+            self._onlooker.wait(_SETTLE_S)
+            self._states.clear()
+            self._ticks.clear()
+            self._awake_s = wall.time()
+            end_s = wall.monotonic() + listen_s
 
-def _seen(node: Node, name: str, last: Any) -> TopicSeen:
-    topic = node.resolve_topic_name(name)
+            def heard_enough() -> bool:
+                self._note_stall()
+                too_few = expects_states and len(self._states) < _ENOUGH_STATES
+                return wall.monotonic() > end_s and not too_few
 
-    def others(found: list) -> tuple[Endpoint, ...]:
+            self._onlooker.wait(listen_s + DISCOVERY_S, heard_enough)
+        for subscription in self._subscriptions:
+            self._node.destroy_subscription(subscription)
+
+    def topics(self) -> dict[str, TopicSeen]:
+        """Return both ends of each of the profile's topics, by its role."""
+        return {role: self._seen(name, self._last.get(role)) for role, name in self._names.items()}
+
+    def states(self) -> tuple[State, ...]:
+        """Return the joint states that were collected."""
+        states = []
+        for received_s, content in self._states:
+            message = deserialize_message(content, JointState)
+            fields = (message.name, message.position, message.velocity, message.effort)
+            states.append(State(received_s, seconds(message.header.stamp), *map(tuple, fields)))
+        return tuple(states)
+
+    def ticks(self) -> tuple[tuple[float, float], ...]:
+        """Return when each message came on /clock, and its time."""
         return tuple(
-            Endpoint(
-                f"{end.node_namespace.rstrip('/')}/{end.node_name}",
-                end.topic_type.rpartition("/")[2],
-                end.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL,
-            )
-            for end in found
-            if end.node_name != node.get_name()
+            (received_s, seconds(deserialize_message(content, Clock).clock))
+            for received_s, content in self._ticks
         )
 
-    publishers = others(node.get_publishers_info_by_topic(topic))
-    subscribers = others(node.get_subscriptions_info_by_topic(topic))
-    return TopicSeen(topic, publishers, subscribers, None if isinstance(last, list) else last)
+    def _collect(self, kind: type, topic: str, heard: list[tuple[float, bytes]]) -> Any:
+        def on_message(content: bytes) -> None:
+            heard.append((wall.time(), content))
+
+        return self._node.create_subscription(kind, topic, on_message, _ANY_PUBLISHER, raw=True)
+
+    def _keep_last(self, role: str) -> Any:
+        def on_message(message: Any) -> None:
+            self._last[role] = message.data
+
+        kind, quality = _SIGNALS[role]
+        return self._node.create_subscription(kind, self._names[role], on_message, quality)
+
+    def _note_stall(self) -> None:
+        now_s = wall.time()
+        if now_s - self._awake_s > STALL_S:
+            self.stalls.append((self._awake_s, now_s))
+        self._awake_s = now_s
+
+    def _own_name(self) -> str:
+        return full_name(self._node.get_namespace(), self._node.get_name())
+
+    def _is_complete(self, manager: str) -> bool:
+        topics = self.topics()
+        if not self._states or any(role in topics and role not in self._last for role in _SIGNALS):
+            return False
+        if self._node.count_publishers(_CLOCK) and not self._ticks:
+            return False
+        ends = [end for topic in topics.values() for end in topic.publishers + topic.subscribers]
+        if any(end.node.endswith(_UNKNOWN_NODE) for end in ends):
+            return False
+        if "command" not in topics:
+            return True
+        expected = {topics["command"].name.rpartition("/")[0]}
+        if ListControllers is not None:
+            expected.add(manager)
+        return bool(topics["command"].subscribers) and expected <= set(node_names(self._node))
+
+    def _seen(self, name: str, last: Any) -> TopicSeen:
+        topic = self._node.resolve_topic_name(name)
+
+        def others(found: list) -> tuple[Endpoint, ...]:
+            return tuple(
+                Endpoint(
+                    full_name(end.node_namespace, end.node_name),
+                    end.topic_type.rpartition("/")[2],
+                    end.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL,
+                )
+                for end in found
+                if end.node_name != self._node.get_name()
+            )
+
+        publishers = others(self._node.get_publishers_info_by_topic(topic))
+        subscribers = others(self._node.get_subscriptions_info_by_topic(topic))
+        return TopicSeen(topic, publishers, subscribers, last)
 
 
-def _controllers(onlooker: Onlooker, manager: str) -> dict[str, LoadedController] | None:
-    answer = ListControllers and onlooker.ask(ListControllers, f"{manager}/list_controllers")
-    if answer is None:
-        return None
-    return {c.name: LoadedController(c.state, c.type) for c in answer.controller}
+def _move_groups(onlooker: Onlooker) -> dict[str, dict[str, Any]]:
+    """Return the controller settings of each move_group in the arm's namespace or above it."""
+    ours = full_name(onlooker.node.get_namespace(), "")
+    found = {}
+    for name in set(node_names(onlooker.node)):
+        if name.endswith("/move_group") and ours.startswith(name.removesuffix("move_group")):
+            found[name] = parameters_of(onlooker, name, MOVEIT_PARAMETERS) or {}
+    return found
 
 
-def _parameters(onlooker: Onlooker, node: str) -> dict[str, Any] | None:
-    # Asked for one name that it lacks, a node gives no value at all.
-    if (listed := onlooker.ask(ListParameters, f"{node}/list_parameters")) is None:
-        return None
-    names = [name for name in listed.result.names if name != "robot_description"]
-    answer = onlooker.ask(GetParameters, f"{node}/get_parameters", names=names)
-    if answer is None or len(answer.values) != len(names):
-        return None
-    return {
-        name: getattr(value, _PARAMETER_FIELDS[value.type - 1])
-        for name, value in zip(names, answer.values, strict=True)
-        if value.type
-    }
+def _middleware(node: Node) -> Middleware:
+    name = rclpy.get_rmw_implementation_identifier()
+    discovery_range = os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE")
+    limited = discovery_range in ("LOCALHOST", "OFF") or os.environ.get("ROS_LOCALHOST_ONLY") == "1"
+    users = shared_memory_users(node.context.get_domain_id()) if "fastrtps" in name else ()
+    return Middleware(name, limited, users)
 
 
 def _installed_version(package: str) -> tuple[int, ...] | None:

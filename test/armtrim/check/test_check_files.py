@@ -30,6 +30,12 @@ def problems(robot):
         ("yaml", ", allow_effort: true", "", "^error: .*allow_effort"),
         ("yaml", "adds_gravity: false", "adds_gravity: true", "^warning: .*feeds all of that"),
         ("yaml", "false}", "true, robot_adds_coulomb: 0, robot_adds_viscous: 0}", "^$"),
+        (
+            "yaml",
+            "rate_hz",
+            "simulator: kinova\nrate_hz",
+            "^error: Kinova.*ignores effort commands",
+        ),
         ("yaml", GUARDED, "on_fault: hold", "^warning: .*keeps the last effort on"),
         ("yaml", "hold", "hold, state_timeout_s: 0.003", "^warning: .*under three periods"),
     ],

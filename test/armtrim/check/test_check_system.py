@@ -9,7 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from armtrim import load_robot
-from armtrim._check.snapshot import Endpoint, LoadedController, Snapshot, State, TopicSeen
+from armtrim._check.snapshot import (
+    Endpoint,
+    LoadedController,
+    Middleware,
+    Snapshot,
+    State,
+    TopicSeen,
+)
 from armtrim._check.system import check_system
 from armtrim._model.actuator import COULOMB, ROTOR
 from armtrim._model.version import nominal_version
@@ -86,6 +93,25 @@ def only(name, torque):
     )
 
 
+def with_plugin(plugin, parameters=""):
+    hardware = f"<hardware><plugin>{plugin}</plugin>{parameters}</hardware>"
+    tag = f'<ros2_control name="arm" type="system">{hardware}<joint name="elbow"/></ros2_control>'
+    return TWO_LINK_URDF.replace("</robot>", f"{tag}</robot>")
+
+
+def moveit(**controllers):
+    manager = "moveit_simple_controller_manager"
+    settings = {f"{manager}.{name}.joints": joints for name, joints in controllers.items()}
+    settings[f"{manager}.controller_names"] = list(controllers)
+    return {"move_groups": {"/move_group": settings}}
+
+
+JTC = "joint_trajectory_controller/JointTrajectoryController"
+SCALED = "ur_controllers/ScaledJointTrajectoryController"
+UR_WITH_TORQUE = with_plugin(
+    "ur_robot_driver/URPositionHardwareInterface",
+    '<param name="use_currents_as_efforts">false</param>',
+)
 TWO = {"publishers": (DRIVER, Endpoint("/stray", "JointState"))}
 ONE_KG = -9.81 * np.array([0.5, 0.1])
 CASES = {
@@ -100,12 +126,16 @@ CASES = {
     ),
     "other namespace": (
         {"states": (), "states_": {"publishers": ()}, "state_topics": ("/left/joint_states",)},
-        "^error joints: nothing publishes.*--namespace.*/left/joint_states",
+        "^error joints: nothing publishes.*--namespace left.*/left/joint_states",
     ),
     "mute": ({"states": ()}, "^error joints: /broadcaster offers"),
     "suffix": (
         {"states": states(names=("finger", "elbow", "shoulder_joint"))},
         "^error joints: .*lacks shoulder.*did you mean 'shoulder_joint'",
+    ),
+    "prefix and suffix": (
+        {"states": states(names=("finger", "l_elbow_j", "l_shoulder_j"))},
+        '^error joints: .*set prefix: "l_" and suffix: "_j"',
     ),
     "no velocity": ({"states": states(velocity=())}, "^error joints: the velocity of"),
     "degrees": ({"states": states(position=(0, 0, 360))}, "^error joints: shoulder is at 360"),
@@ -118,10 +148,26 @@ CASES = {
         {"states": states(period_s=1 / 30), "state_topics": ("/joint_states", "/fast")},
         "^error rate: states come at 30 Hz.*one of /fast$",
     ),
+    "the broadcaster's topic": (
+        {
+            "states": states(period_s=1 / 30),
+            "state_topics": ("/joint_states", "/hand/joint_states", "/franka/joint_states"),
+            "source_topics": ("/franka/joint_states",),
+        },
+        "^error rate: .*slow copy.*own topic, /franka/joint_states$",
+    ),
+    "our own stall": (
+        {"states": states()[:50] + states()[150:], "stalls": ((1.7e9 + 0.09, 1.7e9 + 0.3),)},
+        "^$",
+    ),
+    "a gap beside our own stall": (
+        {"states": states()[:50] + states()[150:], "stalls": ((1.7e9 + 0.32, 1.7e9 + 0.38),)},
+        "^error rate: .*paused for 202 ms",
+    ),
     "gap": ({"states": states()[:50] + states()[150:]}, "^error rate: .*paused for 202 ms"),
     "no stamps": ({"states": states(stamp_s=0.0)}, "^error clock: .*zero"),
     "stuck stamps": ({"states": states(stamp_s=1.7e9)}, "^warning clock: 199 of 200 stamps"),
-    "ahead": ({"states": states(age_s=0.05)}, "^error clock: .*0.05 s ahead"),
+    "ahead": ({"states": states(age_s=0.05)}, "^warning clock: .*0.05 s ahead[^\n]*$"),
     "behind": ({"states": states(age_s=-0.05)}, "^warning clock: .*0.05 s behind"),
     "amperes": ({"states": states(GRAVITY / 11)}, "^error effort: .*amperes.*about 11"),
     "counts": ({"states": states(GRAVITY / 0.0048)}, "^error effort: .*counts.*about 0.0048"),
@@ -155,6 +201,18 @@ CASES = {
     "slider": ({"speed_scaling_": {"last": 30.0}}, "^warning robot: /speed is 30"),
     "full speed": ({"speed_scaling_": {"last": 250.0}}, "^error robot: .*full_speed"),
     "paused": ({"running_": {"last": False}}, "^warning robot: .*ignores commands"),
+    "before Play": (
+        {"running_": {"last": None, "publishers": (Endpoint("/io", "Bool"),)}},
+        "^warning robot: .*has not been started.*Play",
+    ),
+    "inactive before Play": (
+        {
+            "running_": {"last": None, "publishers": (Endpoint("/io", "Bool"),)},
+            "controllers": {"arm": LoadedController("inactive", JTC)},
+        },
+        "error controller: .*start the robot's program",
+    ),
+    "safeguard stop": ({"speed_scaling_": {"last": 0.0}}, "^warning robot: .*paused or stopped"),
     "deaf": ({"command_": {"subscribers": ()}}, "^error command: nothing subscribes"),
     "type": (
         {"command_": {"subscribers": (Endpoint("/arm", "Float64MultiArray"),)}},
@@ -179,6 +237,106 @@ CASES = {
         "^error controller: .*--activate arm",
     ),
     "more joints": (setting("joints", ["elbow", "shoulder", "x"]), "^error settings: .*rejects"),
+    "a gripper with partial goals": (
+        {
+            "settings": SETTINGS
+            | {"joints": ["elbow", "shoulder", "jaw"], "allow_partial_joints_goal": True}
+        },
+        "^warning settings: arm also holds jaw.*of its own$",
+    ),
+    "an active rival": (
+        {
+            "controllers": {
+                "arm": LoadedController("inactive", JTC),
+                "other": LoadedController("active", JTC),
+            }
+        },
+        "^error controller: .*other holds this arm, name it in 'command.replaces'",
+    ),
+    "scaled type": (
+        {"controllers": {"arm": LoadedController("active", SCALED)}},
+        "^error settings: arm scales its speed",
+    ),
+    "scaling interface": (
+        setting("speed_scaling.state_interface", "speed_scaling/speed_scaling_factor"),
+        "^error settings: arm scales its speed",
+    ),
+    "no scaling interface": (setting("speed_scaling.state_interface", ""), "^$"),
+    "replacement": (
+        setting("allow_trajectory_replacement", True),
+        "^error settings: .*allow_trajectory_replacement: false",
+    ),
+    "enforced limits": (
+        {"manager_settings": {"enforce_command_limits": True}},
+        "^warning settings: .*enforce_command_limits",
+    ),
+    "lyrical": ({"release": "lyrical"}, "^$"),
+    "Humble's bags": (
+        {"release": "humble", "controllers_version": (4, 22), "reads_mcap": False},
+        "^warning release: .*MCAP",
+    ),
+    "Kinova's plugin": (
+        {"description_": {"last": with_plugin("kortex_driver/KortexMultiInterfaceHardware")}},
+        "^error profile: Kinova's driver .*ignores effort commands",
+    ),
+    "Feetech's sign": (
+        {
+            "description_": {"last": with_plugin("feetech_ros2_driver/FeetechHardwareInterface")},
+            "states": states(velocity=(0, 50.4, 0)),
+        },
+        "warning joints: elbow .*without its sign",
+    ),
+    "UR's torque": (
+        {"description_": {"last": UR_WITH_TORQUE}, "states": states([0.4, 0.1])},
+        "^$",
+    ),
+    "UR's old PolyScope": (
+        {"description_": {"last": UR_WITH_TORQUE}, "states": states(GRAVITY / 11)},
+        "^warning effort: .*falls back to amperes",
+    ),
+    "MoveIt through the manager": (
+        {
+            "move_groups": {
+                "/move_group": {
+                    "moveit_controller_manager": "moveit_ros_control_interface/Ros2ControlManager"
+                }
+            }
+        },
+        "^warning moveit: .*silently overwrites",
+    ),
+    "MoveIt past armtrim": (moveit(arm=["elbow"]), "^warning moveit: .*goals to arm,"),
+    "MoveIt with a choice": (
+        moveit(arm=["elbow"], armtrim=["elbow"]),
+        "^warning moveit: .*goals to arm,",
+    ),
+    "MoveIt through armtrim": (moveit(armtrim=["elbow"], hand=["finger"]), "^$"),
+    "another arm's MoveIt": (moveit(left=["l_elbow"]), "^$"),
+    "shared memory": (
+        {"middleware": Middleware("rmw_fastrtps_cpp", shared_memory_users=("rviz2 (pid 7)",))},
+        "^warning middleware: .*rviz2.*source the armtrim workspace",
+    ),
+    "Zenoh's range": (
+        {
+            "middleware": Middleware("rmw_zenoh_cpp", limits_discovery=True),
+            "state_topics": ("/joint_states",),
+        },
+        "^warning middleware: Zenoh ignores",
+    ),
+    "Zenoh's router": (
+        {
+            "middleware": Middleware("rmw_zenoh_cpp"),
+            "states": (),
+            "controllers": None,
+            "settings": None,
+        },
+        "warning middleware: .*rmw_zenohd",
+    ),
+    "paused simulation": (
+        {"states": (), "ticks": ((1.7e9, 4.0), (1.7e9 + 1, 4.0))},
+        "^error clock: the simulation is paused[^\n]*$",
+    ),
+    "an unrelated /clock": ({"ticks": ((1.7e9, 4.0), (1.7e9 + 1, 5.0))}, "^$"),
+    "an unrelated, paused /clock": ({"ticks": ()}, "^$"),
     "interface": (setting("command_interfaces", ["position"]), "^error settings: .*position"),
     "restarts": (setting("interpolate_from_desired_state", False), "^error settings: .*jumps"),
     "timeout": (setting("cmd_timeout", 0.5), "^error settings: .*cmd_timeout"),
@@ -193,6 +351,49 @@ CASES = {
 def test_each_fault_is_the_first_finding(streaming, case):
     changes, expected = CASES[case]
     assert re.search(expected, problems(streaming, snapshot(**changes)))
+
+
+@pytest.mark.parametrize(
+    ("factor", "named"), [(1, "in real time"), (0.25, "factor of 0.25"), (3, "factor of 3")]
+)
+def test_a_simulator_is_judged_on_its_own_clock(streaming, factor, named):
+    simulated_s = 12 + 0.002 * np.arange(200)
+    wall_s = 1.7e9 + simulated_s / factor
+    heard = [
+        replace(state, stamp_s=stamp_s, received_s=at_s + 0.001)
+        for state, stamp_s, at_s in zip(states(), simulated_s, wall_s, strict=True)
+    ]
+    ticks = tuple(zip(wall_s[::5], simulated_s[::5], strict=True))
+    found = problems(streaming, snapshot(states=tuple(heard), ticks=ticks))
+    assert re.fullmatch(f"warning clock: .*{named}.*use_sim_time:=true.*", found)
+
+
+def test_states_that_waited_for_our_own_stall_are_not_late(streaming):
+    end_s = 1.7e9 + 0.35
+    heard = tuple(replace(state, received_s=max(state.received_s, end_s)) for state in states())
+    assert "warning delay" in problems(streaming, snapshot(states=heard))
+    found = problems(streaming, snapshot(states=heard, stalls=((1.7e9, end_s),)))
+    assert re.fullmatch("skipped delay: .*too busy.*", found)
+
+
+def test_ours_may_be_inactive_while_one_that_it_replaces_is_active(tmp_path):
+    (tmp_path / "robot.urdf").write_text(TWO_LINK_URDF)
+    text = STREAMING.replace("kind: trajectory", "kind: trajectory, replaces: [absent, scaled]")
+    (tmp_path / "robot.yaml").write_text(text)
+    loaded = {
+        "arm": LoadedController("inactive", JTC),
+        "scaled": LoadedController("active", SCALED),
+    }
+    assert problems(load_robot(tmp_path / "robot.yaml"), snapshot(controllers=loaded)) == ""
+
+
+def test_a_controller_that_lyrical_dropped_is_named(tmp_path):
+    (tmp_path / "robot.urdf").write_text(TWO_LINK_URDF)
+    text = STREAMING.replace("topic: arm/", "topic: scaled_joint_trajectory_controller/")
+    (tmp_path / "robot.yaml").write_text(text)
+    seen = snapshot(controllers={"joint_trajectory_controller": LoadedController("active", JTC)})
+    found = problems(load_robot(tmp_path / "robot.yaml"), seen)
+    assert re.search("^error controller: .*Lyrical.*one of joint_trajectory_controller", found)
 
 
 FORWARD = {
@@ -223,7 +424,7 @@ def test_the_stock_controller_may_hold_the_arm_until_the_hand_over(
     edit(
         profile,
         "fault: hold",
-        "fault: hand_back, stock_controller: stock, stock_interface: position",
+        "fault: hand_back, stock_controller: [absent, stock], stock_interface: position",
     )
     states = {"forward_effort_controller": "inactive", "stock": stock}
     seen = snapshot(

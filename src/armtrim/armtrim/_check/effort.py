@@ -14,11 +14,13 @@ from armtrim._model.rigid import RigidBody
 from armtrim._model.version import Version
 from armtrim._robot.profile import Effort
 from armtrim._robot.robot import Robot
+from armtrim._setup.built_in import driver_of
 
 RESTING_RAD = 0.02  # the most that a joint may wander while it is watched
 FRICTION_SHARE = 0.08  # of the torque limit, until friction is identified
 MODEL_ERROR_SHARE = 0.02  # of the torque limit, once it is
 TOOL_REACH_M = 0.1
+UR_NM_PER_AMPERE = (5.0, 20.0)  # the range of its arms' torque constants
 _UNSTATED = Effort(scale=1.0, includes_gravity=True)
 
 
@@ -58,12 +60,16 @@ def _against_gravity(robot: Robot, version: Version, pose: Array, effort: Array)
     agrees = Finding("ok", "effort", "its units and sign agree with the model's gravity")
     per_kg = _payload_torque(robot, pose)
     mass_kg = _best_factor(per_kg, excess, band)
+    factor = _best_factor(reported, gravity, band)
+    in_amperes = UR_NM_PER_AMPERE[0] < factor < UR_NM_PER_AMPERE[1]
+    expects_torque = driver_of(robot) == "ur" and not meaning.includes_gravity
+    if expects_torque and in_amperes and fits(factor * reported - gravity):
+        return [_fell_back_to_amperes(factor)]
     if fits(excess):
         return [agrees, _no_payload(per_kg, band)]
     if not meaning.includes_gravity and fits(reported - gravity):
         message = "it shows the arm's weight, and the profile says that it does not"
         return [Finding("error", "effort", message, "set 'effort.includes_gravity: true'")]
-    factor = _best_factor(reported, gravity, band)
     if meaning.includes_gravity and not 1 / 3 < factor < 2:
         return [
             _wrong_units(robot, meaning, factor, fits(factor * reported - gravity), fits(reported))
@@ -79,6 +85,19 @@ def _against_gravity(robot: Robot, version: Version, pose: Array, effort: Array)
     )
     fix = "see that nothing touches the arm; then check that joint's 'effort.scale' and the URDF"
     return [Finding("warning", "effort", message, fix)]
+
+
+def _fell_back_to_amperes(factor: float) -> Finding:
+    """Amperes are small enough to pass for torque without gravity, but they follow gravity."""
+    message = (
+        f"it should be N m without gravity, but follows gravity at {factor:.2g} N m a unit: on old "
+        "PolyScope the driver falls back to amperes (a small unknown payload looks the same)"
+    )
+    fix = (
+        "update PolyScope, or start the driver with use_currents_as_efforts:=true and state the "
+        "torque constants in 'effort.scale'"
+    )
+    return Finding("warning", "effort", message, fix)
 
 
 def _expected(robot: Robot, version: Version, pose: Array) -> tuple[Array, Array]:
@@ -120,6 +139,8 @@ def _wrong_units(
 ) -> Finding:
     level: Level = "error" if robot._profile.effort else "warning"
     without_gravity = "if the driver subtracts gravity, set 'effort.includes_gravity: false'"
+    if driver_of(robot) == "ur":
+        without_gravity += " and 'effort.scale: 1', as with use_currents_as_efforts:=false"
     if near_zero and not proportional:
         message = "it is near zero although the arm carries its weight"
         return Finding(level, "effort", message, f"{without_gravity}; or power the drives")

@@ -11,7 +11,8 @@ from armtrim._errors import InputError
 from armtrim._model.rigid import RigidBody
 from armtrim._model.version import Version
 from armtrim._robot.robot import Robot, drive_of
-from armtrim._robot.tree import WORLD, Body
+from armtrim._robot.tree import Body
+from armtrim._setup.built_in import driver_of, reach_of
 from armtrim._setup.gains import sample_poses
 
 MAX_REACH_M = 20.0
@@ -19,6 +20,10 @@ MIN_REACH_M = 0.3
 # A link's mass over the square of the arm's reach: under 10 on cobots, and a thousand times that
 # in grams. The limit leaves room for heavy industrial arms.
 MAX_LINK_KG_M2 = 150.0
+_WITHOUT_TORQUE_MODE = {
+    "kinova": "Kinova's driver exports an effort interface, but ignores effort commands",
+    "feetech": "Feetech's driver has no torque mode, and ignores effort commands",
+}
 
 
 def check_files(robot: Robot, version: Version) -> list[Finding]:
@@ -26,8 +31,7 @@ def check_files(robot: Robot, version: Version) -> list[Finding]:
 
 
 def check_urdf(robot: Robot) -> list[Finding]:
-    offsets = [np.linalg.norm(b.placement[:3, 3]) for b in robot._bodies if b.parent != WORLD]
-    reach_m = max(float(sum(offsets)), MIN_REACH_M)
+    reach_m = max(reach_of(robot), MIN_REACH_M)
     if reach_m > MAX_REACH_M:
         fix = "give every origin in metres, not millimetres"
         return [Finding("error", "urdf", f"the joints span {reach_m:.0f} m", fix)]
@@ -87,7 +91,17 @@ def _profile(robot: Robot) -> Iterator[Finding]:
         yield Finding("error", "profile", str(error), "state it; docs/profile.md has every key")
         return
     summary = f"{drive.command.kind} commands at {1 / drive.period_s:g} Hz"
-    yield from or_ok(_driving(robot), "profile", summary)
+    yield from or_ok([*check_torque_mode(robot), *_driving(robot)], "profile", summary)
+
+
+def check_torque_mode(robot: Robot) -> list[Finding]:
+    """Report a profile that sends torque to a driver which takes none."""
+    command = robot._profile.command
+    cause = _WITHOUT_TORQUE_MODE.get(driver_of(robot))
+    if cause is None or command is None or command.hardware_interface != "effort":
+        return []
+    fix = "command positions: set 'command.kind: trajectory' and 'command.interface: position'"
+    return [Finding("error", "profile", f"{cause}, so the profile's torque does nothing", fix)]
 
 
 def _driving(robot: Robot) -> Iterator[Finding]:

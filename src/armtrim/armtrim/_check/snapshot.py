@@ -1,7 +1,7 @@
 """What was seen of a running system, as plain values."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -43,19 +43,43 @@ class LoadedController:
 
 
 @dataclass(frozen=True)
+class Middleware:
+    """How this shell's ROS communicates.
+
+    Attributes:
+        name: The RMW implementation, such as `rmw_fastrtps_cpp`.
+        limits_discovery: Whether the environment asks that discovery stay on this host.
+        shared_memory_users: The other processes on this host and domain that listen on Fast DDS's
+            shared memory.
+    """
+
+    name: str
+    limits_discovery: bool = False
+    shared_memory_users: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Snapshot:
     """None stands for a question that got no answer."""
 
     states: tuple[State, ...]
     topics: Mapping[str, TopicSeen]  # "command", and those of the profile's `topics`, by key
     state_topics: tuple[str, ...] = ()  # every topic that has a JointState publisher
+    source_topics: tuple[str, ...] = ()  # those of them that a joint state broadcaster publishes
+    # Each message on /clock: when it came, and its time. None if nothing offers that topic.
+    ticks: tuple[tuple[float, float], ...] | None = None
+    stalls: tuple[tuple[float, float], ...] = ()  # from when to when the listener did not run
+    middleware: Middleware | None = None
+    move_groups: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # their parameters
     manager: str = "/controller_manager"
+    manager_settings: Mapping[str, Any] | None = None
     can_ask_manager: bool = True
     controllers: Mapping[str, LoadedController] | None = None
     settings: Mapping[str, Any] | None = None  # the parameters of the controller that we command
     stock_settings: Mapping[str, Any] | None = None
     release: str = ""  # this computer's ROS_DISTRO
     controllers_version: tuple[int, ...] | None = None  # of its ros2_controllers
+    reads_mcap: bool = True  # whether its `ros2 bag` has the MCAP plugin
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +93,15 @@ class Samples:
     effort: Array
 
 
+def stalled_s(seen: Snapshot, start_s: Array, end_s: Array) -> Array:
+    """Return how much of each interval the listener itself spent stalled."""
+    total_s = np.zeros_like(start_s)
+    for stall_start_s, stall_end_s in seen.stalls:
+        overlap_s = np.minimum(end_s, stall_end_s) - np.maximum(start_s, stall_start_s)
+        total_s += overlap_s.clip(min=0)
+    return total_s
+
+
 def samples_of(states: Sequence[State], joints: Sequence[str]) -> Samples:
     """By name, and across messages: a sample is due whenever the first joint is reported."""
     latest: dict[str, list[float]] = {}
@@ -76,7 +109,7 @@ def samples_of(states: Sequence[State], joints: Sequence[str]) -> Samples:
     for state in states:
         count = len(state.names)
         fields = (state.position, state.velocity, state.effort)
-        columns = [field if len(field) == count else (np.nan,) * count for field in fields]
+        columns = [values if len(values) == count else (np.nan,) * count for values in fields]
         latest.update({name: values for name, *values in zip(state.names, *columns, strict=True)})
         if joints[0] in state.names and all(name in latest for name in joints):
             times.append((state.received_s, state.stamp_s))

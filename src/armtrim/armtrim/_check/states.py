@@ -5,12 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from armtrim._check.finding import Finding, Level, listed, or_ok
-from armtrim._check.snapshot import Samples, Snapshot, samples_of
+from armtrim._check.snapshot import Samples, Snapshot, samples_of, stalled_s
+from armtrim._check.timing import due_s
 from armtrim._control.state_watch import farthest_step_rad
 from armtrim._errors import suggestion
 from armtrim._robot.robot import Robot
+from armtrim._setup.built_in import driver_of
+from armtrim._setup.names import renaming
 
 BEYOND_LIMIT_RAD = 0.05
+# A Feetech servo's sign is bit 15 of its speed, and 4096 counts make a turn.
+SIGN_BIT_RAD_S = 2**15 * 2 * np.pi / 4096
 
 
 def check_joints(robot: Robot, seen: Snapshot) -> list[Finding]:
@@ -22,7 +27,7 @@ def check_joints(robot: Robot, seen: Snapshot) -> list[Finding]:
     if missing := [name for name in robot.joints if name not in names]:
         message = f"{topic} lacks {listed(missing)}"
         fix = f"use the driver's names in 'joints' and the URDF; {suggestion(missing[0], others)}"
-        return [Finding("error", "joints", message, fix)]
+        return [Finding("error", "joints", message, renaming(robot, names) or fix)]
     samples = samples_of(seen.states, robot.joints)
     if len(samples.stamp_s) < 2:
         message = f"the arm's joints came only once on {topic}"
@@ -48,7 +53,11 @@ def _silence(robot: Robot, seen: Snapshot) -> Finding:
         message = f"{topic.publishers[0].node} offers {topic.name}, but no message came"
         fix = "activate the joint state broadcaster and the hardware"
     elif seen.state_topics:
-        fix = f"set --namespace or 'topics.states'; joint states are on {listed(seen.state_topics)}"
+        ending = f"/{robot._profile.topics.states.lstrip('/')}"
+        spaces = [name.removesuffix(ending) for name in seen.state_topics if name.endswith(ending)]
+        options = [f"--namespace {space.lstrip('/') or '/'}" for space in spaces]
+        fix = f"give {' or '.join(options)}" if options else "set --namespace or 'topics.states'"
+        fix += f"; joint states are on {listed(seen.state_topics)}"
     return Finding("error" if robot._profile.command else "skipped", "joints", message, fix)
 
 
@@ -63,6 +72,7 @@ def _values(robot: Robot, samples: Samples) -> Iterator[Finding]:
         feeds_back = command is not None and command.hardware_interface == "effort"
         level: Level = "error" if feeds_back else "warning"
         yield Finding(level, "joints", message, "export its velocity state interface")
+    yield from _velocity_sign(robot, samples)
     position = samples.position[-1]
     beyond = np.maximum(limits.lower - position, position - limits.upper)
     for index in np.flatnonzero(beyond > BEYOND_LIMIT_RAD):
@@ -72,12 +82,25 @@ def _values(robot: Robot, samples: Samples) -> Iterator[Finding]:
         yield Finding("error", "joints", message, fix)
 
 
+def _velocity_sign(robot: Robot, samples: Samples) -> Iterator[Finding]:
+    unsigned = (samples.velocity >= 0.999 * SIGN_BIT_RAD_S).any(axis=0)
+    if driver_of(robot) == "feetech" and unsigned.any():
+        message = (
+            f"{listed(np.array(robot.joints)[unsigned])} reads over 50 rad/s: this Feetech driver "
+            "reports backward speed without its sign"
+        )
+        fix = "have the driver decode bit 15 of the speed as its sign; trust no velocity until then"
+        yield Finding("warning", "joints", message, fix)
+
+
 def check_publishers(robot: Robot, seen: Snapshot, samples: Samples) -> list[Finding]:
     topic, limits = seen.topics["states"], robot._limits
     nodes = listed(end.node for end in topic.publishers)
     fix = "stop or remap all but the driver's; joint_state_publisher is a common stray"
     # Messages may arrive in a burst, and two publishers' stamps need not be of one clock.
     elapsed_s = np.maximum(np.diff(samples.received_s), np.diff(samples.stamp_s).clip(max=0.1))
+    times_s = due_s(samples)
+    elapsed_s += stalled_s(seen, times_s[:-1], times_s[1:])  # states may be lost meanwhile
     possible = farthest_step_rad(limits, elapsed_s[:, None])
     steps = np.abs(limits.difference(samples.position[1:], samples.position[:-1]))
     if (jumps := steps > possible).any():

@@ -6,10 +6,18 @@ from dataclasses import replace
 from armtrim._arrays import rms
 from armtrim._check.controllers import check_controllers, check_release
 from armtrim._check.effort import check_effort
-from armtrim._check.files import check_urdf
+from armtrim._check.files import check_torque_mode, check_urdf
 from armtrim._check.finding import Finding
-from armtrim._check.snapshot import Snapshot, TopicSeen, samples_of
+from armtrim._check.simulated_time import (
+    check_simulated_clock,
+    in_simulated_time,
+    is_paused,
+    on_simulated_time,
+    paused_finding,
+)
+from armtrim._check.snapshot import Snapshot, samples_of
 from armtrim._check.states import check_joints, check_publishers
+from armtrim._check.surroundings import check_middleware, check_moveit
 from armtrim._check.timing import check_clock, check_delay, check_rate
 from armtrim._check.topics import check_command_topic, check_robot_signals
 from armtrim._errors import InputError
@@ -18,42 +26,61 @@ from armtrim._model.version import Version, require_fit
 from armtrim._robot.load import with_description
 from armtrim._robot.robot import Drive, Robot, drive_of
 from armtrim._setup.gains import sample_poses
+from armtrim._setup.names import renaming
 
 SAME_GRAVITY_SHARE = 0.03
 
 
 def check_system(robot: Robot, version: Version, seen: Snapshot) -> list[Finding]:
-    drive = _drive_or_none(robot)
-    findings = check_joints(robot, seen)
-    if not seen.states and seen.controllers is None and seen.settings is None:
-        return findings  # nothing runs: the rest would only say so again
+    """Judge a snapshot of the running system against the profile and the model."""
+    drive = drive_or_none(robot)
+    paused = is_paused(seen)
+    about_description: list[Finding] = []
     if "description" in seen.topics:
-        robot, about = _described(robot, version, seen.topics["description"])
-        findings += about
-    samples = samples_of(seen.states, robot.joints)
-    if len(samples.stamp_s) > 1:
-        findings += check_publishers(robot, seen, samples)
-        findings += check_rate(robot, seen, samples)
-        findings += check_clock(drive, samples)
-        findings += check_effort(robot, version, samples)
-        findings += check_delay(robot, drive, version, samples) if drive else []
-    findings += check_robot_signals(robot._profile.topics, seen)
+        robot, about_description = _described(robot, version, seen)
+    findings = [paused_finding()] if paused else check_joints(robot, seen)
+    if not seen.states and seen.controllers is None and seen.settings is None:
+        return findings + check_middleware(seen)  # nothing runs: the rest would only say so again
+    findings += about_description
+    if not paused:
+        findings += _check_states(robot, drive, version, seen)
+    findings += check_robot_signals(robot, seen)
     if drive:
         findings += check_command_topic(drive, seen.topics["command"])
         findings += check_controllers(robot, drive, seen)
         findings += check_release(drive, seen)
+        findings += check_moveit(robot, seen)
+    return findings + check_middleware(seen)
+
+
+def _check_states(
+    robot: Robot, drive: Drive | None, version: Version, seen: Snapshot
+) -> list[Finding]:
+    simulated = on_simulated_time(seen)
+    judged = in_simulated_time(seen) if simulated else seen
+    samples = samples_of(judged.states, robot.joints)
+    if len(samples.stamp_s) < 2:
+        return []
+    findings = check_publishers(robot, judged, samples)
+    findings += check_rate(robot, judged, samples)
+    findings += check_simulated_clock(seen) if simulated else check_clock(samples)
+    findings += check_effort(robot, version, samples)
+    if drive:
+        findings += check_delay(robot, drive, version, judged, samples)
     return findings
 
 
-def _drive_or_none(robot: Robot) -> Drive | None:
+def drive_or_none(robot: Robot) -> Drive | None:
+    """Return the robot's drive, or None if its profile does not say enough to move it."""
     try:
         return drive_of(robot)
     except InputError:  # a finding about the files has said why
         return None
 
 
-def _described(robot: Robot, version: Version, topic: TopicSeen) -> tuple[Robot, list[Finding]]:
-    """The robot that the nodes would use."""
+def _described(robot: Robot, version: Version, seen: Snapshot) -> tuple[Robot, list[Finding]]:
+    """Return the robot that the nodes would use, and the findings about its description."""
+    topic = seen.topics["description"]
     if topic.last is None:
         message = f"no URDF came on {topic.name}, so live mode refuses to start"
         fix = "start robot_state_publisher, or correct or remove 'topics.description'"
@@ -66,8 +93,13 @@ def _described(robot: Robot, version: Version, topic: TopicSeen) -> tuple[Robot,
             require_fit(version, described, "the model")
     except InputError as error:
         fix = "make the profile, the model and the driver describe the same arm"
+        reported = sorted({name for state in seen.states for name in state.names})
+        fix = renaming(robot, reported) or fix
         return robot, [Finding("error", "description", str(error), fix)]
-    return described, list(_compare(robot, described, topic.name))
+    findings = list(_compare(robot, described, topic.name))
+    if not check_torque_mode(robot):  # or else a finding about the files has said it
+        findings += check_torque_mode(described)
+    return described, findings
 
 
 def _compare(robot: Robot, described: Robot, topic: str) -> Iterator[Finding]:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from armtrim._arrays import Array
 from armtrim._check.finding import Finding, listed, or_ok
-from armtrim._check.snapshot import Samples, Snapshot
+from armtrim._check.snapshot import Samples, Snapshot, stalled_s
 from armtrim._control.stream import PAST_S
 from armtrim._model.physics import torque_scale
 from armtrim._model.version import Version
@@ -29,8 +30,17 @@ def check_rate(robot: Robot, seen: Snapshot, samples: Samples) -> list[Finding]:
     stamped = (np.diff(samples.stamp_s) > 0).all()
     steps_s = np.diff(samples.stamp_s if stamped else samples.received_s)
     rate_hz = 1 / max(float(np.median(steps_s) if stamped else steps_s.mean()), 1e-6)
-    summary = f"{rate_hz:.0f} Hz; the longest gap was {1000 * steps_s.max():.0f} ms"
-    return or_ok(_rate(robot, seen, rate_hz, float(steps_s.max())), "rate", summary)
+    # States that came while this process was stalled may be lost, and that is no gap of theirs.
+    times_s = due_s(samples) if stamped else samples.received_s
+    gaps_s = steps_s - stalled_s(seen, times_s[:-1], times_s[1:])
+    gap_s = max(float(gaps_s.max()), 1 / rate_hz)
+    summary = f"{rate_hz:.0f} Hz; the longest gap was {1000 * gap_s:.0f} ms"
+    return or_ok(_rate(robot, seen, rate_hz, gap_s), "rate", summary)
+
+
+def due_s(samples: Samples) -> Array:
+    """Return when each state would have arrived without any delay, by the listener's clock."""
+    return samples.stamp_s + _skew_s(samples)
 
 
 def _rate(robot: Robot, seen: Snapshot, rate_hz: float, gap_s: float) -> Iterator[Finding]:
@@ -39,9 +49,13 @@ def _rate(robot: Robot, seen: Snapshot, rate_hz: float, gap_s: float) -> Iterato
         fix = "make 'rate_hz' and the controller manager's update_rate agree"
         others = [name for name in seen.state_topics if name != seen.topics["states"].name]
         others = [name for name in others if "/armtrim/" not in name]
-        if others and rate_hz < stated:
-            fix += f"; if this topic is a slow copy, set 'topics.states' to one of {listed(others)}"
         message = f"states come at {rate_hz:.0f} Hz, and the profile says {stated:g}"
+        sources = [name for name in seen.source_topics if name in others]
+        if sources and rate_hz < stated:
+            message += f": {seen.topics['states'].name} is a slow copy"
+            fix = f"set 'topics.states' to the broadcaster's own topic, {listed(sources)}"
+        elif others and rate_hz < stated:
+            fix += f"; if this topic is a slow copy, set 'topics.states' to one of {listed(others)}"
         yield Finding("error" if rate_hz < stated else "warning", "rate", message, fix)
     if safety and gap_s > safety.state_timeout_s:
         message = f"the states paused for {1000 * gap_s:.0f} ms, which is a fault when live"
@@ -49,7 +63,8 @@ def _rate(robot: Robot, seen: Snapshot, rate_hz: float, gap_s: float) -> Iterato
         yield Finding("error", "rate", message, fix)
 
 
-def check_clock(drive: Drive | None, samples: Samples) -> list[Finding]:
+def check_clock(samples: Samples) -> list[Finding]:
+    """Judge the stamps. Skew is only a warning, since streams are stamped from the states."""
     if not samples.stamp_s.all():
         fix = "have every publisher fill header.stamp: armtrim drops states without one"
         return [Finding("error", "clock", "states come with a stamp of zero", fix)]
@@ -64,11 +79,8 @@ def check_clock(drive: Drive | None, samples: Samples) -> list[Finding]:
     fix = (
         _SYNCHRONISE
         if abs(skew_s) < 1e6
-        else "the driver uses simulated time or its own uptime: give it the system's"
+        else "the driver stamps with its uptime or a simulator's time: bridge /clock if it has one"
     )
-    if drive and drive.streams and skew_s > PAST_S:
-        message += ", so streamed trajectories would start in the controller's future"
-        return [Finding("error", "clock", message, fix)]
     return [Finding("warning", "clock", message, fix)]
 
 
@@ -77,11 +89,19 @@ def _skew_s(samples: Samples) -> float:
     return float((samples.received_s - samples.stamp_s).min())
 
 
-def check_delay(robot: Robot, drive: Drive, version: Version, samples: Samples) -> list[Finding]:
+def check_delay(
+    robot: Robot, drive: Drive, version: Version, seen: Snapshot, samples: Samples
+) -> list[Finding]:
+    """Judge the age of the states, and on the effort path the phase margin that it leaves."""
     if not samples.stamp_s.all():
         return [Finding("skipped", "delay", "it is measured from stamps", "stamp the states")]
     skew_s = _skew_s(samples)
     age_s = samples.received_s - samples.stamp_s - (0 if 0 <= skew_s <= NOTABLE_SKEW_S else skew_s)
+    prompt = stalled_s(seen, due_s(samples), samples.received_s) == 0
+    if prompt.mean() < 0.5:
+        message = "this computer was too busy to time the states' arrival"
+        return [Finding("skipped", "delay", message, "check again when it is less busy")]
+    age_s = age_s[prompt]
     transit_s = float(np.median(age_s))
     message = f"states take {1000 * transit_s:.1f} ms to arrive"
     message += f" (99th percentile {1000 * np.quantile(age_s, 0.99):.1f})"

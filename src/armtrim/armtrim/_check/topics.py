@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from armtrim._check.finding import Finding, listed, or_ok
 from armtrim._check.snapshot import Snapshot, TopicSeen
-from armtrim._robot.profile import Topics
-from armtrim._robot.robot import Drive
+from armtrim._robot.robot import Drive, Robot
 
 
 def check_command_topic(drive: Drive, topic: TopicSeen) -> list[Finding]:
@@ -33,15 +32,18 @@ def _command_topic(drive: Drive, topic: TopicSeen) -> Iterator[Finding]:
         yield Finding("warning", "command", message, fix)
 
 
-def check_robot_signals(named: Topics, seen: Snapshot) -> Iterator[Finding]:
+def check_robot_signals(robot: Robot, seen: Snapshot) -> Iterator[Finding]:
+    """Judge the speed scaling, and whether the robot's own program takes commands."""
     for key in ("speed_scaling", "running"):
         if (topic := seen.topics.get(key)) is None:
             continue
-        if topic.last is None:
+        if key == "running" and topic.last is None and topic.publishers:
+            yield _not_started(robot, topic)
+        elif topic.last is None:
             fix = f"start what publishes it, or correct or remove 'topics.{key}'"
             yield Finding("warning", "robot", f"nothing came on {topic.name}", fix)
         elif key == "speed_scaling":
-            yield _speed(topic, named.full_speed)
+            yield _speed(topic, robot._profile.topics.full_speed)
         elif topic.last:
             yield Finding("ok", "robot", "it takes commands")
         else:
@@ -49,10 +51,25 @@ def check_robot_signals(named: Topics, seen: Snapshot) -> Iterator[Finding]:
             yield Finding("warning", "robot", message, "start its external control program")
 
 
+def _not_started(robot: Robot, topic: TopicSeen) -> Finding:
+    """UR's driver publishes only changes, so it is silent until the program first runs."""
+    if any(plugin.startswith("mock_components/") for plugin in robot._hardware):
+        message = f"nothing came on {topic.name}, which mock hardware never publishes"
+        fix = "leave 'topics.running' out of a copy of the profile that is only for mock hardware"
+        return Finding("warning", "robot", message, fix)
+    message = f"nothing has come on {topic.name} yet: the robot's program has not been started"
+    return Finding("warning", "robot", message, "start its external control program (press Play)")
+
+
 def _speed(topic: TopicSeen, full_speed: float) -> Finding:
     message = f"{topic.name} is {topic.last:g}, where {full_speed:g} is full speed"
     if not 0 <= topic.last <= 1.01 * full_speed:
         return Finding("error", "robot", message, "set 'topics.full_speed': 100 for percent")
+    if topic.last == 0:
+        fix = "start or resume its program, and release any safeguard stop"
+        return Finding(
+            "warning", "robot", f"{topic.name} is 0: the robot is paused or stopped", fix
+        )
     if topic.last < 0.99 * full_speed:
         fix = "motions will slow to match; if the slider is at its top, correct 'topics.full_speed'"
         return Finding("warning", "robot", message, fix)

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,9 +23,13 @@ VELOCITY_LAG_RAD = 0.25  # any more, and a step would overshoot
 _HELP = {
     "urdf": "Relative to this file.",
     "joints": "In the order of the controller's own `joints`. Others stay locked, with their mass.",
+    "simulator": "Whose driver the simulated arm imitates.",
     "home": "Where the simulated arm starts.",
-    "rate_hz": "The controller manager's update_rate.",
+    "rate_hz": "The controller manager's update_rate. Some drivers keep it in a file of its own.",
     "topics.description": "On hardware the URDF comes from here. Remove it to use the file above.",
+    "topics.states": "The joint state broadcaster's own topic, and never a slower copy of it.",
+    "topics.running": "It is false while the robot ignores commands.",
+    "command.replaces": "These give way to that controller while armtrim is enabled.",
     "command.kind": "trajectory is the safest: if armtrim dies, the stock controller brakes.",
     "command.interface": "What that controller commands: position or effort. With position, "
     "delete the robot_adds keys and `gains`, and `effort` too if the arm reports none.",
@@ -58,19 +62,36 @@ def per_joint(name: str, values: list[float], count: int) -> list[float]:
 
 
 def draft_profile(
-    robot: Robot, stated: Mapping[str, Any], rotor_inertia: Array | None, delay_s: float | None
+    robot: Robot,
+    stated: Mapping[str, Any],
+    rotor_inertia: Array | None,
+    delay_s: float | None,
+    remarks: Sequence[str] = (),
 ) -> Draft:
-    """`stated` holds values by dotted key, `urdf` and `command.kind` among them, or None."""
-    known = {key: value for key, value in stated.items() if value is not None}
+    """Draft the text of a profile.
+
+    Args:
+        robot: The arm, with the joints that the profile is to have.
+        stated: Values by dotted key, with `urdf` and `command.kind` among them. None stands for an
+            absent key, and `BLANK` for one that the user has to fill in.
+        rotor_inertia: At each joint, for the gains. None has it guessed.
+        delay_s: From a command to its torque, for the gains. None has it guessed.
+        remarks: Sentences for the comment at the top.
+    """
+    known = {key: value for key, value in stated.items() if value not in (None, BLANK)}
+    blank = [key for key, value in stated.items() if value == BLANK]
     for key in known.keys() & {".".join(place) for place in PER_JOINT_KEYS}:
-        known[key] = per_joint(f"'{key}'", known[key], len(robot.joints))
+        if isinstance(known[key], list):
+            known[key] = per_joint(f"'{key}'", known[key], len(robot.joints))
     _require_valid(known)
-    known |= _derived(robot, known.get("rate_hz"))
-    values = {key: known.get(key, BLANK) for key in _keys(known)}
+    known = _derived(robot, known.get("rate_hz")) | known
+    values = {key: known.get(key, BLANK) for key in _keys(known, blank)}
     notes = dict(_HELP)
     notes["limits.torque"] += f"\nThis one says {_flow(robot._limits.torque.tolist())}."
     assumptions: list[str] = []
-    if known["command.kind"] == "velocity":
+    if "gains.kp" in known:
+        notes["gains"] = "The trajectory controller's own: keep the two equal."
+    elif known["command.kind"] == "velocity":
         gains, notes["gains"] = _velocity_gains(len(robot.joints), known.get("rate_hz"), delay_s)
         values |= gains
     elif _may_send_torque(known):
@@ -78,17 +99,30 @@ def draft_profile(
         values |= gains
         notes["gains"] = note
     head = f"Drafted by `armtrim init`. Replace each {BLANK}; docs/profile.md has every key."
+    head = "\n".join([head, *remarks])
     text = "\n".join([*_comment(head, ""), *_lines(values, notes), ""])
     return Draft(text, [key for key, value in values.items() if value is BLANK], assumptions)
 
 
 def _derived(robot: Robot, rate_hz: float | None) -> dict[str, Any]:
-    carried = robot._profile.model_dump(
-        mode="json", include={"xacro_args", "locked", "coupling", "gravity"}, exclude_defaults=True
+    profile = robot._profile
+    carried = profile.model_dump(
+        mode="json", include={"xacro_args", "prefix", "suffix", "gravity"}, exclude_defaults=True
     )
+
+    def plain(name: str) -> str:
+        return name.removeprefix(profile.prefix).removesuffix(profile.suffix)
+
+    if profile.locked:
+        carried["locked"] = {plain(name): position for name, position in profile.locked.items()}
+    if profile.coupling:
+        carried["coupling"] = {
+            plain(motor): {plain(name): share for name, share in shares.items()}
+            for motor, shares in profile.coupling.items()
+        }
     # The default would be only a few periods on a slow arm.
     slow = {"safety.state_timeout_s": round(10 / rate_hz, 3)} if rate_hz and rate_hz < 100 else {}
-    pose = {"joints": list(robot.joints), "home": robot._home.round(4).tolist()}
+    pose = {"joints": list(map(plain, robot.joints)), "home": robot._home.round(4).tolist()}
     return {"format": 1, "topics.description": "robot_description", **pose, **carried, **slow}
 
 
@@ -99,7 +133,7 @@ def _may_send_torque(known: Mapping[str, Any]) -> bool:
     )
 
 
-def _keys(known: Mapping[str, Any]) -> list[str]:
+def _keys(known: Mapping[str, Any], blank: Sequence[str]) -> list[str]:
     """Those that are known or that this command path needs, in the order to write them."""
     kind, torque = known["command.kind"], _may_send_torque(known)
     # A robot that leaves gravity to us leaves friction too.
@@ -107,26 +141,34 @@ def _keys(known: Mapping[str, Any]) -> list[str]:
     reports = torque or any(key.startswith("effort.") for key in known)
     switches = known.get("safety.on_fault") == "hand_back" and kind != "trajectory"
     needed = {
-        **dict.fromkeys(("format", "urdf", "xacro_args", "joints")),
+        **dict.fromkeys(("format", "urdf", "xacro_args", "simulator", "prefix", "suffix")),
+        "joints": True,
         **dict.fromkeys(("locked", "coupling", "gravity", "home")),
         "rate_hz": True,
-        "topics.description": None,
+        **dict.fromkeys(("topics.states", "topics.description", "topics.speed_scaling")),
+        **dict.fromkeys(("topics.full_speed", "topics.running")),
         "command.kind": True,
         "command.topic": True,
         "command.interface": kind == "trajectory",
+        "command.replaces": None,
         "command.robot_adds_gravity": torque,
         "command.robot_adds_coulomb": compensates,
         "command.robot_adds_viscous": compensates,
+        "command.stiffness": None,
         "effort.scale": reports,
         "effort.includes_gravity": reports,
+        "effort.link_side": None,
         "limits.torque": True,
+        **dict.fromkeys(("limits.torque_rate", "limits.velocity", "limits.deceleration")),
+        "limits.offset_rad": None,
         "safety.on_fault": True,
         "safety.stock_controller": switches,
         "safety.stock_interface": switches,
         "safety.allow_effort": kind == "effort",
-        "safety.state_timeout_s": None,
+        **dict.fromkeys(("safety.on_collision", "safety.max_error_rad", "safety.state_timeout_s")),
+        **dict.fromkeys(("gains.kp", "gains.kd", "gains.ki")),
     }
-    return [key for key, need in needed.items() if need or key in known]
+    return [key for key, need in needed.items() if need or key in known or key in blank]
 
 
 def _require_valid(known: Mapping[str, Any]) -> None:
@@ -145,7 +187,7 @@ def _require_valid(known: Mapping[str, Any]) -> None:
             raise InputError(f"'{key}' {cause} (found {worst['input']!r:.60})") from None
     if "command.interface" in known and known["command.kind"] != "trajectory":
         raise InputError("only command.kind 'trajectory' takes a 'command.interface'")
-    if 0 in known.get("effort.scale", ()):
+    if not np.all(known.get("effort.scale", 1.0)):
         raise InputError("'effort.scale' must not be zero")
     if max(known.get("limits.torque", [0])) > 1e6:
         raise InputError("'limits.torque' should be at most 1e6")

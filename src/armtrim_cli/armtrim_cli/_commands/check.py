@@ -9,10 +9,11 @@ from rich.text import Text
 from armtrim._check.files import check_files
 from armtrim._check.finding import Finding
 from armtrim._check.system import check_system
-from armtrim._errors import ArmtrimError, require_extra
+from armtrim._errors import ArmtrimError
 from armtrim._model.store import ModelFolder, load_version, narrowed_to
 from armtrim._robot.load import load_robot
 from armtrim_cli._console import console, note, printable, show
+from armtrim_ros._network import prepare_ros
 
 _STYLES = {"ok": "green", "skipped": "dim", "warning": "yellow", "error": "bold red"}
 
@@ -26,7 +27,7 @@ def run_check(
     version = load_version(robot, model)
     findings = check_files(robot, version)
     if not files_only:
-        require_extra("ros", "rclpy")
+        prepare_ros()
         from armtrim_ros._observe import observe
 
         note("Listening to the running system ...")

@@ -12,13 +12,27 @@ app = Typer()
 
 @app.command(rich_help_panel=SET_UP)
 def init(
-    robot: Annotated[str, Option(help="A URDF or xacro, or a profile that names one.")],
     out: Annotated[Path, Option(help="The profile to write. It must be new.")],
+    robot: Annotated[
+        str, Option(help="A URDF or xacro, or a profile that names one. --running needs none.")
+    ] = "",
+    running: Annotated[
+        bool, Option("--running", help="Read the running driver. Nothing is commanded.")
+    ] = False,
+    controllers: Annotated[
+        list[Path] | None, Option(help="Read a ros2_controllers.yaml. Repeat it for more files.")
+    ] = None,
+    controller: Annotated[str, Option(help="The controller to command, if several fit.")] = "",
+    namespace: Namespace = "",
     joints: Annotated[str, Option(help="Names in command order, with commas between.")] = "",
     rate: Annotated[float | None, number("The controller manager's update rate, in Hz.")] = None,
     kind: Annotated[
-        str, Option(help="The command path: trajectory, position, velocity or effort.")
-    ] = "trajectory",
+        str | None,
+        Option(
+            help="The command path: trajectory, position, velocity or effort.",
+            show_default="trajectory",
+        ),
+    ] = None,
     interface: Annotated[
         str | None, Option(help="What the trajectory controller commands: position or effort.")
     ] = None,
@@ -48,8 +62,8 @@ def init(
     model: Annotated[str, Option(help="A model folder, for its rotor inertia and delay.")] = "",
     as_json: Json = False,
 ) -> None:
-    """Draft a profile for your arm. What no option states is left for you to fill in."""
-    from armtrim_cli._commands.init import numbers, run_init
+    """Draft a profile for your arm. What it cannot find out is left for you to fill in."""
+    from armtrim_cli._commands.init import Sources, numbers, run_init
 
     stated = {
         "rate_hz": rate,
@@ -66,7 +80,8 @@ def init(
         "safety.allow_effort": allow_effort or None,
     }
     rotor = numbers("--rotor-inertia", rotor_inertia)
-    run_init(robot, out, joints, stated, delay, rotor, model, as_json)
+    sources = Sources(robot, running, tuple(controllers or ()), namespace, controller)
+    run_init(sources, out, joints, stated, delay, rotor, model, as_json)
 
 
 @app.command(rich_help_panel=SET_UP)
