@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 # The ROS wheels restart Python as they are imported, which a fork cannot do.
-JOIN_ROS = {"bench", "check", "demo", "drill", "excite", "record", "run", "status"}
+JOIN_ROS = {"bench", "check", "demo", "drill", "excite", "move", "record", "run", "status"}
 HANG_S = 3600  # only ends a hang: on a busy computer the demo has taken over ten minutes
 LIBRARIES = [
     "jinja2",

@@ -8,12 +8,14 @@ import pytest
 from action_msgs.msg import GoalStatus
 from builtin_interfaces.msg import Duration
 from numpy.testing import assert_allclose
+from rcl_interfaces.srv import ListParameters
 from rclpy.action import ActionClient
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64
 from std_srvs.srv import Trigger
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
+from armtrim import ArmtrimError
 from armtrim_ros import _topics as topics
 from armtrim_ros._client import connected
 from armtrim_ros._graph import Settings, processes
@@ -201,6 +203,31 @@ def test_each_broken_tolerance_has_its_code(cell):
         assert "the position of shoulder is off by" in cell.planner.outcome(result)[2]
 
 
+def test_a_goal_for_one_joint_leaves_the_other_where_it_is(cell):
+    trajectory = move(0.0, 0.5, ["elbow"])
+    trajectory.points[0].positions = [0.3]
+    result = cell.planner.start(trajectory)
+    cell.run(1.0)
+    assert cell.planner.outcome(result)[:2] == (SUCCEEDED, 0)
+    assert_allclose(cell.shoulder("position"), cell.here)
+    assert cell.references[-1].position[1] == pytest.approx(0.3)
+
+
+def test_parameters_set_the_tolerances_of_a_goal_that_states_none(cell):
+    with pytest.raises(ArmtrimError, match="path_tolerance should be positive"):
+        cell.client.set("reference", "path_tolerance", -0.1)
+    cell.client.set("reference", "path_tolerance", [1e-9, 0.0])
+    result = cell.planner.start(move(cell.here + 0.1 * cell.away, 0.5))
+    cell.run(0.9)
+    cell.client.set("reference", "path_tolerance", 0.0)
+    assert cell.planner.outcome(result)[:2] == (ABORTED, -4)
+
+
+def test_the_goal_node_lists_its_parameters(cell):
+    answer = cell.client.call(ListParameters, "armtrim_goals/list_parameters")
+    assert "use_sim_time" in answer.result.names
+
+
 def test_each_bad_goal_has_its_code_and_cause(cell):
     old = move(0.0, 2.0)
     old.header.stamp = stamp_at(1.0)
@@ -208,7 +235,8 @@ def test_each_bad_goal_has_its_code_and_cause(cell):
         (JointTrajectory(), -1, "has 0 points"),
         (move(4.0, 9.0), -1, "shoulder would pass its position limit"),
         (move(0.0, 2.0, ["elbow", "sholder"]), -2, "did you mean 'shoulder'?"),
-        (move(0.0, 2.0, ["elbow", "elbow"]), -2, "should name 'shoulder' once"),
+        (move(0.0, 2.0, ["elbow", "elbow"]), -2, "names 'elbow' twice"),
+        (move(0.0, 2.0, []), -2, "names no joint"),
         (old, -3, "by its stamp it ended"),
     ):
         outcome = cell.planner.outcome(cell.planner.send(trajectory))

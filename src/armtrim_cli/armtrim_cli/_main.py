@@ -20,6 +20,7 @@ _TOPICS = (
     "training",
     "actuators",
     "running",
+    "moving",
     "adapting",
     "keeping",
     "pressing",

@@ -1,5 +1,6 @@
 """Between ROS messages and the core's arrays. Joints are always matched by name."""
 
+import re
 from array import array
 from collections.abc import Sequence
 
@@ -12,8 +13,18 @@ from armtrim._arrays import Array
 from armtrim._control.stream import Stream
 from armtrim._control.waypoints import Waypoints
 from armtrim._errors import InputError, suggestion
+from armtrim._files import MEGABYTE
 from armtrim._motion import Motion
 
+MAX_TRAJECTORY_BYTES = 4 * MEGABYTE  # about 24,000 points of six joints
+# A trajectory on the topic is a goal if its frame_id starts with this. The reference node's
+# diagnostics then hold its state under that name: one of these two, or why it failed.
+GOAL_PREFIX = "goal/"
+ACTIVE = "active"
+SUCCEEDED = "succeeded"
+CONTINUOUS_JOINTS = "continuous_joints"  # another key there
+# The frame_id follows the encapsulation, the stamp and its own length.
+_GOAL_NAME = re.compile(rb".{16}(%b[\w-]{1,64})\0" % GOAL_PREFIX.encode(), re.DOTALL)
 _NANO = 1_000_000_000
 
 
@@ -120,6 +131,18 @@ def read_waypoints(message: JointTrajectory, joints: NameOrder) -> Waypoints:
         return read_field(message, joints, field) if given else None
 
     return Waypoints(time, position, optional("velocities"), optional("accelerations"))
+
+
+def goal_name(content: bytes) -> str:
+    """Return the frame_id of a serialised trajectory that is a goal, or else an empty string."""
+    found = _GOAL_NAME.match(content)
+    return found[1].decode() if found else ""
+
+
+def max_points(joints: int) -> int:
+    """Return how many points with velocities and accelerations fit in one trajectory."""
+    point_bytes = 3 * 8 * (joints + 1) + 16
+    return (MAX_TRAJECTORY_BYTES - 256 * (joints + 1)) // point_bytes
 
 
 def _offsets(message: JointTrajectory) -> Array:

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ from trajectory_msgs.msg import JointTrajectoryPoint
 from armtrim._control.dispatcher import Order
 from armtrim._control.goal import Code, GoalError, Outcome, Progress, Stated, Tolerances
 from armtrim._control.timing import TOLERANCE_S
+from armtrim._control.waypoints import widened
 from armtrim._errors import InputError, suggestion
 from armtrim._robot.robot import Robot
 from armtrim_ros._messages import NameOrder, doubles, read_waypoints, seconds, stamp_at
@@ -31,7 +33,7 @@ RESULT_KEPT_S = 900
 
 def read_goal(goal: Any, robot: Robot, defaults: Tolerances) -> Order:
     """Convert a goal, whose own tolerances override `defaults`."""
-    trajectory, joints = goal.trajectory, NameOrder(robot.joints)
+    trajectory = goal.trajectory
     if goal.multi_dof_trajectory.points:
         raise InputError("multi_dof_trajectory is not supported")
     if not 0 < len(trajectory.points) <= MAX_GOAL_POINTS:
@@ -40,11 +42,15 @@ def read_goal(goal: Any, robot: Robot, defaults: Tolerances) -> Order:
         if name not in robot.joints:
             hint = suggestion(name, robot.joints)
             raise GoalError(Code.INVALID_JOINTS, f"names the unknown joint '{name:.100}'; {hint}")
-    if missing := [name for name in robot.joints if trajectory.joint_names.count(name) != 1]:
-        raise GoalError(Code.INVALID_JOINTS, f"should name '{missing[0]}' once")
+        if trajectory.joint_names.count(name) > 1:
+            raise GoalError(Code.INVALID_JOINTS, f"names '{name}' twice")
+    if not trajectory.joint_names:
+        raise GoalError(Code.INVALID_JOINTS, "names no joint")
+    points = read_waypoints(trajectory, NameOrder(trajectory.joint_names))
+    points = widened(points, trajectory.joint_names, robot)
     path, end = _stated(goal.path_tolerance), _stated(goal.goal_tolerance)
     tolerances = defaults.overridden(robot, path, end, seconds(goal.goal_time_tolerance))
-    return Order(read_waypoints(trajectory, joints), seconds(trajectory.header.stamp), tolerances)
+    return Order(points, seconds(trajectory.header.stamp), tolerances)
 
 
 def _stated(tolerances: list[Any]) -> Stated:
@@ -90,8 +96,8 @@ class GoalServer:
     """Has a node and a thread of its own: rclpy unpacks a goal as it takes it, and a long one
     would keep the reference node from its cues."""
 
-    def __init__(self, owner: Node, robot: Robot, tolerances: Tolerances) -> None:
-        self.tolerances = tolerances  # of a goal that states none
+    def __init__(self, owner: Node, robot: Robot, defaults: Callable[[], Tolerances]) -> None:
+        self._defaults = defaults
         self.arrivals: deque[tuple[GoalSender, Order]] = deque()
         self.unanswered = 0
         self._robot, self._closing = robot, False
@@ -127,7 +133,7 @@ class GoalServer:
         """Every goal is accepted and a bad one then aborted, because a rejection gives no cause."""
         self.unanswered += 1
         try:
-            order = read_goal(handle.request, self._robot, self.tolerances)
+            order = read_goal(handle.request, self._robot, self._defaults())
         except InputError as error:
             outcome = Outcome.refusal(error)
         else:
