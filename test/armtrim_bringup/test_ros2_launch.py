@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -11,11 +12,13 @@ import pytest
 from builtin_interfaces.msg import Duration
 from numpy.testing import assert_allclose
 from sensor_msgs.msg import JointState
+from std_msgs.msg import String
 from std_srvs.srv import Trigger
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from armtrim_ros import _topics as topics
 from armtrim_ros._client import connected
+from armtrim_ros._description import LATCHED
 from armtrim_ros._network import simulation_environment, spare_domain
 from support import ROOT, armtrim, edit
 
@@ -48,7 +51,7 @@ class Launch:
 
 
 @contextlib.contextmanager
-def launched(name, profile, **arguments):
+def launched(name, profile, file=None, **arguments):
     """Yields the launch, and a client on the domain of its nodes."""
     log = profile.with_name("launch.txt")
     with spare_domain() as domain, spare_domain() as callers, log.open("wb") as output:
@@ -58,7 +61,7 @@ def launched(name, profile, **arguments):
             environment, arguments["domain"] = simulation_environment(callers), domain
         words = [f"{key}:={value}" for key, value in {"robot": profile, **arguments}.items()]
         process = subprocess.Popen(
-            ["ros2", "launch", ROOT / "launch" / f"{name}.launch.py", *words],
+            ["ros2", "launch", file or ROOT / "launch" / f"{name}.launch.py", *words],
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=output,
@@ -135,3 +138,47 @@ def test_a_mistake_gets_one_message_and_starts_nothing(profile):
         assert launch.output().count("alternate_s 'soon' should be") == 1
         assert "Traceback" not in launch.output()
         assert "process started" not in launch.output()
+
+
+CELL = """<launch>
+  <executable cmd="sleep 600" name="driver"/>
+  <group>
+    <push_ros_namespace namespace="left"/>
+    <set_remap from="joint_states" to="/driver/states"/>
+    <include file="{}"/>
+  </group>
+</launch>"""
+
+
+@pytest.fixture
+def cell(tmp_path):
+    (file := tmp_path / "cell.launch.xml").write_text(CELL.format(ROOT / "launch/arm.launch.py"))
+    return file
+
+
+def test_an_including_launch_file_sets_the_namespace_and_remaps(profile, cell):
+    with launched("arm", profile, cell, composed="true", trainer="false") as (_, client):
+
+        def listeners():
+            found = client.node.get_subscriptions_info_by_topic("/driver/states")
+            return {f"{each.node_namespace}/{each.node_name}" for each in found}
+
+        client.wait(lambda: "/left/armtrim_controller" in listeners(), "the controller")
+
+
+@pytest.mark.parametrize("refuser", ["launch file", "node"])
+def test_a_refusal_leaves_an_including_launch_files_driver_running(profile, cell, refuser):
+    edit(profile, "rate_hz", "topics: {description: robot_description}\nrate_hz")
+    mode = "lvie" if refuser == "launch file" else "shadow"
+    with launched("arm", profile, cell, mode=mode, composed="true") as (launch, client):
+        publisher = client.node.create_publisher(String, "/left/robot_description", LATCHED)
+        publisher.publish(String(data="<robot"))
+
+        def running():
+            ended = re.findall("process has (?:died|finished)", launch.output())
+            return launch.output().count("process started") - len(ended)
+
+        client.wait(lambda: "armtrim is not running" in launch.output(), "the refusal")
+        client.wait(lambda: running() == 1, "the nodes to end")
+        assert launch.output().count("armtrim is not running") == 1
+        assert not re.search(r"\[driver-1\]: (?!process started)", launch.output())

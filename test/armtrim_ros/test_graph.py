@@ -27,6 +27,9 @@ def test_hardware_refuses_a_simulated_arms_model_but_only_when_live(arm, tmp_pat
         (Settings("ur5e_reference", mode="live"), "simulation_only"),
         (Settings("ur5e", mode="lvie"), "did you mean 'live'"),
         (Settings("ur5e", authority=(1, 1)), "1 or 6 numbers"),
+        (Settings("ur5e", log_level="verbose"), "unknown log_level"),
+        (Settings("ur5e", simulated=True, use_sim_time=True), "there is no /clock"),
+        (Settings("ur5e", planner=True, tool="tol0"), "did you mean 'tool0'"),
         (Settings("ur5e", cpus="2;3"), "such as 2,3"),
         (Settings("ur5e", namespace="left arm"), "not a valid ROS name"),
         (Settings("ur5e", namespace="the_left_arm_of_the_second_assembly_cell-1"), "not a valid"),
@@ -42,6 +45,7 @@ def test_bad_settings_start_nothing(settings, cause):
     [
         ([], "'robot' parameter is not set"),
         (["robot:=ur5e_reference", "mode:=live"], "simulation_only"),
+        (["robot:=ur5e", "athority:=0.25"], "did you mean 'authority'"),
     ],
 )
 def test_a_node_started_alone_makes_the_same_checks(parameters, cause, monkeypatch):

@@ -16,9 +16,9 @@ from armtrim_ros._messages import NameOrder
 class Bench:
     """`events` has each request to the manager, and "sent" for each repeated message."""
 
-    def __init__(self):
+    def __init__(self, name="ur5e_effort"):
         self.now, self.events, self.answer = 0.0, [], Future()
-        robot = load_robot("ur5e_effort")
+        robot = load_robot(name)
         node = Mock(robot=robot, drive=drive_of(robot), joints=NameOrder(robot.joints))
         node.executor = None
         node.publisher().publish = lambda _: self.events.append("sent")
@@ -28,7 +28,38 @@ class Bench:
         client.srv_type.Request = lambda: SimpleNamespace(STRICT=2)
         client.call_async = lambda request: self.events.append(request) or self.answer
         self.handover = _handover.Handover(node)
+        self.handover._lister = None
         self.tick = node.every.call_args.args[1]
+
+    def manage(self, **states):
+        """From now on the manager lists these controllers, and switches when it is asked to."""
+        self.states = states
+
+        def answer(result):
+            future = Future()
+            future.set_result(result)
+            return future
+
+        def list_controllers(_):
+            listed = [SimpleNamespace(name=name, state=state) for name, state in states.items()]
+            return answer(SimpleNamespace(controller=listed))
+
+        def switch(request):
+            (start,), (stop,) = request.activate_controllers, request.deactivate_controllers
+            ok = (states.get(start), states.get(stop)) == ("inactive", "active")
+            if ok:
+                states.update({start: "active", stop: "inactive"})
+            return answer(SimpleNamespace(ok=ok))
+
+        self.handover._lister = Mock(call_async=list_controllers)
+        self.handover._client.call_async = switch
+
+    def settle(self):
+        """Run a switch to its end, and return the controllers that are then active."""
+        while self.handover.busy:
+            self.tick()
+            self.sleep(0.01)
+        return [name for name, state in self.states.items() if state == "active"]
 
     def monotonic(self):
         return self.now
@@ -86,3 +117,48 @@ def test_an_arm_that_cannot_be_seen_is_handed_back_at_once(bench):
     bench.sleep(0.1)
     bench.tick()
     assert problems == [""]
+
+
+SCALED, PLAIN = "scaled_joint_trajectory_controller", "joint_trajectory_controller"
+FORWARD = "forward_effort_controller"
+
+
+@pytest.mark.parametrize(
+    ("robot", "ours", "states"),
+    [
+        ("ur5e", PLAIN, {SCALED: "active", PLAIN: "inactive"}),
+        ("ur5e", PLAIN, {SCALED: "inactive", PLAIN: "active"}),
+        ("ur5e", PLAIN, {PLAIN: "active"}),
+        ("ur5e_effort", FORWARD, {SCALED: "active", PLAIN: "inactive", FORWARD: "inactive"}),
+        ("ur5e_effort", FORWARD, {SCALED: "inactive", PLAIN: "active", FORWARD: "inactive"}),
+        ("ur5e_effort", FORWARD, {PLAIN: "active", FORWARD: "inactive"}),
+    ],
+)
+def test_each_ur_release_gets_back_the_controller_that_it_had(monkeypatch, robot, ours, states):
+    monkeypatch.setattr(_handover, "wall", bench := Bench(robot))
+    bench.manage(**states)
+    before = bench.settle()
+    outcome = bench.handover.take(bench.resend)
+    assert (bench.settle(), outcome.result()) == ([ours], "")
+    problems = []
+    if bench.handover.must_switch_back:
+        bench.handover.give(lambda: (1.0, np.zeros(6), np.zeros(6)), problems.append)
+    assert bench.settle() == before
+    assert not any(problems)
+
+
+def test_a_guard_hands_back_to_the_stock_controller_that_this_release_has(bench):
+    bench.manage(**{PLAIN: "inactive", FORWARD: "active"})
+    bench.handover.give(lambda: None, print)
+    assert bench.settle() == [PLAIN]
+
+
+@pytest.mark.parametrize("rival", ["inactive", "active"])
+def test_a_stream_is_refused_where_no_named_controller_has_the_arm(monkeypatch, rival):
+    monkeypatch.setattr(_handover, "wall", bench := Bench("ur5e"))
+    bench.manage(**{SCALED: "inactive", PLAIN: "inactive", "freedrive_mode_controller": rival})
+    before = bench.settle()
+    outcome = bench.handover.take(bench.resend)
+    assert bench.settle() == before
+    assert f"{PLAIN} is inactive" in outcome.result()
+    assert bench.handover.stock_kept_it

@@ -3,9 +3,11 @@
 import contextlib
 import os
 import signal
+import time
 
 import numpy as np
 from numpy.testing import assert_allclose
+from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray
 from std_srvs.srv import Trigger
@@ -30,10 +32,18 @@ class Driver:
         self.names = ["finger", "elbow", "shoulder"]
         self._states = client.node.create_publisher(JointState, "joint_states", 1)
         client.node.create_subscription(Float64MultiArray, TOPIC, self.commands.append, 1000)
+        self._clocks = client.node.create_publisher(Clock, "/clock", 1)
+        self.paused, self.publishes_clock, self.publishes_states = False, False, True
         client.node.create_timer(0.02, self._publish)
 
     def _publish(self):
+        if self.paused:
+            return
         self.time += 0.002
+        if self.publishes_clock:
+            self._clocks.publish(Clock(clock=stamp_at(self.time)))
+        if not self.publishes_states:
+            return
         state = JointState(name=self.names, position=[0.0, -0.2, 0.5], velocity=[0.0] * 3)
         state.header.stamp = stamp_at(self.time)
         self._states.publish(state)
@@ -50,9 +60,9 @@ class Driver:
 
 
 @contextlib.contextmanager
-def driving(profile, mode, together=True):
-    edit(profile, "allow_effort: true", "allow_effort: true, state_timeout_s: 5")
-    graph = processes(Settings(str(profile), mode=mode, faults_dir=str(profile.parent)))
+def driving(profile, mode, together=True, timeout_s=5, **settings):
+    edit(profile, "allow_effort: true", f"allow_effort: true, state_timeout_s: {timeout_s}")
+    graph = processes(Settings(str(profile), mode=mode, faults_dir=str(profile.parent), **settings))
     graph = in_one_process(graph) if together else graph
     with (
         spare_domain() as domain,
@@ -99,3 +109,22 @@ def test_live_is_silent_until_enabled_and_then_always_holds_the_arm_up(profile):
     assert len(driver.commands) > 50
     assert_allclose([c.data for c in driver.commands], [HOLDING] * len(driver.commands), atol=1e-6)
     assert not any(map(alive, driver.pids.values()))
+
+
+def test_on_simulated_time_a_pause_is_no_fault_but_a_silent_driver_is(profile):
+    with driving(profile, "live", timeout_s=0.2, use_sim_time=True) as driver:
+        driver.await_status("waits for armtrim/enable")
+        assert "/clock does not keep up" in driver.call("enable").message
+        driver.publishes_clock = True
+        driver.client.wait(lambda: driver.call("enable").success, "enable")
+
+        driver.paused, resume_at = True, time.monotonic() + 1.5
+        driver.client.forget(["controller"])
+        driver.client.wait(lambda: time.monotonic() > resume_at, "the pause to end")
+        driver.await_status("following")  # it goes on reporting while the clock stands still
+        driver.paused = False
+        driver.run_for(0.1)
+        assert driver.client.status("controller")["message"] == "following"
+
+        driver.publishes_states = False
+        driver.await_status("after a fault: the joint states stopped coming")

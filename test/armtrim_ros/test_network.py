@@ -5,28 +5,50 @@ import pytest
 
 from armtrim_ros._network import avoid_shared_memory, simulation_environment, spare_domain
 
-PORTS = """
-import pathlib, rclpy
+NODE = """
+import pathlib, sys
+from armtrim_ros._network import prepare_ros
+if sys.argv[1] == "prepared":
+    prepare_ros()
+import rclpy
 rclpy.init()
 node = rclpy.create_node("probe")
 print(pathlib.Path("/proc/self/maps").read_text().count("/dev/shm/fast"))
+print(pathlib.Path("/proc/net/igmp").read_text().count("0100FFEF"))
 """
 
 
-def shared_segments(environment):
-    """And what the node complained of."""
-    done = subprocess.run([sys.executable, "-c", PORTS], env=environment, capture_output=True)
-    return int(done.stdout.split()[-1]), done.stderr
+def use_of_the_network(environment, how):
+    """Shared segments, and memberships of DDS's multicast group."""
+    done = subprocess.run([sys.executable, "-c", NODE, how], env=environment, capture_output=True)
+    assert not done.stderr
+    return tuple(map(int, done.stdout.split()))
 
 
-def test_a_node_listens_on_no_shared_memory_port():
+@pytest.mark.parametrize("sourced_workspace", [False, True])
+def test_on_localhost_a_node_has_no_shared_memory_and_no_multicast(sourced_workspace):
     with spare_domain() as domain:
         environment = simulation_environment(domain)
-        before, _ = shared_segments(environment)
-        avoid_shared_memory(environment)
-        after, complaints = shared_segments(environment)
-    assert after < before
-    assert not complaints
+        segments, groups = use_of_the_network(environment, "plain")
+        if sourced_workspace:
+            environment["FASTRTPS_DEFAULT_PROFILES_FILE"] = "/elsewhere/no_shared_memory.xml"
+        assert segments > 0
+        assert use_of_the_network(environment, "prepared") == (0, groups)
+
+
+def test_a_simulation_started_by_such_a_process_is_on_localhost_again(monkeypatch):
+    environment = {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"}
+    avoid_shared_memory(environment)
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    assert simulation_environment(60)["ROS_AUTOMATIC_DISCOVERY_RANGE"] == "LOCALHOST"
+
+
+@pytest.mark.parametrize("peers", [{"ROS_STATIC_PEERS": "127.0.0.2"}, {"ROS_DISTRO": "humble"}])
+def test_what_our_profile_cannot_express_is_left_to_ros(peers):
+    environment = {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST", **peers}
+    avoid_shared_memory(environment)
+    assert environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] == "LOCALHOST"
 
 
 @pytest.mark.parametrize(
