@@ -131,10 +131,10 @@ class _Listener:
         """Collect states for this long, and on a slow topic until there are enough to judge."""
         if self._states or self._ticks:
             expects_states = bool(self._states)
-            self._onlooker.wait(_SETTLE_S)
+            # Stalls count from the start, since their backlog may outlast the settling.
+            self._onlooker.wait(_SETTLE_S, self._note_stall)
             self._states.clear()
             self._ticks.clear()
-            self._awake_s = wall.time()
             end_s = wall.monotonic() + listen_s
 
             def heard_enough() -> bool:
