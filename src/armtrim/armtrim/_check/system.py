@@ -44,7 +44,7 @@ def check_system(robot: Robot, version: Version, seen: Snapshot) -> list[Finding
     findings += about_description
     if not paused:
         findings += _check_states(robot, drive, version, seen)
-    findings += check_robot_signals(robot, seen)
+        findings += check_robot_signals(robot, seen)
     if drive:
         findings += check_command_topic(drive, seen.topics["command"])
         findings += check_controllers(robot, drive, seen)
