@@ -42,8 +42,13 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
 
 
 def require_extra(extra: str, module: str) -> None:
-    if find_spec(module) is None:
-        raise ArmtrimError(
-            f"this needs {module}: install the '{extra}' extra "
-            f'(pip install ".[{extra}]" in the armtrim checkout)'
-        )
+    """Raise an `ArmtrimError` that says how to install `extra`, unless `module` imports."""
+    if find_spec(module) is not None:
+        return
+    if extra == "ros":
+        how = "source ROS and your workspace. Without ROS, install the 'ros' extra"
+        commands = 'pip install ".[ros]"'
+    else:
+        how = f"install the '{extra}' extra"
+        commands = f'python3 bootstrap.py {extra} for a workspace, or pip install ".[{extra}]"'
+    raise ArmtrimError(f"this needs {module}: {how} ({commands}, in the armtrim checkout)")

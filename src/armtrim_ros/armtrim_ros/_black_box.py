@@ -9,12 +9,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from rclpy.serialization import serialize_message
+from std_msgs.msg import String
+
 from armtrim._files import scratch_beside
 from armtrim_ros import _topics as topics
 from armtrim_ros._bag import BagWriter
 from armtrim_ros._nodes.base import ArmNode
 
 BEFORE_S, AFTER_S = 5.0, 1.0
+_DESCRIPTION = topics.Topic("robot_description", String)
 Entry = tuple[int, topics.Topic, bytes]
 
 
@@ -61,11 +65,15 @@ class BlackBox:
         arm = self._node.get_namespace().strip("/").replace("/", "_") or self._node.robot.name
         path = self._folder.expanduser() / f"{arm}_{wall.strftime('%Y-%m-%d_%H-%M-%S')}"
         stage = scratch_beside(path)
+        urdf = self._node.robot._received
         try:
             stage.mkdir(parents=True)
             with BagWriter(self._node, stage / path.name, self._topics) as bag:
                 for time_ns, topic, content in entries:
                     bag.write(topic, time_ns, content)
+                if urdf is not None and entries:  # it says what unit the efforts have
+                    bag.add(_DESCRIPTION)
+                    bag.write(_DESCRIPTION, entries[-1][0], serialize_message(String(data=urdf)))
             (stage / path.name / "fault.txt").write_text(cause + "\n")
             return (stage / path.name).rename(path)
         finally:

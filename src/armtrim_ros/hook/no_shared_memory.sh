@@ -12,4 +12,9 @@ if [ -z "${FASTRTPS_DEFAULT_PROFILES_FILE:-}${FASTDDS_DEFAULT_PROFILES_FILE:-}${
     *) export FASTDDS_DEFAULT_PROFILES_FILE="$_armtrim_profile" ;;
   esac
   unset _armtrim_profile
+  # The profile keeps peers from writing to this process by shared memory, and this keeps the
+  # process from writing to theirs.
+  if [ -n "${ROS_DISTRO:-}" ]; then
+    export FASTDDS_BUILTIN_TRANSPORTS=UDPv4
+  fi
 fi
