@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from concurrent import futures
 from dataclasses import replace
 from functools import partial
@@ -35,7 +36,7 @@ from graph_support import in_one_process
 from policies import shrink_training
 from support import ROOT, edit, use_path, write_two_link
 
-SHORTER = {"check": ["--seconds", "0.5"], "train": ["--steps", "5"]}
+SHORTER = {"check": ["--seconds", "0.5"], "train": ["--steps", "5"], "excite": ["--seconds", "12"]}
 
 
 def steps_of_the_page():
@@ -175,6 +176,8 @@ class Cell:
                 return app(["run", *options], standalone_mode=False)
             case ["armtrim", "record", *options]:
                 return self._record(options)
+            case ["armtrim", "excite" | "move" as name, *options]:
+                return self._beside_the_arm(name, options)
             case ["armtrim", "check", *options]:
                 with futures.ThreadPoolExecutor(1) as pool:
                     checking = pool.submit(self._armtrim, "check", options)
@@ -194,6 +197,24 @@ class Cell:
             failure = str(error)
         assert output.getvalue(), failure
         return {**json.loads(output.getvalue()), "failure": failure}
+
+    def _beside_the_arm(self, name, options):
+        """Run a command in a process of its own, and answer its question with a yes."""
+        Path("answer").write_text("yes\n")
+        words = [name, *options, *SHORTER.get(name, []), "--json"]
+        command = [Path(sys.executable).with_name("armtrim"), *words]
+        with Path("answer").open() as typed:
+            process = subprocess.Popen(command, stdin=typed, stdout=subprocess.PIPE)
+        self._stack.enter_context(process)
+        self._stack.callback(process.kill)
+        while process.poll() is None:
+            playing = self._listens("reference", "/joint_states")
+            self.run(0.1)
+            if not playing:  # the recording should hold little but the motion
+                time.sleep(0.3)
+        result = json.load(process.stdout)
+        assert process.returncode == 0, result
+        return result
 
     def _record(self, options):
         command = [Path(sys.executable).with_name("armtrim"), "record", *options]
@@ -239,21 +260,22 @@ def test_the_first_week(cell, takes_positions):
         levels = {(found["subject"], found["level"]) for found in cell.type(check)["findings"]}
         if ("rate", "ok") in levels:
             break
-    assert {subject for subject, level in levels if level == "error"} == {"clock", "command"}
+    assert {subject for subject, level in levels if level == "error"} == {"command"}
     assert {("joints", "ok"), ("rate", "ok"), ("publishers", "ok")} <= levels
 
-    (record,), fallback = cell.steps.pop("Record")
-    with cell.recording(record):
-        cell.move_by_the_stock_controller(2.0 if takes_positions else 12.0, seed=0)
+    excite, start, (record, move), (record_only,) = cell.steps.pop("Record")
+    with cell.recording(record_only):
+        cell.move_by_the_stock_controller(2.0, seed=0)
     assert cell.mode == "idle"
     if takes_positions:  # the simulated controller publishes no state
         assert read_log(Path("motion"), cell.robot).target is None
-        for command in fallback:
-            cell.type(command)
-        shutil.rmtree("motion")
-        with cell.recording(record):
-            cell.move(12.0, seed=0)
-        assert cell.mode == "following"
+    shutil.rmtree("motion")
+    cell.run(3.0)  # the stock controller's integral is still taking up the sag
+    answers = [cell.type(command) for command in (*excite, *start)]
+    assert answers[-1] == "following the reference"
+    with cell.recording(record):
+        assert cell.type(move)["duration_s"] == 12
+    assert cell.mode == "following"
 
     (identified,) = cell.do("Identify")
     assert Path(identified["report"]) == Path("my_arm/reports/0001.html")

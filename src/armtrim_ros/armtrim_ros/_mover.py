@@ -1,6 +1,8 @@
 """Plays one motion through a running graph, as a goal on the trajectory topic."""
 
 import contextlib
+import math
+import signal
 import time as wall
 import uuid
 from collections.abc import Iterator
@@ -101,36 +103,31 @@ class Mover:
         message.header.stamp = Time()
         message.header.frame_id = self._goal
         self._heard_at = wall.monotonic()
-        try:
+        with _deferred_interrupts() as interrupts:
             self._trajectories.publish(message)
-            self._await_end()
-        except KeyboardInterrupt:
+            # A speed slider may hold the goal up, so it has as long as it is reported active.
+            self._onlooker.wait(
+                math.inf, lambda: interrupts or self._has_ended() or self._is_lost()
+            )
             if not self._has_ended():
-                raise ArmtrimError(f"interrupted: {self._brake()}") from None
-        if not self._has_ended():
-            raise ArmtrimError(f"the reference node stopped reporting the motion: {self._brake()}")
+                cause = "interrupted" if interrupts else "the reference node stopped reporting"
+                raise ArmtrimError(f"{cause}: {self._brake()}")
         if self._state != SUCCEEDED:
             self._onlooker.wait(0.3)  # the controller's report of a fault may come second
             raise ArmtrimError(f"the motion was {self._state}{self._controller()}")
 
-    def _await_end(self) -> None:
-        """Wait as long as the goal is reported active, since a speed slider may hold it up."""
-        while not self._has_ended() and wall.monotonic() < self._heard_at + PATIENCE_S:
-            self._onlooker.wait(0.1, self._has_ended)
-
     def _brake(self) -> str:
         """Send a stop, and return what is known of its effect."""
         self._trajectories.publish(JointTrajectory())
-        deadline = wall.monotonic() + PATIENCE_S
-        while not self._has_ended() and wall.monotonic() < deadline:
-            with contextlib.suppress(KeyboardInterrupt):  # to exit now could lose the stop
-                self._onlooker.wait(0.1, self._has_ended)
-        if self._has_ended():
+        if self._onlooker.wait(PATIENCE_S, self._has_ended):
             return "the arm brakes, and holds"
         return "a stop was sent but not confirmed, so the arm may still move"
 
     def _has_ended(self) -> bool:
         return self._state not in ("", ACTIVE)
+
+    def _is_lost(self) -> bool:
+        return wall.monotonic() > self._heard_at + PATIENCE_S
 
     def _is_heard(self) -> bool:
         """Return whether every listener to trajectories is matched, the reference node too."""
@@ -164,3 +161,15 @@ def connected_mover(namespace: str) -> Iterator[Mover]:
         mover = Mover(onlooker)
         mover.connect()
         yield mover
+
+
+@contextlib.contextmanager
+def _deferred_interrupts() -> Iterator[list[int]]:
+    """Collect the signals that would raise KeyboardInterrupt, so that none can lose the stop."""
+    received: list[int] = []
+    with contextlib.ExitStack() as stack:
+        for number in signal.valid_signals():
+            if signal.getsignal(number) is signal.default_int_handler:
+                signal.signal(number, lambda caught, _: received.append(caught))
+                stack.callback(signal.signal, number, signal.default_int_handler)
+        yield received

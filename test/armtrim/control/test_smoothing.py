@@ -38,12 +38,17 @@ def trapezoid(start, goal, speed, acceleration):
 def sampled(planner, state, end_s):
     time = np.append(np.arange(0, end_s, 0.1), end_s)
     position, velocity, acceleration = state(time)
-    if planner == "totg":  # it reports the velocity at the end of its 1 ms integration step
+    if planner in (
+        "totg",
+        "ruckig",
+    ):  # TOTG reports the velocity at the end of its 1 ms integration step
         velocity = state(np.minimum(time + 0.001, end_s))[1]
     if planner == "lin":  # backward differences
         velocity[1:-1] = np.diff(position, axis=0)[:-1] / 0.1
         acceleration[1:-1] = np.diff(velocity, axis=0)[:-1] / 0.1
-    if planner != "totg":
+    if planner == "ruckig" and len(time) > 2:  # it gives the last segment more time
+        time[-1] += 0.6
+    if planner in ("ptp", "lin"):
         acceleration[[0, -1]] = 0.0
     return Waypoints(time, position, velocity, acceleration)
 
@@ -62,7 +67,7 @@ def random_move(robot, random):
     return start, goal
 
 
-@pytest.mark.parametrize("planner", ["totg", "ptp", "lin"])
+@pytest.mark.parametrize("planner", ["totg", "ruckig", "ptp", "lin"])
 @pytest.mark.parametrize("name", ARMS)
 def test_a_plan_is_followed_in_time_on_its_path_and_no_faster_than_planned(name, planner):
     robot = load_robot(name)
@@ -110,6 +115,19 @@ def test_a_very_short_last_segment_adds_no_acceleration(arm, last_s):
     assert end_s == pytest.approx(1 + last_s, abs=1e-12)
     motion = followed(arm, sampled("totg", state, end_s), np.zeros(2)).evenly(0.001)
     assert np.abs(motion.acceleration).max() < 4.2
+
+
+def test_a_slow_way_back_after_a_fast_plan_keeps_its_time(arm):
+    state, end_s = trapezoid(np.zeros(2), np.array([1.0, 0.0]), arm._limits.velocity, 4.0)
+    fast = sampled("totg", state, end_s)
+    rest = np.zeros((1, 2))
+    points = Waypoints(
+        np.append(fast.time, end_s + 0.4),
+        np.vstack([fast.position, [0.99, 0.0]]),
+        np.vstack([fast.velocity, rest]),
+        np.vstack([fast.acceleration, rest]),
+    )
+    assert followed(arm, points, np.zeros(2)).end_s > NOW_S + end_s + 0.4
 
 
 def test_a_single_point_is_reached_within_moveits_margin(arm):

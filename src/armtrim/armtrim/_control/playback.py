@@ -33,10 +33,11 @@ class MotionFile:
 
     def in_order(self, joints: Sequence[str]) -> Motion:
         """Return the motion with its columns in the order of an arm's `joints`."""
-        if sorted(joints) != sorted(self.joints):
+        ours = [joint.lower() for joint in self.joints]
+        if sorted(ours) != sorted(joint.lower() for joint in joints):
             cause = f"moves {', '.join(self.joints):.300}, but the arm has {', '.join(joints)}"
             raise located(self.source, None, cause)
-        order = [self.joints.index(joint) for joint in joints]
+        order = [ours.index(joint.lower()) for joint in joints]
         m = self.motion
         return Motion(m.time, m.position[:, order], m.velocity[:, order], m.acceleration[:, order])
 

@@ -8,6 +8,7 @@ acceleration are weighted means of theirs, so a bound that holds for them holds 
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy.interpolate import PPoly
@@ -34,13 +35,14 @@ def can_smooth(plan: Motion, limits: JointLimits, slack: float) -> bool:
     """
     if np.abs(plan.velocity[0]).max() > START_SPEED_RAD_S:
         return False
-    if (np.diff(plan.time) > MAX_SEGMENT_S).any():
+    rebuilt = _with_true_velocities(plan)
+    if (np.diff(rebuilt.time) > MAX_SEGMENT_S).any():
         return False
     lower = np.minimum(limits.lower, plan.position[0]) - 1e-6
     upper = np.maximum(limits.upper, plan.position[0]) + 1e-6
     if ((plan.position < lower) | (plan.position > upper)).any():
         return False
-    _, middle = _switches(_with_true_velocities(plan))
+    _, middle = _switches(rebuilt)
     return bool(
         (_peak_speed(plan) <= slack * limits.velocity).all()
         and (np.abs(middle) <= _MAX_REBUILT_SPEED * limits.velocity).all()
@@ -109,10 +111,11 @@ def _with_true_velocities(plan: Motion) -> Motion:
     velocity belongs to the middle of the segment.
     """
     mean = _mean_velocities(plan)
-    as_means = np.abs(plan.velocity[1:-1] - mean[:-1]).sum()
-    as_samples = np.abs((plan.velocity[:-2] + plan.velocity[1:-1]) / 2 - mean[:-1]).sum()
-    if not as_means < 0.25 * as_samples:
-        return plan
+    as_means = np.abs(plan.velocity[1:-1] - mean[:-1]).max(axis=1)
+    as_samples = np.abs((plan.velocity[:-2] + plan.velocity[1:-1]) / 2 - mean[:-1]).max(axis=1)
+    mostly_exact = 2 * np.count_nonzero(as_means < 1e-4) > len(as_means)
+    if not (mostly_exact and as_means.sum() < 0.25 * as_samples.sum()):
+        return _without_overshoot(plan)
     steps = np.diff(plan.time)
     steps[-1] = max(steps[-2:])  # the last is whatever remained of the plan
     steps = np.pad(steps, 1, mode="edge")
@@ -120,6 +123,25 @@ def _with_true_velocities(plan: Motion) -> Motion:
     velocity = np.diff(position, axis=0) / steps[:, None]
     middles = (position[:-1] + position[1:]) / 2
     return Motion(np.cumsum(steps) - steps / 2, middles, velocity, np.zeros_like(velocity))
+
+
+def _without_overshoot(plan: Motion) -> Motion:
+    """Return the plan, with its last segment no longer than braking over that distance takes.
+
+    Ruckig smoothing lengthens that segment and keeps its two points. To fill the time, the joints
+    would have to pass the goal and come back.
+    """
+    if len(plan.time) < 3:
+        return plan
+    velocity = plan.velocity[-2]
+    distance = plan.position[-1] - plan.position[-2]
+    shortest_s = max(np.abs(velocity).max() / (_peak_acceleration(plan) + 1e-9), 1e-3)
+    braking_s = max(2 * distance @ velocity / (velocity @ velocity + 1e-9), shortest_s)
+    end_s = plan.time[-2] + braking_s
+    if end_s >= plan.time[-1] or np.abs(distance - velocity * braking_s / 2).max() > 1e-3:
+        return plan
+    acceleration = np.vstack([plan.acceleration[:-1], plan.acceleration[-2]])  # so no switch
+    return replace(plan, time=np.append(plan.time[:-1], end_s), acceleration=acceleration)
 
 
 def _switches(plan: Motion) -> tuple[Array, Array]:

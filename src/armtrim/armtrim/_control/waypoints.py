@@ -1,7 +1,7 @@
 """Turns a user's waypoints into a trajectory that is safe to follow, or says why not."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 from scipy.interpolate import PchipInterpolator
@@ -33,6 +33,7 @@ class Waypoints:
     position: Array  # (T, n)
     velocity: Array | None = None
     acceleration: Array | None = None
+    _: KW_ONLY
     left_out: Mask | None = None  # (n,)
 
 
@@ -51,7 +52,7 @@ def widened(points: Waypoints, names: Sequence[str], robot: Robot) -> Waypoints:
         wide(points.position),
         None if points.velocity is None else wide(points.velocity),
         None if points.acceleration is None else wide(points.acceleration),
-        left_out if left_out.any() else None,
+        left_out=left_out if left_out.any() else None,
     )
 
 
@@ -77,7 +78,9 @@ def validated(points: Waypoints, count: int) -> Waypoints:
         raise InputError(f"point {index + 1}: its time is not after that of the point before")
     keep = np.append(~repeat, True)
     velocity, acceleration = (None if values is None else values[keep] for values in fields[1:])
-    return Waypoints(time[keep], points.position[keep], velocity, acceleration, points.left_out)
+    return Waypoints(
+        time[keep], points.position[keep], velocity, acceleration, left_out=points.left_out
+    )
 
 
 def spliced(
