@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from armtrim_cli._reports.page import BLUE, GREEN, RED, legend_above, panels
+from armtrim_cli.reports.page import BLUE, GREEN, RED, legend_above, panels
 
 LINES = {
     "armtrim": ("armtrim DDPG", BLUE),

@@ -20,19 +20,18 @@ from types import SimpleNamespace
 import numpy as np
 
 from armtrim import Robot, load_robot
-from armtrim._arrays import Array
-from armtrim._logs.log import Log, stretches
-from armtrim._logs.log_file import read_log, write_log
-from armtrim._model.bench_actuator import read_actuator
-from armtrim._model.predict import predict_effort
-from armtrim._model.rigid import RigidBody
-from armtrim._model.version import new_version, nominal_version
-from armtrim._motion import low_pass
-from armtrim._robot.load import with_joints
-from armtrim_learn._bench.first_guess import guessed
-from armtrim_learn._bench.fit import fit_actuator, mean_error
-from armtrim_learn._bench.logs import Rig, read_bench_log
-from armtrim_learn._identification.identify import identify
+from armtrim.arrays import Array
+from armtrim.logs.log import Log, stretches
+from armtrim.logs.read import read_log, write_log
+from armtrim.model.bench_actuator import read_actuator
+from armtrim.model.rigid_body import RigidBody
+from armtrim.model.version import new_version, nominal_version
+from armtrim.replay.run import predict_effort
+from armtrim.robot.load import with_joints
+from armtrim.signals import low_pass
+from armtrim_learn.actuator.fit import fit_actuator, guessed, mean_error
+from armtrim_learn.actuator.logs import Rig, read_bench_log
+from armtrim_learn.identification.identify import identify
 
 CASES = (
     ("ur10e", "train", "test"),

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from armtrim import load_robot
-from armtrim_ros._network import keep_to_loopback
+from armtrim_ros.network import keep_to_loopback
 from interfaces_support import provide_interfaces
 from support import ROOT, write_two_link
 

@@ -17,22 +17,22 @@ import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import InputError, Loop, load_robot
-from armtrim._force.policy import load_force_policy
-from armtrim._keeping.parcel import unpack
-from armtrim._logs.column_map import read_column_map
-from armtrim._logs.log_file import read_log
-from armtrim._model.bench_actuator import read_actuator
-from armtrim._model.policy import Policy
-from armtrim._model.store import ModelFolder
-from armtrim._model.version_files import decode
-from armtrim._online.history import History
-from armtrim._replay.compare import read_stored
+from armtrim.estimation.wear import History
+from armtrim.force.policy import load_force_policy
+from armtrim.logs.csv import read_column_map
+from armtrim.logs.read import read_log
+from armtrim.model.bench_actuator import read_actuator
+from armtrim.model.policy import Policy
+from armtrim.model.version import decode
+from armtrim.registry.bundle import unpack
+from armtrim.registry.store import ModelStore
+from armtrim.replay.compare import read_stored
 from armtrim_elastic import Frame, load_scene
-from armtrim_learn._training.run import Run, Settings
+from armtrim_learn.rl.train import Run, Settings
 from armtrim_motion import DistanceMap
-from armtrim_motion._body.mapping import read_mapping
-from armtrim_motion._map.config import read_config
-from armtrim_motion._map.field import unpacked
+from armtrim_motion.mapping.cameras import read_config
+from armtrim_motion.mapping.esdf import unpacked
+from armtrim_motion.whole_body.keypoints import read_mapping
 from policies import shrink_training
 
 SAMPLES = Path(__file__).with_name("formats")
@@ -42,8 +42,8 @@ VERSION = "model/versions/0001"
 
 def check_profile(folder):
     robot = load_robot(folder / "robot.yaml")
-    assert (robot.joints, robot._profile.rate_hz) == (JOINTS, 200)
-    assert robot._profile.gains.kp == (544, 425)
+    assert (robot.joints, robot.profile.rate_hz) == (JOINTS, 200)
+    assert robot.profile.gains.kp == (544, 425)
 
 
 def check_column_map(folder):
@@ -53,7 +53,7 @@ def check_column_map(folder):
 
 
 def check_model(folder):
-    model, robot = ModelFolder(folder / "model"), load_robot(folder / "robot.yaml")
+    model, robot = ModelStore(folder / "model"), load_robot(folder / "robot.yaml")
     version = model.active_for(robot)
     assert (version.arm, model.shelf.origin(1).sources[0].name) == ("simulated", "motion.csv")
     assert version.physics.actuators.coefficients[1, 0] == pytest.approx(8.465807)
@@ -72,7 +72,7 @@ def check_history(folder):
 
 
 def check_checkpoint(folder):
-    robot, model = load_robot(folder / "robot.yaml"), ModelFolder(folder / "model")
+    robot, model = load_robot(folder / "robot.yaml"), ModelStore(folder / "model")
     run = Run(robot, model.active(), Settings(steps=16), folder / "checkpoint.npz")
     assert (run.done, run.curve[-1].rms_rad) == pytest.approx((0.5, 0.00127342), rel=1e-5)
 

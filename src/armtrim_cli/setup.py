@@ -21,5 +21,5 @@ setup(
     ],
     extras_require={"test": ["pytest"]},
     package_data={NAME: ["templates/*"]},
-    entry_points={"console_scripts": ["armtrim = armtrim_cli._main:main"]},
+    entry_points={"console_scripts": ["armtrim = armtrim_cli.main:main"]},
 )

@@ -27,8 +27,8 @@ setup(
     extras_require={"test": ["pytest"]},
     entry_points={
         "console_scripts": [
-            "armtrim_graph = armtrim_ros._launch:main",
-            *(f"{node} = armtrim_ros._process:{node}" for node in NODES),
+            "armtrim_graph = armtrim_ros.launch:main",
+            *(f"{node} = armtrim_ros.node_process:{node}" for node in NODES),
         ],
     },
 )

@@ -1,7 +1,7 @@
 import pytest
 
 from armtrim import ArmtrimError
-from armtrim._errors import require_extra, suggestion
+from armtrim.errors import require_extra, suggestion
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from armtrim import ArmtrimError, InputError
-from armtrim._files import MEGABYTE, open_text, read_bytes, read_text, write_atomically
+from armtrim.files import MEGABYTE, open_text, read_bytes, read_text, write_atomically
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ CHECK = """
 import sys
 started = []
 sys.addaudithook(lambda event, _: started.append(event) if event == "subprocess.Popen" else None)
-from armtrim._installation import require_working_pinocchio
+from armtrim.installation import require_working_pinocchio
 require_working_pinocchio()
 require_working_pinocchio()
 print(len(started), "pinocchio" in sys.modules)

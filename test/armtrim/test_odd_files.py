@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from armtrim import InputError, load_robot
-from armtrim._logs.log_file import read_log
+from armtrim.logs.read import read_log
 from support import TWO_LINK_PROFILE, TWO_LINK_URDF
 
 ROWS = [[k / 100, k / 8, -k / 8] for k in range(4)]
@@ -38,7 +38,7 @@ def read(tmp_path, arm):
 
     def numbers(path):
         if path.name.startswith("robot"):
-            return [body.inertia.tolist() for body in load_robot(path)._bodies]
+            return [body.inertia.tolist() for body in load_robot(path).bodies]
         files = (tmp_path / "log.csv", path) if path.name == "map.yaml" else (path, None)
         log = read_log(files[0], arm, columns=files[1])
         return np.c_[log.time, log.position].tolist()

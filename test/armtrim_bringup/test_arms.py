@@ -9,15 +9,15 @@ import yaml
 from numpy.testing import assert_allclose
 
 from armtrim import load_robot
-from armtrim._arrays import rms
-from armtrim._check.controllers import check_controllers
-from armtrim._check.files import check_files
-from armtrim._check.snapshot import LoadedController, Snapshot
-from armtrim._model.rigid import RigidBody
-from armtrim._model.version import nominal_version, require_fit
-from armtrim._robot.load import with_description, with_joints
-from armtrim._robot.profile import Profile
-from armtrim._robot.robot import drive_of
+from armtrim.arrays import rms
+from armtrim.commissioning.check_controllers import check_controllers
+from armtrim.commissioning.check_files import check_files
+from armtrim.commissioning.findings import LoadedController, Snapshot
+from armtrim.model.rigid_body import RigidBody
+from armtrim.model.version import nominal_version, require_fit
+from armtrim.robot.load import with_description, with_joints
+from armtrim.robot.profile import Profile
+from armtrim.robot.robot import drive_of
 from support import ROOT
 
 VENDORS = {
@@ -49,7 +49,7 @@ def test_torques_and_ranges_are_the_makers(name, data):
     expected = np.array(vendor_torque(path, robot.joints, *motion))
     error = RigidBody(robot).torque(*motion) - expected
     assert (rms(error, axis=0) < 0.01 * rms(expected, axis=0)).all()
-    ours, theirs = robot._limits, with_joints(load_robot(path), robot.joints)._limits
+    ours, theirs = robot.limits, with_joints(load_robot(path), robot.joints).limits
     assert_allclose([ours.lower, ours.upper], [theirs.lower, theirs.upper], atol=1e-5)
     assert (ours.torque <= theirs.torque).all()
     assert (ours.velocity <= theirs.velocity + 1e-5).all()
@@ -58,12 +58,12 @@ def test_torques_and_ranges_are_the_makers(name, data):
 @pytest.mark.parametrize("name", ARMS)
 def test_a_profile_can_drive_under_any_namespace_from_a_pose_with_room(name):
     robot = load_robot(name)
-    drive, limits = drive_of(robot), robot._limits
+    drive, limits = drive_of(robot), robot.limits
     names = [drive.command.topic, *drive.topics.model_dump().values()]
     if name != "so101_physical_ai":  # its stack always has a namespace
         assert not any(str(topic).startswith("/") for topic in names)
-    assert np.minimum(robot._home - limits.lower, limits.upper - robot._home).min() > 1
-    assert (np.abs(RigidBody(robot).gravity(robot._home[None])) < limits.torque / 2).all()
+    assert np.minimum(robot.home - limits.lower, limits.upper - robot.home).min() > 1
+    assert (np.abs(RigidBody(robot).gravity(robot.home[None])) < limits.torque / 2).all()
 
 
 def test_every_profile_is_tested():
@@ -100,7 +100,7 @@ def test_the_shipped_files_pass_the_check(name):
     )
     findings = check_files(robot, nominal_version(robot)) + check_controllers(robot, drive, seen)
     assert [finding for finding in findings if finding.level != "ok"] == []
-    assert manager["update_rate"] == robot._profile.rate_hz
+    assert manager["update_rate"] == robot.profile.rate_hz
 
 
 @pytest.mark.parametrize("name", ARMS)

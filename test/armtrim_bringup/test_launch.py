@@ -14,7 +14,7 @@ ALWAYS = {"reference", "dynamics", "policy", "estimator", "trainer", "controller
 
 def launch(name, place="alone", **arguments):
     words = [f"{key}:={value}" for key, value in arguments.items()]
-    probe = [sys.executable, "-I", "-S", ROOT / "test" / "launch_probe.py"]
+    probe = [sys.executable, "-I", "-S", ROOT / "test/helpers/launch_probe.py"]
     printed = subprocess.check_output(
         [*probe, ROOT / "launch" / f"{name}.launch.py", place, *words]
     )

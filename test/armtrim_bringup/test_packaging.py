@@ -83,7 +83,7 @@ def test_colcon_builds_a_workspace_that_works_without_its_sources(tmp_path):
     assert Path(profile).is_file()
     assert "armtrim_ros/no_shared_memory.xml" in PACKAGE_DATA
     assert all(any(install.glob(f"*/lib/*/*-packages/{name}")) for name in PACKAGE_DATA)
-    program = "from armtrim._files import *; print(__import__('armtrim').__file__, shipped('urdf'))"
+    program = "from armtrim.files import *; print(__import__('armtrim').__file__, shipped('urdf'))"
     script = f""". install/setup.bash; {sys.executable} -c "{program}"
         PATH=install/armtrim_cli/bin:$PATH
         armtrim simulate --robot ur5e_reference --model ur5e --seconds 5 --out log.csv
@@ -182,5 +182,5 @@ def test_the_wheel_holds_the_packages_and_their_data(tmp_path):
     subprocess.run(build, check=True, capture_output=True)
     names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
     wanted = [f"share/armtrim_bringup/{name}" for name in SHARED] + PACKAGE_DATA
-    for ending in (*wanted, "armtrim_ros/_nodes/sim.py", "armtrim_cli/templates/report.html"):
+    for ending in (*wanted, "armtrim_ros/nodes/sim.py", "armtrim_cli/templates/report.html"):
         assert any(name.endswith(ending) for name in names), ending

@@ -16,10 +16,10 @@ from std_msgs.msg import String
 from std_srvs.srv import Trigger
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
-from armtrim_ros import _topics as topics
-from armtrim_ros._client import connected
-from armtrim_ros._description import LATCHED
-from armtrim_ros._network import simulation_environment, spare_domain
+from armtrim_ros import topics
+from armtrim_ros.client import connected
+from armtrim_ros.network import simulation_environment, spare_domain
+from armtrim_ros.nodes.base import LATCHED
 from support import ROOT, armtrim, edit
 
 pytestmark = pytest.mark.skipif(

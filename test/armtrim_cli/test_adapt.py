@@ -9,11 +9,11 @@ import pytest
 from scipy.signal import butter, sosfiltfilt
 
 from armtrim import load_robot
-from armtrim._logs.log_file import read_log
-from armtrim._model.store import ModelFolder
-from armtrim._online.estimator import Estimator
-from armtrim._online.history import HISTORY_FILE, ROW_S, Chronicle, History, add_row
-from armtrim._online.over_log import adapt_to
+from armtrim.distillation.in_process import adapt_to
+from armtrim.estimation.estimator import Estimator
+from armtrim.estimation.wear import HISTORY_FILE, ROW_S, History, HistoryWriter, add_row
+from armtrim.logs.read import read_log
+from armtrim.registry.store import ModelStore
 from learning_support import samples
 from page_support import HOSTILE, page_text
 from support import ROOT, armtrim
@@ -79,7 +79,7 @@ def learned(folder, version, name, rows, scale=1.0):
 
 
 def test_no_wild_first_payload_goes_live_and_the_friction_that_was_right_stays(ur10e):
-    version = ModelFolder(ur10e[2]).active()
+    version = ModelStore(ur10e[2]).active()
     found = learned(ur10e[0], version, "test_payload", 1900)
     masses = found.history.column("payload.mass_kg")
     assert masses[np.abs(masses) > 0].min() > 1.5
@@ -88,7 +88,7 @@ def test_no_wild_first_payload_goes_live_and_the_friction_that_was_right_stays(u
 
 
 def test_a_real_log_with_a_tenth_too_little_effort_is_declined(ur10e):
-    outcome = learned(ur10e[0], ModelFolder(ur10e[2]).active(), "test", 1400, 0.9).outcome
+    outcome = learned(ur10e[0], ModelStore(ur10e[2]).active(), "test", 1400, 0.9).outcome
     assert outcome.candidate is None
     assert "every joint is 0.9" in outcome.reason
 
@@ -100,14 +100,14 @@ def test_each_push_is_a_collision_and_nothing_is_activated(ur10e):
     for collision, time in zip(result["collisions"], PUSHES_S, strict=True):
         assert collision["start_s"] < time < collision["end_s"]
     assert not result["activated"]
-    assert ModelFolder(model).shelf.numbers() == [1]
+    assert ModelStore(model).shelf.numbers() == [1]
     assert not (model / HISTORY_FILE).exists()
 
 
 @pytest.mark.parametrize("name", ["test", "test_other"])
 def test_free_motion_raises_no_collision(ur10e, name):
     robot, log = recorded(ur10e[0], name)
-    estimator = Estimator(robot, ModelFolder(ur10e[2]).active(), "effort", log.step_s)
+    estimator = Estimator(robot, ModelStore(ur10e[2]).active(), "effort", log.step_s)
     for sample in samples(log):
         estimator.observe(sample)
     assert list(estimator.events.latest) == estimator.warnings == []
@@ -118,9 +118,9 @@ def test_the_pandas_hand_is_found_from_a_bare_urdf_and_no_velocity(data, tmp_pat
     log = head(folder / "train.csv", tmp_path / "log.csv", 6000, ("time", "position", "effort"))
     result = adapt(folder / "robot_without_hand.urdf", model, log)
     assert result["payload"]["mass_kg"] == pytest.approx(0.6544 + 2 * 0.0291, abs=0.1)
-    assert ModelFolder(model).active().physics.payload[0] == result["payload"]["mass_kg"]
+    assert ModelStore(model).active().physics.payload[0] == result["payload"]["mass_kg"]
     armtrim("rollback", "--model", model)
-    assert not ModelFolder(model).active().physics.payload.any()
+    assert not ModelStore(model).active().physics.payload.any()
 
 
 def test_a_log_without_effort_is_refused_and_nothing_is_written(data, tmp_path):
@@ -135,7 +135,7 @@ def test_the_history_outlives_a_restart_and_is_plotted(tmp_path):
     model, out = shutil.copytree(ROOT / "models/ur5e", tmp_path / "model"), tmp_path / "page.html"
     assert "no history yet" in armtrim("history", "--model", model, "--out", out, status=2).stderr
     for friction_nm in 8.0, 11.5:
-        chronicle = Chronicle(str(model))
+        chronicle = HistoryWriter(str(model))
         for motion_s in 1.0, ROW_S, ROW_S + 1:
             assert not chronicle.note(motion_s, {f"{HOSTILE}.friction_nm": friction_nm})
         chronicle.writer.shutdown()

@@ -8,7 +8,7 @@ import pytest
 from rosbags.rosbag2 import Writer
 from rosbags.typesys import Stores, get_typestore
 
-from armtrim._model.store import ModelFolder
+from armtrim.registry.store import ModelStore
 from page_support import HOSTILE, page_text, rename
 from support import ROOT, armtrim, edit, write_two_link
 
@@ -54,7 +54,7 @@ def test_identify_adds_versions_and_predict_needs_no_effort(profile, log, tmp_pa
     assert [result["version"] for result in results] == [1, 2]
     coulomb = results[0]["joints"]["elbow"]["parameters"]["coulomb_nm"]
     assert coulomb["interval"][0] < coulomb["value"] < coulomb["interval"][1]
-    assert ModelFolder(tmp_path / "model").active().arm == "simulated"
+    assert ModelStore(tmp_path / "model").active().arm == "simulated"
     names = ["time", "elbow.position", "shoulder.position"]
     np.savetxt(tmp_path / "q.csv", full[names], delimiter=",", header=",".join(names), comments="")
     armtrim("predict", *common, tmp_path / "q.csv", "--out", tmp_path / "effort.csv")

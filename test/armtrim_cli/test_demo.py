@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from armtrim import load_robot
-from armtrim._online.estimates import names_of
-from armtrim_cli._demo.recording import PHASES, Phase, Recording
-from armtrim_cli._reports.demo import demo_report
+from armtrim.estimation.parameters import names_of
+from armtrim_cli.demo.recording import PHASES, Phase, Recording
+from armtrim_cli.reports.demo import demo_report
 from page_support import HOSTILE, page_text, rename
 from support import alive, armtrim, read_topic
 

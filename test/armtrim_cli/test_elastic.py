@@ -5,9 +5,9 @@ import pytest
 from typer.testing import CliRunner
 
 from armtrim import ArmtrimError
-from armtrim_cli._benchmarks import elastic as benchmark
-from armtrim_cli._commands import elastic
-from armtrim_cli._usage.soft import app
+from armtrim_bench import elastic as benchmark
+from armtrim_cli.commands import elastic
+from armtrim_cli.usage.soft import app
 from page_support import HOSTILE, page_text
 from soft_support import FIBRES, GROUND, write_scene
 

@@ -6,12 +6,12 @@ from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
 from armtrim import InputError, load_robot
-from armtrim._model.actuator import ROTOR
-from armtrim._model.physics import Physics
-from armtrim._model.store import ModelFolder
-from armtrim._model.version import new_version
-from armtrim._robot.robot import drive_of
-from armtrim_cli._main import app
+from armtrim.model.dynamics import Physics
+from armtrim.model.friction import ROTOR
+from armtrim.model.version import new_version
+from armtrim.registry.store import ModelStore
+from armtrim.robot.robot import drive_of
+from armtrim_cli.main import app
 from support import edit
 
 COMMON = "--rate 500 --command-topic arm/commands --torque-limit 60,30 --on-fault hold"
@@ -72,10 +72,10 @@ def test_consent_to_a_forward_effort_controller_is_never_assumed(profile):
 def test_a_model_replaces_the_guess_of_rotor_inertia(profile, arm):
     physics = Physics.nominal(arm)
     physics.actuators.coefficients[:, ROTOR] = 3.0
-    ModelFolder(profile.parent / "model").add(new_version(arm, physics, "recorded", "test"))
+    ModelStore(profile.parent / "model").add(new_version(arm, physics, "recorded", "test"))
     out, result = init(profile, f"{EFFORT} --delay 0.007 --model {profile.parent / 'model'}")
     assert result["assumptions"] == []
-    assert_allclose(load_robot(out)._profile.gains.kd[1], 36 * (3 + 0.02 + 2 * 0.15**2), rtol=0.01)
+    assert_allclose(load_robot(out).profile.gains.kd[1], 36 * (3 + 0.02 + 2 * 0.15**2), rtol=0.01)
 
 
 @pytest.mark.parametrize(("name", "kept"), [("no", True), ("a: #b", True), ("finger", False)])

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from armtrim import InputError, load_robot
-from armtrim._robot.robot import drive_of
-from armtrim._setup.controller_files import read_controller_files
-from armtrim_cli._main import app
+from armtrim.commissioning.controller_files import read_controller_files
+from armtrim.robot.robot import drive_of
+from armtrim_cli.main import app
 from support import ROOT, TWO_LINK_URDF
 
 JTC = "joint_trajectory_controller/JointTrajectoryController"
@@ -75,7 +75,7 @@ def test_a_prefixed_ur_needs_nothing_more_and_avoids_the_scaled_controller(init)
     assert drive.period_s == 0.002
     assert drive.topics.running == "io/robot_program_running"
     assert drive.topics.speed_scaling == "speed_scaling_state_broadcaster/speed_scaling"
-    assert robot._profile.effort == load_robot("ur5e")._profile.effort
+    assert robot.profile.effort == load_robot("ur5e").profile.effort
 
 
 @pytest.mark.parametrize(
@@ -106,10 +106,10 @@ def test_gains_and_limits_follow_the_joints_order_under_repeated_wildcards(init)
     text = "/**:\n  " + manager(1000, arm=JTC)
     text += "/**:\n  " + trajectory("arm", joints, "effort", gains=gains)
     robot = load_robot(init(shipped_urdf("fr3"), [text])["out"])
-    assert robot._profile.gains.kp == (700, 600, 500, 400, 300, 200, 100)
-    assert robot._profile.gains.ki == (0,) * 7
-    assert robot._profile.limits.torque == (12, 12, 12, 87, 87, 87, 87)
-    assert robot._profile.topics.states == "franka/joint_states"
+    assert robot.profile.gains.kp == (700, 600, 500, 400, 300, 200, 100)
+    assert robot.profile.gains.ki == (0,) * 7
+    assert robot.profile.limits.torque == (12, 12, 12, 87, 87, 87, 87)
+    assert robot.profile.topics.states == "franka/joint_states"
 
 
 def test_a_gripper_among_the_controllers_joints_is_left_out_and_named(init):
@@ -137,7 +137,7 @@ def test_our_own_controller_files_give_back_their_profiles(path, tmp_path):
 def test_options_win_over_files(init):
     text = manager(100, arm=JTC) + trajectory("arm")
     result = init(TWO_LINK_URDF, [text], "--rate", "250", *TWO_LINK_OPTIONS)
-    assert load_robot(result["out"])._profile.rate_hz == 250
+    assert load_robot(result["out"]).profile.rate_hz == 250
 
 
 def test_a_forward_controller_in_another_order_is_not_commanded(init):

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from armtrim._logs.log_file import write_log
-from armtrim_ros._network import simulation_environment, spare_domain
+from armtrim.logs.read import write_log
+from armtrim_ros.network import simulation_environment, spare_domain
 from page_support import HOSTILE, page_text, rename
 from support import armtrim, read_topic
 from warm_command import HANG_S

@@ -12,11 +12,10 @@ from rosbags.typesys import Stores, get_typestore
 from scipy.spatial.transform import Rotation
 
 from armtrim import InputError, load_robot
-from armtrim_cli._benchmarks import map as benchmark
-from armtrim_cli._commands.map import Job, run_map
+from armtrim_bench import map as benchmark
+from armtrim_cli.commands.map import Job, run_map
 from armtrim_motion import DistanceMap
-from armtrim_motion._map.config import Camera
-from armtrim_motion._map.rig import Rig
+from armtrim_motion.mapping.cameras import Camera, Rig
 from depth_support import (
     INTRINSICS,
     Ball,

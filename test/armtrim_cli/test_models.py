@@ -1,12 +1,12 @@
 import json
 
-from armtrim._model.store import ModelFolder
-from armtrim._model.version import nominal_version
+from armtrim.model.version import nominal_version
+from armtrim.registry.store import ModelStore
 from support import armtrim
 
 
 def test_promote_and_rollback_from_the_command_line(tmp_path, arm):
-    folder, model = ModelFolder(tmp_path), ("--model", tmp_path)
+    folder, model = ModelStore(tmp_path), ("--model", tmp_path)
     for options in ({}, {"activate": False}, {"candidate": True}):
         folder.add(nominal_version(arm), **options)
     (tmp_path / "versions/0002/policy.onnx").write_bytes(b"")

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from armtrim._files import shipped
-from armtrim._model.store import ModelFolder
-from armtrim._model.version import nominal_version
-from armtrim_cli._commands.arms import shipped_model
+from armtrim.files import shipped
+from armtrim.model.version import nominal_version
+from armtrim.registry.store import ModelStore
+from armtrim_cli.commands.arms import shipped_model
 from page_support import HOSTILE, page_text, rename
 from support import ROOT, armtrim, edit
 
@@ -43,11 +43,11 @@ def test_bad_input_gets_one_message_and_writes_nothing(tmp_path, arguments, caus
 
 def test_only_the_built_in_arm_gets_the_shipped_model(ur5e, tmp_path):
     assert shipped_model(ur5e) == shipped("models") / "ur5e"
-    assert shipped_model(replace(ur5e, _source=tmp_path / "ur5e.yaml")) is None
+    assert shipped_model(replace(ur5e, source=tmp_path / "ur5e.yaml")) is None
 
 
 def test_a_real_arms_model_trains_no_force_policy(tmp_path, ur5e):
     """So every force policy is of the simulated arm, as hardware takes it to be."""
-    ModelFolder(tmp_path).add(replace(nominal_version(ur5e), arm="recorded"))
+    ModelStore(tmp_path).add(replace(nominal_version(ur5e), arm="recorded"))
     options = ("--model", tmp_path, "--out", tmp_path / "force.onnx")
     assert "is a real arm's model" in armtrim("press-train", *options, status=2).stderr

@@ -10,9 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from lxml import html
 
-from armtrim_cli._console import Grid, show
-from armtrim_cli._reports.animation import animation
-from armtrim_cli._reports.page import Section, legend_above, panels, render
+from armtrim_cli.console import Grid, show
+from armtrim_cli.reports.animation import animation
+from armtrim_cli.reports.page import Section, legend_above, panels, render
 from armtrim_elastic import simulate
 from page_support import HOSTILE, page_text
 from soft_support import FIBRES, scene_of

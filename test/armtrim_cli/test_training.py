@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from armtrim import InputError, load_robot
-from armtrim._model.actor import silent_actor, to_policy
-from armtrim._model.physics import Physics
-from armtrim._model.servo import Servos
-from armtrim._model.store import ModelFolder
-from armtrim._model.version import new_version, nominal_version
-from armtrim_cli._commands.arms import arm_to_simulate
-from armtrim_cli._commands.evaluate import run_evaluate, rungs_of
-from armtrim_cli._commands.train import run_train
+from armtrim.model.dynamics import Physics
+from armtrim.model.onnx_graph import silent_actor, to_policy
+from armtrim.model.servo import Servos
+from armtrim.model.version import new_version, nominal_version
+from armtrim.registry.store import ModelStore
+from armtrim_cli.commands.arms import arm_to_simulate
+from armtrim_cli.commands.evaluate import run_evaluate, rungs_of
+from armtrim_cli.commands.train import run_train
 from page_support import HOSTILE, page_text, rename
 from policies import proportional_policy, shrink_training
 from support import armtrim, use_path
@@ -41,9 +41,9 @@ def adapted(robot):
 def test_a_real_arms_model_is_trained_on_its_twin_and_keeps_what_it_learned_online(
     tmp_path, capsys
 ):
-    ModelFolder(tmp_path).add(adapted(robot := load_robot("so101")))
+    ModelStore(tmp_path).add(adapted(robot := load_robot("so101")))
     run_train("so101", tmp_path, 5.0, resume=True, as_json=True, steps=5)
-    result, folder = json.loads(capsys.readouterr().out), ModelFolder(tmp_path)
+    result, folder = json.loads(capsys.readouterr().out), ModelStore(tmp_path)
     assert (result["version"], result["activated"], result["judged_on"]) == (2, False, "twin")
     assert (folder.index().active, folder.shelf.read(2).arm) == (1, "recorded")
     assert "adds nothing" in page_text(tmp_path / "reports" / "0002.html", plots=1)
@@ -53,7 +53,7 @@ def test_a_real_arms_model_is_trained_on_its_twin_and_keeps_what_it_learned_onli
 
 
 def test_torque_learned_on_the_twins_helps_on_the_simulated_arm_and_becomes_active(profile, capsys):
-    folder = ModelFolder(profile.with_name("new"))
+    folder = ModelStore(profile.with_name("new"))
     rename(profile.with_suffix(".urdf"), "two_link")
     run_train(str(profile), folder.path, 5.0, resume=False, as_json=True, steps=300)
     result = json.loads(capsys.readouterr().out)
@@ -64,7 +64,7 @@ def test_torque_learned_on_the_twins_helps_on_the_simulated_arm_and_becomes_acti
 
 
 def test_a_bare_urdf_is_trained_as_a_torque_arm_unless_its_model_has_servos(profile, capsys):
-    urdf, folder = str(profile.with_suffix(".urdf")), ModelFolder(profile.with_name("new"))
+    urdf, folder = str(profile.with_suffix(".urdf")), ModelStore(profile.with_name("new"))
     run_train(urdf, folder.path, 5.0, resume=False, as_json=True, steps=5)
     said = capsys.readouterr()
     assert "assumed to take torque" in said.err
@@ -75,9 +75,9 @@ def test_a_bare_urdf_is_trained_as_a_torque_arm_unless_its_model_has_servos(prof
 
 
 def test_evaluate_gives_every_rung_that_the_folder_allows(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("armtrim_sim._arm.MAX_STEP_S", 0.0025)
-    robot, folder = replace(load_robot("so101"), name=HOSTILE), ModelFolder(tmp_path / "model")
-    monkeypatch.setattr("armtrim_cli._commands.arms.load_robot", lambda _: robot)
+    monkeypatch.setattr("armtrim_sim.arm.MAX_STEP_S", 0.0025)
+    robot, folder = replace(load_robot("so101"), name=HOSTILE), ModelStore(tmp_path / "model")
+    monkeypatch.setattr("armtrim_cli.commands.arms.load_robot", lambda _: robot)
     trained = replace(nominal_version(robot), policy=proportional_policy(robot, 0.2, 1e-4))
     folder.add(nominal_version(robot))
     folder.add(trained, activate=False)
@@ -113,7 +113,7 @@ def test_evaluate_gives_every_rung_that_the_folder_allows(tmp_path, capsys, monk
 @pytest.mark.parametrize("command", ["train", "evaluate"])
 def test_what_can_have_no_twin_is_refused(profile, command):
     model = profile.with_name("model")
-    ModelFolder(model).add(replace(nominal_version(load_robot(profile)), arm="recorded"))
+    ModelStore(model).add(replace(nominal_version(load_robot(profile)), arm="recorded"))
     options = (command, "--robot", profile, "--model", model)
     assert "run `armtrim identify` first" in armtrim(*options, status=2).stderr
     use_path(profile, "kind: velocity")
@@ -121,7 +121,7 @@ def test_what_can_have_no_twin_is_refused(profile, command):
 
 
 def test_ur5e_is_the_arm_that_takes_positions_for_every_command(tmp_path):
-    assert arm_to_simulate("ur5e", None)._profile == load_robot("ur5e")._profile
+    assert arm_to_simulate("ur5e", None).profile == load_robot("ur5e").profile
     log = tmp_path / "log.csv"
     armtrim("simulate", "--robot", "ur5e_reference", "--seconds", 8, "--out", log)
     for words in (

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from armtrim._logs.log_file import write_log
+from armtrim.logs.read import write_log
 from page_support import HOSTILE, page_text
 from support import armtrim
 

@@ -5,17 +5,17 @@ import numpy as np
 import pytest
 
 from armtrim import InputError, Loop, load_robot
-from armtrim._control.exercises import exercise
-from armtrim._control.trajectory import Trajectory
-from armtrim._model.physics import Physics
-from armtrim._model.store import ModelFolder
-from armtrim._model.version import new_version
-from armtrim._robot.profile import Gains
-from armtrim_cli._profile_text import MARK, with_gains
-from armtrim_learn._tuning.tune import tune
-from armtrim_sim._arm import SimulatedArms
-from armtrim_sim._figures import reference_figures
-from armtrim_sim._rollout import Rollout, chatter, tracking_error
+from armtrim.model.dynamics import Physics
+from armtrim.model.version import new_version
+from armtrim.reference.random_motions import random_trajectory
+from armtrim.reference.trajectory import Trajectory
+from armtrim.registry.store import ModelStore
+from armtrim.robot.profile import Gains
+from armtrim_cli.profile_text import MARK, with_gains
+from armtrim_learn.tuning import tune
+from armtrim_sim.arm import SimulatedArms
+from armtrim_sim.parameters import reference_figures
+from armtrim_sim.rollout import Rollout, chatter, tracking_error
 from support import armtrim, edit
 
 GAINS = Gains(kp=(2000, 1e-5), kd=(30.5, 0), ki=(1e17, 6))
@@ -30,20 +30,20 @@ def test_tuned_gains_track_better_on_the_mujoco_arm_and_bear_more_delay(ur5e, tm
     arguments = ("--robot", "ur5e_reference", "--model", "ur5e", "--out", out, "--iterations", 15)
     result, tuned = json.loads(armtrim("tune", *arguments, "--json").stdout), load_robot(out)
     assert result["after"]["delay_margin_s"] >= 0.005
-    assert list(tuned._profile.gains.kp) == result["after"]["gains"]["kp"]
-    assert set(ur5e._source.read_text().splitlines()[:2]) < set(out.read_text().splitlines())
+    assert list(tuned.profile.gains.kp) == result["after"]["gains"]["kp"]
+    assert set(ur5e.source.read_text().splitlines()[:2]) < set(out.read_text().splitlines())
 
     def run(robot, extra_s):
         figures = reference_figures(robot)
         arm = SimulatedArms(robot, replace(figures, delay_s=figures.delay_s + extra_s))
         rollout = Rollout(robot, Loop(robot, "ur5e"), arm)
-        return rollout, rollout.run(exercise(robot, np.random.default_rng(5), 6.0))
+        return rollout, rollout.run(random_trajectory(robot, np.random.default_rng(5), 6.0))
 
     (_, before), (_, after), (late, delayed) = run(ur5e, 0), run(tuned, 0), run(tuned, 0.005)
     assert tracking_error(after) < 0.7 * tracking_error(before)
     assert tracking_error(delayed) < tracking_error(before)
     assert chatter(delayed) < 1.1 * chatter(after)
-    rest = late.run(Trajectory.resting(ur5e._home, 4.0))
+    rest = late.run(Trajectory.resting(ur5e.home, 4.0))
     assert np.abs(rest.target - rest.position).max() < 0.003  # stick and slip, but no growth
 
 
@@ -53,7 +53,7 @@ def test_unstable_gains_come_back_stable_once_the_delay_is_known(profile):
         profile.with_name("model"),
         profile.with_name("new.yml"),
     )
-    ModelFolder(model).add(new_version(robot, Physics.nominal(robot), "recorded", "test"))
+    ModelStore(model).add(new_version(robot, Physics.nominal(robot), "recorded", "test"))
     arguments = ("tune", "--robot", profile, "--model", model, "--out", out, "--iterations", 2)
     assert "give --delay" in armtrim(*arguments, status=2).stderr
     out.write_text("mine")
@@ -66,10 +66,10 @@ def test_unstable_gains_come_back_stable_once_the_delay_is_known(profile):
 
 
 def test_one_unstable_joint_does_not_soften_the_others(ur5e):
-    gains = ur5e._profile.gains
+    gains = ur5e.profile.gains
     wild = gains.model_copy(update={"kd": (*gains.kd[:-1], 10 * gains.kd[-1])})
-    robot = replace(ur5e, _profile=ur5e._profile.model_copy(update={"gains": wild}))
-    physics = ModelFolder.for_reading("ur5e").active_for(robot).physics
+    robot = replace(ur5e, profile=ur5e.profile.model_copy(update={"gains": wild}))
+    physics = ModelStore.for_reading("ur5e").active_for(robot).physics
     before, after = tune(robot, physics, 0.005, 1, 0, lambda _: None)
     assert before.delay_margin_s == 0
     assert after.delay_margin_s >= 0.005
@@ -88,7 +88,7 @@ def test_the_user_is_told_to_give_a_trajectory_controller_the_gains(profile):
     edit(profile, "kind: effort", "kind: trajectory, interface: effort")
     edit(profile, "/forward_effort_controller/commands", "stock/joint_trajectory")
     robot, model = load_robot(profile), profile.with_name("model")
-    ModelFolder(model).add(new_version(robot, Physics.nominal(robot), "recorded", "test"))
+    ModelStore(model).add(new_version(robot, Physics.nominal(robot), "recorded", "test"))
     arguments = ("--robot", profile, "--model", model, "--out", profile.with_name("new.yaml"))
     done = armtrim("tune", *arguments, "--delay", 0.008, "--iterations", 1)
     assert "stock closes the loop" in done.stdout
@@ -102,10 +102,10 @@ def test_only_the_gains_and_the_way_to_the_urdf_change(profile, layout, newline)
     out = profile.parent / "elsewhere" / "tuned.yaml"
     out.parent.mkdir()
     out.write_bytes(with_gains(profile, out, GAINS, "first").encode())
-    expected = load_robot(profile)._profile.model_copy(
+    expected = load_robot(profile).profile.model_copy(
         update={"gains": GAINS, "urdf": "../robot.urdf"}
     )
-    assert load_robot(out)._profile.model_dump() == expected.model_dump()
+    assert load_robot(out).profile.model_dump() == expected.model_dump()
     again = with_gains(out, out.with_name("again.yaml"), GAINS, "second")
     assert again == out.read_bytes().decode().replace(f"{MARK}: first", f"{MARK}: second")
     assert again.count("#") == layout.count("#") + 1
@@ -115,7 +115,7 @@ def test_only_the_gains_and_the_way_to_the_urdf_change(profile, layout, newline)
 def test_a_profile_in_any_unicode_takes_new_gains(profile, encoding):
     profile.write_text(profile.read_text().replace(FLOW, BLOCK), encoding)
     (out := profile.with_name("new.yaml")).write_text(with_gains(profile, out, GAINS, ""))
-    assert load_robot(out)._profile.gains == GAINS
+    assert load_robot(out).profile.gains == GAINS
 
 
 def test_a_comment_that_the_copy_would_spoil_is_refused(profile):
@@ -128,7 +128,7 @@ def test_whatever_loads_takes_new_gains(profile):
     edit(profile, "rate_hz: 500", "rate_hz:\N{NO-BREAK SPACE}500\t# in Hz, ±1")
     profile.write_text(profile.read_text() + "\n---\n")
     (out := profile.with_name("new.yaml")).write_text(with_gains(profile, out, GAINS, ""))
-    assert load_robot(out)._profile.gains == GAINS
+    assert load_robot(out).profile.gains == GAINS
 
 
 def test_gains_that_share_an_anchor_are_refused(profile):

@@ -9,7 +9,7 @@ from typer import BadParameter
 from typer.main import get_command
 
 from armtrim import InputError
-from armtrim_cli._main import app
+from armtrim_cli.main import app
 from support import ROOT, armtrim
 
 

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from armtrim import InputError, load_robot
-from armtrim._cache import cache_folder
+from armtrim.files import cache_folder
 from armtrim_dynamics import Dynamics
-from armtrim_dynamics._compiled import algorithms, kernel, machine
-from armtrim_dynamics._compiled.graph import Graph, adjoint, needed_for, sin_cos
-from armtrim_dynamics._tree import Tree
+from armtrim_dynamics.compiled import algorithms, kernel, machine
+from armtrim_dynamics.compiled.graph import Graph, adjoint, needed_for, sin_cos
+from armtrim_dynamics.tree import Tree
 from trees import random_state, random_urdf
 
 

@@ -71,7 +71,7 @@ def test_float32_is_near_float64_in_the_profiles_order_and_gravity(profile, back
 def test_parameters_and_forces_differ_for_each_sample(tmp_path, backend):
     robot = random_robot(tmp_path, 3, 5)
     dynamics = Dynamics(robot, floating=True, backend=backend)
-    oracle, (q, v, a) = Oracle(robot._source, robot.joints, True), random_state(dynamics)
+    oracle, (q, v, a) = Oracle(robot.source, robot.joints, True), random_state(dynamics)
     random, count = np.random.default_rng(0), len(robot.joints)
     inertias = dynamics.parameters().inertias * torch.tensor(
         random.uniform(0.5, 2, (5, count + 1, 1))

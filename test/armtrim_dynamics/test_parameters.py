@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from armtrim import ArmtrimError, InputError, load_robot
-from armtrim._model.actuator import COULOMB, ROTOR, VISCOUS
-from armtrim._model.physics import Physics
-from armtrim._model.rigid import RigidBody
-from armtrim._model.store import load_version
+from armtrim.model.dynamics import Physics
+from armtrim.model.friction import COULOMB, ROTOR, VISCOUS
+from armtrim.model.rigid_body import RigidBody
+from armtrim.registry.store import load_version
 from armtrim_dynamics import Dynamics, LearnableParameters, Parameters
-from armtrim_dynamics._sources import identified
+from armtrim_dynamics.sources import identified
 from support import edit
 from trees import random_robot, random_state
 

@@ -39,7 +39,7 @@ def test_each_integrator_converges_at_its_order(tmp_path, integrator, order, flo
     robot = random_robot(tmp_path)
     dynamics, oracle = (
         Dynamics(robot, floating=floating),
-        Oracle(robot._source, robot.joints, floating),
+        Oracle(robot.source, robot.joints, floating),
     )
     q, v, _ = random_state(dynamics, 1)
 
@@ -95,7 +95,7 @@ def test_soft_limits_give_way_by_the_load_over_their_stiffness(arm):
 
 
 def test_hard_limits_find_the_nearest_allowed_pose_in_kinetic_energy(ur5e):
-    dynamics, lower, upper = Dynamics(ur5e), ur5e._limits.lower, ur5e._limits.upper
+    dynamics, lower, upper = Dynamics(ur5e), ur5e.limits.lower, ur5e.limits.upper
     random, parameters = np.random.default_rng(0), dynamics.parameters("ur5e")
     q = tensor(np.where(random.random((8, 6)) < 0.5, lower + 0.002, upper - 0.002))
     run = partial(coast, dynamics, q, random_state(dynamics, 8)[1], 0.01, 1, parameters=parameters)
@@ -153,7 +153,7 @@ def test_descent_through_rollouts_recovers_a_payload_and_friction(ur5e):
     dynamics, random, step_s, steps = Dynamics(ur5e), np.random.default_rng(0), 0.005, 30
     rotor, coulomb, viscous = np.repeat([[1.9, 0.21], [8.0, 2.2], [12.0, 2.8]], 3, axis=1)
     model, tool = (
-        pin.buildModelFromUrdf(str(ur5e._source.parents[1] / "urdf/ur5e.urdf")),
+        pin.buildModelFromUrdf(str(ur5e.source.parents[1] / "urdf/ur5e.urdf")),
         dynamics.bodies[-1],
     )
     model.inertias[6] += pin.Inertia(1.5, np.array([0, 0, 0.1]), np.zeros((3, 3)))

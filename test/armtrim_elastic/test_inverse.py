@@ -7,10 +7,10 @@ import torch
 from numpy.testing import assert_allclose
 
 from armtrim_dynamics import hessian
-from armtrim_dynamics._newton import value_and_gradient
+from armtrim_dynamics.newton import value_and_gradient
 from armtrim_elastic import load_scene, simulate
-from armtrim_elastic._goals import measure_of
-from armtrim_elastic._inverse import Problem, solved_frames
+from armtrim_elastic.inverse import Problem, solved_frames
+from armtrim_elastic.scene import measure_of
 from soft_support import FIBRES, GROUND, scene_of
 
 DRIVES = torch.tensor([0.3, -0.2, 0.1, -0.25], dtype=torch.float64)

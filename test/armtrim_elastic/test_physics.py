@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 from armtrim_elastic import simulate
-from armtrim_elastic._mesh import Mesh, generate
-from armtrim_elastic._muscles import Segment, geodesic_weights
-from armtrim_elastic._step import Step
+from armtrim_elastic.mesh import Mesh, generate
+from armtrim_elastic.muscles import Segment, geodesic_weights
+from armtrim_elastic.step import Step
 from soft_support import GROUND, scene_of
 
 G = 9.81

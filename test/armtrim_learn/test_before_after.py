@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from armtrim import InputError
-from armtrim_learn._tracking.before_after import before_and_after
+from armtrim_learn.evaluation.tracking import before_and_after
 
 TIME = np.arange(12_000) / 200
 

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from armtrim import ArmtrimError, InputError
-from armtrim_learn._training.checkpoint import Checkpoint
-from armtrim_learn._training.ddpg import Learner
+from armtrim_learn.rl.ddpg import Learner
+from armtrim_learn.rl.train import Checkpoint
 
 torch.set_num_threads(1)
 

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import InputError, load_robot
-from armtrim_learn._identification.excite import design
+from armtrim_learn.identification.excitation import design
 from support import edit
 
 

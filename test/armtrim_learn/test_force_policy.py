@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 
 from armtrim import InputError, Loop, load_robot
-from armtrim._force.policy import BOUND_N, LAYOUT, encode
-from armtrim._force.requirements import require_force
-from armtrim._model.actor import Weights
-from armtrim._model.store import load_version
-from armtrim_learn._training.force import Score, objection
-from armtrim_learn._training.force_environment import ForceEnvironment, cost
+from armtrim.force.control import require_force
+from armtrim.force.policy import BOUND_N, LAYOUT, encode
+from armtrim.model.onnx_graph import Weights
+from armtrim.registry.store import load_version
+from armtrim_learn.rl.force import ForceEnvironment, Score, cost, objection
 from support import ROOT, edit
 
 
@@ -22,7 +21,7 @@ def with_policy(ur5e, tmp_path):
     layers = (np.zeros((inputs, 4)), np.zeros(4), *hidden, np.zeros((4, 1)), np.array([9.0]))
     weights = Weights(np.zeros(inputs), np.ones(inputs), *layers, np.array([BOUND_N]))
     (tmp_path / "force.onnx").write_bytes(encode(weights, ur5e))
-    (profile := tmp_path / "robot.yaml").write_text(ur5e._source.read_text())
+    (profile := tmp_path / "robot.yaml").write_text(ur5e.source.read_text())
     edit(profile, "../urdf", str(ROOT / "urdf"))
     edit(profile, "  tool: tool0", "  tool: tool0\n  policy: force.onnx")
     return profile
@@ -31,13 +30,13 @@ def with_policy(ur5e, tmp_path):
 def test_a_policy_fades_in_along_the_pressing_direction(ur5e, with_policy):
     commands = []
     for loop in (Loop(ur5e), Loop(load_robot(with_policy))):
-        commands.append([loop.step(0.0, ur5e._home, np.zeros(6))])
+        commands.append([loop.step(0.0, ur5e.home, np.zeros(6))])
         loop.force.start()
         loop.force.press([0, 0, -1])
         for time in 0.002 * np.arange(1, 320):
             loop.force.sense(time, np.zeros(6))
-            commands[-1].append(loop.step(time, ur5e._home, np.zeros(6)))
-    added = np.linalg.solve(loop.force._tool.at(ur5e._home)[1].T, np.diff(commands, axis=0)[0].T)
+            commands[-1].append(loop.step(time, ur5e.home, np.zeros(6)))
+    added = np.linalg.solve(loop.force._tool.at(ur5e.home)[1].T, np.diff(commands, axis=0)[0].T)
     assert added[:, -1] == pytest.approx([0, 0, -BOUND_N, 0, 0, 0], abs=1e-3)
     assert np.abs(np.diff(added)).max() < 0.1
 

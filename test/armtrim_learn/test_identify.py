@@ -10,32 +10,32 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from armtrim import InputError, Loop, load_robot
-from armtrim._control.exercises import exercise
-from armtrim._control.trajectory import Trajectory
-from armtrim._logs.log import Log
-from armtrim._logs.log_file import read_log
-from armtrim._model.actuator import BACKLASH, COULOMB, ROTOR, VISCOUS
-from armtrim._model.rigid import RigidBody
-from armtrim._model.version import new_version
-from armtrim._robot.load import with_joints
-from armtrim_cli._reports.verdict import warnings
-from armtrim_learn._identification.consistent import is_physical, minimise
-from armtrim_learn._identification.identify import identify
-from armtrim_learn._identification.plausibility import (
+from armtrim.logs.log import Log
+from armtrim.logs.read import read_log
+from armtrim.model.friction import BACKLASH, COULOMB, ROTOR, VISCOUS
+from armtrim.model.rigid_body import RigidBody
+from armtrim.model.version import new_version
+from armtrim.reference.random_motions import random_trajectory
+from armtrim.reference.trajectory import Trajectory
+from armtrim.robot.load import with_joints
+from armtrim_cli.reports.verdict import warnings
+from armtrim_learn.identification.identify import identify
+from armtrim_learn.identification.plausibility import (
     massless_links,
     require_kilograms,
     require_torque,
 )
-from armtrim_learn._identification.ripple import ripple_frequency
-from armtrim_learn._identification.urdf_export import updated_urdf
-from armtrim_sim._arm import SimulatedArms
-from armtrim_sim._figures import reference_figures
-from armtrim_sim._rollout import Rollout, tracking_error
+from armtrim_learn.identification.priors import is_physical, minimise
+from armtrim_learn.identification.results import updated_urdf
+from armtrim_learn.identification.ripple import ripple_frequency
+from armtrim_sim.arm import SimulatedArms
+from armtrim_sim.parameters import reference_figures
+from armtrim_sim.rollout import Rollout, tracking_error
 from support import edit, write_two_link
 
 
 def run(robot, loop, seed, duration_s):
-    motion = exercise(robot, np.random.default_rng(seed), duration_s)
+    motion = random_trajectory(robot, np.random.default_rng(seed), duration_s)
     return Rollout(robot, loop, SimulatedArms(robot)).run(motion)
 
 
@@ -91,8 +91,8 @@ def test_the_built_in_gen3_takes_effort_with_its_drivers_reversed_sign():
     rates = np.linspace(0.7, 1.9, 7)
     swing = 0.5 * np.sin(time[:, None] * rates)
     velocity = 0.5 * rates * np.cos(time[:, None] * rates)
-    torque = RigidBody(robot).torque(robot._home + swing, velocity, -swing * rates**2)
-    log = Log(Path("log.csv"), robot.joints, time, robot._home + swing, velocity, -torque)
+    torque = RigidBody(robot).torque(robot.home + swing, velocity, -swing * rates**2)
+    log = Log(Path("log.csv"), robot.joints, time, robot.home + swing, velocity, -torque)
     require_torque(robot, [log])
     with pytest.raises(InputError, match="wrong sign"):
         require_torque(robot, [replace(log, effort=torque)])
@@ -117,7 +117,7 @@ def test_backlash_is_found_where_the_load_reverses(tmp_path):
     profile.write_text(profile.read_text() + "home: [1.57, 0.0]\n")  # hanging down
     hanging = load_robot(profile)
     sizes = np.random.default_rng(0).uniform(0.2, 0.5, (17, 2))
-    swings = Trajectory.through(np.arange(17.0), hanging._home + sizes * np.c_[[0, *[1, -1] * 8]])
+    swings = Trajectory.through(np.arange(17.0), hanging.home + sizes * np.c_[[0, *[1, -1] * 8]])
     found = identify(hanging, [Rollout(hanging, Loop(hanging), SimulatedArms(hanging)).run(swings)])
     assert_allclose(found.physics.actuators.coefficients[:, BACKLASH], 0.3e-3, rtol=0.2)
 
@@ -141,7 +141,7 @@ def test_a_joint_that_rests_or_moves_one_way_is_not_identifiable(arm):
 
 
 def test_a_long_log_is_fitted_whole_though_studied_in_part(arm, log, fit, monkeypatch):
-    monkeypatch.setattr("armtrim_learn._identification.identify.STUDIED_S", 10.0)
+    monkeypatch.setattr("armtrim_learn.identification.identify.STUDIED_S", 10.0)
     streamed = identify(arm, [log])
     assert len(streamed.pieces) == 1
     for term in (COULOMB, VISCOUS):

@@ -6,22 +6,22 @@ import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import InputError, Loop, load_robot
-from armtrim._control.exercises import exercise
-from armtrim._logs.log import Log
-from armtrim._model.physics import Physics
-from armtrim._model.servo import COMPLIANCE, LAG, PLAY, Servos
-from armtrim._model.version import new_version
-from armtrim_learn._identification.servos import identify_servos
-from armtrim_sim._arm import SimulatedArms
-from armtrim_sim._figures import figures_for
-from armtrim_sim._rollout import Rollout, tracking_error
+from armtrim.logs.log import Log
+from armtrim.model.dynamics import Physics
+from armtrim.model.servo import COMPLIANCE, LAG, PLAY, Servos
+from armtrim.model.version import new_version
+from armtrim.reference.random_motions import random_trajectory
+from armtrim_learn.identification.servos import identify_servos
+from armtrim_sim.arm import SimulatedArms
+from armtrim_sim.parameters import plant_parameters_for
+from armtrim_sim.rollout import Rollout, tracking_error
 
 ROBOT = load_robot("so101")
 
 
 def fitted(**changes):
-    arm = SimulatedArms(ROBOT, replace(figures_for(ROBOT), **changes))
-    log = Rollout(ROBOT, None, arm).run(exercise(ROBOT, np.random.default_rng(3), 30.0))
+    arm = SimulatedArms(ROBOT, replace(plant_parameters_for(ROBOT), **changes))
+    log = Rollout(ROBOT, None, arm).run(random_trajectory(ROBOT, np.random.default_rng(3), 30.0))
     assert log.effort is None
     return log, identify_servos(ROBOT, [log], Physics.nominal(ROBOT)).servos.coefficients
 
@@ -38,13 +38,14 @@ def test_it_finds_a_stiffness_and_lag_that_the_profile_does_not_know():
 def test_it_compensates_play_that_the_servos_own_loop_does_not_see():
     log, terms = fitted(servo_senses_link=False)
     arms = (
-        SimulatedArms(ROBOT, replace(figures_for(ROBOT), servo_senses_link=False)) for _ in "ab"
+        SimulatedArms(ROBOT, replace(plant_parameters_for(ROBOT), servo_senses_link=False))
+        for _ in "ab"
     )
     errors = []
     for arm, kept in zip(arms, (1.0, np.arange(6) != PLAY), strict=True):
         physics = replace(Physics.nominal(ROBOT), servos=Servos(terms * kept))
         loop = Loop._of(ROBOT, new_version(ROBOT, physics, "simulated", "test"))
-        motion = exercise(ROBOT, np.random.default_rng(4), 10.0)
+        motion = random_trajectory(ROBOT, np.random.default_rng(4), 10.0)
         errors.append(tracking_error(Rollout(ROBOT, loop, arm).run(motion)))
     assert errors[0] < 0.9 * errors[1]
     assert errors[0] < tracking_error(log) / 3
@@ -70,8 +71,8 @@ def test_a_target_that_the_joint_did_not_follow_is_refused(factor):
 def test_a_long_log_is_thinned_to_the_same_fit(monkeypatch):
     log, physics = lagging(40.0, 0.002), Physics.nominal(ROBOT)
     whole = identify_servos(ROBOT, [log], physics)
-    monkeypatch.setattr("armtrim_learn._identification.servos.MAX_ROWS", 3000)
-    monkeypatch.setattr("armtrim_learn._identification.servos.PORTION_S", 10.0)
+    monkeypatch.setattr("armtrim_learn.identification.servos.MAX_ROWS", 3000)
+    monkeypatch.setattr("armtrim_learn.identification.servos.PORTION_S", 10.0)
     thinned = identify_servos(ROBOT, [log], physics)
     assert len(thinned.lead) <= 3000 < len(whole.lead)
     assert_allclose(thinned.servos.coefficients, whole.servos.coefficients, atol=2e-4)

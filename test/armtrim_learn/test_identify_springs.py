@@ -8,24 +8,23 @@ import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import InputError, load_robot
-from armtrim._control.spring_lead import SpringLead
-from armtrim._control.trajectory import Trajectory
-from armtrim._logs.log_file import write_log
-from armtrim._model.physics import Physics, TorqueModel
-from armtrim._model.rigid import RigidBody
-from armtrim._model.servo import LAG, Servos
-from armtrim._model.store import ModelFolder
-from armtrim._motion import Motion
-from armtrim_cli._benchmarks import springs as benchmark
-from armtrim_cli._commands.identify import run_identify
-from armtrim_learn._identification.identify import identify
-from armtrim_learn._identification.servo_integrals import fit_integrals
-from armtrim_learn._identification.servos import identify_servos
-from armtrim_learn._springs.identify import identify_springs
-from armtrim_sim._figures import figures_for, with_elastic_joints
+from armtrim.control.feedforward import SpringLead
+from armtrim.logs.read import write_log
+from armtrim.model.dynamics import Physics, TorqueModel
+from armtrim.model.rigid_body import RigidBody
+from armtrim.model.servo import LAG, Servos
+from armtrim.reference.trajectory import Trajectory
+from armtrim.registry.store import ModelStore
+from armtrim.signals import Motion
+from armtrim_bench import springs as benchmark
+from armtrim_cli.commands.identify import run_identify
+from armtrim_learn.identification.elastic_joints import identify_springs
+from armtrim_learn.identification.identify import identify
+from armtrim_learn.identification.servos import fit_integrals, identify_servos
+from armtrim_sim.parameters import plant_parameters_for, with_elastic_joints
 
 ROBOT = load_robot("ur5e")
-FIGURES = with_elastic_joints(figures_for(ROBOT), ROBOT)
+FIGURES = with_elastic_joints(plant_parameters_for(ROBOT), ROBOT)
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +48,7 @@ def test_identify_finds_the_springs_and_the_feedforward_halves_the_ringing(
         assert joint["value"] == pytest.approx(truth, rel=0.05)
         assert abs(joint["value"] - truth) < np.ptp(joint["interval"]) < 0.3 * truth
     assert found[5] is None  # it carries no load
-    physics = ModelFolder(tmp_path / "m").active_for(ROBOT).physics
+    physics = ModelStore(tmp_path / "m").active_for(ROBOT).physics
     assert_allclose(1 / physics.actuators.springs[0, 0], found[0]["value"])
     monkeypatch.setattr(benchmark, "MOVES", benchmark.MOVES[:1])
     assert physics.actuators.springs[1, 1] == pytest.approx(FIGURES.damping_s, rel=0.3)
@@ -71,7 +70,7 @@ def test_the_lead_is_the_same_in_windows_as_for_the_whole_move():
     servos.coefficients[:, LAG] = 0.04
     actuators = replace(physics.actuators, springs=np.tile([1e-4, 1e-3], (6, 1)))
     lead = SpringLead(ROBOT, replace(physics, actuators=actuators, servos=servos))
-    move = Trajectory.through(np.array([0, 0.4]), ROBOT._home + np.array([[0], [0.35]]))
+    move = Trajectory.through(np.array([0, 0.4]), ROBOT.home + np.array([[0], [0.35]]))
 
     def offset(time):
         return lead.offset(move.sample(time), np.zeros((len(time), 6)))
@@ -88,7 +87,7 @@ def test_the_lead_remembers_the_servos_integral_across_windows_that_are_issued_a
     physics = replace(physics, actuators=actuators, servos=Servos.nominal(ROBOT))
     lead = SpringLead(ROBOT, replace(physics, servo_integrals=np.tile([1e-3, 10, 0], (6, 1))))
 
-    def offset(window, pose=ROBOT._home):  # the torque rises from 3 N m, at 20 N m / s
+    def offset(window, pose=ROBOT.home):  # the torque rises from 3 N m, at 20 N m / s
         time = 0.05 * window + 0.002 * np.arange(26)
         rest = Trajectory.resting(pose, 0.0).sample(time)
         return time, lead.offset(rest, np.outer(3 + 20 * time, np.ones(6)))[:, 0]
@@ -96,8 +95,8 @@ def test_the_lead_remembers_the_servos_integral_across_windows_that_are_issued_a
     for window in (0, 1, 2, 3, 4, 1, 2, 2, 3, 4, 5, 6, 7, 4, 5):
         time, found = offset(window)
         assert_allclose(found, 2e-3 * (1 - np.exp(-10 * time)), atol=1e-6)
-    assert offset(6, ROBOT._home + 0.1)[1][0] == 0  # the arm was moved, so it starts afresh
-    assert offset(20, ROBOT._home + 0.1)[1][0] == 0  # and after a gap
+    assert offset(6, ROBOT.home + 0.1)[1][0] == 0  # the arm was moved, so it starts afresh
+    assert offset(20, ROBOT.home + 0.1)[1][0] == 0  # and after a gap
 
 
 def test_a_servo_without_an_integral_is_given_none(log):
@@ -121,11 +120,11 @@ def test_too_little_motion_leaves_the_arm_rigid(log):
 
 def test_the_torque_of_a_shaken_joint_is_that_of_two_masses_on_a_spring():
     physics, time = Physics.nominal(ROBOT), np.arange(0, 0.5, 0.002)
-    link, rotor, stiffness, rate = RigidBody(ROBOT).joint_inertia(ROBOT._home)[0], 2.0, 1000.0, 20.0
+    link, rotor, stiffness, rate = RigidBody(ROBOT).joint_inertia(ROBOT.home)[0], 2.0, 1000.0, 20.0
     physics.actuators.coefficients[0, 5] = rotor
     actuators = replace(physics.actuators, springs=np.outer(np.eye(6)[0], [1 / stiffness, 0]))
     sine, cosine = (np.outer(1e-3 * wave(rate * time), np.eye(6)[0]) for wave in (np.sin, np.cos))
-    motion = Motion(time, ROBOT._home + sine, rate * cosine, -(rate**2) * sine)
+    motion = Motion(time, ROBOT.home + sine, rate * cosine, -(rate**2) * sine)
     torque = TorqueModel(ROBOT, physics.inertias).torque(motion, actuators)[:, 0]
     expected = (link + rotor - link * rotor * rate**2 / stiffness) * motion.acceleration[:, 0]
     assert_allclose(torque[10:-10], expected[10:-10], atol=0.01 * expected.max())

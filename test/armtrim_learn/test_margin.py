@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.optimize import brentq
 
-from armtrim_learn._tuning.margin import LinearLoop, tap_weights
+from armtrim_learn.tuning import LinearLoop, tap_weights
 
 
 def tensor(values):

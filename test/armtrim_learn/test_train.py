@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from armtrim import load_robot
-from armtrim._model.actor import from_policy
-from armtrim._model.version import nominal_version
-from armtrim_learn._judge.checks import judge, learned_from_the_arm
-from armtrim_learn._judge.ladder import stays_from
-from armtrim_learn._training.run import Run, Settings
+from armtrim.model.onnx_graph import from_policy
+from armtrim.model.version import nominal_version
+from armtrim_learn.evaluation.acceptance import judge, learned_from_the_arm
+from armtrim_learn.evaluation.baselines import stays_from
+from armtrim_learn.rl.train import Run, Settings
 from policies import proportional_policy, shrink_training
 
 
@@ -55,7 +55,7 @@ def test_ctrl_c_leaves_a_checkpoint_and_the_run_goes_on_from_it(servo_arm, tmp_p
 
 
 def test_a_seeded_run_repeats(servo_arm, monkeypatch):
-    monkeypatch.setattr("armtrim_learn._training.ddpg.CRITIC_ALONE_UPDATES", 0)
+    monkeypatch.setattr("armtrim_learn.rl.ddpg.CRITIC_ALONE_UPDATES", 0)
     contents = []
     for seed in (4, 4, 5):
         run = Run(servo_arm, nominal_version(servo_arm), Settings(steps=18, seed=seed))

@@ -4,29 +4,27 @@ import numpy as np
 import pytest
 
 from armtrim import Loop, load_robot
-from armtrim._arrays import rms
-from armtrim._control.exercises import exercise
-from armtrim._model.actuator import COULOMB, ROTOR, VISCOUS
-from armtrim._model.physics import Physics
-from armtrim._model.refinements import GROUPS, WIDTH
-from armtrim._model.servo import Servos
-from armtrim._model.version import new_version, nominal_version
-from armtrim_learn._twin.arms import Twins
-from armtrim_learn._twin.hazards import Hazards
-from armtrim_learn._twin.plant import identified_plant, simulated_plant
-from armtrim_sim._arm import SimulatedArms
-from armtrim_sim._figures import figures_for
-from armtrim_sim._rollout import Lanes, Rollout, joint_errors
+from armtrim.arrays import rms
+from armtrim.model.dynamics import Physics
+from armtrim.model.friction import COULOMB, GROUPS, ROTOR, VISCOUS, WIDTH
+from armtrim.model.servo import Servos
+from armtrim.model.version import new_version, nominal_version
+from armtrim.reference.random_motions import random_trajectory
+from armtrim_learn.twin.arms import Termination, Twins
+from armtrim_learn.twin.plant import identified_plant, simulated_plant
+from armtrim_sim.arm import SimulatedArms
+from armtrim_sim.parameters import plant_parameters_for
+from armtrim_sim.rollout import Lanes, Rollout, joint_errors
 
 
 def motion(robot):
-    return exercise(robot, np.random.default_rng(0), 3.0)
+    return random_trajectory(robot, np.random.default_rng(0), 3.0)
 
 
 @pytest.mark.parametrize("name", ["two_link", "so101"])
 def test_the_twin_errs_as_mujoco_does(arm, name):
     robot = arm if name == "two_link" else load_robot(name)
-    figures = replace(figures_for(robot), warm_viscous_drop=0.0)
+    figures = replace(plant_parameters_for(robot), warm_viscous_drop=0.0)
     arms = (SimulatedArms(robot, figures), Twins(robot, simulated_plant(robot, figures)))
     mujoco, twin = (joint_errors(Rollout(robot, Loop(robot), a).run(motion(robot))) for a in arms)
     assert rms(twin - mujoco) < 0.1 * rms(mujoco)
@@ -64,10 +62,10 @@ def test_a_models_own_feedforward_drives_its_twin(arm, name, make):
 
 
 def test_collisions_and_broken_limits_are_found(ur5e):
-    home, still = ur5e._home, np.zeros((6, 6))
+    home, still = ur5e.home, np.zeros((6, 6))
     folded, sunk, turned = (np.array(home) for _ in range(3))
     folded[2:5], sunk[1], turned[0] = (2.9, 0.0, 3.0), 0.3, 0.1
-    hazards = Hazards(ur5e)
+    hazards = Termination(ur5e)
     assert hazards.collides(np.array([home, folded, sunk])).tolist() == [False, True, True]
     nearly = np.array([home + (folded - home) * share for share in np.linspace(0, 1, 200)])
     touching = nearly[hazards.collides(nearly).argmax()]

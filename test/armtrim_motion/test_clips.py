@@ -12,11 +12,10 @@ from numpy.linalg import norm
 from scipy.spatial.transform import Rotation
 
 from armtrim import InputError, load_robot
-from armtrim_motion._body.clip import Clip
-from armtrim_motion._body.landmarks import Skeleton
-from armtrim_motion._body.mapping import Mapping, read_mapping, sources_in
-from armtrim_motion._body.retargeting import read_clip
-from armtrim_motion._body.scaling import goals_for
+from armtrim_motion.whole_body.keypoints import Mapping, Skeleton, read_mapping, sources_in
+from armtrim_motion.whole_body.mocap import Clip
+from armtrim_motion.whole_body.retargeting import read_clip
+from armtrim_motion.whole_body.scaling import goals_for
 from body_support import write_humanoid, write_keypoints, write_person
 from support import edit
 

@@ -8,9 +8,9 @@ import pytest
 
 from armtrim import load_robot
 from armtrim_motion import Planner, PlanningError, Scene
-from armtrim_motion._arm import Arm
-from armtrim_motion._scene import Held
-from armtrim_motion._shapes import Shape, triangles_of
+from armtrim_motion.geometry.shapes import Shape, triangles_of
+from armtrim_motion.planning.collision_model import Arm
+from armtrim_motion.planning.scene import Held
 from motion_scenes import WALLED, with_ball
 from motion_support import LEFT, RIGHT, WALL, Judge
 from support import ROOT, edit
@@ -30,8 +30,8 @@ def test_only_a_links_own_parent_is_its_neighbour(profile):
 @pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "urdf").glob("*.urdf")))
 def test_a_built_in_robot_is_free_at_home_and_as_its_wrist_turns(name):
     arm = Arm(load_robot(name))
-    assert arm.contact(arm.robot._home) is None
-    poses = np.tile(arm.robot._home, (200, 1))
+    assert arm.contact(arm.robot.home) is None
+    poses = np.tile(arm.robot.home, (200, 1))
     poses[:, -2:] = np.random.default_rng(0).uniform(-1.8, 1.8, (200, 2))
     assert arm.clearance(poses).min() > 0
 
@@ -78,7 +78,7 @@ def test_sampling_finds_the_pairs_that_the_pandas_srdf_calls_adjacent(data):
     robot = load_robot(folder / "robot.urdf")
     sampled, stated = Arm(robot), Arm(robot, folder / "robot.srdf")
     assert sampled._may_touch <= stated._may_touch
-    poses = np.random.default_rng(1).uniform(robot._limits.lower, robot._limits.upper, (2000, 7))
+    poses = np.random.default_rng(1).uniform(robot.limits.lower, robot.limits.upper, (2000, 7))
     assert np.mean((sampled.clearance(poses) < 0) == (stated.clearance(poses) < 0)) > 0.99
 
 

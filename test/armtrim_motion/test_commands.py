@@ -8,8 +8,8 @@ import pinocchio as pin
 import pytest
 from numpy.testing import assert_allclose
 
-from armtrim_cli._benchmarks import ik as ik_benchmark
-from armtrim_cli._benchmarks import plan as plan_benchmark
+from armtrim_bench import ik as ik_benchmark
+from armtrim_bench import plan as plan_benchmark
 from armtrim_motion import Planner
 from motion_support import LEFT, RIGHT, WALL, Judge, write_wall
 from support import ROOT, armtrim

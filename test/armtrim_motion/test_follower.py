@@ -7,10 +7,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import ArmtrimError, InputError, load_robot
-from armtrim._control.reference import Cue, Reference
-from armtrim._control.waypoints import Waypoints
+from armtrim.reference.generator import ReferenceGenerator, WindowRequest
+from armtrim.reference.waypoints import Waypoints
 from armtrim_motion import Follower, Planner, PlanningError, Scene
-from armtrim_motion._pilot import Now, Pilot
+from armtrim_motion.planning.replanning import Now, Replanner
 from motion_scenes import WALLED
 from motion_support import LEFT, RIGHT, WALL, Judge
 
@@ -82,7 +82,7 @@ def test_a_follower_refuses_times_that_it_cannot_keep(robot):
 
 
 def test_the_pilot_watches_the_plan_before_the_one_that_it_last_sent(robot, urdf):
-    pilot, now = Pilot(Planner(robot)), Now(10.0, np.array(LEFT), np.zeros(6))
+    pilot, now = Replanner(Planner(robot)), Now(10.0, np.array(LEFT), np.zeros(6))
     knots = pilot.release(pilot.propose(RIGHT, now, 1.0), now)
     k = np.searchsorted(knots.position[:, 0], -0.4)
     now = Now(knots.time[k], knots.position[k], knots.velocity[k])
@@ -93,11 +93,14 @@ def test_the_pilot_watches_the_plan_before_the_one_that_it_last_sent(robot, urdf
 
 
 def test_the_reference_follows_the_pilot_through_a_change_of_goal(urdf, robot):
-    reference, pilot = Reference(load_robot("ur5e_reference")), Pilot(Planner(robot, WALLED))
-    reference.answer(Cue(10.0, np.array(LEFT)))
+    reference, pilot = (
+        ReferenceGenerator(load_robot("ur5e_reference")),
+        Replanner(Planner(robot, WALLED)),
+    )
+    reference.answer(WindowRequest(10.0, np.array(LEFT)))
     goals, positions = {4: RIGHT, 60: [1.2, *RIGHT[1:]], 70: LEFT}, []
     for step in range(600):
-        reference.answer(Cue(stamp := 10 + 0.005 * step, None))
+        reference.answer(WindowRequest(stamp := 10 + 0.005 * step, None))
         setpoint = reference.setpoint(stamp)
         now = Now(stamp, setpoint.position, setpoint.velocity)
         positions.append(now.position)

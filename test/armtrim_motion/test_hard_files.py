@@ -9,13 +9,13 @@ from PIL import Image
 
 from armtrim import InputError
 from armtrim_motion import DistanceMap, read_scene
-from armtrim_motion._body.mapping import read_mapping
-from armtrim_motion._body.retargeting import read_clip
-from armtrim_motion._geometry import read_srdf
-from armtrim_motion._map.config import read_config
-from armtrim_motion._map.folder import folder_shots
-from armtrim_motion._request import read_request
-from armtrim_motion._shapes import Shape, read_mesh
+from armtrim_motion.geometry.shapes import Shape, read_mesh
+from armtrim_motion.geometry.urdf import read_srdf
+from armtrim_motion.mapping.cameras import read_config
+from armtrim_motion.mapping.datasets import folder_shots
+from armtrim_motion.planning.moveit import read_request
+from armtrim_motion.whole_body.keypoints import read_mapping
+from armtrim_motion.whole_body.retargeting import read_clip
 from body_support import write_keypoints, write_person
 from depth_support import INTRINSICS, write_cameras
 from motion_scenes import stl_of

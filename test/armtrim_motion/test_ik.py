@@ -4,7 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from armtrim_motion import Planner, Scene
-from armtrim_motion._ik import Targets
+from armtrim_motion.planning.ik import Targets
 from motion_scenes import tree_with_spheres
 from motion_support import LEFT, Judge
 from trees import Oracle

@@ -13,13 +13,13 @@ from scipy.interpolate import BSpline
 from scipy.spatial.distance import cdist
 
 from armtrim import InputError, load_robot
-from armtrim._robot.load import with_description, with_joints
+from armtrim.robot.load import with_description, with_joints
 from armtrim_motion import Scene, read_scene
-from armtrim_motion._geometry import read_spheres, read_srdf
-from armtrim_motion._request import read_request
-from armtrim_motion._shapes import Shape, encloses, triangles_of
-from armtrim_motion._sphere_fit import MAX_SPHERES, spheres_around
-from armtrim_motion._spline import Spline, ghosts
+from armtrim_motion.geometry.shapes import Shape, encloses, triangles_of
+from armtrim_motion.geometry.spheres import MAX_SPHERES, spheres_around
+from armtrim_motion.geometry.urdf import read_spheres, read_srdf
+from armtrim_motion.planning.moveit import read_request
+from armtrim_motion.planning.spline import Spline, ghosts
 from motion_scenes import stl_of
 from support import edit
 
@@ -166,7 +166,7 @@ def test_a_request_is_read_by_name(arm, tmp_path):
 def test_a_joint_that_is_not_controlled_is_where_the_request_has_it(profile, tmp_path):
     shoulder_only = with_joints(load_robot(profile.with_name("robot.urdf")), ("shoulder",))
     text = REQUEST.replace("name: elbow", "name: shoulder")
-    fore = read_request(written(tmp_path, text), shoulder_only).robot._links[-1]
+    fore = read_request(written(tmp_path, text), shoulder_only).robot.links[-1]
     assert_allclose(fore.placement[0, :3], [np.cos(0.2), 0, np.sin(0.2)])
 
 
@@ -290,7 +290,7 @@ def test_an_srdf_is_read_and_another_robots_is_refused(arm, tmp_path):
             written(tmp_path, '<robot><disable_collisions link1="a" link2="b"/></robot>'), arm
         )
     with pytest.raises(InputError, match="is a URDF, not an SRDF"):
-        read_srdf(arm._source.with_name("robot.urdf"), arm)
+        read_srdf(arm.source.with_name("robot.urdf"), arm)
 
 
 @given(st.integers(0, 1000), st.integers(1, 9), st.floats(0.01, 2))

@@ -13,13 +13,14 @@ from scipy.spatial.transform import Rotation
 
 from armtrim import InputError
 from armtrim_motion import DistanceMap, Scene
-from armtrim_motion._map import blocks, propagation
-from armtrim_motion._map.config import read_config
-from armtrim_motion._map.field import unpacked
-from armtrim_motion._map.frame import checked
-from armtrim_motion._map.grid import grid_of
-from armtrim_motion._map.kernels.layout import CODES, NO_SITE
-from armtrim_motion._shapes import Shape, triangles_of
+from armtrim_motion.geometry.shapes import Shape, triangles_of
+from armtrim_motion.mapping import esdf
+from armtrim_motion.mapping import grid as grid_module
+from armtrim_motion.mapping.cameras import read_config
+from armtrim_motion.mapping.esdf import unpacked
+from armtrim_motion.mapping.grid import grid_of
+from armtrim_motion.mapping.kernels.tsdf import CODES, NO_SITE
+from armtrim_motion.mapping.tsdf import checked
 from depth_support import INTRINSICS, Ball, Box, depth_of, distance_to, looking, write_cameras
 
 CUBE, VOXEL_M = ([-0.5] * 3, [0.5] * 3), 0.02
@@ -46,7 +47,7 @@ def test_propagation_is_exact(upper, count, seed):
     grid = grid_of((0, 0, 0), upper, 1.0, None)
     sites = np.full(grid.padded, NO_SITE, np.uint8)
     sites[tuple(np.random.default_rng(seed).integers(0, grid.cells, (count, 3)).T)] = CODES // 2
-    found = propagation.distances(grid, sites, np.zeros(grid.padded, np.int8))
+    found = esdf.distances(grid, sites, np.zeros(grid.padded, np.int8))
     exact = np.minimum(distance_transform_edt(sites == NO_SITE), np.linalg.norm(upper))
     assert_allclose(found, exact, atol=1e-5)
 
@@ -260,7 +261,7 @@ def test_a_bad_frame_is_refused_and_changes_nothing(depth, intrinsics, pose, mes
     ],
 )
 def test_bad_arguments_are_refused(call, message, monkeypatch):
-    monkeypatch.setattr(blocks, "MAX_BLOCKS", 10)
+    monkeypatch.setattr(grid_module, "MAX_BLOCKS", 10)
     with pytest.raises(InputError, match=message):
         call()
 

@@ -7,11 +7,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import InputError, load_robot
-from armtrim._model.physics import TorqueModel
-from armtrim._model.store import load_version
-from armtrim._motion import Motion
-from armtrim_motion import Planner, PlanningError, Scene, _optimise, _planner, _search, _seeds
-from armtrim_motion._scene import Held
+from armtrim.model.dynamics import TorqueModel
+from armtrim.registry.store import load_version
+from armtrim.signals import Motion
+from armtrim_motion import Planner, PlanningError, Scene
+from armtrim_motion.planning import planner as planner_module
+from armtrim_motion.planning import search
+from armtrim_motion.planning.scene import Held
 from motion_scenes import WALLED, with_ball
 from motion_support import LEFT, RIGHT, WALL, Judge
 from support import edit
@@ -49,23 +51,23 @@ def test_a_goal_at_the_start_gives_a_short_rest(robot):
 
 
 def test_stopping_at_every_corner_serves_when_the_optimiser_does_not(robot, urdf, monkeypatch):
-    monkeypatch.setattr(_search, "refined", lambda *_: None)
+    monkeypatch.setattr(search, "refined", lambda *_: None)
     Judge(urdf, boxes=[WALL]).approve(Planner(robot, WALLED).plan(LEFT, RIGHT).position)
 
 
 def test_a_motion_that_fails_the_dense_check_is_never_returned(robot, monkeypatch):
     monkeypatch.setattr(
-        _seeds.Sampler, "path", lambda _, start, goals, *__: np.vstack([start, goals])
+        search.Sampler, "path", lambda _, start, goals, *__: np.vstack([start, goals])
     )
-    monkeypatch.setattr(_optimise, "optimised", lambda _, __, seed, *___: seed)
+    monkeypatch.setattr(search, "optimised", lambda _, __, seed, *___: seed)
     with pytest.raises(PlanningError, match="out of time"):
         Planner(robot, WALLED).plan(LEFT, RIGHT, time_limit_s=0.05)
 
 
 def test_compiling_takes_nothing_from_the_time_limit(robot, monkeypatch):
-    planner, clock = Planner(robot), _planner.wall.monotonic
-    monkeypatch.setattr(_planner, "minimise", SimpleNamespace(signatures=[]))
-    monkeypatch.setattr(_planner, "is_cached", lambda: False)
+    planner, clock = Planner(robot), planner_module.wall.monotonic
+    monkeypatch.setattr(planner_module, "minimise", SimpleNamespace(signatures=[]))
+    monkeypatch.setattr(planner_module, "is_cached", lambda: False)
     monkeypatch.setattr(planner, "_compile", lambda: [clock() for _ in range(6000)])
     assert planner._deadline(10) == pytest.approx(40, abs=0.1)
 
@@ -77,7 +79,7 @@ def test_the_identified_model_sets_the_torque():
     motion = Motion(plan.time, plan.position, plan.velocity, plan.acceleration)
     torque = TorqueModel(robot, physics.loaded(robot)).torque(motion, physics.actuators)
     assert_allclose(plan.torque, torque, atol=1e-6)
-    assert 0.55 < np.abs(torque / robot._limits.torque).max() <= 0.6
+    assert 0.55 < np.abs(torque / robot.limits.torque).max() <= 0.6
 
 
 def test_a_moving_start_is_met_exactly(robot, urdf):

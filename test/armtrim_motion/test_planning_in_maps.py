@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from armtrim import InputError
 from armtrim_motion import DistanceMap, Follower, Planner, PlanningError, Scene, WholeBody
-from armtrim_motion._kernels.batch import survey
+from armtrim_motion.kernels.collision import survey
 from depth_support import INTRINSICS, SIZE, Box, arm_as_balls, depth_of, looking
 from motion_support import LEFT, RIGHT, WALL, Judge
 

@@ -10,17 +10,17 @@ from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
 from armtrim import ArmtrimError, InputError, load_robot
-from armtrim_cli._commands.retarget import Job, run_retarget
-from armtrim_motion import Scene, WholeBody, _sphere_cache
-from armtrim_motion._body import retargeting
-from armtrim_motion._body.floating import base_joints, with_quaternion
-from armtrim_motion._body.landmarks import Skeleton
-from armtrim_motion._body.mapping import read_mapping
-from armtrim_motion._body.scaling import goals_for
-from armtrim_motion._scene import Held
-from armtrim_motion._shapes import Shape, triangles_of
-from armtrim_motion._sphere_cache import cached_spheres
-from armtrim_motion._sphere_fit import COARSE, FINE, spheres_around
+from armtrim_cli.commands.retarget import Job, run_retarget
+from armtrim_motion import Scene, WholeBody
+from armtrim_motion.geometry import sphere_cache
+from armtrim_motion.geometry.shapes import Shape, triangles_of
+from armtrim_motion.geometry.sphere_cache import cached_spheres
+from armtrim_motion.geometry.spheres import COARSE, FINE, spheres_around
+from armtrim_motion.planning.scene import Held
+from armtrim_motion.whole_body import retargeting
+from armtrim_motion.whole_body.floating_base import base_joints, with_quaternion
+from armtrim_motion.whole_body.keypoints import Skeleton, read_mapping
+from armtrim_motion.whole_body.scaling import goals_for
 from body_support import TOOLS, judge_of, write_humanoid, write_person
 from page_support import page_text
 from support import ROOT, armtrim
@@ -82,7 +82,7 @@ def test_cached_spheres_are_those_of_the_same_shape_and_undamaged(tmp_path, monk
         fits.append(np.r_[shapes[0].size, len(fits)][None])
         return fits[-1]
 
-    monkeypatch.setattr(_sphere_cache, "spheres_around", fitted)
+    monkeypatch.setattr(sphere_cache, "spheres_around", fitted)
     box = Shape("box", np.array([0.3, 0.2, 0.1]), np.eye(4))
     for _ in range(2):
         assert cached_spheres([box], FINE).tolist() == [[0.3, 0.2, 0.1, 0]]
@@ -275,7 +275,7 @@ def test_what_a_hand_holds_gets_no_allowance(robot):
 
 def test_the_command_writes_a_log_and_a_picture(tmp_path, robot, judge, capsys):
     clip = write_person(tmp_path, 0.5).rename(tmp_path / "<b>.bvh")
-    job = Job(clip, str(robot._source), None, None, None, None, 1.0, 8.0, 0)
+    job = Job(clip, str(robot.source), None, None, None, None, 1.0, 8.0, 0)
     run_retarget(job, tmp_path / "out.csv", with_report=True, as_json=True)
     result, table = (
         json.loads(capsys.readouterr().out),
@@ -317,7 +317,7 @@ def test_an_arm_follows_a_person_above_its_table(tmp_path):
     (hanging := tmp_path / "hanging.yaml").write_text("turn_deg: [0, 0, 0]")
     options = "--scene", scene, "--clearance", "0.03", "--mapping", hanging, "--no-report"
     armtrim("retarget", clip, "--robot", "ur5e", "--out", out, *options)
-    judge = judge_of(replace(arm := load_robot("ur5e"), _source=ROOT / "urdf" / "ur5e.urdf"), False)
+    judge = judge_of(replace(arm := load_robot("ur5e"), source=ROOT / "urdf" / "ur5e.urdf"), False)
     poses = np.loadtxt(out, delimiter=",", skiprows=1)[:, 1 : 1 + len(arm.joints)]
     heights = judge.placements(poses, ["forearm", "wrist_1", "tool0"])[..., 2, 3]
     assert 0.03 < heights.min() < 0.17
@@ -332,7 +332,7 @@ def test_the_manuals_examples_run(tmp_path, robot):
     (tmp_path / "map.yaml").write_text(manual.split("```yaml")[1].split("```")[0])
     assert read_mapping(tmp_path / "map.yaml")[0].keypoints["right_wrist"].weight == 2
     code, names = manual.split("```python")[1].split("```")[0], {}
-    ours = {"humanoid.urdf": str(robot._source), "left_palm": "palm_1", "right_palm": "palm_-1"}
+    ours = {"humanoid.urdf": str(robot.source), "left_palm": "palm_1", "right_palm": "palm_-1"}
     for theirs, name in (ours | {"left_sole": "foot_1", "right_sole": "foot_-1"}).items():
         code = code.replace(theirs, name)
     exec(code, names)

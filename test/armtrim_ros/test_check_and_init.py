@@ -13,12 +13,12 @@ from sensor_msgs.msg import JointState
 from typer.testing import CliRunner
 
 from armtrim import ArmtrimError, load_robot
-from armtrim._setup.system import Controller, ControlSystem
-from armtrim_cli._main import app
-from armtrim_ros import _survey
-from armtrim_ros._network import spare_domain
-from armtrim_ros._onlooker import looking_on
-from armtrim_ros._shared_memory import shared_memory_users
+from armtrim.commissioning.control_system import Controller, ControlSystem
+from armtrim_cli.main import app
+from armtrim_ros.network import spare_domain
+from armtrim_ros.read_only_client import read_only_client
+from armtrim_ros.tools import survey
+from armtrim_ros.tools.snapshot import shared_memory_users
 from support import TWO_LINK_URDF
 
 PATIENCE_S = 120
@@ -28,11 +28,11 @@ def test_check_passes_on_a_slow_simulators_clock(monkeypatch, tmp_path):
     (tmp_path / "arm.urdf").write_text(TWO_LINK_URDF)
     (tmp_path / "arm.yaml").write_text("urdf: arm.urdf\nrate_hz: 1000")
     program = f"from armtrim_ros import _onlooker; _onlooker.DISCOVERY_S = {PATIENCE_S}\n"
-    program += "from armtrim_cli._main import main; main()"
+    program += "from armtrim_cli.main import main; main()"
     arguments = ["check", "--robot", str(tmp_path / "arm.yaml"), "--seconds", "0.5", "--json"]
     with spare_domain() as domain:
         monkeypatch.setenv("ROS_DOMAIN_ID", str(domain))
-        with looking_on("simulator", "") as simulator:
+        with read_only_client("simulator", "") as simulator:
             clock = simulator.node.create_publisher(Clock, "/clock", 10)
             states = simulator.node.create_publisher(JointState, "joint_states", 10)
             steps = iter(range(1, 10**9))
@@ -64,7 +64,7 @@ def running(monkeypatch, description):
 
     controllers = (streaming("spare", "effort", False), streaming("arm", "position", True))
     system = ControlSystem(controllers, 250, "left", ("fast/joint_states",))
-    monkeypatch.setattr(_survey, "survey", lambda namespace: (system, description))
+    monkeypatch.setattr(survey, "survey", lambda namespace: (system, description))
 
 
 def init(out):
@@ -76,7 +76,7 @@ def test_init_takes_the_active_controller_and_overwrites_no_urdf(monkeypatch, tm
     running(monkeypatch, TWO_LINK_URDF)
     (tmp_path / "arm.urdf").write_text("mine")
     init(tmp_path / "arm.yaml")
-    profile = load_robot(tmp_path / "arm.yaml")._profile
+    profile = load_robot(tmp_path / "arm.yaml").profile
     assert (tmp_path / "arm.urdf").read_text() == "mine"
     assert (tmp_path / profile.urdf).read_text() == TWO_LINK_URDF
     assert (profile.joints, profile.rate_hz) == (("elbow", "shoulder"), 250)

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from armtrim import load_robot
-from armtrim._robot.robot import drive_of
-from armtrim_ros._drill_ground import drill_ground
-from armtrim_ros._drills import drills, our_processes
-from armtrim_ros._graph import Settings, processes
+from armtrim.robot.robot import drive_of
+from armtrim_ros.graph import Settings, processes
+from armtrim_ros.tools.drills import drills, our_processes
+from armtrim_ros.tools.fault_injector import fault_injector
 from support import edit, read_topic, use_path
 
 STOCK = "on_fault: hand_back, stock_controller: stock, stock_interface: position"
@@ -27,7 +27,7 @@ def run(profile, names, **settings):
     known = {drill.name: drill for drill in drills(drive_of(robot))}
     with (
         tempfile.TemporaryFile() as log,
-        drill_ground(robot, Settings(str(profile), **settings), log) as ground,
+        fault_injector(robot, Settings(str(profile), **settings), log) as ground,
     ):
         for name in names:
             outcomes[name] = ground.run(known[name])

@@ -5,9 +5,9 @@ import pytest
 from std_srvs.srv import Trigger
 
 from armtrim import ArmtrimError
-from armtrim_ros import _force_topics as topics
-from armtrim_ros._graph import Settings
-from armtrim_ros._messages import stamp_at
+from armtrim_ros import topics
+from armtrim_ros.conversions import stamp_at
+from armtrim_ros.graph import Settings
 from graph_support import simulation_in_one_process
 from support import ROOT, edit, read_topic
 

@@ -16,12 +16,12 @@ from std_srvs.srv import Trigger
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from armtrim import ArmtrimError
-from armtrim_ros import _topics as topics
-from armtrim_ros._client import connected
-from armtrim_ros._graph import Settings, processes
-from armtrim_ros._messages import seconds, stamp_at
-from armtrim_ros._network import simulation_environment, spare_domain
-from armtrim_ros._supervisor import Supervisor
+from armtrim_ros import topics
+from armtrim_ros.client import connected
+from armtrim_ros.conversions import seconds, stamp_at
+from armtrim_ros.graph import Settings, processes
+from armtrim_ros.network import simulation_environment, spare_domain
+from armtrim_ros.processes import ProcessGroup
 from graph_support import simulation_in_one_process
 from support import alive, edit, write_two_link
 
@@ -261,7 +261,7 @@ def test_on_wall_time_silence_and_exit_each_abort_a_goal(profile):
     alone = [each for each in processes(Settings(str(profile))) if each.name == "reference"]
     with (
         spare_domain() as domain,
-        Supervisor(alone, simulation_environment(domain)) as nodes,
+        ProcessGroup(alone, simulation_environment(domain)) as nodes,
         connected(nodes, domain) as client,
     ):
         cue, windows = JointState(name=["shoulder", "elbow"], position=[0.0, 0.0]), []

@@ -5,20 +5,20 @@ import sys
 import pytest
 
 from armtrim import InputError
-from armtrim._model.physics import Physics
-from armtrim._model.store import ModelFolder
-from armtrim._model.version import new_version
-from armtrim_ros._graph import Settings, processes
-from armtrim_ros._network import simulation_environment, spare_domain
-from armtrim_ros._parameters import NODE_PARAMETERS, PARAMETERS
+from armtrim.model.dynamics import Physics
+from armtrim.model.version import new_version
+from armtrim.registry.store import ModelStore
+from armtrim_ros.graph import Settings, processes
+from armtrim_ros.network import simulation_environment, spare_domain
+from armtrim_ros.parameters import NODE_PARAMETERS, PARAMETERS
 from support import ROOT
 
 
 def test_hardware_refuses_a_simulated_arms_model_but_only_when_live(arm, tmp_path):
-    ModelFolder(tmp_path).add(new_version(arm, Physics.nominal(arm), "simulated", "test"))
-    assert len(processes(Settings(str(arm._source), str(tmp_path), "shadow"))) == 6
+    ModelStore(tmp_path).add(new_version(arm, Physics.nominal(arm), "simulated", "test"))
+    assert len(processes(Settings(str(arm.source), str(tmp_path), "shadow"))) == 6
     with pytest.raises(InputError, match="learned on a simulated arm"):
-        processes(Settings(str(arm._source), str(tmp_path), "live"))
+        processes(Settings(str(arm.source), str(tmp_path), "live"))
 
 
 @pytest.mark.parametrize(

@@ -12,11 +12,11 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray
 from std_srvs.srv import Trigger
 
-from armtrim_ros._client import connected
-from armtrim_ros._graph import Settings, processes
-from armtrim_ros._messages import stamp_at
-from armtrim_ros._network import simulation_environment, spare_domain
-from armtrim_ros._supervisor import Supervisor
+from armtrim_ros.client import connected
+from armtrim_ros.conversions import stamp_at
+from armtrim_ros.graph import Settings, processes
+from armtrim_ros.network import simulation_environment, spare_domain
+from armtrim_ros.processes import ProcessGroup
 from graph_support import in_one_process
 from support import alive, edit, use_path
 
@@ -66,7 +66,7 @@ def driving(profile, mode, together=True, timeout_s=5, **settings):
     graph = in_one_process(graph) if together else graph
     with (
         spare_domain() as domain,
-        Supervisor(graph, simulation_environment(domain)) as nodes,
+        ProcessGroup(graph, simulation_environment(domain)) as nodes,
         connected(nodes, domain) as client,
     ):
         yield Driver(client, nodes.pids)

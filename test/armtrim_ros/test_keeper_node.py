@@ -8,24 +8,23 @@ import rclpy
 from rclpy.signals import SignalHandlerOptions
 from std_srvs.srv import Trigger
 
-from armtrim._keeping.parcel import Note, checksum
-from armtrim._model.store import ModelFolder
-from armtrim._model.version import nominal_version
-from armtrim._model.version_files import encode
-from armtrim_ros import _topics as topics
-from armtrim_ros._client import Client
-from armtrim_ros._lessons import VersionFeed, write_parcel
-from armtrim_ros._messages import stamp_at
-from armtrim_ros._network import spare_domain
-from armtrim_ros._nodes.base import ArmNode
-from armtrim_ros._nodes.keeper import KeeperNode
-from armtrim_ros._supervisor import Supervisor
+from armtrim.model.version import encode, nominal_version
+from armtrim.registry.bundle import Manifest, checksum
+from armtrim.registry.store import ModelStore
+from armtrim_ros import topics
+from armtrim_ros.client import Client
+from armtrim_ros.conversions import stamp_at
+from armtrim_ros.network import spare_domain
+from armtrim_ros.nodes.base import ArmNode
+from armtrim_ros.nodes.keeper import KeeperNode
+from armtrim_ros.nodes.model_topic import VersionFeed, write_bundle
+from armtrim_ros.processes import ProcessGroup
 
 
 class Cell:
     def __init__(self, first):
         self.keeper, self.node = KeeperNode(), ArmNode("policy")
-        self.client, self.time, self.taken = Client(self.node, Supervisor([])), 100.0, []
+        self.client, self.time, self.taken = Client(self.node, ProcessGroup([])), 100.0, []
         self.client._executor.add_node(self.keeper)
         VersionFeed(self.node, first, lambda _, version: self.taken.append(version.made_by))
         self.estimator = ArmNode("estimator")
@@ -47,7 +46,7 @@ class Cell:
 
     def propose(self, files, base, mode="live"):
         self.candidates.publish(
-            write_parcel(Note(effective_s=self.time, base=base, mode=mode), files)
+            write_bundle(Manifest(effective_s=self.time, base=base, mode=mode), files)
         )
 
     def await_status(self, text):
@@ -61,8 +60,8 @@ def first(arm):
 
 @pytest.fixture
 def cell(arm, first, tmp_path):
-    ModelFolder(tmp_path).add(first)
-    values = {"robot": arm._source, "model": tmp_path, "mode": "live", "promotion": "automatic"}
+    ModelStore(tmp_path).add(first)
+    values = {"robot": arm.source, "model": tmp_path, "mode": "live", "promotion": "automatic"}
     words = ["--ros-args", *(word for k, v in values.items() for word in ("-p", f"{k}:={v}"))]
     with spare_domain() as domain:
         rclpy.init(args=words, domain_id=domain, signal_handler_options=SignalHandlerOptions.NO)
@@ -84,10 +83,10 @@ def test_a_promotion_that_tracks_worse_is_undone_and_not_repeated(cell, first, t
     cell.await_status("with mode:=live")
     cell.propose(files, base)
     cell.client.wait(lambda: "second" in cell.taken, "the promotion")
-    assert ModelFolder(tmp_path).index().active == 2
+    assert ModelStore(tmp_path).index().active == 2
     cell.move(4, 0.01)
     cell.client.wait(lambda: cell.taken[-1] == "first", "the rollback")
-    index = ModelFolder(tmp_path).index()
+    index = ModelStore(tmp_path).index()
     assert (index.active, index.events[-1].action) == (1, "rolled back")
     assert "rose from at most 1.00 mrad to over 2.5 times" in index.events[-1].reason
     cell.move(8, 0.001)
@@ -97,14 +96,14 @@ def test_a_promotion_that_tracks_worse_is_undone_and_not_repeated(cell, first, t
 
 
 def test_a_promotion_before_any_motion_says_so_and_is_undone_by_a_fault(cell, first, tmp_path):
-    ModelFolder(tmp_path).add(replace(first, made_by="second"))
+    ModelStore(tmp_path).add(replace(first, made_by="second"))
     cell.await_status("version 2 was made active")
     assert "only a fault will roll it back" in cell.client.call(Trigger, "armtrim/promote").message
     cell.client.wait(cell.beats.get_subscription_count, "the keeper to listen")
     for label in ("following:", "holding:elbow is 0.310 off its reference"):
         cell.beats.publish(cell.node.joints.write(stamp_at(1.0), label))
     cell.await_status("rolled back to 1 (elbow is 0.310 off")
-    assert ModelFolder(tmp_path).index().active == 1
+    assert ModelStore(tmp_path).index().active == 1
     cell.estimator.destroy_node()
     cell.client.wait(cell.keeper._absent, "the estimator to go")
     assert "estimator node is not running" in cell.client.call(Trigger, "armtrim/promote").message
@@ -113,7 +112,7 @@ def test_a_promotion_before_any_motion_says_so_and_is_undone_by_a_fault(cell, fi
 def test_a_version_that_bypasses_the_keeper_is_vetted_too(cell, first, capfd):
     cell.client.wait(lambda: cell.taken, "the keeper's version")
     simulated = replace(first, arm="simulated", made_by="simulated")
-    cell.models.publish(write_parcel(Note(effective_s=0), encode(simulated)))
+    cell.models.publish(write_bundle(Manifest(effective_s=0), encode(simulated)))
     cell.client.wait(lambda: "cannot drive hardware" in capfd.readouterr().err, "a refusal")
     assert cell.taken == ["first"]
 

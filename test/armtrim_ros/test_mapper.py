@@ -10,13 +10,13 @@ from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import CameraInfo, Image, JointState
 from std_msgs.msg import Header
 
-from armtrim_motion._map.field import unpacked
-from armtrim_ros._graph import Settings
-from armtrim_ros._messages import stamp_at
-from armtrim_ros._network import spare_domain
-from armtrim_ros._nodes.mapper import MapperNode
-from armtrim_ros._nodes.planner import PlannerNode
-from armtrim_ros._topics import MAP
+from armtrim_motion.mapping.esdf import unpacked
+from armtrim_ros.conversions import stamp_at
+from armtrim_ros.graph import Settings
+from armtrim_ros.network import spare_domain
+from armtrim_ros.nodes.mapper import MapperNode
+from armtrim_ros.nodes.planner import PlannerNode
+from armtrim_ros.topics import MAP
 from depth_support import INTRINSICS, Box, depth_of, looking, mounted, write_cameras
 from graph_support import simulation_in_one_process
 from motion_support import LEFT, RIGHT, WALL, Judge, write_sphere_arm, write_wall
@@ -109,7 +109,7 @@ class Pair:
 
 @pytest.fixture
 def pair(tmp_path, monkeypatch):
-    monkeypatch.setattr("armtrim_ros._nodes.planner.TIME_LIMIT_S", 60.0)
+    monkeypatch.setattr("armtrim_ros.nodes.planner.TIME_LIMIT_S", 60.0)
     cameras = write_cameras(tmp_path, mounted("top/depth", ABOVE), mounted("side/depth", ASIDE))
     profile = write_profile(tmp_path, write_sphere_arm(tmp_path))
     with spare_domain() as domain:

@@ -15,19 +15,19 @@ from std_msgs.msg import Float64
 from std_srvs.srv import Trigger
 from trajectory_msgs.msg import JointTrajectory
 
-from armtrim._control.trajectory import Trajectory
-from armtrim._logs.log_file import write_log
-from armtrim._motion import Motion
-from armtrim_ros import _topics as topics
-from armtrim_ros._graph import Settings
-from armtrim_ros._messages import (
+from armtrim.logs.read import write_log
+from armtrim.reference.trajectory import Trajectory
+from armtrim.signals import Motion
+from armtrim_ros import topics
+from armtrim_ros.conversions import (
     MAX_TRAJECTORY_BYTES,
     NameOrder,
     goal_name,
     max_points,
     write_motion,
 )
-from armtrim_ros._network import simulation_environment
+from armtrim_ros.graph import Settings
+from armtrim_ros.network import simulation_environment
 from graph_support import simulation_in_one_process
 from support import edit, write_two_link
 

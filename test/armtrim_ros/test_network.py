@@ -3,11 +3,11 @@ import sys
 
 import pytest
 
-from armtrim_ros._network import avoid_shared_memory, simulation_environment, spare_domain
+from armtrim_ros.network import avoid_shared_memory, simulation_environment, spare_domain
 
 NODE = """
 import pathlib, sys
-from armtrim_ros._network import prepare_ros
+from armtrim_ros.network import prepare_ros
 if sys.argv[1] == "prepared":
     prepare_ros()
 import rclpy
@@ -56,7 +56,7 @@ def test_what_our_profile_cannot_express_is_left_to_ros(peers):
     [("humble", "9.1.2", "1"), ("", "3.3.15", "1"), ("jazzy", "7.1.6", "0")],
 )
 def test_humble_is_kept_on_loopback_by_its_own_variable(distribution, rclpy, expected, monkeypatch):
-    monkeypatch.setattr("armtrim_ros._network.version", lambda _: rclpy)
+    monkeypatch.setattr("armtrim_ros.network.version", lambda _: rclpy)
     monkeypatch.setenv("ROS_DISTRO", distribution)
     monkeypatch.setenv("ROS_LOCALHOST_ONLY", "0")
     assert simulation_environment(60)["ROS_LOCALHOST_ONLY"] == expected

@@ -14,10 +14,10 @@ from sensor_msgs.msg import JointState
 from trajectory_msgs.msg import JointTrajectory
 
 from armtrim import ArmtrimError
-from armtrim_ros._graph import Settings
-from armtrim_ros._messages import stamp_at
-from armtrim_ros._network import spare_domain
-from armtrim_ros._nodes import planner
+from armtrim_ros.conversions import stamp_at
+from armtrim_ros.graph import Settings
+from armtrim_ros.network import spare_domain
+from armtrim_ros.nodes import planner
 from graph_support import simulation_in_one_process
 from motion_support import LEFT, RIGHT, WALL, Judge, write_sphere_arm, write_wall
 from planner_support import ask

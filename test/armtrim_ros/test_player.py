@@ -8,15 +8,14 @@ from rosbags.rosbag2 import Writer
 from rosbags.typesys import Stores, get_typestore
 
 from armtrim import ArmtrimError, InputError
-from armtrim._logs.log_file import read_recording
-from armtrim._replay.run import replay
-from armtrim._replay.script import load_script
-from armtrim_ros import _topics as topics
-from armtrim_ros._client import connected
-from armtrim_ros._graph import Settings, processes
-from armtrim_ros._messages import seconds
-from armtrim_ros._network import simulation_environment, spare_domain
-from armtrim_ros._supervisor import Supervisor
+from armtrim.logs.read import read_recording
+from armtrim.replay.run import load_script, replay
+from armtrim_ros import topics
+from armtrim_ros.client import connected
+from armtrim_ros.conversions import seconds
+from armtrim_ros.graph import Settings, processes
+from armtrim_ros.network import simulation_environment, spare_domain
+from armtrim_ros.processes import ProcessGroup
 
 COMMANDS = "/forward_effort_controller/commands"
 # The trim is on from 18 to 21 s. A gap of a minute comes at 22.2 s.
@@ -48,11 +47,11 @@ def played(arm, tmp_path_factory):
     bag, heard, shares, seen = write_bag(folder / "bag"), [], [], set()
     files = {"bag": str(bag), "out": str(folder / "out.csv")}
     settings = Settings(
-        str(arm._source), mode="live", replay=True, composed=True, alternate_s=3.0, **files
+        str(arm.source), mode="live", replay=True, composed=True, alternate_s=3.0, **files
     )
     with (
         spare_domain() as domain,
-        Supervisor(processes(settings), simulation_environment(domain)) as nodes,
+        ProcessGroup(processes(settings), simulation_environment(domain)) as nodes,
         connected(nodes, domain) as client,
     ):
 
@@ -66,7 +65,7 @@ def played(arm, tmp_path_factory):
         with pytest.raises(ArmtrimError, match="player node exited with status 0"):
             client.wait(watch, "the end of the bag")
     commands = read_recording(folder / "out.csv").signals["command"]
-    offline = replay(*load_script(arm._source, None, bag)).signals["command"]
+    offline = replay(*load_script(arm.source, None, bag)).signals["command"]
     return commands, offline, shares, (heard, seen)
 
 
@@ -87,7 +86,7 @@ def test_the_trim_fades_out_when_its_turn_ends(played, arm):
     assert np.ptp(share) > 0.5
     assert_allclose(share, np.interp(time[time < 22.2], [21, 22], [1, 0]), atol=0.011)
     # With the trim off, gravity is still fed forward, and the rest is left to feedback.
-    model, off = pin.buildModelFromUrdf(str(arm._source.with_suffix(".urdf"))), slice(241, 255)
+    model, off = pin.buildModelFromUrdf(str(arm.source.with_suffix(".urdf"))), slice(241, 255)
     rates, data = np.array([2, 3]), model.createData()
     rows = zip(TARGET, -0.4 * rates * np.sin(TIME[:, None] * rates), strict=True)
     moving = [

@@ -12,11 +12,11 @@ from numpy.testing import assert_allclose
 from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 
-from armtrim._logs.log_file import read_recording
-from armtrim_ros._description import LATCHED
-from armtrim_ros._messages import stamp_at
-from armtrim_ros._network import spare_domain
-from armtrim_ros._onlooker import looking_on
+from armtrim.logs.read import read_recording
+from armtrim_ros.conversions import stamp_at
+from armtrim_ros.network import spare_domain
+from armtrim_ros.nodes.base import LATCHED
+from armtrim_ros.read_only_client import read_only_client
 from support import edit, read_topic
 
 PATIENCE_S = 300
@@ -32,7 +32,7 @@ def test_the_stock_controller_of_this_arm_is_recorded_and_no_other(tmp_path, mon
     with spare_domain() as domain:
         monkeypatch.setenv("ROS_DOMAIN_ID", str(domain))
         with (
-            looking_on("mock", "left") as driver,
+            read_only_client("mock", "left") as driver,
             subprocess.Popen([*command, "--out", bag]) as recorder,
         ):
             states = driver.node.create_publisher(JointState, "joint_states", 1)
@@ -71,7 +71,7 @@ def test_a_frankas_source_and_its_latched_description_are_recorded(tmp_path, mon
     command = [Path(sys.executable).with_name("armtrim"), "record", "--out", bag, *options]
     with spare_domain() as domain:
         monkeypatch.setenv("ROS_DOMAIN_ID", str(domain))
-        with looking_on("mock", "") as driver:
+        with read_only_client("mock", "") as driver:
             description = driver.node.create_publisher(String, "robot_description", LATCHED)
             description.publish(String(data="<robot/>"))
             source = driver.node.create_publisher(JointState, "franka/joint_states", 1)
@@ -96,7 +96,7 @@ def test_excite_starts_from_the_pose_on_the_profiles_state_topic(profile, monkey
     command += ["--pose", "current", "--seconds", "10", "--out", profile.with_name("motion.csv")]
     with spare_domain() as domain:
         monkeypatch.setenv("ROS_DOMAIN_ID", str(domain))
-        with looking_on("mock", "") as driver:
+        with read_only_client("mock", "") as driver:
             source = driver.node.create_publisher(JointState, "franka/joint_states", 1)
             state = JointState(name=JOINTS[::-1], position=[0.25, 0.5])
             driver.node.create_timer(0.01, lambda: source.publish(state))

@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from armtrim import load_robot
-from armtrim._logs.log_file import read_log
-from armtrim_ros._network import simulation_environment
+from armtrim.logs.read import read_log
+from armtrim_ros.network import simulation_environment
 from ros2_control_support import JOINTS, manager_program, running
 
 pytestmark = pytest.mark.skipif(

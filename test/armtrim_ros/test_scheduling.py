@@ -3,7 +3,7 @@ import os
 import pytest
 
 from armtrim import InputError
-from armtrim_ros._scheduling import favour, parse_cpus, yield_to_everything
+from armtrim_ros.runtime import parse_cpus, set_realtime, yield_to_everything
 
 
 def test_cpu_lists():
@@ -18,6 +18,6 @@ def test_what_is_not_permitted_gets_a_message_and_no_error(monkeypatch):
 
     monkeypatch.setattr(os, "sched_setscheduler", refuse)
     yield_to_everything()
-    pinning, priority = favour("1023", 50)
+    pinning, priority = set_realtime("1023", 50)
     assert "may use only" in pinning
     assert "rtprio" in priority

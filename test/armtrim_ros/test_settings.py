@@ -9,11 +9,10 @@ from rclpy.context import Context
 from rclpy.node import Node
 
 from armtrim import InputError
-from armtrim_ros._graph import Process, processes
-from armtrim_ros._network import spare_domain
-from armtrim_ros._parameters import PARAMETERS, parse_value
-from armtrim_ros._params_file import read_params_file
-from armtrim_ros._settings import settings_from
+from armtrim_ros.graph import Process, processes
+from armtrim_ros.network import spare_domain
+from armtrim_ros.parameters import PARAMETERS, parse_value
+from armtrim_ros.settings import read_params_file, settings_from
 
 
 def parameters(tmp_path, text, **arguments):

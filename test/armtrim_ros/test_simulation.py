@@ -5,11 +5,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import ArmtrimError, Loop, load_robot
-from armtrim._arrays import rms
-from armtrim._control.exercises import exercise
-from armtrim._control.trajectory import Trajectory
-from armtrim_ros._graph import Settings
-from armtrim_ros._simulation import simulation
+from armtrim.arrays import rms
+from armtrim.reference.random_motions import random_trajectory
+from armtrim.reference.trajectory import Trajectory
+from armtrim_ros.graph import Settings
+from armtrim_ros.tools.simulation import simulation
 from support import alive, edit, read_topic, write_two_link
 
 START_S, END_S = 11.5, 25.0  # the nodes have ramped in by then; a Loop has no ramp
@@ -25,13 +25,13 @@ def arm(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def motion(arm):
-    return exercise(arm, np.random.default_rng(5), END_S - START_S)
+    return random_trajectory(arm, np.random.default_rng(5), END_S - START_S)
 
 
 @pytest.fixture(scope="module", params=[("", False), ("/left", True)], ids=["apart", "composed"])
 def run(request, arm, motion, tmp_path_factory):
     (namespace, composed), folder = request.param, tmp_path_factory.mktemp("run")
-    settings = Settings(str(arm._source), adapt=True, composed=composed, namespace=namespace)
+    settings = Settings(str(arm.source), adapt=True, composed=composed, namespace=namespace)
     with simulation(settings, folder / "bag", folder / "nodes.log") as running:
         running.run_until(START_S - 0.5)
         with pytest.raises(ArmtrimError, match="refused: elbow would pass its position limit"):

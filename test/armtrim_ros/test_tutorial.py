@@ -21,17 +21,17 @@ from rclpy.action import ActionClient
 from std_srvs.srv import Trigger
 
 from armtrim import ArmtrimError, load_robot
-from armtrim._arrays import rms
-from armtrim._control.exercises import exercise
-from armtrim._logs.log_file import read_log
-from armtrim_cli._main import app
-from armtrim_ros import _topics as topics
-from armtrim_ros._client import connected
-from armtrim_ros._graph import Settings, processes
-from armtrim_ros._messages import NameOrder, seconds, write_motion
-from armtrim_ros._network import simulation_environment, spare_domain
-from armtrim_ros._simulation import Simulation
-from armtrim_ros._supervisor import Supervisor
+from armtrim.arrays import rms
+from armtrim.logs.read import read_log
+from armtrim.reference.random_motions import random_trajectory
+from armtrim_cli.main import app
+from armtrim_ros import topics
+from armtrim_ros.client import connected
+from armtrim_ros.conversions import NameOrder, seconds, write_motion
+from armtrim_ros.graph import Settings, processes
+from armtrim_ros.network import simulation_environment, spare_domain
+from armtrim_ros.processes import ProcessGroup
+from armtrim_ros.tools.simulation import Simulation
 from graph_support import in_one_process
 from policies import shrink_training
 from support import ROOT, edit, use_path, write_two_link
@@ -72,7 +72,7 @@ class Cell:
         # A fresh one for each start, so that nothing of the last graph lingers.
         self._domains = [stack.enter_context(spare_domain()) for _ in range(3)]
         self._graph, self._settings = stack.enter_context(contextlib.ExitStack()), None
-        monkeypatch.setattr("armtrim_cli._commands.run.run_graph", self.start)
+        monkeypatch.setattr("armtrim_cli.commands.run.run_graph", self.start)
 
     def start(self, settings):
         from control_msgs.action import FollowJointTrajectory
@@ -86,7 +86,7 @@ class Cell:
         domain = self._domains.pop()
         self._monkeypatch.setenv("ROS_DOMAIN_ID", str(domain))
         log = enter(Path("nodes.log").open("ab"))  # noqa: SIM115
-        supervisor = enter(Supervisor(graph, simulation_environment(domain), log))
+        supervisor = enter(ProcessGroup(graph, simulation_environment(domain), log))
         self.client = enter(connected(supervisor, domain))
         self.running = Simulation(self.robot, self.client, Path(f"bag{domain}"), {})
         self._graph.callback(self.running.close)
@@ -115,7 +115,7 @@ class Cell:
             self.client.wait(lambda h=heard: seconds(h[-1].header.stamp) > end_s - 1e-3, "data")
 
     def motion(self, duration_s, seed):
-        knots = exercise(self.robot, np.random.default_rng(seed), duration_s).knots
+        knots = random_trajectory(self.robot, np.random.default_rng(seed), duration_s).knots
         message = write_motion(NameOrder(self.robot.joints), knots)
         message.points = message.points[1:]
         return message

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from armtrim import load_robot
-from armtrim._model.store import ModelFolder
-from armtrim._model.version import nominal_version
+from armtrim.model.version import nominal_version
+from armtrim.registry.store import ModelStore
 from support import ROOT, edit
 
 APART = ["unshare", "--user", "--map-root-user", "--net"]
@@ -23,8 +23,8 @@ def test_a_remote_trainer_proposes_and_a_lost_link_changes_nothing(profile):
         pytest.skip(f"network namespaces cannot be made here: {probe.stderr.decode().strip()}")
     edit(profile, "rate_hz: 500", "rate_hz: 50")
     edit(profile, "allow_effort: true", "allow_effort: true, state_timeout_s: 30")
-    (folder := ModelFolder(profile.with_name("model"))).add(nominal_version(load_robot(profile)))
-    command = [*APART, sys.executable, ROOT / "test" / "two_hosts.py", profile, folder.path]
+    (folder := ModelStore(profile.with_name("model"))).add(nominal_version(load_robot(profile)))
+    command = [*APART, sys.executable, ROOT / "test/helpers/two_hosts.py", profile, folder.path]
     found = json.loads(subprocess.check_output(command, timeout=600).splitlines()[-1])
     assert found.pop("coulomb_nm") == pytest.approx([4.0, 4.0], abs=1.0)
     assert found == {

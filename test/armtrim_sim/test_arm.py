@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import load_robot
-from armtrim._model.rigid import RigidBody
-from armtrim._robot.robot import effort_scale, with_effort_in_nm
-from armtrim_sim._arm import SimulatedArms
-from armtrim_sim._figures import figures_for, reference_figures
+from armtrim.model.rigid_body import RigidBody
+from armtrim.robot.robot import effort_scale, with_effort_in_nm
+from armtrim_sim.arm import SimulatedArms
+from armtrim_sim.parameters import plant_parameters_for, reference_figures
 
 
 def held_for(arms, command, duration_s):
@@ -27,14 +27,14 @@ def plain(ur5e):
 
 @pytest.fixture
 def gravity(ur5e):
-    return RigidBody(ur5e).gravity(ur5e._home[None])[0]
+    return RigidBody(ur5e).gravity(ur5e.home[None])[0]
 
 
 def test_without_friction_it_accelerates_as_pinocchio_says(ur5e, plain, gravity):
     slippery = replace(plain, coulomb=np.zeros(6), viscous=np.zeros(6), load_friction=0.0)
     arms = SimulatedArms(ur5e, replace(slippery, backlash_rad=1e-9))
     wanted = np.array([1.0, -1.0, 2.0, 1.0, -2.0, 1.5])
-    links = RigidBody(ur5e).torque(ur5e._home[None], np.zeros((1, 6)), wanted[None])[0]
+    links = RigidBody(ur5e).torque(ur5e.home[None], np.zeros((1, 6)), wanted[None])[0]
     held_for(arms, links + plain.rotor_inertia * wanted, 0.04)
     assert_allclose(arms.true_velocity[0], 0.04 * wanted, rtol=0.03)
 
@@ -65,12 +65,12 @@ def effort_at_rest(robot):
     ones = np.ones(len(robot.joints))
     exact = {"mass_ratio": ones, "torque_constant": ones, "payload_kg": 0.0, "load_friction": 0.0}
     none = dict.fromkeys(("coulomb", "ripple", "torque_noise"), np.zeros_like(ones))
-    arms = SimulatedArms(robot, replace(figures_for(robot), **exact, **none))
+    arms = SimulatedArms(robot, replace(plant_parameters_for(robot), **exact, **none))
     efforts = []
     for _ in range(400):
-        arms.advance(robot._home, "position")
+        arms.advance(robot.home, "position")
         efforts.append(arms.read().effort[0])
-    return np.mean(efforts[200:], axis=0), RigidBody(robot).gravity(robot._home[None])[0]
+    return np.mean(efforts[200:], axis=0), RigidBody(robot).gravity(robot.home[None])[0]
 
 
 def test_a_kinova_reverses_its_effort_whatever_the_profile_says():

@@ -1,8 +1,8 @@
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from armtrim_motion._shapes import Shape, triangles_of
-from armtrim_sim._camera import INTRINSICS, NOISE_M, DepthCamera
+from armtrim_motion.geometry.shapes import Shape, triangles_of
+from armtrim_sim.camera import INTRINSICS, NOISE_M, DepthCamera
 from depth_support import Ball, Box, depth_of, looking
 
 

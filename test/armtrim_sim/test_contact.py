@@ -7,9 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import Loop
-from armtrim_sim._contact import ContactArm, Surface
-from armtrim_sim._figures import figures_for
-from armtrim_sim._pressing import Bench, wipe
+from armtrim_sim.contact import Bench, ContactArm, Surface, wipe
+from armtrim_sim.parameters import plant_parameters_for
 
 NEAR = Surface(gap_m=0.001)
 
@@ -61,7 +60,7 @@ def test_the_joint_torques_alone_hold_a_force_while_it_slides(ur5e):
 
 
 def test_without_a_sensor_weight_that_the_model_lacks_moves_no_spring(ur5e):
-    heavy = replace(figures := figures_for(ur5e), payload_kg=figures.payload_kg + 4.0)
+    heavy = replace(figures := plant_parameters_for(ur5e), payload_kg=figures.payload_kg + 4.0)
     bench = Bench(loop := Loop(ur5e, "ur5e"), arm := ContactArm(ur5e, Surface(gap_m=0.2), heavy))
     bench.run(0.5)
     loop.force.start([500, 500, 500, np.inf, np.inf, np.inf], sensorless=True)

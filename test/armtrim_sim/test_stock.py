@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import InputError
-from armtrim._control.stream import Stream
-from armtrim._robot.profile import Gains
-from armtrim_sim._stock import ForwardController, TrajectoryController
+from armtrim.control.streaming import Stream
+from armtrim.robot.profile import Gains
+from armtrim_sim.controllers import ForwardController, TrajectoryController
 
 ZERO, GAINS = np.zeros(2), Gains(kp=(100, 100), kd=(0, 0), ki=(0, 0))
 

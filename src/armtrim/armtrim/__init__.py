@@ -3,18 +3,18 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from armtrim._errors import ArmtrimError, InputError
-from armtrim._installation import require_working_pinocchio as _require_working_pinocchio
+from armtrim.errors import ArmtrimError, InputError
+from armtrim.installation import require_working_pinocchio as _require_working_pinocchio
 
 if TYPE_CHECKING:
-    from armtrim._loop import Loop
-    from armtrim._robot.load import load_robot
-    from armtrim._robot.robot import Robot
+    from armtrim.loop import Loop
+    from armtrim.robot.load import load_robot
+    from armtrim.robot.robot import Robot
 
 __all__ = ["ArmtrimError", "InputError", "Loop", "Robot", "load_robot"]
 
 # Imported on first use, so that `armtrim --help` does not wait for Pinocchio.
-_HOMES = {"Loop": "_loop", "Robot": "_robot.robot", "load_robot": "_robot.load"}
+_HOMES = {"Loop": "loop", "Robot": "robot.robot", "load_robot": "robot.load"}
 
 
 def __dir__() -> list[str]:

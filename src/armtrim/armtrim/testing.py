@@ -4,10 +4,9 @@ import os
 import warnings
 from pathlib import Path
 
-from armtrim._files import expand_home
-from armtrim._replay.compare import compare, failures, read_stored
-from armtrim._replay.run import replay
-from armtrim._replay.script import load_script
+from armtrim.files import expand_home
+from armtrim.replay.compare import compare, failures, read_stored
+from armtrim.replay.run import load_script, replay
 
 __all__ = ["assert_replays"]
 

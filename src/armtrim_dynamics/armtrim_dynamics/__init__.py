@@ -1,16 +1,16 @@
 """Batched, differentiable dynamics and second derivatives. The names below are the whole API."""
 
-from armtrim._errors import require_extra
+from armtrim.errors import require_extra
 
 require_extra("dynamics", "torch")
 require_extra("dynamics", "llvmlite")
 
-from armtrim_dynamics._constraints import Ground, HardLimits, SoftLimits  # noqa: E402
-from armtrim_dynamics._dynamics import Dynamics  # noqa: E402
-from armtrim_dynamics._hessian import hessian, hessian_product  # noqa: E402
-from armtrim_dynamics._newton import Minimum, newton, newton_cg  # noqa: E402
-from armtrim_dynamics._parameters import LearnableParameters, Parameters  # noqa: E402
-from armtrim_dynamics._rollout import rollout  # noqa: E402
+from armtrim_dynamics.constraints import Ground, HardLimits, SoftLimits  # noqa: E402
+from armtrim_dynamics.dynamics import Dynamics  # noqa: E402
+from armtrim_dynamics.hessian import hessian, hessian_product  # noqa: E402
+from armtrim_dynamics.newton import Minimum, newton, newton_cg  # noqa: E402
+from armtrim_dynamics.parameters import LearnableParameters, Parameters  # noqa: E402
+from armtrim_dynamics.rollout import rollout  # noqa: E402
 
 __all__ = [
     "Dynamics",

@@ -4,8 +4,8 @@
 import os
 from typing import Any, Literal
 
-from armtrim._errors import InputError, require_extra, suggestion
-from armtrim._robot.robot import require_robot
+from armtrim.errors import InputError, require_extra, suggestion
+from armtrim.robot.robot import require_robot
 
 for _module in ("gymnasium", "torch", "mujoco", "numba"):
     require_extra("learn", _module)
@@ -16,12 +16,12 @@ from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from armtrim._arrays import Array
-from armtrim._model.observation import KINDS
-from armtrim._model.store import load_version
-from armtrim._robot.robot import Robot
-from armtrim_dynamics._checks import require_count
-from armtrim_learn._training import environment
+from armtrim.arrays import Array
+from armtrim.model.policy import KINDS
+from armtrim.registry.store import load_version
+from armtrim.robot.robot import Robot
+from armtrim_dynamics.checks import require_count
+from armtrim_learn.rl import environment
 
 __all__ = ["TwinEnv", "TwinVectorEnv"]
 

@@ -3,16 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from armtrim._errors import require_extra
+from armtrim.errors import require_extra
 
 if TYPE_CHECKING:
-    from armtrim_motion._body.whole_body import WholeBody
-    from armtrim_motion._follower import Follower
-    from armtrim_motion._map.distance_map import DistanceMap
-    from armtrim_motion._moveit import read_scene
-    from armtrim_motion._planner import Planner
-    from armtrim_motion._results import Plan, PlanningError
-    from armtrim_motion._scene import Scene
+    from armtrim_motion.mapping.distance_map import DistanceMap
+    from armtrim_motion.planning.moveit import read_scene
+    from armtrim_motion.planning.planner import Planner
+    from armtrim_motion.planning.replanning import Follower
+    from armtrim_motion.planning.scene import Scene
+    from armtrim_motion.planning.spline import Plan, PlanningError
+    from armtrim_motion.whole_body.ik import WholeBody
 
 __all__ = [
     "DistanceMap",
@@ -27,14 +27,14 @@ __all__ = [
 
 # Imported on first use, so that reading a scene does not wait for numba.
 _HOMES = {
-    "DistanceMap": "_map.distance_map",
-    "Follower": "_follower",
-    "Plan": "_results",
-    "Planner": "_planner",
-    "PlanningError": "_results",
-    "Scene": "_scene",
-    "WholeBody": "_body.whole_body",
-    "read_scene": "_moveit",
+    "DistanceMap": "mapping.distance_map",
+    "Follower": "planning.replanning",
+    "Plan": "planning.spline",
+    "Planner": "planning.planner",
+    "PlanningError": "planning.spline",
+    "Scene": "planning.scene",
+    "WholeBody": "whole_body.ik",
+    "read_scene": "planning.moveit",
 }
 
 

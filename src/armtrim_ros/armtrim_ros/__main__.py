@@ -3,6 +3,6 @@
 import sys
 from itertools import takewhile
 
-from armtrim_ros._process import main
+from armtrim_ros.node_process import main
 
 sys.exit(main(list(takewhile(lambda word: not word.startswith("-"), sys.argv[1:]))))

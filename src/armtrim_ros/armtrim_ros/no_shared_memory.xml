@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Peers reach a node that has this profile by UDP alone. _network.py says why. -->
+<!-- Peers reach a node that has this profile by UDP alone. network.py says why. -->
 <profiles xmlns="http://www.eprosima.com">
   <participant profile_name="armtrim" is_default_profile="true">
     <rtps>

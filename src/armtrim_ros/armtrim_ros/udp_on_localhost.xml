@@ -1,6 +1,6 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!-- What ROS_AUTOMATIC_DISCOVERY_RANGE=LOCALHOST sets up, without its shared memory: no multicast,
-     and announcements to this host only. _network.py says why. -->
+     and announcements to this host only. network.py says why. -->
 <profiles xmlns="http://www.eprosima.com">
   <transport_descriptors>
     <transport_descriptor>

@@ -5,11 +5,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import ArmtrimError, InputError, load_robot
-from armtrim._control.authority import RAMP_S
-from armtrim._control.controller import Controller, Mode
-from armtrim._control.feedforward import DynamicsStage
-from armtrim._control.reference import Reference
-from armtrim._model.version import nominal_version
+from armtrim.control.authority import RAMP_S
+from armtrim.control.controller import Controller, Mode
+from armtrim.control.feedforward import DynamicsStage
+from armtrim.model.version import nominal_version
+from armtrim.reference.generator import ReferenceGenerator
 from support import edit
 
 # By hand, for the two-link arm stretched out level.
@@ -22,7 +22,7 @@ class Bench:
     def __init__(self, robot):
         version = nominal_version(robot)
         self.controller, self.time, self.position = Controller(robot, version), 5.0, np.zeros(2)
-        self.reference, self.dynamics = Reference(robot), DynamicsStage(robot, version)
+        self.reference, self.dynamics = ReferenceGenerator(robot), DynamicsStage(robot, version)
         self.residual, self.silent = 0.0, set()
 
     def run(self, duration_s):

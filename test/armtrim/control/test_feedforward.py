@@ -3,13 +3,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.testing import assert_allclose
 
-from armtrim._control.feedforward import DynamicsStage, PolicyStage
-from armtrim._control.trajectory import Trajectory
-from armtrim._model.actor import from_policy, to_policy
-from armtrim._model.actuator import OFFSET, Actuators
-from armtrim._model.physics import Physics
-from armtrim._model.rigid import RigidBody
-from armtrim._model.version import nominal_version
+from armtrim.control.feedforward import DynamicsStage, PolicyStage
+from armtrim.model.dynamics import Physics
+from armtrim.model.friction import OFFSET, Actuators
+from armtrim.model.onnx_graph import from_policy, to_policy
+from armtrim.model.rigid_body import RigidBody
+from armtrim.model.version import nominal_version
+from armtrim.reference.trajectory import Trajectory
 
 MOVE = Trajectory.through(np.array([0.0, 1.0]), np.array([[0.0, 0.0], [1.0, -1.0]]))
 

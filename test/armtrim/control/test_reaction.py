@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from armtrim import Loop, load_robot
-from armtrim._control.feedforward import ModelWindow, PolicyStage
-from armtrim._control.reaction import Reaction
-from armtrim._model.actor import silent_actor, to_policy
-from armtrim._model.version import nominal_version
-from armtrim._motion import Motion
+from armtrim.control.feedforward import ModelWindow, PolicyStage
+from armtrim.control.setpoints import Reaction
+from armtrim.model.onnx_graph import silent_actor, to_policy
+from armtrim.model.version import nominal_version
+from armtrim.signals import Motion
 from policies import proportional_policy
 from support import use_path
 

@@ -1,4 +1,4 @@
-from armtrim._control.watchdog import Watchdog
+from armtrim.control.monitors import Watchdog
 
 
 def test_silence_counts_but_a_stall_of_its_own_does_not():

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
 
-from armtrim._force.guide import ACCELERATION_M_S2, Guide
-from armtrim._force.tool import METRIC, Tool, damped_inverse, length, wrench_from
+from armtrim.force.admittance import ACCELERATION_M_S2, TargetFilter
+from armtrim.force.tool import METRIC, Tool, damped_inverse, length, wrench_from
 
 SIXES = arrays(float, 6, elements=st.floats(-3, 3))  # often zeros: a UR is singular there
 SIZE, DOUBT = np.repeat([100.0, 10.0], 3), np.repeat([0.6, 0.1], 3)
@@ -35,15 +35,15 @@ def test_both_maps_are_bounded_at_every_pose(tool, position, vector):
 
 
 def test_away_from_singularities_both_maps_are_inverses(tool, ur5e):
-    jacobian, wrench = tool.at(ur5e._home)[1], np.array([3.0, -4, 10, 0.2, -0.1, 0.3])
+    jacobian, wrench = tool.at(ur5e.home)[1], np.array([3.0, -4, 10, 0.2, -0.1, 0.3])
     assert_allclose(wrench_from(jacobian, jacobian.T @ wrench, DOUBT, SIZE), wrench, atol=0.02)
     assert_allclose(jacobian @ damped_inverse(jacobian, METRIC), np.eye(6), atol=0.015)
     assert np.linalg.matrix_rank(tool.at(np.zeros(6))[1], tol=1e-6) < 6
 
 
 def test_the_guide_reaches_a_far_target_within_its_limits_and_without_overshoot(tool, ur5e):
-    start = tool.at(ur5e._home)[0]
-    guide, step = Guide(start, 0.1), np.array([0.06, 0, -0.03, 0, 0.2, 0])
+    start = tool.at(ur5e.home)[0]
+    guide, step = TargetFilter(start, 0.1), np.array([0.06, 0, -0.03, 0, 0.2, 0])
     guide.target, speeds, ways = start.moved(step), [], []
     for _ in range(400):
         guide.advance(0.005)

@@ -12,9 +12,9 @@ from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
 
 from armtrim import InputError, load_robot
-from armtrim._logs.bags import messages
-from armtrim._logs.log_file import read_log, read_recording
-from armtrim._logs.recording import repair
+from armtrim.logs.bag_files import messages
+from armtrim.logs.read import read_log, read_recording
+from armtrim.logs.repair import repair
 
 KIND = "sensor_msgs/msg/JointState"
 TIME = 50 + np.arange(2000) / 100

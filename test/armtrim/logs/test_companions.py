@@ -7,7 +7,7 @@ from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from armtrim import InputError, load_robot
-from armtrim._logs.log_file import read_log, read_recording
+from armtrim.logs.read import read_log, read_recording
 from support import use_path
 
 STATE, STOCK = "sensor_msgs/msg/JointState", "control_msgs/msg/JointTrajectoryControllerState"

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from armtrim import InputError, load_robot
-from armtrim._logs.log import portions, stretches
-from armtrim._logs.log_file import read_log, write_log
+from armtrim.logs.log import portions, stretches
+from armtrim.logs.read import read_log, write_log
 
 TIME = 100 + np.arange(400) / 100
 POSITION = np.sin(TIME[:, None] + [0, 1])

@@ -7,7 +7,7 @@ from rosbags.rosbag2 import Writer
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from armtrim import load_robot
-from armtrim._logs.log_file import read_log, read_recording
+from armtrim.logs.read import read_log, read_recording
 from support import TWO_LINK_URDF, edit
 
 STATE = "sensor_msgs/msg/JointState"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from armtrim import load_robot
-from armtrim._logs.log import Log, stretches
+from armtrim.logs.log import Log, stretches
 from support import edit
 
 

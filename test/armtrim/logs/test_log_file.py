@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from armtrim import InputError, load_robot
-from armtrim._logs.log import SIGNALS, stretches
-from armtrim._logs.log_file import read_log, write_log
+from armtrim.logs.log import SIGNALS, stretches
+from armtrim.logs.read import read_log, write_log
 from support import edit
 
 LOG = """\

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from armtrim import InputError
-from armtrim._logs import table
-from armtrim._logs.table import read_table
+from armtrim.logs import csv
+from armtrim.logs.csv import read_table
 
 SAVED_AS = {
     "plain": "time,x\n0,-1.5\n0.5,2\n",
@@ -64,6 +64,6 @@ def test_a_broken_table_is_refused_with_its_line_and_cause(tmp_path, text, messa
 
 def test_an_oversized_table_is_refused(tmp_path):
     with (tmp_path / "t.csv").open("wb") as file:
-        file.truncate(table.MAX_CSV_BYTES + 1)
+        file.truncate(csv.MAX_CSV_BYTES + 1)
     with pytest.raises(InputError, match="limit of 4096 MB"):
         read_table(tmp_path / "t.csv", "time", bool)

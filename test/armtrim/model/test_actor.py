@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from armtrim._model.actor import HIDDEN, from_policy, silent_actor, to_policy
+from armtrim.model.onnx_graph import HIDDEN, from_policy, silent_actor, to_policy
 
 OBSERVATIONS = np.random.default_rng(0).normal(0, 4, (50, 17)).astype(np.float32)
 

@@ -6,13 +6,11 @@ import onnx
 import pytest
 
 from armtrim import InputError, Loop, load_robot
-from armtrim._model.actor import silent_actor, to_policy
-from armtrim._model.labels import Purpose
-from armtrim._model.observation import observe
-from armtrim._model.policy import Policy
-from armtrim._model.store import ModelFolder
-from armtrim._model.version import nominal_version
-from armtrim._motion import Motion
+from armtrim.model.onnx_graph import silent_actor, to_policy
+from armtrim.model.policy import Policy, Purpose, observe
+from armtrim.model.version import nominal_version
+from armtrim.registry.store import ModelStore
+from armtrim.signals import Motion
 from support import edit
 
 
@@ -132,12 +130,12 @@ def test_a_wrong_label_is_refused(content, arm, label, text, cause):
 def test_a_policy_for_another_rate_interface_or_arm_is_refused(arm, tmp_path, change, cause):
     purpose = Purpose.trained(arm, "feedforward").model_copy(update=change)
     policy = to_policy(replace(silent_actor(arm), purpose=purpose), arm.joints)
-    ModelFolder(tmp_path).add(replace(nominal_version(arm), policy=policy))
+    ModelStore(tmp_path).add(replace(nominal_version(arm), policy=policy))
     with pytest.raises(InputError, match=cause):
         Loop(arm, tmp_path)
 
 
 def test_a_model_with_no_trained_policy_runs_at_any_rate(arm, profile):
-    ModelFolder(model := profile.parent / "model").add(nominal_version(arm))
+    ModelStore(model := profile.parent / "model").add(nominal_version(arm))
     edit(profile, "rate_hz: 500", "rate_hz: 250")
     assert Loop(load_robot(profile), model).fault is None

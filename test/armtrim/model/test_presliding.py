@@ -6,16 +6,13 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
 
-from armtrim._control.feedforward import DynamicsStage
-from armtrim._control.trajectory import Trajectory
-from armtrim._model.actuator import COULOMB, Actuators
-from armtrim._model.physics import Physics, TorqueModel
-from armtrim._model.presliding import WIDTHS_RAD, deflection
-from armtrim._model.refinements import GROUPS, WIDTH
-from armtrim._model.version import new_version
-from armtrim._model.version_files import decode, encode
-from armtrim._online.blocks import Sample
-from armtrim._online.estimator import Estimator
+from armtrim.control.feedforward import DynamicsStage
+from armtrim.estimation.blocks import Sample
+from armtrim.estimation.estimator import Estimator
+from armtrim.model.dynamics import Physics, TorqueModel
+from armtrim.model.friction import COULOMB, GROUPS, WIDTH, WIDTHS_RAD, Actuators, deflection
+from armtrim.model.version import decode, encode, new_version
+from armtrim.reference.trajectory import Trajectory
 
 POSES = np.array([[0.0, 0.0], [0.4, -0.6], [0.38, -0.5], [-0.2, 0.3], [0.3, -0.4], [0.0, 0.0]])
 MOVES = Trajectory.through(1.2 * np.arange(6), POSES)

@@ -5,9 +5,9 @@ import pinocchio as pin
 import pytest
 
 from armtrim import load_robot
-from armtrim._arrays import rms
-from armtrim._model.physics import Physics
-from armtrim._model.rigid import RigidBody
+from armtrim.arrays import rms
+from armtrim.model.dynamics import Physics
+from armtrim.model.rigid_body import RigidBody
 from support import edit
 
 VENDOR_URDFS = [

@@ -8,10 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import InputError, Loop
-from armtrim._logs.log_file import write_log
-from armtrim._replay.compare import compare, failures, junit, read_stored
-from armtrim._replay.run import _Replaying, replay
-from armtrim._replay.script import load_script
+from armtrim.logs.read import write_log
+from armtrim.replay.compare import compare, failures, junit, read_stored
+from armtrim.replay.run import _Replaying, load_script, replay
 from armtrim.testing import assert_replays
 from support import armtrim, edit, use_path
 
@@ -59,11 +58,11 @@ def test_without_gains_it_is_the_feedforward_for_the_measured_motion(profile, tm
 
 def test_batching_the_feedforward_changes_no_command(tmp_path, ur5e, monkeypatch):
     time = 1.7e9 + np.arange(500) / 200
-    position = ur5e._home + 0.3 * np.sin(np.outer(time - time[0], np.arange(1, 7)))
+    position = ur5e.home + 0.3 * np.sin(np.outer(time - time[0], np.arange(1, 7)))
     write_log(tmp_path / "log.csv", ur5e.joints, time, {"position": position}, simulated=False)
     script = load_script("ur5e_reference", "ur5e", tmp_path / "log.csv")
     batched = replay(*script).signals["command"]
-    monkeypatch.setattr("armtrim._replay.run._Batched", _Replaying)
+    monkeypatch.setattr("armtrim.replay.run._Batched", _Replaying)
     assert_allclose(batched, replay(*script).signals["command"], atol=2e-3)
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from armtrim import InputError, load_robot
-from armtrim._robot.load import with_description, with_joints
-from armtrim._robot.robot import drive_of
+from armtrim.robot.load import with_description, with_joints
+from armtrim.robot.robot import drive_of
 from support import TWO_LINK_URDF, edit
 
 
@@ -33,9 +33,9 @@ def test_limits_follow_the_profile_and_its_joint_order(profile):
     edit(profile, "150, 150", "10, 20")
     robot = load_robot(profile)
     assert robot.joints == ("elbow", "shoulder")
-    assert robot._limits.lower.tolist() == [-3, 1]
-    assert robot._limits.torque.tolist() == [10, 20]
-    assert robot._home.tolist() == [0, 2]
+    assert robot.limits.lower.tolist() == [-3, 1]
+    assert robot.limits.torque.tolist() == [10, 20]
+    assert robot.home.tolist() == [0, 2]
 
 
 def test_without_a_list_of_joints_the_unlocked_ones_are_controlled(profile):
@@ -69,7 +69,7 @@ def test_a_fixed_or_mimic_joint_cannot_be_controlled(profile, kind, message):
 
 def test_narrowing_an_arm_keeps_all_its_mass(profile):
     robot = with_joints(load_robot(profile.with_name("robot.urdf")), ("shoulder",))
-    assert [body.inertia[0] for body in robot._bodies] == [6]
+    assert [body.inertia[0] for body in robot.bodies] == [6]
 
 
 def test_a_published_description_never_changes_which_joints_are_meant(profile):

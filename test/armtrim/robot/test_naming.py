@@ -8,9 +8,9 @@ from lxml import etree
 from numpy.testing import assert_allclose
 
 from armtrim import InputError, load_robot
-from armtrim._force.tool import Tool
-from armtrim._model.rigid import RigidBody
-from armtrim._robot.load import elements_of, with_description, with_joints
+from armtrim.force.tool import Tool
+from armtrim.model.rigid_body import RigidBody
+from armtrim.robot.load import elements_of, with_description, with_joints
 from support import ROOT, TWO_LINK_URDF, edit
 
 FULL_NAMES = ("left_shoulder_joint", "left_elbow_joint")
@@ -33,7 +33,7 @@ def test_a_file_may_have_either_affix_already(prefixed, arm, prefix, suffix):
     prefixed.with_name("robot.urdf").write_text(renamed(prefix, suffix))
     robot = load_robot(prefixed)
     assert robot.joints == FULL_NAMES
-    assert [link.name for link in robot._links] == ["left_base", "left_upper", "left_fore"]
+    assert [link.name for link in robot.links] == ["left_base", "left_upper", "left_fore"]
     motion = np.random.default_rng(0).normal(size=(3, 5, 2))
     assert_allclose(RigidBody(robot).torque(*motion), RigidBody(arm).torque(*motion))
     narrowed = with_joints(robot, FULL_NAMES)
@@ -57,7 +57,7 @@ def test_every_key_that_names_a_joint_or_link_gets_the_prefix(tmp_path, ur5e):
         force: {{tool: tool0, sensor_link: tool0, tip_m: [0, 0, 0.12]}}
     """)
     robot = load_robot(profile)
-    assert robot._profile.coupling == {"left_wrist_3_joint": {"left_wrist_2_joint": 0.5}}
+    assert robot.profile.coupling == {"left_wrist_3_joint": {"left_wrist_2_joint": 0.5}}
     jacobian = Tool(ur5e).at(np.array([0.0, -1.0, 0.0, 0.0, 0.0, 0.0]))[1]
     assert_allclose(Tool(robot).at(np.zeros(5))[1], np.delete(jacobian, 1, axis=1), atol=1e-12)
 

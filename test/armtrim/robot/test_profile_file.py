@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from armtrim import InputError, load_robot
-from armtrim._robot.profile_file import MAX_PROFILE_BYTES
+from armtrim.robot.profile_file import MAX_PROFILE_BYTES
 from support import TWO_LINK_PROFILE, edit, write_two_link
 
 RATE = "rate_hz: 500"
@@ -77,7 +77,7 @@ def test_a_wrong_profile_is_refused_with_its_line_and_cause(profile, old, new, m
 )
 def test_a_profile_reads_the_same_however_it_was_saved(profile, arm, old, new, encoding):
     profile.write_bytes(TWO_LINK_PROFILE.replace(old, new).encode(encoding))
-    assert load_robot(profile)._profile == arm._profile
+    assert load_robot(profile).profile == arm.profile
 
 
 VALUES = ["", "~", "0", ".nan", "yes", "[]", "{}", "[[1]]", "{1: 2}", "*a", "&a x", "2024-13-45"]
@@ -95,4 +95,4 @@ def test_a_mutated_profile_loads_or_is_refused(tmp_path_factory, choice):
     path.write_bytes("".join(pieces).encode())
     with contextlib.suppress(InputError):
         robot = load_robot(path)
-        assert len(robot._limits.torque) == len(robot.joints)
+        assert len(robot.limits.torque) == len(robot.joints)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from armtrim import InputError, load_robot
-from armtrim._robot.urdf import MAX_LINKS, MAX_URDF_BYTES
+from armtrim.robot.urdf import MAX_LINKS, MAX_URDF_BYTES
 from support import TWO_LINK_URDF, edit
 
 LIMIT = '<limit lower="-3" upper="3" effort="150" velocity="3"/>'
@@ -62,7 +62,7 @@ def test_blank_lines_at_the_top_are_accepted_and_counted(urdf, start):
 
 def test_a_default_namespace_makes_no_difference(urdf):
     edit(urdf, "<robot ", '<robot xmlns="http://www.ros.org" ')
-    assert [body.inertia[0] for body in load_robot(urdf)._bodies] == [4, 2]
+    assert [body.inertia[0] for body in load_robot(urdf).bodies] == [4, 2]
 
 
 def test_an_oversized_urdf_is_refused(urdf):
@@ -86,14 +86,14 @@ def test_an_entity_does_not_pull_in_another_file(urdf):
 
 def test_a_limit_of_zero_effort_or_speed_means_unknown(urdf):
     edit(urdf, 'effort="150" velocity="3"', 'effort="0" velocity="0"')
-    limits = load_robot(urdf)._limits
+    limits = load_robot(urdf).limits
     assert limits.torque.tolist() == [np.inf, 150]
     assert limits.velocity.tolist() == [np.inf, 3]
 
 
 def test_only_a_continuous_joint_takes_the_short_way_round(urdf):
     edit(urdf, "revolute", "continuous")
-    limits = load_robot(urdf)._limits
+    limits = load_robot(urdf).limits
     assert limits.upper.tolist() == [np.inf, 3]
     assert limits.difference(np.full(2, 3.0), np.full(2, -3.0)) == pytest.approx([6 - 2 * np.pi, 6])
 
@@ -111,5 +111,5 @@ def test_a_mutated_urdf_loads_or_is_refused(tmp_path_factory, choice):
     path = tmp_path_factory.getbasetemp() / "mutated.urdf"
     path.write_bytes("".join(pieces).encode())
     with contextlib.suppress(InputError):
-        axes = [body.axis for body in load_robot(path)._bodies]
+        axes = [body.axis for body in load_robot(path).bodies]
         assert np.linalg.norm(axes, axis=1) == pytest.approx(1)

@@ -3,7 +3,7 @@ import pytest
 import yaml
 
 from armtrim import InputError, load_robot
-from armtrim._model.rigid import RigidBody
+from armtrim.model.rigid_body import RigidBody
 from support import TWO_LINK_URDF
 
 ROBOT = '<robot name="arm" xmlns:xacro="http://www.ros.org/wiki/xacro">{}</robot>'

@@ -1,1 +1,0 @@
-"""What is known about an arm: its physical parameters, its policy and their storage."""

@@ -1,1 +1,0 @@
-"""Learning while the arm works: the estimator and the trainer."""

@@ -1,1 +1,0 @@
-"""From a URDF and a profile to one immutable `Robot`."""

@@ -1,1 +1,0 @@
-"""Drafts a profile and its gains for a new arm."""

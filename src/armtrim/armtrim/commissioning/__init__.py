@@ -1,0 +1,1 @@
+"""Drafting a profile, and checking it against a running system."""

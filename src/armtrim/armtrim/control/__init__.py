@@ -1,0 +1,1 @@
+"""The controller's and the guard's logic, and the feedforward that runs ahead of them."""

@@ -1,0 +1,150 @@
+"""Users' YAML: within limits, with each node's line, and without YAML 1.1's silent surprises."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from armtrim.errors import InputError, later_format, located
+from armtrim.files import read_text
+
+MAX_DEPTH = 40  # the C parser has no limit of its own, and would overflow its stack
+MAX_VALUES = 100_000
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class _Constructor(yaml.SafeLoader):
+    def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
+        """YAML 1.1 reads 060 as 48, and 2:7 as 127."""
+        if re.fullmatch(r"[-+]?\d+", node.value):
+            return int(node.value)
+        return node.value if ":" in node.value else self.construct_yaml_int(node)
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:int", _Constructor.construct_decimal)
+
+
+def read_nodes(path: Path, limit: int, max_values: int = MAX_VALUES) -> yaml.Node | None:
+    """The file's one document, or None if it is empty."""
+    return nodes_of(path, read_text(path, limit), max_values)
+
+
+def nodes_of(path: Path, text: str, max_values: int = MAX_VALUES) -> yaml.Node | None:
+    # Text pasted from a web page has no-break spaces, which YAML takes for letters.
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
+    try:
+        _require_bounded(path, text, max_values)
+        # `ros2 topic echo` ends a message with ---, which starts an empty document.
+        documents = [node for node in yaml.compose_all(text, _LOADER) if node.value != ""]
+    except yaml.YAMLError as error:
+        raise _invalid(path, error, text) from None
+    if len(documents) > 1:
+        raise located(path, None, f"should hold one YAML document; it has {len(documents)}")
+    return documents[0] if documents else None
+
+
+def content_of(path: Path, document: yaml.Node) -> Any:
+    """The document as plain values."""
+    _refuse_repeated_keys(path, document)
+    try:
+        return _Constructor("").construct_document(document)
+    except Exception as error:  # PyYAML lets through whatever converting a value raises
+        raise _invalid(path, error) from None
+
+
+def _require_bounded(path: Path, text: str, max_values: int) -> None:
+    """An alias counts as all that it stands for: a few nested ones can stand for billions."""
+    count, sizes, unclosed = 0, dict[str | None, int](), []
+    for event in yaml.parse(text, _LOADER):
+        if isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((event.anchor, count))
+            sizes[event.anchor] = max_values  # an alias inside it would never end
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = unclosed.pop()
+            sizes[anchor] = count - before
+        if isinstance(event, yaml.NodeEvent):
+            count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        line = event.start_mark.line + 1 if event.start_mark else None
+        if len(unclosed) > MAX_DEPTH:
+            raise located(path, line, f"is nested more than {MAX_DEPTH} deep")
+        if count > max_values:
+            cause = f"has more than the limit of {max_values} values, with its aliases written out"
+            raise located(path, line, cause)
+
+
+def _refuse_repeated_keys(path: Path, document: yaml.Node) -> None:
+    """YAML would silently keep the last of two `gains` or two `kp`."""
+    nodes = [document]
+    for node in nodes:
+        if isinstance(node, yaml.SequenceNode):
+            nodes += node.value
+        elif isinstance(node, yaml.MappingNode):
+            seen = set()
+            for key, value in node.value:
+                line = key.start_mark.line + 1
+                if not isinstance(key, yaml.ScalarNode):
+                    raise located(path, line, "a key must be a plain name")
+                if key.value in seen:
+                    raise located(path, line, f"key '{key.value:.60}' appears twice")
+                seen.add(key.value)
+                nodes.append(value)
+
+
+def _invalid(path: Path, error: Exception, text: str = "") -> InputError:
+    mark = getattr(error, "problem_mark", None)
+    cause = str(getattr(error, "problem", error)).partition("\n")[0]
+    if mark and "cannot start any token" in cause:
+        cause = f"{text[mark.index : mark.index + 1]!r} cannot stand here"  # such as a tab
+    return located(path, mark and mark.line + 1, f"is not valid YAML: {cause:.200}")
+
+
+# MERGED: JSON documents, checked against a schema and refused with the place and the cause.
+
+Schema = TypeVar("Schema", bound=BaseModel)
+
+
+class LaterFormatError(InputError):
+    """A later release wrote it. That is no damage, and must not be mended."""
+
+
+def parse_object(content: bytes | str, source: object) -> dict:
+    try:
+        document = json.loads(content)
+    except RecursionError:
+        raise located(source, None, "is not valid JSON: it is nested too deeply") from None
+    except ValueError as error:
+        cause = f"is not valid JSON: {getattr(error, 'msg', error)}"
+        raise located(source, getattr(error, "lineno", None), cause) from None
+    if not isinstance(document, dict):
+        raise located(source, None, "should hold one JSON object")
+    return document
+
+
+def read_object(path: Path, limit: int) -> dict:
+    return parse_object(read_text(path, limit), path)
+
+
+def parse_versioned(schema: type[Schema], content: bytes, source: object) -> Schema:
+    """One of armtrim's own documents, which always state their format."""
+    document = parse_object(content, source)
+    if cause := later_format(document):
+        raise LaterFormatError(f"{source}: {cause}")
+    if document.get("format") != 1:
+        raise located(source, None, "should state 'format': 1")
+    return validated(schema, document, source)
+
+
+def validated(schema: type[Schema], document: dict, source: object) -> Schema:
+    try:
+        return schema.model_validate(document)
+    except ValidationError as error:
+        raise located(source, None, first_problem(error)) from None
+
+
+def first_problem(error: ValidationError) -> str:
+    first = error.errors()[0]
+    place = ".".join(map(str, first["loc"]))
+    return f"'{place:.200}': {first['msg']}" if place else first["msg"]

@@ -1,0 +1,1 @@
+"""The estimator node's logic: friction, backlash, delay, payload and collisions."""

@@ -1,0 +1,1 @@
+"""The model of an arm, which the dynamics and policy nodes evaluate."""

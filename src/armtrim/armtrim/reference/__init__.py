@@ -1,0 +1,1 @@
+"""The reference node's logic: trajectories, speed scaling, stopping and goals."""

@@ -1,0 +1,1 @@
+"""The keeper node's logic: the model store, promotion and rollback."""

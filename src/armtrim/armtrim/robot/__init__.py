@@ -1,0 +1,1 @@
+"""An arm as its URDF and its profile describe it."""

@@ -1,0 +1,210 @@
+"""Builds a `Robot` from a built-in name, a profile or a bare URDF."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from armtrim.arrays import frozen
+from armtrim.errors import located, suggestion
+from armtrim.files import expand_home, shipped
+from armtrim.robot.hardware import read_hardware, reported_effort
+from armtrim.robot.naming import complete_names, with_full_names
+from armtrim.robot.profile import PER_JOINT_KEYS, Effort, Profile
+from armtrim.robot.profile_file import Place, ProfileSource, read_profile
+from armtrim.robot.robot import JointLimits, Robot, coupling_matrix, with_effort
+from armtrim.robot.tree import bodies_and_links
+from armtrim.robot.urdf import Description, Element, Reader, parse_file, parse_text
+
+PROFILE_SUFFIXES = (".yaml", ".yml")
+DEFAULT_TORQUE_RISE_S = 0.02
+DECELERATION_RAD_S2 = 10.0
+
+
+def load_robot(robot: str | os.PathLike[str]) -> Robot:
+    """Load a built-in robot by name, a profile (YAML), or a bare URDF or xacro file.
+
+    A bare description controls every joint that is neither fixed nor a mimic, from the base
+    outward. It serves for analysis; driving an arm needs a profile.
+
+    Raises:
+        InputError: With the file, the line and the cause.
+    """
+    path = _resolve(os.fspath(robot))
+    if path.suffix.lower() in PROFILE_SUFFIXES:
+        profile, source = read_profile(path)
+    else:
+        profile = Profile(urdf=path.name)
+        source = ProfileSource(path)
+    for key in ("prefix", "suffix"):
+        if getattr(profile, key) and not profile.joints:
+            raise source.error([key], f"'{key}' needs 'joints', named without it")
+    return _with_reported_effort(_assemble(with_full_names(profile), source), profile.effort)
+
+
+def with_joints(robot: Robot, joints: tuple[str, ...]) -> Robot:
+    """The same arm with only `joints` controlled. The others stay locked, with their mass."""
+    profile = robot.profile.model_copy(update={"joints": joints})
+    if joints == robot.joints:
+        return replace(robot, profile=profile)
+    narrowed = _build(profile, ProfileSource(robot.source), *elements_of(robot))
+    return replace(narrowed, received=robot.received, stated_effort=robot.stated_effort)
+
+
+def with_locked(robot: Robot, positions: Mapping[str, float]) -> Robot:
+    """The same arm, with any joints that it does not control at `positions`, within limits."""
+    if not (others := positions.keys() - set(robot.joints)):
+        return robot
+    reader, root = elements_of(robot)
+    description, locked = reader.description(root), dict(robot.profile.locked)
+    for name in others.intersection(description.independent_joints):
+        joint = description.joints[name]
+        locked[name] = min(max(positions[name], joint.lower), joint.upper)
+    bodies, links = bodies_and_links(description, robot.joints, locked)
+    return replace(robot, bodies=bodies, links=links)
+
+
+def with_description(robot: Robot, urdf: str, topic: str) -> Robot:
+    """The same profile on the URDF that `topic` gave, in place of its file."""
+    profile = robot.profile.model_copy(update={"urdf": topic, "joints": robot.joints})
+    built = _build(profile, ProfileSource(robot.source), *parse_text(urdf, topic))
+    return _with_reported_effort(replace(built, received=urdf), robot.stated_effort)
+
+
+def elements_of(robot: Robot) -> tuple[Reader, Element]:
+    """The description read again, for what a `Robot` leaves out."""
+    profile = robot.profile
+    if robot.received is not None:
+        return parse_text(robot.received, profile.urdf)
+    return _parse_urdf(robot.source.parent / expand_home(profile.urdf), profile)
+
+
+def _parse_urdf(path: Path, profile: Profile) -> tuple[Reader, Element]:
+    reader, root = parse_file(path, profile.xacro_args)
+    if profile.prefix or profile.suffix:
+        complete_names(root, profile)
+    return reader, root
+
+
+def _with_reported_effort(robot: Robot, stated: Effort | None) -> Robot:
+    """Take the meaning of effort from the description if it tells, and else from `stated`."""
+    effort = reported_effort(robot.hardware) or stated
+    return replace(with_effort(robot, effort), stated_effort=stated)
+
+
+def _resolve(robot: str) -> Path:
+    built_in = {path.stem: path for path in sorted(shipped("config").glob("*.yaml"))}
+    path = expand_home(robot)
+    if robot in built_in and not os.path.isfile(path):  # noqa: PTH113 (never raises)
+        return built_in[robot]
+    if not (path.suffix or os.path.isfile(path) or os.sep in robot):  # noqa: PTH113
+        hint = suggestion(robot, built_in)
+        raise located(repr(robot), None, f"is neither a file nor a built-in robot; {hint}")
+    return path
+
+
+def _assemble(profile: Profile, source: ProfileSource) -> Robot:
+    urdf = source.path.parent / expand_home(profile.urdf)
+    if source.document and not os.path.exists(urdf):  # noqa: PTH110 (never raises)
+        raise source.error(["urdf"], f"'urdf' names {urdf}, which does not exist")
+    return _build(profile, source, *_parse_urdf(urdf, profile))
+
+
+def _build(profile: Profile, source: ProfileSource, reader: Reader, root: Element) -> Robot:
+    description = reader.description(root)
+    unlocked = (name for name in description.independent_joints if name not in profile.locked)
+    joints = profile.joints or tuple(unlocked)
+    if not joints:
+        raise located(reader.path, None, "has no joint that moves")
+    _check_joint_names(joints, profile, description, source)
+    _check_lengths(len(joints), profile, source)
+    _check_locked(profile, description, source)
+    _check_coupling(joints, profile, description, source)
+    limits = _limits(joints, profile, description)
+    middle = [
+        0.0 if low < 0 < high else (low + high) / 2
+        for low, high in zip(limits.lower, limits.upper, strict=True)
+    ]
+    home = frozen(profile.home or middle)
+    for index in np.flatnonzero((home < limits.lower) | (home > limits.upper)):
+        raise source.error(["home", int(index)], f"'home' is outside the limits of {joints[index]}")
+    bodies, links = bodies_and_links(description, joints, profile.locked)
+    robot = Robot(description.name, joints, source.path, profile, bodies, links, limits, home)
+    return replace(robot, hardware=read_hardware(root, joints))
+
+
+def _check_joint_names(
+    joints: tuple[str, ...], profile: Profile, description: Description, source: ProfileSource
+) -> None:
+    named: list[tuple[Place, str]] = [(("joints", i), name) for i, name in enumerate(joints)]
+    named += [(("locked", name), name) for name in profile.locked]
+    seen = set()
+    for place, name in named:
+        joint = description.joints.get(name)
+        if joint is None:
+            hint = suggestion(name, description.independent_joints)
+            raise source.error(place, f"joint '{name}' is not in {profile.urdf}; {hint}")
+        if joint.kind == "fixed":
+            raise source.error(place, f"joint '{name}' is fixed")
+        if joint.mimic:
+            raise source.error(place, f"joint '{name}' mimics '{joint.mimic.joint}'; name that one")
+        if name in seen:
+            raise source.error(place, f"joint '{name}' appears twice in 'joints' and 'locked'")
+        seen.add(name)
+
+
+def _check_locked(profile: Profile, description: Description, source: ProfileSource) -> None:
+    for name, position in profile.locked.items():
+        lower, upper = description.joints[name].lower, description.joints[name].upper
+        if lower < upper and not lower <= position <= upper:
+            cause = f"is locked at {position:g}, outside its limits of {lower:g} to {upper:g}"
+            raise source.error(["locked", name], f"joint '{name}' {cause}")
+
+
+def _check_coupling(
+    joints: tuple[str, ...], profile: Profile, description: Description, source: ProfileSource
+) -> None:
+    for motor, shares in profile.coupling.items():
+        for name in (motor, *shares):
+            if name not in description.independent_joints:
+                hint = suggestion(name, description.independent_joints)
+                raise source.error(["coupling", motor, name], f"unknown joint '{name}'; {hint}")
+    try:
+        coupling_matrix(joints, profile.coupling)
+    except ValueError as error:
+        raise source.error(["coupling"], str(error)) from None
+
+
+def _check_lengths(count: int, profile: Profile, source: ProfileSource) -> None:
+    for place in PER_JOINT_KEYS:
+        values: object = profile
+        for key in place:
+            values = getattr(values, key, None)
+        if not isinstance(values, tuple):
+            continue
+        name = ".".join(place)
+        if profile.joints is None:
+            raise source.error(place, f"'{name}' needs 'joints', to say which value is whose")
+        if len(values) != count:
+            raise source.error(place, f"'{name}' has {len(values)} values for {count} joints")
+    if profile.effort and not np.all(profile.effort.scale):
+        raise source.error(["effort", "scale"], "'effort.scale' must not be zero")
+
+
+def _limits(joints: tuple[str, ...], profile: Profile, description: Description) -> JointLimits:
+    described = [description.joints[name] for name in joints]
+    stated = profile.limits
+    torque = frozen(stated.torque if stated else [joint.max_torque for joint in described])
+    return JointLimits(
+        lower=frozen([joint.lower for joint in described]),
+        upper=frozen([joint.upper for joint in described]),
+        velocity=frozen((stated and stated.velocity) or [j.max_velocity for j in described]),
+        torque=torque,
+        torque_rate=frozen((stated and stated.torque_rate) or torque / DEFAULT_TORQUE_RISE_S),
+        deceleration=frozen(
+            (stated and stated.deceleration) or [DECELERATION_RAD_S2] * len(joints)
+        ),
+        continuous=np.array([joint.kind == "continuous" for joint in described]),
+    )

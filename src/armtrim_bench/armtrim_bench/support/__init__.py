@@ -1,0 +1,1 @@
+"""The baselines, scorers and inputs that the benchmarks share."""

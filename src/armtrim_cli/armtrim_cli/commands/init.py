@@ -1,0 +1,221 @@
+"""armtrim init"""
+
+import itertools
+import math
+import os
+import shlex
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from armtrim.arrays import Array
+from armtrim.commissioning.built_in import data_sheet
+from armtrim.commissioning.control_system import ControlSystem
+from armtrim.commissioning.controller_files import read_controller_files
+from armtrim.commissioning.draft import draft_profile, per_joint
+from armtrim.commissioning.from_system import Reading, arm_joints, choose_controller, read_system
+from armtrim.commissioning.gains import identified_drives
+from armtrim.commissioning.names import gripper_joints
+from armtrim.errors import ArmtrimError, InputError, located
+from armtrim.files import expand_home, write_atomically
+from armtrim.registry.store import ModelStore, load_version, narrowed_to
+from armtrim.robot.load import PROFILE_SUFFIXES, load_robot, with_description, with_joints
+from armtrim.robot.profile_file import BLANK
+from armtrim.robot.robot import Robot
+from armtrim.robot.urdf import parse_text
+from armtrim_cli.commands.outputs import require_writable
+from armtrim_cli.console import note, show
+from armtrim_ros.network import prepare_ros
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The options that say where to learn about the arm. An empty one was not given."""
+
+    robot: str
+    running: bool
+    controller_files: tuple[Path, ...]
+    namespace: str
+    controller: str
+
+
+def numbers(option: str, text: str) -> list[float] | None:
+    """Read an option that holds one number or a list of them. An empty one gives None."""
+    try:
+        values = [float(word) for word in text.strip("[] ").replace(",", " ").split()]
+    except ValueError:
+        values = [math.nan]
+    if not all(map(math.isfinite, values)):
+        raise InputError(f"{option} should be one number or a list such as 1.5,2, not '{text:.60}'")
+    return values or None
+
+
+def run_init(
+    sources: Sources,
+    out: Path,
+    joints: str,
+    stated: dict[str, Any],
+    delay_s: float | None,
+    rotor_inertia: list[float] | None,
+    model: str,
+    as_json: bool,
+) -> None:
+    """Write a new profile. Options come first, then the system, and then a built-in profile."""
+    _require_usable(sources, out, delay_s)
+    stated = {key: value for key, value in stated.items() if value is not None}
+    whole, system = _read(sources)
+    names = tuple(joints.replace(",", " ").split())
+    if not names and model:
+        names = narrowed_to(ModelStore.for_reading(model), whole).joints
+    robot, reading = _arm_of(whole, names, system, sources.controller, stated)
+    values = {"command.kind": "trajectory", **reading.values, **stated}
+    built_in = _add_data_sheet(robot, values, reading.notes, with_topics=not sources.running)
+
+    rotor, identified_s = identified_drives(load_version(robot, model)) if model else (None, None)
+    if rotor_inertia is not None:
+        rotor = _rotor_inertia(rotor_inertia, robot)
+    if whole.received is None:
+        urdf = (robot.source.parent / expand_home(robot.profile.urdf)).resolve()
+    else:
+        urdf = _unused_urdf(out.resolve())
+        reading.notes.append(f"The driver's robot_description is saved as {urdf.name}.")
+    values["urdf"] = os.path.relpath(urdf, out.resolve().parent)
+    delay_s = identified_s if delay_s is None else delay_s
+    draft = draft_profile(robot, values, rotor, delay_s, reading.notes)
+    if whole.received is not None:
+        write_atomically(urdf, whole.received)
+    write_atomically(out, draft.text)
+
+    lines = [f"Wrote {out} for {', '.join(robot.joints)}."]
+    left_out = [name for name in whole.joints if name not in robot.joints]
+    if left_out:
+        lines.append(f"Left out: {', '.join(left_out)}. --joints changes that.")
+    lines += reading.notes
+    lines += [f"The gains assume {assumption}." for assumption in draft.assumptions]
+    if draft.unstated:
+        blanks = ", ".join(draft.unstated)
+        lines.append(f"It drives nothing until you replace each {BLANK}: {blanks}.")
+    check = ["armtrim", "check", "--robot", str(out)]
+    if system and system.namespace:
+        check += ["--namespace", system.namespace]
+    result = {
+        "out": str(out),
+        "joints": robot.joints,
+        "unstated": draft.unstated,
+        "assumptions": draft.assumptions,
+        "built_in": built_in,
+        "notes": reading.notes,
+    }
+    show(result, as_json, *lines, f"Then: {shlex.join(check)}")
+
+
+def _require_usable(sources: Sources, out: Path, delay_s: float | None) -> None:
+    if sources.running and sources.controller_files:
+        raise InputError("give --running or --controllers, not both")
+    if not (sources.robot or sources.running):
+        raise InputError("give --robot with a URDF, or --running to take the driver's own")
+    reads_system = sources.running or sources.controller_files
+    if (sources.controller or sources.namespace) and not reads_system:
+        raise InputError("--controller and --namespace need --running or --controllers")
+    if delay_s is not None and not 0 <= delay_s <= 0.5:
+        raise InputError(f"--delay should be from 0 to 0.5 seconds, not {delay_s:g}")
+    if out.suffix.lower() not in PROFILE_SUFFIXES:
+        raise located(out, None, "a profile's name should end in .yaml")
+    if os.path.lexists(out):
+        raise located(out, None, "exists already; name a new file")
+    require_writable(out)
+
+
+def _read(sources: Sources) -> tuple[Robot, ControlSystem | None]:
+    """Return the whole description, and the ros2_control system if there is one to read."""
+    if not sources.running:
+        whole = load_robot(sources.robot)
+        if not sources.controller_files:
+            return whole, None
+        paths = [expand_home(path) for path in sources.controller_files]
+        return whole, read_controller_files(paths, sources.namespace, whole.joints)
+    given = load_robot(sources.robot) if sources.robot else None
+    prepare_ros()
+    from armtrim_ros.tools.survey import survey
+
+    note("Reading the running system ...")
+    system, description = survey(sources.namespace)
+    if given:
+        return given, system
+    if description is None:
+        raise ArmtrimError(
+            "no robot_description came: start robot_state_publisher, or give --robot"
+        )
+    return _published_robot(description), system
+
+
+def _published_robot(description: str) -> Robot:
+    topic = "robot_description"
+    reader, root = parse_text(description, topic)
+    reader.description(root)  # so that a complaint names the topic, and not the scratch file
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder, f"{topic}.urdf")
+        scratch.write_text(description, encoding="utf-8")
+        return with_description(load_robot(scratch), description, topic)
+
+
+def _arm_of(
+    whole: Robot,
+    names: tuple[str, ...],
+    system: ControlSystem | None,
+    controller_name: str,
+    stated: dict[str, Any],
+) -> tuple[Robot, Reading]:
+    """Return the robot with only the arm's joints, and what the system tells about it."""
+    if names:
+        with_joints(whole, names)  # a misspelt joint is the cause, and not a missing controller
+    controller = None
+    if system:
+        controller = choose_controller(system, whole, controller_name, names, stated)
+    if not names and controller:
+        names = arm_joints(controller, whole)
+    elif not names and (whole.received or not whole.profile.joints):
+        grippers = gripper_joints(whole)
+        names = tuple(name for name in whole.joints if name not in grippers)
+    robot = with_joints(whole, names) if names else whole
+    if system is None:
+        return robot, Reading()
+    named = bool(controller_name) or "command.topic" in stated
+    return robot, read_system(system, robot, controller, named=named)
+
+
+def _add_data_sheet(
+    robot: Robot, values: dict[str, Any], notes: list[str], *, with_topics: bool
+) -> str | None:
+    """Fill in what a built-in profile of the same arm knows, and return that profile's name."""
+    kind = values["command.kind"]
+    interface = values.get("command.interface") if kind == "trajectory" else kind
+    sheet = data_sheet(robot, kind, interface, with_topics=with_topics)
+    if sheet is None:
+        return None
+    taken = [key for key in sheet.values if key not in values]
+    values.update({key: sheet.values[key] for key in taken})
+    notes.append(
+        f"The arm is a built-in one, and these come from {sheet.name}: {', '.join(taken)}."
+    )
+    return sheet.name
+
+
+def _rotor_inertia(stated: list[float], robot: Robot) -> Array:
+    rotor = np.array(per_joint("--rotor-inertia", stated, len(robot.joints)))
+    if not 0 <= rotor.min() <= rotor.max() <= 1e6:
+        raise InputError("--rotor-inertia should be from 0 to 1e6")
+    return rotor
+
+
+def _unused_urdf(profile: Path) -> Path:
+    """Return a name beside the profile that no file has yet."""
+    urdf = profile.with_suffix(".urdf")
+    for number in itertools.count(2):
+        if not os.path.lexists(urdf):
+            break
+        urdf = profile.with_name(f"{profile.stem}_{number}.urdf")
+    return urdf

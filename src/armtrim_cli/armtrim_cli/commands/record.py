@@ -1,0 +1,47 @@
+"""armtrim record"""
+
+import os
+from pathlib import Path
+
+from armtrim.errors import ArmtrimError, located
+from armtrim.robot.load import load_robot
+from armtrim_cli.commands.outputs import require_folder
+from armtrim_cli.console import Grid, note, show
+from armtrim_ros.network import prepare_ros
+
+
+def run_record(
+    out: Path,
+    seconds: float | None,
+    robot_name: str | None,
+    topic: str | None,
+    namespace: str,
+    as_json: bool,
+) -> None:
+    """Record an arm to a new bag. `topic` overrules the joint states of the robot's profile."""
+    if os.path.lexists(out):
+        raise located(out, None, "exists already; name a new folder for the bag")
+    require_folder(out)
+    profile = load_robot(robot_name).profile if robot_name else None
+    prepare_ros()
+    from armtrim_ros.tools.record import Sources, record
+
+    sources = Sources(namespace, topic)
+    if profile:
+        controller = None
+        if profile.command and profile.command.kind == "trajectory":
+            controller = profile.command.topic.rpartition("/")[0]
+        sources = Sources(
+            namespace,
+            topic or profile.topics.states,
+            profile.topics.description or sources.description,
+            controller,
+        )
+    note("Waiting for a joint state ...")
+    started = f"Recording {f'for {seconds:g} s' if seconds else 'until Ctrl-C'} ..."
+    try:
+        counts = record(out, seconds, sources, lambda: note(started))
+    except OSError as error:
+        raise ArmtrimError(f"{out}: cannot be written: {error.strerror}") from None
+    grid = Grid(["Topic", "Messages"], [[name, str(count)] for name, count in counts.items()])
+    show({"out": str(out), "messages": counts}, as_json, grid, f"Wrote {out}")

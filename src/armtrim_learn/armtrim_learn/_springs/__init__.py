@@ -1,1 +1,0 @@
-"""Fits elastic joints, on top of an identified arm."""

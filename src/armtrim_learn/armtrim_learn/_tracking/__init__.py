@@ -1,1 +1,0 @@
-"""Measures tracking in a log."""

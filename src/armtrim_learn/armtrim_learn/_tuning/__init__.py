@@ -1,1 +1,0 @@
-"""Tunes the feedback gains on an identified arm."""

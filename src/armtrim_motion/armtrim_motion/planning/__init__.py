@@ -1,0 +1,1 @@
+"""Collision-free motions within the torque limits, and inverse kinematics."""

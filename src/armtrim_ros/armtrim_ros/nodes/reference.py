@@ -1,0 +1,225 @@
+"""Takes trajectories and goals, and issues the reference in windows when the controller cues it."""
+
+import math
+import sys
+import time as wall
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import compress
+from typing import TYPE_CHECKING, Any
+
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+from rclpy.serialization import deserialize_message
+from rclpy.subscription import Subscription
+from sensor_msgs.msg import JointState
+from std_msgs.msg import Float64
+from trajectory_msgs.msg import JointTrajectory
+
+from armtrim.errors import InputError
+from armtrim.files import MEGABYTE
+from armtrim.reference.executor import TrajectoryExecutor, TrajectoryRequest
+from armtrim.reference.generator import WindowRequest
+from armtrim.reference.goals import Code, Outcome, Progress, Tolerances, default_tolerances
+from armtrim_ros import topics
+from armtrim_ros.conversions import (
+    ACTIVE,
+    CONTINUOUS_JOINTS,
+    MAX_TRAJECTORY_BYTES,
+    SUCCEEDED,
+    NameOrder,
+    goal_name,
+    read_waypoints,
+    seconds,
+)
+from armtrim_ros.nodes.base import OK, WARN, ArmNode
+from armtrim_ros.parameters import TOLERANCES
+
+if TYPE_CHECKING:
+    from armtrim_ros.nodes.reference_action import GoalServer
+
+# Unpacking a long trajectory takes longer than the windows that are in hand would last.
+QUICK_BYTES = 8192
+PATIENCE_S = 1.0  # for cues and states; the controller protects the arm long before
+MAX_EXIT_S = 2.0
+RESULT_DELIVERY_S = 0.2
+RESULTS_KEPT = 3  # of goals on the topic
+
+
+class ReferenceNode(ArmNode):
+    """Passes the topic's trajectories, the action's goals and the cues to a Dispatcher."""
+
+    def __init__(self) -> None:
+        super().__init__("reference")
+        # A cue waits this long for another thread each time that it needs the interpreter back.
+        sys.setswitchinterval(0.0005)
+        patience_s = max(PATIENCE_S, self.drive.safety.state_timeout_s)
+        self._dispatcher = TrajectoryExecutor(
+            self.robot,
+            ThreadPoolExecutor(max_workers=1),
+            self.now,
+            math.inf if self.lockstep else patience_s,
+        )
+        self._topic_status = _TopicStatus(self)
+        self._tolerances = self._read_tolerances({})
+        self._states: Subscription | None = None
+        self._state_order = NameOrder(self.robot.joints)
+        self._exit_asked_at, self._goal_open_at = math.inf, -math.inf
+        self._publish = self.window_publisher(topics.REFERENCE_WINDOW)
+        self.listen(topics.CUE, self._on_cue)
+        self.listen(topics.TRAJECTORY, self._on_trajectory, raw=True)
+        if scaling := self.drive.topics.speed_scaling:
+            latest = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
+            self.create_subscription(Float64, scaling, self._on_scaling, latest)
+        self._goals = self._serve_goals()
+        self.on_changes(self._on_changes)
+        self.every(0.01, self._poll)
+
+    def wind_down(self) -> bool:
+        """Brake, and stay until the arm rests and any goal's client has its result."""
+        now = wall.monotonic()
+        self._exit_asked_at = min(self._exit_asked_at, now)
+        self._dispatcher.close()
+        resting = self.lockstep or self._dispatcher.resting
+        delivered = now > self._goal_open_at + RESULT_DELIVERY_S
+        return (resting and delivered) or now > self._exit_asked_at + MAX_EXIT_S
+
+    def destroy_node(self) -> None:
+        if self._goals is not None:
+            self._goals.close()
+        super().destroy_node()
+
+    def _serve_goals(self) -> "GoalServer | None":
+        try:
+            from armtrim_ros.nodes.reference_action import GoalServer
+        except ModuleNotFoundError as error:
+            self.get_logger().info(f"no FollowJointTrajectory server: it needs {error.name}")
+            return None
+        return GoalServer(self, self.robot, lambda: self._tolerances)
+
+    def _read_tolerances(self, changes: dict[str, Any]) -> Tolerances:
+        values = [changes.get(name, self.value(name)) for name in TOLERANCES]
+        return default_tolerances(self.robot, *values)
+
+    def _on_changes(self, changes: dict[str, Any]) -> None:
+        self._tolerances = self._read_tolerances(changes)
+
+    def _on_cue(self, message: JointState) -> None:
+        rest_at = self.joints.read(message, "position") if message.position else None
+        for window in self._dispatcher.answer(
+            WindowRequest(seconds(message.header.stamp), rest_at)
+        ):
+            self._publish(window.time, window.position, window.velocity, window.acceleration)
+
+    def _on_scaling(self, message: Float64) -> None:
+        self._dispatcher.reference.scale_speed(message.data / self.drive.topics.full_speed)
+
+    def _on_state(self, message: JointState) -> None:
+        try:
+            state = [self._state_order.read(message, field) for field in ("position", "velocity")]
+        except InputError:
+            return  # a gripper's own messages are normal
+        self._dispatcher.observe(seconds(message.header.stamp), *state)
+
+    def _on_trajectory(self, content: bytes) -> None:
+        quick = len(content) <= QUICK_BYTES
+        goal = goal_name(content)
+        unpack = partial(self._unpack, content, self._tolerances if goal else None)
+        self._dispatcher.submit_packed(_TopicSender(self._topic_status, goal), unpack, quick)
+
+    def _unpack(self, content: bytes, tolerances: Tolerances | None) -> TrajectoryRequest:
+        if len(content) > MAX_TRAJECTORY_BYTES:
+            raise InputError(f"is larger than the limit of {MAX_TRAJECTORY_BYTES // MEGABYTE} MB")
+        message = deserialize_message(content, JointTrajectory)
+        if not message.points:
+            return TrajectoryRequest(None)
+        points = read_waypoints(message, NameOrder(self.robot.joints))
+        return TrajectoryRequest(points, seconds(message.header.stamp), tolerances)
+
+    def _poll(self) -> None:
+        if self._dispatcher.judging:
+            self._goal_open_at = wall.monotonic()
+        if self._goals is not None and self._goals.unanswered:
+            self._goal_open_at = wall.monotonic()
+            while self._goals.arrivals:
+                self._dispatcher.submit(*self._goals.arrivals.popleft())
+        self._dispatcher.poll()
+        # Taking every joint state would cost more than all of this node's other work.
+        if self._dispatcher.judging and self._states is None:
+            topic = topics.states(self.robot)
+            quality = topic.receiving(self.lockstep, latest_only=True)
+            self._states = self.create_subscription(topic.kind, topic.name, self._on_state, quality)
+        elif not self._dispatcher.judging and self._states is not None:
+            self.destroy_subscription(self._states)
+            self._states = None
+
+
+class _TopicStatus:
+    """Reports what became of the topic's trajectories, since a topic has no way to answer.
+
+    The level and the message are those of the last one received. Each that is a goal also has a
+    value of its own, so that its sender cannot mistake another's result for it.
+    """
+
+    def __init__(self, node: ArmNode) -> None:
+        self._node = node
+        self._received = 0
+        self._level = OK
+        self._message = "running"
+        self._verdict: dict[str, object] = {}
+        self._goals: dict[str, str] = {}
+        continuous = " ".join(compress(node.joints.names, node.robot.limits.continuous))
+        self._arm = {CONTINUOUS_JOINTS: continuous} if continuous else {}
+        node.report(self._level, self._message, self._arm, at_once=False)
+
+    def accept(self, goal: str, start_s: float) -> None:
+        """Report that a trajectory will start at `start_s`."""
+        self._received += 1
+        self._level = OK
+        self._message = "trajectory accepted"
+        self._verdict = {"received": self._received, "start_s": start_s}
+        self.update(goal, ACTIVE)
+
+    def refuse(self, goal: str, cause: str) -> None:
+        """Report that a trajectory will not be followed."""
+        self._received += 1
+        self._level = WARN
+        self._message = f"trajectory refused: {cause}"
+        self._verdict = {"received": self._received}
+        self._node.get_logger().error(self._message)
+        self.update(goal, f"refused: {cause}")
+
+    def update(self, goal: str, state: str) -> None:
+        """Publish the status, with the new state of `goal` unless that name is empty."""
+        if goal:
+            self._goals.pop(goal, None)
+            self._goals[goal] = state
+        ended = [name for name, value in self._goals.items() if value != ACTIVE]
+        for name in ended[:-RESULTS_KEPT]:
+            del self._goals[name]
+        self._node.report(self._level, self._message, {**self._verdict, **self._goals, **self._arm})
+
+
+class _TopicSender:
+    """One trajectory from the topic, as the dispatcher sees it. `goal` is its name, or empty."""
+
+    cancelled = False
+
+    def __init__(self, status: _TopicStatus, goal: str) -> None:
+        self._status = status
+        self._goal = goal
+        self._started = False
+
+    def started(self, time: float) -> None:
+        self._started = True
+        self._status.accept(self._goal, time)
+
+    def progressed(self, progress: Progress) -> None:
+        """Only the action gives feedback."""
+
+    def ended(self, outcome: Outcome) -> None:
+        if not self._started:
+            self._status.refuse(self._goal, outcome.text)
+        elif outcome.code is Code.SUCCESSFUL:
+            self._status.update(self._goal, SUCCEEDED)
+        else:
+            self._status.update(self._goal, f"aborted: {outcome.text}")

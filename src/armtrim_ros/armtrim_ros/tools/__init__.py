@@ -1,0 +1,1 @@
+"""The ROS side of the commands that watch, record or drive a running graph."""

@@ -1,0 +1,140 @@
+"""The topics between the nodes, and how each is delivered."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from builtin_interfaces.msg import Time
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
+from geometry_msgs.msg import Point, PoseStamped, Quaternion, Vector3, WrenchStamped
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from sensor_msgs.msg import JointState
+from std_msgs.msg import Bool, Float64MultiArray, UInt8MultiArray
+from trajectory_msgs.msg import JointTrajectory
+
+from armtrim.arrays import Array
+from armtrim.robot.robot import Robot, drive_of
+from armtrim_ros.cdr import EFFORT, MOTION, PAYLOAD
+
+START_S = 10.0  # of the lockstep clock; a stamp of zero would read as unset
+# In cycles at the highest rate: a learner reads nothing while it fits, and catches up after.
+BACKLOG = 30_000
+_KEPT_FOR_LATE_STARTERS = 4500
+_PARTS_OF_A_STATE = 4  # an arm and its gripper may publish back to back
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    kind: type
+    depth: int = 16
+    internal: bool = True  # False: programs outside the graph may publish it
+    latched: bool = False
+    fields: tuple[str, ...] = ()  # of each point, in a window
+    more_names: tuple[str, ...] = ()  # of a window: its columns after the joints
+
+    def sending(self, lockstep: bool) -> QoSProfile:
+        """In lockstep nothing may be lost, not even before a node has been discovered."""
+        if not (self.latched or (lockstep and self.internal)):
+            return QoSProfile(depth=min(self.depth, 100))
+        depth = min(self.depth, _KEPT_FOR_LATE_STARTERS if lockstep else 1)
+        return QoSProfile(depth=depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+
+    def receiving(self, lockstep: bool, latest_only: bool = False) -> QoSProfile:
+        if self.latched or (lockstep and self.internal):
+            return QoSProfile(depth=self.depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+        # Best effort matches a driver whichever way it publishes.
+        lossy = self.kind is JointState and self.depth == BACKLOG
+        reliability = ReliabilityPolicy.BEST_EFFORT if lossy else ReliabilityPolicy.RELIABLE
+        depth = (_PARTS_OF_A_STATE if lossy else 1) if latest_only else self.depth
+        return QoSProfile(depth=depth, reliability=reliability)
+
+
+STATES = Topic("joint_states", JointState, BACKLOG)
+TRAJECTORY = Topic("armtrim/joint_trajectory", JointTrajectory, internal=False)
+REFERENCE = Topic("armtrim/reference", JointState, BACKLOG)
+COMMAND = Topic("armtrim/command", JointState, BACKLOG)
+CUE = Topic("armtrim/cue", JointState)
+REFERENCE_WINDOW = Topic("armtrim/window/reference", JointTrajectory, fields=MOTION)
+MODEL_WINDOW = Topic(
+    "armtrim/window/model", JointTrajectory, fields=MOTION + EFFORT, more_names=(PAYLOAD,)
+)
+RESIDUAL_WINDOW = Topic("armtrim/window/residual", JointTrajectory, fields=EFFORT)
+ESTIMATES = Topic("armtrim/estimates", JointState, 64)
+EXTERNAL = Topic("armtrim/external", JointState, 100, internal=False)
+MODEL = Topic("armtrim/model", UInt8MultiArray, 4, latched=True)
+CANDIDATE = Topic("armtrim/candidate", UInt8MultiArray, 4, latched=True)
+MAP = Topic("armtrim/map", UInt8MultiArray, 1, latched=True)
+AUTHORITY = Topic("armtrim/authority", JointState, BACKLOG)
+HEARTBEAT = Topic("armtrim/heartbeat", JointState)
+GUARD = Topic("armtrim/guard", DiagnosticStatus)
+TRUTH = Topic("armtrim/sim/truth", JointState, 1000, internal=False)  # whatever the driver says
+DIAGNOSTICS = Topic("/diagnostics", DiagnosticArray, 100, internal=False)
+
+
+def hardware_command(robot: Robot) -> Topic:
+    drive = drive_of(robot)
+    kind = JointTrajectory if drive.streams else Float64MultiArray
+    return Topic(drive.command.topic, kind, BACKLOG)
+
+
+def states(robot: Robot) -> Topic:
+    return replace(STATES, name=robot.profile.topics.states)
+
+
+def stock_commands(robot: Robot) -> dict[str, Topic]:
+    """Return the topic of each trajectory controller that may have the arm before armtrim does."""
+    drive = drive_of(robot)
+    # Controllers of one manager share a namespace.
+    namespace = drive.command.topic.rsplit("/", 2)[:-2]
+    found = {}
+    for name in (*drive.command.replaces, *drive.stock_controllers):
+        topic = "/".join([*namespace, name, "joint_trajectory"])
+        found[name.rpartition("/")[2]] = Topic(topic, JointTrajectory, 1, internal=False)
+    return found
+
+
+def stock_command(robot: Robot) -> Topic:
+    """Return the topic of the stock trajectory controller that the simulated arm has."""
+    if drive_of(robot).streams:
+        return hardware_command(robot)
+    return next(iter(stock_commands(robot).values()))
+
+
+def running(robot: Robot) -> Topic | None:
+    name = robot.profile.topics.running
+    return Topic(name, Bool, 1, latched=True) if name else None
+
+
+# MERGED: Force control's topics and messages.
+
+TARGET_WRENCH = Topic("armtrim/force/target_wrench", WrenchStamped, 1, internal=False)
+TARGET_POSE = Topic("armtrim/force/target_pose", PoseStamped, 1, internal=False)
+WRENCH = Topic("armtrim/force/wrench", WrenchStamped, internal=False)
+POSE = Topic("armtrim/force/pose", PoseStamped, internal=False)
+CONTACT = Topic("armtrim/sim/contact", WrenchStamped, 1000, internal=False)  # the true one
+
+
+def read_wrench(message: WrenchStamped) -> Array:
+    force, torque = message.wrench.force, message.wrench.torque
+    return np.array([force.x, force.y, force.z, torque.x, torque.y, torque.z])
+
+
+def write_wrench(stamp: Time, frame: str, wrench: Array) -> WrenchStamped:
+    message, values = WrenchStamped(), wrench.tolist()
+    message.header.stamp, message.header.frame_id = stamp, frame
+    message.wrench.force = Vector3(x=values[0], y=values[1], z=values[2])
+    message.wrench.torque = Vector3(x=values[3], y=values[4], z=values[5])
+    return message
+
+
+def read_pose(message: PoseStamped) -> tuple[list[float], list[float]]:
+    place, turn = message.pose.position, message.pose.orientation
+    return [place.x, place.y, place.z], [turn.x, turn.y, turn.z, turn.w]
+
+
+def write_pose(stamp: Time, frame: str, position: Array, orientation: Array) -> PoseStamped:
+    message = PoseStamped()
+    message.header.stamp, message.header.frame_id = stamp, frame
+    message.pose.position = Point(**dict(zip("xyz", position.tolist(), strict=True)))
+    message.pose.orientation = Quaternion(**dict(zip("xyzw", orientation.tolist(), strict=True)))
+    return message

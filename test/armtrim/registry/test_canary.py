@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from armtrim.registry.canary import FIRST_WAIT_S, CanaryMonitor
+
+ONES = np.ones(2)
+
+
+def run(probation, start_s, end_s, error_rad, speed=1.0):
+    """When it first asks for a rollback, or None."""
+    for time in np.arange(start_s, end_s, 0.05):
+        if probation.observe(time, error_rad * ONES, speed * ONES, 0 * ONES):
+            return time
+    return None
+
+
+@pytest.fixture
+def on_trial(arm):
+    probation = CanaryMonitor(arm)
+    assert not probation.ready(0.0)
+    run(probation, 0.0, 10.0, 1e-3)
+    assert probation.ready(10.0)
+    probation.swapped(10.0)
+    assert not probation.ready(10.0)
+    return probation
+
+
+@pytest.mark.parametrize(("error_rad", "within_s"), [(1.6e-3, 5.5), (5e-3, 1.0)])
+def test_worse_tracking_is_rolled_back_and_far_worse_sooner(on_trial, error_rad, within_s):
+    assert 10.0 < run(on_trial, 10.0, 40.0, error_rad) < 10.0 + within_s
+
+
+def test_one_joint_that_gets_far_worse_is_seen_beside_another_that_improves(on_trial):
+    assert run(on_trial, 10.0, 13.0, np.array([0.0, 2.7e-3]))
+
+
+def test_a_version_that_passed_its_trial_is_not_blamed_for_later_wear(on_trial):
+    assert run(on_trial, 10.0, 32.0, 1.1e-3) is None
+    assert on_trial.ready(32.0)
+    assert run(on_trial, 32.0, 50.0, 9e-3) is None
+
+
+def test_an_arm_at_rest_neither_passes_nor_fails(on_trial):
+    assert run(on_trial, 10.0, 60.0, 9e-3, speed=0.0) is None
+    assert not on_trial.ready(60.0)
+
+
+def test_each_rollback_doubles_the_wait(on_trial):
+    for time, wait_s in (20.0, FIRST_WAIT_S), (100.0, 2 * FIRST_WAIT_S):
+        on_trial.rolled_back(time)
+        run(on_trial, time, time + 10.0, 1e-3)
+        assert not on_trial.ready(time + wait_s - 1)
+        assert on_trial.ready(time + wait_s)

@@ -1,0 +1,48 @@
+"""For tests of policies and their training."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from armtrim.model.onnx_graph import HIDDEN, silent_actor, to_policy
+from armtrim.model.policy import Purpose, columns, residual_limit, width
+
+
+def proportional_policy(robot, gain, offset):
+    """offset + gain * error, while that is small beside the bound."""
+    count, bound = len(robot.joints), residual_limit(robot)
+    inputs, both_ways = width("reactive", count), np.hstack([np.eye(count), -np.eye(count)])
+    first, last = np.zeros((inputs, HIDDEN)), np.zeros((HIDDEN, count))
+    first[columns("reactive", count)["error"], : 2 * count] = both_ways
+    last[: 2 * count] = gain / bound * both_ways.T
+    actor = replace(
+        silent_actor(robot),
+        mean=np.zeros(inputs),
+        spread=np.ones(inputs),
+        first_weight=first,
+        first_bias=np.zeros(HIDDEN),
+        second_weight=np.eye(HIDDEN),
+        second_bias=np.zeros(HIDDEN),
+        last_weight=last,
+        last_bias=np.arctanh(offset / bound),
+        bound=bound,
+        purpose=Purpose.trained(robot, "reactive"),
+    )
+    return to_policy(actor, robot.joints)
+
+
+def shrink_training(monkeypatch):
+    """Fewer twins, shorter trials and fewer bandwidths."""
+    sizes = {
+        "rl.train.ARMS": 64,
+        "rl.train.MOTIONS": (3, 3),
+        "rl.ddpg.CALIBRATION_STEPS": 40,
+        "evaluation.acceptance.TRIAL_S": 3.0,
+        "evaluation.acceptance.TWIN_S": 1.5,
+        "evaluation.acceptance.TWINS": 8,
+        "evaluation.acceptance.TWIN_MOTIONS": 2,
+        "evaluation.baselines.BANDWIDTHS_RAD_S": np.array([7.0, 90.0]),
+        "evaluation.baselines.TUNING_S": 3.0,
+    }
+    for name, size in sizes.items():
+        monkeypatch.setattr(f"armtrim_learn.{name}", size)
