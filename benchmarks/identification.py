@@ -21,7 +21,7 @@ import numpy as np
 
 from armtrim import Robot, load_robot
 from armtrim.arrays import Array
-from armtrim.logs.log import Log, stretches
+from armtrim.logs.log import Log, even_segments
 from armtrim.logs.read import read_log, write_log
 from armtrim.model.bench_actuator import read_actuator
 from armtrim.model.rigid_body import RigidBody
@@ -86,7 +86,7 @@ def figaroh(robot: Robot, log: Log) -> Predictor:
 def linear(robot: Robot, log: Log, regressor: Regressor, base: Callable) -> Predictor:
     """The rivals get armtrim's resampling and filters, so that only the fit differs."""
     rows, targets = [], []
-    for part in stretches(log, robot):
+    for part in even_segments(log, robot):
         m = part.motion
         every = slice(round(0.05 / m.step_s), -round(0.05 / m.step_s), round(0.02 / m.step_s))
         table = regressor(m.position, m.velocity, m.acceleration)
@@ -98,7 +98,7 @@ def linear(robot: Robot, log: Log, regressor: Regressor, base: Callable) -> Pred
 
     def predict(log: Log) -> Array:
         effort = np.empty_like(log.position)
-        for part in stretches(log, robot):
+        for part in even_segments(log, robot):
             m = part.motion
             torque = regressor(m.position, m.velocity, m.acceleration)[..., kept] @ values
             effort[part.rows] = part.at_rows(torque)

@@ -14,7 +14,7 @@ from armtrim.robot.profile import Gains
 from armtrim_cli.profile_text import MARK, with_gains
 from armtrim_learn.tuning import tune
 from armtrim_sim.arm import SimulatedArms
-from armtrim_sim.parameters import reference_figures
+from armtrim_sim.parameters import reference_parameters
 from armtrim_sim.rollout import Rollout, chatter, tracking_error
 from support import armtrim, edit
 
@@ -34,7 +34,7 @@ def test_tuned_gains_track_better_on_the_mujoco_arm_and_bear_more_delay(ur5e, tm
     assert set(ur5e.source.read_text().splitlines()[:2]) < set(out.read_text().splitlines())
 
     def run(robot, extra_s):
-        figures = reference_figures(robot)
+        figures = reference_parameters(robot)
         arm = SimulatedArms(robot, replace(figures, delay_s=figures.delay_s + extra_s))
         rollout = Rollout(robot, Loop(robot, "ur5e"), arm)
         return rollout, rollout.run(random_trajectory(robot, np.random.default_rng(5), 6.0))

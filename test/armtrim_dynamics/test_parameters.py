@@ -115,5 +115,5 @@ def test_a_model_folder_gives_its_inertias_rotors_and_friction(ur5e):
 
 def test_an_identified_arm_carries_its_estimated_payload(arm):
     dynamics, physics = Dynamics(arm), replace(Physics.nominal(arm), payload=np.array([2, 0, 0, 0]))
-    found = identified(arm, dynamics._tree, physics)
+    found = identified(arm, dynamics.tree, physics)
     torch.testing.assert_close(found.inertias, dynamics.with_payload("fore", 2.0).inertias)

@@ -40,8 +40,8 @@ def differences(function, x, step):
 @pytest.mark.parametrize("obstacles", [CLUTTER[:1], CLUTTER], ids=["ground", "clutter"])
 def test_derivatives_through_a_step_with_contact_match_finite_differences(tmp_path, obstacles):
     scene = scene_of(tmp_path, obstacles=obstacles, muscles=FIBRES, goals=GOALS)
-    problem = Problem(scene, scene._start, DRIVES, [(goal, goal.target) for goal in scene._goals])
-    touched = scene._world.contact.pairs(problem.positions(DRIVES), problem.step.offsets).obstacle
+    problem = Problem(scene, scene.start, DRIVES, [(goal, goal.target) for goal in scene.goals])
+    touched = scene.world.contact.pairs(problem.positions(DRIVES), problem.step.offsets).obstacle
     assert set(touched) == set(range(len(obstacles)))
     gradient, exact = value_and_gradient(problem.loss, DRIVES)[1], hessian(problem.loss, DRIVES)
     assert_allclose(
@@ -56,7 +56,7 @@ def test_derivatives_through_a_step_with_contact_match_finite_differences(tmp_pa
 
 
 def test_the_measures_of_a_stretched_spinning_block(tmp_path):
-    body = scene_of(tmp_path, {"cells": [16, 16, 1], "position_m": [0, 0, 0]})._world.body
+    body = scene_of(tmp_path, {"cells": [16, 16, 1], "position_m": [0, 0, 0]}).world.body
     x = torch.from_numpy(body.mesh.nodes * [1.001, 1, 1] + [1, 2, 3])
     v = torch.linalg.cross(torch.tensor([[0, 0, 2.0]]).double(), x)
     mass, constrained = 0.032, 1e5 * 0.6 / (1.4 * 0.2)  # the modulus with no sideways strain
@@ -83,7 +83,7 @@ def test_each_kind_of_goal_is_met(tmp_path, goal):
         target = [value if i == axis else None for i, value in enumerate(target)]
     keys = {"muscles": FIBRES, "goals": [goal | {"target": target}], "duration_s": 0.025}
     scene = scene_of(tmp_path, obstacles=[GROUND], control={"effort": 1e-4, "rate": 0}, **keys)
-    aim = scene._goals[0]
+    aim = scene.goals[0]
     before, after = (
         np.nansum(
             aim.measure(*map(torch.from_numpy, (x.positions, x.velocities))).numpy() - aim.target
@@ -109,9 +109,9 @@ def test_the_penalties_slow_and_relax_the_muscles(tmp_path):
 
 def test_the_built_in_caterpillar_is_full_size_and_sets_off():
     scene = load_scene("caterpillar")
-    assert len(scene._world.body.volumes) >= 1000
+    assert len(scene.world.body.volumes) >= 1000
     assert len(scene.segments) >= 40
-    assert [goal.kind for goal in scene._goals] == ["centre_of_mass_velocity"]
+    assert [goal.kind for goal in scene.goals] == ["centre_of_mass_velocity"]
     _, frame = next(
         solved_frames(replace(scene, _control=scene._control.model_copy(update={"iterations": 2})))
     )

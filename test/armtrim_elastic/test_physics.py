@@ -55,7 +55,7 @@ def test_the_ground_carries_the_weight(tmp_path):
 
 def surface_points(scene, positions):
     mixes = np.array([x for x in itertools.product(range(13), repeat=3) if sum(x) == 12]) / 12
-    return (mixes @ positions[scene._world.body.mesh.triangles]).reshape(-1, 3)
+    return (mixes @ positions[scene.world.body.mesh.triangles]).reshape(-1, 3)
 
 
 def clearance(obstacle, points):
@@ -88,7 +88,7 @@ def test_a_fast_block_neither_penetrates_nor_inverts(tmp_path, obstacle):
     assert frames[1].contact_forces[0, 2] > 1
     for frame in frames:
         assert clearance(obstacle, surface_points(scene, frame.positions)) > 0
-        assert scene._world.body.mesh.volumes(frame.positions).min() > 0
+        assert scene.world.body.mesh.volumes(frame.positions).min() > 0
 
 
 def test_a_moving_press_squashes_the_block_and_friction_drags_it(tmp_path):
@@ -97,7 +97,7 @@ def test_a_moving_press_squashes_the_block_and_friction_drags_it(tmp_path):
     scene = scene_of(tmp_path, obstacles=[GROUND | {"friction": 0}, press], duration_s=0.15)
     frames = list(simulate(scene))
     assert 0 < frames[-1].positions[:, 2].min() < frames[-1].positions[:, 2].max() < 0.011
-    assert scene._world.body.mesh.volumes(frames[-1].positions).min() > 0
+    assert scene.world.body.mesh.volumes(frames[-1].positions).min() > 0
     assert frames[-1].velocities[:, 0].mean() == pytest.approx(0.2, rel=0.02)
 
 
@@ -118,8 +118,8 @@ def test_stiffness_damping_makes_a_load_creep_in_with_its_time_constant(tmp_path
 def test_a_muscle_shortens_free_flesh_by_its_stated_share_and_moves_no_mass(tmp_path):
     fibre = {"name": "m", "path_m": [[-0.02, 0, 0.01], [0.02, 0, 0.01]], "reach_m": 10}
     scene = scene_of(tmp_path, {"poisson": 0.49}, muscles=[fibre], gravity=[0, 0, 0], step_s=5)
-    step, body = Step(scene._world, scene._start), scene._world.body
-    x = step.solve(scene._muscles.tension(torch.ones(1, dtype=torch.float64)))
+    step, body = Step(scene.world, scene.start), scene.world.body
+    x = step.solve(scene.muscles.tension(torch.ones(1, dtype=torch.float64)))
     assert np.ptp(x[:, 0]) / 0.04 == pytest.approx(0.7, abs=0.01)
     assert_allclose(body.masses @ (x - body.mesh.nodes) / body.masses.sum(), 0, atol=1e-8)
 

@@ -51,7 +51,7 @@ def test_a_standard_file_loads_scaled_and_whole_or_not_at_all(tmp_path, name, fo
         path, nodes, {"tetra": CUBE.elements + 1}, file_format=form, **options
     )
     path.write_bytes(whole := path.read_bytes() + b"*END\n" * name.endswith("inp"))
-    body = scene_of(tmp_path, {"mesh": name, "scale": 0.1})._world.body
+    body = scene_of(tmp_path, {"mesh": name, "scale": 0.1}).world.body
     assert_allclose(body.mesh.nodes, 0.1 * CUBE.nodes)
     assert body.masses.sum() == pytest.approx(1.0)
     line_ends = [found.end() for found in re.finditer(b"\n", whole)]

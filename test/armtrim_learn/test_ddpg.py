@@ -53,7 +53,7 @@ def test_the_exported_network_is_the_torch_actor():
     learner = Learner(Echo(), 0)
     for parameter in learner.targets["actor"].parameters():
         torch.nn.init.normal_(parameter, std=0.4)
-    actions = learner._act(learner.targets, learner._state)[..., 0].T.numpy() * learner.scales.unit
+    actions = learner.act(learner.targets, learner._state)[..., 0].T.numpy() * learner.scales.unit
     exported = learner.weights().residual(learner.environment.observe())
     np.testing.assert_allclose(exported, actions, atol=1e-4)
     assert np.abs(exported).mean() > 0.05

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import InputError, load_robot
-from armtrim_learn.identification.excitation import design
+from armtrim_learn.identification.excitation import design_excitation
 from support import edit
 
 
@@ -12,7 +12,7 @@ from support import edit
 )
 def test_the_motion_keeps_to_every_limit_and_rests_at_the_pose(profile, pose, torque):
     edit(profile, "[150, 150]", f"[{torque}, 150]")
-    found = design(load_robot(profile), np.array(pose), 12.0, 0.8, 0.3, seed=0)
+    found = design_excitation(load_robot(profile), np.array(pose), 12.0, 0.8, 0.3, seed=0)
     m = found.motion
     assert_allclose(m.position[[0, -1]], [pose, pose], atol=1e-12)
     assert_allclose(np.c_[m.velocity, m.acceleration][[0, -1]], 0, atol=1e-12)
@@ -28,7 +28,7 @@ def test_the_motion_keeps_to_every_limit_and_rests_at_the_pose(profile, pose, to
 
 def test_a_shake_keeps_to_the_limits_too_and_spares_a_joint_that_has_no_room(arm):
     pose = np.array([3.0, -0.4])
-    m = design(arm, pose, 8.0, 0.2, 0.1, seed=0, shake=True).motion
+    m = design_excitation(arm, pose, 8.0, 0.2, 0.1, seed=0, shake=True).motion
     assert_allclose(np.c_[m.position - pose, m.velocity, m.acceleration][[0, -1]], 0, atol=1e-12)
     assert np.abs(m.position - pose).max() <= 0.2
     assert m.position[:, 0].max() <= 3
@@ -40,6 +40,6 @@ def test_a_shake_keeps_to_the_limits_too_and_spares_a_joint_that_has_no_room(arm
 
 def test_a_pose_outside_the_limits_or_with_no_room_is_refused(arm):
     with pytest.raises(InputError, match="outside the limits of elbow"):
-        design(arm, np.array([0.0, 3.5]), 12.0, 0.5, 0.3, seed=0)
+        design_excitation(arm, np.array([0.0, 3.5]), 12.0, 0.5, 0.3, seed=0)
     with pytest.raises(InputError, match="even a tiny motion"):
-        design(arm, np.zeros(2), 12.0, 0.5, 0.3, seed=0, touches=np.any)
+        design_excitation(arm, np.zeros(2), 12.0, 0.5, 0.3, seed=0, touches=np.any)

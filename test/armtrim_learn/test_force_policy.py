@@ -10,7 +10,7 @@ from armtrim.force.control import require_force
 from armtrim.force.policy import BOUND_N, LAYOUT, encode
 from armtrim.model.onnx_graph import Weights
 from armtrim.registry.store import load_version
-from armtrim_learn.rl.force import ForceEnvironment, Score, cost, objection
+from armtrim_learn.rl.force import ForceEnvironment, Score, cost, rejection_reason
 from support import ROOT, edit
 
 
@@ -36,7 +36,7 @@ def test_a_policy_fades_in_along_the_pressing_direction(ur5e, with_policy):
         for time in 0.002 * np.arange(1, 320):
             loop.force.sense(time, np.zeros(6))
             commands[-1].append(loop.step(time, ur5e.home, np.zeros(6)))
-    added = np.linalg.solve(loop.force._tool.at(ur5e.home)[1].T, np.diff(commands, axis=0)[0].T)
+    added = np.linalg.solve(loop.force.tool.at(ur5e.home)[1].T, np.diff(commands, axis=0)[0].T)
     assert added[:, -1] == pytest.approx([0, 0, -BOUND_N, 0, 0, 0], abs=1e-3)
     assert np.abs(np.diff(added)).max() < 0.1
 
@@ -67,8 +67,8 @@ def test_the_reward_shifts_to_force_on_contact():
 def test_the_environment_shows_what_the_policy_will_see_and_a_fault_ends_an_episode(ur5e):
     environment, seen = ForceEnvironment(ur5e, load_version(ur5e, "ur5e"), 1, seed=0), []
     episode = environment._episodes[0]
-    act = episode.reflex._act
-    episode.reflex._act = lambda observation: seen.append(observation) or act(observation)
+    act = episode.reflex.act
+    episode.reflex.act = lambda observation: seen.append(observation) or act(observation)
     for _ in range(4):
         shown = environment.observe()
         environment.step(np.array([[2.0]]))
@@ -93,5 +93,5 @@ def test_the_environment_shows_what_the_policy_will_see_and_a_fault_ends_an_epis
     ],
 )
 def test_a_policy_must_help_and_do_no_harm(change, cause):
-    assert objection(Score(1, 1, 1, 1), replace(Score(0.7, 1, 1, 1), **change)) == cause
-    assert "nothing to compare" in objection(Score(1, 1, np.inf, 1), Score(0.7, 1, 1, 1))
+    assert rejection_reason(Score(1, 1, 1, 1), replace(Score(0.7, 1, 1, 1), **change)) == cause
+    assert "nothing to compare" in rejection_reason(Score(1, 1, np.inf, 1), Score(0.7, 1, 1, 1))

@@ -29,7 +29,7 @@ from armtrim_learn.identification.priors import is_physical, minimise
 from armtrim_learn.identification.results import updated_urdf
 from armtrim_learn.identification.ripple import ripple_frequency
 from armtrim_sim.arm import SimulatedArms
-from armtrim_sim.parameters import reference_figures
+from armtrim_sim.parameters import reference_parameters
 from armtrim_sim.rollout import Rollout, tracking_error
 from support import edit, write_two_link
 
@@ -50,7 +50,7 @@ def fit(arm, log):
 
 
 def test_it_recovers_the_simulated_arms_hidden_figures(arm, fit):
-    truth, found = reference_figures(arm), fit.physics.actuators
+    truth, found = reference_parameters(arm), fit.physics.actuators
     terms = found.coefficients * truth.torque_constant[:, None]
     assert_allclose(terms[:, COULOMB], truth.coulomb, rtol=0.05)
     assert_allclose(terms[:, VISCOUS], truth.viscous, rtol=0.08)
@@ -62,7 +62,7 @@ def test_it_recovers_the_simulated_arms_hidden_figures(arm, fit):
 
 def test_the_model_tracks_an_unseen_motion_far_better(arm, fit):
     version = new_version(arm, fit.physics, "simulated", "test")
-    nominal, trimmed = (run(arm, loop, 2, 6.0) for loop in (Loop(arm), Loop._of(arm, version)))
+    nominal, trimmed = (run(arm, loop, 2, 6.0) for loop in (Loop(arm), Loop(arm, version)))
     assert tracking_error(trimmed) < tracking_error(nominal) / 6
 
 
@@ -123,7 +123,7 @@ def test_backlash_is_found_where_the_load_reverses(tmp_path):
 
 
 def test_intervals_hold_the_truth_and_a_simple_arm_gets_no_refinements(arm, fit):
-    truth, terms = reference_figures(arm), fit.physics.actuators.coefficients
+    truth, terms = reference_parameters(arm), fit.physics.actuators.coefficients
     miss = np.abs(terms[:, COULOMB] - truth.coulomb / truth.torque_constant)
     assert (miss < fit.intervals.terms[:, COULOMB]).all()
     assert (fit.intervals.terms[:, COULOMB] < 0.1 * truth.coulomb).all()

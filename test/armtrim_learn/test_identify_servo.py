@@ -44,7 +44,7 @@ def test_it_compensates_play_that_the_servos_own_loop_does_not_see():
     errors = []
     for arm, kept in zip(arms, (1.0, np.arange(6) != PLAY), strict=True):
         physics = replace(Physics.nominal(ROBOT), servos=Servos(terms * kept))
-        loop = Loop._of(ROBOT, new_version(ROBOT, physics, "simulated", "test"))
+        loop = Loop(ROBOT, new_version(ROBOT, physics, "simulated", "test"))
         motion = random_trajectory(ROBOT, np.random.default_rng(4), 10.0)
         errors.append(tracking_error(Rollout(ROBOT, loop, arm).run(motion)))
     assert errors[0] < 0.9 * errors[1]

@@ -7,7 +7,7 @@ import pytest
 from armtrim import load_robot
 from armtrim.model.onnx_graph import from_policy
 from armtrim.model.version import nominal_version
-from armtrim_learn.evaluation.acceptance import judge, learned_from_the_arm
+from armtrim_learn.evaluation.acceptance import learned_from_the_arm, run_acceptance_checks
 from armtrim_learn.evaluation.baselines import stays_from
 from armtrim_learn.rl.train import Run, Settings
 from policies import proportional_policy, shrink_training
@@ -33,7 +33,7 @@ def test_a_reactive_policy_learns_position_offsets(servo_arm):
     run.learn()
     version = run.version()
     assert (version.policy.purpose.kind, version.policy.purpose.unit) == ("reactive", "rad")
-    verdict = judge(servo_arm, nominal, version, 0)
+    verdict = run_acceptance_checks(servo_arm, nominal, version, 0)
     assert verdict.after.rms_rad < 0.6 * verdict.before.rms_rad
     assert "gain" not in failed(verdict)
 
@@ -67,7 +67,7 @@ def test_a_seeded_run_repeats(servo_arm, monkeypatch):
 def test_a_policy_that_raises_the_gain_is_declined(arm):
     nominal = nominal_version(arm)
     stiff = replace(nominal, policy=proportional_policy(arm, 4500.0, 1e-3))
-    verdict = judge(arm, nominal, stiff, 0)
+    verdict = run_acceptance_checks(arm, nominal, stiff, 0)
     assert verdict.after.rms_rad < 0.6 * verdict.before.rms_rad
     assert failed(verdict) == {"gain", "delay"}
     assert verdict.checks[3].found == pytest.approx(4500 / 900, rel=0.02)

@@ -56,7 +56,7 @@ def test_a_models_own_feedforward_drives_its_twin(arm, name, make):
     robot = arm if name == "two_link" else load_robot(name)
     versions = (nominal_version(robot), new_version(robot, make(robot), "recorded", "test"))
     twins = Twins(robot, identified_plant(robot, make(robot)), 2)
-    logs = Lanes(robot, [Loop._of(robot, v) for v in versions], twins).run_all(motion(robot))
+    logs = Lanes(robot, [Loop(robot, v) for v in versions], twins).run_all(motion(robot))
     plain, modelled = (rms(joint_errors(log)) for log in logs)
     assert modelled < 0.1 * plain
 

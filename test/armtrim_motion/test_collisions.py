@@ -9,7 +9,7 @@ import pytest
 from armtrim import load_robot
 from armtrim_motion import Planner, PlanningError, Scene
 from armtrim_motion.geometry.shapes import Shape, triangles_of
-from armtrim_motion.planning.collision_model import Arm
+from armtrim_motion.planning.collision_model import CollisionModel
 from armtrim_motion.planning.scene import Held
 from motion_scenes import WALLED, with_ball
 from motion_support import LEFT, RIGHT, WALL, Judge
@@ -22,14 +22,14 @@ def test_only_a_links_own_parent_is_its_neighbour(profile):
     post = f"{with_ball('base', '0 0 0')}</link>{with_ball('post', '0.3 0 0')}</link>{joint}"
     edit(urdf, '<link name="base"/>', post)
     edit(urdf, '<link name="upper">', with_ball("upper", "0.3 0 0"))
-    arm = Arm(load_robot(urdf))
+    arm = CollisionModel(load_robot(urdf))
     assert arm.contact(np.zeros(2)) == "post touches upper"
     assert arm.blind_spots() == ["No collision shape: fore."]
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "urdf").glob("*.urdf")))
 def test_a_built_in_robot_is_free_at_home_and_as_its_wrist_turns(name):
-    arm = Arm(load_robot(name))
+    arm = CollisionModel(load_robot(name))
     assert arm.contact(arm.robot.home) is None
     poses = np.tile(arm.robot.home, (200, 1))
     poses[:, -2:] = np.random.default_rng(0).uniform(-1.8, 1.8, (200, 2))
@@ -50,7 +50,7 @@ def box_and_ball(folder, reach, upper=0.2, srdf=None):
     parts = [shape.format(*link) + "</link>" for link in links]
     parts += [hinge.format(*ends, upper) for ends in ("ab", "bc")]
     (folder / "r.urdf").write_text(f'<robot name="r">{"".join(parts)}</robot>')
-    return Arm(load_robot(folder / "r.urdf"), srdf)
+    return CollisionModel(load_robot(folder / "r.urdf"), srdf)
 
 
 def test_links_whose_spheres_often_meet_get_finer_ones_unless_there_is_an_srdf(tmp_path):
@@ -76,7 +76,7 @@ def test_links_whose_spheres_meet_are_spared_only_if_their_shapes_cannot(tmp_pat
 def test_sampling_finds_the_pairs_that_the_pandas_srdf_calls_adjacent(data):
     folder = data / "planning" / "panda"
     robot = load_robot(folder / "robot.urdf")
-    sampled, stated = Arm(robot), Arm(robot, folder / "robot.srdf")
+    sampled, stated = CollisionModel(robot), CollisionModel(robot, folder / "robot.srdf")
     assert sampled._may_touch <= stated._may_touch
     poses = np.random.default_rng(1).uniform(robot.limits.lower, robot.limits.upper, (2000, 7))
     assert np.mean((sampled.clearance(poses) < 0) == (stated.clearance(poses) < 0)) > 0.99
@@ -94,7 +94,7 @@ def test_a_closed_mesh_is_solid_and_a_room_is_not(robot):
 
 def test_a_held_object_a_clearance_and_a_padding_add_up(robot, urdf):
     rod = Held("rod", "tool0", np.array([[0, 0, 0.16, 0.03]]), frozenset())
-    scene = replace(WALLED, _held=(rod,), _padding_m=0.03)
+    scene = replace(WALLED, held=(rod,), _padding_m=0.03)
     plan = Planner(robot, scene, clearance_m=0.02).plan(LEFT, RIGHT)
     judge = Judge(urdf)
     tips = np.array([judge.pose(q)[:3] @ [0, 0, 0.16, 1] for q in plan.position])

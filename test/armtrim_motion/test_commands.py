@@ -23,7 +23,7 @@ def request_for(robot, goal, held=()):
 
 
 def test_the_command_writes_a_motion_and_a_picture_or_says_why_not(robot, urdf, tmp_path):
-    Planner(robot)._compile()
+    Planner(robot).compile()
     scene, request, out = write_wall(tmp_path), tmp_path / "request.yaml", tmp_path / "motion.csv"
     request.write_text(request_for(robot, RIGHT))
     options = ["plan", "--robot", urdf, "--scene", scene, "--request", request, "--out", out]

@@ -10,7 +10,7 @@ from armtrim import ArmtrimError, InputError, load_robot
 from armtrim.reference.generator import ReferenceGenerator, WindowRequest
 from armtrim.reference.waypoints import Waypoints
 from armtrim_motion import Follower, Planner, PlanningError, Scene
-from armtrim_motion.planning.replanning import Now, Replanner
+from armtrim_motion.planning.replanning import ReferenceState, Replanner
 from motion_scenes import WALLED
 from motion_support import LEFT, RIGHT, WALL, Judge
 
@@ -82,13 +82,13 @@ def test_a_follower_refuses_times_that_it_cannot_keep(robot):
 
 
 def test_the_pilot_watches_the_plan_before_the_one_that_it_last_sent(robot, urdf):
-    pilot, now = Replanner(Planner(robot)), Now(10.0, np.array(LEFT), np.zeros(6))
+    pilot, now = Replanner(Planner(robot)), ReferenceState(10.0, np.array(LEFT), np.zeros(6))
     knots = pilot.release(pilot.propose(RIGHT, now, 1.0), now)
     k = np.searchsorted(knots.position[:, 0], -0.4)
-    now = Now(knots.time[k], knots.position[k], knots.velocity[k])
+    now = ReferenceState(knots.time[k], knots.position[k], knots.velocity[k])
     later = pilot.release(pilot.propose([1.5, *RIGHT[1:]], now, 1.0), now)
     pilot.planner.scene = Scene().with_sphere("ball", 0.01, Judge(urdf).pose(now.position))
-    assert pilot.planner._arm.clearance(later.position).min() > 0
+    assert pilot.planner.collision_model.clearance(later.position).min() > 0
     assert "touches 'ball'" in pilot.danger(now)
 
 
@@ -102,7 +102,7 @@ def test_the_reference_follows_the_pilot_through_a_change_of_goal(urdf, robot):
     for step in range(600):
         reference.answer(WindowRequest(stamp := 10 + 0.005 * step, None))
         setpoint = reference.setpoint(stamp)
-        now = Now(stamp, setpoint.position, setpoint.velocity)
+        now = ReferenceState(stamp, setpoint.position, setpoint.velocity)
         positions.append(now.position)
         if step in goals:
             knots = pilot.release(pilot.propose(goals[step], now, 1.0), now)

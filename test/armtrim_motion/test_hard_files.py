@@ -12,7 +12,7 @@ from armtrim_motion import DistanceMap, read_scene
 from armtrim_motion.geometry.shapes import Shape, read_mesh
 from armtrim_motion.geometry.urdf import read_srdf
 from armtrim_motion.mapping.cameras import read_config
-from armtrim_motion.mapping.datasets import folder_shots
+from armtrim_motion.mapping.datasets import folder_frames
 from armtrim_motion.planning.moveit import read_request
 from armtrim_motion.whole_body.keypoints import read_mapping
 from armtrim_motion.whole_body.retargeting import read_clip
@@ -31,7 +31,7 @@ TEXTS = {
 
 
 def frames(path, _):
-    return [list(vars(shot).values())[:3] for _, shot in folder_shots(path.parent, 1, 1e-3, [])]
+    return [list(vars(shot).values())[:3] for _, shot in folder_frames(path.parent, 1, 1e-3, [])]
 
 
 READERS = {

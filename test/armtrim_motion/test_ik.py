@@ -14,7 +14,7 @@ def test_inverse_kinematics_meets_two_frames_of_a_tree(tmp_path):
     urdf, robot, scene = tree_with_spheres(tmp_path, 2, count=40)
     scene = Scene().with_box("floor", (20, 20, 1), (0, 0, -1.5))
     planner, links = Planner(robot, scene), ["link39", "link40"]
-    oracle, arm = Oracle(urdf, robot.joints, floating=False), planner._arm
+    oracle, arm = Oracle(urdf, robot.joints, floating=False), planner.collision_model
     drawn = np.random.default_rng(0).uniform(-1, 1, (100, len(robot.joints)))
     rest = drawn[arm.clearance(drawn).argmax()]
     movers = Targets(arm, dict.fromkeys(links, (0, 0, 0))).movers

@@ -84,17 +84,17 @@ def written(folder, text, name="file.yaml"):
 
 
 def test_a_shapes_pose_follows_its_objects(arm, tmp_path):
-    (box,) = read_scene(written(tmp_path, SCENE), arm)._objects["shelf"]
+    (box,) = read_scene(written(tmp_path, SCENE), arm).objects["shelf"]
     assert_allclose(box.size, [0.1, 0.2, 0.3])
     assert_allclose(box.pose[:3], [[0, -1, 0, 1], [1, 0, 0, 0.5], [0, 0, 1, 0]], atol=1e-7)
 
 
 def test_a_scene_as_ros_prints_it(arm, tmp_path):
     scene = read_scene(written(tmp_path, ECHOED), arm)
-    mesh, plane = scene._objects["sheet"]
+    mesh, plane = scene.objects["sheet"]
     assert_allclose(triangles_of(mesh), [[[0, 0, 2], [0, 1, 2], [1, 0, 2]]])
     assert_allclose(triangles_of(plane)[..., 2], -0.5)
-    (held,) = scene._held
+    (held,) = scene.held
     assert (held.link, held.may_touch, held.mass_kg, scene._padding_m) == (
         "fore",
         {"upper"},
@@ -141,7 +141,7 @@ def test_a_wrong_scene_is_refused_with_its_line(arm, tmp_path, old, new, message
 
 def test_aliases_are_read_but_count_towards_the_limit(arm, tmp_path):
     again = SCENE.replace("- id", "- &shelf\n      id") + "    - *shelf\n"
-    assert len(read_scene(written(tmp_path, again), arm)._objects["shelf"]) == 2
+    assert len(read_scene(written(tmp_path, again), arm).objects["shelf"]) == 2
     heap = "".join(f"- &a{k + 1} [{f'*a{k}, ' * 9}]\n" for k in range(9))
     with pytest.raises(InputError, match="more than the limit of 2000000 values"):
         read_scene(written(tmp_path, f"{SCENE}object_colors:\n- &a0 [0]\n{heap}"), arm)
@@ -151,7 +151,7 @@ def test_a_mirrored_mesh_stays_solid(arm, tmp_path):
     written(tmp_path, stl_of(box_at((1, 1, 1), (1, 0, 0))), "crate.stl")
     mesh = "{resource: crate.stl, dimensions: [-1, 1, 1]}"
     text = f"world: {{collision_objects: [{{id: a, meshes: [{mesh}], mesh_poses: [{{}}]}}]}}"
-    (crate,) = read_scene(written(tmp_path, text), arm)._objects["a"]
+    (crate,) = read_scene(written(tmp_path, text), arm).objects["a"]
     assert encloses(crate, np.array([[-1.0, 0, 0], [1, 0, 0]])).tolist() == [True, False]
     with pytest.raises(InputError, match="none should be 0"):
         read_scene(written(tmp_path, text.replace("-1", "0")), arm)

@@ -16,7 +16,7 @@ from armtrim_motion import Planner, Scene
 from armtrim_motion.geometry.shapes import Shape, triangles_of
 from armtrim_motion.kernels import simd, trajopt
 from armtrim_motion.planning import search
-from armtrim_motion.planning.collision_model import Arm
+from armtrim_motion.planning.collision_model import CollisionModel
 from motion_scenes import tree_with_spheres, turned
 from motion_support import LEFT, RIGHT, Judge
 from support import ROOT
@@ -26,7 +26,7 @@ from trees import Oracle
 @pytest.mark.parametrize("seed", range(3))
 def test_kinematics_and_torques_match_pinocchio_on_random_trees(tmp_path, seed):
     urdf, robot, _ = tree_with_spheres(tmp_path, seed)
-    arm, oracle = Arm(robot), Oracle(urdf, robot.joints, floating=False)
+    arm, oracle = CollisionModel(robot), Oracle(urdf, robot.joints, floating=False)
     arm.carry(2.0, "link12")
     frame = oracle.model.frames[oracle.model.getFrameId("link12", pin.BODY)]
     point = pin.Inertia(2.0, np.zeros(3), np.zeros((3, 3)))
@@ -52,7 +52,7 @@ def surface(triangles):
 def test_distances_match_coal(tmp_path):
     _, robot, scene = tree_with_spheres(tmp_path, 0, count=5)
     (tmp_path / "all.srdf").write_text("<robot/>")
-    arm = Arm(robot, tmp_path / "all.srdf")
+    arm = CollisionModel(robot, tmp_path / "all.srdf")
     prism = triangles_of(
         Shape("cylinder", np.array([0.3, 0.1]), turned(3, (0, 0, -0.5)).homogeneous)
     )
@@ -61,7 +61,7 @@ def test_distances_match_coal(tmp_path):
         (coal.Box(0.3, 0.5, 0.1), turned(1, (0.5, 0, 0))),
         (coal.Cylinder(0.15, 0.6), turned(2, (-0.5, 0.2, 0))),
         (coal.Sphere(0.2), pin.SE3(np.eye(3), np.array([0, -0.5, 0.3]))),
-        *((surface(t), pin.SE3.Identity()) for t in (prism, scene._objects["sheet"][0].size)),
+        *((surface(t), pin.SE3.Identity()) for t in (prism, scene.objects["sheet"][0].size)),
     ]
     arm.tables.exempt[arm.tables.links["body"] == 0] = True
     bodies = np.repeat(arm.tables.links["body"], 2)
@@ -93,7 +93,7 @@ def differences(function, x, step=1e-6):
 @pytest.mark.parametrize("seed", range(2))
 def test_gradients_match_finite_differences(tmp_path, seed):
     _, robot, scene = tree_with_spheres(tmp_path, seed)
-    arm, random = Planner(robot, scene, max_jerk=30)._arm, np.random.default_rng(seed)
+    arm, random = Planner(robot, scene, max_jerk=30).collision_model, np.random.default_rng(seed)
     poses = random.uniform(-1, 1, (10, count := len(robot.joints)))
     cost, gradient = arm.collision_cost(poses, 0.2)
     assert cost.min() > 0
@@ -121,7 +121,7 @@ def test_gradients_match_finite_differences(tmp_path, seed):
 
 def test_no_sphere_outruns_the_bound_that_sweeps_rely_on(tmp_path):
     _, robot, _ = tree_with_spheres(tmp_path, 1)
-    arm = Arm(robot)
+    arm = CollisionModel(robot)
     poses = np.random.default_rng(0).uniform(-3, 3, (200, len(robot.joints)))
     for nudge, lever in zip(1e-4 * np.eye(len(robot.joints)), arm.joints["lever"], strict=True):
         moved = np.linalg.norm(arm.centres(poses + nudge) - arm.centres(poses), axis=-1).max()
@@ -129,7 +129,7 @@ def test_no_sphere_outruns_the_bound_that_sweeps_rely_on(tmp_path):
 
 
 def test_a_sweep_finds_a_graze_between_two_free_poses(robot, urdf):
-    arm, ends = Arm(robot), np.array([LEFT, RIGHT])
+    arm, ends = CollisionModel(robot), np.array([LEFT, RIGHT])
     lowest = arm.centres(ends)[0, -1, 2] - 0.03
     for depth, hit in ((0.001, True), (-0.001, False)):
         sheet = {"sides_m": (1.0, 0.0005, 0.1), "pose": (0.7, 0.013, lowest + depth - 0.05)}

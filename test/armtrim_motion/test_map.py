@@ -99,7 +99,8 @@ def test_no_measured_point_reads_further_than_the_planner_allows_for(field_m):
         world.add_depth(depth, lens, pose := looking(EYE + random.uniform(-0.05, 0.05, 3)))
         points = checked(depth, lens, pose).points()
         assert (
-            world.distance(points[np.abs(points).max(axis=1) < 0.5]).max() < world._field().error_m
+            world.distance(points[np.abs(points).max(axis=1) < 0.5]).max()
+            < world.distance_field().error_m
         )
 
 
@@ -109,7 +110,7 @@ def test_a_rod_thinner_than_a_voxel_is_seen_and_a_lone_pixel_is_not():
     depth[60, 110] = 1.0
     world = DistanceMap(*CUBE, VOXEL_M)
     world.add_depth(depth, INTRINSICS, looking(EYE))
-    assert world.distance([0.01, 0.01, 0.1]) < world._field().error_m - 0.0045
+    assert world.distance([0.01, 0.01, 0.1]) < world.distance_field().error_m - 0.0045
     assert world.distance([0.2, -0.2, 0]) > 0.2
 
 
@@ -183,7 +184,7 @@ def test_at_the_shortest_half_life_a_camera_outlasts_the_oldest_map_that_is_plan
     for step in range(1, 11):  # for a second, only another camera is heard
         world.add_depth(np.zeros((120, 160)), INTRINSICS, looking(EYE), time_s=0.1 * step)
     points = checked(depth_of([BALL], looking(EYE)), INTRINSICS, looking(EYE)).points()
-    assert world.distance(points).max() < world._field().error_m
+    assert world.distance(points).max() < world.distance_field().error_m
 
 
 def test_the_latest_frame_never_fades():
@@ -293,7 +294,7 @@ def test_a_saved_map_is_the_same_and_a_damaged_one_is_refused(tmp_path):
 
 
 def test_a_field_on_the_wire_never_grows():
-    field = look(DistanceMap(*CUBE, VOXEL_M), [BALL])._field()
+    field = look(DistanceMap(*CUBE, VOXEL_M), [BALL]).distance_field()
     stamp, received = unpacked(content := field.packed(12.5))
     loss = np.minimum(field.values, 31.75 * VOXEL_M) - received.values
     assert (stamp, loss.min() > -1e-6, loss.max() < VOXEL_M / 3.99) == (12.5, True, True)

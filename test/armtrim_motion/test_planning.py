@@ -68,7 +68,7 @@ def test_compiling_takes_nothing_from_the_time_limit(robot, monkeypatch):
     planner, clock = Planner(robot), planner_module.wall.monotonic
     monkeypatch.setattr(planner_module, "minimise", SimpleNamespace(signatures=[]))
     monkeypatch.setattr(planner_module, "is_cached", lambda: False)
-    monkeypatch.setattr(planner, "_compile", lambda: [clock() for _ in range(6000)])
+    monkeypatch.setattr(planner, "compile", lambda: [clock() for _ in range(6000)])
     assert planner._deadline(10) == pytest.approx(40, abs=0.1)
 
 
@@ -173,7 +173,7 @@ def test_a_mimic_joint_keeps_to_its_own_limits(profile):
 def test_a_held_object_weighs(robot):
     brick = Held("brick", "tool0", np.array([[0, 0, 0, 0.01]]), frozenset(), 30.0)
     with pytest.raises(PlanningError, match="payload too heavy"):
-        Planner(robot, Scene(_held=(brick,))).plan(LEFT, RIGHT)
+        Planner(robot, Scene(held=(brick,))).plan(LEFT, RIGHT)
 
 
 def test_a_torque_limit_of_zero_is_unknown_and_the_planner_says_so(profile):

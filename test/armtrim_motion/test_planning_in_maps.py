@@ -64,7 +64,7 @@ def test_an_empty_or_hollow_map_or_a_scene_in_millimetres_does_not_pass_in_silen
 def test_the_nearest_approach_is_the_judges(robot, urdf):
     planner = Planner(robot, Scene().with_box("wall", **WALL), clearance_m=0.02)
     position = planner.plan(LEFT, RIGHT).position
-    _, gap_m, _, name = planner._arm.nearest(position, 0.1)
+    _, gap_m, _, name = planner.collision_model.nearest(position, 0.1)
     assert (gap_m, name) == (
         pytest.approx(Judge(urdf, boxes=[WALL]).clearance(position), abs=1e-4),
         "wall",
@@ -73,7 +73,9 @@ def test_the_nearest_approach_is_the_judges(robot, urdf):
 
 def test_the_kernels_read_the_field_as_the_map_does(robot, urdf):
     world, judge = mapped(robot, urdf, SEEN_WALL), Judge(urdf)
-    arm = Planner(robot, Scene().with_box("far", [0.1] * 3, (9, 0, 0)).with_map(world))._arm
+    arm = Planner(
+        robot, Scene().with_box("far", [0.1] * 3, (9, 0, 0)).with_map(world)
+    ).collision_model
     poses, step = np.linspace(LEFT, RIGHT, 23), 1e-6 * np.eye(6)[0]
     balls = [arm_as_balls(judge, pose)[1:] for pose in poses]
     gaps = [min(world.distance(it.centre) - it.radius for it in each) for each in balls]

@@ -98,7 +98,7 @@ def test_cached_spheres_are_those_of_the_same_shape_and_undamaged(tmp_path, monk
 
 def test_the_system_holds_the_gradient_of_its_cost(robot):
     body, random = (
-        WholeBody(robot, Scene().with_sphere("ball", 0.5, (0, 0, 0)), floating=True)._body,
+        WholeBody(robot, Scene().with_sphere("ball", 0.5, (0, 0, 0)), floating=True).body,
         np.random.default_rng(0),
     )
     points, goals = (
@@ -141,7 +141,7 @@ def test_hands_and_feet_are_placed_at_once(solver, judge):
 def test_a_solution_stays_near_and_the_impossible_is_nan(solver, judge):
     near = np.r_[1, 2, 3, 0, 0, 0.6, 0.8, np.zeros(31)]
     near[10] = 0.5  # the neck
-    assert solver._body.allowances[frozenset(("chest", "upper_1"))] > 0
+    assert solver.body.allowances[frozenset(("chest", "upper_1"))] > 0
     targets = dict(zip(TOOLS, judge.placements(near[None], TOOLS)[0], strict=True))
     np.testing.assert_allclose(solver.inverse_kinematics(targets, near=near), near, atol=1e-6)
     for palm in (targets["palm_-1"], np.array([9.0, 0, 0])):  # in the other hand, and out of reach
@@ -153,7 +153,7 @@ def test_a_solution_stays_near_and_the_impossible_is_nan(solver, judge):
 
 
 def test_a_hand_may_come_nearer_the_chest_than_spheres_allow(solver, judge):
-    body, poses = solver._body, np.zeros((4000, 37))
+    body, poses = solver.body, np.zeros((4000, 37))
     poses[:, 11:18] = np.random.default_rng(0).uniform(judge.lower, judge.upper, (4000, 31))[
         :, 5:12
     ]
@@ -267,7 +267,7 @@ def test_a_motion_wholly_inside_a_mesh_does_not_pass(tmp_path, monkeypatch):
 def test_what_a_hand_holds_gets_no_allowance(robot):
     """It has no mesh that could have the last word."""
     ball = Held("ball", "palm_1", np.array([[0, 0, -0.2, 0.03]]), frozenset())
-    body = WholeBody(robot, Scene(_held=(ball,)))._body
+    body = WholeBody(robot, Scene(held=(ball,))).body
     body.loosen(0.05)
     allowed_m = dict(zip(body.pairs, body._allowed_m, strict=True))
     assert allowed_m[frozenset(("chest", "ball"))] == 0 < allowed_m[frozenset(("chest", "palm_1"))]

@@ -166,6 +166,6 @@ def test_an_obstacle_that_appears_stops_the_motion_and_the_next_goal_goes_round(
     assert pair.sent == [True, False]
     assert pair.planner._report[1].startswith("motion stopped: path blocked")
     assert pair.ask() == "motion sent"
-    cloud = pair.mapper._cloud(pair.mapper._mapper.world._field())
+    cloud = pair.mapper._cloud(pair.mapper._mapper.world.distance_field())
     points = np.frombuffer(cloud.data, "<f4").reshape(-1, 3)
     assert np.abs(SEEN_WALL.distance(points)[points[:, 2] > 0.4]).min() < 0.02

@@ -8,7 +8,7 @@ from armtrim import load_robot
 from armtrim.model.rigid_body import RigidBody
 from armtrim.robot.robot import effort_scale, with_effort_in_nm
 from armtrim_sim.arm import SimulatedArms
-from armtrim_sim.parameters import plant_parameters_for, reference_figures
+from armtrim_sim.parameters import plant_parameters_for, reference_parameters
 
 
 def held_for(arms, command, duration_s):
@@ -22,7 +22,7 @@ def plain(ur5e):
     """No surprises in mass or torque, so that the URDF's gravity holds it."""
     ones = np.ones(6)
     exact = {"mass_ratio": ones, "torque_constant": ones, "ripple": 0 * ones, "payload_kg": 1e-9}
-    return replace(reference_figures(ur5e), **exact, torque_noise=0 * ones)
+    return replace(reference_parameters(ur5e), **exact, torque_noise=0 * ones)
 
 
 @pytest.fixture

@@ -7,14 +7,14 @@ import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import Loop
-from armtrim_sim.contact import Bench, ContactArm, Surface, wipe
+from armtrim_sim.contact import ContactArm, ContactTestbed, Surface, wipe
 from armtrim_sim.parameters import plant_parameters_for
 
 NEAR = Surface(gap_m=0.001)
 
 
 def test_it_presses_slides_lets_go_and_follows_again_without_a_bump(ur5e):
-    bench = Bench(loop := Loop(ur5e, "ur5e"), arm := ContactArm(ur5e, NEAR))
+    bench = ContactTestbed(loop := Loop(ur5e, "ur5e"), arm := ContactArm(ur5e, NEAR))
     bench.press(10.0)
     depth_m = -arm._data.contact[0].dist
     assert arm.contact_force[2] / depth_m == pytest.approx(NEAR.stiffness_n_m, rel=0.1)
@@ -31,11 +31,11 @@ def test_it_presses_slides_lets_go_and_follows_again_without_a_bump(ur5e):
     end = np.flatnonzero(trace.state != "off")[-1]
     assert np.abs(np.diff(trace.command[end - 1 : end + 4], axis=0)).max() < 0.2
     assert_allclose(trace.tip[-1], trace.tip[end], atol=1e-4)
-    assert loop._controller.mode.value == "following"
+    assert loop.controller.mode.value == "following"
 
 
 def test_a_push_meets_the_stiffness_that_was_asked_for(ur5e):
-    bench = Bench(loop := Loop(ur5e, "ur5e"), arm := ContactArm(ur5e, Surface(gap_m=0.2)))
+    bench = ContactTestbed(loop := Loop(ur5e, "ur5e"), arm := ContactArm(ur5e, Surface(gap_m=0.2)))
     bench.run(0.1)
     loop.force.start([1000, 2000, np.inf, np.inf, np.inf, np.inf])
     bench.run(0.35)
@@ -48,7 +48,7 @@ def test_a_push_meets_the_stiffness_that_was_asked_for(ur5e):
 
 
 def test_the_joint_torques_alone_hold_a_force_while_it_slides(ur5e):
-    bench = Bench(Loop(ur5e, "ur5e"), ContactArm(ur5e, NEAR))
+    bench = ContactTestbed(Loop(ur5e, "ur5e"), ContactArm(ur5e, NEAR))
     bench.sensor_on = False
     bench.run(0.1)
     bench.loop.force.start(sensorless=True)
@@ -61,7 +61,9 @@ def test_the_joint_torques_alone_hold_a_force_while_it_slides(ur5e):
 
 def test_without_a_sensor_weight_that_the_model_lacks_moves_no_spring(ur5e):
     heavy = replace(figures := plant_parameters_for(ur5e), payload_kg=figures.payload_kg + 4.0)
-    bench = Bench(loop := Loop(ur5e, "ur5e"), arm := ContactArm(ur5e, Surface(gap_m=0.2), heavy))
+    bench = ContactTestbed(
+        loop := Loop(ur5e, "ur5e"), arm := ContactArm(ur5e, Surface(gap_m=0.2), heavy)
+    )
     bench.run(0.5)
     loop.force.start([500, 500, 500, np.inf, np.inf, np.inf], sensorless=True)
     start = arm.tip

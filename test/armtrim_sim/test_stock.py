@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import InputError
-from armtrim.control.streaming import Stream
+from armtrim.control.streaming import ShortTrajectory
 from armtrim.robot.profile import Gains
 from armtrim_sim.controllers import ForwardController, TrajectoryController
 
@@ -13,7 +13,7 @@ ZERO, GAINS = np.zeros(2), Gains(kp=(100, 100), kd=(0, 0), ki=(0, 0))
 
 
 def trajectory(times, final_velocity=0.0, effort=5.0):
-    return Stream(
+    return ShortTrajectory(
         np.array(times),
         np.full((2, 2), 0.1),
         np.c_[[0, final_velocity], [0, 0]],

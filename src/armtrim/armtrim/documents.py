@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from armtrim.errors import InputError, later_format, located
+from armtrim.errors import InputError, error_at, later_format
 from armtrim.files import read_text
 
 MAX_DEPTH = 40  # the C parser has no limit of its own, and would overflow its stack
@@ -42,7 +42,7 @@ def nodes_of(path: Path, text: str, max_values: int = MAX_VALUES) -> yaml.Node |
     except yaml.YAMLError as error:
         raise _invalid(path, error, text) from None
     if len(documents) > 1:
-        raise located(path, None, f"should hold one YAML document; it has {len(documents)}")
+        raise error_at(path, None, f"should hold one YAML document; it has {len(documents)}")
     return documents[0] if documents else None
 
 
@@ -69,10 +69,10 @@ def _require_bounded(path: Path, text: str, max_values: int) -> None:
             count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         line = event.start_mark.line + 1 if event.start_mark else None
         if len(unclosed) > MAX_DEPTH:
-            raise located(path, line, f"is nested more than {MAX_DEPTH} deep")
+            raise error_at(path, line, f"is nested more than {MAX_DEPTH} deep")
         if count > max_values:
             cause = f"has more than the limit of {max_values} values, with its aliases written out"
-            raise located(path, line, cause)
+            raise error_at(path, line, cause)
 
 
 def _refuse_repeated_keys(path: Path, document: yaml.Node) -> None:
@@ -86,9 +86,9 @@ def _refuse_repeated_keys(path: Path, document: yaml.Node) -> None:
             for key, value in node.value:
                 line = key.start_mark.line + 1
                 if not isinstance(key, yaml.ScalarNode):
-                    raise located(path, line, "a key must be a plain name")
+                    raise error_at(path, line, "a key must be a plain name")
                 if key.value in seen:
-                    raise located(path, line, f"key '{key.value:.60}' appears twice")
+                    raise error_at(path, line, f"key '{key.value:.60}' appears twice")
                 seen.add(key.value)
                 nodes.append(value)
 
@@ -98,7 +98,7 @@ def _invalid(path: Path, error: Exception, text: str = "") -> InputError:
     cause = str(getattr(error, "problem", error)).partition("\n")[0]
     if mark and "cannot start any token" in cause:
         cause = f"{text[mark.index : mark.index + 1]!r} cannot stand here"  # such as a tab
-    return located(path, mark and mark.line + 1, f"is not valid YAML: {cause:.200}")
+    return error_at(path, mark and mark.line + 1, f"is not valid YAML: {cause:.200}")
 
 
 # MERGED: JSON documents, checked against a schema and refused with the place and the cause.
@@ -114,12 +114,12 @@ def parse_object(content: bytes | str, source: object) -> dict:
     try:
         document = json.loads(content)
     except RecursionError:
-        raise located(source, None, "is not valid JSON: it is nested too deeply") from None
+        raise error_at(source, None, "is not valid JSON: it is nested too deeply") from None
     except ValueError as error:
         cause = f"is not valid JSON: {getattr(error, 'msg', error)}"
-        raise located(source, getattr(error, "lineno", None), cause) from None
+        raise error_at(source, getattr(error, "lineno", None), cause) from None
     if not isinstance(document, dict):
-        raise located(source, None, "should hold one JSON object")
+        raise error_at(source, None, "should hold one JSON object")
     return document
 
 
@@ -133,7 +133,7 @@ def parse_versioned(schema: type[Schema], content: bytes, source: object) -> Sch
     if cause := later_format(document):
         raise LaterFormatError(f"{source}: {cause}")
     if document.get("format") != 1:
-        raise located(source, None, "should state 'format': 1")
+        raise error_at(source, None, "should state 'format': 1")
     return validated(schema, document, source)
 
 
@@ -141,7 +141,7 @@ def validated(schema: type[Schema], document: dict, source: object) -> Schema:
     try:
         return schema.model_validate(document)
     except ValidationError as error:
-        raise located(source, None, first_problem(error)) from None
+        raise error_at(source, None, first_problem(error)) from None
 
 
 def first_problem(error: ValidationError) -> str:

@@ -20,7 +20,7 @@ class InputError(ArmtrimError, ValueError):
     exit_status = 2
 
 
-def located(source: object, line: int | None, cause: str) -> InputError:
+def error_at(source: object, line: int | None, cause: str) -> InputError:
     return InputError(f"{source}:{line}: {cause}" if line else f"{source}: {cause}")
 
 

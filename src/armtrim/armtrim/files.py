@@ -15,7 +15,7 @@ from typing import TextIO
 
 import numpy as np
 
-from armtrim.errors import ArmtrimError, InputError, located
+from armtrim.errors import ArmtrimError, InputError, error_at
 
 MEGABYTE = 1 << 20
 _NEVER_A_RESULT = (".urdf", ".xacro", ".yaml", ".yml", ".mcap", ".db3", ".bag", ".active", ".zstd")
@@ -54,28 +54,28 @@ def open_text(path: Path, limit: int) -> Iterator[TextIO]:
 
 
 def too_large(source: object, limit: int) -> InputError:
-    return located(source, None, f"is larger than the limit of {limit // MEGABYTE} MB")
+    return error_at(source, None, f"is larger than the limit of {limit // MEGABYTE} MB")
 
 
 @contextlib.contextmanager
 def _opened(path: Path, limit: int) -> Iterator["io.BufferedReader[io.FileIO]"]:
     if "\0" in str(path):
-        raise located(repr(str(path)), None, "is not a valid file name")
+        raise error_at(repr(str(path)), None, "is not a valid file name")
     try:
         if path.is_dir():
-            raise located(path, None, "is a folder, not a file")
+            raise error_at(path, None, "is a folder, not a file")
         if path.stat().st_size > limit:
             raise too_large(path, limit)
         with io.BufferedReader(io.FileIO(path), 1 << 16) as file:
             yield file
     except OSError as error:
-        raise located(path, None, f"cannot be read: {error.strerror}") from None
+        raise error_at(path, None, f"cannot be read: {error.strerror}") from None
 
 
 def _encoding(path: Path, start: bytes) -> str:
     encoding = json.detect_encoding(start)
     if "\0" in start[:64].decode(encoding, errors="replace"):
-        raise located(path, None, "is not a text file")
+        raise error_at(path, None, "is not a text file")
     return encoding
 
 
@@ -83,14 +83,14 @@ def require_output(out: Path, *inputs: Path) -> None:
     """A result may replace an earlier one, but no input, description, profile, map or bag."""
     require_not_input(out, *inputs)
     if out.suffix.lower() in _NEVER_A_RESULT and out.exists():
-        raise located(out, None, "exists, and is no earlier result; name another file to write")
+        raise error_at(out, None, "exists, and is no earlier result; name another file to write")
 
 
 def require_not_input(out: Path, *inputs: Path) -> None:
     if out.is_dir():
-        raise located(out, None, "is a folder; name a file to write")
+        raise error_at(out, None, "is a folder; name a file to write")
     if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
-        raise located(out, None, "is also an input; name another file to write")
+        raise error_at(out, None, "is also an input; name another file to write")
 
 
 def scratch_beside(path: Path) -> Path:
@@ -103,7 +103,7 @@ def write_atomically(path: Path, content: bytes | str) -> None:
     data = content.encode() if isinstance(content, str) else content
     try:
         if path.is_dir():
-            raise located(path, None, "is a folder, not a file")
+            raise error_at(path, None, "is a folder, not a file")
         if path.exists() and not path.is_file():
             path.write_bytes(data)  # a rename would replace the pipe or the device itself
         else:

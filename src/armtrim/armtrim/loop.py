@@ -11,7 +11,7 @@ from armtrim.arrays import Array
 from armtrim.control.controller import Controller, Mode
 from armtrim.control.feedforward import DynamicsStage, PolicyStage
 from armtrim.control.stop import POSITION, VELOCITY
-from armtrim.distillation.in_process import Learning
+from armtrim.distillation.in_process import OnlineLearning
 from armtrim.errors import ArmtrimError, InputError
 from armtrim.estimation.blocks import Sample, source_for
 from armtrim.estimation.collision import COLLISION
@@ -41,37 +41,37 @@ class Loop:
     """
 
     def __init__(
-        self, robot: Robot, model: str | os.PathLike[str] | None = None, *, adapt: bool = False
+        self,
+        robot: Robot,
+        model: str | os.PathLike[str] | Version | None = None,
+        *,
+        adapt: bool = False,
     ) -> None:
         require_robot(robot)
-        self._start(robot, load_version(robot, model), adapt)
-
-    @classmethod
-    def _of(cls, robot: Robot, version: Version, *, adapt: bool = False) -> "Loop":
-        loop = cls.__new__(cls)
-        loop._start(robot, version, adapt)
-        return loop
+        self._start(
+            robot, model if isinstance(model, Version) else load_version(robot, model), adapt
+        )
 
     def _start(self, robot: Robot, version: Version, adapt: bool) -> None:
         self._stops_at_contact = drive_of(robot).safety.on_collision == "hold"
-        self._learning: Learning | None = None
+        self.learning: OnlineLearning | None = None
         if adapt or self._stops_at_contact:
-            self._learning = Learning(
+            self.learning = OnlineLearning(
                 robot, version, "recorded", source_for(robot, commanding=True)
             )
-            self._learning.estimator.adapt = self._learning.trainer.adapt = adapt
+            self.learning.estimator.adapt = self.learning.trainer.adapt = adapt
         self._robot, version = robot, as_commanded(version, robot)
         self._reference = ReferenceGenerator(robot)
         self._dynamics, self._policy = DynamicsStage(robot, version), PolicyStage(robot, version)
-        self._controller = Controller(robot, version)
-        self._controller.follow_from_first_state()
+        self.controller = Controller(robot, version)
+        self.controller.follow_from_first_state()
         self._estimate: Physics | None = None
         self._requested: Motion | None = None
 
     @property
     def fault(self) -> str | None:
         """Why the loop stopped following, or None. A fault latches: the loop holds from then on."""
-        return self._controller.fault
+        return self.controller.fault
 
     @property
     def notices(self) -> list[str]:
@@ -79,9 +79,9 @@ class Loop:
 
         They are for people to read. Empty without `adapt` or `safety.on_collision: hold`.
         """
-        if self._learning is None:
+        if self.learning is None:
             return []
-        estimator = self._learning.estimator
+        estimator = self.learning.estimator
         events = [f"{event.start_s:.1f} s: {event.text}" for event in estimator.events.latest]
         return events + estimator.warnings
 
@@ -92,7 +92,7 @@ class Loop:
         Raises:
             InputError: If the profile has no `force`, or its command path cannot do it.
         """
-        return ForceControl(self._robot, self._controller)
+        return ForceControl(self._robot, self.controller)
 
     def follow(
         self,
@@ -119,7 +119,7 @@ class Loop:
                 present reference then stays.
             ArmtrimError: During a force task.
         """
-        if self._controller.task:
+        if self.controller.task:
             raise ArmtrimError("a force task is running: steer it with force.aim, or stop it")
         arrays = [_floats(values) for values in (times, positions, velocities, accelerations)]
         points = validated(
@@ -148,14 +148,14 @@ class Loop:
             InputError: On an arm that takes positions, until one state has had a valid position.
         """
         position, velocity = self._per_joint(position), self._per_joint(velocity)
-        if cue := self._controller.cue(time, position):
+        if cue := self.controller.cue(time, position):
             self._issue(cue)
         if self._requested is not None and self._reference.started and math.isfinite(time):
             self._take_request(time, self._requested)
-        command = self._controller.step(time, position, velocity)
-        if self._learning and self._controller.mode is Mode.FOLLOWING:
+        command = self.controller.step(time, position, velocity)
+        if self.learning and self.controller.mode is Mode.FOLLOWING:
             sample = Sample(time, position, self._per_joint(effort), command, velocity)
-            self._learn(self._learning, sample)
+            self._learn(self.learning, sample)
         return command.copy()
 
     def _per_joint(self, values: ArrayLike | None) -> Array:
@@ -169,33 +169,33 @@ class Loop:
     def _issue(self, cue: WindowRequest) -> None:
         for window in self._reference.answer(cue):
             model = self._dynamics.process(window)
-            self._controller.inputs.add_reference(window)
-            self._controller.inputs.add_model(model)
-            self._controller.inputs.add_residual(model.motion.time, self._policy.process(model))
+            self.controller.inputs.add_reference(window)
+            self.controller.inputs.add_model(model)
+            self.controller.inputs.add_residual(model.motion.time, self._policy.process(model))
 
     def _take_request(self, time: float, knots: Motion) -> None:
         self._requested = None
-        if self._controller.mode is Mode.FOLLOWING:
+        if self.controller.mode is Mode.FOLLOWING:
             try:
                 self._reference.replace(knots, time)
             except InputError as error:
-                self._controller.hold(f"on the way to the first point, {error}")
+                self.controller.hold(f"on the way to the first point, {error}")
             else:
                 self._issue(WindowRequest(time, None))
 
-    def _learn(self, learning: Learning, sample: Sample) -> None:
+    def _learn(self, learning: OnlineLearning, sample: Sample) -> None:
         estimate, result = learning.observe(sample)
         if estimate and estimate[1] is not self._estimate:
             self._estimate, physics = estimate[1], commanded(estimate[1], self._robot)
-            for schedule in (self._dynamics.estimates, self._controller.estimated.estimates):
+            for schedule in (self._dynamics.estimates, self.controller.estimated.estimates):
                 schedule.put(estimate[0], physics)
-        setpoint = self._controller.setpoint
+        setpoint = self.controller.setpoint
         assert setpoint is not None
         effective_s = learning.supervise(sample, setpoint[POSITION], setpoint[VELOCITY], result)
         if effective_s is not None:
             self._policy.policies.put(effective_s, learning.version.policy)
         if self._stops_at_contact and learning.estimator.contact.touching:
-            self._controller.abandon(COLLISION, blocked=True)
+            self.controller.abandon(COLLISION, blocked=True)
 
 
 def _floats(values: ArrayLike) -> Array:

@@ -59,18 +59,18 @@ class _Trial:
         self, adapt: bool, payload_kg: float | None = None, told_of_wear: bool = False
     ) -> None:
         from armtrim_sim.arm import SimulatedArms
-        from armtrim_sim.parameters import reference_figures
+        from armtrim_sim.parameters import reference_parameters
         from armtrim_sim.rollout import Rollout
 
         self.robot = robot = load_robot("ur5e_reference")
-        new = reference_figures(robot)
+        new = reference_parameters(robot)
         self.new = new if payload_kg is None else replace(new, payload_kg=payload_kg)
         version = load_version(robot, "ur5e")
         if told_of_wear:
             terms, worn = version.physics.actuators.coefficients, new.worn()
             terms[:, FRICTION] *= np.reshape(worn.coulomb / new.coulomb, (-1, 1))
             terms[:, BACKLASH] *= worn.backlash_rad / new.backlash_rad
-        self.loop, self.arm = Loop._of(robot, version, adapt=adapt), SimulatedArms(robot, self.new)
+        self.loop, self.arm = Loop(robot, version, adapt=adapt), SimulatedArms(robot, self.new)
         self.rollout = Rollout(robot, self.loop, self.arm)
         self._random = np.random.default_rng([0, 6])
         self.motion: Trajectory = random_trajectory(robot, np.random.default_rng([0, 5]), SCORED_S)
@@ -146,9 +146,9 @@ def many_rounds() -> dict:
     from armtrim_sim.rollout import chatter
 
     trial, slowest_s, passed = _Trial(True), 0.0, 0
-    learning = trial.loop._learning
+    learning = trial.loop.learning
     assert learning is not None
-    learning._probation.rolled_back(np.inf)  # so the loop promotes nothing by itself
+    learning.canary.rolled_back(np.inf)  # so the loop promotes nothing by itself
     trial.practise(20.0)
     first = trial.rollout.run(trial.motion)
     for _ in range(ROUNDS):

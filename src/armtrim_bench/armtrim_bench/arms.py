@@ -52,9 +52,9 @@ def errors_rad(name: str, durations_s: tuple[float, ...] = DURATIONS_S) -> dict[
     version = new_version(robot, physics, "simulated", "bench")
     runs = {
         "stock": stock,
-        "identified": Rollout(robot, Loop._of(robot, version), SimulatedArms(robot)),
+        "identified": Rollout(robot, Loop(robot, version), SimulatedArms(robot)),
     }
     if takes_torque:
-        runs["adapted"] = Rollout(robot, Loop._of(robot, version, adapt=True), SimulatedArms(robot))
+        runs["adapted"] = Rollout(robot, Loop(robot, version, adapt=True), SimulatedArms(robot))
         runs["adapted"].run(practice)
     return {key: float(tracking_error(rollout.run(scored))) for key, rollout in runs.items()}

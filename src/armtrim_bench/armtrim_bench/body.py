@@ -129,7 +129,7 @@ class Trial:
         skeleton = Skeleton(self._robot)
         goals = goals_for(skeleton, read_clip(clip), *read_mapping(None))
         started = time.process_time()
-        motion = retarget(self._solver._body, skeleton, goals)
+        motion = retarget(self._solver.body, skeleton, goals)
         ours, ours_s, model = motion.position, time.process_time() - started, self._judge.model
         for name, mark in goals.marks.items():
             link = model.frames[row := model.getFrameId(mark.link, pin.BODY)]

@@ -127,15 +127,15 @@ def cost(cells: tuple[int, int, int]) -> dict[str, Any]:
     scene = build(keys.model_copy(update={"body": body}), source)
     note(f"A Hessian with {6 * np.prod(cells)} elements ...")
     x = torch.zeros(len(scene.segments), dtype=torch.float64)
-    problem = Problem(scene, scene._start, x, [(goal, goal.target) for goal in scene._goals])
+    problem = Problem(scene, scene.start, x, [(goal, goal.target) for goal in scene.goals])
     loss = partial(problem.loss, order=2)
-    tension = scene._muscles.tension(x.tanh() + 0.1)
+    tension = scene.muscles.tension(x.tanh() + 0.1)
     ways = {
         "batched": lambda: hessian(loss, x),
         "singly": lambda: hessian(loss, x, batch=1),
         "double_autograd": lambda: torch.autograd.functional.hessian(loss, x),
     }
-    result: dict[str, Any] = {"elements": len(scene._world.body.volumes)}
+    result: dict[str, Any] = {"elements": len(scene.world.body.volumes)}
     result["step_s"] = _best_s(lambda: problem.step.solve(tension))
     return result | {
         k: {"wall_s": _best_s(way), "bytes": _peak_bytes(way)} for k, way in ways.items()

@@ -51,7 +51,7 @@ def measure() -> dict:
             planner.scene = read_scene(problem.scene, suite.robot)
             limits = suite.robot.limits
             drawn = random.uniform(limits.lower, limits.upper, (20 * POSES, len(limits.lower)))
-            free = drawn[planner._arm.clearance(drawn) > 0][:POSES]
+            free = drawn[planner.collision_model.clearance(drawn) > 0][:POSES]
             poses = np.array([_pose(suite, q).homogeneous for q in free])
             for name, (count, solve) in solvers.items():
                 solve(poses[:1])  # to warm up
@@ -113,7 +113,7 @@ def _pink(suite: Suite, planner: Planner, pose: Array, random: np.random.Generat
             step = pink.solve_ik(state, [task], 1.0, "daqp", damping=1e-8, limits=limits)
             state.update(np.clip(state.q + step, lower, upper))
             if _arrived(state.get_transform_frame_to_world(suite.tool).actInv(target)):
-                if planner._arm.clearance(state.q[None], 0.0)[0] >= 0:
+                if planner.collision_model.clearance(state.q[None], 0.0)[0] >= 0:
                     return state.q
                 break
     return np.full(len(lower), np.nan)

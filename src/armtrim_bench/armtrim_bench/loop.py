@@ -94,7 +94,7 @@ def _step_cost_us() -> tuple[float, float]:
     data, zero, session = (
         model.createData(),
         np.zeros(model.nv),
-        load_version(robot, MODEL).policy._session,
+        load_version(robot, MODEL).policy.session,
     )
     inputs = {"observation": np.ones((1, width("feedforward", model.nv)), np.float32)}
     bare_calls = (

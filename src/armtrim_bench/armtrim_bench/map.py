@@ -13,7 +13,7 @@ from armtrim_bench.support.needs import data_path, missing
 from armtrim_bench.support.open3d_scipy import Rival
 from armtrim_cli.console import note
 from armtrim_motion import DistanceMap
-from armtrim_motion.mapping.datasets import folder_shots
+from armtrim_motion.mapping.datasets import folder_frames
 from armtrim_motion.mapping.tsdf import checked
 
 VOXEL_M, FINE_M, NEAR_M, RECALLED_M = 0.02, 0.005, 2.5, 0.05
@@ -34,7 +34,7 @@ until it is gone from the field."""
 
 
 def measure() -> dict:
-    shots = [shot for _, shot in folder_shots(data_path("depth"), 1, 1e-3, [])]
+    shots = [shot for _, shot in folder_frames(data_path("depth"), 1, 1e-3, [])]
     frames = [(np.float32(it.depth_m), it.intrinsics, it.camera_to_world) for it in shots]
     cameras = np.array([pose[:3, 3] for *_, pose in frames])
     points = np.concatenate([cameras, *(checked(*frame).points(8) for frame in frames)])
@@ -68,7 +68,7 @@ def measure() -> dict:
         "ratios": {name: float(value) for name, value in ratios.items()},
         "method": METHOD + omission,
         "seconds": times,
-        "cells": world._grid.cells.tolist(),
+        "cells": world.grid.cells.tolist(),
         "fine_megabytes": {"armtrim": fine.nbytes / 1e6, "dense": dense_bytes / 1e6},
         "path_clearance_m": float(world.distance(cameras).min()),
     }
@@ -88,10 +88,10 @@ def _race(world: DistanceMap, rival: Rival | None, frames: list[tuple]) -> tuple
         world.add_depth(*frame)
         if rival:
             rival.add_depth(*frame)
-    world._field()  # compiles
+    world.distance_field()  # compiles
     theirs = None
     for frame in frames[-TIMED:]:
-        ours = timed("armtrim", partial(world.add_depth, *frame), world._field)
+        ours = timed("armtrim", partial(world.add_depth, *frame), world.distance_field)
         if rival:
             theirs = timed("open3d_scipy", partial(rival.add_depth, *frame), rival.field)
         else:

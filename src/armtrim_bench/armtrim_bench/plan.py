@@ -70,14 +70,14 @@ def _trials(suite: Suite, scratch: Path, each: int, with_rival: bool) -> dict[st
     planners = {OURS: suite.planner()}
     if suite.payload_kg:
         planners[CARELESS] = suite.planner()
-        planners[CARELESS]._arm.joints["max_torque"] = np.inf
+        planners[CARELESS].collision_model.joints["max_torque"] = np.inf
     methods: dict[str, Method] = {k: functools.partial(_ours, p) for k, p in planners.items()}
     if with_rival:
         from armtrim_bench.support.ompl_toppra import PADDING_M, Pipeline
 
         planners[RIVAL] = suite.planner(clearance_m=PADDING_M)
-        exact = planners.setdefault("exact", suite.planner())._arm
-        rival = Pipeline(exact, planners[RIVAL]._arm, suite.checked_arm.model)
+        exact = planners.setdefault("exact", suite.planner()).collision_model
+        rival = Pipeline(exact, planners[RIVAL].collision_model, suite.checked_arm.model)
         methods[RIVAL] = functools.partial(rival.plan, limit_s=TIME_LIMIT_S)
     trials: dict[str, list[Trial]] = {name: [] for name in methods}
     for problem in suite.problems(scratch, each):

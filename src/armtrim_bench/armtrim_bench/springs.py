@@ -75,7 +75,7 @@ def _rollout(robot: Robot, physics: Physics | None) -> Any:
     from armtrim_sim.parameters import plant_parameters_for, with_elastic_joints
     from armtrim_sim.rollout import Rollout
 
-    loop = Loop._of(robot, new_version(robot, physics, "simulated", "bench")) if physics else None
+    loop = Loop(robot, new_version(robot, physics, "simulated", "bench")) if physics else None
     return Rollout(
         robot, loop, SimulatedArms(robot, with_elastic_joints(plant_parameters_for(robot), robot))
     )

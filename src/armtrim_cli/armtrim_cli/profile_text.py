@@ -9,7 +9,7 @@ import numpy as np
 import yaml
 
 from armtrim.documents import content_of, nodes_of
-from armtrim.errors import InputError, located
+from armtrim.errors import InputError, error_at
 from armtrim.files import expand_home, read_text
 from armtrim.robot.profile import Gains
 from armtrim.robot.profile_file import MAX_PROFILE_BYTES
@@ -22,7 +22,7 @@ def with_gains(source: Path, out: Path, gains: Gains, remark: str) -> str:
     text = read_text(source, MAX_PROFILE_BYTES)
     if (lost := text.find("\N{REPLACEMENT CHARACTER}")) >= 0:
         cause = "has a character that a copy would lose; save the file as UTF-8"
-        raise located(source, text.count("\n", 0, lost) + 1, cause)
+        raise error_at(source, text.count("\n", 0, lost) + 1, cause)
     document = nodes_of(source, text)
     assert isinstance(document, yaml.MappingNode)
     expected = _content(source, text)
@@ -49,7 +49,7 @@ def with_gains(source: Path, out: Path, gains: Gains, remark: str) -> str:
         intact = False
     if not intact:
         cause = "'gains' or 'urdf' cannot be edited in place; write them without YAML anchors"
-        raise located(source, None, cause)
+        raise error_at(source, None, cause)
     return text
 
 

@@ -87,7 +87,7 @@ class SoftLimits:
         require_positive("softness_rad", self.softness_rad)
 
     def _torque(self, dynamics: Dynamics, q: Tensor, v: Tensor) -> Tensor:
-        tree, (lower, upper) = dynamics._tree, _bounds(dynamics, q)
+        tree, (lower, upper) = dynamics.tree, _bounds(dynamics, q)
         names = ("stiffness", "dissipation_s_rad")
         stiffness, dissipation = (_setting(self, name, q, len(lower)) for name in names)
         position, rate = q[:, tree.base_nq :], dissipation * v[:, tree.base_nv :]
@@ -108,7 +108,7 @@ class HardLimits:
     def _correction(self, dynamics: Dynamics, q: Tensor, parameters: Parameters | None) -> Tensor:
         """The displacement M^-1 p, (batch, nv), that brings q within its limits. Each p pushes
         away from a stop, and only where its joint ends on that stop."""
-        tree, (lower, upper) = dynamics._tree, _bounds(dynamics, q)
+        tree, (lower, upper) = dynamics.tree, _bounds(dynamics, q)
         position, moved = q[:, tree.base_nq :], q.new_zeros(len(q), tree.nv)
         pushes: dict[int, Tensor] = {}
         response = None

@@ -58,13 +58,13 @@ class Dynamics:
             raise InputError(f"unknown backend {backend!r}; {hint}")
         if (count := len(robot.bodies)) > MAX_BODIES:
             raise InputError(f"{robot.name} has {count} moving joints; the limit is {MAX_BODIES}")
-        self._robot, self._tree = robot, Tree.of(robot, floating)
-        self.nq, self.nv = self._tree.nq, self._tree.nv
-        self.links, self.bodies = tuple(self._tree.links), self._tree.rows
+        self._robot, self.tree = robot, Tree.of(robot, floating)
+        self.nq, self.nv = self.tree.nq, self.tree.nv
+        self.links, self.bodies = tuple(self.tree.links), self.tree.rows
         with torch.inference_mode(False):  # or its constants could never be saved for backward
-            self._plain = Plain(self._tree)
+            self._plain = Plain(self.tree)
         compiles = backend == "auto" and count <= MAX_COMPILED_BODIES
-        self._compiled = Compiled(self._tree, self._plain) if compiles else None
+        self._compiled = Compiled(self.tree, self._plain) if compiles else None
         self._examined: set[torch.dtype] = set()
 
     def pose(self, q: Tensor, link: str | Sequence[str]) -> Tensor:
@@ -130,7 +130,7 @@ class Dynamics:
 
     def parameters(self, model: str | os.PathLike[str] | None = None) -> Parameters:
         """The description's, or the active version's in a model folder, in float64."""
-        return sources.stored(self._robot, self._tree, model)
+        return sources.stored(self._robot, self.tree, model)
 
     def with_payload(
         self, link: str, mass: Tensor | float, parameters: Parameters | None = None, *,
@@ -138,7 +138,7 @@ class Dynamics:
     ) -> Parameters:  # fmt: skip
         """`parameters`, or the description's, with a load fixed to a link. `centre` and `inertia`,
         (3, 3) about the centre, are in the link's frame. They and `mass` may have a batch axis."""
-        return sources.with_payload(self._tree, given(parameters), link, mass, centre, inertia)
+        return sources.with_payload(self.tree, given(parameters), link, mass, centre, inertia)
 
     def _run(self, name: str, *tensors: Tensor | None, **options: Any) -> Tensor:
         if self._compiled is not None and can_run(tensors):
@@ -157,13 +157,13 @@ class Dynamics:
         names: Any = link if several else [link]
         if not names:
             raise InputError("name at least one link")
-        result = self._run(name, q, links=tuple(self._tree.link(x).name for x in names))
+        result = self._run(name, q, links=tuple(self.tree.link(x).name for x in names))
         return result if several else result[:, 0]
 
     def _masses(self, q: Tensor, parameters: Parameters | None) -> list[Tensor | None]:
         if parameters is None:
             return [None, None]
-        shapes = {"inertias": (len(self.bodies), 10), "rotor_inertia": (len(self._tree.joints),)}
+        shapes = {"inertias": (len(self.bodies), 10), "rotor_inertia": (len(self.tree.joints),)}
         values = ((name, getattr(given(parameters), name)) for name in shapes)
         return [None if x is None else shared_or_batched(k, x, q, *shapes[k]) for k, x in values]
 
@@ -171,7 +171,7 @@ class Dynamics:
         self, q: Tensor, v: Tensor, parameters: Parameters | None, forces: Forces | None
     ) -> list[Tensor]:
         """What the joints must overcome besides inertia and weight."""
-        loads = [] if parameters is None else friction(self._tree, v, parameters)
+        loads = [] if parameters is None else friction(self.tree, v, parameters)
         if not isinstance(forces, Mapping | None):
             raise InputError("forces should map the names of links to wrenches")
         if forces:
@@ -193,7 +193,7 @@ class Dynamics:
         sample: Any = [x if x is None or len(x) == 1 else x[row, None] for x in (q, *masses)]
         with _own_precision(q):
             mass = self._plain.mass_matrix(*sample)
-        if problem := conditioning_problem(self._tree, mass):
+        if problem := conditioning_problem(self.tree, mass):
             if bad:
                 raise ArmtrimError(f"in sample {row}, {problem}")
             warnings.warn(problem, RuntimeWarning, stacklevel=3)

@@ -64,7 +64,7 @@ def rollout(
     if not isinstance(limits, SoftLimits | HardLimits | None):
         raise InputError(f"limits should be SoftLimits or HardLimits, not {limits!r:.60}")
     control, count = _controller(torque, steps, memory, q, dynamics.nv)
-    tree, rate = dynamics._tree, partial(position_rate, dynamics._tree)
+    tree, rate = dynamics.tree, partial(position_rate, dynamics.tree)
     springs = [x for x in (ground, limits) if isinstance(x, Ground | SoftLimits)]
 
     def acceleration(tau: Tensor, q: Tensor, v: Tensor) -> Tensor:

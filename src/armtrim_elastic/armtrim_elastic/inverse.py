@@ -55,11 +55,11 @@ class Problem:
         self, scene: Scene, state: State, drives: Tensor, aims: list[tuple[Goal, Array]]
     ) -> None:
         self._scene, self._state, self.drives, self._aims = scene, state, drives, aims
-        tension = scene._muscles.tension(drives.tanh())
-        self.step = Step(scene._world, state)
+        tension = scene.muscles.tension(drives.tanh())
+        self.step = Step(scene.world, state)
         self._guess = self.step.solve(tension)
         if state.time_s == 0:  # there is no earlier step for friction to lag behind
-            self.step = Step(scene._world, state, pressed=self._guess)
+            self.step = Step(scene.world, state, pressed=self._guess)
             self._guess = self.step.solve(tension, self._guess)
         self._solved = {drives.numpy().tobytes(): self._guess}
         self._linearised: tuple[Array, Solution] | None = None
@@ -71,14 +71,14 @@ class Problem:
     def start(self) -> Tensor:
         """The best of the last frame's drives, and of those slid either way along their fibres.
         While a body sticks, no derivative shows what a slip would gain."""
-        muscles, last = self._scene._muscles, self.drives
+        muscles, last = self._scene.muscles, self.drives
         slid = (last.lerp(muscles.passed_on(last, places), SLIDE) for places in (-1, 1))
         return min((last, *slid), key=lambda drives: float(self.loss(drives)))
 
     def positions(self, drives: Tensor) -> Array:
         """Solves start from where the last derivative was taken, so trials keep to a branch."""
         if (key := drives.detach().numpy().tobytes()) not in self._solved:
-            tension = self._scene._muscles.tension(drives.detach().tanh())
+            tension = self._scene.muscles.tension(drives.detach().tanh())
             self._solved[key] = self.step.solve(tension, self._guess)
         return self._solved[key]
 
@@ -90,9 +90,9 @@ class Problem:
             solved = self.positions(drives)
         except NotConverged:
             return torch.tensor(math.inf, dtype=drives.dtype)
-        x, activations, world = torch.from_numpy(solved), drives.tanh(), self._scene._world
+        x, activations, world = torch.from_numpy(solved), drives.tanh(), self._scene.world
         if drives.requires_grad:
-            tension = self._scene._muscles.tension(activations)
+            tension = self._scene.muscles.tension(activations)
             if self._linearised is None or self._linearised[0] is not solved:
                 self._linearised = (solved, Solution(world, self.step, solved, tension.detach()))
             x, self._guess = self._linearised[1].positions(tension, order), solved
@@ -117,16 +117,16 @@ def simulate(scene: Scene) -> Iterator[Frame]:
     """
     if not isinstance(scene, Scene):
         raise InputError(f"scene should come from load_scene; it is {type(scene).__name__}")
-    yield _frame(scene, scene._start, torch.zeros(len(scene.segments), dtype=torch.float64))
+    yield _frame(scene, scene.start, torch.zeros(len(scene.segments), dtype=torch.float64))
     yield from (frame for _, frame in solved_frames(scene))
 
 
 def solved_frames(scene: Scene) -> Iterator[tuple[Problem, Frame]]:
-    state, drives = scene._start, torch.zeros(len(scene.segments), dtype=torch.float64)
+    state, drives = scene.start, torch.zeros(len(scene.segments), dtype=torch.float64)
     control, origins = scene._control, {}
     for _ in range(scene.steps):
-        time_s = state.time_s + scene._world.step_s
-        active = [goal for goal in scene._goals if goal.is_active(time_s)]
+        time_s = state.time_s + scene.world.step_s
+        active = [goal for goal in scene.goals if goal.is_active(time_s)]
         for goal in (goal for goal in active if goal not in origins):
             now = map(torch.from_numpy, (state.positions, state.velocities))
             origins[goal] = goal.measure(*now).numpy()
@@ -145,7 +145,7 @@ def solved_frames(scene: Scene) -> Iterator[tuple[Problem, Frame]]:
 
 
 def _frame(scene: Scene, state: State, drives: Tensor, found: Minimum | None = None) -> Frame:
-    contact = scene._world.contact
+    contact = scene.world.contact
     pairs = contact.pairs(state.positions, contact.offsets(state.time_s))
     forces = np.zeros((len(contact.obstacles), 3))
     np.add.at(forces, pairs.obstacle, contact.forces(pairs, state.positions))
@@ -176,12 +176,12 @@ def activations_csv(scene: Scene, frames: Sequence[Frame]) -> str:
 def frames_npz(scene: Scene, frames: Sequence[Frame]) -> bytes:
     content = io.BytesIO()
     arrays = {key: np.array([vars(frame)[key] for frame in frames]) for key in vars(frames[0])}
-    np.savez(content, format=FORMAT, elements=scene._world.body.mesh.elements, **arrays)  # type: ignore[arg-type]
+    np.savez(content, format=FORMAT, elements=scene.world.body.mesh.elements, **arrays)  # type: ignore[arg-type]
     return content.getvalue()
 
 
 def summary(scene: Scene, frames: Sequence[Frame]) -> dict:
-    body, obstacles = scene._world.body, scene._world.contact.obstacles
+    body, obstacles = scene.world.body, scene.world.contact.obstacles
     positions = np.array([frame.positions for frame in frames])
     centres = np.average(positions, axis=1, weights=body.masses)
     length = np.ptp(body.mesh.nodes, axis=0).max()

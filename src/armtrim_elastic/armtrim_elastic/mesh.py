@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from armtrim.arrays import Array
-from armtrim.errors import located
+from armtrim.errors import error_at
 from armtrim.files import MEGABYTE, read_bytes, read_text
 
 Indices: TypeAlias = NDArray[np.intp]
@@ -121,28 +121,28 @@ FORMATS = {
 
 def read_whole(path: Path) -> meshio.Mesh:
     if (form := FORMATS.get(path.suffix.lower())) is None:
-        raise located(path, None, f"a mesh's name should end in one of {', '.join(FORMATS)}")
+        raise error_at(path, None, f"a mesh's name should end in one of {', '.join(FORMATS)}")
     if form == "abaqus":
         return _parse(path, io.StringIO(_abaqus_text(path)), form)
     parts = map(path.with_suffix, (".node", ".ele")) if form == "tetgen" else [path]
     content = b"".join(map(_content, parts))
     mesh = _parse(path, path, form)
     if form == "gmsh" and b"$EndElements" not in content:
-        raise located(path, None, "is cut short: it has no $EndElements")
+        raise error_at(path, None, "is cut short: it has no $EndElements")
     if form == "vtk" and (stated := re.search(rb"CELL_TYPES\s+(\d+)", content)):
         found = sum(map(len, mesh.cells))
         if found < int(stated[1]):
-            raise located(path, None, f"is cut short: it has {found} of {int(stated[1])} cells")
+            raise error_at(path, None, f"is cut short: it has {found} of {int(stated[1])} cells")
     return mesh
 
 
 def _content(path: Path) -> bytes:
     content = read_bytes(path, MAX_MESH_BYTES)
     if not re.search(rb"(?m)^[ \t]*[^#\s]", content):  # meshio would never stop
-        raise located(path, None, "is empty")
+        raise error_at(path, None, "is empty")
     if b"\0" not in content and re.search(rb"\d[.eE+-]*\Z", content[-4:]):
         cause = "ends within a number, so it may be cut short; if it is whole, end this line"
-        raise located(path, content.count(b"\n") + 1, cause)
+        raise error_at(path, content.count(b"\n") + 1, cause)
     return content
 
 
@@ -151,10 +151,10 @@ def _abaqus_text(path: Path) -> str:
     text = re.sub(r"(?m)^\*\*.*\n?", "", whole := read_text(path, MAX_MESH_BYTES))
     keywords = [word.strip().upper() for word in re.findall(r"(?m)^\*([^,\n]*)", text)]
     if "INCLUDE" in keywords or keywords.count("NODE") > 1:
-        raise located(path, None, "should hold one part: one *NODE block, and no *INCLUDE")
+        raise error_at(path, None, "should hold one part: one *NODE block, and no *INCLUDE")
     if keywords and "ELEMENT".startswith(keywords[-1]):
         cause = "ends within its elements, so it may be cut short; if it is whole, add a line *END"
-        raise located(path, len(whole.splitlines()), cause)
+        raise error_at(path, len(whole.splitlines()), cause)
     return text
 
 
@@ -170,7 +170,7 @@ def _parse(path: Path, source: Path | io.StringIO, form: str) -> meshio.Mesh:
         cause = said.getvalue() if isinstance(error, SystemExit) else str(error)
         advice = "it is cut short, or not in the format of its extension"
         detail = " ".join(cause.split()) or type(error).__name__
-        raise located(path, None, f"cannot be read as a mesh: {advice} ({detail:.200})") from None
+        raise error_at(path, None, f"cannot be read as a mesh: {advice} ({detail:.200})") from None
 
 
 # MERGED: From a mesh file to tetrahedra that can be simulated.
@@ -187,18 +187,18 @@ def read_mesh(path: Path) -> Mesh:
     kinds = sorted({block.type for block in cells})
     if not blocks:
         cause = f"has no tetrahedra, only: {', '.join(kinds) or 'nothing'}"
-        raise located(path, None, f"{cause}; fill its volume with Gmsh or TetGen")
+        raise error_at(path, None, f"{cause}; fill its volume with Gmsh or TetGen")
     if solid := [kind for kind in kinds if kind.startswith(("hexa", "wedge", "pyramid"))]:
-        raise located(path, None, f"has {solid[0]} cells; only tetrahedra can be simulated")
+        raise error_at(path, None, f"has {solid[0]} cells; only tetrahedra can be simulated")
     elements, points = np.concatenate(blocks).astype(np.intp), np.array(content.points, float)
     if len(elements) > MAX_ELEMENTS:
-        raise located(path, None, f"has {len(elements)} elements; the limit is {MAX_ELEMENTS}")
+        raise error_at(path, None, f"has {len(elements)} elements; the limit is {MAX_ELEMENTS}")
     if elements.min() < 0 or elements.max() >= len(points):
-        raise located(path, None, f"an element names a node that is not among its {len(points)}")
+        raise error_at(path, None, f"an element names a node that is not among its {len(points)}")
     used, renumbered = np.unique(elements, return_inverse=True)
     if points.shape[1:] != (3,) or not (np.abs(points[used]) <= MAX_COORDINATE).all():
         cause = f"every node should have three finite coordinates, of up to {MAX_COORDINATE:g}"
-        raise located(path, None, cause)
+        raise error_at(path, None, cause)
     return _oriented(Mesh(points[used], renumbered.reshape(-1, 4)), path)
 
 
@@ -214,6 +214,6 @@ def _oriented(mesh: Mesh, path: Path) -> Mesh:
             place = ", ".join(f"{x:.4g}" for x in mesh.nodes[mesh.elements[first]].mean(axis=0))
             cause = f"{bad.sum()} of {len(bad)} elements are {state}"
             where = f"the first is tetrahedron {first + 1}, at ({place})"
-            raise located(path, None, f"{cause}; {where}. Mesh the body again")
+            raise error_at(path, None, f"{cause}; {where}. Mesh the body again")
     _, first_seen = np.unique(np.sort(mesh.elements), axis=0, return_index=True)
     return Mesh(mesh.nodes, mesh.elements[np.sort(first_seen)])  # Gmsh lists one in each group

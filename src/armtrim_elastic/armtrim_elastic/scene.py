@@ -204,16 +204,16 @@ class Scene:
 
     name: str
     steps: int
-    _world: World
-    _start: State
-    _muscles: Muscles
-    _goals: tuple[Goal, ...]
+    world: World
+    start: State
+    muscles: Muscles
+    goals: tuple[Goal, ...]
     _control: ControlKeys
 
     @property
     def segments(self) -> tuple[str, ...]:
         """The muscle segments' names, in the order of a frame's activations."""
-        return self._muscles.names
+        return self.muscles.names
 
 
 def load_scene(scene: str | os.PathLike[str]) -> Scene:
@@ -258,7 +258,7 @@ def build(keys: SceneKeys, source: ProfileSource) -> Scene:
     world = World(body, contact, np.array(keys.gravity), keys.step_s, *damping)
     start = State(0.0, nodes, ~body.pinned[:, None] * np.array(keys.body.velocity_m_s))
     goals = tuple(_goal(keys, index, body, source) for index in range(len(keys.goals)))
-    muscles = _muscles(keys, body, source)
+    muscles = _build_muscles(keys, body, source)
     return Scene(source.path.stem, steps, world, start, muscles, goals, keys.control)
 
 
@@ -324,7 +324,7 @@ def _obstacle(scene: SceneKeys, index: int, source: ProfileSource) -> Obstacle:
     return Obstacle(name, shape, keys.friction, path)
 
 
-def _muscles(scene: SceneKeys, body: Body, source: ProfileSource) -> Muscles:
+def _build_muscles(scene: SceneKeys, body: Body, source: ProfileSource) -> Muscles:
     if (count := sum(keys.segments for keys in scene.muscles)) > MAX_SEGMENTS:
         raise source.error(["muscles"], f"that is {count} segments; the limit is {MAX_SEGMENTS}")
     segments, owners = [], []

@@ -99,7 +99,7 @@ class Trials:
     def __init__(self, robot: Robot, physics: Physics, random: np.random.Generator) -> None:
         self.dynamics, self.period_s = Dynamics(robot), drive_of(robot).period_s
         self.delay_s = torch.tensor(physics.actuators.delay_s)
-        model = identified(robot, self.dynamics._tree, physics)
+        model = identified(robot, self.dynamics.tree, physics)
         self.motion = random_trajectory(robot, random, max(_MOTION_S, 4 * STEPS * self.period_s))
         self._limit = torch.tensor(torque_scale(robot))
         mass = self.dynamics.mass_matrix(torch.tensor(robot.home)[None], model)[0]
@@ -220,7 +220,7 @@ def _extreme_masses(robot: Robot, trials: Trials) -> Tensor:
     low, high = np.maximum(limits.lower, home - np.pi), np.minimum(limits.upper, home + np.pi)
     poses = np.vstack([home, np.random.default_rng(0).uniform(low, high, (POSES, len(home)))])
     masses = trials.dynamics.mass_matrix(torch.tensor(poses), trials.model)
-    if problem := conditioning_problem(trials.dynamics._tree, masses):
+    if problem := conditioning_problem(trials.dynamics.tree, masses):
         raise ArmtrimError(f"this model cannot be simulated: {problem}")
     lightest = torch.linalg.inv(masses).diagonal(dim1=1, dim2=2).argmax(0)
     heaviest = masses.diagonal(dim1=1, dim2=2).argmax(0)

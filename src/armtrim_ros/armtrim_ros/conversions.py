@@ -10,7 +10,7 @@ from sensor_msgs.msg import JointState
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from armtrim.arrays import Array
-from armtrim.control.streaming import Stream
+from armtrim.control.streaming import ShortTrajectory
 from armtrim.errors import InputError, suggestion
 from armtrim.estimation.parameters import names_of, values_of, with_values
 from armtrim.files import MEGABYTE
@@ -155,19 +155,19 @@ def _offsets(message: JointTrajectory) -> Array:
     return np.array([seconds(point.time_from_start) for point in message.points])
 
 
-def write_stream(joints: NameOrder, stream: Stream) -> JointTrajectory:
+def write_stream(joints: NameOrder, stream: ShortTrajectory) -> JointTrajectory:
     effort = {} if stream.effort is None else {"effort": stream.effort}
     fields = {"positions": stream.position, "velocities": stream.velocity, **effort}
     return write_trajectory(joints, stream.time, **fields)
 
 
-def read_stream(message: JointTrajectory, joints: NameOrder, now: float) -> Stream:
+def read_stream(message: JointTrajectory, joints: NameOrder, now: float) -> ShortTrajectory:
     """As a trajectory controller reads it: a zero stamp means now."""
     time = (seconds(message.header.stamp) or now) + _offsets(message)
     position, first = read_field(message, joints, "positions"), message.points[0]
     velocity = read_field(message, joints, "velocities") if first.velocities else 0 * position
     effort = read_field(message, joints, "effort") if first.effort else None
-    return Stream(time, position, velocity, effort)
+    return ShortTrajectory(time, position, velocity, effort)
 
 
 # MERGED: The message that carries what the estimator has learned.

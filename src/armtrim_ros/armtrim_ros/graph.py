@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from armtrim.control.authority import Authority
-from armtrim.errors import InputError, located, require_extra, suggestion
+from armtrim.errors import InputError, error_at, require_extra, suggestion
 from armtrim.files import expand_home, require_output
 from armtrim.force.control import require_force
 from armtrim.model.version import Version
@@ -165,7 +165,7 @@ def _replaying(settings: Settings) -> Settings:
         raise InputError("no log is named: give bag:=PATH")
     bag = expand_home(settings.bag)
     if not os.access(bag, os.F_OK):
-        raise located(repr(settings.bag), None, "is not a bag or a CSV file that exists")
+        raise error_at(repr(settings.bag), None, "is not a bag or a CSV file that exists")
     if settings.out:
         require_output(expand_home(settings.out), bag)
     return replace(settings, mode="shadow", clock="lockstep", simulated=True)
@@ -190,7 +190,7 @@ def _require_planning_files(settings: Settings, robot: Robot) -> None:
     if settings.scene:
         read_scene(settings.scene, robot)
     if settings.srdf and not expand_home(settings.srdf).is_file():
-        raise located(settings.srdf, None, "is not a file that exists")
+        raise error_at(settings.srdf, None, "is not a file that exists")
     links = [link.name for link in robot.links]
     if settings.tool and settings.tool not in links:
         raise InputError(f"unknown tool '{settings.tool}'; {suggestion(settings.tool, links)}")
@@ -209,15 +209,15 @@ def require_fit_for_hardware(robot: Robot, version: Version, model: str) -> None
     drive = drive_of(robot)
     if drive.safety.stock_controller and not can_switch():
         cause = "'safety.stock_controller' needs controller_manager_msgs: source ros2_control"
-        raise located(robot.source, None, cause)
+        raise error_at(robot.source, None, cause)
     if drive.streams and drive.interface == "effort" and os.environ.get("ROS_DISTRO") == "humble":
         cause = "Humble's trajectory controller rejects effort in a trajectory: use Jazzy or later"
-        raise located(robot.source, None, cause)
+        raise error_at(robot.source, None, cause)
     if robot.profile.simulation_only:
-        raise located(robot.source, None, "is marked 'simulation_only': it cannot drive hardware")
+        raise error_at(robot.source, None, "is marked 'simulation_only': it cannot drive hardware")
     if version.arm == "simulated":
         cause = "was learned on a simulated arm, so it cannot drive hardware"
-        raise located(model, None, f"{cause}; identify a model from the arm's own log")
+        raise error_at(model, None, f"{cause}; identify a model from the arm's own log")
 
 
 def _parameters(node: str, settings: Settings) -> dict[str, Value]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from armtrim.documents import content_of, read_nodes
-from armtrim.errors import InputError, located, suggestion
+from armtrim.errors import InputError, error_at, suggestion
 from armtrim.files import MEGABYTE, expand_home
 from armtrim_ros.graph import Settings
 from armtrim_ros.parameters import (
@@ -57,11 +57,11 @@ def read_params_file(path: Path, namespace: str) -> dict[str, dict[str, Value]]:
             for node, key, value in _assignments(nodes, values, by_name=name in _NODES):
                 found[node][key] = value
     except InputError as error:
-        raise located(path, None, str(error)) from None
+        raise error_at(path, None, str(error)) from None
     for name in missed:
         if not found[_NODES[name]]:
             cause = f"'{name}' does not reach the node in the namespace {namespace}"
-            raise located(path, None, f"{cause}; write '/**/{name}'")
+            raise error_at(path, None, f"{cause}; write '/**/{name}'")
     return found
 
 
@@ -127,7 +127,7 @@ def settings_from(arguments: Mapping[str, Any], given: Collection[str]) -> Setti
             if name not in _GRAPH_WIDE:
                 node_parameters.setdefault(node, {})[name] = value
             elif graph_wide.setdefault(name, value) != value:
-                raise located(path, None, f"'{name}' differs between nodes; give it one value")
+                raise error_at(path, None, f"'{name}' differs between nodes; give it one value")
     return replace(settings, **graph_wide, node_parameters=node_parameters)
 
 

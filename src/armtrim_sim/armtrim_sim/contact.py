@@ -169,7 +169,7 @@ class Trace:
         return np.inf if self.fault else float(rms(np.diff(self.command[self.sliding], axis=0)))
 
 
-class Bench:
+class ContactTestbed:
     """One loop and one arm, a cycle at a time."""
 
     def __init__(self, loop: Loop, arm: ContactArm) -> None:
@@ -237,7 +237,9 @@ def demonstration(
     random = np.random.default_rng(seed)
     surface = Surface.drawn(random)
     surface = replace(surface, stiffness_n_m=stiffness_n_m or surface.stiffness_n_m)
-    bench = Bench(loop, ContactArm(loop._robot, surface, figures, int(random.integers(2**31))))
+    bench = ContactTestbed(
+        loop, ContactArm(loop._robot, surface, figures, int(random.integers(2**31)))
+    )
     bench.press(force_n, sensorless)
     for _ in bench.slide(wipe(random, slide_s)):
         pass

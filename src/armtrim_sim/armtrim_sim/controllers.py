@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.control.streaming import Stream
+from armtrim.control.streaming import ShortTrajectory
 from armtrim.errors import InputError
 from armtrim.robot.profile import Gains
 from armtrim.robot.robot import Robot, drive_of
@@ -58,7 +58,7 @@ class TrajectoryController:
         self._time: Array = np.zeros(1)
         self._points = [self.commanded]
 
-    def receive(self, trajectory: Stream, time: float) -> None:
+    def receive(self, trajectory: ShortTrajectory, time: float) -> None:
         if trajectory.effort is not None and self.interface != "effort":
             raise InputError("a trajectory holds effort, but the interface is not effort")
         if trajectory.velocity[-1].any():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.errors import InputError, located, suggestion
+from armtrim.errors import InputError, error_at, suggestion
 from armtrim.files import expand_home
 from armtrim.model.bench_actuator import BenchActuator, read_actuator
 from armtrim.model.rigid_body import RigidBody
@@ -72,11 +72,11 @@ def with_elastic_joints(figures: PlantParameters, robot: Robot) -> PlantParamete
     return replace(figures, stiffness=robot.limits.torque / _TWIST_AT_LIMIT_RAD)
 
 
-def reference_figures(robot: Robot) -> PlantParameters:
+def reference_parameters(robot: Robot) -> PlantParameters:
     """A UR5e's figures, for its big joints and wrists. Others scale with their torque limit."""
     limit = robot.limits.torque
     if any(body.prismatic or body.joint not in robot.joints for body in robot.bodies):
-        raise located(robot.source, None, "the simulator drives only revolute joints, no mimics")
+        raise error_at(robot.source, None, "the simulator drives only revolute joints, no mimics")
     size = np.log(limit / _WRIST_NM) / np.log(_BIG_JOINT_NM / _WRIST_NM)
 
     def sized(big: float, wrist: float) -> Array:
@@ -102,7 +102,7 @@ def reference_figures(robot: Robot) -> PlantParameters:
 
 def plant_parameters_for(robot: Robot) -> PlantParameters:
     """With the quirks of the profile's `simulator`, whatever else the profile claims."""
-    reference, ones = reference_figures(robot), np.ones(len(robot.joints))
+    reference, ones = reference_parameters(robot), np.ones(len(robot.joints))
     big = robot.limits.torque == robot.limits.torque.max()
     smooth = replace(reference, ripple=0 * ones, torque_constant=ones)
     hobby = replace(

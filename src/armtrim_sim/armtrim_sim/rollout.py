@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from armtrim.arrays import Array, rms, wrapped
-from armtrim.control.streaming import stream_of
+from armtrim.control.streaming import short_trajectory
 from armtrim.errors import ArmtrimError
 from armtrim.logs.log import Log
 from armtrim.loop import Loop
@@ -84,7 +84,9 @@ class Lanes:
             else:
                 even = trajectory.evenly(STOCK_POINT_STEP_S)
                 assert isinstance(controller, TrajectoryController)
-                controller.receive(stream_of(even.time, even.position, even.velocity, None), now)
+                controller.receive(
+                    short_trajectory(even.time, even.position, even.velocity, None), now
+                )
 
     def _cycle_at(self, now: float, target: Array) -> tuple[Array, ...]:
         reading = self.arms.read()
@@ -95,7 +97,7 @@ class Lanes:
                 command[lane] = loop.step(now, *state, reading.effort[lane])
                 if isinstance(controller, ForwardController):
                     controller.receive(command[lane], now)
-                elif stream := loop._controller.stream():
+                elif stream := loop.controller.stream():
                     controller.receive(stream, now)
             sent[lane] = controller.update(now, self.arms.period_s, *state)
         if self._correction:

@@ -16,7 +16,7 @@ from armtrim.commissioning.gains import (
 )
 from armtrim.model.rigid_body import RigidBody
 from armtrim_sim.arm import SimulatedArms
-from armtrim_sim.parameters import reference_figures
+from armtrim_sim.parameters import reference_parameters
 from support import ROOT
 
 STEP_RAD = 0.01
@@ -42,7 +42,7 @@ def drafted(folder, name, rate_hz, delay_s):
 
 def error_left_after_a_step(robot, delay_s, rotor_ratio=1.0):
     """With no friction, which would hide a weak instability, and no load that the URDF lacks."""
-    figures = reference_figures(robot)
+    figures = reference_parameters(robot)
     none = 0 * figures.coulomb
     figures = replace(
         figures,
@@ -86,7 +86,7 @@ def test_a_step_settles_though_the_rotors_are_only_guessed(
 
 def test_the_margin_runs_out_where_the_simulated_arm_goes_unstable(tmp_path):
     robot = drafted(tmp_path, "ur5e", 500, 0.007)
-    mass = mass_matrices(robot, reference_figures(robot).rotor_inertia)[:1]
+    mass = mass_matrices(robot, reference_parameters(robot).rotor_inertia)[:1]
     for delay_s, stable in ((0.014, True), (0.03, False)):
         assert (phase_margin_deg(mass, robot.profile.gains, delay_s + 0.002) > 0) == stable
         assert (error_left_after_a_step(robot, delay_s) < 0.15) == stable

@@ -78,7 +78,7 @@ def test_when_the_stream_stops_the_stock_controller_brakes_and_holds(profile, co
     for time in 0.002 * np.arange(2000):
         reading = cell.read()
         loop.step(time, reading.position, reading.velocity, reading.effort)
-        if time < 1.5 and (stream := loop._controller.stream()):
+        if time < 1.5 and (stream := loop.controller.stream()):
             assert stream.time[0] == pytest.approx(time - 0.02)
             cell.ours.receive(stream, time)
         cell.advance(time)
@@ -139,7 +139,7 @@ def test_after_a_burst_of_bad_states_the_stream_goes_on_from_where_the_last_one_
     for time in 0.002 * np.arange(1100):
         reading = cell.read()
         loop.step(time, reading.position * (np.nan if 1.5 < time < 1.59 else 1), reading.velocity)
-        if stream := loop._controller.stream():
+        if stream := loop.controller.stream():
             cell.ours.receive(stream, time)
         cell.advance(time)
         commands.append(cell.ours.commanded.position[0])

@@ -20,7 +20,7 @@ def test_the_loop_adds_the_policys_answer_to_the_error_on_each_sample(arm):
     reactive = replace(nominal, policy=proportional_policy(arm, 300.0, 0.5))
     commands = []
     for version in (nominal, reactive):
-        loop = Loop._of(arm, version)
+        loop = Loop(arm, version)
         for cycle in range(200):
             command = loop.step(cycle * STEP_S, -ERROR * (cycle > 150), np.zeros(2))
         commands.append(command)
@@ -48,7 +48,7 @@ def test_on_a_position_arm_an_offset_counts_as_it_is_and_a_torque_through_the_st
     torque = to_policy(replace(silent, last_bias=np.arctanh(2 / silent.bound)), robot.joints)
     commands = []
     for policy in (nominal.policy, torque, proportional_policy(robot, 0.0, 0.03)):
-        loop = Loop._of(robot, replace(nominal, policy=policy))
+        loop = Loop(robot, replace(nominal, policy=policy))
         commands.append([loop.step(k * STEP_S, [-1.5, 0], np.zeros(2)) for k in range(50)][-1])
     assert commands[1] - commands[0] == pytest.approx([0.02, 0.01], abs=1e-6)
     assert commands[2] - commands[0] == pytest.approx([0.03, 0.03], abs=1e-6)

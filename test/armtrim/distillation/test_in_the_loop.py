@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import Loop, load_robot
-from armtrim.distillation.in_process import Learning
+from armtrim.distillation.in_process import OnlineLearning
 from armtrim.distillation.trainer import TrainingResult
 from armtrim.errors import ArmtrimError
 from armtrim.estimation.blocks import Sample
@@ -26,11 +26,11 @@ from support import edit
 def test_a_stop_and_the_guard_carry_the_estimated_payload(arm):
     loop, pose, version = Loop(arm), np.array([0.3, -0.2]), nominal_version(arm)
     loaded = replace(version.physics, payload=np.array([2.0, 0.6, 0.0, 0.0]))
-    loop._controller.estimated.estimates.put(0.0, loaded)
+    loop.controller.estimated.estimates.put(0.0, loaded)
     bare = loop.step(0.0, pose, 0 * pose)
     weight = -2.0 * 9.81 * (0.3 * np.cos(pose.sum()) + np.array([0.4 * np.cos(pose[0]), 0]))
-    assert_allclose(loop._controller.carried, weight)
-    loop._controller.hold()
+    assert_allclose(loop.controller.carried, weight)
+    loop.controller.hold()
     held = [loop.step(0.002 * k, pose, 0 * pose) for k in range(1, 50)][-1]
     assert_allclose(held - bare, weight)
 
@@ -77,7 +77,7 @@ def test_a_promotion_that_tracks_worse_is_undone(arm):
     good = nominal_version(arm)
     actor = from_policy(good.policy)
     bad = replace(good, policy=to_policy(replace(actor, last_bias=np.ones(2)), arm.joints))
-    learning, ones, in_force = Learning(arm, good, "simulated", "command"), np.ones(2), []
+    learning, ones, in_force = OnlineLearning(arm, good, "simulated", "command"), np.ones(2), []
     for time in np.arange(0.0, 30.0, 0.05):
         error = 5e-3 if learning.trainer.versions.at(time) is bad else 1e-3
         offer = TrainingResult(time + 2, bad, "") if time in (2.0, 10.0, 25.0) else None

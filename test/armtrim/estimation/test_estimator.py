@@ -16,7 +16,7 @@ from armtrim.reference.random_motions import random_trajectory
 from armtrim.reference.trajectory import Trajectory
 from armtrim.registry.store import load_version
 from armtrim_sim.arm import SimulatedArms
-from armtrim_sim.parameters import reference_figures
+from armtrim_sim.parameters import reference_parameters
 from armtrim_sim.rollout import Rollout, tracking_error
 from learning_support import (
     CENTRE_M,
@@ -42,7 +42,7 @@ def replay(robot, log, effort=None):
 
 @pytest.fixture(scope="module")
 def worn(ur5e):
-    return replace(reference_figures(ur5e).worn(), delay_s=0.008)
+    return replace(reference_parameters(ur5e).worn(), delay_s=0.008)
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def live(ur5e, worn):
 
 
 def test_it_finds_worn_friction_more_backlash_and_a_longer_delay(worn, live):
-    estimator = live[0]._learning.estimator
+    estimator = live[0].learning.estimator
     found = estimator.physics.actuators
     # In units of the command, friction is larger where the torque constant is smaller.
     terms = found.coefficients * worn.torque_constant[:, None]

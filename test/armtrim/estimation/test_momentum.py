@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from armtrim.estimation.collision import BANDWIDTH_RAD_S, MomentumObserver
 from armtrim.model.dynamics import Physics
-from armtrim.model.rigid_body import RigidBody, carrier, centre_m
+from armtrim.model.rigid_body import RigidBody, centre_m, payload_body
 
 TWO_LINK_WITH_LOAD = """
 <mujoco><option timestep="0.001" integrator="RK4"/><worldbody>
@@ -56,6 +56,6 @@ def test_a_payload_is_a_point_mass_on_the_last_link(ur5e):
     physics = replace(nominal, payload=2.0 * np.append(1, centre))
     expected = np.zeros((6, 10))
     expected[5] = pin.Inertia(2.0, centre, np.zeros((3, 3))).toDynamicParameters()
-    assert carrier(ur5e) == 5
+    assert payload_body(ur5e) == 5
     assert_allclose(centre_m(physics.payload), centre)
     assert_allclose(physics.loaded(ur5e) - nominal.inertias, expected, atol=1e-12)

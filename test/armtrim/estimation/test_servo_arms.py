@@ -9,7 +9,7 @@ from armtrim import Loop, load_robot
 from armtrim.distillation.in_process import adapt_to
 from armtrim.model.version import encode, nominal_version
 from armtrim.reference.random_motions import random_trajectory
-from armtrim.registry.bundle import Vetting
+from armtrim.registry.bundle import VersionValidator
 from armtrim_sim.arm import SimulatedArms
 from armtrim_sim.parameters import plant_parameters_for
 from armtrim_sim.rollout import Rollout, tracking_error
@@ -36,10 +36,12 @@ def outcome(robot, log, version=None):
 
 
 def test_what_it_learns_at_work_is_promoted_and_serves_after_a_restart(robot, practice):
-    learning = practice[0]._learning
+    learning = practice[0].learning
     assert learning._earlier.physics.servos is None  # one promotion, and no rollback
-    saved = Vetting(robot, nominal_version(robot), True).admit(encode(learning.version), "saved")
-    frozen, restarted = (run(robot, x, 1, 4.0) for x in (Loop(robot), Loop._of(robot, saved)))
+    saved = VersionValidator(robot, nominal_version(robot), True).admit(
+        encode(learning.version), "saved"
+    )
+    frozen, restarted = (run(robot, x, 1, 4.0) for x in (Loop(robot), Loop(robot, saved)))
     assert tracking_error(restarted) < 0.3 * tracking_error(frozen)
     late = practice[1].part(slice(len(practice[1].time) // 3, None))
     assert tracking_error(late) < 0.3 * tracking_error(frozen)

@@ -47,7 +47,7 @@ class Rig:
             self.commands.append(self.loop.step(self.time, self.position, self.velocity))
             self.speeds += [] if before is None else [np.linalg.norm(self.force.pose[0] - before)]
             if not self.stuck:
-                self.position, self.velocity = self.loop._controller.setpoint[:2]
+                self.position, self.velocity = self.loop.controller.setpoint[:2]
             self.time += PERIOD_S
             if self.loop.fault:
                 break
@@ -197,7 +197,7 @@ def test_a_task_that_starts_where_the_last_ended_keeps_its_zero(robot, last_read
     rig.run(PERIOD_S, lambda: last_reading)
     for _ in range(90):
         rig.run(PERIOD_S)
-    rig.loop._controller.enable()
+    rig.loop.controller.enable()
     rig.run(0.02).force.start()
     assert rig.run(0.35, lambda: rig.pushed([0, 0, 8])).force.wrench[2] == pytest.approx(-8)
 
@@ -227,7 +227,7 @@ def test_it_stops_at_a_joint_limit_and_at_the_edge_of_its_reach(tmp_path):
     rig.force.aim(rig.start + np.array([0.1, 0, 0]))
     assert "out of reach, or near a singularity" in rig.run(1.0).loop.fault
     rig = Rig(robot, pose=np.array([0.0, 2.97])).begin()
-    rig.force.aim(rig.force._tool.at(np.array([0.0, 3.1]))[0].position)
+    rig.force.aim(rig.force.tool.at(np.array([0.0, 3.1]))[0].position)
     assert "elbow has reached its limit" in rig.run(1.0).loop.fault
     assert rig.position[1] < 3
 
@@ -240,5 +240,5 @@ def test_learning_pauses_and_a_hold_ends_the_task(robot, monkeypatch):
     assert rig.run(0.4).force.state == "off"
     assert lessons[-1].command is not None
     rig.begin().force.press(DOWN)
-    rig.loop._controller.hold()
+    rig.loop.controller.hold()
     assert rig.force.state == "off"

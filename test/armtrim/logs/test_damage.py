@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from armtrim import InputError, load_robot
-from armtrim.logs.log import portions, stretches
+from armtrim.logs.log import even_segments, portions
 from armtrim.logs.read import read_log, write_log
 
 TIME = 100 + np.arange(400) / 100
@@ -57,7 +57,7 @@ def test_the_published_damaged_log_loses_ten_lines(data, tmp_path):
 def test_a_gap_or_a_restart_splits_the_run(tmp_path, arm, jump, note):
     stamps = TIME + jump * (np.arange(400) >= 150)
     log = read_log(written(tmp_path, arm, stamps), arm)
-    assert [part.rows for part in stretches(log, arm)] == [slice(0, 150), slice(150, 400)]
+    assert [part.rows for part in even_segments(log, arm)] == [slice(0, 150), slice(150, 400)]
     assert log.stamps.tolist() == stamps.tolist()
     assert note in log.warnings[0]
 
@@ -152,5 +152,5 @@ def test_zeros_for_one_joint_that_moves_are_no_measurement(tmp_path, arm, signal
 def test_rows_that_come_in_bursts_are_resampled_at_their_mean_rate(tmp_path, arm):
     stamps = np.repeat(TIME[::4], 4) + 3e-5 * (np.arange(400) % 4)
     log = read_log(written(tmp_path, arm, stamps), arm)
-    assert len(next(stretches(log, arm)).motion.time) == pytest.approx(400, rel=0.02)
+    assert len(next(even_segments(log, arm)).motion.time) == pytest.approx(400, rel=0.02)
     assert "bursts" in log.warnings[0]

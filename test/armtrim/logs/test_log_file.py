@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from armtrim import InputError, load_robot
-from armtrim.logs.log import SIGNALS, stretches
+from armtrim.logs.log import SIGNALS, even_segments
 from armtrim.logs.read import read_log, write_log
 from support import edit
 
@@ -134,7 +134,7 @@ def test_a_mutated_log_is_usable_or_refused(tmp_path_factory, arm, choice):
     path = tmp_path_factory.getbasetemp() / "mutated.csv"
     path.write_bytes("".join(pieces).encode())
     with contextlib.suppress(InputError):
-        for stretch in stretches(read_log(path, arm), arm):
+        for stretch in even_segments(read_log(path, arm), arm):
             assert np.isfinite(stretch.motion.acceleration).all()
 
 

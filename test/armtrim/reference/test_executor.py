@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from armtrim import InputError
 from armtrim.reference.executor import TrajectoryExecutor, TrajectoryRequest
 from armtrim.reference.generator import WindowRequest
-from armtrim.reference.goals import Code, default_tolerances
+from armtrim.reference.goals import ResultCode, default_tolerances
 from armtrim.reference.waypoints import Waypoints
 
 
@@ -96,7 +96,7 @@ def test_a_goal_succeeds_when_the_scaled_reference_ends(bench, scale):
     bench.error[0] = [0.004, 0.0]
     goal = bench.goal(path=[("shoulder", 0.005, 0.1)], time_s=0.1)
     bench.run(9.0)
-    assert goal.outcome.code is Code.SUCCESSFUL
+    assert goal.outcome.code is ResultCode.SUCCESSFUL
     assert goal.end_s - goal.start_s == pytest.approx(2.0 / scale)
     for progress in goal.progress:
         assert progress.elapsed_s == pytest.approx(max(progress.time - goal.start_s, 0) * scale)
@@ -111,7 +111,7 @@ def test_leaving_the_path_aborts_and_brakes(bench, row, quantity):
     bench.run(0.65)
     bench.error[row] = [0.0, -0.03]
     bench.run(3.0)
-    assert goal.outcome.code is Code.PATH_TOLERANCE_VIOLATED
+    assert goal.outcome.code is ResultCode.PATH_TOLERANCE_VIOLATED
     assert f"the {quantity} of elbow is off by 0.03 (at most 0.02)" in goal.outcome.text
     assert 0.2 < bench.state[0, 0] < 1.0
 
@@ -119,10 +119,15 @@ def test_leaving_the_path_aborts_and_brakes(bench, row, quantity):
 @pytest.mark.parametrize(
     ("error", "tolerances", "code", "late_s"),
     [
-        (0.1, {}, Code.GOAL_TOLERANCE_VIOLATED, 2.0),
-        (0.1, {"goal": [("elbow", -1, 0)]}, Code.SUCCESSFUL, 0.0),
-        (0.01, {"goal": [("elbow", 0.005, 0)], "time_s": 0.3}, Code.GOAL_TOLERANCE_VIOLATED, 0.3),
-        (0.1, {"time_s": -1}, Code.SUCCESSFUL, 2.81),
+        (0.1, {}, ResultCode.GOAL_TOLERANCE_VIOLATED, 2.0),
+        (0.1, {"goal": [("elbow", -1, 0)]}, ResultCode.SUCCESSFUL, 0.0),
+        (
+            0.01,
+            {"goal": [("elbow", 0.005, 0)], "time_s": 0.3},
+            ResultCode.GOAL_TOLERANCE_VIOLATED,
+            0.3,
+        ),
+        (0.1, {"time_s": -1}, ResultCode.SUCCESSFUL, 2.81),
     ],
 )
 def test_the_arm_has_the_goal_time_in_which_to_settle(bench, error, tolerances, code, late_s):
@@ -139,7 +144,7 @@ def test_a_velocity_that_is_not_measured_is_not_checked(bench):
     bench.error[1] = np.nan
     goal = bench.goal(path=[("elbow", 0, 0.01)])
     bench.run(3.0)
-    assert goal.outcome.code is Code.SUCCESSFUL
+    assert goal.outcome.code is ResultCode.SUCCESSFUL
 
 
 @pytest.mark.parametrize(
@@ -196,8 +201,8 @@ def test_a_cancel_is_reported_once_the_reference_rests(bench):
 def test_only_a_good_order_preempts_a_goal(bench):
     first = bench.goal()
     bench.run(0.5)
-    assert bench.goal((0.0, 3.5)).outcome.code is Code.INVALID_GOAL
-    assert bench.goal(stamp=7.0).outcome.code is Code.OLD_HEADER_TIMESTAMP
+    assert bench.goal((0.0, 3.5)).outcome.code is ResultCode.INVALID_GOAL
+    assert bench.goal(stamp=7.0).outcome.code is ResultCode.OLD_HEADER_TIMESTAMP
     assert first.outcome is None
     second = bench.goal((0.5, 0.5))
     assert first.outcome.text == "pre-empted by another goal"
@@ -205,7 +210,10 @@ def test_only_a_good_order_preempts_a_goal(bench):
     assert second.outcome.text == "pre-empted by a trajectory on the topic"
     third = bench.goal()
     bench.send(TrajectoryRequest(None))
-    assert (third.outcome.code, third.outcome.text) == (Code.INVALID_GOAL, "pre-empted by a stop")
+    assert (third.outcome.code, third.outcome.text) == (
+        ResultCode.INVALID_GOAL,
+        "pre-empted by a stop",
+    )
 
 
 @pytest.mark.parametrize(
@@ -221,7 +229,7 @@ def test_a_goal_is_aborted_when_it_cannot_be_followed(bench, lost, cause, refusa
     bench.run(0.1)
     setattr(bench, lost, False)
     bench.run(1.1)
-    assert goal.outcome.code is Code.PATH_TOLERANCE_VIOLATED
+    assert goal.outcome.code is ResultCode.PATH_TOLERANCE_VIOLATED
     assert cause in goal.outcome.text
     if refusal:
         assert refusal in bench.goal().outcome.text
@@ -248,7 +256,7 @@ def test_a_late_plan_starts_late_from_rest_and_is_made_again_in_motion(bench, mo
         bench.run(0.01)
     assert goal.start_s > bench.time + 0.1
     bench.run(3.0)
-    assert goal.outcome.code is Code.SUCCESSFUL
+    assert goal.outcome.code is ResultCode.SUCCESSFUL
     assert goal.end_s - goal.start_s == pytest.approx(2.0)
 
 

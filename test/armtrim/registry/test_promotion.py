@@ -18,7 +18,7 @@ from armtrim import ArmtrimError, InputError, load_robot
 from armtrim.model.onnx_graph import from_policy, to_policy
 from armtrim.model.servo import BIAS, Servos
 from armtrim.model.version import encode, nominal_version
-from armtrim.registry.bundle import Manifest, Vetting, checksum, pack, unpack
+from armtrim.registry.bundle import Manifest, VersionValidator, checksum, pack, unpack
 from armtrim.registry.promotion import Promotion
 from armtrim.registry.store import ModelStore
 
@@ -123,7 +123,10 @@ def test_a_rollback_returns_to_what_ran_even_if_the_folder_is_gone(keeper, folde
 
 def test_a_position_arms_offsets_are_bounded_too():
     version = nominal_version(servo_arm := load_robot("so101"))
-    vetting, terms = Vetting(servo_arm, version, True), Servos.nominal(servo_arm).coefficients
+    vetting, terms = (
+        VersionValidator(servo_arm, version, True),
+        Servos.nominal(servo_arm).coefficients,
+    )
 
     def biased(by_rad):
         physics = replace(version.physics, servos=Servos(terms + by_rad * np.eye(6)[BIAS]))

@@ -15,7 +15,7 @@ import yaml
 from armtrim.commissioning.control_system import Controller, ControlSystem, number_in
 from armtrim.commissioning.names import named_as_gripper
 from armtrim.documents import content_of, read_nodes
-from armtrim.errors import InputError, located
+from armtrim.errors import InputError, error_at
 from armtrim.files import MEGABYTE
 
 MAX_FILE_BYTES = MEGABYTE
@@ -73,14 +73,16 @@ def read_controller_files(
 def _read(path: Path) -> list[_Block]:
     blocks = list(_blocks(path, read_nodes(path, MAX_FILE_BYTES), ""))
     if not blocks:
-        raise located(path, None, "is not a ros2_control parameter file: it has no ros__parameters")
+        raise error_at(
+            path, None, "is not a ros2_control parameter file: it has no ros__parameters"
+        )
     return blocks
 
 
 def _entries(path: Path, mapping: yaml.MappingNode) -> Iterator[tuple[str, yaml.Node]]:
     for key, value in mapping.value:
         if not isinstance(key, yaml.ScalarNode):
-            raise located(path, key.start_mark.line + 1, "a key must be a plain name")
+            raise error_at(path, key.start_mark.line + 1, "a key must be a plain name")
         yield key.value, value
 
 

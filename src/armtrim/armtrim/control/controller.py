@@ -11,7 +11,7 @@ from armtrim.control.monitors import REST_S, OscillationMonitor, StateMonitor
 from armtrim.control.output import BlindStop, Outlet
 from armtrim.control.setpoints import SetpointBuffer
 from armtrim.control.stop import POSITION, VELOCITY, Stop
-from armtrim.control.streaming import Stream
+from armtrim.control.streaming import ShortTrajectory
 from armtrim.errors import ArmtrimError
 from armtrim.model.version import Version
 from armtrim.reference.generator import WindowRequest
@@ -208,7 +208,7 @@ class Controller:
             return CycleResult(self._outlet.shadow(time, position, velocity), position, velocity)
         return self._hold(position, velocity, elapsed_s)
 
-    def stream(self) -> Stream | None:
+    def stream(self) -> ShortTrajectory | None:
         """After a step: the trajectory for the stock controller, when a new one is due."""
         if self.setpoint is None:
             return None

@@ -12,7 +12,7 @@ from armtrim.model.dynamics import Physics, TorqueModel
 from armtrim.model.friction import Presliding
 from armtrim.model.policy import Policy, observe, unit_of
 from armtrim.model.rigid_body import RigidBody
-from armtrim.model.servo import COMPLIANCE, LAG, Servos, giving_way, twist
+from armtrim.model.servo import COMPLIANCE, LAG, Servos, integral_correction, twist
 from armtrim.model.version import Version
 from armtrim.robot.robot import Robot, drive_of
 from armtrim.signals import Motion
@@ -58,7 +58,7 @@ class SpringLead:
         if (integrals := self._integrals) is None:
             return 0.0
         gravity, start = self._urdf.gravity(motion.position), self._held_before(motion)
-        way, held = giving_way(integrals, torque, gravity, motion.step_s, start)
+        way, held = integral_correction(integrals, torque, gravity, motion.step_s, start)
         self._held.append((motion, held))
         return way
 

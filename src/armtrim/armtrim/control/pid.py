@@ -23,7 +23,7 @@ class Pid:
         self.last_command: Array | None = None
         self._cycle: tuple = ()
         self._breakaway = np.abs(actuators.coefficients[:, [COULOMB, STRIBECK]]).sum(axis=1)
-        self._gained_at_rest: Array = np.zeros(len(robot.joints))
+        self.gained_at_rest: Array = np.zeros(len(robot.joints))
 
     def torque(
         self,
@@ -47,14 +47,14 @@ class Pid:
         # At rest it winds up against static friction. Once the joint is to move, the feedforward
         # supplies friction, so that much is given back or it would count twice.
         resting = np.abs(target_velocity) < RESTING_RAD_S
-        stiction = clamp(self._gained_at_rest, -self._breakaway, self._breakaway)
+        stiction = clamp(self.gained_at_rest, -self._breakaway, self._breakaway)
         integral = self.integral + growth - ~resting * stiction
         integral = clamp(integral, -self._integral_limit, self._integral_limit)
-        self._gained_at_rest = resting * (self._gained_at_rest + integral - self.integral)
+        self.gained_at_rest = resting * (self.gained_at_rest + integral - self.integral)
         self.integral = integral
 
     def forget(self) -> None:
-        self.integral, self._gained_at_rest = 0 * self.integral, 0 * self._gained_at_rest
+        self.integral, self.gained_at_rest = 0 * self.integral, 0 * self.gained_at_rest
 
     def limit(self, wanted: Array, elapsed_s: float) -> Array:
         command = clamp(wanted, self._lowest, self._limit)

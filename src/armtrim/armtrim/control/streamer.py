@@ -7,7 +7,13 @@ import numpy as np
 from armtrim.arrays import Array, clamp, resample
 from armtrim.control.interfaces import Path, PositionPath
 from armtrim.control.stop import OFFSET, POSITION, VELOCITY, Stop
-from armtrim.control.streaming import AHEAD_S, STREAM_PERIOD_S, TAIL_POINTS, Stream, stream_of
+from armtrim.control.streaming import (
+    AHEAD_S,
+    STREAM_PERIOD_S,
+    TAIL_POINTS,
+    ShortTrajectory,
+    short_trajectory,
+)
 from armtrim.robot.robot import Robot
 from armtrim.timing import tick
 
@@ -28,7 +34,7 @@ class Streamer:
 
     def next(
         self, now: float, setpoint: Array, look_up: Callable[[float], Array | None]
-    ) -> Stream | None:
+    ) -> ShortTrajectory | None:
         """None until a new one is due."""
         if tick(now, STREAM_PERIOD_S) == self._tick:
             return None
@@ -46,9 +52,9 @@ class Streamer:
         target, feed = setpoints[:, POSITION], self._feed(setpoints)
         self._sent = (time, setpoints[:, :OFFSET], feed)
         if isinstance(self._path, PositionPath):
-            return stream_of(time, self._path.shifted(target, feed), None, None)
+            return short_trajectory(time, self._path.shifted(target, feed), None, None)
         effort = clamp(feed, -self._limits.torque, self._limits.torque)
-        return stream_of(time, target, setpoints[:, VELOCITY], effort)
+        return short_trajectory(time, target, setpoints[:, VELOCITY], effort)
 
     def at(self, time: float) -> Array | None:
         """The setpoint along the last stream; None if there has been none."""

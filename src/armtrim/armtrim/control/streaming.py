@@ -21,24 +21,28 @@ AHEAD_S = POINT_STEP_S * np.arange(round(HORIZON_S / POINT_STEP_S) + 1)
 
 
 @dataclass(frozen=True, eq=False)
-class Stream:
+class ShortTrajectory:
     time: Array  # (T,)
     position: Array  # (T, n)
     velocity: Array
     effort: Array | None
 
 
-def stream_of(time: Array, position: Array, velocity: Array | None, effort: Array | None) -> Stream:
+def short_trajectory(
+    time: Array, position: Array, velocity: Array | None, effort: Array | None
+) -> ShortTrajectory:
     """From points that start now. Without `velocity`, it is taken from the positions."""
     if velocity is None:
         velocity = np.gradient(position, time - time[0], axis=0)
     velocity = np.vstack([velocity[:1], velocity[:-1], 0 * velocity[-1:] + 0.0])
     position = np.vstack([position[:1] - PAST_S * velocity[:1], position])
     effort = None if effort is None else np.vstack([effort[:1], effort])
-    return Stream(np.append(time[0] - PAST_S, time), position, velocity, effort)
+    return ShortTrajectory(np.append(time[0] - PAST_S, time), position, velocity, effort)
 
 
-def holding_stream(time: float, position: Array, effort: Array | None) -> Stream:
+def holding_trajectory(time: float, position: Array, effort: Array | None) -> ShortTrajectory:
     """Stay at `position`. It ends well ahead, since a trajectory that has ended is rejected."""
     torque = None if effort is None else np.array([effort, effort])
-    return stream_of(time + np.array([0.0, HOLD_S]), np.array([position, position]), None, torque)
+    return short_trajectory(
+        time + np.array([0.0, HOLD_S]), np.array([position, position]), None, torque
+    )

@@ -12,18 +12,18 @@ from armtrim.estimation.estimator import Estimator
 from armtrim.estimation.wear import History
 from armtrim.logs.log import Log
 from armtrim.model.dynamics import Physics
-from armtrim.model.version import Arm, Version
+from armtrim.model.version import DataSource, Version
 from armtrim.registry.canary import CanaryMonitor
 from armtrim.robot.robot import Robot
 from armtrim.timing import ESTIMATES
 
 
-class Learning:
+class OnlineLearning:
     def __init__(
         self,
         robot: Robot,
         version: Version,
-        arm: Arm,
+        arm: DataSource,
         source: Source,
         cycle_s: float | None = None,
         servos: bool | None = None,
@@ -31,7 +31,7 @@ class Learning:
         self.version, self._earlier = version, version
         self.estimator = Estimator(robot, version, source, cycle_s, servos)
         self.trainer = Trainer(robot, version, arm, source, cycle_s, servos)
-        self._probation = CanaryMonitor(robot)
+        self.canary = CanaryMonitor(robot)
 
     def observe(self, sample: Sample) -> tuple[tuple[float, Physics] | None, TrainingResult | None]:
         if estimate := self.estimator.observe(sample):
@@ -47,7 +47,7 @@ class Learning:
         self, sample: Sample, target: Array, target_velocity: Array, result: TrainingResult | None
     ) -> float | None:
         """On a live arm: promote or roll back. Returns from when `version` counts, if it is new."""
-        time, probation = sample.time, self._probation
+        time, probation = sample.time, self.canary
         if probation.observe(time, target, target_velocity, sample.position):
             effective_s, version = ESTIMATES.effective(time + ESTIMATES.period_s), self._earlier
             probation.rolled_back(effective_s)
@@ -80,8 +80,8 @@ def adapt_to(
     report: Callable[[float], None] = lambda _: None,
 ) -> Adaptation:
     """`log.command` is a torque if that is the `source`, positions with `servos`, else unused."""
-    arm: Arm = "simulated" if log.simulated else "recorded"
-    learning = Learning(robot, version, arm, source, log.step_s, servos)
+    arm: DataSource = "simulated" if log.simulated else "recorded"
+    learning = OnlineLearning(robot, version, arm, source, log.step_s, servos)
     estimator, history, external = learning.estimator, History(), History()
     learning.trainer.rival, shown, passed = version, None, None
     for row, sample in enumerate(_samples(log)):

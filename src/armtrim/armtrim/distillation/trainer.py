@@ -29,7 +29,7 @@ from armtrim.estimation.priors import expected_residual, identified
 from armtrim.estimation.wear import when_new
 from armtrim.model.dynamics import Physics
 from armtrim.model.policy import unit_of
-from armtrim.model.version import Arm, Version
+from armtrim.model.version import DataSource, Version
 from armtrim.robot.robot import Robot
 from armtrim.timing import MODELS, tick
 
@@ -58,7 +58,7 @@ class Trainer:
         self,
         robot: Robot,
         version: Version,
-        arm: Arm,
+        arm: DataSource,
         source: Source = "command",
         cycle_s: float | None = None,
         servos: bool | None = None,
@@ -115,7 +115,7 @@ class Trainer:
 
     def _propose(self, sparing: bool) -> tuple[Version, AcceptanceResult]:
         version, physics = self.versions.at(self._time), self.estimates.at(self._time)
-        arm: Arm = "simulated" if version.arm == "simulated" else self._arm
+        arm: DataSource = "simulated" if version.arm == "simulated" else self._arm
         new = when_new(self._robot, version)
         candidate = replace(version, physics=physics, arm=arm, made_by=MAKER, when_new=new)
         # On a working arm the payload is its present state, and no merit of a version.

@@ -25,7 +25,7 @@ LOAD_SMOOTHING_S = 0.03
 MIN_CROSSINGS = 8
 
 
-def crossings(
+def backlash_crossings(
     time: Array, left: Array, load: Array, sliding: Mask, rotor: float, viscous: float
 ) -> list[float]:
     """The gap that each reversal of one motor's load shows. Arrays are (T,).
@@ -59,7 +59,7 @@ def crossings(
     return found
 
 
-def summary(gaps: list[float], fewest: int = MIN_CROSSINGS) -> tuple[float, float]:
+def backlash_estimate(gaps: list[float], fewest: int = MIN_CROSSINGS) -> tuple[float, float]:
     """The backlash and its standard error, which is infinite with too few reversals."""
     if len(gaps) < fewest:
         return 0.0, np.inf
@@ -126,8 +126,10 @@ class BacklashTracker:
         for joint, (torque, load, usable) in enumerate(signals.transpose(1, 2, 0)):
             gaps = self._gaps[joint]
             if terms[joint, ROTOR] > 0:
-                gaps += crossings(time, torque, load, usable > 0, *terms[joint, [ROTOR, VISCOUS]])
-            gap, error = summary(list(gaps), FEWEST_CROSSINGS)
+                gaps += backlash_crossings(
+                    time, torque, load, usable > 0, *terms[joint, [ROTOR, VISCOUS]]
+                )
+            gap, error = backlash_estimate(list(gaps), FEWEST_CROSSINGS)
             trust = 1 / (1 + (error / BACKLASH_SPREAD_RAD) ** 2)
             if abs(gap - self._start[joint]) > 2 * error:
                 value[joint] = self._start[joint] + trust * (gap - self._start[joint])

@@ -10,7 +10,7 @@ from armtrim.arrays import Array, Mask, resample
 from armtrim.model.dynamics import EffortUnits, Physics, added_gravity, motor_torque, torque_scale
 from armtrim.model.friction import BACKLASH, RIPPLE_SIN, TERMS, Actuators, Presliding
 from armtrim.model.policy import Policy, observe
-from armtrim.model.rigid_body import PAYLOAD_TERMS, RigidBody, carrier
+from armtrim.model.rigid_body import PAYLOAD_TERMS, RigidBody, payload_body
 from armtrim.model.version import commanded, commanded_share
 from armtrim.robot.robot import Robot, drive_of
 from armtrim.signals import Motion, differentiate, low_pass
@@ -183,7 +183,7 @@ class ResidualModel:
         self._added, self._scale = added_gravity(robot), torque_scale(robot)
         whole = np.ones((len(robot.joints), len(TERMS)))
         self.share = commanded_share(robot) if source == "command" else whole
-        self._urdf, first = RigidBody(robot), 10 * carrier(robot)
+        self._urdf, first = RigidBody(robot), 10 * payload_body(robot)
         self._payload = slice(first, first + len(PAYLOAD_TERMS))
 
     def seen(self, physics: Physics) -> Physics:

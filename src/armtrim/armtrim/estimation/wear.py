@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.errors import ArmtrimError, located
+from armtrim.errors import ArmtrimError, error_at
 from armtrim.estimation.priors import knows_friction
 from armtrim.files import MEGABYTE, write_atomically
 from armtrim.logs.csv import NoHeaderError, read_table
@@ -122,17 +122,17 @@ class History:
         try:
             table, history = read_table(path, "time", lambda _: True, MAX_BYTES), History()
         except NoHeaderError:
-            raise located(path, None, foreign) from None
+            raise error_at(path, None, foreign) from None
         time, found = table.columns.pop("time"), table.columns.pop("format", None)
         if found is None or (found != HISTORY_FORMAT).any():
-            raise located(path, None, foreign)
+            raise error_at(path, None, foreign)
         # Saving it again would drop each of these.
         for line, cause in table.lost.items():
-            raise located(path, line, cause)
+            raise error_at(path, line, cause)
         for name in (name for name in table.columns if "." not in name):
-            raise located(path, None, f"column {table.spelling[name]!r:.100} is no estimate")
+            raise error_at(path, None, f"column {table.spelling[name]!r:.100} is no estimate")
         for line in table.lines[~((time >= 0) & (time <= _LATEST_S))].tolist():
-            raise located(path, int(line), "'time' should be in seconds since 1970")
+            raise error_at(path, int(line), "'time' should be in seconds since 1970")
         named = {
             table.spelling[name].rpartition(".")[0] + name[name.rindex(".") :]: values
             for name, values in table.columns.items()

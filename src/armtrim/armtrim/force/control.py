@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from armtrim.arrays import Array
 from armtrim.control.controller import Controller
-from armtrim.errors import ArmtrimError, InputError, located
+from armtrim.errors import ArmtrimError, InputError, error_at
 from armtrim.files import expand_home
 from armtrim.force.policy import ForceLabels, Reflex, load_force_policy
 from armtrim.force.task import ForceTask, Stage
@@ -35,17 +35,19 @@ def require_force(robot: Robot, on_hardware: bool = False) -> Outfit:
             f"force control needs command.kind 'effort', not '{kind}': it must answer each wrench "
             "within a cycle, through feedback whose stiffness it knows"
         )
-        raise located(robot.source, None, cause)
+        raise error_at(robot.source, None, cause)
     if (settings := robot.profile.force) is None:
-        raise located(robot.source, None, "force control needs 'force', with at least its 'tool'")
+        raise error_at(robot.source, None, "force control needs 'force', with at least its 'tool'")
     if not all(drive_of(robot).gains.kd):
-        raise located(robot.source, None, "force control needs 'gains.kd' above zero")
+        raise error_at(robot.source, None, "force control needs 'gains.kd' above zero")
     tool, policy = Tool(robot), None
     if settings.policy:
         path = robot.source.parent / expand_home(settings.policy)
         policy = load_force_policy(path, robot)
         if on_hardware:
-            raise located(path, None, "was learned on a simulated arm, so it cannot drive hardware")
+            raise error_at(
+                path, None, "was learned on a simulated arm, so it cannot drive hardware"
+            )
     return Outfit(settings, tool, policy)
 
 
@@ -62,10 +64,10 @@ class ForceControl:
     """
 
     def __init__(self, robot: Robot, controller: Controller, on_hardware: bool = False) -> None:
-        self._settings, self._tool, policy = require_force(robot, on_hardware)
+        self.settings, self.tool, policy = require_force(robot, on_hardware)
         self._last: ForceTask | None = None
         self._last_sensor: Sensor | None = None
-        self._act: Callable[[Array], Array] | None = policy.residual if policy else None
+        self.act: Callable[[Array], Array] | None = policy.residual if policy else None
         self._robot, self._controller = robot, controller
 
     @property
@@ -84,7 +86,7 @@ class ForceControl:
         """The tip's position and orientation at the last state."""
         if (position := self._controller.states.position) is None:
             raise ArmtrimError("no joint state has come yet")
-        pose = self._task.pose if self._task else self._tool.at(position)[0]
+        pose = self._task.pose if self._task else self.tool.at(position)[0]
         return pose.position.copy(), pin.Quaternion(pose.rotation).coeffs().copy()
 
     @property
@@ -99,19 +101,19 @@ class ForceControl:
             stiffness: (6,) in N/m and N m/rad; `inf` is rigid. By default the profile's.
             sensorless: Take the wrench from the joint torques, as with no `force.sensor_topic`.
         """
-        stiffness = self._settings.stiffness if stiffness is None else stiffness
+        stiffness = self.settings.stiffness if stiffness is None else stiffness
         springs = _numbers(stiffness, 6, "stiffness", finite=False)
         if not (springs >= 0).all():
             raise InputError("stiffness should be 6 numbers, each zero or more")
-        sensorless = sensorless or self._settings.sensor_topic is None
+        sensorless = sensorless or self.settings.sensor_topic is None
         physics = self._controller.estimated.physics
         if sensorless and not physics.actuators.coefficients.any():
             raise ArmtrimError(
                 "without a sensor, force control needs an identified model: "
                 "to the URDF alone, friction and payload look like contact"
             )
-        task = ForceTask(self._robot, physics, self._tool, springs, sensorless)
-        task.reflex = Reflex(self._act) if self._act and not sensorless else None
+        task = ForceTask(self._robot, physics, self.tool, springs, sensorless)
+        task.reflex = Reflex(self.act) if self.act and not sensorless else None
         self._controller.comply(task)
         last, self._last = self._last, task
         if isinstance(task.source, Sensor):
@@ -129,7 +131,7 @@ class ForceControl:
 
     def press(self, force: ArrayLike) -> None:
         """Exert this force, (3,), moving along it until there is a surface. Zero lets go."""
-        vector, most = _numbers(force, 3, "force"), MOST_OF_THE_LIMIT * self._settings.max_force_n
+        vector, most = _numbers(force, 3, "force"), MOST_OF_THE_LIMIT * self.settings.max_force_n
         if vector.any() and not LEAST_FORCE_N <= length(vector) <= most:
             raise InputError(
                 f"force should be zero, or from {LEAST_FORCE_N:g} to {most:g} N: "
@@ -146,7 +148,7 @@ class ForceControl:
             if abs(length(quaternion) - 1) > 0.01:
                 raise InputError("orientation should be a unit quaternion: x, y, z, w")
             rotation = pin.Quaternion(quaternion / length(quaternion)).matrix().copy()
-        target, most = Pose(place, rotation), self._settings.max_step_m
+        target, most = Pose(place, rotation), self.settings.max_step_m
         if not length(METRIC * (step := task.guide.pose.step_to(target))) <= most:
             far = f"{length(step[:3]):.3g} m and {length(step[3:]):.2f} rad"
             raise InputError(f"the target is {far} away, beyond 'force.max_step_m', {most:g}")

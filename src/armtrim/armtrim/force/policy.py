@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, ValidationError
 
 from armtrim.arrays import Array
-from armtrim.errors import InputError, later_format, located
+from armtrim.errors import InputError, error_at, later_format
 from armtrim.files import MEGABYTE, read_bytes
 from armtrim.force.admittance import Press
 from armtrim.model.onnx_graph import Weights, to_onnx
@@ -78,7 +78,7 @@ def load_force_policy(path: Path, robot: Robot) -> Network[ForceLabels]:
     try:
         return decode(content, robot)
     except InputError as error:
-        raise located(path, None, str(error)) from None
+        raise error_at(path, None, str(error)) from None
 
 
 class Reflex:

@@ -9,7 +9,7 @@ import numpy as np
 import pinocchio as pin
 
 from armtrim.arrays import Array
-from armtrim.errors import located, suggestion
+from armtrim.errors import error_at, suggestion
 from armtrim.model.rigid_body import RigidBody
 from armtrim.robot.robot import Robot
 from armtrim.robot.tree import WORLD, Link
@@ -40,7 +40,7 @@ class Tool(RigidBody):
         link = _moving_link(robot, "tool", settings.tool)
         sensor = _moving_link(robot, "sensor_link", settings.sensor_link or settings.tool)
         if sensor.body != link.body:
-            raise located(robot.source, None, "'force.sensor_link' must be fixed to 'force.tool'")
+            raise error_at(robot.source, None, "'force.sensor_link' must be fixed to 'force.tool'")
         tip = pin.SE3(link.placement.copy()) * pin.SE3(np.eye(3), np.array(settings.tip_m))
         frame = pin.Frame("tip", link.body + 1, tip, pin.FrameType.OP_FRAME)
         self._frame, self._data = self._model.addFrame(frame), self._model.createData()
@@ -85,5 +85,5 @@ def _moving_link(robot: Robot, key: str, name: str) -> Link:
     links = {link.name: link for link in robot.links if link.body != WORLD}
     if name not in links:
         cause = f"'force.{key}' names '{name}', which is no moving link; {suggestion(name, links)}"
-        raise located(robot.source, None, cause)
+        raise error_at(robot.source, None, cause)
     return links[name]

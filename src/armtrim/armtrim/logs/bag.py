@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from armtrim.arrays import Array, Mask, resample
-from armtrim.errors import located, suggestion
+from armtrim.errors import error_at, suggestion
 from armtrim.logs import SIMULATOR_FRAME
 from armtrim.logs.bag_files import ZSTD, messages, unpack
 from armtrim.logs.decoding import (
@@ -113,7 +113,7 @@ def collect(
             stream = streams[topic] = Stream()
         stream.count += 1
         if stream.count > MAX_ROWS:
-            raise located(path, None, f"{topic} has more than the limit of {MAX_ROWS} messages")
+            raise error_at(path, None, f"{topic} has more than the limit of {MAX_ROWS} messages")
         try:
             plain = _unpacked(content)
             if is_kind(kind, CONTROLLER_STATE):
@@ -247,14 +247,14 @@ def companion(
         topic = next((name for name in kinds if name.lstrip("/") == asked), None)
         if topic is None:
             hint = suggestion(f"/{asked}", kinds)
-            raise located(path, None, f"has no message on '/{asked}'; {hint}")
+            raise error_at(path, None, f"has no message on '/{asked}'; {hint}")
         if topic == states:
-            raise located(path, None, f"{topic} cannot be both the states and their target")
+            raise error_at(path, None, f"{topic} cannot be both the states and their target")
         if topic not in streams:
             kind = f"holds {kinds[topic]}, not {JOINT_STATE} or {CONTROLLER_STATE}"
-            raise located(path, None, f"{topic} {kind}")
+            raise error_at(path, None, f"{topic} {kind}")
         if not shared(topic):
-            raise located(path, None, f"{topic} names none of the joints of {states}")
+            raise error_at(path, None, f"{topic} names none of the joints of {states}")
         return topic
     suffix = OURS[signal]
     ours = [name for name in streams if name.endswith(suffix) and streams[name].groups]
@@ -457,19 +457,19 @@ def _choose(
         topic = next((name for name in kinds if name.lstrip("/") == asked), None)
         if topic is None:
             hint = suggestion(f"/{asked}", kinds)
-            raise located(path, None, f"has no message on '/{asked}'; {hint}{losses}")
+            raise error_at(path, None, f"has no message on '/{asked}'; {hint}{losses}")
         if topic not in streams:
-            raise located(path, None, f"{topic} holds {kinds[topic]}, not {JOINT_STATE}")
+            raise error_at(path, None, f"{topic} holds {kinds[topic]}, not {JOINT_STATE}")
         candidates = [topic]
     else:
         candidates = [name for name in streams if not name.endswith(tuple(OURS.values()))]
     if not candidates:
         cause = f"has no {JOINT_STATE} message, only {describe(kinds):.600}."
-        raise located(path, None, (cause if kinds else "holds no messages.") + losses)
+        raise error_at(path, None, (cause if kinds else "holds no messages.") + losses)
     topic = _best(candidates, streams, joints, preferred)
     if not streams[topic].groups:
         cause = next(iter(streams[topic].lost.values()), "armtrim was idle")
-        raise located(path, None, f"no message on {topic} can be used: {cause}")
+        raise error_at(path, None, f"no message on {topic} can be used: {cause}")
     if others := [name for name in candidates if name != topic]:
         warnings.append(f"Read {topic}; --topic picks another: {', '.join(others)}.")
     return topic
@@ -512,7 +512,7 @@ def _match(
         names = groups[0].names
         if joints is not None and len(joints) != len(names):
             cause = f"{topic} holds {len(names)} joints without names; the robot has {len(joints)}"
-            raise located(path, None, cause)
+            raise error_at(path, None, cause)
         taken = "taken to be in the robot's order" if joints else "numbered in order"
         warnings.append(f"The joints on {topic} have no names, and are {taken}.")
         return dict(zip(joints or names, names, strict=True))

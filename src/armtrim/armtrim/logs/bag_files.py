@@ -23,7 +23,7 @@ from typing import IO, NamedTuple
 import lz4.frame
 
 from armtrim.documents import content_of, read_nodes
-from armtrim.errors import InputError, located
+from armtrim.errors import InputError, error_at
 from armtrim.files import MEGABYTE
 
 if sys.version_info >= (3, 14):
@@ -250,7 +250,7 @@ def messages(path: Path, warnings: list[str]) -> Iterator[Message]:
         is_folder = stat.S_ISDIR(folder.stat().st_mode)
         parts = _parts(folder) if is_folder else [path]
     except OSError as error:
-        raise located(path, None, f"cannot be read: {error.strerror}") from None
+        raise error_at(path, None, f"cannot be read: {error.strerror}") from None
     promised = _check_metadata(folder, parts, warnings) if is_folder else 0
     total = 0
     for part in parts:
@@ -278,7 +278,7 @@ def _parts(folder: Path) -> list[Path]:
     if not names:
         inner = sorted(entry.parent.name for entry in folder.glob(f"*/{_METADATA}"))
         hint = f"one of the bags in it: {', '.join(inner):.300}" if inner else "each log's own file"
-        raise located(folder, None, f"is a folder with no .mcap, .db3 or .bag file; name {hint}")
+        raise error_at(folder, None, f"is a folder with no .mcap, .db3 or .bag file; name {hint}")
     in_order = sorted(names, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
     return [folder / name for name in in_order]
 

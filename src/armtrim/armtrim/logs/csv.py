@@ -17,7 +17,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from armtrim.arrays import Array
-from armtrim.errors import InputError, located, suggestion
+from armtrim.errors import InputError, error_at, suggestion
 from armtrim.files import MEGABYTE, open_text
 from armtrim.logs.repair import MAX_LOST_SHARE, MAX_ROWS, Recording
 from armtrim.robot.profile import Number, Section
@@ -64,14 +64,14 @@ def read_table(
         lines = _bounded_lines(path, file)
         head = list(islice(lines, _HEADER_WITHIN_LINES))
         if not "".join(head).strip():
-            raise located(path, None, "is empty")
+            raise error_at(path, None, "is empty")
         found = _find_header(path, head, key, wanted) if key else _find_numbers(path, head)
         skipped, delimiter, titles = found
         header = _keys(titles)
         chosen = {name: index for index, name in enumerate(header) if wanted(name)}
         for name, count in Counter(header).items():
             if count > 1 and name in chosen:
-                raise located(path, skipped, f"column '{name}' appears twice")
+                raise error_at(path, skipped, f"column '{name}' appears twice")
         units = {name: titles[index][len(name) :].strip(" ()[]") for name, index in chosen.items()}
         spelling = {name: titles[index] for name, index in chosen.items()}
         table = Table(path, header, {}, np.empty(0), units, spelling, {})
@@ -96,14 +96,14 @@ def _fill(
             column.extend(block[place :: len(columns)])
         del block[:]
         if len(numbers) > MAX_ROWS:
-            raise located(path, None, f"has more than the limit of {MAX_ROWS} rows")
+            raise error_at(path, None, f"has more than the limit of {MAX_ROWS} rows")
 
     reader, end = csv.reader(rows(), delimiter=delimiter, skipinitialspace=True), skipped
     try:
         for cells in reader:
             line, end = end + 1, skipped + reader.line_num
             if ended:
-                raise located(path, line, "has a quote that is never closed")
+                raise error_at(path, line, "has a quote that is never closed")
             if not "".join(cells).strip():
                 continue
             try:
@@ -121,12 +121,12 @@ def _fill(
             if len(block) > _BLOCK_VALUES:
                 flush()
     except csv.Error as error:
-        raise located(path, end + 1, f"is not CSV, or has an open quote: {error}") from None
+        raise error_at(path, end + 1, f"is not CSV, or has an open quote: {error}") from None
     flush()
     if len(table.lost) > MAX_LOST_SHARE * (len(numbers) + len(table.lost)):
-        raise located(path, *next(iter(table.lost.items())))
+        raise error_at(path, *next(iter(table.lost.items())))
     if not numbers:
-        raise located(path, skipped, "has a header but no rows")
+        raise error_at(path, skipped, "has a header but no rows")
     table.columns.update(zip(chosen, map(np.frombuffer, columns), strict=True))
     return replace(table, lines=np.frombuffer(numbers))
 
@@ -136,7 +136,7 @@ def _bounded_lines(path: Path, file: TextIO) -> Iterator[str]:
         if "\0" in line:  # a power cut leaves any number of them
             line = re.sub("\0+", "?", line)
         if len(line) == MEGABYTE:
-            raise located(path, None, "has a line longer than the limit of 1 MB")
+            raise error_at(path, None, "has a line longer than the limit of 1 MB")
         yield line.rstrip("\n")
 
 
@@ -163,7 +163,7 @@ def _find_numbers(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
         if counts := Counter(width for width in widths if width > 1):
             width = counts.most_common(1)[0][0]
             return widths.index(width), delimiter, [str(k + 1) for k in range(width)]
-    raise located(path, None, f"has no row of numbers in its first {_HEADER_WITHIN_LINES} lines")
+    raise error_at(path, None, f"has no row of numbers in its first {_HEADER_WITHIN_LINES} lines")
 
 
 def _keys(titles: list[str]) -> list[str]:
@@ -296,7 +296,7 @@ def read_column_map(path: Path) -> ColumnMap:
         except ValueError as error:
             raise source.error([signal, "unit"], str(error)) from None
     if len({name.isdecimal() for entry in found.entries.values() for name in entry.columns}) > 1:
-        raise located(path, None, "gives some columns by number and some by name; choose one way")
+        raise error_at(path, None, "gives some columns by number and some by name; choose one way")
     return found
 
 
@@ -322,7 +322,7 @@ def read_csv(
     if joints is None:
         if not logged:
             cause = "has no '<joint>.position' column; other layouts need a column map (--columns)"
-            raise located(path, None, cause)
+            raise error_at(path, None, cause)
         joints = tuple(table.spelling[f"{name}.position"][: len(name)] for name in logged)
     joints = tuple(joint for joint in joints if joint.lower() in logged)
     found = {}
@@ -341,7 +341,7 @@ def take(table: Table, signal: str, names: list[str]) -> Array:
             factor = to_si(signal, table.units.get(name, ""))
         except ValueError as error:
             hint = "a column map (--columns) can state a scale"
-            raise located(table.path, None, f"column '{name}': {error} ({hint})") from None
+            raise error_at(table.path, None, f"column '{name}': {error} ({hint})") from None
         values[:, index] = factor * table.columns.pop(name, np.nan)
     return values
 
@@ -358,11 +358,13 @@ def _read_mapped(
         if name not in table.columns:
             width = f"it has {len(table.header)}"
             hint = width if name.isdecimal() else suggestion(name, table.header)
-            raise located(path, None, f"has no column '{name}', which {columns} names; {hint:.300}")
+            raise error_at(
+                path, None, f"has no column '{name}', which {columns} names; {hint:.300}"
+            )
     count = len(layout.position.columns)
     if not layout.joints and joints and len(joints) != count:
         cause = f"maps {count} joints and the robot has {len(joints)}; say which with 'joints'"
-        raise located(columns, None, cause)
+        raise error_at(columns, None, cause)
     names = layout.joints or joints or tuple(f"joint_{k + 1}" for k in range(count))
     lowered = [name.lower() for name in names]
     joints = tuple(joint for joint in joints or names if joint.lower() in lowered)
@@ -389,7 +391,7 @@ def _header_factor(table: Table, signal: str, name: str) -> float:
         if signal == "effort":
             return 1.0
         hint = "state its 'unit' or 'scale' in the column map"
-        raise located(table.path, None, f"column '{name}': {error} ({hint})") from None
+        raise error_at(table.path, None, f"column '{name}': {error} ({hint})") from None
 
 
 def _recording(

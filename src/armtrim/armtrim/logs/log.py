@@ -50,7 +50,7 @@ class Log:
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
+class EvenSegment:
     """A part of a log without gaps, resampled evenly; its time starts at zero."""
 
     log: Log
@@ -86,14 +86,14 @@ def portions(log: Log, length_s: float) -> Iterator[tuple[Log, slice]]:
         yield log.part(slice(first, stop + margin)), slice(start - first, stop - first)
 
 
-def stretches(log: Log, robot: Robot) -> Iterator[Stretch]:
+def even_segments(log: Log, robot: Robot) -> Iterator[EvenSegment]:
     step_s = log.step_s
     gaps = np.flatnonzero(np.diff(log.time) > gap_s(step_s)) + 1
     unwrapped = np.where(robot.limits.continuous, np.unwrap(log.position, axis=0), log.position)
     for start, stop in zip([0, *gaps], [*gaps, len(log.time)], strict=True):
         count = max(round((log.time[stop - 1] - log.time[start]) / step_s) + 1, 2)
         time = step_s * np.arange(count)
-        stretch = Stretch(log, slice(start, stop), Motion(time, *np.empty((3, 0))))
+        stretch = EvenSegment(log, slice(start, stop), Motion(time, *np.empty((3, 0))))
         velocity = None if log.velocity is None else stretch.resampled(log.velocity)
         motion = differentiate(time, stretch.resampled(unwrapped), SMOOTHING_S, velocity)
         yield replace(stretch, motion=motion)

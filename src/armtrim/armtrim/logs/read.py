@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.errors import InputError, located, suggestion
+from armtrim.errors import InputError, error_at, suggestion
 from armtrim.files import write_atomically
 from armtrim.logs.bag import read_bag
 from armtrim.logs.bag_files import is_bag
@@ -62,10 +62,10 @@ _MIN_UNIT_ROWS, _MAX_UNIT_ROWS = 50, 300_000
 
 def check_units(log: Log, recording: Recording, robot: Robot) -> None:
     if len(log.time) > 1 and log.time[-1] == log.time[0]:
-        raise located(log.source, None, "every row has the same time")
+        raise error_at(log.source, None, "every row has the same time")
     if not MIN_STEP_S <= log.step_s <= MAX_STEP_S:
         cause = f"rows are {log.step_s:g} apart in time, which should be in seconds"
-        raise located(log.source, None, f"{cause} and step by {MIN_STEP_S:g} to {MAX_STEP_S:g}")
+        raise error_at(log.source, None, f"{cause} and step by {MIN_STEP_S:g} to {MAX_STEP_S:g}")
     order = [robot.joints.index(joint) for joint in log.joints]
     lower, upper = robot.limits.lower[order], robot.limits.upper[order]
     outside = (log.position < lower - _PAST_LIMIT) | (log.position > upper + _PAST_LIMIT)
@@ -93,7 +93,7 @@ def _check_velocity_unit(log: Log) -> None:
             factor = shared / (rate @ rate)
             if not 1 / _UNIT_FACTOR < factor < _UNIT_FACTOR:
                 cause = f"'{joint}.velocity' is {factor:.3g} times the rate of '{joint}.position'"
-                raise located(log.source, None, f"{cause}; check its unit and sign")
+                raise error_at(log.source, None, f"{cause}; check its unit and sign")
 
 
 def read_recording(
@@ -115,7 +115,7 @@ def read_recording(
     if is_bag(path):
         return read_bag(path, joints, signals, topic, target, sends_reference, preferred)
     if target:
-        raise located(path, None, "is not a bag, so it has no target topic")
+        raise error_at(path, None, "is not a bag, so it has no target topic")
     return read_csv(path, joints, signals, columns)
 
 
@@ -193,7 +193,7 @@ def _require_joints(r: Recording, robot: Robot) -> None:
     if absent and (robot.profile.joints or strangers or halved or not r.joints):
         name = (halved or absent)[0] + suffix
         hint = suggestion(name, others).replace("valid:", f"other {kind}s:")
-        raise located(r.source, None, f"has no {kind} '{name}'; {hint:.300}")
+        raise error_at(r.source, None, f"has no {kind} '{name}'; {hint:.300}")
 
 
 def _leave_out_gripper(r: Recording) -> None:

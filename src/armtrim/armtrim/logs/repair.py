@@ -8,7 +8,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from armtrim.arrays import Array, Mask
-from armtrim.errors import InputError, located
+from armtrim.errors import InputError, error_at
 
 # MERGED: Finds the rows of a recording that cannot be right, and says which they were.
 
@@ -145,8 +145,8 @@ class Recording:
     def error(self, row: int | np.integer, cause: str) -> InputError:
         place = int(self.places[row])
         if self.topic is None:
-            return located(self.source, place, cause)
-        return located(self.source, None, f"message {place} on {self.topic}: {cause}")
+            return error_at(self.source, place, cause)
+        return error_at(self.source, None, f"message {place} on {self.topic}: {cause}")
 
 
 def repair(recording: Recording) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from armtrim.documents import read_object, validated
-from armtrim.errors import later_format, located, suggestion
+from armtrim.errors import error_at, later_format, suggestion
 from armtrim.files import MEGABYTE
 
 Positive = Annotated[float, Field(gt=0)]
@@ -112,39 +112,39 @@ def read_actuator(path: Path) -> BenchActuator:
     if "format" not in document:
         document = _from_bam(path, document)
     if cause := later_format(document):
-        raise located(path, None, cause)
+        raise error_at(path, None, cause)
     for key in document.keys() - BenchActuator.model_fields.keys():
         hint = suggestion(key, BenchActuator.model_fields)
-        raise located(path, None, f"unknown key {key!r:.100}; {hint}")
+        raise error_at(path, None, f"unknown key {key!r:.100}; {hint}")
     actuator = validated(BenchActuator, document, path)
     if actuator.drive == "voltage" and actuator.resistance_ohm is None:
-        raise located(path, None, "a voltage drive needs 'resistance_ohm'")
+        raise error_at(path, None, "a voltage drive needs 'resistance_ohm'")
     for key, ends in actuator.ranges.items():
         try:
             for end in ends:
                 BenchActuator.model_validate({**document, key: end})
         except ValidationError:
-            raise located(path, None, f"'ranges.{key}' is no range of a parameter") from None
+            raise error_at(path, None, f"'ranges.{key}' is no range of a parameter") from None
     return actuator
 
 
 def _from_bam(path: Path, document: dict) -> dict:
     name = str(document.get("actuator", ""))
     if not name:
-        raise located(path, None, "has neither armtrim's 'format' nor BAM's 'actuator'")
+        raise error_at(path, None, "has neither armtrim's 'format' nor BAM's 'actuator'")
     if name not in FIRMWARE:
         hint = suggestion(name, FIRMWARE)
-        raise located(path, None, f"the firmware of actuator '{name}' is unknown; {hint}")
+        raise error_at(path, None, f"the firmware of actuator '{name}' is unknown; {hint}")
     values = {"name": name, **FIRMWARE[name]}
     for key in sorted(document.keys() - {"model", "actuator"}):
         if type(value := document[key]) not in (int, float) or abs(value) > 1e100:
-            raise located(path, None, f"'{key}' should be a number, not {value!r:.40}")
+            raise error_at(path, None, f"'{key}' should be a number, not {value!r:.40}")
         if key == "error_gain_ratio":
             values["gain"] *= value
         elif key in _BAM_NAMES:
             values.update(dict.fromkeys(_BAM_NAMES[key], value))
         else:
-            raise located(path, None, f"unknown key '{key}'; {suggestion(key, _BAM_NAMES)}")
+            raise error_at(path, None, f"unknown key '{key}'; {suggestion(key, _BAM_NAMES)}")
     if values.get("drive") == "current" and "kt" in document:
         values["torque_limit_nm"] = _EROB_AMPERES * document["kt"]
     return values

@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.errors import InputError, located
+from armtrim.errors import InputError, error_at
 from armtrim.model.dynamics import torque_scale
 from armtrim.model.policy import Labels, Policy, Purpose, layout, residual_bound
 from armtrim.robot.robot import Robot
@@ -132,5 +132,5 @@ def from_policy(policy: Policy) -> Actor:
     tensors = onnx.load_from_string(policy.content).graph.initializer
     values = {tensor.name: numpy_helper.to_array(tensor).astype(float) for tensor in tensors}
     if missing := [name for name in _WEIGHTS if name not in values]:
-        raise located("the policy", None, f"has another graph than armtrim's: no '{missing[0]}'")
+        raise error_at("the policy", None, f"has another graph than armtrim's: no '{missing[0]}'")
     return Actor(**{name: values[name] for name in _WEIGHTS}, purpose=policy.purpose)

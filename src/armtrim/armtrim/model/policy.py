@@ -228,10 +228,10 @@ class Network(Generic[Label]):
         options.log_severity_level = 4
         self.content = content
         try:
-            self._session = onnxruntime.InferenceSession(
+            self.session = onnxruntime.InferenceSession(
                 content, options, ["CPUExecutionProvider"], enable_fallback=False
             )
-            self.labels = read(self._session.get_modelmeta().custom_metadata_map)
+            self.labels = read(self.session.get_modelmeta().custom_metadata_map)
             inputs = np.array(self.labels.test_inputs)
             self._width = inputs.shape[1]
             found = self._run("residual", inputs)
@@ -263,7 +263,7 @@ class Network(Generic[Label]):
         if (missing := self._width - observation.shape[1]) > 0:
             observation = np.hstack([observation, np.zeros((len(observation), missing))])
         inputs = {"observation": np.asarray(observation, np.float32)}
-        return self._session.run([output], inputs)[0].astype(float)
+        return self.session.run([output], inputs)[0].astype(float)
 
 
 class Policy(Network[Labels]):

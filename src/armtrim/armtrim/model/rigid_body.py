@@ -106,7 +106,7 @@ MAX_LEVER_M = 0.5
 _INERTIA_ORDER = ([0, 0, 1, 0, 1, 2], [0, 1, 1, 2, 2, 2])
 
 
-def carrier(robot: Robot) -> int:
+def payload_body(robot: Robot) -> int:
     """The body that holds the tool: the one behind most turning joints. Fingers do not count."""
     depth = {WORLD: 0.0}
     for index, body in enumerate(robot.bodies):
@@ -127,5 +127,5 @@ def with_payload(robot: Robot, inertias: Array, payload: Array) -> Array:
     moment, centre = payload[1:], centre_m(payload)
     turning = moment @ centre * np.eye(3) - np.outer(moment, centre)
     loaded = np.array(inertias, dtype=float)
-    loaded[carrier(robot)] += np.concatenate([payload, turning[_INERTIA_ORDER]])
+    loaded[payload_body(robot)] += np.concatenate([payload, turning[_INERTIA_ORDER]])
     return loaded

@@ -54,7 +54,7 @@ GIVE, RECOVERY, GRAVITY_SHARE = range(3)
 MAX_RECOVERY_PER_S = 50.0
 
 
-def giving_way(
+def integral_correction(
     integrals: Array, torque: Array, gravity: Array, step_s: float, start: Array | None = None
 ) -> tuple[Array, Array]:
     """command - motor, and the torque that the integrals hold, for evenly sampled torques, (T, n).

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 
 from armtrim.arrays import Array
 from armtrim.documents import first_problem, parse_versioned
-from armtrim.errors import ArmtrimError, InputError, located
+from armtrim.errors import ArmtrimError, InputError, error_at
 from armtrim.model.dynamics import Physics
 from armtrim.model.friction import (
     COULOMB,
@@ -31,7 +31,7 @@ from armtrim.model.policy import SPACING_TOLERANCE_M, Policy, spacing_of
 from armtrim.model.servo import MAX_RECOVERY_PER_S, SERVO_TERMS, Servos
 from armtrim.robot.robot import Robot, coupling_matrix, drive_of
 
-Arm = Literal["unseen", "recorded", "simulated"]
+DataSource = Literal["unseen", "recorded", "simulated"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +43,13 @@ class Version:
     spacing_m: Array  # from each of those joints to its parent's: it tells arms apart
     physics: Physics
     policy: Policy
-    arm: Arm  # what it learned from; "unseen" is the URDF alone
+    arm: DataSource  # what it learned from; "unseen" is the URDF alone
     made_by: str
     # (n, 2): friction and backlash before any was learned online. None: as in `physics`.
     when_new: Array | None = None
 
 
-def new_version(robot: Robot, physics: Physics, arm: Arm, made_by: str) -> Version:
+def new_version(robot: Robot, physics: Physics, arm: DataSource, made_by: str) -> Version:
     """A version whose policy adds nothing yet."""
     from armtrim.model.onnx_graph import silent_actor, to_policy
 
@@ -68,14 +68,14 @@ def require_fit(version: Version, robot: Robot, source: object) -> None:
     ):
         if stored != described:
             theirs = f"{robot.source.name} has {', '.join(described)}"
-            raise located(source, None, f"is a model of the {kind} {', '.join(stored)}; {theirs}")
+            raise error_at(source, None, f"is a model of the {kind} {', '.join(stored)}; {theirs}")
     for body, then, now in zip(version.bodies, version.spacing_m, spacing_of(robot), strict=True):
         if abs(then - now) > SPACING_TOLERANCE_M:
             cause = f"its {body} is {then:.3f} m from the joint before"
             theirs = f"in {robot.source.name}, {now:.3f} m"
-            raise located(source, None, f"is a model of another arm: {cause}; {theirs}")
+            raise error_at(source, None, f"is a model of another arm: {cause}; {theirs}")
     if misfit := version.policy.purpose.misfit(robot):
-        raise located(source, None, f"its policy {misfit}")
+        raise error_at(source, None, f"its policy {misfit}")
 
 
 def _bodies(robot: Robot) -> tuple[str, ...]:
@@ -150,7 +150,7 @@ class _Body(_Strict):
 
 class _Record(_Strict):
     format: Literal[1] = 1
-    arm: Arm
+    arm: DataSource
     made_by: str
     policy_sha256: str
     joints: dict[str, _Joint] = Field(min_length=1)
@@ -217,16 +217,16 @@ def decode(files: Mapping[str, bytes], source: object) -> Version:
     record_name, policy_name = (f"{source}/{name}" for name in (RECORD_FILE, POLICY_FILE))
     record = parse_versioned(_Record, files[RECORD_FILE], record_name)
     if hashlib.sha256(files[POLICY_FILE]).hexdigest() != record.policy_sha256:
-        raise located(policy_name, None, f"is damaged: its checksum is not {RECORD_FILE}'s")
+        raise error_at(policy_name, None, f"is damaged: its checksum is not {RECORD_FILE}'s")
     joints = tuple(record.joints)
     try:
         policy = Policy(files[POLICY_FILE], joints)
     except InputError as error:
-        raise located(policy_name, None, str(error)) from None
+        raise error_at(policy_name, None, str(error)) from None
     try:
         physics = _physics(record)
     except ValueError as error:
-        raise located(record_name, None, str(error)) from None
+        raise error_at(record_name, None, str(error)) from None
     spacing_m = np.array([body.spacing_m for body in record.bodies.values()])
     origin = (record.arm, record.made_by, _if_on_every_joint(record, "when_new"))
     return Version(joints, tuple(record.bodies), spacing_m, physics, policy, *origin)

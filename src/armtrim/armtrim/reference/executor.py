@@ -15,10 +15,10 @@ from armtrim.errors import InputError
 from armtrim.reference.generator import ReferenceGenerator, SplicePoint, WindowRequest
 from armtrim.reference.goals import (
     CANCELLED,
-    Code,
     GoalError,
     Outcome,
     Progress,
+    ResultCode,
     ToleranceMonitor,
     Tolerances,
 )
@@ -108,7 +108,7 @@ class TrajectoryExecutor:
         self._cue_time, self._cued_at = cue.time, self._now()
         if cue.rest_at is not None:
             cause = "the controller stopped following: it was disabled, or has a fault"
-            self._end(Outcome(Code.PATH_TOLERANCE_VIOLATED, cause))
+            self._end(Outcome(ResultCode.PATH_TOLERANCE_VIOLATED, cause))
         return self.reference.answer(cue)
 
     def observe(self, time: float, position: Array, velocity: Array) -> None:
@@ -128,7 +128,9 @@ class TrajectoryExecutor:
         if self._goal is not None:
             self._watch(*self._goal)
         while any(job.stops for job in self._jobs) and not self._jobs[0].stops:
-            self._jobs.popleft().sender.ended(Outcome(Code.INVALID_GOAL, "a stop came after it"))
+            self._jobs.popleft().sender.ended(
+                Outcome(ResultCode.INVALID_GOAL, "a stop came after it")
+            )
         # Several at a time, so that a stream of trajectories builds no backlog.
         for _ in range(_JOBS_PER_POLL):
             if not (self._jobs and self._dispatched(self._jobs[0])):
@@ -139,7 +141,7 @@ class TrajectoryExecutor:
         """Brake, abort the goal, and refuse whatever else comes."""
         if self._braking_from is None:
             self._braking_from = self.reference.stop()
-        self._end(Outcome(Code.INVALID_GOAL, _EXITING))
+        self._end(Outcome(ResultCode.INVALID_GOAL, _EXITING))
 
     def _watch(self, sender: Sender, judge: ToleranceMonitor) -> None:
         if sender.cancelled and not judge.cancelling:
@@ -148,7 +150,7 @@ class TrajectoryExecutor:
         if silent := [name for name, at in heard.items() if self._silent(at)]:
             self.reference.stop()
             cause = f"{' and '.join(silent)} stopped coming"
-            self._end(Outcome(Code.PATH_TOLERANCE_VIOLATED, cause))
+            self._end(Outcome(ResultCode.PATH_TOLERANCE_VIOLATED, cause))
 
     def _dispatched(self, job: _Job) -> bool:
         """Whether the job is done with. One that is refused leaves the present motion alone."""
@@ -196,13 +198,15 @@ class TrajectoryExecutor:
                 raise InputError("the controller's cues stopped coming")
             if order.stamp and (late_s := self._cue_time - order.stamp - points.time[-1]) > 0:
                 cause = f"by its stamp it ended {late_s:.3f} s ago"
-                raise GoalError(Code.OLD_HEADER_TIMESTAMP, cause)
+                raise GoalError(ResultCode.OLD_HEADER_TIMESTAMP, cause)
         quick = len(points.time) <= QUICK_POINTS
         return opening, self._run(partial(opening.plan, points, tolerance), quick)
 
     def _preempt(self, by: str) -> None:
         cancelling = self._goal is not None and self._goal[1].cancelling
-        self._end(CANCELLED if cancelling else Outcome(Code.INVALID_GOAL, f"pre-empted by {by}"))
+        self._end(
+            CANCELLED if cancelling else Outcome(ResultCode.INVALID_GOAL, f"pre-empted by {by}")
+        )
 
     def _end(self, outcome: Outcome) -> None:
         if self._goal is not None:

@@ -14,10 +14,12 @@ from armtrim.robot.robot import Robot
 from armtrim.timing import TOLERANCE_S
 
 _QUANTITIES = ("position", "velocity")
-Stated = Iterable[tuple[str, float, float]]  # a joint, and its position and velocity tolerances
+StatedTolerances = Iterable[
+    tuple[str, float, float]
+]  # a joint, and its position and velocity tolerances
 
 
-class Code(IntEnum):
+class ResultCode(IntEnum):
     """The action's error codes."""
 
     SUCCESSFUL = 0
@@ -31,25 +33,25 @@ class Code(IntEnum):
 class GoalError(InputError):
     """A refusal with a more exact code than INVALID_GOAL."""
 
-    def __init__(self, code: Code, cause: str) -> None:
+    def __init__(self, code: ResultCode, cause: str) -> None:
         super().__init__(cause)
         self.code = code
 
 
 @dataclass(frozen=True)
 class Outcome:
-    code: Code
+    code: ResultCode
     text: str
     cancelled: bool = False
 
     @staticmethod
     def refusal(error: InputError) -> "Outcome":
         return Outcome(
-            error.code if isinstance(error, GoalError) else Code.INVALID_GOAL, str(error)
+            error.code if isinstance(error, GoalError) else ResultCode.INVALID_GOAL, str(error)
         )
 
 
-CANCELLED = Outcome(Code.SUCCESSFUL, "cancelled", cancelled=True)
+CANCELLED = Outcome(ResultCode.SUCCESSFUL, "cancelled", cancelled=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +63,11 @@ class Tolerances:
     goal_time_s: float
 
     def overridden(
-        self, robot: Robot, path: Stated = (), goal: Stated = (), time_s: float = 0
+        self,
+        robot: Robot,
+        path: StatedTolerances = (),
+        goal: StatedTolerances = (),
+        time_s: float = 0,
     ) -> "Tolerances":
         """Apply a goal's own tolerances, of which 0 keeps the default and -1 ends the check."""
         return Tolerances(
@@ -137,14 +143,16 @@ class ToleranceMonitor:
         if not arrived:
             breach = self._breach(error, tolerances.path)
             when = f"{self._elapsed_s:.3f} s into the trajectory"
-            return Outcome(Code.PATH_TOLERANCE_VIOLATED, f"{when}, {breach}") if breach else None
+            return (
+                Outcome(ResultCode.PATH_TOLERANCE_VIOLATED, f"{when}, {breach}") if breach else None
+            )
         self._arrived_s = min(self._arrived_s, time)
         if not (breach := self._breach(error, tolerances.goal)):
-            return Outcome(Code.SUCCESSFUL, "reached the goal")
+            return Outcome(ResultCode.SUCCESSFUL, "reached the goal")
         if time - self._arrived_s < tolerances.goal_time_s:
             return None
         when = f"{tolerances.goal_time_s:g} s after the trajectory's end"
-        return Outcome(Code.GOAL_TOLERANCE_VIOLATED, f"{when}, {breach}")
+        return Outcome(ResultCode.GOAL_TOLERANCE_VIOLATED, f"{when}, {breach}")
 
     def _breach(self, error: Array, allowed: Array) -> str:
         if not (beyond := np.abs(error) > allowed).any():
@@ -167,12 +175,12 @@ def _parameter(name: str, value: float | Sequence[float], count: int) -> Array:
     return np.broadcast_to(np.where(values == 0, math.inf, values), count)
 
 
-def _per_joint(robot: Robot, field: str, stated: Stated, defaults: Array) -> Array:
+def _per_joint(robot: Robot, field: str, stated: StatedTolerances, defaults: Array) -> Array:
     table = defaults.copy()
     for name, *values in stated:
         if name not in robot.joints:
             hint = suggestion(name, robot.joints)
-            raise GoalError(Code.INVALID_JOINTS, f"{field} names '{name:.100}'; {hint}")
+            raise GoalError(ResultCode.INVALID_JOINTS, f"{field} names '{name:.100}'; {hint}")
         joint = robot.joints.index(name)
         for kind, value in enumerate(values):
             place = f"{field}: the {_QUANTITIES[kind]} of {name}"

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from armtrim.arrays import Array, Mask, wrapped
-from armtrim.errors import InputError, located
+from armtrim.errors import InputError, error_at
 from armtrim.logs.csv import read_csv
 from armtrim.reference.trajectory import PEAK_SPEED, Trajectory, joined
 from armtrim.reference.waypoints import AT_REST_RAD_S, BLEND_S, Waypoints, validated
@@ -36,7 +36,7 @@ class MotionFile:
         ours = [joint.lower() for joint in self.joints]
         if sorted(ours) != sorted(joint.lower() for joint in joints):
             cause = f"moves {', '.join(self.joints):.300}, but the arm has {', '.join(joints)}"
-            raise located(self.source, None, cause)
+            raise error_at(self.source, None, cause)
         order = [ours.index(joint.lower()) for joint in joints]
         m = self.motion
         return Motion(m.time, m.position[:, order], m.velocity[:, order], m.acceleration[:, order])
@@ -53,15 +53,15 @@ def read_motion(path: Path) -> MotionFile:
     recording = read_csv(path, None, ("velocity",), None)
     if recording.lost:
         line = min(recording.lost)
-        raise located(path, line, recording.lost[line])
+        raise error_at(path, line, recording.lost[line])
     if "velocity" not in recording.signals:
-        raise located(path, None, "has no '<joint>.velocity' columns, as excite and plan write")
+        raise error_at(path, None, "has no '<joint>.velocity' columns, as excite and plan write")
     signals = recording.signals
     try:
         points = Waypoints(recording.stamps, signals["position"], signals["velocity"])
         motion = _from_rest_to_rest(validated(points, len(recording.joints)))
     except InputError as error:
-        raise located(path, None, str(error)) from None
+        raise error_at(path, None, str(error)) from None
     return MotionFile(path, recording.joints, motion)
 
 

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from armtrim.arrays import Array, rms
 from armtrim.documents import parse_versioned
-from armtrim.errors import located
+from armtrim.errors import error_at
 from armtrim.files import MEGABYTE
 from armtrim.model.dynamics import TorqueModel, torque_scale
 from armtrim.model.policy import residual_limit, unit_of
@@ -64,7 +64,7 @@ def pack(note: Manifest, files: Mapping[str, bytes]) -> bytes:
 def unpack(content: bytes) -> ModelBundle:
     if len(content) > MAX_PARCEL_BYTES:
         limit = MAX_PARCEL_BYTES // MEGABYTE
-        raise located(SOURCE, None, f"is larger than the limit of {limit} MB")
+        raise error_at(SOURCE, None, f"is larger than the limit of {limit} MB")
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             entries = archive.infolist()
@@ -74,10 +74,10 @@ def unpack(content: bytes) -> ModelBundle:
                 raise ValueError("it is compressed")  # and could unpack to any size
             files = {entry.filename: archive.read(entry) for entry in entries}
     except Exception as error:  # zipfile raises whatever bad bytes lead it to
-        raise located(SOURCE, None, f"is not a model version: {error!s:.200}") from None
+        raise error_at(SOURCE, None, f"is not a model version: {error!s:.200}") from None
     note = parse_versioned(Manifest, files.pop(_NOTE_FILE), SOURCE)
     if checksum(files) != note.checksum:
-        raise located(SOURCE, None, "is damaged: its checksum is not its note's")
+        raise error_at(SOURCE, None, "is damaged: its checksum is not its note's")
     return ModelBundle(note, files)
 
 
@@ -88,7 +88,7 @@ MAX_WIDTH = 512
 _PROBES = 64
 
 
-class Vetting:
+class VersionValidator:
     """Everything is held against the version that the node started with, so nothing can creep."""
 
     def __init__(self, robot: Robot, start: Version, hardware: bool) -> None:
@@ -105,7 +105,7 @@ class Vetting:
     def read(self, files: Mapping[str, bytes], source: object) -> Version:
         """A version of this arm. Its ONNX graph is known before the runtime is given it."""
         if self._structure is None or _structure(files[POLICY_FILE]) != self._structure:
-            raise located(source, None, "its policy has another graph than the running one")
+            raise error_at(source, None, "its policy has another graph than the running one")
         version = decode(files, source)
         require_fit(version, self._robot, source)
         return version
@@ -116,24 +116,24 @@ class Vetting:
         self.require_real(version, source)
         labels, limit = version.policy.labels, residual_limit(self._robot)
         if labels.unit == unit_of(self._robot) and (np.array(labels.bound) > 1.001 * limit).any():
-            raise located(source, None, "its policy has a wider bound than this arm allows")
+            raise error_at(source, None, "its policy has a wider bound than this arm allows")
         for part in ("actuators.coupling", "actuators.springs", "servo_integrals"):
             # The estimates do not carry these.
             ours, theirs = (attrgetter(part)(v.physics) for v in (self._start, version))
             if not np.array_equal(ours, theirs):
                 name = part.split(".")[-1].replace("_", " ")
-                raise located(source, None, f"it has other {name} than the running one")
+                raise error_at(source, None, f"it has other {name} than the running one")
         with np.errstate(all="ignore"):
             self._require_small_offset(version, source)
             change = np.abs(self._torque_of(version) - self._torque).max(axis=0)
         for joint in np.flatnonzero(~(change <= MAX_CHANGE_SHARE * torque_scale(self._robot))):
             cause = f"it would change {version.joints[joint]}'s torque by {change[joint]:.3g} N m"
-            raise located(source, None, f"{cause}, over {MAX_CHANGE_SHARE:.0%} of its limit")
+            raise error_at(source, None, f"{cause}, over {MAX_CHANGE_SHARE:.0%} of its limit")
         return version
 
     def require_real(self, version: Version, source: object) -> None:
         if self._hardware and version.arm == "simulated":
-            raise located(source, None, "was learned on a simulated arm; it cannot drive hardware")
+            raise error_at(source, None, "was learned on a simulated arm; it cannot drive hardware")
 
     def _require_small_offset(self, version: Version, source: object) -> None:
         """At a crawl: at speed, a servo's lag alone may rightly use the whole offset."""
@@ -146,7 +146,7 @@ class Vetting:
         change = rms((basis * (new.coefficients - old.coefficients)).sum(axis=-1), axis=0)
         for joint in np.flatnonzero(~(change <= MAX_CHANGE_SHARE * residual_limit(robot))):
             cause = f"it would change {version.joints[joint]}'s offset by {change[joint]:.3g} rad"
-            raise located(source, None, f"{cause}, over {MAX_CHANGE_SHARE:.0%} of its limit")
+            raise error_at(source, None, f"{cause}, over {MAX_CHANGE_SHARE:.0%} of its limit")
 
     def _torque_of(self, version: Version) -> Array:
         physics = version.physics

@@ -4,9 +4,9 @@ from collections import deque
 from dataclasses import replace
 from typing import NamedTuple
 
-from armtrim.errors import ArmtrimError, InputError, located
+from armtrim.errors import ArmtrimError, InputError, error_at
 from armtrim.model.version import Version, encode
-from armtrim.registry.bundle import SOURCE, ModelBundle, Vetting, checksum
+from armtrim.registry.bundle import SOURCE, ModelBundle, VersionValidator, checksum
 from armtrim.registry.store import ModelStore
 from armtrim.robot.robot import Robot
 
@@ -29,7 +29,7 @@ class Promotion:
         self._ran: deque[_Ran] = deque(maxlen=_REMEMBERED)
         self._index = folder.index()  # as it would be with no other writer
         version = folder.shelf.read(self._index.active)
-        self._vetting = Vetting(robot, version, hardware=live and not simulated)
+        self._vetting = VersionValidator(robot, version, hardware=live and not simulated)
         self._recorded = self._index.active  # what we last left active in the folder
         self._unrecorded = ""  # the reason for a rollback that the folder has yet to learn of
         self._hold(version)
@@ -46,10 +46,10 @@ class Promotion:
     def offer(self, parcel: ModelBundle) -> int:
         """Store a trainer's candidate, to wait for `promote`. Returns its number."""
         if parcel.note.base != self.checksum:
-            raise located(SOURCE, None, "was judged against a version that is no longer in force")
+            raise error_at(SOURCE, None, "was judged against a version that is no longer in force")
         version = self._vetting.admit(parcel.files, SOURCE)
         if version.arm == "simulated" != self._version.arm and not self._simulated:
-            raise located(SOURCE, None, "was learned on a simulated arm, and this one is real")
+            raise error_at(SOURCE, None, "was learned on a simulated arm, and this one is real")
         if news := self.news():
             raise ArmtrimError(news)
         return self._folder.add(

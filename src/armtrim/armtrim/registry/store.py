@@ -23,7 +23,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from armtrim.documents import LaterFormatError, parse_versioned
-from armtrim.errors import ArmtrimError, InputError, located
+from armtrim.errors import ArmtrimError, InputError, error_at
 from armtrim.files import (
     MEGABYTE,
     expand_home,
@@ -184,7 +184,7 @@ class Ledger:
     def read(self) -> Index:
         if not self.exists():
             cause = f"has no {INDEX_FILE}" if os.access(self._folder, os.F_OK) else "does not exist"
-            raise located(self._folder, None, f"is not a model folder: it {cause}")
+            raise error_at(self._folder, None, f"is not a model folder: it {cause}")
         try:
             return read_record(Index, self._path)
         except LaterFormatError:
@@ -271,7 +271,7 @@ class Shelf:
             if hashlib.sha256(content).hexdigest() != checksum:
                 cause = f"is damaged or was edited: it does not match the checksum in {ORIGIN_FILE}"
                 cause += " (delete that to keep an edit)"
-                raise located(folder / name, None, cause)
+                raise error_at(folder / name, None, cause)
         return version
 
     def put(self, number: int, files: Mapping[str, bytes], origin: Origin) -> None:
@@ -357,9 +357,9 @@ class ModelStore:
             cause = f"cannot be used: {error.strerror}"
             if isinstance(error, NotADirectoryError):
                 cause = "is a file; a model is a folder"
-            raise located(self.path, None, cause) from None
+            raise error_at(self.path, None, cause) from None
         if any(name != "versions" and name[0] != "." for name in names):
-            raise located(self.path, None, "holds other files; name a new folder for the model")
+            raise error_at(self.path, None, "holds other files; name a new folder for the model")
 
     def add(
         self,
@@ -415,7 +415,7 @@ class ModelStore:
                 other = "`--version N` activates any that `armtrim models` lists"
                 raise ArmtrimError(f"{self.path}: no candidate waits for promotion; {other}")
             if number not in self.shelf.numbers():
-                raise located(self.path, None, f"has no version {number}; see `armtrim models`")
+                raise error_at(self.path, None, f"has no version {number}; see `armtrim models`")
             self._require_unchanged(not index or not replacing or index.active in replacing)
             self.shelf.read(number)
             if index is None:
@@ -478,7 +478,7 @@ class ModelStore:
     def _require_ours(self) -> None:
         if self.is_shipped():
             cause = "ships with armtrim, and is never written; copy it, and name the copy"
-            raise located(self.path, None, cause)
+            raise error_at(self.path, None, cause)
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.errors import InputError, located
+from armtrim.errors import InputError, error_at
 from armtrim.logs.csv import NoHeaderError, read_csv
 from armtrim.logs.repair import Recording
 from armtrim.replay.run import Run
@@ -33,13 +33,13 @@ def read_stored(path: Path) -> Recording:
     try:
         stored = read_csv(path, None, ("command", "target", "effort"), None)
     except NoHeaderError:
-        raise located(path, None, "has no 'time' column; is it from `armtrim replay`?") from None
+        raise error_at(path, None, "has no 'time' column; is it from `armtrim replay`?") from None
     if "format" in stored.others:  # format 1 is a plain log, and has no such column
-        raise located(path, 1, "has a 'format' column, so a later release wrote it")
+        raise error_at(path, 1, "has a 'format' column, so a later release wrote it")
     if "command" not in stored.signals:
-        raise located(path, None, "has no '<joint>.command' column; is it from `armtrim replay`?")
+        raise error_at(path, None, "has no '<joint>.command' column; is it from `armtrim replay`?")
     for line, cause in stored.lost.items():
-        raise located(path, line, cause)
+        raise error_at(path, line, cause)
     return stored
 
 

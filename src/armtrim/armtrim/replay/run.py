@@ -9,10 +9,10 @@ import numpy as np
 
 from armtrim.arrays import Array, resample
 from armtrim.control.feedforward import ModelWindow
-from armtrim.distillation.in_process import Learning
-from armtrim.errors import located
+from armtrim.distillation.in_process import OnlineLearning
+from armtrim.errors import error_at
 from armtrim.estimation.blocks import Sample
-from armtrim.logs.log import Log, portions, stretches
+from armtrim.logs.log import Log, even_segments, portions
 from armtrim.logs.read import read_log, write_log
 from armtrim.logs.repair import typical_step_s
 from armtrim.loop import Loop
@@ -41,7 +41,7 @@ def predict_effort(robot: Robot, version: Version, log: Log) -> Array:
     actuators, presliding, efforts = version.physics.actuators, Presliding(), []
     for part, own in portions(log, _PORTION_S):
         effort = np.empty_like(part.position)
-        for stretch in stretches(part, robot):
+        for stretch in even_segments(part, robot):
             motion = replace(stretch.motion, time=stretch.start_s + stretch.motion.time)
             torque = model.torque(motion, actuators, presliding.along(actuators.motors(motion)))
             torque = torque + version.policy.torque(
@@ -59,7 +59,7 @@ _RATES_HZ = (20.0, 2000.0)
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
+class ReplaySegment:
     """A part of a log without gaps. The loop starts afresh for each."""
 
     time: Array  # (T,): the log's own rows
@@ -69,7 +69,7 @@ class Scene:
     sent: Array | None  # the commands that the arm got or, failing those, its targets
     reference: Motion  # evenly sampled
 
-    def shifted(self, by_s: float) -> "Scene":
+    def shifted(self, by_s: float) -> "ReplaySegment":
         reference = replace(self.reference, time=self.reference.time + by_s)
         return replace(self, time=self.time + by_s, reference=reference)
 
@@ -88,7 +88,7 @@ class _Sampled(Trajectory):
 class RecordedReference(ReferenceGenerator):
     """Issues a scene's reference, whatever the controller asks for."""
 
-    def __init__(self, robot: Robot, scene: Scene) -> None:
+    def __init__(self, robot: Robot, scene: ReplaySegment) -> None:
         super().__init__(robot)
         self._trajectory = _Sampled(scene.reference)
 
@@ -122,16 +122,16 @@ def load_script(
     robot = with_joints(robot, log.joints)
     if adapt and all(x is None for x in (log.effort, *[log.command, log.target] * servos)):
         other = ", nor the positions that were sent" * servos
-        raise located(path, None, f"has no effort{other}, so there is nothing to learn from")
+        raise error_at(path, None, f"has no effort{other}, so there is nothing to learn from")
     return _completed(robot, log), load_version(robot, model), log
 
 
-def scenes(log: Log, robot: Robot) -> Iterator[Scene]:
+def replay_segments(log: Log, robot: Robot) -> Iterator[ReplaySegment]:
     """Without targets, the measured motion is the reference."""
     wanted = log if log.target is None else replace(log, position=log.target, velocity=None)
-    for measured, aim in zip(stretches(log, robot), stretches(wanted, robot), strict=True):
+    for measured, aim in zip(even_segments(log, robot), even_segments(wanted, robot), strict=True):
         part = log.part(measured.rows)
-        yield Scene(
+        yield ReplaySegment(
             part.time,
             part.position,
             measured.at_rows(measured.motion.velocity) if part.velocity is None else part.velocity,
@@ -193,17 +193,17 @@ class _Replaying(Loop):
     sent: Array | None = None  # to an arm that takes positions, in the present cycle
 
     @classmethod
-    def of(cls, robot: Robot, version: Version, scene: Scene, adapt: bool) -> "_Replaying":
+    def of(cls, robot: Robot, version: Version, scene: ReplaySegment, adapt: bool) -> "_Replaying":
         loop = cls.__new__(cls)
         loop._start(robot, version, adapt)
         loop._reference = RecordedReference(robot, scene)
-        if loop._learning:
+        if loop.learning:
             cycle_s = typical_step_s(scene.time)
-            loop._learning = learning = Learning(robot, version, "recorded", "effort", cycle_s)
+            loop.learning = learning = OnlineLearning(robot, version, "recorded", "effort", cycle_s)
             learning.estimator.adapt = learning.trainer.adapt = adapt
         return loop
 
-    def _learn(self, learning: Learning, sample: Sample) -> None:
+    def _learn(self, learning: OnlineLearning, sample: Sample) -> None:
         super()._learn(learning, sample._replace(command=self.sent))
 
 
@@ -220,7 +220,7 @@ class _Batched(_Replaying):
             self._residual = self._policy.process(self._model)
         start = (window - self._batch.start) * self._rows
         rows = slice(start, start + self._rows + 1)
-        model, inputs = self._model, self._controller.inputs
+        model, inputs = self._model, self.controller.inputs
         ahead, payload_kg = model.motion.part(rows), np.asarray(model.payload_kg)[rows]
         inputs.add_reference(self._motion.part(rows))
         inputs.add_model(ModelWindow(ahead, model.torque[rows], payload_kg))
@@ -238,7 +238,7 @@ def replay(
     command, faults, row = np.empty_like(log.position), [], 0
     # A spring's twist is differentiated within each window, so there the windows' ends count.
     kind = _Replaying if adapt or version.physics.actuators.springs is not None else _Batched
-    for scene in scenes(log, robot):
+    for scene in replay_segments(log, robot):
         loop, fault = kind.of(robot, version, scene, adapt), None
         sent = scene.sent if drive_of(robot).interface == "position" else None
         states = zip(scene.time.tolist(), scene.position, scene.velocity, scene.effort, strict=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from armtrim.arrays import frozen
-from armtrim.errors import located, suggestion
+from armtrim.errors import error_at, suggestion
 from armtrim.files import expand_home, shipped
 from armtrim.robot.hardware import read_hardware, reported_effort
 from armtrim.robot.naming import complete_names, with_full_names
@@ -101,7 +101,7 @@ def _resolve(robot: str) -> Path:
         return built_in[robot]
     if not (path.suffix or os.path.isfile(path) or os.sep in robot):  # noqa: PTH113
         hint = suggestion(robot, built_in)
-        raise located(repr(robot), None, f"is neither a file nor a built-in robot; {hint}")
+        raise error_at(repr(robot), None, f"is neither a file nor a built-in robot; {hint}")
     return path
 
 
@@ -117,7 +117,7 @@ def _build(profile: Profile, source: ProfileSource, reader: Reader, root: Elemen
     unlocked = (name for name in description.independent_joints if name not in profile.locked)
     joints = profile.joints or tuple(unlocked)
     if not joints:
-        raise located(reader.path, None, "has no joint that moves")
+        raise error_at(reader.path, None, "has no joint that moves")
     _check_joint_names(joints, profile, description, source)
     _check_lengths(len(joints), profile, source)
     _check_locked(profile, description, source)

@@ -9,7 +9,7 @@ import yaml
 from pydantic import ValidationError
 
 from armtrim.documents import content_of, read_nodes
-from armtrim.errors import InputError, later_format, located, suggestion
+from armtrim.errors import InputError, error_at, later_format, suggestion
 from armtrim.files import MEGABYTE
 from armtrim.robot.profile import Profile, Section
 
@@ -37,7 +37,7 @@ class ProfileSource:
             elif isinstance(node, yaml.SequenceNode) and step in range(len(node.value)):
                 node = node.value[int(step)]
                 line = node.start_mark.line + 1
-        return located(self.path, line, cause)
+        return error_at(self.path, line, cause)
 
 
 def read_profile(path: Path) -> tuple[Profile, ProfileSource]:
@@ -50,7 +50,7 @@ def read_document(
     document = read_nodes(path, MAX_PROFILE_BYTES)
     content = document and content_of(path, document)
     if not isinstance(content, dict):
-        raise located(path, None, f"is not a {kind}: expected keys such as '{example}'")
+        raise error_at(path, None, f"is not a {kind}: expected keys such as '{example}'")
     source = ProfileSource(path, document)
     if too_new := later_format(content):
         raise source.error(["format"], too_new)

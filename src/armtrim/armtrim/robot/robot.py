@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from armtrim.arrays import Array, Mask, wrapped
-from armtrim.errors import InputError, located
+from armtrim.errors import InputError, error_at
 from armtrim.robot.hardware import Hardware
 from armtrim.robot.profile import Command, Effort, Gains, Profile, Safety, Topics
 from armtrim.robot.tree import Body, Link
@@ -116,9 +116,9 @@ def drive_of(robot: Robot) -> Drive:
         keys = ("joints", "rate_hz", "command", "limits", "safety")
         missing = ", ".join(key for key in keys if getattr(p, key) is None)
         cause = f"driving a real or simulated arm needs a profile with: {missing}"
-        raise located(robot.source, None, f"{cause}; `armtrim init` drafts one")
+        raise error_at(robot.source, None, f"{cause}; `armtrim init` drafts one")
     if lack := _lack(p, p.command, p.safety):
-        raise located(robot.source, None, lack)
+        raise error_at(robot.source, None, lack)
     zero = (0.0,) * len(p.joints)
     gains = p.gains or Gains.model_construct(kp=zero, kd=zero, ki=zero)
     return Drive(1 / p.rate_hz, p.command, p.safety, p.topics, gains)

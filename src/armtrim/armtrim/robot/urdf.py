@@ -12,7 +12,7 @@ import pinocchio as pin
 from lxml import etree
 
 from armtrim.arrays import Array
-from armtrim.errors import InputError, located, suggestion
+from armtrim.errors import InputError, error_at, suggestion
 from armtrim.files import MEGABYTE, read_bytes, too_large
 
 MAX_URDF_BYTES = 16 * MEGABYTE
@@ -86,7 +86,7 @@ class Reader:
         owners = (e for e in (element, *element.iterancestors()) if e.tag in ("link", "joint"))
         owner = next(owners, None)
         subject = "" if owner is None else f"{owner.tag} '{owner.get('name', '')}': "
-        return located(self.path, None if self.expanded else element.sourceline, subject + cause)
+        return error_at(self.path, None if self.expanded else element.sourceline, subject + cause)
 
     def parse(self, content: bytes, kind: str = "a URDF") -> Element:
         parser = etree.XMLParser(resolve_entities=False, no_network=True)
@@ -95,7 +95,7 @@ class Reader:
         try:
             root = etree.fromstring(content, parser)
         except etree.XMLSyntaxError as error:
-            raise located(self.path, error.lineno, f"is not valid XML: {error.msg}") from None
+            raise error_at(self.path, error.lineno, f"is not valid XML: {error.msg}") from None
         if default := root.nsmap.get(None):  # ROS's own parser knows nothing of namespaces
             for element in root.iter(f"{{{default}}}*"):
                 element.tag = etree.QName(element).localname

@@ -11,7 +11,7 @@ import xacro
 from lxml import etree
 from xacro import substitution_args
 
-from armtrim.errors import located
+from armtrim.errors import error_at
 
 _MISSING = "<package not found>"
 
@@ -31,7 +31,7 @@ def expand_xacro(path: Path, arguments: Mapping[str, object]) -> bytes:
     except Exception as error:  # xacro evaluates the file's expressions, so anything can be raised
         inner = xacro.filestack[-1] if xacro.filestack else path
         where = "" if Path(inner) == path else f" in {inner}"
-        raise located(path, None, f"xacro failed{where}: {_explain(error)}") from None
+        raise error_at(path, None, f"xacro failed{where}: {_explain(error)}") from None
     finally:
         substitution_args._eval_find = substitution_args._eval_dict["find"] = installed_only
 

@@ -12,7 +12,7 @@ from ompl import base, geometric, util
 
 from armtrim.arrays import Array
 from armtrim_motion.kernels.rrt_connect import Search, find_path
-from armtrim_motion.planning.collision_model import Arm
+from armtrim_motion.planning.collision_model import CollisionModel
 from armtrim_motion.planning.search import STEP_S, STRIDE_M
 
 RANGE_RAD, GRID_POINTS = 2.0, 100
@@ -23,7 +23,9 @@ SPACINGS_RAD = (math.inf, 0.2)  # of the spline's waypoints: the simplifier's ow
 class _Lines(base.MotionValidator):
     """One call of armtrim's compiled check for each edge, by the shortest way into it."""
 
-    def __init__(self, information: base.SpaceInformation, arm: Arm, stride_m: float) -> None:
+    def __init__(
+        self, information: base.SpaceInformation, arm: CollisionModel, stride_m: float
+    ) -> None:
         super().__init__(information)
         self._count = count = len(arm.joints)
         self._ends = np.zeros((2, count))
@@ -42,7 +44,7 @@ class _Lines(base.MotionValidator):
 class Pipeline:
     """Like armtrim, it checks its motion densely, and starts again if that fails."""
 
-    def __init__(self, exact: Arm, padded: Arm, model: pin.Model) -> None:
+    def __init__(self, exact: CollisionModel, padded: CollisionModel, model: pin.Model) -> None:
         util.noOutputHandler()
         util.RNG.setSeed(1)
         self._exact, self._padded = exact, padded
@@ -79,7 +81,7 @@ class Pipeline:
         return found
 
     def _path(
-        self, arm: Arm, start: Array, goal: Array, stride_m: float, limit_s: float
+        self, arm: CollisionModel, start: Array, goal: Array, stride_m: float, limit_s: float
     ) -> Array | None:
         count = len(start)
         space, bounds = base.RealVectorStateSpace(count), base.RealVectorBounds(count)

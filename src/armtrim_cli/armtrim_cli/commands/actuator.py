@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import ValidationError
 
-from armtrim.errors import ArmtrimError, InputError, located
+from armtrim.errors import ArmtrimError, InputError, error_at
 from armtrim.files import write_atomically
 from armtrim.model.bench_actuator import BenchActuator, read_actuator
 from armtrim_cli.commands.outputs import require_folder, require_result
@@ -65,7 +65,7 @@ def _require_no_log(out: Path) -> None:
         try:
             read_actuator(out)
         except InputError:
-            raise located(out, None, "exists, and is no actuator; name another file") from None
+            raise error_at(out, None, "exists, and is no actuator; name another file") from None
 
 
 def run_simulate(
@@ -75,7 +75,7 @@ def run_simulate(
     require_folder(out)
     for index, (path, target) in enumerate(zip(paths, written, strict=True)):
         if target in written[:index]:
-            raise located(path, None, f"another log has this name, and would share {target}")
+            raise error_at(path, None, f"another log has this name, and would share {target}")
         require_result(target, params, *paths, columns)
     actuator = read_actuator(params)
     logs = [read_bench_log(path, rig, columns, measured=False) for path in paths]

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from armtrim.distillation.in_process import adapt_to
-from armtrim.errors import located
+from armtrim.errors import error_at
 from armtrim.estimation.blocks import Source, source_for
 from armtrim.estimation.priors import identified
 from armtrim.estimation.wear import HISTORY_FILE, History, add_row
@@ -35,7 +35,7 @@ from armtrim_cli.reports.adapt import (
     payload_text,
 )
 from armtrim_cli.reports.page import render
-from armtrim_learn.identification.servos import told
+from armtrim_learn.identification.servos import commanded_positions
 
 SLOWEST_STEP_S = 0.05
 FASTEST_STEP_S = 5e-5
@@ -123,8 +123,8 @@ def _signals(robot: Robot, active: Version, log: Log) -> tuple[Log, Source, bool
     """The log to learn from, the source of its torque, and whether its command is positions."""
     if not FASTEST_STEP_S <= log.step_s <= SLOWEST_STEP_S * 1.01:
         cause = f"has a row every {log.step_s:.3g} s; learning needs 20 Hz to 20 kHz"
-        raise located(log.source, None, cause)
-    sent = told(log)
+        raise error_at(log.source, None, cause)
+    sent = commanded_positions(log)
     bare = robot.profile.command is None
     positions = unit_of(robot) == "rad" or (bare and (log.effort is None or active.physics.servos))
     if positions and sent is not None:
@@ -133,7 +133,7 @@ def _signals(robot: Robot, active: Version, log: Log) -> tuple[Log, Source, bool
     source = source_for(robot, commanding=log.command is not None and sent is None and whole)
     if source == "effort" and log.effort is None:
         other = ", or else the positions that were sent, as target or command" * bool(positions)
-        raise located(log.source, None, f"needs an effort for every joint{other}")
+        raise error_at(log.source, None, f"needs an effort for every joint{other}")
     return log, source, False
 
 
@@ -143,7 +143,7 @@ def run_history(model: str, out: Path, as_json: bool) -> None:
     require_result(out, *model_files(model))
     if not (path := folder.path / HISTORY_FILE).exists():
         cause = "has no history yet: `armtrim adapt` adds to it, as does a real arm"
-        raise located(folder.path, None, f"{cause} after 30 s of motion with adapt:=true")
+        raise error_at(folder.path, None, f"{cause} after 30 s of motion with adapt:=true")
     history = History.load(path)
     grid = history_grid(history)
     section = replace(history_section(history, dated=True), grid=grid)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from armtrim.commissioning.draft import ASSUMED_RATE_HZ, with_assumed_drive
-from armtrim.errors import located
+from armtrim.errors import error_at
 from armtrim.files import shipped
 from armtrim.model.version import Version, nominal_version
 from armtrim.registry.store import ModelStore, narrowed_to
@@ -55,7 +55,7 @@ def require_twin(robot: Robot, version: Version, model: Path | str) -> None:
     hint = reference_arm_hint(robot)
     if hint and version.arm == "simulated":
         problem = f"has no servo terms, and ur5e takes positions; {hint}"
-    raise located(model, None, problem)
+    raise error_at(model, None, problem)
 
 
 def _is_built_in(robot: Robot, name: str) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from armtrim.errors import ArmtrimError, located, require_extra
+from armtrim.errors import ArmtrimError, error_at, require_extra
 from armtrim.files import scratch_beside, write_atomically
 from armtrim.model.version import new_version
 from armtrim.registry.store import ModelStore
@@ -32,7 +32,7 @@ def run_demo(robot_name: str, out: Path, as_json: bool) -> None:
     if (interface := drive_of(robot).interface) != "effort":
         cause = f"this learns a torque, and the arm takes {interface} commands"
         hint = reference_arm_hint(robot) or "`armtrim identify` is what trims such an arm"
-        raise located(robot.source, None, f"{cause}; {hint}")
+        raise error_at(robot.source, None, f"{cause}; {hint}")
     _require_room(out)
     require_extra("sim", "mujoco")
     prepare_ros()
@@ -82,7 +82,7 @@ def _require_room(out: Path) -> None:
     require_folder(out)
     for name in PRODUCTS:
         if (out / name).exists() and not (out / RESULT).exists():
-            raise located(out / name, None, "is not from an earlier demo; name another --out")
+            raise error_at(out / name, None, "is not from an earlier demo; name another --out")
 
 
 @contextlib.contextmanager

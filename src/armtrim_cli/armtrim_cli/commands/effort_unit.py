@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from armtrim.errors import located
+from armtrim.errors import error_at
 from armtrim.logs.bag_files import is_bag
 from armtrim.logs.log import Log
 from armtrim.robot.robot import Robot, with_effort_in_nm
@@ -18,9 +18,9 @@ def in_unit_of(logs: Sequence[Log], robot: Robot) -> tuple[Robot, list[str]]:
     hint = reference_arm_hint(robot)
     if hint and logs[0].simulated:
         cause = f"the {found}, but the simulated ur5e reports amperes"
-        raise located(logs[0].source, None, f"{cause}; {hint}")
+        raise error_at(logs[0].source, None, f"{cause}; {hint}")
     # A bag holds what the driver sent, so the profile would be wrong on the arm too.
     if bags := [log.source for log in logs if is_bag(log.source)]:
         cause = f"the {found}, but {robot.source.name} multiplies it by 'effort.scale'"
-        raise located(bags[0], None, f"{cause}; use a copy of the profile with a scale of 1")
+        raise error_at(bags[0], None, f"{cause}; use a copy of the profile with a scale of 1")
     return with_effort_in_nm(robot), [f"The {found}, so 'effort.scale' was not applied."]

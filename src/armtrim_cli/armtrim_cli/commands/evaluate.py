@@ -24,7 +24,7 @@ def run_evaluate(
     active = folder.active_for(robot) if folder else None
     require_extra("sim", "mujoco")
     from armtrim_cli.reports.evaluate import evaluate_report, findings, ladder_grids, stand_source
-    from armtrim_learn.evaluation.baselines import climb
+    from armtrim_learn.evaluation.baselines import compare_controllers
     from armtrim_learn.evaluation.testbed import Testbed
 
     require_twin(robot, active or nominal_version(robot), model)
@@ -33,7 +33,7 @@ def run_evaluate(
         require_extra("learn", module)
     rungs = rungs_of(robot, folder, stand.is_twin) if folder else {}
     with progress("Running every controller on the same motion") as report:
-        ladder = climb(stand, rungs, active, seed, seconds, report)
+        ladder = compare_controllers(stand, rungs, active, seed, seconds, report)
     arms = {k: {name: asdict(s) for name, s in v.items()} for k, v in ladder.scores.items()}
     result = {
         "controllers": arms["new"],

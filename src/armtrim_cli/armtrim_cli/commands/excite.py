@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.errors import ArmtrimError, InputError, located, require_extra
+from armtrim.errors import ArmtrimError, InputError, error_at, require_extra
 from armtrim.files import write_atomically
 from armtrim.logs.read import write_log
 from armtrim.robot.load import elements_of, load_robot
@@ -15,7 +15,7 @@ from armtrim.robot.robot import Robot
 from armtrim_cli.commands.outputs import report_beside, require_result
 from armtrim_cli.console import note, show
 from armtrim_cli.reports.excite import excitation_report, extent_grid, summary
-from armtrim_learn.identification.excitation import design
+from armtrim_learn.identification.excitation import design_excitation
 from armtrim_ros.network import prepare_ros
 
 
@@ -49,7 +49,7 @@ def run_excite(
     collisions = " ".join([f"The arm keeps clear of itself{others}."] * bool(touches) + warnings)
     note("Designing the motion ...")
     forbidden = touches or (lambda _: False)
-    found = design(robot, start, seconds, reach, speed_share, seed, forbidden, shake)
+    found = design_excitation(robot, start, seconds, reach, speed_share, seed, forbidden, shake)
     signals = {"position": found.motion.position, "velocity": found.motion.velocity}
     write_log(out, robot.joints, found.motion.time, signals, simulated=False)
     write_atomically(report, excitation_report(robot, found, collisions))
@@ -72,12 +72,12 @@ def _collision_check(
     """The planner's check, and what it misses. It is skipped only if no file asks for it."""
     try:
         if elements_of(robot)[1].find("link/collision") is None:
-            raise located(robot.source, None, "has no collision geometry")
+            raise error_at(robot.source, None, "has no collision geometry")
         require_extra("motion", "numba")
         from armtrim_motion import read_scene
-        from armtrim_motion.planning.collision_model import Arm
+        from armtrim_motion.planning.collision_model import CollisionModel
 
-        arm = Arm(robot, around.srdf, around.clearance_m)
+        arm = CollisionModel(robot, around.srdf, around.clearance_m)
     except ArmtrimError as error:
         if around.scene or around.srdf:
             raise

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-from armtrim.errors import located, require_extra
+from armtrim.errors import error_at, require_extra
 from armtrim.files import write_atomically
 from armtrim.logs.log import SIGNALS, Log
 from armtrim.logs.read import read_log
 from armtrim.model.dynamics import Physics
-from armtrim.model.version import Arm, new_version
+from armtrim.model.version import DataSource, new_version
 from armtrim.registry.store import ModelStore, narrowed_to
 from armtrim.robot.load import load_robot, with_joints
 from armtrim.robot.robot import Robot
@@ -29,7 +29,11 @@ from armtrim_cli.reports.verdict import error_grid, parameters, verdict, warning
 from armtrim_learn.identification.identify import Identification, identify
 from armtrim_learn.identification.plausibility import require_kilograms, require_torque
 from armtrim_learn.identification.results import updated_urdf
-from armtrim_learn.identification.servos import ServoIdentification, identify_servos, told
+from armtrim_learn.identification.servos import (
+    ServoIdentification,
+    commanded_positions,
+    identify_servos,
+)
 
 NO_SERVO_FIT = (
     "This arm takes positions, and the logs do not hold those that were sent, so its lag and sag "
@@ -64,7 +68,7 @@ def run_identify(
 
         spring_fit = identify_springs(robot, logs, physics)
         physics, servo_fit = spring_fit.physics, spring_fit.servo_fit or servo_fit
-    arm: Arm = "simulated" if any(log.simulated for log in logs) else "recorded"
+    arm: DataSource = "simulated" if any(log.simulated for log in logs) else "recorded"
     made_by = printable(f"identify {' '.join(path.name for path in log_paths)}")
     version = new_version(robot, physics, arm, made_by)
     cautions += [f"{log.source.name}: {warning}" for log in logs for warning in log.warnings]
@@ -114,11 +118,11 @@ def _fit(
     """Torque where the logs hold effort, and servos where they hold the positions sent."""
     has_effort = all(log.effort is not None for log in logs)
     positions = _takes_positions(robot) or (robot.profile.command is None and not has_effort)
-    has_servos = positions and all(told(log) is not None for log in logs)
+    has_servos = positions and all(commanded_positions(log) is not None for log in logs)
     if not (has_effort or has_servos):
         lacking = next(log for log in logs if log.effort is None)
         other = ", or else the positions that were sent, as target or command" * positions
-        raise located(lacking.source, None, f"needs an effort for every joint{other}")
+        raise error_at(lacking.source, None, f"needs an effort for every joint{other}")
     fit, physics = None, Physics.nominal(robot)
     if has_effort:
         if not trust_effort:

@@ -19,7 +19,7 @@ from armtrim.commissioning.draft import draft_profile, per_joint
 from armtrim.commissioning.from_system import Reading, arm_joints, choose_controller, read_system
 from armtrim.commissioning.gains import identified_drives
 from armtrim.commissioning.names import gripper_joints
-from armtrim.errors import ArmtrimError, InputError, located
+from armtrim.errors import ArmtrimError, InputError, error_at
 from armtrim.files import expand_home, write_atomically
 from armtrim.registry.store import ModelStore, load_version, narrowed_to
 from armtrim.robot.load import PROFILE_SUFFIXES, load_robot, with_description, with_joints
@@ -123,9 +123,9 @@ def _require_usable(sources: Sources, out: Path, delay_s: float | None) -> None:
     if delay_s is not None and not 0 <= delay_s <= 0.5:
         raise InputError(f"--delay should be from 0 to 0.5 seconds, not {delay_s:g}")
     if out.suffix.lower() not in PROFILE_SUFFIXES:
-        raise located(out, None, "a profile's name should end in .yaml")
+        raise error_at(out, None, "a profile's name should end in .yaml")
     if os.path.lexists(out):
-        raise located(out, None, "exists already; name a new file")
+        raise error_at(out, None, "exists already; name a new file")
     require_writable(out)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.errors import InputError, located
+from armtrim.errors import InputError, error_at
 from armtrim.files import write_atomically
 from armtrim.robot.load import load_robot
 from armtrim.robot.robot import Robot
@@ -17,13 +17,13 @@ from armtrim_cli.console import note, show
 from armtrim_motion import DistanceMap, read_scene
 from armtrim_motion.arguments import require_number
 from armtrim_motion.mapping import datasets
-from armtrim_motion.mapping.cameras import Camera, Config, Shot, read_config
+from armtrim_motion.mapping.cameras import Camera, Config, DepthFrame, read_config
 from armtrim_motion.mapping.grid import point_text
 from armtrim_motion.mapping.mapper import workspace_of
 from armtrim_motion.mapping.tsdf import checked
 
 _STRIDE, _STRAYS, _AROUND_M = 4, 1e-3, 0.1
-Shots = Callable[[list[str]], Iterator[tuple[str, Shot]]]
+Shots = Callable[[list[str]], Iterator[tuple[str, DepthFrame]]]
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def run_map(
     inputs = (job.source, job.cameras, job.scene)
     require_result(out, *inputs)
     if out.suffix != ".npz":
-        raise located(out, None, "should end in .npz")
+        raise error_at(out, None, "should end in .npz")
     report = report_beside(out, *inputs) if with_report else None
     if job.scene and not job.robot:
         raise InputError("--scene needs a bag and --robot; `armtrim plan` takes one beside any map")
@@ -63,13 +63,13 @@ def run_map(
         try:
             world.add_depth(**vars(shot))
         except InputError as error:
-            raise located(place, None, str(error)) from None
+            raise error_at(place, None, str(error)) from None
         path.append(shot.camera_to_world[:3, 3])
         some = shot.depth_m[::_STRIDE, ::_STRIDE]
         depths += [np.median(found)] if len(found := some[(some > 0) & (some < np.inf)]) else []
     box = f"{point_text(lower)} to {point_text(upper)} m"
     if not len(world._depth.blocks):
-        raise located(job.source, None, f"has no reading{f' from {box}' if depths else ''}")
+        raise error_at(job.source, None, f"has no reading{f' from {box}' if depths else ''}")
     world.save(out)
     lines = [
         f"Fused {len(path)} frames at {options['voxel_m']:g} m, in {world.nbytes / 1e6:.3g} MB.",
@@ -85,7 +85,9 @@ def run_map(
     if report:
         from armtrim_cli.reports.map import map_report
 
-        write_atomically(report, map_report(job.source.name, world._field(), np.array(path), lines))
+        write_atomically(
+            report, map_report(job.source.name, world.distance_field(), np.array(path), lines)
+        )
         written.append(f"Report: {report}")
     show(result, as_json, *lines, *written)
 
@@ -93,15 +95,15 @@ def run_map(
 def _shots(job: Job, cameras: tuple[Camera, ...], robot: Robot | None) -> Shots:
     if job.source.is_dir() and (datasets.depth_files(job.source) or any(job.source.glob("*.png"))):
         if not datasets.depth_files(job.source):
-            raise located(job.source, None, "has no NAME.depth.png or NAME.depth.npy")
+            raise error_at(job.source, None, "has no NAME.depth.png or NAME.depth.npy")
         if robot or cameras or job.frame:
             cause = "is a folder of frames: --robot, --cameras and --frame are for a bag"
-            raise located(job.source, None, cause)
+            raise error_at(job.source, None, cause)
         unit_m = require_number("depth unit", job.unit_m, 1e-6, 1)
-        return partial(datasets.folder_shots, job.source, job.every, unit_m)
+        return partial(datasets.folder_frames, job.source, job.every, unit_m)
     bags = (path for kind in ("mcap", "db3", "bag") for path in job.source.glob(f"*.{kind}*"))
     if job.source.is_dir() and not any(bags):
-        raise located(job.source, None, "has no NAME.depth.png or NAME.depth.npy, and is no bag")
+        raise error_at(job.source, None, "has no NAME.depth.png or NAME.depth.npy, and is no bag")
     if robot and job.frame:
         raise InputError("with --robot the map is in its root link's frame: leave out --frame")
     found = cameras or datasets.find_cameras(job.source)
@@ -128,7 +130,7 @@ def _workspace(job: Job, config: Config, robot: Robot | None, shots: Shots) -> A
         try:
             frame = checked(shot.depth_m, shot.intrinsics, shot.camera_to_world)
         except InputError as error:
-            raise located(place, None, str(error)) from None
+            raise error_at(place, None, str(error)) from None
         ends.append(frame.pose[:3, 3])
         if len(points := frame.points(_STRIDE)):
             ends.extend(np.quantile(points, [_STRAYS, 1 - _STRAYS], axis=0))

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from armtrim.errors import located
+from armtrim.errors import error_at
 from armtrim.estimation.wear import HISTORY_FILE
 from armtrim.files import require_output
 from armtrim.registry.store import INDEX_FILE, ModelStore
@@ -20,7 +20,7 @@ def require_result(out: Path, *inputs: Path | None) -> None:
 def report_beside(out: Path, *inputs: Path | None) -> Path:
     """The name of the report that goes with `out`, which has been checked."""
     if (report := out.with_suffix(".html")) == out:
-        raise located(out, None, "is the report's name; name a .csv file")
+        raise error_at(out, None, "is the report's name; name a .csv file")
     require_result(report, *inputs)
     return report
 
@@ -49,14 +49,14 @@ def require_folder(out: Path) -> None:
     """`out` is a folder that takes new files, or can be made one."""
     with _trying(out):
         if out.is_file():
-            raise located(out, None, "is a file; name a folder to write to")
+            raise error_at(out, None, "is a file; name a folder to write to")
         _try_a_file(Path(os.path.realpath(out)))
 
 
 def require_writable(out: Path) -> None:
     with _trying(out):
         if out.exists() and not os.access(out, os.W_OK):
-            raise located(out, None, "cannot be written: it is read-only")
+            raise error_at(out, None, "cannot be written: it is read-only")
         if out.is_file() or not out.exists():  # a pipe or a device is written in place
             _try_a_file(Path(os.path.realpath(out)).parent)
 
@@ -72,4 +72,4 @@ def _trying(out: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise located(out, None, f"cannot be written: {error.strerror}") from None
+        raise error_at(out, None, f"cannot be written: {error.strerror}") from None

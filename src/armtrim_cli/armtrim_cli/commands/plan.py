@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from armtrim.errors import InputError, located
+from armtrim.errors import InputError, error_at
 from armtrim.files import write_atomically
 from armtrim.logs.read import write_log
 from armtrim.registry.store import ModelStore, narrowed_to
@@ -50,13 +50,13 @@ def run_plan(job: Job, limits: dict[str, Any], out: Path, with_report: bool, as_
         from armtrim_motion import DistanceMap
 
         scene = scene.with_map(DistanceMap.load(job.map))
-    held = (*(thing for thing in scene._held if thing.name not in restated), *request.held)
+    held = (*(thing for thing in scene.held if thing.name not in restated), *request.held)
     limits["max_acceleration"] *= request.acceleration_share
     if not is_cached():
         note("Compiling the planner, once for this computer ...")
     planner = Planner(
         robot,
-        replace(scene, _held=held),
+        replace(scene, held=held),
         srdf=job.srdf,
         model=job.model,
         payload_kg=job.payload_kg,
@@ -74,7 +74,7 @@ def run_plan(job: Job, limits: dict[str, Any], out: Path, with_report: bool, as_
             seed=job.seed,
         )
     except InputError as error:
-        raise located(job.request, None, str(error)) from None
+        raise error_at(job.request, None, str(error)) from None
     except PlanningError as error:
         show({"success": False, "cause": error.cause, "message": str(error)}, as_json)
         raise
@@ -84,12 +84,12 @@ def run_plan(job: Job, limits: dict[str, Any], out: Path, with_report: bool, as_
     rows = [[joint, *(f"{peak[joint]:.0%}" for peak in peaks.values())] for joint in robot.joints]
     grid = Grid(["Peak, of the limit", *map(str.title, peaks)], rows)
     result = {"success": True, "out": str(out), "duration_s": plan.time[-1], "peaks": peaks}
-    result |= {"payload_kg": planner._arm.payload_kg, "warnings": planner.warnings}
+    result |= {"payload_kg": planner.collision_model.payload_kg, "warnings": planner.warnings}
     result["report"], written = report and str(report), [f"Wrote {out}"]
     if report:
         from armtrim_cli.reports.plan import plan_report
 
-        write_atomically(report, plan_report(planner._arm, plan, lines, grid))
+        write_atomically(report, plan_report(planner.collision_model, plan, lines, grid))
         written.append(f"Report: {report}")
     show(result, as_json, grid, *lines, *written)
 
@@ -100,23 +100,23 @@ def _robot(job: Job) -> Robot:
 
 
 def _peaks(planner: Planner, plan: Plan) -> dict[str, dict[str, float]]:
-    joints, names = planner._arm.joints, planner._arm.robot.joints
+    joints, names = planner.collision_model.joints, planner.collision_model.robot.joints
     speed, acceleration, jerk = joints["max_rates"].T
     shares = {
         "speed": np.abs(plan.velocity).max(axis=0) / speed,
         "acceleration": np.abs(plan.acceleration).max(axis=0) / acceleration,
-        "jerk": plan._spline.hull_rates()[2] / jerk,
+        "jerk": plan.spline.hull_rates()[2] / jerk,
         "torque": np.abs(plan.torque).max(axis=0) / joints["max_torque"],
     }
     return {kind: dict(zip(names, peak.tolist(), strict=True)) for kind, peak in shares.items()}
 
 
 def _summary(job: Job, planner: Planner, plan: Plan) -> list[str]:
-    arm, lines = planner._arm, [f"The motion takes {plan.time[-1]:.3f} s."]
+    arm, lines = planner.collision_model, [f"The motion takes {plan.time[-1]:.3f} s."]
     model = f"the model {job.model}" if job.model else "the URDF's inertias"
     at_tool = f", {job.payload_kg:g} kg of it at {job.tool}" * bool(job.payload_kg)
     lines.append(f"Its torques are for {model} and a payload of {arm.payload_kg:g} kg{at_tool}.")
-    if not arm.scene._objects:
+    if not arm.scene.objects:
         lines.append("No obstacle was given, so nothing keeps the arm off its table.")
     elif nearest := arm.nearest(plan.position, _NEAR_M):
         row, gap_m, link, name = nearest

@@ -4,7 +4,7 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from armtrim.errors import ArmtrimError, InputError, located, require_extra
+from armtrim.errors import ArmtrimError, InputError, error_at, require_extra
 from armtrim.files import write_atomically
 from armtrim.force.control import require_force
 from armtrim.force.policy import load_force_policy
@@ -31,12 +31,12 @@ def run_press(
 ) -> None:
     robot, version = _arm(robot_name, model)
     require_result(out, robot.source, policy, *model_files(model))
-    loop = Loop._of(robot, version)
-    sensorless = sensorless or loop.force._settings.sensor_topic is None
+    loop = Loop(robot, version)
+    sensorless = sensorless or loop.force.settings.sensor_topic is None
     if policy and sensorless:
         raise InputError("a force policy needs the sensor")
     if policy:
-        loop.force._act = load_force_policy(policy, robot).residual
+        loop.force.act = load_force_policy(policy, robot).residual
     require_extra("sim", "mujoco")
     from armtrim_cli.reports.press import press_report, summary
     from armtrim_sim.contact import demonstration
@@ -44,7 +44,7 @@ def run_press(
     note(f"Pressing with {force_n:g} N, and sliding for {slide_s:g} s ...")
     trace, surface = demonstration(loop, [seed], force_n, slide_s, sensorless)
     source = "the joint torques" if sensorless else "a wrist sensor"
-    source += ", with a force policy" * bool(loop.force._act and not sensorless)
+    source += ", with a force policy" * bool(loop.force.act and not sensorless)
     write_atomically(out, press_report(robot, trace, surface, source))
     result = {
         "target_n": force_n,
@@ -71,13 +71,13 @@ def run_press_train(
 ) -> None:
     robot, version = _arm(robot_name, model)
     if require_force(robot).settings.sensor_topic is None:
-        raise located(robot.source, None, "a force policy needs 'force.sensor_topic'")
+        raise error_at(robot.source, None, "a force policy needs 'force.sensor_topic'")
     require_writable(out)
     if out.exists() or out.suffix != ".onnx":
-        raise located(out, None, "should be a new file whose name ends in .onnx")
+        raise error_at(out, None, "should be a new file whose name ends in .onnx")
     require_extra("learn", "torch")
     require_extra("learn", "mujoco")
-    from armtrim_learn.rl.force import objection, score, train_force_policy
+    from armtrim_learn.rl.force import rejection_reason, score, train_force_policy
 
     started = time.monotonic()
     with progress("Training") as report:
@@ -93,7 +93,7 @@ def run_press_train(
         "without": score(robot, version, None, seed),
         "with": score(robot, version, policy, seed),
     }
-    if not (cause := objection(*scores.values())):
+    if not (cause := rejection_reason(*scores.values())):
         write_atomically(out, policy)
     table = {name: asdict(found) for name, found in scores.items()}
     grid = Grid(
@@ -119,5 +119,5 @@ def _arm(name: str, model: str | None) -> tuple[Robot, Version]:
     model = str(shipped_model(robot) or "") if model is None else model
     version = load_version(robot, model)
     if version.arm == "recorded":
-        raise located(model, None, "is a real arm's model, and this runs the stock simulated arm")
+        raise error_at(model, None, "is a real arm's model, and this runs the stock simulated arm")
     return robot, version

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from armtrim.errors import ArmtrimError, located
+from armtrim.errors import ArmtrimError, error_at
 from armtrim.robot.load import load_robot
 from armtrim_cli.commands.outputs import require_folder
 from armtrim_cli.console import Grid, note, show
@@ -20,7 +20,7 @@ def run_record(
 ) -> None:
     """Record an arm to a new bag. `topic` overrules the joint states of the robot's profile."""
     if os.path.lexists(out):
-        raise located(out, None, "exists already; name a new folder for the bag")
+        raise error_at(out, None, "exists already; name a new folder for the bag")
     require_folder(out)
     profile = load_robot(robot_name).profile if robot_name else None
     prepare_ros()

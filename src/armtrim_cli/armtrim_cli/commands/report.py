@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from armtrim.errors import InputError, located
+from armtrim.errors import InputError, error_at
 from armtrim.files import write_atomically
 from armtrim.logs.read import MAX_STEP_S, read_recording
 from armtrim.logs.repair import Recording, repair, typical_step_s
@@ -71,9 +71,9 @@ def _read(path: Path, columns: Path | None, topic: str | None, target: str | Non
     repair(r)
     if "target" not in r.signals:
         needed = _IN_A_BAG if r.topic else "'<joint>.target' columns"
-        raise located(path, None, f"holds no targets to compare with; that needs {needed}")
+        raise error_at(path, None, f"holds no targets to compare with; that needs {needed}")
     if (step_s := typical_step_s(r.time)) > MAX_STEP_S:
-        raise located(path, None, f"rows are {step_s:g} apart in time, which should be in seconds")
+        raise error_at(path, None, f"rows are {step_s:g} apart in time, which should be in seconds")
     if np.abs(r.signals["position"]).max() > MAX_TRAVEL_RAD:
         r.warnings.append("Positions pass two turns; if they are not radians, nor is this report.")
     return r

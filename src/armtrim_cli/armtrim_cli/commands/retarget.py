@@ -110,7 +110,7 @@ def _summary(motion: Retargeted) -> list[str]:
 def _warnings(motion: Retargeted) -> list[str]:
     body = motion.problem.body
     found = body.blind_spots()
-    if not motion.goals.carrier and not body.scene._objects:
+    if not motion.goals.carrier and not body.scene.objects:
         found.append("There is no --scene, so nothing keeps the arm off its table.")
         heights_m = body.places(motion.poses, motion.problem.points)[..., 2]
         arms = [name.partition("_")[2] in ARM for name in motion.goals.marks]

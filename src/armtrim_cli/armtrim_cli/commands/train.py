@@ -29,7 +29,7 @@ def run_train(
         require_extra("learn", module)
     require_twin(robot, active, folder.path)
     from armtrim_cli.reports.train import checks_grid, scores_grid, train_report, twin_source
-    from armtrim_learn.evaluation.acceptance import judge, learned_from_the_arm
+    from armtrim_learn.evaluation.acceptance import learned_from_the_arm, run_acceptance_checks
     from armtrim_learn.rl.train import Run, Settings
 
     settings = Settings(minutes, **options)
@@ -50,7 +50,7 @@ def run_train(
             run.learn(report)
         note("Checking it on unseen motions ...")
         candidate = run.version()
-        verdict = judge(robot, active, candidate, settings.seed)
+        verdict = run_acceptance_checks(robot, active, candidate, settings.seed)
     except KeyboardInterrupt:
         kept = "; the same command resumes it" if checkpoint.exists() else ""
         raise ArmtrimError(f"training was interrupted, and no version was added{kept}") from None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from armtrim.errors import ArmtrimError, located, require_extra
+from armtrim.errors import ArmtrimError, error_at, require_extra
 from armtrim.files import require_not_input, write_atomically
 from armtrim.model.friction import ROTOR
 from armtrim.model.version import as_commanded
@@ -49,7 +49,7 @@ def run_tune(robot_name: str, model: str, out: Path, options: Options, as_json: 
         actuators = replace(actuators, delay_s=np.full(len(robot.joints), options.delay_s))
     elif not actuators.delay_s.all():
         advice = "identify from a log that holds commands, or give --delay"
-        raise located(model, None, f"does not know the arm's delay; {advice}")
+        raise error_at(model, None, f"does not know the arm's delay; {advice}")
     require_extra("dynamics", "torch")
     require_extra("dynamics", "llvmlite")
     from armtrim_learn.tuning import tune
@@ -97,13 +97,13 @@ def _require_torque_loop(robot: Robot) -> None:
     if (interface := drive_of(robot).interface) != "effort":
         cause = f"this tunes a torque loop, and the arm takes {interface} commands"
         advice = "name a profile that sends torque, or trim this one with `armtrim identify`"
-        raise located(robot.source, None, f"{cause}; {advice}")
+        raise error_at(robot.source, None, f"{cause}; {advice}")
 
 
 def _require_free(out: Path, source: Path, overwrite: bool) -> None:
     require_writable(out)
     require_not_input(out, source)
     if out.suffix.lower() not in PROFILE_SUFFIXES:
-        raise located(out, None, "a profile's name ends in .yaml")
+        raise error_at(out, None, "a profile's name ends in .yaml")
     if os.path.lexists(out) and not overwrite:
-        raise located(out, None, "exists; name a new file, or pass --overwrite to replace it")
+        raise error_at(out, None, "exists; name a new file, or pass --overwrite to replace it")

@@ -15,7 +15,7 @@ MAX_SHOWN_NODES = 2_000_000  # over all the frames; a longer run is thinned
 
 
 def animation(scene: Scene, frames: Sequence[Frame]) -> str:
-    mesh, contact = scene._world.body.mesh, scene._world.contact
+    mesh, contact = scene.world.body.mesh, scene.world.contact
     frames = frames[:: 1 + len(frames) * len(mesh.skin) // MAX_SHOWN_NODES]
     skin = np.array([frame.positions[mesh.skin] for frame in frames])
     low, high = skin.min(axis=(0, 1)), skin.max(axis=(0, 1))
@@ -27,7 +27,7 @@ def animation(scene: Scene, frames: Sequence[Frame]) -> str:
         "extent": ((high - low) / span).tolist(),
         "nodes": _packed((skin - centre) / span),
         "triangles": np.searchsorted(mesh.skin, mesh.triangles).tolist(),
-        "tints": _packed(activations @ scene._muscles.weights[:, mesh.owners]),
+        "tints": _packed(activations @ scene.muscles.weights[:, mesh.owners]),
         "activations": _packed(activations),
         "segments": scene.segments,
         "obstacles": [

@@ -19,13 +19,13 @@ from armtrim_cli.reports.page import (
 )
 from armtrim_motion import Plan
 from armtrim_motion.geometry.shapes import Shape, triangles_of
-from armtrim_motion.planning.collision_model import Arm
+from armtrim_motion.planning.collision_model import CollisionModel
 
 _VIEWS = {"From the side": (0, 2), "From the front": (1, 2), "From above": (0, 1)}
 _GHOSTS, _MAX_ROWS = 9, 600
 
 
-def plan_report(arm: Arm, plan: Plan, summary: list[str], peaks: Grid) -> str:
+def plan_report(arm: CollisionModel, plan: Plan, summary: list[str], peaks: Grid) -> str:
     rows = np.unique(np.linspace(0, len(plan.time) - 1, _MAX_ROWS).astype(int))
     speed, torque = arm.joints["max_rates"][:, 0], arm.joints["max_torque"]
     curves = {"speed, % of the limit": 100 * plan.velocity / speed}
@@ -58,7 +58,7 @@ def _set_margins(figure: Figure, bottom: float, top: float) -> None:
     figure.subplots_adjust(0.07, bottom, 0.99, top, wspace=0.3, hspace=0.12)
 
 
-def _views(arm: Arm, poses: Array) -> Figure:
+def _views(arm: CollisionModel, poses: Array) -> Figure:
     stills = poses[np.linspace(0, len(poses) - 1, _GHOSTS).astype(int)]
     centres, joints = arm.centres(stills), arm.frames(stills)[..., 3]
     widths, tip = 2 * arm.tables.spheres["radius"], arm.frames(poses)[:, -1, :, 3]
@@ -66,8 +66,8 @@ def _views(arm: Arm, poses: Array) -> Figure:
     middle = (places.min(axis=(0, 1)) + places.max(axis=(0, 1))) / 2
     half = 0.65 * np.ptp(places, axis=(0, 1)).max() + widths.max(initial=0.1)
     low, high = middle - half, middle + half
-    shapes = [shape for parts in arm.scene._objects.values() for shape in parts]
-    mapped = arm.scene._field.surface() if arm.scene._field else np.zeros((0, 3))
+    shapes = [shape for parts in arm.scene.objects.values() for shape in parts]
+    mapped = arm.scene.distance_field.surface() if arm.scene.distance_field else np.zeros((0, 3))
     styles = [(k, BLUE, 0.07) for k in range(1, _GHOSTS - 1)] + [(0, GREEN, 0.4), (-1, RED, 0.4)]
     figure, (row,) = panels(1, 3, 2.7)
     _set_margins(figure, bottom=0.12, top=0.93)

@@ -12,7 +12,7 @@ from scipy.ndimage import maximum_filter1d, minimum_filter1d
 from scipy.optimize import lsq_linear
 
 from armtrim.arrays import Array
-from armtrim.errors import located
+from armtrim.errors import error_at
 from armtrim.model.bench_actuator import FIRMWARE, BenchActuator
 from armtrim.signals import differentiate, low_pass
 from armtrim_learn.actuator.logs import BenchLog
@@ -215,11 +215,11 @@ def fit_actuator(
 def _require_motion(logs: list[BenchLog]) -> None:
     for log in logs:
         if len(log.time) < MIN_ROWS:
-            raise located(log.source, None, f"has {len(log.time)} rows; a fit needs {MIN_ROWS}")
+            raise error_at(log.source, None, f"has {len(log.time)} rows; a fit needs {MIN_ROWS}")
     if not any(np.ptp(log.position) and np.ptp(log.target) for log in logs):
-        raise located(logs[0].source, None, "the target or the actuator never moves")
+        raise error_at(logs[0].source, None, "the target or the actuator never moves")
     if sum(np.ptp(log.time) for log in logs) > MAX_TOTAL_S:
-        raise located(logs[0].source, None, f"the logs last over the limit of {MAX_TOTAL_S:g} s")
+        raise error_at(logs[0].source, None, f"the logs last over the limit of {MAX_TOTAL_S:g} s")
 
 
 def _effects(plain: BenchActuator, logs: list[BenchLog], loaded: bool) -> dict[str, dict[str, Any]]:

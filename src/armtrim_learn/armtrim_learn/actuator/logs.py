@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from armtrim.arrays import Array
 from armtrim.documents import read_object, validated
-from armtrim.errors import located, suggestion
+from armtrim.errors import error_at, suggestion
 from armtrim.files import MEGABYTE
 from armtrim.logs.bag_files import is_bag
 from armtrim.logs.csv import NoHeaderError, read_table, take
@@ -85,23 +85,23 @@ def read_bench_log(
         r = _read_other(path, columns)
     if len(r.joints) != 1 or "target" not in r.signals:
         found = f"it has {', '.join(r.signals)} of {len(r.joints)} joint(s)"
-        raise located(path, None, f"should hold the position and target of one joint; {found}")
+        raise error_at(path, None, f"should hold the position and target of one joint; {found}")
     if not measured:
         r.signals["position"][1:] = r.signals["position"][0]
         r.signals.pop("effort", None)
     repair(r)
     if "target" not in r.signals:
-        raise located(path, None, "the target is empty or NaN")
+        raise error_at(path, None, "the target is empty or NaN")
     signals = {name: np.ascontiguousarray(values[:, 0]) for name, values in r.signals.items()}
     powered = signals.get("powered", np.ones(len(r.time)))
     log = BenchLog(path, rig, r.stamps, r.time, signals["target"], signals["position"], powered)
     if not (0 < np.ptp(log.time) <= MAX_DURATION_S and log.step_s <= MAX_STEP_S):
         cause = f"lasts {np.ptp(log.time):g} in steps of {log.step_s:g}; time should be in seconds"
-        raise located(path, None, f"{cause}, and last up to {MAX_DURATION_S:g}")
+        raise error_at(path, None, f"{cause}, and last up to {MAX_DURATION_S:g}")
     for name in ("target", "position"):
         if (largest := np.abs(signals[name]).max()) > MAX_ANGLE_RAD:
             advice = "give degrees or counts a column map (--columns)"
-            raise located(path, None, f"the {name} reaches {largest:g}; {advice}")
+            raise error_at(path, None, f"the {name} reaches {largest:g}; {advice}")
     return replace(log, effort=signals.get("effort"), warnings=tuple(r.warnings))
 
 
@@ -110,7 +110,7 @@ def _read_bam(path: Path) -> tuple[Recording, Rig]:
     document.setdefault("arm_mass", document.get("arm-mass", 0.0))
     for key in ("entries", "mass", "length"):
         if key not in document:
-            raise located(path, None, f"is not a BAM log: it has no '{key}'")
+            raise error_at(path, None, f"is not a BAM log: it has no '{key}'")
     log = validated(_BamLog, document, path)
     rows = [(e.timestamp, e.position, e.goal_position, e.torque_enable) for e in log.entries]
     time, *values = np.array(rows, float).T
@@ -130,12 +130,14 @@ def _read_other(path: Path, columns: Path | None) -> Recording:
             if key == "time" and len(table.columns) == 1:
                 break
             for name in set(_SHORT_NAMES.values()) - set(table.columns):
-                raise located(path, None, f"has no '{name}'; {suggestion(name, table.header):.300}")
+                raise error_at(
+                    path, None, f"has no '{name}'; {suggestion(name, table.header):.300}"
+                )
             time = take(table, "time", [key])[:, 0]
             signals = {signal: take(table, signal, [name]) for signal, name in _SHORT_NAMES.items()}
             count = len(time) + len(table.lost)
             return Recording(path, ("servo",), time, signals, table.lines, count, lost=table.lost)
         else:
             cause = "has no 't,target_pos,actual_pos' header; other layouts need a column map"
-            raise located(path, None, f"{cause} (--columns)")
+            raise error_at(path, None, f"{cause} (--columns)")
     return read_recording(path, signals=("target", "effort"), columns=columns)

@@ -53,13 +53,15 @@ class AcceptanceResult:
         return all(check.passed for check in self.checks)
 
 
-def judge(robot: Robot, active: Version, candidate: Version, seed: int) -> AcceptanceResult:
+def run_acceptance_checks(
+    robot: Robot, active: Version, candidate: Version, seed: int
+) -> AcceptanceResult:
     """The real loop runs on the stand. Then both policies run on twins that training never drew."""
     stand = Testbed(robot, active)
     motion = stand.motion(CHECKS, seed, TRIAL_S)
 
     def scores(condition: Condition, *versions: Version) -> list[Score]:
-        lanes = stand.lanes([Loop._of(robot, version) for version in versions], condition, seed)
+        lanes = stand.lanes([Loop(robot, version) for version in versions], condition, seed)
         return stand.scores(lanes, lanes.run_all(motion))
 
     bare = new_version(robot, active.physics, active.arm, "no policy")

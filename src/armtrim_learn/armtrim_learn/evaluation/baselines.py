@@ -87,7 +87,7 @@ def tuned(stand: Testbed, seed: int) -> tuple[float, list[dict]]:
     """The stable bandwidth with the least error within a policy's limit on chatter, and what each
     one scored. Unlike a policy, it need not bear extra delay."""
     version, bandwidths = nominal_version(stand.robot), np.append(0.0, BANDWIDTHS_RAD_S)
-    loops = [Loop._of(stand.robot, version) for _ in bandwidths]
+    loops = [Loop(stand.robot, version) for _ in bandwidths]
     lanes = stand.lanes(loops, Condition(), seed, Observer(stand, bandwidths))
     plain, *scores = stand.scores(lanes, lanes.run_all(stand.motion(TUNING, seed, TUNING_S)))
     tried: list[dict] = []
@@ -137,7 +137,7 @@ class Comparison:
     ddpg_declined: bool  # so identified+ddpg is the identified model alone
 
 
-def climb(
+def compare_controllers(
     stand: Testbed,
     trimmed: Mapping[str, Version],
     active: Version | None,
@@ -160,7 +160,7 @@ def climb(
     motion, parts = stand.motion(EVALUATION, seed, duration_s), len(conditions) + 2
     scores, logs = {}, {}
     for done, (name, condition) in enumerate(conditions.items(), 1):
-        loops = [Loop._of(_unaided(robot) if k == "pid" else robot, v) for k, v in rungs.items()]
+        loops = [Loop(_unaided(robot) if k == "pid" else robot, v) for k, v in rungs.items()]
         observer = Observer(stand, bandwidth * (np.array(list(rungs)) == "observer"))
         lanes = stand.lanes(loops, condition, seed, observer)
         found = lanes.run_all(motion, lambda share, done=done: report((done + share) / parts))  # type: ignore[misc]
@@ -183,13 +183,13 @@ def change_payload(stand: Testbed, version: Version, seed: int, duration_s: floa
     from_kg, to_kg = (round(share * stand.unit_kg, 6) for share in PAYLOAD_SHARES)
     if stand.is_twin:  # what it carried when it was identified is part of its links
         from_kg, to_kg = 0.0, to_kg - from_kg
-    loops = [Loop._of(stand.robot, version, adapt=True) for _ in range(2)]
+    loops = [Loop(stand.robot, version, adapt=True) for _ in range(2)]
     lanes = stand.lanes(loops, Condition(added_kg=from_kg - stand.carried_kg), seed)
     motion = stand.motion(EVALUATION, seed, duration_s)
     lanes.run_all(stand.motion(EVALUATION, seed + 1, duration_s))
     before = lanes.run_all(motion)[0]
     stand.change(lanes, Condition(added_kg=to_kg - stand.carried_kg))
-    loops[1]._learning = None  # it keeps what it has learned so far
+    loops[1].learning = None  # it keeps what it has learned so far
     logs = (before, *lanes.run_all(motion))
     squares = np.array([np.square(joint_errors(log)).mean(axis=1) for log in logs])
     time, width = before.time - before.time[0], round(WINDOW_S / before.step_s)

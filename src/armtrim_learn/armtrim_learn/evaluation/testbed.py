@@ -9,7 +9,7 @@ import numpy as np
 from armtrim.arrays import Array, rms
 from armtrim.logs.log import Log
 from armtrim.loop import Loop
-from armtrim.model.rigid_body import RigidBody, carrier, with_payload
+from armtrim.model.rigid_body import RigidBody, payload_body, with_payload
 from armtrim.model.version import Version, as_commanded
 from armtrim.reference.random_motions import random_trajectory
 from armtrim.reference.trajectory import Trajectory
@@ -63,7 +63,7 @@ class Testbed:
         self._payload = DomainRandomization(robot, self.plant).payload
         self.unit_kg = float(self._payload[0])  # 1.5 kg on a UR5e
         self.carried_kg = 0.0 if self.is_twin else self._figures.payload_kg
-        self._rigid, self._body = RigidBody(robot), carrier(robot)
+        self._rigid, self._body = RigidBody(robot), payload_body(robot)
         tips = [link.placement[:3, 3] for link in robot.links if link.body == self._body]
         self._tip = max(tips, key=lambda place: float(np.linalg.norm(place)))
 
@@ -96,7 +96,7 @@ class Testbed:
         assert log.target is not None
         error, every = joint_errors(log), slice(None, None, _TOOL_EVERY)
         wanted, found = (self._tool(q[every]) for q in (log.target, log.target - error))
-        shaking = loop._controller.oscillation.joint
+        shaking = loop.controller.oscillation.joint
         stopped = None if shaking is None else f"{log.joints[shaking]} oscillated"
         tool_m = rms(np.linalg.norm(wanted - found, axis=1))
         figures = (rms(error), np.abs(error).max(), tool_m, chatter(log))

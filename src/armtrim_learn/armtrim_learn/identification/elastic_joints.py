@@ -17,8 +17,8 @@ from scipy.ndimage import gaussian_filter1d, minimum_filter1d
 from torch import Tensor
 
 from armtrim.arrays import Array, Mask
-from armtrim.errors import located
-from armtrim.logs.log import Log, Stretch, portions, stretches
+from armtrim.errors import error_at
+from armtrim.logs.log import EvenSegment, Log, even_segments, portions
 from armtrim.model import friction as term
 from armtrim.model.dynamics import EffortUnits, Physics, added_gravity, torque_scale
 from armtrim.model.friction import RIPPLE_COS, RIPPLE_SIN, Actuators
@@ -57,7 +57,7 @@ def rows_of(robot: Robot, logs: Sequence[Log], physics: Physics) -> Rows | None:
     parts, elapsed_s = [], 0.0
     for log, own in liveliest(cut(logs), STUDIED_S):
         # A driver's velocity often lags its position, which would pass for damping.
-        for stretch in stretches(replace(log, velocity=None), robot):
+        for stretch in even_segments(replace(log, velocity=None), robot):
             if stretch.motion.time[-1] > 3 * EDGE_S:
                 time, *signals = _part(robot, stretch, physics)
                 time = time + stretch.start_s
@@ -73,7 +73,7 @@ def rows_of(robot: Robot, logs: Sequence[Log], physics: Physics) -> Rows | None:
     return Rows(np.concatenate(times), link, load, torque, usable.astype(bool))
 
 
-def _part(robot: Robot, stretch: Stretch, physics: Physics) -> tuple[Array, ...]:
+def _part(robot: Robot, stretch: EvenSegment, physics: Physics) -> tuple[Array, ...]:
     motion, effort = stretch.motion, stretch.log.effort
     assert effort is not None
     thin = max(round(SAMPLE_S / motion.step_s), 1)
@@ -298,20 +298,20 @@ def _fits(robot: Robot, logs: Sequence[Log], physics: Physics) -> dict[int, Join
 
 def _require_suitable(robot: Robot, logs: Sequence[Log]) -> None:
     if robot.profile.coupling:
-        raise located(robot.source, None, "elastic joints cannot be fitted with 'coupling'")
+        raise error_at(robot.source, None, "elastic joints cannot be fitted with 'coupling'")
     for log in logs:
         if log.effort is None:
-            raise located(log.source, None, "needs an effort for every joint, to show stiffness")
+            raise error_at(log.source, None, "needs an effort for every joint, to show stiffness")
         if log.step_s > 1.01 / MIN_RATE_HZ:
             cause = f"has {1 / log.step_s:.0f} rows a second; ringing needs {MIN_RATE_HZ:g} or more"
-            raise located(log.source, None, cause)
+            raise error_at(log.source, None, cause)
 
 
 def _at_motors(robot: Robot, log: Log, physics: Physics, springs: Array) -> Log:
     links, positions = RigidBody(robot, physics.inertias), []
     for part, own in portions(log, PIECE_S):
         position = part.position.copy()
-        for stretch in stretches(part, robot):
+        for stretch in even_segments(part, robot):
             motion = stretch.motion
             load = links.torque(motion.position, motion.velocity, motion.acceleration)
             position[stretch.rows] += stretch.at_rows(twist(load, motion.step_s, springs)[0])

@@ -38,7 +38,7 @@ class Excitation:
     random_condition: float  # the median of random motions within the same limits
 
 
-def design(
+def design_excitation(
     robot: Robot,
     pose: Array,
     duration_s: float,

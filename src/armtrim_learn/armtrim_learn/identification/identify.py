@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from armtrim.arrays import Array, Mask, resample
-from armtrim.errors import located
-from armtrim.estimation.backlash_delay import crossings, delay_evidence, summary
+from armtrim.errors import error_at
+from armtrim.estimation.backlash_delay import backlash_crossings, backlash_estimate, delay_evidence
 from armtrim.logs.log import SMOOTHING_S, Log
 from armtrim.model.dynamics import Physics, TorqueModel, added_gravity
 from armtrim.model.friction import BACKLASH, MAX_DELAY_S, RIPPLE_SIN, ROTOR, VISCOUS, Actuators
@@ -49,7 +49,7 @@ def identify(robot: Robot, logs: Sequence[Log]) -> Identification:
     for log in logs:
         if log.effort is None:
             cause = "has no effort for every joint, so inertias and friction cannot be identified"
-            raise located(log.source, None, cause)
+            raise error_at(log.source, None, cause)
     coupling = coupling_matrix(robot.joints, robot.profile.coupling)
     ideal, every = replace(Actuators.ideal(len(robot.joints)), coupling=coupling), cut(logs)
     chosen = liveliest(every, STUDIED_S)
@@ -107,9 +107,9 @@ def _right_sign(robot: Robot, logs: Sequence[Log], opposes: Mask, opposed_nm: Ar
 
 def _require_motion(studied: list[Segment], names: str) -> None:
     if sum(np.ptp(piece.motion.time) for piece in studied) < MIN_DURATION_S:
-        raise located(names, None, f"identification needs {MIN_DURATION_S:g} s without gaps")
+        raise error_at(names, None, f"identification needs {MIN_DURATION_S:g} s without gaps")
     if not any(piece.sliding[piece.rows].any() for piece in studied):
-        raise located(names, None, "no joint moves, so there is nothing to identify")
+        raise error_at(names, None, "no joint moves, so there is nothing to identify")
 
 
 def _delay(studied: list[Segment]) -> tuple[Array, Array]:
@@ -153,6 +153,6 @@ def _gaps(robot: Robot, fit: Fit, studied: list[Segment], physics: Physics) -> t
         load = fit.load(piece, physics)
         for joint, (rotor, viscous) in enumerate(actuators.coefficients[:, [ROTOR, VISCOUS]]):
             signals = (left[:, joint], load[:, joint], piece.sliding[:, joint])
-            found[joint] += crossings(motion.time, *signals, rotor, viscous)
-    gap, error = np.array([summary(gaps) for gaps in found]).T
+            found[joint] += backlash_crossings(motion.time, *signals, rotor, viscous)
+    gap, error = np.array([backlash_estimate(gaps) for gaps in found]).T
     return gap, np.where(error < MAX_BACKLASH_ERROR_RAD, error, np.inf)

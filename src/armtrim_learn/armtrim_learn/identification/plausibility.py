@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from armtrim.arrays import Array, Mask, rms
-from armtrim.errors import InputError, located
+from armtrim.errors import InputError, error_at
 from armtrim.logs.log import Log
 from armtrim.model.friction import Actuators
 from armtrim.model.rigid_body import RigidBody
@@ -40,7 +40,7 @@ def require_kilograms(robot: Robot) -> None:
         joint = robot.joints[np.argmax(excess)]
         cause = f"link '{name}' weighs {mass:g} kg, and gravity needs {excess.max():.0f} times the"
         hint = f"is the mass in grams? Correct it, {_OVERRIDE}"
-        raise located(robot.source, None, f"{cause} torque limit of {joint}; {hint}")
+        raise error_at(robot.source, None, f"{cause} torque limit of {joint}; {hint}")
 
 
 def require_torque(robot: Robot, logs: Sequence[Log]) -> None:
@@ -58,7 +58,7 @@ def require_torque(robot: Robot, logs: Sequence[Log]) -> None:
             named = ", ".join(f"{robot.joints[j]} {scales[j]:.3g}" for j in np.flatnonzero(clear))
             cause = f"the effort of {robot.joints[worst]} is {gains[worst]:.3g} times the URDF's"
             advice = f"The likely scale to N m is: {named}. State it as 'effort.scale', {_OVERRIDE}"
-            raise located(log.source, None, f"{cause} torque: {_why(gains[worst])}. {advice}")
+            raise error_at(log.source, None, f"{cause} torque: {_why(gains[worst])}. {advice}")
 
 
 def confirmed_signs(robot: Robot, logs: Sequence[Log]) -> Mask:

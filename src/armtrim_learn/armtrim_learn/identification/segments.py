@@ -10,7 +10,7 @@ from scipy import sparse
 
 from armtrim.arrays import Array, Mask, rms
 from armtrim.estimation.blocks import ROW_STEP_S, SAMPLE_STEP_S, TORQUE_SMOOTHING_S, sliding
-from armtrim.logs.log import SMOOTHING_S, Log, Stretch, portions, stretches
+from armtrim.logs.log import SMOOTHING_S, EvenSegment, Log, even_segments, portions
 from armtrim.model.dynamics import EffortUnits, added_gravity
 from armtrim.model.friction import Actuators, Presliding
 from armtrim.robot.robot import Robot
@@ -67,7 +67,7 @@ def pieces(robot: Robot, chosen: list[Portion], actuators: Actuators) -> Iterato
     units, added, presliding = EffortUnits(robot), added_gravity(robot), Presliding()
     for log, own in chosen:
         assert log.effort is not None
-        for stretch in stretches(log, robot):
+        for stretch in even_segments(log, robot):
             full = stretch.motion
             thin = slice(None, None, max(int(SAMPLE_STEP_S / full.step_s + 0.01), 1))
             state = (full.time + stretch.start_s, full.position, full.velocity, full.acceleration)
@@ -93,11 +93,11 @@ def pieces(robot: Robot, chosen: list[Portion], actuators: Actuators) -> Iterato
             )
 
 
-def _smoothed(stretch: Stretch, signal: Array) -> Array:
+def _smoothed(stretch: EvenSegment, signal: Array) -> Array:
     return low_pass(stretch.resampled(signal), stretch.motion.step_s, SMOOTHING_S)
 
 
-def _torque_command(stretch: Stretch) -> Array | None:
+def _torque_command(stretch: EvenSegment) -> Array | None:
     log, rows = stretch.log, stretch.rows
     if log.command is None or (log.followed is not None and not log.followed[rows].all()):
         return None

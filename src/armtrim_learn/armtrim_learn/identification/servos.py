@@ -8,8 +8,8 @@ import numpy as np
 from scipy.optimize import lsq_linear, minimize_scalar
 
 from armtrim.arrays import Array, Mask, rms, wrapped
-from armtrim.errors import located
-from armtrim.logs.log import Log, Stretch, portions, stretches
+from armtrim.errors import error_at
+from armtrim.logs.log import EvenSegment, Log, even_segments, portions
 from armtrim.model.dynamics import EffortUnits, Physics, TorqueModel, torque_scale
 from armtrim.model.rigid_body import RigidBody
 from armtrim.model.servo import (
@@ -18,7 +18,7 @@ from armtrim.model.servo import (
     SERVO_TERMS,
     SPREAD,
     Servos,
-    giving_way,
+    integral_correction,
     servo_basis,
 )
 from armtrim.robot.robot import Robot
@@ -58,7 +58,7 @@ class ServoIdentification:
         return rms(self.lead - self.predicted, 0)
 
 
-def told(log: Log) -> Array | None:
+def commanded_positions(log: Log) -> Array | None:
     """The positions that the servos were sent. A stock controller sends its target as it is."""
     if log.command is None:
         return log.target
@@ -96,14 +96,14 @@ def identify_servos(robot: Robot, logs: Sequence[Log], physics: Physics) -> Serv
 
 def _sent(robot: Robot, log: Log) -> Log:
     """With what the servos were told as its target. The fit would feed any mismatch forward."""
-    if (command := told(log)) is None:
-        raise located(log.source, None, "needs the positions that were sent, as target or command")
+    if (command := commanded_positions(log)) is None:
+        raise error_at(log.source, None, "needs the positions that were sent, as target or command")
     rows = slice(None, None, 1 + len(command) // MAX_ROWS)
     lead = robot.limits.difference(command[rows], log.position[rows])
     typical = np.median(np.abs(lead), axis=0)
     if typical[worst := np.argmax(typical)] > MAX_LEAD_RAD:
         cause = f"{log.joints[worst]} is typically {typical[worst]:.3g} rad from what it was sent"
-        raise located(log.source, None, f"{cause}; check the target's unit, sign and zero")
+        raise error_at(log.source, None, f"{cause}; check the target's unit, sign and zero")
     return replace(log, target=command)
 
 
@@ -113,7 +113,7 @@ def _rows(robot: Robot, logs: Sequence[Log], physics: Physics) -> tuple[Array, A
     for log in (part for whole in logs for part, _ in portions(_sent(robot, whole), PORTION_S)):
         assert log.target is not None
         lead = robot.limits.difference(log.target, log.position)
-        for stretch in stretches(log, robot):
+        for stretch in even_segments(log, robot):
             time, step_s = stretch.motion.time, stretch.motion.step_s
             if len(time) < 2 * (edge := int(np.ceil(EDGE_S / step_s))) + 2:
                 continue
@@ -128,10 +128,10 @@ def _rows(robot: Robot, logs: Sequence[Log], physics: Physics) -> tuple[Array, A
             parts.append([values[np.flatnonzero(kept)[::thin]] for values in rows])
     names, step_s = ", ".join(str(log.source) for log in logs), thin * logs[0].step_s
     if step_s * sum(len(part[0]) for part in parts) < MIN_DURATION_S:
-        raise located(names, None, f"identification needs {MIN_DURATION_S:g} s without gaps")
+        raise error_at(names, None, f"identification needs {MIN_DURATION_S:g} s without gaps")
     basis, lead, moving = (np.concatenate(column) for column in zip(*parts, strict=True))
     if not moving.any():
-        raise located(names, None, "no joint moves, so there is nothing to identify")
+        raise error_at(names, None, "no joint moves, so there is nothing to identify")
     return basis, lead, moving, step_s
 
 
@@ -158,14 +158,14 @@ def fit_integrals(robot: Robot, logs: Sequence[Log]) -> Array | None:
 
 def without_integrals(robot: Robot, log: Log, integrals: Array | None) -> Log:
     """As if its servos had been told that much less."""
-    if integrals is None or (sent := told(log)) is None:
+    if integrals is None or (sent := commanded_positions(log)) is None:
         return log
     ways = []
     for part, own in portions(log, PIECE_S):
         way = np.zeros_like(part.position)
-        for stretch in stretches(part, robot):
+        for stretch in even_segments(part, robot):
             torque, gravity = _torque_and_gravity(robot, part, stretch)
-            given, _ = giving_way(integrals, torque, gravity, stretch.motion.step_s)
+            given, _ = integral_correction(integrals, torque, gravity, stretch.motion.step_s)
             way[stretch.rows] = stretch.at_rows(given)
         ways.append(way[own])
     return replace(log, target=sent - np.concatenate(ways), command=None)
@@ -184,7 +184,9 @@ def _fit(parts: list[_Part]) -> tuple[float, float, float]:
     def error_and_give(log_recovery: float, share: float) -> tuple[float, float]:
         unit, columns = np.array([[1.0, np.exp(log_recovery), share]]), []
         for step_s, kept, signals in parts:
-            columns.append(giving_way(unit, signals[:, 1:2], signals[:, 2:3], step_s)[0][kept, 0])
+            columns.append(
+                integral_correction(unit, signals[:, 1:2], signals[:, 2:3], step_s)[0][kept, 0]
+            )
         column = unexplained(np.concatenate(columns))
         give = max(float(column @ lead), 0.0) / (column @ column + 1e-30)
         return float(np.square(lead - give * column).sum()), float(give)
@@ -200,10 +202,10 @@ def _fit(parts: list[_Part]) -> tuple[float, float, float]:
 
 def _parts(robot: Robot, logs: Sequence[Log]) -> Iterator[_Part]:
     for log in (part for whole in logs for part, _ in portions(whole, PIECE_S)):
-        if (sent := told(log)) is None:
+        if (sent := commanded_positions(log)) is None:
             continue
         followed = np.ones(len(log.time)) if log.followed is None else 1.0 * log.followed
-        for stretch in stretches(log, robot):
+        for stretch in even_segments(log, robot):
             time, step_s = stretch.motion.time, stretch.motion.step_s
             if np.ptp(time) < 2 * FORGOTTEN_S:
                 continue
@@ -219,7 +221,7 @@ def _parts(robot: Robot, logs: Sequence[Log]) -> Iterator[_Part]:
                 yield thin * step_s, kept[::thin], signals[::thin]
 
 
-def _torque_and_gravity(robot: Robot, log: Log, stretch: Stretch) -> tuple[Array, Array]:
+def _torque_and_gravity(robot: Robot, log: Log, stretch: EvenSegment) -> tuple[Array, Array]:
     assert log.effort is not None
     position = stretch.motion.position
     torque = EffortUnits(robot).to_command(stretch.resampled(log.effort), position)

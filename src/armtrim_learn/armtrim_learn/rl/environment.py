@@ -167,7 +167,7 @@ class Environment:
         for values in (self.error, self._error_rate, self._lacking, self._seen, self._seen_rate):
             values[which] = 0.0
         feedback.integral = np.where(which[:, None], 0.0, feedback.integral)
-        feedback._gained_at_rest = np.where(which[:, None], 0.0, feedback._gained_at_rest)
+        feedback.gained_at_rest = np.where(which[:, None], 0.0, feedback.gained_at_rest)
         last = 0.0 if feedback.last_command is None else feedback.last_command
         feedback.last_command = np.where(which[:, None], rows[:, reference_buffer.TORQUE], last)
 

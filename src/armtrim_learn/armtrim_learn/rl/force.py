@@ -10,7 +10,15 @@ from armtrim.force.policy import BOUND_N, LAYOUT, decode, encode
 from armtrim.loop import Loop
 from armtrim.model.version import Version
 from armtrim.robot.robot import Robot
-from armtrim_sim.contact import AIM_PERIOD_S, DOWN, Bench, ContactArm, Surface, demonstration, wipe
+from armtrim_sim.contact import (
+    AIM_PERIOD_S,
+    DOWN,
+    ContactArm,
+    ContactTestbed,
+    Surface,
+    demonstration,
+    wipe,
+)
 from armtrim_sim.parameters import plant_parameters_for
 
 # MERGED: Episodes of pressing and sliding, with the real controller on the simulated arm.
@@ -33,15 +41,15 @@ class _Episode:
         figures = replace(f, coulomb=wear * f.coulomb, delay_s=f.delay_s + late_s)
         surface = replace(Surface.drawn(random), gap_m=random.uniform(0.001, 0.004))
         arm = ContactArm(robot, surface, figures, int(random.integers(2**31)))
-        self.bench = bench = Bench(loop := Loop._of(robot, version), arm)
+        self.bench = bench = ContactTestbed(loop := Loop(robot, version), arm)
         self.action: Array = np.zeros((1, 1))
         self.force_error_n = 0.0
-        loop.force._act = lambda _: self.action
+        loop.force.act = lambda _: self.action
         bench.run(0.1)
         loop.force.start()
-        most_n = loop.force._settings.max_force_n
+        most_n = loop.force.settings.max_force_n
         loop.force.press(random.uniform(0.15, 0.35) * most_n * DOWN)
-        task = loop._controller.task
+        task = loop.controller.task
         assert task is not None
         assert task.reflex is not None
         self._task, self.reflex = task, task.reflex
@@ -99,7 +107,7 @@ class Score:
     hard_rms_n: float
 
 
-def objection(without: Score, with_policy: Score) -> str:
+def rejection_reason(without: Score, with_policy: Score) -> str:
     """Why the policy should not be used; empty if it should. Added feedback gain, which flatters
     the error, shows under delay and on a hard surface."""
     checks = (
@@ -134,8 +142,8 @@ def score(robot: Robot, version: Version, policy: bytes | None, seed: int) -> Sc
     figures, force_n = plant_parameters_for(robot), 0.2 * robot.profile.force.max_force_n  # type: ignore[union-attr]
 
     def trial(number: int, **changes: object) -> tuple[float, float]:
-        loop = Loop._of(robot, version)
-        loop.force._act = act
+        loop = Loop(robot, version)
+        loop.force.act = act
         trace = demonstration(loop, [seed, 2, number], force_n, TRIAL_S, **changes)[0]  # type: ignore[arg-type]
         return trace.error_n, trace.chatter_nm
 

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from armtrim.arrays import Array, rms
-from armtrim.errors import InputError, located
+from armtrim.errors import InputError, error_at
 from armtrim.files import MEGABYTE, read_bytes, unpack_arrays, write_atomically
 from armtrim.model.onnx_graph import Actor, to_policy
 from armtrim.model.policy import KINDS, Purpose, columns
@@ -71,7 +71,7 @@ class Checkpoint:
             raise self._refusal(str(error)) from None
 
     def _refusal(self, cause: str) -> InputError:
-        return located(self.path, None, f"{cause}; --no-resume starts afresh")
+        return error_at(self.path, None, f"{cause}; --no-resume starts afresh")
 
 
 def _tensors(learner: Learner) -> dict[str, torch.Tensor]:

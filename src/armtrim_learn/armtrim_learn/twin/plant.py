@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.errors import located
+from armtrim.errors import error_at
 from armtrim.model import friction as friction_module
 from armtrim.model import servo
 from armtrim.model.dynamics import Physics
 from armtrim.model.friction import BACKLASH, COULOMB, GROUPS, STRIBECK, VISCOUS
-from armtrim.model.rigid_body import RigidBody, carrier, with_payload
+from armtrim.model.rigid_body import RigidBody, payload_body, with_payload
 from armtrim.model.version import Version
 from armtrim.robot.robot import Robot, drive_of
 from armtrim_sim.arm import true_inertias
@@ -74,7 +74,7 @@ def twin_problem(robot: Robot, version: Version) -> str | None:
     interface, identified = drive_of(robot).interface, is_identified(robot, version.physics)
     if interface == "velocity":
         cause = "a policy adds a torque or a position offset, and this arm takes velocities"
-        raise located(robot.source, None, cause)
+        raise error_at(robot.source, None, cause)
     if version.arm == "recorded" and not identified:
         return "is of a real arm, but is not identified: run `armtrim identify` first"
     if interface == "position" and identified and version.physics.servos is None:
@@ -85,7 +85,7 @@ def twin_problem(robot: Robot, version: Version) -> str | None:
 def plant_of(robot: Robot, version: Version) -> Plant:
     """For a version as commanded."""
     if problem := twin_problem(robot, version):
-        raise located("the model", None, problem)
+        raise error_at("the model", None, problem)
     if is_identified(robot, version.physics):
         return identified_plant(robot, version.physics)
     return simulated_plant(robot, plant_parameters_for(robot))
@@ -211,7 +211,7 @@ class DomainRandomization:
         self._breakaway = IDENTIFIED_BREAKAWAY if identified else (1.0, 1.0)
         self._robot, self._plant = robot, plant
         self._estimated = drive_of(robot).interface == "effort"
-        mass, *moment = plant.inertias[carrier(robot), :4]
+        mass, *moment = plant.inertias[payload_body(robot), :4]
         kg = PAYLOAD_KG_PER_NM * float(robot.limits.torque.max())
         # At the body's own centre, where taking mass away leaves it physical.
         self.payload = kg * np.append(1.0, np.array(moment) / max(mass, 1e-9))

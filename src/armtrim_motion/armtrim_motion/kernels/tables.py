@@ -13,7 +13,7 @@ Row: TypeAlias = Any
 _REGISTER_BYTES = 8 * LANES
 
 
-def _row(whole: str, constants: dict[str, int], working: dict[str, int]) -> np.dtype:
+def declare_row(whole: str, constants: dict[str, int], working: dict[str, int]) -> np.dtype:
     """Fields by their width. Working values come first, so that they lie on register boundaries."""
     fields: list[tuple] = [(name, float, (width, LANES)) for name, width in working.items()]
     fields += [(name, float, (width,) * (width > 1)) for name, width in constants.items()]
@@ -23,7 +23,7 @@ def _row(whole: str, constants: dict[str, int], working: dict[str, int]) -> np.d
 
 
 # Row 0 is the world. Each body's frame is turned so that its joint's axis is z.
-BODY = _row(
+BODY = declare_row(
     "parent driver prismatic",
     {"placement": 12, "ratio": 1, "offset": 1, "gravity": 3, "mass": 1, "moment": 3, "inertia": 12},
     {"frame": 12}
@@ -31,7 +31,7 @@ BODY = _row(
     | dict.fromkeys(["virtual", "by_velocity", "by_acceleration"], 6),
 )
 # `lever` bounds how far any sphere moves for each unit of the joint's travel.
-JOINT = _row(
+JOINT = declare_row(
     "",
     dict.fromkeys(["lower", "upper", "lever", "max_torque"], 1)
     | dict.fromkeys(["rotor", "viscous", "bias", "load_friction", "reserve"], 1)
@@ -39,17 +39,17 @@ JOINT = _row(
     dict.fromkeys(["q", "v", "a", "rigid", "usage", "by_q", "by_v", "by_a", "by_rigid"], 1)
     | {"column": 6},
 )
-SPHERE = _row("", {"offset": 3, "radius": 1}, {"centre": 3})
+SPHERE = declare_row("", {"offset": 3, "radius": 1}, {"centre": 3})
 # A link's spheres, `first` to `stop`, inside one more. `touching` is an obstacle, or ~link.
-LINK = _row("body first stop touching", {"offset": 3, "radius": 1}, {"centre": 3})
+LINK = declare_row("body first stop touching", {"offset": 3, "radius": 1}, {"centre": 3})
 # Depth first: a BOUNDS row is a box around the rows up to `after`. A TRIANGLE's `pose` holds its
 # three corners and its normal. Every shape is grown by `padding`, so a sphere is a box of no size.
 # A FIELD's holds four vectors: its first cell's place, its last cell's index, the strides of
 # `Tables.cells`, and the cells to a metre. Two of its distances may disagree by `slack`.
-OBSTACLE = _row("kind after owner", {"pose": 12, "half": 3, "padding": 1, "slack": 1}, {})
+OBSTACLE = declare_row("kind after owner", {"pose": 12, "half": 3, "padding": 1, "slack": 1}, {})
 BOUNDS, BOX, CYLINDER, TRIANGLE, FIELD = range(5)
-TOOL = _row("body", {"placement": 12, "target": 12, "turn_weight": 1}, {})
-CELL = _row("", {}, {"value": 1})
+TOOL = declare_row("body", {"placement": 12, "target": 12, "turn_weight": 1}, {})
+CELL = declare_row("", {}, {"value": 1})
 
 
 class Tables(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.errors import located
+from armtrim.errors import error_at
 from armtrim.robot.robot import Robot
 from armtrim_motion.geometry.shapes import link_poses, transformed
 from armtrim_motion.geometry.urdf import read_spheres
@@ -19,7 +19,7 @@ class Body:
         self._own = list(read_spheres(robot)[0].items())
         if not self._own:
             cause = "has no collision geometry, so it cannot be masked out of a depth image"
-            raise located(robot.source, None, f"{cause}: use the maker's description")
+            raise error_at(robot.source, None, f"{cause}: use the maker's description")
 
     def spheres(self, position: Array) -> Array:
         """(S, 4), grown by the margin."""

@@ -156,7 +156,7 @@ _WAITING = 30  # images for each camera
 
 
 @dataclass(frozen=True, eq=False)
-class Shot:
+class DepthFrame:
     """The arguments of `DistanceMap.add_depth`."""
 
     depth_m: Array
@@ -202,7 +202,7 @@ class Rig:
             stamp = None if static else stamp_of(edge)
             self._transforms.add(frame_of(edge), edge.child_frame_id.lstrip("/"), pose, stamp)
 
-    def take(self, feed: Feed, newest: bool) -> Shot | None:
+    def take(self, feed: Feed, newest: bool) -> DepthFrame | None:
         """The newest or the oldest image that can be placed. Those before it are dropped.
 
         Raises:
@@ -220,7 +220,7 @@ class Rig:
             feed.lack = "no newer image has come"
             intrinsics = intrinsics_of(feed.info, image, feed.camera.rectified)
             depth_m = depth_of(image, feed.camera.infinity_clears)
-            return Shot(depth_m, intrinsics, pose, stamp_of(image), position)
+            return DepthFrame(depth_m, intrinsics, pose, stamp_of(image), position)
         return None
 
     def _place(self, feed: Feed, image: Any) -> tuple[Array, Array | None]:

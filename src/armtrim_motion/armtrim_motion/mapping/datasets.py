@@ -12,12 +12,12 @@ import numpy as np
 from PIL import Image
 
 from armtrim.arrays import Array
-from armtrim.errors import InputError, located
+from armtrim.errors import InputError, error_at
 from armtrim.files import MEGABYTE, read_bytes, read_text
 from armtrim.logs.bag_files import ZSTD, Channel, messages, unpack
 from armtrim.logs.decoding import JOINT_STATE, decoded, is_kind
 from armtrim.robot.robot import Robot
-from armtrim_motion.mapping.cameras import ENCODINGS, Camera, Rig, Shot, frame_of, stamp_of
+from armtrim_motion.mapping.cameras import ENCODINGS, Camera, DepthFrame, Rig, frame_of, stamp_of
 from armtrim_motion.mapping.tsdf import MAX_DEPTH_M, MAX_PIXELS, MIN_DEPTH_M, in_metres, rigid
 
 _IMAGE, _INFO = "sensor_msgs/msg/Image", "sensor_msgs/msg/CameraInfo"
@@ -37,7 +37,7 @@ def find_cameras(path: Path) -> list[Camera]:
                 depths += [channel.topic] * (encoding in ENCODINGS and encoding != "mono16")
     if not depths:
         listed = ", ".join(sorted(met)) or "none"
-        raise located(path, None, f"has no 16UC1 or 32FC1 images; its topics: {listed:.400}")
+        raise error_at(path, None, f"has no 16UC1 or 32FC1 images; its topics: {listed:.400}")
     cameras = []
     for topic in depths:
         beside = [pose for pose in poses if topic.startswith(pose.rpartition("/")[0] + "/")]
@@ -56,9 +56,9 @@ def root_frame(path: Path) -> str:
                 parents.add(frame_of(edge))
                 children.add(edge.child_frame_id.lstrip("/"))
     if not (roots := sorted(parents - children)):
-        raise located(path, None, "has no tf or pose for its cameras: place them with --cameras")
+        raise error_at(path, None, "has no tf or pose for its cameras: place them with --cameras")
     if len(roots) > 1:
-        raise located(path, None, f"has several tf roots; name one with --frame: {roots!s:.200}")
+        raise error_at(path, None, f"has several tf roots; name one with --frame: {roots!s:.200}")
     return roots[0]
 
 
@@ -69,7 +69,7 @@ def bag_shots(
     world: str,
     every: int,
     warnings: list[str],
-) -> Iterator[tuple[str, Shot]]:
+) -> Iterator[tuple[str, DepthFrame]]:
     """Each with its place, for messages."""
     rig, counts, placed, broken = Rig(cameras, robot, world), Counter[str](), Counter[str](), 0
     routes = _routes(rig, robot)
@@ -93,12 +93,12 @@ def bag_shots(
                     placed[topic] += 1
                     yield f"{path}: {topic} at {shot.time_s:.3f} s", shot
         except InputError as error:
-            raise located(path, None, f"{topic}: {error}") from None
+            raise error_at(path, None, f"{topic}: {error}") from None
     warnings += [f"{broken} message(s) could not be decoded."] * bool(broken)
     for feed in rig.feeds:
         topic = feed.camera.depth.lstrip("/")
         if not placed[topic]:
-            raise located(path, None, f"no image on {topic} can be placed: {feed.lack}")
+            raise error_at(path, None, f"no image on {topic} can be placed: {feed.lack}")
         if lost := -(-counts[topic] // every) - placed[topic]:
             warnings.append(f"{lost} image(s) on {topic} had no pose at their time.")
 
@@ -148,9 +148,9 @@ def depth_files(folder: Path) -> list[Path]:
     return sorted(found, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path.name))
 
 
-def folder_shots(
+def folder_frames(
     folder: Path, every: int, unit_m: float, warnings: list[str]
-) -> Iterator[tuple[str, Shot]]:
+) -> Iterator[tuple[str, DepthFrame]]:
     """Each with its place, for messages. `unit_m` is that of the PNG files."""
     intrinsics = _matrix(folder / INTRINSICS, 3)
     if (spare := len([*folder.glob("[!.]*.pose.txt")]) - len(paths := depth_files(folder))) > 0:
@@ -161,8 +161,8 @@ def folder_shots(
         try:
             rigid("pose", pose)
         except InputError as error:
-            raise located(pose_file, None, str(error)) from None
-        yield str(path), Shot(_image(path, unit_m), intrinsics, pose)
+            raise error_at(pose_file, None, str(error)) from None
+        yield str(path), DepthFrame(_image(path, unit_m), intrinsics, pose)
 
 
 def _matrix(path: Path, size: int) -> Array:
@@ -172,9 +172,9 @@ def _matrix(path: Path, size: int) -> Array:
             try:
                 rows.append(np.array(words, float).reshape(size))
             except ValueError:
-                raise located(path, line, f"should hold {size} numbers: {text!r:.80}") from None
+                raise error_at(path, line, f"should hold {size} numbers: {text!r:.80}") from None
     if len(rows) != size:
-        raise located(path, None, f"has {len(rows)} rows; expected a {size} x {size} matrix")
+        raise error_at(path, None, f"has {len(rows)} rows; expected a {size} x {size} matrix")
     return np.array(rows)
 
 
@@ -187,12 +187,12 @@ def _image(path: Path, unit_m: float) -> Array:
         sound = image.mode.startswith("I") and image.width * image.height <= MAX_PIXELS
         counts = np.asarray(image) if sound else None
     except Exception:  # Pillow and NumPy let through whatever the damage makes them raise
-        raise located(path, None, "cannot be read as a depth image") from None
+        raise error_at(path, None, "cannot be read as a depth image") from None
     if counts is None:
-        raise located(path, None, f"is not a 16-bit grey image of up to {MAX_PIXELS} pixels")
+        raise error_at(path, None, f"is not a 16-bit grey image of up to {MAX_PIXELS} pixels")
     depth_m = in_metres(counts, unit_m)
     readings = depth_m[::4, ::4][depth_m[::4, ::4] > 0]
     if len(readings) and not MIN_DEPTH_M <= (median := np.median(readings)) <= MAX_DEPTH_M:
         cause = f"has a median depth of {median:.4g} m, at {unit_m:g} m a count: set --depth-unit"
-        raise located(path, None, cause)
+        raise error_at(path, None, cause)
     return depth_m

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from armtrim.arrays import Array
-from armtrim.errors import InputError, located
+from armtrim.errors import InputError, error_at
 from armtrim.files import MEGABYTE, expand_home, read_bytes, unpack_arrays, write_atomically
 from armtrim_motion.arguments import finite_numbers, numbers, require_number
 from armtrim_motion.mapping import esdf
@@ -61,17 +61,17 @@ class DistanceMap:
         robot: "Robot | None" = None,
         mask_margin_m: float = MASK_MARGIN_M,
     ) -> None:
-        self._grid = grid_of(lower, upper, voxel_m, field_m)
+        self.grid = grid_of(lower, upper, voxel_m, field_m)
         self._half_life_s = require_number("half-life", half_life_s, 1e-3, math.inf)
         self._view_decay = require_number("view decay", view_decay, 0, 1)
         self._shadow_m = require_number("depth of shadows", shadow_m, 0, math.inf)
-        self._body: Body | None = None
+        self.body: Body | None = None
         if robot is not None:
             from armtrim.robot.robot import require_robot
             from armtrim_motion.mapping import body
 
             require_robot(robot)
-            self._body = body.Body(robot, require_number("mask's margin", mask_margin_m, 0, 1))
+            self.body = body.Body(robot, require_number("mask's margin", mask_margin_m, 0, 1))
         self._geometry: Blocks | None = None
         self._to_geometry: Array | None = None
         self.clear()
@@ -79,7 +79,7 @@ class DistanceMap:
     @property
     def field_m(self) -> float:
         """The size of the field's cells."""
-        return self._grid.cell_m
+        return self.grid.cell_m
 
     @property
     def nbytes(self) -> int:
@@ -88,7 +88,7 @@ class DistanceMap:
 
     def clear(self) -> None:
         """Forgets every depth image."""
-        self._depth = DepthChannel(self._grid, self._view_decay, self._shadow_m)
+        self._depth = DepthChannel(self.grid, self._view_decay, self._shadow_m)
         self._faded_s, self._fused = math.inf, False
         self._latest: Field | None = None
 
@@ -110,17 +110,17 @@ class DistanceMap:
             time_s: When it was taken. A map with a half-life needs it.
             position: The joints' positions then, (n,). A map with a robot needs it.
         """
-        frame, grid = checked(depth_m, intrinsics, camera_to_world), self._grid
+        frame, grid = checked(depth_m, intrinsics, camera_to_world), self.grid
         place = frame.pose[:3, 3]
         if (away_m := np.linalg.norm(place - np.clip(place, grid.lower, grid.upper))) > MAX_DEPTH_M:
             raise InputError(
                 f"the camera is {away_m:.0f} m from the workspace: is its pose in millimetres?"
             )
-        if (position is None) != (self._body is None):
+        if (position is None) != (self.body is None):
             raise InputError("masking needs both the map's `robot` and each frame's `position`")
-        if self._body is not None and position is not None:
-            joints = finite_numbers("position", position, len(self._body.robot.joints))
-            mask_out(frame, self._body.spheres(joints))
+        if self.body is not None and position is not None:
+            joints = finite_numbers("position", position, len(self.body.robot.joints))
+            mask_out(frame, self.body.spheres(joints))
         if self._half_life_s < math.inf:
             if time_s is None or not math.isfinite(time_s):
                 raise InputError("a map with a half-life needs each frame's `time_s`")
@@ -135,11 +135,11 @@ class DistanceMap:
         from armtrim_motion.planning.scene import require_scene
 
         require_scene(scene)
-        shapes = [shape for parts in scene._objects.values() for shape in parts]
-        self._geometry = stamped(self._grid, shapes) if shapes else None
+        shapes = [shape for parts in scene.objects.values() for shape in parts]
+        self._geometry = stamped(self.grid, shapes) if shapes else None
         self._to_geometry = self._latest = None
-        if self._body:
-            self._body.held = scene._held
+        if self.body:
+            self.body.held = scene.held
 
     def distance(self, points: ArrayLike) -> Array:
         """(..., 3) -> (...), negative inside. The first query after a change computes the field."""
@@ -151,7 +151,7 @@ class DistanceMap:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Both channels and the shadows, as a NumPy archive."""
-        grid, seen = self._grid, self._depth.seen
+        grid, seen = self.grid, self._depth.seen
         settings = [*grid.lower, *grid.upper, grid.voxel_m, grid.cell_m, self._shadow_m]
         arrays = {"settings": np.array(settings), **arrays_of("depth", self._depth.blocks)}
         if self._geometry is not None:
@@ -166,25 +166,25 @@ class DistanceMap:
             arrays = parse_arrays(content)
             *corners, voxel_m, cell_m, shadow_m = entry(arrays, "settings", float, (9,))
             world = cls(corners[:3], corners[3:], voxel_m, field_m=cell_m, shadow_m=shadow_m)
-            grid, depth = world._grid, world._depth
+            grid, depth = world.grid, world._depth
             depth.blocks = blocks_of("depth", arrays, grid.blocks)
             if shadow_m:
                 depth.seen = np.array(entry(arrays, "seen", np.uint8, grid.padded))
             if "geometry_places" in arrays:
                 world._geometry = blocks_of("geometry", arrays, grid.blocks)
         except InputError as error:
-            raise located(path, None, str(error)) from None
+            raise error_at(path, None, str(error)) from None
         world._fused = bool(len(depth.blocks) or np.any(depth.seen))
         return world
 
-    def _field(self) -> Field:
+    def distance_field(self) -> Field:
         if self._latest is None:
-            values = esdf.from_depth(self._grid, self._depth.blocks, self._depth.seen)
+            values = esdf.from_depth(self.grid, self._depth.blocks, self._depth.seen)
             if self._geometry is not None:
                 if self._to_geometry is None:
-                    self._to_geometry = esdf.from_geometry(self._grid, self._geometry)
+                    self._to_geometry = esdf.from_geometry(self.grid, self._geometry)
                 np.minimum(values, self._to_geometry, out=values)
-            self._latest = Field(self._grid, values, self._fused and not self._shadow_m)
+            self._latest = Field(self.grid, values, self._fused and not self._shadow_m)
         return self._latest
 
     def _fade(self, time_s: float) -> None:
@@ -196,14 +196,14 @@ class DistanceMap:
             self._faded_s = time_s
 
     def _sample(self, points: ArrayLike) -> Array:
-        places, grid = numbers("points", points), self._grid
+        places, grid = numbers("points", points), self.grid
         if places.shape[-1:] != (3,):
             raise InputError(f"the points have the shape {places.shape}; expected (..., 3)")
         if not (np.abs(places) < 1e100).all():
             raise InputError("the points should be finite")
         cells = np.ascontiguousarray((places.reshape(-1, 3) - grid.lower) / grid.cell_m)
         found = np.empty((len(cells), 4))
-        sample(self._field().values, grid.cells - 1.0, grid.cell_m, cells, found)
+        sample(self.distance_field().values, grid.cells - 1.0, grid.cell_m, cells, found)
         return found.reshape(*places.shape[:-1], 4)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from armtrim.errors import InputError
 from armtrim.robot.robot import Robot
 from armtrim_motion.mapping.body import Body
-from armtrim_motion.mapping.cameras import Config, Feed, Rig, Shot
+from armtrim_motion.mapping.cameras import Config, DepthFrame, Feed, Rig
 from armtrim_motion.mapping.distance_map import DistanceMap
 from armtrim_motion.mapping.tf_buffer import KEPT_S
 from armtrim_motion.planning.scene import Scene
@@ -34,7 +34,7 @@ class Mapper:
         pose, lens = np.eye(4), np.array([[2.0, 0, 1], [0, 2, 1], [0, 0, 1]])
         pose[:3, 3] = lower
         self.world.add_depth(np.zeros((2, 2)), lens, pose, time_s=0.0, position=robot.home)
-        self.world._field()
+        self.world.distance_field()
         self.clear()
 
     @property
@@ -48,8 +48,8 @@ class Mapper:
 
     def hold(self, scene: Scene) -> None:
         """What the arm holds is masked too. The planner has the scene's other shapes exactly."""
-        if self.world._body:
-            self.world._body.held = scene._held
+        if self.world.body:
+            self.world.body.held = scene.held
 
     def update(self) -> bool:
         """Fuses each camera's newest image. Whether there is now a newer map, of every camera."""
@@ -67,7 +67,7 @@ class Mapper:
         late = [feed for feed, stamp in self._fused_s.items() if not abs(now_s - stamp) < LATE_S]
         return [f"{feed.camera.depth}: {feed.lack}" for feed in late]
 
-    def _fuse(self, feed: Feed, shot: Shot) -> None:
+    def _fuse(self, feed: Feed, shot: DepthFrame) -> None:
         stamp = shot.time_s or 0.0
         if 0 <= self._fused_s[feed] - stamp < KEPT_S:
             raise InputError("its stamps do not advance")

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.errors import located
+from armtrim.errors import error_at
 from armtrim.model.dynamics import Physics
 from armtrim.robot.load import elements_of
 from armtrim.robot.robot import UNLIMITED_SPEED, Robot
@@ -35,7 +35,7 @@ from armtrim_motion.planning.tables import Batches, Part, Tree, set_actuators, s
 _PAIR_SAMPLES, _OFTEN, _ALWAYS = 200, 0.35, 0.95
 
 
-class Arm(Batches):
+class CollisionModel(Batches):
     _fit = COARSE
     _room_m: Array  # the clearance to each object
 
@@ -74,29 +74,31 @@ class Arm(Batches):
     @property
     def payload_kg(self) -> float:
         """On top of what the model holds."""
-        return sum(kg for kg, *_ in self._payload) + sum(it.mass_kg for it in self.scene._held)
+        return sum(kg for kg, *_ in self._payload) + sum(it.mass_kg for it in self.scene.held)
 
     def enter(self, scene: Scene) -> None:
         require_scene(scene)
-        if scene._objects and not self._own:
+        if scene.objects and not self._own:
             cause = "has no collision geometry, so it cannot avoid obstacles"
-            raise located(self.robot.source, None, f"{cause}: use the maker's description")
-        if holds_others := scene._held != self.scene._held:
-            self._lay_out(scene._held)  # it refuses an unknown link before anything has changed
+            raise error_at(self.robot.source, None, f"{cause}: use the maker's description")
+        if holds_others := scene.held != self.scene.held:
+            self._lay_out(scene.held)  # it refuses an unknown link before anything has changed
         self.scene = scene
         if holds_others:
             self._weigh()
-        exempt = np.zeros((len(self.parts), len(scene._objects)), bool)
+        exempt = np.zeros((len(self.parts), len(scene.objects)), bool)
         for row, part in zip(exempt, self.parts, strict=True):
             if not part.body and part.name in self._fitted:  # they reach into the arm's own table
                 row[:] = True
             elif scene._allowed:
-                row[:] = [Pair((part.name, name)) in scene._allowed for name in scene._objects]
-            if not part.body and scene._field:  # a camera sees that table too
-                row |= np.isin(list(scene._objects), (MAPPED, UNMAPPED))
-        cells = scene._field.values.ravel() if scene._field else np.zeros(0, np.float32)
+                row[:] = [Pair((part.name, name)) in scene._allowed for name in scene.objects]
+            if not part.body and scene.distance_field:  # a camera sees that table too
+                row |= np.isin(list(scene.objects), (MAPPED, UNMAPPED))
+        cells = (
+            scene.distance_field.values.ravel() if scene.distance_field else np.zeros(0, np.float32)
+        )
         self.tables = self.tables._replace(exempt=exempt, cells=cells)
-        self._pad(np.full(len(scene._objects), self._clearance_m + scene._padding_m))
+        self._pad(np.full(len(scene.objects), self._clearance_m + scene._padding_m))
 
     @contextlib.contextmanager
     def eased(self, position: Array, under_way: bool = False) -> Iterator[None]:
@@ -105,8 +107,8 @@ class Arm(Batches):
         A motion `under_way` gets a cell less to a map, or the camera's noise would stop it.
         """
         whole = self._room_m
-        if under_way and (distances := self.scene._field):
-            mapped = np.array(list(self.scene._objects)) == MAPPED
+        if under_way and (distances := self.scene.distance_field):
+            mapped = np.array(list(self.scene.objects)) == MAPPED
             self._pad(np.maximum(whole - distances.grid.cell_m * mapped, 0.0))
         while whole.any() and (found := self.touching(position)) and found[1] >= 0:
             if not (room_m := self._room_m.copy())[found[1]]:
@@ -131,7 +133,7 @@ class Arm(Batches):
 
     def contact(self, position: Array) -> str | None:
         """What touches at one pose, in words."""
-        objects = list(self.scene._objects)
+        objects = list(self.scene.objects)
         if found := self.touching(position):
             name, other = self.parts[found[0]].name, found[1]
             if other < 0:
@@ -144,7 +146,7 @@ class Arm(Batches):
 
     def nearest(self, position: Array, up_to_m: float) -> tuple[int, float, str, str] | None:
         """Of poses (T, n), the one nearest to an obstacle: its row, the gap, the link and that."""
-        whole, room_m, names = self.tables, self._room_m, list(self.scene._objects)
+        whole, room_m, names = self.tables, self._room_m, list(self.scene.objects)
         try:
             self.tables = whole._replace(pairs=whole.pairs[:0].copy())
             self._pad(np.zeros(len(names)))
@@ -162,7 +164,7 @@ class Arm(Batches):
 
     def _in_map(self, position: Array, row: int, owner: int) -> str:
         """Where a contact with a map is, since its obstacles have no names."""
-        field, name = self.scene._field, list(self.scene._objects)[owner]
+        field, name = self.scene.distance_field, list(self.scene.objects)[owner]
         if field is None or name not in (MAPPED, UNMAPPED):
             return ""
         if name == UNMAPPED:
@@ -180,7 +182,7 @@ class Arm(Batches):
         The kernels know only a mesh's surface. A motion that starts outside cannot get in.
         """
         owners = np.full(len(position), -1)
-        for owner, shapes in enumerate(self.scene._objects.values()):
+        for owner, shapes in enumerate(self.scene.objects.values()):
             for mesh in (shape for shape in shapes if shape.kind == "mesh"):
                 firsts = self.tables.links["first"][~self.tables.exempt[:, owner]]
                 inside = encloses(mesh, self.centres(position)[:, firsts].reshape(-1, 3))
@@ -201,7 +203,7 @@ class Arm(Batches):
         return [f"{lack}: {', '.join(names)}." for lack, names in lacks.items() if names]
 
     def _weigh(self) -> None:
-        held = [(it.mass_kg, it.link, it.spheres[:, :3].mean(axis=0)) for it in self.scene._held]
+        held = [(it.mass_kg, it.link, it.spheres[:, :3].mean(axis=0)) for it in self.scene.held]
         self.tree.set_masses(self.physics.loaded(self.robot), self._payload + held)
 
     def _pad(self, room_m: Array) -> None:

@@ -11,7 +11,7 @@ from armtrim.errors import InputError, suggestion
 from armtrim_motion.arguments import as_poses, finite_numbers, numbers
 from armtrim_motion.kernels import ik, tables
 from armtrim_motion.kernels.tables import Table, flat, new_table
-from armtrim_motion.planning.collision_model import Arm
+from armtrim_motion.planning.collision_model import CollisionModel
 from armtrim_motion.planning.spline import (
     GOAL_IN_COLLISION,
     OUT_OF_REACH,
@@ -28,7 +28,7 @@ ROUNDS = 64
 class Targets:
     """Poses, (..., 4, 4), or positions, (..., 3), by link. Their leading axes are a batch."""
 
-    def __init__(self, arm: Arm, targets: Mapping[str, ArrayLike]) -> None:
+    def __init__(self, arm: CollisionModel, targets: Mapping[str, ArrayLike]) -> None:
         if not (isinstance(targets, Mapping) and targets):
             raise InputError("the targets should map at least one link's name to its pose")
         self._arm, self.tools = arm, new_table(tables.TOOL, len(targets))
@@ -79,7 +79,7 @@ _FAR_M = 100.0
 _NEAR_S = 0.25  # a solution that is this near the seed needs no rival
 
 
-def hold_others(arm: Arm, position: Array, moving: np.ndarray) -> None:
+def hold_others(arm: CollisionModel, position: Array, moving: np.ndarray) -> None:
     """Sets the tables' limits. A joint may stay as far out of range as it is at `position`."""
     limits = arm.limits
     beyond = np.maximum(limits.lower - position, position - limits.upper) > START_SLACK
@@ -95,7 +95,7 @@ def _beyond(value: float, limit: float) -> str:
     return f"{value:.4g}, beyond its limit of {limit:.4g}{hint}"
 
 
-def require_start(arm: Arm, state: Array) -> None:
+def require_start(arm: CollisionModel, state: Array) -> None:
     too_fast = np.abs(state[1:]) > (1 + 1e-6) * arm.joints["max_rates"].T[:2]
     for order, joint in np.argwhere(too_fast):
         name = ("velocity", "acceleration")[order]
@@ -107,7 +107,7 @@ def require_start(arm: Arm, state: Array) -> None:
     require_standing(arm, state[0], "start")
 
 
-def require_standing(arm: Arm, position: Array, where: str) -> None:
+def require_standing(arm: CollisionModel, position: Array, where: str) -> None:
     usage = arm.torques(position[None, None])[1][0]
     if usage.max() > MAX_STANDING_USAGE:
         joint, limit = arm.robot.joints[usage.argmax()], arm.joints["max_torque"][usage.argmax()]
@@ -118,7 +118,7 @@ def require_standing(arm: Arm, position: Array, where: str) -> None:
         raise PlanningError(TOO_HEAVY, f"at the {where}, {needs}, {load}")
 
 
-def goal_poses(arm: Arm, goal: Goal, start: Array, near: Array, seed: int) -> Array:
+def goal_poses(arm: CollisionModel, goal: Goal, start: Array, near: Array, seed: int) -> Array:
     """(G, n), nearest first. Joints that the goal leaves out are held, unless they are moving.
 
     `start` is the state, (3, n), and `near` the pose from which inverse kinematics sets out.
@@ -153,7 +153,7 @@ def goal_poses(arm: Arm, goal: Goal, start: Array, near: Array, seed: int) -> Ar
     return within[None]
 
 
-def _solutions(arm: Arm, targets: Targets, near: Array, seed: int) -> Array:
+def _solutions(arm: CollisionModel, targets: Targets, near: Array, seed: int) -> Array:
     speed = arm.joints["max_rates"][:, 0]
     poses, outcomes = targets.solve(near[None], 1, seed)
     handy = outcomes[0] == ik.SOLVED and (np.abs(poses - near) / speed).max() < _NEAR_S
@@ -172,7 +172,7 @@ def _solutions(arm: Arm, targets: Targets, near: Array, seed: int) -> Array:
     return poses[np.argsort((np.abs(poses - near) / speed).max(axis=1))[:_KEPT]]
 
 
-def _nearest_turns(arm: Arm, poses: Array, near: Array) -> Array:
+def _nearest_turns(arm: CollisionModel, poses: Array, near: Array) -> Array:
     """Joints with more than a turn of range take the one nearest to `near`."""
     bodies = arm.tree.bodies[1:]
     aperiodic = bodies["driver"][(bodies["prismatic"] != 0) | (bodies["ratio"] % 1 != 0)]

@@ -11,7 +11,7 @@ import yaml
 
 from armtrim.arrays import Array
 from armtrim.documents import read_nodes
-from armtrim.errors import InputError, located, suggestion
+from armtrim.errors import InputError, error_at, suggestion
 from armtrim.files import MEGABYTE, expand_home
 from armtrim.robot.load import with_locked
 from armtrim.robot.robot import Robot, require_robot
@@ -40,7 +40,7 @@ class Value:
         return self.node is not None and bool(self.node.value)
 
     def error(self, cause: str) -> InputError:
-        return located(self.path, self.line, f"'{self.name}' {cause}" if self.name else cause)
+        return error_at(self.path, self.line, f"'{self.name}' {cause}" if self.name else cause)
 
     def __getitem__(self, key: str) -> "Value":
         found = [(name, node) for name, node in self._entries() if name.value == key]
@@ -108,7 +108,7 @@ class Value:
 def read_yaml(path: Path) -> Value:
     document = read_nodes(path, MAX_BYTES, MAX_VALUES)
     if document is None or not document.value:
-        raise located(path, None, "should hold one YAML document; it has 0")
+        raise error_at(path, None, "should hold one YAML document; it has 0")
     return Value(path, "", None, document)
 
 
@@ -164,7 +164,7 @@ def read_scene(path: str | os.PathLike[str], robot: Robot) -> Scene:
                 raise entry.error(f"passes {MAX_SHAPES} shapes or {MAX_TRIANGLES} triangles")
     held = held_objects(document["robot_state"], robot)
     allowed = _allowed(document["allowed_collision_matrix"], set(objects))
-    return Scene(_objects=objects, _held=held, _allowed=allowed, _padding_m=padding_m)
+    return Scene(objects=objects, held=held, _allowed=allowed, _padding_m=padding_m)
 
 
 def held_objects(state: Value, robot: Robot) -> tuple[Held, ...]:

@@ -18,7 +18,7 @@ from armtrim_motion.kernels.simd import is_cached
 from armtrim_motion.kernels.trajopt import minimise
 from armtrim_motion.planning import search as optimise
 from armtrim_motion.planning import search as seeds
-from armtrim_motion.planning.collision_model import Arm
+from armtrim_motion.planning.collision_model import CollisionModel
 from armtrim_motion.planning.ik import Goal, Targets, goal_poses, hold_others, require_start
 from armtrim_motion.planning.scene import Scene
 from armtrim_motion.planning.search import STEP_S, search
@@ -57,7 +57,9 @@ class Planner:
         clearance_m: float = 0.0,
     ) -> None:
         require_robot(robot)
-        self._arm = arm = Arm(robot, expand_home(srdf) if srdf else None, clearance_m)
+        self.collision_model = arm = CollisionModel(
+            robot, expand_home(srdf) if srdf else None, clearance_m
+        )
         rates, count = arm.joints["max_rates"], len(robot.joints)
         rates[:, 0] = arm.top_speed * require_number("velocity share", velocity_share, 1e-3, 1)
         rates[:, 1] = one_or_each("acceleration limit", max_acceleration, 1e-3, 1e6, count)
@@ -73,25 +75,25 @@ class Planner:
 
     @property
     def scene(self) -> Scene:
-        return self._arm.scene
+        return self.collision_model.scene
 
     @scene.setter
     def scene(self, scene: Scene) -> None:
-        self._arm.enter(scene)
+        self.collision_model.enter(scene)
 
     @property
     def warnings(self) -> list[str]:
         """What the description leaves unchecked, such as a joint with no torque limit."""
-        return self._arm.blind_spots() + self.scene._warnings
+        return self.collision_model.blind_spots() + self.scene._warnings
 
     def carry(self, payload_kg: float, tool: str | None) -> None:
         """From now on, a point mass at the link `tool`, on top of whatever the model holds."""
         payload_kg = require_number("payload", payload_kg, 0, 1e4)
         if payload_kg and tool is None:
             raise InputError("a payload needs a tool: the link at which it is held")
-        if tool is not None and not self._arm.tree.locate(tool)[0]:
+        if tool is not None and not self.collision_model.tree.locate(tool)[0]:
             raise InputError(f"the tool '{tool}' is fixed to the base")
-        self._arm.carry(payload_kg, tool)
+        self.collision_model.carry(payload_kg, tool)
 
     def plan(
         self,
@@ -111,14 +113,14 @@ class Planner:
         Raises:
             PlanningError: With its cause.
         """
-        deadline, rest = self._deadline(time_limit_s), np.zeros(len(self._arm.joints))
+        deadline, rest = self._deadline(time_limit_s), np.zeros(len(self.collision_model.joints))
         given = {"start": start, "velocity": velocity, "acceleration": acceleration}
         state = np.array(
             [finite_numbers(k, rest if v is None else v, len(rest)) for k, v in given.items()]
         )
-        require_start(self._arm, state)
-        goals = goal_poses(self._arm, goal, state, state[0], seed % 2**32)
-        with self._arm.eased(state[0]):
+        require_start(self.collision_model, state)
+        goals = goal_poses(self.collision_model, goal, state, state[0], seed % 2**32)
+        with self.collision_model.eased(state[0]):
             return search(self._sampler, state, goals, deadline, seed, 2 * STEP_S)
 
     def inverse_kinematics(
@@ -129,7 +131,7 @@ class Planner:
         `targets` holds poses, (..., 4, 4), or positions, (..., 3), by link name. The search starts
         from `near`, (n,), where the joints that move none of the links also stay.
         """
-        arm, wanted = self._arm, Targets(self._arm, targets)
+        arm, wanted = self.collision_model, Targets(self.collision_model, targets)
         given = None if near is None else finite_numbers("pose 'near'", near, len(arm.joints))
         hold_others(arm, first := arm.within_limits(given), wanted.movers)
         starts = np.full((math.prod(wanted.batch), len(first)), np.nan if near is None else first)
@@ -141,12 +143,12 @@ class Planner:
         """Compiling does not count, or a computer's first plan would get only one attempt."""
         time_limit_s = require_number("time limit", time_limit_s, 0, math.inf)
         if not (minimise.signatures or is_cached()):
-            self._compile()
+            self.compile()
         return wall.monotonic() + time_limit_s
 
-    def _compile(self) -> None:
+    def compile(self) -> None:
         """Runs every kernel once, so that no later call waits for the compiler or the cache."""
-        arm, home = self._arm, self._arm.robot.home
+        arm, home = self.collision_model, self.collision_model.robot.home
         state = np.array([home, 0 * home, 0 * home])
         self.inverse_kinematics({arm.robot.links[-1].name: np.zeros((0, 3))})
         self._sampler.path(home, home[None], 0, 0)

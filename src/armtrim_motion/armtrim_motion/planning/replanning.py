@@ -14,7 +14,7 @@ from armtrim.signals import Motion
 from armtrim.timing import WINDOW_S, WINDOWS_AHEAD
 from armtrim_motion.arguments import finite_numbers
 from armtrim_motion.planning import search as seeds
-from armtrim_motion.planning.collision_model import Arm
+from armtrim_motion.planning.collision_model import CollisionModel
 from armtrim_motion.planning.ik import Goal, goal_poses, hold_others, require_start
 from armtrim_motion.planning.planner import Planner
 from armtrim_motion.planning.scene import Scene
@@ -39,15 +39,15 @@ class Follower:
 
     def __init__(self, planner: Planner, start: ArrayLike) -> None:
         self._planner, self._since_s = planner, -np.inf
-        position = finite_numbers("start", start, len(planner._arm.joints))
-        self._spline = Spline(np.tile(position, (4, 1)), 1.0)
+        position = finite_numbers("start", start, len(planner.collision_model.joints))
+        self.spline = Spline(np.tile(position, (4, 1)), 1.0)
         self._planned_in: Scene | None = None  # None: at rest, or braking with no safe stop
 
     def state(self, time: float) -> Array:
         """Position, velocity and acceleration, (3, n), from the latest update's time on."""
         if not np.isfinite(time):
             raise InputError(f"the time should be finite, not {time}")
-        return self._spline.states(np.array([time - self._since_s]))[:, 0]
+        return self.spline.states(np.array([time - self._since_s]))[:, 0]
 
     def update(self, time: float, goal: Goal, *, time_limit_s: float = 0.1) -> Plan:
         """A plan that takes over at `time`, and counts its own time from there.
@@ -61,8 +61,8 @@ class Follower:
         try:
             return self._replan(time, goal, time_limit_s)
         except PlanningError as error:
-            arm, state = self._planner._arm, self.state(time)
-            if not (danger := danger_on(arm, self._spline, time - self._since_s)):
+            arm, state = self._planner.collision_model, self.state(time)
+            if not (danger := obstruction_on(arm, self.spline, time - self._since_s)):
                 raise
             # The planner's last call may have held joints elsewhere, and a stop would go there.
             hold_others(arm, state[0], np.ones(len(arm.joints), bool))
@@ -87,9 +87,9 @@ class Follower:
             self._planner.scene = scene
 
     def _replan(self, time: float, goal: Goal, time_limit_s: float) -> Plan:
-        deadline, arm = self._planner._deadline(time_limit_s), self._planner._arm
-        state, aim, elapsed_s = self.state(time), self._spline.points[-1], time - self._since_s
-        if elapsed_s >= self._spline.duration_s:
+        deadline, arm = self._planner._deadline(time_limit_s), self._planner.collision_model
+        state, aim, elapsed_s = self.state(time), self.spline.points[-1], time - self._since_s
+        if elapsed_s >= self.spline.duration_s:
             state[1:] = 0.0
         require_start(arm, state)
         goals, plan = goal_poses(arm, goal, state, aim, 0), None
@@ -97,16 +97,16 @@ class Follower:
         with arm.eased(state[0]):
             if state[1:].any() and jump_s < _BENDABLE_S:
                 # Were the horizon to recede from a goal at rest, the arm would never arrive.
-                left_s = np.clip(self._spline.duration_s - elapsed_s, STEP_S, HORIZON_S)
+                left_s = np.clip(self.spline.duration_s - elapsed_s, STEP_S, HORIZON_S)
                 horizon_s = HORIZON_S if jump_s > _STILL_S else left_s
-                guess = seeds.continuing(self._spline, elapsed_s, goals[0], SPANS, horizon_s)
+                guess = seeds.continuing(self.spline, elapsed_s, goals[0], SPANS, horizon_s)
                 plan = refined(arm, state, guess, horizon_s)
             plan = plan or search(self._planner._sampler, state, goals, deadline, 0, HORIZON_S)
-        self._spline, self._since_s, self._planned_in = plan._spline, time, arm.scene
+        self.spline, self._since_s, self._planned_in = plan.spline, time, arm.scene
         return plan
 
 
-def danger_on(arm: Arm, spline: Spline, since_s: float) -> str | None:
+def obstruction_on(arm: CollisionModel, spline: Spline, since_s: float) -> str | None:
     """What is wrong with the rest of a motion, in the scene and with the payload of now."""
     if since_s >= spline.duration_s:
         return None
@@ -118,7 +118,7 @@ def stretch_of(spline: Spline, since_s: float, until_s: float) -> Array:
     return spline.states(np.arange(max(since_s, 0), until_s, STEP_S))
 
 
-def danger_in(arm: Arm, states: Array) -> str | None:
+def danger_in(arm: CollisionModel, states: Array) -> str | None:
     with arm.eased(states[0, 0], under_way=True):
         if found := arm.first_contact(states[0]):
             return f"on the way, {arm.contact(found[1])}"
@@ -135,7 +135,7 @@ _ON_PLAN_RAD = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class Now:
+class ReferenceState:
     """The reference, at one stamp."""
 
     stamp: float
@@ -174,7 +174,7 @@ class Replanner:
         self._follower = None
         self._sent.clear()
 
-    def propose(self, goal: Goal, now: Now, time_limit_s: float) -> Proposal:
+    def propose(self, goal: Goal, now: ReferenceState, time_limit_s: float) -> Proposal:
         if self._follower is not None and self._on_plan(now):
             follower = copy.copy(self._follower)
             follower._planner = self.planner
@@ -187,9 +187,9 @@ class Replanner:
         follower.update(0.0, goal, time_limit_s=time_limit_s)
         return Proposal(follower, None)
 
-    def release(self, proposal: Proposal, now: Now) -> Motion:
+    def release(self, proposal: Proposal, now: ReferenceState) -> Motion:
         """The knots to send, at their stamps."""
-        spline, start_s = proposal.follower._spline, proposal.start_s
+        spline, start_s = proposal.follower.spline, proposal.start_s
         if start_s is None:
             if now.velocity.any() or np.abs(now.position - spline.points[0]).max() > 1e-9:
                 raise ArmtrimError("the arm has moved while its motion was planned")
@@ -202,16 +202,16 @@ class Replanner:
         # The reference's quintics through these knots are the spline's own cubics.
         return Motion(start_s + spline.knot_times, *spline.states(spline.knot_times))
 
-    def under_way(self, now: Now) -> bool:
+    def under_way(self, now: ReferenceState) -> bool:
         return self._on_plan(now) or (self.leading and bool(now.velocity.any()))
 
-    def danger(self, now: Now) -> str | None:
+    def danger(self, now: ReferenceState) -> str | None:
         """What a new scene or payload has made wrong with the motion under way."""
         if not self.under_way(now):
             return None
-        (last_s, last), arm = self._sent[-1], self.planner._arm
+        (last_s, last), arm = self._sent[-1], self.planner.collision_model
         if not self._on_plan(now):  # it is slowed, and so somewhere before this
-            return danger_on(arm, last, 0.0)
+            return obstruction_on(arm, last, 0.0)
         # Until the last plan takes over, the arm is on those before it.
         ends = [*(start_s for start_s, _ in self._sent), last_s + last.duration_s + STEP_S][1:]
         stretches = [
@@ -220,7 +220,7 @@ class Replanner:
         ]
         return danger_in(arm, np.concatenate(stretches, axis=1))
 
-    def _on_plan(self, now: Now) -> bool:
+    def _on_plan(self, now: ReferenceState) -> bool:
         sent = self._sent
         while len(sent) > 1 and sent[1][0] <= now.stamp:
             sent.popleft()

@@ -133,11 +133,11 @@ class Scene:
     A `pose` is a position, (3,), or a transform, (4, 4). A name that is taken is replaced.
     """
 
-    _objects: Mapping[str, tuple[Shape, ...]] = field(default_factory=dict, repr=False)
-    _held: tuple[Held, ...] = field(default=(), repr=False)
+    objects: Mapping[str, tuple[Shape, ...]] = field(default_factory=dict, repr=False)
+    held: tuple[Held, ...] = field(default=(), repr=False)
     _allowed: frozenset[frozenset[str]] = field(default=frozenset(), repr=False)
     _padding_m: float = field(default=0.0, repr=False)  # on top of the planner's clearance
-    _field: "Field | None" = field(default=None, repr=False)
+    distance_field: "Field | None" = field(default=None, repr=False)
 
     def with_box(self, name: str, sides_m: ArrayLike, pose: ArrayLike) -> "Scene":
         """`pose` is that of its middle."""
@@ -165,34 +165,34 @@ class Scene:
         """The map as it is now, in place of any before. The arm keeps within its workspace."""
         if not (world._fused or world._geometry is not None):
             raise InputError("the map has no reading and no shape, so all of it would read as free")
-        return self._with_field(world._field())
+        return self.with_field(world.distance_field())
 
-    def _with_field(self, distances: "Field") -> "Scene":
-        names = {name: self._objects.get(name, ()) for name in (MAPPED, UNMAPPED)}
-        return replace(self, _objects={**self._objects, **names}, _field=distances)
+    def with_field(self, distances: "Field") -> "Scene":
+        names = {name: self.objects.get(name, ()) for name in (MAPPED, UNMAPPED)}
+        return replace(self, objects={**self.objects, **names}, distance_field=distances)
 
     def _with(self, name: str, shape: Shape) -> "Scene":
-        return replace(self, _objects={**self._objects, name: (shape,)})
+        return replace(self, objects={**self.objects, name: (shape,)})
 
     @property
     def _warnings(self) -> list[str]:
         unshaded = "The map has no shadows: the inside of what it saw from one side reads as free."
-        return [unshaded] if self._field and self._field.hollow else []
+        return [unshaded] if self.distance_field and self.distance_field.hollow else []
 
     @cached_property
     def _table(self) -> Table:
-        shapes = [(k, shape) for k, parts in enumerate(self._objects.values()) for shape in parts]
+        shapes = [(k, shape) for k, parts in enumerate(self.objects.values()) for shape in parts]
         table = table_of(tuple(shapes))
-        if self._field is None:
+        if self.distance_field is None:
             return table
-        names = list(self._objects)
-        return with_field(table, self._field, names.index(MAPPED), names.index(UNMAPPED))
+        names = list(self.objects)
+        return with_field(table, self.distance_field, names.index(MAPPED), names.index(UNMAPPED))
 
 
 def require_scene(scene: Scene) -> None:
     if not isinstance(scene, Scene):
         raise InputError(f"the scene should be a `Scene`, as from `read_scene`, not {scene!r:.60}")
-    _require_metres(tuple(scene._objects.items()))
+    _require_metres(tuple(scene.objects.items()))
 
 
 @lru_cache(maxsize=1)

@@ -18,7 +18,7 @@ from armtrim_motion.kernels import tables, trajopt
 from armtrim_motion.kernels.rrt_connect import Search, find_path
 from armtrim_motion.kernels.tables import LANES, Table, new_table
 from armtrim_motion.kernels.trajopt import SUPPORT, Problem, Weights
-from armtrim_motion.planning.collision_model import Arm
+from armtrim_motion.planning.collision_model import CollisionModel
 from armtrim_motion.planning.ik import LIMIT_SLACK, MAX_STANDING_USAGE
 from armtrim_motion.planning.spline import (
     OUT_OF_TIME,
@@ -41,7 +41,7 @@ _ROOTS = np.array([[1], [1 / 2], [1 / 3]])
 
 
 def finished(
-    arm: Arm, spline: Spline, start: Array, goal: Array, min_duration_s: float
+    arm: CollisionModel, spline: Spline, start: Array, goal: Array, min_duration_s: float
 ) -> Plan | None:
     """None if it misses an end, breaks a limit or touches anything. From rest, it is retimed."""
     max_rates, actuators, from_rest = arm.joints["max_rates"].T, arm.actuators, not start[1:].any()
@@ -80,10 +80,10 @@ def finished(
     )
     if not sound or arm.first_contact(motion.position):
         return None
-    return Plan(time, motion.position, motion.velocity, motion.acceleration, torque, _spline=spline)
+    return Plan(time, motion.position, motion.velocity, motion.acceleration, torque, spline=spline)
 
 
-def with_short_ramps(arm: Arm, spline: Spline) -> Spline | None:
+def with_short_ramps(arm: CollisionModel, spline: Spline) -> Spline | None:
     """The same path on closer knots, if the arm can speed up in much less than a knot interval.
 
     A spline from rest to rest loses two intervals, which is a tenth of a slow arm's motion.
@@ -108,7 +108,9 @@ def _cruising(spans: int) -> tuple[Array, Array]:
     return Spline(points[:, None], 1.0).states(phase)[0, :, 0], phase
 
 
-def _with_actuators(arm: Arm, actuators: Actuators, motion: Motion, rigid: Array) -> Array:
+def _with_actuators(
+    arm: CollisionModel, actuators: Actuators, motion: Motion, rigid: Array
+) -> Array:
     motors, load = actuators.motors(motion), actuators.to_motors(rigid)
     extra, _ = motor_torque(actuators, motors, load, torque_scale(arm.robot), None)
     return rigid + actuators.to_joints(extra)
@@ -152,7 +154,7 @@ def search(
     raise PlanningError(OUT_OF_TIME, f"{found} (attempts: {attempt + 1})")
 
 
-def refined(arm: Arm, start: Array, guess: Spline, min_duration_s: float) -> Plan | None:
+def refined(arm: CollisionModel, start: Array, guess: Spline, min_duration_s: float) -> Plan | None:
     spline = optimised(arm, start, guess, ROUGH, min_duration_s)
     for stage in FINE:
         spline = optimised(arm, start, spline, stage, min_duration_s)
@@ -162,7 +164,7 @@ def refined(arm: Arm, start: Array, guess: Spline, min_duration_s: float) -> Pla
     return None
 
 
-def _too_heavy(arm: Arm, path: Array) -> bool:
+def _too_heavy(arm: CollisionModel, path: Array) -> bool:
     share = np.linspace(0, 1, 8)[:, None, None]
     poses = (path[:-1] + share * np.diff(path, axis=0)).reshape(1, -1, path.shape[1])
     return bool(arm.torques(poses)[1].max() > 1)
@@ -175,7 +177,7 @@ STRIDE_M, REACH_RAD, SHORTCUTS, DRAWS = 0.08, 1.0, 30, 20_000
 
 
 class Sampler:
-    def __init__(self, arm: Arm) -> None:
+    def __init__(self, arm: CollisionModel) -> None:
         self.arm, count = arm, len(arm.joints)
         self._nodes, self._path = np.empty((2, _CAPACITY, count)), np.empty((2 * _CAPACITY, count))
         self._marks = np.empty((3, 2, _CAPACITY), np.int64)
@@ -199,18 +201,20 @@ class Sampler:
         return self._path[:count].copy() if count else None
 
 
-def resting_place(arm: Arm, start: Array) -> Array:
+def resting_place(arm: CollisionModel, start: Array) -> Array:
     """Roughly where the arm would stop, if it braked from the state `start`."""
     place = start[0] + start[1] * _braking_s(arm, start) / 2
     return np.clip(place, arm.joints["lower"], arm.joints["upper"])
 
 
-def _braking_s(arm: Arm, start: Array) -> float:
+def _braking_s(arm: CollisionModel, start: Array) -> float:
     _, acceleration, jerk = arm.joints["max_rates"].T
     return float((1.3 * np.abs(start[1]) / acceleration + 2 * np.abs(start[2]) / jerk).max())
 
 
-def along(arm: Arm, start: Array, path: Array, spans: int, min_duration_s: float) -> Spline:
+def along(
+    arm: CollisionModel, start: Array, path: Array, spans: int, min_duration_s: float
+) -> Spline:
     """Speeds up, runs along the path at the limit, and slows down. It cuts the corners."""
     speed, acceleration, jerk = arm.joints["max_rates"].T
     steps = np.abs(np.diff(path, axis=0))
@@ -288,7 +292,7 @@ def _basis_cells(passes: int) -> Table:
 
 
 def problem_for(
-    arm: Arm, start: Array, seed: Spline, stage: Stage, min_duration_s: float
+    arm: CollisionModel, start: Array, seed: Spline, stage: Stage, min_duration_s: float
 ) -> Problem:
     size = max(np.sum(np.square(np.ptp(seed.points, axis=0))), 1e-4)
     weights = Weights(
@@ -307,7 +311,9 @@ def problem_for(
     return Problem(weights, start, _basis_cells(stage.passes), *scratch)
 
 
-def optimised(arm: Arm, start: Array, seed: Spline, stage: Stage, min_duration_s: float) -> Spline:
+def optimised(
+    arm: CollisionModel, start: Array, seed: Spline, stage: Stage, min_duration_s: float
+) -> Spline:
     problem = problem_for(arm, start, seed, stage, min_duration_s)
     x = np.append(seed.points, math.log(seed.interval_s))
     scratch = np.zeros((trajopt.ROWS, len(x)))

@@ -103,4 +103,4 @@ class Plan:
     velocity: Array
     acceleration: Array
     torque: Array
-    _spline: Spline = field(repr=False, kw_only=True)
+    spline: Spline = field(repr=False, kw_only=True)

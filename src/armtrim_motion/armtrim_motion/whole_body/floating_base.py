@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from armtrim.arrays import Array
-from armtrim.errors import located
+from armtrim.errors import error_at
 from armtrim.robot.robot import JointLimits, Robot
 from armtrim.robot.tree import Body
 
@@ -22,7 +22,7 @@ _JOINTS = (*BASE_COLUMNS[:3], "base_yaw", "base_pitch", "base_roll")
 @functools.lru_cache(maxsize=4)  # the same robot, so that its spheres are not fitted again
 def set_afloat(robot: Robot) -> Robot:
     for name in set(robot.joints) & {*BASE_COLUMNS, *_JOINTS}:
-        raise located(
+        raise error_at(
             robot.source, None, f"has a joint '{name}', so its base seems to float already"
         )
     axes, nothing = np.eye(3)[[0, 1, 2, 2, 1, 0]], np.zeros(10)

@@ -84,21 +84,21 @@ class WholeBody:
         require_robot(robot)
         self.joints, self._floating = BASE_COLUMNS * floating + robot.joints, floating
         moving = set_afloat(robot) if floating else robot
-        self._body = Body(moving, expand_home(srdf) if srdf else None, clearance_m)
+        self.body = Body(moving, expand_home(srdf) if srdf else None, clearance_m)
         self.scene = scene or Scene()
 
     @property
     def scene(self) -> Scene:
-        return self._body.scene
+        return self.body.scene
 
     @scene.setter
     def scene(self, scene: Scene) -> None:
-        self._body.enter(scene)
+        self.body.enter(scene)
 
     @property
     def warnings(self) -> list[str]:
         """What the description leaves unchecked, such as a hand with no collision shape."""
-        return self._body.blind_spots() + self.scene._warnings
+        return self.body.blind_spots() + self.scene._warnings
 
     def inverse_kinematics(
         self, targets: Mapping[str, ArrayLike], *, near: ArrayLike | None = None, seed: int = 0
@@ -108,7 +108,7 @@ class WholeBody:
         `targets` holds poses, (..., 4, 4), or positions, (..., 3), by link name. The search starts
         from `near`, (joints,), where the joints that move none of the links also stay.
         """
-        body, wanted = self._body, Targets(self._body, targets)
+        body, wanted = self.body, Targets(self.body, targets)
         first = body.within_limits(None if near is None else self._pose(near))
         body.let_move(wanted.movers)
         search = _Search(body, wanted, first, self._floating, np.random.default_rng(seed % 2**32))
@@ -136,7 +136,7 @@ class _Search:
     def __init__(
         self, body: Body, wanted: Targets, first: Array, floating: bool, random: np.random.Generator
     ) -> None:
-        self._body, self._first, self._floating, self._random = body, first, floating, random
+        self.body, self._first, self._floating, self._random = body, first, floating, random
         tools, frames = wanted.tools, wanted.frames
         corners = [_CORNERS if weight else np.zeros((1, 3)) for weight in tools["turn_weight"]]
         owner = np.repeat(np.arange(len(tools)), list(map(len, corners)))
@@ -155,15 +155,15 @@ class _Search:
         found = np.full((len(goals), len(self._first)), np.nan)
         targets, ages = np.arange(len(goals)), np.zeros(len(goals), int)
         poses = np.tile(self._first, (len(goals), 1))
-        low, high = self._body.box(self._first[None])
+        low, high = self.body.box(self._first[None])
         if place_base:
             self._place_base(poses, goals)
-        self._body.let_move(self._body.movers)  # undoes what the block before loosened
+        self.body.let_move(self.body.movers)  # undoes what the block before loosened
         for turn in range(ROUNDS):
             if not len(targets):
                 break
             if turn in _LOOSENINGS:
-                self._body.loosen(_LOOSER_M)
+                self.body.loosen(_LOOSER_M)
             misses = self._descend(poses, goals[targets])
             solved, blamed = self._judge(poses, misses)
             found[targets[solved]] = poses[solved]
@@ -173,14 +173,14 @@ class _Search:
             left = np.resize(left, max(len(left), open_rows) if len(left) else 0)
             targets, poses, blamed, ages = targets[left], poses[left], blamed[left], ages[left] + 1
             anew = (ages >= _PATIENCE) | ~blamed.any(axis=1)
-            blamed[anew], ages[anew] = self._body.movers, 0
+            blamed[anew], ages[anew] = self.body.movers, 0
             poses[blamed] = self._random.uniform(low, high, poses.shape)[blamed]
             poses[anew] = self._place_base(poses[anew], goals[targets[anew]])
         return found
 
     def _descend(self, poses: Array, goals: Array) -> Array:
         """Moves `poses`, and returns each point's miss."""
-        body, rows = self._body, np.arange(len(poses))
+        body, rows = self.body, np.arange(len(poses))
         for step in range(_REACHING + _REFINING):
             refining = step >= _REACHING
             margin_m = _MARGIN_M * _EASING ** max(step - _REACHING - _REFINING // 2, 0)
@@ -197,7 +197,7 @@ class _Search:
 
     def _judge(self, poses: Array, misses: Array) -> tuple[Mask, Mask]:
         """Which poses are solutions, and in the others, which joints to draw again."""
-        body = self._body
+        body = self.body
         arrived, touching = misses.max(axis=1) < TOLERANCE_M, body.gaps(poses) < 0
         solved = arrived & (body.clearance(poses, 0.0) >= 0) & (body.enclosed(poses) < 0)
         rows = np.flatnonzero(solved)
@@ -212,7 +212,7 @@ class _Search:
         """Moves a floating body, as it is, to where its points are nearest their goals."""
         if self._floating and len(poses):
             poses[:, :BASE], shares = 0.0, self._weights**2 / np.sum(self._weights**2)
-            ours, theirs = self._body.places(poses, self._points), goals[..., :3]
+            ours, theirs = self.body.places(poses, self._points), goals[..., :3]
             middle, target = shares @ ours, shares @ theirs
             spread = np.einsum(
                 "k,bki,bkj->bij", shares, theirs - target[:, None], ours - middle[:, None]

@@ -13,7 +13,7 @@ from pydantic import Field
 from scipy.spatial.transform import Rotation
 
 from armtrim.arrays import Array
-from armtrim.errors import InputError, located, suggestion
+from armtrim.errors import InputError, error_at, suggestion
 from armtrim.robot.profile import Number, Section, Vector
 from armtrim.robot.profile_file import ProfileSource, read_document
 from armtrim.robot.robot import Robot
@@ -138,7 +138,7 @@ class Person:
         self._drop_rest_pose()
         up = mapping.up or self._spine_axis() or clip.up
         if up is None:
-            raise located(clip.path, None, "does not show which way is up; say so, as in --up z")
+            raise error_at(clip.path, None, "does not show which way is up; say so, as in --up z")
         self.notes.append(f"Up is the clip's {up} axis.")
         if (seen := self._spine_axis()) and seen != up:
             self.notes.append(f"The spine points along {seen}, though: is the person lying down?")
@@ -172,7 +172,7 @@ class Person:
         x = unit(np.cross(y, spine))
         for row in np.flatnonzero(norm(x, axis=1) < 0.5):
             cause = f"the {part}s coincide, or lie along the spine, at {row * self.step_s:.2f} s"
-            raise located(self._clip.path, None, cause)
+            raise error_at(self._clip.path, None, cause)
         return Rotation.from_matrix(np.stack([x, y, np.cross(x, y)], axis=2))
 
     def _both(self, part: str) -> Array | None:
@@ -187,7 +187,7 @@ class Person:
                         continue
                     if end != limb[-1]:
                         cause = f"'{sources[start]}' and '{sources[end]}' are at the same place"
-                        raise located(self._clip.path, None, f"{cause}, so they are no bone")
+                        raise error_at(self._clip.path, None, f"{cause}, so they are no bone")
                     del self.tracks[end]
 
     def _drop_rest_pose(self) -> None:
@@ -216,7 +216,7 @@ class Person:
         if np.mean(np.sum(ways * self.pelvis().apply([1, 0, 0]), axis=2)) < _BACKWARD:
             cause = "the legs point backward: left and right are swapped, or the axes are mirrored"
             fix = f"a --mapping can say 'left_handed: {str(not stated).lower()}'"
-            raise located(self._clip.path, None, f"{cause}; {fix}")
+            raise error_at(self._clip.path, None, f"{cause}; {fix}")
 
 
 # MERGED: Finds a robot's shoulders, elbows, knees and so on, from its shape: makers agree on no names.

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from armtrim.arrays import Array, resample
-from armtrim.errors import InputError, located, suggestion
+from armtrim.errors import InputError, error_at, suggestion
 from armtrim.files import MEGABYTE, open_text
 from armtrim.logs.csv import NoHeaderError, Table, read_table, to_si
 
@@ -39,12 +39,12 @@ class Clip:
         points = self.points[:, self.names.index(name)]
         seen = np.flatnonzero(np.isfinite(points).all(axis=1))
         if not len(seen):
-            raise located(self.path, None, f"'{name}' is missing in every row")
+            raise error_at(self.path, None, f"'{name}' is missing in every row")
         edges = np.r_[0, seen, len(points) - 1]
         gaps_s = np.diff(self.time[edges])
         if gaps_s.max() > MAX_GAP_S:
             cause = f"'{name}' is missing for {gaps_s.max():.2f} s; the limit is {MAX_GAP_S} s"
-            raise located(self.path, int(self.lines[edges[gaps_s.argmax()]]), cause)
+            raise error_at(self.path, int(self.lines[edges[gaps_s.argmax()]]), cause)
         return resample(self.even_time, self.time[seen], points[seen])
 
     @property
@@ -57,12 +57,14 @@ class Clip:
 
 def require_timing(path: Path, line: int | None, frames: int, step_s: float) -> None:
     if not 2 <= frames <= MAX_FRAMES:
-        raise located(path, line, f"should have 2 to {MAX_FRAMES} frames, not {frames}")
+        raise error_at(path, line, f"should have 2 to {MAX_FRAMES} frames, not {frames}")
     if not 1 / MAX_RATE_HZ <= step_s <= 1.001 / MIN_RATE_HZ:
         rates = f"the rate should be {MIN_RATE_HZ:g} to {MAX_RATE_HZ:g} Hz"
-        raise located(path, line, f"has a frame every {step_s:g} s; {rates}. Is time in seconds?")
+        raise error_at(path, line, f"has a frame every {step_s:g} s; {rates}. Is time in seconds?")
     if frames * step_s > MAX_DURATION_S:
-        raise located(path, line, f"lasts {frames * step_s:.0f} s; the limit is {MAX_DURATION_S:g}")
+        raise error_at(
+            path, line, f"lasts {frames * step_s:.0f} s; the limit is {MAX_DURATION_S:g}"
+        )
 
 
 def read_keypoints(path: Path) -> Clip:
@@ -70,19 +72,19 @@ def read_keypoints(path: Path) -> Clip:
     try:
         table = read_table(path, "time", lambda name: name == "time" or name.endswith(_AXES))
     except NoHeaderError:
-        raise located(path, None, "is neither BVH, nor CSV with a 'time' column") from None
+        raise error_at(path, None, "is neither BVH, nor CSV with a 'time' column") from None
     if table.lost:
-        raise located(path, *next(iter(table.lost.items())))
+        raise error_at(path, *next(iter(table.lost.items())))
     stems = list(dict.fromkeys(name[:-1] for name in table.columns if name != "time"))
     if not 0 < len(stems) <= MAX_POINTS:
         cause = f"has {len(stems)} points; it should have 1 to {MAX_POINTS}"
-        raise located(path, None, f"{cause}, in columns such as 'left_wrist.x'")
+        raise error_at(path, None, f"{cause}, in columns such as 'left_wrist.x'")
     columns = [stem + axis for stem in stems for axis in "xyz"]
     for name in columns:
         if name not in table.columns:
-            raise located(path, None, f"has no column '{name}'; a point needs x, y and z")
+            raise error_at(path, None, f"has no column '{name}'; a point needs x, y and z")
     if len(units := {table.units[name].lower() for name in columns} - {""}) > 1:
-        raise located(path, None, f"mixes the units {' and '.join(sorted(units))}; use one")
+        raise error_at(path, None, f"mixes the units {' and '.join(sorted(units))}; use one")
     time = _time(table)
     points = np.column_stack([table.columns[name] for name in columns]).reshape(len(time), -1, 3)
     # Trackers write zeros for a point that they lost. One that never moves is their origin.
@@ -96,17 +98,17 @@ def _time(table: Table) -> Array:
     try:
         time = table.columns["time"] * to_si("time", table.units["time"])
     except ValueError as error:
-        raise located(table.path, None, f"column 'time': {error}") from None
+        raise error_at(table.path, None, f"column 'time': {error}") from None
     for row in np.flatnonzero(~np.isfinite(time)):
-        raise located(table.path, int(table.lines[row]), "'time' should be a number")
+        raise error_at(table.path, int(table.lines[row]), "'time' should be a number")
     steps_s = np.diff(time)
     for row in np.flatnonzero(steps_s <= 0):
-        raise located(table.path, int(table.lines[row + 1]), "'time' should be later than before")
+        raise error_at(table.path, int(table.lines[row + 1]), "'time' should be later than before")
     step_s = float(np.median(steps_s)) if len(steps_s) else 0.0
     require_timing(table.path, None, len(time), step_s)
     for row in np.flatnonzero(steps_s > MAX_GAP_S):
         cause = f"'time' jumps by {steps_s[row]:.2f} s; the limit is {MAX_GAP_S} s"
-        raise located(table.path, int(table.lines[row + 1]), cause)
+        raise error_at(table.path, int(table.lines[row + 1]), cause)
     require_timing(table.path, None, round((time[-1] - time[0]) / step_s) + 1, step_s)
     return time - time[0]
 
@@ -140,13 +142,13 @@ class _Lines:
     def __iter__(self) -> Iterator[str]:
         for number, line in self._rest:
             if len(line) > MAX_LINE:
-                raise located(self.path, number, f"is past the limit of {MAX_LINE} characters")
+                raise error_at(self.path, number, f"is past the limit of {MAX_LINE} characters")
             if (line := line.strip(" \t\n\xa0\x1a")) and not line.startswith(("#", "//")):
                 self.number = number
                 yield line.replace("\N{MINUS SIGN}", "-")
 
     def error(self, cause: str) -> InputError:
-        return located(self.path, self.number, cause)
+        return error_at(self.path, self.number, cause)
 
     def value(self, pattern: str, expected: str) -> str:
         line = next(iter(self), "")

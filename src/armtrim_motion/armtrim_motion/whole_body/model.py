@@ -15,7 +15,7 @@ from armtrim.robot.urdf import Description
 from armtrim_motion.geometry.spheres import FINE
 from armtrim_motion.geometry.urdf import Pair, neighbours
 from armtrim_motion.kernels.tables import CELL, Table, new_table
-from armtrim_motion.planning.collision_model import Arm
+from armtrim_motion.planning.collision_model import CollisionModel
 from armtrim_motion.planning.scene import Held
 from armtrim_motion.planning.self_collision import Meshes
 from armtrim_motion.planning.tables import LOOK_M, dense
@@ -28,7 +28,7 @@ _BLOCK = 512
 _NO_POINTS, _NO_CELLS = new_table(POINT, 0), new_table(CELL, 0).reshape(0, 0)
 
 
-class Body(Arm):
+class Body(CollisionModel):
     """`tables` has no pairs, so the planner's kernels see only the scene."""
 
     _fit = FINE
@@ -75,7 +75,7 @@ class Body(Arm):
         near = self.tables._replace(pairs=pairs), dense(position), margin_m - self._allowed_m, gaps
         room = self._columns, self._entries, self._cells
         linearise(*near, float(stiffness), points, dense(goals), *room, systems)
-        if stiffness and self.scene._objects:
+        if stiffness and self.scene.objects:
             cost, gradient = self.collision_cost(position, margin_m)
             depth = np.sqrt(cost + 1e-30)[:, None]
             row = stiffness * np.c_[gradient[:, self.movers] / (2 * depth), depth]
@@ -89,7 +89,7 @@ class Body(Arm):
     def clearance(self, position: Array, up_to_m: float = LOOK_M) -> Array:
         blocks = np.array_split(position, len(position) // _BLOCK + 1)
         own = np.concatenate([self.gaps(b, up_to_m).min(axis=1, initial=up_to_m) for b in blocks])
-        return np.minimum(own, super().clearance(position, up_to_m)) if self.scene._objects else own
+        return np.minimum(own, super().clearance(position, up_to_m)) if self.scene.objects else own
 
     def contact(self, position: Array) -> str | None:
         gaps = self.gaps(position[None])[0]

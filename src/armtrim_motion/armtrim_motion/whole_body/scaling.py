@@ -13,7 +13,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.transform import Rotation, Slerp
 
 from armtrim.arrays import Array, resample
-from armtrim.errors import InputError, located
+from armtrim.errors import InputError, error_at
 from armtrim.robot.profile_file import ProfileSource
 from armtrim_motion.whole_body.keypoints import (
     ARM,
@@ -72,7 +72,7 @@ def goals_for(skeleton: Skeleton, clip: Clip, mapping: Mapping, file: ProfileSou
         for name in (name for name in marks if name.endswith(("wrist", "ankle"))):
             raise lacking(clip, name)
         cause = "no arm is found in it; a --mapping can name a 'link' for each of"
-        raise located(skeleton.robot.source, None, f"{cause} right_shoulder, _elbow and _wrist")
+        raise error_at(skeleton.robot.source, None, f"{cause} right_shoulder, _elbow and _wrist")
     person = Person(clip, sources, {name for limb in arms + legs for name in limb[:3]}, mapping)
     for limb in arms + legs:
         limb[3:] = [tip for tip in limb[3:] if tip in person.tracks]

@@ -25,7 +25,7 @@ class CameraNode(ArmNode):
         super().__init__("camera")
         config = read_config(expand_home(self.value("cameras")), self.robot)
         self._shapes = read_shapes(self.robot)
-        objects = read_scene(self.value("obstacles"), self.robot)._objects.values()
+        objects = read_scene(self.value("obstacles"), self.robot).objects.values()
         self._camera = DepthCamera([*self._shapes.values(), *objects])
         self._outlets = [
             (

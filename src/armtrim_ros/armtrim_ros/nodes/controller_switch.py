@@ -15,7 +15,7 @@ from rclpy.task import Future
 from std_srvs.srv import SetBool
 
 from armtrim.arrays import Array
-from armtrim.control.streaming import Stream, holding_stream
+from armtrim.control.streaming import ShortTrajectory, holding_trajectory
 from armtrim.errors import InputError
 from armtrim.robot.robot import Drive
 from armtrim_ros import topics
@@ -153,13 +153,13 @@ class ControllerSwitch:
         self._ask(self._lister, request, lambda reply: then(_states(reply)))
         self._timer.reset()
 
-    def _holding(self, time: float, pose: Array, command: Array) -> Stream:
+    def _holding(self, time: float, pose: Array, command: Array) -> ShortTrajectory:
         drive = self._node.drive
         if not drive.streams and drive.interface != drive.safety.stock_interface:
-            return holding_stream(time, pose, None)
+            return holding_trajectory(time, pose, None)
         if drive.interface == "position":
-            return holding_stream(time, command, None)
-        return holding_stream(
+            return holding_trajectory(time, command, None)
+        return holding_trajectory(
             time, pose, None if os.environ.get("ROS_DISTRO") == "humble" else command
         )
 

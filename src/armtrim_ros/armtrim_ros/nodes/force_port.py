@@ -26,7 +26,7 @@ class ForcePort:
     def __init__(self, node: CommanderNode) -> None:
         on_hardware = node.live and not node.simulated
         self._node, self._control = node, ForceControl(node.robot, node.core, on_hardware)
-        self._settings, self._base = self._control._settings, self._control._tool.base
+        self._settings, self._base = self._control.settings, self._control.tool.base
         self._frame = self._settings.sensor_link or self._settings.tool
         self._other_links = {link.name for link in node.robot.links} - {self._frame}
         self._sensor: Subscription | None = None

@@ -98,7 +98,7 @@ class MapperNode(ArmNode):
         self._subscribe()
         mapper, before = self._mapper, self._report[1]
         if mapper.update():
-            field = mapper.world._field()
+            field = mapper.world.distance_field()
             self._maps.publish(UInt8MultiArray(data=array("B", field.packed(mapper.stamp_s))))
             if self._surfaces.get_subscription_count():
                 self._surfaces.publish(self._cloud(field))

@@ -7,9 +7,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from rclpy.serialization import deserialize_message
 from std_msgs.msg import UInt8MultiArray
 
-from armtrim.errors import InputError, located
+from armtrim.errors import InputError, error_at
 from armtrim.model.version import Version, encode
-from armtrim.registry.bundle import SOURCE, Manifest, ModelBundle, Vetting, checksum, pack, unpack
+from armtrim.registry.bundle import (
+    SOURCE,
+    Manifest,
+    ModelBundle,
+    VersionValidator,
+    checksum,
+    pack,
+    unpack,
+)
 from armtrim_ros import topics
 from armtrim_ros.nodes.base import ArmNode
 
@@ -24,7 +32,7 @@ def read_bundle(content: bytes) -> ModelBundle:
     try:
         data = deserialize_message(content, UInt8MultiArray).data
     except Exception:  # each middleware raises its own
-        raise located(SOURCE, None, "is not a UInt8MultiArray") from None
+        raise error_at(SOURCE, None, "is not a UInt8MultiArray") from None
     return unpack(bytes(data))
 
 
@@ -46,7 +54,7 @@ class VersionFeed:
         self.version, self.checksum = start, checksum(encode(start))
         self._node, self._take = node, take
         hardware = node.value("mode") == "live" and not node.value("simulated")
-        vetting = Vetting(node.robot, start, hardware)
+        vetting = VersionValidator(node.robot, start, hardware)
         self._decode = vetting.admit if drives else vetting.read
         self._worker = ThreadPoolExecutor(max_workers=1)
         self._loading: Future[tuple[Manifest, Version]] | None = None
@@ -82,7 +90,7 @@ class VersionFeed:
         if parcel.note.checksum == self.checksum:
             return parcel.note, self.version
         if not parcel.files:
-            raise located(SOURCE, None, "holds no version")
+            raise error_at(SOURCE, None, "holds no version")
         return parcel.note, self._decode(parcel.files, SOURCE)
 
     def _adopt(self, note: Manifest, version: Version) -> None:

@@ -22,7 +22,7 @@ from armtrim_motion.geometry.shapes import pose_from
 from armtrim_motion.mapping.esdf import Field, unpacked
 from armtrim_motion.planning.ik import Goal
 from armtrim_motion.planning.moveit import base_frames
-from armtrim_motion.planning.replanning import Now, Proposal, Replanner, danger_on
+from armtrim_motion.planning.replanning import Proposal, ReferenceState, Replanner, obstruction_on
 from armtrim_motion.planning.spline import PATH_BLOCKED
 from armtrim_ros import topics
 from armtrim_ros.conversions import EstimateMessages, seconds, write_motion
@@ -46,8 +46,8 @@ class PlannerNode(ArmNode):
         self._mapped_s = -math.inf
         self._field: Field | None = None
         self._pilot = Replanner(self._new_planner({}))
-        self._pilot.planner._compile()  # before any goal can arrive, and grow stale
-        self._stated = self._estimated = self._pilot.planner._arm.physics
+        self._pilot.planner.compile()  # before any goal can arrive, and grow stale
+        self._stated = self._estimated = self._pilot.planner.collision_model.physics
         self._estimates = EstimateMessages(self.robot, self.load_version())
         self._goal: Callable[[], Goal] | None = None
         self._proposal: Proposal | None = None
@@ -73,7 +73,7 @@ class PlannerNode(ArmNode):
 
     def _scene(self, path: str) -> Scene:
         scene = read_scene(path, self.robot) if path else Scene()
-        return scene._with_field(self._field) if self._field else scene
+        return scene.with_field(self._field) if self._field else scene
 
     def _new_planner(self, changes: dict[str, Any]) -> Planner:
         values = {name: self.value(name) for name in NODE_PARAMETERS["planner"]} | changes
@@ -98,7 +98,7 @@ class PlannerNode(ArmNode):
 
     def _on_map(self, message: UInt8MultiArray) -> None:
         stamp, field = unpacked(message.data.tobytes())
-        self._pilot.planner.scene = self._pilot.planner.scene._with_field(field)
+        self._pilot.planner.scene = self._pilot.planner.scene.with_field(field)
         self._mapped_s, self._field = stamp, field
         self._stop_if_blocked()
 
@@ -113,7 +113,7 @@ class PlannerNode(ArmNode):
             except ArmtrimError as error:
                 self._stop(str(error))
 
-    def _require_map(self, now: Now) -> None:
+    def _require_map(self, now: ReferenceState) -> None:
         age_s = now.stamp - self._mapped_s
         if self.value("cameras") and not abs(age_s) <= self.value("max_map_age_s"):
             state = f"the map is {age_s:.3g} s old" if self._field else "no map has come"
@@ -180,10 +180,10 @@ class PlannerNode(ArmNode):
         else:
             self._goal = partial(read, message)
 
-    def _now(self) -> Now:
+    def _now(self) -> ReferenceState:
         message = deserialize_message(self._reference, JointState)
         position, velocity = (self.joints.read(message, key) for key in ("position", "velocity"))
-        return Now(seconds(message.header.stamp), position, velocity)
+        return ReferenceState(seconds(message.header.stamp), position, velocity)
 
     def _poll(self) -> None:
         if not (self._goal or self._proposal):
@@ -206,21 +206,23 @@ class PlannerNode(ArmNode):
         except ArmtrimError as error:
             self._refuse(str(error))
 
-    def _plan(self, goal: Callable[[], Goal], now: Now) -> None:
+    def _plan(self, goal: Callable[[], Goal], now: ReferenceState) -> None:
         began, self._goal = wall.monotonic(), None
         self._require_map(now)
         physics = self._stated if self.value("carried_kg") else self._estimated
-        self._pilot.planner._arm.set_physics(physics)
+        self._pilot.planner.collision_model.set_physics(physics)
         try:
             self._proposal = self._pilot.propose(goal(), now, TIME_LIMIT_S)
         finally:
             self._heard_at = wall.monotonic()
             self._due_s = now.stamp + self._heard_at - began
 
-    def _send(self, proposal: Proposal, now: Now) -> None:
+    def _send(self, proposal: Proposal, now: ReferenceState) -> None:
         self._require_map(now)
-        arm, spline = self._pilot.planner._arm, proposal.follower._spline
-        if self._field and (danger := danger_on(arm, spline, 0.0)):  # a newer map may have come
+        arm, spline = self._pilot.planner.collision_model, proposal.follower.spline
+        if self._field and (
+            danger := obstruction_on(arm, spline, 0.0)
+        ):  # a newer map may have come
             raise ArmtrimError(f"{PATH_BLOCKED}: {danger}")
         knots, self._proposal = self._pilot.release(proposal, now), None
         trajectory = write_motion(self.joints, knots)

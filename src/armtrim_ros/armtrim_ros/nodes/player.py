@@ -13,11 +13,17 @@ from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import JointState
 
 from armtrim.control.monitors import StateMonitor
-from armtrim.errors import ArmtrimError, located
+from armtrim.errors import ArmtrimError, error_at
 from armtrim.files import expand_home
 from armtrim.logs import SIMULATOR_FRAME
 from armtrim.reference.generator import WindowRequest
-from armtrim.replay.run import RecordedReference, Scene, load_script, run_of, scenes
+from armtrim.replay.run import (
+    RecordedReference,
+    ReplaySegment,
+    load_script,
+    replay_segments,
+    run_of,
+)
 from armtrim.timing import MODELS, PAUSE_S
 from armtrim_ros import topics
 from armtrim_ros.conversions import seconds, stamp_at
@@ -49,14 +55,16 @@ class PlayerNode(ArmNode):
             raise ArmtrimError(self._problem)
         return True
 
-    def _without_gaps(self, path: Path) -> Iterator[Scene]:
+    def _without_gaps(self, path: Path) -> Iterator[ReplaySegment]:
         """On the log's own stamps, but for a start near zero and for what follows a gap."""
         end_s = None
-        for scene in scenes(self._log, self.robot):
+        for scene in replay_segments(self._log, self.robot):
             watch = StateMonitor(self.robot)
             for state in zip(scene.time.tolist(), scene.position, scene.velocity, strict=True):
                 if problem := watch.problem(*state):  # the controller would leave it unanswered
-                    raise located(path, None, f"{state[0] - self._log.time[0]:.3f} s in, {problem}")
+                    raise error_at(
+                        path, None, f"{state[0] - self._log.time[0]:.3f} s in, {problem}"
+                    )
                 watch.accept(*state)
             early_s = MODELS.period_s * np.ceil((topics.START_S - scene.time[0]) / MODELS.period_s)
             shift_s = max(early_s, 0.0) if end_s is None else end_s + PAUSE_S - scene.time[0]

@@ -19,7 +19,7 @@ from armtrim.errors import InputError
 from armtrim.files import MEGABYTE
 from armtrim.reference.executor import TrajectoryExecutor, TrajectoryRequest
 from armtrim.reference.generator import WindowRequest
-from armtrim.reference.goals import Code, Outcome, Progress, Tolerances, default_tolerances
+from armtrim.reference.goals import Outcome, Progress, ResultCode, Tolerances, default_tolerances
 from armtrim_ros import topics
 from armtrim_ros.conversions import (
     ACTIVE,
@@ -219,7 +219,7 @@ class _TopicSender:
     def ended(self, outcome: Outcome) -> None:
         if not self._started:
             self._status.refuse(self._goal, outcome.text)
-        elif outcome.code is Code.SUCCESSFUL:
+        elif outcome.code is ResultCode.SUCCESSFUL:
             self._status.update(self._goal, SUCCEEDED)
         else:
             self._status.update(self._goal, f"aborted: {outcome.text}")

@@ -19,7 +19,14 @@ from trajectory_msgs.msg import JointTrajectoryPoint
 
 from armtrim.errors import InputError, suggestion
 from armtrim.reference.executor import TrajectoryRequest
-from armtrim.reference.goals import Code, GoalError, Outcome, Progress, Stated, Tolerances
+from armtrim.reference.goals import (
+    GoalError,
+    Outcome,
+    Progress,
+    ResultCode,
+    StatedTolerances,
+    Tolerances,
+)
 from armtrim.reference.waypoints import widened
 from armtrim.robot.robot import Robot
 from armtrim.timing import TOLERANCE_S
@@ -41,11 +48,13 @@ def read_goal(goal: Any, robot: Robot, defaults: Tolerances) -> TrajectoryReques
     for name in trajectory.joint_names:
         if name not in robot.joints:
             hint = suggestion(name, robot.joints)
-            raise GoalError(Code.INVALID_JOINTS, f"names the unknown joint '{name:.100}'; {hint}")
+            raise GoalError(
+                ResultCode.INVALID_JOINTS, f"names the unknown joint '{name:.100}'; {hint}"
+            )
         if trajectory.joint_names.count(name) > 1:
-            raise GoalError(Code.INVALID_JOINTS, f"names '{name}' twice")
+            raise GoalError(ResultCode.INVALID_JOINTS, f"names '{name}' twice")
     if not trajectory.joint_names:
-        raise GoalError(Code.INVALID_JOINTS, "names no joint")
+        raise GoalError(ResultCode.INVALID_JOINTS, "names no joint")
     points = read_waypoints(trajectory, NameOrder(trajectory.joint_names))
     points = widened(points, trajectory.joint_names, robot)
     path, end = _stated(goal.path_tolerance), _stated(goal.goal_tolerance)
@@ -53,7 +62,7 @@ def read_goal(goal: Any, robot: Robot, defaults: Tolerances) -> TrajectoryReques
     return TrajectoryRequest(points, seconds(trajectory.header.stamp), tolerances)
 
 
-def _stated(tolerances: list[Any]) -> Stated:
+def _stated(tolerances: list[Any]) -> StatedTolerances:
     return [(each.name, each.position, each.velocity) for each in tolerances]
 
 
@@ -145,7 +154,7 @@ class GoalServer:
         handle.request.trajectory.points = []  # the handle is kept as long as the result
         if outcome.cancelled:
             handle.canceled()
-        elif outcome.code is Code.SUCCESSFUL:
+        elif outcome.code is ResultCode.SUCCESSFUL:
             handle.succeed()
         else:
             self._node.get_logger().warning(f"goal aborted: {outcome.text}")

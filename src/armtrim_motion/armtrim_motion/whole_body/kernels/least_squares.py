@@ -23,10 +23,10 @@ from armtrim_motion.kernels.simd import (
     put,
     sqrt,
 )
-from armtrim_motion.kernels.tables import LANES, Table, Tables, _row
+from armtrim_motion.kernels.tables import LANES, Table, Tables, declare_row
 
-POINT = _row("body", {"offset": 3}, {"goal": 3, "weight": 1})
-ENTRY = _row("column", {}, {"value": 1})  # of one row of the Jacobian
+POINT = declare_row("body", {"offset": 3}, {"goal": 3, "weight": 1})
+ENTRY = declare_row("column", {}, {"value": 1})  # of one row of the Jacobian
 _WORLD = 0
 
 
