@@ -9,7 +9,7 @@ from rclpy.task import Future
 
 from armtrim import load_robot
 from armtrim.robot.robot import drive_of
-from armtrim_ros.conversions import NameOrder
+from armtrim_ros.cdr import NameOrder
 from armtrim_ros.nodes import controller_switch
 
 

@@ -6,7 +6,7 @@ from std_srvs.srv import Trigger
 
 from armtrim import ArmtrimError
 from armtrim_ros import topics
-from armtrim_ros.conversions import stamp_at
+from armtrim_ros.cdr import stamp_at
 from armtrim_ros.graph import Settings
 from graph_support import simulation_in_one_process
 from support import ROOT, edit, read_topic

@@ -17,8 +17,8 @@ from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from armtrim import ArmtrimError
 from armtrim_ros import topics
+from armtrim_ros.cdr import seconds, stamp_at
 from armtrim_ros.client import connected
-from armtrim_ros.conversions import seconds, stamp_at
 from armtrim_ros.graph import Settings, processes
 from armtrim_ros.network import simulation_environment, spare_domain
 from armtrim_ros.processes import ProcessGroup

@@ -12,8 +12,8 @@ from armtrim.model.version import encode, nominal_version
 from armtrim.registry.bundle import Manifest, checksum
 from armtrim.registry.store import ModelStore
 from armtrim_ros import topics
+from armtrim_ros.cdr import stamp_at
 from armtrim_ros.client import Client
-from armtrim_ros.conversions import stamp_at
 from armtrim_ros.network import spare_domain
 from armtrim_ros.nodes.base import ArmNode
 from armtrim_ros.nodes.keeper import KeeperNode

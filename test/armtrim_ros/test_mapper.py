@@ -11,7 +11,7 @@ from sensor_msgs.msg import CameraInfo, Image, JointState
 from std_msgs.msg import Header
 
 from armtrim_motion.mapping.esdf import unpacked
-from armtrim_ros.conversions import stamp_at
+from armtrim_ros.cdr import stamp_at
 from armtrim_ros.graph import Settings
 from armtrim_ros.network import spare_domain
 from armtrim_ros.nodes.mapper import MapperNode

@@ -6,7 +6,8 @@ from numpy.testing import assert_array_equal
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from armtrim import InputError
-from armtrim_ros.conversions import NameOrder, read_waypoints, seconds, stamp_at
+from armtrim_ros.cdr import NameOrder, seconds, stamp_at
+from armtrim_ros.conversions import read_waypoints
 
 
 @given(st.floats(0, 2e9))

@@ -19,13 +19,8 @@ from armtrim.logs.read import write_log
 from armtrim.reference.trajectory import Trajectory
 from armtrim.signals import Motion
 from armtrim_ros import topics
-from armtrim_ros.conversions import (
-    MAX_TRAJECTORY_BYTES,
-    NameOrder,
-    goal_name,
-    max_points,
-    write_motion,
-)
+from armtrim_ros.cdr import NameOrder
+from armtrim_ros.conversions import MAX_TRAJECTORY_BYTES, goal_name, max_points, write_motion
 from armtrim_ros.graph import Settings
 from armtrim_ros.network import simulation_environment
 from graph_support import simulation_in_one_process

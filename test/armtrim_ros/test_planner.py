@@ -14,7 +14,7 @@ from sensor_msgs.msg import JointState
 from trajectory_msgs.msg import JointTrajectory
 
 from armtrim import ArmtrimError
-from armtrim_ros.conversions import stamp_at
+from armtrim_ros.cdr import stamp_at
 from armtrim_ros.graph import Settings
 from armtrim_ros.network import spare_domain
 from armtrim_ros.nodes import planner

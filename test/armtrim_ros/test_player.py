@@ -11,8 +11,8 @@ from armtrim import ArmtrimError, InputError
 from armtrim.logs.read import read_recording
 from armtrim.replay.run import load_script, replay
 from armtrim_ros import topics
+from armtrim_ros.cdr import seconds
 from armtrim_ros.client import connected
-from armtrim_ros.conversions import seconds
 from armtrim_ros.graph import Settings, processes
 from armtrim_ros.network import simulation_environment, spare_domain
 from armtrim_ros.processes import ProcessGroup

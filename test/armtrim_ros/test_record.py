@@ -13,7 +13,7 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 
 from armtrim.logs.read import read_recording
-from armtrim_ros.conversions import stamp_at
+from armtrim_ros.cdr import stamp_at
 from armtrim_ros.network import spare_domain
 from armtrim_ros.nodes.base import LATCHED
 from armtrim_ros.read_only_client import read_only_client

@@ -7,8 +7,7 @@ from rclpy.serialization import serialize_message
 from sensor_msgs.msg import JointState
 
 from armtrim import InputError
-from armtrim_ros.cdr import StateReader
-from armtrim_ros.conversions import NameOrder, stamp_at
+from armtrim_ros.cdr import NameOrder, StateReader, stamp_at
 
 names = st.lists(st.text("abc_é.*", min_size=1, max_size=9), min_size=2, max_size=6, unique=True)
 

@@ -26,8 +26,9 @@ from armtrim.logs.read import read_log
 from armtrim.reference.random_motions import random_trajectory
 from armtrim_cli.main import app
 from armtrim_ros import topics
+from armtrim_ros.cdr import NameOrder, seconds
 from armtrim_ros.client import connected
-from armtrim_ros.conversions import NameOrder, seconds, write_motion
+from armtrim_ros.conversions import write_motion
 from armtrim_ros.graph import Settings, processes
 from armtrim_ros.network import simulation_environment, spare_domain
 from armtrim_ros.processes import ProcessGroup

@@ -8,8 +8,8 @@ from rosbags.typesys import Stores, get_typestore
 from trajectory_msgs.msg import JointTrajectory
 
 from armtrim import InputError
-from armtrim_ros.cdr import EFFORT, MOTION, Windows
-from armtrim_ros.conversions import NameOrder, write_trajectory
+from armtrim_ros.cdr import EFFORT, MOTION, NameOrder, Windows
+from armtrim_ros.conversions import write_trajectory
 
 STORE = get_typestore(Stores.ROS2_JAZZY)
 

@@ -13,8 +13,8 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray, String
 from std_srvs.srv import Trigger
 
+from armtrim_ros.cdr import seconds
 from armtrim_ros.client import connected
-from armtrim_ros.conversions import seconds
 from armtrim_ros.graph import Settings, processes
 from armtrim_ros.network import simulation_environment, spare_domain
 from armtrim_ros.processes import ProcessGroup

@@ -17,8 +17,8 @@ from std_srvs.srv import Trigger
 
 from armtrim.registry.store import ModelStore
 from armtrim_ros import topics
+from armtrim_ros.cdr import seconds, stamp_at
 from armtrim_ros.client import connected
-from armtrim_ros.conversions import seconds, stamp_at
 from armtrim_ros.graph import Settings, processes
 from armtrim_ros.network import simulation_environment
 from armtrim_ros.processes import ProcessGroup

@@ -2,24 +2,99 @@
 
 import re
 import struct
+from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from builtin_interfaces.msg import Duration, Time
 from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import JointState
 from trajectory_msgs.msg import JointTrajectory
 
 from armtrim.arrays import Array
 from armtrim.control.feedforward import ModelWindow
-from armtrim.errors import InputError
+from armtrim.errors import InputError, suggestion
 from armtrim.signals import Motion
-from armtrim_ros.conversions import NameOrder, read_field, read_times, seconds, stamp_at
 
 HEADER = 4  # the encapsulation; alignment counts from its end
 LITTLE_ENDIAN_CDR = b"\x00\x01"
 _STAMP, _COUNT = struct.Struct("<iI"), struct.Struct("<I")
+
+
+def seconds(stamp: Time | Duration) -> float:
+    return stamp.sec + stamp.nanosec / _NANO
+
+
+def stamp_at(time: float, kind: type = Time) -> Time:
+    whole = int(time)
+    carry, nanosec = divmod(round((time - whole) * _NANO), _NANO)
+    return kind(sec=whole + carry, nanosec=nanosec)
+
+
+def doubles(values: Array) -> array:
+    """The one type that a message takes without looking at each element."""
+    return array("d", values.tolist())
+
+
+class NameOrder:
+    """Finds `names` in a message's own order, among whatever else it holds."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = list(names)
+        self._last: list[str] = self.names
+        self._index = np.arange(len(names))
+
+    def index(self, found: list[str]) -> np.ndarray:
+        if found != self._last:
+            for name in self.names:
+                if found.count(name) > 1:
+                    raise InputError(f"names '{name}' twice")
+                if name not in found:
+                    others = [other for other in found if other not in self.names]
+                    hint = suggestion(name, others).replace("valid:", "other names:")
+                    raise InputError(f"lacks '{name}'; {hint:.300}")
+            self._last, self._index = found, np.array([found.index(name) for name in self.names])
+        return self._index
+
+    def all_in(self, found: list[str]) -> bool:
+        return found == self._last or all(name in found for name in self.names)
+
+    def read(self, message: JointState, field: str) -> Array:
+        """NaN where the message leaves the field out."""
+        index, values = self.index(message.name), getattr(message, field)
+        if len(values) != len(message.name):
+            return np.full(len(index), np.nan)
+        return np.frombuffer(values)[index]
+
+    def write(self, stamp: Time, frame: str = "", /, **fields: Array) -> JointState:
+        message = JointState(name=self.names)
+        message.header.stamp, message.header.frame_id = stamp, frame
+        for field, values in fields.items():
+            setattr(message, field, doubles(values))
+        return message
+
+
+def read_times(message: JointTrajectory) -> Array:
+    return seconds(message.header.stamp) + read_offsets(message)
+
+
+def read_field(message: JointTrajectory, joints: NameOrder, field: str) -> Array:
+    """(T, n)."""
+    index, width = joints.index(message.joint_names), len(message.joint_names)
+    rows = [getattr(point, field) for point in message.points]
+    for number, row in enumerate(rows):
+        if len(row) != width:
+            raise InputError(f"point {number}: has {len(row)} {field} for {width} joints")
+    return np.frombuffer(b"".join(rows)).reshape(len(rows), width)[:, index]
+
+
+def read_offsets(message: JointTrajectory) -> Array:
+    if not message.points:
+        raise InputError("has no points")
+    return np.array([seconds(point.time_from_start) for point in message.points])
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +150,13 @@ def layout_of(content: bytes, order: np.ndarray) -> Layout | None:
 def stamp_of(content: bytes) -> tuple[int, int]:
     """Seconds and nanoseconds, of any message that begins with a header."""
     return struct.unpack_from("<iI" if content[1] & 1 else ">iI", content, HEADER)
+
+
+def frame_id_of(content: bytes) -> str:
+    """Return the frame_id of any serialised message that begins with a header."""
+    (length,) = struct.unpack_from("<I" if content[1] & 1 else ">I", content, HEADER + 8)
+    start = HEADER + 12
+    return content[start : start + length - 1].decode(errors="replace")  # without the final zero
 
 
 # MERGED: Windows as serialised JointTrajectory messages, read and written in place.

@@ -1,17 +1,16 @@
 """Between ROS messages and the core's arrays. Joints are always matched by name."""
 
 import re
-from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
-from builtin_interfaces.msg import Duration, Time
+from builtin_interfaces.msg import Duration
 from sensor_msgs.msg import JointState
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from armtrim.arrays import Array
 from armtrim.control.streaming import ShortTrajectory
-from armtrim.errors import InputError, suggestion
+from armtrim.errors import InputError
 from armtrim.estimation.parameters import names_of, values_of, with_values
 from armtrim.files import MEGABYTE
 from armtrim.model.dynamics import Physics
@@ -19,6 +18,7 @@ from armtrim.model.version import Version, commanded
 from armtrim.reference.waypoints import Waypoints
 from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
+from armtrim_ros.cdr import NameOrder, doubles, read_field, read_offsets, seconds, stamp_at
 
 MAX_TRAJECTORY_BYTES = 4 * MEGABYTE  # about 24,000 points of six joints
 # A trajectory on the topic is a goal if its frame_id starts with this. The reference node's
@@ -29,60 +29,6 @@ SUCCEEDED = "succeeded"
 CONTINUOUS_JOINTS = "continuous_joints"  # another key there
 # The frame_id follows the encapsulation, the stamp and its own length.
 _GOAL_NAME = re.compile(rb".{16}(%b[\w-]{1,64})\0" % GOAL_PREFIX.encode(), re.DOTALL)
-_NANO = 1_000_000_000
-
-
-def seconds(stamp: Time | Duration) -> float:
-    return stamp.sec + stamp.nanosec / _NANO
-
-
-def stamp_at(time: float, kind: type = Time) -> Time:
-    whole = int(time)
-    carry, nanosec = divmod(round((time - whole) * _NANO), _NANO)
-    return kind(sec=whole + carry, nanosec=nanosec)
-
-
-def doubles(values: Array) -> array:
-    """The one type that a message takes without looking at each element."""
-    return array("d", values.tolist())
-
-
-class NameOrder:
-    """Finds `names` in a message's own order, among whatever else it holds."""
-
-    def __init__(self, names: Sequence[str]) -> None:
-        self.names = list(names)
-        self._last: list[str] = self.names
-        self._index = np.arange(len(names))
-
-    def index(self, found: list[str]) -> np.ndarray:
-        if found != self._last:
-            for name in self.names:
-                if found.count(name) > 1:
-                    raise InputError(f"names '{name}' twice")
-                if name not in found:
-                    others = [other for other in found if other not in self.names]
-                    hint = suggestion(name, others).replace("valid:", "other names:")
-                    raise InputError(f"lacks '{name}'; {hint:.300}")
-            self._last, self._index = found, np.array([found.index(name) for name in self.names])
-        return self._index
-
-    def all_in(self, found: list[str]) -> bool:
-        return found == self._last or all(name in found for name in self.names)
-
-    def read(self, message: JointState, field: str) -> Array:
-        """NaN where the message leaves the field out."""
-        index, values = self.index(message.name), getattr(message, field)
-        if len(values) != len(message.name):
-            return np.full(len(index), np.nan)
-        return np.frombuffer(values)[index]
-
-    def write(self, stamp: Time, frame: str = "", /, **fields: Array) -> JointState:
-        message = JointState(name=self.names)
-        message.header.stamp, message.header.frame_id = stamp, frame
-        for field, values in fields.items():
-            setattr(message, field, doubles(values))
-        return message
 
 
 def write_trajectory(joints: NameOrder, time: Array, **fields: Array) -> JointTrajectory:
@@ -109,23 +55,9 @@ def write_motion(joints: NameOrder, motion: Motion) -> JointTrajectory:
     )
 
 
-def read_times(message: JointTrajectory) -> Array:
-    return seconds(message.header.stamp) + _offsets(message)
-
-
-def read_field(message: JointTrajectory, joints: NameOrder, field: str) -> Array:
-    """(T, n)."""
-    index, width = joints.index(message.joint_names), len(message.joint_names)
-    rows = [getattr(point, field) for point in message.points]
-    for number, row in enumerate(rows):
-        if len(row) != width:
-            raise InputError(f"point {number}: has {len(row)} {field} for {width} joints")
-    return np.frombuffer(b"".join(rows)).reshape(len(rows), width)[:, index]
-
-
 def read_waypoints(message: JointTrajectory, joints: NameOrder) -> Waypoints:
     """A user's trajectory, with times from its stamp."""
-    time, position = _offsets(message), read_field(message, joints, "positions")
+    time, position = read_offsets(message), read_field(message, joints, "positions")
     for name in message.joint_names:
         if name not in joints.names:
             raise InputError(f"names '{name}', which is not among the profile's joints")
@@ -149,12 +81,6 @@ def max_points(joints: int) -> int:
     return (MAX_TRAJECTORY_BYTES - 256 * (joints + 1)) // point_bytes
 
 
-def _offsets(message: JointTrajectory) -> Array:
-    if not message.points:
-        raise InputError("has no points")
-    return np.array([seconds(point.time_from_start) for point in message.points])
-
-
 def write_stream(joints: NameOrder, stream: ShortTrajectory) -> JointTrajectory:
     effort = {} if stream.effort is None else {"effort": stream.effort}
     fields = {"positions": stream.position, "velocities": stream.velocity, **effort}
@@ -163,7 +89,7 @@ def write_stream(joints: NameOrder, stream: ShortTrajectory) -> JointTrajectory:
 
 def read_stream(message: JointTrajectory, joints: NameOrder, now: float) -> ShortTrajectory:
     """As a trajectory controller reads it: a zero stamp means now."""
-    time = (seconds(message.header.stamp) or now) + _offsets(message)
+    time = (seconds(message.header.stamp) or now) + read_offsets(message)
     position, first = read_field(message, joints, "positions"), message.points[0]
     velocity = read_field(message, joints, "velocities") if first.velocities else 0 * position
     effort = read_field(message, joints, "effort") if first.effort else None

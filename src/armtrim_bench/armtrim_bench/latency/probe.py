@@ -15,8 +15,9 @@ from armtrim.robot.robot import Robot, drive_of
 from armtrim.signals import Motion
 from armtrim.timing import MODELS
 from armtrim_ros import topics
+from armtrim_ros.cdr import NameOrder, stamp_at
 from armtrim_ros.client import Client
-from armtrim_ros.conversions import NameOrder, stamp_at, write_motion
+from armtrim_ros.conversions import write_motion
 
 GIVE_UP_S = 0.1
 LEAD_S = 0.5

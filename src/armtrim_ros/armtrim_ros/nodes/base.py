@@ -26,8 +26,7 @@ from armtrim.registry.store import load_version
 from armtrim.robot.load import load_robot, with_description
 from armtrim.robot.robot import Robot, drive_of
 from armtrim_ros import topics
-from armtrim_ros.cdr import Windows
-from armtrim_ros.conversions import NameOrder
+from armtrim_ros.cdr import NameOrder, Windows
 from armtrim_ros.parameters import CHOICES, LISTS, NODE_PARAMETERS, PARAMETERS, require_choice
 from armtrim_ros.read_only_client import quiet_node
 

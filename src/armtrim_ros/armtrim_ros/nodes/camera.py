@@ -14,8 +14,7 @@ from armtrim_motion.geometry.urdf import read_shapes
 from armtrim_motion.mapping.cameras import mount, read_config
 from armtrim_motion.planning.moveit import read_scene
 from armtrim_ros import topics
-from armtrim_ros.cdr import StateReader
-from armtrim_ros.conversions import stamp_at
+from armtrim_ros.cdr import StateReader, stamp_at
 from armtrim_ros.nodes.base import ArmNode
 from armtrim_sim.camera import HEIGHT, INTRINSICS, WIDTH, DepthCamera
 

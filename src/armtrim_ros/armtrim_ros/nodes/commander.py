@@ -14,8 +14,8 @@ from armtrim.control.monitors import Watchdog
 from armtrim.errors import InputError
 from armtrim.logs import SIMULATOR_FRAME
 from armtrim_ros import topics
-from armtrim_ros.cdr import State, StateReader
-from armtrim_ros.conversions import doubles, write_stream
+from armtrim_ros.cdr import State, StateReader, doubles
+from armtrim_ros.conversions import write_stream
 from armtrim_ros.graph import can_switch, require_fit_for_hardware
 from armtrim_ros.nodes.base import OK, ArmNode
 from armtrim_ros.nodes.controller_switch import ControllerSwitch

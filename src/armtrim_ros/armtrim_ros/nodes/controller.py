@@ -20,8 +20,8 @@ from armtrim.estimation.collision import COLLISION
 from armtrim.signals import Motion
 from armtrim.timing import PAUSE_S, TOLERANCE_S, WINDOW_S, tick
 from armtrim_ros import topics
-from armtrim_ros.cdr import State, model_window, stamp_of
-from armtrim_ros.conversions import CONTACT, EstimateMessages, doubles, seconds, stamp_at
+from armtrim_ros.cdr import State, doubles, model_window, seconds, stamp_at, stamp_of
+from armtrim_ros.conversions import CONTACT, EstimateMessages
 from armtrim_ros.graph import require_alternation
 from armtrim_ros.nodes.base import ERROR, OK, WARN, ArmNode
 from armtrim_ros.nodes.commander import STOPPED, WATCH_PERIOD_S, CommanderNode

@@ -19,7 +19,8 @@ from armtrim.control.streaming import ShortTrajectory, holding_trajectory
 from armtrim.errors import InputError
 from armtrim.robot.robot import Drive
 from armtrim_ros import topics
-from armtrim_ros.conversions import NameOrder, write_stream
+from armtrim_ros.cdr import NameOrder
+from armtrim_ros.conversions import write_stream
 from armtrim_ros.graph import can_switch
 from armtrim_ros.nodes.base import ArmNode
 

@@ -6,7 +6,8 @@ from armtrim.estimation.wear import HistoryWriter
 from armtrim.model.version import Version
 from armtrim.timing import MODELS
 from armtrim_ros import topics
-from armtrim_ros.conversions import CONTACT, EstimateMessages, stamp_at
+from armtrim_ros.cdr import stamp_at
+from armtrim_ros.conversions import CONTACT, EstimateMessages
 from armtrim_ros.nodes.base import OK, WARN
 from armtrim_ros.nodes.learner import LearnerNode
 from armtrim_ros.nodes.model_topic import VersionFeed

@@ -14,7 +14,7 @@ from armtrim.errors import ArmtrimError, InputError
 from armtrim.force.control import ForceControl
 from armtrim.timing import tick
 from armtrim_ros import topics
-from armtrim_ros.conversions import seconds, stamp_at
+from armtrim_ros.cdr import seconds, stamp_at
 from armtrim_ros.nodes.commander import CommanderNode
 
 SHOW_PERIOD_S = 0.01

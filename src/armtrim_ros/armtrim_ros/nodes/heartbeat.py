@@ -7,7 +7,7 @@ from sensor_msgs.msg import JointState
 
 from armtrim.arrays import Array
 from armtrim.control.controller import Controller, Mode
-from armtrim_ros.conversions import NameOrder, seconds, stamp_at
+from armtrim_ros.cdr import NameOrder, seconds, stamp_at
 
 EXITED = "exited"  # on request, but with nothing to hand the arm back to
 GUARD_PATIENCE = 2.5  # in state timeouts: a late guard harms less than a late controller

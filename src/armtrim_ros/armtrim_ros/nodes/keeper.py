@@ -17,8 +17,7 @@ from armtrim.registry.promotion import Promotion
 from armtrim.registry.store import ModelStore, load_version
 from armtrim.timing import ESTIMATES, MODELS, TOLERANCE_S, Cadence
 from armtrim_ros import topics
-from armtrim_ros.cdr import State, StateReader, stamp_of
-from armtrim_ros.conversions import seconds
+from armtrim_ros.cdr import State, StateReader, seconds, stamp_of
 from armtrim_ros.nodes.base import OK, STATUS_PERIOD_S, WARN, ArmNode
 from armtrim_ros.nodes.heartbeat import read_heartbeat
 from armtrim_ros.nodes.model_topic import read_bundle, write_bundle

@@ -12,8 +12,7 @@ from armtrim.model.version import Version
 from armtrim.registry.store import load_version
 from armtrim.timing import Cadence
 from armtrim_ros import topics
-from armtrim_ros.cdr import State, StateReader
-from armtrim_ros.conversions import seconds
+from armtrim_ros.cdr import State, StateReader, seconds
 from armtrim_ros.nodes.base import ArmNode
 from armtrim_ros.sync import ExactTimeSynchronizer, LockstepBarrier
 

@@ -21,8 +21,7 @@ from armtrim_motion.mapping.cameras import read_config
 from armtrim_motion.mapping.esdf import Field
 from armtrim_motion.mapping.mapper import Mapper
 from armtrim_ros import topics
-from armtrim_ros.cdr import StateReader
-from armtrim_ros.conversions import stamp_at
+from armtrim_ros.cdr import StateReader, stamp_at
 from armtrim_ros.nodes.base import OK, WARN, ArmNode
 
 SURFACE = topics.Topic("armtrim/map/surface", PointCloud2, 1, internal=False)

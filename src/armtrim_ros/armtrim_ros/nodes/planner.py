@@ -25,7 +25,8 @@ from armtrim_motion.planning.moveit import base_frames
 from armtrim_motion.planning.replanning import Proposal, ReferenceState, Replanner, obstruction_on
 from armtrim_motion.planning.spline import PATH_BLOCKED
 from armtrim_ros import topics
-from armtrim_ros.conversions import EstimateMessages, seconds, write_motion
+from armtrim_ros.cdr import seconds
+from armtrim_ros.conversions import EstimateMessages, write_motion
 from armtrim_ros.nodes.base import OK, WARN, ArmNode
 from armtrim_ros.parameters import NODE_PARAMETERS
 

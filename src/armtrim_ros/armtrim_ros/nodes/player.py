@@ -26,7 +26,7 @@ from armtrim.replay.run import (
 )
 from armtrim.timing import MODELS, PAUSE_S
 from armtrim_ros import topics
-from armtrim_ros.conversions import seconds, stamp_at
+from armtrim_ros.cdr import seconds, stamp_at
 from armtrim_ros.nodes.base import OK, ArmNode
 
 _MAX_CATCH_UP_S = 0.05

@@ -21,15 +21,14 @@ from armtrim.reference.executor import TrajectoryExecutor, TrajectoryRequest
 from armtrim.reference.generator import WindowRequest
 from armtrim.reference.goals import Outcome, Progress, ResultCode, Tolerances, default_tolerances
 from armtrim_ros import topics
+from armtrim_ros.cdr import NameOrder, seconds
 from armtrim_ros.conversions import (
     ACTIVE,
     CONTINUOUS_JOINTS,
     MAX_TRAJECTORY_BYTES,
     SUCCEEDED,
-    NameOrder,
     goal_name,
     read_waypoints,
-    seconds,
 )
 from armtrim_ros.nodes.base import OK, WARN, ArmNode
 from armtrim_ros.parameters import TOLERANCES

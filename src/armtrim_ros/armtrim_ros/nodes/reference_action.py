@@ -30,7 +30,8 @@ from armtrim.reference.goals import (
 from armtrim.reference.waypoints import widened
 from armtrim.robot.robot import Robot
 from armtrim.timing import TOLERANCE_S
-from armtrim_ros.conversions import NameOrder, doubles, read_waypoints, seconds, stamp_at
+from armtrim_ros.cdr import NameOrder, doubles, seconds, stamp_at
+from armtrim_ros.conversions import read_waypoints
 
 ACTION = "armtrim/follow_joint_trajectory"
 MAX_GOAL_POINTS = 25_000

@@ -21,7 +21,8 @@ from armtrim.force.control import require_force
 from armtrim.logs import SIMULATOR_FRAME
 from armtrim.timing import TOLERANCE_S, tick
 from armtrim_ros import topics
-from armtrim_ros.conversions import NameOrder, read_stream, stamp_at
+from armtrim_ros.cdr import NameOrder, stamp_at
+from armtrim_ros.conversions import read_stream
 from armtrim_ros.nodes.base import ArmNode
 from armtrim_ros.nodes.controller_switch import switch_service
 from armtrim_ros.parameters import FAULTS

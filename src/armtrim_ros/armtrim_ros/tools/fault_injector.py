@@ -17,8 +17,9 @@ from armtrim.errors import ArmtrimError, InputError
 from armtrim.reference.trajectory import PEAK_SPEED
 from armtrim.robot.robot import Robot, drive_of
 from armtrim_ros import topics
+from armtrim_ros.cdr import NameOrder, seconds
 from armtrim_ros.client import Client, connected
-from armtrim_ros.conversions import NameOrder, seconds, write_trajectory
+from armtrim_ros.conversions import write_trajectory
 from armtrim_ros.graph import Settings, processes
 from armtrim_ros.network import simulation_environment, spare_domain
 from armtrim_ros.processes import ProcessGroup

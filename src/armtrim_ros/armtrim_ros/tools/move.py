@@ -18,14 +18,8 @@ from armtrim.control.controller import Mode
 from armtrim.errors import ArmtrimError
 from armtrim.signals import Motion
 from armtrim_ros import topics
-from armtrim_ros.conversions import (
-    ACTIVE,
-    CONTINUOUS_JOINTS,
-    GOAL_PREFIX,
-    SUCCEEDED,
-    NameOrder,
-    write_motion,
-)
+from armtrim_ros.cdr import NameOrder
+from armtrim_ros.conversions import ACTIVE, CONTINUOUS_JOINTS, GOAL_PREFIX, SUCCEEDED, write_motion
 from armtrim_ros.read_only_client import ReadOnlyClient, read_only_client
 
 PATIENCE_S = 15.0  # for discovery, and for a node that reports once a second

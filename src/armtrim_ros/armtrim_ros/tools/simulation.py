@@ -16,9 +16,9 @@ from armtrim.robot.robot import Robot
 from armtrim.timing import ESTIMATES, MODELS, TOLERANCE_S, WINDOW_S, WINDOWS_AHEAD, tick
 from armtrim_ros import topics
 from armtrim_ros.bag_writer import BagWriter
-from armtrim_ros.cdr import stamp_of
+from armtrim_ros.cdr import NameOrder, seconds, stamp_of
 from armtrim_ros.client import Client, connected
-from armtrim_ros.conversions import NameOrder, seconds, write_motion
+from armtrim_ros.conversions import write_motion
 from armtrim_ros.graph import Settings, processes
 from armtrim_ros.network import simulation_environment, spare_domain
 from armtrim_ros.processes import ProcessGroup

@@ -21,7 +21,7 @@ from armtrim.commissioning.control_system import Controller
 from armtrim.commissioning.findings import Endpoint, Middleware, Snapshot, State, TopicSeen
 from armtrim.logs.decoding import JOINT_STATE
 from armtrim.robot.robot import Robot
-from armtrim_ros.conversions import seconds
+from armtrim_ros.cdr import seconds
 from armtrim_ros.nodes.base import LATCHED
 from armtrim_ros.read_only_client import DISCOVERY_S, ReadOnlyClient, published, read_only_client
 from armtrim_ros.tools.inquiry import (
