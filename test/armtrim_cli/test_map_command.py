@@ -107,7 +107,7 @@ def test_a_folder_becomes_a_map_and_a_report(frames, tmp_path):
     assert result["frames"] == 6
     assert frames.name in page_text(tmp_path / "m.html", plots=2)
     assert_ball(build(frames, tmp_path / "bare.npz"))
-    assert DistanceMap.load(tmp_path / "m.npz")._shadow_m == 0.5
+    assert DistanceMap.load(tmp_path / "m.npz").shadow_m == 0.5
 
 
 @pytest.mark.parametrize(
@@ -155,9 +155,9 @@ def test_a_pose_in_world_counts_where_tf_puts_the_robot(tmp_path):
     place, feed.info = new("geometry_msgs/Pose", *parts(POSES[0], "Point")), "some"
     feed.on_pose(new("geometry_msgs/PoseStamped", header(1, "world"), place))
     rig.on_state(1.0, np.array(LEFT))
-    assert_allclose(rig._place(feed, image)[0], POSES[0], atol=1e-9)
-    rig._transforms.add("world", rig.world, base, None)
-    assert_allclose(base @ rig._place(feed, image)[0], POSES[0], atol=1e-9)
+    assert_allclose(rig.locate_camera(feed, image)[0], POSES[0], atol=1e-9)
+    rig.transforms.add("world", rig.world, base, None)
+    assert_allclose(base @ rig.locate_camera(feed, image)[0], POSES[0], atol=1e-9)
 
 
 def test_a_bag_that_cannot_be_used_says_why(tmp_path):

@@ -147,7 +147,7 @@ def test_the_gradient_is_that_of_the_distance_within_the_workspace_and_beyond():
 
 def test_view_decay_follows_what_it_sees_and_keeps_what_is_hidden():
     world = DistanceMap(*CUBE, VOXEL_M, view_decay=0.5)
-    empty = len(look(world, [BACKDROP])._depth.blocks)
+    empty = len(look(world, [BACKDROP]).depth_channel.blocks)
     assert look(world, [BALL, BACKDROP]).distance(NEAR_SIDE) < VOXEL_M
     for _ in range(10):
         look(world, [Box((0, -0.8, 0), (0.3, 0.1, 0.3)), BALL, BACKDROP])
@@ -155,7 +155,7 @@ def test_view_decay_follows_what_it_sees_and_keeps_what_is_hidden():
     for _ in range(8):
         look(world, [BACKDROP])
     assert world.distance(NEAR_SIDE) == pytest.approx(0.55, abs=VOXEL_M)
-    assert len(world._depth.blocks) == empty
+    assert len(world.depth_channel.blocks) == empty
 
 
 def test_infinity_clears_and_zero_does_not():
@@ -244,7 +244,7 @@ def test_a_bad_frame_is_refused_and_changes_nothing(depth, intrinsics, pose, mes
     world = DistanceMap(*CUBE, VOXEL_M)
     with pytest.raises(InputError, match=message):
         world.add_depth(depth, intrinsics, pose)
-    assert not len(world._depth.blocks)
+    assert not len(world.depth_channel.blocks)
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ def run_map(
         some = shot.depth_m[::_STRIDE, ::_STRIDE]
         depths += [np.median(found)] if len(found := some[(some > 0) & (some < np.inf)]) else []
     box = f"{point_text(lower)} to {point_text(upper)} m"
-    if not len(world._depth.blocks):
+    if not len(world.depth_channel.blocks):
         raise error_at(job.source, None, f"has no reading{f' from {box}' if depths else ''}")
     world.save(out)
     lines = [

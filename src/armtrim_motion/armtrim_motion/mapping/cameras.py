@@ -190,7 +190,7 @@ class Rig:
     def __init__(self, cameras: Sequence[Camera], robot: Robot | None, world: str = "") -> None:
         self.feeds, self._robot = [Feed(camera) for camera in cameras], robot
         self.world = robot.links[0].name if robot else world
-        self.states, self._transforms = Timeline("the joint states", self._between), Transforms()
+        self.states, self.transforms = Timeline("the joint states", self._between), Transforms()
 
     def on_state(self, stamp: float, position: Array) -> None:
         if np.isfinite(position).all():
@@ -200,7 +200,7 @@ class Rig:
         for edge in message.transforms:
             pose = pose_of(edge.transform.translation, edge.transform.rotation)
             stamp = None if static else stamp_of(edge)
-            self._transforms.add(frame_of(edge), edge.child_frame_id.lstrip("/"), pose, stamp)
+            self.transforms.add(frame_of(edge), edge.child_frame_id.lstrip("/"), pose, stamp)
 
     def take(self, feed: Feed, newest: bool) -> DepthFrame | None:
         """The newest or the oldest image that can be placed. Those before it are dropped.
@@ -211,7 +211,7 @@ class Rig:
         for number in range(len(feed.images))[:: -1 if newest else 1]:
             image = feed.images[number]
             try:
-                pose, position = self._place(feed, image)
+                pose, position = self.locate_camera(feed, image)
             except UnknownError as lack:
                 feed.lack = str(lack)
                 continue
@@ -223,7 +223,7 @@ class Rig:
             return DepthFrame(depth_m, intrinsics, pose, stamp_of(image), position)
         return None
 
-    def _place(self, feed: Feed, image: Any) -> tuple[Array, Array | None]:
+    def locate_camera(self, feed: Feed, image: Any) -> tuple[Array, Array | None]:
         camera, stamp = feed.camera, stamp_of(image)
         if feed.info is None:
             raise UnknownError(f"nothing has come on {camera.info_topic}")
@@ -242,17 +242,17 @@ class Rig:
                 return known.get(frame, np.eye(4)) @ local, position
             if not self.world:
                 self.world, known = frame, {frame: np.eye(4)}
-        top, pose = self._transforms.climb(frame, stamp, known)
+        top, pose = self.transforms.climb(frame, stamp, known)
         if top in known:
             return known[top] @ pose @ local, position
-        root, base = self._transforms.climb(self.world, stamp, {})
+        root, base = self.transforms.climb(self.world, stamp, {})
         if root != top or not root:
             raise UnknownError(f"no transform leads from '{frame:.60}' to '{self.world}'")
         return np.linalg.inv(base) @ pose @ local, position
 
     def _on_tf(self, frame: str, stamp: float) -> bool:
         """Whether it is the root above the robot. If not, `world` is the robot's own root."""
-        return self._transforms.climb(self.world, stamp, {})[0] == frame
+        return self.transforms.climb(self.world, stamp, {})[0] == frame
 
     def _between(self, before: Array, after: Array, share: float) -> Array:
         step = self._robot.limits.difference(after, before) if self._robot else after - before

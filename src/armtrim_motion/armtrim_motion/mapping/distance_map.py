@@ -64,7 +64,7 @@ class DistanceMap:
         self.grid = grid_of(lower, upper, voxel_m, field_m)
         self._half_life_s = require_number("half-life", half_life_s, 1e-3, math.inf)
         self._view_decay = require_number("view decay", view_decay, 0, 1)
-        self._shadow_m = require_number("depth of shadows", shadow_m, 0, math.inf)
+        self.shadow_m = require_number("depth of shadows", shadow_m, 0, math.inf)
         self.body: Body | None = None
         if robot is not None:
             from armtrim.robot.robot import require_robot
@@ -72,7 +72,7 @@ class DistanceMap:
 
             require_robot(robot)
             self.body = body.Body(robot, require_number("mask's margin", mask_margin_m, 0, 1))
-        self._geometry: Blocks | None = None
+        self.geometry_channel: Blocks | None = None
         self._to_geometry: Array | None = None
         self.clear()
 
@@ -84,12 +84,14 @@ class DistanceMap:
     @property
     def nbytes(self) -> int:
         """The memory that both channels hold, without the dense field."""
-        return self._depth.blocks.nbytes + (0 if self._geometry is None else self._geometry.nbytes)
+        return self.depth_channel.blocks.nbytes + (
+            0 if self.geometry_channel is None else self.geometry_channel.nbytes
+        )
 
     def clear(self) -> None:
         """Forgets every depth image."""
-        self._depth = DepthChannel(self.grid, self._view_decay, self._shadow_m)
-        self._faded_s, self._fused = math.inf, False
+        self.depth_channel = DepthChannel(self.grid, self._view_decay, self.shadow_m)
+        self._faded_s, self.has_readings = math.inf, False
         self._latest: Field | None = None
 
     def add_depth(
@@ -126,8 +128,8 @@ class DistanceMap:
                 raise InputError("a map with a half-life needs each frame's `time_s`")
             self._fade(time_s)
         self._latest = None
-        self._depth.add(frame)
-        self._fused = self._fused or bool(frame.depth_m.any())
+        self.depth_channel.add(frame)
+        self.has_readings = self.has_readings or bool(frame.depth_m.any())
 
     def set_geometry(self, scene: "Scene") -> None:
         """The scene's shapes replace those before, and never fade. What it holds is masked."""
@@ -136,7 +138,7 @@ class DistanceMap:
 
         require_scene(scene)
         shapes = [shape for parts in scene.objects.values() for shape in parts]
-        self._geometry = stamped(self.grid, shapes) if shapes else None
+        self.geometry_channel = stamped(self.grid, shapes) if shapes else None
         self._to_geometry = self._latest = None
         if self.body:
             self.body.held = scene.held
@@ -151,11 +153,11 @@ class DistanceMap:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Both channels and the shadows, as a NumPy archive."""
-        grid, seen = self.grid, self._depth.seen
-        settings = [*grid.lower, *grid.upper, grid.voxel_m, grid.cell_m, self._shadow_m]
-        arrays = {"settings": np.array(settings), **arrays_of("depth", self._depth.blocks)}
-        if self._geometry is not None:
-            arrays |= arrays_of("geometry", self._geometry)
+        grid, seen = self.grid, self.depth_channel.seen
+        settings = [*grid.lower, *grid.upper, grid.voxel_m, grid.cell_m, self.shadow_m]
+        arrays = {"settings": np.array(settings), **arrays_of("depth", self.depth_channel.blocks)}
+        if self.geometry_channel is not None:
+            arrays |= arrays_of("geometry", self.geometry_channel)
         write_arrays(expand_home(path), arrays | ({} if seen is None else {"seen": seen}))
 
     @classmethod
@@ -166,32 +168,32 @@ class DistanceMap:
             arrays = parse_arrays(content)
             *corners, voxel_m, cell_m, shadow_m = entry(arrays, "settings", float, (9,))
             world = cls(corners[:3], corners[3:], voxel_m, field_m=cell_m, shadow_m=shadow_m)
-            grid, depth = world.grid, world._depth
+            grid, depth = world.grid, world.depth_channel
             depth.blocks = blocks_of("depth", arrays, grid.blocks)
             if shadow_m:
                 depth.seen = np.array(entry(arrays, "seen", np.uint8, grid.padded))
             if "geometry_places" in arrays:
-                world._geometry = blocks_of("geometry", arrays, grid.blocks)
+                world.geometry_channel = blocks_of("geometry", arrays, grid.blocks)
         except InputError as error:
             raise error_at(path, None, str(error)) from None
-        world._fused = bool(len(depth.blocks) or np.any(depth.seen))
+        world.has_readings = bool(len(depth.blocks) or np.any(depth.seen))
         return world
 
     def distance_field(self) -> Field:
         if self._latest is None:
-            values = esdf.from_depth(self.grid, self._depth.blocks, self._depth.seen)
-            if self._geometry is not None:
+            values = esdf.from_depth(self.grid, self.depth_channel.blocks, self.depth_channel.seen)
+            if self.geometry_channel is not None:
                 if self._to_geometry is None:
-                    self._to_geometry = esdf.from_geometry(self.grid, self._geometry)
+                    self._to_geometry = esdf.from_geometry(self.grid, self.geometry_channel)
                 np.minimum(values, self._to_geometry, out=values)
-            self._latest = Field(self.grid, values, self._fused and not self._shadow_m)
+            self._latest = Field(self.grid, values, self.has_readings and not self.shadow_m)
         return self._latest
 
     def _fade(self, time_s: float) -> None:
         """In steps, since each one visits every voxel. Cameras' stamps may be out of order."""
         half_lives = (time_s - self._faded_s) / self._half_life_s
         if half_lives >= 1 / _FADES_A_HALF_LIFE:
-            self._depth.fade(0.5**half_lives)
+            self.depth_channel.fade(0.5**half_lives)
         if not -1 < half_lives < 1 / _FADES_A_HALF_LIFE:
             self._faded_s = time_s
 

@@ -163,7 +163,7 @@ class Scene:
 
     def with_map(self, world: "DistanceMap") -> "Scene":
         """The map as it is now, in place of any before. The arm keeps within its workspace."""
-        if not (world._fused or world._geometry is not None):
+        if not (world.has_readings or world.geometry_channel is not None):
             raise InputError("the map has no reading and no shape, so all of it would read as free")
         return self.with_field(world.distance_field())
 
