@@ -29,13 +29,12 @@ from armtrim.estimation.priors import expected_residual, identified
 from armtrim.estimation.wear import when_new
 from armtrim.model.dynamics import Physics
 from armtrim.model.policy import unit_of
-from armtrim.model.version import DataSource, Version
+from armtrim.model.version import ONLINE_LEARNING, DataSource, Version
 from armtrim.robot.robot import Robot
 from armtrim.timing import MODELS, tick
 
 KEPT_BLOCKS = 60  # half a minute of motion
 HELD_OUT_SHARE, HELD_OUT_BLOCKS = 0.3, range(3, 11)
-MAKER = "online learning"
 
 
 class _Memory(NamedTuple):
@@ -117,7 +116,9 @@ class Trainer:
         version, physics = self.versions.at(self._time), self.estimates.at(self._time)
         arm: DataSource = "simulated" if version.arm == "simulated" else self._arm
         new = when_new(self._robot, version)
-        candidate = replace(version, physics=physics, arm=arm, made_by=MAKER, when_new=new)
+        candidate = replace(
+            version, physics=physics, arm=arm, made_by=ONLINE_LEARNING, when_new=new
+        )
         # On a working arm the payload is its present state, and no merit of a version.
         active = self.rival or replace(
             version, physics=replace(version.physics, payload=physics.payload)

@@ -32,6 +32,7 @@ from armtrim.model.servo import MAX_RECOVERY_PER_S, SERVO_TERMS, Servos
 from armtrim.robot.robot import Robot, coupling_matrix, drive_of
 
 DataSource = Literal["unseen", "recorded", "simulated"]
+ONLINE_LEARNING = "online learning"  # how the stored format marks the trainer's versions
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,11 @@ class Version:
     made_by: str
     # (n, 2): friction and backlash before any was learned online. None: as in `physics`.
     when_new: Array | None = None
+
+    @property
+    def learned_online(self) -> bool:
+        """Whether the trainer made this version, on a running arm or from a log."""
+        return ONLINE_LEARNING in self.made_by
 
 
 def new_version(robot: Robot, physics: Physics, arm: DataSource, made_by: str) -> Version:

@@ -106,7 +106,7 @@ def run_acceptance_checks(
 
 def learned_from_the_arm(version: Version) -> bool:
     """Whether the policy may hold torque that the real arm needs, and that no twin has."""
-    online = version.arm == "recorded" and "online learning" in version.made_by
+    online = version.arm == "recorded" and version.learned_online
     return online and not version.policy.silent
 
 
