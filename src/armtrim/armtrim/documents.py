@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -99,6 +101,74 @@ def _invalid(path: Path, error: Exception, text: str = "") -> InputError:
     if mark and "cannot start any token" in cause:
         cause = f"{text[mark.index : mark.index + 1]!r} cannot stand here"  # such as a tab
     return error_at(path, mark and mark.line + 1, f"is not valid YAML: {cause:.200}")
+
+
+@dataclass(frozen=True)
+class ParameterSection:
+    """One `ros__parameters` mapping of a ROS parameter file.
+
+    Attributes:
+        pattern: The node's full name, such as `/arm/controller_manager` or `/**`.
+        parameters: The values by name. Nested names are joined with dots, as in ROS.
+    """
+
+    pattern: str
+    parameters: dict[str, Any]
+
+
+def read_parameter_sections(path: Path, limit: int, strict: bool = False) -> list[ParameterSection]:
+    """Return the sections of a ROS parameter file, in the file's order.
+
+    As in ROS, a key may repeat, and a namespace may be a key of its own.
+
+    Args:
+        path: The file.
+        limit: Its largest size, in bytes.
+        strict: Whether to refuse what stands outside a node's section, instead of skipping it.
+    """
+    document = read_nodes(path, limit)
+    if document is None:
+        return []
+    return list(_sections(path, document, "", strict))
+
+
+def _sections(
+    path: Path, node: yaml.Node, pattern: str, strict: bool
+) -> Iterator[ParameterSection]:
+    if not isinstance(node, yaml.MappingNode):
+        if strict:
+            place = f"'{pattern.lstrip('/')}' " if pattern else ""
+            cause = "should hold a node's name, then 'ros__parameters:', then parameters"
+            raise error_at(path, None, place + cause)
+        return
+    for key, value in _entries(path, node):
+        if key != "ros__parameters":
+            yield from _sections(path, value, f"{pattern}/{key.strip('/')}", strict)
+        elif strict and not (pattern and isinstance(value, yaml.MappingNode)):
+            cause = "'ros__parameters' should stand under a node's name, and hold parameters"
+            raise error_at(path, None, cause)
+        elif isinstance(value, yaml.MappingNode):
+            yield ParameterSection(pattern, dict(_flattened(path, value, "")))
+
+
+def _flattened(path: Path, mapping: yaml.MappingNode, prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in _entries(path, mapping):
+        if isinstance(value, yaml.MappingNode):
+            yield from _flattened(path, value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, content_of(path, value)
+
+
+def _entries(path: Path, mapping: yaml.MappingNode) -> Iterator[tuple[str, yaml.Node]]:
+    """Yield each key with its value, starting with those that `<<` merges in."""
+    try:
+        _Constructor("").flatten_mapping(mapping)
+    except yaml.YAMLError as error:
+        raise _invalid(path, error) from None
+    for key, value in mapping.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise error_at(path, key.start_mark.line + 1, "a key must be a plain name")
+        yield key.value, value
 
 
 # MERGED: JSON documents, checked against a schema and refused with the place and the cause.

@@ -6,9 +6,10 @@ from typing import Protocol
 
 import numpy as np
 
-from armtrim.arrays import Array, rms, wrapped
+from armtrim.arrays import Array, rms
 from armtrim.control.streaming import short_trajectory
 from armtrim.errors import ArmtrimError
+from armtrim.limits import wrapped
 from armtrim.logs.log import Log
 from armtrim.loop import Loop
 from armtrim.reference.trajectory import Trajectory

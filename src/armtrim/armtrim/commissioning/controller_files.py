@@ -5,16 +5,14 @@ the launch file replaces placeholders such as `$(var tf_prefix)` before ROS read
 """
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from armtrim.commissioning.control_system import Controller, ControlSystem, number_in
 from armtrim.commissioning.names import named_as_gripper
-from armtrim.documents import content_of, read_nodes
+from armtrim.documents import read_parameter_sections
 from armtrim.errors import InputError, error_at
 from armtrim.files import MEGABYTE
 
@@ -71,40 +69,16 @@ def read_controller_files(
 
 
 def _read(path: Path) -> list[_Block]:
-    blocks = list(_blocks(path, read_nodes(path, MAX_FILE_BYTES), ""))
+    blocks = []
+    for section in read_parameter_sections(path, MAX_FILE_BYTES):
+        namespace, _, node = section.pattern.rstrip("/").rpartition("/")
+        parts = _PLACEHOLDER.sub("", namespace).split("/")
+        namespace = "/".join(part for part in parts if part.strip("*"))
+        blocks.append(_Block(namespace, node.strip("*"), section.parameters))
     if not blocks:
-        raise error_at(
-            path, None, "is not a ros2_control parameter file: it has no ros__parameters"
-        )
+        cause = "is not a ros2_control parameter file: it has no ros__parameters"
+        raise error_at(path, None, cause)
     return blocks
-
-
-def _entries(path: Path, mapping: yaml.MappingNode) -> Iterator[tuple[str, yaml.Node]]:
-    for key, value in mapping.value:
-        if not isinstance(key, yaml.ScalarNode):
-            raise error_at(path, key.start_mark.line + 1, "a key must be a plain name")
-        yield key.value, value
-
-
-def _blocks(path: Path, document: yaml.Node | None, full_name: str) -> Iterator[_Block]:
-    if not isinstance(document, yaml.MappingNode):
-        return
-    for key, value in _entries(path, document):
-        if key != "ros__parameters":
-            yield from _blocks(path, value, f"{full_name}/{key}")
-        elif isinstance(value, yaml.MappingNode):
-            namespace, _, node = full_name.rstrip("/").rpartition("/")
-            parts = _PLACEHOLDER.sub("", namespace).split("/")
-            namespace = "/".join(part for part in parts if part.strip("*"))
-            yield _Block(namespace, node.strip("*"), dict(_flattened(path, value, "")))
-
-
-def _flattened(path: Path, mapping: yaml.MappingNode, prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in _entries(path, mapping):
-        if isinstance(value, yaml.MappingNode):
-            yield from _flattened(path, value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, content_of(path, value)
 
 
 def _choose_namespace(blocks: Sequence[_Block], wanted: str) -> str:

@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from armtrim.arrays import Array, clamp
+from armtrim.arrays import Array
 from armtrim.errors import InputError
+from armtrim.limits import clamp
 
 RAMP_S = 1.0
 

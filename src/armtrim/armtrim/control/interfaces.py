@@ -9,9 +9,10 @@ from typing import Protocol
 
 import numpy as np
 
-from armtrim.arrays import Array, clamp, frozen
+from armtrim.arrays import Array, frozen
 from armtrim.control.pid import INTEGRAL_SHARE, Pid, StandingLoad
 from armtrim.control.stop import ACCELERATION, OFFSET, POSITION, TORQUE, VELOCITY
+from armtrim.limits import clamp
 from armtrim.model.dynamics import Physics
 from armtrim.model.friction import Actuators
 from armtrim.model.servo import Servos, servo_basis

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.robot.robot import JointLimits, Robot, drive_of
+from armtrim.limits import JointLimits
+from armtrim.robot.robot import Robot, drive_of
 from armtrim.timing import TOLERANCE_S, WINDOW_S, WINDOWS_AHEAD
 
 REST_TOLERANCE_RAD = 0.003

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from armtrim.arrays import Array, clamp, frozen
+from armtrim.arrays import Array, frozen
 from armtrim.control.authority import Authority
 from armtrim.control.feedforward import Schedule
 from armtrim.control.interfaces import Path, PositionPath, path_for
@@ -10,6 +10,7 @@ from armtrim.control.stop import POINTS, POSITION, Stop
 from armtrim.control.streamer import Streamer
 from armtrim.control.streaming import STREAM_PERIOD_S
 from armtrim.errors import InputError
+from armtrim.limits import clamp
 from armtrim.model.dynamics import Physics, TorqueModel
 from armtrim.robot.robot import Robot, drive_of
 from armtrim.timing import tick

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from armtrim.arrays import Array, clamp
+from armtrim.arrays import Array
+from armtrim.limits import clamp
 from armtrim.model.friction import COULOMB, STRIBECK, Actuators
 from armtrim.robot.robot import Robot, drive_of
 

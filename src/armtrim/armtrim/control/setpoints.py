@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from armtrim.arrays import Array, clamp
+from armtrim.arrays import Array
 from armtrim.control.feedforward import ModelWindow
 from armtrim.control.stop import OFFSET, POSITION, TORQUE
+from armtrim.limits import clamp
 from armtrim.model.dynamics import TorqueModel
 from armtrim.model.policy import Policy, residual_bound, residual_limit, unit_of
 from armtrim.robot.robot import Robot

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from armtrim.arrays import Array, clamp, resample
+from armtrim.arrays import Array, resample
 from armtrim.control.interfaces import Path, PositionPath
 from armtrim.control.stop import OFFSET, POSITION, VELOCITY, Stop
 from armtrim.control.streaming import (
@@ -14,6 +14,7 @@ from armtrim.control.streaming import (
     ShortTrajectory,
     short_trajectory,
 )
+from armtrim.limits import clamp
 from armtrim.robot.robot import Robot
 from armtrim.timing import tick
 

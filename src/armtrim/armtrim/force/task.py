@@ -4,7 +4,7 @@ from enum import Enum
 
 import numpy as np
 
-from armtrim.arrays import Array, clamp
+from armtrim.arrays import Array
 from armtrim.control.monitors import REST_S, SWING_RAD, OscillationMonitor
 from armtrim.control.pid import INTEGRAL_SHARE
 from armtrim.control.stop import POSITION, TORQUE, VELOCITY
@@ -12,6 +12,7 @@ from armtrim.force.admittance import Follower, Press, Spring, TargetFilter, join
 from armtrim.force.policy import Reflex
 from armtrim.force.tool import METRIC, Pose, Tool, length
 from armtrim.force.wrench import Sensor, Sensorless
+from armtrim.limits import clamp
 from armtrim.model.dynamics import Physics
 from armtrim.model.friction import ROTOR
 from armtrim.robot.robot import Robot, drive_of

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armtrim.arrays import Array, wrapped
+from armtrim.arrays import Array
+from armtrim.limits import wrapped
 from armtrim.signals import Motion
 from armtrim.timing import TOLERANCE_S
 

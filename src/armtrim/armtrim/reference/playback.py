@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from armtrim.arrays import Array, Mask, wrapped
+from armtrim.arrays import Array, Mask
 from armtrim.errors import InputError, error_at
+from armtrim.limits import wrapped
 from armtrim.logs.csv import read_csv
 from armtrim.reference.trajectory import PEAK_SPEED, Trajectory, joined
 from armtrim.reference.waypoints import AT_REST_RAD_S, BLEND_S, Waypoints, validated

@@ -14,8 +14,8 @@ import numpy as np
 from scipy.interpolate import PPoly
 
 from armtrim.arrays import Array, resample
+from armtrim.limits import JointLimits
 from armtrim.reference.trajectory import Trajectory
-from armtrim.robot.robot import JointLimits
 from armtrim.signals import Motion
 
 STEP_S = 1 / 64  # a power of two, which a float adds to a Unix time without rounding

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.robot.robot import JointLimits
+from armtrim.limits import JointLimits
 from armtrim.signals import Motion
 from armtrim.timing import WINDOW_S
 

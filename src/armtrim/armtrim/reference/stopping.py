@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from armtrim.control.stop import PEAK_OVER_MEAN
+from armtrim.limits import JointLimits
 from armtrim.reference.speed_scaling import at_rate
 from armtrim.reference.trajectory import Trajectory
-from armtrim.robot.robot import JointLimits
 from armtrim.signals import Motion
 
 MIN_BRAKING_S = 0.05

@@ -10,11 +10,12 @@ import numpy as np
 from armtrim.arrays import frozen
 from armtrim.errors import error_at, suggestion
 from armtrim.files import expand_home, shipped
+from armtrim.limits import JointLimits
 from armtrim.robot.hardware import read_hardware, reported_effort
 from armtrim.robot.naming import complete_names, with_full_names
 from armtrim.robot.profile import PER_JOINT_KEYS, Effort, Profile
 from armtrim.robot.profile_file import Place, ProfileSource, read_profile
-from armtrim.robot.robot import JointLimits, Robot, coupling_matrix, with_effort
+from armtrim.robot.robot import Robot, coupling_matrix, with_effort
 from armtrim.robot.tree import bodies_and_links
 from armtrim.robot.urdf import Description, Element, Reader, parse_file, parse_text
 

@@ -2,37 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from armtrim.arrays import Array, Mask, wrapped
+from armtrim.arrays import Array
 from armtrim.errors import InputError, error_at
+from armtrim.limits import JointLimits
 from armtrim.robot.hardware import Hardware
 from armtrim.robot.profile import Command, Effort, Gains, Profile, Safety, Topics
 from armtrim.robot.tree import Body, Link
 
 UNLIMITED_SPEED = 2.0  # rad/s or m/s: what is planned for a joint that states no limit
-
-
-@dataclass(frozen=True, eq=False)
-class JointLimits:
-    """Each (n,), and infinite where there is no limit."""
-
-    lower: Array
-    upper: Array
-    velocity: Array
-    torque: Array
-    torque_rate: Array
-    deceleration: Array
-    continuous: Mask
-
-    def difference(self, target: Array, position: Array) -> Array:
-        """`target - position`, the short way round on continuous joints only."""
-        error = target - position
-        if not self.continuous.any():
-            return error
-        return np.where(self.continuous, wrapped(error), error)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +38,25 @@ class Robot:
     hardware: Hardware = field(default_factory=dict, repr=False)
     # The profile's own `effort`, which `_profile` lacks where the description overrules it.
     stated_effort: Effort | None = field(default=None, repr=False)
+
+    @cached_property
+    def drive(self) -> "Drive":
+        """The settings for moving the arm. A copy made by `dataclasses.replace` derives its own.
+
+        Raises:
+            InputError: If the profile does not say enough to move the arm.
+        """
+        p = self.profile
+        if not (p.joints and p.rate_hz and p.command and p.limits and p.safety):
+            keys = ("joints", "rate_hz", "command", "limits", "safety")
+            missing = ", ".join(key for key in keys if getattr(p, key) is None)
+            cause = f"driving a real or simulated arm needs a profile with: {missing}"
+            raise error_at(self.source, None, f"{cause}; `armtrim init` drafts one")
+        if lack := _lack(p, p.command, p.safety):
+            raise error_at(self.source, None, lack)
+        zero = (0.0,) * len(p.joints)
+        gains = p.gains or Gains.model_construct(kp=zero, kd=zero, ki=zero)
+        return Drive(1 / p.rate_hz, p.command, p.safety, p.topics, gains)
 
 
 @dataclass(frozen=True)
@@ -111,17 +112,7 @@ def with_effort_in_nm(robot: Robot) -> Robot:
 
 def drive_of(robot: Robot) -> Drive:
     """Refuses a robot whose profile does not say enough to move it."""
-    p = robot.profile
-    if not (p.joints and p.rate_hz and p.command and p.limits and p.safety):
-        keys = ("joints", "rate_hz", "command", "limits", "safety")
-        missing = ", ".join(key for key in keys if getattr(p, key) is None)
-        cause = f"driving a real or simulated arm needs a profile with: {missing}"
-        raise error_at(robot.source, None, f"{cause}; `armtrim init` drafts one")
-    if lack := _lack(p, p.command, p.safety):
-        raise error_at(robot.source, None, lack)
-    zero = (0.0,) * len(p.joints)
-    gains = p.gains or Gains.model_construct(kp=zero, kd=zero, ki=zero)
-    return Drive(1 / p.rate_hz, p.command, p.safety, p.topics, gains)
+    return robot.drive
 
 
 def _lack(profile: Profile, command: Command, safety: Safety) -> str | None:

@@ -7,8 +7,9 @@ from itertools import islice
 import numpy as np
 from scipy.optimize import lsq_linear, minimize_scalar
 
-from armtrim.arrays import Array, Mask, rms, wrapped
+from armtrim.arrays import Array, Mask, rms
 from armtrim.errors import error_at
+from armtrim.limits import wrapped
 from armtrim.logs.log import EvenSegment, Log, even_segments, portions
 from armtrim.model.dynamics import EffortUnits, Physics, TorqueModel, torque_scale
 from armtrim.model.rigid_body import RigidBody

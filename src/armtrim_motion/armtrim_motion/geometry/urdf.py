@@ -9,8 +9,9 @@ import numpy as np
 from armtrim.arrays import Array
 from armtrim.errors import InputError, suggestion
 from armtrim.files import read_bytes
+from armtrim.limits import JointLimits
 from armtrim.robot.load import elements_of
-from armtrim.robot.robot import JointLimits, Robot
+from armtrim.robot.robot import Robot
 from armtrim.robot.urdf import MAX_URDF_BYTES, Description, Element, Reader
 from armtrim_motion.geometry.shapes import Shape, read_mesh
 from armtrim_motion.geometry.sphere_cache import cached_spheres

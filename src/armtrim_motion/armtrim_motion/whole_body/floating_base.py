@@ -11,7 +11,8 @@ from scipy.spatial.transform import Rotation
 
 from armtrim.arrays import Array
 from armtrim.errors import error_at
-from armtrim.robot.robot import JointLimits, Robot
+from armtrim.limits import JointLimits
+from armtrim.robot.robot import Robot
 from armtrim.robot.tree import Body
 
 BASE = 6

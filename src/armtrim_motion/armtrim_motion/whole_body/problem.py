@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from armtrim.arrays import Array, Mask, clamp
+from armtrim.arrays import Array, Mask
 from armtrim.errors import ArmtrimError
+from armtrim.limits import clamp
 from armtrim_motion.geometry.shapes import transformed
 from armtrim_motion.whole_body.floating_base import BASE
 from armtrim_motion.whole_body.ik import pull_towards, stepped

@@ -1,0 +1,49 @@
+"""The limits of an arm's joints, and the arithmetic that keeps values within limits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from armtrim.arrays import Array, Mask
+
+
+@dataclass(frozen=True, eq=False)
+class JointLimits:
+    """The limits of n joints. Each array is (n,), and is infinite where there is no limit.
+
+    Units are given for a revolute joint. A prismatic joint has m for rad, and N for N m.
+
+    Attributes:
+        lower: The lowest position, in rad.
+        upper: The highest position, in rad.
+        velocity: The highest speed, in rad/s.
+        torque: The largest torque, in N m.
+        torque_rate: The fastest change of torque, in N m/s.
+        deceleration: The deceleration of a stop, in rad/s^2.
+        continuous: Whether the joint turns without end.
+    """
+
+    lower: Array
+    upper: Array
+    velocity: Array
+    torque: Array
+    torque_rate: Array
+    deceleration: Array
+    continuous: Mask
+
+    def difference(self, target: Array, position: Array) -> Array:
+        """Return `target - position`, taking the short way round on continuous joints only."""
+        error = target - position
+        if not self.continuous.any():
+            return error
+        return np.where(self.continuous, wrapped(error), error)
+
+
+def clamp(values: Array, low: Array, high: Array) -> Array:
+    """Limit `values` to [low, high], several times faster than np.clip on one cycle's arrays."""
+    return np.minimum(np.maximum(values, low), high)
+
+
+def wrapped(angle: Array) -> Array:
+    """Return the equivalent angle in [-pi, pi)."""
+    return (angle + np.pi) % (2 * np.pi) - np.pi
