@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from armtrim import ArmtrimError
 from armtrim_bench import elastic as benchmark
 from armtrim_cli.commands import elastic
-from armtrim_cli.usage.soft import app
+from armtrim_cli.main import app
 from page_support import HOSTILE, page_text
 from soft_support import FIBRES, GROUND, write_scene
 
@@ -20,7 +20,9 @@ def test_it_writes_activations_frames_and_an_animation_that_loads_nothing(tmp_pa
     scene = write_scene(
         tmp_path, obstacles=[GROUND], muscles=[fibre], goals=[GOAL], duration_s=0.05
     )
-    done = CliRunner().invoke(app, [str(scene), "--out", str(tmp_path / "out"), "--json"])
+    done = CliRunner().invoke(
+        app, ["elastic", str(scene), "--out", str(tmp_path / "out"), "--json"]
+    )
     result = json.loads(done.stdout)
     assert "frame 2" in done.stderr
     assert result["travel_m"][2] == pytest.approx(0.001, rel=0.05)

@@ -42,7 +42,7 @@ def test_a_real_arms_model_is_trained_on_its_twin_and_keeps_what_it_learned_onli
     tmp_path, capsys
 ):
     ModelStore(tmp_path).add(adapted(robot := load_robot("so101")))
-    run_train("so101", tmp_path, 5.0, resume=True, as_json=True, steps=5)
+    run_train("so101", tmp_path, 5.0, no_resume=False, as_json=True, steps=5)
     result, folder = json.loads(capsys.readouterr().out), ModelStore(tmp_path)
     assert (result["version"], result["activated"], result["judged_on"]) == (2, False, "twin")
     assert (folder.index().active, folder.shelf.read(2).arm) == (1, "recorded")
@@ -55,7 +55,7 @@ def test_a_real_arms_model_is_trained_on_its_twin_and_keeps_what_it_learned_onli
 def test_torque_learned_on_the_twins_helps_on_the_simulated_arm_and_becomes_active(profile, capsys):
     folder = ModelStore(profile.with_name("new"))
     rename(profile.with_suffix(".urdf"), "two_link")
-    run_train(str(profile), folder.path, 5.0, resume=False, as_json=True, steps=300)
+    run_train(str(profile), folder.path, 5.0, no_resume=True, as_json=True, steps=300)
     result = json.loads(capsys.readouterr().out)
     assert result["after"]["rms_rad"] < 0.6 * result["before"]["rms_rad"]
     assert (result["activated"], result["curve"][-1]["steps"]) == (True, 300)
@@ -65,13 +65,13 @@ def test_torque_learned_on_the_twins_helps_on_the_simulated_arm_and_becomes_acti
 
 def test_a_bare_urdf_is_trained_as_a_torque_arm_unless_its_model_has_servos(profile, capsys):
     urdf, folder = str(profile.with_suffix(".urdf")), ModelStore(profile.with_name("new"))
-    run_train(urdf, folder.path, 5.0, resume=False, as_json=True, steps=5)
+    run_train(urdf, folder.path, 5.0, no_resume=True, as_json=True, steps=5)
     said = capsys.readouterr()
     assert "assumed to take torque" in said.err
     assert json.loads(said.out)["before"]["rms_rad"] < 0.05
     folder.add(with_servos(load_robot(urdf), "recorded"))
     with pytest.raises(InputError, match="needs a profile"):
-        run_train(urdf, folder.path, 5.0, resume=False, as_json=True, steps=5)
+        run_train(urdf, folder.path, 5.0, no_resume=True, as_json=True, steps=5)
 
 
 def test_evaluate_gives_every_rung_that_the_folder_allows(tmp_path, capsys, monkeypatch):

@@ -9,16 +9,17 @@ from typer import BadParameter
 from typer.main import get_command
 
 from armtrim import InputError
-from armtrim_cli.main import app
+from armtrim_cli.main import app, load_command
 from support import ROOT, armtrim
 
 
-def commands(group, prefix=""):
-    for name, command in group.commands.items():
+def commands(group):
+    for name in group.commands:
+        command = load_command(name)
         if hasattr(command, "commands"):
-            yield from commands(command, f"{name} ")
+            yield from ((f"{name} {inner}", each) for inner, each in command.commands.items())
         else:
-            yield prefix + name, command
+            yield name, command
 
 
 PROGRAM = get_command(app)

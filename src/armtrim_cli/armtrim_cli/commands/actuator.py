@@ -2,18 +2,23 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 from pydantic import ValidationError
+from typer import Argument, Option, Typer
 
-from armtrim.errors import ArmtrimError, InputError, error_at
+from armtrim.errors import ArmtrimError, InputError, error_at, require_extra
 from armtrim.files import write_atomically
 from armtrim.model.bench_actuator import BenchActuator, read_actuator
 from armtrim_cli.commands.outputs import require_folder, require_result
 from armtrim_cli.console import Grid, progress, show
+from armtrim_cli.options import Columns, Json, number
 from armtrim_learn.actuator.fit import BenchFit, fit_actuator
 from armtrim_learn.actuator.logs import BenchLog, Rig, read_bench_log
 from armtrim_learn.actuator.simulate import simulate
+
+app = Typer(help="Model one actuator from bench logs.", no_args_is_help=True, add_completion=False)
 
 SLOW_STEP_S = 0.02  # too slow for any of a small servo's fast effects
 SAMPLES_PER_PERIOD = 10
@@ -118,3 +123,52 @@ def _too_fast_for(a: BenchActuator, step_s: float) -> list[str]:
         "rotor_inertia_kgm2": a.rotor_inertia_kgm2 < drag * step_s,
     }
     return [name for name, unseen in hidden.items() if unseen or slow]
+
+
+BenchLogs = Annotated[list[Path], Argument(metavar="LOG...", help="BAM JSON or CSV bench logs.")]
+
+
+Mass = Annotated[float, number("For CSV: the pendulum's weight, in kg.")]
+
+
+Length = Annotated[float, number("For CSV: from the shaft to that weight, in m.")]
+
+
+Kp = Annotated[float | None, number("For CSV: the firmware's position gain.")]
+
+
+Vin = Annotated[float | None, number("For CSV: the supply, in V.")]
+
+
+@app.command("fit")
+def actuator_fit(
+    logs: BenchLogs,
+    out: Annotated[Path, Option(help="The JSON file to write.")],
+    mass: Mass = 0.0,
+    length: Length = 0.0,
+    kp: Kp = None,
+    vin: Vin = None,
+    columns: Columns = None,
+    as_json: Json = False,
+) -> None:
+    """Fit the motor, friction, delay and backlash."""
+    require_extra("actuator", "numba")
+    run_fit(logs, out, rig_of(mass=mass, length=length, kp=kp, vin=vin), columns, as_json)
+
+
+@app.command("simulate")
+def actuator_simulate(
+    logs: BenchLogs,
+    params: Annotated[Path, Option(help="A fitted actuator, or a published BAM file.")],
+    out: Annotated[Path, Option(help="The folder to write to: a CSV file for each log.")],
+    mass: Mass = 0.0,
+    length: Length = 0.0,
+    kp: Kp = None,
+    vin: Vin = None,
+    columns: Columns = None,
+    as_json: Json = False,
+) -> None:
+    """Replay the logs' targets open loop, from the first measured position."""
+    require_extra("actuator", "numba")
+    rig = rig_of(mass=mass, length=length, kp=kp, vin=vin)
+    run_simulate(params, logs, out, rig, columns, as_json)

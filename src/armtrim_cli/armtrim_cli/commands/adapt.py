@@ -3,6 +3,9 @@
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
 
 from armtrim.distillation.in_process import adapt_to
 from armtrim.errors import error_at
@@ -25,6 +28,14 @@ from armtrim_cli.commands.outputs import (
     require_writable_model,
 )
 from armtrim_cli.console import printable, progress, show
+from armtrim_cli.options import (
+    Columns,
+    Description,
+    Folder,
+    Json,
+    LogIn,
+    Topic,
+)
 from armtrim_cli.reports.adapt import (
     DAY_S,
     adapt_sections,
@@ -36,6 +47,8 @@ from armtrim_cli.reports.adapt import (
 )
 from armtrim_cli.reports.page import render
 from armtrim_learn.identification.servos import commanded_positions
+
+app = Typer(add_completion=False)
 
 SLOWEST_STEP_S = 0.05
 FASTEST_STEP_S = 5e-5
@@ -152,3 +165,19 @@ def run_history(model: str, out: Path, as_json: bool) -> None:
     write_atomically(out, render("Drift", f"Recorded: {path}", [span], [section]))
     result = {"model": str(folder.path), "rows": len(history), "report": str(out)}
     show(result, as_json, grid, span, f"Report: {out}")
+
+
+@app.command()
+def command(
+    robot: Description,
+    model: Folder,
+    log: LogIn,
+    out: Annotated[
+        Path | None, Option(help="The HTML report to write.", show_default="in the model's reports")
+    ] = None,
+    columns: Columns = None,
+    topic: Topic = None,
+    as_json: Json = False,
+) -> None:
+    """Run online learning over a log: find payload, wear and collisions; activate what passes."""
+    run_adapt(robot, model, log, out, columns, topic, as_json)

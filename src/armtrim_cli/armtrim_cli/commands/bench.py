@@ -1,24 +1,54 @@
-"""armtrim bench"""
+"""`armtrim bench` runs one of the benchmarks in `armtrim_bench`.
+
+That package imports this one, so it is loaded by name and never imported statically.
+"""
 
 from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
 
-import armtrim_bench
-from armtrim.errors import InputError, require_extra, suggestion
+from typer import Argument, Typer
+
+from armtrim.errors import ArmtrimError, InputError, require_extra, suggestion
 from armtrim_cli.console import Grid, show
+from armtrim_cli.options import Json
 
-# What a benchmark loads as it is imported.
+PACKAGE = "armtrim_bench"
+
+# The extra, and a module of it, that a benchmark needs before it can be imported.
 _EXTRAS = {
+    "body": ("motion", "numba"),
     "elastic": ("elastic", "torch"),
+    "ik": ("motion", "numba"),
+    "map": ("motion", "numba"),
+    "plan": ("motion", "numba"),
     "springs": ("learn", "torch"),
-    **dict.fromkeys(("body", "ik", "map", "plan"), ("motion", "numba")),
 }
 
+app = Typer(add_completion=False)
 
-def run_bench(name: str, as_json: bool) -> None:
-    if name not in armtrim_bench.NAMES:
-        raise InputError(f"unknown benchmark '{name}'; {suggestion(name, armtrim_bench.NAMES)}")
+
+def benchmark_names() -> list[str]:
+    """Return the names of the benchmarks, or raise an `ArmtrimError` if they are not installed."""
+    if find_spec(PACKAGE) is None:
+        raise ArmtrimError(
+            f"the benchmarks are not installed: build the package {PACKAGE} in this workspace"
+        )
+    return import_module(PACKAGE).NAMES
+
+
+@app.command()
+def run_bench(
+    name: Annotated[str, Argument(metavar="NAME", help=f"One of {', '.join(benchmark_names())}.")],
+    as_json: Json = False,
+) -> None:
+    """Measure a part of armtrim on this computer, beside its baselines where it has any."""
+    names = benchmark_names()
+    if name not in names:
+        raise InputError(f"unknown benchmark '{name}'; {suggestion(name, names)}")
     if name in _EXTRAS:
-        require_extra(*_EXTRAS[name])
-    result = import_module(f"{armtrim_bench.__name__}.{name}").measure()
+        extra, module = _EXTRAS[name]
+        require_extra(extra, module)
+    result = import_module(f"{PACKAGE}.{name}").measure()
     rows = [[ratio, f"{value:.3g}"] for ratio, value in result["ratios"].items()]
     show(result, as_json, Grid(["Ratio", "Measured"], rows), str(result["method"]))

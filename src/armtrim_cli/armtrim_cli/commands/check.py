@@ -2,9 +2,11 @@
 
 from collections import Counter
 from dataclasses import asdict
+from typing import Annotated
 
 from rich.table import Table
 from rich.text import Text
+from typer import Option, Typer
 
 from armtrim.commissioning.check_files import check_files
 from armtrim.commissioning.check_system import check_system
@@ -13,7 +15,16 @@ from armtrim.errors import ArmtrimError
 from armtrim.registry.store import ModelStore, load_version, narrowed_to
 from armtrim.robot.load import load_robot
 from armtrim_cli.console import console, note, printable, show
+from armtrim_cli.options import (
+    Description,
+    Json,
+    Model,
+    Namespace,
+    number,
+)
 from armtrim_ros.network import prepare_ros
+
+app = Typer(add_completion=False)
 
 _STYLES = {"ok": "green", "skipped": "dim", "warning": "yellow", "error": "bold red"}
 
@@ -51,3 +62,16 @@ def _table(findings: list[Finding]) -> Table:
         text = Text.assemble(printable(f.message), (f.fix and printable(f"\nFix: {f.fix}"), "cyan"))
         table.add_row(Text(f.level, _STYLES[f.level]), f.subject, text)
     return table
+
+
+@app.command()
+def command(
+    robot: Description,
+    model: Model = "",
+    namespace: Namespace = "",
+    seconds: Annotated[float, number("How long to listen.", 0.2, 60)] = 2.0,
+    files_only: Annotated[bool, Option("--files-only", help="Do not join ROS.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Look at the files and the running system, and say what to fix. It commands nothing."""
+    run_check(robot, model, namespace, seconds, files_only, as_json)

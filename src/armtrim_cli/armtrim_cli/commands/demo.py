@@ -6,6 +6,9 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
 
 from armtrim.errors import ArmtrimError, error_at, require_extra
 from armtrim.files import scratch_beside, write_atomically
@@ -18,9 +21,15 @@ from armtrim_cli.commands.outputs import require_folder
 from armtrim_cli.commands.simulate import simulated_log
 from armtrim_cli.console import note, show
 from armtrim_cli.demo.recording import read_recording
+from armtrim_cli.options import (
+    Json,
+    Profile,
+)
 from armtrim_cli.reports.demo import demo_report, error_grid, verdict
 from armtrim_ros.graph import Settings, processes
 from armtrim_ros.network import prepare_ros
+
+app = Typer(add_completion=False)
 
 RESULT = "demo.json"  # also marks a folder's contents as an earlier demo's
 PRODUCTS = ("bag", "report.html", "nodes.log", "demo_model")
@@ -98,3 +107,15 @@ def _staging(out: Path) -> Iterator[Path]:
                 (stage / name).rename(out / name)
     finally:
         shutil.rmtree(stage, ignore_errors=True)
+
+
+@app.command()
+def command(
+    robot: Profile = "ur5e_reference",
+    out: Annotated[Path, Option(help="The folder to write to: a bag and a report.")] = Path(
+        "out/demo"
+    ),
+    as_json: Json = False,
+) -> None:
+    """Trim a simulated arm, wear it out and adapt to it, with the real nodes."""
+    run_demo(robot, out, as_json)

@@ -3,16 +3,23 @@
 import sys
 import time
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from typer import Argument, Option, Typer
 
 from armtrim.errors import ArmtrimError
 from armtrim.files import write_atomically
 from armtrim_cli.commands.outputs import require_folder, require_result
 from armtrim_cli.console import Grid, note, progress, show
+from armtrim_cli.options import (
+    Json,
+)
 from armtrim_cli.reports.animation import animation
 from armtrim_elastic import Frame, Scene, load_scene, simulate
 from armtrim_elastic.inverse import activations_csv, frames_npz, summary
+
+app = Typer(add_completion=False)
 
 SAVE_EVERY_S = 30.0
 FILES = {"activations": "activations.csv", "frames": "frames.npz", "report": "animation.html"}
@@ -74,3 +81,17 @@ def _save(scene: Scene, frames: list[Frame], out: Path) -> None:
 
 def _listed(values: np.ndarray) -> str:
     return ", ".join(f"{value:.1f}" for value in values)
+
+
+@app.command()
+def command(
+    scene: Annotated[
+        str, Argument(metavar="SCENE", help="A YAML file, or finger, caterpillar or jumper.")
+    ],
+    out: Annotated[
+        Path | None, Option(help="The folder to write to.", show_default="out/<scene's name>")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Find the muscle activations that move a soft body toward its goals, and animate it."""
+    run_elastic(scene, out, as_json)

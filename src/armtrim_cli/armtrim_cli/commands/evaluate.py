@@ -3,6 +3,9 @@
 import contextlib
 from dataclasses import asdict
 from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
 
 from armtrim.errors import InputError, require_extra
 from armtrim.files import write_atomically
@@ -12,6 +15,15 @@ from armtrim.robot.robot import Robot
 from armtrim_cli.commands.arms import arm_to_simulate, require_twin
 from armtrim_cli.commands.outputs import model_files, require_result
 from armtrim_cli.console import progress, show
+from armtrim_cli.options import (
+    Description,
+    Json,
+    Model,
+    Seed,
+    number,
+)
+
+app = Typer(add_completion=False)
 
 
 def run_evaluate(
@@ -56,9 +68,9 @@ def rungs_of(robot: Robot, folder: ModelStore, on_twin: bool) -> dict[str, Versi
     from armtrim_learn.twin.plant import is_identified
 
     rungs, index, active = {}, folder.index(), folder.active()
-    for number in () if on_twin else reversed([*index.earlier, index.active]):
+    for each in () if on_twin else reversed([*index.earlier, index.active]):
         with contextlib.suppress(InputError):
-            version = folder.shelf.read(number)
+            version = folder.shelf.read(each)
             require_fit(version, robot, folder.path)
             physics = version.physics
             bare = not (is_identified(robot, physics) or physics.actuators.coefficients.any())
@@ -78,9 +90,24 @@ def rungs_of(robot: Robot, folder: ModelStore, on_twin: bool) -> dict[str, Versi
 
 def _was_trained_on(folder: ModelStore, active: int) -> bool:
     """Then what `train` left in force is the model alone, and that is its result."""
-    for number in (later for later in folder.shelf.numbers() if later > active):
+    for each in (later for later in folder.shelf.numbers() if later > active):
         with contextlib.suppress(InputError):
-            origin = folder.shelf.origin(number)
+            origin = folder.shelf.origin(each)
             if origin and origin.parent == active and "varied" in origin.evidence:
                 return True
     return False
+
+
+@app.command()
+def command(
+    robot: Description,
+    model: Model = "",
+    seconds: Annotated[float, number("How long the motion lasts.", 4, 600)] = 12.0,
+    out: Annotated[
+        Path | None, Option(help="The HTML report to write.", show_default="none")
+    ] = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Compare PID, the URDF, a disturbance observer and the model, in simulation."""
+    run_evaluate(robot, model, seconds, out, seed, as_json)

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from typer import Option, Typer
 
 from armtrim.arrays import Array
 from armtrim.errors import ArmtrimError, InputError, error_at, require_extra
@@ -14,9 +16,23 @@ from armtrim.robot.load import elements_of, load_robot
 from armtrim.robot.robot import Robot
 from armtrim_cli.commands.outputs import report_beside, require_result
 from armtrim_cli.console import note, show
+from armtrim_cli.options import (
+    Clearance,
+    CsvOut,
+    Description,
+    Json,
+    Namespace,
+    SceneFile,
+    Seed,
+    SpeedShare,
+    Srdf,
+    number,
+)
 from armtrim_cli.reports.excite import excitation_report, extent_grid, summary
 from armtrim_learn.identification.excitation import design_excitation
 from armtrim_ros.network import prepare_ros
+
+app = Typer(add_completion=False)
 
 
 @dataclass(frozen=True)
@@ -107,3 +123,30 @@ def _pose(robot: Robot, pose: str, namespace: str) -> Array:
         count = len(robot.joints)
         raise InputError(f"--pose should be 'current', 'home' or {count} numbers, not {words}")
     return angles
+
+
+@app.command()
+def command(
+    robot: Description,
+    out: CsvOut,
+    pose: Annotated[
+        str, Option(help="Where it starts and ends: 'current', 'home', or 0,-1.2,1 in rad.")
+    ] = "home",
+    seconds: Annotated[float, number("How long the motion lasts.", 10, 600)] = 40.0,
+    reach: Annotated[float, number("How far from the pose, in rad.", 0.02, 3.2)] = 0.6,
+    speed_share: SpeedShare = 0.4,
+    scene: SceneFile = None,
+    srdf: Srdf = None,
+    clearance: Clearance = 0.05,
+    shake: Annotated[
+        bool, Option("--shake", help="Add a vibration of up to 1.5 mrad, for identify --elastic.")
+    ] = False,
+    namespace: Namespace = "",
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Design and preview a motion that shows the arm's parameters. It moves nothing."""
+    around = Surroundings(scene, srdf, clearance)
+    run_excite(
+        robot, out, pose, seconds, reach, speed_share, around, namespace, seed, as_json, shake
+    )

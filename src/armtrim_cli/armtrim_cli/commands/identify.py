@@ -2,6 +2,9 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
 
 from armtrim.errors import error_at, require_extra
 from armtrim.files import write_atomically
@@ -15,6 +18,13 @@ from armtrim.robot.robot import Robot
 from armtrim_cli.commands.effort_unit import in_unit_of
 from armtrim_cli.commands.outputs import model_report, require_writable_model
 from armtrim_cli.console import note, printable, show
+from armtrim_cli.options import (
+    Columns,
+    Description,
+    Folder,
+    Json,
+    Topic,
+)
 from armtrim_cli.reports.identify import torque_sections
 from armtrim_cli.reports.page import Section, render
 from armtrim_cli.reports.servos import (
@@ -35,22 +45,32 @@ from armtrim_learn.identification.servos import (
     identify_servos,
 )
 
+app = Typer(add_completion=False)
+
 NO_SERVO_FIT = (
     "This arm takes positions, and the logs do not hold those that were sent, so its lag and sag "
     "stay untrimmed. Record them: the stock controller's state, or armtrim/command."
 )
 
 
+@app.command()
 def run_identify(
-    robot_name: str,
-    log_paths: list[Path],
-    model: Path,
-    columns: Path | None,
-    topic: str | None,
-    trust_effort: bool,
-    as_json: bool,
-    elastic: bool = False,
+    robot_name: Description,
+    log_paths: Annotated[
+        list[Path], Argument(metavar="LOG...", help="Bags or CSV files with effort or commands.")
+    ],
+    model: Folder,
+    columns: Columns = None,
+    topic: Topic = None,
+    trust_effort: Annotated[
+        bool, Option("--trust-effort", help="Fit even if effort and the URDF disagree in scale.")
+    ] = False,
+    as_json: Json = False,
+    elastic: Annotated[
+        bool, Option("--elastic", help="Also fit each joint's stiffness and damping.")
+    ] = False,
 ) -> None:
+    """Fit inertias, friction, ripple and delay to logs, as a new active version."""
     if elastic:
         require_extra("dynamics", "torch")
     folder, described = ModelStore(model), load_robot(robot_name)

@@ -7,9 +7,10 @@ import shlex
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from typer import Option, Typer
 
 from armtrim.arrays import Array
 from armtrim.commissioning.built_in import data_sheet
@@ -28,7 +29,14 @@ from armtrim.robot.robot import Robot
 from armtrim.robot.urdf import parse_text
 from armtrim_cli.commands.outputs import require_writable
 from armtrim_cli.console import note, show
+from armtrim_cli.options import (
+    Json,
+    Namespace,
+    number,
+)
 from armtrim_ros.network import prepare_ros
+
+app = Typer(add_completion=False)
 
 
 @dataclass(frozen=True)
@@ -214,8 +222,80 @@ def _rotor_inertia(stated: list[float], robot: Robot) -> Array:
 def _unused_urdf(profile: Path) -> Path:
     """Return a name beside the profile that no file has yet."""
     urdf = profile.with_suffix(".urdf")
-    for number in itertools.count(2):
+    for each in itertools.count(2):
         if not os.path.lexists(urdf):
             break
-        urdf = profile.with_name(f"{profile.stem}_{number}.urdf")
+        urdf = profile.with_name(f"{profile.stem}_{each}.urdf")
     return urdf
+
+
+@app.command()
+def command(
+    out: Annotated[Path, Option(help="The profile to write. It must be new.")],
+    robot: Annotated[
+        str, Option(help="A URDF or xacro, or a profile that names one. --running needs none.")
+    ] = "",
+    running: Annotated[
+        bool, Option("--running", help="Read the running driver. Nothing is commanded.")
+    ] = False,
+    controllers: Annotated[
+        list[Path] | None, Option(help="Read a ros2_controllers.yaml. Repeat it for more files.")
+    ] = None,
+    controller: Annotated[str, Option(help="The controller to command, if several fit.")] = "",
+    namespace: Namespace = "",
+    joints: Annotated[str, Option(help="Names in command order, with commas between.")] = "",
+    rate: Annotated[float | None, number("The controller manager's update rate, in Hz.")] = None,
+    kind: Annotated[
+        str | None,
+        Option(
+            help="The command path: trajectory, position, velocity or effort.",
+            show_default="trajectory",
+        ),
+    ] = None,
+    interface: Annotated[
+        str | None, Option(help="What the trajectory controller commands: position or effort.")
+    ] = None,
+    command_topic: Annotated[str | None, Option(help="The controller's command topic.")] = None,
+    robot_adds_gravity: Annotated[
+        bool | None, Option(help="The driver adds gravity to each torque.")
+    ] = None,
+    robot_adds_coulomb: Annotated[
+        str, Option(help="The share of dry friction that the driver adds.")
+    ] = "",
+    robot_adds_viscous: Annotated[
+        str, Option(help="The share of viscous friction that the driver adds.")
+    ] = "",
+    effort_scale: Annotated[str, Option(help="N m for each unit of JointState.effort.")] = "",
+    effort_includes_gravity: Annotated[
+        bool | None, Option(help="JointState.effort includes gravity.")
+    ] = None,
+    torque_limit: Annotated[str, Option(help="The true limits, in N m: one, or a list.")] = "",
+    on_fault: Annotated[str | None, Option(help="After a fault: hold or hand_back.")] = None,
+    allow_effort: Annotated[
+        bool, Option("--allow-effort", help="Accept that a forward controller keeps its torque.")
+    ] = False,
+    delay: Annotated[
+        float | None, number("From a command to its torque, in s.", default="the model's, or 0.007")
+    ] = None,
+    rotor_inertia: Annotated[str, Option(help="At the joint, in kg m²: one, or a list.")] = "",
+    model: Annotated[str, Option(help="A model folder, for its rotor inertia and delay.")] = "",
+    as_json: Json = False,
+) -> None:
+    """Draft a profile for your arm. What it cannot find out is left for you to fill in."""
+    stated = {
+        "rate_hz": rate,
+        "command.kind": kind,
+        "command.interface": interface,
+        "command.topic": command_topic,
+        "command.robot_adds_gravity": robot_adds_gravity,
+        "command.robot_adds_coulomb": numbers("--robot-adds-coulomb", robot_adds_coulomb),
+        "command.robot_adds_viscous": numbers("--robot-adds-viscous", robot_adds_viscous),
+        "effort.scale": numbers("--effort-scale", effort_scale),
+        "effort.includes_gravity": effort_includes_gravity,
+        "limits.torque": numbers("--torque-limit", torque_limit),
+        "safety.on_fault": on_fault,
+        "safety.allow_effort": allow_effort or None,
+    }
+    rotor = numbers("--rotor-inertia", rotor_inertia)
+    sources = Sources(robot, running, tuple(controllers or ()), namespace, controller)
+    run_init(sources, out, joints, stated, delay, rotor, model, as_json)

@@ -3,11 +3,20 @@
 from pathlib import Path
 
 import numpy as np
+from typer import Typer
 
 from armtrim.logs.log import SIGNALS
 from armtrim.logs.read import MAX_STEP_S, read_recording
 from armtrim.logs.repair import Recording, repair, typical_step_s
 from armtrim_cli.console import Grid, show
+from armtrim_cli.options import (
+    Columns,
+    Json,
+    LogIn,
+    Topic,
+)
+
+app = Typer(add_completion=False)
 
 MIN_TRAVEL_RAD = 0.01
 MAX_TRAVEL_RAD = 4 * np.pi + 1
@@ -66,3 +75,11 @@ def _findings(r: Recording, rate_hz: float) -> list[str]:
     elif rate_hz < MIN_RATE_HZ:
         found.append(f"{rate_hz:.3g} Hz is too slow to show delay, backlash or gear ripple.")
     return found
+
+
+@app.command()
+def command(
+    log: LogIn, columns: Columns = None, topic: Topic = None, as_json: Json = False
+) -> None:
+    """Say what a recording holds, and what is wrong with it."""
+    run_inspect(log, columns, topic, as_json)

@@ -4,16 +4,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from typer import Argument, Option, Typer
 
 from armtrim.arrays import Array
-from armtrim.errors import InputError, error_at
+from armtrim.errors import InputError, error_at, require_extra
 from armtrim.files import write_atomically
 from armtrim.robot.load import load_robot
 from armtrim.robot.robot import Robot
 from armtrim_cli.commands.outputs import report_beside, require_result
 from armtrim_cli.console import note, show
+from armtrim_cli.options import Json, NoReport, SceneFile, count, number
 from armtrim_motion import DistanceMap, read_scene
 from armtrim_motion.arguments import require_number
 from armtrim_motion.mapping import datasets
@@ -21,6 +24,8 @@ from armtrim_motion.mapping.cameras import Camera, Config, DepthFrame, read_conf
 from armtrim_motion.mapping.grid import point_text
 from armtrim_motion.mapping.mapper import workspace_of
 from armtrim_motion.mapping.tsdf import checked
+
+app = Typer(add_completion=False)
 
 _STRIDE, _STRAYS, _AROUND_M = 4, 1e-3, 0.1
 Shots = Callable[[list[str]], Iterator[tuple[str, DepthFrame]]]
@@ -135,3 +140,46 @@ def _workspace(job: Job, config: Config, robot: Robot | None, shots: Shots) -> A
         if len(points := frame.points(_STRIDE)):
             ends.extend(np.quantile(points, [_STRAYS, 1 - _STRAYS], axis=0))
     return np.array([np.min(ends, axis=0) - _AROUND_M, np.max(ends, axis=0) + _AROUND_M])
+
+
+@app.command()
+def command(
+    source: Annotated[
+        Path, Argument(metavar="SOURCE", help="A folder of depth frames and poses, or a bag.")
+    ],
+    out: Annotated[Path, Option(help="The map to write, a .npz file.")],
+    voxel: Annotated[
+        float | None, number("The voxels' size, in m.", default="as in --cameras, or 0.02")
+    ] = None,
+    field: Annotated[
+        float | None,
+        number(
+            "The size of the field's cells, in m: 1, 2 or 4 voxels.", default="the finest that fits"
+        ),
+    ] = None,
+    shadow: Annotated[
+        float | None,
+        number("How far behind a surface is solid, in m.", default="as in --cameras, or 0.5"),
+    ] = None,
+    workspace: Annotated[
+        str | None,
+        Option(
+            help="Two corners, in m: x0,y0,z0,x1,y1,z1.",
+            show_default="as in --cameras, or around the arm or what is seen",
+        ),
+    ] = None,
+    cameras: Annotated[Path | None, Option(help="The mapper node's file, for a bag.")] = None,
+    robot: Annotated[str | None, Option(help="Masks this arm, by the bag's joint states.")] = None,
+    scene: SceneFile = None,
+    frame: Annotated[str, Option(help="The map's tf frame.", show_default="the tree's root")] = "",
+    every: Annotated[int, count("Take one frame in so many.")] = 1,
+    depth_unit: Annotated[float, number("One count of a PNG file, in m.")] = 0.001,
+    no_report: NoReport = False,
+    as_json: Json = False,
+) -> None:
+    """Build a distance map from depth images, for `armtrim plan --map`."""
+    require_extra("motion", "numba")
+    job = Job(source, cameras, robot, scene, frame, workspace, every, depth_unit)
+    run_map(
+        job, {"voxel_m": voxel, "field_m": field, "shadow_m": shadow}, out, not no_report, as_json
+    )

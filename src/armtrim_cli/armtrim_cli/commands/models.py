@@ -1,8 +1,19 @@
 """armtrim models, promote and rollback"""
 
+from typing import Annotated
+
+from typer import Typer
+
 from armtrim.errors import ArmtrimError, InputError
 from armtrim.registry.store import Index, ModelStore
 from armtrim_cli.console import Grid, note, show
+from armtrim_cli.options import (
+    Json,
+    Kept,
+    count,
+)
+
+app = Typer(add_completion=False)
 
 _NOTABLE_KG = 0.05
 _ON_A_RUNNING_ARM = "Running nodes take it up when they start again, or on armtrim/promote."
@@ -93,3 +104,15 @@ def _described(folder: ModelStore, index: Index, number: int) -> dict:
     except InputError as error:
         entry["damage"] = str(error)
     return entry
+
+
+@app.command()
+def command(
+    model: Kept,
+    prune: Annotated[
+        int | None, count("Delete all but the newest N versions and those in use.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List a model's versions and where they came from, and verify their checksums."""
+    run_models(model, prune, as_json)

@@ -3,15 +3,23 @@
 import contextlib
 import sys
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from typer import Argument, Option, Typer
 
 from armtrim.arrays import Array
 from armtrim.errors import ArmtrimError
 from armtrim.reference import playback
 from armtrim.signals import Motion
 from armtrim_cli.console import Grid, note, show
+from armtrim_cli.options import (
+    Json,
+    Namespace,
+)
 from armtrim_ros.network import prepare_ros
+
+app = Typer(add_completion=False)
 
 _UNMOVED_RAD = 1e-3
 
@@ -74,3 +82,18 @@ def _confirmed() -> bool:
     note("Move the arm? Type yes to go on.")
     answer = sys.stdin.readline() if sys.stdin else ""
     return answer.strip().lower() in ("y", "yes")
+
+
+@app.command()
+def command(
+    motion: Annotated[Path, Argument(metavar="MOTION.csv", help="A motion from excite or plan.")],
+    approach: Annotated[
+        bool,
+        Option("--approach", help="First go slowly to its start, unchecked for collisions."),
+    ] = False,
+    yes: Annotated[bool, Option("--yes", help="Move without asking.")] = False,
+    namespace: Namespace = "",
+    as_json: Json = False,
+) -> None:
+    """Show a motion, ask, and play it on the enabled arm. Ctrl-C brakes."""
+    run_move(motion, approach, yes, namespace, as_json)

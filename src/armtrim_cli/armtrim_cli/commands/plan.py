@@ -1,12 +1,14 @@
 """armtrim plan"""
 
+import gc
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from typer import Option, Typer
 
-from armtrim.errors import InputError, error_at
+from armtrim.errors import InputError, error_at, require_extra
 from armtrim.files import write_atomically
 from armtrim.logs.read import write_log
 from armtrim.registry.store import ModelStore, narrowed_to
@@ -14,9 +16,23 @@ from armtrim.robot.load import load_robot
 from armtrim.robot.robot import Robot
 from armtrim_cli.commands.outputs import model_files, report_beside, require_result
 from armtrim_cli.console import Grid, note, show
+from armtrim_cli.options import (
+    Clearance,
+    CsvOut,
+    Description,
+    Json,
+    Model,
+    NoReport,
+    SceneFile,
+    Seed,
+    Srdf,
+    number,
+)
 from armtrim_motion import Plan, Planner, PlanningError, Scene, read_scene
 from armtrim_motion.kernels.simd import is_cached
 from armtrim_motion.planning.moveit import read_request
+
+app = Typer(add_completion=False)
 
 DEFAULT_TIME_LIMIT_S = 10.0
 _NEAR_M = 0.1
@@ -125,3 +141,35 @@ def _summary(job: Job, planner: Planner, plan: Plan) -> list[str]:
     else:
         lines.append(f"It stays over {_NEAR_M:g} m from every obstacle.")
     return lines + planner.warnings
+
+
+@app.command()
+def command(
+    robot: Description,
+    request: Annotated[Path, Option(help="A MoveIt motion plan request, in YAML.")],
+    out: CsvOut,
+    scene: SceneFile = None,
+    world: Annotated[Path | None, Option("--map", help="Obstacles from `armtrim map`.")] = None,
+    srdf: Srdf = None,
+    model: Model = "",
+    payload: Annotated[float, number("A point mass at the tool, in kg.", 0)] = 0.0,
+    tool: Annotated[str | None, Option(help="The link that holds the payload.")] = None,
+    acceleration: Annotated[float, number("Each joint's limit, in rad/s².")] = 15.0,
+    jerk: Annotated[float, number("Each joint's limit, in rad/s³.")] = 500.0,
+    torque_share: Annotated[float, number("How much of each torque limit to use.")] = 1.0,
+    clearance: Clearance = 0.0,
+    time_limit: Annotated[
+        float | None, number("When to give up, in s.", 0, default="the request's, or 10")
+    ] = None,
+    no_report: NoReport = False,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Plan a collision-free motion within the torque limits. It moves nothing."""
+    require_extra("motion", "numba")
+    # Planning takes milliseconds. Collecting among the libraries' objects would take longer.
+    gc.set_threshold(200_000)
+    job = Job(robot, request, scene, srdf, model, payload, tool, time_limit, seed, world)
+    limits = {"max_acceleration": acceleration, "max_jerk": jerk, "torque_share": torque_share}
+    run_plan(job, {**limits, "clearance_m": clearance}, out, not no_report, as_json)
+    gc.freeze()

@@ -1,8 +1,10 @@
 """armtrim predict"""
 
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from typer import Argument, Typer
 
 from armtrim.arrays import Array, resample
 from armtrim.logs.log import Log
@@ -13,6 +15,16 @@ from armtrim.robot.load import load_robot, with_joints
 from armtrim.robot.robot import effort_scale, with_effort_in_nm
 from armtrim_cli.commands.outputs import model_files, require_result
 from armtrim_cli.console import show
+from armtrim_cli.options import (
+    Columns,
+    CsvOut,
+    Description,
+    Json,
+    Model,
+    Topic,
+)
+
+app = Typer(add_completion=False)
 
 IN_NM = "The effort is in N m; over the profile's 'effort.scale' it is what the driver reports."
 
@@ -53,3 +65,17 @@ def _row_for_row(log: Log, effort: Array) -> tuple[Array, Array]:
         if np.isfinite(stamp):
             filled[row] = stamp
     return filled, resample(rows, kept, effort)
+
+
+@app.command()
+def command(
+    log: Annotated[Path, Argument(metavar="LOG", help="A bag or CSV. It needs no effort.")],
+    robot: Description,
+    out: CsvOut,
+    model: Model = "",
+    columns: Columns = None,
+    topic: Topic = None,
+    as_json: Json = False,
+) -> None:
+    """Write the effort that a model expects for a log's motion, row for row."""
+    run_predict(robot, model, log, out, columns, topic, as_json)

@@ -3,6 +3,9 @@
 import time
 from dataclasses import asdict
 from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
 
 from armtrim.errors import ArmtrimError, InputError, error_at, require_extra
 from armtrim.files import write_atomically
@@ -16,6 +19,15 @@ from armtrim.robot.robot import Robot
 from armtrim_cli.commands.arms import reference_arm_hint, shipped_model
 from armtrim_cli.commands.outputs import model_files, require_result, require_writable
 from armtrim_cli.console import Grid, note, progress, show
+from armtrim_cli.options import (
+    Json,
+    Profile,
+    ReportOut,
+    Seed,
+    number,
+)
+
+app = Typer(add_completion=False)
 
 
 def run_press(
@@ -121,3 +133,31 @@ def _arm(name: str, model: str | None) -> tuple[Robot, Version]:
     if version.arm == "recorded":
         raise error_at(model, None, "is a real arm's model, and this runs the stock simulated arm")
     return robot, version
+
+
+ArmModel = Annotated[
+    str | None,
+    Option(
+        "--model",
+        help="A model folder, or '' for the URDF alone.",
+        show_default="ur5e on ur5e_reference",
+    ),
+]
+
+
+@app.command()
+def command(
+    robot: Profile = "ur5e_reference",
+    model: ArmModel = None,
+    out: ReportOut = Path("out/press.html"),
+    force: Annotated[float, number("How hard it presses, in N.", 1, 1000)] = 10.0,
+    seconds: Annotated[float, number("How long it slides.", 1, 120)] = 10.0,
+    sensorless: Annotated[
+        bool, Option("--sensorless", help="Take the force from the joint torques.")
+    ] = False,
+    policy: Annotated[Path | None, Option(help="A force policy, from press-train.")] = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Press the simulated arm on a surface that it does not know, and slide along it."""
+    run_press(robot, model, out, force, seconds, sensorless, policy, seed, as_json)

@@ -2,12 +2,22 @@
 
 import os
 from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
 
 from armtrim.errors import ArmtrimError, error_at
 from armtrim.robot.load import load_robot
 from armtrim_cli.commands.outputs import require_folder
 from armtrim_cli.console import Grid, note, show
+from armtrim_cli.options import (
+    Json,
+    Namespace,
+    number,
+)
 from armtrim_ros.network import prepare_ros
+
+app = Typer(add_completion=False)
 
 
 def run_record(
@@ -45,3 +55,23 @@ def run_record(
         raise ArmtrimError(f"{out}: cannot be written: {error.strerror}") from None
     grid = Grid(["Topic", "Messages"], [[name, str(count)] for name, count in counts.items()])
     show({"out": str(out), "messages": counts}, as_json, grid, f"Wrote {out}")
+
+
+@app.command()
+def command(
+    out: Annotated[Path, Option(help="The bag to write: a new folder.")],
+    seconds: Annotated[
+        float | None, number("How long to record.", 0.1, default="until Ctrl-C")
+    ] = None,
+    robot: Annotated[
+        str | None, Option(help="A built-in robot or a profile, whose topics are recorded.")
+    ] = None,
+    topic: Annotated[
+        str | None,
+        Option(help="The JointState topic.", show_default="the robot's, or every *joint_states"),
+    ] = None,
+    namespace: Namespace = "",
+    as_json: Json = False,
+) -> None:
+    """Record joint states, reference and command to a bag. It publishes nothing."""
+    run_record(out, seconds, robot, topic, namespace, as_json)

@@ -2,6 +2,9 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
 
 from armtrim.errors import ArmtrimError, InputError
 from armtrim.files import write_atomically
@@ -11,6 +14,18 @@ from armtrim.replay.run import load_script, replay
 from armtrim.robot.robot import drive_of
 from armtrim_cli.commands.outputs import model_files, require_result
 from armtrim_cli.console import progress, show
+from armtrim_cli.options import (
+    Columns,
+    CsvOut,
+    Description,
+    Json,
+    LogIn,
+    Model,
+    Topic,
+    number,
+)
+
+app = Typer(add_completion=False)
 
 
 def run_replay(
@@ -71,3 +86,26 @@ def run_replay(
     show(result, as_json, *lines, *[f"It matches {against}"] * bool(against and not found))
     if found:
         raise ArmtrimError(f"the replay differs from {against}")
+
+
+@app.command()
+def command(
+    log: LogIn,
+    robot: Description,
+    out: CsvOut,
+    model: Model = "",
+    against: Annotated[
+        Path | None, Option(help="A stored run. Exit with status 1 if this one differs.")
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        number("For --against, in the command's unit.", 0, default="1e-3 N m or 1e-6 rad"),
+    ] = None,
+    junit: Annotated[Path | None, Option(help="Write the comparison as JUnit XML.")] = None,
+    adapt: Annotated[bool, Option("--adapt", help="Let the loop learn as it goes.")] = False,
+    columns: Columns = None,
+    topic: Topic = None,
+    as_json: Json = False,
+) -> None:
+    """Give the control loop's commands for a log, the same every time. Needs no ROS."""
+    run_replay(robot, model, log, out, against, tolerance, junit, adapt, columns, topic, as_json)

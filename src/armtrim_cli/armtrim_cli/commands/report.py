@@ -2,8 +2,10 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from typer import Option, Typer
 
 from armtrim.errors import InputError, error_at
 from armtrim.files import write_atomically
@@ -12,10 +14,19 @@ from armtrim.logs.repair import Recording, repair, typical_step_s
 from armtrim_cli.commands.inspect import MAX_TRAVEL_RAD
 from armtrim_cli.commands.outputs import require_result
 from armtrim_cli.console import show
+from armtrim_cli.options import (
+    Columns,
+    Json,
+    LogIn,
+    ReportOut,
+    Topic,
+)
 from armtrim_cli.reports.before_after import summary, trim_grid, trim_sections, verdict
 from armtrim_cli.reports.page import render
 from armtrim_cli.reports.tracking import by_joint, over_time, tracking_grid
 from armtrim_learn.evaluation.tracking import Tracking, before_and_after, tracking
+
+app = Typer(add_completion=False)
 
 _IN_A_BAG = "armtrim/reference or a trajectory controller's state in the bag, or --target-topic"
 
@@ -77,3 +88,19 @@ def _read(path: Path, columns: Path | None, topic: str | None, target: str | Non
     if np.abs(r.signals["position"]).max() > MAX_TRAVEL_RAD:
         r.warnings.append("Positions pass two turns; if they are not radians, nor is this report.")
     return r
+
+
+@app.command()
+def command(
+    log: LogIn,
+    out: ReportOut = Path("out/tracking.html"),
+    columns: Columns = None,
+    topic: Topic = None,
+    target_topic: Annotated[
+        str | None,
+        Option(help="For a bag: a JointState topic, or a trajectory controller's state."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Give each joint's tracking error from a log; before and after, if the trim alternated."""
+    run_report(log, out, columns, topic, target_topic, as_json)

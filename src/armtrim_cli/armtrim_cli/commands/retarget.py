@@ -2,19 +2,35 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from typer import Argument, Option, Typer
 
-from armtrim.errors import InputError
+from armtrim.errors import InputError, require_extra
 from armtrim.files import write_atomically
 from armtrim.logs.read import write_log
 from armtrim.robot.load import load_robot
 from armtrim_cli.commands.outputs import report_beside, require_result
 from armtrim_cli.console import Grid, progress, show
+from armtrim_cli.options import (
+    Clearance,
+    CsvOut,
+    Description,
+    Json,
+    NoReport,
+    SceneFile,
+    Seed,
+    SpeedShare,
+    Srdf,
+    number,
+)
 from armtrim_motion import read_scene
 from armtrim_motion.whole_body.keypoints import ARM, UP_AXES, Skeleton, read_mapping
 from armtrim_motion.whole_body.retargeting import Retargeted, body_for, read_clip, retarget
 from armtrim_motion.whole_body.scaling import goals_for
+
+app = Typer(add_completion=False)
 
 _POOR_M, _EXACT_M, _BELOW_M = 0.1, 1e-6, 0.01
 _TURN_HINT = "In a --mapping, 'turn_deg' turns the arms' motion and 'reach' shrinks it."
@@ -122,3 +138,30 @@ def _warnings(motion: Retargeted) -> list[str]:
         found.append(f"Over {_POOR_M} m off on average: {', '.join(poor)}. {hint}.")
         found += [_TURN_HINT] * (not motion.goals.carrier and _TURN_HINT not in "".join(found))
     return found
+
+
+@app.command()
+def command(
+    clip: Annotated[Path, Argument(metavar="CLIP", help="A BVH file, or keypoints in CSV.")],
+    robot: Description,
+    out: CsvOut,
+    mapping: Annotated[
+        Path | None, Option(help="YAML that overrides what is found by name and shape.")
+    ] = None,
+    up: Annotated[
+        str | None, Option(help="The clip's up axis, such as y or -z.", show_default="by the spine")
+    ] = None,
+    srdf: Srdf = None,
+    scene: SceneFile = None,
+    clearance: Clearance = 0.0,
+    slow: Annotated[float, number("Takes this many times as long.", 1, 100)] = 1.0,
+    speed_share: SpeedShare = 1.0,
+    smooth: Annotated[float, number("Motion faster than this is damped, in Hz.", 0.5, 15)] = 10.0,
+    no_report: NoReport = False,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Turn human motion into an arm's or a humanoid's. It moves nothing."""
+    require_extra("motion", "numba")
+    job = Job(clip, robot, mapping, up, srdf, scene, speed_share, smooth, seed, clearance, slow)
+    run_retarget(job, out, not no_report, as_json)

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from typer import Option, Typer
 
 from armtrim.errors import require_extra
 from armtrim.logs.log import SIGNALS, Log
@@ -14,6 +16,16 @@ from armtrim.robot.load import load_robot
 from armtrim.robot.robot import Robot
 from armtrim_cli.commands.outputs import model_files, require_result
 from armtrim_cli.console import progress, show
+from armtrim_cli.options import (
+    CsvOut,
+    Json,
+    Model,
+    Profile,
+    Seed,
+    number,
+)
+
+app = Typer(add_completion=False)
 
 
 def run_simulate(
@@ -59,3 +71,23 @@ def simulated_log(
         motion = shaken(motion, random)
     with progress(f"Logging {seconds:g} s of the simulated arm") as report:
         return rollout.run(motion, report)
+
+
+@app.command()
+def command(
+    robot: Profile,
+    out: CsvOut,
+    model: Model = "",
+    seconds: Annotated[float, number("How long the motion lasts.", 5, 1000)] = 60.0,
+    actuator: Annotated[
+        list[str] | None,
+        Option(metavar="JOINT=JSON", help="Give a joint a fitted actuator. Repeatable."),
+    ] = None,
+    elastic: Annotated[
+        bool, Option("--elastic", help="Make the joints flex, and shake them.")
+    ] = False,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Log the simulated arm as it makes random moves."""
+    run_simulate(robot, model, out, seconds, seed, as_json, actuator or (), elastic)

@@ -4,16 +4,24 @@ import contextlib
 import os
 import time
 from dataclasses import asdict
+from typing import Annotated
 
 from rich import box
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
+from typer import Option, Typer
 
 from armtrim.errors import ArmtrimError
 from armtrim_cli.console import console, printable, show
+from armtrim_cli.options import (
+    Json,
+    Namespace,
+)
 from armtrim_ros.network import prepare_ros
 from armtrim_ros.tools.status import Row, StatusTable
+
+app = Typer(add_completion=False)
 
 REFRESH_S = 0.25
 LISTEN_S = 3.0  # once a node is found, for the others to be found too
@@ -88,3 +96,13 @@ def _table(rows: list[Row]) -> Table | Text:
 def _nobody() -> str:
     domain = os.environ.get("ROS_DOMAIN_ID") or "0"
     return f"no armtrim node reports on ROS domain {domain}: check ROS_DOMAIN_ID and --namespace"
+
+
+@app.command()
+def command(
+    namespace: Namespace = "",
+    once: Annotated[bool, Option("--once", help="Print one table and exit.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show what each running node reports, and which have gone silent."""
+    run_status(namespace, once, as_json)

@@ -2,8 +2,10 @@
 
 import contextlib
 from dataclasses import asdict
-from pathlib import Path
-from typing import Any
+from enum import Enum
+from typing import Annotated
+
+from typer import Option, Typer
 
 from armtrim.errors import ArmtrimError, require_extra
 from armtrim.files import write_atomically
@@ -12,13 +14,46 @@ from armtrim.registry.store import ModelStore
 from armtrim_cli.commands.arms import arm_to_simulate, require_twin
 from armtrim_cli.commands.outputs import model_report, require_writable_model
 from armtrim_cli.console import note, progress, show
+from armtrim_cli.options import (
+    Description,
+    Folder,
+    Json,
+    Minutes,
+    Seed,
+    Steps,
+)
+
+app = Typer(add_completion=False)
 
 CHECKPOINTS = ".checkpoints"
 
 
+class Kind(str, Enum):
+    """What a policy sees: the reference alone, or the tracking error too."""
+
+    feedforward = "feedforward"
+    reactive = "reactive"
+
+
+@app.command()
 def run_train(
-    robot_name: str, model: Path, minutes: float, resume: bool, as_json: bool, **options: Any
+    robot_name: Description,
+    model: Folder,
+    minutes: Minutes = 5.0,
+    steps: Steps = None,
+    kind: Annotated[
+        Kind, Option(help="A reactive policy also sees the tracking error.")
+    ] = Kind.feedforward,
+    twin_critics: Annotated[
+        bool, Option("--twin-critics", help="TD3's two critics, in place of DDPG's one.")
+    ] = False,
+    no_resume: Annotated[
+        bool, Option("--no-resume", help="Start afresh, if the same command was interrupted.")
+    ] = False,
+    seed: Seed = 0,
+    as_json: Json = False,
 ) -> None:
+    """Train a DDPG residual on a twin of the arm. It becomes active only if it helps."""
     folder = ModelStore(model)
     robot = arm_to_simulate(robot_name, folder)
     require_writable_model(folder)
@@ -32,9 +67,9 @@ def run_train(
     from armtrim_learn.evaluation.acceptance import learned_from_the_arm, run_acceptance_checks
     from armtrim_learn.rl.train import Run, Settings
 
-    settings = Settings(minutes, **options)
+    settings = Settings(minutes, steps=steps, seed=seed, kind=kind.value, twin_critics=twin_critics)
     checkpoint = folder.path / CHECKPOINTS / settings.checkpoint_name(robot, active)
-    if not resume:
+    if no_resume:
         checkpoint.unlink(missing_ok=True)
     note(twin_source(robot, active))
     if learned_from_the_arm(active):

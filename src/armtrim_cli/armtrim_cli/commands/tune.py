@@ -3,8 +3,10 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from typer import Option, Typer
 
 from armtrim.errors import ArmtrimError, error_at, require_extra
 from armtrim.files import require_not_input, write_atomically
@@ -15,7 +17,16 @@ from armtrim.robot.load import PROFILE_SUFFIXES, load_robot
 from armtrim.robot.robot import Robot, drive_of
 from armtrim_cli.commands.outputs import require_writable
 from armtrim_cli.console import Grid, progress, show
+from armtrim_cli.options import (
+    Json,
+    Profile,
+    Seed,
+    count,
+    number,
+)
 from armtrim_cli.profile_text import with_gains
+
+app = Typer(add_completion=False)
 
 
 @dataclass(frozen=True)
@@ -107,3 +118,23 @@ def _require_free(out: Path, source: Path, overwrite: bool) -> None:
         raise error_at(out, None, "a profile's name ends in .yaml")
     if os.path.lexists(out) and not overwrite:
         raise error_at(out, None, "exists; name a new file, or pass --overwrite to replace it")
+
+
+@app.command()
+def command(
+    robot: Profile,
+    model: Annotated[str, Option(help="The arm's identified model.")],
+    out: Annotated[Path, Option(help="The profile to write.")],
+    delay_margin: Annotated[
+        float, number("The extra delay that the loop must bear, in s.", 0.001, 0.05)
+    ] = 0.005,
+    delay: Annotated[
+        float | None, number("From a command to its torque, in s.", 0, 0.05, "the model's")
+    ] = None,
+    iterations: Annotated[int, count("Steps of descent.", 1000)] = 40,
+    seed: Seed = 0,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace --out if it exists.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Optimise the feedback gains on the identified arm, within a delay margin."""
+    run_tune(robot, model, out, Options(delay_margin, delay, iterations, seed, overwrite), as_json)

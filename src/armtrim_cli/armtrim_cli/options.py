@@ -11,14 +11,6 @@ from typer import Argument, CallbackParam, Option
 
 from armtrim.errors import InputError
 
-TRY = "Try it, with no arm"
-SET_UP = "Set up your arm"
-LEARN = "Learn a model"
-DEPLOY = "Run it on the arm"
-KEEP = "Keep it tracking"
-BEYOND = "Beyond the loop"
-MEASURE = "Measure this computer"
-
 
 def number(
     meaning: str, low: float | None = None, high: float | None = None, default: str | None = None
