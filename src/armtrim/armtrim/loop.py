@@ -60,7 +60,7 @@ class Loop:
                 robot, version, "recorded", source_for(robot, commanding=True)
             )
             self.learning.estimator.adapt = self.learning.trainer.adapt = adapt
-        self._robot, version = robot, as_commanded(version, robot)
+        self.robot, version = robot, as_commanded(version, robot)
         self._reference = ReferenceGenerator(robot)
         self._dynamics, self._policy = DynamicsStage(robot, version), PolicyStage(robot, version)
         self.controller = Controller(robot, version)
@@ -92,7 +92,7 @@ class Loop:
         Raises:
             InputError: If the profile has no `force`, or its command path cannot do it.
         """
-        return ForceControl(self._robot, self.controller)
+        return ForceControl(self.robot, self.controller)
 
     def follow(
         self,
@@ -123,13 +123,13 @@ class Loop:
             raise ArmtrimError("a force task is running: steer it with force.aim, or stop it")
         arrays = [_floats(values) for values in (times, positions, velocities, accelerations)]
         points = validated(
-            Waypoints(arrays[0], arrays[1], arrays[2], arrays[3]), len(self._robot.joints)
+            Waypoints(arrays[0], arrays[1], arrays[2], arrays[3]), len(self.robot.joints)
         )
         assert points.velocity is not None
         assert points.acceleration is not None
-        position = nearest_turn(points.position, points.position[0], self._robot)
+        position = nearest_turn(points.position, points.position[0], self.robot)
         knots = Motion(points.time, position, points.velocity, points.acceleration)
-        require_within_limits(Trajectory(knots).settled(), self._robot, start=self._robot.home)
+        require_within_limits(Trajectory(knots).settled(), self.robot, start=self.robot.home)
         self._requested = knots
 
     def step(
@@ -159,7 +159,7 @@ class Loop:
         return command.copy()
 
     def _per_joint(self, values: ArrayLike | None) -> Array:
-        shape = self._robot.home.shape
+        shape = self.robot.home.shape
         try:
             array = np.array(values, dtype=float)
         except (TypeError, ValueError):
@@ -186,7 +186,7 @@ class Loop:
     def _learn(self, learning: OnlineLearning, sample: Sample) -> None:
         estimate, result = learning.observe(sample)
         if estimate and estimate[1] is not self._estimate:
-            self._estimate, physics = estimate[1], commanded(estimate[1], self._robot)
+            self._estimate, physics = estimate[1], commanded(estimate[1], self.robot)
             for schedule in (self._dynamics.estimates, self.controller.estimated.estimates):
                 schedule.put(estimate[0], physics)
         setpoint = self.controller.setpoint

@@ -238,7 +238,7 @@ def demonstration(
     surface = Surface.drawn(random)
     surface = replace(surface, stiffness_n_m=stiffness_n_m or surface.stiffness_n_m)
     bench = ContactTestbed(
-        loop, ContactArm(loop._robot, surface, figures, int(random.integers(2**31)))
+        loop, ContactArm(loop.robot, surface, figures, int(random.integers(2**31)))
     )
     bench.press(force_n, sensorless)
     for _ in bench.slide(wipe(random, slide_s)):

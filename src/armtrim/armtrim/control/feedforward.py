@@ -16,7 +16,7 @@ from armtrim.model.servo import COMPLIANCE, LAG, Servos, integral_correction, tw
 from armtrim.model.version import Version
 from armtrim.robot.robot import Robot, drive_of
 from armtrim.signals import Motion
-from armtrim.timing import FADE_S, TOLERANCE_S, WINDOW_S, WINDOWS_AHEAD
+from armtrim.timing import FADE_S, TOLERANCE_S, WINDOW_S, WINDOWS_AHEAD, Schedule
 
 # MERGED: What an elastic arm's position servos must be sent on top of the path's own offset.
 
@@ -90,22 +90,6 @@ class ModelWindow:
 
     def observation(self) -> Array:
         return observe(self.motion, self.torque, np.ravel(self.payload_kg))
-
-
-class Schedule(Generic[Value]):
-    """A value, and its replacements with the times at which they take effect."""
-
-    def __init__(self, value: Value) -> None:
-        self._value = value
-        self._waiting: deque[tuple[float, Value]] = deque(maxlen=64)
-
-    def put(self, effective_s: float, value: Value) -> None:
-        self._waiting.append((effective_s, value))
-
-    def at(self, time: float) -> Value:
-        while self._waiting and self._waiting[0][0] <= time + TOLERANCE_S:
-            self._value = self._waiting.popleft()[1]
-        return self._value
 
 
 class CrossFade(Generic[Value]):

@@ -4,7 +4,6 @@ import numpy as np
 
 from armtrim.arrays import Array, frozen
 from armtrim.control.authority import Authority
-from armtrim.control.feedforward import Schedule
 from armtrim.control.interfaces import Path, PositionPath, path_for
 from armtrim.control.stop import POINTS, POSITION, Stop
 from armtrim.control.streamer import Streamer
@@ -13,7 +12,7 @@ from armtrim.errors import InputError
 from armtrim.limits import clamp
 from armtrim.model.dynamics import Physics, TorqueModel
 from armtrim.robot.robot import Robot, drive_of
-from armtrim.timing import tick
+from armtrim.timing import Schedule, tick
 
 # MERGED: The estimator's physics, for the torques that the controller computes by itself.
 

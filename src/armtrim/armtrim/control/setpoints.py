@@ -12,7 +12,7 @@ from armtrim.model.dynamics import TorqueModel
 from armtrim.model.policy import Policy, residual_bound, residual_limit, unit_of
 from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
-from armtrim.timing import FADE_S, Fader, Timeline
+from armtrim.timing import FADE_S, Timeline
 
 # MERGED: The part of a reactive policy that answers to the tracking error, on every sample.
 
@@ -141,3 +141,31 @@ class SetpointBuffer:
             setpoint[TORQUE], setpoint[OFFSET] = torque, trim
         else:
             setpoint[TORQUE] = torque + trim
+
+
+class Fader:
+    """Passes a signal through. While it is missing, fades from its last value to a fallback,
+    and fades back when it returns."""
+
+    def __init__(self) -> None:
+        self.stale = False
+        self._share = 1.0
+        self._last: Array | None = None
+
+    @property
+    def whole(self) -> bool:
+        """Whether the signal needs no fallback."""
+        return self._share == 1.0
+
+    def advance(self, value: Array | None, elapsed_s: float) -> None:
+        self.stale = value is None
+        if value is None:
+            self._share = 0.0 if self._last is None else max(self._share - elapsed_s / FADE_S, 0.0)
+        else:
+            self._share, self._last = min(self._share + elapsed_s / FADE_S, 1.0), value
+
+    def mix(self, value: Array | None, fallback: Array) -> Array:
+        """Without a `value`, the last one."""
+        if value is None and (value := self._last) is None:
+            return fallback
+        return value if self._share == 1 else fallback + self._share * (value - fallback)

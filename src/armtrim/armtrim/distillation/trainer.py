@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armtrim.control.feedforward import Schedule
 from armtrim.distillation.acceptance import (
     MAX_SUSPECT_SHARE,
     REQUIRED_RATIO,
@@ -31,7 +30,7 @@ from armtrim.model.dynamics import Physics
 from armtrim.model.policy import unit_of
 from armtrim.model.version import ONLINE_LEARNING, DataSource, Version
 from armtrim.robot.robot import Robot
-from armtrim.timing import MODELS, tick
+from armtrim.timing import MODELS, Schedule, tick
 
 KEPT_BLOCKS = 60  # half a minute of motion
 HELD_OUT_SHARE, HELD_OUT_BLOCKS = 0.3, range(3, 11)

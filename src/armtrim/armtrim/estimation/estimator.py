@@ -8,7 +8,6 @@ from typing import Literal
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.control.feedforward import Schedule
 from armtrim.estimation.blocks import Block, BlockCutter, Sample, Source
 from armtrim.estimation.collision import ContactDetector
 from armtrim.estimation.kalman import Change
@@ -20,7 +19,7 @@ from armtrim.model.policy import unit_of
 from armtrim.model.rigid_body import PAYLOAD_TERMS
 from armtrim.model.version import Version, link_side
 from armtrim.robot.robot import Robot
-from armtrim.timing import ESTIMATES
+from armtrim.timing import ESTIMATES, Schedule
 
 # MERGED: What the estimator has to tell: collisions, and changes of payload or friction.
 

@@ -5,12 +5,11 @@ import math
 from sensor_msgs.msg import JointState
 from std_srvs.srv import Trigger
 
-from armtrim.control.feedforward import Schedule
 from armtrim.distillation.trainer import Trainer, TrainingResult
 from armtrim.estimation.blocks import Sample
 from armtrim.model.version import Version, encode
 from armtrim.registry.bundle import Manifest
-from armtrim.timing import ESTIMATES
+from armtrim.timing import ESTIMATES, Schedule
 from armtrim_ros import topics
 from armtrim_ros.conversions import EstimateMessages
 from armtrim_ros.nodes.base import OK
