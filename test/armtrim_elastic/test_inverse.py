@@ -7,7 +7,7 @@ import torch
 from numpy.testing import assert_allclose
 
 from armtrim_dynamics import hessian
-from armtrim_dynamics.newton import value_and_gradient
+from armtrim_dynamics.minimisers import value_and_gradient
 from armtrim_elastic import load_scene, simulate
 from armtrim_elastic.inverse import Problem, solved_frames
 from armtrim_elastic.scene import measure_of

@@ -15,7 +15,7 @@ from torch.profiler import profile
 
 from armtrim_cli.console import note
 from armtrim_dynamics import hessian, newton
-from armtrim_dynamics.newton import descend, value_and_gradient
+from armtrim_dynamics.minimisers import descend, value_and_gradient
 from armtrim_elastic.inverse import MAX_STEP, WARM_START, Problem, solved_frames
 from armtrim_elastic.scene import build, read_scene
 

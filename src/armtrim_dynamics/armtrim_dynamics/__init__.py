@@ -7,10 +7,10 @@ require_extra("dynamics", "llvmlite")
 
 from armtrim_dynamics.constraints import Ground, HardLimits, SoftLimits  # noqa: E402
 from armtrim_dynamics.dynamics import Dynamics  # noqa: E402
-from armtrim_dynamics.hessian import hessian, hessian_product  # noqa: E402
-from armtrim_dynamics.newton import Minimum, newton, newton_cg  # noqa: E402
+from armtrim_dynamics.hessians import hessian, hessian_product  # noqa: E402
+from armtrim_dynamics.minimisers import Minimum, newton, newton_cg  # noqa: E402
 from armtrim_dynamics.parameters import LearnableParameters, Parameters  # noqa: E402
-from armtrim_dynamics.rollout import rollout  # noqa: E402
+from armtrim_dynamics.simulation import rollout  # noqa: E402
 
 __all__ = [
     "Dynamics",

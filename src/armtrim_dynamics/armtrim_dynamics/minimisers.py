@@ -10,7 +10,7 @@ from torch import Tensor
 from armtrim.errors import ArmtrimError, InputError
 from armtrim_dynamics.checks import require_count, require_positive
 from armtrim_dynamics.complex_step.sweep import Loss, scalar_of
-from armtrim_dynamics.hessian import hessian, hessian_product, require_point
+from armtrim_dynamics.hessians import hessian, hessian_product, require_point
 
 SUFFICIENT = 1e-4  # of the decrease that the slope promises
 MAX_BACKTRACKS = 40
