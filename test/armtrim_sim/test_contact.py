@@ -16,7 +16,7 @@ NEAR = Surface(gap_m=0.001)
 def test_it_presses_slides_lets_go_and_follows_again_without_a_bump(ur5e):
     bench = ContactTestbed(loop := Loop(ur5e, "ur5e"), arm := ContactArm(ur5e, NEAR))
     bench.press(10.0)
-    depth_m = -arm._data.contact[0].dist
+    depth_m = arm.penetration_m
     assert arm.contact_force[2] / depth_m == pytest.approx(NEAR.stiffness_n_m, rel=0.1)
     list(bench.slide(wipe(np.random.default_rng(0), 2.0)))
     bench.run(0.2)

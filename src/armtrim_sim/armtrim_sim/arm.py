@@ -1,6 +1,8 @@
-"""Simulated arms behind a driver's interface: commands in, sensor readings out.
+"""Simulated arms behind a driver's interface: commands go in, and sensor readings come out.
 
-They stand in for hardware, so they share no actuator code with armtrim's model of them.
+A command passes through a transport delay, the robot's firmware and a lagging drive to a MuJoCo
+mechanism with friction and backlash. These arms stand in for hardware, so they share no actuator
+code with armtrim's model of them.
 """
 
 import copy
@@ -19,12 +21,43 @@ from armtrim.model.rigid_body import RigidBody
 from armtrim.robot.robot import Robot, drive_of
 from armtrim_sim.parameters import PlantParameters, plant_parameters_for
 
-# MERGED: What a robot's own electronics make of a command. Arrays are (arms, n).
+MAX_STEP_S = 0.001
+PAYLOAD_RADIUS_M = 0.05
+PAYLOAD_REACH_M = 0.06  # along the last joint's axis
+_MOVING_RAD_S = 0.05  # a joint warms up above this speed
+_COMPENSATION_RAD_S = 0.02  # the robot's own friction compensation fades in over this speed
+# With MuJoCo's default softness, dry friction creeps and gear teeth sink into each other.
+_HARD_SOLIMP = (0.9999, 0.9999, 0.001, 0.5, 2.0)
+_HARD_SOLREF = (0.002, 1.0)
+# The rows of an arm's state. The load is the torque that the gears pass on to the link.
+_POSITION = 0
+_VELOCITY = 1
+_LOAD = 2
+
+# A function that adds to an MjSpec before it is compiled. It is given the spec and the arm's links.
+ExtendSpec = Callable[[Any, list], None]
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """What a driver would publish. Each array is (arms, n)."""
+
+    position: Array
+    velocity: Array
+    effort: Array
 
 
 class Firmware:
-    def __init__(self, robot: Robot, figures: PlantParameters, step_s: float) -> None:
-        self._limits, self._figures, self._step_s = robot.limits, figures, step_s
+    """The robot's own electronics, which turn a command into a motor torque.
+
+    An effort command is passed on, perhaps with gravity added and its rate limited. Position and
+    velocity commands go to a PID position servo. Arrays are (arms, n).
+    """
+
+    def __init__(self, robot: Robot, parameters: PlantParameters, step_s: float) -> None:
+        self._limits = robot.limits
+        self._parameters = parameters
+        self._step_s = step_s
         self._interface = ""
         self._goal: Array = robot.home
         self._integral: Array = np.zeros(len(robot.joints))
@@ -33,257 +66,341 @@ class Firmware:
     def torque(
         self, interface: str, command: Array, angle: Array, speed: Array, gravity: Array
     ) -> Array:
-        """For one step. `angle` is what the servo senses, `gravity` what the robot knows."""
-        f, limit, entering = self._figures, self._limits.torque, interface != self._interface
-        self._interface = interface
-        if interface == "effort" and not f.ignores_torque:
-            torque = command + f.adds_gravity * gravity
-            if self._torque is not None and f.max_torque_rate < np.inf:
-                step = f.max_torque_rate * self._step_s
-                torque = np.clip(torque, self._torque - step, self._torque + step)
+        """Return the motor torque for one step.
+
+        Args:
+            interface: The command's interface: effort, position or velocity.
+            command: The command, in that interface's unit.
+            angle: The angle that the servo senses.
+            speed: The motor's speed.
+            gravity: The gravity torque as far as the robot knows it.
+        """
+        if interface == "effort" and not self._parameters.ignores_torque:
+            torque = self._commanded_torque(command, gravity)
         else:
-            known = f.servo_knows_gravity * gravity
-            if entering:  # the servo takes the load over as it is
-                self._goal = angle
-                carried = 0 * angle if self._torque is None else self._torque - known
-                self._integral = carried * (f.servo_integral_per_s > 0)
-            if interface == "position":
-                self._goal = command
-            elif interface == "velocity":
-                self._goal = self._goal + command * self._step_s
-            error = self._limits.difference(self._goal, angle)
-            pull = f.servo_kp * error - f.servo_kd * speed
-            growth = f.servo_integral_per_s * pull * self._step_s
-            self._integral = np.clip(self._integral + growth, -limit, limit)
-            torque = pull + self._integral + known
-        self._torque = np.minimum(np.maximum(torque, -limit), limit)
+            torque = self._servo_torque(interface, command, angle, speed, gravity)
+        self._interface = interface
+        limit = self._limits.torque
+        self._torque = np.minimum(np.maximum(torque, -limit), limit)  # faster than np.clip
         return self._torque
 
+    def _commanded_torque(self, command: Array, gravity: Array) -> Array:
+        plant = self._parameters
+        torque = command + gravity if plant.adds_gravity else command
+        if self._torque is None or plant.max_torque_rate == np.inf:
+            return torque
+        step = plant.max_torque_rate * self._step_s
+        return np.clip(torque, self._torque - step, self._torque + step)
 
-# MERGED: The MuJoCo model of a robot whose gears have play.
+    def _servo_torque(
+        self, interface: str, command: Array, angle: Array, speed: Array, gravity: Array
+    ) -> Array:
+        plant = self._parameters
+        feedforward = gravity if plant.servo_knows_gravity else 0.0
+        if interface != self._interface:  # the servo takes the load over as it is
+            self._goal = angle
+            self._integral = np.zeros_like(angle)
+            if self._torque is not None and plant.servo_integral_per_s > 0:
+                self._integral = self._torque - feedforward
+        if interface == "position":
+            self._goal = command
+        elif interface == "velocity":
+            self._goal = self._goal + command * self._step_s
+        error = self._limits.difference(self._goal, angle)
+        pd_torque = plant.servo_kp * error - plant.servo_kd * speed
+        growth = plant.servo_integral_per_s * pd_torque * self._step_s
+        limit = self._limits.torque
+        self._integral = np.clip(self._integral + growth, -limit, limit)
+        return pd_torque + self._integral + feedforward
 
-PAYLOAD_RADIUS_M = 0.05
-PAYLOAD_REACH_M = 0.06  # along the last joint's axis
-# With MuJoCo's default softness, dry friction creeps and gear teeth sink into each other.
-_HARD_SOLIMP = (0.9999, 0.9999, 0.001, 0.5, 2.0)
-_HARD_SOLREF = (0.002, 1.0)
-Furnish = Callable[[Any, list], None]  # adds to the MjSpec, given its links
+
+class SimulatedArms:
+    """Copies of one arm, which start at home with their brakes on until the first command.
+
+    Attributes:
+        parameters: The arms' present friction, backlash, payload and so on.
+        period_s: The control period, which each call to `advance` simulates.
+    """
+
+    def __init__(
+        self,
+        robot: Robot,
+        parameters: PlantParameters | None = None,
+        count: int = 1,
+        seed: int = 0,
+        extend_spec: ExtendSpec | None = None,
+    ) -> None:
+        self.parameters = parameters or plant_parameters_for(robot)
+        self.period_s = drive_of(robot).period_s
+        self._parameters_when_new = self.parameters
+        self._robot = robot
+        self._substeps = math.ceil(self.period_s / MAX_STEP_S - 1e-9)
+        self._step_s = self.period_s / self._substeps
+
+        model = build_mechanism(robot, self.parameters, self._step_s, extend_spec)
+        joints = len(robot.joints)
+        self._motor = np.array([model.joint(f"motor{i}").id for i in range(joints)])
+        self._backlash = np.array([model.joint(f"backlash{i}").id for i in range(joints)])
+        flexible = self.parameters.stiffness is not None
+        self._arms = [_MujocoArm(model, flexible) for _ in range(count)]
+        for arm in self._arms:
+            arm.data.qpos[self._motor] = robot.home
+        self._state = np.array([arm.state for arm in self._arms])  # (arms, 3, 2 n)
+
+        self._random = np.random.default_rng(seed)
+        self._warmth = np.zeros((count, joints))  # from 0, cold, to 1
+        self._drive_torque: Array = np.zeros((count, joints))
+        self._in_transit: deque[tuple[str, Array]] = deque()
+        self._firmware = Firmware(robot, self.parameters, self._step_s)
+        self._friction_compensation: Array | float = 0.0  # the robot's own
+        self._encoder = self._read_encoders()
+        self._encoder_before = self._encoder
+        self._urdf = RigidBody(robot)  # all that the robot itself knows about gravity
+
+    @property
+    def position(self) -> Array:
+        """The encoders' angles, (arms, n). Continuous joints are reported within one turn."""
+        return self._robot.limits.difference(self._encoder, np.zeros(self._encoder.shape))
+
+    @property
+    def velocity(self) -> Array:
+        """The encoders' change over the last period, in rad/s, (arms, n)."""
+        return (self._encoder - self._encoder_before) / self.period_s
+
+    @property
+    def true_velocity(self) -> Array:
+        """The links' velocity, (arms, n). No driver reports it; it serves rewards and tests."""
+        velocity = self._state[:, _VELOCITY]
+        return velocity[:, self._motor] + velocity[:, self._backlash]
+
+    def set_worn(self, worn: bool) -> None:
+        """Make the arms fully worn, or as they were when new."""
+        is_worn = self.parameters is not self._parameters_when_new
+        if worn != is_worn:
+            self.become(self._parameters_when_new.worn() if worn else self._parameters_when_new)
+
+    def become(self, parameters: PlantParameters) -> None:
+        """Take on the friction, backlash and payload of `parameters`, in mid-motion if need be."""
+        payload_changed = parameters.payload_kg != self.parameters.payload_kg
+        self.parameters = parameters
+        gap = np.array([-0.5, 0.5]) * parameters.backlash_rad
+        for arm in self._arms:
+            arm.model.jnt_range[self._backlash] = gap
+            if parameters.stiffness is not None:  # the springs come before any other tendon
+                arm.model.tendon_lengthspring[: len(self._backlash)] = gap
+        if payload_changed:
+            loaded = build_mechanism(self._robot, parameters, self._step_s)
+            for arm in self._arms:
+                arm.copy_inertias(loaded)
+
+    def read(self) -> Reading:
+        """Return what the driver would publish now. The effort is NaN if it has none."""
+        return Reading(self.position, self.velocity, self._read_effort())
+
+    def advance(self, command: Array, interface: str = "effort") -> None:
+        """Simulate one control period, with `command`, (arms, n) or (n,), held throughout."""
+        plant = self.parameters
+        sent = (interface, np.broadcast_to(command, self._drive_torque.shape))
+        brakes_on = not self._in_transit
+        if brakes_on:
+            self._in_transit.extend([sent] * round(plant.delay_s / self._step_s))
+        if plant.adds_gravity or interface != "effort" or plant.ignores_torque:
+            gravity = self._urdf.gravity(self._encoder)
+        else:
+            gravity = np.zeros(self._encoder.shape)
+        response = -math.expm1(-self._step_s / plant.drive_lag_s)
+        for _ in range(self._substeps):
+            self._in_transit.append(sent)
+            interface, command = self._in_transit.popleft()
+            motor = self._state[:, :_LOAD, self._motor]
+            angle = motor[:, _POSITION]
+            speed = motor[:, _VELOCITY]
+            sensed = self._read_encoders() if plant.servo_senses_link else angle
+            wanted = self._firmware.torque(interface, command, sensed, speed, gravity)
+            # The brakes open once the drives carry the first command.
+            before = wanted if brakes_on else self._drive_torque
+            brakes_on = False
+            self._drive_torque = before + response * (wanted - before)
+            mean_torque = (before + self._drive_torque) / 2
+            self._integrate(mean_torque, angle, speed, compensated=interface == "effort")
+        moving = np.abs(self._state[:, _VELOCITY, self._motor]) > _MOVING_RAD_S
+        self._warmth += moving * (1 - self._warmth) * self.period_s / plant.warm_up_s
+        self._latch_encoders()
+
+    def advance_braked(self, moved_by: Array) -> None:
+        """Simulate one control period of an e-stop, in which a person may move the joints."""
+        for index, arm in enumerate(self._arms):
+            arm.data.qpos[self._motor] += moved_by
+            arm.data.qvel[:] = 0.0
+            self._state[index] = arm.state
+        self._in_transit.clear()
+        self._firmware = Firmware(self._robot, self.parameters, self._step_s)
+        self._latch_encoders()
+
+    def _integrate(self, drive: Array, angle: Array, speed: Array, compensated: bool) -> None:
+        """Take one MuJoCo step with the drives' torque, and the motors' friction and ripple."""
+        plant = self.parameters
+        load = np.abs(self._state[:, _LOAD, self._backlash])
+        breakaway = 1 + plant.stribeck_peak * np.exp(-np.square(speed / plant.stribeck_rad_s))
+        coulomb = plant.coulomb + plant.load_friction * load
+        viscous = plant.viscous * (1 - plant.warm_viscous_drop * self._warmth) * speed
+        compensation: Array | float = 0.0
+        if compensated and np.any(plant.adds_coulomb):
+            # The robot cannot know which way a stuck joint will go, so it adds nothing at rest.
+            fraction = plant.adds_coulomb * np.tanh(speed / _COMPENSATION_RAD_S)
+            compensation = fraction * coulomb + plant.adds_viscous * viscous
+        self._friction_compensation = compensation
+        ripple = plant.ripple * np.sin(plant.ripple_per_rad * angle + plant.ripple_phase)
+
+        shape = (len(self._arms), 2 * len(self._motor))
+        applied = np.zeros(shape)
+        applied[:, self._motor] = plant.torque_constant * drive + compensation + ripple - viscous
+        dry_friction = np.zeros(shape)
+        dry_friction[:, self._motor] = coulomb * breakaway
+        dry_friction[:, self._backlash] = plant.bearing_friction
+        for index, arm in enumerate(self._arms):
+            arm.applied[:] = applied[index]
+            arm.dry_friction[:] = dry_friction[index]
+            mujoco.mj_step(arm.model, arm.data)
+            self._state[index] = arm.state
+
+    def _subtract_from_load(self, torque: Array) -> None:
+        """Take a torque, (2 n,), out of what MuJoCo's last step gave as the gears' load."""
+        self._state[:, _LOAD] -= torque
+
+    def _read_effort(self) -> Array:
+        plant = self.parameters
+        effort = self._robot.profile.effort
+        if effort is None:
+            return np.full_like(self._drive_torque, np.nan)
+        if plant.link_side_effort:
+            torque = self._state[:, _LOAD, self._backlash]
+        else:
+            torque = self._drive_torque + self._friction_compensation
+        torque = torque + plant.torque_noise * self._random.normal(size=torque.shape)
+        if not effort.includes_gravity:
+            torque = torque - self._urdf.gravity(self._encoder)
+        scale = -np.abs(effort.scale) if plant.reverses_effort else np.array(effort.scale)
+        return torque / scale
+
+    def _read_encoders(self) -> Array:
+        """Return the quantised angles. The encoders sit on the output side of the gears."""
+        resolution = 2 * np.pi / 2**self.parameters.encoder_bits
+        angle = self._state[:, _POSITION, self._motor] + self._state[:, _POSITION, self._backlash]
+        return np.round(angle / resolution) * resolution
+
+    def _latch_encoders(self) -> None:
+        self._encoder_before = self._encoder
+        self._encoder = self._read_encoders()
 
 
-def true_inertias(robot: Robot, figures: PlantParameters) -> list[pin.Inertia]:
-    """Of each body, the payload included."""
+class _MujocoArm:
+    """One arm's own MuJoCo model and data, with views of the arrays that every step uses."""
+
+    def __init__(self, model: mujoco.MjModel, flexible: bool) -> None:
+        self.model = copy.copy(model)
+        self.data = mujoco.MjData(self.model)
+        load = self.data.qfrc_passive if flexible else self.data.qfrc_constraint
+        self.state = (self.data.qpos, self.data.qvel, load)
+        self.applied = self.data.qfrc_applied
+        self.dry_friction = self.model.dof_frictionloss
+
+    def copy_inertias(self, source: mujoco.MjModel) -> None:
+        """Give the links the masses and inertias that they have in another model of the arm."""
+        for name in ("body_mass", "body_ipos", "body_inertia", "body_iquat", "body_sameframe"):
+            getattr(self.model, name)[: source.nbody] = getattr(source, name)
+
+
+def true_inertias(robot: Robot, parameters: PlantParameters) -> list[pin.Inertia]:
+    """Return the inertia of each of the simulated arm's bodies, with the payload on the last."""
     inertias = []
-    for body, ratio in zip(robot.bodies, figures.mass_ratio, strict=True):
-        parameters = body.inertia * ratio
-        massive = parameters[0] > 0
-        inertia = pin.Inertia.FromDynamicParameters(parameters) if massive else pin.Inertia.Zero()
+    for body, ratio in zip(robot.bodies, parameters.mass_ratio, strict=True):
+        scaled = body.inertia * ratio
+        mass = scaled[0]
+        inertia = pin.Inertia.FromDynamicParameters(scaled) if mass > 0 else pin.Inertia.Zero()
         if body.driver == len(robot.joints) - 1:
-            ball = pin.Inertia.FromSphere(figures.payload_kg, PAYLOAD_RADIUS_M)
+            ball = pin.Inertia.FromSphere(parameters.payload_kg, PAYLOAD_RADIUS_M)
             inertia += pin.SE3(np.eye(3), PAYLOAD_REACH_M * body.axis).act(ball)
         inertias.append(inertia)
     return inertias
 
 
 def build_mechanism(
-    robot: Robot, figures: PlantParameters, step_s: float, furnish: Furnish | None = None
+    robot: Robot, parameters: PlantParameters, step_s: float, extend_spec: ExtendSpec | None = None
 ) -> mujoco.MjModel:
-    """Each body hangs on two hinges in series: `motor<i>`, then `play<i>` within the backlash."""
+    """Return the MuJoCo model of a robot whose gears have backlash.
+
+    Each body hangs on two hinges in series: `motor<i>`, and then `backlash<i>`, which turns only
+    within the gap between the teeth.
+    """
     spec = mujoco.MjSpec()
     spec.compiler.degree = False
     spec.compiler.balanceinertia = True
-    spec.compiler.boundmass, spec.compiler.boundinertia = 1e-3, 1e-6
+    spec.compiler.boundmass = 1e-3
+    spec.compiler.boundinertia = 1e-6
     spec.option.timestep = step_s
     spec.option.gravity = robot.profile.gravity
-    made: list = []
-    for body, inertia in zip(robot.bodies, true_inertias(robot, figures), strict=True):
-        link = (made[body.parent] if body.parent >= 0 else spec.worldbody).add_body()
-        link.pos, link.quat = body.placement[:3, 3], quaternion_of(body.placement[:3, :3])
-        moments, axes = np.linalg.eigh(inertia.inertia)
-        link.explicitinertial, link.mass, link.ipos = True, inertia.mass, inertia.lever
-        link.inertia, link.iquat = np.abs(moments), quaternion_of(axes * np.linalg.det(axes))
-        motor = link.add_joint(name=f"motor{body.driver}", axis=body.axis)
-        motor.armature = figures.rotor_inertia[body.driver]
-        motor.frictionloss = figures.coulomb[body.driver]
-        motor.solimp_friction, motor.solref_friction = _HARD_SOLIMP, _HARD_SOLREF
-        play = link.add_joint(name=f"play{body.driver}", axis=body.axis, limited=True)
-        play.range = (-figures.backlash_rad / 2, figures.backlash_rad / 2)
-        play.solimp_limit, play.solref_limit = _HARD_SOLIMP, _HARD_SOLREF
-        play.frictionloss = figures.bearing_friction
-        play.solimp_friction, play.solref_friction = _HARD_SOLIMP, _HARD_SOLREF
-        if figures.stiffness is not None:
-            _make_elastic(spec, play, figures.stiffness[body.driver], figures.damping_s)
-        made.append(link)
-    if furnish:
-        furnish(spec, made)
+    links: list = []
+    for body, inertia in zip(robot.bodies, true_inertias(robot, parameters), strict=True):
+        parent = links[body.parent] if body.parent >= 0 else spec.worldbody
+        link = _add_link(parent, body.placement, inertia)
+        _add_motor(link, body.driver, body.axis, parameters)
+        _add_backlash(spec, link, body.driver, body.axis, parameters)
+        links.append(link)
+    if extend_spec:
+        extend_spec(spec, links)
     return spec.compile()
 
 
-def _make_elastic(spec: Any, play: Any, stiffness: float, damping_s: float) -> None:
-    """A spring that is slack within the backlash takes the place of the hard stops."""
-    play.limited = mujoco.mjtLimited.mjLIMITED_FALSE
-    spring = spec.add_tendon(springlength=play.range, stiffness=stiffness)
-    spring.wrap_joint(play.name, 1.0)
-    # On the joint, damping is integrated implicitly, which keeps a light link stable.
-    play.damping = np.eye(np.size(play.damping))[0].squeeze() * damping_s * stiffness
-
-
 def quaternion_of(rotation: np.ndarray) -> np.ndarray:
+    """Return a rotation matrix as a quaternion in MuJoCo's order: w, x, y, z."""
     quaternion = np.zeros(4)
     mujoco.mju_mat2Quat(quaternion, np.ascontiguousarray(rotation).ravel())
     return quaternion
 
 
-MAX_STEP_S = 0.001
-_MOVING_RAD_S = 0.05
-_COMPENSATION_RAD_S = 0.02
+def _add_link(parent: Any, placement: Array, inertia: pin.Inertia) -> Any:
+    link = parent.add_body()
+    link.pos = placement[:3, 3]
+    link.quat = quaternion_of(placement[:3, :3])
+    moments, axes = np.linalg.eigh(inertia.inertia)
+    link.explicitinertial = True
+    link.mass = inertia.mass
+    link.ipos = inertia.lever
+    link.inertia = np.abs(moments)
+    link.iquat = quaternion_of(axes * np.linalg.det(axes))  # makes the axes right-handed
+    return link
 
 
-@dataclass(frozen=True, eq=False)
-class Reading:
-    """What a driver would publish; each (arms, n)."""
+def _add_motor(link: Any, joint: int, axis: Array, parameters: PlantParameters) -> None:
+    hinge = link.add_joint(name=f"motor{joint}", axis=axis)
+    hinge.armature = parameters.rotor_inertia[joint]
+    hinge.frictionloss = parameters.coulomb[joint]
+    hinge.solimp_friction = _HARD_SOLIMP
+    hinge.solref_friction = _HARD_SOLREF
 
-    position: Array
-    velocity: Array
-    effort: Array
+
+def _add_backlash(
+    spec: Any, link: Any, joint: int, axis: Array, parameters: PlantParameters
+) -> None:
+    hinge = link.add_joint(name=f"backlash{joint}", axis=axis, limited=True)
+    hinge.range = (-parameters.backlash_rad / 2, parameters.backlash_rad / 2)
+    hinge.solimp_limit = _HARD_SOLIMP
+    hinge.solref_limit = _HARD_SOLREF
+    hinge.frictionloss = parameters.bearing_friction
+    hinge.solimp_friction = _HARD_SOLIMP
+    hinge.solref_friction = _HARD_SOLREF
+    if parameters.stiffness is not None:
+        _make_flexible(spec, hinge, parameters.stiffness[joint], parameters.damping_s)
 
 
-class SimulatedArms:
-    """`count` copies of one arm, at home with their brakes on until the first command."""
-
-    def __init__(
-        self,
-        robot: Robot,
-        figures: PlantParameters | None = None,
-        count: int = 1,
-        seed: int = 0,
-        furnish: Furnish | None = None,
-    ) -> None:
-        self.figures = self._when_new = figures or plant_parameters_for(robot)
-        self.period_s = drive_of(robot).period_s
-        self._robot = robot
-        self._substeps = math.ceil(self.period_s / MAX_STEP_S - 1e-9)
-        self._step_s = self.period_s / self._substeps
-        model = build_mechanism(robot, self.figures, self._step_s, furnish)
-        joints = range(len(robot.joints))
-        self._motor, self._play = (
-            np.array([model.joint(f"{part}{i}").id for i in joints]) for part in ("motor", "play")
-        )
-        self._arms = [(m, mujoco.MjData(m)) for m in (copy.copy(model) for _ in range(count))]
-        load = "qfrc_constraint" if self.figures.stiffness is None else "qfrc_passive"
-        self._views = [
-            (d.qpos, d.qvel, getattr(d, load), d.qfrc_applied, m.dof_frictionloss)
-            for m, d in self._arms
-        ]
-        for position, *_ in self._views:
-            position[self._motor] = robot.home
-        self._state = np.array([view[:3] for view in self._views])  # (arms, 3, 2 n)
-        self._random = np.random.default_rng(seed)
-        self._warmth = np.zeros((count, len(joints)))
-        self._drive: Array = np.zeros((count, len(joints)))
-        self._in_transit: deque[tuple[str, Array]] = deque()
-        self._firmware = Firmware(robot, self.figures, self._step_s)
-        self._added: Array | float = 0.0  # the robot's own friction compensation
-        self._encoder = self._encoder_before = self._count()
-        self._urdf = RigidBody(robot)  # all that the robot itself knows about gravity
-
-    def set_worn(self, worn: bool) -> None:
-        if worn != (self.figures is not self._when_new):
-            self.become(self._when_new.worn() if worn else self._when_new)
-
-    def become(self, figures: PlantParameters) -> None:
-        """Take on the friction, backlash and payload of `figures`, in mid-motion if need be."""
-        before, self.figures = self.figures, figures
-        for model, _ in self._arms:
-            model.jnt_range[self._play] = np.array([-0.5, 0.5]) * figures.backlash_rad
-            if figures.stiffness is not None:  # the springs come before any other tendon
-                model.tendon_lengthspring[: len(self._play)] = model.jnt_range[self._play]
-        if figures.payload_kg != before.payload_kg:
-            loaded = build_mechanism(self._robot, figures, self._step_s)
-            for model, _ in self._arms:
-                for name in ("body_mass", "body_ipos", "body_inertia", "body_iquat"):
-                    getattr(model, name)[: loaded.nbody] = getattr(loaded, name)
-                model.body_sameframe[: loaded.nbody] = loaded.body_sameframe
-
-    @property
-    def true_velocity(self) -> Array:
-        """Of the links, (arms, n). For rewards and tests: no driver reports it."""
-        return self._state[:, 1, self._motor] + self._state[:, 1, self._play]
-
-    @property
-    def position(self) -> Array:
-        """As the encoders read, (arms, n). Continuous joints are reported within one turn."""
-        return self._robot.limits.difference(self._encoder, 0 * self._encoder)
-
-    @property
-    def velocity(self) -> Array:
-        return (self._encoder - self._encoder_before) / self.period_s
-
-    def read(self) -> Reading:
-        f, effort = self.figures, self._robot.profile.effort
-        if effort is None:
-            return Reading(self.position, self.velocity, np.full_like(self._drive, np.nan))
-        torque = self._state[:, 2, self._play] if f.link_side_effort else self._drive + self._added
-        torque = torque + f.torque_noise * self._random.normal(size=self._drive.shape)
-        if not effort.includes_gravity:
-            torque = torque - self._urdf.gravity(self._encoder)
-        scale = -np.abs(effort.scale) if f.reverses_effort else np.array(effort.scale)
-        return Reading(self.position, self.velocity, torque / scale)
-
-    def advance(self, command: Array, interface: str = "effort") -> None:
-        """Run one control period with `command`, (arms, n) or (n,), held."""
-        f, order = self.figures, (interface, np.broadcast_to(command, self._drive.shape))
-        released = not self._in_transit
-        if released:
-            self._in_transit.extend([order] * round(f.delay_s / self._step_s))
-        knows = f.adds_gravity or interface != "effort" or f.ignores_torque
-        gravity = self._urdf.gravity(self._encoder) if knows else 0 * self._encoder
-        response = -math.expm1(-self._step_s / f.drive_lag_s)
-        for step in range(self._substeps):
-            self._in_transit.append(order)
-            interface, command = self._in_transit.popleft()
-            motor = self._state[:, :2, self._motor]
-            angle = self._count() if f.servo_senses_link else motor[:, 0]
-            wanted = self._firmware.torque(interface, command, angle, motor[:, 1], gravity)
-            # The brakes open once the drives carry the first command.
-            before = wanted if released and step == 0 else self._drive
-            self._drive = before + response * (wanted - before)
-            self._integrate((before + self._drive) / 2, motor, compensated=interface == "effort")
-        moving = np.abs(self._state[:, 1, self._motor]) > _MOVING_RAD_S
-        self._warmth += moving * (1 - self._warmth) * self.period_s / f.warm_up_s
-        self._encoder_before, self._encoder = self._encoder, self._count()
-
-    def stand(self, moved_by: Array) -> None:
-        """One control period with the brakes on and commands ignored, as in an e-stop."""
-        for index, view in enumerate(self._views):
-            view[0][self._motor] += moved_by
-            view[1][:] = 0.0
-            self._state[index] = view[:3]
-        self._in_transit.clear()
-        self._firmware = Firmware(self._robot, self.figures, self._step_s)
-        self._encoder_before, self._encoder = self._encoder, self._count()
-
-    def _integrate(self, drive: Array, motor: Array, compensated: bool) -> None:
-        f, angle, speed = self.figures, motor[:, 0], motor[:, 1]
-        load = np.abs(self._state[:, 2, self._play])
-        breakaway = 1 + f.stribeck_peak * np.exp(-np.square(speed / f.stribeck_rad_s))
-        coulomb = f.coulomb + f.load_friction * load
-        viscous = f.viscous * (1 - f.warm_viscous_drop * self._warmth) * speed
-        self._added = 0.0
-        if compensated and np.any(f.adds_coulomb):  # it cannot know which way a stuck joint will go
-            dry_share = f.adds_coulomb * np.tanh(speed / _COMPENSATION_RAD_S)
-            self._added = dry_share * coulomb + f.adds_viscous * viscous
-        applied, dry = np.zeros((2, len(self._arms), 2 * len(self._motor)))
-        dry[:, self._motor] = coulomb * breakaway
-        dry[:, self._play] = f.bearing_friction
-        ripple = f.ripple * np.sin(f.ripple_per_rad * angle + f.ripple_phase)
-        applied[:, self._motor] = f.torque_constant * drive + self._added + ripple - viscous
-        for index, (view, arm) in enumerate(zip(self._views, self._arms, strict=True)):
-            view[3][:], view[4][:] = applied[index], dry[index]
-            mujoco.mj_step(*arm)
-            self._state[index] = view[:3]
-
-    def _count(self) -> Array:
-        """The encoders sit on the output side of the gears."""
-        tick = 2 * np.pi / 2**self.figures.encoder_bits
-        angle = self._state[:, 0, self._motor] + self._state[:, 0, self._play]
-        return np.round(angle / tick) * tick
+def _make_flexible(spec: Any, hinge: Any, stiffness: float, damping_s: float) -> None:
+    """Replace a backlash hinge's hard stops with a spring that is slack within the gap."""
+    hinge.limited = mujoco.mjtLimited.mjLIMITED_FALSE
+    spring = spec.add_tendon(springlength=hinge.range, stiffness=stiffness)
+    spring.wrap_joint(hinge.name, 1.0)
+    # On the joint, damping is integrated implicitly, which keeps a light link stable.
+    # Later MuJoCo releases take a polynomial's coefficients, of which the first is the linear one.
+    damping = np.zeros(np.shape(hinge.damping))
+    damping.flat[0] = damping_s * stiffness
+    hinge.damping = damping

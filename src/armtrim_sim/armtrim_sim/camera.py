@@ -1,4 +1,4 @@
-"""A depth camera, by MuJoCo's ray casting. It needs no OpenGL."""
+"""A simulated depth camera. It uses MuJoCo's ray casting, so it needs no OpenGL."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -10,68 +10,108 @@ from armtrim.arrays import Array
 from armtrim.errors import InputError
 from armtrim_sim.arm import quaternion_of
 
-WIDTH, HEIGHT = 160, 120
+WIDTH = 160
+HEIGHT = 120
 INTRINSICS = np.array([[120.0, 0, 79.5], [0, 120.0, 59.5], [0, 0, 1]])  # 67 degrees across
-NEAR_M, FAR_M = 0.1, 6.0
+NEAR_M = 0.1
+FAR_M = 6.0
 NOISE_M = 0.0015  # at 1 m. As with stereo, it grows with the square of the distance
-_LEAST_M = 1e-4
+_MIN_SIZE_M = 1e-4
 
 
 class Solid(Protocol):
-    """`size` is a box's sides, a cylinder's height and radius, a radius, or triangles."""
+    """A shape that the camera can see."""
 
     @property
-    def kind(self) -> str: ...
+    def kind(self) -> str:
+        """The kind of shape: box, cylinder, sphere or mesh."""
+
     @property
-    def size(self) -> Array: ...
+    def size(self) -> Array:
+        """A box's sides, a cylinder's height and radius, a sphere's radius, or triangles."""
+
     @property
-    def pose(self) -> Array: ...
+    def pose(self) -> Array:
+        """The shape's pose in its body, (4, 4)."""
 
 
 class DepthCamera:
-    """It looks at `things`, each some solids that move together, and at the floor z = 0."""
+    """A camera that sees the floor at z = 0, and rigid bodies that are each made of solids."""
 
-    def __init__(self, things: Sequence[Sequence[Solid]], seed: int = 0) -> None:
-        spec = mujoco.MjSpec()
-        spec.compiler.boundmass, spec.compiler.boundinertia = 1e-3, 1e-6
-        spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1))
-        for solids in things:
-            body = spec.worldbody.add_body(mocap=True)
-            for solid in solids:
-                _add(spec, body, solid)
-        try:
-            self._model = spec.compile()
-        except ValueError as error:
-            raise InputError(f"the simulated camera cannot show a shape: {error!s:.200}") from None
-        self._data, self._random = mujoco.MjData(self._model), np.random.default_rng(seed)
-        v, u = np.indices((HEIGHT, WIDTH)).reshape(2, -1)
-        rays = np.c_[u, v, np.ones(len(u))] @ np.linalg.inv(INTRINSICS).T
+    def __init__(self, bodies: Sequence[Sequence[Solid]], seed: int = 0) -> None:
+        self._model = _build_scene(bodies)
+        self._data = mujoco.MjData(self._model)
+        self._random = np.random.default_rng(seed)
+        rows, columns = np.indices((HEIGHT, WIDTH)).reshape(2, -1)
+        pixels = np.column_stack([columns, rows, np.ones(len(rows))])
+        rays = pixels @ np.linalg.inv(INTRINSICS).T
         self._rays = rays / np.linalg.norm(rays, axis=1, keepdims=True)
 
     def render(self, poses: Sequence[Array], camera: Array) -> Array:
-        """(HEIGHT, WIDTH) in metres, and 0 out of range. Each pose is (4, 4), in the world."""
-        model, data, count = self._model, self._data, len(self._rays)
-        for row, pose in enumerate(poses):
-            data.mocap_pos[row], data.mocap_quat[row] = pose[:3, 3], quaternion_of(pose[:3, :3])
-        mujoco.mj_kinematics(model, data)
-        rays, lengths = (self._rays @ camera[:3, :3].T).ravel(), np.empty(count)
-        found: list = [np.empty(count, np.int32), lengths]
-        found += [None] * ("normal" in mujoco.mj_multiRay.__doc__)  # later releases give those too
-        origin = camera[:3, 3].copy()
-        mujoco.mj_multiRay(model, data, origin, rays, None, True, -1, *found, count, 1e3)
-        depth = lengths * self._rays[:, 2]
-        noisy = depth + NOISE_M * depth**2 * self._random.standard_normal(count)
-        return np.where((depth > NEAR_M) & (depth < FAR_M), noisy, 0.0).reshape(HEIGHT, WIDTH)
+        """Return a depth image in metres, (HEIGHT, WIDTH), with 0 where nothing is in range.
+
+        Args:
+            poses: Each body's pose in the world, (4, 4).
+            camera: The pose of the camera's optical frame in the world.
+        """
+        for index, pose in enumerate(poses):
+            self._data.mocap_pos[index] = pose[:3, 3]
+            self._data.mocap_quat[index] = quaternion_of(pose[:3, :3])
+        mujoco.mj_kinematics(self._model, self._data)
+        depth = self._cast_rays(camera) * self._rays[:, 2]
+        noisy = depth + NOISE_M * depth**2 * self._random.standard_normal(len(depth))
+        in_range = (depth > NEAR_M) & (depth < FAR_M)
+        return np.where(in_range, noisy, 0.0).reshape(HEIGHT, WIDTH)
+
+    def _cast_rays(self, camera: Array) -> Array:
+        """Return the distance along each pixel's ray to the first surface."""
+        count = len(self._rays)
+        distances = np.empty(count)
+        # Later MuJoCo releases can give the surfaces' normals too, and need to be told not to.
+        no_normals = {"normal": None} if "normal" in mujoco.mj_multiRay.__doc__ else {}
+        mujoco.mj_multiRay(
+            self._model,
+            self._data,
+            pnt=camera[:3, 3].copy(),
+            vec=(self._rays @ camera[:3, :3].T).ravel(),
+            geomgroup=None,
+            flg_static=True,
+            bodyexclude=-1,
+            geomid=np.empty(count, np.int32),
+            dist=distances,
+            nray=count,
+            cutoff=1e3,
+            **no_normals,
+        )
+        return distances
 
 
-def _add(spec: Any, body: Any, solid: Solid) -> None:
+def _build_scene(bodies: Sequence[Sequence[Solid]]) -> mujoco.MjModel:
+    spec = mujoco.MjSpec()
+    spec.compiler.boundmass = 1e-3
+    spec.compiler.boundinertia = 1e-6
+    spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1))
+    for solids in bodies:
+        body = spec.worldbody.add_body(mocap=True)
+        for solid in solids:
+            _add_solid(spec, body, solid)
+    try:
+        return spec.compile()
+    except ValueError as error:
+        raise InputError(f"the simulated camera cannot show a shape: {error!s:.200}") from None
+
+
+def _add_solid(spec: Any, body: Any, solid: Solid) -> None:
     geom = body.add_geom(pos=solid.pose[:3, 3], quat=quaternion_of(solid.pose[:3, :3]))
-    geom.type, size = getattr(mujoco.mjtGeom, f"mjGEOM_{solid.kind.upper()}"), solid.size
+    geom.type = getattr(mujoco.mjtGeom, f"mjGEOM_{solid.kind.upper()}")
+    size = solid.size
     if solid.kind == "mesh":
-        corners, faces = np.unique(size.reshape(-1, 3), axis=0, return_inverse=True)
+        vertices, faces = np.unique(size.reshape(-1, 3), axis=0, return_inverse=True)
         geom.meshname = f"mesh{len(spec.meshes)}"
-        spec.add_mesh(name=geom.meshname, uservert=corners.ravel(), userface=faces.ravel())
+        spec.add_mesh(name=geom.meshname, uservert=vertices.ravel(), userface=faces.ravel())
     elif solid.kind == "cylinder":
-        geom.size = np.maximum([size[1], size[0] / 2, 0], _LEAST_M)
+        geom.size = np.maximum([size[1], size[0] / 2, 0], _MIN_SIZE_M)
+    elif solid.kind == "box":
+        geom.size = np.maximum(size / 2, _MIN_SIZE_M)
     else:
-        geom.size = np.maximum(size / 2 if solid.kind == "box" else size.repeat(3), _LEAST_M)
+        geom.size = np.maximum(size.repeat(3), _MIN_SIZE_M)

@@ -1,4 +1,4 @@
-"""The stock ros2_control controllers, as Jazzy's behave, faults and all."""
+"""ros2_control's stock controllers and their manager, as Jazzy's behave, quirks included."""
 
 from dataclasses import dataclass, replace
 
@@ -11,156 +11,203 @@ from armtrim.robot.profile import Gains
 from armtrim.robot.robot import Robot, drive_of
 from armtrim_sim.arm import Reading, SimulatedArms
 
+# During an e-stop a person moves the first joint. These give how far it has gone, over time.
+ESTOP_TIME_S = (0.7, 1.5)
+ESTOP_TRAVEL_RAD = (0.0, 0.4)
+
 
 class ForwardController:
-    """It has no timeout: the last command stays on."""
+    """A forward command controller. It has no timeout, so the last command stays on."""
 
     def __init__(self, robot: Robot, interface: str) -> None:
-        self.interface, self._count = interface, len(robot.joints)
+        self.interface = interface
+        self._joint_count = len(robot.joints)
         self._command: Array | None = None
 
     def activate(self, position: Array) -> None:
-        """Whatever came while it was inactive is dropped. Until more comes, the hardware keeps
-        what the trajectory controller left: its last `position`, or zero."""
-        self._command = position if self.interface == "position" else 0 * position
+        """Drop whatever came while the controller was inactive.
+
+        Until more comes, the hardware keeps what the trajectory controller left: its last
+        `position`, or zero on any other interface.
+        """
+        self._command = position if self.interface == "position" else np.zeros_like(position)
 
     def receive(self, command: Array, time: float) -> None:
-        if len(command) != self._count or not np.isfinite(command).all():
-            raise InputError(f"expected {self._count} finite values")
+        """Take a command from the topic."""
+        if len(command) != self._joint_count or not np.isfinite(command).all():
+            raise InputError(f"expected {self._joint_count} finite values")
         self._command = command
 
     def update(
         self, time: float, period_s: float, position: Array, velocity: Array
     ) -> Array | None:
+        """Return this cycle's command to the hardware, or None if none has come yet."""
         return self._command
 
 
 @dataclass(frozen=True, eq=False)
 class _Point:
+    """One point of a trajectory. Each array is (n,)."""
+
     position: Array
     velocity: Array
     effort: Array
 
 
 class TrajectoryController:
-    """joint_trajectory_controller, with `interpolate_from_desired_state` on."""
+    """A joint_trajectory_controller, with `interpolate_from_desired_state` on.
+
+    Attributes:
+        commanded: The point of the trajectory that the last cycle commanded.
+    """
 
     def __init__(self, robot: Robot, interface: str, gains: Gains) -> None:
-        self.interface, self._limits = interface, robot.limits
-        self._kp, self._kd, self._ki = (np.array(k) for k in (gains.kp, gains.kd, gains.ki))
+        self.interface = interface
+        self._limits = robot.limits
+        self._kp = np.array(gains.kp)
+        self._kd = np.array(gains.kd)
+        self._ki = np.array(gains.ki)
         self.activate(robot.home)
 
     def activate(self, position: Array) -> None:
-        """It holds `position`, with no feedforward."""
-        self._zero = self._integral = 0 * position
-        self.commanded = _Point(position, self._zero, self._zero)
+        """Hold `position`, with no feedforward."""
+        zeros = np.zeros_like(position)
+        self.commanded = _Point(position, zeros, zeros)
+        self._integral = zeros
         self._updated_at: float | None = None
         self._time: Array = np.zeros(1)
         self._points = [self.commanded]
 
     def receive(self, trajectory: ShortTrajectory, time: float) -> None:
+        """Replace the trajectory, unless the real controller would reject the new one."""
         if trajectory.effort is not None and self.interface != "effort":
             raise InputError("a trajectory holds effort, but the interface is not effort")
         if trajectory.velocity[-1].any():
             raise InputError("the last point's velocity is not zero")
         if trajectory.time[-1] < time:
             raise InputError("the trajectory ends in the past")
-        effort = 0 * trajectory.position if trajectory.effort is None else trajectory.effort
+        effort = trajectory.effort
+        if effort is None:
+            effort = np.zeros_like(trajectory.position)
         self._time = trajectory.time
         self._points = list(map(_Point, trajectory.position, trajectory.velocity, effort))
         if self._time[0] > time:  # it starts from its last setpoint, dated a period too early
             since = time if self._updated_at is None else self._updated_at
-            self._time, self._points = np.append(since, self._time), [self.commanded, *self._points]
+            self._time = np.append(since, self._time)
+            self._points.insert(0, self.commanded)
 
     def update(self, time: float, period_s: float, position: Array, velocity: Array) -> Array:
-        self.commanded, self._updated_at = self._sample(time + period_s), time
+        """Return this cycle's command to the hardware."""
+        self.commanded = self._sample(time + period_s)
+        self._updated_at = time
         if self.interface == "position":
             return self.commanded.position
         wanted = self._sample(time)
         error = self._limits.difference(wanted.position, position)
         self._integral = self._integral + self._ki * error * period_s
         feedback = self._kp * error + self._kd * (wanted.velocity - velocity) + self._integral
-        return self.commanded.effort + feedback  # a period ahead, unlike the error
+        return self.commanded.effort + feedback  # the effort is a period ahead, unlike the error
 
     def _sample(self, time: float) -> _Point:
-        """Cubic in position and linear in effort. Past the end, the last effort stays on."""
+        """Interpolate position cubically and effort linearly. The last effort stays on."""
         later = int(self._time.searchsorted(time, side="right"))
-        if later in (0, len(self._points)):
-            return self._points[min(later, len(self._points) - 1)]
-        a, b = self._points[later - 1], self._points[later]
+        if later == 0:
+            return self._points[0]
+        if later == len(self._points):
+            return self._points[-1]
+        start = self._points[later - 1]
+        end = self._points[later]
         span = self._time[later] - self._time[later - 1]
         u = (time - self._time[later - 1]) / span
-        slope = self._limits.difference(b.position, a.position) / span
-        square, cube = 3 * slope - 2 * a.velocity - b.velocity, a.velocity + b.velocity - 2 * slope
+        slope = self._limits.difference(end.position, start.position) / span
+        square = 3 * slope - 2 * start.velocity - end.velocity
+        cube = start.velocity + end.velocity - 2 * slope
         return _Point(
-            a.position + span * u * (a.velocity + u * (square + u * cube)),
-            a.velocity + u * (2 * square + 3 * u * cube),
-            a.effort + u * (b.effort - a.effort),
+            position=start.position + span * u * (start.velocity + u * (square + u * cube)),
+            velocity=start.velocity + u * (2 * square + 3 * u * cube),
+            effort=start.effort + u * (end.effort - start.effort),
         )
 
 
-# MERGED: A simulated arm with its ros2_control controllers, and the faults that a drill injects.
+StockController = ForwardController | TrajectoryController
 
-# During an e-stop a person moves the first joint: how far it has gone, over time.
-ESTOP_TIME_S, ESTOP_TRAVEL_RAD = (0.7, 1.5), (0.0, 0.4)
+
+def controller_for(robot: Robot) -> StockController:
+    """Return a controller of the kind that listens on the profile's command topic."""
+    drive = drive_of(robot)
+    if drive.streams:
+        return TrajectoryController(robot, drive.interface, drive.gains)
+    return ForwardController(robot, drive.interface)
 
 
 class SimControllerManager:
-    """`ours` listens on the profile's command topic; `stock` is the one to hand back to."""
+    """One simulated arm with its ros2_control controllers, and the faults that a drill injects.
+
+    Attributes:
+        ours: The controller that listens on the profile's command topic.
+        stock: The controller that armtrim hands the arm back to.
+        active: Whichever of the two has the arm.
+        fault: The name of the fault that is being injected, or an empty string.
+    """
 
     def __init__(self, robot: Robot, arm: SimulatedArms, stock_first: bool = False) -> None:
         drive = drive_of(robot)
-        self.arm, self.fault = arm, ""
-        self.ours: ForwardController | TrajectoryController = (
-            TrajectoryController(robot, drive.interface, drive.gains)
-            if drive.streams
-            else ForwardController(robot, drive.interface)
-        )
-        self.stock = TrajectoryController(
-            robot, drive.safety.stock_interface or "position", drive.gains
-        )
-        self._named = {drive.controller: self.ours, drive.safety.stock_controller: self.stock}
+        self.arm = arm
+        self.fault = ""
+        self.ours = controller_for(robot)
+        stock_interface = drive.safety.stock_interface or "position"
+        self.stock = TrajectoryController(robot, stock_interface, drive.gains)
         self.active = self.stock if stock_first else self.ours
-        self._stopped_s = 0.0
+        self._by_name = {drive.controller: self.ours, drive.safety.stock_controller: self.stock}
+        self._stopped_for_s = 0.0
         self._command: Array | None = None
 
     def read(self) -> Reading | None:
-        """What the driver publishes, (n,) each; None while it is silent."""
-        full = self.arm.read()
-        reading = Reading(full.position[0], full.velocity[0], full.effort[0])
+        """Return what the driver publishes, with arrays of (n,), or None while it is silent."""
+        batch = self.arm.read()
+        reading = Reading(batch.position[0], batch.velocity[0], batch.effort[0])
+        if self.fault == "silent":
+            return None
         if self.fault == "nan":
             return replace(reading, position=np.append(np.nan, reading.position[1:]))
-        return None if self.fault == "silent" else reading
+        return reading
 
     def switch(self, activate: list[str], deactivate: list[str]) -> None:
-        """A strict switch from the active controller to the other."""
+        """Make a strict switch from the active controller to the other.
+
+        Raises:
+            InputError: If the request is for anything else.
+        """
         for name in (*activate, *deactivate):
-            if name not in self._named:
+            if name not in self._by_name:
                 raise InputError(f"no controller is called '{name}'")
-        stopped, started = (
-            [self._named[name] for name in names] for names in (deactivate, activate)
-        )
-        if started == [self.active] != stopped:  # where the real one refuses, a listing shows this
-            return
-        if stopped != [self.active] or len(started) != 1 or started == stopped:
+        starting = [self._by_name[name] for name in activate]
+        stopping = [self._by_name[name] for name in deactivate]
+        if starting == [self.active] and stopping != [self.active]:
+            return  # the real manager refuses, but a listing then shows that the switch is done
+        if stopping != [self.active] or len(starting) != 1 or starting == stopping:
             raise InputError("a switch must stop the active controller and start the other")
-        # On a position interface the last command carries over, so the servos' sag does not grow.
-        carried = self.active.interface == started[0].interface == "position"
-        left = self._command if carried else None
-        self.active = started[0]
-        self.active.activate(self.arm.position[0] if left is None else left)
+        position = self.arm.position[0]
+        both_on_position = self.active.interface == starting[0].interface == "position"
+        if both_on_position and self._command is not None:
+            position = self._command  # it carries over, so the servos' deflection does not grow
+        self.active = starting[0]
+        self.active.activate(position)
 
     def advance(self, time: float) -> None:
+        """Run the active controller and the arm for the control period that starts at `time`."""
         arm = self.arm
-        command = self.active.update(time, arm.period_s, arm.position[0], arm.velocity[0])
-        self._command = command
+        self._command = self.active.update(time, arm.period_s, arm.position[0], arm.velocity[0])
         if self.fault == "estop":
-            times = self._stopped_s + np.array([0.0, arm.period_s])
-            self._stopped_s, step = (
-                times[1],
-                np.diff(np.interp(times, ESTOP_TIME_S, ESTOP_TRAVEL_RAD)),
-            )
-            arm.stand(moved_by=step * np.eye(arm.position.shape[1])[0])
-        elif command is not None:  # until the first, the brakes are on
-            self._stopped_s = 0.0
-            arm.advance(command, self.active.interface)
+            self._advance_in_estop()
+        elif self._command is not None:  # until the first command, the brakes are on
+            self._stopped_for_s = 0.0
+            arm.advance(self._command, self.active.interface)
+
+    def _advance_in_estop(self) -> None:
+        before = np.interp(self._stopped_for_s, ESTOP_TIME_S, ESTOP_TRAVEL_RAD)
+        self._stopped_for_s += self.arm.period_s
+        after = np.interp(self._stopped_for_s, ESTOP_TIME_S, ESTOP_TRAVEL_RAD)
+        moved_by = np.zeros(self.arm.position.shape[1])
+        moved_by[0] = after - before
+        self.arm.advance_braked(moved_by)

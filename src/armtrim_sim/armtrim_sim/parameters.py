@@ -1,4 +1,4 @@
-"""What the simulated arm has that its URDF does not mention."""
+"""The parameters of each simulated arm: everything that it has and its URDF does not mention."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,14 +12,21 @@ from armtrim.model.bench_actuator import BenchActuator, read_actuator
 from armtrim.model.rigid_body import RigidBody
 from armtrim.robot.robot import Robot
 
-_BIG_JOINT_NM, _WRIST_NM = 150.0, 28.0
-_TWIST_AT_LIMIT_RAD = 0.015  # of an elastic joint
+# The torque limits of a UR5e's joints.
+_BIG_JOINT_NM = 150.0
+_WRIST_NM = 28.0
+_DEFLECTION_AT_LIMIT_RAD = 0.015  # of a flexible joint
 _SERVO_RAD_S = 50.0  # the bandwidth of an industrial arm's position loop
+_MIN_BACKLASH_RAD = 1e-6  # MuJoCo needs a range
+_MIN_LAG_S = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
 class PlantParameters:
-    """Arrays have one entry for each joint, except `mass_ratio`, which has one for each body."""
+    """The true parameters of a simulated arm, in SI units.
+
+    Arrays have one entry for each joint, except `mass_ratio`, which has one for each body.
+    """
 
     rotor_inertia: Array
     coulomb: Array
@@ -27,24 +34,31 @@ class PlantParameters:
     ripple: Array
     ripple_phase: Array
     torque_noise: Array
-    torque_constant: Array
-    mass_ratio: Array
+    torque_constant: Array  # the true torque over the commanded one
+    mass_ratio: Array  # the true mass over the URDF's
     payload_kg: float
-    servo_kp: Array  # the robot's own position loop
+
+    # The robot's own position loop.
+    servo_kp: Array
     servo_kd: Array
-    servo_integral_per_s: float = 10.0  # of those two terms together
+    servo_integral_per_s: float = 10.0  # it integrates the P and D terms together
     servo_knows_gravity: bool = True
-    servo_senses_link: bool = False  # its encoder is beyond the play, and not on the motor
-    adds_gravity: bool = False  # to a torque command; so are the next two
-    adds_coulomb: Array | float = 0.0  # the share that it compensates
+    servo_senses_link: bool = False  # its encoder is beyond the backlash, and not on the motor
+
+    # What the robot does with a torque command.
+    adds_gravity: bool = False
+    adds_coulomb: Array | float = 0.0  # the fraction of that friction which it compensates
     adds_viscous: Array | float = 0.0
     ignores_torque: bool = False
     max_torque_rate: float = np.inf
+
+    # The effort that it reports.
     link_side_effort: bool = False
     reverses_effort: bool = False  # whatever sign the profile expects
-    bearing_friction: float = 0.0  # on the link, within the play
-    load_friction: float = 0.05
-    stribeck_peak: float = 0.3
+
+    bearing_friction: float = 0.0  # on the link, within the backlash
+    load_friction: float = 0.05  # the Coulomb friction that each Nm of load adds
+    stribeck_peak: float = 0.3  # by this fraction, friction at rest exceeds Coulomb friction
     stribeck_rad_s: float = 0.03
     warm_viscous_drop: float = 0.15
     warm_up_s: float = 60.0  # the time constant, in seconds of motion
@@ -56,41 +70,47 @@ class PlantParameters:
     stiffness: Array | None = None  # of a spring between each gear and its link; None is rigid
     damping_s: float = 0.001  # that spring's damping over its stiffness
 
-    def worn(self, share: float = 1.0) -> "PlantParameters":
-        """`share` is how far the wear has come."""
-        friction = 1 + 0.6 * share
+    def worn(self, wear: float = 1.0) -> "PlantParameters":
+        """Return this arm after wear. At 1, friction is 60 % higher and backlash has tripled."""
+        friction = 1 + 0.6 * wear
         return replace(
             self,
             coulomb=friction * self.coulomb,
             viscous=friction * self.viscous,
             load_friction=friction * self.load_friction,
-            backlash_rad=(1 + 2 * share) * self.backlash_rad,
+            backlash_rad=(1 + 2 * wear) * self.backlash_rad,
         )
 
 
-def with_elastic_joints(figures: PlantParameters, robot: Robot) -> PlantParameters:
-    return replace(figures, stiffness=robot.limits.torque / _TWIST_AT_LIMIT_RAD)
+def with_elastic_joints(parameters: PlantParameters, robot: Robot) -> PlantParameters:
+    """Return the same arm with flexible joints, whose stiffness follows their torque limits."""
+    return replace(parameters, stiffness=robot.limits.torque / _DEFLECTION_AT_LIMIT_RAD)
 
 
 def reference_parameters(robot: Robot) -> PlantParameters:
-    """A UR5e's figures, for its big joints and wrists. Others scale with their torque limit."""
-    limit = robot.limits.torque
+    """Return the parameters of an industrial arm without a maker's quirks.
+
+    They are those of a UR5e's big joints and wrists. Other joints scale with their torque limit.
+    """
     if any(body.prismatic or body.joint not in robot.joints for body in robot.bodies):
         raise error_at(robot.source, None, "the simulator drives only revolute joints, no mimics")
+    limit = robot.limits.torque
     size = np.log(limit / _WRIST_NM) / np.log(_BIG_JOINT_NM / _WRIST_NM)
 
-    def sized(big: float, wrist: float) -> Array:
+    def scaled(big: float, wrist: float) -> Array:
         return wrist * (big / wrist) ** size
 
-    random, command = np.random.default_rng(0), robot.profile.command
-    inertia = RigidBody(robot).joint_inertia(robot.home) + sized(1.9, 0.21)
+    random = np.random.default_rng(0)
+    command = robot.profile.command
+    rotor_inertia = scaled(1.9, 0.21)
+    inertia = RigidBody(robot).joint_inertia(robot.home) + rotor_inertia
     return PlantParameters(
-        rotor_inertia=sized(1.9, 0.21),
-        coulomb=sized(8.0, 2.2),
-        viscous=sized(12.0, 2.8),
-        ripple=sized(1.0, 0.25),
+        rotor_inertia=rotor_inertia,
+        coulomb=scaled(8.0, 2.2),
+        viscous=scaled(12.0, 2.8),
+        ripple=scaled(1.0, 0.25),
         ripple_phase=random.uniform(-np.pi, np.pi, len(limit)),
-        torque_noise=sized(0.5, 0.15),
+        torque_noise=scaled(0.5, 0.15),
         torque_constant=1 + random.choice([-0.05, 0.05], len(limit)),
         mass_ratio=1 + random.choice([-0.1, 0.1], len(robot.bodies)),
         payload_kg=1.5 * float(limit.max()) / _BIG_JOINT_NM,
@@ -101,120 +121,156 @@ def reference_parameters(robot: Robot) -> PlantParameters:
 
 
 def plant_parameters_for(robot: Robot) -> PlantParameters:
-    """With the quirks of the profile's `simulator`, whatever else the profile claims."""
-    reference, ones = reference_parameters(robot), np.ones(len(robot.joints))
+    """Return the arm that the profile's `simulator` names, whatever else the profile claims."""
+    arms = {
+        "reference": reference_parameters,
+        "ur": _ur,
+        "kinova": _kinova,
+        "franka": _franka,
+        "dynamixel": _dynamixel,
+        "feetech": _feetech,
+    }
+    return arms[robot.profile.simulator](robot)
+
+
+def _ur(robot: Robot) -> PlantParameters:
+    elbow = np.arange(len(robot.joints)) == 2
+    return replace(
+        reference_parameters(robot),
+        adds_gravity=True,
+        adds_coulomb=np.where(elbow, 0.7, 0.8),
+        adds_viscous=np.where(elbow, 0.8, 0.9),
+    )
+
+
+def _kinova(robot: Robot) -> PlantParameters:
+    return replace(reference_parameters(robot), ignores_torque=True, reverses_effort=True)
+
+
+def _franka(robot: Robot) -> PlantParameters:
+    joints = len(robot.joints)
     big = robot.limits.torque == robot.limits.torque.max()
-    smooth = replace(reference, ripple=0 * ones, torque_constant=ones)
-    hobby = replace(
-        smooth,
-        servo_kd=0 * ones,  # back-EMF damps it, and counts as viscous friction
+    return replace(
+        _with_ideal_motors(robot),
+        rotor_inertia=np.where(big, 0.2, 0.08),
+        coulomb=np.full(joints, 0.4),
+        viscous=np.zeros(joints),
+        load_friction=0.0,
+        stribeck_peak=0.0,
+        torque_noise=np.full(joints, 0.03),
+        mass_ratio=np.ones(len(robot.bodies)),
+        payload_kg=1.0,
+        backlash_rad=_MIN_BACKLASH_RAD,
+        delay_s=0.001,
+        drive_lag_s=0.001,
+        encoder_bits=20,
+        adds_gravity=True,
+        max_torque_rate=1000.0,
+        link_side_effort=True,
+    )
+
+
+def _dynamixel(robot: Robot) -> PlantParameters:
+    joints = len(robot.joints)
+    return replace(
+        _with_hobby_servos(robot),
+        rotor_inertia=np.full(joints, 0.02),
+        coulomb=np.full(joints, 0.08),
+        viscous=np.full(joints, 0.85),
+        backlash_rad=np.radians(0.25),
+        delay_s=0.01,
+        servo_kp=np.full(joints, 19.0),
+        servo_integral_per_s=1.5,
+    )
+
+
+def _feetech(robot: Robot) -> PlantParameters:
+    joints = len(robot.joints)
+    return replace(
+        _with_hobby_servos(robot),
+        rotor_inertia=np.full(joints, 0.028),
+        coulomb=np.full(joints, 0.05),
+        viscous=np.full(joints, 0.6),
+        backlash_rad=np.radians(1.0),
+        delay_s=0.02,
+        servo_kp=np.full(joints, 18.0),
+    )
+
+
+def _with_ideal_motors(robot: Robot) -> PlantParameters:
+    joints = len(robot.joints)
+    reference = reference_parameters(robot)
+    return replace(reference, ripple=np.zeros(joints), torque_constant=np.ones(joints))
+
+
+def _with_hobby_servos(robot: Robot) -> PlantParameters:
+    return replace(
+        _with_ideal_motors(robot),
+        servo_kd=np.zeros(len(robot.joints)),  # back-EMF damps it, and counts as viscous friction
         servo_integral_per_s=0.0,
         servo_knows_gravity=False,
         servo_senses_link=True,
         encoder_bits=12,
         bearing_friction=0.01,
     )
-    elbow = np.arange(len(ones)) == 2
-    return {
-        "reference": reference,
-        "ur": replace(
-            reference,
-            adds_gravity=True,
-            adds_coulomb=np.where(elbow, 0.7, 0.8),
-            adds_viscous=np.where(elbow, 0.8, 0.9),
-        ),
-        "kinova": replace(reference, ignores_torque=True, reverses_effort=True),
-        "franka": replace(
-            smooth,
-            rotor_inertia=np.where(big, 0.2, 0.08),
-            coulomb=0.4 * ones,
-            viscous=0 * ones,
-            load_friction=0.0,
-            stribeck_peak=0.0,
-            torque_noise=0.03 * ones,
-            mass_ratio=np.ones(len(robot.bodies)),
-            payload_kg=1.0,
-            backlash_rad=1e-6,
-            delay_s=0.001,
-            drive_lag_s=0.001,
-            encoder_bits=20,
-            adds_gravity=True,
-            max_torque_rate=1000.0,
-            link_side_effort=True,
-        ),
-        "dynamixel": replace(
-            hobby,
-            rotor_inertia=0.02 * ones,
-            coulomb=0.08 * ones,
-            viscous=0.85 * ones,
-            backlash_rad=np.radians(0.25),
-            delay_s=0.01,
-            servo_kp=19 * ones,
-            servo_integral_per_s=1.5,
-        ),
-        "feetech": replace(
-            hobby,
-            rotor_inertia=0.028 * ones,
-            coulomb=0.05 * ones,
-            viscous=0.6 * ones,
-            backlash_rad=np.radians(1.0),
-            delay_s=0.02,
-            servo_kp=18 * ones,
-        ),
-    }[robot.profile.simulator]
-
-
-# MERGED: Gives the simulated arm the mechanics of actuators that were fitted on a bench.
-
-_LEAST_BACKLASH_RAD = 1e-6  # MuJoCo needs a range
-_LEAST_LAG_S = 1e-4
 
 
 def read_assignments(assignments: Sequence[str]) -> dict[str, BenchActuator]:
-    """From words such as "elbow=servo.json"."""
-    found = {}
+    """Return each joint's actuator, from words such as "elbow=servo.json"."""
+    actuators = {}
     for word in assignments:
         joint, _, path = word.partition("=")
         if not path:
             raise InputError(f"--actuator should be JOINT=JSON, not '{word}'")
-        found[joint] = read_actuator(expand_home(path))
-    return found
+        actuators[joint] = read_actuator(expand_home(path))
+    return actuators
 
 
 def fitted_parameters(
     robot: Robot, actuators: Mapping[str, BenchActuator], random: np.random.Generator | None = None
 ) -> PlantParameters:
-    """The reference figures, with those of `actuators` on the joints that they name.
+    """Return the profile's arm, with actuators that were fitted on a bench on the joints named.
 
-    With `random`, each is drawn from its ranges. Rotor inertia, Coulomb and viscous friction go
-    by joint. The simulator has one value of the others for the whole arm, and takes their mean.
+    Rotor inertia, Coulomb friction and viscous friction go by joint. The simulator has one value
+    of the others for the whole arm, and takes the actuators' mean. With `random`, each actuator is
+    drawn from its ranges.
     """
-    figures = plant_parameters_for(robot)
-    for name in actuators.keys() - set(robot.joints):
-        raise InputError(f"{robot.name} has no joint '{name}'; {suggestion(name, robot.joints)}")
+    parameters = plant_parameters_for(robot)
+    for name in actuators:
+        if name not in robot.joints:
+            hint = suggestion(name, robot.joints)
+            raise InputError(f"{robot.name} has no joint '{name}'; {hint}")
     if not actuators:
-        return figures
-    drawn = [a.drawn(random) if random else a for a in actuators.values()]
+        return parameters
+    indices = [robot.joints.index(name) for name in actuators]
+    fitted = list(actuators.values())
+    if random:
+        fitted = [actuator.drawn(random) for actuator in fitted]
 
-    def by_joint(reference: Array, key: str) -> Array:
-        values = reference.copy()
-        values[[robot.joints.index(name) for name in actuators]] = [getattr(a, key) for a in drawn]
+    def by_joint(others: Array, field: str) -> Array:
+        values = others.copy()
+        values[indices] = [getattr(actuator, field) for actuator in fitted]
         return values
 
-    def mean(key: str) -> float:
-        return float(np.mean([getattr(a, key) for a in drawn]))
+    def mean(field: str) -> float:
+        return float(np.mean([getattr(actuator, field) for actuator in fitted]))
 
-    lags_s = [1 / (2 * np.pi * a.bandwidth_hz) if a.bandwidth_hz else _LEAST_LAG_S for a in drawn]
     return replace(
-        figures,
-        rotor_inertia=by_joint(figures.rotor_inertia, "rotor_inertia_kgm2"),
-        coulomb=by_joint(figures.coulomb, "coulomb_nm"),
-        viscous=by_joint(figures.viscous, "viscous_nms"),
+        parameters,
+        rotor_inertia=by_joint(parameters.rotor_inertia, "rotor_inertia_kgm2"),
+        coulomb=by_joint(parameters.coulomb, "coulomb_nm"),
+        viscous=by_joint(parameters.viscous, "viscous_nms"),
         # In steady motion the motor's torque and the load's are opposite and about equal.
         load_friction=mean("load_motor") + mean("load_external"),
         stribeck_peak=min(mean("stribeck_nm") / (mean("coulomb_nm") + 1e-12), 3.0),
         stribeck_rad_s=mean("stribeck_rad_s"),
-        backlash_rad=max(mean("backlash_rad"), _LEAST_BACKLASH_RAD),
+        backlash_rad=max(mean("backlash_rad"), _MIN_BACKLASH_RAD),
         delay_s=mean("delay_s"),
-        drive_lag_s=float(np.mean(lags_s)),
+        drive_lag_s=float(np.mean([_lag_s(actuator) for actuator in fitted])),
     )
+
+
+def _lag_s(actuator: BenchActuator) -> float:
+    if not actuator.bandwidth_hz:
+        return _MIN_LAG_S
+    return 1 / (2 * np.pi * actuator.bandwidth_hz)
