@@ -9,6 +9,7 @@ common = run_path(str(Path(__file__).with_name("common.py")))
 
 
 def generate_launch_description() -> LaunchDescription:
+    """Return the arguments and actions that start the nodes beside a running ros2_control."""
     defaults = {
         "robot": "",
         "model": "",

@@ -19,7 +19,7 @@ from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 from armtrim_ros import topics
 from armtrim_ros.client import connected
 from armtrim_ros.network import simulation_environment, spare_domain
-from armtrim_ros.nodes.base import LATCHED
+from armtrim_ros.topics import LATCHED
 from support import ROOT, armtrim, edit
 
 pytestmark = pytest.mark.skipif(

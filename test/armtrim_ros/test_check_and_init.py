@@ -18,7 +18,7 @@ from armtrim_cli.main import app
 from armtrim_ros.network import spare_domain
 from armtrim_ros.read_only_client import read_only_client
 from armtrim_ros.tools import survey
-from armtrim_ros.tools.snapshot import shared_memory_users
+from armtrim_ros.tools.shared_memory import shared_memory_users
 from support import TWO_LINK_URDF
 
 PATIENCE_S = 120
@@ -27,7 +27,7 @@ PATIENCE_S = 120
 def test_check_passes_on_a_slow_simulators_clock(monkeypatch, tmp_path):
     (tmp_path / "arm.urdf").write_text(TWO_LINK_URDF)
     (tmp_path / "arm.yaml").write_text("urdf: arm.urdf\nrate_hz: 1000")
-    program = f"from armtrim_ros import _onlooker; _onlooker.DISCOVERY_S = {PATIENCE_S}\n"
+    program = f"from armtrim_ros import read_only_client as c; c.DISCOVERY_S = {PATIENCE_S}\n"
     program += "from armtrim_cli.main import main; main()"
     arguments = ["check", "--robot", str(tmp_path / "arm.yaml"), "--seconds", "0.5", "--json"]
     with spare_domain() as domain:

@@ -27,13 +27,13 @@ def run(profile, names, **settings):
     known = {drill.name: drill for drill in drills(drive_of(robot))}
     with (
         tempfile.TemporaryFile() as log,
-        fault_injector(robot, Settings(str(profile), **settings), log) as ground,
+        fault_injector(robot, Settings(str(profile), **settings), log) as injector,
     ):
         for name in names:
-            outcomes[name] = ground.run(known[name])
+            outcomes[name] = injector.run(known[name])
             # Left alone, the arm would have gone on for 0.8 rad.
             assert outcomes[name].travel_rad < 0.7, outcomes[name]
-            outcomes[name] = (outcomes[name].detail, ground._truth[-1].header.frame_id)
+            outcomes[name] = (outcomes[name].detail, injector.active_controller)
     return outcomes
 
 

@@ -282,4 +282,4 @@ def test_on_wall_time_silence_and_exit_each_abort_a_goal(profile):
         os.kill(nodes.pids["reference"], signal.SIGTERM)
         assert planner.outcome(result) == (ABORTED, -1, "the reference node is exiting")
         client.wait(lambda: not alive(nodes.pids["reference"]), "the node to exit")
-    assert nodes._children["reference"].returncode == 0
+    assert nodes.exit_status("reference") == 0

@@ -25,7 +25,7 @@ class Cell:
     def __init__(self, first):
         self.keeper, self.node = KeeperNode(), ArmNode("policy")
         self.client, self.time, self.taken = Client(self.node, ProcessGroup([])), 100.0, []
-        self.client._executor.add_node(self.keeper)
+        self.client.executor.add_node(self.keeper)
         VersionFeed(self.node, first, lambda _, version: self.taken.append(version.made_by))
         self.estimator = ArmNode("estimator")
         self.estimator.listen(topics.MODEL, print)
@@ -68,6 +68,7 @@ def cell(arm, first, tmp_path):
         try:
             yield (cell := Cell(first))
             cell.client.close()
+            cell.node.destroy_node()
             cell.keeper.destroy_node()
         finally:
             rclpy.shutdown()

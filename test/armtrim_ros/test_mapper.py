@@ -100,7 +100,7 @@ class Pair:
         for _ in range(2):
             self.planner._poll()
             self.planner._due_s = 0.0
-        return self.planner._report[1]
+        return self.planner.last_report.message
 
     def on_the_way(self, stamp):
         start_s, spline = self.planner._pilot._sent[-1]
@@ -130,9 +130,9 @@ def views(*solids):
 def test_no_goal_is_taken_until_every_camera_is_in_the_map(pair):
     pair.hear(10.0, views()[0])
     assert "no map has come" in pair.ask()
-    assert pair.mapper._report[1] == "side/depth: no image has come"
+    assert pair.mapper.last_report.message == "side/depth: no image has come"
     pair.hear(10.1, *views())
-    assert (pair.ask(), pair.mapper._report[1]) == ("motion sent", "mapping")
+    assert (pair.ask(), pair.mapper.last_report.message) == ("motion sent", "mapping")
 
 
 @pytest.mark.parametrize(
@@ -145,9 +145,9 @@ def test_one_dead_camera_stops_the_motion(pair, pixel):
     for stamp, sent in ((10.9, [True]), (11.1, [True, False])):
         pair.hear(stamp, views()[0], *blind, position=pair.on_the_way(stamp))
         assert pair.sent == sent
-    assert pair.planner._report[1].startswith("motion stopped: the map is 1.1 s old")
-    assert pair.mapper._report[1].startswith("side/depth: ")
-    assert ("next to no readings" in pair.mapper._report[1]) == bool(blind)
+    assert pair.planner.last_report.message.startswith("motion stopped: the map is 1.1 s old")
+    assert pair.mapper.last_report.message.startswith("side/depth: ")
+    assert ("next to no readings" in pair.mapper.last_report.message) == bool(blind)
 
 
 def test_a_wall_beyond_a_cameras_range_is_not_cleared_by_it(pair):
@@ -164,7 +164,7 @@ def test_an_obstacle_that_appears_stops_the_motion_and_the_next_goal_goes_round(
     assert pair.sent == [True]
     pair.hear(10.2, *views(SEEN_WALL))
     assert pair.sent == [True, False]
-    assert pair.planner._report[1].startswith("motion stopped: path blocked")
+    assert pair.planner.last_report.message.startswith("motion stopped: path blocked")
     assert pair.ask() == "motion sent"
     cloud = pair.mapper._cloud(pair.mapper._mapper.world.distance_field())
     points = np.frombuffer(cloud.data, "<f4").reshape(-1, 3)

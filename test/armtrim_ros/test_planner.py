@@ -134,4 +134,4 @@ def test_a_new_scene_that_blocks_the_motion_stops_it(node, tmp_path, rivalled):
         node._on_trajectory(serialize_message(JointTrajectory(joint_names=["unknown"])))
     node.set_parameters([Parameter("scene", value=str(write_wall(tmp_path)))])
     assert [bool(trajectory.points) for trajectory in node.sent] == [True, False]
-    assert node._report[1].startswith("motion stopped: path blocked")
+    assert node.last_report.message.startswith("motion stopped: path blocked")

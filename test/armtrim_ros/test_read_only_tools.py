@@ -13,11 +13,12 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray, String
 
 from armtrim import ArmtrimError, InputError, load_robot
+from armtrim_ros import robot_description
 from armtrim_ros.graph import Settings, processes
 from armtrim_ros.network import spare_domain
-from armtrim_ros.nodes import base
 from armtrim_ros.nodes.base import ArmNode
 from armtrim_ros.read_only_client import read_only_client
+from armtrim_ros.topics import LATCHED
 from support import TWO_LINK_URDF, edit
 
 PATIENCE_S = 120
@@ -29,17 +30,17 @@ def driver(monkeypatch, profile):
     edit(profile, "rate_hz: 500", "rate_hz: 50\ntopics: {description: robot_description}")
     with spare_domain() as domain:
         monkeypatch.setenv("ROS_DOMAIN_ID", str(domain))
-        with read_only_client("mock", "left") as onlooker:
-            yield onlooker
+        with read_only_client("mock", "left") as client:
+            yield client
 
 
 def describe(driver, urdf):
-    publisher = driver.node.create_publisher(String, "robot_description", base.LATCHED)
+    publisher = driver.node.create_publisher(String, "robot_description", LATCHED)
     publisher.publish(String(data=urdf))
 
 
 def run_beside(driver, tmp_path, *arguments):
-    program = f"from armtrim_ros import _onlooker; _onlooker.DISCOVERY_S = {PATIENCE_S}\n"
+    program = f"from armtrim_ros import read_only_client as c; c.DISCOVERY_S = {PATIENCE_S}\n"
     program += "from armtrim_cli.main import main; main()"
     with (tmp_path / "out.json").open("w+") as out:
         command = subprocess.Popen([sys.executable, "-c", program, *arguments], stdout=out)
@@ -56,7 +57,7 @@ def test_check_finds_a_drivers_faults_and_offers_no_command(driver, profile, tmp
     controller = Node("forward", namespace="left", context=node.context)
     controller.declare_parameter("joints", ["elbow", "shoulder"])
     controller.create_subscription(Float64MultiArray, "~/commands", lambda _: None, 1)
-    driver._executor.add_node(controller)
+    driver.executor.add_node(controller)
     states = node.create_publisher(JointState, "joint_states", 1)
     describe(driver, TWO_LINK_URDF)
 
@@ -79,7 +80,7 @@ def test_check_finds_a_drivers_faults_and_offers_no_command(driver, profile, tmp
     assert "about 10" in found["effort"]["fix"]
     assert "in the order elbow, shoulder" in found["settings"]["message"]
     assert offered == {"/parameter_events"}  # which rclpy gives every node
-    driver._executor.remove_node(controller)
+    driver.executor.remove_node(controller)
     controller.destroy_node()
 
 
@@ -97,22 +98,22 @@ def test_status_shows_who_reports_and_who_does_not(driver, tmp_path):
 
 
 def test_the_published_urdf_replaces_the_file(driver, profile, monkeypatch):
-    monkeypatch.setattr(base, "PATIENCE_S", PATIENCE_S)
+    monkeypatch.setattr(robot_description, "PATIENCE_S", PATIENCE_S)
     describe(driver, TWO_LINK_URDF.replace('value="2"', 'value="3"'))
-    robot = base.as_described(driver.node, load_robot(profile), live=True)
+    robot = robot_description.as_described(driver.node, load_robot(profile), live=True)
     assert [body.inertia[0] for body in robot.bodies] == [4, 3]
 
 
 def test_a_published_urdf_that_is_broken_is_refused_even_in_shadow(driver, profile, monkeypatch):
-    monkeypatch.setattr(base, "PATIENCE_S", PATIENCE_S)
+    monkeypatch.setattr(robot_description, "PATIENCE_S", PATIENCE_S)
     describe(driver, TWO_LINK_URDF[:200])
     with pytest.raises(InputError, match=r"/left/robot_description:\d+: is not valid XML"):
-        base.as_described(driver.node, load_robot(profile), live=False)
+        robot_description.as_described(driver.node, load_robot(profile), live=False)
 
 
 @pytest.mark.parametrize("name", ["reference", "trainer"])
 def test_without_a_published_urdf_only_live_hardware_refuses(driver, profile, monkeypatch, name):
-    monkeypatch.setattr(base, "PATIENCE_S", 0.1)
+    monkeypatch.setattr(robot_description, "PATIENCE_S", 0.1)
 
     def start(**settings):
         (process,) = (p for p in processes(Settings(str(profile), **settings)) if p.name == name)

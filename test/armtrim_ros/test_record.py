@@ -15,8 +15,8 @@ from std_msgs.msg import String
 from armtrim.logs.read import read_recording
 from armtrim_ros.cdr import stamp_at
 from armtrim_ros.network import spare_domain
-from armtrim_ros.nodes.base import LATCHED
 from armtrim_ros.read_only_client import read_only_client
+from armtrim_ros.topics import LATCHED
 from support import edit, read_topic
 
 PATIENCE_S = 300

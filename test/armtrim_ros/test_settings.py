@@ -1,5 +1,7 @@
 """A parameter file means to armtrim what it means to ROS, but its mistakes are named."""
 
+from typing import get_args
+
 import pytest
 import rclpy
 import yaml
@@ -11,7 +13,7 @@ from rclpy.node import Node
 from armtrim import InputError
 from armtrim_ros.graph import Process, processes
 from armtrim_ros.network import spare_domain
-from armtrim_ros.parameters import PARAMETERS, parse_value
+from armtrim_ros.parameters import LISTS, PARAMETERS, BoolName, FloatName, TextName, parse_value
 from armtrim_ros.settings import read_params_file, settings_from
 
 
@@ -55,6 +57,28 @@ def test_names_and_wildcards_reach_the_nodes_that_they_do_in_ros(tmp_path, names
     assert len(theirs) >= 4
 
 
+def test_repeated_keys_mean_what_they_do_in_ros(tmp_path):
+    file = tmp_path / "p.yaml"
+    file.write_text(
+        "/**: {ros__parameters: {tool: first, tool: second, scene: first}}\n"
+        "armtrim_planner: {ros__parameters: {srdf: named, model: named}}\n"
+        "/**: {ros__parameters: {scene: again, srdf: again}}\n"
+        "armtrim_planner: {ros__parameters: {model: again}}\n"
+    )
+    theirs = as_ros_reads(["--params-file", str(file)], "armtrim_planner")
+    assert read_params_file(file, "/")["planner"] == theirs
+    assert len(theirs) == 4
+
+
+def test_the_type_checker_knows_each_parameters_type():
+    types = dict.fromkeys(get_args(TextName), str)
+    types |= dict.fromkeys(get_args(BoolName), bool)
+    types |= dict.fromkeys(get_args(FloatName), float)
+    types["priority"] = int
+    declared = {name: type(each.default) for name, each in PARAMETERS.items() if name not in LISTS}
+    assert types == declared | {"use_sim_time": bool}
+
+
 def test_values_reach_a_node_in_their_own_types():
     values = {"model": "2026", "tool": "on", "scene": 'a "b"\\é: c', "trim": False, "priority": 3}
     values |= {"clearance_m": 1e-05, "authority": (1.0, 1e-06)}
@@ -88,6 +112,7 @@ def test_each_node_gets_its_own_parameters_and_other_programs_keep_theirs(tmp_pa
         ("authority: 0.2", {}, "then 'ros__parameters:'"),
         ("/**: {ros__parameters: {authority: 2}}", {}, "from 0 to 1"),
         ("/**: {ros__parameters: {goal_tolerance: [1, 2]}}", {}, "goal_tolerance"),
+        ("/**: {ros__parameters: {authority: {elbow: 0.2}}}", {}, "'authority.elbow'"),
         ("/**: {ros__parameters: {trim: 0.5}}", {}, "true or false"),
         ("/**: {ros__parameters: {simulated: true}}", {}, "for the launch file to set"),
         (

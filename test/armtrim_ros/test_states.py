@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,7 +9,7 @@ from rclpy.serialization import serialize_message
 from sensor_msgs.msg import JointState
 
 from armtrim import InputError
-from armtrim_ros.cdr import NameOrder, StateReader, stamp_at
+from armtrim_ros.cdr import NameOrder, StateReader, frame_id_of, stamp_at, stamp_of
 
 names = st.lists(st.text("abc_é.*", min_size=1, max_size=9), min_size=2, max_size=6, unique=True)
 
@@ -29,7 +31,8 @@ def test_reading_in_place_equals_rclpy_as_the_order_changes(names, frame, seed):
             stamp, state = reader.read_serialised(content, None)
             assert stamp == time
             assert_array_equal([state.position, -state.velocity], [values[:2]] * 2)
-        assert reader._layout.read(content) is not None
+        with patch("armtrim_ros.cdr.deserialize_message", side_effect=AssertionError):
+            assert reader.read_serialised(content, None)[0] == time
 
 
 def test_joints_in_separate_messages_make_one_state_and_a_gripper_makes_none():
@@ -38,6 +41,20 @@ def test_joints_in_separate_messages_make_one_state_and_a_gripper_makes_none():
     found = [reader.read_serialised(sent(*message), None) for message in messages]
     assert [state is not None for state in found] == [False, False, True, False, False]
     assert_array_equal(found[2][1].position, [1, 2])
+
+
+def test_a_joint_that_never_comes_is_named():
+    reader = StateReader(("a", "b"))
+    for _ in range(64):
+        assert reader.read_serialised(sent(["a"], [1]), None) is None
+    with pytest.raises(InputError, match="lacks 'b'"):
+        reader.read_serialised(sent(["a"], [1]), None)
+
+
+@given(st.text("xy/é", max_size=9))
+def test_a_header_is_read_in_place(frame):
+    content = sent(["a"], [1], 7.25, frame)
+    assert (stamp_of(content), frame_id_of(content)) == ((7, 250_000_000), frame)
 
 
 def test_a_missing_velocity_is_nan():

@@ -1,8 +1,9 @@
-"""python -m armtrim_ros NODE... [--ros-args ...]"""
+"""Runs nodes as `python -m armtrim_ros NODE... [--ros-args ...]`."""
 
 import sys
 from itertools import takewhile
 
 from armtrim_ros.node_process import main
 
-sys.exit(main(list(takewhile(lambda word: not word.startswith("-"), sys.argv[1:]))))
+names = takewhile(lambda word: not word.startswith("-"), sys.argv[1:])
+sys.exit(main(list(names)))

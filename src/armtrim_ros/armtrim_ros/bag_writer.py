@@ -15,10 +15,13 @@ _BAG_VERSION: Final = 8  # the newest that Jazzy and every later release read
 
 
 class BagWriter:
+    """A new bag at `path`, whose topics have the full names that `node` resolves them to."""
+
     def __init__(self, node: Node, path: Path, topics: Iterable[Topic]) -> None:
         self._writer = Writer(path, version=_BAG_VERSION, storage_plugin=StoragePlugin.MCAP)
         self._writer.open()
-        self._node, self._types = node, get_typestore(Stores.ROS2_JAZZY)
+        self._node = node
+        self._types = get_typestore(Stores.ROS2_JAZZY)
         self._connections: dict[Topic, Any] = {}
         for topic in topics:
             self.add(topic)
@@ -30,21 +33,29 @@ class BagWriter:
         self.close()
 
     def add(self, topic: Topic) -> None:
-        kind = f"{topic.kind.__module__.partition('.')[0]}/msg/{topic.kind.__name__}"
+        """Declare a topic, so that its messages can be written."""
+        package = topic.kind.__module__.partition(".")[0]
+        kind = f"{package}/msg/{topic.kind.__name__}"
         if kind not in self._types.types:
             self._types.register(get_types_from_msg(_definition(topic.kind), kind))
         name = self._node.resolve_topic_name(topic.name)
         self._connections[topic] = self._writer.add_connection(name, kind, typestore=self._types)
 
     def write(self, topic: Topic, time_ns: int, content: bytes) -> None:
+        """Append one serialised message."""
         self._writer.write(self._connections[topic], time_ns, content)
 
     def close(self) -> None:
+        """Write the bag's index and metadata."""
         self._writer.close()
 
 
 def _definition(kind: Any) -> str:
-    """As this ROS release has it. Its fields must be standard messages, strings or doubles."""
+    """Return a message's .msg text, as this ROS release has it.
+
+    Its fields must be standard messages, strings or doubles.
+    """
     fields = kind.get_fields_and_field_types()
     text = "\n".join(f"{field_type} {name}" for name, field_type in fields.items())
-    return re.sub(r"(?m)^double\b", "float64", re.sub(r"sequence<(.+)>", r"\1[]", text))
+    text = re.sub(r"sequence<(.+)>", r"\1[]", text)
+    return re.sub(r"(?m)^double\b", "float64", text)

@@ -1,4 +1,10 @@
-"""Reads a serialised JointState in place. rclpy's conversion costs as much as a control step."""
+"""The messages of the control cycle, joint states and windows, read and written as CDR bytes.
+
+rclpy's conversion of a JointState costs as much as a control step. For a JointTrajectory it builds
+a Python object for each point, which stalls the controller for whole cycles. So this module finds
+where the numbers are in a serialised message, and reads or writes them in place. A message with an
+unexpected layout goes through rclpy. Joints are always matched by name.
+"""
 
 import re
 import struct
@@ -19,36 +25,69 @@ from armtrim.control.feedforward import ModelWindow
 from armtrim.errors import InputError, suggestion
 from armtrim.signals import Motion
 
-HEADER = 4  # the encapsulation; alignment counts from its end
-LITTLE_ENDIAN_CDR = b"\x00\x01"
-_STAMP, _COUNT = struct.Struct("<iI"), struct.Struct("<I")
+# The fields of a trajectory's points.
+MOTION = ("positions", "velocities", "accelerations")
+EFFORT = ("effort",)
+PAYLOAD = "payload.mass_kg"  # a name after the joints', whose `effort` is that mass
+
+_NS_PER_S = 1_000_000_000
+_ENCAPSULATION = 4  # the bytes before the first field; alignment counts from their end
+_LITTLE_ENDIAN_CDR = b"\x00\x01"
+_STAMP = struct.Struct("<iI")
+_LENGTH = struct.Struct("<I")
+_MIN_POINT_BYTES = 32  # four lengths, one value and a duration
+_MAX_PARTIAL_STATES = 64  # messages in a row that may pass before every joint has come
 
 
 def seconds(stamp: Time | Duration) -> float:
-    return stamp.sec + stamp.nanosec / _NANO
+    """Return a stamp or a duration in seconds."""
+    return stamp.sec + stamp.nanosec / _NS_PER_S
 
 
 def stamp_at(time: float, kind: type = Time) -> Time:
+    """Return a Time, or a Duration if that is the `kind`, to the nearest nanosecond."""
     whole = int(time)
-    carry, nanosec = divmod(round((time - whole) * _NANO), _NANO)
+    carry, nanosec = divmod(round((time - whole) * _NS_PER_S), _NS_PER_S)
     return kind(sec=whole + carry, nanosec=nanosec)
 
 
 def doubles(values: Array) -> array:
-    """The one type that a message takes without looking at each element."""
+    """Return values as the one type that a message takes without checking each element."""
     return array("d", values.tolist())
 
 
+def stamp_of(content: bytes) -> tuple[int, int]:
+    """Return the seconds and nanoseconds of any serialised message that begins with a header."""
+    return struct.unpack_from(_byte_order(content) + "iI", content, _ENCAPSULATION)
+
+
+def frame_id_of(content: bytes) -> str:
+    """Return the frame_id of any serialised message that begins with a header."""
+    length_at = _ENCAPSULATION + _STAMP.size
+    (length,) = struct.unpack_from(_byte_order(content) + "I", content, length_at)
+    start = length_at + _LENGTH.size
+    return content[start : start + length - 1].decode(errors="replace")  # without the final zero
+
+
+def _byte_order(content: bytes) -> str:
+    return "<" if content[1] & 1 else ">"
+
+
 class NameOrder:
-    """Finds `names` in a message's own order, among whatever else it holds."""
+    """Our order of `names`, which it finds in a message's own order among whatever else it has."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = list(names)
-        self._last: list[str] = self.names
+        self._last_found: list[str] = self.names
         self._index = np.arange(len(names))
 
     def index(self, found: list[str]) -> np.ndarray:
-        if found != self._last:
+        """Return where each of our names is in `found`.
+
+        Raises:
+            InputError: If one of them is missing, or is there twice.
+        """
+        if found != self._last_found:
             for name in self.names:
                 if found.count(name) > 1:
                     raise InputError(f"names '{name}' twice")
@@ -56,241 +95,56 @@ class NameOrder:
                     others = [other for other in found if other not in self.names]
                     hint = suggestion(name, others).replace("valid:", "other names:")
                     raise InputError(f"lacks '{name}'; {hint:.300}")
-            self._last, self._index = found, np.array([found.index(name) for name in self.names])
+            self._last_found = found
+            self._index = np.array([found.index(name) for name in self.names])
         return self._index
 
     def all_in(self, found: list[str]) -> bool:
-        return found == self._last or all(name in found for name in self.names)
+        """Return whether `found` has every one of our names."""
+        return found == self._last_found or all(name in found for name in self.names)
 
     def read(self, message: JointState, field: str) -> Array:
-        """NaN where the message leaves the field out."""
-        index, values = self.index(message.name), getattr(message, field)
+        """Return a field in our order. It is NaN if the message leaves the field out."""
+        index = self.index(message.name)
+        values = getattr(message, field)
         if len(values) != len(message.name):
             return np.full(len(index), np.nan)
         return np.frombuffer(values)[index]
 
     def write(self, stamp: Time, frame: str = "", /, **fields: Array) -> JointState:
+        """Return a message with our names and the given position, velocity or effort."""
         message = JointState(name=self.names)
-        message.header.stamp, message.header.frame_id = stamp, frame
+        message.header.stamp = stamp
+        message.header.frame_id = frame
         for field, values in fields.items():
             setattr(message, field, doubles(values))
         return message
 
 
-def read_times(message: JointTrajectory) -> Array:
-    return seconds(message.header.stamp) + read_offsets(message)
-
-
-def read_field(message: JointTrajectory, joints: NameOrder, field: str) -> Array:
-    """(T, n)."""
-    index, width = joints.index(message.joint_names), len(message.joint_names)
-    rows = [getattr(point, field) for point in message.points]
-    for number, row in enumerate(rows):
-        if len(row) != width:
-            raise InputError(f"point {number}: has {len(row)} {field} for {width} joints")
-    return np.frombuffer(b"".join(rows)).reshape(len(rows), width)[:, index]
-
-
-def read_offsets(message: JointTrajectory) -> Array:
-    if not message.points:
-        raise InputError("has no points")
-    return np.array([seconds(point.time_from_start) for point in message.points])
-
-
-@dataclass(frozen=True, eq=False)
-class Layout:
-    """Where the values are, in every message with the same frame, names and lengths."""
-
-    pattern: re.Pattern[bytes]
-    start: int
-    count: int
-    index: np.ndarray  # (2, n): position and velocity
-
-    def read(self, content: bytes) -> tuple[float, Array] | None:
-        """The stamp and the values, or None for a message that is laid out otherwise."""
-        if not self.pattern.match(content):
-            return None
-        whole, nano = _STAMP.unpack_from(content, HEADER)
-        return whole + nano / 1_000_000_000, np.frombuffer(content, "<f8", self.count, self.start)[
-            self.index
-        ]
-
-
-def layout_of(content: bytes, order: np.ndarray) -> Layout | None:
-    """Of a valid message, for the names at `order`. None without positions and velocities."""
-    if not content.startswith(LITTLE_ENDIAN_CDR):
-        return None
-    parts, place = [re.escape(LITTLE_ENDIAN_CDR), b".{10}"], HEADER + _STAMP.size
-
-    def take(size: int, fixed: bool) -> int:
-        nonlocal place
-        parts.append(re.escape(content[place : place + size]) if fixed else b".{%d}" % size)
-        place += size
-        return place - size
-
-    def length() -> int:
-        take(-place % 4, fixed=False)  # padding holds anything
-        return _COUNT.unpack_from(content, take(4, fixed=True))[0]
-
-    take(length(), fixed=True)
-    for _ in range(names := length()):
-        take(length(), fixed=True)
-    starts = []
-    for _ in ("position", "velocity"):
-        if length() != names:
-            return None
-        take(-(place - HEADER) % 8, fixed=False)
-        starts.append(take(8 * names, fixed=False))
-    index = np.array([order, order + (starts[1] - starts[0]) // 8])
-    return Layout(
-        re.compile(b"".join(parts), re.DOTALL), starts[0], (place - starts[0]) // 8, index
-    )
-
-
-def stamp_of(content: bytes) -> tuple[int, int]:
-    """Seconds and nanoseconds, of any message that begins with a header."""
-    return struct.unpack_from("<iI" if content[1] & 1 else ">iI", content, HEADER)
-
-
-def frame_id_of(content: bytes) -> str:
-    """Return the frame_id of any serialised message that begins with a header."""
-    (length,) = struct.unpack_from("<I" if content[1] & 1 else ">I", content, HEADER + 8)
-    start = HEADER + 12
-    return content[start : start + length - 1].decode(errors="replace")  # without the final zero
-
-
-# MERGED: Windows as serialised JointTrajectory messages, read and written in place.
-#
-# rclpy builds a Python object for each point, which stalls the controller for whole cycles.
-
-MOTION = ("positions", "velocities", "accelerations")
-EFFORT = ("effort",)
-PAYLOAD = "payload.mass_kg"  # a name after the joints', whose `effort` is that mass
-_NANO = 1_000_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class _Template:
-    """A message of zeros. Places count from the end of the encapsulation."""
-
-    content: bytes
-    fixed: np.ndarray  # the bytes that say what the message holds: lengths and names
-    values: np.ndarray  # (fields, T, n), in doubles
-    offsets: np.ndarray  # (2, T), in 32-bit words: seconds and nanoseconds
-
-
-class Windows:
-    """Of one topic, whose every point has `fields`, in the order that the message gives them."""
-
-    def __init__(self, joints: NameOrder, fields: tuple[str, ...]) -> None:
-        self._joints, self._names, self._fields = joints, tuple(joints.names), fields
-        self._count_at = len(_template(self._names, fields, 0).content) - 4
-
-    def write(self, time: Array, *values: Array) -> bytes:
-        """Stamped with the first time. Each of `values` is (T, n)."""
-        template = _template(self._names, self._fields, len(time))
-        content, stamp = bytearray(template.content), stamp_at(float(time[0]))
-        words = _view(content, "<i4")
-        words[:2] = stamp.sec, stamp.nanosec
-        words[template.offsets] = divmod(np.rint((time - time[0]) * _NANO).astype(int), _NANO)
-        _view(content, "<f8")[template.values] = values
-        return bytes(content)
-
-    def read(self, content: bytes) -> tuple[Array, Array]:
-        """The times, (T,), and the values, (fields, T, n)."""
-        if (template := self._template_of(content)) is None:
-            message = deserialize_message(content, JointTrajectory)
-            time = read_times(message)
-            if len(time) < 2:
-                raise InputError("a window needs two points")
-            return time, np.array([read_field(message, self._joints, f) for f in self._fields])
-        whole, nano = stamp_of(content)
-        offsets = _view(content, "<i4")[template.offsets]
-        time = (whole + nano / _NANO) + (offsets[0] + offsets[1] / _NANO)
-        return time, _view(content, "<f8")[template.values]
-
-    def _template_of(self, content: bytes) -> _Template | None:
-        """None for a message that `write` would lay out otherwise."""
-        points = int.from_bytes(content[self._count_at : self._count_at + 4], "little")
-        if not (content.startswith(LITTLE_ENDIAN_CDR) and 2 <= points < len(content) // 32):
-            return None
-        template = _template(self._names, self._fields, points)
-        if len(content) < len(template.content):
-            return None
-        found, needed = (_view(c, "u1")[template.fixed] for c in (content, template.content))
-        return template if found.tobytes() == needed.tobytes() else None
-
-
-def model_values(window: ModelWindow) -> Array:
-    """(fields, T, n + 1), with the payload last."""
-    ahead, (count, joints) = window.motion, window.torque.shape
-    values = np.zeros((4, count, joints + 1))
-    values[..., :-1] = ahead.position, ahead.velocity, ahead.acceleration, window.torque
-    values[-1, :, -1:] = window.payload_kg
-    return values
-
-
-def model_window(time: Array, values: Array) -> ModelWindow:
-    return ModelWindow(Motion(time, *values[:-1, :, :-1]), values[-1, :, :-1], values[-1, :, -1:])
-
-
-def _view(content: bytes | bytearray, kind: str) -> np.ndarray:
-    count = (len(content) - HEADER) // np.dtype(kind).itemsize
-    return np.frombuffer(content, kind, count, HEADER)
-
-
-@lru_cache(maxsize=32)
-def _template(names: tuple[str, ...], fields: tuple[str, ...], points: int) -> _Template:
-    fixed: list[int] = []
-    body, starts, offsets = bytearray(8), [], []
-
-    def put(count: int, text: bytes = b"") -> None:
-        body.extend(bytes(-len(body) % 4))
-        fixed.extend(range(len(body), len(body) + 4 + len(text)))
-        body.extend(struct.pack("<I", count) + text)
-
-    put(1, b"\0")  # an empty frame
-    put(len(names))
-    for name in map(str.encode, names):
-        put(len(name) + 1, name + b"\0")
-    put(points)
-    for _ in range(points):
-        for field in MOTION + EFFORT:
-            put(len(names) * (field in fields))
-            if field in fields:
-                body.extend(bytes(-len(body) % 8))
-                starts.append(len(body) // 8)
-                body.extend(bytes(8 * len(names)))
-        offsets.append(len(body) // 4)
-        body.extend(bytes(8))
-    values = np.array(starts, int).reshape(points, len(fields)).T[..., None] + np.arange(len(names))
-    content = LITTLE_ENDIAN_CDR + bytes(2) + body
-    return _Template(content, np.array(fixed), values, np.add.outer([0, 1], offsets))
-
-
-# MERGED: One arm's state, out of whatever comes on the joint states topic.
-
-_MAX_PARTS = 64
-
-
 class State(NamedTuple):
+    """One arm's measured state. Each array is (n,), and NaN where nothing was measured."""
+
     position: Array
     velocity: Array
     effort: Array
 
 
 class StateReader:
-    """Joints may come in any order, among others, or spread over several messages."""
+    """Makes one arm's states out of whatever comes on the joint states topic.
+
+    The joints may come in any order, among other joints, or spread over several messages.
+    """
 
     def __init__(self, joints: tuple[str, ...], with_effort: bool = False) -> None:
-        self._joints, self._with_effort = NameOrder(joints), with_effort
-        self._parts: dict[str, list[float]] = {}
+        self._joints = NameOrder(joints)
+        self._with_effort = with_effort
         self._unmeasured = np.full(len(joints), np.nan)
-        self._messages = 0
-        self._layout: Layout | None = None
+        self._layout: _StateLayout | None = None
+        self._gathered: dict[str, list[float]] = {}
+        self._partial_messages = 0
 
     def read(self, message: JointState) -> State | None:
-        """None until every joint has been heard from again.
+        """Return a state, or None until every joint has been heard from again.
 
         Raises:
             InputError: If some joint keeps failing to come.
@@ -298,33 +152,269 @@ class StateReader:
         joints = self._joints
         if not joints.all_in(message.name):
             return self._gather(message)
-        self._messages = 0
+        self._partial_messages = 0
         effort = joints.read(message, "effort") if self._with_effort else self._unmeasured
         return State(joints.read(message, "position"), joints.read(message, "velocity"), effort)
 
     def read_serialised(self, content: bytes, frame: str | None) -> tuple[float, State] | None:
-        """The same, with the stamp and without effort. Refuses a frame other than `frame`."""
-        if self._layout and (found := self._layout.read(content)):
-            self._messages = 0
-            return found[0], State(found[1][0], found[1][1], self._unmeasured)
+        """Return the stamp and the state as `read` would, but usually in place and without effort.
+
+        Raises:
+            InputError: If `frame` is given and the message has another frame_id.
+        """
+        if self._layout and self._layout.pattern.match(content):
+            self._partial_messages = 0
+            time, values = self._layout.read(content)
+            return time, State(values[0], values[1], self._unmeasured)
         message = deserialize_message(content, JointState)
-        if frame not in (None, message.header.frame_id):
+        if frame is not None and message.header.frame_id != frame:
             raise InputError("has a state that is not the simulated arm's, which is ignored")
         if self._joints.all_in(message.name):
-            self._layout = layout_of(content, self._joints.index(message.name))
+            self._layout = _state_layout(content, self._joints.index(message.name))
         state = self.read(message)
-        return None if state is None else (seconds(message.header.stamp), state)
+        if state is None:
+            return None
+        return seconds(message.header.stamp), state
 
     def _gather(self, message: JointState) -> State | None:
-        names, fields = message.name, (message.position, message.velocity, message.effort)
-        for index, name in enumerate(names):
-            self._parts[name] = [f[index] if len(f) == len(names) else np.nan for f in fields]
-        self._messages += 1
-        if all(name in self._parts for name in self._joints.names):
-            parts, self._parts, self._messages = self._parts, {}, 0
-            return State(*np.array([parts[name] for name in self._joints.names]).T)
-        if self._messages > _MAX_PARTS:
-            heard, self._parts, self._messages = list(self._parts), {}, 0
-            self._joints.index(heard)
-            raise InputError("lacks a joint")
+        """Keep a message that lacks some joints, and return a state once all have come."""
+        count = len(message.name)
+        fields = (message.position, message.velocity, message.effort)
+        for index, name in enumerate(message.name):
+            values = [field[index] if len(field) == count else np.nan for field in fields]
+            self._gathered[name] = values
+        self._partial_messages += 1
+        complete = all(name in self._gathered for name in self._joints.names)
+        if not complete and self._partial_messages <= _MAX_PARTIAL_STATES:
+            return None
+        gathered = self._gathered
+        self._gathered = {}
+        self._partial_messages = 0
+        self._joints.index(list(gathered))  # refuses an incomplete state, and names what it lacks
+        position, velocity, effort = np.array([gathered[name] for name in self._joints.names]).T
+        return State(position, velocity, effort)
+
+
+@dataclass(frozen=True, eq=False)
+class _StateLayout:
+    """Where the values are in every JointState with the same frame_id, names and lengths."""
+
+    pattern: re.Pattern[bytes]  # matches those messages
+    start: int  # the byte at which the first position begins
+    count: int  # of doubles from there to the last velocity
+    index: np.ndarray  # (2, n): our joints' positions and velocities among those doubles
+
+    def read(self, content: bytes) -> tuple[float, Array]:
+        """Return the stamp of a message that matches, and its position and velocity, (2, n)."""
+        sec, nanosec = _STAMP.unpack_from(content, _ENCAPSULATION)
+        values = np.frombuffer(content, "<f8", self.count, self.start)
+        return sec + nanosec / _NS_PER_S, values[self.index]
+
+
+class _PatternBuilder:
+    """Walks through a message, and builds a regular expression for all that are laid out alike."""
+
+    def __init__(self, content: bytes) -> None:
+        self.pattern = b""
+        self.offset = 0
+        self._content = content
+
+    def same(self, size: int) -> None:
+        """Pass bytes that must be the same in every message."""
+        self.pattern += re.escape(self._content[self.offset : self.offset + size])
+        self.offset += size
+
+    def varying(self, size: int) -> None:
+        """Pass bytes that may hold anything."""
+        self.pattern += b".{%d}" % size
+        self.offset += size
+
+    def align(self, size: int) -> None:
+        """Pass the padding before a value of `size` bytes."""
+        self.varying(-(self.offset - _ENCAPSULATION) % size)
+
+    def length(self) -> int:
+        """Pass the length of a string or a sequence, and return it."""
+        self.align(_LENGTH.size)
+        (length,) = _LENGTH.unpack_from(self._content, self.offset)
+        self.same(_LENGTH.size)
+        return length
+
+
+def _state_layout(content: bytes, order: np.ndarray) -> _StateLayout | None:
+    """Return a valid message's layout for the joints at `order`, if it can be read in place."""
+    if not content.startswith(_LITTLE_ENDIAN_CDR):
         return None
+    builder = _PatternBuilder(content)
+    builder.same(len(_LITTLE_ENDIAN_CDR))
+    builder.varying(2 + _STAMP.size)  # the encapsulation's options, and the stamp
+    builder.same(builder.length())  # the frame_id
+    joints = builder.length()
+    for _ in range(joints):
+        builder.same(builder.length())  # a name
+    starts = []
+    for _ in ("position", "velocity"):
+        if builder.length() != joints:
+            return None
+        builder.align(8)
+        starts.append(builder.offset)
+        builder.varying(8 * joints)
+    position_at, velocity_at = starts
+    return _StateLayout(
+        pattern=re.compile(builder.pattern, re.DOTALL),
+        start=position_at,
+        count=(builder.offset - position_at) // 8,
+        index=np.array([order, order + (velocity_at - position_at) // 8]),
+    )
+
+
+def read_offsets(message: JointTrajectory) -> Array:
+    """Return each point's time from the start, in seconds."""
+    if not message.points:
+        raise InputError("has no points")
+    return np.array([seconds(point.time_from_start) for point in message.points])
+
+
+def read_field(message: JointTrajectory, joints: NameOrder, field: str) -> Array:
+    """Return one field of every point in the order of `joints`, (T, n)."""
+    index = joints.index(message.joint_names)
+    width = len(message.joint_names)
+    rows = [getattr(point, field) for point in message.points]
+    for number, row in enumerate(rows):
+        if len(row) != width:
+            raise InputError(f"point {number}: has {len(row)} {field} for {width} joints")
+    return np.frombuffer(b"".join(rows)).reshape(len(rows), width)[:, index]
+
+
+class Windows:
+    """Reads and writes one topic's windows: JointTrajectory messages whose points have `fields`.
+
+    The fields must be listed in the order in which the message defines them.
+    """
+
+    def __init__(self, joints: NameOrder, fields: tuple[str, ...]) -> None:
+        self._joints = joints
+        self._names = tuple(joints.names)
+        self._fields = fields
+        # A message without points ends with their count.
+        self._count_at = len(_template(self._names, fields, 0).content) - _LENGTH.size
+
+    def write(self, time: Array, *values: Array) -> bytes:
+        """Return a serialised window, stamped with its first time. Each field is (T, n)."""
+        template = _template(self._names, self._fields, len(time))
+        content = bytearray(template.content)
+        stamp = stamp_at(float(time[0]))
+        _STAMP.pack_into(content, _ENCAPSULATION, stamp.sec, stamp.nanosec)
+        offsets_ns = np.rint((time - time[0]) * _NS_PER_S).astype(int)
+        _view(content, "<i4")[template.offsets] = divmod(offsets_ns, _NS_PER_S)
+        _view(content, "<f8")[template.values] = values
+        return bytes(content)
+
+    def read(self, content: bytes) -> tuple[Array, Array]:
+        """Return a serialised window's times, (T,), and its values, (fields, T, n)."""
+        template = self._matching_template(content)
+        if template is None:
+            return self._read_with_rclpy(content)
+        sec, nanosec = stamp_of(content)
+        offsets = _view(content, "<i4")[template.offsets]
+        time = (sec + nanosec / _NS_PER_S) + (offsets[0] + offsets[1] / _NS_PER_S)
+        return time, _view(content, "<f8")[template.values]
+
+    def _read_with_rclpy(self, content: bytes) -> tuple[Array, Array]:
+        message = deserialize_message(content, JointTrajectory)
+        time = seconds(message.header.stamp) + read_offsets(message)
+        if len(time) < 2:
+            raise InputError("a window needs two points")
+        return time, np.array([read_field(message, self._joints, field) for field in self._fields])
+
+    def _matching_template(self, content: bytes) -> "_Template | None":
+        """Return a message's template, or None if `write` would lay the message out otherwise."""
+        if not content.startswith(_LITTLE_ENDIAN_CDR):
+            return None
+        points = int.from_bytes(content[self._count_at : self._count_at + _LENGTH.size], "little")
+        if not 2 <= points < len(content) // _MIN_POINT_BYTES:
+            return None
+        template = _template(self._names, self._fields, points)
+        if len(content) < len(template.content):
+            return None
+        found = _view(content, "u1")[template.fixed]
+        expected = _view(template.content, "u1")[template.fixed]
+        return template if found.tobytes() == expected.tobytes() else None
+
+
+@dataclass(frozen=True, eq=False)
+class _Template:
+    """A serialised window of zeros, and where its parts are, counted after the encapsulation."""
+
+    content: bytes
+    fixed: np.ndarray  # the bytes that say what the message holds: lengths and names
+    values: np.ndarray  # (fields, T, n), in doubles
+    offsets: np.ndarray  # (2, T), in 32-bit words: seconds and nanoseconds from the start
+
+
+@lru_cache(maxsize=32)
+def _template(names: tuple[str, ...], fields: tuple[str, ...], points: int) -> _Template:
+    body = bytearray(_STAMP.size)
+    fixed: list[int] = []
+
+    def align(size: int) -> None:
+        body.extend(bytes(-len(body) % size))
+
+    def add_fixed(length: int, text: bytes = b"") -> None:
+        align(_LENGTH.size)
+        start = len(body)
+        body.extend(_LENGTH.pack(length) + text)
+        fixed.extend(range(start, len(body)))
+
+    def add_string(text: str) -> None:
+        terminated = text.encode() + b"\0"
+        add_fixed(len(terminated), terminated)
+
+    add_string("")  # the frame_id
+    add_fixed(len(names))
+    for name in names:
+        add_string(name)
+    add_fixed(points)
+    value_starts = []
+    offset_starts = []
+    for _ in range(points):
+        for field in MOTION + EFFORT:
+            if field in fields:
+                add_fixed(len(names))
+                align(8)
+                value_starts.append(len(body) // 8)
+                body.extend(bytes(8 * len(names)))
+            else:
+                add_fixed(0)
+        offset_starts.append(len(body) // 4)
+        body.extend(bytes(_STAMP.size))
+    starts_by_field = np.array(value_starts, int).reshape(points, len(fields)).T
+    return _Template(
+        content=_LITTLE_ENDIAN_CDR + bytes(2) + body,
+        fixed=np.array(fixed),
+        values=starts_by_field[..., None] + np.arange(len(names)),
+        offsets=np.add.outer([0, 1], offset_starts),
+    )
+
+
+def _view(content: bytes | bytearray, dtype: str) -> np.ndarray:
+    """Return all that follows the encapsulation as an array, without copying it."""
+    count = (len(content) - _ENCAPSULATION) // np.dtype(dtype).itemsize
+    return np.frombuffer(content, dtype, count, _ENCAPSULATION)
+
+
+def model_values(window: ModelWindow) -> Array:
+    """Return a model window's values for `Windows.write`: (4, T, n + 1), with the payload last."""
+    motion = window.motion
+    points, joints = window.torque.shape
+    values = np.zeros((4, points, joints + 1))
+    values[..., :-1] = (motion.position, motion.velocity, motion.acceleration, window.torque)
+    values[-1, :, -1:] = window.payload_kg
+    return values
+
+
+def model_window(time: Array, values: Array) -> ModelWindow:
+    """Return the model window whose values `model_values` gave."""
+    position, velocity, acceleration, torque = values[..., :-1]
+    payload_kg = values[-1, :, -1:]
+    return ModelWindow(Motion(time, position, velocity, acceleration), torque, payload_kg)

@@ -29,8 +29,10 @@ from armtrim_ros.parameters import (
 )
 from armtrim_ros.runtime import parse_cpus
 
+# The nodes that may share a process. It takes the name of the last.
 COMPOSED = ("dynamics", "policy", "controller")
 LEARNING = ("keeper", "estimator")
+SIMULATORS = ("camera", "sim")
 MIN_ALTERNATE_S = 3.0  # a fade takes one second, and feedback another to settle
 LOG_LEVELS = ("debug", "info", "warn", "error", "fatal")
 
@@ -86,20 +88,67 @@ class Process:
 
     @property
     def ros_arguments(self) -> list[str]:
-        """What follows `--ros-args` on its command line."""
+        """The words that follow `--ros-args` on its command line."""
         words = ["-r", f"__ns:={self.namespace}", "--log-level", self.log_level]
         for name, value in self.parameters.items():
-            # Quoted, a path such as 2026 or "on" stays a string.
-            style = '"' if isinstance(value, str) else None
-            text = yaml.safe_dump(
-                [value], default_style=style, default_flow_style=True, width=math.inf
-            )
-            words += ["-p", f"{name}:={text.strip()[1:-1]}"]
+            words += ["-p", f"{name}:={_as_yaml(value)}"]
         return words
 
 
 def processes(settings: Settings) -> list[Process]:
-    """Checks the settings first, so that a mistake gets one message and not one from each node."""
+    """Return the processes that the settings ask for.
+
+    The settings are checked first, so that a mistake gets one message and not one from each node.
+
+    Raises:
+        InputError: If a setting, or a file that it names, cannot be used.
+    """
+    _require_ros_options(settings)
+    if settings.replay:
+        settings = _replaying(settings)
+    if not settings.promotion:
+        settings = replace(settings, promotion="automatic" if settings.simulated else "manual")
+    for name in CHOICES:
+        require_choice(name, getattr(settings, name))
+    robot = load_robot(settings.robot)
+    _require_drivable(settings, robot)
+    _require_node_parameters(settings, robot)
+    _require_cameras(settings, robot)
+    _require_planning_files(settings, robot)
+    return [_process(nodes, settings) for nodes in _nodes_by_process(settings, robot)]
+
+
+def _nodes_by_process(settings: Settings, robot: Robot) -> list[tuple[str, ...]]:
+    """Return the nodes that the graph needs, in one tuple for each process."""
+    is_needed = {
+        "sim": settings.simulated and not settings.replay,
+        "player": settings.replay,
+        "reference": not settings.replay,
+        "trainer": settings.trainer,
+        "planner": settings.planner,
+        "mapper": bool(settings.cameras),
+        "camera": bool(settings.obstacles),
+        # In lockstep time waits for the controller, so there is nothing to guard.
+        "guard": settings.mode == "live" and settings.clock == "wall",
+    }
+    shared: list[tuple[str, ...]] = []
+    if settings.composed:
+        shared.append(COMPOSED)
+    # Where a collision stops the arm, the keeper's slow disk must not delay the estimator.
+    if drive_of(robot).safety.on_collision != "hold":
+        shared.append(LEARNING)
+    if settings.obstacles and settings.clock == "lockstep":
+        shared.append(SIMULATORS)
+    group_of = {name: group for group in shared for name in group}
+    groups = []
+    for name in NODE_PARAMETERS:
+        group = group_of.get(name, (name,))
+        if is_needed.get(name, True) and group not in groups:
+            groups.append(group)
+    return groups
+
+
+def _require_ros_options(settings: Settings) -> None:
     if not re.fullmatch(r"/?([A-Za-z_]\w*(/|$))*", settings.namespace, re.ASCII):
         raise InputError(f"namespace '{settings.namespace}' is not a valid ROS name")
     if not settings.robot:
@@ -109,17 +158,14 @@ def processes(settings: Settings) -> list[Process]:
         raise InputError(f"unknown log_level '{settings.log_level}'; {hint}")
     if settings.use_sim_time and settings.simulated and settings.clock == "wall":
         raise InputError("use_sim_time needs clock:=lockstep: on wall time there is no /clock")
-    if settings.replay:
-        settings = _replaying(settings)
-    if not settings.promotion:
-        settings = replace(settings, promotion="automatic" if settings.simulated else "manual")
-    for name in CHOICES:
-        require_choice(name, getattr(settings, name))
-    robot = load_robot(settings.robot)
-    drive_of(robot)
+
+
+def _require_drivable(settings: Settings, robot: Robot) -> None:
+    """Check that the profile and the model suit the arm, be it real, simulated or recorded."""
+    drive = drive_of(robot)
     version = load_version(robot, settings.model)
     adapts = _value("estimator", "adapt", settings) or _value("trainer", "adapt", settings)
-    if settings.replay and adapts and drive_of(robot).interface == "position":
+    if settings.replay and adapts and drive.interface == "position":
         cause = "the nodes would learn from positions that the recorded arm never got"
         raise InputError(
             f"adapt is not for this arm's replay: {cause}; use `armtrim replay --adapt`"
@@ -133,34 +179,19 @@ def processes(settings: Settings) -> list[Process]:
         require_fit_for_hardware(robot, version, settings.model)
     if settings.surface or robot.profile.force:
         require_force(robot, on_hardware=settings.mode == "live" and not settings.simulated)
+
+
+def _require_node_parameters(settings: Settings, robot: Robot) -> None:
+    """Give values to the code that will take them in the nodes, which refuses bad ones."""
     Authority(len(robot.joints)).want(settings.authority)
-    default_tolerances(robot, *(_value("reference", name, settings) for name in TOLERANCES))
+    path, goal, velocity, time = (_value("reference", name, settings) for name in TOLERANCES)
+    default_tolerances(robot, path, goal, velocity, time)
     parse_cpus(settings.cpus)
     require_alternation(settings.alternate_s)
-    _require_cameras(settings, robot)
-    _require_planning_files(settings, robot)
-    # In lockstep time waits for the controller, so there is nothing to guard.
-    wanted = {
-        "sim": settings.simulated and not settings.replay,
-        "player": settings.replay,
-        "reference": not settings.replay,
-        "trainer": settings.trainer,
-        "planner": settings.planner,
-        "mapper": bool(settings.cameras),
-        "camera": bool(settings.obstacles),
-        "guard": settings.mode == "live" and settings.clock == "wall",
-    }
-    names = [name for name in NODE_PARAMETERS if wanted.get(name, True)]
-    # A slow disk must not delay the estimator's word of a collision.
-    shared: list[tuple[str, ...]] = [COMPOSED] * settings.composed
-    shared += [LEARNING] * (drive_of(robot).safety.on_collision != "hold")
-    shared += [("camera", "sim")] * (bool(settings.obstacles) and settings.clock == "lockstep")
-    groups = [next((group for group in shared if name in group), (name,)) for name in names]
-    return [_process(nodes, settings) for nodes in dict.fromkeys(groups)]
 
 
 def _replaying(settings: Settings) -> Settings:
-    """Shadow mode, whatever was asked for: it has no publisher on the command topic."""
+    """Return a replay's settings. It is always in shadow mode, which has no command publisher."""
     if not settings.bag:
         raise InputError("no log is named: give bag:=PATH")
     bag = expand_home(settings.bag)
@@ -197,15 +228,18 @@ def _require_planning_files(settings: Settings, robot: Robot) -> None:
 
 
 def can_switch() -> bool:
+    """Return whether ros2_control's messages are installed, which switching controllers needs."""
     return find_spec("controller_manager_msgs") is not None
 
 
 def require_alternation(period_s: float) -> None:
+    """Refuse an `alternate_s` that leaves the arm no time to settle."""
     if period_s != 0 and not MIN_ALTERNATE_S <= period_s < math.inf:
         raise InputError(f"alternate_s should be 0, or {MIN_ALTERNATE_S:g} s or more: {period_s}")
 
 
 def require_fit_for_hardware(robot: Robot, version: Version, model: str) -> None:
+    """Refuse a profile, a model or an installation with which a real arm must not be driven."""
     drive = drive_of(robot)
     if drive.safety.stock_controller and not can_switch():
         cause = "'safety.stock_controller' needs controller_manager_msgs: source ros2_control"
@@ -221,7 +255,7 @@ def require_fit_for_hardware(robot: Robot, version: Version, model: str) -> None
 
 
 def _parameters(node: str, settings: Settings) -> dict[str, Value]:
-    """Those that the settings give a node. The rest keep their defaults."""
+    """Return the parameters that the settings give a node. The rest keep their defaults."""
     values = {name: getattr(settings, name, "") for name in NODE_PARAMETERS[node]}
     values = {name: value for name, value in values.items() if value != ""}
     if settings.use_sim_time:  # otherwise an including launch file may still set it
@@ -246,3 +280,11 @@ def _process(nodes: tuple[str, ...], settings: Settings) -> Process:
 
 def _value(node: str, name: str, settings: Settings) -> Any:
     return _parameters(node, settings).get(name, PARAMETERS[name].default)
+
+
+def _as_yaml(value: Value) -> str:
+    """Return a value as one line of YAML. Quoted, a path such as 2026 or "on" stays a string."""
+    style = '"' if isinstance(value, str) else None
+    # PyYAML ends a lone scalar with a document marker, but not the only item of a list.
+    in_list = yaml.safe_dump([value], default_style=style, default_flow_style=True, width=math.inf)
+    return in_list.strip()[1:-1]

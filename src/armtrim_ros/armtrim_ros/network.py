@@ -1,5 +1,7 @@
-"""How armtrim's processes use the middleware: without shared memory, and in a simulation only on
-this host and on a domain of its own."""
+"""How armtrim's processes use the middleware.
+
+They never use shared memory. A simulation also stays on this host, on a ROS domain of its own.
+"""
 
 import contextlib
 import os
@@ -17,7 +19,9 @@ _HUMBLE_RCLPY = 3
 _KILTED_RCLPY = 9
 _RANGE = "ROS_AUTOMATIC_DISCOVERY_RANGE"
 _TRANSPORTS = "FASTDDS_BUILTIN_TRANSPORTS"
-_PROFILES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
+_OLD_PROFILE = "FASTRTPS_DEFAULT_PROFILES_FILE"  # Kilted warns of this name
+_NEW_PROFILE = "FASTDDS_DEFAULT_PROFILES_FILE"
+_PROFILES = (_OLD_PROFILE, _NEW_PROFILE)
 _RECEIVE_BY_UDP = Path(__file__).with_name("no_shared_memory.xml")
 _UDP_ON_LOCALHOST = Path(__file__).with_name("udp_on_localhost.xml")
 # Each of these can lead a node to other hosts, whatever the discovery range.
@@ -49,7 +53,8 @@ def keep_to_loopback(environment: MutableMapping[str, str] = os.environ) -> None
     Raises:
         InputError: If the middleware that it names has no setting for that.
     """
-    if chosen := environment.get("RMW_IMPLEMENTATION"):
+    chosen = environment.get("RMW_IMPLEMENTATION")
+    if chosen:
         require_loopback_support(chosen)
     for name in _ROUTES:
         environment.pop(name, None)
@@ -81,7 +86,7 @@ def avoid_shared_memory(environment: MutableMapping[str, str]) -> None:
         return
     for name in _PROFILES:
         environment.pop(name, None)
-    variable = _PROFILES[_rclpy_major() >= _KILTED_RCLPY]  # Kilted warns of the old name
+    variable = _NEW_PROFILE if _rclpy_major() >= _KILTED_RCLPY else _OLD_PROFILE
     environment[_TRANSPORTS] = "UDPv4"
     environment[variable] = str(_RECEIVE_BY_UDP)
     # For the range LOCALHOST, ROS adds shared memory whatever the profile says. So we leave the
@@ -94,7 +99,7 @@ def avoid_shared_memory(environment: MutableMapping[str, str]) -> None:
 
 
 def _has_own_transports(environment: Mapping[str, str]) -> bool:
-    """Whether the user has configured Fast DDS. The workspace's own setting does not count."""
+    """Return whether the user has configured Fast DDS, beyond the workspace's own setting."""
     profiles = {Path(environment[name]).name for name in _PROFILES if environment.get(name)}
     in_this_folder = any(Path().glob("DEFAULT_FAST*_PROFILES.xml"))
     return bool(
@@ -122,7 +127,7 @@ def _rclpy_major() -> int:
 
 
 def simulation_environment(domain: int) -> dict[str, str]:
-    """The whole environment for a simulation's processes."""
+    """Return the whole environment for a simulation's processes."""
     environment = {**os.environ, "ROS_DOMAIN_ID": str(domain)}
     keep_to_loopback(environment)
     return environment
@@ -130,7 +135,7 @@ def simulation_environment(domain: int) -> dict[str, str]:
 
 @contextlib.contextmanager
 def spare_domain() -> Iterator[int]:
-    """A domain that nothing on this host uses, reserved against other simulations."""
+    """Yield a domain that nothing on this host uses, and reserve it against other simulations."""
     for domain in _SPARE_DOMAINS:
         with socket.socket(socket.AF_UNIX) as reservation:
             try:

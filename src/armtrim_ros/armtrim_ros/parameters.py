@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import Literal
 
 from armtrim.errors import InputError, suggestion
 
@@ -12,6 +13,8 @@ Value = str | bool | float | tuple[float, ...]
 
 @dataclass(frozen=True)
 class Parameter:
+    """A node parameter. Its default gives its type."""
+
     default: str | bool | float
     description: str
     writable: bool = False  # while the node runs
@@ -26,15 +29,21 @@ PARAMETERS = {
     "simulated": Parameter(False, "Take states from the simulated arm only, and enable at once."),
     "trim": Parameter(True, "false: feed the URDF alone forward.", writable=True),
     "adapt": Parameter(False, "Learn while the arm works.", writable=True),
-    "authority": Parameter(1.0, "The share of the trim to apply, or one for each joint.", True),
-    "alternate_s": Parameter(0.0, "Turn the trim off and on this often. 0: never.", True),
-    "train_every_s": Parameter(10.0, "The time between rounds. 0: on armtrim/train only.", True),
+    "authority": Parameter(
+        1.0, "The fraction of the trim to apply, or one for each joint.", writable=True
+    ),
+    "alternate_s": Parameter(0.0, "Turn the trim off and on this often. 0: never.", writable=True),
+    "train_every_s": Parameter(
+        10.0, "The time between training rounds, in s. 0: on armtrim/train only.", writable=True
+    ),
     "promotion": Parameter("manual", "manual: candidates wait for armtrim/promote. Or automatic."),
     "replay": Parameter(False, "The states come from a log: follow at once, and save nothing."),
     "bag": Parameter("", "The log to play: a bag or a CSV file."),
     "out": Parameter("", "A CSV file for the controller's commands. Empty: none."),
     "cpus": Parameter("", "Pin the controller and the guard to these cores, such as 2,3."),
-    "priority": Parameter(0, "Their real-time priority, 1 to 99. 0: normal."),
+    "priority": Parameter(
+        0, "The real-time priority of the controller and the guard, 1 to 99. 0: normal."
+    ),
     "faults_dir": Parameter("~/.ros/armtrim/faults", "Where the seconds before a fault are saved."),
     "fault": Parameter("", f"Inject one of: {', '.join(FAULTS)}.", writable=True),
     "worn": Parameter(False, "Raise friction by 60 % and triple the backlash.", writable=True),
@@ -43,20 +52,68 @@ PARAMETERS = {
     "run_until_s": Parameter(-1.0, "In lockstep, pause at this time. -1: never.", writable=True),
     "scene": Parameter("", "The planner's obstacles: a MoveIt scene, in YAML.", writable=True),
     "srdf": Parameter("", "Which links may touch. Empty: found by sampling.", writable=True),
-    "tool": Parameter("", "The link that pose goals are for, and that carries.", writable=True),
-    "carried_kg": Parameter(0.0, "A point mass at the tool. 0: the estimated payload.", True),
-    "acceleration": Parameter(5.0, "The planner's limit, in rad/s^2.", writable=True),
-    "velocity_share": Parameter(0.5, "How much of each speed limit a plan may use.", True),
-    "torque_share": Parameter(0.8, "The same of torque. The rest is for feedback.", True),
+    "tool": Parameter(
+        "", "The link that pose goals are for, and that carries objects.", writable=True
+    ),
+    "carried_kg": Parameter(
+        0.0, "A point mass at the tool. 0: the estimated payload.", writable=True
+    ),
+    "acceleration": Parameter(5.0, "The planner's acceleration limit, in rad/s^2.", writable=True),
+    "velocity_share": Parameter(
+        0.5, "The fraction of each speed limit that a plan may use.", writable=True
+    ),
+    "torque_share": Parameter(
+        0.8,
+        "The fraction of each torque limit that a plan may use. The rest is for feedback.",
+        writable=True,
+    ),
     "clearance_m": Parameter(0.02, "A plan's least distance to any obstacle.", writable=True),
     "cameras": Parameter("", "A file that lists depth cameras. The planner then needs their map."),
     "max_map_age_s": Parameter(1.0, "An older map stops the planner's motion.", writable=True),
     "obstacles": Parameter("", "A MoveIt scene that only simulated cameras see."),
-    "path_tolerance": Parameter(0.0, "A goal's largest error on the way, in rad. 0: any.", True),
-    "goal_tolerance": Parameter(0.05, "A goal's largest error at its end, in rad. 0: any.", True),
-    "stopped_velocity_tolerance": Parameter(0.05, "The same of velocity, in rad/s.", True),
-    "goal_time_tolerance": Parameter(2.0, "The time to settle, in s. 0: no limit.", True),
+    "path_tolerance": Parameter(
+        0.0, "A goal's largest error on the way, in rad. 0: any.", writable=True
+    ),
+    "goal_tolerance": Parameter(
+        0.05, "A goal's largest error at its end, in rad. 0: any.", writable=True
+    ),
+    "stopped_velocity_tolerance": Parameter(
+        0.05, "A goal's largest speed at its end, in rad/s.", writable=True
+    ),
+    "goal_time_tolerance": Parameter(2.0, "The time to settle, in s. 0: no limit.", writable=True),
 }
+# The parameters' names by type, so that a type checker knows what `ArmNode.value` returns.
+TextName = Literal[
+    "robot",
+    "model",
+    "clock",
+    "mode",
+    "promotion",
+    "bag",
+    "out",
+    "cpus",
+    "faults_dir",
+    "fault",
+    "scene",
+    "srdf",
+    "tool",
+    "cameras",
+    "obstacles",
+]
+BoolName = Literal["simulated", "trim", "adapt", "replay", "worn", "surface", "use_sim_time"]
+FloatName = Literal[
+    "alternate_s",
+    "train_every_s",
+    "speed",
+    "run_until_s",
+    "carried_kg",
+    "acceleration",
+    "velocity_share",
+    "torque_share",
+    "clearance_m",
+    "max_map_age_s",
+    "goal_time_tolerance",
+]
 CHOICES = {
     "mode": ("shadow", "live"),
     "clock": ("wall", "lockstep"),
@@ -83,9 +140,18 @@ NODE_PARAMETERS = {
     "camera": (*_COMMON, "cameras", "obstacles"),
     "sim": (*_COMMON, "fault", "worn", "surface", "speed", "run_until_s"),
     "planner": (
-        *(*_COMMON, "model", "scene", "srdf", "tool", "carried_kg"),
-        *("acceleration", "velocity_share", "torque_share", "clearance_m"),
-        *("cameras", "max_map_age_s"),
+        *_COMMON,
+        "model",
+        "scene",
+        "srdf",
+        "tool",
+        "carried_kg",
+        "acceleration",
+        "velocity_share",
+        "torque_share",
+        "clearance_m",
+        "cameras",
+        "max_map_age_s",
     ),
     "mapper": (*_COMMON, "cameras", "scene"),
     "player": (*_COMMON, "bag", "out", "speed"),
@@ -94,8 +160,9 @@ NODE_PARAMETERS = {
 
 def accepted_names(node: str) -> tuple[str, ...]:
     """Return the names of all the parameters that a user may give a node."""
-    of_force_control = ("stiffness",) if node == "controller" else ()
-    return (*NODE_PARAMETERS[node], *of_force_control, "use_sim_time")
+    if node == "controller":  # force control declares its own parameter
+        return (*NODE_PARAMETERS[node], "stiffness", "use_sim_time")
+    return (*NODE_PARAMETERS[node], "use_sim_time")
 
 
 def is_misspelt(name: str, known: Iterable[str]) -> bool:
@@ -158,7 +225,7 @@ def _parse_list(name: str, value: object) -> tuple[float, ...]:
 
 
 def _number(value: object) -> float:
-    """NaN for anything that is not a number."""
+    """Return a value as a number. Anything else gives NaN, which every range check refuses."""
     try:
         return float(str(value))
     except ValueError:

@@ -17,17 +17,22 @@ _PR_SET_PDEATHSIG = 1
 
 
 class ProcessGroup:
+    """A context manager that runs the graph's processes, which write to `output` or to stderr.
+
+    On leaving, it asks each process to exit, and kills those that take longer than EXIT_WITHIN_S.
+    """
+
     def __init__(
         self,
         processes: Sequence[Process],
         environment: Mapping[str, str] | None = None,
         output: IO[bytes] | None = None,
     ) -> None:
-        """The nodes write to `output`, or to standard error."""
-        self._processes, self._output = processes, output or sys.stderr
+        self._processes = processes
         self._environment = environment
+        self._output = output or sys.stderr
         self._children: dict[str, subprocess.Popen] = {}
-        self._mourned: set[str] = set()
+        self._exits_reported: set[str] = set()
 
     def __enter__(self) -> "ProcessGroup":
         try:
@@ -40,7 +45,7 @@ class ProcessGroup:
     def __exit__(self, *_: object) -> None:
         for child in self._children.values():
             child.terminate()
-            child.send_signal(signal.SIGCONT)
+            child.send_signal(signal.SIGCONT)  # a drill may have frozen it
         deadline = time.monotonic() + EXIT_WITHIN_S
         for child in self._children.values():
             while child.poll() is None and time.monotonic() < deadline:
@@ -49,12 +54,26 @@ class ProcessGroup:
             child.kill()
             child.wait()
 
+    @property
+    def running(self) -> list[str]:
+        """The names of the processes that have not exited."""
+        return [name for name in self._children if self.exit_status(name) is None]
+
+    @property
+    def pids(self) -> dict[str, int]:
+        """The id of each process that was started, by its name."""
+        return {name: child.pid for name, child in self._children.items()}
+
+    def exit_status(self, name: str) -> int | None:
+        """Return a process's exit status, or None while it runs."""
+        return self._children[name].poll()
+
     def start_missing(self) -> None:
         """Start every process that is not running."""
         prctl = ctypes.CDLL(None).prctl
         for process in self._processes:
             if process.name not in self.running:
-                self._mourned.discard(process.name)
+                self._exits_reported.discard(process.name)
                 self._children[process.name] = subprocess.Popen(
                     [sys.executable, *process.arguments, "--ros-args", *process.ros_arguments],
                     env=self._environment,
@@ -66,24 +85,23 @@ class ProcessGroup:
                 )
 
     def send(self, name: str, number: signal.Signals) -> None:
+        """Send a signal to one process."""
         self._children[name].send_signal(number)
 
-    @property
-    def running(self) -> list[str]:
-        return [name for name, child in self._children.items() if child.poll() is None]
-
-    @property
-    def pids(self) -> dict[str, int]:
-        return {name: child.pid for name, child in self._children.items()}
-
     def check(self) -> list[str]:
-        """Returns news of nodes that have exited. Raises if one was essential, or refused input."""
-        news = []
+        """Return a sentence for each process that has exited since the last call.
+
+        Raises:
+            ArmtrimError: If that process is essential, or exited because it refused its input.
+        """
+        exits = []
         for process in self._processes:
-            status = self._children[process.name].poll()
-            if status is not None and process.name not in self._mourned:
-                news.append(f"the {process.name} node exited with status {status}")
-                if process.essential or status == InputError.exit_status:
-                    raise ArmtrimError(news[-1])
-                self._mourned.add(process.name)
-        return news
+            status = self.exit_status(process.name)
+            if status is None or process.name in self._exits_reported:
+                continue
+            message = f"the {process.name} node exited with status {status}"
+            if process.essential or status == InputError.exit_status:
+                raise ArmtrimError(message)
+            self._exits_reported.add(process.name)
+            exits.append(message)
+        return exits

@@ -1,4 +1,4 @@
-"""What makes a lockstep run repeatable: no node runs ahead of a lesson that is due."""
+"""Orders the messages that reach a node on different topics by their stamps."""
 
 import math
 from collections import deque
@@ -12,15 +12,25 @@ Work = TypeVar("Work")
 
 
 class LockstepBarrier(Generic[Work]):
-    """Holds work back until a learner's reports cover its time. On wall time it never waits."""
+    """Holds work back until a learner's reports cover its time, and then passes it to `run`.
+
+    This makes a lockstep run repeatable, since no node runs ahead of an update that is due. On
+    wall time it never waits.
+    """
 
     def __init__(self, cadence: Cadence, lockstep: bool, run: Callable[[Work], None]) -> None:
-        self._cadence, self._run = cadence, run
+        self._cadence = cadence
+        self._lockstep = lockstep
+        self._run = run
         self._waiting: deque[tuple[float, Work]] = deque()
-        self._covered_s = -math.inf if lockstep else math.inf
+        self._covered_s = -math.inf  # the reports cover every time up to this bound
         self._started = False
 
     def submit(self, time: float, work: Work) -> None:
+        """Run the work for `time`, now or once the learner has reported."""
+        if not self._lockstep:
+            self._run(work)
+            return
         if not self._started:  # no learner can report until the first state is answered
             self._started = True
             self.reported(self._cadence.latest_due(time + PAUSE_S))
@@ -28,20 +38,24 @@ class LockstepBarrier(Generic[Work]):
         self._release()
 
     def reported(self, effective_s: float) -> None:
+        """Note that the learner's update for `effective_s` has come."""
         self._covered_s = max(self._covered_s, effective_s)
         self._release()
 
     def _release(self) -> None:
-        waiting, due = self._waiting, self._cadence.latest_due
-        while waiting and due(waiting[0][0]) <= self._covered_s + TOLERANCE_S:
-            self._run(waiting.popleft()[1])
-
-
-# MERGED: Joins the messages of two topics by their stamps.
+        while self._waiting:
+            time, work = self._waiting[0]
+            if self._cadence.latest_due(time) > self._covered_s + TOLERANCE_S:
+                return
+            self._waiting.popleft()
+            self._run(work)
 
 
 class ExactTimeSynchronizer:
-    """Each joint state with what the controller published for it. Unmatched ones are dropped."""
+    """Pairs each joint state with what the controller published for the same stamp.
+
+    It calls `take(time, state, answer)` for each pair, and drops messages that have no partner.
+    """
 
     def __init__(self, take: Callable[[float, Any, Any], None]) -> None:
         self._take = take
@@ -49,18 +63,25 @@ class ExactTimeSynchronizer:
         self._answers: deque[tuple[float, Any]] = deque(maxlen=BACKLOG)
 
     def state(self, time: float, state: Any) -> None:
+        """Add a joint state."""
         self._add(self._states, time, state)
 
     def answer(self, time: float, answer: Any) -> None:
+        """Add the controller's message for the state at `time`."""
         self._add(self._answers, time, answer)
 
     def _add(self, queue: deque, time: float, value: Any) -> None:
-        states, answers = self._states, self._answers
         if queue and time < queue[-1][0]:  # the driver's clock was reset
             queue.clear()
         queue.append((time, value))
-        while states and answers:
-            if states[0][0] == answers[0][0]:
-                self._take(*states.popleft(), answers.popleft()[1])
+        while self._states and self._answers:
+            state_time, state = self._states[0]
+            answer_time, answer = self._answers[0]
+            if state_time == answer_time:
+                self._states.popleft()
+                self._answers.popleft()
+                self._take(state_time, state, answer)
+            elif state_time < answer_time:
+                self._states.popleft()
             else:
-                (states if states[0][0] < answers[0][0] else answers).popleft()
+                self._answers.popleft()

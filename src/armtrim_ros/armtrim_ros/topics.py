@@ -1,4 +1,4 @@
-"""The topics between the nodes, and how each is delivered."""
+"""The topics between the nodes, how each is delivered, and force control's messages."""
 
 from dataclasses import dataclass, replace
 
@@ -18,42 +18,61 @@ from armtrim_ros.cdr import EFFORT, MOTION, PAYLOAD
 START_S = 10.0  # of the lockstep clock; a stamp of zero would read as unset
 # In cycles at the highest rate: a learner reads nothing while it fits, and catches up after.
 BACKLOG = 30_000
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 _KEPT_FOR_LATE_STARTERS = 4500
 _PARTS_OF_A_STATE = 4  # an arm and its gripper may publish back to back
 
 
 @dataclass(frozen=True)
 class Topic:
+    """A topic's name, message type and delivery.
+
+    Attributes:
+        name: Its name. A relative one follows the node's namespace.
+        kind: Its message class.
+        depth: How many messages a subscriber may fall behind.
+        internal: False if programs outside the graph may publish it.
+        latched: Whether a subscriber that comes late gets the last message.
+        fields: For a window, the fields that each point has.
+        more_names: For a window, the names of its columns after the joints'.
+    """
+
     name: str
     kind: type
     depth: int = 16
-    internal: bool = True  # False: programs outside the graph may publish it
+    internal: bool = True
     latched: bool = False
-    fields: tuple[str, ...] = ()  # of each point, in a window
-    more_names: tuple[str, ...] = ()  # of a window: its columns after the joints
+    fields: tuple[str, ...] = ()
+    more_names: tuple[str, ...] = ()
 
     def sending(self, lockstep: bool) -> QoSProfile:
-        """In lockstep nothing may be lost, not even before a node has been discovered."""
-        if not (self.latched or (lockstep and self.internal)):
+        """Return a publisher's quality of service."""
+        if not self._is_durable(lockstep):
             return QoSProfile(depth=min(self.depth, 100))
         depth = min(self.depth, _KEPT_FOR_LATE_STARTERS if lockstep else 1)
         return QoSProfile(depth=depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
     def receiving(self, lockstep: bool, latest_only: bool = False) -> QoSProfile:
-        if self.latched or (lockstep and self.internal):
+        """Return a subscriber's quality of service. With `latest_only`, no backlog builds up."""
+        if self._is_durable(lockstep):
             return QoSProfile(depth=self.depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-        # Best effort matches a driver whichever way it publishes.
-        lossy = self.kind is JointState and self.depth == BACKLOG
-        reliability = ReliabilityPolicy.BEST_EFFORT if lossy else ReliabilityPolicy.RELIABLE
-        depth = (_PARTS_OF_A_STATE if lossy else 1) if latest_only else self.depth
-        return QoSProfile(depth=depth, reliability=reliability)
+        comes_every_cycle = self.kind is JointState and self.depth == BACKLOG
+        if comes_every_cycle:  # best effort matches a driver whichever way it publishes
+            depth = _PARTS_OF_A_STATE if latest_only else self.depth
+            return QoSProfile(depth=depth, reliability=ReliabilityPolicy.BEST_EFFORT)
+        depth = 1 if latest_only else self.depth
+        return QoSProfile(depth=depth, reliability=ReliabilityPolicy.RELIABLE)
+
+    def _is_durable(self, lockstep: bool) -> bool:
+        # In lockstep nothing may be lost, not even before a node has been discovered.
+        return self.latched or (lockstep and self.internal)
 
 
 STATES = Topic("joint_states", JointState, BACKLOG)
 TRAJECTORY = Topic("armtrim/joint_trajectory", JointTrajectory, internal=False)
 REFERENCE = Topic("armtrim/reference", JointState, BACKLOG)
 COMMAND = Topic("armtrim/command", JointState, BACKLOG)
-CUE = Topic("armtrim/cue", JointState)
+CUE = Topic("armtrim/cue", JointState)  # the controller's request for the next window
 REFERENCE_WINDOW = Topic("armtrim/window/reference", JointTrajectory, fields=MOTION)
 MODEL_WINDOW = Topic(
     "armtrim/window/model", JointTrajectory, fields=MOTION + EFFORT, more_names=(PAYLOAD,)
@@ -67,17 +86,28 @@ MAP = Topic("armtrim/map", UInt8MultiArray, 1, latched=True)
 AUTHORITY = Topic("armtrim/authority", JointState, BACKLOG)
 HEARTBEAT = Topic("armtrim/heartbeat", JointState)
 GUARD = Topic("armtrim/guard", DiagnosticStatus)
-TRUTH = Topic("armtrim/sim/truth", JointState, 1000, internal=False)  # whatever the driver says
 DIAGNOSTICS = Topic("/diagnostics", DiagnosticArray, 100, internal=False)
+
+# Force control.
+TARGET_WRENCH = Topic("armtrim/force/target_wrench", WrenchStamped, 1, internal=False)
+TARGET_POSE = Topic("armtrim/force/target_pose", PoseStamped, 1, internal=False)
+WRENCH = Topic("armtrim/force/wrench", WrenchStamped, internal=False)
+POSE = Topic("armtrim/force/pose", PoseStamped, internal=False)
+
+# The simulated arm's true position and contact force, whatever its driver says.
+TRUTH = Topic("armtrim/sim/truth", JointState, 1000, internal=False)
+CONTACT = Topic("armtrim/sim/contact", WrenchStamped, 1000, internal=False)
 
 
 def hardware_command(robot: Robot) -> Topic:
+    """Return the topic on which ros2_control takes armtrim's commands."""
     drive = drive_of(robot)
     kind = JointTrajectory if drive.streams else Float64MultiArray
     return Topic(drive.command.topic, kind, BACKLOG)
 
 
 def states(robot: Robot) -> Topic:
+    """Return the topic of the arm's joint states."""
     return replace(STATES, name=robot.profile.topics.states)
 
 
@@ -101,40 +131,43 @@ def stock_command(robot: Robot) -> Topic:
 
 
 def running(robot: Robot) -> Topic | None:
+    """Return the topic that says whether the robot runs its program, if the profile names one."""
     name = robot.profile.topics.running
     return Topic(name, Bool, 1, latched=True) if name else None
 
 
-# MERGED: Force control's topics and messages.
-
-TARGET_WRENCH = Topic("armtrim/force/target_wrench", WrenchStamped, 1, internal=False)
-TARGET_POSE = Topic("armtrim/force/target_pose", PoseStamped, 1, internal=False)
-WRENCH = Topic("armtrim/force/wrench", WrenchStamped, internal=False)
-POSE = Topic("armtrim/force/pose", PoseStamped, internal=False)
-CONTACT = Topic("armtrim/sim/contact", WrenchStamped, 1000, internal=False)  # the true one
-
-
 def read_wrench(message: WrenchStamped) -> Array:
-    force, torque = message.wrench.force, message.wrench.torque
+    """Return a message's force and torque, (6,)."""
+    force = message.wrench.force
+    torque = message.wrench.torque
     return np.array([force.x, force.y, force.z, torque.x, torque.y, torque.z])
 
 
 def write_wrench(stamp: Time, frame: str, wrench: Array) -> WrenchStamped:
-    message, values = WrenchStamped(), wrench.tolist()
-    message.header.stamp, message.header.frame_id = stamp, frame
+    """Return the message for a force and a torque, (6,)."""
+    values = wrench.tolist()
+    message = WrenchStamped()
+    message.header.stamp = stamp
+    message.header.frame_id = frame
     message.wrench.force = Vector3(x=values[0], y=values[1], z=values[2])
     message.wrench.torque = Vector3(x=values[3], y=values[4], z=values[5])
     return message
 
 
 def read_pose(message: PoseStamped) -> tuple[list[float], list[float]]:
-    place, turn = message.pose.position, message.pose.orientation
-    return [place.x, place.y, place.z], [turn.x, turn.y, turn.z, turn.w]
+    """Return a message's position, and its quaternion as x, y, z, w."""
+    point = message.pose.position
+    quaternion = message.pose.orientation
+    return [point.x, point.y, point.z], [quaternion.x, quaternion.y, quaternion.z, quaternion.w]
 
 
 def write_pose(stamp: Time, frame: str, position: Array, orientation: Array) -> PoseStamped:
+    """Return the message for a position, and a quaternion as x, y, z, w."""
     message = PoseStamped()
-    message.header.stamp, message.header.frame_id = stamp, frame
-    message.pose.position = Point(**dict(zip("xyz", position.tolist(), strict=True)))
-    message.pose.orientation = Quaternion(**dict(zip("xyzw", orientation.tolist(), strict=True)))
+    message.header.stamp = stamp
+    message.header.frame_id = frame
+    x, y, z = position.tolist()
+    message.pose.position = Point(x=x, y=y, z=z)
+    x, y, z, w = orientation.tolist()
+    message.pose.orientation = Quaternion(x=x, y=y, z=z, w=w)
     return message

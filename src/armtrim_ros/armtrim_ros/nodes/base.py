@@ -1,114 +1,98 @@
-"""What every node has: parameters, the robot, topics and a status."""
+"""The base class of every node, which gives it parameters, the robot, topics and a status."""
 
-import functools
 import time as wall
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal, NamedTuple, overload
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.clock import Clock, ClockType
-from rclpy.context import Context
 from rclpy.exceptions import InvalidParameterTypeException
-from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 from rclpy.publisher import Publisher
-from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.subscription import Subscription
 from rclpy.timer import Timer
-from std_msgs.msg import String
 
 from armtrim.arrays import Array
-from armtrim.errors import ArmtrimError, InputError
+from armtrim.errors import InputError
 from armtrim.model.version import Version, as_commanded
 from armtrim.registry.store import load_version
-from armtrim.robot.load import load_robot, with_description
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.load import load_robot
+from armtrim.robot.robot import drive_of
 from armtrim_ros import topics
 from armtrim_ros.cdr import NameOrder, Windows
-from armtrim_ros.parameters import CHOICES, LISTS, NODE_PARAMETERS, PARAMETERS, require_choice
-from armtrim_ros.read_only_client import quiet_node
+from armtrim_ros.parameters import (
+    CHOICES,
+    LISTS,
+    NODE_PARAMETERS,
+    PARAMETERS,
+    BoolName,
+    FloatName,
+    TextName,
+    require_choice,
+)
+from armtrim_ros.robot_description import as_described
 
-# MERGED: On hardware, the URDF that the driver publishes replaces the profile's file.
-
-LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-PATIENCE_S = 10.0
-
-
-def as_described(node: Node, robot: Robot, *, live: bool) -> Robot:
-    if (name := robot.profile.topics.description) is None:
-        return robot
-    topic = node.resolve_topic_name(name)
-    if (urdf := _receive(node.context, topic)) is not None:
-        return with_description(robot, urdf, topic)
-    silence = f"no URDF came on {topic} in time"
-    if live:
-        raise ArmtrimError(
-            f"{silence}, and live mode needs the arm's own: start the driver first, or remove "
-            f"'topics.description' from {robot.source} to use its file"
-        )
-    node.get_logger().warning(f"{silence}: using {robot.profile.urdf}")
-    return robot
-
-
-@functools.cache  # nodes that share a process wait once, and get the same answer
-def _receive(context: Context, topic: str) -> str | None:
-    # A node of its own, so that no callback of the half-built caller runs meanwhile.
-    node, executor = quiet_node("description", context), SingleThreadedExecutor(context=context)
-    messages: list[String] = []
-    node.create_subscription(String, topic, messages.append, LATCHED)
-    executor.add_node(node)
-    started, patience_s = wall.monotonic(), PATIENCE_S
-    while not messages and wall.monotonic() < started + patience_s:
-        if node.count_publishers(topic):  # on a busy computer its message may be slow to follow
-            patience_s = 3 * PATIENCE_S
-        executor.spin_once(0.1)
-    executor.shutdown()
-    node.destroy_node()
-    return messages[-1].data if messages else None
-
-
-OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
+OK = DiagnosticStatus.OK
+WARN = DiagnosticStatus.WARN
+ERROR = DiagnosticStatus.ERROR
 STATUS_PERIOD_S = 1.0
 
 
+class Report(NamedTuple):
+    """What a node says of itself on /diagnostics."""
+
+    level: bytes
+    message: str
+    values: Mapping[str, object]
+
+
 class ArmNode(Node):
+    """The node `armtrim_<name>` of one arm.
+
+    Attributes:
+        robot: The arm. On hardware it has the URDF that the driver publishes.
+        drive: How the arm is commanded.
+        joints: The arm's joints, for reading and writing messages.
+        lockstep: Whether simulated time waits for every node.
+        last_report: The status that is being published.
+    """
+
     def __init__(self, name: str) -> None:
         super().__init__(f"armtrim_{name}")
-        for key in NODE_PARAMETERS[name]:
-            self._declare(key)
+        for parameter in NODE_PARAMETERS[name]:
+            self._declare(parameter)
         if not self.value("robot"):
             raise InputError("the 'robot' parameter is not set: add --ros-args -p robot:=ur5e")
+        self.lockstep = self.value("clock") == "lockstep"
         self.robot = load_robot(self.value("robot"))
         self.drive = drive_of(self.robot)
-        if not (name == "sim" or self.value("simulated") or self.value("clock") == "lockstep"):
+        has_no_driver = name == "sim" or self.value("simulated") or self.lockstep
+        if not has_no_driver:
             self.robot = as_described(self, self.robot, live=self.value("mode") == "live")
         self.joints = NameOrder(self.robot.joints)
-        self.lockstep = self.value("clock") == "lockstep"
+        self.last_report = Report(OK, "running", {})
         self._wall_clock = Clock(clock_type=ClockType.STEADY_TIME)
-        self._report: tuple[bytes, str, Mapping[str, object]] = (OK, "running", {})
         self._diagnostics = self.publisher(topics.DIAGNOSTICS)
         self.every(STATUS_PERIOD_S, self._publish_status)
 
+    @overload
+    def value(self, parameter: TextName) -> str: ...
+    @overload
+    def value(self, parameter: BoolName) -> bool: ...
+    @overload
+    def value(self, parameter: FloatName) -> float: ...
+    @overload
+    def value(self, parameter: Literal["priority"]) -> int: ...
+    @overload
+    def value(self, parameter: str) -> Any: ...
     def value(self, parameter: str) -> Any:
+        """Return a parameter's present value."""
         return self.get_parameter(parameter).value
 
-    def every(self, period_s: float, callback: Callable[[], None]) -> Timer:
-        """Start a timer on wall time, so that the node answers while a simulator is paused."""
-        return self.create_timer(period_s, callback, clock=self._wall_clock)
-
-    @property
-    def on_sim_time(self) -> bool:
-        """Whether the arm's time is that of /clock. In lockstep nothing is timed at all."""
-        return self.value("use_sim_time") and not self.lockstep
-
-    def now(self) -> float:
-        """Return the time in seconds by which to judge whether the arm has gone silent."""
-        return self.get_clock().now().nanoseconds / 1e9 if self.on_sim_time else wall.monotonic()
-
     def on_changes(self, take: Callable[[dict[str, Any]], None]) -> None:
-        """`take` gets parameters' new values before they are set, and may refuse them."""
+        """Give `take` parameters' new values before they are set. An InputError refuses them."""
 
         def answer(parameters: list[Parameter]) -> SetParametersResult:
             try:
@@ -120,9 +104,26 @@ class ArmNode(Node):
         self.add_on_set_parameters_callback(answer)
 
     def load_version(self) -> Version:
+        """Return the version that the `model` parameter names, ready to be fed forward."""
         return as_commanded(load_version(self.robot, self.value("model")), self.robot)
 
+    @property
+    def on_sim_time(self) -> bool:
+        """Whether the arm's time is that of /clock. In lockstep nothing is timed at all."""
+        return self.value("use_sim_time") and not self.lockstep
+
+    def now(self) -> float:
+        """Return the time in seconds by which to judge whether the arm has gone silent."""
+        if self.on_sim_time:
+            return self.get_clock().now().nanoseconds / 1e9
+        return wall.monotonic()
+
+    def every(self, period_s: float, callback: Callable[[], None]) -> Timer:
+        """Start a timer on wall time, so that the node answers while a simulator is paused."""
+        return self.create_timer(period_s, callback, clock=self._wall_clock)
+
     def publisher(self, topic: topics.Topic) -> Publisher:
+        """Return a new publisher on one of the graph's topics."""
         return self.create_publisher(topic.kind, topic.name, topic.sending(self.lockstep))
 
     def listen(
@@ -132,12 +133,20 @@ class ArmNode(Node):
         latest_only: bool = False,
         raw: bool = False,
     ) -> Subscription:
+        """Subscribe to one of the graph's topics.
+
+        Args:
+            topic: The topic.
+            callback: Takes each message. If it raises an InputError, the node warns and goes on.
+            latest_only: Whether to drop old messages rather than fall behind.
+            raw: Whether the callback takes the serialised bytes.
+        """
         quality = topic.receiving(self.lockstep, latest_only)
         guarded = self.guarded(topic.name, callback)
         return self.create_subscription(topic.kind, topic.name, guarded, quality, raw=raw)
 
     def guarded(self, topic: str, callback: Callable[[Any], None]) -> Callable[[Any], None]:
-        """A message that `callback` refuses is dropped, with a warning."""
+        """Wrap a callback, so that a message which it refuses is dropped with a warning."""
 
         def guarded(message: Any) -> None:
             try:
@@ -148,37 +157,46 @@ class ArmNode(Node):
         return guarded
 
     def window_publisher(self, topic: topics.Topic) -> Callable[..., None]:
-        """It takes the times, then an array for each of the topic's fields."""
-        publisher, windows = self.publisher(topic), self._windows_of(topic)
-        return lambda time, *values: publisher.publish(windows.write(time, *values))
+        """Return a function that publishes a window, given its times and then each field."""
+        publisher = self.publisher(topic)
+        windows = self._windows_of(topic)
+
+        def publish(time: Array, *values: Array) -> None:
+            publisher.publish(windows.write(time, *values))
+
+        return publish
 
     def listen_to_windows(
         self, topic: topics.Topic, callback: Callable[[Array, Array], None]
     ) -> None:
+        """Give `callback` each window's times, (T,), and values, (fields, T, n)."""
         windows = self._windows_of(topic)
-        self.listen(topic, lambda content: callback(*windows.read(content)), raw=True)
 
-    def _windows_of(self, topic: topics.Topic) -> Windows:
-        return Windows(NameOrder([*self.joints.names, *topic.more_names]), topic.fields)
+        def on_window(content: bytes) -> None:
+            time, values = windows.read(content)
+            callback(time, values)
+
+        self.listen(topic, on_window, raw=True)
 
     def report(
         self, level: bytes, message: str, values: Mapping[str, object] = {}, at_once: bool = True
     ) -> None:
-        """Set the status, which is published once a second."""
-        self._report = (level, message, values)
+        """Set the status, which is published once a second, and now if `at_once`."""
+        self.last_report = Report(level, message, values)
         if at_once:
             self._publish_status()
 
     def wind_down(self) -> bool:
-        """Called over and over after a request to exit, until it returns True."""
+        """Return whether the node may exit. After a signal, it is asked until it says so."""
         return True
 
     def _declare(self, name: str) -> None:
         parameter = PARAMETERS[name]
         descriptor = ParameterDescriptor(
-            description=parameter.description, read_only=not parameter.writable
+            description=parameter.description,
+            read_only=not parameter.writable,
+            dynamic_typing=name in LISTS,
         )
-        descriptor.dynamic_typing = name in LISTS
         try:
             value = self.declare_parameter(name, parameter.default, descriptor).value
         except InvalidParameterTypeException as error:
@@ -186,10 +204,18 @@ class ArmNode(Node):
         if name in CHOICES:
             require_choice(name, value)
 
+    def _windows_of(self, topic: topics.Topic) -> Windows:
+        return Windows(NameOrder([*self.joints.names, *topic.more_names]), topic.fields)
+
     def _publish_status(self) -> None:
-        status = DiagnosticStatus(name=self.get_fully_qualified_name(), hardware_id=self.robot.name)
-        status.level, status.message, values = self._report
-        status.values = [KeyValue(key=key, value=str(value)) for key, value in values.items()]
+        report = self.last_report
+        status = DiagnosticStatus(
+            name=self.get_fully_qualified_name(),
+            hardware_id=self.robot.name,
+            level=report.level,
+            message=report.message,
+            values=[KeyValue(key=key, value=str(value)) for key, value in report.values.items()],
+        )
         message = DiagnosticArray(status=[status])
         message.header.stamp = self.get_clock().now().to_msg()
         self._diagnostics.publish(message)

@@ -1,11 +1,13 @@
-"""Questions about a running system that wait as long as its discovery takes."""
+"""Asks a running system about its nodes and controllers, and waits out its discovery."""
 
 import time as wall
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from rcl_interfaces.msg import ParameterType
 from rcl_interfaces.srv import GetParameters, ListParameters
 from rclpy.node import Node
+from rclpy.parameter import parameter_value_to_python
 
 from armtrim.commissioning.control_system import Controller
 from armtrim.commissioning.findings import LoadedController
@@ -20,10 +22,6 @@ except ImportError:
 QUIET_S = 4.0  # what has not appeared once the graph has been still for this long is absent
 MAX_DISCOVERY_S = 60.0
 _LOOK_EVERY_S = 0.1
-_PARAMETER_FIELDS = (  # by ParameterType, from 1
-    *(f"{kind}_value" for kind in ("bool", "integer", "double", "string")),
-    *(f"{kind}_array_value" for kind in ("byte", "bool", "integer", "double", "string")),
-)
 
 
 def full_name(namespace: str, name: str) -> str:
@@ -36,56 +34,56 @@ def node_names(node: Node) -> list[str]:
     return [full_name(space, name) for name, space in node.get_node_names_and_namespaces()]
 
 
-def await_discovery(onlooker: ReadOnlyClient, found: Callable[[], object]) -> None:
+def await_discovery(client: ReadOnlyClient, found: Callable[[], object]) -> None:
     """Wait until `found()` is true, or until the graph has stopped growing without it.
 
     The quiet time is counted in looks at the graph, so a stall of this process uses none of it.
     """
-    node = onlooker.node
+    node = client.node
     deadline = wall.monotonic() + MAX_DISCOVERY_S
     known: set[str] = set()
     quiet_s = 0.0
     while not found() and quiet_s < QUIET_S and wall.monotonic() < deadline:
-        onlooker.wait(_LOOK_EVERY_S)
+        client.wait(_LOOK_EVERY_S)
         names = {name for name, _ in node.get_topic_names_and_types()}
         names.update(node_names(node))
         quiet_s = quiet_s + _LOOK_EVERY_S if names <= known else 0.0
         known |= names
 
 
-def controllers_of(onlooker: ReadOnlyClient, manager: str) -> dict[str, LoadedController] | None:
+def controllers_of(client: ReadOnlyClient, manager: str) -> dict[str, LoadedController] | None:
     """Return the manager's controllers by name, or None if it cannot be asked or is silent."""
     if ListControllers is None:
         return None
-    answer = _ask(onlooker, ListControllers, manager, "list_controllers")
+    answer = _ask(client, ListControllers, manager, "list_controllers")
     if answer is None:
         return None
-    return {c.name: LoadedController(c.state, c.type) for c in answer.controller}
+    return {entry.name: LoadedController(entry.state, entry.type) for entry in answer.controller}
 
 
 def parameters_of(
-    onlooker: ReadOnlyClient, node: str, starting: tuple[str, ...] = ("",)
+    client: ReadOnlyClient, node: str, starting: tuple[str, ...] = ("",)
 ) -> dict[str, Any] | None:
     """Return a node's parameters whose names start as given, or None if it does not answer."""
     # Asked for one name that it lacks, a node gives no value at all.
-    listed = _ask(onlooker, ListParameters, node, "list_parameters")
+    listed = _ask(client, ListParameters, node, "list_parameters")
     if listed is None:
         return None
     names = [name for name in listed.result.names if name.startswith(starting)]
     names = [name for name in names if name != "robot_description"]
-    answer = _ask(onlooker, GetParameters, node, "get_parameters", names=names)
+    answer = _ask(client, GetParameters, node, "get_parameters", names=names)
     if answer is None or len(answer.values) != len(names):
         return None
     return {
-        name: getattr(value, _PARAMETER_FIELDS[value.type - 1])
+        name: parameter_value_to_python(value)
         for name, value in zip(names, answer.values, strict=True)
-        if value.type
+        if value.type != ParameterType.PARAMETER_NOT_SET
     }
 
 
 def broadcast_topics(node: Node, namespace: str, controllers: Iterable[Controller]) -> list[str]:
     """Return the topics on which these controllers publish the hardware's own joint states."""
-    sources = {full_name(namespace, c.name) for c in controllers if c.broadcasts_states}
+    sources = {full_name(namespace, each.name) for each in controllers if each.broadcasts_states}
     topics = []
     for topic in published(node, JOINT_STATE):
         ends = node.get_publishers_info_by_topic(topic)
@@ -94,12 +92,12 @@ def broadcast_topics(node: Node, namespace: str, controllers: Iterable[Controlle
     return topics
 
 
-def _ask(onlooker: ReadOnlyClient, kind: Any, node: str, service: str, **request: Any) -> Any:
+def _ask(client: ReadOnlyClient, kind: Any, node: str, service: str, **request: Any) -> Any:
     """Keep asking a node that is known to exist, since its services may be slow to match."""
     deadline = wall.monotonic() + DISCOVERY_S
     while True:
-        answer = onlooker.ask(kind, f"{node}/{service}", **request)
-        if answer is not None or node not in node_names(onlooker.node):
+        answer = client.ask(kind, f"{node}/{service}", **request)
+        if answer is not None or node not in node_names(client.node):
             return answer
         if wall.monotonic() > deadline:
             return None

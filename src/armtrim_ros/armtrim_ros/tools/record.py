@@ -1,30 +1,28 @@
 """Listens to a running arm: records it to a bag, or reads its pose. It publishes nothing."""
 
 import contextlib
+import math
 import shutil
-import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import rclpy
 from rclpy.exceptions import NameValidationException
 from rclpy.executors import Executor
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
-from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 
 from armtrim.errors import ArmtrimError, InputError
 from armtrim.logs.decoding import CONTROLLER_STATE, JOINT_STATE
 from armtrim_ros.bag_writer import BagWriter
-from armtrim_ros.nodes.base import LATCHED
+from armtrim_ros.exit_signals import caught_exit_signals
 from armtrim_ros.read_only_client import published
-from armtrim_ros.runtime import new_executor, spin_for
-from armtrim_ros.topics import AUTHORITY, COMMAND, REFERENCE, STATES, Topic
+from armtrim_ros.runtime import client_node, new_executor, spin_for
+from armtrim_ros.topics import AUTHORITY, COMMAND, LATCHED, REFERENCE, STATES, Topic
 
 try:
     from control_msgs.msg import JointTrajectoryControllerState as StockState
@@ -35,7 +33,8 @@ PATIENCE_S = 10.0  # for the first joint state; discovery alone can take 3 s
 _OURS = (REFERENCE.name, COMMAND.name, AUTHORITY.name)
 # Best effort matches a driver whichever way it publishes, and never holds it up.
 _QOS = QoSProfile(depth=5000, reliability=ReliabilityPolicy.BEST_EFFORT)
-_POLL_S, _LOOK_EVERY_S = 0.05, 0.25
+_POLL_S = 0.05
+_LOOK_EVERY_S = 0.25
 
 
 @dataclass(frozen=True)
@@ -106,78 +105,71 @@ class _Recorder:
 def record(
     out: Path, seconds: float | None, sources: Sources, on_start: Callable[[], None]
 ) -> dict[str, int]:
-    """Until a signal, or for `seconds` from the first joint state. Counts each topic's messages."""
+    """Record an arm to a new bag, and return how many messages each topic had.
+
+    The recording ends at a signal, or `seconds` after the first joint state, at which `on_start`
+    is called.
+
+    Raises:
+        ArmtrimError: If no joint state comes. No bag is left then.
+    """
     topic = sources.states or STATES.name
-    with _listener(sources.namespace, topic) as (node, executor), _caught_signals() as signals:
+    with (
+        _listener(sources.namespace, topic) as (node, executor),
+        caught_exit_signals() as signals,  # an interrupt during a write would spoil the bag
+    ):
         with BagWriter(node, out, ()) as bag:
             recorder = _Recorder(node, bag, sources)
-            end = time.monotonic() + PATIENCE_S
-            while not (signals or recorder.has_states) and time.monotonic() < end:
-                spin_for(executor, _POLL_S)
+            _spin_until(executor, lambda: signals or recorder.has_states, PATIENCE_S)
             if recorder.has_states:
                 on_start()
-                end = time.monotonic() + (seconds or float("inf"))
-                while not signals and time.monotonic() < end:
-                    spin_for(executor, _POLL_S)
+                _spin_until(executor, lambda: signals, seconds or math.inf)
         if not recorder.has_states:
             shutil.rmtree(out)
-            raise _silence(node, node.resolve_topic_name(topic))
+            raise _no_states_error(node, topic)
     return recorder.counts
 
 
 def current_pose(joints: Sequence[str], topic: str, namespace: str) -> list[float]:
     """Return the positions of `joints`, as soon as the joint states on `topic` have given all."""
     pose: dict[str, float] = {}
+
+    def on_state(message: JointState) -> None:
+        pose.update(zip(message.name, message.position, strict=False))
+
     with _listener(namespace, topic) as (node, executor):
-
-        def note(message: JointState) -> None:
-            pose.update(zip(message.name, message.position, strict=False))
-
-        node.create_subscription(JointState, topic, note, _QOS)
-        end = time.monotonic() + PATIENCE_S
-        while not pose.keys() >= set(joints) and time.monotonic() < end:
-            spin_for(executor, _POLL_S)
+        node.create_subscription(JointState, topic, on_state, _QOS)
+        _spin_until(executor, lambda: pose.keys() >= set(joints), PATIENCE_S)
         if not pose:
-            raise _silence(node, node.resolve_topic_name(topic))
+            raise _no_states_error(node, topic)
     missing = [joint for joint in joints if joint not in pose]
     if missing:
         raise ArmtrimError(f"the joint states lack {', '.join(missing)}")
     return [pose[joint] for joint in joints]
 
 
-def _silence(node: Node, topic: str) -> ArmtrimError:
+def _spin_until(executor: Executor, condition: Callable[[], object], most_s: float) -> None:
+    deadline = time.monotonic() + most_s
+    while not condition() and time.monotonic() < deadline:
+        spin_for(executor, _POLL_S)
+
+
+def _no_states_error(node: Node, topic: str) -> ArmtrimError:
     heard = published(node, JOINT_STATE)
     hint = f"published are: {', '.join(heard)}" if heard else "check the driver and ROS_DOMAIN_ID"
-    return ArmtrimError(f"no joint state arrived on {topic}; {hint}")
+    return ArmtrimError(f"no joint state arrived on {node.resolve_topic_name(topic)}; {hint}")
 
 
 @contextlib.contextmanager
 def _listener(namespace: str, topic: str) -> Iterator[tuple[Node, Executor]]:
-    rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
-    try:
+    """Yield a node in `namespace` and its executor, once `topic` is known to be a valid name."""
+    with client_node("armtrim_listener", namespace) as node:
         try:
-            quiet = {"enable_rosout": False, "start_parameter_services": False}
-            node = Node("armtrim_listener", namespace=namespace, **quiet)
             node.resolve_topic_name(topic)
         except (NameValidationException, RuntimeError):
-            name = f"{namespace}/{topic}".lstrip("/")
-            raise InputError(f"'{name}' is not a valid ROS name") from None
-        executor = new_executor([node])
-        yield node, executor
-        executor.shutdown()
-    finally:
-        rclpy.shutdown()
-
-
-@contextlib.contextmanager
-def _caught_signals() -> Iterator[list[int]]:
-    """An interrupt in the middle of a write would spoil the bag."""
-    signals: list[int] = []
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    numbers += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN)
-    before = {n: signal.signal(n, lambda number, _: signals.append(number)) for n in numbers}
-    try:
-        yield signals
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+            raise InputError(f"'{topic}' is not a valid ROS name") from None
+        executor = new_executor([node], node.context)
+        try:
+            yield node, executor
+        finally:
+            executor.shutdown()

@@ -1,6 +1,5 @@
 """Takes the snapshot that `armtrim check` judges. It subscribes and asks, and changes nothing."""
 
-import contextlib
 import os
 import re
 import time as wall
@@ -22,7 +21,6 @@ from armtrim.commissioning.findings import Endpoint, Middleware, Snapshot, State
 from armtrim.logs.decoding import JOINT_STATE
 from armtrim.robot.robot import Robot
 from armtrim_ros.cdr import seconds
-from armtrim_ros.nodes.base import LATCHED
 from armtrim_ros.read_only_client import DISCOVERY_S, ReadOnlyClient, published, read_only_client
 from armtrim_ros.tools.inquiry import (
     ListControllers,
@@ -33,38 +31,8 @@ from armtrim_ros.tools.inquiry import (
     node_names,
     parameters_of,
 )
-
-# MERGED: Finds the processes that listen on Fast DDS's shared memory, without touching their locks.
-
-_FIRST_PORT = 7400
-_PORTS_IN_DOMAIN = 250
-# A listener keeps its port's lock file open. One that a dead process left behind harms nobody.
-_LOCK_FILE = re.compile(r"/dev/shm/fast(?:rtps|dds)_port(\d+)_[es]l")
-
-
-def shared_memory_users(domain: int) -> tuple[str, ...]:
-    """Return the name and id of each such process on the domain, of those that we may inspect."""
-    first = _FIRST_PORT + _PORTS_IN_DOMAIN * domain
-    users = []
-    for process in sorted(Path("/proc").glob("[0-9]*")):
-        if int(process.name) == os.getpid():
-            continue
-        with contextlib.suppress(OSError):  # it has ended, or is another user's
-            if any(first <= port < first + _PORTS_IN_DOMAIN for port in _ports(process)):
-                name = (process / "comm").read_text(errors="replace").strip()
-                users.append(f"{name} (pid {process.name})")
-    return tuple(users)
-
-
-def _ports(process: Path) -> list[int]:
-    ports = []
-    for descriptor in (process / "fd").iterdir():
-        with contextlib.suppress(OSError):  # it has been closed since
-            found = _LOCK_FILE.fullmatch(str(descriptor.readlink()))
-            if found:
-                ports.append(int(found[1]))
-    return ports
-
+from armtrim_ros.tools.shared_memory import shared_memory_users
+from armtrim_ros.topics import LATCHED
 
 STALL_S = 0.03  # the listener wakes every 20 ms, so a longer absence is a stall of its own
 _SETTLE_S = 0.5  # the first states queue behind discovery, and would count as late
@@ -72,6 +40,7 @@ _ENOUGH_STATES = 10
 _ANY_PUBLISHER = QoSProfile(depth=2000, reliability=ReliabilityPolicy.BEST_EFFORT)
 _UNKNOWN_NODE = "_NODE_NAME_UNKNOWN_"  # an endpoint is discovered before the name of its node
 _CLOCK = "/clock"
+# The optional topics of a profile, of which only the last message matters.
 _SIGNALS = {
     "description": (String, LATCHED),
     "speed_scaling": (Float64, _ANY_PUBLISHER),
@@ -81,38 +50,39 @@ _SIGNALS = {
 
 def observe(robot: Robot, namespace: str, listen_s: float) -> Snapshot:
     """Wait for all that the profile names, listen for `listen_s`, and ask for the settings."""
-    profile = robot.profile
-    with read_only_client("check", namespace) as onlooker:
-        node = onlooker.node
-        manager = node.resolve_service_name(profile.topics.controller_manager)
-        space = manager.rpartition("/")[0]
-        listener = _Listener(onlooker, robot)
+    with read_only_client("check", namespace) as client:
+        node = client.node
+        manager = node.resolve_service_name(robot.profile.topics.controller_manager)
+        manager_namespace = manager.rpartition("/")[0]
+        listener = _Listener(client, robot)
         listener.await_system(manager)
         listener.listen(listen_s)
         topics = listener.topics()
+
         controllers = None
         settings = None
-        stock_settings = None
-        manager_settings = None
         if "command" in topics:
-            controllers = controllers_of(onlooker, manager)
-            settings = parameters_of(onlooker, topics["command"].name.rpartition("/")[0])
+            controllers = controllers_of(client, manager)
+            settings = parameters_of(client, topics["command"].name.rpartition("/")[0])
+        manager_settings = None
         if controllers is not None:
-            manager_settings = parameters_of(onlooker, manager, ("enforce_command_limits",))
+            manager_settings = parameters_of(client, manager, ("enforce_command_limits",))
+        stock_settings = None
         drive = drive_or_none(robot)
         stock = stock_in_use(drive.stock_controllers, controllers) if drive else None
         if stock:
-            stock_settings = parameters_of(onlooker, full_name(space, stock))
+            stock_settings = parameters_of(client, full_name(manager_namespace, stock))
+
         loaded = [Controller(name, entry.kind) for name, entry in (controllers or {}).items()]
         return Snapshot(
             states=listener.states(),
             topics=topics,
             state_topics=tuple(published(node, JOINT_STATE)),
-            source_topics=tuple(broadcast_topics(node, space, loaded)),
+            source_topics=tuple(broadcast_topics(node, manager_namespace, loaded)),
             ticks=listener.ticks() if node.count_publishers(_CLOCK) else None,
             stalls=tuple(listener.stalls),
             middleware=_middleware(node),
-            move_groups=_move_groups(onlooker),
+            move_groups=_move_groups(client),
             manager=manager,
             manager_settings=manager_settings,
             can_ask_manager=ListControllers is not None,
@@ -131,10 +101,10 @@ class _Listener:
     States and ticks stay serialised until the end, since work on arrival would count as delay.
     """
 
-    def __init__(self, onlooker: ReadOnlyClient, robot: Robot) -> None:
+    def __init__(self, client: ReadOnlyClient, robot: Robot) -> None:
         self.stalls: list[tuple[float, float]] = []
-        self._onlooker = onlooker
-        self._node = onlooker.node
+        self._client = client
+        self._node = client.node
         self._states: list[tuple[float, bytes]] = []
         self._ticks: list[tuple[float, bytes]] = []
         self._last: dict[str, Any] = {}
@@ -154,16 +124,16 @@ class _Listener:
 
     def await_system(self, manager: str) -> None:
         """Wait until everything that a healthy system has is there, or is clearly absent."""
-        self._onlooker.wait(DISCOVERY_S, lambda: self._states or self._ticks)
+        self._client.wait(DISCOVERY_S, lambda: self._states or self._ticks)
         if self._states or self._ticks or node_names(self._node) != [self._own_name()]:
-            await_discovery(self._onlooker, lambda: self._is_complete(manager))
+            await_discovery(self._client, lambda: self._is_complete(manager))
 
     def listen(self, listen_s: float) -> None:
         """Collect states for this long, and on a slow topic until there are enough to judge."""
         if self._states or self._ticks:
             expects_states = bool(self._states)
             # Stalls count from the start, since their backlog may outlast the settling.
-            self._onlooker.wait(_SETTLE_S, self._note_stall)
+            self._client.wait(_SETTLE_S, self._note_stall)
             self._states.clear()
             self._ticks.clear()
             end_s = wall.monotonic() + listen_s
@@ -173,7 +143,7 @@ class _Listener:
                 too_few = expects_states and len(self._states) < _ENOUGH_STATES
                 return wall.monotonic() > end_s and not too_few
 
-            self._onlooker.wait(listen_s + DISCOVERY_S, heard_enough)
+            self._client.wait(listen_s + DISCOVERY_S, heard_enough)
         for subscription in self._subscriptions:
             self._node.destroy_subscription(subscription)
 
@@ -186,8 +156,15 @@ class _Listener:
         states = []
         for received_s, content in self._states:
             message = deserialize_message(content, JointState)
-            fields = (message.name, message.position, message.velocity, message.effort)
-            states.append(State(received_s, seconds(message.header.stamp), *map(tuple, fields)))
+            state = State(
+                received_s,
+                seconds(message.header.stamp),
+                tuple(message.name),
+                tuple(message.position),
+                tuple(message.velocity),
+                tuple(message.effort),
+            )
+            states.append(state)
         return tuple(states)
 
     def ticks(self) -> tuple[tuple[float, float], ...]:
@@ -220,6 +197,7 @@ class _Listener:
         return full_name(self._node.get_namespace(), self._node.get_name())
 
     def _is_complete(self, manager: str) -> bool:
+        """Return whether every topic has been heard, and every node that matters has a name."""
         topics = self.topics()
         if not self._states or any(role in topics and role not in self._last for role in _SIGNALS):
             return False
@@ -254,13 +232,13 @@ class _Listener:
         return TopicSeen(topic, publishers, subscribers, last)
 
 
-def _move_groups(onlooker: ReadOnlyClient) -> dict[str, dict[str, Any]]:
+def _move_groups(client: ReadOnlyClient) -> dict[str, dict[str, Any]]:
     """Return the controller settings of each move_group in the arm's namespace or above it."""
-    ours = full_name(onlooker.node.get_namespace(), "")
+    ours = full_name(client.node.get_namespace(), "")
     found = {}
-    for name in set(node_names(onlooker.node)):
+    for name in set(node_names(client.node)):
         if name.endswith("/move_group") and ours.startswith(name.removesuffix("move_group")):
-            found[name] = parameters_of(onlooker, name, MOVEIT_PARAMETERS) or {}
+            found[name] = parameters_of(client, name, MOVEIT_PARAMETERS) or {}
     return found
 
 
@@ -273,6 +251,7 @@ def _middleware(node: Node) -> Middleware:
 
 
 def _installed_version(package: str) -> tuple[int, ...] | None:
+    """Return a sourced ROS package's major and minor version, or None if it is not there."""
     for prefix in filter(None, os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep)):
         manifest = Path(prefix, "share", package, "package.xml")
         if manifest.is_file():

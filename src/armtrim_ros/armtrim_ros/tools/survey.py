@@ -6,7 +6,6 @@ from std_msgs.msg import String
 
 from armtrim.commissioning.control_system import Controller, ControlSystem, number_in
 from armtrim.errors import ArmtrimError
-from armtrim_ros.nodes.base import LATCHED
 from armtrim_ros.read_only_client import DISCOVERY_S, ReadOnlyClient, read_only_client
 from armtrim_ros.tools.inquiry import (
     ListControllers,
@@ -17,6 +16,7 @@ from armtrim_ros.tools.inquiry import (
     node_names,
     parameters_of,
 )
+from armtrim_ros.topics import LATCHED
 
 _MANAGER = "controller_manager"
 
@@ -29,32 +29,34 @@ def survey(namespace: str) -> tuple[ControlSystem, str | None]:
     """
     if ListControllers is None:
         raise ArmtrimError("--running needs controller_manager_msgs: source the robot's ROS")
-    with read_only_client("init", namespace) as onlooker:
-        node = onlooker.node
-        space = node.get_namespace()
-        manager = full_name(space, _MANAGER)
+    with read_only_client("init", namespace) as client:
+        node = client.node
+        full_namespace = node.get_namespace()
+        manager = full_name(full_namespace, _MANAGER)
         descriptions: list[String] = []
         node.create_subscription(String, "robot_description", descriptions.append, LATCHED)
-        onlooker.wait(DISCOVERY_S, lambda: manager in node_names(node))
-        controllers = _controllers(onlooker, space)
-        settings = parameters_of(onlooker, manager, ("update_rate",)) or {}
+        client.wait(DISCOVERY_S, lambda: manager in node_names(node))
+        controllers = _controllers(client, full_namespace)
+        settings = parameters_of(client, manager, ("update_rate",)) or {}
         active = [controller for controller in controllers if controller.active]
-        await_discovery(onlooker, lambda: descriptions and broadcast_topics(node, space, active))
-        topics = broadcast_topics(node, space, active)
+        await_discovery(
+            client, lambda: descriptions and broadcast_topics(node, full_namespace, active)
+        )
+        topics = broadcast_topics(node, full_namespace, active)
     system = ControlSystem(
         controllers=tuple(controllers),
         rate_hz=number_in(settings, "update_rate"),
-        namespace=space.strip("/"),
-        state_topics=tuple(topic.removeprefix(full_name(space, "")) for topic in topics),
+        namespace=full_namespace.strip("/"),
+        state_topics=tuple(topic.removeprefix(full_name(full_namespace, "")) for topic in topics),
     )
     return system, descriptions[-1].data if descriptions else None
 
 
-def _controllers(onlooker: ReadOnlyClient, space: str) -> list[Controller]:
-    manager = full_name(space, _MANAGER)
-    loaded = controllers_of(onlooker, manager)
+def _controllers(client: ReadOnlyClient, full_namespace: str) -> list[Controller]:
+    manager = full_name(full_namespace, _MANAGER)
+    loaded = controllers_of(client, manager)
     if loaded is None:
-        others = [name for name in node_names(onlooker.node) if name.endswith(f"/{_MANAGER}")]
+        others = [name for name in node_names(client.node) if name.endswith(f"/{_MANAGER}")]
         others = [name for name in others if name != manager]
         fix = "start the driver, and use its ROS_DOMAIN_ID and RMW_IMPLEMENTATION"
         if others:
@@ -64,7 +66,7 @@ def _controllers(onlooker: ReadOnlyClient, space: str) -> list[Controller]:
     for name, entry in loaded.items():
         controller = Controller(name, entry.kind, active=entry.state == "active")
         if controller.streams or controller.forwards:
-            settings = parameters_of(onlooker, full_name(space, name))
+            settings = parameters_of(client, full_name(full_namespace, name))
             if settings is None:
                 raise ArmtrimError(f"{name} is loaded, but gave no parameters: try again")
             controller = replace(controller, settings=settings)
