@@ -12,8 +12,8 @@ from numpy.linalg import norm
 from scipy.spatial.transform import Rotation
 
 from armtrim import InputError, load_robot
-from armtrim_motion.whole_body.keypoints import Mapping, Skeleton, read_mapping, sources_in
-from armtrim_motion.whole_body.mocap import Clip
+from armtrim_motion.whole_body.clip import Clip
+from armtrim_motion.whole_body.keypoints import Mapping, Skeleton, find_sources, read_mapping
 from armtrim_motion.whole_body.retargeting import read_clip
 from armtrim_motion.whole_body.scaling import goals_for
 from body_support import write_humanoid, write_keypoints, write_person
@@ -141,7 +141,7 @@ def test_the_usual_names_are_known(clip, form, names):
         expected |= {f"{side}_{part}": name for part, name in zip(parts, spelt, strict=True)}
         decoys.append(decoy)
     assert (
-        sources_in(replace(clip, names=(*decoys, *expected.values())), Mapping(), NO_FILE)
+        find_sources(replace(clip, names=(*decoys, *expected.values())), Mapping(), NO_FILE)
         == expected
     )
 

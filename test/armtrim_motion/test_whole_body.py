@@ -53,7 +53,7 @@ def retargeted(robot, path, heedless=False, **options):
     skeleton = Skeleton(robot)
     goals = goals_for(skeleton, retargeting.read_clip(path), *read_mapping(None))
     body = retargeting.body_for(robot, goals)
-    body._between &= not heedless
+    body.all_between &= not heedless
     return retargeting.retarget(body, skeleton, goals, **options)
 
 
@@ -157,7 +157,7 @@ def test_a_hand_may_come_nearer_the_chest_than_spheres_allow(solver, judge):
     poses[:, 11:18] = np.random.default_rng(0).uniform(judge.lower, judge.upper, (4000, 31))[
         :, 5:12
     ]
-    body.let_move(np.ones(37, bool))
+    body.set_movers(np.ones(37, bool))
     gaps = body.gaps(poses)
     palm = gaps[:, body.pairs.index(frozenset(("chest", "palm_1")))]
     poses = with_quaternion(poses[(palm < 0) & (palm > -0.02) & ((gaps < 0).sum(axis=1) == 1)][:6])
@@ -232,7 +232,7 @@ def test_contacts_that_a_first_pass_leaves_are_repaired_or_refused(
     clip = write_person(tmp_path, 1.0)
     monkeypatch.setattr(retargeting, "STIFFNESS", 1.0)
     assert_sound(judge, retargeted(robot, clip).position, 1 / 60 + 1e-8)
-    monkeypatch.setattr(retargeting, "_REPAIRS", 0)
+    monkeypatch.setattr(retargeting, "MAX_REPAIRS", 0)
     with pytest.raises(ArmtrimError, match=r"no free motion was found: at .* s, .* touches"):
         retargeted(robot, clip)
 
@@ -258,8 +258,8 @@ def test_a_motion_wholly_inside_a_mesh_does_not_pass(tmp_path, monkeypatch):
     with pytest.raises(ArmtrimError, match=r"no pose is free .* inside the mesh 'cube'"):
         retargeting.retarget(body, skeleton, goals)
     monkeypatch.setattr(retargeting, "first_pose", lambda problem, _: problem.posture)
-    body._between[:] = False  # its own links are not the matter
-    monkeypatch.setattr(retargeting, "_REPAIRS", 0)
+    body.all_between[:] = False  # its own links are not the matter
+    monkeypatch.setattr(retargeting, "MAX_REPAIRS", 0)
     with pytest.raises(ArmtrimError, match=r"at 0.00 s, the arm is inside the mesh 'cube'"):
         retargeting.retarget(body, skeleton, goals)
 
@@ -269,7 +269,7 @@ def test_what_a_hand_holds_gets_no_allowance(robot):
     ball = Held("ball", "palm_1", np.array([[0, 0, -0.2, 0.03]]), frozenset())
     body = WholeBody(robot, Scene(held=(ball,))).body
     body.loosen(0.05)
-    allowed_m = dict(zip(body.pairs, body._allowed_m, strict=True))
+    allowed_m = dict(zip(body.pairs, body.allowed_m, strict=True))
     assert allowed_m[frozenset(("chest", "ball"))] == 0 < allowed_m[frozenset(("chest", "palm_1"))]
 
 

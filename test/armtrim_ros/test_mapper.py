@@ -1,5 +1,6 @@
 """Depth images through the nodes, and what the planner does when they stop or change."""
 
+import time
 from array import array
 
 import numpy as np
@@ -7,16 +8,17 @@ import pytest
 import rclpy
 from rclpy.serialization import serialize_message
 from rclpy.signals import SignalHandlerOptions
+from scipy.interpolate import CubicHermiteSpline
 from sensor_msgs.msg import CameraInfo, Image, JointState
 from std_msgs.msg import Header
 
 from armtrim_motion.mapping.esdf import unpacked
-from armtrim_ros.cdr import stamp_at
+from armtrim_ros.cdr import seconds, stamp_at
 from armtrim_ros.graph import Settings
 from armtrim_ros.network import spare_domain
-from armtrim_ros.nodes.mapper import MapperNode
+from armtrim_ros.nodes.mapper import SURFACE, MapperNode
 from armtrim_ros.nodes.planner import PlannerNode
-from armtrim_ros.topics import MAP
+from armtrim_ros.topics import MAP, REFERENCE, TRAJECTORY
 from depth_support import INTRINSICS, Box, depth_of, looking, mounted, write_cameras
 from graph_support import simulation_in_one_process
 from motion_support import LEFT, RIGHT, WALL, Judge, write_sphere_arm, write_wall
@@ -70,41 +72,76 @@ def test_the_arm_avoids_a_wall_that_it_knows_only_from_depth_images(tmp_path):
     assert np.abs(position[-1] - RIGHT).max() < 0.02
 
 
+def on_topic(node, endpoints, name):
+    (found,) = [each for each in endpoints if each.topic_name == node.resolve_topic_name(name)]
+    return found
+
+
+def deliver(node, name, message):
+    on_topic(node, node.subscriptions, name).callback(message)
+
+
+def capture(node, name):
+    """Returns the list that gets what the node publishes on a topic from now on."""
+    messages = []
+    on_topic(node, node.publishers, name).publish = messages.append
+    return messages
+
+
+def run_timers(node):
+    for timer in node.timers:
+        timer.callback()
+
+
 class Pair:
     """A mapper and a planner that are never spun: the test hands their messages over."""
 
     def __init__(self):
-        self.mapper, self.planner, self.sent = MapperNode(), PlannerNode(), []
-        self.mapper._maps.publish = self.planner._on_map
-        self.planner._trajectories.publish = lambda message: self.sent.append(bool(message.points))
+        self.mapper = MapperNode()
+        self.planner = PlannerNode()
+        self.maps = capture(self.mapper, MAP.name)
+        self.trajectories = capture(self.planner, TRAJECTORY.name)
+
+    @property
+    def sent(self):
+        """For each trajectory, whether it was a motion and not a stop."""
+        return [bool(trajectory.points) for trajectory in self.trajectories]
 
     def hear(self, stamp, *depths, position=LEFT):
         state = {"position": np.array(position), "velocity": np.zeros(6)}
         content = serialize_message(self.mapper.joints.write(stamp_at(stamp), "following", **state))
-        self.mapper._on_state(content)
-        self.planner._on_reference(content)
+        deliver(self.mapper, "/joint_states", content)
+        deliver(self.planner, REFERENCE.name, content)
         size = {"header": Header(stamp=stamp_at(stamp)), "width": 160, "height": 120}
-        for feed, depth in zip(self.mapper._mapper.rig.feeds, depths, strict=False):
+        for feed, depth in zip(self.mapper.mapper.rig.feeds, depths, strict=False):
             counts = depth.dtype == np.uint16
             pixels = depth if counts else np.where(depth, depth, np.nan).astype("<f4")
             layout = {"encoding": "16UC1" if counts else "32FC1", "step": pixels.strides[0]}
             feed.on_info(CameraInfo(k=INTRINSICS.ravel(), **size))
             feed.images.append(Image(data=array("B", pixels.tobytes()), **layout, **size))
-        self.mapper._rested_at = self.planner._due_s = 0.0
-        self.mapper._update()
-        self.planner._watch_map()
+        self.mapper.update()
+        while self.maps:
+            deliver(self.planner, MAP.name, self.maps.pop(0))
+        run_timers(self.planner)
 
     def ask(self):
+        before = self.planner.last_report
         goal = JointState(name=self.planner.joints.names, position=RIGHT)
-        self.planner._on_goal(self.planner._joint_goal, goal)
-        for _ in range(2):
-            self.planner._poll()
-            self.planner._due_s = 0.0
-        return self.planner.last_report.message
+        deliver(self.planner, "armtrim/goal", goal)
+        for _ in range(200):  # The planner goes on once it sees that the clock has paused.
+            run_timers(self.planner)
+            if self.planner.last_report is not before:
+                return self.planner.last_report.message
+            time.sleep(0.02)
+        pytest.fail("the goal was not answered")
 
     def on_the_way(self, stamp):
-        start_s, spline = self.planner._pilot._sent[-1]
-        return spline.states(np.array([stamp - start_s]))[0, 0]
+        motion = [trajectory for trajectory in self.trajectories if trajectory.points][-1]
+        start_s = seconds(motion.header.stamp)
+        times = [start_s + seconds(point.time_from_start) for point in motion.points]
+        positions = [point.positions for point in motion.points]
+        velocities = [point.velocities for point in motion.points]
+        return CubicHermiteSpline(times, positions, velocities)(np.clip(stamp, times[0], times[-1]))
 
 
 @pytest.fixture
@@ -154,7 +191,7 @@ def test_a_wall_beyond_a_cameras_range_is_not_cleared_by_it(pair):
     pair.hear(10.0, *views(SEEN_WALL))
     for step in range(1, 8):
         pair.hear(10 + 0.1 * step, *(np.where(z < 1.1, z, np.inf) for z in views(SEEN_WALL)))
-    assert pair.mapper._mapper.world.distance((0.65, 0, 0.44)) < 0.02
+    assert pair.mapper.mapper.world.distance((0.65, 0, 0.44)) < 0.02
 
 
 def test_an_obstacle_that_appears_stops_the_motion_and_the_next_goal_goes_round(pair):
@@ -166,6 +203,9 @@ def test_an_obstacle_that_appears_stops_the_motion_and_the_next_goal_goes_round(
     assert pair.sent == [True, False]
     assert pair.planner.last_report.message.startswith("motion stopped: path blocked")
     assert pair.ask() == "motion sent"
-    cloud = pair.mapper._cloud(pair.mapper._mapper.world.distance_field())
+    clouds = capture(pair.mapper, SURFACE.name)
+    on_topic(pair.mapper, pair.mapper.publishers, SURFACE.name).get_subscription_count = lambda: 1
+    pair.hear(10.3, *views(SEEN_WALL))
+    (cloud,) = clouds
     points = np.frombuffer(cloud.data, "<f4").reshape(-1, 3)
     assert np.abs(SEEN_WALL.distance(points)[points[:, 2] > 0.4]).min() < 0.02

@@ -4,74 +4,107 @@ import math
 
 import numpy as np
 
+from armtrim.arrays import Array
 from armtrim.errors import InputError
 from armtrim.robot.robot import Robot
-from armtrim_motion.mapping.body import Body
-from armtrim_motion.mapping.cameras import Config, DepthFrame, Feed, Rig
+from armtrim_motion.mapping.cameras import CameraFeed, Config, DepthFrame, Rig
 from armtrim_motion.mapping.distance_map import DistanceMap
-from armtrim_motion.mapping.tf_buffer import KEPT_S
+from armtrim_motion.mapping.robot_mask import RobotMask
+from armtrim_motion.mapping.tf_buffer import HISTORY_S
 from armtrim_motion.planning.scene import Scene
 
 LATE_S = 1.0
-MIN_READINGS = 0.02  # of a frame's pixels. With fewer, the lens is covered or the projector is off
-_AROUND_REACH_M = 0.1  # so that neither the clearance nor an obstacle just out of reach is cut off
+# A fraction of a frame's pixels. With fewer readings, the lens is covered or the projector is off.
+MIN_READINGS = 0.02
+_AROUND_REACH_M = 0.1  # So that neither the clearance nor an obstacle just out of reach is cut off.
 
 
-def workspace_of(robot: Robot) -> np.ndarray:
-    return Body(robot, 0.0).reach() + np.array([[-_AROUND_REACH_M], [_AROUND_REACH_M]])
+def workspace_of(robot: Robot) -> Array:
+    """Return the corners, (2, 3), of a workspace that holds all that the robot can reach."""
+    lower, upper = RobotMask(robot, 0.0).reach()
+    return np.array([lower - _AROUND_REACH_M, upper + _AROUND_REACH_M])
 
 
 class Mapper:
+    """The mapper node without ROS: messages go into `rig`, and `update` fuses them into `world`."""
+
     def __init__(self, config: Config, robot: Robot) -> None:
         box = config.workspace
         lower, upper = (box.lower, box.upper) if box else workspace_of(robot)
-        same = ("field_m", "view_decay", "shadow_m", "mask_margin_m")
-        options = {name: getattr(config, name) for name in same}
-        options["half_life_s"] = config.half_life_s or math.inf
-        self.world = DistanceMap(lower, upper, config.voxel_m, robot=robot, **options)
+        self.world = DistanceMap(
+            lower,
+            upper,
+            config.voxel_m,
+            field_m=config.field_m,
+            half_life_s=math.inf if config.half_life_s is None else config.half_life_s,
+            view_decay=config.view_decay,
+            shadow_m=config.shadow_m,
+            robot=robot,
+            mask_margin_m=config.mask_margin_m,
+        )
         self.rig = Rig(config.cameras, robot)
-        # Runs every kernel once, so that no image waits for the compiler.
-        pose, lens = np.eye(4), np.array([[2.0, 0, 1], [0, 2, 1], [0, 0, 1]])
-        pose[:3, 3] = lower
-        self.world.add_depth(np.zeros((2, 2)), lens, pose, time_s=0.0, position=robot.home)
-        self.world.distance_field()
-        self.clear()
+        self._fused_s: dict[CameraFeed, float] = {}  # The stamp of each camera's last fused image.
+        self._compile_kernels(robot)
 
     @property
-    def stamp_s(self) -> float:
-        """Of the camera that was heard from longest ago. Until each has been, minus infinity."""
+    def stamp_s(self) -> float | None:
+        """The stamp of the camera that was fused longest ago, or None until each one has been."""
+        if len(self._fused_s) < len(self.rig.feeds):
+            return None
         return min(self._fused_s.values())
 
     def clear(self) -> None:
+        """Forget every image."""
         self.world.clear()
-        self._fused_s = dict.fromkeys(self.rig.feeds, -math.inf)
+        self._fused_s.clear()
 
-    def hold(self, scene: Scene) -> None:
-        """What the arm holds is masked too. The planner has the scene's other shapes exactly."""
-        if self.world.body:
-            self.world.body.held = scene.held
+    def mask_held_objects(self, scene: Scene) -> None:
+        """Mask what the arm holds too. The planner has the scene's other shapes exactly."""
+        if self.world.mask is not None:
+            self.world.mask.held = scene.held
 
     def update(self) -> bool:
-        """Fuses each camera's newest image. Whether there is now a newer map, of every camera."""
+        """Fuse each camera's newest image, and return whether there is a newer map of them all."""
         before = dict(self._fused_s)
         for feed in self.rig.feeds:
             try:
-                if shot := self.rig.take(feed, newest=True):
-                    self._fuse(feed, shot)
+                frame = self.rig.take_frame(feed, newest=True)
+                if frame is not None:
+                    self._fuse(feed, frame)
             except InputError as error:
-                feed.lack = str(error)
-        return before != self._fused_s and self.stamp_s > -math.inf
+                feed.status = str(error)
+        return before != self._fused_s and self.stamp_s is not None
 
     def faults(self) -> list[str]:
+        """Return the reason for each camera that is late, by the joint states' clock."""
         now_s = self.rig.states.latest_s
-        late = [feed for feed, stamp in self._fused_s.items() if not abs(now_s - stamp) < LATE_S]
-        return [f"{feed.camera.depth}: {feed.lack}" for feed in late]
+        faults = []
+        for feed in self.rig.feeds:
+            fused_s = self._fused_s.get(feed)
+            if now_s is None or fused_s is None or abs(now_s - fused_s) >= LATE_S:
+                faults.append(f"{feed.camera.depth}: {feed.status}")
+        return faults
 
-    def _fuse(self, feed: Feed, shot: DepthFrame) -> None:
-        stamp = shot.time_s or 0.0
-        if 0 <= self._fused_s[feed] - stamp < KEPT_S:
+    def _fuse(self, feed: CameraFeed, frame: DepthFrame) -> None:
+        stamp = frame.time_s or 0.0
+        if feed in self._fused_s and 0 <= self._fused_s[feed] - stamp < HISTORY_S:
             raise InputError("its stamps do not advance")
-        if np.count_nonzero(shot.depth_m) <= MIN_READINGS * shot.depth_m.size:
+        if np.count_nonzero(frame.depth_m) <= MIN_READINGS * frame.depth_m.size:
             raise InputError("its images have next to no readings")
-        self.world.add_depth(**vars(shot))
+        self.world.add_depth(
+            frame.depth_m,
+            frame.intrinsics,
+            frame.camera_to_world,
+            time_s=frame.time_s,
+            position=frame.position,
+        )
         self._fused_s[feed] = stamp
+
+    def _compile_kernels(self, robot: Robot) -> None:
+        """Run every kernel once, so that no image waits for the compiler."""
+        intrinsics = np.array([[2.0, 0, 1], [0, 2, 1], [0, 0, 1]])
+        pose = np.eye(4)
+        pose[:3, 3] = self.world.grid.lower
+        self.world.add_depth(np.zeros((2, 2)), intrinsics, pose, time_s=0.0, position=robot.home)
+        self.world.distance_field()
+        self.world.clear()

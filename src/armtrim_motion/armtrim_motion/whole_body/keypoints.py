@@ -1,34 +1,37 @@
-"""Which of a clip's points is which keypoint: by the usual names, or as a YAML file says."""
+"""The keypoints of a body, and where each one is in a clip and on a robot.
+
+In a clip they are found by the usual names. On a robot they are found by shape, since makers agree
+on no names. A mapping file can override either.
+"""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
 import numpy as np
 from numpy.linalg import norm
 from pydantic import Field
-from scipy.spatial.transform import Rotation
 
 from armtrim.arrays import Array
-from armtrim.errors import InputError, error_at, suggestion
+from armtrim.errors import suggestion
 from armtrim.robot.profile import Number, Section, Vector
 from armtrim.robot.profile_file import ProfileSource, read_document
 from armtrim.robot.robot import Robot
 from armtrim.robot.tree import WORLD
 from armtrim_motion.geometry.shapes import body_frames, transformed, triangles_of
 from armtrim_motion.geometry.urdf import read_shapes
-from armtrim_motion.whole_body.mocap import Clip
+from armtrim_motion.whole_body.clip import Clip
 
 SIDES = ("left", "right")
-# From the body outward. A limb needs its first three.
-ARM, LEG = ("shoulder", "elbow", "wrist", "hand"), ("hip", "knee", "ankle", "toe")
+# A limb's parts, from the trunk outward. It needs the first three.
+ARM = ("shoulder", "elbow", "wrist", "hand")
+LEG = ("hip", "knee", "ankle", "toe")
 LIMBS = [[f"{side}_{part}" for part in parts] for parts in (ARM, LEG) for side in SIDES]
 KEYPOINTS = [name for limb in LIMBS for name in limb]
 Axis = Literal["x", "y", "z", "-x", "-y", "-z"]
 UP_AXES = get_args(Axis)
+
 # Skeletons name a joint after itself, or after the bone that starts there, so "shoulder" may be the
 # collarbone and "leg" either half. The likeliest name comes first, and a point is taken only once.
 _NAMES = {
@@ -41,9 +44,17 @@ _NAMES = {
     "ankle": "ankle foot",
     "toe": "toebase toe toe0 toes ball footindex bigtoe foot footend ankleend",
 }
+_GRIPPER_JOINT = re.compile(r"finger|grip|thumb|jaw|knuckle|index", re.IGNORECASE)
+_LEG_JOINT = re.compile(r"leg|hip|knee|thigh", re.IGNORECASE)
+_MIN_OFFSET_M = 0.02  # Less than this from the plane of symmetry, or from a joint, is no offset.
+_END_FRACTION = (
+    0.2  # Of a limb's length: how far beyond the wrist or ankle a hand or toe is marked.
+)
 
 
 class Keypoint(Section):
+    """What a mapping says of one keypoint: its point in the clip, and its place on the robot."""
+
     source: str | None = None
     link: str | None = None
     offset: Vector = (0.0, 0.0, 0.0)
@@ -51,6 +62,8 @@ class Keypoint(Section):
 
 
 class Mapping(Section):
+    """The mapping file, which overrides what is found by name and by shape."""
+
     format: Literal[1] = 1
     up: Axis | None = None
     left_handed: bool = False
@@ -62,6 +75,7 @@ class Mapping(Section):
 
 
 def read_mapping(path: Path | None) -> tuple[Mapping, ProfileSource]:
+    """Return a mapping, and its source for later errors. Without a path, it is the default one."""
     if path is None:
         return Mapping(), ProfileSource(Path("the mapping"))
     mapping, source = read_document(path, Mapping, "mapping", "up: z")
@@ -74,282 +88,229 @@ def read_mapping(path: Path | None) -> tuple[Mapping, ProfileSource]:
     return mapping, source
 
 
-def sources_in(clip: Clip, mapping: Mapping, file: ProfileSource) -> dict[str, str]:
-    """For each keypoint that the clip has, the name of its point."""
-    found, lowered = {}, {name.lower(): name for name in clip.names}
+def find_sources(clip: Clip, mapping: Mapping, file: ProfileSource) -> dict[str, str]:
+    """Return the name of the clip's point for each keypoint that the clip has."""
+    sources = {}
+    by_lower_case = {name.lower(): name for name in clip.names}
     for name, keypoint in mapping.keypoints.items():
-        if keypoint.source:
-            if keypoint.source.lower() not in lowered:
-                cause = f"'{keypoint.source}' is not in {clip.path.name}"
-                hint = suggestion(keypoint.source, clip.names)
-                raise file.error(["keypoints", name, "source"], f"{cause}; {hint}")
-            found[name] = lowered[keypoint.source.lower()]
-    # Every name may start with the rig's, such as "Bip01" or "Character1_".
-    shared = len(list(takewhile(lambda row: len(set(row)) == 1, zip(*clip.names, strict=False))))
-    plain = {_plain(name[cut:]): name for cut in (shared, 0) for name in clip.names[::-1]}
+        if not keypoint.source:
+            continue
+        if keypoint.source.lower() not in by_lower_case:
+            cause = f"'{keypoint.source}' is not in {clip.path.name}"
+            hint = suggestion(keypoint.source, clip.names)
+            raise file.error(["keypoints", name, "source"], f"{cause}; {hint}")
+        sources[name] = by_lower_case[keypoint.source.lower()]
+
+    # Every name may start with the rig's, such as "Bip01" or "Character1_". Where names simplify
+    # alike, a whole name wins over a shortened one, and an earlier name over a later one.
+    prefix = _common_prefix(clip.names)
+    by_simple_name: dict[str, str] = {}
+    for name in clip.names:
+        by_simple_name.setdefault(_simplify(name), name)
+    for name in clip.names:
+        by_simple_name.setdefault(_simplify(name.removeprefix(prefix)), name)
+
     for side in SIDES:
-        for part, names in _NAMES.items():
-            forms = [f for n in names.split() for s in (side, side[0]) for f in (s + n, n + s)]
-            free = [plain[f] for f in forms if f in plain and plain[f] not in found.values()]
-            if free:
-                found.setdefault(f"{side}_{part}", free[0])
-    return found
+        for part in _NAMES:
+            for spelling in _spellings(side, part):
+                point = by_simple_name.get(spelling)
+                if point is not None and point not in sources.values():
+                    sources.setdefault(f"{side}_{part}", point)
+                    break
+    return sources
 
 
-def lacking(clip: Clip, keypoint: str) -> InputError:
-    hint = suggestion(keypoint, clip.names).replace("valid:", "it has")
-    cause = f"has no point known as the {keypoint.replace('_', ' ')} ({hint:.300})"
-    fix = f"keypoints: {{{keypoint}: {{source: NAME}}}}"
-    return InputError(f"{clip.path}: {cause}; name it in a --mapping, as '{fix}'")
+def _common_prefix(names: tuple[str, ...]) -> str:
+    for length, letters in enumerate(zip(*names, strict=False)):
+        if len(set(letters)) > 1:
+            return names[0][:length]
+    return min(names, key=len)
 
 
-def _plain(name: str) -> str:
-    """Without a namespace, as in "mixamorig:LeftArm", and without case or punctuation."""
+def _spellings(side: str, part: str) -> list[str]:
+    """Return the simplified names that a keypoint may have, the likeliest first."""
+    spellings = []
+    for name in _NAMES[part].split():
+        spellings += [side + name, name + side, side[0] + name, name + side[0]]
+    return spellings
+
+
+def _simplify(name: str) -> str:
+    """Remove a namespace, as in "mixamorig:LeftArm", and all case and punctuation."""
     return re.sub(r"[^a-z0-9]", "", re.split(r"[:|]", name)[-1].lower())
-
-
-# MERGED: A clip's keypoints with z up, and x the way that the person faces at first.
-
-_UPRIGHT = 0.75  # the cosine by which the mean spine must single out an axis
-_BACKWARD = -0.3  # that of feet, or of the bend of knees, with the way that the hips face
-_LEAP = 10.0  # a first step this many times the next ones is no motion
-
-
-def unit(vectors: Array) -> Array:
-    return vectors / np.maximum(norm(vectors, axis=-1, keepdims=True), 1e-12)
-
-
-class Person:
-    """A keypoint that is not `needed` is left out if its point was lost for long."""
-
-    def __init__(
-        self, clip: Clip, sources: dict[str, str], needed: set[str], mapping: Mapping
-    ) -> None:
-        self._clip, self.notes, self.step_s = clip, list[str](), clip.even_time[1]
-        self.tracks: dict[str, Array] = {}
-        for keypoint, name in sources.items():
-            try:
-                self.tracks[keypoint] = clip.track(name)
-            except InputError:
-                if keypoint in needed:
-                    raise
-                self.notes.append(f"'{name}' has long gaps, so it is not used.")
-        self._require_bones(sources)
-        self._drop_rest_pose()
-        up = mapping.up or self._spine_axis() or clip.up
-        if up is None:
-            raise error_at(clip.path, None, "does not show which way is up; say so, as in --up z")
-        self.notes.append(f"Up is the clip's {up} axis.")
-        if (seen := self._spine_axis()) and seen != up:
-            self.notes.append(f"The spine points along {seen}, though: is the person lying down?")
-        z = np.eye(3)["xyz".index(up[-1])] * (-1 if up[0] == "-" else 1)
-        x = np.roll(np.abs(z), 1)
-        axes = np.array([x, np.cross(z, x) * (-1 if mapping.left_handed else 1), z])
-        self.tracks = {name: track @ axes.T for name, track in self.tracks.items()}
-        ahead = self.pelvis()[0].apply([1, 0, 0])
-        turn = Rotation.from_rotvec([0, 0, -np.arctan2(ahead[1], ahead[0])])
-        self.tracks = {name: turn.apply(track) for name, track in self.tracks.items()}
-        self._require_right_handed(mapping.left_handed)
-
-    def spine(self) -> Array:
-        """(T, 3): from between the hips to between the shoulders. Without those, straight up."""
-        hips, shoulders = self._both("hip"), self._both("shoulder")
-        if hips is None or shoulders is None:
-            return np.tile([0.0, 0.0, 1.0], (len(self._clip.even_time), 1))
-        return unit(shoulders.sum(axis=0) - hips.sum(axis=0))
-
-    def pelvis(self, smooth: Callable[[Array], Array] = lambda track: track) -> Rotation:
-        return self._frame("hip", "shoulder", smooth)
-
-    def chest(self) -> Rotation:
-        return self._frame("shoulder", "hip", lambda track: track)
-
-    def _frame(self, part: str, other: str, smooth: Callable[[Array], Array]) -> Rotation:
-        """Its y axis joins the right `part` to the left, and its z axis is about the spine."""
-        ends = self._both(part) if self._both(part) is not None else self._both(other)
-        spine = smooth(self.spine())
-        y = unit(smooth(ends[0] - ends[1])) if ends is not None else np.roll(spine, -1, axis=1)
-        x = unit(np.cross(y, spine))
-        for row in np.flatnonzero(norm(x, axis=1) < 0.5):
-            cause = f"the {part}s coincide, or lie along the spine, at {row * self.step_s:.2f} s"
-            raise error_at(self._clip.path, None, cause)
-        return Rotation.from_matrix(np.stack([x, y, np.cross(x, y)], axis=2))
-
-    def _both(self, part: str) -> Array | None:
-        names = [f"{side}_{part}" for side in SIDES]
-        return np.array([self.tracks[n] for n in names]) if set(names) <= set(self.tracks) else None
-
-    def _require_bones(self, sources: dict[str, str]) -> None:
-        for limb in LIMBS:
-            for start, end in pairwise(limb):
-                if {start, end} <= set(self.tracks):
-                    if np.median(norm(self.tracks[end] - self.tracks[start], axis=1)) > 1e-9:
-                        continue
-                    if end != limb[-1]:
-                        cause = f"'{sources[start]}' and '{sources[end]}' are at the same place"
-                        raise error_at(self._clip.path, None, f"{cause}, so they are no bone")
-                    del self.tracks[end]
-
-    def _drop_rest_pose(self) -> None:
-        """Converters put the skeleton's rest pose in front of the motion."""
-        start = np.array([track[:6] for track in self.tracks.values()])
-        steps = norm(np.diff(start, axis=1), axis=2).max(axis=0)
-        size = np.ptp(start[:, 1], axis=0).max()
-        if len(steps) > 1 and steps[0] > max(_LEAP * steps[1:].max(), size / 10):
-            self.notes.append("The first frame is a rest pose, so the second takes its place.")
-            for track in self.tracks.values():
-                track[0] = track[1]
-
-    def _spine_axis(self) -> str | None:
-        if self._both("hip") is not None and self._both("shoulder") is not None:
-            mean = self.spine().mean(axis=0)
-            if abs(mean[axis := int(np.abs(mean).argmax())]) > _UPRIGHT:
-                return "-" * int(mean[axis] < 0) + "xyz"[axis]
-        return None
-
-    def _require_right_handed(self, stated: bool) -> None:
-        """In left-handed axes, the feet point behind and the knees bend backward."""
-        hips, knees, ankles, toes = map(self._both, LEG)
-        if hips is None or knees is None or ankles is None:
-            return
-        ways = unit(knees - hips) - unit(ankles - knees) if toes is None else unit(toes - ankles)
-        if np.mean(np.sum(ways * self.pelvis().apply([1, 0, 0]), axis=2)) < _BACKWARD:
-            cause = "the legs point backward: left and right are swapped, or the axes are mirrored"
-            fix = f"a --mapping can say 'left_handed: {str(not stated).lower()}'"
-            raise error_at(self._clip.path, None, f"{cause}; {fix}")
-
-
-# MERGED: Finds a robot's shoulders, elbows, knees and so on, from its shape: makers agree on no names.
-#
-# The root link has x forward and z up, as ROS has it.
-
-_GRIPPER = re.compile(r"finger|grip|thumb|jaw|knuckle|index", re.IGNORECASE)
-_LEG = re.compile(r"leg|hip|knee|thigh", re.IGNORECASE)
-_ASIDE_M = 0.02  # from the plane of symmetry, where a limb starts
-_TIP_SHARE = 0.2  # of a limb's length: how far out a hand or a toe is marked
 
 
 @dataclass(frozen=True, eq=False)
 class Landmark:
+    """A keypoint on a robot: its link, and its place, (3,), in the pose of the `Skeleton`."""
+
     link: str
-    place: Array  # (3,), in the root link's frame, with the joints at or nearest to zero
+    place: Array
 
 
 class Skeleton:
-    """The robot with its joints at or nearest to zero, where a humanoid stands upright."""
+    """A robot with its joints at or nearest to zero, where a humanoid stands upright.
+
+    Everything is in the frame of the root link, which has x forward and z up, as is usual in ROS.
+    A chain is a list of indices into the robot's bodies, from the trunk outward.
+
+    Attributes:
+        links: The pose, (4, 4), of each link by name.
+    """
 
     def __init__(self, robot: Robot) -> None:
-        self.robot, self._bodies = robot, robot.bodies
-        frames = body_frames(robot, np.clip(0.0, robot.limits.lower, robot.limits.upper))
-        self._frames = frames
-        self._origins = {k: frames[k, :3, 3] for k in range(WORLD, len(robot.bodies))}
-        self.links = {link.name: frames[link.body] @ link.placement for link in robot.links}
+        self.robot = robot
+        self._bodies = robot.bodies
+        self._frames = body_frames(robot, np.clip(0.0, robot.limits.lower, robot.limits.upper))
+        self._origins = self._frames[:, :3, 3]
+        self.links = {link.name: self._frames[link.body] @ link.placement for link in robot.links}
 
     def landmarks(self, mapping: Mapping, file: ProfileSource) -> dict[str, Landmark]:
-        """By keypoint. A toe is level with its ankle."""
-        found: dict[str, Landmark] = {}
-        for (side, parts), chain in self._limbs(mapping.arm).items():
-            marks = self._along(chain, parts is LEG)
-            found |= {f"{side}_{part}": mark for part, mark in zip(parts, marks, strict=False)}
+        """Return the robot's landmarks by keypoint. A toe is level with its ankle."""
+        landmarks: dict[str, Landmark] = {}
+        for side, parts, chain in self._find_limbs(mapping.arm):
+            found = self._limb_landmarks(chain, is_leg=parts == LEG)
+            for part, landmark in zip(parts, found, strict=False):
+                landmarks[f"{side}_{part}"] = landmark
         for name, keypoint in mapping.keypoints.items():
-            if keypoint.link and keypoint.link not in self.links:
-                hint = suggestion(keypoint.link, self.links)
-                raise file.error(
-                    ["keypoints", name, "link"], f"unknown link '{keypoint.link}'; {hint}"
-                )
-            if keypoint.link:
-                place = transformed(self.links[keypoint.link], np.array(keypoint.offset))
-                found[name] = Landmark(keypoint.link, place)
-        return found
+            if not keypoint.link:
+                continue
+            if keypoint.link not in self.links:
+                cause = f"unknown link '{keypoint.link}'; {suggestion(keypoint.link, self.links)}"
+                raise file.error(["keypoints", name, "link"], cause)
+            place = transformed(self.links[keypoint.link], np.array(keypoint.offset))
+            landmarks[name] = Landmark(keypoint.link, place)
+        return landmarks
 
     def sole_height(self) -> float:
-        """That of its lowest point."""
+        """Return the height of the robot's lowest point."""
         heights = [pose[2, 3] for pose in self.links.values()]
         for link, shapes in read_shapes(self.robot).items():
-            for shape in (shape.moved(self.links[link]) for shape in shapes):
-                ball = shape.kind == "sphere"
-                low = (
-                    shape.pose[2, 3] - shape.size[0] if ball else triangles_of(shape)[..., 2].min()
-                )
-                heights.append(low)
+            for shape in shapes:
+                placed = shape.moved(self.links[link])
+                if placed.kind == "sphere":
+                    heights.append(placed.pose[2, 3] - placed.size[0])
+                else:
+                    heights.append(triangles_of(placed)[..., 2].min())
         return float(min(heights))
 
-    def _limbs(self, only_arm: str) -> dict[tuple[str, tuple[str, ...]], list[int]]:
-        """Limbs are the long chains that leave the middle, as many to the left as to the right."""
-        bodies, origins = self._bodies, self._origins
-        aside = {k: abs(origin[1]) > _ASIDE_M for k, origin in origins.items()}
-        starts, middle = [], {WORLD}
-        for index, body in enumerate(bodies):
-            if body.parent in middle:
-                starts.append(index) if aside[index] else middle.add(index)
-        chains = [chain for chain in map(self._chain, starts) if len(chain) >= 4]
+    def _find_limbs(self, single_arm_side: str) -> list[tuple[str, tuple[str, ...], list[int]]]:
+        """Return the side, the parts and the chain of each limb.
+
+        Limbs are the long chains that leave the trunk, as many to the left as to the right. A robot
+        without such a pair is one arm.
+        """
+        chains = [self._longest_chain(start) for start in self._branches_off_trunk()]
+        chains = [chain for chain in chains if len(chain) >= 4]
         chains.sort(key=self._length, reverse=True)
-        sides = [[c for c in chains if sign * origins[c[0]][1] > 0][:2] for sign in (1, -1)]
-        if not (count := min(map(len, sides))):
-            return {(only_arm, ARM): self._chain(WORLD)[1:]}
-        limbs: dict[tuple[str, tuple[str, ...]], list[int]] = {}
-        for side, found in zip(SIDES, sides, strict=True):
-            found = sorted(found[:count], key=lambda chain: origins[chain[0]][2])
-            named_leg = any(_LEG.search(bodies[k].joint) for k in found[0])
-            kinds = (LEG, ARM) if count == 2 else (LEG if named_leg else ARM,)
-            limbs |= {(side, kind): chain for kind, chain in zip(kinds, found, strict=True)}
+        left = [chain for chain in chains if self._origins[chain[0]][1] > 0]
+        right = [chain for chain in chains if self._origins[chain[0]][1] < 0]
+        count = min(len(left), len(right), 2)
+        if count == 0:
+            return [(single_arm_side, ARM, self._longest_chain(WORLD)[1:])]
+
+        limbs: list[tuple[str, tuple[str, ...], list[int]]] = []
+        for side, candidates in zip(SIDES, (left, right), strict=True):
+            if count == 2:
+                leg, arm = sorted(candidates[:2], key=lambda chain: self._origins[chain[0]][2])
+                limbs += [(side, LEG, leg), (side, ARM, arm)]
+            else:
+                chain = candidates[0]
+                is_leg = any(_LEG_JOINT.search(self._bodies[body].joint) for body in chain)
+                limbs.append((side, LEG if is_leg else ARM, chain))
         return limbs
 
-    def _chain(self, start: int) -> list[int]:
-        """From a body to the farthest tip, short of any gripper."""
+    def _branches_off_trunk(self) -> list[int]:
+        """Return the first bodies that lie to one side of the plane of symmetry."""
+        trunk = {WORLD}
+        branches = []
+        for index, body in enumerate(self._bodies):
+            if body.parent not in trunk:
+                continue
+            if abs(self._origins[index][1]) > _MIN_OFFSET_M:
+                branches.append(index)
+            else:
+                trunk.add(index)
+        return branches
+
+    def _longest_chain(self, start: int) -> list[int]:
+        """Return the chain from a body to its farthest end, short of any gripper."""
         chains = {start: [start]}
         for index, body in enumerate(self._bodies):
-            if body.parent in chains and (
-                len(chains[body.parent]) < 4 or not _GRIPPER.search(body.joint)
-            ):
+            if body.parent not in chains:
+                continue
+            if len(chains[body.parent]) < 4 or not _GRIPPER_JOINT.search(body.joint):
                 chains[index] = [*chains[body.parent], index]
         return max(chains.values(), key=lambda chain: (round(self._length(chain), 3), len(chain)))
 
     def _length(self, chain: list[int]) -> float:
-        return float(norm(np.diff([self._origins[k] for k in chain], axis=0), axis=1).sum())
+        return float(norm(np.diff(self._origins[chain], axis=0), axis=1).sum())
 
-    def _along(self, chain: list[int], leg: bool) -> list[Landmark]:
-        """The shoulder, elbow, wrist and hand, or their like in a leg, as far as it has them."""
-        chain = [k for k in chain if not self._bodies[k].prismatic][:8]
+    def _limb_landmarks(self, chain: list[int], is_leg: bool) -> list[Landmark]:
+        """Return those that a limb has of shoulder, elbow, wrist and hand, or the leg's like."""
+        chain = [body for body in chain if not self._bodies[body].prismatic][:8]
         if len(chain) < 3:
             return []
-        origins, shoulder, tip = self._origins, self._origins[chain[1]], self._carried(chain[-1])
-        # The elbow is the joint that does most to the limb's length.
-        elbow = max(chain[2:5], key=lambda k: min(self._lever(k, shoulder), self._lever(k, tip)))
-        marks = [self._at(chain[1]), self._at(elbow)]
-        parents = [body.parent for body in self._bodies]  # where they fork, fingers start
-        forearm = chain[chain.index(elbow) + 1 :]
-        beyond = list(takewhile(lambda k: parents.count(parents[k]) == 1, forearm))
-        bends = [
-            k
-            for k in beyond
-            if self._lever(k, origins[elbow]) > 0.5 * norm(origins[k] - origins[elbow]) > 0
-        ]
-        if not bends:
-            return [*marks, Landmark(self._bodies[chain[-1]].link, tip)]
-        wrist, last = origins[bends[0]], beyond[beyond.index(bends[0]) :][:3][-1]
-        marks.append(self._at(bends[0]))
-        way = np.eye(3)[0] if leg else self._carried(last) - wrist
-        if norm(way) > _ASIDE_M:
-            reach = _TIP_SHARE * (norm(wrist - origins[elbow]) + norm(origins[elbow] - shoulder))
-            marks.append(Landmark(self._bodies[last].link, wrist + reach * way / norm(way)))
-        return marks
+        shoulder = self._origins[chain[1]]
+        end = self._centre_of_load(chain[-1])
 
-    def _at(self, body: int) -> Landmark:
+        # The elbow is the joint that does most to the limb's length.
+        elbow_body = max(
+            chain[2:5], key=lambda body: min(self._lever(body, shoulder), self._lever(body, end))
+        )
+        elbow = self._origins[elbow_body]
+        landmarks = [self._landmark_at(chain[1]), self._landmark_at(elbow_body)]
+
+        wrist_bodies = self._wrist_bodies(chain, elbow_body)
+        if not wrist_bodies:
+            return [*landmarks, Landmark(self._bodies[chain[-1]].link, end)]
+        landmarks.append(self._landmark_at(wrist_bodies[0]))
+
+        wrist = self._origins[wrist_bodies[0]]
+        hand_body = wrist_bodies[-1]
+        direction = np.array([1.0, 0, 0]) if is_leg else self._centre_of_load(hand_body) - wrist
+        if norm(direction) > _MIN_OFFSET_M:
+            length = _END_FRACTION * (norm(wrist - elbow) + norm(elbow - shoulder))
+            hand = wrist + length * direction / norm(direction)
+            landmarks.append(Landmark(self._bodies[hand_body].link, hand))
+        return landmarks
+
+    def _wrist_bodies(self, chain: list[int], elbow_body: int) -> list[int]:
+        """Return up to three bodies, from the first joint beyond the elbow that bends the limb."""
+        elbow = self._origins[elbow_body]
+        parents = [body.parent for body in self._bodies]
+        wrist: list[int] = []
+        for body in chain[chain.index(elbow_body) + 1 :]:
+            if parents.count(parents[body]) > 1:  # Where the tree forks, the fingers start.
+                break
+            distance = norm(self._origins[body] - elbow)
+            bends = distance > 0 and self._lever(body, elbow) > 0.5 * distance
+            if wrist or bends:
+                wrist.append(body)
+        return wrist[:3]
+
+    def _landmark_at(self, body: int) -> Landmark:
         return Landmark(self._bodies[body].link, self._origins[body])
 
     def _lever(self, body: int, point: Array) -> float:
-        """How far a point is from a joint's axis."""
+        """Return how far a point is from the axis of a body's joint."""
         axis = self._frames[body][:3, :3] @ self._bodies[body].axis
         return float(norm(np.cross(axis, point - self._origins[body])))
 
-    def _carried(self, start: int) -> Array:
-        """The middle of the links that a body carries; with none, its centre of mass."""
-        bodies = {start}
+    def _centre_of_load(self, start: int) -> Array:
+        """Return the mean origin of the links that a body carries, or else its centre of mass."""
+        carried = {start}
         for index, body in enumerate(self._bodies):
-            bodies |= {index} if body.parent in bodies else set()
-        places = [self.links[link.name][:3, 3] for link in self.robot.links if link.body in bodies]
-        if apart := [place for place in places if norm(place - self._origins[start]) > _ASIDE_M]:
+            if body.parent in carried:
+                carried.add(index)
+        origins = [
+            self.links[link.name][:3, 3] for link in self.robot.links if link.body in carried
+        ]
+        apart = [
+            origin for origin in origins if norm(origin - self._origins[start]) > _MIN_OFFSET_M
+        ]
+        if apart:
             return np.mean(apart, axis=0)
-        mass, *moment = self._bodies[start].inertia[:4]
-        return transformed(self._frames[start], np.array(moment) / (mass or 1.0))
+        inertia = self._bodies[start].inertia
+        mass = inertia[0] or 1.0
+        return transformed(self._frames[start], inertia[1:4] / mass)

@@ -1,11 +1,13 @@
-"""A robot with many links, packed too closely for spheres alone.
+"""The collision model of a robot with many links, packed too closely for spheres alone.
 
-A sphere stands proud of its link, so a hanging arm would seem to touch the chest. Pairs of links
+Spheres stick out of their link, so a hanging arm would seem to touch the chest. Pairs of links
 whose spheres often overlap therefore get an allowance: the depth to which they can overlap before
-the links' own shapes were ever seen to touch. Within it, those shapes have the last word.
+the links' own shapes were ever seen to touch. Within the allowance, those shapes decide.
 """
 
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,15 +23,39 @@ from armtrim_motion.planning.self_collision import Meshes
 from armtrim_motion.planning.tables import LOOK_M, dense
 from armtrim_motion.whole_body.kernels.least_squares import ENTRY, POINT, linearise
 
-_SAMPLES, _TRIALS = 1000, 100  # poses for an allowance, and for whether shapes mostly touch
-_OFTEN, _MOSTLY = 0.1, 2 / 3
-_SAFETY_M, _SLACK_M = 0.002, 0.01  # short of a touch that was seen; beyond a depth with none
-_BLOCK = 512
-_NO_POINTS, _NO_CELLS = new_table(POINT, 0), new_table(CELL, 0).reshape(0, 0)
+_SAMPLES = 1000  # Random poses from which the allowances are found.
+_REST_POSES = 2  # The first samples are the home pose and the pose nearest to zero.
+_MESH_SAMPLES = 100  # Those in which it is checked whether two links' shapes mostly touch.
+_OFTEN = 0.1
+_MOSTLY = 2 / 3
+_SAFETY_M = 0.002  # An allowance ends this far short of a contact that was seen.
+_SLACK_M = 0.01  # It goes this far beyond a depth at which there was none.
+_BATCH = 512
+_NO_POINTS = new_table(POINT, 0)
+_NO_SYSTEM = new_table(CELL, 0).reshape(0, 0)
 
 
-class Body(CollisionModel):
-    """`tables` has no pairs, so the planner's kernels see only the scene."""
+class MeshContact(NamedTuple):
+    """A contact of two links' own shapes: the pose's row, the pair, and its spheres' overlap."""
+
+    row: int
+    pair: int
+    depth_m: float
+
+
+class BodyModel(CollisionModel):
+    """A collision model that checks its own links' pairs, each with its allowance.
+
+    Its `tables` has no pairs, so the planner's kernels see only the scene.
+
+    Attributes:
+        allowances: The allowance in metres of each pair that has one.
+        all_between: For every pair of links, the joints between the two, (all pairs, n).
+        movers: The m joints that are solved for, as a mask (n,).
+        pairs: The pairs that are checked, which are those with a mover between their links.
+        between: The rows of `all_between` for `pairs`.
+        allowed_m: The allowances of `pairs` that are now in force.
+    """
 
     _fit = FINE
 
@@ -37,44 +63,75 @@ class Body(CollisionModel):
         self.allowances: dict[Pair, float] = {}
         super().__init__(robot, srdf, clearance_m)
 
-    def let_move(self, movers: Mask) -> None:
-        """The joints to solve for. Links with none of them between are not checked as a pair."""
-        self.movers, count = movers, int(movers.sum())
+    def joints_moving(self, bodies: Iterable[int]) -> Mask:
+        """Return the mask, (n,), of the joints that move any of these rows of the tree."""
+        mask = np.zeros(len(self.joints), bool)
+        for body in bodies:
+            mask[self.tree.bodies["driver"][self.tree.chain(body)]] = True
+        return mask
+
+    def set_movers(self, movers: Mask) -> None:
+        """Choose the joints to solve for. Two links with none of them between are not checked."""
+        self.movers = movers
         self._columns = np.where(movers, np.cumsum(movers) - 1, -1)
-        self._cells = new_table(CELL, (count + 1) ** 2).reshape(count + 1, count + 1)
-        checked = (self._between & movers).any(axis=1)
-        self._pairs, self.between = self._all_pairs[checked], self._between[checked]
-        self.pairs = [Pair(self.parts[row].name for row in rows) for rows in self._pairs.tolist()]
-        self._allowed_m = np.array([self.allowances.get(pair, 0.0) for pair in self.pairs])
+        size = int(movers.sum()) + 1
+        self._system = new_table(CELL, size**2).reshape(size, size)
+        checked = (self.all_between & movers).any(axis=1)
+        self._pair_rows = self._all_pair_rows[checked]
+        self.between = self.all_between[checked]
+        self.pairs = [Pair((self.parts[a].name, self.parts[b].name)) for a, b in self._pair_rows]
+        self.allowed_m = np.array([self.allowances.get(pair, 0.0) for pair in self.pairs])
 
     def loosen(self, depth_m: float) -> None:
-        """Adds to the allowance of every pair with fitted spheres, until the next `let_move`."""
-        links = {part.name for part in self._own}  # of what it holds, only spheres are known
-        self._allowed_m += [depth_m * bool(p & self._fitted and p <= links) for p in self.pairs]
+        """Add to the allowance of every pair with fitted spheres, until the next `set_movers`."""
+        # A held object gets none, since it has only spheres and no shape that could decide.
+        links = {part.name for part in self._own}
+        for index, pair in enumerate(self.pairs):
+            if pair & self._fitted and pair <= links:
+                self.allowed_m[index] += depth_m
+
+    def tighten(self, contact: MeshContact) -> None:
+        """Reduce a pair's allowance for good, so that it ends short of this contact."""
+        allowed_m = min(self.allowed_m[contact.pair], max(contact.depth_m - _SAFETY_M, 0.0))
+        self.allowed_m[contact.pair] = allowed_m
+        self.allowances[self.pairs[contact.pair]] = allowed_m
 
     def points(self, bodies: list[int], offsets: Array) -> Table:
+        """Return the kernel's table of K points, each fixed at an offset in a row of the tree."""
         table = new_table(POINT, len(bodies))
-        table["body"], table["offset"] = bodies, offsets
+        table["body"] = bodies
+        table["offset"] = offsets
         return table
 
     def places(self, position: Array, points: Table) -> Array:
-        """(T, n) -> (T, K, 3)."""
+        """Return where the points are, (T, K, 3), at the joint positions (T, n)."""
         frames = self.frames(position)[:, points["body"]]
         return np.einsum("tkij,kj->tki", frames[..., :3], points["offset"]) + frames[..., 3]
 
     def linearised(
         self, position: Array, points: Table, goals: Array, margin_m: float, stiffness: float
     ) -> Array:
-        """[J r]^T [J r] over the joints that may move, (T, m + 1, m + 1).
+        """Return the least-squares systems [J r]^T [J r] over the movers, (T, m + 1, m + 1).
 
-        The residuals are each point's miss of its goal, times its weight (`goals` is (T, K, 4)),
-        and `stiffness` times each pair's depth within the margin, and the scene's.
+        `goals`, (T, K, 4), holds each point's goal and weight. The residuals are each point's error
+        times its weight, and `stiffness` times the depth within the margin of each pair and of the
+        scene.
         """
-        count, pairs = len(position), self._pairs[: None if stiffness else 0]
-        systems, gaps = np.empty((count, *self._cells.shape)), np.empty((count, len(pairs)))
-        near = self.tables._replace(pairs=pairs), dense(position), margin_m - self._allowed_m, gaps
-        room = self._columns, self._entries, self._cells
-        linearise(*near, float(stiffness), points, dense(goals), *room, systems)
+        pair_rows = self._pair_rows if stiffness else self._pair_rows[:0]
+        systems = np.empty((len(position), *self._system.shape))
+        linearise(
+            self.tables._replace(pairs=pair_rows),
+            dense(position),
+            margin_m - self.allowed_m,
+            np.empty((len(position), len(pair_rows))),
+            float(stiffness),
+            points,
+            dense(goals),
+            self._columns,
+            self._entries,
+            self._system,
+            systems,
+        )
         if stiffness and self.scene.objects:
             cost, gradient = self.collision_cost(position, margin_m)
             depth = np.sqrt(cost + 1e-30)[:, None]
@@ -83,92 +140,142 @@ class Body(CollisionModel):
         return systems
 
     def gaps(self, position: Array, up_to_m: float = 0.0) -> Array:
-        """(T, n) -> (T, pairs): the distance between spheres, plus the pair's allowance."""
-        return self._sphere_gaps(position, up_to_m - self._allowed_m) + self._allowed_m
+        """Return the distance between each pair's spheres plus its allowance, (T, pairs)."""
+        return self._sphere_gaps(position, up_to_m - self.allowed_m) + self.allowed_m
 
     def clearance(self, position: Array, up_to_m: float = LOOK_M) -> Array:
-        blocks = np.array_split(position, len(position) // _BLOCK + 1)
-        own = np.concatenate([self.gaps(b, up_to_m).min(axis=1, initial=up_to_m) for b in blocks])
-        return np.minimum(own, super().clearance(position, up_to_m)) if self.scene.objects else own
+        """Return the least gap of any pair or to the scene, (T,), up to `up_to_m`."""
+        batches = np.array_split(position, len(position) // _BATCH + 1)
+        least = [self.gaps(batch, up_to_m).min(axis=1, initial=up_to_m) for batch in batches]
+        clearance = np.concatenate(least)
+        if self.scene.objects:
+            clearance = np.minimum(clearance, super().clearance(position, up_to_m))
+        return clearance
 
     def contact(self, position: Array) -> str | None:
+        """Say in words what touches at one pose, or return None."""
         gaps = self.gaps(position[None])[0]
         if gaps.min(initial=0.0) < 0:
-            return " touches ".join(sorted(self.pairs[gaps.argmin()]))
+            return self.describe_pair(int(gaps.argmin()))
         return super().contact(position)
 
-    def blind_spots(self) -> list[str]:
-        """A joint in a shoulder or a hip often has no shape of its own, and needs none."""
-        parents, shaped = self.tree.bodies["parent"], {part.body for part in self.parts}
-        ends = [
-            body.link
-            for row, body in enumerate(self.robot.bodies, 1)
-            if row not in {*parents, *shaped}
-        ]
-        bare = [f"No collision shape: {', '.join(ends)}."] * bool(ends)
-        if not shaped:
-            return ["Self-collision is not checked: this description has no collision shapes."]
-        return bare + [spot for spot in super().blind_spots() if spot.startswith("Always")]
+    def describe_pair(self, pair: int) -> str:
+        """Say in words that the links of one of `pairs` touch."""
+        return " touches ".join(sorted(self.pairs[pair]))
 
-    def hidden_touches(self, position: Array) -> list[tuple[int, int, float]]:
-        """Where shapes touch within an allowance: the row, the pair, and its spheres' depth."""
-        looked_at = np.where(self._allowed_m > 0, 0.0, -1.0)
-        depths, frames = -self._sphere_gaps(position, looked_at), self.frames(position)
+    def mesh_contacts(self, position: Array) -> list[MeshContact]:
+        """Return the contacts between links' own shapes that the allowances hide from `gaps`."""
+        has_allowance = self.allowed_m > 0
+        # A negative margin lets the kernel skip the other pairs.
+        depths_m = -self._sphere_gaps(position, np.where(has_allowance, 0.0, -1.0))
+        frames = self.frames(position)
         return [
-            (row, pair, depths[row, pair])
-            for row, pair in np.argwhere((depths > 0) & (self._allowed_m > 0)).tolist()
+            MeshContact(row, pair, depths_m[row, pair])
+            for row, pair in np.argwhere((depths_m > 0) & has_allowance).tolist()
             if self._meshes.touch(self.pairs[pair], frames[row])
         ]
 
-    def tighten(self, pair: int, depth_m: float) -> None:
-        """The pair's shapes touched with its spheres at that depth."""
-        allowed_m = min(self._allowed_m[pair], max(depth_m - _SAFETY_M, 0.0))
-        self._allowed_m[pair] = self.allowances[self.pairs[pair]] = allowed_m
+    def blind_spots(self) -> list[str]:
+        """Return warnings about what the description leaves unchecked.
+
+        Only the ends of limbs are expected to have a shape. A body within a shoulder or a hip often
+        has none, and needs none.
+        """
+        shaped = {part.body for part in self.parts}
+        if not shaped:
+            return ["Self-collision is not checked: this description has no collision shapes."]
+        parents = set(self.tree.bodies["parent"])
+        bare_ends = [
+            body.link
+            for row, body in enumerate(self.robot.bodies, 1)
+            if row not in parents and row not in shaped
+        ]
+        warnings = []
+        if bare_ends:
+            warnings.append(f"No collision shape: {', '.join(bare_ends)}.")
+        if self.overlapping:
+            pairs = sorted(" and ".join(sorted(pair)) for pair in self.overlapping)
+            warnings.append(f"Always overlapping, so not checked: {', '.join(pairs)}.")
+        return warnings
 
     def _sphere_gaps(self, position: Array, margins: Array) -> Array:
-        gaps, none = np.empty((len(position), len(self._pairs))), np.empty((0, 0, 0))
-        near = self.tables._replace(pairs=self._pairs), dense(position), margins, gaps
-        linearise(*near, 0.0, _NO_POINTS, none, self._columns, self._entries, _NO_CELLS, none)
+        """Return the distance between each pair's spheres, up to that pair's margin."""
+        gaps = np.empty((len(position), len(self._pair_rows)))
+        unused = np.empty((0, 0, 0))
+        linearise(
+            self.tables._replace(pairs=self._pair_rows),
+            dense(position),
+            margins,
+            gaps,
+            0.0,
+            _NO_POINTS,
+            unused,
+            self._columns,
+            self._entries,
+            _NO_SYSTEM,
+            unused,
+        )
         return gaps
 
     def _lay_out(self, held: tuple[Held, ...]) -> None:
+        """Take the pairs out of the planner's tables, and find the joints between each pair."""
         super()._lay_out(held)
-        self._all_pairs, bodies = self.tables.pairs, self.tree.bodies
-        self.tables = self.tables._replace(pairs=self._all_pairs[:0])
+        pair_rows = self.tables.pairs
+        self._all_pair_rows = pair_rows
+        self.tables = self.tables._replace(pairs=pair_rows[:0])
+        bodies = self.tree.bodies
         self._entries = new_table(ENTRY, len(bodies) + 1)
-        carries = np.zeros((len(self.parts), len(bodies)), bool)
-        for row, part in zip(carries, self.parts, strict=True):
-            row[self.tree.chain(part.body)] = True
-        path = carries[self._all_pairs[:, 0]] ^ carries[self._all_pairs[:, 1]]
-        self._joints_apart = path.sum(axis=1)
-        self._between = path @ (bodies["driver"][:, None] == np.arange(len(self.joints)))
-        self.let_move(np.ones(len(self.joints), bool))
+        carried_by = np.zeros((len(self.parts), len(bodies)), bool)
+        for row, part in enumerate(self.parts):
+            carried_by[row, self.tree.chain(part.body)] = True
+        bodies_between = carried_by[pair_rows[:, 0]] ^ carried_by[pair_rows[:, 1]]
+        self._joints_apart = bodies_between.sum(axis=1)
+        driven_by = bodies["driver"][:, None] == np.arange(len(self.joints))
+        self.all_between = bodies_between @ driven_by
+        self.set_movers(np.ones(len(self.joints), bool))
 
     def _spare(self, description: Description, doubtful: set[str], enabled: set[Pair]) -> None:
-        self._meshes, self.overlapping = Meshes(self.robot, self.tree), set()
+        """Find from random poses which pairs may touch, and which need an allowance.
+
+        Only a pair that has a `doubtful` link, and that the SRDF has not `enabled`, may touch.
+        """
+        self._meshes = Meshes(self.robot, self.tree)
+        self.overlapping = set()
         low, high = self.box(self.robot.home[None])
         poses = np.random.default_rng(0).uniform(low, high, (_SAMPLES, len(low)))
-        poses[:2] = self.robot.home, np.clip(0.0, low, high)
-        depths, frames = -self.gaps(poses), self.frames(poses)
+        poses[0] = self.robot.home
+        poses[1] = np.clip(0.0, low, high)
+        depths = -self.gaps(poses)
+        frames = self.frames(poses)
         for pair, apart, depth in zip(self.pairs, self._joints_apart, depths.T, strict=True):
-            rows, may_go = np.flatnonzero(depth > 0), pair & doubtful and pair not in enabled
-            if may_go and apart == 1:
+            optional = bool(pair & doubtful) and pair not in enabled
+            if optional and apart == 1:
                 self._may_touch.add(pair)
-            elif len(rows) >= _OFTEN * _SAMPLES or depth[:2].max() > 0:
-                trials = rows[rows < _TRIALS] if len(rows) > _MOSTLY * _SAMPLES else rows[:0]
-                touches = sum(self._meshes.touch(pair, frames[row]) for row in trials)
-                if may_go and touches > _MOSTLY * _TRIALS:
+            elif np.sum(depth > 0) >= _OFTEN * _SAMPLES or depth[:_REST_POSES].max() > 0:
+                if optional and self._mostly_touch(pair, depth, frames):
                     self.overlapping.add(pair)
                 elif pair & self._fitted:
                     self.allowances[pair] = self._allowance(pair, depth, frames)
         self._may_touch |= self.overlapping
-        self.overlapping -= neighbours(description, {part.name for part in self._own})  # no news
+        # That neighbours overlap is not worth a warning.
+        self.overlapping -= neighbours(description, {part.name for part in self._own})
+
+    def _mostly_touch(self, pair: Pair, depth: Array, frames: Array) -> bool:
+        """Return whether a pair's spheres, and its own shapes too, touch in most samples."""
+        rows = np.flatnonzero(depth > 0)
+        if len(rows) <= _MOSTLY * _SAMPLES:
+            return False
+        touches = sum(self._meshes.touch(pair, frames[row]) for row in rows[rows < _MESH_SAMPLES])
+        return touches > _MOSTLY * _MESH_SAMPLES
 
     def _allowance(self, pair: Pair, depth: Array, frames: Array) -> float:
-        """Short of the first touch, but enough to stand at ease, as in the first two poses."""
-        rows = np.argsort(depth)[np.sum(depth <= 0) :]
-        touches = (depth[k] - _SAFETY_M for k in rows if self._meshes.touch(pair, frames[k]))
-        at_ease = [
-            depth[k] for k in (0, 1) if depth[k] > 0 and not self._meshes.touch(pair, frames[k])
-        ]
-        return max(next(touches, depth.max() + _SLACK_M), *np.add(at_ease, _SLACK_M), 0.0)
+        """Return a depth short of the shallowest contact, but enough for the rest poses."""
+        allowance_m = depth.max() + _SLACK_M
+        for row in np.argsort(depth):
+            if depth[row] > 0 and self._meshes.touch(pair, frames[row]):
+                allowance_m = depth[row] - _SAFETY_M
+                break
+        for row in range(_REST_POSES):
+            if depth[row] > 0 and not self._meshes.touch(pair, frames[row]):
+                allowance_m = max(allowance_m, depth[row] + _SLACK_M)
+        return max(allowance_m, 0.0)

@@ -13,180 +13,259 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.transform import Rotation, Slerp
 
 from armtrim.arrays import Array, resample
-from armtrim.errors import InputError, error_at
+from armtrim.errors import InputError, error_at, suggestion
 from armtrim.robot.profile_file import ProfileSource
+from armtrim_motion.whole_body.clip import MAX_DURATION_S, MAX_FRAMES, Clip
 from armtrim_motion.whole_body.keypoints import (
     ARM,
     LEG,
     SIDES,
     Landmark,
     Mapping,
-    Person,
     Skeleton,
-    lacking,
-    sources_in,
-    unit,
+    find_sources,
 )
-from armtrim_motion.whole_body.mocap import MAX_DURATION_S, MAX_FRAMES, Clip
+from armtrim_motion.whole_body.person import Person, unit
 
-# What a task is done with counts most. The others shape the pose.
+# The parts that a task is done with count most. The others shape the pose.
 _WEIGHTS = {"wrist": 1.0, "ankle": 1.0, "hand": 0.5}
 _OTHER_WEIGHT = 0.7
-_LIFTED_DEG = 30  # above level, on average: a single arm would hang through its table
-_STEADY_S = 0.08  # the frame in which a floating base is solved follows the hips this smoothly
-_FLOOR_PERCENTILE, _FLAT_PERCENTILE = 10, 30  # of an ankle's heights
+_LIFT_DEG = 30  # A single arm points this far above level on average, or it would hit its table.
+_BASE_SMOOTHING_S = 0.08  # The frame in which a floating base is solved follows the hips so.
+# Percentiles of an ankle's heights: that of the floor, and the one below which the foot is flat.
+_FLOOR_PERCENTILE = 10
+_FLAT_PERCENTILE = 30
+
+Limb = list[str]  # Three or four keypoints, from the trunk outward.
+Tracks = dict[str, Array]  # Positions, (T, 3), by keypoint.
 
 
 @dataclass(frozen=True, eq=False)
 class Goals:
-    time: Array  # (T,), evenly spaced
-    marks: dict[str, Landmark]  # K of them, by keypoint
+    """Where each of a robot's K keypoints should be in each frame.
+
+    Attributes:
+        time: Evenly spaced times, (T,).
+        marks: Each keypoint's landmark on the robot.
+        sources: The name of each keypoint's point in the clip.
+        places: The goals, (T, K, 3): in the world, or for a fixed base in the root link's frame.
+        weights: The keypoints' weights, (K,).
+        carrier: The origins and rotations of a smooth frame near a floating base, or None if the
+            base is fixed.
+        notes: What was assumed or left out, for the user.
+    """
+
+    time: Array
+    marks: dict[str, Landmark]
     sources: dict[str, str]
-    places: Array  # (T, K, 3): in the world, or for a fixed base in the root link's frame
-    weights: Array  # (K,)
-    carrier: tuple[Array, Rotation] | None  # about where a floating base is, in each frame
+    places: Array
+    weights: Array
+    carrier: tuple[Array, Rotation] | None
     notes: list[str]
 
     def slowed(self, factor: float) -> "Goals":
-        """Lasting `factor` times as long, at about the same frame rate."""
-        count, duration_s = round(factor * (len(self.time) - 1)) + 1, factor * self.time[-1]
-        if count > MAX_FRAMES or duration_s > MAX_DURATION_S:
+        """Return goals that last `factor` times as long, at about the same frame rate."""
+        count = round(factor * (len(self.time) - 1)) + 1
+        if count > MAX_FRAMES or factor * self.time[-1] > MAX_DURATION_S:
             limits = f"{MAX_FRAMES} frames or {MAX_DURATION_S:g} s"
             raise InputError(f"slowed {factor:g} times, the clip is past the limit of {limits}")
-        then, carrier = np.linspace(0, self.time[-1], count), self.carrier
-        places = resample(then, self.time, self.places.reshape(len(self.time), -1))
-        if carrier:
-            carrier = resample(then, self.time, carrier[0]), Slerp(self.time, carrier[1])(then)
+        time = np.linspace(0, self.time[-1], count)
+        places = resample(time, self.time, self.places.reshape(len(self.time), -1))
+        carrier = None
+        if self.carrier:
+            origin, rotation = self.carrier
+            carrier = (resample(time, self.time, origin), Slerp(self.time, rotation)(time))
         return replace(
-            self, time=factor * then, places=places.reshape(count, -1, 3), carrier=carrier
+            self, time=factor * time, places=places.reshape(count, -1, 3), carrier=carrier
         )
 
 
 def goals_for(skeleton: Skeleton, clip: Clip, mapping: Mapping, file: ProfileSource) -> Goals:
-    marks, sources = skeleton.landmarks(mapping, file), sources_in(clip, mapping, file)
-    arms, legs = (_limbs(parts, marks, sources, clip) for parts in (ARM, LEG))
-    floating = len(legs) == 2 if mapping.floating is None else mapping.floating
-    if floating and len(legs) < 2:
+    """Scale the person in a clip to a robot. `file` is the mapping's source, for errors."""
+    marks = skeleton.landmarks(mapping, file)
+    sources = find_sources(clip, mapping, file)
+    arms = _shared_limbs(ARM, marks, sources, clip)
+    legs = _shared_limbs(LEG, marks, sources, clip)
+    if len(legs) < 2:
+        legs = []
+    limbs = arms + legs
+    floating = bool(legs) if mapping.floating is None else mapping.floating
+    if floating and not legs:
         raise file.error(["floating"], "a floating base needs two legs, in the robot and the clip")
-    if not arms + legs:
-        for name in (name for name in marks if name.endswith(("wrist", "ankle"))):
-            raise lacking(clip, name)
-        cause = "no arm is found in it; a --mapping can name a 'link' for each of"
-        raise error_at(skeleton.robot.source, None, f"{cause} right_shoulder, _elbow and _wrist")
-    person = Person(clip, sources, {name for limb in arms + legs for name in limb[:3]}, mapping)
-    for limb in arms + legs:
-        limb[3:] = [tip for tip in limb[3:] if tip in person.tracks]
-    tracks, notes, carrier = person.tracks, person.notes, None
-    for limb in legs:
-        _tilt_toe(limb, marks, tracks, mapping)
+    if not limbs:
+        raise _no_limb_error(skeleton, marks, clip)
+
+    needed = {name for limb in limbs for name in limb[:3]}
+    person = Person(clip, sources, needed, mapping)
+    for limb in limbs:
+        if limb[-1] not in person.tracks:  # A hand or a toe was left out.
+            limb.pop()
+
+    carrier = None
     if legs:
-        roots, carrier, scale = _trunk(skeleton, marks, person, legs, arms)
-        notes.append(f"One unit of the clip is {scale:.4g} m of the robot's travel.")
+        for leg in legs:
+            _tilt_toe(leg, marks, person.tracks, mapping)
+        tracks = person.tracks
+        roots, carrier = _scale_trunk(skeleton, marks, person, legs, arms)
     else:
-        roots = {limb[0]: marks[limb[0]].place + 0 * tracks[limb[0]] for limb in arms}
-        to_chest, angles = person.chest().inv(), mapping.turn_deg or (0, 0, 0)
-        if mapping.turn_deg is None and sum(f"{side}_shoulder" in marks for side in SIDES) == 1:
-            angles = _lift(to_chest.apply(tracks[arms[0][2]] - tracks[arms[0][0]]))
-            notes += [f"The arm is lifted off its table, by 'turn_deg: {list(angles)}'."] * any(
-                angles
-            )
-        turn = Rotation.from_euler("xyz", angles, degrees=True) * to_chest
-        tracks = {name: turn.apply(track) for name, track in tracks.items()}
-    places: dict[str, Array] = {}
-    for limb in arms + legs:
-        places |= _limb(limb, roots[limb[0]], marks, tracks, mapping.reach if limb in arms else 1.0)
+        tracks = _relative_to_chest(person, arms, marks, mapping)
+        roots = {arm[0]: np.tile(marks[arm[0]].place, (len(tracks[arm[0]]), 1)) for arm in arms}
+
+    places: Tracks = {}
+    for limb in limbs:
+        reach = mapping.reach if limb in arms else 1.0
+        places |= _scale_limb(limb, roots[limb[0]], marks, tracks, reach)
     if carrier and not floating:
-        places = {k: carrier[1].inv().apply(v - carrier[0]) for k, v in places.items()}
-    weights = {name: _weight(name, mapping) for name in places}
-    if not (names := [name for name in places if weights[name]]):
+        origin, rotation = carrier
+        places = {name: rotation.inv().apply(place - origin) for name, place in places.items()}
+
+    names = [name for name in places if _weight(name, mapping) > 0]
+    if not names:
         raise file.error(["keypoints"], "every keypoint has a weight of zero")
     return Goals(
-        clip.even_time,
-        {name: marks[name] for name in names},
-        {name: sources[name] for name in names},
-        np.stack([places[name] for name in names], axis=1),
-        np.array([weights[name] for name in names]),
-        carrier if floating else None,
-        notes,
+        time=clip.even_time,
+        marks={name: marks[name] for name in names},
+        sources={name: sources[name] for name in names},
+        places=np.stack([places[name] for name in names], axis=1),
+        weights=np.array([_weight(name, mapping) for name in names]),
+        carrier=carrier if floating else None,
+        notes=person.notes,
     )
 
 
-def _limbs(
+def _shared_limbs(
     parts: tuple[str, ...], marks: dict[str, Landmark], sources: dict[str, str], clip: Clip
-) -> list[list[str]]:
-    """Those that the robot and the clip both have. A hip or a shoulder alone is no limb."""
+) -> list[Limb]:
+    """Return the arms, or the legs, that the robot and the clip both have."""
     limbs = []
-    for names in ([f"{side}_{part}" for part in parts] for side in SIDES):
-        if set(names[:3]) <= set(marks) and set(names[1:3]) & set(sources):
-            for name in (name for name in names[:3] if name not in sources):
-                raise lacking(clip, name)
-            limbs.append([name for name in names if name in marks and name in sources])
-    return limbs if parts is ARM or len(limbs) == 2 else []
+    for side in SIDES:
+        names = [f"{side}_{part}" for part in parts]
+        on_robot = all(name in marks for name in names[:3])
+        in_clip = any(name in sources for name in names[1:3])  # A hip or shoulder alone is no limb.
+        if not (on_robot and in_clip):
+            continue
+        for name in names[:3]:
+            if name not in sources:
+                raise _missing_point_error(clip, name)
+        limbs.append([name for name in names if name in marks and name in sources])
+    return limbs
 
 
-def _lift(arm: Array) -> tuple[int, int, int]:
-    """The roll, pitch and yaw that raise an arm, (T, 3) from shoulder to wrist, if it is low."""
-    forward, _, up = arm.mean(axis=0)
-    return 0, min(round(float(np.degrees(np.arctan2(up, forward)))) - _LIFTED_DEG, 0), 0
+def _no_limb_error(skeleton: Skeleton, marks: dict[str, Landmark], clip: Clip) -> InputError:
+    """Blame the clip if the robot has a limb, and otherwise the robot."""
+    ends = [name for name in marks if name.endswith(("wrist", "ankle"))]
+    if ends:
+        return _missing_point_error(clip, ends[0])
+    cause = "no arm is found in it; a --mapping can name a 'link' for each of"
+    return error_at(skeleton.robot.source, None, f"{cause} right_shoulder, _elbow and _wrist")
+
+
+def _missing_point_error(clip: Clip, keypoint: str) -> InputError:
+    hint = suggestion(keypoint, clip.names)
+    cause = f"has no point known as the {keypoint.replace('_', ' ')} ({hint:.300})"
+    fix = f"keypoints: {{{keypoint}: {{source: NAME}}}}"
+    return InputError(f"{clip.path}: {cause}; name it in a --mapping, as '{fix}'")
 
 
 def _weight(name: str, mapping: Mapping) -> float:
-    stated = mapping.keypoints[name].weight if name in mapping.keypoints else None
-    return _WEIGHTS.get(name.partition("_")[2], _OTHER_WEIGHT) if stated is None else stated
+    keypoint = mapping.keypoints.get(name)
+    if keypoint is not None and keypoint.weight is not None:
+        return keypoint.weight
+    return _WEIGHTS.get(name.partition("_")[2], _OTHER_WEIGHT)
 
 
-def _ratio(limb: list[str], marks: dict[str, Landmark], tracks: dict[str, Array]) -> float:
-    ours = norm(np.diff([marks[name].place for name in limb[:3]], axis=0), axis=-1).sum()
-    theirs = norm(np.diff([tracks[name] for name in limb[:3]], axis=0), axis=-1).sum(axis=0)
-    return float(ours / np.median(theirs))
+def _relative_to_chest(
+    person: Person, arms: list[Limb], marks: dict[str, Landmark], mapping: Mapping
+) -> Tracks:
+    """Return the tracks in the chest's axes, turned as the mapping says or a single arm needs."""
+    to_chest = person.chest().inv()
+    angles = mapping.turn_deg or (0, 0, 0)
+    single_arm = sum(f"{side}_shoulder" in marks for side in SIDES) == 1
+    if mapping.turn_deg is None and single_arm:
+        shoulder, _, wrist = arms[0][:3]
+        arm = to_chest.apply(person.tracks[wrist] - person.tracks[shoulder])
+        forward, _, up = arm.mean(axis=0)
+        elevation_deg = round(float(np.degrees(np.arctan2(up, forward))))
+        if elevation_deg < _LIFT_DEG:
+            angles = (0, elevation_deg - _LIFT_DEG, 0)
+            person.notes.append(f"The arm is lifted off its table, by 'turn_deg: {list(angles)}'.")
+    rotation = Rotation.from_euler("xyz", angles, degrees=True) * to_chest
+    return {name: rotation.apply(track) for name, track in person.tracks.items()}
 
 
-def _limb(
-    limb: list[str], root: Array, marks: dict[str, Landmark], tracks: dict[str, Array], reach: float
-) -> dict[str, Array]:
-    def along(start: str, end: str) -> Array:
+def _length_ratio(limb: Limb, marks: dict[str, Landmark], tracks: Tracks) -> float:
+    """Return the length of the robot's limb over that of the person's, up to the wrist or ankle."""
+    robot = norm(np.diff([marks[name].place for name in limb[:3]], axis=0), axis=-1).sum()
+    person = norm(np.diff([tracks[name] for name in limb[:3]], axis=0), axis=-1).sum(axis=0)
+    return float(robot / np.median(person))
+
+
+def _scale_limb(
+    limb: Limb, root: Array, marks: dict[str, Landmark], tracks: Tracks, reach: float
+) -> Tracks:
+    """Return the goals of one limb, whose shoulder or hip is at `root`."""
+
+    def bone(start: str, end: str) -> Array:
+        """Return the robot's bone, pointing as the person's does."""
         return unit(tracks[end] - tracks[start]) * norm(marks[end].place - marks[start].place)
 
-    first, middle, end, *tips = limb
-    way = reach * _ratio(limb, marks, tracks) * (tracks[end] - tracks[first])
-    places = {first: root, middle: root + along(first, middle), end: root + way}
-    return places | {tip: places[end] + along(end, tip) for tip in tips}
+    shoulder, elbow, wrist = limb[:3]
+    to_wrist = reach * _length_ratio(limb, marks, tracks) * (tracks[wrist] - tracks[shoulder])
+    places = {shoulder: root, elbow: root + bone(shoulder, elbow), wrist: root + to_wrist}
+    if len(limb) == 4:
+        hand = limb[3]
+        places[hand] = places[wrist] + bone(wrist, hand)
+    return places
 
 
-def _tilt_toe(
-    leg: list[str], marks: dict[str, Landmark], tracks: dict[str, Array], mapping: Mapping
-) -> None:
-    """A flat foot slopes down from ankle to toe. The robot's toe is marked at the same slope."""
-    if len(leg) < 4 or (leg[3] in mapping.keypoints and mapping.keypoints[leg[3]].link):
+def _tilt_toe(leg: Limb, marks: dict[str, Landmark], tracks: Tracks, mapping: Mapping) -> None:
+    """Mark the robot's toe at the slope that the person's flat foot has from ankle to toe."""
+    if len(leg) < 4:
         return
-    ankle, toe = tracks[leg[2]], marks[leg[3]]
-    flat = ankle[:, 2] <= np.percentile(ankle[:, 2], _FLAT_PERCENTILE)
-    rise, start = np.median(unit(tracks[leg[3]] - ankle)[flat, 2]), marks[leg[2]].place
-    way = np.array([np.sqrt(np.maximum(1 - rise**2, 0.0)), 0.0, rise])
-    marks[leg[3]] = Landmark(toe.link, start + norm(toe.place - start) * way)
+    _, _, ankle, toe = leg
+    if toe in mapping.keypoints and mapping.keypoints[toe].link:
+        return
+    heights = tracks[ankle][:, 2]
+    flat = heights <= np.percentile(heights, _FLAT_PERCENTILE)
+    rise = np.median(unit(tracks[toe] - tracks[ankle])[flat, 2])
+    direction = np.array([np.sqrt(np.maximum(1 - rise**2, 0.0)), 0.0, rise])
+    length = norm(marks[toe].place - marks[ankle].place)
+    marks[toe] = Landmark(marks[toe].link, marks[ankle].place + length * direction)
 
 
-def _trunk(
+def _scale_trunk(
     skeleton: Skeleton,
     marks: dict[str, Landmark],
     person: Person,
-    legs: list[list[str]],
-    arms: list[list[str]],
-) -> tuple[dict[str, Array], tuple[Array, Rotation], float]:
-    """The hips and shoulders, a frame near the root link's, and the scale of its travel."""
-    tracks, pelvis, chest = person.tracks, person.pelvis(), person.chest()
-    scale = float(np.mean([_ratio(leg, marks, tracks) for leg in legs]))
-    ours = np.mean([marks[leg[0]].place for leg in legs], axis=0)
-    middle = scale * np.mean([tracks[leg[0]] for leg in legs], axis=0)
-    lowest = scale * np.min([tracks[leg[2]][:, 2] for leg in legs], axis=0)
-    ankle_m = marks[legs[0][2]].place[2] - skeleton.sole_height()
-    middle -= [*middle[0, :2], np.percentile(lowest, _FLOOR_PERCENTILE) - ankle_m]
-    roots = {leg[0]: middle + pelvis.apply(marks[leg[0]].place - ours) for leg in legs}
-    for shoulder, *_ in arms:
-        forward, aside, up = marks[shoulder].place - ours
-        neck = middle + up * person.spine() + chest.apply([forward, 0, 0])
-        roots[shoulder] = neck + chest.apply([0, aside, 0])
-    frames = _STEADY_S / person.step_s
-    turn = person.pelvis(lambda track: gaussian_filter1d(track, frames, axis=0, mode="nearest"))
-    origin = gaussian_filter1d(middle, frames, axis=0, mode="nearest") - turn.apply(ours)
-    return roots, (origin, turn), scale
+    legs: list[Limb],
+    arms: list[Limb],
+) -> tuple[Tracks, tuple[Array, Rotation]]:
+    """Return the goals of the hips and shoulders, and a smooth frame near the root link's."""
+    tracks = person.tracks
+    pelvis = person.pelvis()
+    chest = person.chest()
+    scale = float(np.mean([_length_ratio(leg, marks, tracks) for leg in legs]))
+    person.notes.append(f"One unit of the clip is {scale:.4g} m of the robot's travel.")
+
+    # The point between the hips starts above the origin, and the soles stand on z = 0.
+    hips = [leg[0] for leg in legs]
+    ankles = [leg[2] for leg in legs]
+    robot_centre = np.mean([marks[hip].place for hip in hips], axis=0)
+    centre = scale * np.mean([tracks[hip] for hip in hips], axis=0)
+    lower_ankle = scale * np.min([tracks[ankle][:, 2] for ankle in ankles], axis=0)
+    ankle_height_m = marks[ankles[0]].place[2] - skeleton.sole_height()
+    floor = np.percentile(lower_ankle, _FLOOR_PERCENTILE) - ankle_height_m
+    centre -= np.array([centre[0, 0], centre[0, 1], floor])
+
+    roots = {hip: centre + pelvis.apply(marks[hip].place - robot_centre) for hip in hips}
+    for arm in arms:
+        forward, sideways, up = marks[arm[0]].place - robot_centre
+        neck = centre + up * person.spine() + chest.apply([forward, 0, 0])
+        roots[arm[0]] = neck + chest.apply([0, sideways, 0])
+
+    def smooth(track: Array) -> Array:
+        return gaussian_filter1d(track, _BASE_SMOOTHING_S / person.step_s, axis=0, mode="nearest")
+
+    rotation = person.pelvis(smooth)
+    origin = smooth(centre) - rotation.apply(robot_centre)
+    return roots, (origin, rotation)

@@ -1,1 +1,1 @@
-"""Compiled code, on the planner's. It has its own cache, so an edit here leaves the planner's."""
+"""The compiled kernel of whole bodies. It builds on the planner's, but has a cache of its own."""

@@ -26,8 +26,9 @@ from armtrim_motion.kernels.simd import (
 from armtrim_motion.kernels.tables import LANES, Table, Tables, declare_row
 
 POINT = declare_row("body", {"offset": 3}, {"goal": 3, "weight": 1})
-ENTRY = declare_row("column", {}, {"value": 1})  # of one row of the Jacobian
+ENTRY = declare_row("column", {}, {"value": 1})  # A nonzero entry in one row of [J r].
 _WORLD = 0
+_UNIT_AXES = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
 
 
 @inner
@@ -41,24 +42,29 @@ def _add_residual(
     entries: Table,
     system: Table,
 ) -> None:
-    """A residual that changes by `wrench` with the motion of one body relative to another.
+    """Add a residual that changes by `wrench` with the motion of one body relative to another.
 
     Only the joints between the two have a part in it, so the work does not grow with the robot.
     """
-    entries[0].column, count = len(system) - 1, 1
+    entries[0].column = len(system) - 1
     put(entries[0].value, residual)
+    count = 1
+    # A parent comes before its children, so the later body climbs until the two meet.
     while first != second:
         body = bodies[max(first, second)]
         if first > second:
-            first, ratio = body.parent, body.ratio
+            first = body.parent
+            ratio = body.ratio
         else:
-            second, ratio = body.parent, -body.ratio
+            second = body.parent
+            ratio = -body.ratio
         if columns[body.driver] >= 0:
             entries[count].column = columns[body.driver]
             put(entries[count].value, dot(get(body.screw), wrench) * ratio)
             count += 1
     for i in range(count):
-        row, value = entries[i].column, get(entries[i].value)
+        row = entries[i].column
+        value = get(entries[i].value)
         for j in range(count):
             cell = system[row, entries[j].column]
             put(cell.value, get(cell.value) + value * get(entries[j].value))
@@ -67,21 +73,39 @@ def _add_residual(
 @kernel
 def linearise(
     t: Tables,
-    poses: Array,  # (T, n)
-    margins: Array,  # (P,): how far apart each of t.pairs should be
-    gaps: Array,  # (T, P), out: how far apart they are, up to the margin
-    stiffness: float,  # the weight of a depth within the margin
+    poses: Array,
+    margins: Array,
+    gaps: Array,
+    stiffness: float,
     points: Table,
-    goals: Array,  # (T, K, 4): each point's goal, and its weight
-    columns: Table,  # (n,): each joint's place among the m that may move, or -1
-    entries: Table,  # one more than there are bodies
-    system: Table,  # (m + 1, m + 1) cells, or none to find only gaps
-    systems: Array,  # (T, m + 1, m + 1), out: [J r]^T [J r]
+    goals: Array,
+    columns: Table,
+    entries: Table,
+    system: Table,
+    systems: Array,
 ) -> None:
-    bodies, size = t.bodies, len(system)
-    # For a literal argument, numba would compile what it is passed to once more.
-    wanted, world = int(PUSH) if size else int(MEASURE), int(_WORLD)
+    """Find the gaps between pairs of links, and the least-squares system, at each pose.
+
+    Args:
+        t: The robot, with the P pairs to check.
+        poses: The joints' positions, (T, n).
+        margins: How far apart each pair should be, (P,).
+        gaps: Receives how far apart each pair is, up to its margin, (T, P).
+        stiffness: The weight of a depth within the margin.
+        points: The K points that have goals.
+        goals: Each point's goal and weight, (T, K, 4).
+        columns: Each joint's index among the m that may move, or -1.
+        entries: Scratch space, with one more row than there are bodies.
+        system: Scratch space of (m + 1, m + 1) cells. With none, only the gaps are found.
+        systems: Receives [J r]^T [J r], (T, m + 1, m + 1).
+    """
+    bodies = t.bodies
+    size = len(system)
+    # Without `int`, these would be literals, and numba would compile each callee once more.
+    mode = int(PUSH) if size else int(MEASURE)
+    world = int(_WORLD)
     for first in range(0, len(poses), LANES):
+        # Load one pose into each lane. Spare lanes repeat the last pose.
         used = min(LANES, len(poses) - first)
         for k in range(LANES):
             row = first + min(k, used - 1)
@@ -95,32 +119,40 @@ def linearise(
         for i in range(size):
             for j in range(size):
                 put(system[i, j].value, 0.0)
+
+        # Each point has a residual along each axis.
         for p in range(len(points)):
             point = points[p]
             at = moved(get(bodies[point.body].frame), get(point.offset))
             for axis in range(3):
-                along = join((1.0 * (axis == 0), 1.0 * (axis == 1), 1.0 * (axis == 2)))
-                force = along * get(point.weight)
-                wrench, miss = join((cross(at, force), force)), dot(at - get(point.goal), force)
-                _add_residual(bodies, columns, point.body, world, wrench, miss, entries, system)
-        for number in range(len(t.links) if len(t.pairs) else 0):
-            place_spheres(t, t.links[number])
+                force = join(_UNIT_AXES[axis]) * get(point.weight)
+                wrench = join((cross(at, force), force))
+                residual = dot(at - get(point.goal), force)
+                _add_residual(bodies, columns, point.body, world, wrench, residual, entries, system)
+
+        # Each pair within its margin has one residual, the root of its spheres' summed cost.
+        if len(t.pairs):
+            for number in range(len(t.links)):
+                place_spheres(t, t.links[number])
         for pair in range(len(t.pairs)):
-            link, other = t.links[t.pairs[pair, 0]], t.links[t.pairs[pair, 1]]
-            gap, cost = every(margins[pair]), every(0.0)
+            link = t.links[t.pairs[pair, 0]]
+            other = t.links[t.pairs[pair, 1]]
+            gap = every(margins[pair])
+            cost = every(0.0)
             if bounds_meet(link, other, margins[pair]):
-                gap, cost = between_links(t, link, other, margins[pair], wanted, gap, cost)
+                gap, cost = between_links(t, link, other, margins[pair], mode, gap, cost)
             for k in range(used):
                 gaps[first + k, pair] = lane(gap, k)
-            if wanted == PUSH and any_of(cost > 0.0):
+            if mode == PUSH and any_of(cost > 0.0):
                 depth = sqrt(cost + 1e-30)
-                wrench, miss = (
-                    get(bodies[link.body].push) * (stiffness / 2 / depth),
-                    depth * stiffness,
-                )
+                wrench = get(bodies[link.body].push) * (stiffness / 2 / depth)
+                residual = depth * stiffness
                 put(bodies[link.body].push, 0.0)
                 put(bodies[other.body].push, 0.0)
-                _add_residual(bodies, columns, link.body, other.body, wrench, miss, entries, system)
+                _add_residual(
+                    bodies, columns, link.body, other.body, wrench, residual, entries, system
+                )
+
         for i in range(size):
             for j in range(size):
                 for k in range(used):

@@ -14,12 +14,11 @@ from scipy.spatial.transform import Rotation
 from armtrim import InputError
 from armtrim_motion import DistanceMap, Scene
 from armtrim_motion.geometry.shapes import Shape, triangles_of
-from armtrim_motion.mapping import esdf
-from armtrim_motion.mapping import grid as grid_module
+from armtrim_motion.mapping import blocks, esdf
 from armtrim_motion.mapping.cameras import read_config
 from armtrim_motion.mapping.esdf import unpacked
-from armtrim_motion.mapping.grid import grid_of
-from armtrim_motion.mapping.kernels.tsdf import CODES, NO_SITE
+from armtrim_motion.mapping.grid import make_grid
+from armtrim_motion.mapping.kernels.layout import CODES, NO_SITE
 from armtrim_motion.mapping.tsdf import checked
 from depth_support import INTRINSICS, Ball, Box, depth_of, distance_to, looking, write_cameras
 
@@ -44,7 +43,7 @@ def assert_within_a_cell(world, truth, points=POINTS):
 
 @given(st.tuples(*[st.integers(1, 37)] * 3), st.integers(1, 60), st.integers(0, 99))
 def test_propagation_is_exact(upper, count, seed):
-    grid = grid_of((0, 0, 0), upper, 1.0, None)
+    grid = make_grid((0, 0, 0), upper, 1.0, None)
     sites = np.full(grid.padded, NO_SITE, np.uint8)
     sites[tuple(np.random.default_rng(seed).integers(0, grid.cells, (count, 3)).T)] = CODES // 2
     found = esdf.distances(grid, sites, np.zeros(grid.padded, np.int8))
@@ -262,7 +261,7 @@ def test_a_bad_frame_is_refused_and_changes_nothing(depth, intrinsics, pose, mes
     ],
 )
 def test_bad_arguments_are_refused(call, message, monkeypatch):
-    monkeypatch.setattr(grid_module, "MAX_BLOCKS", 10)
+    monkeypatch.setattr(blocks, "MAX_BLOCKS", 10)
     with pytest.raises(InputError, match=message):
         call()
 
