@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 __all__ = ["ArmtrimError", "InputError", "Loop", "Robot", "load_robot"]
 
 # Imported on first use, so that `armtrim --help` does not wait for Pinocchio.
-_HOMES = {"Loop": "loop", "Robot": "robot.robot", "load_robot": "robot.load"}
+_MODULES = {"Loop": "loop", "Robot": "robot.robot", "load_robot": "robot.load"}
 
 
 def __dir__() -> list[str]:
@@ -22,7 +22,7 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'armtrim' has no attribute {name!r}")
     _require_working_pinocchio()
-    return getattr(import_module(f"armtrim.{_HOMES[name]}"), name)
+    return getattr(import_module(f"armtrim.{_MODULES[name]}"), name)

@@ -1,8 +1,12 @@
-"""Users' YAML: within limits, with each node's line, and without YAML 1.1's silent surprises."""
+"""Reads YAML and JSON documents, and words what a schema finds wrong with them.
+
+YAML is read within limits, with the line of each node, and without the silent conversions of
+YAML 1.1. Every refusal names the file, the place and the cause.
+"""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,11 +20,29 @@ from armtrim.files import read_text
 MAX_DEPTH = 40  # the C parser has no limit of its own, and would overflow its stack
 MAX_VALUES = 100_000
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+# Pydantic's own messages for these kinds of error speak of Python's types.
+_CAUSES = {
+    "tuple_type": "should be a list",
+    "list_type": "should be a list",
+    "model_type": "should hold keys and values",
+    "dict_type": "should hold keys and values",
+    "missing": "has too few values",
+    "too_short": "has too few values",
+    "too_long": "has too many values",
+}
+
+Schema = TypeVar("Schema", bound=BaseModel)
+
+
+class LaterFormatError(InputError):
+    """A later release wrote the document. It is not damaged, and must not be repaired."""
 
 
 class _Constructor(yaml.SafeLoader):
+    """Turns YAML nodes into Python values, and reads integers as a person would."""
+
     def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
-        """YAML 1.1 reads 060 as 48, and 2:7 as 127."""
+        """Read 060 as 60 and 2:7 as text, where YAML 1.1 would give 48 and 127."""
         if re.fullmatch(r"[-+]?\d+", node.value):
             return int(node.value)
         return node.value if ":" in node.value else self.construct_yaml_int(node)
@@ -30,11 +52,12 @@ _Constructor.add_constructor("tag:yaml.org,2002:int", _Constructor.construct_dec
 
 
 def read_nodes(path: Path, limit: int, max_values: int = MAX_VALUES) -> yaml.Node | None:
-    """The file's one document, or None if it is empty."""
+    """Return the root node of a YAML file's one document, or None if the file is empty."""
     return nodes_of(path, read_text(path, limit), max_values)
 
 
 def nodes_of(path: Path, text: str, max_values: int = MAX_VALUES) -> yaml.Node | None:
+    """Parse YAML text as `read_nodes` does. `path` is used only in messages."""
     # Text pasted from a web page has no-break spaces, which YAML takes for letters.
     text = text.replace("\N{NO-BREAK SPACE}", " ")
     try:
@@ -49,7 +72,7 @@ def nodes_of(path: Path, text: str, max_values: int = MAX_VALUES) -> yaml.Node |
 
 
 def content_of(path: Path, document: yaml.Node) -> Any:
-    """The document as plain values."""
+    """Return a YAML node as plain Python values. A repeated key is refused."""
     _refuse_repeated_keys(path, document)
     try:
         return _Constructor("").construct_document(document)
@@ -58,19 +81,28 @@ def content_of(path: Path, document: yaml.Node) -> Any:
 
 
 def _require_bounded(path: Path, text: str, max_values: int) -> None:
-    """An alias counts as all that it stands for: a few nested ones can stand for billions."""
-    count, sizes, unclosed = 0, dict[str | None, int](), []
+    """Refuse YAML that is nested too deeply or has too many values.
+
+    An alias counts as all the values that it stands for, since a few nested aliases can stand
+    for billions.
+    """
+    count = 0
+    size_of_anchor: dict[str | None, int] = {}
+    open_collections = []  # the anchor of each, and the count at its start
     for event in yaml.parse(text, _LOADER):
         if isinstance(event, yaml.CollectionStartEvent):
-            unclosed.append((event.anchor, count))
-            sizes[event.anchor] = max_values  # an alias inside it would never end
+            open_collections.append((event.anchor, count))
+            size_of_anchor[event.anchor] = max_values  # an alias inside it would never end
+            count += 1
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = unclosed.pop()
-            sizes[anchor] = count - before
-        if isinstance(event, yaml.NodeEvent):
-            count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+            anchor, count_at_start = open_collections.pop()
+            size_of_anchor[anchor] = count - count_at_start
+        elif isinstance(event, yaml.AliasEvent):
+            count += size_of_anchor.get(event.anchor, 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            count += 1
         line = event.start_mark.line + 1 if event.start_mark else None
-        if len(unclosed) > MAX_DEPTH:
+        if len(open_collections) > MAX_DEPTH:
             raise error_at(path, line, f"is nested more than {MAX_DEPTH} deep")
         if count > max_values:
             cause = f"has more than the limit of {max_values} values, with its aliases written out"
@@ -78,7 +110,7 @@ def _require_bounded(path: Path, text: str, max_values: int) -> None:
 
 
 def _refuse_repeated_keys(path: Path, document: yaml.Node) -> None:
-    """YAML would silently keep the last of two `gains` or two `kp`."""
+    """Refuse a key that appears twice in one mapping, where YAML would silently keep the last."""
     nodes = [document]
     for node in nodes:
         if isinstance(node, yaml.SequenceNode):
@@ -100,7 +132,8 @@ def _invalid(path: Path, error: Exception, text: str = "") -> InputError:
     cause = str(getattr(error, "problem", error)).partition("\n")[0]
     if mark and "cannot start any token" in cause:
         cause = f"{text[mark.index : mark.index + 1]!r} cannot stand here"  # such as a tab
-    return error_at(path, mark and mark.line + 1, f"is not valid YAML: {cause:.200}")
+    line = mark.line + 1 if mark else None
+    return error_at(path, line, f"is not valid YAML: {cause:.200}")
 
 
 @dataclass(frozen=True)
@@ -171,16 +204,8 @@ def _entries(path: Path, mapping: yaml.MappingNode) -> Iterator[tuple[str, yaml.
         yield key.value, value
 
 
-# MERGED: JSON documents, checked against a schema and refused with the place and the cause.
-
-Schema = TypeVar("Schema", bound=BaseModel)
-
-
-class LaterFormatError(InputError):
-    """A later release wrote it. That is no damage, and must not be mended."""
-
-
 def parse_object(content: bytes | str, source: object) -> dict:
+    """Parse JSON that holds one object. `source` names it in messages."""
     try:
         document = json.loads(content)
     except RecursionError:
@@ -194,13 +219,20 @@ def parse_object(content: bytes | str, source: object) -> dict:
 
 
 def read_object(path: Path, limit: int) -> dict:
+    """Read a JSON file of at most `limit` bytes that holds one object."""
     return parse_object(read_text(path, limit), path)
 
 
 def parse_versioned(schema: type[Schema], content: bytes, source: object) -> Schema:
-    """One of armtrim's own documents, which always state their format."""
+    """Parse and validate one of armtrim's own JSON documents, which always state their format.
+
+    Raises:
+        LaterFormatError: If a later release wrote it.
+        InputError: If it is damaged.
+    """
     document = parse_object(content, source)
-    if cause := later_format(document):
+    cause = later_format(document)
+    if cause:
         raise LaterFormatError(f"{source}: {cause}")
     if document.get("format") != 1:
         raise error_at(source, None, "should state 'format': 1")
@@ -208,6 +240,7 @@ def parse_versioned(schema: type[Schema], content: bytes, source: object) -> Sch
 
 
 def validated(schema: type[Schema], document: dict, source: object) -> Schema:
+    """Return the document as an instance of `schema`, or raise `InputError` with the cause."""
     try:
         return schema.model_validate(document)
     except ValidationError as error:
@@ -215,6 +248,26 @@ def validated(schema: type[Schema], document: dict, source: object) -> Schema:
 
 
 def first_problem(error: ValidationError) -> str:
-    first = error.errors()[0]
-    place = ".".join(map(str, first["loc"]))
-    return f"'{place:.200}': {first['msg']}" if place else first["msg"]
+    """Describe the first of a validation's problems, with the full dotted name of its place."""
+    problem = error.errors()[0]
+    name = ".".join(str(step) for step in problem["loc"])
+    return describe_problem(name[:200], problem)
+
+
+def describe_problem(name: str, problem: Mapping[str, Any]) -> str:
+    """Word one of pydantic's problems for a user, as in "'rate_hz' should be a number".
+
+    Args:
+        name: The dotted key that has the problem. It is empty for the whole document.
+        problem: An item of `ValidationError.errors()`.
+    """
+    kind = problem["type"]
+    if kind == "missing" and isinstance(problem["loc"][-1], str):
+        return f"key '{name}' is missing"
+    if kind in ("extra_forbidden", "invalid_key"):
+        return f"unknown key '{name}'"
+    message = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
+    cause = _CAUSES.get(kind, message)
+    if isinstance(problem["input"], str | int | float):
+        cause += f" (found {problem['input']!r:.60})"
+    return f"'{name}' {cause}" if name else cause

@@ -1,4 +1,4 @@
-"""The exceptions, and the wording that they share."""
+"""The exceptions that armtrim raises, and the wording that their messages share."""
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
@@ -21,24 +21,31 @@ class InputError(ArmtrimError, ValueError):
 
 
 def error_at(source: object, line: int | None, cause: str) -> InputError:
+    """Return an `InputError` that reads "source:line: cause", or "source: cause"."""
     return InputError(f"{source}:{line}: {cause}" if line else f"{source}: {cause}")
 
 
 def later_format(document: Mapping[Any, object]) -> str | None:
-    """Asked before a document's keys are checked: a later format's would pass for misspellings."""
-    if isinstance(found := document.get("format"), int) and found > 1:
-        return f"has format {found}; this release reads format 1"
+    """Return why a document from a later release cannot be read, or None for any other document.
+
+    Call this before checking the keys, since a later format's keys would look like misspellings.
+    """
+    number = document.get("format")
+    if isinstance(number, int) and number > 1:
+        return f"has format {number}; this release reads format 1"
     return None
 
 
-def suggestion(name: str, valid: Iterable[str]) -> str:
-    """The nearest valid name or, when none is near, a list of them."""
+def suggestion(name: str, valid: Iterable[str], label: str = "valid") -> str:
+    """Return a hint with the nearest valid name or, if none is near, `label` and a list of them."""
     names = list(valid)
     nearest = get_close_matches(name, names, n=1)
     if nearest:
         return f"did you mean '{nearest[0]}'?"
-    more = ", ..." if len(names) > _MAX_LISTED else ""
-    return f"valid: {', '.join(names[:_MAX_LISTED]) or 'none'}{more}"
+    listed = ", ".join(names[:_MAX_LISTED]) or "none"
+    if len(names) > _MAX_LISTED:
+        listed += ", ..."
+    return f"{label}: {listed}"
 
 
 def require_extra(extra: str, module: str) -> None:

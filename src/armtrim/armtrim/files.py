@@ -1,4 +1,4 @@
-"""Bounded reads and atomic writes."""
+"""Safe access to files: reads within a size limit, atomic writes, and a cache on disk."""
 
 import contextlib
 import errno
@@ -18,11 +18,13 @@ import numpy as np
 from armtrim.errors import ArmtrimError, InputError, error_at
 
 MEGABYTE = 1 << 20
-_NEVER_A_RESULT = (".urdf", ".xacro", ".yaml", ".yml", ".mcap", ".db3", ".bag", ".active", ".zstd")
+MAX_CACHE_ENTRY_BYTES = 64 * MEGABYTE
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_INPUT_SUFFIXES = (".urdf", ".xacro", ".yaml", ".yml", ".mcap", ".db3", ".bag", ".active", ".zstd")
 
 
 def expand_home(path: str | os.PathLike[str]) -> Path:
-    """Unlike `Path.expanduser`, leaves `~name` alone when there is no such user."""
+    """Expand a leading `~`. Unlike `Path.expanduser`, leave an unknown user's `~name` alone."""
     try:
         return Path(path).expanduser()
     except (RuntimeError, ValueError):
@@ -30,6 +32,7 @@ def expand_home(path: str | os.PathLike[str]) -> Path:
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
+    """Return a file's content, or raise `InputError` if it is unreadable or over `limit` bytes."""
     with _opened(path, limit) as file:
         content = file.read(limit + 1)  # a pipe or a device reports no size
     if len(content) > limit:
@@ -38,7 +41,7 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 def read_text(path: Path, limit: int) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a mark.
+    """Return the text of a file in UTF-8, UTF-16 or UTF-32, with or without a byte order mark.
 
     Any other byte becomes U+FFFD. That does no harm in a comment, and matches no name or number.
     """
@@ -48,12 +51,13 @@ def read_text(path: Path, limit: int) -> str:
 
 @contextlib.contextmanager
 def open_text(path: Path, limit: int) -> Iterator[TextIO]:
-    """As `read_text`, for files too large to hold."""
+    """Open a file that is too large to hold in memory, decoding it as `read_text` does."""
     with _opened(path, limit) as file:
         yield io.TextIOWrapper(file, _encoding(path, file.peek()), errors="replace")
 
 
 def too_large(source: object, limit: int) -> InputError:
+    """Return the error for a file or a message that has more than `limit` bytes."""
     return error_at(source, None, f"is larger than the limit of {limit // MEGABYTE} MB")
 
 
@@ -80,13 +84,17 @@ def _encoding(path: Path, start: bytes) -> str:
 
 
 def require_output(out: Path, *inputs: Path) -> None:
-    """A result may replace an earlier one, but no input, description, profile, map or bag."""
+    """Refuse an output path that would overwrite something other than an earlier result.
+
+    That covers the inputs, and any existing description, profile, map or bag.
+    """
     require_not_input(out, *inputs)
-    if out.suffix.lower() in _NEVER_A_RESULT and out.exists():
+    if out.suffix.lower() in _INPUT_SUFFIXES and out.exists():
         raise error_at(out, None, "exists, and is no earlier result; name another file to write")
 
 
 def require_not_input(out: Path, *inputs: Path) -> None:
+    """Refuse an output path that is a folder, or the same file as one of the inputs."""
     if out.is_dir():
         raise error_at(out, None, "is a folder; name a file to write")
     if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
@@ -94,12 +102,15 @@ def require_not_input(out: Path, *inputs: Path) -> None:
 
 
 def scratch_beside(path: Path) -> Path:
-    """An unused name on the same file system, from which a rename to `path` is atomic."""
+    """Return an unused name on the same file system, from which a rename to `path` is atomic."""
     return path.with_name(f".{path.name:.40}.{uuid.uuid4().hex[:8]}.tmp")
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
-    """Readers see the old content or the new, never a part. Links are followed."""
+    """Write a file so that readers see the old content or the new, and never a part.
+
+    Symbolic links are followed, and missing folders are created.
+    """
     data = content.encode() if isinstance(content, str) else content
     try:
         if path.is_dir():
@@ -127,7 +138,7 @@ def _replace(path: Path, data: bytes) -> None:
 
 
 def sync_folder(path: Path) -> None:
-    """A new name outlives a power cut only once its folder is on the disk too."""
+    """Flush a folder to the disk, so that a new name in it survives a power cut."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -140,50 +151,61 @@ def sync_folder(path: Path) -> None:
             raise
 
 
+def ament_prefixes() -> list[Path]:
+    """Return the install prefixes of the sourced ROS workspaces, with overlays first."""
+    prefixes = os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep)
+    return [Path(prefix) for prefix in prefixes if prefix]
+
+
 def shipped(folder: str) -> Path:
-    """One of armtrim_bringup's folders, in a checkout, a colcon workspace or a pip install."""
+    """Find one of armtrim_bringup's folders, in a checkout, a colcon workspace or a pip install."""
     here = Path(__file__).resolve()
-    sourced = filter(None, os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep))
-    prefixes = [*map(Path, sourced), Path(sys.prefix), *here.parents]
+    prefixes = [*ament_prefixes(), Path(sys.prefix), *here.parents]
     candidates = [here.parents[2] / "armtrim_bringup"]
     candidates += [prefix / "share" / "armtrim_bringup" for prefix in prefixes]
     found = next((path for path in candidates if (path / "config").is_dir()), candidates[-1])
     return (found / folder).resolve()
 
 
-# MERGED: Keeps what is slow to make, such as compiled kernels, between runs.
-
-MAX_ENTRY_BYTES = 64 * MEGABYTE
-_SEAL_BYTES = hashlib.sha256().digest_size
-
-
 def cache_folder() -> Path:
+    """Return the folder that keeps what is slow to make, such as compiled kernels, between runs."""
     return expand_home(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "armtrim" / "kernels"
 
 
 def cached(kind: str, recipe: bytes, make: Callable[[], bytes]) -> bytes:
-    """`recipe` is all that decides the result. An entry is named by it and sealed with it, so
-    one that is stale, cut short or misplaced is only made again."""
+    """Return the result of `make()`, from the cache if it is there.
+
+    An entry is named by the hash of its recipe, and starts with a checksum of that hash and its
+    content. One that is stale, cut short or misplaced is therefore simply made again.
+
+    Args:
+        kind: The suffix of the entry's file.
+        recipe: Everything that the result depends on.
+        make: Computes the result.
+    """
     key = hashlib.sha256(recipe)
     path = cache_folder() / f"{key.hexdigest()}.{kind}"
 
-    def sealed(content: bytes) -> bytes:
+    def with_checksum(content: bytes) -> bytes:
         return hashlib.sha256(key.digest() + content).digest() + content
 
     with contextlib.suppress(ArmtrimError):
-        if (entry := read_bytes(path, MAX_ENTRY_BYTES)) == sealed(entry[_SEAL_BYTES:]):
-            return entry[_SEAL_BYTES:]
+        entry = read_bytes(path, MAX_CACHE_ENTRY_BYTES)
+        content = entry[_CHECKSUM_BYTES:]
+        if entry == with_checksum(content):
+            return content
     content = make()
     with contextlib.suppress(ArmtrimError):  # with nowhere to write, the next start is only slower
-        write_atomically(path, sealed(content))
+        write_atomically(path, with_checksum(content))
     return content
 
 
-# MERGED: NumPy archives from users: bounded, and never unpickled.
-
-
 def unpack_arrays(content: bytes, max_unpacked_bytes: int) -> dict[str, np.ndarray]:
-    """Raises InputError with the cause alone: the caller knows the file."""
+    """Return the arrays of a user's NumPy archive by name, without unpickling anything.
+
+    Raises:
+        InputError: If it is damaged or too large. The caller adds the file's name to the message.
+    """
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             if sum(member.file_size for member in archive.infolist()) > max_unpacked_bytes:

@@ -1,4 +1,4 @@
-"""A sampled motion: a window of the reference, or a stretch of a recording."""
+"""Sampled joint motions, and their smoothing and differentiation."""
 
 from dataclasses import dataclass
 
@@ -10,8 +10,13 @@ from armtrim.arrays import Array
 
 @dataclass(frozen=True, eq=False)
 class Motion:
-    time: Array  # (T,)
-    position: Array  # (T, n)
+    """A sampled motion, such as a window of the reference or a segment of a recording.
+
+    `time` is (T,), in seconds. The position and its two derivatives are (T, n).
+    """
+
+    time: Array
+    position: Array
     velocity: Array
     acceleration: Array
 
@@ -21,20 +26,24 @@ class Motion:
         return float(self.time[-1] - self.time[0]) / (len(self.time) - 1)
 
     def part(self, rows: slice) -> "Motion":
-        state = (self.position, self.velocity, self.acceleration)
-        return Motion(self.time[rows], *(values[rows] for values in state))
+        """Return some rows of the motion, as views of its arrays."""
+        return Motion(
+            self.time[rows], self.position[rows], self.velocity[rows], self.acceleration[rows]
+        )
 
 
 def low_pass(values: Array, step_s: float, sigma_s: float) -> Array:
-    """Zero-phase Gaussian smoothing along time; half power at 0.13 / sigma_s hertz."""
+    """Smooth along time with a zero-phase Gaussian, which has half power at 0.13 / sigma_s Hz."""
     return gaussian_filter1d(values, sigma_s / step_s, axis=0, mode="nearest")
 
 
 def differentiate(time: Array, position: Array, sigma_s: float, velocity: Array | None) -> Motion:
-    """The smoothed motion behind evenly sampled positions and, if given, velocities."""
+    """Return the smoothed motion behind evenly sampled positions and, if given, velocities."""
     step_s = float(time[1] - time[0])
     if velocity is None:
         velocity = np.gradient(position, step_s, axis=0)
     acceleration = np.gradient(velocity, step_s, axis=0)
+    velocity = low_pass(velocity, step_s, sigma_s)
+    acceleration = low_pass(acceleration, step_s, sigma_s)
     # Positions stay as measured: smoothing would bend them at the two ends.
-    return Motion(time, position, *(low_pass(x, step_s, sigma_s) for x in (velocity, acceleration)))
+    return Motion(time, position, velocity, acceleration)

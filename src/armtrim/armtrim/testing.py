@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from pathlib import Path
 
 from armtrim.files import expand_home
 from armtrim.replay.compare import compare, failures, read_stored
@@ -39,10 +38,11 @@ def assert_replays(
         InputError: If a file is missing or wrong.
     """
     __tracebackhide__ = True
-    layout: Path | None = None if columns is None else expand_home(columns)
+    column_map = None if columns is None else expand_home(columns)
     stored = read_stored(expand_home(against))
-    run = replay(*load_script(robot, model, expand_home(log), layout, topic, adapt), adapt)
+    run = replay(*load_script(robot, model, expand_home(log), column_map, topic, adapt), adapt)
     for caution in run.cautions:
         warnings.warn(f"{log}: {caution}", stacklevel=2)
-    if found := failures(compare(run, stored, tolerance)):
-        raise AssertionError("\n".join([f"{log} no longer replays as {against}:", *found]))
+    differences = failures(compare(run, stored, tolerance))
+    if differences:
+        raise AssertionError("\n".join([f"{log} no longer replays as {against}:", *differences]))

@@ -1,7 +1,6 @@
-"""Decodes the message types that a log is made from."""
+"""Decodes the message types that a log is made from, without ROS."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -15,53 +14,65 @@ _POINTS = ("reference", "feedback", "error", "output")
 
 
 def is_kind(kind: str, wanted: str) -> bool:
+    """Return whether two names mean one message type, in ROS 1's spelling or in ROS 2's."""
     return kind.replace("/msg/", "/") == wanted.replace("/msg/", "/")
 
 
-def joint_state(content: bytes, encoding: str) -> Any:
-    return decoded(content, encoding, JOINT_STATE)
-
-
 def decoded(content: bytes, encoding: str, kind: str) -> Any:
-    store = _store(encoding == "ros1")
-    decode = store.deserialize_ros1 if encoding == "ros1" else store.deserialize_cdr
-    return decode(content, kind)
+    """Return a message of a standard type from its bytes, in the encoding "cdr" or "ros1"."""
+    if encoding == "ros1":
+        return _type_store(ros1=True).deserialize_ros1(content, kind)
+    return _type_store(ros1=False).deserialize_cdr(content, kind)
 
 
 def controller_state(content: bytes, encoding: str) -> tuple[Any, Any | None]:
-    """The reference and, where there is one, the output; each in the shape of a JointState."""
+    """Return a trajectory controller's reference and output, each in the shape of a JointState.
 
-    def as_state(point: Any) -> SimpleNamespace:
-        names = {"header": message.header, "name": message.joint_names}
-        return SimpleNamespace(**names, position=point.positions, effort=point.effort)
-
+    The output is None if the message has none.
+    """
     ros1 = encoding == "ros1"
-    message: Any = None
-    with suppress(Exception):  # an older type ends before the output
-        message = _opening(4, ros1)(content)
-    message = message or _opening(3, ros1)(content)
-    output = getattr(message, "output", None)
-    return as_state(message.reference), output and as_state(output)
+    try:
+        message = _prefix_decoder(4, ros1)(content)
+    except Exception:  # an older type ends before the output
+        message = _prefix_decoder(3, ros1)(content)
+        return _as_joint_state(message, message.reference), None
+    return _as_joint_state(message, message.reference), _as_joint_state(message, message.output)
+
+
+def _as_joint_state(message: Any, point: Any) -> SimpleNamespace:
+    return SimpleNamespace(
+        header=message.header,
+        name=message.joint_names,
+        position=point.positions,
+        effort=point.effort,
+    )
 
 
 @cache
-def _store(ros1: bool) -> Any:
+def _type_store(*, ros1: bool) -> Any:
     from rosbags.typesys import Stores, get_typestore  # slow to import
 
     return get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_JAZZY)
 
 
 @cache
-def _opening(points: int, ros1: bool) -> Callable[[bytes], Any]:
-    """Reads that many points, and ignores what follows."""
+def _prefix_decoder(points: int, ros1: bool) -> Callable[[bytes], Any]:
+    """Return a decoder that reads the first points of a controller state, and ignores the rest."""
     from rosbags.typesys import get_types_from_msg
 
-    store, name = _store(ros1), f"armtrim/msg/Opening{points}"
+    store = _type_store(ros1=ros1)
+    name = f"armtrim/msg/StatePrefix{points}"
     fields = [f"trajectory_msgs/JointTrajectoryPoint {point}" for point in _POINTS[:points]]
     text = "\n".join(["std_msgs/Header header", "string[] joint_names", *fields])
     store.register(get_types_from_msg(text, name))
-    kind = store.get_msgdef(name)
-    if ros1:
-        return lambda content: kind.deserialize_ros1(content, 0, kind.cls, store)[0]
-    orders = (kind.deserialize_cdr_be, kind.deserialize_cdr_le)
-    return lambda content: orders[content[1]](content[4:], 0, kind.cls, store)[0]
+    definition = store.get_msgdef(name)
+
+    def decode_ros1(content: bytes) -> Any:
+        return definition.deserialize_ros1(content, 0, definition.cls, store)[0]
+
+    def decode_cdr(content: bytes) -> Any:
+        # The second byte of CDR's four-byte header gives the byte order.
+        deserialize = (definition.deserialize_cdr_be, definition.deserialize_cdr_le)[content[1]]
+        return deserialize(content[4:], 0, definition.cls, store)[0]
+
+    return decode_ros1 if ros1 else decode_cdr

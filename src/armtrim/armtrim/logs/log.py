@@ -1,9 +1,10 @@
-"""A recording, whatever file it came from."""
+"""`Log`, a repaired recording of one robot, and its division into evenly sampled segments."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,87 +14,115 @@ from armtrim.robot.robot import Robot
 from armtrim.signals import Motion, differentiate
 
 SIGNALS = ("position", "velocity", "effort", "target", "command")
-SMOOTHING_S = 0.006
+SMOOTHING_S = 0.006  # the width of the Gaussian that smooths velocities and accelerations
 OVERLAP_S = 0.15
 
 
 @dataclass(frozen=True, eq=False)
 class Log:
-    """Signals are (T, n). One that is absent for any joint is None."""
+    """A recording of one robot, whatever file it came from.
+
+    Each signal is (T, n). One that is absent for any joint is None.
+
+    Attributes:
+        source: The file or the bag.
+        joints: The joints, in the order of the columns.
+        time: The time of each row, (T,). It never decreases.
+        position: The measured position.
+        velocity: The measured velocity.
+        effort: The measured effort, in the driver's unit.
+        target: The reference position.
+        command: What was sent to the arm.
+        simulated: Whether the arm was a simulated one.
+        followed: The rows that a bag's reference and command cover, or None for all. The other
+            rows hold what was measured in their place.
+        stamps: The file's own times, which may start again.
+        left_out: The stamp of each bad row that was dropped, by its row in the file.
+        warnings: What was wrong with the file, in sentences for the user.
+    """
 
     source: Path
     joints: tuple[str, ...]
-    time: Array  # (T,), never decreasing
+    time: Array
     position: Array
     velocity: Array | None = None
     effort: Array | None = None
     target: Array | None = None
     command: Array | None = None
     simulated: bool = False
-    # The rows that a bag's reference and command cover, unless all: the others hold what was
-    # measured in their place.
     followed: Mask | None = None
-    stamps: Array | None = None  # the file's own times, which may start again
-    left_out: Mapping[int, float] = field(
-        default_factory=dict
-    )  # bad rows' stamps, by row in the file
+    stamps: Array | None = None
+    left_out: Mapping[int, float] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
 
     @property
     def step_s(self) -> float:
+        """The typical time between two rows."""
         return typical_step_s(self.time)
 
     def part(self, rows: slice) -> "Log":
-        """Shares its arrays with the whole."""
-        arrays = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
-        return replace(self, **arrays)  # type: ignore[arg-type]
+        """Return some rows of the log, as views of its arrays."""
+        arrays: dict[str, Any] = {
+            name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
+        return replace(self, **arrays)
 
 
 @dataclass(frozen=True, eq=False)
 class EvenSegment:
-    """A part of a log without gaps, resampled evenly; its time starts at zero."""
+    """Some rows of a log that have no gap, and their motion at even times that start at zero."""
 
     log: Log
     rows: slice
     motion: Motion
 
-    def resampled(self, signal: Array) -> Array:
-        """One of the log's signals, on the motion's times."""
-        return resample(self.motion.time, self._stamps, signal[self.rows])
-
-    def at_rows(self, values: Array) -> Array:
-        """Values on the motion's times, back at the log's rows."""
-        return resample(self._stamps, self.motion.time, values)
-
     @property
     def start_s(self) -> float:
+        """The log's time at the segment's first row."""
         return float(self.log.time[self.rows.start])
 
-    @property
-    def _stamps(self) -> Array:
-        return self.log.time[self.rows] - self.log.time[self.rows.start]
+    def resampled(self, signal: Array) -> Array:
+        """Interpolate one of the log's signals at the motion's times."""
+        return resample(self.motion.time, _time_from_start(self.log, self.rows), signal[self.rows])
+
+    def at_rows(self, values: Array) -> Array:
+        """Interpolate values from the motion's times back to the log's rows."""
+        return resample(_time_from_start(self.log, self.rows), self.motion.time, values)
+
+
+def _time_from_start(log: Log, rows: slice) -> Array:
+    return log.time[rows] - log.time[rows.start]
 
 
 def portions(log: Log, length_s: float) -> Iterator[tuple[Log, slice]]:
-    """A log of any length in parts of bounded size, each with the rows that are its own.
+    """Split a log into parts of about `length_s`, so that memory stays bounded.
 
-    The other rows overlap its neighbours, and let filters settle.
+    Each part comes with the rows that are its own. Its other rows overlap its neighbours, and let
+    filters settle.
     """
-    step_s, total = log.step_s, len(log.time)
-    count, margin = max(round(total * step_s / length_s), 1), int(np.ceil(OVERLAP_S / step_s))
-    for start, stop in pairwise(np.linspace(0, total, count + 1).astype(int).tolist()):
-        first = max(start - margin, 0)
-        yield log.part(slice(first, stop + margin)), slice(start - first, stop - first)
+    step_s = log.step_s
+    total = len(log.time)
+    count = max(round(total * step_s / length_s), 1)
+    overlap = int(np.ceil(OVERLAP_S / step_s))
+    edges = np.linspace(0, total, count + 1).astype(int).tolist()
+    for start, stop in pairwise(edges):
+        first = max(start - overlap, 0)
+        yield log.part(slice(first, stop + overlap)), slice(start - first, stop - first)
 
 
 def even_segments(log: Log, robot: Robot) -> Iterator[EvenSegment]:
+    """Split a log at its gaps, and resample and differentiate each segment.
+
+    The positions of continuous joints are unwrapped.
+    """
     step_s = log.step_s
-    gaps = np.flatnonzero(np.diff(log.time) > gap_s(step_s)) + 1
+    after_gaps = np.flatnonzero(np.diff(log.time) > gap_s(step_s)) + 1
     unwrapped = np.where(robot.limits.continuous, np.unwrap(log.position, axis=0), log.position)
-    for start, stop in zip([0, *gaps], [*gaps, len(log.time)], strict=True):
-        count = max(round((log.time[stop - 1] - log.time[start]) / step_s) + 1, 2)
+    for start, stop in pairwise([0, *after_gaps, len(log.time)]):
+        rows = slice(start, stop)
+        row_time = _time_from_start(log, rows)
+        count = max(round(row_time[-1] / step_s) + 1, 2)
         time = step_s * np.arange(count)
-        stretch = EvenSegment(log, slice(start, stop), Motion(time, *np.empty((3, 0))))
-        velocity = None if log.velocity is None else stretch.resampled(log.velocity)
-        motion = differentiate(time, stretch.resampled(unwrapped), SMOOTHING_S, velocity)
-        yield replace(stretch, motion=motion)
+        position = resample(time, row_time, unwrapped[rows])
+        velocity = None if log.velocity is None else resample(time, row_time, log.velocity[rows])
+        yield EvenSegment(log, rows, differentiate(time, position, SMOOTHING_S, velocity))

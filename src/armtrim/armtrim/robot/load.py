@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from armtrim.arrays import frozen
+from armtrim.arrays import Array, frozen
 from armtrim.errors import error_at, suggestion
 from armtrim.files import expand_home, shipped
 from armtrim.limits import JointLimits
@@ -20,7 +20,7 @@ from armtrim.robot.tree import bodies_and_links
 from armtrim.robot.urdf import Description, Element, Reader, parse_file, parse_text
 
 PROFILE_SUFFIXES = (".yaml", ".yml")
-DEFAULT_TORQUE_RISE_S = 0.02
+DEFAULT_TORQUE_RISE_S = 0.02  # from zero to the torque limit
 DECELERATION_RAD_S2 = 10.0
 
 
@@ -46,20 +46,23 @@ def load_robot(robot: str | os.PathLike[str]) -> Robot:
 
 
 def with_joints(robot: Robot, joints: tuple[str, ...]) -> Robot:
-    """The same arm with only `joints` controlled. The others stay locked, with their mass."""
+    """Return the same arm with only `joints` controlled. The others are locked, with their mass."""
     profile = robot.profile.model_copy(update={"joints": joints})
     if joints == robot.joints:
         return replace(robot, profile=profile)
-    narrowed = _build(profile, ProfileSource(robot.source), *elements_of(robot))
+    reader, root = elements_of(robot)
+    narrowed = _build(profile, ProfileSource(robot.source), reader, root)
     return replace(narrowed, received=robot.received, stated_effort=robot.stated_effort)
 
 
 def with_locked(robot: Robot, positions: Mapping[str, float]) -> Robot:
-    """The same arm, with any joints that it does not control at `positions`, within limits."""
-    if not (others := positions.keys() - set(robot.joints)):
+    """Return the same arm with its uncontrolled joints at `positions`, within their limits."""
+    others = positions.keys() - set(robot.joints)
+    if not others:
         return robot
     reader, root = elements_of(robot)
-    description, locked = reader.description(root), dict(robot.profile.locked)
+    description = reader.description(root)
+    locked = dict(robot.profile.locked)
     for name in others.intersection(description.independent_joints):
         joint = description.joints[name]
         locked[name] = min(max(positions[name], joint.lower), joint.upper)
@@ -68,14 +71,15 @@ def with_locked(robot: Robot, positions: Mapping[str, float]) -> Robot:
 
 
 def with_description(robot: Robot, urdf: str, topic: str) -> Robot:
-    """The same profile on the URDF that `topic` gave, in place of its file."""
+    """Return the robot that the same profile gives with the URDF from `topic`, not its file."""
     profile = robot.profile.model_copy(update={"urdf": topic, "joints": robot.joints})
-    built = _build(profile, ProfileSource(robot.source), *parse_text(urdf, topic))
+    reader, root = parse_text(urdf, topic)
+    built = _build(profile, ProfileSource(robot.source), reader, root)
     return _with_reported_effort(replace(built, received=urdf), robot.stated_effort)
 
 
 def elements_of(robot: Robot) -> tuple[Reader, Element]:
-    """The description read again, for what a `Robot` leaves out."""
+    """Parse the robot's description again, for what a `Robot` leaves out, such as geometry."""
     profile = robot.profile
     if robot.received is not None:
         return parse_text(robot.received, profile.urdf)
@@ -96,6 +100,7 @@ def _with_reported_effort(robot: Robot, stated: Effort | None) -> Robot:
 
 
 def _resolve(robot: str) -> Path:
+    """Return the file that a built-in name or a path stands for. An existing file wins."""
     built_in = {path.stem: path for path in sorted(shipped("config").glob("*.yaml"))}
     path = expand_home(robot)
     if robot in built_in and not os.path.isfile(path):  # noqa: PTH113 (never raises)
@@ -110,10 +115,12 @@ def _assemble(profile: Profile, source: ProfileSource) -> Robot:
     urdf = source.path.parent / expand_home(profile.urdf)
     if source.document and not os.path.exists(urdf):  # noqa: PTH110 (never raises)
         raise source.error(["urdf"], f"'urdf' names {urdf}, which does not exist")
-    return _build(profile, source, *_parse_urdf(urdf, profile))
+    reader, root = _parse_urdf(urdf, profile)
+    return _build(profile, source, reader, root)
 
 
 def _build(profile: Profile, source: ProfileSource, reader: Reader, root: Element) -> Robot:
+    """Check a profile against its description, and join the two."""
     description = reader.description(root)
     unlocked = (name for name in description.independent_joints if name not in profile.locked)
     joints = profile.joints or tuple(unlocked)
@@ -124,16 +131,35 @@ def _build(profile: Profile, source: ProfileSource, reader: Reader, root: Elemen
     _check_locked(profile, description, source)
     _check_coupling(joints, profile, description, source)
     limits = _limits(joints, profile, description)
-    middle = [
-        0.0 if low < 0 < high else (low + high) / 2
-        for low, high in zip(limits.lower, limits.upper, strict=True)
-    ]
-    home = frozen(profile.home or middle)
-    for index in np.flatnonzero((home < limits.lower) | (home > limits.upper)):
-        raise source.error(["home", int(index)], f"'home' is outside the limits of {joints[index]}")
+    home = _home(joints, profile, limits, source)
     bodies, links = bodies_and_links(description, joints, profile.locked)
-    robot = Robot(description.name, joints, source.path, profile, bodies, links, limits, home)
-    return replace(robot, hardware=read_hardware(root, joints))
+    return Robot(
+        name=description.name,
+        joints=joints,
+        source=source.path,
+        profile=profile,
+        bodies=bodies,
+        links=links,
+        limits=limits,
+        home=home,
+        hardware=read_hardware(root, joints),
+    )
+
+
+def _home(
+    joints: tuple[str, ...], profile: Profile, limits: JointLimits, source: ProfileSource
+) -> Array:
+    """Return the profile's home pose. The default is zero, or mid-range if zero is not inside."""
+    default = [
+        0.0 if lower < 0 < upper else (lower + upper) / 2
+        for lower, upper in zip(limits.lower, limits.upper, strict=True)
+    ]
+    home = frozen(profile.home or default)
+    outside = (home < limits.lower) | (home > limits.upper)
+    if outside.any():
+        index = int(np.argmax(outside))
+        raise source.error(["home", index], f"'home' is outside the limits of {joints[index]}")
+    return home
 
 
 def _check_joint_names(
@@ -158,7 +184,8 @@ def _check_joint_names(
 
 def _check_locked(profile: Profile, description: Description, source: ProfileSource) -> None:
     for name, position in profile.locked.items():
-        lower, upper = description.joints[name].lower, description.joints[name].upper
+        lower = description.joints[name].lower
+        upper = description.joints[name].upper
         if lower < upper and not lower <= position <= upper:
             cause = f"is locked at {position:g}, outside its limits of {lower:g} to {upper:g}"
             raise source.error(["locked", name], f"joint '{name}' {cause}")
@@ -167,8 +194,8 @@ def _check_locked(profile: Profile, description: Description, source: ProfileSou
 def _check_coupling(
     joints: tuple[str, ...], profile: Profile, description: Description, source: ProfileSource
 ) -> None:
-    for motor, shares in profile.coupling.items():
-        for name in (motor, *shares):
+    for motor, ratios in profile.coupling.items():
+        for name in (motor, *ratios):
             if name not in description.independent_joints:
                 hint = suggestion(name, description.independent_joints)
                 raise source.error(["coupling", motor, name], f"unknown joint '{name}'; {hint}")
@@ -195,17 +222,23 @@ def _check_lengths(count: int, profile: Profile, source: ProfileSource) -> None:
 
 
 def _limits(joints: tuple[str, ...], profile: Profile, description: Description) -> JointLimits:
+    """Return the URDF's limits, overridden by those that the profile states."""
     described = [description.joints[name] for name in joints]
-    stated = profile.limits
-    torque = frozen(stated.torque if stated else [joint.max_torque for joint in described])
+    velocity = tuple(joint.max_velocity for joint in described)
+    torque = tuple(joint.max_torque for joint in described)
+    torque_rate = None
+    deceleration = (DECELERATION_RAD_S2,) * len(joints)
+    if profile.limits:
+        velocity = profile.limits.velocity or velocity
+        torque = profile.limits.torque
+        torque_rate = profile.limits.torque_rate
+        deceleration = profile.limits.deceleration or deceleration
     return JointLimits(
         lower=frozen([joint.lower for joint in described]),
         upper=frozen([joint.upper for joint in described]),
-        velocity=frozen((stated and stated.velocity) or [j.max_velocity for j in described]),
-        torque=torque,
-        torque_rate=frozen((stated and stated.torque_rate) or torque / DEFAULT_TORQUE_RISE_S),
-        deceleration=frozen(
-            (stated and stated.deceleration) or [DECELERATION_RAD_S2] * len(joints)
-        ),
+        velocity=frozen(velocity),
+        torque=frozen(torque),
+        torque_rate=frozen(torque_rate or np.array(torque) / DEFAULT_TORQUE_RISE_S),
+        deceleration=frozen(deceleration),
         continuous=np.array([joint.kind == "continuous" for joint in described]),
     )

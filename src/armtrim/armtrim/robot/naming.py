@@ -26,8 +26,8 @@ def with_full_names(profile: Profile) -> Profile:
     changes: dict[str, object] = {
         "locked": {joint(name): position for name, position in profile.locked.items()},
         "coupling": {
-            joint(motor): {joint(name): share for name, share in shares.items()}
-            for motor, shares in profile.coupling.items()
+            joint(motor): {joint(name): ratio for name, ratio in ratios.items()}
+            for motor, ratios in profile.coupling.items()
         },
     }
     if profile.joints:

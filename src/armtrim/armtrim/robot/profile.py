@@ -1,9 +1,10 @@
 """The schema of a robot profile: what a URDF does not say about an arm and its driver."""
 
 import math
+import re
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 
 def _refuse_booleans(value: object) -> object:
@@ -18,22 +19,32 @@ def _refuse_empty(value: object) -> object:
     return value
 
 
+def _require_ros_name(name: str) -> str:
+    if not re.fullmatch(r"/?[A-Za-z_][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*", name):
+        raise ValueError("is not a valid ROS topic name")
+    return name
+
+
 Number = Annotated[float, BeforeValidator(_refuse_booleans)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Vector = tuple[Number, Number, Number]
-# .inf is rigid.
+# A stiffness, where .inf means rigid.
 Spring = Annotated[float, Field(ge=0, allow_inf_nan=True), BeforeValidator(_refuse_booleans)]
-RosName = Annotated[str, Field(pattern=r"^/?[A-Za-z_][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*$")]
+RosName = Annotated[str, AfterValidator(_require_ros_name)]
 OneOrMoreNames = Annotated[RosName | tuple[RosName, ...], BeforeValidator(_refuse_empty)]
 
 
 class Section(BaseModel):
+    """The base of every YAML schema. It is immutable, and refuses unknown keys, NaN and infinity."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Command(Section):
+    """The command mode: what armtrim sends to which controller, and what the robot adds to it."""
+
     kind: Literal["trajectory", "position", "velocity", "effort"]
     topic: RosName  # <controller>/commands or <controller>/joint_trajectory
     interface: Literal["position", "effort"] | None = None  # what a trajectory controller commands
@@ -45,11 +56,13 @@ class Command(Section):
 
     @property
     def hardware_interface(self) -> str:
-        """What reaches the hardware: effort, position or velocity."""
+        """The command interface that reaches the hardware: effort, position or velocity."""
         return self.interface if self.kind == "trajectory" and self.interface else self.kind
 
 
 class Topics(Section):
+    """The names under which the driver publishes and serves."""
+
     states: RosName = "joint_states"
     description: RosName | None = None  # on hardware, its URDF replaces the file's
     speed_scaling: RosName | None = None  # std_msgs/Float64
@@ -59,12 +72,16 @@ class Topics(Section):
 
 
 class Effort(Section):
-    scale: Number | tuple[Number, ...]
+    """What the driver means by `JointState.effort`."""
+
+    scale: Number | tuple[Number, ...]  # N m for each unit of effort
     includes_gravity: bool
     link_side: bool = False  # measured beyond the gears, whose friction it never shows
 
 
 class Limits(Section):
+    """The limits on commands. Each list has one value for each joint."""
+
     torque: tuple[Positive, ...]
     torque_rate: tuple[Positive, ...] | None = None
     velocity: tuple[Positive, ...] | None = None
@@ -73,6 +90,8 @@ class Limits(Section):
 
 
 class Safety(Section):
+    """What counts as a fault, and what happens to the arm after one."""
+
     on_fault: Literal["hold", "hand_back"]
     # The trajectory controller to hand the arm back to, or candidates for it, in order.
     stock_controller: OneOrMoreNames | None = None
@@ -84,12 +103,16 @@ class Safety(Section):
 
 
 class Gains(Section):
+    """The gains of the PID feedback, with one value for each joint."""
+
     kp: tuple[Positive, ...]
     kd: tuple[NonNegative, ...]
     ki: tuple[NonNegative, ...]
 
 
 class Force(Section):
+    """The tool, the force sensor and the limits for force control."""
+
     tool: str  # a link
     tip_m: Vector = (0.0, 0.0, 0.0)  # in that link's frame
     sensor_topic: RosName | None = None  # geometry_msgs/WrenchStamped; without: joint torques
@@ -109,7 +132,10 @@ class Force(Section):
 
 
 class Profile(Section):
-    """Only `urdf` is needed to study an arm. `drive_of` says what moving it needs."""
+    """A whole profile file.
+
+    Only `urdf` is needed to study an arm. `Robot.drive` checks what moving it needs.
+    """
 
     format: Literal[1] = 1
     urdf: str
@@ -134,6 +160,7 @@ class Profile(Section):
     force: Force | None = None
 
 
+# The keys whose lists have one value for each joint.
 PER_JOINT_KEYS = (
     ("home",),
     ("command", "robot_adds_coulomb"),

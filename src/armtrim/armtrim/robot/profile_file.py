@@ -1,6 +1,6 @@
 """Reads a profile from YAML, and points at the line of whatever is wrong in it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -8,32 +8,35 @@ from typing import Any, TypeVar, get_args
 import yaml
 from pydantic import ValidationError
 
-from armtrim.documents import content_of, read_nodes
+from armtrim.documents import content_of, describe_problem, read_nodes
 from armtrim.errors import InputError, error_at, later_format, suggestion
 from armtrim.files import MEGABYTE
 from armtrim.robot.profile import Profile, Section
 
 MAX_PROFILE_BYTES = MEGABYTE
 BLANK = "???"  # what a drafted profile leaves to its user
-Place = Sequence[str | int]
+Place = Sequence[str | int]  # the keys and list indices that lead to a value
 Schema = TypeVar("Schema", bound=Section)
 
 
 @dataclass(frozen=True)
 class ProfileSource:
-    """Where a profile came from. A bare URDF has no document."""
+    """The file that a profile came from, with its YAML nodes. A bare URDF has no `document`."""
 
     path: Path
     document: yaml.Node | None = None
 
     def error(self, place: Place, cause: str) -> InputError:
-        node, line = self.document, None
+        """Return an error at the line of `place`, or of as much of it as the file has."""
+        node = self.document
+        line = None
         for step in place:
             if isinstance(node, yaml.MappingNode):
-                entry = next((entry for entry in node.value if entry[0].value == step), None)
-                if entry is None:
+                entries = [(key, value) for key, value in node.value if key.value == step]
+                if not entries:
                     break
-                line, node = entry[0].start_mark.line + 1, entry[1]
+                key, node = entries[0]
+                line = key.start_mark.line + 1
             elif isinstance(node, yaml.SequenceNode) and step in range(len(node.value)):
                 node = node.value[int(step)]
                 line = node.start_mark.line + 1
@@ -41,18 +44,28 @@ class ProfileSource:
 
 
 def read_profile(path: Path) -> tuple[Profile, ProfileSource]:
+    """Read a profile, and return it with its source for later error messages."""
     return read_document(path, Profile, "profile", "urdf: robot.urdf")
 
 
 def read_document(
     path: Path, schema: type[Schema], kind: str, example: str
 ) -> tuple[Schema, ProfileSource]:
+    """Read a YAML file by a schema, and return it with its source for later error messages.
+
+    Args:
+        path: The file.
+        schema: What it should hold.
+        kind: What messages call such a file, such as "profile".
+        example: A typical line, to show when the file holds something else entirely.
+    """
     document = read_nodes(path, MAX_PROFILE_BYTES)
-    content = document and content_of(path, document)
+    content = content_of(path, document) if document else None
     if not isinstance(content, dict):
         raise error_at(path, None, f"is not a {kind}: expected keys such as '{example}'")
     source = ProfileSource(path, document)
-    if too_new := later_format(content):
+    too_new = later_format(content)
+    if too_new:
         raise source.error(["format"], too_new)
     try:
         return schema.model_validate(content), source
@@ -61,38 +74,39 @@ def read_document(
 
 
 def _explain(error: ValidationError, source: ProfileSource, schema: type[Section]) -> InputError:
+    """Return an error for the one problem that is most likely the cause of the others."""
     problems = error.errors()
     # A misspelt key also shows as a missing one; the misspelling is the cause.
     for problem in problems:
         if problem["type"] in ("extra_forbidden", "invalid_key"):
-            *within, key = problem["loc"]
-            keys = [*(step for step in within if isinstance(step, str)), str(key)]
-            hint = suggestion(keys[-1], _section_at(schema, keys[:-1]).model_fields)
-            return source.error([*within, keys[-1]], f"unknown key '{'.'.join(keys)}'; {hint}")
+            return _unknown_key(problem, source, schema)
     # A value that may be a number or a list fails as both; the deeper failure names the item.
-    depth = 3 if problems[0]["loc"][1:2] and isinstance(problems[0]["loc"][1], int) else 2
-    rivals = [x for x in problems if x["loc"][:depth] == problems[0]["loc"][:depth]]
-    first = max(rivals, key=lambda problem: len(problem["loc"]))
-    place = first["loc"]
+    first_place = problems[0]["loc"]
+    in_list_of_sections = len(first_place) > 1 and isinstance(first_place[1], int)
+    depth = 3 if in_list_of_sections else 2
+    same_key = [problem for problem in problems if problem["loc"][:depth] == first_place[:depth]]
+    deepest = max(same_key, key=lambda problem: len(problem["loc"]))
+    place = deepest["loc"]
     name = ".".join(step for step in place[:depth] if isinstance(step, str))
-    if first["type"] == "missing" and isinstance(place[-1], str):
-        return source.error(place, f"key '{name}' is missing")
-    if first["input"] == BLANK:
+    if deepest["input"] == BLANK:
         return source.error(place, f"'{name}' is still {BLANK}: state it")
-    cause = {
-        "tuple_type": "should be a list",
-        "model_type": "should hold keys and values",
-        "dict_type": "should hold keys and values",
-        "missing": "has too few values",
-        "too_short": "has too few values",
-        "too_long": "has too many values",
-        "string_pattern_mismatch": "is not a valid ROS topic name",
-    }.get(first["type"], first["msg"].removeprefix("Input ").removeprefix("Value error, "))
-    scalar = isinstance(first["input"], str | int | float)
-    found = f" (found {first['input']!r:.60})" if scalar else ""
-    return source.error(place, f"'{name}' {cause}{found}")
+    return source.error(place, describe_problem(name, deepest))
+
+
+def _unknown_key(
+    problem: Mapping[str, Any], source: ProfileSource, schema: type[Section]
+) -> InputError:
+    parents = problem["loc"][:-1]
+    key = str(problem["loc"][-1])
+    sections = [step for step in parents if isinstance(step, str)]
+    cause = describe_problem(".".join([*sections, key]), problem)
+    hint = suggestion(key, _section_at(schema, sections).model_fields)
+    return source.error([*parents, key], f"{cause}; {hint}")
 
 
 def _section_at(schema: type[Section], keys: list[str]) -> type[Section]:
-    kind: Any = schema.model_fields[keys[0]].annotation if keys else schema
-    return next((inner for inner in get_args(kind) if inner is not str), kind)
+    """Return the schema under the first key, looking inside an optional, a list or a mapping."""
+    if not keys:
+        return schema
+    annotation: Any = schema.model_fields[keys[0]].annotation
+    return next((inner for inner in get_args(annotation) if inner is not str), annotation)

@@ -1,6 +1,6 @@
-"""The one value that every model, controller and simulator is built from."""
+"""`Robot`, the value from which every model, controller and simulator is built."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,66 +15,36 @@ from armtrim.robot.profile import Command, Effort, Gains, Profile, Safety, Topic
 from armtrim.robot.tree import Body, Link
 
 UNLIMITED_SPEED = 2.0  # rad/s or m/s: what is planned for a joint that states no limit
-
-
-@dataclass(frozen=True, eq=False)
-class Robot:
-    """An arm's description and profile. Made by `load_robot`.
-
-    Attributes:
-        name: The URDF's name for the robot.
-        joints: The controlled joints, in the order of every array that armtrim takes or gives.
-    """
-
-    name: str
-    joints: tuple[str, ...]
-    source: Path = field(repr=False)
-    profile: Profile = field(repr=False)
-    bodies: tuple[Body, ...] = field(repr=False)
-    links: tuple[Link, ...] = field(repr=False)
-    limits: JointLimits = field(repr=False)
-    home: Array = field(repr=False)
-    received: str | None = field(default=None, repr=False)  # a URDF that came as a message
-    hardware: Hardware = field(default_factory=dict, repr=False)
-    # The profile's own `effort`, which `_profile` lacks where the description overrules it.
-    stated_effort: Effort | None = field(default=None, repr=False)
-
-    @cached_property
-    def drive(self) -> "Drive":
-        """The settings for moving the arm. A copy made by `dataclasses.replace` derives its own.
-
-        Raises:
-            InputError: If the profile does not say enough to move the arm.
-        """
-        p = self.profile
-        if not (p.joints and p.rate_hz and p.command and p.limits and p.safety):
-            keys = ("joints", "rate_hz", "command", "limits", "safety")
-            missing = ", ".join(key for key in keys if getattr(p, key) is None)
-            cause = f"driving a real or simulated arm needs a profile with: {missing}"
-            raise error_at(self.source, None, f"{cause}; `armtrim init` drafts one")
-        if lack := _lack(p, p.command, p.safety):
-            raise error_at(self.source, None, lack)
-        zero = (0.0,) * len(p.joints)
-        gains = p.gains or Gains.model_construct(kp=zero, kd=zero, ki=zero)
-        return Drive(1 / p.rate_hz, p.command, p.safety, p.topics, gains)
+_MAX_COUPLING_CONDITION = 1e3
 
 
 @dataclass(frozen=True)
 class Drive:
-    """The parts of a profile that moving an arm needs."""
+    """The parts of a profile that moving an arm needs, checked to be complete and consistent.
+
+    Attributes:
+        period_s: The control period.
+        command: The command mode.
+        safety: What counts as a fault, and what follows one.
+        topics: The driver's topics.
+        gains: armtrim's gains or, in trajectory mode, the stock controller's. They are zero where
+            no gains are used.
+    """
 
     period_s: float
     command: Command
     safety: Safety
     topics: Topics
-    gains: Gains  # ours, or on the trajectory path the stock controller's; zero where unused
+    gains: Gains
 
     @property
     def interface(self) -> str:
+        """The command interface that reaches the hardware: effort, position or velocity."""
         return self.command.hardware_interface
 
     @property
     def streams(self) -> bool:
+        """Whether commands are streamed as short trajectories to a trajectory controller."""
         return self.command.kind == "trajectory"
 
     @property
@@ -89,13 +59,75 @@ class Drive:
         return (names,) if isinstance(names, str) else names
 
 
+@dataclass(frozen=True, eq=False)
+class Robot:
+    """An arm's description and profile, as `load_robot` returns them.
+
+    Only `name` and `joints` are public API. The other attributes serve armtrim's own packages,
+    and may change in any release.
+
+    Attributes:
+        name: The URDF's name for the robot.
+        joints: The controlled joints, in the order of every array that armtrim takes or gives.
+        source: The profile's file, or the URDF's if there is no profile.
+        profile: The profile, with the full names of joints and links.
+        bodies: The rigid bodies that move, with each parent before its children.
+        links: Every link of the URDF, and the body that it belongs to.
+        limits: The limits of the controlled joints.
+        home: The pose in which a simulated arm starts, (n,).
+        received: The URDF's text, if it came as a message in place of the file.
+        hardware: The ros2_control hardware plugins that the URDF names for these joints.
+        stated_effort: The profile file's own `effort`. `profile.effort` differs from it where the
+            description overrules it.
+    """
+
+    name: str
+    joints: tuple[str, ...]
+    source: Path = field(repr=False)
+    profile: Profile = field(repr=False)
+    bodies: tuple[Body, ...] = field(repr=False)
+    links: tuple[Link, ...] = field(repr=False)
+    limits: JointLimits = field(repr=False)
+    home: Array = field(repr=False)
+    received: str | None = field(default=None, repr=False)
+    hardware: Hardware = field(default_factory=dict, repr=False)
+    stated_effort: Effort | None = field(default=None, repr=False)
+
+    @cached_property
+    def drive(self) -> Drive:
+        """The settings for moving the arm. A copy made by `dataclasses.replace` derives its own.
+
+        Raises:
+            InputError: If the profile does not say enough to move the arm.
+        """
+        profile = self.profile
+        if not (
+            profile.joints
+            and profile.rate_hz
+            and profile.command
+            and profile.limits
+            and profile.safety
+        ):
+            keys = ("joints", "rate_hz", "command", "limits", "safety")
+            missing = ", ".join(key for key in keys if getattr(profile, key) is None)
+            cause = f"driving a real or simulated arm needs a profile with: {missing}"
+            raise error_at(self.source, None, f"{cause}; `armtrim init` drafts one")
+        problem = next(_drive_problems(profile, profile.command, profile.safety), None)
+        if problem:
+            raise error_at(self.source, None, problem)
+        zeros = (0.0,) * len(profile.joints)
+        gains = profile.gains or Gains.model_construct(kp=zeros, kd=zeros, ki=zeros)
+        return Drive(1 / profile.rate_hz, profile.command, profile.safety, profile.topics, gains)
+
+
 def require_robot(robot: object) -> None:
+    """Raise `InputError` unless a user's argument is a `Robot`."""
     if not isinstance(robot, Robot):
         raise InputError(f"the robot should come from load_robot(...), not be {robot!r:.60}")
 
 
 def effort_scale(robot: Robot) -> Array:
-    """N m for each unit of the driver's effort: one value, or (n,)."""
+    """Return the N m for each unit of the driver's effort, as one value or as (n,)."""
     return np.array(robot.profile.effort.scale if robot.profile.effort else 1.0)
 
 
@@ -105,76 +137,71 @@ def with_effort(robot: Robot, effort: Effort | None) -> Robot:
 
 
 def with_effort_in_nm(robot: Robot) -> Robot:
-    """The same arm, as if its driver reported N m."""
+    """Return the same arm, as if its driver reported effort in N m."""
     effort = robot.profile.effort
-    return with_effort(robot, effort and effort.model_copy(update={"scale": 1.0}))
+    if effort is not None:
+        effort = effort.model_copy(update={"scale": 1.0})
+    return with_effort(robot, effort)
 
 
 def drive_of(robot: Robot) -> Drive:
-    """Refuses a robot whose profile does not say enough to move it."""
+    """Return `robot.drive`."""
     return robot.drive
 
 
-def _lack(profile: Profile, command: Command, safety: Safety) -> str | None:
-    path = f"command.kind '{command.kind}'"
-    streams, torque = command.kind == "trajectory", command.hardware_interface == "effort"
-    rules = (
-        (
-            streams and not command.interface,
-            f"{path} needs 'command.interface': position or effort",
-        ),
-        (command.interface and not streams, f"{path} takes no 'command.interface'"),
-        (
-            command.replaces and not streams,
-            f"{path} takes no 'command.replaces': name the controller that has the arm until "
-            "then in 'safety.stock_controller'",
-        ),
-        (
-            streams and safety.stock_controller,
-            f"{path} already drives the stock controller: leave out 'safety.stock_controller'",
-        ),
-        (
-            command.kind == "effort" and not safety.allow_effort,
-            f"{path} needs 'safety.allow_effort: true', because a forward controller keeps the "
-            "last torque on if armtrim dies",
-        ),
-        (
-            torque and command.robot_adds_gravity is None,
-            "sending torque needs 'command.robot_adds_gravity': true or false",
-        ),
-        (
-            torque and not profile.effort,
-            "sending torque needs 'effort': what JointState.effort means",
-        ),
-        ((torque or command.kind == "velocity") and not profile.gains, f"{path} needs 'gains'"),
-        (
-            safety.on_fault == "hand_back" and not (streams or safety.stock_controller),
-            "'safety.on_fault: hand_back' needs 'safety.stock_controller'",
-        ),
-        (
-            safety.stock_controller and not safety.stock_interface,
-            "'safety.stock_controller' needs 'safety.stock_interface': position or effort",
-        ),
-    )
-    return next((cause for broken, cause in rules if broken), None)
+def _drive_problems(profile: Profile, command: Command, safety: Safety) -> Iterator[str]:
+    """Yield each key that the command mode needs and lacks, or has and cannot use."""
+    mode = f"command.kind '{command.kind}'"
+    streams = command.kind == "trajectory"
+    sends_torque = command.hardware_interface == "effort"
+    if streams:
+        if not command.interface:
+            yield f"{mode} needs 'command.interface': position or effort"
+        if safety.stock_controller:
+            yield f"{mode} already drives the stock controller: leave out 'safety.stock_controller'"
+    else:
+        if command.interface:
+            yield f"{mode} takes no 'command.interface'"
+        if command.replaces:
+            yield (
+                f"{mode} takes no 'command.replaces': name the controller that has the arm until "
+                "then in 'safety.stock_controller'"
+            )
+    if command.kind == "effort" and not safety.allow_effort:
+        yield (
+            f"{mode} needs 'safety.allow_effort: true', because a forward controller keeps the "
+            "last torque on if armtrim dies"
+        )
+    if sends_torque and command.robot_adds_gravity is None:
+        yield "sending torque needs 'command.robot_adds_gravity': true or false"
+    if sends_torque and not profile.effort:
+        yield "sending torque needs 'effort': what JointState.effort means"
+    if (sends_torque or command.kind == "velocity") and not profile.gains:
+        yield f"{mode} needs 'gains'"
+    if safety.on_fault == "hand_back" and not (streams or safety.stock_controller):
+        yield "'safety.on_fault: hand_back' needs 'safety.stock_controller'"
+    if safety.stock_controller and not safety.stock_interface:
+        yield "'safety.stock_controller' needs 'safety.stock_interface': position or effort"
 
 
-# MERGED: Wrists in which a motor turns with more than one joint.
+def coupling_matrix(
+    joints: Sequence[str], coupling: Mapping[str, Mapping[str, float]]
+) -> Array | None:
+    """Return C in `motor angles = C q`, or None if each motor turns with its own joint alone.
 
-_MAX_CONDITION = 1e3
-
-
-def coupling_matrix(joints: Sequence[str], also: Mapping[str, Mapping[str, float]]) -> Array | None:
-    """C in motor angles = C q, or None where each motor turns with its own joint alone.
+    Args:
+        joints: The controlled joints.
+        coupling: For a joint's motor, the ratio by which it also turns with other joints, as in
+            some wrists.
 
     Raises:
-        ValueError: The motors could not turn the joints independently.
+        ValueError: If the motors could not turn the joints independently.
     """
     matrix = np.eye(len(joints))
-    for motor, shares in also.items():
-        for joint, share in shares.items():
+    for motor, ratios in coupling.items():
+        for joint, ratio in ratios.items():
             if motor in joints and joint in joints:
-                matrix[joints.index(motor), joints.index(joint)] = share
-    if not np.linalg.cond(matrix) < _MAX_CONDITION:
+                matrix[joints.index(motor), joints.index(joint)] = ratio
+    if not np.linalg.cond(matrix) < _MAX_COUPLING_CONDITION:
         raise ValueError("'coupling' leaves the motors unable to turn each joint alone")
     return None if np.array_equal(matrix, np.eye(len(joints))) else matrix

@@ -9,74 +9,114 @@ import pinocchio as pin
 from armtrim.arrays import Array, frozen
 from armtrim.robot.urdf import Description, Joint
 
-WORLD = -1
+WORLD = -1  # the body index of whatever is fixed to the base
 
 
 @dataclass(frozen=True, eq=False)
 class Body:
-    """One moving joint and the mass fixed to it. It sits at `ratio * q[driver] + offset`."""
+    """One moving joint, and the rigid body that it carries.
+
+    The joint's position is `ratio * q[driver] + offset`, which covers mimic joints too.
+
+    Attributes:
+        joint: The joint's name.
+        link: The name of the joint's child link.
+        parent: The index of an earlier body, or `WORLD`.
+        placement: The joint's frame at position zero, in the parent body's frame, (4, 4).
+        axis: The joint's unit axis in its own frame, (3,).
+        prismatic: Whether the joint slides instead of turning.
+        driver: The index of the controlled joint that moves it.
+        ratio: The mimic multiplier, which is 1 for a controlled joint.
+        offset: The mimic offset, which is 0 for a controlled joint.
+        inertia: The inertial parameters, (10,): m, m c, and then Ixx, Ixy, Iyy, Ixz, Iyz and Izz
+            about the joint's origin.
+    """
 
     joint: str
     link: str
-    parent: int  # an earlier body, or WORLD
-    placement: Array  # (4, 4): the joint's frame at zero, in the parent body's frame
-    axis: Array  # (3,)
+    parent: int
+    placement: Array
+    axis: Array
     prismatic: bool
     driver: int
     ratio: float
     offset: float
-    inertia: Array  # (10,): m, m c, then Ixx, Ixy, Iyy, Ixz, Iyz, Izz about the joint's origin
+    inertia: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Link:
-    """Where one of the description's links went."""
+    """One of the description's links, as a part of the body that it was merged into.
+
+    Attributes:
+        name: The link's name.
+        body: The index of that body, or `WORLD`.
+        placement: The link's frame in the body's frame, (4, 4).
+        inertia: What the link contributes to the body's inertial parameters, (10,).
+    """
 
     name: str
-    body: int  # or WORLD
-    placement: Array  # (4, 4), in that body's frame
-    inertia: Array  # (10,): its share of that body's
+    body: int
+    placement: Array
+    inertia: Array
 
 
 def bodies_and_links(
     description: Description, joints: Sequence[str], locked: Mapping[str, float]
 ) -> tuple[tuple[Body, ...], tuple[Link, ...]]:
-    """Joints outside `joints` keep their mass, at their `locked` position or nearest to zero."""
-    owner = {description.root: (WORLD, pin.SE3.Identity())}
+    """Return the bodies that `joints` move, and where each link sits on them.
+
+    Any other joint is held at its `locked` position, or else as near to zero as its limits allow.
+    The links beyond it keep their mass.
+    """
+    attachments = {description.root: (WORLD, pin.SE3.Identity())}  # each link's body and placement
     bodies: list[Body] = []
     inertias: list[pin.Inertia] = []
     for joint in description.joints.values():
-        body, placement = owner[joint.parent]
+        index, placement = attachments[joint.parent]
         placement = placement * joint.origin
-        driver, ratio, offset = _driver_of(joint, description)
+        driver, ratio, offset = _resolve_mimic(joint, description)
         if joint.kind != "fixed" and driver.name in joints:
-            frame = (frozen(placement.homogeneous), frozen(joint.axis), joint.kind == "prismatic")
-            drive = (joints.index(driver.name), ratio, offset)
-            bodies.append(Body(joint.name, joint.child, body, *frame, *drive, np.zeros(10)))
+            body = Body(
+                joint=joint.name,
+                link=joint.child,
+                parent=index,
+                placement=frozen(placement.homogeneous),
+                axis=frozen(joint.axis),
+                prismatic=joint.kind == "prismatic",
+                driver=joints.index(driver.name),
+                ratio=ratio,
+                offset=offset,
+                inertia=np.zeros(10),
+            )
+            index = len(bodies)
+            placement = pin.SE3.Identity()
+            bodies.append(body)
             inertias.append(pin.Inertia.Zero())
-            body, placement = len(bodies) - 1, pin.SE3.Identity()
         elif joint.kind != "fixed":
-            rest = locked.get(driver.name, float(np.clip(0.0, driver.lower, driver.upper)))
-            placement = placement * _displacement(joint, ratio * rest + offset)
-        owner[joint.child] = (body, placement)
-        if body != WORLD:
-            inertias[body] += placement.act(description.inertias[joint.child])
+            held_at = locked.get(driver.name, float(np.clip(0.0, driver.lower, driver.upper)))
+            placement = placement * _displacement(joint, ratio * held_at + offset)
+        attachments[joint.child] = (index, placement)
+        if index != WORLD:
+            inertias[index] += placement.act(description.inertias[joint.child])
     merged = tuple(
         replace(body, inertia=frozen(inertia.toDynamicParameters()))
         for body, inertia in zip(bodies, inertias, strict=True)
     )
-    return merged, tuple(_link(name, *place, description) for name, place in owner.items())
+    links = []
+    for name, (index, placement) in attachments.items():
+        inertia = placement.act(description.inertias[name]).toDynamicParameters()
+        links.append(Link(name, index, frozen(placement.homogeneous), frozen(inertia)))
+    return merged, tuple(links)
 
 
-def _link(name: str, body: int, placement: pin.SE3, description: Description) -> Link:
-    inertia = placement.act(description.inertias[name]).toDynamicParameters()
-    return Link(name, body, frozen(placement.homogeneous), frozen(inertia))
-
-
-def _driver_of(joint: Joint, description: Description) -> tuple[Joint, float, float]:
-    ratio, offset = 1.0, 0.0
+def _resolve_mimic(joint: Joint, description: Description) -> tuple[Joint, float, float]:
+    """Return the joint at the end of a chain of mimics, and the chain's ratio and offset."""
+    ratio = 1.0
+    offset = 0.0
     while joint.mimic:
-        ratio, offset = ratio * joint.mimic.multiplier, offset + ratio * joint.mimic.offset
+        offset += ratio * joint.mimic.offset
+        ratio *= joint.mimic.multiplier
         joint = description.joints[joint.mimic.joint]
     return joint, ratio, offset
 
