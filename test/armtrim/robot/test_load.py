@@ -1,8 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from armtrim import InputError, load_robot
 from armtrim.robot.load import with_description, with_joints
-from armtrim.robot.robot import drive_of
 from support import TWO_LINK_URDF, edit
 
 
@@ -78,28 +79,28 @@ def test_a_published_description_never_changes_which_joints_are_meant(profile):
 
 
 def test_a_full_profile_can_drive(arm):
-    assert drive_of(arm).period_s == 0.002
+    assert arm.drive.period_s == 0.002
 
 
 def test_a_bare_urdf_cannot_drive(profile):
     with pytest.raises(InputError, match="needs a profile with: joints, rate_hz, command"):
-        drive_of(load_robot(profile.with_name("robot.urdf")))
+        _ = load_robot(profile.with_name("robot.urdf")).drive
 
 
 def test_effort_commands_need_consent(profile):
     edit(profile, ", allow_effort: true", "")
     with pytest.raises(InputError, match="allow_effort: true"):
-        drive_of(load_robot(profile))
+        _ = load_robot(profile).drive
 
 
 def test_stock_controller_is_one_name_or_several(profile, arm):
-    assert drive_of(arm).stock_controllers == ()
+    assert arm.drive.stock_controllers == ()
     edit(
         profile, "on_fault: hold", "on_fault: hold, stock_interface: position, stock_controller: a"
     )
-    assert drive_of(load_robot(profile)).stock_controllers == ("a",)
+    assert load_robot(profile).drive.stock_controllers == ("a",)
     edit(profile, "controller: a", "controller: [a, b]")
-    assert drive_of(load_robot(profile)).stock_controllers == ("a", "b")
+    assert load_robot(profile).drive.stock_controllers == ("a", "b")
     for wrong in ("[]", "[a, b c]"):
         (other := profile.with_name("other.yaml")).write_text(profile.read_text())
         edit(other, "[a, b]", wrong)
@@ -112,4 +113,11 @@ def test_stock_controller_is_one_name_or_several(profile, arm):
 def test_only_a_trajectory_controller_replaces_another(profile):
     edit(profile, "kind: effort", "kind: effort, replaces: [stock]")
     with pytest.raises(InputError, match=r"takes no 'command\.replaces'"):
-        drive_of(load_robot(profile))
+        _ = load_robot(profile).drive
+
+
+def test_a_changed_copy_derives_its_own_drive():
+    robot = load_robot("ur5e")
+    assert robot.drive is robot.drive
+    slower = replace(robot, profile=robot.profile.model_copy(update={"rate_hz": 100}))
+    assert slower.drive.period_s == 0.01 != robot.drive.period_s

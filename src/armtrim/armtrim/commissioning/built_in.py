@@ -13,14 +13,14 @@ from armtrim.robot.profile import PER_JOINT_KEYS
 from armtrim.robot.robot import Robot
 from armtrim.robot.tree import WORLD
 
-SAME_REACH_SHARE = 0.1
+SAME_REACH_FRACTION = 0.1
 _DRIVERS = {  # by the class of the hardware plugin, as a profile's `simulator` names them
     "URPositionHardwareInterface": "ur",
     "FrankaHardwareInterface": "franka",
     "KortexMultiInterfaceHardware": "kinova",
     "FeetechHardwareInterface": "feetech",
 }
-# These hold on any command path. Consent to a forward effort controller is never among them.
+# These hold in any command mode. Consent to a forward effort controller is never among them.
 _ARM_KEYS: tuple[str, ...] = (
     "simulator",
     "home",
@@ -63,8 +63,8 @@ def data_sheet(
 
     Args:
         robot: The arm, with only its own joints.
-        kind: The command path of the profile that is being drafted.
-        interface: What reaches the hardware on that path, if that is known.
+        kind: The command mode of the profile that is being drafted.
+        interface: What reaches the hardware in that mode, if that is known.
         with_topics: Whether to take the driver's topics too. Files may be incomplete, and an arm
             whose profile lacks them would ignore its speed slider.
     """
@@ -114,7 +114,7 @@ def _is_same_arm(robot: Robot, known: Robot) -> bool:
     profile = known.profile
     if profile.simulation_only or profile.command is None or _order(robot, known) is None:
         return False
-    if abs(reach_of(robot) - reach_of(known)) > SAME_REACH_SHARE * reach_of(known):
+    if abs(reach_of(robot) - reach_of(known)) > SAME_REACH_FRACTION * reach_of(known):
         return False
     # UR has arms of one size with different motors, so its plugin settles nothing.
     by_plugin = profile.simulator != "ur" and plugged_in_driver(robot) == profile.simulator
@@ -137,11 +137,13 @@ def _order(robot: Robot, known: Robot) -> list[int] | None:
 
 
 def _values(known: Robot, keys: tuple[str, ...], order: list[int]) -> dict[str, Any]:
+    """Return what a built-in profile states for `keys`, with per-joint lists put in `order`."""
     stated = known.profile.model_dump(mode="json", exclude_unset=True)
     values = {}
     for key in keys:
         section, _, name = key.rpartition(".")
-        value = ((stated.get(section) or {}) if section else stated).get(name)
+        parent = stated.get(section) if section else stated
+        value = parent.get(name) if parent else None
         if isinstance(value, list) and tuple(key.split(".")) in PER_JOINT_KEYS:
             value = [value[index] for index in order]
         if value is not None:

@@ -1,4 +1,4 @@
-"""The state and settings of ros2_control's controllers, and what the ROS release allows."""
+"""Checks the state and settings of ros2_control's controllers, and what the ROS release allows."""
 
 from collections.abc import Iterator, Mapping
 
@@ -88,27 +88,30 @@ def _active(loaded: Mapping[str, LoadedController]) -> list[str]:
     return [name for name, controller in loaded.items() if controller.state == "active"]
 
 
-def _streamers(loaded: Mapping[str, LoadedController]) -> list[str]:
+def _trajectory_controllers(loaded: Mapping[str, LoadedController]) -> list[str]:
     return [name for name, entry in loaded.items() if Controller(name, entry.kind).streams]
 
 
 def _not_loaded(name: str, loaded: Mapping[str, LoadedController]) -> Finding:
     message = f"{name} is not loaded"
     fix = f"spawn it, or correct the profile; {suggestion(name, loaded)}"
-    if name == _UR_SCALED and _streamers(loaded):
+    if name == _UR_SCALED and _trajectory_controllers(loaded):
         message += ", and UR's driver no longer has it from Lyrical on"
-        fix = f"in the profile, name one of {listed(_streamers(loaded))} in its place"
+        fix = f"in the profile, name one of {listed(_trajectory_controllers(loaded))} in its place"
     return Finding("error", "controller", message, fix)
 
 
 def _activation(drive: Drive, seen: Snapshot, name: str) -> str:
     """Say how to get an active controller, when none of the profile's is."""
     loaded = seen.controllers or {}
-    switch = f"ros2 control switch_controllers --activate {name}, and deactivate its rivals"
-    rivals = [other for other in _streamers(loaded) if other in _active(loaded)]
-    if rivals:
+    switch = (
+        f"ros2 control switch_controllers --activate {name}, and deactivate any other controller "
+        "of these joints"
+    )
+    others = [other for other in _trajectory_controllers(loaded) if other in _active(loaded)]
+    if others:
         key = "command.replaces" if drive.streams else "safety.stock_controller"
-        return f"if {listed(rivals)} holds this arm, name it in '{key}'; or {switch}"
+        return f"if {listed(others)} holds this arm, name it in '{key}'; or {switch}"
     running = seen.topics.get("running")
     if running and running.publishers and not running.last:
         return f"start the robot's program, which activates the driver's controller; or {switch}"
@@ -146,11 +149,13 @@ def _stock(robot: Robot, drive: Drive, seen: Snapshot, settings: Settings) -> It
 
 
 def _forward(robot: Robot, drive: Drive, settings: Settings) -> Iterator[Finding]:
-    if (joints := tuple(settings.get("joints", ()))) != robot.joints:
+    joints = tuple(settings.get("joints", ()))
+    if joints != robot.joints:
         message = f"{drive.controller} takes its values in the order {listed(joints)}"
         fix = "commands carry no names: give its 'joints' and the profile's the same order"
         yield Finding("error", "settings", message, fix)
-    if (interface := settings.get("interface_name") or drive.interface) != drive.interface:
+    interface = settings.get("interface_name") or drive.interface
+    if interface != drive.interface:
         message = (
             f"{drive.controller} commands {interface}, and armtrim would send {drive.interface}"
         )
@@ -160,7 +165,9 @@ def _forward(robot: Robot, drive: Drive, settings: Settings) -> Iterator[Finding
 def _trajectory_controller(
     robot: Robot, name: str, interface: str, settings: Settings
 ) -> Iterator[Finding]:
-    joints, ours = set(settings.get("joints", ())), set(robot.joints)
+    """Report a trajectory controller whose joints or interface differ from the profile's."""
+    joints = set(settings.get("joints", ()))
+    ours = set(robot.joints)
     others = listed(sorted(joints - ours))
     split = f"give {others} a controller of its own"
     if not joints >= ours:
@@ -180,55 +187,48 @@ def _trajectory_controller(
 
 
 def _streaming(robot: Robot, drive: Drive, settings: Settings) -> Iterator[Finding]:
-    name, torque = drive.controller, drive.interface == "effort"
+    """Report the settings of a trajectory controller that spoil streamed trajectories."""
+    name = drive.controller
+    sends_torque = drive.interface == "effort"
     mismatches = list(_trajectory_controller(robot, name, drive.interface, settings))
     yield from mismatches
     if any(finding.level == "error" for finding in mismatches):
         return
+    if sends_torque and not (settings.get(_FROM_DESIRED) or settings.get("open_loop_control")):
+        message = (
+            f"{name} starts each new trajectory from the measured state, so streamed torque jumps"
+        )
+        yield Finding("error", "settings", message, f"set {_FROM_DESIRED}: true")
+    if settings.get("allow_trajectory_replacement"):
+        message = (
+            f"{name} starts each streamed trajectory on arrival, which adds 22 ms and makes "
+            "commands jump"
+        )
+        yield Finding("error", "settings", message, "set allow_trajectory_replacement: false")
+    if settings.get("cmd_timeout"):
+        message = (
+            f"{name} has a cmd_timeout, after which it drops armtrim's last correction and the "
+            "arm sags"
+        )
+        level: Level = "error" if sends_torque else "warning"
+        yield Finding(level, "settings", message, "set cmd_timeout: 0.0")
+    if settings.get("interpolation_method") == "none":
+        message = f"{name} steps from point to point"
+        yield Finding("error", "settings", message, "set interpolation_method: splines")
     tolerances = [settings.get(f"constraints.{joint}.trajectory", 0) for joint in robot.joints]
-    rules: tuple[tuple[object, Level, str, str], ...] = (
-        (
-            torque and not (settings.get(_FROM_DESIRED) or settings.get("open_loop_control")),
-            "error",
-            "starts each new trajectory from the measured state, so streamed torque jumps",
-            f"set {_FROM_DESIRED}: true",
-        ),
-        (
-            settings.get("allow_trajectory_replacement"),
-            "error",
-            "starts each streamed trajectory on arrival, which adds 22 ms and makes commands jump",
-            "set allow_trajectory_replacement: false",
-        ),
-        (
-            settings.get("cmd_timeout"),
-            "error" if torque else "warning",
-            "has a cmd_timeout, after which it drops armtrim's last correction and the arm sags",
-            "set cmd_timeout: 0.0",
-        ),
-        (
-            settings.get("interpolation_method") == "none",
-            "error",
-            "steps from point to point",
-            "set interpolation_method: splines",
-        ),
-        (
-            any(0 < tolerance < drive.safety.max_error_rad for tolerance in tolerances),
-            "warning",
-            "has a path tolerance under 'safety.max_error_rad', so it gives up before armtrim does",
-            "raise constraints.<joint>.trajectory, or set it to 0.0",
-        ),
-        (
-            torque and any(settings.get(f"gains.{j}.ff_velocity_scale") for j in robot.joints),
-            "warning",
-            "feeds velocity forward, which counts viscous friction twice",
-            "set gains.<joint>.ff_velocity_scale: 0.0",
-        ),
-    )
-    for broken, level, message, fix in rules:
-        if broken:
-            yield Finding(level, "settings", f"{name} {message}", fix)
-    if torque:
-        yield from _gains(robot, drive, settings)
+    if any(0 < tolerance < drive.safety.max_error_rad for tolerance in tolerances):
+        message = (
+            f"{name} has a path tolerance under 'safety.max_error_rad', so it gives up before "
+            "armtrim does"
+        )
+        fix = "raise constraints.<joint>.trajectory, or set it to 0.0"
+        yield Finding("warning", "settings", message, fix)
+    if not sends_torque:
+        return
+    if any(settings.get(f"gains.{joint}.ff_velocity_scale") for joint in robot.joints):
+        message = f"{name} feeds velocity forward, which counts viscous friction twice"
+        yield Finding("warning", "settings", message, "set gains.<joint>.ff_velocity_scale: 0.0")
+    yield from _gains(robot, drive, settings)
 
 
 def _gains(robot: Robot, drive: Drive, settings: Settings) -> Iterator[Finding]:
@@ -245,14 +245,12 @@ def _gains(robot: Robot, drive: Drive, settings: Settings) -> Iterator[Finding]:
 
 
 def check_release(drive: Drive, seen: Snapshot) -> list[Finding]:
-    release, version = seen.release, seen.controllers_version
-    if drive.streams and drive.interface == "effort":
-        # The controller may run on another computer: its parameters tell of its own age.
-        old = seen.settings is not None and _FROM_DESIRED not in seen.settings
-        if old or (version < FEEDFORWARD_SINCE if version else release == "humble"):
-            message = "this trajectory controller is too old to take effort in a trajectory"
-            fix = "use ros2_controllers 4.22 or later (Jazzy), or another command path"
-            return [Finding("error", "release", message, fix)]
+    """Judge whether this ROS release supports the profile's command mode."""
+    release = seen.release
+    if drive.streams and drive.interface == "effort" and _too_old_for_effort(seen):
+        message = "this trajectory controller is too old to take effort in a trajectory"
+        fix = "use ros2_controllers 4.22 or later (Jazzy), or another command mode"
+        return [Finding("error", "release", message, fix)]
     if not release:
         return [Finding("skipped", "release", "ROS_DISTRO is not set", "source the robot's ROS")]
     if release not in _RELEASES:
@@ -267,4 +265,13 @@ def check_release(drive: Drive, seen: Snapshot) -> list[Finding]:
         message = "this `ros2 bag` has no MCAP plugin, so it cannot open armtrim's bags"
         fix = "install ros-humble-rosbag2-storage-mcap"
         problems.append(Finding("warning", "release", message, fix))
-    return or_ok(problems, "release", f"{release} supports this command path")
+    return or_ok(problems, "release", f"{release} supports this command mode")
+
+
+def _too_old_for_effort(seen: Snapshot) -> bool:
+    # The controller may run on another computer, so its parameters are the best sign of its age.
+    if seen.settings is not None and _FROM_DESIRED not in seen.settings:
+        return True
+    if seen.controllers_version:
+        return seen.controllers_version < FEEDFORWARD_SINCE
+    return seen.release == "humble"

@@ -1,4 +1,4 @@
-"""A resting arm's effort against the model's gravity: units, sign and payload.
+"""Compares a resting arm's effort with the model's gravity, for its units, sign and payload.
 
 At rest, friction can carry part of the weight, so only what lies outside its band counts.
 """
@@ -16,16 +16,18 @@ from armtrim.robot.profile import Effort
 from armtrim.robot.robot import Robot
 
 RESTING_RAD = 0.02  # the most that a joint may wander while it is watched
-FRICTION_SHARE = 0.08  # of the torque limit, until friction is identified
-MODEL_ERROR_SHARE = 0.02  # of the torque limit, once it is
+FRICTION_FRACTION = 0.08  # of the torque limit, until friction is identified
+MODEL_ERROR_FRACTION = 0.02  # of the torque limit, once it is
 TOOL_REACH_M = 0.1
 UR_NM_PER_AMPERE = (5.0, 20.0)  # the range of its arms' torque constants
 _UNSTATED = Effort(scale=1.0, includes_gravity=True)
 
 
 def check_effort(robot: Robot, version: Version, samples: Samples) -> list[Finding]:
+    """Judge whether the driver reports effort and, if the arm rests, what that effort means."""
     stated = robot.profile.effort
-    if (absent := ~np.isfinite(samples.effort).all(axis=0)).any():
+    absent = ~np.isfinite(samples.effort).all(axis=0)
+    if absent.any():
         names = listed(np.array(robot.joints)[absent])
         message = f"no effort is reported for {names}, so torque cannot be identified or compared"
         if stated is None:
@@ -44,14 +46,17 @@ def check_effort(robot: Robot, version: Version, samples: Samples) -> list[Findi
 
 
 def _against_gravity(robot: Robot, version: Version, pose: Array, effort: Array) -> list[Finding]:
+    """Return the simplest explanation of the effort, (n,), that holds one pose, (1, n)."""
     meaning = robot.profile.effort or _UNSTATED
-    nominal = RigidBody(robot).gravity(pose)[0]
     gravity, band = _expected(robot, version, pose)
     reported = effort * np.array(meaning.scale)
-    excess = reported + (0 if meaning.includes_gravity else nominal) - gravity
+    torque = reported
+    if not meaning.includes_gravity:
+        torque = reported + RigidBody(robot).gravity(pose)[0]
+    excess = torque - gravity
 
-    def fits(residual: Array, slack: float = 1.0) -> bool:
-        return bool((np.abs(residual) <= slack * band).all())
+    def fits(error: Array, slack: float = 1.0) -> bool:
+        return bool((np.abs(error) <= slack * band).all())
 
     if fits(excess) and fits(gravity, 1.5):
         message = "gravity is too small in this pose to tell effort's units from friction"
@@ -60,9 +65,10 @@ def _against_gravity(robot: Robot, version: Version, pose: Array, effort: Array)
     per_kg = _payload_torque(robot, pose)
     mass_kg = _best_factor(per_kg, excess, band)
     factor = _best_factor(reported, gravity, band)
+    proportional = fits(factor * reported - gravity)
     in_amperes = UR_NM_PER_AMPERE[0] < factor < UR_NM_PER_AMPERE[1]
     expects_torque = driver_of(robot) == "ur" and not meaning.includes_gravity
-    if expects_torque and in_amperes and fits(factor * reported - gravity):
+    if expects_torque and in_amperes and proportional:
         return [_fell_back_to_amperes(factor)]
     if fits(excess):
         return [agrees, _no_payload(per_kg, band)]
@@ -70,9 +76,7 @@ def _against_gravity(robot: Robot, version: Version, pose: Array, effort: Array)
         message = "it shows the arm's weight, and the profile says that it does not"
         return [Finding("error", "effort", message, "set 'effort.includes_gravity: true'")]
     if meaning.includes_gravity and not 1 / 3 < factor < 2:
-        return [
-            _wrong_units(robot, meaning, factor, fits(factor * reported - gravity), fits(reported))
-        ]
+        return [_wrong_units(robot, meaning, factor, proportional, near_zero=fits(reported))]
     if fits(excess - mass_kg * per_kg, 1.5):
         side = "more" if mass_kg > 0 else "less"
         message = f"the arm seems to carry {abs(mass_kg):.2g} kg {side} than the model knows"
@@ -87,7 +91,10 @@ def _against_gravity(robot: Robot, version: Version, pose: Array, effort: Array)
 
 
 def _fell_back_to_amperes(factor: float) -> Finding:
-    """Amperes are small enough to pass for torque without gravity, but they follow gravity."""
+    """Return the warning for a UR that reports amperes in place of torque without gravity.
+
+    Amperes are small enough to pass for that, but they follow gravity.
+    """
     message = (
         f"it should be N m without gravity, but follows gravity at {factor:.2g} N m a unit: on old "
         "PolyScope the driver falls back to amperes (a small unknown payload looks the same)"
@@ -100,32 +107,38 @@ def _fell_back_to_amperes(factor: float) -> Finding:
 
 
 def _expected(robot: Robot, version: Version, pose: Array) -> tuple[Array, Array]:
-    """The torque that holds the pose, and how far friction may move it; (n,) each."""
-    terms, limit = version.physics.actuators.coefficients, torque_scale(robot)
+    """Return the torque that holds the pose, and how far friction may move it, (n,) each."""
+    terms = version.physics.actuators.coefficients
+    limit = torque_scale(robot)
     if not terms[:, COULOMB].any():
-        return RigidBody(robot).gravity(pose)[0], FRICTION_SHARE * limit
+        return RigidBody(robot).gravity(pose)[0], FRICTION_FRACTION * limit
     gravity = RigidBody(robot, version.physics.loaded(robot)).gravity(pose)[0]
     friction = np.abs(terms[:, [COULOMB, STRIBECK]]).sum(axis=1) + np.abs(terms[:, LOAD] * gravity)
-    return gravity + terms[:, OFFSET], friction + MODEL_ERROR_SHARE * limit
+    return gravity + terms[:, OFFSET], friction + MODEL_ERROR_FRACTION * limit
 
 
 def _payload_torque(robot: Robot, pose: Array) -> Array:
-    """Of one kilogram just beyond the last joint, on the line from the joint before: (n,)."""
+    """Return the torque of one kilogram just beyond the last joint, (n,).
+
+    The mass lies on the line from the joint before.
+    """
     last = max(range(len(robot.bodies)), key=lambda index: robot.bodies[index].driver)
     placement = robot.bodies[last].placement
     outward = placement[:3, :3].T @ placement[:3, 3]
     inertias = np.zeros((len(robot.bodies), 10))
-    inertias[last, :4] = (1.0, *TOOL_REACH_M * outward / (np.linalg.norm(outward) or 1.0))
+    inertias[last, 0] = 1.0
+    inertias[last, 1:4] = TOOL_REACH_M * outward / (np.linalg.norm(outward) or 1.0)
     return RigidBody(robot, inertias).gravity(pose)[0]
 
 
 def _best_factor(shape: Array, target: Array, band: Array) -> float:
-    """The k for which k `shape` is nearest to `target`, measured in bands."""
+    """Return the k for which k `shape` is nearest to `target`, measured in bands."""
     return float(np.linalg.lstsq((shape / band)[:, None], target / band, rcond=None)[0][0])
 
 
 def _no_payload(per_kg: Array, band: Array) -> Finding:
-    if (sensitivity := float(np.abs(per_kg / band).max())) < 1e-3:
+    sensitivity = float(np.abs(per_kg / band).max())
+    if sensitivity < 1e-3:
         message = "a payload would load no joint in this pose"
         return Finding("skipped", "payload", message, "stretch the arm out level and check again")
     return Finding(
@@ -144,8 +157,15 @@ def _wrong_units(
         message = "it is near zero although the arm carries its weight"
         return Finding(level, "effort", message, f"{without_gravity}; or power the drives")
     scale = factor * float(np.median(meaning.scale))
-    unit = "amperes" if abs(scale) > 2 else "raw counts or mA" if abs(scale) < 0.1 else "N m"
+    if abs(scale) > 2:
+        unit = "amperes"
+    elif abs(scale) < 0.1:
+        unit = "raw counts or mA"
+    else:
+        unit = "N m"
     message = f"it has to be multiplied by {factor:.2g} to match the model's gravity"
-    message += f": it looks like {unit}" + ", with the opposite sign" * (factor < 0)
-    fix = f"set 'effort.scale' to about {scale:.2g}, or better to the data sheet's figures"
+    message += f": it looks like {unit}"
+    if factor < 0:
+        message += ", with the opposite sign"
+    fix = f"set 'effort.scale' to about {scale:.2g}, or better to the data sheet's values"
     return Finding(level, "effort", message, f"{fix}; {without_gravity}" if near_zero else fix)

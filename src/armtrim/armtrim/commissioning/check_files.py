@@ -1,4 +1,4 @@
-"""What can be told from the URDF, the profile and the model alone."""
+"""Checks the URDF, the profile and the model, without a running system."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from armtrim.commissioning.gains import sample_poses
 from armtrim.errors import InputError
 from armtrim.model.rigid_body import RigidBody
 from armtrim.model.version import Version
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 from armtrim.robot.tree import Body
 
 MAX_REACH_M = 20.0
@@ -27,15 +27,19 @@ _WITHOUT_TORQUE_MODE = {
 
 
 def check_files(robot: Robot, version: Version) -> list[Finding]:
+    """Return the findings about the URDF, the profile and the model."""
     return [*check_urdf(robot), *_profile(robot), *_model(version)]
 
 
 def check_urdf(robot: Robot) -> list[Finding]:
+    """Judge whether the URDF's sizes, masses and inertias are those of a real arm."""
     reach_m = max(reach_of(robot), MIN_REACH_M)
     if reach_m > MAX_REACH_M:
         fix = "give every origin in metres, not millimetres"
         return [Finding("error", "urdf", f"the joints span {reach_m:.0f} m", fix)]
-    problems = [f for index in range(len(robot.bodies)) for f in _link(robot, index, reach_m)]
+    problems: list[Finding] = []
+    for index in range(len(robot.bodies)):
+        problems += _link(robot, index, reach_m)
     mass_kg = sum(body.inertia[0] for body in robot.bodies)
     summary = f"{len(robot.joints)} joints move {mass_kg:.3g} kg"
     return or_ok(problems or _weight(robot), "urdf", summary)
@@ -43,7 +47,8 @@ def check_urdf(robot: Robot) -> list[Finding]:
 
 def _link(robot: Robot, index: int, reach_m: float) -> Iterator[Finding]:
     body = robot.bodies[index]
-    mass_kg, link = body.inertia[0], f"link '{body.link}'"
+    mass_kg = body.inertia[0]
+    link = f"link '{body.link}'"
     if mass_kg == 0:
         # Two joints in one place, as in a universal joint, need no mass between them.
         children = [child for child in robot.bodies if child.parent == index]
@@ -51,12 +56,14 @@ def _link(robot: Robot, index: int, reach_m: float) -> Iterator[Finding]:
         message = f"{link} has no <inertial>, so the model takes it for weightless"
         fix = "give it a mass, a centre of mass and an inertia"
         yield Finding("warning" if pivot else "error", "urdf", message, fix)
-    elif mass_kg > MAX_LINK_KG_M2 * reach_m**2:
+        return
+    moments = _principal_moments(body)
+    if mass_kg > MAX_LINK_KG_M2 * reach_m**2:
         message = (
             f"{link}, with what is fixed to it, weighs {mass_kg:.4g} kg on a {reach_m:.1f} m arm"
         )
         yield Finding("error", "urdf", message, "give masses in kilograms, not grams")
-    elif (moments := _principal_moments(body))[2] > mass_kg * reach_m**2:
+    elif moments[2] > mass_kg * reach_m**2:
         message = f"{link} has an inertia of {moments[2]:.3g} kg m^2, too much for {mass_kg:.3g} kg"
         yield Finding("warning", "urdf", message, "give its inertia in kg m^2")
     elif moments[0] + moments[1] < 0.9 * moments[2] - 1e-12 or moments[0] < -1e-12:
@@ -69,7 +76,9 @@ def _principal_moments(body: Body) -> Array:
 
 
 def _weight(robot: Robot) -> Iterator[Finding]:
-    gravity, limit = np.abs(RigidBody(robot).gravity(sample_poses(robot))), robot.limits.torque
+    """Report each joint that cannot carry the arm. It is an error if that is so at home."""
+    gravity = np.abs(RigidBody(robot).gravity(sample_poses(robot)))
+    limit = robot.limits.torque
     for index in np.flatnonzero(gravity.max(axis=0) > limit):
         yield Finding(
             "error" if gravity[0, index] > limit[index] else "warning",
@@ -86,7 +95,7 @@ def _profile(robot: Robot) -> Iterator[Finding]:
         yield Finding("skipped", "profile", message, "draft a profile with `armtrim init`")
         return
     try:
-        drive = drive_of(robot)
+        drive = robot.drive
     except InputError as error:
         yield Finding("error", "profile", str(error), "state it; docs/profile.md has every key")
         return
@@ -105,36 +114,33 @@ def check_torque_mode(robot: Robot) -> list[Finding]:
 
 
 def _driving(robot: Robot) -> Iterator[Finding]:
-    drive = drive_of(robot)
-    command, safety = drive.command, drive.safety
-    shares = [
+    """Warn of settings that are valid, but risky for driving a real arm."""
+    drive = robot.drive
+    command = drive.command
+    if robot.profile.simulation_only:
+        message = "it is marked 'simulation_only', so live hardware refuses it"
+        fix = "use a profile that says what the real driver does"
+        yield Finding("warning", "profile", message, fix)
+    unstated = [
         key for key in ("robot_adds_coulomb", "robot_adds_viscous") if getattr(command, key) is None
     ]
-    problems = (
-        (
-            robot.profile.simulation_only,
-            "it is marked 'simulation_only', so live hardware refuses it",
-            "use a profile that says what the real driver does",
-        ),
-        (
-            drive.interface == "effort" and command.robot_adds_gravity and shares,
-            f"the robot adds gravity, but {listed(shares)} is unstated, so armtrim feeds all of "
-            "that friction forward, even what the robot cancels itself",
-            "under 'command', state the share of friction that the robot cancels, from 0 to 1",
-        ),
-        (
-            safety.state_timeout_s < 3 * drive.period_s,
-            "'safety.state_timeout_s' is under three periods, so one late state is a fault",
-            f"raise it to {5 * drive.period_s:g} or more",
-        ),
-        (
-            command.kind in ("effort", "velocity") and not safety.stock_controller,
+    if drive.interface == "effort" and command.robot_adds_gravity and unstated:
+        message = (
+            f"the robot adds gravity, but {listed(unstated)} is unstated, so armtrim feeds all of "
+            "that friction forward, even what the robot cancels itself"
+        )
+        fix = "under 'command', state the fraction of friction that the robot cancels, from 0 to 1"
+        yield Finding("warning", "profile", message, fix)
+    if drive.safety.state_timeout_s < 3 * drive.period_s:
+        message = "'safety.state_timeout_s' is under three periods, so one late state is a fault"
+        yield Finding("warning", "profile", message, f"raise it to {5 * drive.period_s:g} or more")
+    if command.kind in ("effort", "velocity") and not drive.safety.stock_controller:
+        message = (
             f"if armtrim dies, the forward controller keeps the last {command.kind} on, and there "
-            "is no controller to hand the arm to",
-            "state 'safety.stock_controller', or use command.kind 'trajectory'",
-        ),
-    )
-    yield from (Finding("warning", "profile", *words) for found, *words in problems if found)
+            "is no controller to hand the arm to"
+        )
+        fix = "state 'safety.stock_controller', or use command.kind 'trajectory'"
+        yield Finding("warning", "profile", message, fix)
 
 
 def _model(version: Version) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""Who publishes the joint states, and what they hold."""
+"""Checks who publishes the joint states, and what they hold."""
 
 from collections.abc import Iterator
 
@@ -27,12 +27,14 @@ SIGN_BIT_RAD_S = 2**15 * 2 * np.pi / 4096
 
 
 def check_joints(robot: Robot, seen: Snapshot) -> list[Finding]:
+    """Judge whether the joint states have all of the arm's joints, with plausible values."""
     topic = seen.topics["states"].name
     if not seen.states:
         return [_silence(robot, seen)]
     names = list(dict.fromkeys(name for state in seen.states for name in state.names))
     others = [name for name in names if name not in robot.joints]
-    if missing := [name for name in robot.joints if name not in names]:
+    missing = [name for name in robot.joints if name not in names]
+    if missing:
         message = f"{topic} lacks {listed(missing)}"
         fix = f"use the driver's names in 'joints' and the URDF; {suggestion(missing[0], others)}"
         return [Finding("error", "joints", message, renaming(robot, names) or fix)]
@@ -49,14 +51,14 @@ def check_joints(robot: Robot, seen: Snapshot) -> list[Finding]:
 
 
 def _silence(robot: Robot, seen: Snapshot) -> Finding:
+    """Return the likeliest reason why no joint state came."""
     topic = seen.topics["states"]
     message = f"nothing publishes {topic.name}"
     fix = "start the driver, and use its ROS_DOMAIN_ID; --files-only checks the files alone"
-    if kinds := {end.kind for end in topic.publishers} - {"JointState"}:
-        message, fix = (
-            f"{topic.name} carries {listed(kinds)}",
-            "name a JointState topic in 'topics.states'",
-        )
+    other_kinds = {end.kind for end in topic.publishers} - {"JointState"}
+    if other_kinds:
+        message = f"{topic.name} carries {listed(other_kinds)}"
+        fix = "name a JointState topic in 'topics.states'"
     elif topic.publishers:
         message = f"{topic.publishers[0].node} offers {topic.name}, but no message came"
         fix = "activate the joint state broadcaster and the hardware"
@@ -70,11 +72,14 @@ def _silence(robot: Robot, seen: Snapshot) -> Finding:
 
 
 def _values(robot: Robot, samples: Samples) -> Iterator[Finding]:
-    names, limits = np.array(robot.joints), robot.limits
-    if (absent := ~np.isfinite(samples.position).all(axis=0)).any():
+    names = np.array(robot.joints)
+    limits = robot.limits
+    absent = ~np.isfinite(samples.position).all(axis=0)
+    if absent.any():
         message = f"the position of {listed(names[absent])} is missing or NaN"
         yield Finding("error", "joints", message, "export its position state interface")
-    if (absent := ~np.isfinite(samples.velocity).all(axis=0)).any():
+    absent = ~np.isfinite(samples.velocity).all(axis=0)
+    if absent.any():
         message = f"the velocity of {listed(names[absent])} is missing or NaN"
         command = robot.profile.command
         feeds_back = command is not None and command.hardware_interface == "effort"
@@ -102,16 +107,19 @@ def _velocity_sign(robot: Robot, samples: Samples) -> Iterator[Finding]:
 
 
 def check_publishers(robot: Robot, seen: Snapshot, samples: Samples) -> list[Finding]:
-    topic, limits = seen.topics["states"], robot.limits
+    """Report a second publisher of the arm's joints, and jumps that the arm cannot make."""
+    topic = seen.topics["states"]
+    limits = robot.limits
     nodes = listed(end.node for end in topic.publishers)
-    fix = "stop or remap all but the driver's; joint_state_publisher is a common stray"
+    fix = "stop or remap all but the driver's; joint_state_publisher is often left running"
     # Messages may arrive in a burst, and two publishers' stamps need not be of one clock.
     elapsed_s = np.maximum(np.diff(samples.received_s), np.diff(samples.stamp_s).clip(max=0.1))
     times_s = due_s(samples)
     elapsed_s += stalled_s(seen, times_s[:-1], times_s[1:])  # states may be lost meanwhile
     possible = farthest_step_rad(limits, elapsed_s[:, None])
     steps = np.abs(limits.difference(samples.position[1:], samples.position[:-1]))
-    if (jumps := steps > possible).any():
+    jumps = steps > possible
+    if jumps.any():
         name = robot.joints[int(np.argmax(jumps.sum(axis=0)))]
         message = (
             f"{name} jumps by up to {steps[jumps].max():.2g} rad; {topic.name} is from {nodes}"

@@ -1,4 +1,8 @@
-"""Every judgement of the running system, in the order of the report."""
+"""Checks a running system. `check_system` runs every check, in the order of the report.
+
+The checks of the description, the command topic, the robot's own signals, MoveIt and the
+middleware are here too.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,166 +23,27 @@ from armtrim.commissioning.check_timing import (
     paused_finding,
 )
 from armtrim.commissioning.control_system import Settings
-from armtrim.commissioning.findings import Finding, Snapshot, TopicSeen, listed, or_ok, samples_of
+from armtrim.commissioning.findings import (
+    Finding,
+    Middleware,
+    Snapshot,
+    TopicSeen,
+    listed,
+    or_ok,
+    samples_of,
+)
 from armtrim.commissioning.gains import sample_poses
 from armtrim.commissioning.names import renaming
 from armtrim.errors import InputError
 from armtrim.model.rigid_body import RigidBody
 from armtrim.model.version import Version, require_fit
 from armtrim.robot.load import with_description
-from armtrim.robot.robot import Drive, Robot, drive_of
-
-# MERGED: What surrounds the driver: the middleware, and MoveIt.
+from armtrim.robot.robot import Drive, Robot
 
 _SIMPLE = "moveit_simple_controller_manager"
 MOVEIT_PARAMETERS = ("moveit_controller_manager", f"{_SIMPLE}.")  # how their names start
+SAME_GRAVITY_FRACTION = 0.03
 _MAX_NAMED = 6
-
-
-def check_middleware(seen: Snapshot) -> list[Finding]:
-    """Report what this RMW implementation does that can isolate or stall the arm's nodes."""
-    if seen.middleware is None:
-        return []
-    return or_ok(_middleware(seen), "middleware", f"{seen.middleware.name} is in use")
-
-
-def _middleware(seen: Snapshot) -> Iterator[Finding]:
-    middleware = seen.middleware
-    assert middleware is not None
-    if "zenoh" in middleware.name:
-        if not seen.state_topics:
-            message = "no joint states were discovered, and Zenoh finds nothing without its router"
-            fix = (
-                "see that `ros2 run rmw_zenoh_cpp rmw_zenohd` runs, and that the driver uses Zenoh"
-            )
-            yield Finding("warning", "middleware", message, fix)
-        if middleware.limits_discovery:
-            message = "Zenoh ignores the discovery range, so other hosts may still reach the arm"
-            fix = "limit the router's endpoints in its configuration, and unset the range"
-            yield Finding("warning", "middleware", message, fix)
-    elif middleware.shared_memory_users:
-        users = middleware.shared_memory_users
-        names = listed(users[:_MAX_NAMED])
-        if len(users) > _MAX_NAMED:
-            names += f" and {len(users) - _MAX_NAMED} more"
-        message = (
-            f"Fast DDS's shared memory is used by {names}; the start of such a process can stall "
-            "the driver for 0.33 s, which is a fault when live"
-        )
-        fix = (
-            "source the armtrim workspace in every shell, and restart them "
-            "(docs/safety.md#shared-memory)"
-        )
-        yield Finding("warning", "middleware", message, fix)
-
-
-def check_moveit(robot: Robot, seen: Snapshot) -> Iterator[Finding]:
-    """Report each running move_group whose goals for this arm would go past armtrim."""
-    for node, settings in seen.move_groups.items():
-        if "moveit_ros_control_interface" in str(settings.get("moveit_controller_manager")):
-            message = (
-                f"{node} uses moveit_ros_control_interface, which sends goals to the trajectory "
-                "controller, where armtrim silently overwrites them"
-            )
-            fix = f"use {_SIMPLE}, with armtrim as the arm's controller (docs/moveit.md)"
-            yield Finding("warning", "moveit", message, fix)
-        else:
-            yield from _simple_manager(robot, node, settings)
-
-
-def _simple_manager(robot: Robot, node: str, settings: Settings) -> Iterator[Finding]:
-    names = [
-        name
-        for name in settings.get(f"{_SIMPLE}.controller_names", ())
-        if set(settings.get(f"{_SIMPLE}.{name}.joints", ())) & set(robot.joints)
-    ]
-    ours = [name for name in names if name.rpartition("/")[2] == "armtrim"]
-    others = [name for name in names if name not in ours]
-    defaults = [name for name in names if settings.get(f"{_SIMPLE}.{name}.default")]
-    if others and not (ours and defaults == ours):
-        message = (
-            f"{node} can send the arm's goals to {listed(others)}, which cannot follow them while "
-            "armtrim is enabled"
-        )
-        fix = "make armtrim the arm's controller, and keep the gripper's (docs/moveit.md)"
-        yield Finding("warning", "moveit", message, fix)
-    elif ours:
-        yield Finding("ok", "moveit", f"{node} sends the arm's goals to {ours[0]}")
-
-
-# MERGED: The command topic's two ends, and the robot's own signals.
-
-
-def check_command_topic(drive: Drive, topic: TopicSeen) -> list[Finding]:
-    listeners = listed(end.node for end in topic.subscribers)
-    summary = f"{topic.name} reaches {listeners}, with a matching type and QoS"
-    return or_ok(_command_topic(drive, topic), "command", summary)
-
-
-def _command_topic(drive: Drive, topic: TopicSeen) -> Iterator[Finding]:
-    kind = "JointTrajectory" if drive.streams else "Float64MultiArray"
-    if not topic.subscribers:
-        fix = "load and configure the controller, or correct 'command.topic'"
-        yield Finding("error", "command", f"nothing subscribes to {topic.name}", fix)
-    for end in topic.subscribers:
-        if end.kind != kind:
-            message = f"{end.node} takes {end.kind} on {topic.name}, and armtrim sends {kind}"
-            yield Finding("error", "command", message, "correct 'command.kind' or 'command.topic'")
-        elif end.latched:  # armtrim publishes reliably, so only durability can mismatch
-            message = f"{end.node} demands transient-local QoS, so no command would reach it"
-            yield Finding("error", "command", message, "make its subscription volatile")
-    rivals = [end.node for end in topic.publishers if "/armtrim_" not in end.node]
-    if rivals:
-        message = f"{listed(rivals)} can also command the arm on {topic.name}"
-        fix = "stop it before going live, or have it publish armtrim/joint_trajectory"
-        yield Finding("warning", "command", message, fix)
-
-
-def check_robot_signals(robot: Robot, seen: Snapshot) -> Iterator[Finding]:
-    """Judge the speed scaling, and whether the robot's own program takes commands."""
-    for key in ("speed_scaling", "running"):
-        if (topic := seen.topics.get(key)) is None:
-            continue
-        if key == "running" and topic.last is None and topic.publishers:
-            yield _not_started(robot, topic)
-        elif topic.last is None:
-            fix = f"start what publishes it, or correct or remove 'topics.{key}'"
-            yield Finding("warning", "robot", f"nothing came on {topic.name}", fix)
-        elif key == "speed_scaling":
-            yield _speed(topic, robot.profile.topics.full_speed)
-        elif topic.last:
-            yield Finding("ok", "robot", "it takes commands")
-        else:
-            message = f"{topic.name} is false: the robot ignores commands"
-            yield Finding("warning", "robot", message, "start its external control program")
-
-
-def _not_started(robot: Robot, topic: TopicSeen) -> Finding:
-    """UR's driver publishes only changes, so it is silent until the program first runs."""
-    if any(plugin.startswith("mock_components/") for plugin in robot.hardware):
-        message = f"nothing came on {topic.name}, which mock hardware never publishes"
-        fix = "leave 'topics.running' out of a copy of the profile that is only for mock hardware"
-        return Finding("warning", "robot", message, fix)
-    message = f"nothing has come on {topic.name} yet: the robot's program has not been started"
-    return Finding("warning", "robot", message, "start its external control program (press Play)")
-
-
-def _speed(topic: TopicSeen, full_speed: float) -> Finding:
-    message = f"{topic.name} is {topic.last:g}, where {full_speed:g} is full speed"
-    if not 0 <= topic.last <= 1.01 * full_speed:
-        return Finding("error", "robot", message, "set 'topics.full_speed': 100 for percent")
-    if topic.last == 0:
-        fix = "start or resume its program, and release any safeguard stop"
-        return Finding(
-            "warning", "robot", f"{topic.name} is 0: the robot is paused or stopped", fix
-        )
-    if topic.last < 0.99 * full_speed:
-        fix = "motions will slow to match; if the slider is at its top, correct 'topics.full_speed'"
-        return Finding("warning", "robot", message, fix)
-    return Finding("ok", "robot", "its speed is not scaled down")
-
-
-SAME_GRAVITY_SHARE = 0.03
 
 
 def check_system(robot: Robot, version: Version, seen: Snapshot) -> list[Finding]:
@@ -223,7 +88,7 @@ def _check_states(
 def drive_or_none(robot: Robot) -> Drive | None:
     """Return the robot's drive, or None if its profile does not say enough to move it."""
     try:
-        return drive_of(robot)
+        return robot.drive
     except InputError:  # a finding about the files has said why
         return None
 
@@ -253,18 +118,162 @@ def _described(robot: Robot, version: Version, seen: Snapshot) -> tuple[Robot, l
 
 
 def _compare(robot: Robot, described: Robot, topic: str) -> Iterator[Finding]:
+    """Compare the gravity of the published description with that of the profile's URDF."""
     poses = sample_poses(robot)
-    ours, theirs = RigidBody(robot).gravity(poses), RigidBody(described).gravity(poses)
-    if (gap := rms(ours - theirs)) <= SAME_GRAVITY_SHARE * rms(theirs) + 1e-9:
+    from_file = RigidBody(robot).gravity(poses)
+    published = RigidBody(described).gravity(poses)
+    difference = rms(from_file - published)
+    if difference <= SAME_GRAVITY_FRACTION * rms(published) + 1e-9:
         yield Finding("ok", "description", f"{topic} agrees with the profile's URDF on gravity")
         return
     yield Finding(
         "warning",
         "description",
-        f"{topic} and the profile's URDF differ by {gap:.2g} N m RMS in gravity; the nodes use the "
-        "first, but identify and the simulator the second",
+        f"{topic} and the profile's URDF differ by {difference:.2g} N m RMS in gravity; the nodes "
+        "use the first, but identify and the simulator the second",
         "save the published URDF to a file and name that in 'urdf'",
     )
     for finding in check_urdf(described):
         if finding.level != "ok":
             yield replace(finding, subject="description")
+
+
+def check_command_topic(drive: Drive, topic: TopicSeen) -> list[Finding]:
+    """Judge whether commands would reach the controller, and who else can send them."""
+    listeners = listed(end.node for end in topic.subscribers)
+    summary = f"{topic.name} reaches {listeners}, with a matching type and QoS"
+    return or_ok(_command_topic(drive, topic), "command", summary)
+
+
+def _command_topic(drive: Drive, topic: TopicSeen) -> Iterator[Finding]:
+    kind = "JointTrajectory" if drive.streams else "Float64MultiArray"
+    if not topic.subscribers:
+        fix = "load and configure the controller, or correct 'command.topic'"
+        yield Finding("error", "command", f"nothing subscribes to {topic.name}", fix)
+    for end in topic.subscribers:
+        if end.kind != kind:
+            message = f"{end.node} takes {end.kind} on {topic.name}, and armtrim sends {kind}"
+            yield Finding("error", "command", message, "correct 'command.kind' or 'command.topic'")
+        elif end.latched:  # armtrim publishes reliably, so only durability can mismatch
+            message = f"{end.node} demands transient-local QoS, so no command would reach it"
+            yield Finding("error", "command", message, "make its subscription volatile")
+    other_publishers = [end.node for end in topic.publishers if "/armtrim_" not in end.node]
+    if other_publishers:
+        message = f"{listed(other_publishers)} can also command the arm on {topic.name}"
+        fix = "stop it before going live, or have it publish armtrim/joint_trajectory"
+        yield Finding("warning", "command", message, fix)
+
+
+def check_robot_signals(robot: Robot, seen: Snapshot) -> Iterator[Finding]:
+    """Judge the speed scaling, and whether the robot's own program takes commands."""
+    for key in ("speed_scaling", "running"):
+        topic = seen.topics.get(key)
+        if topic is None:
+            continue
+        if key == "running" and topic.last is None and topic.publishers:
+            yield _not_started(robot, topic)
+        elif topic.last is None:
+            fix = f"start what publishes it, or correct or remove 'topics.{key}'"
+            yield Finding("warning", "robot", f"nothing came on {topic.name}", fix)
+        elif key == "speed_scaling":
+            yield _speed(topic, robot.profile.topics.full_speed)
+        elif topic.last:
+            yield Finding("ok", "robot", "it takes commands")
+        else:
+            message = f"{topic.name} is false: the robot ignores commands"
+            yield Finding("warning", "robot", message, "start its external control program")
+
+
+def _not_started(robot: Robot, topic: TopicSeen) -> Finding:
+    """Explain a silent `running` topic. UR's driver publishes nothing until the program runs."""
+    if any(plugin.startswith("mock_components/") for plugin in robot.hardware):
+        message = f"nothing came on {topic.name}, which mock hardware never publishes"
+        fix = "leave 'topics.running' out of a copy of the profile that is only for mock hardware"
+        return Finding("warning", "robot", message, fix)
+    message = f"nothing has come on {topic.name} yet: the robot's program has not been started"
+    return Finding("warning", "robot", message, "start its external control program (press Play)")
+
+
+def _speed(topic: TopicSeen, full_speed: float) -> Finding:
+    message = f"{topic.name} is {topic.last:g}, where {full_speed:g} is full speed"
+    if not 0 <= topic.last <= 1.01 * full_speed:
+        return Finding("error", "robot", message, "set 'topics.full_speed': 100 for percent")
+    if topic.last == 0:
+        fix = "start or resume its program, and release any safeguard stop"
+        return Finding(
+            "warning", "robot", f"{topic.name} is 0: the robot is paused or stopped", fix
+        )
+    if topic.last < 0.99 * full_speed:
+        fix = "motions will slow to match; if the slider is at its top, correct 'topics.full_speed'"
+        return Finding("warning", "robot", message, fix)
+    return Finding("ok", "robot", "its speed is not scaled down")
+
+
+def check_moveit(robot: Robot, seen: Snapshot) -> Iterator[Finding]:
+    """Report each running move_group whose goals for this arm would go past armtrim."""
+    for node, settings in seen.move_groups.items():
+        if "moveit_ros_control_interface" in str(settings.get("moveit_controller_manager")):
+            message = (
+                f"{node} uses moveit_ros_control_interface, which sends goals to the trajectory "
+                "controller, where armtrim silently overwrites them"
+            )
+            fix = f"use {_SIMPLE}, with armtrim as the arm's controller (docs/moveit.md)"
+            yield Finding("warning", "moveit", message, fix)
+        else:
+            yield from _simple_manager(robot, node, settings)
+
+
+def _simple_manager(robot: Robot, node: str, settings: Settings) -> Iterator[Finding]:
+    names = [
+        name
+        for name in settings.get(f"{_SIMPLE}.controller_names", ())
+        if set(settings.get(f"{_SIMPLE}.{name}.joints", ())) & set(robot.joints)
+    ]
+    ours = [name for name in names if name.rpartition("/")[2] == "armtrim"]
+    others = [name for name in names if name not in ours]
+    defaults = [name for name in names if settings.get(f"{_SIMPLE}.{name}.default")]
+    if others and not (ours and defaults == ours):
+        message = (
+            f"{node} can send the arm's goals to {listed(others)}, which cannot follow them while "
+            "armtrim is enabled"
+        )
+        fix = "make armtrim the arm's controller, and keep the gripper's (docs/moveit.md)"
+        yield Finding("warning", "moveit", message, fix)
+    elif ours:
+        yield Finding("ok", "moveit", f"{node} sends the arm's goals to {ours[0]}")
+
+
+def check_middleware(seen: Snapshot) -> list[Finding]:
+    """Report what this RMW implementation does that can isolate or stall the arm's nodes."""
+    if seen.middleware is None:
+        return []
+    problems = _middleware(seen.middleware, seen)
+    return or_ok(problems, "middleware", f"{seen.middleware.name} is in use")
+
+
+def _middleware(middleware: Middleware, seen: Snapshot) -> Iterator[Finding]:
+    if "zenoh" in middleware.name:
+        if not seen.state_topics:
+            message = "no joint states were discovered, and Zenoh finds nothing without its router"
+            fix = (
+                "see that `ros2 run rmw_zenoh_cpp rmw_zenohd` runs, and that the driver uses Zenoh"
+            )
+            yield Finding("warning", "middleware", message, fix)
+        if middleware.limits_discovery:
+            message = "Zenoh ignores the discovery range, so other hosts may still reach the arm"
+            fix = "limit the router's endpoints in its configuration, and unset the range"
+            yield Finding("warning", "middleware", message, fix)
+    elif middleware.shared_memory_users:
+        users = middleware.shared_memory_users
+        names = listed(users[:_MAX_NAMED])
+        if len(users) > _MAX_NAMED:
+            names += f" and {len(users) - _MAX_NAMED} more"
+        message = (
+            f"Fast DDS's shared memory is used by {names}; the start of such a process can stall "
+            "the driver for 0.33 s, which is a fault when live"
+        )
+        fix = (
+            "source the armtrim workspace in every shell, and restart them "
+            "(docs/safety.md#shared-memory)"
+        )
+        yield Finding("warning", "middleware", message, fix)

@@ -1,4 +1,7 @@
-"""The rate of the joint states, the clocks, and the delay round the loop."""
+"""Checks the rate of the joint states, the clocks, and the delay round the loop.
+
+The states of a simulator such as Gazebo are judged against its own clock.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,7 +9,15 @@ from dataclasses import replace
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.commissioning.findings import Finding, Samples, Snapshot, listed, or_ok, stalled_s
+from armtrim.commissioning.findings import (
+    Finding,
+    Level,
+    Samples,
+    Snapshot,
+    listed,
+    or_ok,
+    stalled_s,
+)
 from armtrim.commissioning.gains import (
     ASSUMED_DELAY_S,
     guess_rotor_inertia,
@@ -21,11 +32,16 @@ from armtrim.robot.robot import Drive, Robot
 
 RATE_TOLERANCE = 1.25
 NOTABLE_SKEW_S = 0.005
-LOW_MARGIN_DEG, NO_MARGIN_DEG = 25.0, 10.0
+LOW_MARGIN_DEG = 25.0
+NO_MARGIN_DEG = 10.0
 _SYNCHRONISE = "run armtrim on the driver's computer, or synchronise the two with chrony or PTP"
+REAL_TIME_TOLERANCE = 0.1
+SAME_CLOCK_S = 5.0  # stamps that are further than this from /clock come from another clock
+_USE_SIM_TIME = "start armtrim with use_sim_time:=true, or with `armtrim run --use-sim-time`"
 
 
 def check_rate(robot: Robot, seen: Snapshot, samples: Samples) -> list[Finding]:
+    """Judge the rate of the states against the profile's, and the longest gap between them."""
     # Stamps show the driver's own rhythm, whatever this process's delays.
     stamped = (np.diff(samples.stamp_s) > 0).all()
     steps_s = np.diff(samples.stamp_s if stamped else samples.received_s)
@@ -44,7 +60,8 @@ def due_s(samples: Samples) -> Array:
 
 
 def _rate(robot: Robot, seen: Snapshot, rate_hz: float, gap_s: float) -> Iterator[Finding]:
-    stated, safety = robot.profile.rate_hz, robot.profile.safety
+    stated = robot.profile.rate_hz
+    safety = robot.profile.safety
     if stated and not 1 / RATE_TOLERANCE < rate_hz / stated < RATE_TOLERANCE:
         fix = "make 'rate_hz' and the controller manager's update_rate agree"
         others = [name for name in seen.state_topics if name != seen.topics["states"].name]
@@ -68,8 +85,9 @@ def check_clock(samples: Samples) -> list[Finding]:
     if not samples.stamp_s.all():
         fix = "have every publisher fill header.stamp: armtrim drops states without one"
         return [Finding("error", "clock", "states come with a stamp of zero", fix)]
-    if (stalls := int((np.diff(samples.stamp_s) <= 0).sum())) > 0:
-        message = f"{stalls} of {len(samples.stamp_s)} stamps repeat or run backwards"
+    out_of_order = int((np.diff(samples.stamp_s) <= 0).sum())
+    if out_of_order:
+        message = f"{out_of_order} of {len(samples.stamp_s)} stamps repeat or run backwards"
         return [Finding("warning", "clock", message, "stamp each state anew, from one clock")]
     skew_s = _skew_s(samples)
     if abs(skew_s) <= NOTABLE_SKEW_S:
@@ -85,18 +103,20 @@ def check_clock(samples: Samples) -> list[Finding]:
 
 
 def _skew_s(samples: Samples) -> float:
-    """Skew and the shortest transit, which a listener cannot tell apart."""
+    """Return the clocks' skew plus the shortest transit, which a listener cannot tell apart."""
     return float((samples.received_s - samples.stamp_s).min())
 
 
 def check_delay(
     robot: Robot, drive: Drive, version: Version, seen: Snapshot, samples: Samples
 ) -> list[Finding]:
-    """Judge the age of the states, and on the effort path the phase margin that it leaves."""
+    """Judge the age of the states, and in effort mode the phase margin that it leaves."""
     if not samples.stamp_s.all():
         return [Finding("skipped", "delay", "it is measured from stamps", "stamp the states")]
     skew_s = _skew_s(samples)
-    age_s = samples.received_s - samples.stamp_s - (0 if 0 <= skew_s <= NOTABLE_SKEW_S else skew_s)
+    age_s = samples.received_s - samples.stamp_s
+    if not 0 <= skew_s <= NOTABLE_SKEW_S:  # no transit explains that, so the clocks differ
+        age_s -= skew_s
     prompt = stalled_s(seen, due_s(samples), samples.received_s) == 0
     if prompt.mean() < 0.5:
         message = "this computer was too busy to time the states' arrival"
@@ -109,6 +129,13 @@ def check_delay(
         if transit_s > max(PAST_S, drive.period_s):
             return [Finding("warning", "delay", message, "use a wired link and an idle computer")]
         return [Finding("ok", "delay", f"{message}; the torque loop does not pass through armtrim")]
+    return [_phase_margin(robot, drive, version, transit_s, message)]
+
+
+def _phase_margin(
+    robot: Robot, drive: Drive, version: Version, transit_s: float, message: str
+) -> Finding:
+    """Judge the margin of a torque loop through armtrim, and add it to `message`."""
     rotor, drive_s = identified_drives(version)
     identified = rotor is not None and drive_s is not None
     if rotor is None:
@@ -118,21 +145,12 @@ def check_delay(
     message += f"; with {'the identified' if identified else 'guessed'} drives the loop takes "
     message += f"{1000 * loop_s:.1f} ms and the gains leave {margin:.0f} degrees of phase margin"
     if margin >= LOW_MARGIN_DEG:
-        return [Finding("ok", "delay", message)]
+        return Finding("ok", "delay", message)
     fix = f"lower the gains (`armtrim init --delay {loop_s - drive.period_s:.3f}` drafts them)"
-    fix += "" if identified else ", or pass --model to replace the guess"
-    return [
-        Finding(
-            "error" if identified and margin < NO_MARGIN_DEG else "warning", "delay", message, fix
-        )
-    ]
-
-
-# MERGED: A simulator's clock, such as Gazebo's, against which its joint states are judged.
-
-REAL_TIME_TOLERANCE = 0.1
-SAME_CLOCK_S = 5.0  # stamps that are further than this from /clock come from another clock
-_USE_SIM_TIME = "start armtrim with use_sim_time:=true, or with `armtrim run --use-sim-time`"
+    if not identified:
+        fix += ", or pass --model to replace the guess"
+    level: Level = "error" if identified and margin < NO_MARGIN_DEG else "warning"
+    return Finding(level, "delay", message, fix)
 
 
 def on_simulated_time(seen: Snapshot) -> bool:

@@ -100,13 +100,13 @@ def _filled_in(controller: Controller, joints: Collection[str]) -> list[Controll
     if template is None:
         return [controller]
     before, after = _PLACEHOLDER.split(template, maxsplit=1)
-    readings = []
+    variants = []
     for joint in joints:
         if joint.startswith(before) and joint[len(before) :].endswith(after):
-            reading = _substituted(controller, joint[len(before) : len(joint) - len(after)])
-            if all(name in joints or named_as_gripper(name) for name in reading.joints):
-                readings.append(reading)
-    return readings or [controller]
+            variant = _substituted(controller, joint[len(before) : len(joint) - len(after)])
+            if all(name in joints or named_as_gripper(name) for name in variant.joints):
+                variants.append(variant)
+    return variants or [controller]
 
 
 def _substituted(controller: Controller, value: str) -> Controller:

@@ -18,6 +18,7 @@ from armtrim.commissioning.gains import (
     identified_drives,
     mass_matrices,
 )
+from armtrim.documents import describe_problem
 from armtrim.errors import InputError
 from armtrim.model.dynamics import torque_scale
 from armtrim.model.version import Version
@@ -27,6 +28,52 @@ from armtrim.robot.robot import Robot
 
 ASSUMED_RATE_HZ = 500.0
 VELOCITY_LAG_RAD = 0.25  # any more, and a step would overshoot
+# Every key that a draft can have, in the order in which they are written.
+_KEYS = (
+    "format",
+    "urdf",
+    "xacro_args",
+    "simulator",
+    "prefix",
+    "suffix",
+    "joints",
+    "locked",
+    "coupling",
+    "gravity",
+    "home",
+    "rate_hz",
+    "topics.states",
+    "topics.description",
+    "topics.speed_scaling",
+    "topics.full_speed",
+    "topics.running",
+    "command.kind",
+    "command.topic",
+    "command.interface",
+    "command.replaces",
+    "command.robot_adds_gravity",
+    "command.robot_adds_coulomb",
+    "command.robot_adds_viscous",
+    "command.stiffness",
+    "effort.scale",
+    "effort.includes_gravity",
+    "effort.link_side",
+    "limits.torque",
+    "limits.torque_rate",
+    "limits.velocity",
+    "limits.deceleration",
+    "limits.offset_rad",
+    "safety.on_fault",
+    "safety.stock_controller",
+    "safety.stock_interface",
+    "safety.allow_effort",
+    "safety.on_collision",
+    "safety.max_error_rad",
+    "safety.state_timeout_s",
+    "gains.kp",
+    "gains.kd",
+    "gains.ki",
+)
 _HELP = {
     "urdf": "Relative to this file.",
     "joints": "In the order of the controller's own `joints`. Others stay locked, with their mass.",
@@ -42,7 +89,7 @@ _HELP = {
     "delete the robot_adds keys and `gains`, and `effort` too if the arm reports none.",
     "command.topic": "<controller>/joint_trajectory, or <controller>/commands for a forward one.",
     "command.robot_adds_gravity": "true if the arm floats under zero torque, false if it falls.",
-    "command.robot_adds_coulomb": "The share of dry friction that the robot cancels, 0 to 1.",
+    "command.robot_adds_coulomb": "The fraction of dry friction that the robot cancels, 0 to 1.",
     "command.robot_adds_viscous": "The same for viscous friction.",
     "effort.scale": "N m for each unit of JointState.effort: drivers also send amperes or counts.",
     "effort.includes_gravity": "true if effort shows the arm's weight while it stands still.",
@@ -57,12 +104,15 @@ _HELP = {
 
 @dataclass(frozen=True)
 class Draft:
+    """A drafted profile: its YAML, the keys that are still blank, and what its gains assume."""
+
     text: str
-    unstated: list[str]  # keys
-    assumptions: list[str]  # behind the gains
+    unstated: list[str]
+    assumptions: list[str]
 
 
 def per_joint(name: str, values: list[float], count: int) -> list[float]:
+    """Return one value for each of `count` joints, from that many or from one for all."""
     if len(values) not in (1, count):
         raise InputError(f"{name} has {len(values)} values for {count} joints")
     return values * (count // len(values))
@@ -92,7 +142,8 @@ def draft_profile(
             known[key] = per_joint(f"'{key}'", known[key], len(robot.joints))
     _require_valid(known)
     known = _derived(robot, known.get("rate_hz")) | known
-    values = {key: known.get(key, BLANK) for key in _keys(known, blank)}
+    written = {*_required_keys(known), *known, *blank}
+    values = {key: known.get(key, BLANK) for key in _KEYS if key in written}
     notes = dict(_HELP)
     notes["limits.torque"] += f"\nThis one says {_flow(robot.limits.torque.tolist())}."
     assumptions: list[str] = []
@@ -112,8 +163,9 @@ def draft_profile(
 
 
 def _derived(robot: Robot, rate_hz: float | None) -> dict[str, Any]:
+    """Return the values that follow from the robot and the rate, which stated ones override."""
     profile = robot.profile
-    carried = profile.model_dump(
+    values = profile.model_dump(
         mode="json", include={"xacro_args", "prefix", "suffix", "gravity"}, exclude_defaults=True
     )
 
@@ -121,16 +173,19 @@ def _derived(robot: Robot, rate_hz: float | None) -> dict[str, Any]:
         return name.removeprefix(profile.prefix).removesuffix(profile.suffix)
 
     if profile.locked:
-        carried["locked"] = {plain(name): position for name, position in profile.locked.items()}
+        values["locked"] = {plain(name): position for name, position in profile.locked.items()}
     if profile.coupling:
-        carried["coupling"] = {
-            plain(motor): {plain(name): share for name, share in shares.items()}
-            for motor, shares in profile.coupling.items()
+        values["coupling"] = {
+            plain(motor): {plain(name): ratio for name, ratio in ratios.items()}
+            for motor, ratios in profile.coupling.items()
         }
-    # The default would be only a few periods on a slow arm.
-    slow = {"safety.state_timeout_s": round(10 / rate_hz, 3)} if rate_hz and rate_hz < 100 else {}
-    pose = {"joints": list(map(plain, robot.joints)), "home": robot.home.round(4).tolist()}
-    return {"format": 1, "topics.description": "robot_description", **pose, **carried, **slow}
+    values["format"] = 1
+    values["topics.description"] = "robot_description"
+    values["joints"] = [plain(name) for name in robot.joints]
+    values["home"] = robot.home.round(4).tolist()
+    if rate_hz and rate_hz < 100:  # The default would be only a few periods on a slow arm.
+        values["safety.state_timeout_s"] = round(10 / rate_hz, 3)
+    return values
 
 
 def _may_send_torque(known: Mapping[str, Any]) -> bool:
@@ -140,58 +195,43 @@ def _may_send_torque(known: Mapping[str, Any]) -> bool:
     )
 
 
-def _keys(known: Mapping[str, Any], blank: Sequence[str]) -> list[str]:
-    """Those that are known or that this command path needs, in the order to write them."""
-    kind, torque = known["command.kind"], _may_send_torque(known)
-    # A robot that leaves gravity to us leaves friction too.
-    compensates = torque and known.get("command.robot_adds_gravity") is not False
-    reports = torque or any(key.startswith("effort.") for key in known)
-    switches = known.get("safety.on_fault") == "hand_back" and kind != "trajectory"
-    needed = {
-        **dict.fromkeys(("format", "urdf", "xacro_args", "simulator", "prefix", "suffix")),
-        "joints": True,
-        **dict.fromkeys(("locked", "coupling", "gravity", "home")),
-        "rate_hz": True,
-        **dict.fromkeys(("topics.states", "topics.description", "topics.speed_scaling")),
-        **dict.fromkeys(("topics.full_speed", "topics.running")),
-        "command.kind": True,
-        "command.topic": True,
-        "command.interface": kind == "trajectory",
-        "command.replaces": None,
-        "command.robot_adds_gravity": torque,
-        "command.robot_adds_coulomb": compensates,
-        "command.robot_adds_viscous": compensates,
-        "command.stiffness": None,
-        "effort.scale": reports,
-        "effort.includes_gravity": reports,
-        "effort.link_side": None,
-        "limits.torque": True,
-        **dict.fromkeys(("limits.torque_rate", "limits.velocity", "limits.deceleration")),
-        "limits.offset_rad": None,
-        "safety.on_fault": True,
-        "safety.stock_controller": switches,
-        "safety.stock_interface": switches,
-        "safety.allow_effort": kind == "effort",
-        **dict.fromkeys(("safety.on_collision", "safety.max_error_rad", "safety.state_timeout_s")),
-        **dict.fromkeys(("gains.kp", "gains.kd", "gains.ki")),
-    }
-    return [key for key, need in needed.items() if need or key in known or key in blank]
+def _required_keys(known: Mapping[str, Any]) -> list[str]:
+    """Return the keys that a profile of this command mode must have."""
+    kind = known["command.kind"]
+    sends_torque = _may_send_torque(known)
+    keys = ["joints", "rate_hz", "command.kind", "command.topic"]
+    keys += ["limits.torque", "safety.on_fault"]
+    if kind == "trajectory":
+        keys.append("command.interface")
+    elif known.get("safety.on_fault") == "hand_back":
+        keys += ["safety.stock_controller", "safety.stock_interface"]
+    if kind == "effort":
+        keys.append("safety.allow_effort")
+    if sends_torque:
+        keys.append("command.robot_adds_gravity")
+        # A robot that leaves gravity to armtrim leaves friction too.
+        if known.get("command.robot_adds_gravity") is not False:
+            keys += ["command.robot_adds_coulomb", "command.robot_adds_viscous"]
+    if sends_torque or any(key.startswith("effort.") for key in known):
+        keys += ["effort.scale", "effort.includes_gravity"]
+    return keys
 
 
 def _require_valid(known: Mapping[str, Any]) -> None:
+    """Refuse a stated value that a profile could not have. Keys may still be missing."""
     nested: dict[str, Any] = {}
     for key, value in known.items():
         section, _, name = key.rpartition(".")
-        (nested.setdefault(section, {}) if section else nested)[name] = value
+        parent = nested.setdefault(section, {}) if section else nested
+        parent[name] = value
     try:
         Profile.model_validate(nested)
     except ValidationError as error:
         problems = [problem for problem in error.errors() if problem["type"] != "missing"]
-        if worst := max(problems, key=lambda problem: len(problem["loc"]), default=None):
-            key, cause = ".".join(map(str, worst["loc"][:2])), worst["msg"].removeprefix("Input ")
-            if worst["type"] == "string_pattern_mismatch":
-                cause = "is not a valid ROS topic name"
-            raise InputError(f"'{key}' {cause} (found {worst['input']!r:.60})") from None
+        if problems:
+            deepest = max(problems, key=lambda problem: len(problem["loc"]))
+            key = ".".join(str(step) for step in deepest["loc"][:2])
+            raise InputError(describe_problem(key, deepest)) from None
     if "command.interface" in known and known["command.kind"] != "trajectory":
         raise InputError("only command.kind 'trajectory' takes a 'command.interface'")
     if not np.all(known.get("effort.scale", 1.0)):
@@ -203,16 +243,19 @@ def _require_valid(known: Mapping[str, Any]) -> None:
 def _gains(
     robot: Robot, known: Mapping[str, Any], rotor_inertia: Array | None, delay_s: float | None
 ) -> tuple[dict[str, Any], str, list[str]]:
-    """The keys, their comment, and what was assumed. Gains that rest on a blank stay blank."""
-    lacking, assumed = [], []
+    """Return the gains for sending torque by key, their comment, and what they assume.
+
+    Gains that depend on a key which is still blank stay blank, and are proposed in the comment.
+    """
+    lacking = []
+    assumed = []
     if "rate_hz" not in known:
         lacking.append(f"{ASSUMED_RATE_HZ:g} Hz (--rate)")
     if rotor_inertia is None:
         if "limits.torque" not in known:
             lacking.append("the URDF's torque limits (--torque-limit)")
-        rotor_inertia = guess_rotor_inertia(
-            np.array(known.get("limits.torque", torque_scale(robot)))
-        )
+        torque_limit = np.array(known.get("limits.torque", torque_scale(robot)))
+        rotor_inertia = guess_rotor_inertia(torque_limit)
         guess = ", ".join(f"{value:.2g}" for value in rotor_inertia)
         assumed.append(f"geared drives with rotor inertia {guess} (--rotor-inertia or --model)")
     if delay_s is None:
@@ -233,46 +276,50 @@ def _gains(
 def _velocity_gains(
     count: int, rate_hz: float | None, delay_s: float | None
 ) -> tuple[dict[str, Any], str]:
+    """Return the gains for sending velocity by key, and their comment."""
     note = f"kp is in 1/s: {VELOCITY_LAG_RAD} over the period plus the lag of the arm's velocity."
     if rate_hz is None or delay_s is None:
         return {"gains": BLANK}, f"{note} --rate and --delay fill it in. kd and ki are unused."
-    kp, unused = [round(VELOCITY_LAG_RAD / (delay_s + 1 / rate_hz), 2)] * count, [0] * count
+    kp = [round(VELOCITY_LAG_RAD / (delay_s + 1 / rate_hz), 2)] * count
+    unused = [0] * count
     return {"gains.kp": kp, "gains.kd": unused, "gains.ki": unused}, note
 
 
 def _lines(values: Mapping[str, Any], notes: Mapping[str, str]) -> Iterator[str]:
-    opened = ""
+    """Yield the lines of YAML for values by dotted key, each under its comment."""
+    current_section = ""
     for key, value in values.items():
         section, _, name = key.rpartition(".")
-        if section and section != opened:
+        if section and section != current_section:
             yield from _comment(notes.get(section, ""), "")
             yield f"{section}:"
-        opened, indent = section, "  " * bool(section)
+        current_section = section
+        indent = "  " if section else ""
         yield from _comment(notes.get(key, ""), indent)
         yield f"{indent}{name}: {BLANK if value is BLANK else _flow(value)}"
 
 
-def _comment(text: str, indent: str) -> list[str]:
-    lines = (
-        line
-        for part in text.splitlines()
-        for line in textwrap.wrap(part, 96, break_on_hyphens=False)
-    )
-    return [f"{indent}# {line}" for line in lines]
+def _comment(text: str, indent: str) -> Iterator[str]:
+    for paragraph in text.splitlines():
+        for line in textwrap.wrap(paragraph, 96, break_on_hyphens=False):
+            yield f"{indent}# {line}"
 
 
 def _flow(value: Any) -> str:
-    """One line of YAML, quoted wherever a name needs it."""
+    """Return a value as one line of YAML, quoted wherever a name needs it."""
     return yaml.safe_dump([value], default_flow_style=True, width=math.inf).strip()[1:-1]
 
 
-# MERGED: A drive for an arm that has only a description, so that it can be simulated.
-
-
 def with_assumed_drive(robot: Robot, version: Version) -> Robot:
-    """It takes raw torque, under the gains that `armtrim init` would draft from this model."""
-    limit, (rotor, delay_s) = torque_scale(robot), identified_drives(version)
-    mass = mass_matrices(robot, guess_rotor_inertia(limit) if rotor is None else rotor)
+    """Return a robot that has only a description with a drive, so that it can be simulated.
+
+    The drive takes raw torque, under the gains that `armtrim init` would draft from this model.
+    """
+    limit = torque_scale(robot)
+    rotor_inertia, delay_s = identified_drives(version)
+    if rotor_inertia is None:
+        rotor_inertia = guess_rotor_inertia(limit)
+    mass = mass_matrices(robot, rotor_inertia)
     drive = {
         "joints": robot.joints,
         "rate_hz": ASSUMED_RATE_HZ,

@@ -1,4 +1,4 @@
-"""One thing that the check looked at."""
+"""The input and the output of `armtrim check`: a snapshot of the system, and the findings."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,21 +13,29 @@ Level = Literal["ok", "skipped", "warning", "error"]
 
 @dataclass(frozen=True)
 class Finding:
-    level: Level  # an error: do not go live
+    """The result of one check.
+
+    Attributes:
+        level: How serious it is. After an error, the arm should not go live.
+        subject: What was checked, in one word.
+        message: What was found.
+        fix: What to do about it. It is empty only when the level is "ok".
+    """
+
+    level: Level
     subject: str
     message: str
-    fix: str = ""  # empty only when the level is ok
+    fix: str = ""
 
 
 def or_ok(problems: Iterable[Finding], subject: str, message: str) -> list[Finding]:
+    """Return the problems or, if there are none, one "ok" finding with this message."""
     return list(problems) or [Finding("ok", subject, message)]
 
 
 def listed(names: Iterable[str]) -> str:
+    """Join names with commas for a message, or return "none"."""
     return ", ".join(names) or "none"
-
-
-# MERGED: What was seen of a running system, as plain values.
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,8 @@ class State:
 
 @dataclass(frozen=True)
 class Endpoint:
+    """A publisher or a subscription. It is `latched` if its durability is transient local."""
+
     node: str
     kind: str  # the message type, without its package
     latched: bool = False
@@ -51,6 +61,8 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class TopicSeen:
+    """A topic's publishers and subscribers, and what last came on it."""
+
     name: str
     publishers: tuple[Endpoint, ...] = ()
     subscribers: tuple[Endpoint, ...] = ()
@@ -59,6 +71,8 @@ class TopicSeen:
 
 @dataclass(frozen=True)
 class LoadedController:
+    """The lifecycle state and the plugin type of a controller, as its manager lists them."""
+
     state: str
     kind: str
 
@@ -81,31 +95,50 @@ class Middleware:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """None stands for a question that got no answer."""
+    """What was seen of a running system. None stands for a question that got no answer.
+
+    Attributes:
+        states: The joint states that came.
+        topics: The command topic under "command", and the profile's `topics` under their keys.
+        state_topics: Every topic that has a JointState publisher.
+        source_topics: Those of them that a joint state broadcaster publishes.
+        ticks: When each message on /clock came, and its time. None if nothing offers that topic.
+        stalls: The start and the end of each interval in which the listener did not run.
+        middleware: How this shell's ROS communicates.
+        move_groups: The parameters of each of MoveIt's move_group nodes.
+        manager: The controller manager's node.
+        manager_settings: Its parameters.
+        can_ask_manager: Whether this computer has the types of its services.
+        controllers: Its controllers, by name.
+        settings: The parameters of the controller that armtrim commands.
+        stock_settings: The parameters of the stock controller.
+        release: This computer's ROS_DISTRO.
+        controllers_version: The version of its ros2_controllers.
+        reads_mcap: Whether its `ros2 bag` has the MCAP plugin.
+    """
 
     states: tuple[State, ...]
-    topics: Mapping[str, TopicSeen]  # "command", and those of the profile's `topics`, by key
-    state_topics: tuple[str, ...] = ()  # every topic that has a JointState publisher
-    source_topics: tuple[str, ...] = ()  # those of them that a joint state broadcaster publishes
-    # Each message on /clock: when it came, and its time. None if nothing offers that topic.
+    topics: Mapping[str, TopicSeen]
+    state_topics: tuple[str, ...] = ()
+    source_topics: tuple[str, ...] = ()
     ticks: tuple[tuple[float, float], ...] | None = None
-    stalls: tuple[tuple[float, float], ...] = ()  # from when to when the listener did not run
+    stalls: tuple[tuple[float, float], ...] = ()
     middleware: Middleware | None = None
-    move_groups: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # their parameters
+    move_groups: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     manager: str = "/controller_manager"
     manager_settings: Mapping[str, Any] | None = None
     can_ask_manager: bool = True
     controllers: Mapping[str, LoadedController] | None = None
-    settings: Mapping[str, Any] | None = None  # the parameters of the controller that we command
+    settings: Mapping[str, Any] | None = None
     stock_settings: Mapping[str, Any] | None = None
-    release: str = ""  # this computer's ROS_DISTRO
-    controllers_version: tuple[int, ...] | None = None  # of its ros2_controllers
-    reads_mcap: bool = True  # whether its `ros2 bag` has the MCAP plugin
+    release: str = ""
+    controllers_version: tuple[int, ...] | None = None
+    reads_mcap: bool = True
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """The arm's part of the states. Times are (T,); the rest (T, n), and NaN where not given."""
+    """The arm's joint states as arrays. Times are (T,), and signals (T, n) with NaN if absent."""
 
     received_s: Array
     stamp_s: Array
@@ -124,16 +157,31 @@ def stalled_s(seen: Snapshot, start_s: Array, end_s: Array) -> Array:
 
 
 def samples_of(states: Sequence[State], joints: Sequence[str]) -> Samples:
-    """By name, and across messages: a sample is due whenever the first joint is reported."""
-    latest: dict[str, list[float]] = {}
-    times, rows = [], []
+    """Pick the arm's joints out of the states by name, even if they come in several messages.
+
+    Each message that has the first joint gives a sample, with the latest values of the others.
+    """
+    latest: dict[str, tuple[float, float, float]] = {}
+    received_s = []
+    stamp_s = []
+    rows = []
     for state in states:
         count = len(state.names)
-        fields = (state.position, state.velocity, state.effort)
-        columns = [values if len(values) == count else (np.nan,) * count for values in fields]
-        latest.update({name: values for name, *values in zip(state.names, *columns, strict=True)})
+        position, velocity, effort = (
+            values if len(values) == count else (np.nan,) * count
+            for values in (state.position, state.velocity, state.effort)
+        )
+        for index, name in enumerate(state.names):
+            latest[name] = (position[index], velocity[index], effort[index])
         if joints[0] in state.names and all(name in latest for name in joints):
-            times.append((state.received_s, state.stamp_s))
+            received_s.append(state.received_s)
+            stamp_s.append(state.stamp_s)
             rows.append([latest[name] for name in joints])
     table = np.array(rows, float).reshape(len(rows), len(joints), 3)
-    return Samples(*np.array(times).reshape(-1, 2).T, *np.moveaxis(table, 2, 0))
+    return Samples(
+        received_s=np.array(received_s),
+        stamp_s=np.array(stamp_s),
+        position=table[..., 0],
+        velocity=table[..., 1],
+        effort=table[..., 2],
+    )

@@ -101,11 +101,11 @@ def read_system(
         return reading
     reading.values["command.kind"] = controller.kind
     reading.values["command.topic"] = controller.topic
-    rivals = _rivals(system, controller, robot)
+    alternatives = _alternatives(system, controller, robot)
     if controller.streams:
-        _read_streaming(reading, controller, robot, rivals, named=named)
+        _read_streaming(reading, controller, robot, alternatives, named=named)
     else:
-        _read_forward(reading, controller, robot, rivals)
+        _read_forward(reading, controller, robot, alternatives)
     return reading
 
 
@@ -119,9 +119,9 @@ def _usable(system: ControlSystem, robot: Robot) -> list[Controller]:
     return usable
 
 
-def _rivals(system: ControlSystem, ours: Controller, robot: Robot) -> list[Controller]:
+def _alternatives(system: ControlSystem, ours: Controller, robot: Robot) -> list[Controller]:
     """Return the other trajectory controllers of the arm's joints, with the active one first."""
-    rivals = [
+    alternatives = [
         other
         for other in system.controllers
         if other.name != ours.name
@@ -129,7 +129,7 @@ def _rivals(system: ControlSystem, ours: Controller, robot: Robot) -> list[Contr
         and other.interface
         and set(other.joints) in (set(ours.joints), set(robot.joints))
     ]
-    return sorted(rivals, key=lambda other: not other.active)
+    return sorted(alternatives, key=lambda other: not other.active)
 
 
 def _topics(system: ControlSystem) -> dict[str, Any]:
@@ -151,11 +151,11 @@ def _topics(system: ControlSystem) -> dict[str, Any]:
 
 
 def _read_streaming(
-    reading: Reading, ours: Controller, robot: Robot, rivals: list[Controller], *, named: bool
+    reading: Reading, ours: Controller, robot: Robot, alternatives: list[Controller], *, named: bool
 ) -> None:
     reading.values["command.interface"] = ours.interface
-    if rivals:
-        reading.values["command.replaces"] = [other.name for other in rivals]
+    if alternatives:
+        reading.values["command.replaces"] = [other.name for other in alternatives]
     if ours.scales:
         reading.notes.append(
             f"{ours.name} scales its speed, which makes a streamed motion jerk. Load a "
@@ -179,7 +179,7 @@ def _read_streaming(
 
 
 def _read_forward(
-    reading: Reading, ours: Controller, robot: Robot, rivals: list[Controller]
+    reading: Reading, ours: Controller, robot: Robot, alternatives: list[Controller]
 ) -> None:
     if ours.joints != robot.joints:
         reading.values["command.topic"] = BLANK
@@ -187,8 +187,8 @@ def _read_forward(
             f"{ours.name} takes values for {', '.join(ours.joints)}, and its commands carry no "
             "names. Give it exactly the profile's joints, in the same order."
         )
-    if rivals:
-        interface = rivals[0].interface
-        names = [other.name for other in rivals if other.interface == interface]
+    if alternatives:
+        interface = alternatives[0].interface
+        names = [other.name for other in alternatives if other.interface == interface]
         reading.values["safety.stock_controller"] = names if len(names) > 1 else names[0]
         reading.values["safety.stock_interface"] = interface

@@ -18,7 +18,7 @@ _NO_INERTIA = 1e-9
 
 
 def sample_poses(robot: Robot) -> Array:
-    """Home, then poses spread over the joints' ranges, always the same: (POSES, n)."""
+    """Return home, then poses spread over the joints' ranges, (POSES, n). They never vary."""
     lower = np.maximum(robot.limits.lower, robot.home - np.pi)
     upper = np.minimum(robot.limits.upper, robot.home + np.pi)
     others = np.random.default_rng(0).uniform(lower, upper, (POSES - 1, len(lower)))
@@ -26,30 +26,36 @@ def sample_poses(robot: Robot) -> Array:
 
 
 def guess_rotor_inertia(torque_limit: Array) -> Array:
-    """Of a drive geared about 100 to 1, a little under a UR5e's: too much would raise the gains."""
+    """Guess the rotor inertia at each joint, for drives that are geared about 100 to 1.
+
+    The guess is a little under a UR5e's, because too much would raise the gains.
+    """
     return 0.0025 * torque_limit**1.3
 
 
 def identified_drives(version: Version) -> tuple[Array | None, float | None]:
-    """A model's rotor inertia, (n,), and its longest delay. None for what it has not learned."""
+    """Return a model's rotor inertia, (n,), and its longest delay, or None where unidentified."""
     actuators = version.physics.actuators
     rotor = np.maximum(actuators.coefficients[:, ROTOR], 0)
-    return rotor if rotor.any() else None, float(actuators.delay_s.max()) or None
+    delay_s = float(actuators.delay_s.max())
+    return (rotor if rotor.any() else None), (delay_s or None)
 
 
 def mass_matrices(robot: Robot, rotor_inertia: Array) -> Array:
-    """At the sample poses: (POSES, n, n)."""
-    rigid, count = RigidBody(robot), len(robot.joints)
+    """Return the mass matrix with the rotors' inertia at each sample pose, (POSES, n, n)."""
+    rigid = RigidBody(robot)
+    count = len(robot.joints)
     poses = np.repeat(sample_poses(robot), count, axis=0)
-    pushes = np.tile(np.eye(count), (POSES, 1))
-    columns = rigid.torque(poses, 0 * poses, pushes) - rigid.gravity(poses)
+    unit_accelerations = np.tile(np.eye(count), (POSES, 1))
+    columns = rigid.torque(poses, np.zeros_like(poses), unit_accelerations) - rigid.gravity(poses)
     return columns.reshape(POSES, count, count) + np.diag(rotor_inertia + _NO_INERTIA)
 
 
 def draft_gains(mass: Array, loop_delay_s: float) -> Gains:
-    """kd = w J, kp = kd w / 3, ki = kp w / 9, where J is each joint's median inertia.
+    """Return PID gains for these mass matrices and this loop delay.
 
-    Joints that turn against each other move less inertia than either alone, so the bandwidth w is
+    With the bandwidth w and each joint's median inertia J, kd = w J, kp = kd w / 3 and
+    ki = kp w / 9. Joints that turn against each other move less inertia than either alone, so w is
     lowered until that mode, too, keeps its margin.
     """
     inertia = np.median(np.diagonal(mass, axis1=1, axis2=2), axis=0)
@@ -62,14 +68,18 @@ def draft_gains(mass: Array, loop_delay_s: float) -> Gains:
 
 
 def phase_margin_deg(mass: Array, gains: Gains, loop_delay_s: float) -> float:
-    """Of (kd s + kp) exp(-delay s) / s^2, with the gains of the fastest mode in the worst pose."""
-    kp, kd = (_fastest_mode(mass, np.array(k)) for k in (gains.kp, gains.kd))
+    """Return the phase margin of the fastest mode in the worst pose.
+
+    The open loop is (kd s + kp) exp(-delay s) / s^2, with that mode's gains per unit of inertia.
+    """
+    kp = _fastest_mode(mass, np.array(gains.kp))
+    kd = _fastest_mode(mass, np.array(gains.kd))
     crossover = np.sqrt((kd**2 + np.hypot(kd**2, 2 * kp)) / 2)
     return float(np.degrees(np.arctan2(kd * crossover, kp) - crossover * loop_delay_s))
 
 
 def _fastest_mode(mass: Array, gain: Array) -> float:
-    """The largest eigenvalue of inverse(M) diag(gain), over the poses."""
+    """Return the largest eigenvalue of inverse(M) diag(gain), over the poses."""
     return float(np.abs(np.linalg.eigvals(np.linalg.inv(mass) * gain)).max())
 
 

@@ -137,7 +137,9 @@ def _read_rows(
         raise error_at(path, first, lost[first])
     if not line_numbers:
         raise error_at(path, header.line_count, "has a header but no rows")
-    arrays = {name: np.frombuffer(column) for name, column in zip(indices, columns, strict=True)}
+    arrays: dict[str, Array] = {
+        name: np.frombuffer(column) for name, column in zip(indices, columns, strict=True)
+    }
     return arrays, np.frombuffer(line_numbers), lost
 
 

@@ -37,7 +37,7 @@ OneOrMoreNames = Annotated[RosName | tuple[RosName, ...], BeforeValidator(_refus
 
 
 class Section(BaseModel):
-    """The base of every YAML schema. It is immutable, and refuses unknown keys, NaN and infinity."""
+    """The base of the YAML schemas. It is immutable, and refuses unknown keys, NaN and inf."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
