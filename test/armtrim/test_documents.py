@@ -40,10 +40,10 @@ class Example(BaseModel):
 @pytest.mark.parametrize(
     ("document", "cause"),
     [
-        ({}, "key 'sizes' is missing"),
-        ({"sizes": [1, 2], "size": 1}, "unknown key 'size'"),
-        ({"sizes": 3}, "'sizes' should be a list (found 3)"),
-        ({"sizes": [1, 2, 3]}, "'sizes' has too many values"),
+        ({}, "'sizes': is missing"),
+        ({"sizes": [1, 2], "size": 1}, "'size': is an unknown key"),
+        ({"sizes": 3}, "'sizes': should be a list (found 3)"),
+        ({"sizes": [1, 2, 3]}, "'sizes': has too many values"),
     ],
 )
 def test_a_schema_problem_is_worded_without_python_types(document, cause):

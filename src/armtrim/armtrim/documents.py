@@ -248,26 +248,25 @@ def validated(schema: type[Schema], document: dict, source: object) -> Schema:
 
 
 def first_problem(error: ValidationError) -> str:
-    """Describe the first of a validation's problems, with the full dotted name of its place."""
+    """Describe a validation's first problem as "'place': cause", with the full dotted place."""
     problem = error.errors()[0]
-    name = ".".join(str(step) for step in problem["loc"])
-    return describe_problem(name[:200], problem)
+    place = ".".join(str(step) for step in problem["loc"])
+    cause = problem_cause(problem)
+    return f"'{place:.200}': {cause}" if place else cause
 
 
-def describe_problem(name: str, problem: Mapping[str, Any]) -> str:
-    """Word one of pydantic's problems for a user, as in "'rate_hz' should be a number".
+def problem_cause(problem: Mapping[str, Any]) -> str:
+    """Word an item of `ValidationError.errors()` for a user, to follow the name of its key.
 
-    Args:
-        name: The dotted key that has the problem. It is empty for the whole document.
-        problem: An item of `ValidationError.errors()`.
+    An example is "should be a list (found 3)".
     """
     kind = problem["type"]
     if kind == "missing" and isinstance(problem["loc"][-1], str):
-        return f"key '{name}' is missing"
-    if kind in ("extra_forbidden", "invalid_key"):
-        return f"unknown key '{name}'"
+        return "is missing"
+    if kind == "extra_forbidden":
+        return "is an unknown key"
     message = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
     cause = _CAUSES.get(kind, message)
     if isinstance(problem["input"], str | int | float):
         cause += f" (found {problem['input']!r:.60})"
-    return f"'{name}' {cause}" if name else cause
+    return cause

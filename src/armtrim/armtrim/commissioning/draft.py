@@ -18,7 +18,7 @@ from armtrim.commissioning.gains import (
     identified_drives,
     mass_matrices,
 )
-from armtrim.documents import describe_problem
+from armtrim.documents import problem_cause
 from armtrim.errors import InputError
 from armtrim.model.dynamics import torque_scale
 from armtrim.model.version import Version
@@ -231,7 +231,7 @@ def _require_valid(known: Mapping[str, Any]) -> None:
         if problems:
             deepest = max(problems, key=lambda problem: len(problem["loc"]))
             key = ".".join(str(step) for step in deepest["loc"][:2])
-            raise InputError(describe_problem(key, deepest)) from None
+            raise InputError(f"'{key}' {problem_cause(deepest)}") from None
     if "command.interface" in known and known["command.kind"] != "trajectory":
         raise InputError("only command.kind 'trajectory' takes a 'command.interface'")
     if not np.all(known.get("effort.scale", 1.0)):

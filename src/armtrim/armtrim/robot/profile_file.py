@@ -8,7 +8,7 @@ from typing import Any, TypeVar, get_args
 import yaml
 from pydantic import ValidationError
 
-from armtrim.documents import content_of, describe_problem, read_nodes
+from armtrim.documents import content_of, problem_cause, read_nodes
 from armtrim.errors import InputError, error_at, later_format, suggestion
 from armtrim.files import MEGABYTE
 from armtrim.robot.profile import Profile, Section
@@ -90,7 +90,9 @@ def _explain(error: ValidationError, source: ProfileSource, schema: type[Section
     name = ".".join(step for step in place[:depth] if isinstance(step, str))
     if deepest["input"] == BLANK:
         return source.error(place, f"'{name}' is still {BLANK}: state it")
-    return source.error(place, describe_problem(name, deepest))
+    if deepest["type"] == "missing" and isinstance(place[-1], str):
+        return source.error(place, f"key '{name}' is missing")
+    return source.error(place, f"'{name}' {problem_cause(deepest)}")
 
 
 def _unknown_key(
@@ -99,9 +101,9 @@ def _unknown_key(
     parents = problem["loc"][:-1]
     key = str(problem["loc"][-1])
     sections = [step for step in parents if isinstance(step, str)]
-    cause = describe_problem(".".join([*sections, key]), problem)
+    name = ".".join([*sections, key])
     hint = suggestion(key, _section_at(schema, sections).model_fields)
-    return source.error([*parents, key], f"{cause}; {hint}")
+    return source.error([*parents, key], f"unknown key '{name}'; {hint}")
 
 
 def _section_at(schema: type[Section], keys: list[str]) -> type[Section]:
