@@ -1,3 +1,5 @@
+"""Lets colcon build armtrim_dynamics."""
+
 from setuptools import find_packages, setup
 
 NAME = "armtrim_dynamics"

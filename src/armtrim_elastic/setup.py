@@ -1,3 +1,5 @@
+"""Lets colcon build armtrim_elastic."""
+
 from setuptools import find_packages, setup
 
 NAME = "armtrim_elastic"

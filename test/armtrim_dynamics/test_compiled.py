@@ -13,7 +13,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from armtrim import InputError, load_robot
 from armtrim.files import cache_folder
 from armtrim_dynamics import Dynamics
-from armtrim_dynamics.compiled import algorithms, kernel, machine
+from armtrim_dynamics.compiled import algorithms, backend, machine
+from armtrim_dynamics.compiled.emit import Layout
 from armtrim_dynamics.compiled.graph import Graph, adjoint, needed_for, sin_cos
 from armtrim_dynamics.tree import Tree
 from trees import random_state, random_urdf
@@ -33,20 +34,30 @@ def test_any_batch_and_memory_layout_gives_the_twins_result(twins, batch, stride
     torch.testing.assert_close(fast, plain, rtol=tolerance, atol=tolerance)
 
 
-def test_the_default_is_compiled_in_both_directions(arm):
+def test_the_default_is_compiled_in_both_directions(arm, monkeypatch):
+    run_kernel = backend.Kernel.__call__
+    shapes = []
+
+    def recording_call(kernel, tensors):
+        outputs = run_kernel(kernel, tensors)
+        shapes.append([output.shape for output in outputs])
+        return outputs
+
+    monkeypatch.setattr(backend.Kernel, "__call__", recording_call)
     dynamics = Dynamics(arm)
     q, v, a = random_state(dynamics)
-    dynamics.inverse(q.requires_grad_(), v, a).sum().backward()
-    (program,) = dynamics._compiled._programs.values()
-    assert list(program._adjoints) == [(0,)]
+    torque = dynamics.inverse(q.requires_grad_(), v, a)
+    assert shapes == [[torque.shape]]
+    torque.sum().backward()
+    assert shapes == [[torque.shape], [q.shape]]  # Only the gradient that is needed is computed.
 
 
 @pytest.mark.parametrize(("dtype", "reach"), [(torch.float64, 1e4), (torch.float32, 1e3)])
 def test_sine_and_cosine_are_right_to_rounding(dtype, reach):
     angles = torch.cat([torch.linspace(-x, x, 20001, dtype=dtype) for x in (7, reach)])[:, None]
     waves = np.array(sin_cos(Graph().input(0, (1,))[0]))
-    with machine.COMPILING:
-        (found,) = kernel._Kernel([kernel.Layout(1)], [waves], dtype)([angles])
+    with machine.COMPILE_LOCK:
+        (found,) = backend.Kernel([Layout(1)], [waves], dtype)([angles])
     exact = torch.cat([angles.double().sin(), angles.double().cos()], 1)
     assert (found - exact).abs().max() < 20 * torch.finfo(dtype).eps
 
@@ -54,7 +65,7 @@ def test_sine_and_cosine_are_right_to_rounding(dtype, reach):
 def test_threads_share_out_every_row(twins, monkeypatch):
     state = random_state(twins[0], 1001)
     alone = twins[0].inverse(*state)
-    monkeypatch.setattr(kernel, "_OPERATIONS_PER_THREAD", 1)
+    monkeypatch.setattr(backend, "OPERATIONS_PER_THREAD", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     assert twins[0].inverse(*state).equal(alone)
 
@@ -74,7 +85,7 @@ def test_threads_record_one_adjoint_at_a_time(arm, monkeypatch):
         state[index].requires_grad_()
         dynamics.inverse(*state).sum().backward()
 
-    monkeypatch.setattr(kernel, "adjoint", slow_adjoint)
+    monkeypatch.setattr(backend, "adjoint", slow_adjoint)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(differentiate, [0, 1, 2, 0]))
     assert overlaps == [False] * 3
@@ -82,7 +93,7 @@ def test_threads_record_one_adjoint_at_a_time(arm, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_child_forked_while_another_thread_compiles_can_compile(arm, monkeypatch):
-    started, object_code = threading.Event(), machine._object_code
+    started, object_code = threading.Event(), machine.object_code
 
     def slow_object_code(*arguments):
         started.set()
@@ -92,7 +103,7 @@ def test_a_child_forked_while_another_thread_compiles_can_compile(arm, monkeypat
     def work():
         Dynamics(arm).gravity(torch.zeros(1, 2))
 
-    monkeypatch.setattr(machine, "_object_code", slow_object_code)
+    monkeypatch.setattr(machine, "object_code", slow_object_code)
     (thread := threading.Thread(target=work)).start()
     assert started.wait(600)
     (child := multiprocessing.get_context("fork").Process(target=work)).start()

@@ -198,7 +198,7 @@ MISTAKES = {
         GOOD, GOOD, GOOD, Parameters(coulomb=GOOD, smoothing_rad_s=torch.tensor(1j))
     ),
     "model should be a folder's path": lambda d: d.parameters(3),
-    "unknown backend": lambda d: Dynamics(d._robot, backend="cuda"),
+    "unknown backend": lambda d: Dynamics(d.robot, backend="cuda"),
     "should come from load_robot": lambda d: Dynamics("ur5e"),
 }
 

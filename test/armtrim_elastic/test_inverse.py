@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from armtrim_dynamics import hessian
 from armtrim_dynamics.minimisers import value_and_gradient
 from armtrim_elastic import load_scene, simulate
+from armtrim_elastic.goals import measure_of
 from armtrim_elastic.inverse import Problem, solved_frames
-from armtrim_elastic.scene import measure_of
 from soft_support import FIBRES, GROUND, scene_of
 
 DRIVES = torch.tensor([0.3, -0.2, 0.1, -0.25], dtype=torch.float64)
@@ -113,6 +113,6 @@ def test_the_built_in_caterpillar_is_full_size_and_sets_off():
     assert len(scene.segments) >= 40
     assert [goal.kind for goal in scene.goals] == ["centre_of_mass_velocity"]
     _, frame = next(
-        solved_frames(replace(scene, _control=scene._control.model_copy(update={"iterations": 2})))
+        solved_frames(replace(scene, control=scene.control.model_copy(update={"iterations": 2})))
     )
     assert frame.velocities[:, 0].mean() > 0.015

@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from armtrim import InputError
 from armtrim_elastic import load_scene
-from armtrim_elastic.mesh import generate, read_mesh
+from armtrim_elastic.mesh import generate
+from armtrim_elastic.mesh_file import read_mesh
 from soft_support import FIBRES, GROUND, scene_of, write_scene
 
 CUBE = generate("box", [1, 1, 1], (2, 2, 2))

@@ -1,4 +1,4 @@
-"""Small scenes."""
+"""Small soft-body scenes for tests."""
 
 import yaml
 
@@ -21,10 +21,11 @@ FIBRES = [
 
 
 def write_scene(folder, body=None, **keys):
-    """A block, unless `body` has a mesh."""
+    """Write a scene file and return its path. Its body is a block, unless `body` has a mesh."""
     base = {"young_pa": 1e5} if "mesh" in (body or {}) else BLOCK
     content = {"duration_s": 0.1, "body": base | (body or {}), **keys}
-    (path := folder / "scene.yaml").write_text(yaml.safe_dump(content, sort_keys=False))
+    path = folder / "scene.yaml"
+    path.write_text(yaml.safe_dump(content, sort_keys=False))
     return path
 
 

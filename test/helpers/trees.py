@@ -17,10 +17,13 @@ def words(values):
 
 def random_urdf(path, seed, count, mimic=False):
     """A branching tree with every kind of joint, skew axes and full inertias."""
-    random, parts, moving = np.random.default_rng(seed), [], []
+    random = np.random.default_rng(seed)
+    parts = []
+    moving = []
 
     def origin():
-        xyz, rpy = random.uniform(-0.3, 0.3, 3), random.uniform(-3, 3, 3)
+        xyz = random.uniform(-0.3, 0.3, 3)
+        rpy = random.uniform(-3, 3, 3)
         return f'<origin xyz="{words(xyz)}" rpy="{words(rpy)}"/>'
 
     for index in range(count + 1):
@@ -35,7 +38,8 @@ def random_urdf(path, seed, count, mimic=False):
         follows = ""
         if mimic and kind != "fixed" and len(moving) % 3 == 2:
             follows = f'<mimic joint="{moving[0]}" multiplier="{random.normal()}" offset="0.2"/>'
-        moving += [f"joint{index}"] * (kind != "fixed")
+        if kind != "fixed":
+            moving.append(f"joint{index}")
         parts.append(
             f'<joint name="joint{index}" type="{kind}"><child link="link{index}"/>{origin()}'
             f'<parent link="link{random.integers(max(index - 3, 0), index)}"/>{follows}'
@@ -63,10 +67,16 @@ class Oracle:
     """Pinocchio moves every joint; virtual work folds the mimics into their driver."""
 
     def __init__(self, urdf, joints, floating):
-        root, self.base = ([pin.JointModelFreeFlyer()], 6) if floating else ([], 0)
-        self.model = model = pin.buildModelFromUrdf(str(urdf), *root)
-        self.data, document = model.createData(), ElementTree.parse(urdf)
-        self.spread, self.offset = np.zeros((model.nv, self.base + len(joints))), np.zeros(model.nv)
+        if floating:
+            model = pin.buildModelFromUrdf(str(urdf), pin.JointModelFreeFlyer())
+        else:
+            model = pin.buildModelFromUrdf(str(urdf))
+        document = ElementTree.parse(urdf)
+        self.base = 6 if floating else 0
+        self.model = model
+        self.data = model.createData()
+        self.spread = np.zeros((model.nv, self.base + len(joints)))
+        self.offset = np.zeros(model.nv)
         self.spread[: self.base, : self.base] = np.eye(self.base)
         for row, name in enumerate(list(model.names)[1 + floating :], self.base):
             tag = document.find(f"joint[@name='{name}']/mimic")
@@ -76,7 +86,10 @@ class Oracle:
             self.offset[row] = float(mimic.get("offset", 0))
 
     def at(self, q, v, a, links):
-        model, data, spread = self.model, self.data, self.spread
+        """Return what each method of `Dynamics` should give at one state, by its name."""
+        model = self.model
+        data = self.data
+        spread = self.spread
         angles = np.concatenate([np.zeros(self.base), q[7:]]) if self.base else q
         pose = pin.integrate(model, pin.neutral(model), spread @ angles + self.offset)
         if self.base:

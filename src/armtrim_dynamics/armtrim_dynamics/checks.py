@@ -1,4 +1,4 @@
-"""Every argument passes through here first: the kernels are compiled for its shape."""
+"""Checks of the public arguments. The compiled kernels rely on the shapes that they establish."""
 
 import math
 from numbers import Integral, Real
@@ -9,11 +9,26 @@ from torch import Tensor
 from armtrim.errors import InputError
 
 
-def require_batch(name: str, value: object, width: int) -> Tensor:
-    """The first argument, which sets the batch size, the type and the device for the others."""
+def require_tensor(name: str, value: object) -> Tensor:
+    """Return `value` if it is a dense tensor."""
+    if not isinstance(value, Tensor):
+        raise InputError(f"{name} should be a torch tensor, not {type(value).__name__}")
+    if value.layout != torch.strided or value.is_nested:
+        raise InputError(f"{name} should be a dense tensor")
+    return value
+
+
+def require_float_tensor(name: str, value: object) -> Tensor:
+    """Return `value` if it is a dense float32 or float64 tensor."""
     tensor = require_tensor(name, value)
     if tensor.dtype not in (torch.float32, torch.float64):
         raise InputError(f"{name} is {tensor.dtype}; it should be torch.float32 or torch.float64")
+    return tensor
+
+
+def require_batch(name: str, value: object, width: int) -> Tensor:
+    """Check the first argument, which sets the batch size, type and device for the others."""
+    tensor = require_float_tensor(name, value)
     if tensor.ndim != 2 or tensor.shape[1] != width:
         hint = f"; for one sample, pass {name}[None]" if tensor.shape == (width,) else ""
         raise InputError(f"{name} has shape {tuple(tensor.shape)}, not (batch, {width}){hint}")
@@ -21,14 +36,19 @@ def require_batch(name: str, value: object, width: int) -> Tensor:
 
 
 def require_like(name: str, value: object, q: Tensor, *shape: int) -> Tensor:
-    tensor = _same_kind(name, value, q)
+    """Return `value` if it has q's type, device and batch size, and each sample has `shape`."""
+    tensor = require_tensor(name, value)
+    if tensor.dtype != q.dtype:
+        raise InputError(f"{name} is {tensor.dtype}, but q is {q.dtype}")
+    if tensor.device != q.device:
+        raise InputError(f"{name} is on {tensor.device}, but q is on {q.device}")
     if tensor.shape != (q.shape[0], *shape):
         raise InputError(f"{name} has shape {tuple(tensor.shape)}, not {(q.shape[0], *shape)}")
     return tensor
 
 
 def shared_or_batched(name: str, value: object, q: Tensor, *shape: int) -> Tensor:
-    """A parameter, in q's type and on its device, with a batch axis of length 1 or q's."""
+    """Convert a parameter to q's type and device, with a batch axis of length 1 or of q's."""
     tensor = require_tensor(name, value)
     if not tensor.is_floating_point():
         raise InputError(f"{name} is {tensor.dtype}; it should be a floating-point tensor")
@@ -40,34 +60,22 @@ def shared_or_batched(name: str, value: object, q: Tensor, *shape: int) -> Tenso
     return tensor.to(q)
 
 
-def require_tensor(name: str, value: object) -> Tensor:
-    if not isinstance(value, Tensor):
-        raise InputError(f"{name} should be a torch tensor, not {type(value).__name__}")
-    if value.layout != torch.strided or value.is_nested:
-        raise InputError(f"{name} should be a dense tensor")
-    return value
-
-
 def require_positive(name: str, value: object, *, or_zero: bool = False) -> None:
-    """A tensor's values are not examined: they are there to be learned."""
+    """Check that `value` is a finite positive number, or a real tensor.
+
+    A tensor's values are not examined, because they may be in the middle of being learned.
+    """
     if isinstance(value, Tensor) and not value.is_complex():
         return
-    if not (isinstance(value, Real) and 0 <= float(value) < math.inf and (value or or_zero)):
-        kind = "zero or a positive number" if or_zero else "a positive number"
-        raise InputError(f"{name} should be {kind}, not {value!r}")
+    if isinstance(value, Real) and (0 < float(value) < math.inf or (or_zero and value == 0)):
+        return
+    expected = "zero or a positive number" if or_zero else "a positive number"
+    raise InputError(f"{name} should be {expected}, not {value!r}")
 
 
 def require_count(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
-    if isinstance(value, bool) or not (isinstance(value, Integral) and least <= int(value) <= most):
-        span = f"of {least} or more" if math.isinf(most) else f"from {least} to {most}"
-        raise InputError(f"{name} should be a whole number {span}, not {value!r}")
-    return int(value)
-
-
-def _same_kind(name: str, value: object, q: Tensor) -> Tensor:
-    tensor = require_tensor(name, value)
-    if tensor.dtype != q.dtype:
-        raise InputError(f"{name} is {tensor.dtype}, but q is {q.dtype}")
-    if tensor.device != q.device:
-        raise InputError(f"{name} is on {tensor.device}, but q is on {q.device}")
-    return tensor
+    """Return `value` as an int if it is a whole number from `least` to `most`."""
+    if isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) <= most:
+        return int(value)
+    span = f"of {least} or more" if math.isinf(most) else f"from {least} to {most}"
+    raise InputError(f"{name} should be a whole number {span}, not {value!r}")

@@ -1,4 +1,4 @@
-"""Says which link or which step is behind a number that has gone wrong."""
+"""Finds the link or the step behind a singular mass matrix, or a number that is not finite."""
 
 import math
 from collections.abc import Callable
@@ -14,14 +14,18 @@ MAX_CONDITION = {torch.float32: 1e6, torch.float64: 1e10}
 
 
 def conditioning_problem(tree: Tree, mass: Tensor) -> str:
-    """What is wrong with the worst of these mass matrices, (B, nv, nv), or nothing."""
+    """Say what is wrong with the worst of these mass matrices, (batch, nv, nv).
+
+    The text is empty if all of them are well conditioned.
+    """
     finite = mass.detach()[mass.isfinite().flatten(1).all(1)]
     if not len(finite):
         return ""
     values, vectors = torch.linalg.eigh(finite.cpu().double())
     conditions = torch.where(values[:, 0] > 0, values[:, -1] / values[:, 0], math.inf)
     worst = int(conditions.argmax())
-    if (condition := float(conditions[worst])) <= MAX_CONDITION[mass.dtype]:
+    condition = float(conditions[worst])
+    if condition <= MAX_CONDITION[mass.dtype]:
         return ""
     state = "singular" if condition > 1e15 else f"badly conditioned ({condition:.0e})"
     weakest = tree.describe(int(vectors[worst, :, 0].abs().argmax()))
@@ -31,29 +35,40 @@ def conditioning_problem(tree: Tree, mass: Tensor) -> str:
     )
 
 
-def first_bad(values: Tensor) -> list[int] | None:
-    """The index of the first entry that is not finite."""
-    if has_values(values) and not math.isfinite(values.detach().sum()):
-        return next(iter((~values.isfinite()).nonzero().tolist()), None)
-    return None
+def first_non_finite(values: Tensor) -> list[int] | None:
+    """Return the index of the first entry that is not finite, or None."""
+    if not has_values(values) or math.isfinite(values.detach().sum()):
+        return None
+    indices = (~values.isfinite()).nonzero().tolist()
+    return indices[0] if indices else None  # The sum of finite entries may overflow.
 
 
-def watch_gradient(tensor: Tensor, place: Callable[[list[int]], str]) -> None:
-    """Stops the backward pass if this tensor's gradient is not finite. `place` words an index."""
+def watch_gradient(tensor: Tensor, describe: Callable[[list[int]], str]) -> None:
+    """Make the backward pass raise an error if this tensor's gradient is not finite.
+
+    `describe` turns the index of the entry into words for the message.
+    """
 
     def check(gradient: Tensor | None) -> None:
-        if gradient is not None and (index := first_bad(gradient)) is not None:
-            raise ArmtrimError(f"the gradient is not finite {place(index)}")
+        if gradient is None:
+            return
+        index = first_non_finite(gradient)
+        if index is not None:
+            raise ArmtrimError(f"the gradient is not finite {describe(index)}")
 
     if tensor.requires_grad and has_values(tensor):
         tensor.register_hook(check)
 
 
 def has_values(tensor: Tensor) -> bool:
-    """Whether Python may branch on it: not while it is traced, transformed or only a shape."""
+    """Return whether Python may branch on the tensor's values.
+
+    It may not while the tensor is traced or transformed, or if it has only a shape.
+    """
     if torch.compiler.is_compiling() or tensor.is_meta:
         return False
-    if torch._C._len_torch_dispatch_stack():  # as under a complex step
+    # A dispatch mode is active under make_fx, and under a complex step.
+    if torch._C._len_torch_dispatch_stack():  # noqa: SLF001
         return False
     try:
         return tensor.data_ptr() != 0

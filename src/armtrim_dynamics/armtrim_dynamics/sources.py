@@ -1,9 +1,8 @@
-"""Where `Parameters` come from: the description, a model folder, and payloads on top."""
+"""Builds `Parameters` from the URDF or from an identified model, and adds payloads to them."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +17,8 @@ from armtrim_dynamics.parameters import Parameters, inertia_row
 from armtrim_dynamics.tree import BASE, Tree
 
 
-def stored(robot: Robot, tree: Tree, model: str | os.PathLike[str] | None) -> Parameters:
+def load_parameters(robot: Robot, tree: Tree, model: str | os.PathLike[str] | None) -> Parameters:
+    """Return the parameters of a model folder's active version, or the URDF's for None."""
     if model is None:
         return Parameters(torch.tensor(tree.inertias))
     if not isinstance(model, str | os.PathLike):
@@ -27,8 +27,12 @@ def stored(robot: Robot, tree: Tree, model: str | os.PathLike[str] | None) -> Pa
 
 
 def identified(robot: Robot, tree: Tree, physics: Physics) -> Parameters:
-    """With the payload. Of the actuators, only rotors and Coulomb and viscous friction remain."""
-    inertias = np.vstack([physics.loaded(robot), tree.inertias[len(physics.inertias) :]])
+    """Return an identified model's parameters, with its payload.
+
+    Of its actuator terms, only the rotor inertia and the Coulomb and viscous friction carry over.
+    """
+    floating_base = tree.inertias[len(physics.inertias) :]
+    inertias = np.vstack([physics.loaded(robot), floating_base])
     terms = physics.actuators.coefficients.T
     return Parameters(
         torch.tensor(inertias),
@@ -40,33 +44,45 @@ def identified(robot: Robot, tree: Tree, physics: Physics) -> Parameters:
 
 
 def with_payload(
-    tree: Tree, parameters: Parameters, name: str, mass: Tensor | float,
-    centre: Tensor | Sequence[float], inertia: Tensor | None,
-) -> Parameters:  # fmt: skip
+    tree: Tree,
+    parameters: Parameters,
+    name: str,
+    mass: Tensor | float,
+    centre: Tensor | Sequence[float],
+    inertia: Tensor | None,
+) -> Parameters:
+    """Return `parameters` with a payload added to the body that carries the link `name`."""
     link = tree.link(name)
     if link.body == BASE and not tree.floating:
         raise InputError(f"link '{name}' is fixed to the world, so a payload on it does nothing")
     rows = parameters.inertias
     if rows is None:
         rows = torch.tensor(tree.inertias, device=mass.device if isinstance(mass, Tensor) else None)
-    rows = _shaped("inertias", rows, rows, len(tree.rows), 10)
-    mass, centre = _shaped("mass", mass, rows), _shaped("centre", centre, rows, 3)
-    inertia = _shaped("inertia", np.zeros((3, 3)) if inertia is None else inertia, rows, 3, 3)
+    rows = _as_tensor("inertias", rows, rows, tree.inertias.shape)
+    mass = _as_tensor("mass", mass, rows, ())
+    centre = _as_tensor("centre", centre, rows, (3,))
+    inertia = _as_tensor("inertia", np.zeros((3, 3)) if inertia is None else inertia, rows, (3, 3))
     batches = {*mass.shape, *centre.shape[:-1], *inertia.shape[:-2], *rows.shape[:-2]} - {1}
     if len(batches) > 1:
         raise InputError(f"the payload and the inertias differ in batch size: {sorted(batches)}")
+
     placement = rows.new_tensor(link.placement)
-    turn, origin = placement[:3, :3], placement[:3, 3]
-    load = inertia_row(mass, centre @ turn.T + origin, turn @ inertia @ turn.T)
-    carrier = rows.new_tensor(np.eye(len(tree.rows))[link.body])
-    return replace(parameters, inertias=rows + carrier[:, None] * load[..., None, :])
+    rotation = placement[:3, :3]
+    origin = placement[:3, 3]
+    payload = inertia_row(mass, centre @ rotation.T + origin, rotation @ inertia @ rotation.T)
+    one_hot = rows.new_tensor(np.eye(len(tree.inertias))[link.body])
+    return replace(parameters, inertias=rows + one_hot[:, None] * payload[..., None, :])
 
 
-def _shaped(name: str, value: object, like: object, *shape: int) -> Tensor:
-    usable = isinstance(like, Tensor) and like.is_floating_point()
-    kind: Any = like if usable else torch.zeros((), dtype=torch.float64)
+def _as_tensor(name: str, value: object, like: object, shape: tuple[int, ...]) -> Tensor:
+    """Convert `value` to a tensor of `shape`, or a batch of those.
+
+    It takes the type and the device of `like` if that is a floating-point tensor, and else float64.
+    """
+    if not (isinstance(like, Tensor) and like.is_floating_point()):
+        like = torch.zeros((), dtype=torch.float64)
     try:
-        tensor = torch.as_tensor(value, dtype=kind.dtype, device=kind.device)
+        tensor = torch.as_tensor(value, dtype=like.dtype, device=like.device)
     except (TypeError, ValueError, RuntimeError):
         raise InputError(f"{name} should be numbers or a tensor, not {value!r:.60}") from None
     if shape not in (tensor.shape, tensor.shape[1:]):

@@ -5,19 +5,22 @@ from torch import Tensor
 
 
 def value(distance: Tensor, reach: float) -> Tensor:
-    d = _within(distance, reach)
+    """Return b(d)."""
+    d = _capped(distance, reach)
     return -(d - reach).square() * (d / reach).log()
 
 
 def slope(distance: Tensor, reach: float) -> Tensor:
-    d = _within(distance, reach)
+    """Return the first derivative b'(d)."""
+    d = _capped(distance, reach)
     return (reach - d) * (2 * (d / reach).log() + 1 - reach / d)
 
 
 def curvature(distance: Tensor, reach: float) -> Tensor:
-    share = reach / _within(distance, reach)
-    return 2 * share.log() + (share - 1) * (share + 3)
+    """Return the second derivative b''(d)."""
+    ratio = reach / _capped(distance, reach)
+    return 2 * ratio.log() + (ratio - 1) * (ratio + 3)
 
 
-def _within(distance: Tensor, reach: float) -> Tensor:
+def _capped(distance: Tensor, reach: float) -> Tensor:
     return torch.where(distance > reach, reach, distance)

@@ -1,7 +1,7 @@
-"""The recursive algorithms for one sample, on arrays of traced scalars.
+"""The recursive dynamics algorithms for one sample, on arrays of traced scalars.
 
-They take what `Plain`'s methods take, without the batch axis. Work that no output needs is never
-compiled, so nothing here avoids it.
+They take what the methods of `TorchBackend` take, without the batch axis. Work that no output needs
+is never compiled, so nothing here avoids it.
 """
 
 from dataclasses import dataclass
@@ -9,149 +9,203 @@ from dataclasses import dataclass
 import numpy as np
 
 from armtrim_dynamics.compiled.graph import Symbols, reciprocal
-from armtrim_dynamics.compiled.kinematics import Joint, base_rotation, joints_at, unit_twist
-from armtrim_dynamics.tree import BASE, TENSOR_ENTRIES, Tree, skew, spatial_inertia
+from armtrim_dynamics.compiled.kinematics import JointTransform, base_rotation, joint_transforms
+from armtrim_dynamics.tree import BASE, TENSOR_ENTRIES, Tree, motion_subspace, skew, spatial_inertia
 
 
 @dataclass(frozen=True, eq=False)
 class _Motion:
-    """A body's, in its own axes. Gravity enters as an upward acceleration."""
+    """A body's motion, in its own axes. Gravity enters as an upward acceleration.
 
-    spin: Symbols
-    spin_rate: Symbols
-    acceleration: Symbols  # of its origin
-    field: Symbols  # a point at p accelerates by acceleration + field @ p
+    Attributes:
+        omega: Its angular velocity.
+        alpha: Its angular acceleration.
+        acceleration: The linear acceleration of its origin.
+        tensor: The acceleration tensor. A point at p accelerates by acceleration + tensor @ p.
+    """
+
+    omega: Symbols
+    alpha: Symbols
+    acceleration: Symbols
+    tensor: Symbols
 
     @staticmethod
-    def of(spin: Symbols, spin_rate: Symbols, acceleration: Symbols) -> "_Motion":
-        return _Motion(spin, spin_rate, acceleration, skew(spin) @ skew(spin) + skew(spin_rate))
+    def of(omega: Symbols, alpha: Symbols, acceleration: Symbols) -> "_Motion":
+        """Build a motion, with its acceleration tensor."""
+        return _Motion(omega, alpha, acceleration, skew(omega) @ skew(omega) + skew(alpha))
 
     def wrench(self, inertia: Symbols) -> Symbols:
-        mass, moment, tensor = inertia[0], inertia[1:4], inertia[TENSOR_ENTRIES]
-        force = self.acceleration * mass + self.field @ moment
-        torque = tensor @ self.spin_rate + skew(self.spin) @ (tensor @ self.spin)
-        return np.concatenate([force, torque + skew(moment) @ self.acceleration])
+        """Return the wrench that this motion needs, for a body with these ten parameters."""
+        mass = inertia[0]
+        first_moment = inertia[1:4]
+        rotational = inertia[TENSOR_ENTRIES]
+        force = self.acceleration * mass + self.tensor @ first_moment
+        torque = rotational @ self.alpha + skew(self.omega) @ (rotational @ self.omega)
+        return np.concatenate([force, torque + skew(first_moment) @ self.acceleration])
 
 
 def inverse(
-    tree: Tree, q: Symbols, v: Symbols | None, a: Symbols | None, inertias: Symbols | None,
+    tree: Tree,
+    q: Symbols,
+    v: Symbols | None,
+    a: Symbols | None,
+    inertias: Symbols | None,
     rotor: Symbols | None,
-) -> Symbols:  # fmt: skip
-    """Recursive Newton-Euler."""
-    v, a = (np.zeros(tree.nv) if x is None else x for x in (v, a))
-    joints = joints_at(tree, q)
-    motions = _motions(tree, joints, v, a, _lift(tree, q))
-    return _torque(tree, joints, motions, inertias) + _on_joints(tree, rotor) * a
+) -> Symbols:
+    """Return the torque, by the recursive Newton-Euler algorithm."""
+    if v is None:
+        v = np.zeros(tree.nv)
+    if a is None:
+        a = np.zeros(tree.nv)
+    joints = joint_transforms(tree, q)
+    motions = _outward_pass(tree, joints, v, a, _upward_acceleration(tree, q))
+    return _inward_pass(tree, joints, motions, inertias) + _rotor_diagonal(tree, rotor) * a
 
 
 def mass_matrix(tree: Tree, q: Symbols, inertias: Symbols | None, rotor: Symbols | None) -> Symbols:
-    """Each column is the torque for one unit acceleration from rest, without gravity."""
-    joints, rest = joints_at(tree, q), np.zeros(tree.nv)
-    motions = (_motions(tree, joints, rest, unit, np.zeros(3)) for unit in np.eye(tree.nv))
-    columns = np.array([_torque(tree, joints, motion, inertias) for motion in motions])
-    return _symmetric(columns.T) + np.diag(_on_joints(tree, rotor))
+    """Return M. A column is the torque for one unit acceleration from rest, without gravity."""
+    joints = joint_transforms(tree, q)
+    columns = []
+    for unit in np.eye(tree.nv):
+        motions = _outward_pass(tree, joints, np.zeros(tree.nv), unit, np.zeros(3))
+        columns.append(_inward_pass(tree, joints, motions, inertias))
+    return _symmetric(np.array(columns).T) + np.diag(_rotor_diagonal(tree, rotor))
 
 
 def regressor(tree: Tree, q: Symbols, v: Symbols, a: Symbols) -> Symbols:
-    joints = joints_at(tree, q)
-    motions = _motions(tree, joints, v, a, _lift(tree, q))
+    """Return Y. A column is the torque for a unit value of one inertial parameter."""
+    joints = joint_transforms(tree, q)
+    motions = _outward_pass(tree, joints, v, a, _upward_acceleration(tree, q))
     units = np.eye(tree.inertias.size).reshape(-1, *tree.inertias.shape)
-    return np.array([_torque(tree, joints, motions, unit) for unit in units]).T
+    return np.array([_inward_pass(tree, joints, motions, unit) for unit in units]).T
 
 
 def forward(
-    tree: Tree, q: Symbols, v: Symbols, tau: Symbols, inertias: Symbols | None,
+    tree: Tree,
+    q: Symbols,
+    v: Symbols,
+    tau: Symbols,
+    inertias: Symbols | None,
     rotor: Symbols | None,
-) -> Symbols:  # fmt: skip
-    surplus = tau - inverse(tree, q, v, None, inertias, None)
-    if len(tree.bodies) > len(tree.joints):  # mimic joints tie bodies together across the tree
-        return _solve(mass_matrix(tree, q, inertias, rotor), surplus)
-    rows = tree.inertias if inertias is None else inertias
-    return _articulated(tree, joints_at(tree, q), rows, _on_joints(tree, rotor), surplus)
+) -> Symbols:
+    """Return the acceleration, by the articulated-body algorithm where the tree allows it."""
+    net_torque = tau - inverse(tree, q, v, None, inertias, None)
+    if len(tree.bodies) > len(tree.joints):  # Mimic joints tie bodies together across the tree.
+        return _solve(mass_matrix(tree, q, inertias, rotor), net_torque)
+    if inertias is None:
+        inertias = tree.inertias
+    joints = joint_transforms(tree, q)
+    return _articulated_body(tree, joints, inertias, _rotor_diagonal(tree, rotor), net_torque)
 
 
-def _motions(
-    tree: Tree, joints: list[Joint], v: Symbols, a: Symbols, lift: Symbols
+def _outward_pass(
+    tree: Tree, joints: list[JointTransform], v: Symbols, a: Symbols, upward: Symbols
 ) -> list[_Motion]:
-    base = _Motion.of(np.zeros(3), np.zeros(3), lift)
+    """Return each body's motion, from the base outward. The base's own comes last."""
     if tree.floating:
-        base = _Motion.of(v[3:6], a[3:6], lift + a[:3] + skew(v[3:6]) @ v[:3])
+        base = _Motion.of(v[3:6], a[3:6], upward + a[:3] + skew(v[3:6]) @ v[:3])
+    else:
+        base = _Motion.of(np.zeros(3), np.zeros(3), upward)
     motions = [base] * (len(joints) + 1)
     for index, (body, joint) in enumerate(zip(tree.bodies, joints, strict=True)):
         parent = motions[body.parent]
-        speed, push = (body.axis * (body.ratio * x[tree.base_nv + body.driver]) for x in (v, a))
-        spin, spin_rate = joint.outward(parent.spin), joint.outward(parent.spin_rate)
-        acceleration = joint.outward(parent.acceleration + parent.field @ joint.origin)
+        column = tree.base_nv + body.driver
+        joint_velocity = body.axis * (body.ratio * v[column])
+        joint_acceleration = body.axis * (body.ratio * a[column])
+        omega = joint.to_child(parent.omega)
+        alpha = joint.to_child(parent.alpha)
+        acceleration = joint.to_child(parent.acceleration + parent.tensor @ joint.origin)
         if body.prismatic:
-            acceleration = acceleration + push + 2 * (skew(spin) @ speed)
+            acceleration = acceleration + joint_acceleration + 2 * (skew(omega) @ joint_velocity)
+            motions[index] = _Motion.of(omega, alpha, acceleration)
         else:
-            spin, spin_rate = spin + speed, spin_rate + push + skew(spin) @ speed
-        motions[index] = _Motion.of(spin, spin_rate, acceleration)
+            child_omega = omega + joint_velocity
+            child_alpha = alpha + joint_acceleration + skew(omega) @ joint_velocity
+            motions[index] = _Motion.of(child_omega, child_alpha, acceleration)
     return motions
 
 
-def _torque(
-    tree: Tree, joints: list[Joint], motions: list[_Motion], inertias: Symbols | None
+def _inward_pass(
+    tree: Tree, joints: list[JointTransform], motions: list[_Motion], inertias: Symbols | None
 ) -> Symbols:
-    rows = tree.inertias if inertias is None else inertias
-    torque, carried = np.zeros(tree.nv, object), np.zeros((len(motions), 6), object)
+    """Return the torque for these motions, by summing the wrenches toward the base."""
+    if inertias is None:
+        inertias = tree.inertias
+    torque = np.zeros(tree.nv, object)
+    wrenches = np.zeros((len(motions), 6), object)
     for index, body in reversed(list(enumerate(tree.bodies))):
-        if any(rows[index]):
-            carried[index] += motions[index].wrench(rows[index])
-        if any(carried[index]):
-            torque[tree.base_nv + body.driver] += body.ratio * (unit_twist(body) @ carried[index])
-            carried[body.parent] += joints[index].wrench_inward(carried[index])
+        if any(inertias[index]):
+            wrenches[index] += motions[index].wrench(inertias[index])
+        if any(wrenches[index]):
+            column = tree.base_nv + body.driver
+            torque[column] += body.ratio * (motion_subspace(body) @ wrenches[index])
+            wrenches[body.parent] += joints[index].wrench_to_parent(wrenches[index])
     if tree.floating:
-        torque[:6] = carried[BASE] + motions[BASE].wrench(rows[BASE])
+        torque[:6] = wrenches[BASE] + motions[BASE].wrench(inertias[BASE])
     return torque
 
 
-def _articulated(
-    tree: Tree, joints: list[Joint], inertias: Symbols, rotor: Symbols, torque: Symbols
+def _articulated_body(
+    tree: Tree, joints: list[JointTransform], inertias: Symbols, rotor: Symbols, torque: Symbols
 ) -> Symbols:
-    """Solves M a = torque in O(n): Featherstone's articulated bodies, at rest and weightless."""
-    felt = [spatial_inertia(row) for row in inertias] + [np.zeros((6, 6))] * (not tree.floating)
-    bias = np.zeros((len(felt), 6), object)
-    answers = {}  # a joint accelerates by free - gain @ (its parent's acceleration)
+    """Solve M a = torque in O(n), by Featherstone's algorithm at rest and without gravity."""
+    articulated = [spatial_inertia(row) for row in inertias]
+    if not tree.floating:
+        articulated.append(np.zeros((6, 6)))  # A fixed base has no row of inertia.
+    bias = np.zeros((len(articulated), 6), object)
+    # A joint accelerates by free - gain @ (its parent's spatial acceleration).
+    free = {}
+    gain = {}
     for index, body in reversed(list(enumerate(tree.bodies))):
-        axis, column, joint = unit_twist(body), tree.base_nv + body.driver, joints[index]
-        coupling = felt[index] @ axis
-        mobility = reciprocal(axis @ coupling + rotor[column])
-        free, gain = mobility * (torque[column] - axis @ bias[index]), coupling * mobility
-        passed = _symmetric(felt[index] - np.outer(coupling, gain))
-        passed = _symmetric(joint.wrench_inward(joint.wrench_inward(passed).T))
-        felt[body.parent] = felt[body.parent] + passed
-        bias[body.parent] += joint.wrench_inward(bias[index] + coupling * free)
-        answers[index] = (free, gain)
-    result, rates = np.zeros(tree.nv, object), np.zeros((len(felt), 6), object)
+        axis = motion_subspace(body)
+        column = tree.base_nv + body.driver
+        to_parent = joints[index].wrench_to_parent
+        coupling = articulated[index] @ axis
+        inverse_inertia = reciprocal(axis @ coupling + rotor[column])
+        free[index] = inverse_inertia * (torque[column] - axis @ bias[index])
+        gain[index] = coupling * inverse_inertia
+        apparent = _symmetric(articulated[index] - np.outer(coupling, gain[index]))
+        apparent = _symmetric(to_parent(to_parent(apparent).T))
+        articulated[body.parent] = articulated[body.parent] + apparent
+        bias[body.parent] += to_parent(bias[index] + coupling * free[index])
+
+    a = np.zeros(tree.nv, object)
+    accelerations = np.zeros((len(articulated), 6), object)
     if tree.floating:
-        result[:6] = rates[BASE] = _solve(felt[BASE], torque[:6] - bias[BASE])
+        accelerations[BASE] = _solve(articulated[BASE], torque[:6] - bias[BASE])
+        a[:6] = accelerations[BASE]
     for index, body in enumerate(tree.bodies):
-        (free, gain), rate = answers[index], joints[index].twist_outward(rates[body.parent])
-        result[tree.base_nv + body.driver] = acceleration = free - gain @ rate
-        rates[index] = rate + unit_twist(body) * acceleration
-    return result
+        column = tree.base_nv + body.driver
+        inherited = joints[index].twist_to_child(accelerations[body.parent])
+        a[column] = free[index] - gain[index] @ inherited
+        accelerations[index] = inherited + motion_subspace(body) * a[column]
+    return a
 
 
 def _solve(matrix: Symbols, vector: Symbols) -> Symbols:
-    """For a positive definite matrix. Eliminating from the last row keeps a tree's zeros."""
+    """Solve a positive definite system. Eliminating from the last row keeps a tree's zeros."""
     if not len(vector):
         return vector
-    mobility = reciprocal(matrix[-1, -1])
-    gain = matrix[:-1, -1] * mobility
-    reduced = matrix[:-1, :-1] - np.outer(gain, matrix[:-1, -1])
-    rest = _solve(reduced, vector[:-1] - gain * vector[-1])
-    return np.array([*rest, vector[-1] * mobility - sum(gain * rest)], object)
+    inverse_pivot = reciprocal(matrix[-1, -1])
+    factors = matrix[:-1, -1] * inverse_pivot
+    reduced = matrix[:-1, :-1] - np.outer(factors, matrix[:-1, -1])
+    rest = _solve(reduced, vector[:-1] - factors * vector[-1])
+    last = vector[-1] * inverse_pivot - sum(factors * rest)
+    return np.array([*rest, last], object)
 
 
-def _lift(tree: Tree, q: Symbols) -> Symbols:
+def _upward_acceleration(tree: Tree, q: Symbols) -> Symbols:
+    """Return the acceleration of the base, in its own axes, that stands in for gravity."""
     return -tree.gravity @ base_rotation(tree, q)
 
 
-def _on_joints(tree: Tree, values: Symbols | None) -> Symbols:
-    return np.zeros(tree.nv) if values is None else np.concatenate([np.zeros(tree.base_nv), values])
+def _rotor_diagonal(tree: Tree, rotor: Symbols | None) -> Symbols:
+    """Return what the rotors add to the diagonal of the mass matrix, (nv,)."""
+    if rotor is None:
+        return np.zeros(tree.nv)
+    return np.concatenate([np.zeros(tree.base_nv), rotor])
 
 
 def _symmetric(matrix: Symbols) -> Symbols:
-    """From the upper triangle alone, so that the lower is never computed."""
+    """Mirror the upper triangle, so that the lower one is never computed."""
     return np.where(np.tri(len(matrix), dtype=bool), matrix.T, matrix)

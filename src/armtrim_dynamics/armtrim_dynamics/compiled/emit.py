@@ -15,56 +15,81 @@ import numpy as np
 
 from armtrim_dynamics.compiled.graph import Node, Scalar, Symbols, needed_for
 
-_TURN_HEAD = 6.28125  # so few bits that its multiples are exact
-_TURN_TAIL = 1.9353071795864769253e-3  # 2 pi - _TURN_HEAD
-_SERIES_TERMS = {"double": 11, "float": 7}  # reach rounding error at a quarter turn
-_RELAXED = "contract nsz"  # fuses products into sums; NaN and infinity keep their meaning
+# These two add up to 2 pi. The first has so few bits that its multiples are exact.
+_TWO_PI_HIGH = 6.28125
+_TWO_PI_LOW = 1.9353071795864769253e-3
+# With this many terms, a Taylor series is exact to rounding up to a quarter turn.
+_SERIES_TERMS = {"double": 11, "float": 7}
+# These flags let LLVM fuse products into sums. NaN and infinity keep their meaning.
+_FAST_MATH = "contract nsz"
 
 
 @dataclass(frozen=True)
 class Layout:
-    size: int  # of one row
-    shared: bool = False  # one row serves every sample
+    """The layout of one of a kernel's arrays.
+
+    Attributes:
+        size: The number of entries in a row.
+        shared: Whether one row serves every sample.
+    """
+
+    size: int
+    shared: bool = False
 
 
 def emit(inputs: Sequence[Layout], outputs: Sequence[Symbols], scalar: str, lanes: int) -> str:
-    """`scalar` is "float" or "double"."""
-    results = dict.fromkeys(value for output in outputs for value in output.flat)
-    places = {value: place for place, value in enumerate(results)}
-    writer = _Writer([*inputs, *(Layout(output.size) for output in outputs)], scalar, lanes)
+    """Return the LLVM module that computes `outputs`. `scalar` is "float" or "double"."""
+    # Each distinct result has one place in a buffer, from which the outputs are then copied.
+    places: dict[Scalar, int] = {}
+    for output in outputs:
+        for value in output.flat:
+            places.setdefault(value, len(places))
+    output_layouts = [Layout(output.size) for output in outputs]
+    writer = _ModuleWriter([*inputs, *output_layouts], scalar, lanes)
+
+    stored = set()
     for node in needed_for(places):
-        if node.operation != "input":
-            writer.compute(node)
-            if node in places:
-                writer.keep(node, places[node])
-                del results[node]
-    for value in results:
-        writer.keep(value, places[value])
+        if node.operation == "input":
+            continue
+        writer.compute(node)
+        if node in places:
+            writer.store_result(node, places[node])
+            stored.add(node)
+    for value, place in places.items():
+        if value not in stored:  # It is a constant or an input.
+            writer.store_result(value, place)
     for slot, output in enumerate(outputs, len(inputs)):
         writer.scatter(slot, [places[value] for value in output.flat])
     return writer.module(len(places))
 
 
-class _Writer:
+class _ModuleWriter:
+    """Collects the instructions of a kernel's loop, which handles `lanes` rows in each pass."""
+
     def __init__(self, arrays: list[Layout], scalar: str, lanes: int) -> None:
-        self._arrays, self._scalar, self._lanes = arrays, scalar, lanes
+        self._arrays = arrays
+        self._scalar = scalar
+        self._lanes = lanes
         self._vector = f"<{lanes} x {scalar}>"
         self._suffix = f"v{lanes}f{64 if scalar == 'double' else 32}"
         self._lines: list[str] = []
         self._tables: list[str] = []
         self._names: dict[Node, str] = {}
-        self._waves: dict[Node, dict[str, str]] = {}
-        self._rows: list[list[str]] = [[] for _ in arrays]
+        self._sines_and_cosines: dict[Node, dict[str, str]] = {}
+        self._row_pointers: list[list[str]] = [[] for _ in arrays]
         for lane in range(lanes):
             wanted = self._line(f"add i64 %row, {lane}")
             row = self._line(f"call i64 @llvm.smin.i64(i64 {wanted}, i64 %last)")
             for slot, layout in enumerate(arrays):
                 start = self._line(f"mul i64 {row}, {0 if layout.shared else layout.size}")
-                self._rows[slot].append(self._offset(f"%array{slot}", start))
+                self._row_pointers[slot].append(self._offset(f"%array{slot}", start))
 
     def module(self, results: int) -> str:
+        """Return the whole module, with a buffer for this many results."""
         arrays = "".join(f", ptr noalias %array{slot}" for slot in range(len(self._arrays)))
-        vector, body, tables = self._vector, "\n".join(self._lines), "\n".join(self._tables)
+        vector = self._vector
+        body = "\n".join(self._lines)
+        tables = "\n".join(self._tables)
         return f"""{tables}
 declare i64 @llvm.smin.i64(i64, i64)
 declare {vector} @llvm.rint.{self._suffix}({vector})
@@ -88,6 +113,7 @@ done:
 }}"""
 
     def compute(self, node: Node) -> None:
+        """Write the instructions for a node whose operands have been written."""
         operands = [self._value(operand) for operand in node.operands]
         match node.operation:
             case "add":
@@ -98,18 +124,21 @@ done:
                 name = self._arithmetic("fneg", *operands)
             case "reciprocal":
                 name = self._arithmetic("fdiv", self._value(1.0), *operands)
-            case wave:
-                if (angle := node.operands[0]) not in self._waves:
-                    self._waves[angle] = self._sin_cos(operands[0])
-                name = self._waves[angle][wave]
+            case _:  # A sine and a cosine of the same angle are written together.
+                angle = node.operands[0]
+                if angle not in self._sines_and_cosines:
+                    self._sines_and_cosines[angle] = self._sin_cos(operands[0])
+                name = self._sines_and_cosines[angle][node.operation]
         self._names[node] = name
 
-    def keep(self, value: Scalar, place: int) -> None:
-        vector, pointer = self._value(value), self._offset("%results", place * self._lanes)
+    def store_result(self, value: Scalar, place: int) -> None:
+        """Store a value in the buffer of results."""
+        vector = self._value(value)
+        pointer = self._offset("%results", place * self._lanes)
         self._lines.append(f"  store {self._vector} {vector}, ptr {pointer}")
 
     def scatter(self, slot: int, places: list[int]) -> None:
-        """Copies results to an output's rows. In a loop: LLVM chokes on thousands of stores."""
+        """Copy results to an output's rows, in a loop, as LLVM is slow on thousands of stores."""
         entries = ", ".join(f"i32 {place * self._lanes}" for place in places)
         self._tables.append(f"@table{slot} = private constant [{len(places)} x i32] [{entries}]")
         self._lines.append(f"""  br label %open{slot}
@@ -118,9 +147,10 @@ open{slot}:
 copy{slot}:
   %entry{slot} = phi i64 [0, %open{slot}], [%following{slot}, %copy{slot}]""")
         pointer = self._line(f"getelementptr i32, ptr @table{slot}, i64 %entry{slot}")
-        place = self._line(f"zext i32 {self._line(f'load i32, ptr {pointer}')} to i64")
+        narrow_place = self._line(f"load i32, ptr {pointer}")
+        place = self._line(f"zext i32 {narrow_place} to i64")
         source = self._offset("%results", place)
-        for lane, row in enumerate(self._rows[slot]):
+        for lane, row in enumerate(self._row_pointers[slot]):
             value = self._line(f"load {self._scalar}, ptr {self._offset(source, lane)}")
             target = self._offset(row, f"%entry{slot}")
             self._lines.append(f"  store {self._scalar} {value}, ptr {target}")
@@ -130,9 +160,11 @@ copy{slot}:
 copied{slot}:""")
 
     def _value(self, value: Scalar) -> str:
+        """Return a node's register, or a constant as a vector literal."""
         if isinstance(value, Node):
-            if value not in self._names:  # inputs load at their first use, to spare registers
-                self._names[value] = self._load(*value.operands)
+            if value not in self._names:  # Inputs load at their first use, to spare registers.
+                slot, index = value.operands
+                self._names[value] = self._load(slot, index)
             return self._names[value]
         if self._scalar == "float":
             value = float(np.float32(value))
@@ -140,44 +172,54 @@ copied{slot}:""")
         return f"<{', '.join([entry] * self._lanes)}>"
 
     def _load(self, slot: int, index: int) -> str:
-        vector, entry = "undef", ""
-        for lane, row in enumerate(self._rows[slot]):
-            if not (entry and self._arrays[slot].shared):
+        """Gather one entry of each lane's row into a vector."""
+        vector = "undef"
+        for lane, row in enumerate(self._row_pointers[slot]):
+            if lane == 0 or not self._arrays[slot].shared:
                 entry = self._line(f"load {self._scalar}, ptr {self._offset(row, index)}")
             operands = f"{self._vector} {vector}, {self._scalar} {entry}, i32 {lane}"
             vector = self._line(f"insertelement {operands}")
         return vector
 
     def _sin_cos(self, angle: str) -> dict[str, str]:
-        """Series for half the angle, after whole turns are taken off: no branch and no table."""
+        """Write an angle's sine and cosine, with no branch and no table.
 
-        def fused(left: str, right: str, addend: str | None = None) -> str:
-            product = self._arithmetic("fmul", left, right)
-            return self._arithmetic("fadd", product, addend) if addend else product
-
-        def series(square: str, first_power: int) -> str:
-            powers = range(first_power, 2 * _SERIES_TERMS[self._scalar] - 1, 2)
-            *factors, total = (self._value((-0.25) ** (p // 2) / math.factorial(p)) for p in powers)
-            for factor in reversed(factors):
-                total = fused(total, square, factor)
-            return total
-
-        turns = fused(angle, self._value(1 / math.tau))
+        Whole turns are taken off, and both then follow from the series for half the angle.
+        """
+        turns = self._multiply(angle, self._value(1 / math.tau))
         turns = self._line(f"call {self._vector} @llvm.rint.{self._suffix}({self._vector} {turns})")
-        for part in (_TURN_HEAD, _TURN_TAIL):
-            angle = fused(turns, self._value(-part), angle)
-        square = fused(angle, angle)
-        chord = fused(angle, series(square, 1))  # 2 sin(angle / 2)
-        cos = fused(fused(chord, self._value(-0.5)), chord, self._value(1.0))
-        return {"sin": fused(chord, series(square, 0)), "cos": cos}
+        for part in (_TWO_PI_HIGH, _TWO_PI_LOW):
+            angle = self._multiply_add(turns, self._value(-part), angle)
+        square = self._multiply(angle, angle)
+        chord = self._multiply(angle, self._half_angle_series(square, 1))  # 2 sin(angle / 2)
+        half_chord = self._multiply(chord, self._value(-0.5))
+        cos = self._multiply_add(half_chord, chord, self._value(1.0))
+        sin = self._multiply(chord, self._half_angle_series(square, 0))
+        return {"sin": sin, "cos": cos}
+
+    def _half_angle_series(self, square: str, first_power: int) -> str:
+        """Write cos(x / 2) for a first power of 0, or sin(x / 2) / (x / 2) for 1, from x^2."""
+        powers = range(first_power, 2 * _SERIES_TERMS[self._scalar] - 1, 2)
+        coefficients = [(-0.25) ** (power // 2) / math.factorial(power) for power in powers]
+        total = self._value(coefficients[-1])
+        for coefficient in reversed(coefficients[:-1]):  # This is Horner's scheme.
+            total = self._multiply_add(total, square, self._value(coefficient))
+        return total
+
+    def _multiply(self, left: str, right: str) -> str:
+        return self._arithmetic("fmul", left, right)
+
+    def _multiply_add(self, left: str, right: str, addend: str) -> str:
+        return self._arithmetic("fadd", self._multiply(left, right), addend)
 
     def _arithmetic(self, operation: str, *operands: str) -> str:
-        return self._line(f"{operation} {_RELAXED} {self._vector} {', '.join(operands)}")
+        return self._line(f"{operation} {_FAST_MATH} {self._vector} {', '.join(operands)}")
 
     def _offset(self, pointer: str, index: int | str) -> str:
         return self._line(f"getelementptr {self._scalar}, ptr {pointer}, i64 {index}")
 
     def _line(self, instruction: str) -> str:
+        """Append an instruction, and return the register that holds its result."""
         name = f"%v{len(self._lines)}"
         self._lines.append(f"  {name} = {instruction}")
         return name
