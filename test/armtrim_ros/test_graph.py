@@ -58,6 +58,14 @@ def test_a_node_started_alone_makes_the_same_checks(parameters, cause, monkeypat
     assert cause in done.stderr
 
 
+def test_what_is_imported_before_the_middleware_is_set_up_does_not_load_it():
+    modules = ("graph", "launch", "node_process", "processes", "settings")
+    modules += ("tools.drills", "tools.status")
+    program = "".join(f"import armtrim_ros.{module}\n" for module in modules)
+    program += "import sys; assert 'rclpy' not in sys.modules"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_simulations_share_no_domain_and_no_route_to_other_hosts(monkeypatch):
     monkeypatch.setenv("ROS_STATIC_PEERS", "127.0.0.2")
     with spare_domain() as first, spare_domain() as second:

@@ -3,7 +3,8 @@ import os
 import pytest
 
 from armtrim import InputError
-from armtrim_ros.runtime import parse_cpus, set_realtime, yield_to_everything
+from armtrim_ros.parameters import parse_cpus
+from armtrim_ros.runtime import set_realtime, yield_to_everything
 
 
 def test_cpu_lists():

@@ -25,9 +25,9 @@ from armtrim_ros.parameters import (
     PARAMETERS,
     TOLERANCES,
     Value,
+    parse_cpus,
     require_choice,
 )
-from armtrim_ros.runtime import parse_cpus
 
 # The nodes that may share a process. It takes the name of the last.
 COMPOSED = ("dynamics", "policy", "controller")

@@ -1,6 +1,7 @@
 """Every node's parameters, and what values they take."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -200,6 +201,18 @@ def parse_switch(name: str, value: object) -> bool:
     if word not in ("true", "false"):
         raise InputError(f"{name} '{value}' should be true or false")
     return word == "true"
+
+
+def parse_cpus(text: str) -> set[int]:
+    """Return the cores in a list such as `taskset` takes: 2,3 or 2-3."""
+    if not re.fullmatch(r"(\d{1,4}(-\d{1,4})?(,|$))*", text, re.ASCII):
+        raise InputError(f"cpus '{text}' should be a list such as 2,3 or 2-3")
+    cpus: set[int] = set()
+    for span in text.split(","):
+        if span:
+            first, _, last = span.partition("-")
+            cpus.update(range(int(first), int(last or first) + 1))
+    return cpus
 
 
 def require_choice(name: str, value: str) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 from collections.abc import Awaitable, Iterable, Iterator
 from inspect import iscoroutine
 from pathlib import Path
@@ -18,6 +17,7 @@ from rclpy.signals import SignalHandlerOptions
 from rclpy.task import Future
 
 from armtrim.errors import InputError
+from armtrim_ros.parameters import parse_cpus
 
 try:
     from rclpy.experimental import EventsExecutor as _Executor
@@ -93,18 +93,6 @@ def allow_waiting(node: Node, service: Service) -> None:
             send(response, header)
 
     service.send_response = send_response
-
-
-def parse_cpus(text: str) -> set[int]:
-    """Return the cores in a list such as `taskset` takes: 2,3 or 2-3."""
-    if not re.fullmatch(r"(\d{1,4}(-\d{1,4})?(,|$))*", text, re.ASCII):
-        raise InputError(f"cpus '{text}' should be a list such as 2,3 or 2-3")
-    cpus: set[int] = set()
-    for span in text.split(","):
-        if span:
-            first, _, last = span.partition("-")
-            cpus.update(range(int(first), int(last or first) + 1))
-    return cpus
 
 
 def set_realtime(cpus: str, priority: int) -> list[str]:
