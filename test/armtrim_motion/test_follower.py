@@ -81,19 +81,19 @@ def test_a_follower_refuses_times_that_it_cannot_keep(robot):
             follower.update(time, RIGHT, time_limit_s=limit_s)
 
 
-def test_the_pilot_watches_the_plan_before_the_one_that_it_last_sent(robot, urdf):
-    pilot, now = Replanner(Planner(robot)), ReferenceState(10.0, np.array(LEFT), np.zeros(6))
-    knots = pilot.release(pilot.propose(RIGHT, now, 1.0), now)
+def test_the_replanner_watches_the_plan_before_the_one_that_it_last_sent(robot, urdf):
+    replanner, now = Replanner(Planner(robot)), ReferenceState(10.0, np.array(LEFT), np.zeros(6))
+    knots = replanner.release(replanner.propose(RIGHT, now, 1.0), now)
     k = np.searchsorted(knots.position[:, 0], -0.4)
     now = ReferenceState(knots.time[k], knots.position[k], knots.velocity[k])
-    later = pilot.release(pilot.propose([1.5, *RIGHT[1:]], now, 1.0), now)
-    pilot.planner.scene = Scene().with_sphere("ball", 0.01, Judge(urdf).pose(now.position))
-    assert pilot.planner.collision_model.clearance(later.position).min() > 0
-    assert "touches 'ball'" in pilot.danger(now)
+    later = replanner.release(replanner.propose([1.5, *RIGHT[1:]], now, 1.0), now)
+    replanner.planner.scene = Scene().with_sphere("ball", 0.01, Judge(urdf).pose(now.position))
+    assert replanner.planner.collision_model.clearance(later.position).min() > 0
+    assert "touches 'ball'" in replanner.obstruction(now)
 
 
-def test_the_reference_follows_the_pilot_through_a_change_of_goal(urdf, robot):
-    reference, pilot = (
+def test_the_reference_follows_the_replanner_through_a_change_of_goal(urdf, robot):
+    reference, replanner = (
         ReferenceGenerator(load_robot("ur5e_reference")),
         Replanner(Planner(robot, WALLED)),
     )
@@ -105,7 +105,7 @@ def test_the_reference_follows_the_pilot_through_a_change_of_goal(urdf, robot):
         now = ReferenceState(stamp, setpoint.position, setpoint.velocity)
         positions.append(now.position)
         if step in goals:
-            knots = pilot.release(pilot.propose(goals[step], now, 1.0), now)
+            knots = replanner.release(replanner.propose(goals[step], now, 1.0), now)
             opening = reference.opening(knots.time[0])
             points = Waypoints(
                 knots.time - knots.time[0], knots.position, knots.velocity, knots.acceleration
@@ -113,9 +113,11 @@ def test_the_reference_follows_the_pilot_through_a_change_of_goal(urdf, robot):
             assert reference.adopt(opening, opening.plan(points, 1e-6)) == knots.time[0]
         if step == 120:
             with pytest.raises(ArmtrimError, match="on another trajectory"):
-                pilot.propose(RIGHT, replace(now, position=now.position + 0.01), 1.0)
-            with pytest.raises(PlanningError, match="passed the point of turning off"):
-                pilot.release(pilot.propose(LEFT, now, 1.0), replace(now, stamp=stamp + 0.11))
+                replanner.propose(RIGHT, replace(now, position=now.position + 0.01), 1.0)
+            with pytest.raises(PlanningError, match="passed the point at which the new"):
+                replanner.release(
+                    replanner.propose(LEFT, now, 1.0), replace(now, stamp=stamp + 0.11)
+                )
     assert np.ptp(positions, axis=0)[0] > 0.3
     assert_allclose(positions[-1], LEFT, atol=1e-9)
     judge = Judge(urdf, boxes=[WALL])

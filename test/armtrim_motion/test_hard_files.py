@@ -9,7 +9,8 @@ from PIL import Image
 
 from armtrim import InputError
 from armtrim_motion import DistanceMap, read_scene
-from armtrim_motion.geometry.shapes import Shape, read_mesh
+from armtrim_motion.geometry.meshes import read_mesh
+from armtrim_motion.geometry.shapes import Shape
 from armtrim_motion.geometry.urdf import read_srdf
 from armtrim_motion.mapping.cameras import read_config
 from armtrim_motion.mapping.datasets import folder_frames
@@ -36,7 +37,7 @@ def frames(path, _):
 
 READERS = {
     "robot.srdf": read_srdf,
-    "scene.yaml": lambda path, arm: read_scene(path, arm)._table.tobytes(),
+    "scene.yaml": lambda path, arm: read_scene(path, arm).obstacle_table.tobytes(),
     "request.yaml": lambda path, arm: read_request(path, arm).goal,
     "cameras.yaml": lambda path, arm: read_config(path, arm).cameras,
     "mapping.yaml": lambda path, _: read_mapping(path)[0],

@@ -14,9 +14,10 @@ from numpy.testing import assert_allclose
 
 from armtrim_motion import Planner, Scene
 from armtrim_motion.geometry.shapes import Shape, triangles_of
-from armtrim_motion.kernels import simd, trajopt
-from armtrim_motion.planning import search
+from armtrim_motion.kernels import lbfgs, simd
+from armtrim_motion.planning import optimisation
 from armtrim_motion.planning.collision_model import CollisionModel
+from armtrim_motion.planning.spline import Spline
 from motion_scenes import tree_with_spheres, turned
 from motion_support import LEFT, RIGHT, Judge
 from support import ROOT
@@ -104,14 +105,16 @@ def test_gradients_match_finite_differences(tmp_path, seed):
     for name in ("rotor", "viscous", "bias", "load_friction", "reserve"):
         arm.joints[name] = random.uniform(0.1, 0.3, count)
     arm.joints["upper"] = 0.7
-    start, seed_spline = random.uniform(-1, 1, (3, count)), search.Spline(poses, 0.3)
-    stage = replace(search.ROUGH, margin_m=0.2, passes=2, limits=1.0, torque=1.0, collision=100.0)
-    problem = search.problem_for(arm, start, seed_spline, stage, 3.0)
+    start, seed_spline = random.uniform(-1, 1, (3, count)), Spline(poses, 0.3)
+    stage = replace(
+        optimisation.ROUGH_STAGE, margin_m=0.2, passes=2, limits=1.0, torque=1.0, collision=100.0
+    )
+    problem = optimisation.build_problem(arm, start, seed_spline, stage, 3.0)
     assert arm.torques(seed_spline.states(seed_spline.knot_times))[1].max() > 2
 
     def evaluate(x):
-        scratch = np.zeros((trajopt.ROWS, len(x)))
-        return trajopt.minimise(arm.tables, problem, x.copy(), scratch, 1, 0.0), scratch[0]
+        scratch = np.zeros((lbfgs.SCRATCH_ROWS, len(x)))
+        return lbfgs.minimise(arm.tables, problem, x.copy(), scratch, 1, 0.0), scratch[0]
 
     x = np.append(poses, np.log(0.3))
     free = np.r_[3 * count : 7 * count, -1]
@@ -141,11 +144,11 @@ def test_a_sweep_finds_a_graze_between_two_free_poses(robot, urdf):
 
 def test_kernels_are_cached_outside_the_installation(tmp_path):
     copy = shutil.copytree(ROOT / "src/armtrim_motion/armtrim_motion", tmp_path / "armtrim_motion")
-    (copy / "_kernels/one.py").write_text("from .compiling import kernel\nf = kernel(lambda: 1)\n")
+    (copy / "kernels/one.py").write_text("from .simd import kernel\nf = kernel(lambda: 1)\n")
     script = "from armtrim_motion.kernels.one import f; f()"
     environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path / "cache")}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
     (written,) = tmp_path.rglob("*.nbc")
     assert written.is_relative_to(tmp_path / "cache")
-    ours = simd._cache_of(ROOT / "src/armtrim_motion/armtrim_motion/_kernels")
+    ours = simd.cache_folder_of(ROOT / "src/armtrim_motion/armtrim_motion/kernels")
     assert ours.name not in written.parts  # other sources, another folder

@@ -11,8 +11,8 @@ from armtrim.model.dynamics import TorqueModel
 from armtrim.registry.store import load_version
 from armtrim.signals import Motion
 from armtrim_motion import Planner, PlanningError, Scene
+from armtrim_motion.planning import optimisation, search
 from armtrim_motion.planning import planner as planner_module
-from armtrim_motion.planning import search
 from armtrim_motion.planning.scene import Held
 from motion_scenes import WALLED, with_ball
 from motion_support import LEFT, RIGHT, WALL, Judge
@@ -51,15 +51,15 @@ def test_a_goal_at_the_start_gives_a_short_rest(robot):
 
 
 def test_stopping_at_every_corner_serves_when_the_optimiser_does_not(robot, urdf, monkeypatch):
-    monkeypatch.setattr(search, "refined", lambda *_: None)
+    monkeypatch.setattr(search, "refine", lambda *_: None)
     Judge(urdf, boxes=[WALL]).approve(Planner(robot, WALLED).plan(LEFT, RIGHT).position)
 
 
 def test_a_motion_that_fails_the_dense_check_is_never_returned(robot, monkeypatch):
     monkeypatch.setattr(
-        search.Sampler, "path", lambda _, start, goals, *__: np.vstack([start, goals])
+        search.PathFinder, "find", lambda _, start, goals, *__: np.vstack([start, goals])
     )
-    monkeypatch.setattr(search, "optimised", lambda _, __, seed, *___: seed)
+    monkeypatch.setattr(optimisation, "optimise", lambda _, __, seed, *___: seed)
     with pytest.raises(PlanningError, match="out of time"):
         Planner(robot, WALLED).plan(LEFT, RIGHT, time_limit_s=0.05)
 
@@ -69,7 +69,7 @@ def test_compiling_takes_nothing_from_the_time_limit(robot, monkeypatch):
     monkeypatch.setattr(planner_module, "minimise", SimpleNamespace(signatures=[]))
     monkeypatch.setattr(planner_module, "is_cached", lambda: False)
     monkeypatch.setattr(planner, "compile", lambda: [clock() for _ in range(6000)])
-    assert planner._deadline(10) == pytest.approx(40, abs=0.1)
+    assert planner.deadline(10) == pytest.approx(40, abs=0.1)
 
 
 def test_the_identified_model_sets_the_torque():

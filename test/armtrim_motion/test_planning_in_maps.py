@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from armtrim import InputError
 from armtrim_motion import DistanceMap, Follower, Planner, PlanningError, Scene, WholeBody
-from armtrim_motion.kernels.collision import survey
+from armtrim_motion.kernels.batch import evaluate_batch
 from depth_support import INTRINSICS, SIZE, Box, arm_as_balls, depth_of, looking
 from motion_support import LEFT, RIGHT, WALL, Judge
 
@@ -31,7 +31,7 @@ def test_the_arm_goes_round_a_wall_whose_sides_no_camera_sees(robot, urdf):
     plan = planner.plan(LEFT, RIGHT)
     judge.approve(plan.position)
     assert judge.clearance(plan.position) > 0.01
-    assert len(survey.signatures) == 1
+    assert len(evaluate_batch.signatures) == 1
 
 
 def test_without_the_mask_the_arm_is_its_own_obstacle(robot, urdf):

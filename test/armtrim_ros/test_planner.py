@@ -7,20 +7,22 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from geometry_msgs.msg import PoseStamped
 from numpy.testing import assert_allclose
 from rclpy.parameter import Parameter
-from rclpy.serialization import serialize_message
 from rclpy.signals import SignalHandlerOptions
 from scipy.spatial.transform import Rotation
 from sensor_msgs.msg import JointState
+from std_msgs.msg import Header
 from trajectory_msgs.msg import JointTrajectory
 
 from armtrim import ArmtrimError
+from armtrim_motion.planning.replanning import Replanner
+from armtrim_ros import topics
 from armtrim_ros.cdr import stamp_at
 from armtrim_ros.graph import Settings
 from armtrim_ros.network import spare_domain
 from armtrim_ros.nodes import planner
 from graph_support import simulation_in_one_process
 from motion_support import LEFT, RIGHT, WALL, Judge, write_sphere_arm, write_wall
-from planner_support import ask
+from planner_support import ask, capture, deliver, run_timers
 from support import ROOT, edit, read_topic
 
 PAYLOAD_KG = 5.0  # beyond the 1.5 kg that the shipped model holds
@@ -71,7 +73,7 @@ def test_a_heavy_payload_goes_around_a_wall_without_saturating(tmp_path):
 
 
 @pytest.fixture
-def node(monkeypatch, tmp_path):
+def node(request, monkeypatch, tmp_path):
     """A node that is never spun: the test calls it in an order of its own choosing."""
     monkeypatch.setattr(planner, "TIME_LIMIT_S", 60.0)
     profile = tmp_path / "robot.yaml"
@@ -79,10 +81,10 @@ def node(monkeypatch, tmp_path):
     edit(profile, "../urdf/ur5e.urdf", write_sphere_arm(tmp_path).name)  # nothing to fit
     with spare_domain() as domain:
         arguments = ["--ros-args", "-p", f"robot:={profile}", "-p", "clock:=lockstep"]
+        arguments += ["-r", f"__ns:={getattr(request, 'param', '/')}"]
         rclpy.init(args=arguments, domain_id=domain, signal_handler_options=SignalHandlerOptions.NO)
         made = planner.PlannerNode()
-        made.sent = []
-        monkeypatch.setattr(made._trajectories, "publish", made.sent.append)
+        made.sent = capture(made, topics.TRAJECTORY)
         yield made
         made.destroy_node()
         rclpy.shutdown()
@@ -90,48 +92,75 @@ def node(monkeypatch, tmp_path):
 
 def hear(node, stamp, mode="following"):
     state = {"position": np.array(LEFT), "velocity": np.zeros(6)}
-    node._on_reference(serialize_message(node.joints.write(stamp_at(stamp), mode, **state)))
-    node._poll()
+    deliver(node, topics.REFERENCE, node.joints.write(stamp_at(stamp), mode, **state))
+    run_timers(node)
+
+
+def send_goal(node):
+    deliver(node, planner.GOAL, JointState(name=node.joints.names, position=RIGHT))
+
+
+def start_motion(node):
+    send_goal(node)
+    for stamp in (10.0, 500.0):
+        hear(node, stamp)
+
+
+def look_alike():
+    """Another sender's trajectory, with the planner's name among the first of its bytes."""
+    return JointTrajectory(header=Header(frame_id="armtrim_planner_2"))
 
 
 @pytest.mark.parametrize(
     "interrupt",
     [
-        lambda node: node._on_trajectory(serialize_message(JointTrajectory())),
+        lambda node: deliver(node, topics.TRAJECTORY, JointTrajectory()),
+        lambda node: deliver(node, topics.TRAJECTORY, look_alike()),
         lambda node: hear(node, 10.01, "holding"),
+        lambda node: hear(node, 10.01, "not_following"),
     ],
-    ids=["stop", "disable"],
+    ids=["stop", "look-alike stop", "disable", "look-alike mode"],
 )
 def test_no_goal_outlives_a_stop(node, interrupt, monkeypatch):
     monkeypatch.setattr(planner, "QUIET_S", 1e6)
-    goal = JointState(name=node.joints.names, position=RIGHT)
-    node._on_goal(node._joint_goal, goal)
+    proposals = []
+    propose = Replanner.propose
+
+    def recording(*arguments):
+        proposals.append(propose(*arguments))
+        return proposals[-1]
+
+    monkeypatch.setattr(Replanner, "propose", recording)
+    send_goal(node)
     hear(node, 10.0)
-    assert node._proposal
+    assert proposals
     interrupt(node)
-    node._on_goal(node._joint_goal, goal)  # it had waited behind the search
+    send_goal(node)  # it had waited behind the search
     for stamp in (500.0, 1000.0):
         hear(node, stamp)
     assert not node.sent
 
 
-def test_a_refused_plan_does_not_leave_the_one_before_running_unwatched(node):
-    node._on_goal(node._joint_goal, JointState(name=node.joints.names, position=RIGHT))
-    for stamp in (10.0, 500.0):
-        hear(node, stamp)
-    refusal = DiagnosticStatus(level=DiagnosticStatus.WARN, name="/armtrim_reference")
-    refusal.values = [KeyValue(key="received", value="1")]
-    node._on_diagnostics(DiagnosticArray(status=[refusal]))
-    assert [bool(trajectory.points) for trajectory in node.sent] == [True, False]
+@pytest.mark.parametrize(
+    ("node", "reference"),
+    [("/", "/armtrim_reference"), ("/armtrim_planner_a", "/armtrim_planner_a/armtrim_reference")],
+    indirect=["node"],
+)
+def test_a_refused_plan_does_not_leave_the_one_before_running_unwatched(node, reference):
+    start_motion(node)
+    deliver(node, topics.TRAJECTORY, node.sent[0])  # it hears its own trajectory too
+    for name, sent in (("/other_arm/armtrim_reference", [True]), (reference, [True, False])):
+        refusal = DiagnosticStatus(level=DiagnosticStatus.WARN, name=name)
+        refusal.values = [KeyValue(key="received", value="1")]
+        deliver(node, topics.DIAGNOSTICS, DiagnosticArray(status=[refusal]))
+        assert [bool(trajectory.points) for trajectory in node.sent] == sent
 
 
-@pytest.mark.parametrize("rivalled", [False, True])
-def test_a_new_scene_that_blocks_the_motion_stops_it(node, tmp_path, rivalled):
-    node._on_goal(node._joint_goal, JointState(name=node.joints.names, position=RIGHT))
-    for stamp in (10.0, 500.0):
-        hear(node, stamp)
-    if rivalled:  # by a trajectory that the reference refuses
-        node._on_trajectory(serialize_message(JointTrajectory(joint_names=["unknown"])))
+@pytest.mark.parametrize("contested", [False, True])
+def test_a_new_scene_that_blocks_the_motion_stops_it(node, tmp_path, contested):
+    start_motion(node)
+    if contested:  # by a trajectory that the reference refuses
+        deliver(node, topics.TRAJECTORY, JointTrajectory(joint_names=["unknown"]))
     node.set_parameters([Parameter("scene", value=str(write_wall(tmp_path)))])
     assert [bool(trajectory.points) for trajectory in node.sent] == [True, False]
     assert node.last_report.message.startswith("motion stopped: path blocked")

@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 
 from armtrim import load_robot
 from armtrim_motion import Scene
-from armtrim_motion.geometry.shapes import triangles_of
+from armtrim_motion.geometry.shapes import Shape, triangles_of
 from motion_support import WALL
 from trees import random_urdf
 
@@ -42,3 +42,14 @@ def stl_of(shape):
 def with_ball(link, xyz):
     ball = f'<origin xyz="{xyz}"/><geometry><sphere radius="0.05"/></geometry>'
     return f'<link name="{link}"><collision>{ball}</collision>'
+
+
+def written(folder, text, name="file.yaml"):
+    (folder / name).write_text(text)
+    return folder / name
+
+
+def box_at(sides, position):
+    pose = np.eye(4)
+    pose[:3, 3] = position
+    return Shape("box", np.array(sides), pose)

@@ -1,4 +1,7 @@
-"""Torque-limited motion planning and inverse kinematics. The names below are its public API."""
+"""Torque-limited motion planning, inverse kinematics and distance maps.
+
+The names in `__all__` are the public API.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -7,11 +10,11 @@ from armtrim.errors import require_extra
 
 if TYPE_CHECKING:
     from armtrim_motion.mapping.distance_map import DistanceMap
+    from armtrim_motion.planning.follower import Follower
     from armtrim_motion.planning.moveit import read_scene
+    from armtrim_motion.planning.plan import Plan, PlanningError
     from armtrim_motion.planning.planner import Planner
-    from armtrim_motion.planning.replanning import Follower
     from armtrim_motion.planning.scene import Scene
-    from armtrim_motion.planning.spline import Plan, PlanningError
     from armtrim_motion.whole_body.ik import WholeBody
 
 __all__ = [
@@ -25,13 +28,13 @@ __all__ = [
     "read_scene",
 ]
 
-# Imported on first use, so that reading a scene does not wait for numba.
-_HOMES = {
+# Each name is imported on first use, so that reading a scene does not wait for numba.
+_MODULES = {
     "DistanceMap": "mapping.distance_map",
-    "Follower": "planning.replanning",
-    "Plan": "planning.spline",
+    "Follower": "planning.follower",
+    "Plan": "planning.plan",
     "Planner": "planning.planner",
-    "PlanningError": "planning.spline",
+    "PlanningError": "planning.plan",
     "Scene": "planning.scene",
     "WholeBody": "whole_body.ik",
     "read_scene": "planning.moveit",
@@ -39,7 +42,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'armtrim_motion' has no attribute {name!r}")
     require_extra("motion", "numba")
-    return getattr(import_module(f"armtrim_motion.{_HOMES[name]}"), name)
+    module = import_module(f"armtrim_motion.{_MODULES[name]}")
+    return getattr(module, name)

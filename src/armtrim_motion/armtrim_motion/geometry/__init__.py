@@ -1,1 +1,1 @@
-"""Shapes, from a URDF or a scene, and the spheres that stand in for them."""
+"""Shapes from a URDF or a scene, the spheres that approximate them, and distance fields."""

@@ -1,120 +1,193 @@
-"""Covers a link's shapes with a few spheres, which leave no part of their surface out."""
+"""Covers a link's shapes with a few spheres, which leave no part of their surface out.
+
+The candidates are balls that lie inside a solid. Each is grown by an allowed overhang, and a greedy
+set cover chooses a few that contain a sample of the surface. The chosen ones are then given the
+radii that they need to contain all of the surface.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from armtrim.arrays import Array
+from armtrim.arrays import Array, Mask
 from armtrim.errors import InputError
 from armtrim_motion.geometry.shapes import Shape, triangles_of
 
 MAX_SPHERES = 24
 MAX_LINK_M = 10.0
-_PATCHES_ALONG, _CELLS, _DRAWS, _BLOCK = 40, 32, 40_000, 4096
+_PATCHES_ALONG_LINK = 40
+_PATCHES_PER_BLOCK = 4096
+_GRID_CELLS = 32
+_GRID_SAMPLES = 40_000
 
 
 class Fit(NamedTuple):
-    spheres: int  # for each link, at most; the overhang grows until they suffice
+    """How closely spheres are fitted.
+
+    Attributes:
+        spheres: The most spheres for one link.
+        overhang_m: How far they may stick out of the surface. It grows until the spheres suffice.
+        surface_samples: The number of surface points by which the spheres are chosen.
+    """
+
+    spheres: int
     overhang_m: float
-    witnesses: int  # the points of the surface by which spheres are chosen
+    surface_samples: int
 
 
-COARSE, FINE = Fit(MAX_SPHERES, 0.012, 1200), Fit(96, 0.006, 2400)
+COARSE = Fit(spheres=MAX_SPHERES, overhang_m=0.012, surface_samples=1200)
+FINE = Fit(spheres=96, overhang_m=0.006, surface_samples=2400)
 
 
 def spheres_around(shapes: Sequence[Shape], fit: Fit = COARSE) -> Array:
-    """(S, 4): centre and radius. Shapes that are spheres stay as they are."""
-    given = [[*shape.pose[:3, 3], shape.size[0]] for shape in shapes if shape.kind == "sphere"]
+    """Return spheres that cover the shapes, as (S, 4) centres and radii.
+
+    Shapes that are spheres already stay as they are.
+    """
+    spheres = np.zeros((0, 4))
+    given = [np.append(shape.pose[:3, 3], shape.size) for shape in shapes if shape.kind == "sphere"]
+    if given:
+        spheres = np.array(given)
     solids = [triangles_of(shape) for shape in shapes if shape.kind != "sphere"]
-    return np.vstack([np.reshape(given, (-1, 4)), *([_fitted(solids, fit)] if solids else [])])
+    if solids:
+        spheres = np.vstack([spheres, _fit_spheres(solids, fit)])
+    return spheres
 
 
-def _fitted(solids: list[Array], fit: Fit) -> Array:
-    """Greedy set cover, by balls that lie inside a solid and are then grown by the overhang."""
+def _fit_spheres(solids: list[Array], fit: Fit) -> Array:
+    """Return spheres that cover the triangles of all the solids."""
     from scipy.spatial.distance import cdist
 
     random = np.random.default_rng(0)
     size_m = np.ptp(np.concatenate(solids), axis=(0, 1)).max()
     if size_m > MAX_LINK_M:
         raise InputError(f"its geometry is {size_m:.0f} m long: is it in millimetres?")
-    edge_m = max(size_m / _PATCHES_ALONG, fit.overhang_m / 2)
-    patches = np.concatenate([_subdivided(solid, edge_m) for solid in solids])
-    witnesses = _spread_out(patches.reshape(-1, 3), edge_m, random)[: fit.witnesses]
-    inner = random.permutation(np.concatenate([_balls_inside(solid, random) for solid in solids]))
-    balls = np.vstack([inner[: fit.witnesses // 2], np.c_[witnesses, 0 * witnesses[:, 0]][::8]])
-    needed = (cdist(witnesses, balls[:, :3]) - balls[:, 3]).astype(np.float32)
+    edge_m = max(size_m / _PATCHES_ALONG_LINK, fit.overhang_m / 2)
+    patches = np.concatenate([_subdivide(solid, edge_m) for solid in solids])
+    samples = _one_in_each_cell(patches.reshape(-1, 3), edge_m, random)[: fit.surface_samples]
+
+    inner_balls = np.concatenate([_balls_inside(solid, random) for solid in solids])
+    inner_balls = random.permutation(inner_balls)[: fit.surface_samples // 2]
+    surface_balls = np.column_stack([samples, np.zeros(len(samples))])[::8]
+    candidates = np.vstack([inner_balls, surface_balls])
+
+    needed_overhang_m = (cdist(samples, candidates[:, :3]) - candidates[:, 3]).astype(np.float32)
     overhang_m = min(fit.overhang_m, max(size_m / 10, 1e-4))
-    while (chosen := _cover(needed < overhang_m, fit.spheres)) is None:
+    while True:
+        chosen = _greedy_cover(needed_overhang_m < overhang_m, fit.spheres)
+        if chosen is not None:
+            return _grow_to_contain(candidates[chosen], patches)
         overhang_m *= 1.2
-    # A ball is convex: with a patch's corners it holds the patch.
-    centres, depths, radii = balls[chosen, :3], balls[chosen, 3], np.full(len(chosen), -1.0)
-    for block in np.array_split(patches, len(patches) // _BLOCK + 1):
+
+
+def _grow_to_contain(balls: Array, patches: Array) -> Array:
+    """Give each patch to the ball that must grow least for it, and return the balls that got any.
+
+    A ball is convex, so it contains a patch if it contains the patch's corners.
+    """
+    from scipy.spatial.distance import cdist
+
+    centres = balls[:, :3]
+    radii = np.full(len(balls), -1.0)
+    for block in np.array_split(patches, len(patches) // _PATCHES_PER_BLOCK + 1):
         farthest = np.maximum.reduce([cdist(block[:, corner], centres) for corner in range(3)])
-        owner = np.argmin(farthest - depths, axis=1)
+        owner = np.argmin(farthest - balls[:, 3], axis=1)
         np.maximum.at(radii, owner, farthest[np.arange(len(block)), owner])
-    return np.c_[centres, radii][radii >= 0]
+    return np.column_stack([centres, radii])[radii >= 0]
 
 
-def _subdivided(triangles: Array, edge_m: float) -> Array:
-    """Halves longest edges until none is longer than `edge_m`."""
-    done = []
+def _subdivide(triangles: Array, edge_m: float) -> Array:
+    """Split triangles across their longest edges, until no edge is longer than `edge_m`."""
+    finished = []
     while len(triangles):
         lengths = np.linalg.norm(triangles - np.roll(triangles, -1, axis=1), axis=2)
         small = lengths.max(axis=1) <= edge_m
-        done.append(triangles[small])
+        finished.append(triangles[small])
+        # Reorder the corners so that the longest edge runs from a to b.
         order = (lengths[~small].argmax(axis=1)[:, None] + np.arange(3)) % 3
         a, b, c = np.take_along_axis(triangles[~small], order[..., None], axis=1).swapaxes(0, 1)
         middle = (a + b) / 2
         triangles = np.concatenate([np.stack([a, middle, c], 1), np.stack([middle, b, c], 1)])
-        edge_m *= 1.3 if len(triangles) > 50_000 else 1.0  # slivers would multiply without end
-    return np.concatenate(done)
+        if len(triangles) > 50_000:  # slivers would multiply without end
+            edge_m *= 1.3
+    return np.concatenate(finished)
 
 
-def _spread_out(points: Array, cell_m: float, random: np.random.Generator) -> Array:
-    cells = ((points - points.min(axis=0)) / cell_m).astype(int) @ [1, 1 << 10, 1 << 20]
-    return points[random.permutation(np.unique(cells, return_index=True)[1])]
+def _one_in_each_cell(points: Array, cell_m: float, random: np.random.Generator) -> Array:
+    """Thin points out to one in each cell of a grid, and return them in random order."""
+    cells = ((points - points.min(axis=0)) / cell_m).astype(int)
+    keys = cells @ [1, 2**10, 2**20]
+    _, firsts = np.unique(keys, return_index=True)
+    return points[random.permutation(firsts)]
 
 
 def _balls_inside(triangles: Array, random: np.random.Generator) -> Array:
-    """(N, 4): balls along the solid's middle, from a grid.
-
-    Makers' meshes are hollow, open, and wound either way. So a cell is inside when there is surface
-    on both sides of it along two of the three axes.
-    """
+    """Return balls, (N, 4), along the medial axis of a solid, as found on a grid."""
     from scipy.ndimage import binary_erosion, distance_transform_edt
 
-    sides = triangles[:, 1:] - triangles[:, :1]
-    areas = np.linalg.norm(np.cross(sides[:, 0], sides[:, 1]), axis=1)
+    edges = triangles[:, 1:] - triangles[:, :1]
+    areas = np.linalg.norm(np.cross(edges[:, 0], edges[:, 1]), axis=1)
     if not areas.any():
         return np.zeros((0, 4))
-    drawn = np.repeat(triangles, random.multinomial(_DRAWS, areas / areas.sum()), axis=0)
-    points = np.einsum("pc,pci->pi", random.dirichlet(np.ones(3), _DRAWS), drawn)
-    # A slanted rod fills little of its grid, unless that is turned with it.
-    turns = (np.eye(3), np.linalg.eigh(np.cov(points.T))[1])
-    turn = min(turns, key=lambda axes: np.ptp(axes.T @ points.T, axis=1).prod())
-    local = turn.T @ points.T
-    low, cell = local.min(axis=1), np.maximum(np.ptp(local, axis=1), 1e-6) / (_CELLS - 3)
-    skin = np.zeros((_CELLS,) * 3, bool)
-    skin[tuple(np.rint((local - low[:, None]) / cell[:, None]).astype(int) + 1)] = True
-    counts = [np.cumsum(skin, axis=axis) for axis in range(3)]
-    between = sum((x > 0) & (x < x.max(axis=k, keepdims=True)) for k, x in enumerate(counts))
-    # The outermost cells have the surface through their middles.
-    depth = distance_transform_edt(binary_erosion((between >= 2) | skin), cell)
-    middle = depth > 0
-    for axis, step in np.ndindex(3, 2):
-        middle &= np.roll(depth, 2 * step - 1, axis) < depth + cell[axis] / 2
-    return np.c_[(low + (np.argwhere(middle) - 1) * cell) @ turn.T, depth[middle]]
+    drawn = np.repeat(triangles, random.multinomial(_GRID_SAMPLES, areas / areas.sum()), axis=0)
+    points = np.einsum("pc,pci->pi", random.dirichlet(np.ones(3), _GRID_SAMPLES), drawn)
+
+    rotation = _grid_axes(points)
+    local = rotation.T @ points.T
+    lower = local.min(axis=1)
+    cell_m = np.maximum(np.ptp(local, axis=1), 1e-6) / (_GRID_CELLS - 3)
+    indices = np.rint((local - lower[:, None]) / cell_m[:, None]).astype(int) + 1
+    surface = np.zeros((_GRID_CELLS, _GRID_CELLS, _GRID_CELLS), bool)
+    surface[tuple(indices)] = True
+
+    # The surface runs through the middles of the outermost cells, so those are eroded.
+    depth_m = distance_transform_edt(binary_erosion(_filled(surface)), cell_m)
+    on_ridge = depth_m > 0
+    for axis in range(3):
+        for shift in (-1, 1):
+            on_ridge &= np.roll(depth_m, shift, axis) < depth_m + cell_m[axis] / 2
+    centres = (lower + (np.argwhere(on_ridge) - 1) * cell_m) @ rotation.T
+    return np.column_stack([centres, depth_m[on_ridge]])
 
 
-def _cover(covers: np.ndarray, most: int) -> list[int] | None:
-    """Columns that together are true in every row, if `most` of them can be found."""
-    gains, bare, chosen = covers.sum(axis=0), np.ones(len(covers), bool), []
-    for _ in range(most):
-        chosen.append(int(np.argmax(gains)))
-        rows = np.flatnonzero(bare & covers[:, chosen[-1]])
-        bare[rows] = False
-        if not bare.any():
+def _grid_axes(points: Array) -> Array:
+    """Return the link's own axes or the points' principal axes, whichever gives the smaller box.
+
+    A slanted rod fills little of its grid, unless the grid is rotated with it.
+    """
+    _, principal_axes = np.linalg.eigh(np.cov(points.T))
+
+    def box_volume(axes: Array) -> float:
+        return np.ptp(axes.T @ points.T, axis=1).prod()
+
+    return min(np.eye(3), principal_axes, key=box_volume)
+
+
+def _filled(surface: Mask) -> Mask:
+    """Return the cells that are on or inside a surface.
+
+    Manufacturers' meshes are hollow, open, and wound either way. So a cell counts as inside when
+    there is surface on both sides of it along two of the three axes.
+    """
+    enclosing_axes = np.zeros(surface.shape, int)
+    for axis in range(3):
+        crossed = np.cumsum(surface, axis=axis)
+        enclosing_axes += (crossed > 0) & (crossed < crossed.max(axis=axis, keepdims=True))
+    return (enclosing_axes >= 2) | surface
+
+
+def _greedy_cover(covers: Mask, max_columns: int) -> list[int] | None:
+    """Return columns that together are true in every row, or None if it takes too many."""
+    gains = covers.sum(axis=0)
+    uncovered = np.ones(len(covers), bool)
+    chosen = []
+    for _ in range(max_columns):
+        column = int(np.argmax(gains))
+        chosen.append(column)
+        rows = np.flatnonzero(uncovered & covers[:, column])
+        uncovered[rows] = False
+        if not uncovered.any():
             return chosen
         gains -= covers[rows].sum(axis=0)
     return None

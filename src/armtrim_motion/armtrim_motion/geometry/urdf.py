@@ -1,8 +1,9 @@
-"""Reads a robot's collision shapes from its URDF, and from an SRDF the links that may touch."""
+"""Reads a robot's collision shapes from its URDF, and the links that may touch from an SRDF."""
 
 import functools
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,46 +14,60 @@ from armtrim.limits import JointLimits
 from armtrim.robot.load import elements_of
 from armtrim.robot.robot import Robot
 from armtrim.robot.urdf import MAX_URDF_BYTES, Description, Element, Reader
-from armtrim_motion.geometry.shapes import Shape, read_mesh
+from armtrim_motion.geometry.meshes import read_mesh
+from armtrim_motion.geometry.shapes import Shape
 from armtrim_motion.geometry.sphere_cache import cached_spheres
 from armtrim_motion.geometry.spheres import COARSE, Fit
 
-MAX_SPHERES = 4000
-Pair = frozenset[str]
+MAX_ROBOT_SPHERES = 4000  # with the coarse fit; a finer fit may have proportionally more
+
+Pair: TypeAlias = frozenset[str]  # the names of two links
 
 
 @functools.lru_cache(maxsize=1)
 def read_shapes(robot: Robot) -> dict[str, list[Shape]]:
-    """Each link's collision shapes, in its own frame."""
+    """Return each link's collision shapes, in the link's own frame."""
     reader, root = elements_of(robot)
-    return {
-        link.get("name"): [_shape(reader, element) for element in link.findall("collision")]
-        for link in root.findall("link")
-    }
+    shapes = {}
+    for link in root.findall("link"):
+        collisions = link.findall("collision")
+        shapes[link.get("name")] = [_read_shape(reader, collision) for collision in collisions]
+    return shapes
 
 
 @functools.lru_cache(maxsize=4)
 def read_spheres(robot: Robot, fit: Fit = COARSE) -> tuple[dict[str, Array], set[str]]:
-    """Each link's spheres, (S, 4) in its own frame, and the links to which they were fitted."""
+    """Return each link's spheres, (S, 4) in its own frame, and the links whose spheres were fitted.
+
+    Links that have no collision shape are left out.
+    """
     reader, root = elements_of(robot)
-    spheres, fitted = {}, set()
+    limit = MAX_ROBOT_SPHERES * fit.spheres // COARSE.spheres
+    spheres = {}
+    fitted = set()
+    count = 0
     for link in root.findall("link"):
-        if not (shapes := read_shapes(robot)[link.get("name")]):
+        name = link.get("name")
+        shapes = read_shapes(robot)[name]
+        if not shapes:
             continue
         try:
-            spheres[link.get("name")] = cached_spheres(shapes, fit)
+            spheres[name] = cached_spheres(shapes, fit)
         except InputError as error:
             raise reader.error(link, str(error)) from None
         if any(shape.kind != "sphere" for shape in shapes):
-            fitted.add(link.get("name"))
-        if sum(map(len, spheres.values())) > (most := MAX_SPHERES * fit.spheres // COARSE.spheres):
-            raise reader.error(link, f"takes the robot past the limit of {most} spheres")
+            fitted.add(name)
+        count += len(spheres[name])
+        if count > limit:
+            raise reader.error(link, f"takes the robot past the limit of {limit} spheres")
     return spheres, fitted
 
 
-def _shape(reader: Reader, collision: Element) -> Shape:
-    geometry, pose = reader.child(collision, "geometry"), reader.origin(collision).homogeneous
-    element = next((child for child in geometry if isinstance(child.tag, str)), geometry)
+def _read_shape(reader: Reader, collision: Element) -> Shape:
+    geometry = reader.child(collision, "geometry")
+    pose = reader.origin(collision).homogeneous
+    children = [child for child in geometry if isinstance(child.tag, str)]  # without comments
+    element = children[0] if children else geometry
     if element.tag == "mesh":
         scale = reader.numbers(element, "scale", (1.0, 1.0, 1.0))
         resource = reader.attribute(element, "filename")
@@ -61,14 +76,16 @@ def _shape(reader: Reader, collision: Element) -> Shape:
         except InputError as error:
             raise reader.error(element, str(error)) from None
     if element.tag == "box":
-        reader.attribute(element, "size")
+        reader.attribute(element, "size")  # raises if it is missing
         shape = Shape("box", reader.numbers(element, "size", (0.0, 0.0, 0.0)), pose)
     elif element.tag == "sphere":
         shape = Shape("sphere", np.array([reader.number(element, "radius")]), pose)
     elif element.tag in ("cylinder", "capsule"):
-        length, radius = (reader.number(element, name) for name in ("length", "radius"))
-        caps = 2 * radius * (element.tag == "capsule")
-        shape = Shape("cylinder", np.array([length + caps, radius]), pose)
+        length = reader.number(element, "length")
+        radius = reader.number(element, "radius")
+        if element.tag == "capsule":
+            length += 2 * radius
+        shape = Shape("cylinder", np.array([length, radius]), pose)
     else:
         raise reader.error(element, "<geometry> should hold a box, cylinder, sphere or mesh")
     if (shape.size < 0).any():
@@ -77,30 +94,46 @@ def _shape(reader: Reader, collision: Element) -> Shape:
 
 
 def neighbours(description: Description, shaped: set[str]) -> set[Pair]:
-    """Each link that has a shape, with the nearest such link that carries it."""
-    above: dict[str, str | None] = {description.root: None}
+    """Pair each of the `shaped` links with the nearest of its ancestors that is among them."""
+    ancestors: dict[str, str | None] = {description.root: None}
     for joint in description.joints.values():
-        above[joint.child] = joint.parent if joint.parent in shaped else above[joint.parent]
-    return {Pair((link, parent)) for link in shaped if (parent := above[link])}
+        ancestors[joint.child] = joint.parent if joint.parent in shaped else ancestors[joint.parent]
+    pairs = set()
+    for link in shaped:
+        ancestor = ancestors[link]
+        if ancestor:
+            pairs.add(Pair((link, ancestor)))
+    return pairs
 
 
-def with_mimics(robot: Robot, description: Description) -> JointLimits:
-    """The joints' limits, narrowed to those of the joints that mimic them."""
+def limits_with_mimics(robot: Robot, description: Description) -> JointLimits:
+    """Return the joints' limits, narrowed to those of the joints that mimic them."""
     limits = robot.limits
-    lower, upper, speed = np.array([limits.lower, limits.upper, limits.velocity])
+    lower = limits.lower.copy()
+    upper = limits.upper.copy()
+    velocity = limits.velocity.copy()
     for body in robot.bodies:
-        if (joint := description.joints.get(body.joint)) and joint.mimic and body.ratio:
-            j, ends = body.driver, (np.array([joint.lower, joint.upper]) - body.offset) / body.ratio
-            speed[j] = min(speed[j], joint.max_velocity / abs(body.ratio))
-            # Many descriptions leave a mimic's range at zero, or give it its driver's sign.
-            if (low := max(lower[j], ends.min())) < (high := min(upper[j], ends.max())):
-                lower[j], upper[j] = low, high
+        joint = description.joints.get(body.joint)
+        if not (joint and joint.mimic and body.ratio):
+            continue
+        driver = body.driver
+        velocity[driver] = min(velocity[driver], joint.max_velocity / abs(body.ratio))
+        ends = (np.array([joint.lower, joint.upper]) - body.offset) / body.ratio
+        low = max(lower[driver], ends.min())
+        high = min(upper[driver], ends.max())
+        # Many descriptions leave a mimic joint's range at zero, or give it its driver's sign.
+        if low < high:
+            lower[driver] = low
+            upper[driver] = high
     continuous = limits.continuous & np.isinf(lower)
-    return replace(limits, lower=lower, upper=upper, velocity=speed, continuous=continuous)
+    return replace(limits, lower=lower, upper=upper, velocity=velocity, continuous=continuous)
 
 
 def read_srdf(path: Path, robot: Robot) -> tuple[set[Pair], set[Pair]]:
-    """The pairs of links whose collisions it disables, and enables. It may name other links."""
+    """Return the pairs of links whose collisions an SRDF disables, and those that it enables.
+
+    The file may also name links that the robot does not have.
+    """
     reader = Reader(path)
     root = reader.parse(read_bytes(path, MAX_URDF_BYTES), "an SRDF")
     if root.find("link") is not None:
@@ -108,15 +141,19 @@ def read_srdf(path: Path, robot: Robot) -> tuple[set[Pair], set[Pair]]:
     if any("xacro}" in str(element.tag) for element in root.iter()):
         raise reader.error(root, "is xacro: expand it first, with `xacro FILE -o robot.srdf`")
     links = [link.name for link in robot.links]
+    disabled = _read_pairs(reader, root, "disable_collisions")
+    for element in root.findall("disable_default_collisions"):
+        link = reader.attribute(element, "link")
+        disabled.update(Pair((link, other)) for other in links)
+    if disabled and not any(pair.issubset(links) for pair in disabled):
+        unknown = min(name for pair in disabled for name in pair.difference(links))
+        cause = f"is for another robot: '{unknown}' is not in {robot.source.name}"
+        raise reader.error(root, f"{cause}; {suggestion(unknown, links)}")
+    return disabled, _read_pairs(reader, root, "enable_collisions")
 
-    def pairs(tag: str) -> set[Pair]:
-        rows = root.findall(tag)
-        return {Pair(reader.attribute(row, key) for key in ("link1", "link2")) for row in rows}
 
-    alone = [reader.attribute(row, "link") for row in root.findall("disable_default_collisions")]
-    disabled = pairs("disable_collisions") | {Pair((a, b)) for a in alone for b in links}
-    if disabled and not any(pair <= set(links) for pair in disabled):
-        stranger = min(set().union(*disabled) - set(links))
-        cause = f"is for another robot: '{stranger}' is not in {robot.source.name}"
-        raise reader.error(root, f"{cause}; {suggestion(stranger, links)}")
-    return disabled, pairs("enable_collisions")
+def _read_pairs(reader: Reader, root: Element, tag: str) -> set[Pair]:
+    return {
+        Pair((reader.attribute(element, "link1"), reader.attribute(element, "link2")))
+        for element in root.findall(tag)
+    }

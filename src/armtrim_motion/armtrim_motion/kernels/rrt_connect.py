@@ -1,4 +1,7 @@
-"""RRT-Connect with balanced trees and dynamic domains, and shortcuts through what it finds."""
+"""RRT-Connect with balanced trees and dynamic domains, and shortcutting of the path that it finds.
+
+Tree 0 grows from the start, and tree 1 from the goals.
+"""
 
 import math
 from typing import NamedTuple
@@ -6,176 +9,259 @@ from typing import NamedTuple
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim_motion.kernels.collision import DETECT, proximity
-from armtrim_motion.kernels.dynamics import load, place
+from armtrim_motion.kernels.collision import DETECT, check_collisions
+from armtrim_motion.kernels.dynamics import inverse_dynamics, place
 from armtrim_motion.kernels.simd import any_of, inlined, inner, kernel, put
 from armtrim_motion.kernels.tables import LANES, Table, Tables
 
-_ROOT = -1
-_DOMAIN_RAD = 4.0  # a node that failed to grow answers only to samples this near
+_NO_NODE = -1  # the parent of a root
+_DOMAIN_RAD = 4.0  # a node that has failed to grow is only extended toward samples this near
 
 
 class Search(NamedTuple):
-    stride_m: float  # the most that any sphere may move between two checks
-    max_usage: float  # of the torque limits, standing still; infinite: not checked
-    reach_rad: float  # of one extension
-    draws: int
+    """The settings of one search.
+
+    Attributes:
+        stride_m: The most that any sphere may move between two collision checks.
+        max_usage: The fraction of the torque limits that the arm may need to stand still. If it
+            is infinite, torque is not checked.
+        extension_rad: The longest edge that one extension adds.
+        samples: The most random samples to draw.
+        shortcuts: The number of attempts to shorten the path.
+        seed: The seed of the random generator.
+    """
+
+    stride_m: float
+    max_usage: float
+    extension_rad: float
+    samples: int
     shortcuts: int
     seed: int
 
 
 @inner
-def _passable(t: Tables, search: Search, a: Array, b: Array) -> bool:
-    """The lanes comb the line from a to b, so that an obstacle anywhere on it is met early."""
-    joints, travel = t.joints, 0.0
+def _edge_is_valid(tables: Tables, settings: Search, a: Array, b: Array) -> bool:
+    """Check the straight line from a to b.
+
+    In each pass the lanes are spread over the whole line, so an obstacle anywhere is found early.
+    """
+    joints = tables.joints
+    travel_m = 0.0
     for j in range(len(joints)):
-        travel += abs(b[j] - a[j]) * joints[j].lever
-    passes = int(travel / (LANES * search.stride_m)) + 1
+        travel_m += abs(b[j] - a[j]) * joints[j].lever
+    passes = int(travel_m / (LANES * settings.stride_m)) + 1
     for index in range(passes):
         for j in range(len(joints)):
             for k in range(LANES):
                 joints[j].q[0, k] = a[j] + (b[j] - a[j]) * (k + 1 - index / passes) / LANES
             put(joints[j].v, 0.0)
             put(joints[j].a, 0.0)
-        place(t.bodies, joints)
-        if any_of(proximity(t, 0.0, 0.0, int(DETECT))[1] > 0.0):
+        place(tables.bodies, joints)
+        # Without int(), numba would compile the function again for the literal.
+        _, cost = check_collisions(tables, 0.0, 0.0, int(DETECT))
+        if any_of(cost > 0.0):
             return False
-        if search.max_usage < math.inf and any_of(load(t.bodies, joints) > search.max_usage):
-            return False
+        if settings.max_usage < math.inf:
+            usage = inverse_dynamics(tables.bodies, joints)
+            if any_of(usage > settings.max_usage):
+                return False
     return True
 
 
 @inlined
-def _blend(out: Array, a: Array, b: Array, share: float) -> None:
+def _interpolate(out: Array, a: Array, b: Array, fraction: float) -> None:
     for j in range(len(out)):
-        out[j] = a[j] + (b[j] - a[j]) * share
+        out[j] = a[j] + (b[j] - a[j]) * fraction
 
 
 @inlined
-def _copy(out: Array, a: Array) -> None:
+def _copy(out: Array, source: Array) -> None:
     for j in range(len(out)):
-        out[j] = a[j]
+        out[j] = source[j]
 
 
 @inner
 def _nearest(nodes: Array, count: int, point: Array) -> tuple[int, float]:
-    best, least = 0, math.inf
+    """Return which of the first `count` nodes is nearest to a point, and its distance."""
+    best = 0
+    least_squared = math.inf
     for index in range(count):
-        square = 0.0
+        squared = 0.0
         for j in range(len(point)):
-            square += (nodes[index, j] - point[j]) * (nodes[index, j] - point[j])
-        if square < least:
-            best, least = index, square
-    return best, math.sqrt(least)
+            squared += (nodes[index, j] - point[j]) * (nodes[index, j] - point[j])
+        if squared < least_squared:
+            best = index
+            least_squared = squared
+    return best, math.sqrt(least_squared)
 
 
 @inner
-def _joined(nodes: Array, parents: Table, ours: int, theirs: int, path: Array) -> int:
-    """From the first tree's root to its node `ours`, which is the second's `theirs`, and on."""
-    count, node = 0, ours
-    while node != _ROOT:
-        count, node = count + 1, parents[0, node]
-    for index in range(count - 1, -1, -1):
-        _copy(path[index], nodes[0, ours])
-        ours = parents[0, ours]
-    while parents[1, theirs] != _ROOT:
-        theirs = parents[1, theirs]
-        _copy(path[count], nodes[1, theirs])
+def _extract_path(nodes: Array, parents: Table, in_start: int, in_goal: int, path: Array) -> int:
+    """Write the path through the point where the trees meet, and return its number of rows.
+
+    That point is the node `in_start` of the start's tree, and the node `in_goal` of the goals'.
+    """
+    count = 0
+    node = in_start
+    while node != _NO_NODE:
         count += 1
+        node = parents[0, node]
+    node = in_start
+    for index in range(count - 1, -1, -1):
+        _copy(path[index], nodes[0, node])
+        node = parents[0, node]
+    node = parents[1, in_goal]
+    while node != _NO_NODE:
+        _copy(path[count], nodes[1, node])
+        count += 1
+        node = parents[1, node]
     return count
 
 
 @inner
-def _connect(
-    t: Tables, search: Search, ends: Array, box: Array, nodes: Array, marks: Table, path: Array
+def _grow_trees(
+    tables: Tables,
+    settings: Search,
+    ends: Array,
+    bounds: Array,
+    nodes: Array,
+    bookkeeping: Table,
+    path: Array,
 ) -> int:
-    parents, blocked, counts, sample = marks[0], marks[1], marks[2, :, 0], path[0]
-    counts[0], counts[1] = 0, 0
+    """Grow both trees until they meet, and return the path's number of rows, or 0."""
+    parents = bookkeeping[0]
+    blocked = bookkeeping[1]
+    sizes = bookkeeping[2, :, 0]
+    sample = path[0]  # scratch space, until there is a path
+    capacity = nodes.shape[1]
+    sizes[0] = 0
+    sizes[1] = 0
     for index in range(len(ends)):
-        side = min(index, 1)
-        _copy(nodes[side, counts[side]], ends[index])
-        parents[side, counts[side]], blocked[side, counts[side]] = _ROOT, 0
-        counts[side] += 1
-    for _ in range(search.draws):
-        side = int(counts[1] < counts[0])
-        if counts[side] == nodes.shape[1]:  # both trees are full
+        tree = 0 if index == 0 else 1
+        _copy(nodes[tree, sizes[tree]], ends[index])
+        parents[tree, sizes[tree]] = _NO_NODE
+        blocked[tree, sizes[tree]] = 0
+        sizes[tree] += 1
+
+    for _ in range(settings.samples):
+        tree = 1 if sizes[1] < sizes[0] else 0
+        if sizes[tree] == capacity:  # the smaller tree is full, so both are
             break
         for j in range(len(sample)):
-            sample[j] = box[0, j] + (box[1, j] - box[0, j]) * np.random.random()
-        tip, distance = _nearest(nodes[side], counts[side], sample)
-        if blocked[side, tip] and distance > _DOMAIN_RAD:
+            sample[j] = bounds[0, j] + (bounds[1, j] - bounds[0, j]) * np.random.random()
+        node, distance = _nearest(nodes[tree], sizes[tree], sample)
+        if blocked[tree, node] and distance > _DOMAIN_RAD:
             continue
-        _blend(sample, nodes[side, tip], sample, min(search.reach_rad / distance, 1.0))
-        extended, steps = _ROOT, 1
-        # One step of this tree to the sample, then as many as the other needs to meet it.
-        while steps > 0 and counts[side] < nodes.shape[1]:
-            new = counts[side]
-            _blend(nodes[side, new], nodes[side, tip], sample, 1.0 / steps)
-            if not _passable(t, search, nodes[side, tip], nodes[side, new]):
-                blocked[side, tip] |= extended == _ROOT
+        _interpolate(sample, nodes[tree, node], sample, min(settings.extension_rad / distance, 1.0))
+
+        # This tree takes one step to the sample. The other then takes as many as it needs to meet
+        # it there.
+        extension = _NO_NODE
+        steps_left = 1
+        while steps_left > 0 and sizes[tree] < capacity:
+            new = sizes[tree]
+            _interpolate(nodes[tree, new], nodes[tree, node], sample, 1.0 / steps_left)
+            if not _edge_is_valid(tables, settings, nodes[tree, node], nodes[tree, new]):
+                if extension == _NO_NODE:
+                    blocked[tree, node] = 1
                 break
-            parents[side, new], blocked[side, new] = tip, 0
-            counts[side] += 1
-            tip, steps = new, steps - 1
-            if extended == _ROOT:
-                extended, side = new, 1 - side
-                tip, distance = _nearest(nodes[side], counts[side], sample)
-                steps = int(distance / search.reach_rad) + 1
-        if steps == 0:
-            ours, theirs = (extended, tip) if side else (tip, extended)
-            return _joined(nodes, parents, ours, theirs, path)
+            parents[tree, new] = node
+            blocked[tree, new] = 0
+            sizes[tree] += 1
+            node = new
+            steps_left -= 1
+            if extension == _NO_NODE:
+                extension = new
+                tree = 1 - tree
+                node, distance = _nearest(nodes[tree], sizes[tree], sample)
+                steps_left = int(distance / settings.extension_rad) + 1
+        if steps_left == 0:
+            in_start = extension if tree == 1 else node
+            in_goal = node if tree == 1 else extension
+            return _extract_path(nodes, parents, in_start, in_goal, path)
     return 0
 
 
 @inner
-def _replace(path: Array, count: int, first: int, stop: int, room: int) -> int:
-    """Make `room` rows of the rows from `first` to `stop`, and return the new count."""
-    shift = room - (stop - first)
+def _resize_section(path: Array, count: int, first: int, stop: int, new_length: int) -> int:
+    """Shift the path's tail so that the rows from `first` to `stop` become `new_length` rows.
+
+    Returns the path's new number of rows.
+    """
+    shift = new_length - (stop - first)
     for step in range(count - stop):
         row = count - 1 - step if shift > 0 else stop + step
         _copy(path[row + shift], path[row])
     return count + shift
 
 
+@inlined
+def _skip_waypoints(tables: Tables, settings: Search, path: Array, count: int) -> int:
+    """Drop every waypoint that a straight line can skip, and return the new number of rows."""
+    first = 0
+    while first < count - 2:
+        for last in range(count - 1, first + 1, -1):
+            if _edge_is_valid(tables, settings, path[first], path[last]):
+                count = _resize_section(path, count, first + 1, last, 0)
+                break
+        first += 1
+    return count
+
+
 @inner
-def _shorten(t: Tables, search: Search, path: Array, count: int, spare: Array) -> int:
-    for attempt in range(search.shortcuts + 1):
-        if attempt == 0 or attempt == search.shortcuts:  # drop the corners that can be skipped
-            first = 0
-            while first < count - 2:
-                for last in range(count - 1, first + 1, -1):
-                    if _passable(t, search, path[first], path[last]):
-                        count = _replace(path, count, first + 1, last, 0)
-                        break
-                first += 1
+def _shorten(tables: Tables, settings: Search, path: Array, count: int, scratch: Array) -> int:
+    """Join random points of the path by straight lines, and return its new number of rows."""
+    entry = scratch[0]
+    leave = scratch[1]
+    for attempt in range(settings.shortcuts + 1):
+        if attempt == 0 or attempt == settings.shortcuts:
+            count = _skip_waypoints(tables, settings, path, count)
             continue
-        one, two = (count - 1) * np.random.random(), (count - 1) * np.random.random()
-        one, two = min(one, two), max(one, two)
-        first, last = int(one), int(two)
-        _blend(spare[0], path[first], path[first + 1], one - first)
-        _blend(spare[1], path[last], path[last + 1], two - last)
-        if first < last and count < len(path) and _passable(t, search, spare[0], spare[1]):
-            count = _replace(path, count, first + 1, last + 1, 2)
-            _copy(path[first + 1], spare[0])
-            _copy(path[first + 2], spare[1])
+        one = (count - 1) * np.random.random()
+        another = (count - 1) * np.random.random()
+        earlier = min(one, another)
+        later = max(one, another)
+        first = int(earlier)
+        last = int(later)
+        _interpolate(entry, path[first], path[first + 1], earlier - first)
+        _interpolate(leave, path[last], path[last + 1], later - last)
+        if first < last and count < len(path) and _edge_is_valid(tables, settings, entry, leave):
+            count = _resize_section(path, count, first + 1, last + 1, 2)
+            _copy(path[first + 1], entry)
+            _copy(path[first + 2], leave)
     return count
 
 
 @kernel
 def find_path(
-    t: Tables,
-    search: Search,
-    ends: Array,  # (1 + goals, n): the start, then the goals, best first
-    box: Array,  # (2, n): where to sample
-    nodes: Array,  # (2, capacity, n)
-    marks: Table,  # (3, 2, capacity), integers
-    path: Array,  # (2 capacity, n)
+    tables: Tables,
+    settings: Search,
+    ends: Array,
+    bounds: Array,
+    nodes: Array,
+    bookkeeping: Table,
+    path: Array,
 ) -> int:
-    """The number of rows of `path` that lead from the start to a goal; 0 if none was found."""
-    np.random.seed(search.seed)
-    if _passable(t, search, ends[0], ends[1]):
+    """Search for a collision-free path from the start to any goal.
+
+    Args:
+        tables: The arm and its scene.
+        settings: The settings of the search.
+        ends: (1 + goals, n): the start, then the goals, with the best one first.
+        bounds: (2, n), the range from which samples are drawn.
+        nodes: (2, capacity, n) of scratch space.
+        bookkeeping: (3, 2, capacity) integers of scratch space.
+        path: (2 capacity, n), which receives the waypoints.
+
+    Returns:
+        The number of waypoints, or 0 if no path was found.
+    """
+    np.random.seed(settings.seed)
+    if _edge_is_valid(tables, settings, ends[0], ends[1]):
         _copy(path[0], ends[0])
         _copy(path[1], ends[1])
         return 2
-    count = _connect(t, search, ends, box, nodes, marks, path)
-    return _shorten(t, search, path, count, nodes[0]) if count else 0
+    count = _grow_trees(tables, settings, ends, bounds, nodes, bookkeeping, path)
+    if count == 0:
+        return 0
+    return _shorten(tables, settings, path, count, nodes[0])

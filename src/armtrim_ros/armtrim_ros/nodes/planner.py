@@ -1,6 +1,5 @@
 """Plans a motion for each goal, and sends it to the reference node. It starts nothing unasked."""
 
-import math
 import time as wall
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,44 +17,64 @@ from trajectory_msgs.msg import JointTrajectory
 from armtrim.control.controller import Mode
 from armtrim.errors import ArmtrimError, InputError, suggestion
 from armtrim_motion import Planner, Scene, read_scene
+from armtrim_motion.geometry.field import DistanceField
 from armtrim_motion.geometry.shapes import pose_from
-from armtrim_motion.mapping.esdf import Field, unpacked
-from armtrim_motion.planning.ik import Goal
-from armtrim_motion.planning.moveit import base_frames
-from armtrim_motion.planning.replanning import Proposal, ReferenceState, Replanner, obstruction_on
-from armtrim_motion.planning.spline import PATH_BLOCKED
+from armtrim_motion.mapping.esdf import unpacked
+from armtrim_motion.planning.follower import obstruction_on
+from armtrim_motion.planning.goals import Goal
+from armtrim_motion.planning.moveit import fixed_frames
+from armtrim_motion.planning.plan import PATH_BLOCKED
+from armtrim_motion.planning.replanning import Proposal, ReferenceState, Replanner
 from armtrim_ros import topics
-from armtrim_ros.cdr import seconds
+from armtrim_ros.cdr import frame_id_of, seconds
 from armtrim_ros.conversions import EstimateMessages, write_motion
 from armtrim_ros.nodes.base import OK, WARN, ArmNode
 from armtrim_ros.parameters import NODE_PARAMETERS
 
 GOAL = topics.Topic("armtrim/goal", JointState, 1, internal=False)
 POSE_GOAL = topics.Topic("armtrim/pose_goal", PoseStamped, 1, internal=False)
-TIME_LIMIT_S, POLL_S, WATCH_S = 2.0, 0.01, 0.05
-STALE_S, PAUSED_S = 0.5, 0.1  # with no reference: on wall time it is gone; in lockstep, paused
-QUIET_S = 0.25  # a goal that is taken this soon after a stop may have been sent before it
-_SIGNATURE = "armtrim_planner"  # the frame_id of our own trajectories
-_HEADER_BYTES = 40
+
+TIME_LIMIT_S = 2.0  # of a search from rest
+POLL_PERIOD_S = 0.01
+MAP_WATCHDOG_PERIOD_S = 0.05
+REFERENCE_TIMEOUT_S = 0.5  # on wall time, a longer silence means that the controller is gone
+LOCKSTEP_PAUSE_S = 0.1  # in lockstep, a longer silence means that the simulation is paused
+QUIET_S = 0.25  # a goal that arrives this soon after a stop may have been sent before it
+
+_OWN_FRAME_ID = "armtrim_planner"  # marks the trajectories that this node sends
+_NOT_ENABLED = "the controller is not enabled"
 
 
 class PlannerNode(ArmNode):
-    """Nothing is heard during a search, so its plan waits until all that came meanwhile is read."""
+    """Turns goals into trajectories, and stops its own motion if that becomes unsafe.
+
+    No callback runs during a search. So a plan is sent only after the messages that arrived
+    meanwhile have been read, since one of them may be a stop.
+    """
 
     def __init__(self) -> None:
         super().__init__("planner")
-        self._mapped_s = -math.inf
-        self._field: Field | None = None
-        self._pilot = Replanner(self._new_planner({}))
-        self._pilot.planner.compile()  # before any goal can arrive, and grow stale
-        self._stated = self._estimated = self._pilot.planner.collision_model.physics
+        self._field: DistanceField | None = None
+        self._map_stamp_s: float | None = None
+        self._replanner = Replanner(self._new_planner({}))
+        self._replanner.planner.compile()  # before any goal can arrive and grow stale
+        self._model_physics = self._replanner.planner.collision_model.physics
+        self._estimated_physics = self._model_physics
         self._estimates = EstimateMessages(self.robot, self.load_version())
+
+        # A goal is kept as a function that reads its message, so that any error becomes its answer.
         self._goal: Callable[[], Goal] | None = None
         self._proposal: Proposal | None = None
-        self._reference, self._answered, self._verdicts = b"", 0, ""
-        self._heard_at = self._interrupted_at = -math.inf
+        self._answered = 0
+        self._caught_up_s = 0.0  # the stamp by which the backlog of the last search has been read
+        self._interrupted_at: float | None = None
         self._interruption = ""
-        self._due_s = 0.0  # the stamp that shows that we have caught up
+
+        self._reference: bytes | None = None  # it is deserialised only when it is needed
+        self._reference_heard_at: float | None = None
+        self._reference_node = f"{self.get_namespace().rstrip('/')}/armtrim_reference"
+        self._received_count = ""  # of trajectories, in the reference node's last status
+
         self._trajectories = self.publisher(topics.TRAJECTORY)
         self.listen(topics.REFERENCE, self._on_reference, raw=True)
         self.listen(topics.ESTIMATES, self._on_estimates)
@@ -65,175 +84,224 @@ class PlannerNode(ArmNode):
         self.listen(POSE_GOAL, partial(self._on_goal, self._pose_goal))
         if self.value("cameras"):
             self.listen(topics.MAP, self._on_map)
-            self.every(WATCH_S, self._watch_map)
-        self.on_changes(self._take_changes)
-        self.every(POLL_S, self._poll)
-        for warning in self._pilot.planner.warnings:
+            self.every(MAP_WATCHDOG_PERIOD_S, self._watch_map)
+        self.on_changes(self._on_parameters)
+        self.every(POLL_PERIOD_S, self._poll)
+        for warning in self._replanner.planner.warnings:
             self.get_logger().warning(warning)
         self.report(OK, "waiting for a goal", {"answered": 0})
 
-    def _scene(self, path: str) -> Scene:
+    def _load_scene(self, path: str) -> Scene:
+        """Return the scene in a file, or an empty one, with the latest map added."""
         scene = read_scene(path, self.robot) if path else Scene()
-        return scene.with_field(self._field) if self._field else scene
+        if self._field is None:
+            return scene
+        return scene.with_field(self._field)
 
     def _new_planner(self, changes: dict[str, Any]) -> Planner:
-        values = {name: self.value(name) for name in NODE_PARAMETERS["planner"]} | changes
-        same = ("srdf", "model", "velocity_share", "torque_share", "clearance_m")
+        """Return a planner for the node's parameters, with `changes` applied to them."""
+        values = {name: self.value(name) for name in NODE_PARAMETERS["planner"]}
+        values.update(changes)
         return Planner(
             self.robot,
-            self._scene(values["scene"]),
+            self._load_scene(values["scene"]),
+            srdf=values["srdf"],
+            model=values["model"],
             payload_kg=values["carried_kg"],
             tool=values["tool"] or None,
             max_acceleration=values["acceleration"],
-            **{name: values[name] for name in same},
+            velocity_share=values["velocity_share"],
+            torque_share=values["torque_share"],
+            clearance_m=values["clearance_m"],
         )
 
-    def _take_changes(self, changes: dict[str, Any]) -> None:
+    def _on_parameters(self, changes: dict[str, Any]) -> None:
         if changes.keys() == {"scene"}:
-            self._pilot.planner.scene = self._scene(changes["scene"])
+            self._replanner.planner.scene = self._load_scene(changes["scene"])
         else:
-            self._pilot.planner = self._new_planner(changes)
-        if self._proposal:
+            self._replanner.planner = self._new_planner(changes)
+        if self._proposal is not None:
             self._refuse("the parameters changed while it was planned")
         self._stop_if_blocked()
 
     def _on_map(self, message: UInt8MultiArray) -> None:
-        stamp, field = unpacked(message.data.tobytes())
-        self._pilot.planner.scene = self._pilot.planner.scene.with_field(field)
-        self._mapped_s, self._field = stamp, field
+        stamp_s, field = unpacked(message.data.tobytes())
+        planner = self._replanner.planner
+        planner.scene = planner.scene.with_field(field)
+        self._field = field
+        self._map_stamp_s = stamp_s
         self._stop_if_blocked()
 
-    def _stop_if_blocked(self) -> None:
-        if self._reference and (danger := self._pilot.danger(self._now())):
-            self._stop(f"{PATH_BLOCKED}: {danger}")
-
-    def _watch_map(self) -> None:
-        if self._reference and self._pilot.under_way(now := self._now()):
-            try:
-                self._require_map(now)
-            except ArmtrimError as error:
-                self._stop(str(error))
-
-    def _require_map(self, now: ReferenceState) -> None:
-        age_s = now.stamp - self._mapped_s
-        if self.value("cameras") and not abs(age_s) <= self.value("max_map_age_s"):
-            state = f"the map is {age_s:.3g} s old" if self._field else "no map has come"
-            raise ArmtrimError(f"{state}; see the mapper's status")
-
-    def _stop(self, cause: str, verdict: str = "motion stopped") -> None:
-        self._trajectories.publish(JointTrajectory())  # the reference brakes along its path
-        self._pilot.forget()
-        self._goal = None
-        self._refuse(cause, verdict)
-
     def _on_reference(self, content: bytes) -> None:
-        self._reference, self._heard_at = content, wall.monotonic()
-        if not self._following():
-            self._interrupt("the controller is not enabled")
-
-    def _following(self) -> bool:
-        return Mode.FOLLOWING.value.encode() in self._reference[:_HEADER_BYTES]
+        self._reference = content
+        self._reference_heard_at = wall.monotonic()
+        if not _is_enabled(content):
+            self._interrupt(_NOT_ENABLED)
 
     def _on_trajectory(self, content: bytes) -> None:
-        if _SIGNATURE.encode() not in content[:_HEADER_BYTES]:
+        if frame_id_of(content) != _OWN_FRAME_ID:
             self._interrupt("a stop or another trajectory came first")
 
-    def _interrupt(self, cause: str) -> None:
-        self._pilot.give_way()
-        self._interrupted_at, self._interruption = wall.monotonic(), cause
-        if self._goal or self._proposal:
-            self._goal = None
-            self._refuse(cause)
-
     def _on_diagnostics(self, message: DiagnosticArray) -> None:
-        theirs = self.get_fully_qualified_name().replace("armtrim_planner", "armtrim_reference")
-        for status in (status for status in message.status if status.name == theirs):
-            count = next((pair.value for pair in status.values if pair.key == "received"), "")
-            if count != self._verdicts and status.level != OK and self._pilot.leading:
-                self._stop(status.message, "motion not followed")  # or the one before would go on
-            self._verdicts = count
+        """Stop if the reference node refuses a plan, or the previous one would go on unwatched."""
+        for status in message.status:
+            if status.name != self._reference_node:
+                continue
+            values = {pair.key: pair.value for pair in status.values}
+            received_count = values.get("received", "")
+            is_new = received_count != self._received_count
+            if is_new and status.level != OK and self._replanner.sent_last:
+                self._stop(status.message, "motion not followed")
+            self._received_count = received_count
 
     def _on_estimates(self, message: JointState) -> None:
-        # Their friction leaves out what the robot adds itself, which its motors still have to give.
+        # The estimated friction leaves out what the robot compensates itself, which its motors
+        # still have to supply. So only the masses are taken.
         _, physics = self._estimates.read(message)
-        self._estimated = replace(self._stated, inertias=physics.inertias, payload=physics.payload)
-
-    def _joint_goal(self, message: JointState) -> Goal:
-        names = message.name
-        if not len(names) == len(set(names)) == len(message.position) > 0:
-            raise InputError("a goal needs one position for each name, and each name once")
-        return dict(zip(names, message.position, strict=True))
-
-    def _pose_goal(self, message: PoseStamped) -> Goal:
-        frames, frame = base_frames(self.robot), message.header.frame_id.lstrip("/")
-        if not self.value("tool"):
-            raise InputError("a pose goal needs the 'tool' parameter")
-        if frame not in frames:
-            hint = suggestion(frame, filter(None, frames))
-            raise InputError(f"the frame '{frame:.60}' is not fixed to the robot's base; {hint}")
-        p, q = message.pose.position, message.pose.orientation
-        pose = pose_from(np.array([p.x, p.y, p.z]), np.array([q.x, q.y, q.z, q.w]))
-        return {self.value("tool"): frames[frame] @ pose}
+        self._estimated_physics = replace(
+            self._model_physics, inertias=physics.inertias, payload=physics.payload
+        )
 
     def _on_goal(self, read: Callable[[Any], Goal], message: Any) -> None:
-        if wall.monotonic() < self._interrupted_at + QUIET_S:
+        if self._interrupted_at is not None and wall.monotonic() < self._interrupted_at + QUIET_S:
             self._refuse(self._interruption)
         else:
             self._goal = partial(read, message)
 
-    def _now(self) -> ReferenceState:
-        message = deserialize_message(self._reference, JointState)
-        position, velocity = (self.joints.read(message, key) for key in ("position", "velocity"))
-        return ReferenceState(seconds(message.header.stamp), position, velocity)
+    def _joint_goal(self, message: JointState) -> Goal:
+        names = message.name
+        if not names or len(set(names)) != len(names) or len(message.position) != len(names):
+            raise InputError("a goal needs one position for each name, and each name once")
+        return dict(zip(names, message.position, strict=True))
+
+    def _pose_goal(self, message: PoseStamped) -> Goal:
+        tool = self.value("tool")
+        if not tool:
+            raise InputError("a pose goal needs the 'tool' parameter")
+        frames = fixed_frames(self.robot)
+        frame = message.header.frame_id.lstrip("/")
+        if frame not in frames:
+            hint = suggestion(frame, [name for name in frames if name])
+            raise InputError(f"the frame '{frame:.60}' is not fixed to the robot's base; {hint}")
+        p = message.pose.position
+        q = message.pose.orientation
+        pose = pose_from(np.array([p.x, p.y, p.z]), np.array([q.x, q.y, q.z, q.w]))
+        return {tool: frames[frame] @ pose}
 
     def _poll(self) -> None:
-        if not (self._goal or self._proposal):
+        """Take the next step: send a plan that is ready, or else plan for a goal that waits."""
+        if self._goal is None and self._proposal is None:
             return
-        silent_s = wall.monotonic() - self._heard_at
-        if not self._reference or (silent_s > STALE_S and not self.lockstep):
+        if self._reference is None or self._reference_heard_at is None:
             self._interrupt("the controller is silent")
             return
-        if not self._following():
-            self._interrupt("the controller is not enabled")
+        silent_s = wall.monotonic() - self._reference_heard_at
+        if silent_s > REFERENCE_TIMEOUT_S and not self.lockstep:
+            self._interrupt("the controller is silent")
             return
-        now = self._now()
-        if now.stamp < self._due_s and not (self.lockstep and silent_s > PAUSED_S):
+        if not _is_enabled(self._reference):
+            self._interrupt(_NOT_ENABLED)
+            return
+        now = self._read_reference(self._reference)
+        paused = self.lockstep and silent_s > LOCKSTEP_PAUSE_S
+        if now.stamp < self._caught_up_s and not paused:
             return
         try:
-            if self._proposal:
+            if self._proposal is not None:
                 self._send(self._proposal, now)
-            elif self._goal:
+            elif self._goal is not None:
                 self._plan(self._goal, now)
         except ArmtrimError as error:
             self._refuse(str(error))
 
-    def _plan(self, goal: Callable[[], Goal], now: ReferenceState) -> None:
-        began, self._goal = wall.monotonic(), None
-        self._require_map(now)
-        physics = self._stated if self.value("carried_kg") else self._estimated
-        self._pilot.planner.collision_model.set_physics(physics)
+    def _plan(self, read_goal: Callable[[], Goal], now: ReferenceState) -> None:
+        started_at = wall.monotonic()
+        self._goal = None
+        self._require_fresh_map(now)
+        # A stated payload takes the place of the estimated one.
+        physics = self._model_physics if self.value("carried_kg") else self._estimated_physics
+        self._replanner.planner.collision_model.set_physics(physics)
         try:
-            self._proposal = self._pilot.propose(goal(), now, TIME_LIMIT_S)
+            self._proposal = self._replanner.propose(read_goal(), now, TIME_LIMIT_S)
         finally:
-            self._heard_at = wall.monotonic()
-            self._due_s = now.stamp + self._heard_at - began
+            finished_at = wall.monotonic()
+            self._reference_heard_at = finished_at  # the search does not count as silence
+            self._caught_up_s = now.stamp + finished_at - started_at
 
     def _send(self, proposal: Proposal, now: ReferenceState) -> None:
-        self._require_map(now)
-        arm, spline = self._pilot.planner.collision_model, proposal.follower.spline
-        if self._field and (
-            danger := obstruction_on(arm, spline, 0.0)
-        ):  # a newer map may have come
-            raise ArmtrimError(f"{PATH_BLOCKED}: {danger}")
-        knots, self._proposal = self._pilot.release(proposal, now), None
+        self._require_fresh_map(now)
+        if self._field is not None:  # a newer map may have come since the search
+            arm = self._replanner.planner.collision_model
+            obstruction = obstruction_on(arm, proposal.follower.spline, 0.0)
+            if obstruction:
+                raise ArmtrimError(f"{PATH_BLOCKED}: {obstruction}")
+        knots = self._replanner.release(proposal, now)
+        self._proposal = None
         trajectory = write_motion(self.joints, knots)
-        trajectory.header.frame_id = _SIGNATURE
+        trajectory.header.frame_id = _OWN_FRAME_ID
         self._trajectories.publish(trajectory)
         self._answered += 1
-        times = {"start_s": knots.time[0], "end_s": knots.time[-1]}
-        self.report(OK, "motion sent", {"answered": self._answered, **times})
+        values = {"answered": self._answered, "start_s": knots.time[0], "end_s": knots.time[-1]}
+        self.report(OK, "motion sent", values)
 
-    def _refuse(self, cause: str, verdict: str = "goal refused") -> None:
-        self._proposal, self._answered = None, self._answered + 1
-        self.get_logger().error(text := f"{verdict}: {cause}", throttle_duration_sec=1.0)
+    def _read_reference(self, content: bytes) -> ReferenceState:
+        message = deserialize_message(content, JointState)
+        position = self.joints.read(message, "position")
+        velocity = self.joints.read(message, "velocity")
+        return ReferenceState(seconds(message.header.stamp), position, velocity)
+
+    def _require_fresh_map(self, now: ReferenceState) -> None:
+        if not self.value("cameras"):
+            return
+        if self._map_stamp_s is None:
+            raise ArmtrimError("no map has come; see the mapper's status")
+        age_s = now.stamp - self._map_stamp_s
+        if not abs(age_s) <= self.value("max_map_age_s"):
+            raise ArmtrimError(f"the map is {age_s:.3g} s old; see the mapper's status")
+
+    def _watch_map(self) -> None:
+        """Stop the motion under way if the map has grown stale."""
+        if self._reference is None:
+            return
+        now = self._read_reference(self._reference)
+        if self._replanner.under_way(now):
+            try:
+                self._require_fresh_map(now)
+            except ArmtrimError as error:
+                self._stop(str(error))
+
+    def _stop_if_blocked(self) -> None:
+        if self._reference is None:
+            return
+        obstruction = self._replanner.obstruction(self._read_reference(self._reference))
+        if obstruction:
+            self._stop(f"{PATH_BLOCKED}: {obstruction}")
+
+    def _stop(self, cause: str, outcome: str = "motion stopped") -> None:
+        """Make the reference brake along its path, and drop every goal and plan."""
+        self._trajectories.publish(JointTrajectory())
+        self._replanner.forget()
+        self._goal = None
+        self._refuse(cause, outcome)
+
+    def _interrupt(self, cause: str) -> None:
+        """Give way to something else that commands the arm, and refuse goals for a moment."""
+        self._replanner.give_way()
+        self._interrupted_at = wall.monotonic()
+        self._interruption = cause
+        if self._goal is not None or self._proposal is not None:
+            self._goal = None
+            self._refuse(cause)
+
+    def _refuse(self, cause: str, outcome: str = "goal refused") -> None:
+        """Drop any plan that has not been sent, and report why."""
+        self._proposal = None
+        self._answered += 1
+        text = f"{outcome}: {cause}"
+        self.get_logger().error(text, throttle_duration_sec=1.0)
         self.report(WARN, text, {"answered": self._answered})
+
+
+def _is_enabled(reference: bytes) -> bool:
+    """Return whether the controller is following. Its mode is the frame_id of its reference."""
+    return frame_id_of(reference) == Mode.FOLLOWING.value

@@ -66,18 +66,16 @@ def test_links_whose_spheres_often_meet_get_finer_ones_unless_there_is_an_srdf(t
 def test_links_whose_spheres_meet_are_spared_only_if_their_shapes_cannot(tmp_path, reach, spared):
     """At the longer reach, the ball grazes the box within 0.05 rad of zero."""
     arm = box_and_ball(tmp_path, reach)
-    arm._may_touch = set()
-    arm._lay_out(())
     arm.tables = arm.tables._replace(pairs=np.array([[0, 2]]))
     assert re.fullmatch("a touches c, by the spheres .* in an SRDF", arm.contact(np.zeros(2)))
-    assert arm._only_spheres_meet(frozenset("ac")) == spared
+    assert arm.only_spheres_meet(frozenset("ac")) == spared
 
 
 def test_sampling_finds_the_pairs_that_the_pandas_srdf_calls_adjacent(data):
     folder = data / "planning" / "panda"
     robot = load_robot(folder / "robot.urdf")
     sampled, stated = CollisionModel(robot), CollisionModel(robot, folder / "robot.srdf")
-    assert sampled._may_touch <= stated._may_touch
+    assert sampled.allowed_pairs <= stated.allowed_pairs
     poses = np.random.default_rng(1).uniform(robot.limits.lower, robot.limits.upper, (2000, 7))
     assert np.mean((sampled.clearance(poses) < 0) == (stated.clearance(poses) < 0)) > 0.99
 
@@ -94,7 +92,7 @@ def test_a_closed_mesh_is_solid_and_a_room_is_not(robot):
 
 def test_a_held_object_a_clearance_and_a_padding_add_up(robot, urdf):
     rod = Held("rod", "tool0", np.array([[0, 0, 0.16, 0.03]]), frozenset())
-    scene = replace(WALLED, held=(rod,), _padding_m=0.03)
+    scene = replace(WALLED, held=(rod,), padding_m=0.03)
     plan = Planner(robot, scene, clearance_m=0.02).plan(LEFT, RIGHT)
     judge = Judge(urdf)
     tips = np.array([judge.pose(q)[:3] @ [0, 0, 0.16, 1] for q in plan.position])

@@ -1,4 +1,4 @@
-"""Scenes, requests, geometry and splines. Nothing here runs a kernel."""
+"""MoveIt's scenes and requests. Nothing here runs a kernel."""
 
 import contextlib
 import json
@@ -9,19 +9,13 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy.interpolate import BSpline
-from scipy.spatial.distance import cdist
 
 from armtrim import InputError, load_robot
-from armtrim.robot.load import with_description, with_joints
-from armtrim_motion import Scene, read_scene
-from armtrim_motion.geometry.shapes import Shape, encloses, triangles_of
-from armtrim_motion.geometry.spheres import MAX_SPHERES, spheres_around
-from armtrim_motion.geometry.urdf import read_spheres, read_srdf
+from armtrim.robot.load import with_joints
+from armtrim_motion import read_scene
+from armtrim_motion.geometry.shapes import encloses, triangles_of
 from armtrim_motion.planning.moveit import read_request
-from armtrim_motion.planning.spline import Spline, ghosts
-from motion_scenes import stl_of
-from support import edit
+from motion_scenes import box_at, stl_of, written
 
 SCENE = """\
 world:
@@ -78,11 +72,6 @@ max_acceleration_scaling_factor: 0
 """
 
 
-def written(folder, text, name="file.yaml"):
-    (folder / name).write_text(text)
-    return folder / name
-
-
 def test_a_shapes_pose_follows_its_objects(arm, tmp_path):
     (box,) = read_scene(written(tmp_path, SCENE), arm).objects["shelf"]
     assert_allclose(box.size, [0.1, 0.2, 0.3])
@@ -95,14 +84,14 @@ def test_a_scene_as_ros_prints_it(arm, tmp_path):
     assert_allclose(triangles_of(mesh), [[[0, 0, 2], [0, 1, 2], [1, 0, 2]]])
     assert_allclose(triangles_of(plane)[..., 2], -0.5)
     (held,) = scene.held
-    assert (held.link, held.may_touch, held.mass_kg, scene._padding_m) == (
+    assert (held.link, held.may_touch, held.mass_kg, scene.padding_m) == (
         "fore",
         {"upper"},
         1.5,
         0.02,
     )
     assert_allclose(held.spheres, [[0.3, 0, 0, 0.05]])
-    assert scene._allowed == {frozenset(("fore", "sheet"))}
+    assert scene.allowed_contacts == {frozenset(("fore", "sheet"))}
 
 
 @pytest.mark.parametrize(
@@ -122,7 +111,7 @@ def test_a_scene_as_ros_prints_it(arm, tmp_path):
         ("0.1, 0.2, ", "0.1, ", ":7: 'dimensions' of a box should be 3"),
         ("0.1, 0.2", "-0.1, 0.2", ":7: 'dimensions' of a box"),
         ("0.1, 0.2", ".nan, 0.2", ":7: 'dimensions' should be a number"),
-        ("[0, 0, 0, 1]", "[0, 0, 90, 1]", ":9: 'orientation' is no rotation"),
+        ("[0, 0, 0, 1]", "[0, 0, 90, 1]", ":9: 'orientation' is not a rotation"),
         ("[0, 0, 0, 1]", "[0, 0, 1.57]", ":9: 'orientation' has 3 values"),
         ("id: shelf", "header: {frame_id: fore}", ":3: .*not fixed to the robot's base"),
         ("id: shelf", "primitives: []", ":5: 'primitives' appears twice"),
@@ -220,89 +209,3 @@ def test_no_value_anywhere_crashes_a_reader(arm, tmp_path_factory, data, value):
     path = written(tmp_path_factory.getbasetemp(), json.dumps(document))
     with contextlib.suppress(InputError):
         read(path, arm)
-
-
-def test_shapes_from_python_are_checked():
-    with pytest.raises(InputError, match="needs 3 sizes"):
-        Scene().with_box("box", (1, -1, 1), (0, 0, 0))
-    with pytest.raises(InputError, match="not a rigid transform"):
-        Scene().with_sphere("ball", 1, np.diag([1, 1, -1, 1]))
-
-
-def box_at(sides, position):
-    pose = np.eye(4)
-    pose[:3, 3] = position
-    return Shape("box", np.array(sides), pose)
-
-
-def outside_box(box, points):
-    return np.linalg.norm(np.maximum(np.abs(points - box.pose[:3, 3]) - box.size / 2, 0), axis=-1)
-
-
-def test_fitted_spheres_cover_a_bent_mesh_and_leave_its_hollow_free():
-    boxes = [box_at((0.3, 0.06, 0.06), (0.12, 0, 0)), box_at((0.06, 0.06, 0.24), (0, 0, 0.15))]
-    triangles = np.concatenate([triangles_of(box) for box in boxes])
-    spheres, random = (
-        spheres_around([Shape("mesh", triangles, np.eye(4))]),
-        np.random.default_rng(0),
-    )
-    surface = (random.dirichlet([0.3] * 3, 300) @ triangles).reshape(-1, 3)
-    assert len(spheres) <= MAX_SPHERES
-    assert (cdist(surface, spheres[:, :3]) - spheres[:, 3]).min(axis=1).max() <= 1e-12
-    rays = random.normal(size=(200, 1, 3))
-    skin = spheres[:, :3] + spheres[:, 3:] * rays / np.linalg.norm(rays, axis=-1, keepdims=True)
-    assert np.minimum(*(outside_box(box, skin) for box in boxes)).max() < 0.03
-
-
-def test_a_meshs_file_is_found_scaled_and_missed(profile):
-    urdf, box = profile.with_name("robot.urdf"), box_at((300, 50, 50), (150, 0, 0))
-    mesh = '<geometry><mesh filename="fore.obj" scale="0.001 0.001 0.001"/></geometry>'
-    edit(urdf, '<link name="fore">', f'<link name="fore"><collision>{mesh}</collision>')
-    with pytest.raises(InputError, match=r"robot.urdf:10: link 'fore': the mesh 'fore.obj' is not"):
-        read_spheres(load_robot(profile))
-    corners = triangles_of(box).reshape(-1, 3)
-    faces = [f"f {k + 1} {k + 2} {k + 3}" for k in range(0, len(corners), 3)]
-    written(
-        urdf.parent, "\n".join([*(f"v {x} {y} {z}" for x, y, z in corners), *faces]), "fore.obj"
-    )
-    spheres = read_spheres(load_robot(profile))[0]["fore"]
-    assert (cdist(corners / 1000, spheres[:, :3]) - spheres[:, 3]).min(axis=1).max() < 1e-6
-    assert spheres[:, 3].max() < 0.05
-    edit(urdf, "0.001 0.001 0.001", "1 1 1")
-    with pytest.raises(InputError, match="300 m long: is it in millimetres"):
-        read_spheres(load_robot(profile))
-
-
-def test_geometry_comes_from_the_description_that_the_driver_publishes(profile):
-    ball = '<link name="fore"><collision><geometry><sphere radius="0.1"/></geometry></collision>'
-    text = profile.with_name("robot.urdf").read_text().replace('<link name="fore">', ball)
-    spheres, fitted = read_spheres(with_description(load_robot(profile), text, "/description"))
-    assert (spheres["fore"].tolist(), fitted) == ([[0, 0, 0, 0.1]], set())
-
-
-def test_an_srdf_is_read_and_another_robots_is_refused(arm, tmp_path):
-    rows = '<disable_default_collisions link="fore"/><enable_collisions link1="base" link2="fore"/>'
-    disabled, enabled = read_srdf(written(tmp_path, f"<robot>{rows}</robot>"), arm)
-    assert frozenset(("fore", "upper")) in disabled
-    assert enabled == {frozenset(("fore", "base"))}
-    with pytest.raises(InputError, match="is for another robot: 'a' is not in"):
-        read_srdf(
-            written(tmp_path, '<robot><disable_collisions link1="a" link2="b"/></robot>'), arm
-        )
-    with pytest.raises(InputError, match="is a URDF, not an SRDF"):
-        read_srdf(arm.source.with_name("robot.urdf"), arm)
-
-
-@given(st.integers(0, 1000), st.integers(1, 9), st.floats(0.01, 2))
-def test_a_spline_matches_scipy_and_starts_where_its_ghosts_say(seed, spans, interval_s):
-    random = np.random.default_rng(seed)
-    start = random.normal(size=(3, 2))
-    spline = Spline(
-        np.vstack([ghosts(start, interval_s), random.normal(size=(spans, 2))]), interval_s
-    )
-    theirs = BSpline(interval_s * np.arange(-3, spans + 4), spline.points, 3)
-    time = np.linspace(0, spline.duration_s, 50)
-    assert_allclose(spline.states(time), [theirs(time, k) for k in range(3)], atol=1e-7)
-    assert_allclose(spline.states(time)[:, 0], start, atol=1e-7)
-    peaks = [np.abs(theirs(time, k)).max(axis=0) for k in (1, 2, 3)]
-    assert (peaks <= spline.hull_rates() * (1 + 1e-9)).all()

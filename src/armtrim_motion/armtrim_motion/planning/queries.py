@@ -1,0 +1,140 @@
+"""Kinematics, distances and torques for batches of poses, computed by the kernels."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from armtrim.arrays import Array
+from armtrim_motion.kernels.batch import evaluate_batch
+from armtrim_motion.kernels.collision import DETECT, MEASURE, PUSH
+from armtrim_motion.kernels.tables import Table, Tables
+from armtrim_motion.planning.tables import LOOK_M, Tree, dense
+
+SWEEP_TOLERANCE_M = 1e-4  # the deepest contact that can hide between two checked poses
+
+# Outputs that are not needed.
+_SKIP_2D = np.empty((0, 0))
+_SKIP_3D = np.empty((0, 0, 0))
+
+
+class SceneContact(NamedTuple):
+    """A row of the link table touches the scene's object of this index."""
+
+    link: int
+    owner: int
+
+
+class SelfContact(NamedTuple):
+    """Two rows of the link table touch each other."""
+
+    link: int
+    other_link: int
+
+
+class BatchQueries:
+    """The queries on an arm's tables, which a subclass builds. Positions are (T, n).
+
+    The tables hold working values, so an instance serves one thread at a time.
+    """
+
+    tree: Tree
+    joints: Table
+    tables: Tables
+
+    def frames(self, position: Array) -> Array:
+        """Return the rotation and origin of each of the tree's rows, (T, bodies + 1, 3, 4)."""
+        count = len(position)
+        bodies = len(self.tree.bodies)
+        frames = np.empty((count, bodies, 12))
+        states = dense(position[None])
+        evaluate_batch(self.tables, states, 0.0, MEASURE, frames, _SKIP_2D, _SKIP_3D)
+        return frames.reshape(count, bodies, 4, 3).swapaxes(2, 3)
+
+    def centres(self, position: Array) -> Array:
+        """Return the centre of each sphere, (T, spheres, 3)."""
+        links = self.tables.links
+        body_of_sphere = np.repeat(links["body"], links["stop"] - links["first"])
+        frames = self.frames(position)[:, body_of_sphere]
+        offsets = self.tables.spheres["offset"]
+        return np.einsum("tsij,sj->tsi", frames[..., :3], offsets) + frames[..., 3]
+
+    def clearance(self, position: Array, up_to_m: float = LOOK_M) -> Array:
+        """Return the least distance to the scene or between links, (T,), negative in contact."""
+        return self._check_collisions(position, up_to_m, MEASURE)[:, 0]
+
+    def collision_cost(self, position: Array, margin_m: float) -> tuple[Array, Array]:
+        """Return the sum of squared depths within the margin, (T,), and its gradient, (T, n)."""
+        results = self._check_collisions(position, margin_m, PUSH)
+        return results[:, 1], results[:, 2:]
+
+    def detect_contact(self, pose: Array) -> SceneContact | SelfContact | None:
+        """Return one of the contacts at a single pose, (n,), or None if there is none."""
+        touching = self.tables.links["touching"]
+        no_owner = self.tables.exempt.shape[1]
+        touching[:] = no_owner
+        self._check_collisions(pose[None], 0.0, DETECT)
+        rows = np.flatnonzero(touching != no_owner)
+        if len(rows) == 0:
+            return None
+        link = int(rows[0])
+        code = int(touching[link])
+        if code < 0:
+            return SelfContact(link, ~code)
+        return SceneContact(link, code)
+
+    def first_contact(self, position: Array) -> tuple[int, Array] | None:
+        """Look for a contact along the straight segments between consecutive poses.
+
+        A segment is free when the clearances at its ends add up to more than any sphere can travel
+        on it. Other segments are bisected.
+
+        Returns:
+            The row at which the segment starts and a pose in contact, or None if all are free.
+        """
+        clearance_m = self.clearance(position)
+        if (clearance_m < 0).any():
+            row = int(np.argmax(clearance_m < 0))
+            return row, position[row]
+        rows = np.arange(len(position) - 1)
+        starts = position[:-1]
+        ends = position[1:]
+        start_clearance_m = clearance_m[:-1]
+        end_clearance_m = clearance_m[1:]
+        travel_m = np.abs(ends - starts) @ self.joints["lever"]
+        while True:
+            unproven = travel_m > start_clearance_m + end_clearance_m + 2 * SWEEP_TOLERANCE_M
+            if not unproven.any():
+                return None
+            middles = (starts[unproven] + ends[unproven]) / 2
+            middle_clearance_m = self.clearance(middles)
+            if (middle_clearance_m < 0).any():
+                deepest = middle_clearance_m.argmin()
+                return int(rows[unproven][deepest]), middles[deepest]
+            rows = np.tile(rows[unproven], 2)
+            travel_m = np.tile(travel_m[unproven] / 2, 2)
+            starts = np.concatenate([starts[unproven], middles])
+            ends = np.concatenate([middles, ends[unproven]])
+            start_clearance_m = np.concatenate([start_clearance_m[unproven], middle_clearance_m])
+            end_clearance_m = np.concatenate([middle_clearance_m, end_clearance_m[unproven]])
+
+    def torques(self, states: Array) -> tuple[Array, Array]:
+        """Return the rigid-body torque, (T, n), and the fraction of each limit in use, (T, n).
+
+        `states` is (3, T, n), or (1, T, n) for an arm that stands still.
+        """
+        _, count, joints = states.shape
+        results = np.empty((count, 2, joints))
+        evaluate_batch(self.tables, dense(states), 0.0, MEASURE, _SKIP_3D, _SKIP_2D, results)
+        return results[:, 0], results[:, 1]
+
+    def static_usage(self, position: Array) -> Array:
+        """Return the fraction of each torque limit that it takes to stand at each pose, (T, n)."""
+        _, usage = self.torques(position[None])
+        return usage
+
+    def _check_collisions(self, position: Array, margin_m: float, query: int) -> Array:
+        """Return the least distance, the cost and its gradient, side by side: (T, 2 + n)."""
+        results = np.empty((len(position), 2 + position.shape[1]))
+        states = dense(position[None])
+        evaluate_batch(self.tables, states, margin_m, query, _SKIP_3D, results, _SKIP_3D)
+        return results

@@ -1,0 +1,145 @@
+"""Times a spline as tightly as the limits allow, and checks every sample of the result."""
+
+import functools
+import math
+
+import numpy as np
+
+from armtrim.arrays import Array
+from armtrim.model.dynamics import motor_torque, torque_scale
+from armtrim.signals import Motion
+from armtrim_motion.planning.collision_model import CollisionModel
+from armtrim_motion.planning.goals import LIMIT_TOLERANCE
+from armtrim_motion.planning.plan import Plan
+from armtrim_motion.planning.spline import Spline
+
+STEP_S = 0.005  # between a plan's samples
+MAX_DURATION_S = 600.0
+_MAX_SPANS = 160
+_MAX_RETIMINGS = 8
+_END_TOLERANCE = 1e-6
+_RATE_TOLERANCE = 1e-6  # as a fraction of the limit
+
+# Speed, acceleration and jerk fall with the first, second and third power of the duration.
+_TIME_SCALE_EXPONENTS = np.array([[1], [1 / 2], [1 / 3]])
+
+
+def is_at_rest(state: Array) -> bool:
+    """Return whether a state, (3, n), has no velocity and no acceleration."""
+    return not state[1:].any()
+
+
+def checked_plan(
+    arm: CollisionModel, spline: Spline, start: Array, goal: Array, min_duration_s: float
+) -> Plan | None:
+    """Sample a spline as a plan, or return None if it misses an end, breaks a limit or collides.
+
+    A motion from rest is first scaled in time until its tightest limit is just met. One from a
+    moving start keeps its timing.
+    """
+    from_rest = is_at_rest(start)
+    rate_ratios = spline.hull_rates() / arm.joints["max_rates"].T
+    time_scale = float((rate_ratios**_TIME_SCALE_EXPONENTS).max())
+    for _ in range(_MAX_RETIMINGS):
+        duration_s = spline.duration_s
+        if from_rest:
+            duration_s = max(duration_s * time_scale, min_duration_s)
+        steps = math.ceil(duration_s / STEP_S)
+        if steps * STEP_S > MAX_DURATION_S:
+            return None
+        if from_rest:
+            spline = Spline(spline.points, steps * STEP_S / spline.spans)
+
+        # Acceleration peaks at the knots, so they are checked as well as the samples.
+        time = np.arange(steps + 1) * STEP_S
+        states = spline.states(np.append(time, spline.knot_times))
+        position, velocity, acceleration = states[:, : len(time)]
+        motion = Motion(time, position, velocity, acceleration)
+        torque, usage = _torque_and_usage(arm, motion, states)
+        if usage.max() <= 1:
+            valid = (
+                _within_limits(arm, spline, states)
+                and _joins_ends(states[:, 0], states[:, steps], start, goal)
+                and arm.first_contact(position) is None
+            )
+            if not valid:
+                return None
+            return Plan(time, position, velocity, acceleration, torque, spline=spline)
+
+        static_usage = arm.static_usage(states[0])
+        if not from_rest or static_usage.max() >= 1:
+            return None
+        # The torque beyond the static load falls with the square of the duration, or nearly so.
+        over = usage > 1
+        dynamic_ratio = (usage - static_usage)[over] / (1 - static_usage[over])
+        time_scale = 1.001 * math.sqrt(dynamic_ratio.max())
+    return None
+
+
+def with_short_ramps(arm: CollisionModel, spline: Spline) -> Spline:
+    """Resample a rest-to-rest spline on closer knots, if the arm can accelerate much faster.
+
+    Such a spline loses two knot intervals to starting and stopping, which is a tenth of a slow
+    arm's motion. It is returned as it is unless the number of spans would at least double.
+    """
+    speed = spline.hull_rates()[0]
+    _, max_acceleration, max_jerk = arm.joints["max_rates"].T
+    acceleration_limited_s = (speed / max_acceleration).max()
+    jerk_limited_s = np.sqrt(2 * speed / max_jerk).max()
+    ramp_s = 1.5 * max(acceleration_limited_s, jerk_limited_s, STEP_S)
+    spans = min(int(spline.duration_s / ramp_s), _MAX_SPANS)
+    if spans < 2 * spline.spans:
+        return spline
+    even_progress = np.concatenate([[0, 0], np.arange(spans - 1) / (spans - 2), [1, 1]])
+    progress, phase = _full_speed_profile(spline.spans)
+    points = spline.states(spline.interval_s * np.interp(even_progress, progress, phase))[0]
+    points[:3] = spline.points[0]
+    points[-3:] = spline.points[-1]
+    return Spline(points, spline.duration_s / spans)
+
+
+@functools.cache
+def _full_speed_profile(spans: int) -> tuple[Array, Array]:
+    """Sample the progress, from 0 to 1, of a spline that is at full speed wherever it can be.
+
+    Returns the progress and the time of each sample, in knot intervals.
+    """
+    phase = np.linspace(0, spans, 16 * spans)
+    points = np.clip((np.arange(spans + 3) - 2) / (spans - 2), 0, 1)
+    progress = Spline(points[:, None], 1.0).states(phase)[0, :, 0]
+    return progress, phase
+
+
+def _torque_and_usage(arm: CollisionModel, motion: Motion, states: Array) -> tuple[Array, Array]:
+    """Return the torque along `motion`, and the usage of the limits at all of `states`.
+
+    `states` begins with the motion's samples, where the whole actuator model counts as well.
+    """
+    rigid_torque, usage = arm.torques(states)
+    samples = len(motion.time)
+    torque = rigid_torque[:samples]
+    actuators = arm.actuators
+    if actuators is not None:
+        motors = actuators.motors(motion)
+        load = actuators.to_motors(torque)
+        extra, _ = motor_torque(actuators, motors, load, torque_scale(arm.robot), None)
+        torque = torque + actuators.to_joints(extra)
+        usage[:samples] = np.maximum(usage[:samples], np.abs(torque) / arm.joints["max_torque"])
+    return torque, usage
+
+
+def _within_limits(arm: CollisionModel, spline: Spline, states: Array) -> bool:
+    """Return whether position, speed, acceleration and jerk all keep to their limits."""
+    peaks = np.vstack([np.abs(states[1:]).max(axis=1), spline.hull_rates()[2]])
+    position = states[0]
+    return bool(
+        (peaks <= (1 + _RATE_TOLERANCE) * arm.joints["max_rates"].T).all()
+        and (position >= arm.joints["lower"] - LIMIT_TOLERANCE).all()
+        and (position <= arm.joints["upper"] + LIMIT_TOLERANCE).all()
+    )
+
+
+def _joins_ends(first: Array, last: Array, start: Array, goal: Array) -> bool:
+    """Return whether the first state is the start, and the last is at rest at the goal."""
+    errors = np.vstack([first - start, last[0] - goal, last[1:]])
+    return bool(np.abs(errors).max() < _END_TOLERANCE)
