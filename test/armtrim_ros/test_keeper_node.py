@@ -21,7 +21,7 @@ from armtrim_ros.nodes.model_topic import VersionFeed, write_bundle
 from armtrim_ros.processes import ProcessGroup
 
 
-class Cell:
+class Graph:
     def __init__(self, first):
         self.keeper, self.node = KeeperNode(), ArmNode("policy")
         self.client, self.time, self.taken = Client(self.node, ProcessGroup([])), 100.0, []
@@ -42,7 +42,7 @@ class Cell:
                 stamp = stamp_at(self.time)
                 self.states.publish(write(stamp, position=error_rad * one, velocity=one))
                 self.targets.publish(write(stamp, "following", position=0 * one, velocity=one))
-            self.client.wait(lambda: self.keeper._time > self.time - 0.01, "the keeper to read")
+            self.client.wait(lambda: self.keeper.time > self.time - 0.01, "the keeper to read")
 
     def propose(self, files, base, mode="live"):
         self.candidates.publish(
@@ -59,63 +59,63 @@ def first(arm):
 
 
 @pytest.fixture
-def cell(arm, first, tmp_path):
+def graph(arm, first, tmp_path):
     ModelStore(tmp_path).add(first)
     values = {"robot": arm.source, "model": tmp_path, "mode": "live", "promotion": "automatic"}
     words = ["--ros-args", *(word for k, v in values.items() for word in ("-p", f"{k}:={v}"))]
     with spare_domain() as domain:
         rclpy.init(args=words, domain_id=domain, signal_handler_options=SignalHandlerOptions.NO)
         try:
-            yield (cell := Cell(first))
-            cell.client.close()
-            cell.node.destroy_node()
-            cell.keeper.destroy_node()
+            yield (graph := Graph(first))
+            graph.client.close()
+            graph.node.destroy_node()
+            graph.keeper.destroy_node()
         finally:
             rclpy.shutdown()
 
 
-def test_a_promotion_that_tracks_worse_is_undone_and_not_repeated(cell, first, tmp_path):
+def test_a_promotion_that_tracks_worse_is_undone_and_not_repeated(graph, first, tmp_path):
     base, files = checksum(encode(first)), encode(replace(first, made_by="second"))
-    cell.propose({}, base)
-    cell.move(8, 0.001)
-    cell.propose(encode(replace(first, arm="simulated")), base)
-    cell.await_status("learned on a simulated arm")
-    cell.propose(files, base, mode="shadow")
-    cell.await_status("with mode:=live")
-    cell.propose(files, base)
-    cell.client.wait(lambda: "second" in cell.taken, "the promotion")
+    graph.propose({}, base)
+    graph.move(8, 0.001)
+    graph.propose(encode(replace(first, arm="simulated")), base)
+    graph.await_status("learned on a simulated arm")
+    graph.propose(files, base, mode="shadow")
+    graph.await_status("with mode:=live")
+    graph.propose(files, base)
+    graph.client.wait(lambda: "second" in graph.taken, "the promotion")
     assert ModelStore(tmp_path).index().active == 2
-    cell.move(4, 0.01)
-    cell.client.wait(lambda: cell.taken[-1] == "first", "the rollback")
+    graph.move(4, 0.01)
+    graph.client.wait(lambda: graph.taken[-1] == "first", "the rollback")
     index = ModelStore(tmp_path).index()
     assert (index.active, index.events[-1].action) == (1, "rolled back")
     assert "rose from at most 1.00 mrad to over 2.5 times" in index.events[-1].reason
-    cell.move(8, 0.001)
-    cell.propose(files, base)
-    cell.await_status("candidate 3 waits for armtrim/promote")
-    assert cell.taken[-1] == "first"
+    graph.move(8, 0.001)
+    graph.propose(files, base)
+    graph.await_status("candidate 3 waits for armtrim/promote")
+    assert graph.taken[-1] == "first"
 
 
-def test_a_promotion_before_any_motion_says_so_and_is_undone_by_a_fault(cell, first, tmp_path):
+def test_a_promotion_before_any_motion_says_so_and_is_undone_by_a_fault(graph, first, tmp_path):
     ModelStore(tmp_path).add(replace(first, made_by="second"))
-    cell.await_status("version 2 was made active")
-    assert "only a fault will roll it back" in cell.client.call(Trigger, "armtrim/promote").message
-    cell.client.wait(cell.beats.get_subscription_count, "the keeper to listen")
+    graph.await_status("version 2 was made active")
+    assert "only a fault will roll it back" in graph.client.call(Trigger, "armtrim/promote").message
+    graph.client.wait(graph.beats.get_subscription_count, "the keeper to listen")
     for label in ("following:", "holding:elbow is 0.310 off its reference"):
-        cell.beats.publish(cell.node.joints.write(stamp_at(1.0), label))
-    cell.await_status("rolled back to 1 (elbow is 0.310 off")
+        graph.beats.publish(graph.node.joints.write(stamp_at(1.0), label))
+    graph.await_status("rolled back to 1 (elbow is 0.310 off")
     assert ModelStore(tmp_path).index().active == 1
-    cell.estimator.destroy_node()
-    cell.client.wait(cell.keeper._absent, "the estimator to go")
-    assert "estimator node is not running" in cell.client.call(Trigger, "armtrim/promote").message
+    graph.estimator.destroy_node()
+    graph.client.wait(graph.keeper.missing_node, "the estimator to go")
+    assert "estimator node is not running" in graph.client.call(Trigger, "armtrim/promote").message
 
 
-def test_a_version_that_bypasses_the_keeper_is_vetted_too(cell, first, capfd):
-    cell.client.wait(lambda: cell.taken, "the keeper's version")
+def test_a_version_that_bypasses_the_keeper_is_validated_too(graph, first, capfd):
+    graph.client.wait(lambda: graph.taken, "the keeper's version")
     simulated = replace(first, arm="simulated", made_by="simulated")
-    cell.models.publish(write_bundle(Manifest(effective_s=0), encode(simulated)))
-    cell.client.wait(lambda: "cannot drive hardware" in capfd.readouterr().err, "a refusal")
-    assert cell.taken == ["first"]
+    graph.models.publish(write_bundle(Manifest(effective_s=0), encode(simulated)))
+    graph.client.wait(lambda: "cannot drive hardware" in capfd.readouterr().err, "a refusal")
+    assert graph.taken == ["first"]
 
 
 def test_a_refusal_on_a_shipped_model_names_no_scratch_folder():
@@ -124,7 +124,9 @@ def test_a_refusal_on_a_shipped_model_names_no_scratch_folder():
         rclpy.init(args=words, domain_id=domain, signal_handler_options=SignalHandlerOptions.NO)
         try:
             keeper = KeeperNode()
-            answer = keeper._on_request("rollback", keeper._roll_back, None, None)
+            client = Client(keeper, ProcessGroup([]))
+            answer = client.call(Trigger, "armtrim/rollback")
+            client.close()
             keeper.destroy_node()
         finally:
             rclpy.shutdown()

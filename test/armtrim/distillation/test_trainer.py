@@ -54,7 +54,7 @@ def test_it_distils_a_missing_torque_into_the_last_layer_alone(ur5e, taught):
     before, after = (from_policy(version.policy) for version in (rough(ur5e), candidate))
     assert_array_equal(after.second_weight, before.second_weight)
     assert_array_equal(after.last_weight.any(axis=0), ELBOW)
-    assert len(trainer._memories) == KEPT_BLOCKS
+    assert len(trainer.buffer) == KEPT_BLOCKS
 
 
 def test_a_task_elsewhere_does_not_undo_what_it_learned(ur5e, taught):

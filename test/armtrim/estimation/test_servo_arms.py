@@ -9,7 +9,7 @@ from armtrim import Loop, load_robot
 from armtrim.distillation.in_process import adapt_to
 from armtrim.model.version import encode, nominal_version
 from armtrim.reference.random_motions import random_trajectory
-from armtrim.registry.bundle import VersionValidator
+from armtrim.registry.validation import VersionValidator
 from armtrim_sim.arm import SimulatedArms
 from armtrim_sim.parameters import plant_parameters_for
 from armtrim_sim.rollout import Rollout, tracking_error
@@ -37,7 +37,7 @@ def outcome(robot, log, version=None):
 
 def test_what_it_learns_at_work_is_promoted_and_serves_after_a_restart(robot, practice):
     learning = practice[0].learning
-    assert learning._earlier.physics.servos is None  # one promotion, and no rollback
+    assert (learning.promotion.promotions, learning.promotion.rollbacks) == (1, 0)
     saved = VersionValidator(robot, nominal_version(robot), True).admit(
         encode(learning.version), "saved"
     )

@@ -6,23 +6,23 @@ from armtrim.registry.canary import FIRST_WAIT_S, CanaryMonitor
 ONES = np.ones(2)
 
 
-def run(probation, start_s, end_s, error_rad, speed=1.0):
+def run(canary, start_s, end_s, error_rad, speed=1.0):
     """When it first asks for a rollback, or None."""
     for time in np.arange(start_s, end_s, 0.05):
-        if probation.observe(time, error_rad * ONES, speed * ONES, 0 * ONES):
+        if canary.observe(time, error_rad * ONES, speed * ONES, 0 * ONES):
             return time
     return None
 
 
 @pytest.fixture
 def on_trial(arm):
-    probation = CanaryMonitor(arm)
-    assert not probation.ready(0.0)
-    run(probation, 0.0, 10.0, 1e-3)
-    assert probation.ready(10.0)
-    probation.swapped(10.0)
-    assert not probation.ready(10.0)
-    return probation
+    canary = CanaryMonitor(arm)
+    assert not canary.ready(0.0)
+    run(canary, 0.0, 10.0, 1e-3)
+    assert canary.ready(10.0)
+    canary.promoted(10.0)
+    assert not canary.ready(10.0)
+    return canary
 
 
 @pytest.mark.parametrize(("error_rad", "within_s"), [(1.6e-3, 5.5), (5e-3, 1.0)])

@@ -1,26 +1,20 @@
-"""What the arm's side accepts, and how it stays in step with the model folder."""
+"""Promotion behaves alike over a model folder and over a store in memory."""
 
-import contextlib
-import errno
-import fcntl
-import io
-import os
-import zipfile
+import gc
+import weakref
 from dataclasses import replace
 
 import numpy as np
-import onnx
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from armtrim import ArmtrimError, InputError, load_robot
-from armtrim.model.onnx_graph import from_policy, to_policy
-from armtrim.model.servo import BIAS, Servos
-from armtrim.model.version import encode, nominal_version
-from armtrim.registry.bundle import Manifest, VersionValidator, checksum, pack, unpack
-from armtrim.registry.promotion import Promotion
+from armtrim import ArmtrimError
+from armtrim.model.version import nominal_version
+from armtrim.registry.canary import FIRST_WAIT_S
+from armtrim.registry.memory_store import MemoryStore
+from armtrim.registry.promotion import REPLACE_AFTER_S, Promotion, open_store
 from armtrim.registry.store import ModelStore
+
+ONES = np.ones(2)
 
 
 @pytest.fixture(scope="module")
@@ -28,191 +22,106 @@ def first(arm):
     return replace(nominal_version(arm), arm="recorded", made_by="first")
 
 
-@pytest.fixture
-def folder(tmp_path, first):
-    (folder := ModelStore(tmp_path / "model")).add(first)
+@pytest.fixture(params=["folder", "memory"])
+def store(request, tmp_path, first):
+    if request.param == "memory":
+        return MemoryStore(first)
+    folder = ModelStore(tmp_path)
+    folder.add(first)
     return folder
 
 
 @pytest.fixture
-def keeper(arm, folder):
-    return Promotion(arm, folder, simulated=False, live=True)
+def promotion(arm, store):
+    return Promotion(arm, store)
 
 
-def parcel_for(keeper, files):
-    return unpack(
-        pack(Manifest(effective_s=0, base=keeper.checksum, evidence={"ratio": 0.5}), files)
-    )
+def track(promotion, start_s, end_s, error_rad):
+    """Return the rollbacks that this much tracking causes."""
+    times = np.arange(start_s, end_s, 0.05)
+    swaps = [promotion.observe(time, error_rad * ONES, ONES, np.zeros(2)) for time in times]
+    return [swap for swap in swaps if swap]
 
 
-def promote_another(keeper, first):
-    number = keeper.offer(parcel_for(keeper, encode(replace(first, made_by="online"))))
-    keeper.promote("test")
-    return number
+def promote(promotion, time, name):
+    promotion.offer(time, replace(promotion.running.version, made_by=name), {})
+    return promotion.promote(time, "test")
 
 
-def test_a_candidate_waits_for_promotion_and_a_restart_resumes(arm, keeper, folder, first):
-    files = encode(replace(first, made_by="online"))
-    parcel = parcel_for(keeper, files)
-    assert keeper.offer(parcel) == keeper.waiting() == 2
-    assert (keeper.number, folder.shelf.origin(2).evidence) == (1, {"ratio": 0.5})
-    keeper.promote("test")
-    assert keeper.files == files == Promotion(arm, folder, False, True).files
-    with pytest.raises(InputError, match="no longer in force"):
-        keeper.offer(parcel)
-    keeper.rollback("it got worse")
-    assert keeper.news() == ""
-    assert keeper.files == encode(first) == Promotion(arm, folder, False, True).files
-    assert folder.index().events[-1].reason == "it got worse"
-    for act in (keeper.promote, keeper.rollback):
-        with pytest.raises(ArmtrimError, match=r"no candidate waits|no version was active"):
-            act("test")
+def test_a_version_that_tracks_worse_is_rolled_back_and_the_next_must_wait(promotion, store):
+    assert not promotion.ready(0.0)
+    track(promotion, 0.0, 10.0, 1e-3)
+    assert promotion.ready(10.0)
+    swap = promote(promotion, 10.0, "second")
+    assert swap.effective_s == 11.0
+    assert "only a fault" not in swap.text
+    assert (promotion.running.version.made_by, store.index().active) == ("second", 2)
+
+    (rollback,) = track(promotion, 10.0, 30.0, 5e-3)
+    assert promotion.running.sync() == ""
+    assert (promotion.running.version.made_by, store.index().active) == ("first", 1)
+    assert "the tracking error of" in store.index().events[-1].reason
+    assert not promotion.ready(rollback.effective_s + FIRST_WAIT_S - 1)
+    assert promotion.ready(rollback.effective_s + FIRST_WAIT_S)
 
 
-def test_a_full_disk_stops_a_promotion_but_not_a_rollback(keeper, folder, first, monkeypatch):
-    def fsync(_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    promote_another(keeper, first)
-    keeper.offer(parcel_for(keeper, encode(first)))
-    with monkeypatch.context() as full:
-        full.setattr(os, "fsync", fsync)
-        with pytest.raises(ArmtrimError, match="No space"):
-            keeper.promote("test")
-        assert keeper.number == 2
-        keeper.rollback("worse")
-        assert (keeper.number, folder.index().active) == (1, 2)
-        assert "a restart would undo the rollback" in keeper.news()
-    assert (keeper.news(), folder.index().active) == ("", 1)
+def test_a_following_error_undoes_every_version_that_has_not_proved_itself(promotion):
+    assert promotion.observe_following_error(0.0, "fault") is None
+    assert "only a fault" in promote(promotion, 0.0, "second").text
+    track(promotion, 0.0, 10.0, 1e-3)
+    assert promotion.observe_following_error(10.0, "fault") is None
+    promote(promotion, 10.0, "third")
+    assert "only a fault" not in promote(promotion, 10.5, "fourth").text
+    assert promotion.observe_following_error(11.0, "fault").text == "rolled back to 2 (fault)"
+    assert (promotion.promotions, promotion.rollbacks) == (3, 1)
 
 
-def test_a_rollback_does_not_wait_for_another_writer(keeper, folder, first):
-    promote_another(keeper, first)
-    with (folder.path / ".lock").open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        keeper.rollback("worse")
-        assert keeper.files == encode(first)
-        assert "has held it for 0.5 s; a restart would undo" in keeper.news()
-    assert (keeper.news(), folder.index().active) == ("", 1)
+def test_tracking_judges_no_version_while_the_trim_alternates(promotion):
+    track(promotion, 0.0, 10.0, 1e-3)
+    promotion.observe_alternation(10.0)
+    assert not promotion.ready(10.0)
+    promote(promotion, 10.0, "second")
+    promotion.observe_alternation(12.0)
+    assert not track(promotion, 10.5, 13.9, 1.0)
+    assert track(promotion, 14.0, 15.0, 1.0)
 
 
-def test_what_a_command_activates_runs_only_when_asked(keeper, folder, first):
-    promote_another(keeper, first)
-    folder.add(replace(first, made_by="identified again"))
-    assert "version 3 was made active" in keeper.news()
-    with pytest.raises(ArmtrimError, match="version 3 was made active"):
-        keeper.offer(parcel_for(keeper, encode(first)))
-    keeper.rollback("worse")
-    assert (keeper.number, folder.index().active) == (1, 3)
-    keeper.promote("test")
-    assert (keeper.number, keeper.news()) == (3, "")
+def test_a_candidate_is_recent_until_it_is_old_or_promoted(promotion, first):
+    assert not promotion.has_recent_candidate(0.0)
+    promotion.offer(5.0, first, {})
+    assert promotion.has_recent_candidate(6.0)
+    assert not promotion.has_recent_candidate(5.0 + REPLACE_AFTER_S)
+    promotion.promote(6.0, "test")
+    assert not promotion.has_recent_candidate(7.0)
 
 
-def test_a_rollback_returns_to_what_ran_even_if_the_folder_is_gone(keeper, folder, first):
-    for name in ("never ran", "identified again"):
-        folder.add(replace(first, made_by=name))
-    keeper.promote("test")
-    keeper.offer(parcel_for(keeper, encode(first)))
-    keeper.promote("before the trial is over", proven=False)
-    moved = folder.path.rename(folder.path.with_name("moved"))
-    keeper.rollback("worse", to_proven=True)
-    assert (keeper.number, keeper.files) == (1, encode(first))
-    moved.rename(folder.path)
-    assert (keeper.news(), folder.index().active) == ("", 1)
+def test_after_many_promotions_the_way_back_ends_at_the_first_version(promotion):
+    for index in range(14):
+        promote(promotion, 0.0, f"online {index}")
+    for number in range(14, 4, -1):
+        promotion.rollback(0.0, "test")
+        assert (promotion.running.number, promotion.running.sync()) == (number, "")
+    while promotion.running.number != 1:
+        promotion.rollback(0.0, "test")
+    assert promotion.running.version.made_by == "first"
+    with pytest.raises(ArmtrimError, match="no version was active before 1"):
+        promotion.rollback(0.0, "test")
 
 
-def test_a_position_arms_offsets_are_bounded_too():
-    version = nominal_version(servo_arm := load_robot("so101"))
-    vetting, terms = (
-        VersionValidator(servo_arm, version, True),
-        Servos.nominal(servo_arm).coefficients,
-    )
-
-    def biased(by_rad):
-        physics = replace(version.physics, servos=Servos(terms + by_rad * np.eye(6)[BIAS]))
-        return encode(replace(version, physics=physics))
-
-    vetting.admit(biased(0.01), "small")
-    with pytest.raises(InputError, match=r"offset by 0\.2 rad"):
-        vetting.admit(biased(0.2), "large")
+def test_a_long_run_in_memory_lets_go_of_old_versions(arm, first):
+    promotion = Promotion(arm, MemoryStore(first))
+    promote(promotion, 0.0, "second")
+    second = weakref.ref(promotion.running.version)
+    for _ in range(20):
+        promote(promotion, 0.0, "later")
+    gc.collect()
+    assert second() is None
 
 
-def test_hardware_never_rolls_back_to_a_simulated_arms_version(arm, folder, first):
-    folder.add(replace(first, arm="simulated"))
-    folder.add(first)
-    with pytest.raises(InputError, match="simulated arm"):
-        Promotion(arm, folder, simulated=False, live=True).rollback("test")
-    assert folder.index().active == 3
-
-
-def test_a_simulation_marks_what_it_stores(arm, folder, first):
-    keeper = Promotion(arm, folder, simulated=True, live=True)
-    assert folder.shelf.read(promote_another(keeper, first)).arm == "simulated"
-
-
-def with_graph(first, change):
-    change(model := onnx.load_from_string(first.policy.content))
-    return encode(first) | {"policy.onnx": model.SerializeToString()}
-
-
-def with_actor(first, **changes):
-    actor = replace(from_policy(first.policy), **changes)
-    return encode(replace(first, policy=to_policy(actor, first.joints)))
-
-
-def heavier(first, factor):
-    return encode(
-        replace(first, physics=replace(first.physics, inertias=factor * first.physics.inertias))
-    )
-
-
-def coupled(first):
-    actuators = replace(first.physics.actuators, coupling=np.array([[0, 0], [1.0, 0]]))
-    return encode(replace(first, physics=replace(first.physics, actuators=actuators)))
-
-
-UNFIT = {
-    "other coupling": coupled,
-    "simulated arm": lambda v: encode(replace(v, arm="simulated")),
-    "another arm": lambda v: encode(replace(v, spacing_m=2 * v.spacing_m)),
-    "shoulder's torque by": lambda v: heavier(v, 1000.0),
-    "wider bound": lambda v: with_actor(v, bound=np.array([150.0, 150.0])),
-    "another graph": lambda v: with_graph(v, lambda m: m.graph.node.add(op_type="Loop")),
-    "has another": lambda v: with_graph(v, lambda m: m.graph.initializer[0].dims.append(10**9)),
-    "another graph than": lambda v: with_graph(
-        v, lambda m: setattr(m.graph.initializer[0], "data_location", 1)
-    ),
-    "is damaged": lambda v: with_graph(v, lambda m: setattr(m, "doc_string", "changed")),
-}
-
-
-@pytest.mark.parametrize("cause", UNFIT)
-def test_an_unfit_candidate_changes_nothing(keeper, folder, first, cause):
-    with pytest.raises(InputError, match=cause):
-        keeper.offer(parcel_for(keeper, UNFIT[cause](first)))
-    assert (keeper.waiting(), folder.shelf.numbers()) == (None, [1])
-
-
-def test_a_parcel_that_is_too_large_or_repacked_is_refused(first):
-    with pytest.raises(InputError, match="larger than the limit of 4 MB"):
-        unpack(bytes(5 << 20))
-    note = Manifest(effective_s=0, checksum=checksum(encode(first))).model_dump_json()
-    for method, files, cause in (
-        (zipfile.ZIP_DEFLATED, encode(first), "compressed"),
-        (zipfile.ZIP_STORED, {"../model.json": b""}, "other files"),
-        (zipfile.ZIP_STORED, encode(replace(first, made_by="edited")), "checksum"),
-    ):
-        with zipfile.ZipFile(content := io.BytesIO(), "w", method) as archive:
-            for name, data in {"note.json": note, **files}.items():
-                archive.writestr(name, data)
-        with pytest.raises(InputError, match=cause):
-            unpack(content.getvalue())
-
-
-@given(st.integers(0, 10**4), st.binary(max_size=4))
-def test_a_mutated_parcel_is_refused_or_unchanged(place, noise):
-    files = {"version.json": b"record", "policy.onnx": b"policy"}
-    content = pack(Manifest(effective_s=1), files)
-    place %= len(content)
-    with contextlib.suppress(InputError):
-        assert unpack(content[:place] + noise + content[place + 2 :]).files == files
+@pytest.mark.parametrize(
+    ("simulated", "replay", "kind"),
+    [(False, False, ModelStore), (True, False, MemoryStore), (False, True, MemoryStore)],
+)
+def test_only_a_real_run_writes_a_real_arms_folder(arm, first, tmp_path, simulated, replay, kind):
+    ModelStore(tmp_path).add(first)
+    assert isinstance(open_store(arm, str(tmp_path), simulated, replay), kind)

@@ -1,19 +1,20 @@
-"""Gives the policy a new last layer on each joint that gains by it."""
+"""Refits the policy's last layer, and keeps the new weights on each joint that gains by them.
+
+The fit is least squares with a strong prior, because gradient steps on so little data do harm.
+Anchors hold the policy's output still at the poses that the present task leaves out.
+
+A layer is (hidden + 1, n), with the bias as its last row, and features end with a column of ones.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from armtrim.arrays import Array, rms
-from armtrim.distillation.acceptance import (
-    MAX_CHATTER_RATIO,
-    REQUIRED_RATIO,
-    HeldOut,
-    TrainingBatch,
-    pooled,
-)
-from armtrim.estimation.priors import expected_residual
+from armtrim.arrays import Array, Mask, rms
+from armtrim.distillation.acceptance import REQUIRED_RATIO, HeldOut
+from armtrim.distillation.batches import TrainingBatch, pooled
+from armtrim.estimation.priors import expected_error
 from armtrim.model.dynamics import Physics, TorqueModel
 from armtrim.model.onnx_graph import Actor, from_policy, to_policy
 from armtrim.model.policy import Policy, observe
@@ -21,160 +22,227 @@ from armtrim.model.version import Version
 from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
 
-# MERGED: Refits the policy's last layer without moving it at poses that the present task leaves out.
-#
-# Least squares with a strong prior: gradient steps on so little data do harm.
+MIN_MOTION_S = 1.0  # of a joint, in both the fitted and the held-out part, for it to be refitted
+MAX_CHATTER_RATIO = 1.1
 
-PRIOR_S = 5.0  # the present weights count for this much motion, on a feature of average size
-IMAGINED_S, VISIT_S = 5.0, 0.06  # all the imagined anchors together, and each visited one
-IMAGINED, VISITED, VISITS_IN_ROUND = 500, 1000, 150
-NEAR_RAD = 0.25
-_SPEED_RAD_S, _ACCELERATION_RAD_S2 = 0.6, 1.5
+# Every weight in the fit is a duration of motion.
+PRIOR_S = 5.0  # of the present layer, on a feature of average size
+RANDOM_ANCHORS_S = 5.0  # of all the random anchors together
+VISITED_ANCHOR_S = 0.06  # of each visited anchor
+
+RANDOM_ANCHORS = 500
+MAX_VISITED_ANCHORS = 1000
+NEW_ANCHORS_PER_ROUND = 150
+NEAR_RAD = 0.25  # An anchor this close to the task, on every joint, holds nothing.
+_COMPARED_POSES = 150
+_ANCHOR_SPEED_RAD_S = 0.6
+_ANCHOR_ACCELERATION_RAD_S2 = 1.5
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
-    pose: Array  # (R, n)
-    features: Array  # (R, hidden + 1), the last being one
-    left: Array  # (R, n): the torque to add
-    estimated: Array  # (R, n, k): how the estimator's terms would change that
-    weight_s: Array  # (R, n)
+class TrainingRows:
+    """The data of one fit.
 
+    Attributes:
+        pose: (rows, n).
+        features: (rows, hidden + 1).
+        error: (rows, n), the joint torque that the policy should add.
+        estimator_jacobian: (rows, n, k), how the estimator's terms would change that torque.
+        weight_s: (rows, n).
+    """
 
-def with_one(features: Array) -> Array:
-    return np.column_stack([features, np.ones(len(features))])
-
-
-def layer_of(actor: Actor) -> Array:
-    return np.vstack([actor.last_weight, actor.last_bias])
-
-
-def with_layer(actor: Actor, layer: Array) -> Actor:
-    return replace(actor, last_weight=layer[:-1], last_bias=layer[-1])
+    pose: Array
+    features: Array
+    error: Array
+    estimator_jacobian: Array
+    weight_s: Array
 
 
 class Anchors:
-    """States at which the policy is to go on giving what it gave when the arm was last there.
+    """States at which the policy should go on giving what it gave when the arm was last there.
 
-    Some were visited. The others are drawn over the whole workspace, and stand for whatever the
-    policy learned before this process started.
+    The first `RANDOM_ANCHORS` are drawn over the whole workspace, and stand for whatever the policy
+    learned before this process started. The others are states that the arm has visited.
     """
 
     def __init__(self, robot: Robot, physics: Physics, policy: Policy) -> None:
-        limits, shape = robot.limits, (IMAGINED, len(robot.joints))
-        self._random = random = np.random.default_rng(0)
-        self._limits, self.actor = limits, from_policy(policy)
-        low = np.maximum(limits.lower, robot.home - np.pi)
-        pose = random.uniform(low, np.minimum(limits.upper, robot.home + np.pi), shape)
-        rates = (random.normal(0, size, shape) for size in (_SPEED_RAD_S, _ACCELERATION_RAD_S2))
-        motion = Motion(np.arange(float(IMAGINED)), pose, *rates)
+        self._limits = robot.limits
+        self._random = np.random.default_rng(0)
+        shape = (RANDOM_ANCHORS, len(robot.joints))
+        low = np.maximum(robot.limits.lower, robot.home - np.pi)
+        high = np.minimum(robot.limits.upper, robot.home + np.pi)
+        motion = Motion(
+            np.arange(float(RANDOM_ANCHORS)),
+            self._random.uniform(low, high, shape),
+            self._random.normal(0, _ANCHOR_SPEED_RAD_S, shape),
+            self._random.normal(0, _ANCHOR_ACCELERATION_RAD_S2, shape),
+        )
         torque = TorqueModel(robot, physics.loaded(robot)).torque(motion, physics.actuators)
-        features = with_one(policy.features(observe(motion, torque, physics.payload[0])))
-        self._pose: Array = pose
-        self._features = features
-        self._logits: Array = features @ layer_of(self.actor)
+        self._pose = motion.position
+        self._features = _with_ones(policy.features(observe(motion, torque, physics.payload[0])))
+        self._logits: Array = self._features @ _layer_of(from_policy(policy))
 
-    def away_from(self, pose: Array) -> tuple[Array, Array, Array]:
-        """Of the anchors that are not near `pose`: features, outputs before tanh, and weights."""
-        far, visited = ~self._near(pose), np.arange(len(self._pose)) >= IMAGINED
-        weight_s = np.where(visited, VISIT_S, IMAGINED_S / IMAGINED)
+    def away_from(self, poses: Array) -> tuple[Array, Array, Array]:
+        """Return the features, outputs before tanh and weights of the anchors far from `poses`."""
+        far = ~self._near(poses)
+        visited = np.arange(len(self._pose)) >= RANDOM_ANCHORS
+        weight_s = np.where(visited, VISITED_ANCHOR_S, RANDOM_ANCHORS_S / RANDOM_ANCHORS)
         return self._features[far], self._logits[far], weight_s[far]
 
-    def visit(self, rows: Rows, layer: Array) -> None:
-        """The policy now has `layer`, which was fitted or confirmed on `rows`."""
+    def visit(self, rows: TrainingRows, layer: Array) -> None:
+        """Anchor `layer` at and near `rows`, on which it was fitted or confirmed."""
         near = self._near(rows.pose)
         self._logits[near] = self._features[near] @ layer
-        fresh = self._random.permutation(len(rows.pose))[:VISITS_IN_ROUND]
-        pose = np.concatenate([self._pose, rows.pose[fresh]])
-        kept = np.r_[:IMAGINED, IMAGINED + _most_apart(pose[IMAGINED:], VISITED)]
+        new = self._random.permutation(len(rows.pose))[:NEW_ANCHORS_PER_ROUND]
+        pose = np.concatenate([self._pose, rows.pose[new]])
+        visited = RANDOM_ANCHORS + _least_crowded(pose[RANDOM_ANCHORS:], MAX_VISITED_ANCHORS)
+        kept = np.concatenate([np.arange(RANDOM_ANCHORS), visited])
         self._pose = pose[kept]
-        self._features = np.concatenate([self._features, rows.features[fresh]])[kept]
-        self._logits = np.concatenate([self._logits, rows.features[fresh] @ layer])[kept]
+        self._features = np.concatenate([self._features, rows.features[new]])[kept]
+        self._logits = np.concatenate([self._logits, rows.features[new] @ layer])[kept]
 
-    def _near(self, pose: Array) -> np.ndarray:
-        gaps = (self._limits.difference(self._pose, here) for here in pose[:: len(pose) // 150 + 1])
-        return np.min([np.abs(gap).max(axis=1) for gap in gaps], axis=0) < NEAR_RAD
-
-
-def refit(actor: Actor, rows: Rows, anchors: Anchors) -> tuple[Array, Array]:
-    """The new layer, (hidden + 1, n), and the RMS torque by which it strays at the anchors."""
-    layer, features = layer_of(actor), rows.features
-    held, wanted, weight_s = anchors.away_from(rows.pose)
-    prior = PRIOR_S * np.mean(np.square(features)) * np.eye(len(layer)) + (weight_s * held.T) @ held
-    pulls = (weight_s * held.T) @ (wanted - held @ layer)
-    slopes, change = 1 - np.square(np.tanh(features @ layer)), []
-    for joint, bound in enumerate(actor.bound):
-        weight = np.sqrt(rows.weight_s[:, [joint]])
-        table = weight * np.column_stack(
-            [features * slopes[:, [joint]], rows.left[:, joint] / bound]
-        )
-        table = _beyond(weight * rows.estimated[:, joint], table)
-        products = table[:, :-1].T @ table
-        change.append(np.linalg.solve(products[:, :-1] + prior, products[:, -1] + pulls[:, joint]))
-    layer = layer + np.transpose(change)
-    strayed = actor.bound * (np.tanh(held @ layer) - np.tanh(wanted))
-    return layer, rms(strayed, 0) if len(held) else 0 * actor.bound
+    def _near(self, poses: Array) -> Mask:
+        near = np.zeros(len(self._pose), bool)
+        for pose in poses[:: len(poses) // _COMPARED_POSES + 1]:
+            near |= np.abs(self._limits.difference(self._pose, pose)).max(axis=1) < NEAR_RAD
+        return near
 
 
-def _beyond(estimated: Array, table: Array) -> Array:
-    """Friction and payload are the estimator's: what they could explain is not the policy's."""
-    estimated = estimated / (np.linalg.norm(estimated, axis=0) + 1e-12)
-    gram = estimated.T @ estimated + 1e-3 * np.eye(estimated.shape[1])
-    return table - estimated @ np.linalg.solve(gram, estimated.T @ table)
+@dataclass(frozen=True, eq=False)
+class _Round:
+    """The policy that was in force in one round, the one that was proposed, and their data."""
+
+    present: Policy
+    proposed: Policy
+    rows: TrainingRows
 
 
-def _most_apart(pose: Array, count: int) -> np.ndarray:
-    """Crowded poses go first, the older of each pair, so a long task pushes no other out."""
-    distance, index = KDTree(pose).query(pose, k=[1, 2])
-    newer = np.arange(len(pose)) == index.max(axis=1)
-    return np.sort(np.lexsort((distance[:, 1], newer))[-count:])
+class LastLayerFitter:
+    """Proposes a policy in each round, and keeps the anchors from one round to the next."""
 
-
-MIN_MOTION_S = 1.0  # of a joint, in the fitted part and in the held-out part, to refit it
-
-
-class Distiller:
     def __init__(self, robot: Robot) -> None:
         self._robot = robot
         self._anchors: Anchors | None = None
-        self._anchored: tuple[Policy, Policy, Rows] | None = None  # in force, proposed, their data
+        self._previous: _Round | None = None
 
-    def policy(
-        self, version: Version, physics: Physics, fitted: list[TrainingBatch], held_out: HeldOut
+    def propose(
+        self, version: Version, physics: Physics, batches: list[TrainingBatch], held_out: HeldOut
     ) -> Policy:
+        """Return the version's policy, refitted to `batches` on each joint that gains by it.
+
+        A policy that gives position offsets is not refitted.
+        """
         present = version.policy
-        if not fitted or present.purpose.unit != "N m":
+        if not batches or present.purpose.unit != "N m":
             return present
-        actor, rows = from_policy(present), _rows(fitted, physics, present)
-        layer, strayed = refit(actor, rows, self._anchors_for(version))
-        trial = to_policy(with_layer(actor, layer), version.joints)
-        better = (
+        actor = from_policy(present)
+        rows = _training_rows(batches, physics, present)
+        layer, anchor_drift = fit_last_layer(actor, rows, self._updated_anchors(version))
+        trial = to_policy(_with_layer(actor, layer), version.joints)
+        improved = (
             (np.minimum(rows.weight_s.sum(axis=0), held_out.motion_s) >= MIN_MOTION_S)
             & (held_out.error(trial) < REQUIRED_RATIO * held_out.error(present))
             & (held_out.chatter(trial) < MAX_CHATTER_RATIO * held_out.chatter(present))
-            & (strayed < expected_residual(self._robot, physics))
+            & (anchor_drift < expected_error(self._robot, physics))
         )
-        layer = np.where(better, layer, layer_of(actor))
-        proposed = to_policy(with_layer(actor, layer), version.joints) if better.any() else present
-        self._anchored = (present, proposed, rows)
+        proposed = present
+        if improved.any():
+            layer = np.where(improved, layer, _layer_of(actor))
+            proposed = to_policy(_with_layer(actor, layer), version.joints)
+        self._previous = _Round(present, proposed, rows)
         return proposed
 
-    def _anchors_for(self, version: Version) -> Anchors:
-        known = [policy.content for policy in self._anchored[:2]] if self._anchored else []
-        if self._anchors and self._anchored and version.policy.content in known:
-            self._anchors.visit(self._anchored[2], layer_of(from_policy(version.policy)))
-        else:  # a policy from elsewhere
-            self._anchors = Anchors(self._robot, version.physics, version.policy)
+    def _updated_anchors(self, version: Version) -> Anchors:
+        """Add the last round's states to the anchors, or start anew for a policy from elsewhere."""
+        previous = self._previous
+        policy = version.policy
+        if (
+            self._anchors is not None
+            and previous is not None
+            and policy.content in (previous.present.content, previous.proposed.content)
+        ):
+            self._anchors.visit(previous.rows, _layer_of(from_policy(policy)))
+        else:
+            self._anchors = Anchors(self._robot, version.physics, policy)
         return self._anchors
 
 
-def _rows(lessons: list[TrainingBatch], physics: Physics, policy: Policy) -> Rows:
-    evidence, to_joints = pooled(lessons), physics.actuators.to_joints
-    features = [x.block.smooth(policy.features(x.explanation.observation)) for x in lessons]
-    return Rows(
-        np.concatenate([x.block.motion.position[x.block.rows] for x in lessons]),
-        with_one(np.concatenate(features)),
-        to_joints(evidence.left),
-        to_joints(evidence.slopes.swapaxes(1, 2)).swapaxes(1, 2),
-        evidence.weight_s,
+def fit_last_layer(actor: Actor, rows: TrainingRows, anchors: Anchors) -> tuple[Array, Array]:
+    """Return the new layer, and the RMS torque by which it moves the anchors, (n,).
+
+    For each joint, one Gauss-Newton step through the tanh minimises
+
+        |torque error|^2 + |change of the layer|^2 + |change at the anchors|^2
+
+    with the weights `rows.weight_s`, `PRIOR_S` and those of the anchors.
+    """
+    layer = _layer_of(actor)
+    anchor_features, anchor_logits, anchor_weight_s = anchors.away_from(rows.pose)
+    weighted_anchors = anchor_weight_s * anchor_features.T
+    ridge = PRIOR_S * np.mean(np.square(rows.features)) * np.eye(len(layer))
+    prior_hessian = ridge + weighted_anchors @ anchor_features
+    prior_gradient = weighted_anchors @ (anchor_logits - anchor_features @ layer)
+    tanh_slope = 1 - np.square(np.tanh(rows.features @ layer))
+
+    steps = []
+    for joint, bound in enumerate(actor.bound):
+        weight = np.sqrt(rows.weight_s[:, [joint]])
+        jacobian = rows.features * tanh_slope[:, [joint]]
+        system = weight * np.column_stack([jacobian, rows.error[:, joint] / bound])
+        # Friction and payload belong to the estimator, so the policy must not learn them.
+        system = _project_out(weight * rows.estimator_jacobian[:, joint], system)
+        normal_equations = system[:, :-1].T @ system
+        hessian = normal_equations[:, :-1] + prior_hessian
+        gradient = normal_equations[:, -1] + prior_gradient[:, joint]
+        steps.append(np.linalg.solve(hessian, gradient))
+    layer = layer + np.transpose(steps)
+
+    if len(anchor_features) == 0:
+        return layer, np.zeros_like(actor.bound)
+    drift = actor.bound * (np.tanh(anchor_features @ layer) - np.tanh(anchor_logits))
+    return layer, rms(drift, 0)
+
+
+def _training_rows(batches: list[TrainingBatch], physics: Physics, policy: Policy) -> TrainingRows:
+    measurement = pooled(batches)
+    to_joints = physics.actuators.to_joints
+    poses = [batch.block.motion.position[batch.block.rows] for batch in batches]
+    features = [
+        batch.block.smooth(policy.features(batch.prediction.observation)) for batch in batches
+    ]
+    return TrainingRows(
+        pose=np.concatenate(poses),
+        features=_with_ones(np.concatenate(features)),
+        error=to_joints(measurement.error),
+        estimator_jacobian=to_joints(measurement.jacobian.swapaxes(1, 2)).swapaxes(1, 2),
+        weight_s=measurement.weight_s,
     )
+
+
+def _project_out(basis: Array, columns: Array) -> Array:
+    """Return the part of `columns` that the columns of `basis` cannot explain."""
+    basis = basis / (np.linalg.norm(basis, axis=0) + 1e-12)
+    gram = basis.T @ basis + 1e-3 * np.eye(basis.shape[1])
+    return columns - basis @ np.linalg.solve(gram, basis.T @ columns)
+
+
+def _least_crowded(poses: Array, count: int) -> np.ndarray:
+    """Return the indices of the `count` poses that are furthest from their nearest neighbours.
+
+    Of a close pair the older goes first. So a long task does not push out the anchors of another.
+    """
+    distance, index = KDTree(poses).query(poses, k=[1, 2])
+    is_newer = np.arange(len(poses)) == index.max(axis=1)
+    return np.sort(np.lexsort((distance[:, 1], is_newer))[-count:])
+
+
+def _with_ones(features: Array) -> Array:
+    return np.column_stack([features, np.ones(len(features))])
+
+
+def _layer_of(actor: Actor) -> Array:
+    return np.vstack([actor.last_weight, actor.last_bias])
+
+
+def _with_layer(actor: Actor, layer: Array) -> Actor:
+    return replace(actor, last_weight=layer[:-1], last_bias=layer[-1])

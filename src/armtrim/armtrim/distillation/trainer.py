@@ -2,29 +2,29 @@
 
 from collections import deque
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from armtrim.distillation.acceptance import (
-    MAX_SUSPECT_SHARE,
+    MAX_SUSPECT_FRACTION,
     REQUIRED_RATIO,
     UNEXPLAINED,
     WORSE_RATIO,
     AcceptanceResult,
     HeldOut,
-    TrainingBatch,
-    judge,
+    improved_joints,
     judge_servos,
-    lessons_from,
-    spared,
-    wrong_scale,
+    judge_torque,
+    with_old_terms,
 )
-from armtrim.distillation.last_layer import Distiller
-from armtrim.estimation.blocks import Block, BlockCutter, ResidualModel, Sample, Source
-from armtrim.estimation.parameters import lead_errors
-from armtrim.estimation.priors import expected_residual, identified
+from armtrim.distillation.batches import TrainingBatch, make_batches
+from armtrim.distillation.effort_scale import find_wrong_scale
+from armtrim.distillation.last_layer import LastLayerFitter
+from armtrim.estimation.blocks import Block, BlockCutter, Sample, Source
+from armtrim.estimation.lead_error import LeadModel
+from armtrim.estimation.model_error import ErrorModel
+from armtrim.estimation.priors import expected_error, identified
 from armtrim.estimation.wear import when_new
 from armtrim.model.dynamics import Physics
 from armtrim.model.policy import unit_of
@@ -33,24 +33,56 @@ from armtrim.robot.robot import Robot
 from armtrim.timing import MODELS, Schedule, tick
 
 KEPT_BLOCKS = 60  # half a minute of motion
-HELD_OUT_SHARE, HELD_OUT_BLOCKS = 0.3, range(3, 11)
+HELD_OUT_FRACTION = 0.3
+MIN_HELD_OUT_BLOCKS = 3
+MAX_HELD_OUT_BLOCKS = 10
 
 
-class _Memory(NamedTuple):
+class BufferedBlock(NamedTuple):
+    """A block, with the estimates that were in force at the time and so have not seen it."""
+
     block: Block
-    physics: Physics  # in force at the time, and so made without it
+    estimates: Physics
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingResult:
+    """The outcome of one period of the trainer.
+
+    Attributes:
+        effective_s: When the candidate would take effect.
+        candidate: The version that passed, or None.
+        reason: Why it passed or was declined. It is empty if no round was due.
+        evidence: The held-out scores, if there was enough clean motion to judge by.
+    """
+
     effective_s: float
-    candidate: Version | None  # None: declined
-    reason: str  # empty if no round was due
+    candidate: Version | None
+    reason: str
     evidence: dict[str, float] = field(default_factory=dict)
 
 
 class Trainer:
-    """It adopts nothing by itself: `versions` says what is in force."""
+    """Keeps the latest motion, and in each round tries to make a better version from it.
+
+    It puts nothing into force by itself. The caller says what is in force, through `versions`.
+
+    Args:
+        robot: The arm.
+        version: The version that is in force at first.
+        arm: The kind of arm that the samples come from.
+        source: The signal that stands for the torque.
+        cycle_s: The time between samples, if it is not the profile's.
+        servos: Whether the commands are positions, if the profile does not say.
+
+    Attributes:
+        adapt: If False, it keeps no motion and proposes nothing.
+        every_s: The least time between rounds. Zero leaves only `train`.
+        baseline: A version to judge against, in place of the one in force.
+        estimates: The estimator's output over time. The caller adds to it.
+        versions: The version that is in force at each time. The caller adds to it.
+        buffer: The latest blocks in which the arm moved.
+    """
 
     def __init__(
         self,
@@ -61,134 +93,168 @@ class Trainer:
         cycle_s: float | None = None,
         servos: bool | None = None,
     ) -> None:
-        """`arm` is the kind of arm that the samples come from. `servos` is as for `Estimator`."""
-        self.adapt = True  # False: propose nothing
-        self.every_s = MODELS.period_s  # the least time between rounds; 0: only on demand
-        self.rival: Version | None = None  # to judge against, in place of the version in force
-        self.estimates, self.versions = Schedule(version.physics), Schedule(version)
-        self._robot, self._arm = robot, arm
+        self.adapt = True
+        self.every_s = MODELS.period_s
+        self.baseline: Version | None = None
+        self.estimates = Schedule(version.physics)
+        self.versions = Schedule(version)
+        self.buffer: deque[BufferedBlock] = deque(maxlen=KEPT_BLOCKS)
+        self._robot = robot
+        self._arm = arm
         self._takes_positions = unit_of(robot) == "rad" if servos is None else servos
-        self._explainer, self._cutter = (
-            ResidualModel(robot, source),
-            BlockCutter(robot, source, cycle_s),
-        )
-        self._memories: deque[_Memory] = deque(maxlen=KEPT_BLOCKS)
-        self._distiller = Distiller(robot)
-        self._round: int | None = None
-        self._time, self._trained, self._news = 0.0, -np.inf, False
+        self._model = ErrorModel(robot, source)
+        self._cutter = BlockCutter(robot, source, cycle_s)
+        self._fitter = LastLayerFitter(robot)
+        self._time = 0.0
+        self._period: int | None = None
+        self._trained_period: int | None = None
+        self._has_new_motion = False
 
     def observe(self, sample: Sample) -> TrainingResult | None:
-        """Once in each period: a round."""
+        """Take a sample. Once in each period, return a result, even if no round was due."""
         self._time = sample.time
         if self._cutter.add(sample):
-            physics = self.estimates.at(sample.time)
-            if not self.adapt:
-                self._memories.clear()
-            elif (block := self._cutter.cut(physics.actuators)) and block.weight_s.any():
-                self._memories.append(_Memory(block, physics))
-                self._news = True
-        previous, self._round = self._round, tick(sample.time, MODELS.period_s)
-        if previous == self._round:
+            self._buffer_block()
+        period = tick(sample.time, MODELS.period_s)
+        if period == self._period:
             return None
-        effective_s, waited = MODELS.effective(sample.time), abs(self._round - self._trained)
-        if not 0 < self.every_s <= waited * MODELS.period_s:
+        self._period = period
+        effective_s = MODELS.effective(sample.time)
+        if not self._is_due(period):
             return TrainingResult(effective_s, None, "")
-        if not self._news:
+        if not self._has_new_motion:
             return TrainingResult(effective_s, None, "the arm has not moved since")
-        self._trained = self._round
+        self._trained_period = period
         return replace(self.train(), effective_s=effective_s)
 
-    def train(self, sparing: bool = False) -> TrainingResult:
-        """A round on demand. With `sparing`, a joint's terms change only if that joint gains."""
-        self._news = False
+    def train(self, per_joint: bool = False) -> TrainingResult:
+        """Run a round now. With `per_joint`, a joint's terms change only if that joint gains."""
+        self._has_new_motion = False
+        effective_s = self._time + MODELS.lag_s
         try:
-            candidate, verdict = self._propose(sparing)
+            candidate, result = self._propose(per_joint)
         except np.linalg.LinAlgError:
-            candidate, verdict = (
-                None,
-                AcceptanceResult(False, "the fit failed on these samples", {}),
-            )
-        passed = candidate if verdict.passed else None
-        return TrainingResult(self._time + MODELS.lag_s, passed, verdict.reason, verdict.evidence)
+            return TrainingResult(effective_s, None, "the fit failed on these samples")
+        passed = candidate if result.passed else None
+        return TrainingResult(effective_s, passed, result.reason, result.evidence)
 
-    def _propose(self, sparing: bool) -> tuple[Version, AcceptanceResult]:
-        version, physics = self.versions.at(self._time), self.estimates.at(self._time)
-        arm: DataSource = "simulated" if version.arm == "simulated" else self._arm
-        new = when_new(self._robot, version)
+    def _buffer_block(self) -> None:
+        estimates = self.estimates.at(self._time)
+        if not self.adapt:
+            self.buffer.clear()
+            return
+        block = self._cutter.cut(estimates.actuators)
+        if block is not None and block.weight_s.any():
+            self.buffer.append(BufferedBlock(block, estimates))
+            self._has_new_motion = True
+
+    def _is_due(self, period: int) -> bool:
+        if not self.every_s > 0:
+            return False
+        if self._trained_period is None:
+            return True
+        # The absolute value allows for a clock that was reset.
+        return abs(period - self._trained_period) * MODELS.period_s >= self.every_s
+
+    def _propose(self, per_joint: bool) -> tuple[Version, AcceptanceResult]:
+        """Build a candidate from the estimates, and judge it by the servos' lead and by torque."""
+        version = self.versions.at(self._time)
+        estimates = self.estimates.at(self._time)
         candidate = replace(
-            version, physics=physics, arm=arm, made_by=ONLINE_LEARNING, when_new=new
+            version,
+            physics=estimates,
+            arm="simulated" if version.arm == "simulated" else self._arm,
+            made_by=ONLINE_LEARNING,
+            when_new=when_new(self._robot, version),
         )
-        # On a working arm the payload is its present state, and no merit of a version.
-        active = self.rival or replace(
-            version, physics=replace(version.physics, payload=physics.payload)
+        active = self.baseline
+        if active is None:
+            # On a working arm the payload is its present state, and no merit of a version.
+            active = replace(version, physics=replace(version.physics, payload=estimates.payload))
+        blocks = [entry.block for entry in self.buffer]
+        batches = make_batches(self._model, blocks, estimates, version.policy)
+
+        by_lead = self._judge_lead(active, candidate, blocks)
+        if by_lead is None:
+            return self._fit_torque(active, candidate, batches, REQUIRED_RATIO, per_joint)
+        if not batches:
+            return candidate, by_lead
+        # Better servo terms are gain enough, as long as the torque does not get much worse.
+        required_ratio = WORSE_RATIO if by_lead.passed else REQUIRED_RATIO
+        candidate, by_torque = self._fit_torque(
+            active, candidate, batches, required_ratio, per_joint
         )
-        blocks = [memory.block for memory in self._memories]
-        lessons = lessons_from(self._explainer, blocks, physics, version.policy)
-        servos = self._by_lead(active, candidate, blocks)
-        if servos and not lessons:
-            return candidate, servos
-        # Better servo terms are gain enough, if the torque is sound.
-        required = WORSE_RATIO if servos and servos.passed else REQUIRED_RATIO
-        candidate, verdict = self._by_torque(active, candidate, lessons, required, sparing)
-        if servos and servos.passed and verdict.passed:
-            reason = f"{servos.reason}, and {verdict.reason}"
-            verdict = AcceptanceResult(True, reason, verdict.evidence | servos.evidence)
-        elif servos and sparing:
+        if by_lead.passed and by_torque.passed:
+            reason = f"{by_lead.reason}, and {by_torque.reason}"
+            return candidate, AcceptanceResult(True, reason, by_torque.evidence | by_lead.evidence)
+        if per_joint:
             physics = replace(candidate.physics, servos=active.physics.servos)
             candidate = replace(candidate, physics=physics)
-        return candidate, verdict
+        return candidate, by_torque
 
-    def _by_lead(
+    def _judge_lead(
         self, active: Version, candidate: Version, blocks: list[Block]
     ) -> AcceptanceResult | None:
-        """None unless the servos' terms are being learned."""
+        """Judge the servos' terms, or return None if they are not being learned."""
         blocks = [block for block in blocks if np.isfinite(block.command).all()]
-        if not (self._takes_positions and (count := _held_out(len(blocks)))):
+        count = _held_out_count(len(blocks))
+        if not self._takes_positions or count == 0:
             return None
-        newest, errors = blocks[-count:], partial(lead_errors, self._robot)
-        now = errors(blocks, candidate.physics, candidate.policy)
-        then = errors(newest, self._before(newest[0]), candidate.policy)
-        before, usual = errors(newest, active.physics, active.policy), np.median(now[:, 0], axis=0)
-        return judge_servos(self._robot, before, np.maximum(then, now[-count:]), usual)
+        robot = self._robot
+        held_out = blocks[-count:]
+        earlier_estimates = self._estimates_before(held_out[0])
+        before = LeadModel(robot, active.physics, active.policy).rms_errors(held_out)
+        latest = LeadModel(robot, candidate.physics, candidate.policy).rms_errors(blocks)
+        earlier = LeadModel(robot, earlier_estimates, candidate.policy).rms_errors(held_out)
+        after = np.maximum(earlier, latest[-count:])
+        return judge_servos(robot, before, after, usual=np.median(latest[:, 0], axis=0))
 
-    def _by_torque(
+    def _fit_torque(
         self,
         active: Version,
         candidate: Version,
-        lessons: list[TrainingBatch],
-        required: float,
-        sparing: bool,
+        batches: list[TrainingBatch],
+        required_ratio: float,
+        per_joint: bool,
     ) -> tuple[Version, AcceptanceResult]:
-        if not (count := _held_out(len(lessons))):
+        """Give the candidate a refitted policy, and judge it by its held-out torque error."""
+        count = _held_out_count(len(batches))
+        if count == 0:
             cause = "there is too little motion with an effort or a command to judge by"
-            return candidate, AcceptanceResult(False, cause, {})
-        residual = expected_residual(self._robot, candidate.physics)
-        clean = [lesson for lesson in lessons if lesson.is_clean(residual)]
-        newest = [lesson.block for lesson in lessons[-count:] if lesson.is_clean(residual)]
-        if len(newest) < (1 - MAX_SUSPECT_SHARE) * count:
-            return candidate, AcceptanceResult(False, UNEXPLAINED, {})
-        if cause := wrong_scale(self._robot, self._explainer, active, candidate.physics, clean):
-            return candidate, AcceptanceResult(False, cause, {})
-        # The newest estimates have seen the held-out motion, so the earlier ones must pass too.
-        estimates = [self._before(newest[0]), candidate.physics]
-        held_out = partial(HeldOut, self._explainer, newest)
-        if sparing and identified(active.physics):
-            estimates = spared(estimates, active, held_out)
-        then, now = map(held_out, estimates)
-        # One block between the two parts is dropped: their filters overlap.
-        fitted = [lesson for lesson in lessons[: -count - 1] if lesson.is_clean(residual)]
-        version = self.versions.at(self._time)
-        policy = self._distiller.policy(version, candidate.physics, fitted, now)
-        candidate = replace(candidate, physics=estimates[-1], policy=policy)
-        before = held_out(active.physics).error(active.policy)
-        after = np.maximum(then.error(policy), now.error(policy))
-        return candidate, judge(self._robot, active, candidate, before, after, required)
+            return candidate, AcceptanceResult(False, cause)
+        usual_error = expected_error(self._robot, candidate.physics)
+        clean = [batch for batch in batches if batch.is_clean(usual_error)]
+        held_out = [batch.block for batch in batches[-count:] if batch in clean]
+        # One block between the two parts is dropped, because their filters overlap.
+        training = [batch for batch in batches[: -count - 1] if batch in clean]
+        if len(held_out) < (1 - MAX_SUSPECT_FRACTION) * count:
+            return candidate, AcceptanceResult(False, UNEXPLAINED)
+        wrong_scale = find_wrong_scale(self._robot, self._model, active, candidate.physics, clean)
+        if wrong_scale:
+            return candidate, AcceptanceResult(False, wrong_scale)
 
-    def _before(self, block: Block) -> Physics:
-        return next(memory.physics for memory in self._memories if memory.block is block)
+        # The latest estimates have seen the held-out motion, so the earlier ones must pass too.
+        earlier = self._estimates_before(held_out[0])
+        latest = candidate.physics
+        if per_joint and identified(active.physics):
+            not_improved = ~improved_joints(self._model, held_out, active, earlier)
+            earlier = with_old_terms(earlier, active.physics.actuators, not_improved)
+            latest = with_old_terms(latest, active.physics.actuators, not_improved)
+        with_earlier = HeldOut(self._model, held_out, earlier)
+        with_latest = HeldOut(self._model, held_out, latest)
+
+        in_force = self.versions.at(self._time)
+        policy = self._fitter.propose(in_force, candidate.physics, training, with_latest)
+        before = HeldOut(self._model, held_out, active.physics).error(active.policy)
+        after = np.maximum(with_earlier.error(policy), with_latest.error(policy))
+        result = judge_torque(self._robot, active.physics, latest, before, after, required_ratio)
+        return replace(candidate, physics=latest, policy=policy), result
+
+    def _estimates_before(self, block: Block) -> Physics:
+        return next(entry.estimates for entry in self.buffer if entry.block is block)
 
 
-def _held_out(blocks: int) -> int:
-    """How many of the newest to judge by; none if that would be too few."""
-    count = min(round(HELD_OUT_SHARE * blocks), HELD_OUT_BLOCKS[-1])
-    return count if count in HELD_OUT_BLOCKS else 0
+def _held_out_count(blocks: int) -> int:
+    """Return how many of the newest blocks to judge by, or zero if that would be too few."""
+    count = min(round(HELD_OUT_FRACTION * blocks), MAX_HELD_OUT_BLOCKS)
+    return count if count >= MIN_HELD_OUT_BLOCKS else 0

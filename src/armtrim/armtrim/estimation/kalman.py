@@ -1,6 +1,11 @@
-"""A Kalman filter for slowly changing parameters, a block of rows at a time.
+"""A Kalman filter for slowly changing parameters, which takes a block of rows at a time.
 
-The state is each joint's own terms, then the payload, which all joints share.
+The state is each joint's own terms, followed by the payload, which all the joints share.
+
+A block that the present state explains refines it. A block that it does not explain is held back
+until one cause explains what follows better than any other: a new payload, or a jump in the joints'
+own terms. If a push, a stuck sensor or a wrong scale explains it as well, nothing is learned.
+Explanations are compared by their cost, which is -2 log of the marginal likelihood.
 """
 
 from dataclasses import dataclass, replace
@@ -11,257 +16,382 @@ from scipy.linalg import cho_factor, cho_solve
 
 from armtrim.arrays import Array
 
-# A model's error is far from white: one row's worth of independent evidence takes this long.
-EVIDENCE_S = 0.25
+# Model error is far from white noise. It takes this long to gather one independent row.
+CORRELATION_TIME_S = 0.25
+NOISE_MEMORY_S = 20.0
+_RMS_OVER_TYPICAL = 1.3
+
+SURPRISE_COST = 25.0  # five standard deviations
+DECISIVE_COST = 6.0  # twenty times as likely
+# An explanation must leave at most this many times the noise, or this fraction of the error.
+MAX_MISFIT = 3.0
+MAX_MISFIT_FRACTION = 0.25
+PUSH_SIZE = 30.0  # the prior deviation of a push, in multiples of the noise
+UNCHANGED = 1e-4  # scales a covariance so that it holds the state almost fixed
+
+OPENING_BLOCKS = 3  # The first prior is so wide that a single block would fit anything.
+PAYLOAD_BLOCKS = 2
+JOINT_BLOCKS = 5  # A joint must reverse before its friction differs from a push.
+LOST_BLOCKS = 12
+RECOVERY_BLOCKS = 3  # explained blocks in a row, after which a surprise is forgotten
+# An identified model waits for up to this many blocks, until the deviation of the payload's mass
+# has fallen to this fraction of its prior.
+WEIGHING_BLOCKS = 6
+WEIGHED_FRACTION = 0.2
+_MASS = -4  # its index in the state
+
+Cause = Literal["payload", "joints"]
+# To be believed, each set of causes must beat these others. The empty one stands for no change.
+_ALTERNATIVES: dict[tuple[Cause, ...], list[tuple[Cause, ...]]] = {
+    ("payload",): [(), ("joints",)],
+    ("joints",): [(), ("payload",), ("payload", "joints")],
+    ("payload", "joints"): [(), ("joints",)],
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Measurement:
-    """left = slopes @ (true state - present state) + error. Arrays are (rows, n, ...)."""
+    """Rows of model error, linearised about the present state.
+
+        error = jacobian @ (true state - present state) + noise
+
+    Attributes:
+        start_s: The time of the first row.
+        jacobian: (rows, n, state).
+        error: (rows, n).
+        weight_s: (rows, n), the time that each row stands for. It is zero where a row is unusable.
+        predicted: (rows, n), the model's whole output, which a wrong sensor scale would multiply.
+    """
 
     start_s: float
-    slopes: Array
-    left: Array
-    weight_s: Array  # the time that each row stands for; zero where it says nothing
-    modelled: Array  # the whole of what the model gives
+    jacobian: Array
+    error: Array
+    weight_s: Array
+    predicted: Array
 
     @staticmethod
-    def of(start_s: float, own: Array, shared: Array, *rest: Array) -> "Measurement":
-        """`own` is each joint's change with its own terms, (rows, n, terms)."""
-        rows, count, _ = own.shape
-        spread = (own[:, :, None] * np.eye(count)[:, :, None]).reshape(rows, count, -1)
-        return Measurement(start_s, np.concatenate([spread, shared], axis=-1), *rest)
+    def from_joints(
+        start_s: float,
+        joint_jacobian: Array,
+        payload_jacobian: Array,
+        error: Array,
+        weight_s: Array,
+        predicted: Array,
+    ) -> "Measurement":
+        """Build a measurement from each joint's derivative by its own terms, (rows, n, terms)."""
+        rows, count, _ = joint_jacobian.shape
+        block_diagonal = joint_jacobian[:, :, None] * np.eye(count)[:, :, None]
+        parts = [block_diagonal.reshape(rows, count, -1), payload_jacobian]
+        return Measurement(start_s, np.concatenate(parts, axis=-1), error, weight_s, predicted)
 
     @staticmethod
     def joined(parts: list["Measurement"]) -> "Measurement":
-        arrays = zip(*((p.slopes, p.left, p.weight_s, p.modelled) for p in parts), strict=True)
-        return Measurement(parts[0].start_s, *map(np.concatenate, arrays))
+        """Return one measurement with the rows of all the parts."""
+        return Measurement(
+            start_s=parts[0].start_s,
+            jacobian=np.concatenate([part.jacobian for part in parts]),
+            error=np.concatenate([part.error for part in parts]),
+            weight_s=np.concatenate([part.weight_s for part in parts]),
+            predicted=np.concatenate([part.predicted for part in parts]),
+        )
 
     @property
     def motion_s(self) -> Array:
+        """How long each joint moved, (n,)."""
         return self.weight_s.sum(axis=0)
 
     @property
-    def size(self) -> Array:
-        """Each joint's RMS of `left`, (n,); zero where it did not move."""
-        squares = (self.weight_s * np.square(self.left)).sum(axis=0)
+    def rms_error(self) -> Array:
+        """Each joint's RMS error, (n,). It is zero for a joint that did not move."""
+        squares = (self.weight_s * np.square(self.error)).sum(axis=0)
         return np.sqrt(squares / np.maximum(self.motion_s, 1e-12))
 
     def after(self, change: Array) -> "Measurement":
-        return replace(self, left=self.left - self.slopes @ change)
+        """Return the same measurement, relative to a state that has moved by `change`."""
+        return replace(self, error=self.error - self.jacobian @ change)
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class Update:
+    """The result of one Kalman update.
+
+    Attributes:
+        change: The step from the present state to the new one.
+        covariance: The covariance of the new state.
+        cost: -2 log of the marginal likelihood, up to a constant. A wider prior is charged for.
+        misfit: (n,), the RMS error that is left.
+        nuisance: (k,), the estimated size of each nuisance effect.
+        nuisance_deviation: (k,), the standard deviations of those sizes.
+    """
+
     change: Array
     covariance: Array
-    cost: float  # -2 log of the marginal likelihood, but for a constant: it charges for freedom
-    misfit: Array  # (n,): the RMS that is left
-    others: Array  # (2, k): the size of each other cause, and its deviation
+    cost: float
+    misfit: Array
+    nuisance: Array
+    nuisance_deviation: Array
 
 
-def fit(evidence: Measurement, covariance: Array, noise: Array, others: Array | None = None) -> Fit:
-    """The update for one prior. `others`, (rows, n, k), are causes outside the state, each of
-    unit prior deviation."""
+def kalman_update(
+    measurement: Measurement, covariance: Array, noise: Array, nuisance: Array | None = None
+) -> Update:
+    """Return the update of a state with the prior `covariance`.
+
+    Args:
+        measurement: The rows to explain.
+        covariance: (state, state).
+        noise: (n,), the RMS error that no state explains.
+        nuisance: (rows, n, k), effects outside the state, each with a prior deviation of one.
+    """
     size = len(covariance)
     deviation = np.sqrt(np.diag(covariance))
-    # In units of the prior, which keeps newton metres and kilograms well conditioned.
+    # Solving in units of the prior keeps newton metres and kilograms well conditioned.
     correlation = covariance / np.outer(deviation, deviation) + 1e-10 * np.eye(size)
     root = deviation[:, None] * np.linalg.cholesky(correlation)
-    slopes = evidence.slopes @ root
-    if others is not None:
-        slopes = np.concatenate([slopes, others], axis=-1)
-    weight = np.sqrt(evidence.weight_s / EVIDENCE_S) / noise
-    rows = (slopes * weight[..., None]).reshape(-1, slopes.shape[-1])
-    target = (evidence.left * weight).ravel()
+    jacobian = measurement.jacobian @ root
+    if nuisance is not None:
+        jacobian = np.concatenate([jacobian, nuisance], axis=-1)
+
+    weight = np.sqrt(measurement.weight_s / CORRELATION_TIME_S) / noise
+    rows = (jacobian * weight[..., None]).reshape(-1, jacobian.shape[-1])
+    target = (measurement.error * weight).ravel()
     factor = cho_factor(rows.T @ rows + np.eye(rows.shape[1]))
-    solution = cho_solve(factor, gradient := rows.T @ target)
-    cost = target @ target - gradient @ solution + 2 * np.log(np.diag(factor[0])).sum()
-    shrunk = cho_solve(factor, np.eye(len(solution)))
-    sizes = np.array([solution, np.sqrt(np.diag(shrunk))])[:, size:]
-    misfit = replace(evidence, left=evidence.left - slopes @ solution).size
-    return Fit(
-        root @ solution[:size], root @ shrunk[:size, :size] @ root.T, float(cost), misfit, sizes
+    gradient = rows.T @ target
+    solution = cho_solve(factor, gradient)
+    posterior = cho_solve(factor, np.eye(len(solution)))
+    log_determinant = 2 * np.log(np.diag(factor[0])).sum()
+    remaining = replace(measurement, error=measurement.error - jacobian @ solution)
+    return Update(
+        change=root @ solution[:size],
+        covariance=root @ posterior[:size, :size] @ root.T,
+        cost=float(target @ target - gradient @ solution + log_determinant),
+        misfit=remaining.rms_error,
+        nuisance=solution[size:],
+        nuisance_deviation=np.sqrt(np.diag(posterior))[size:],
     )
 
 
-def confined(state: Array, covariance: Array, low: Array, high: Array) -> Array:
-    """The likeliest state with the terms that passed a bound held at it."""
-    held, moved = np.zeros(len(state), bool), state
-    while (passed := ~held & ((moved < low) | (moved > high))).any():
-        held |= passed
+def project_to_bounds(state: Array, covariance: Array, low: Array, high: Array) -> Array:
+    """Return the likeliest state in which each term that passed a bound is held at that bound."""
+    held = np.zeros(len(state), bool)
+    moved = state
+    while True:
+        outside = ~held & ((moved < low) | (moved > high))
+        if not outside.any():
+            return np.clip(moved, low, high)
+        held |= outside
         excess = (np.clip(moved, low, high) - state)[held]
         moved = state + covariance[:, held] @ np.linalg.solve(covariance[held][:, held], excess)
-    return np.clip(moved, low, high)
-
-
-# MERGED: Decides what each block may teach the filter.
-#
-# A block that the present state explains refines it. One that it does not is held back until one
-# cause explains what follows better than any other: a new payload, or a jump in the joints' own
-# terms. If a push, a stuck sensor or a wrong scale explains it as well, nothing is learned.
-
-Cause = Literal["payload", "joints"]
-SURPRISE = 25.0  # in cost: five deviations
-MARGIN = 6.0  # in cost: twenty times as likely
-MAX_MISFIT, MISFIT_SHARE = 3.0, 0.25  # of the residual, and of what there was to explain
-PAYLOAD_BLOCKS, JOINT_BLOCKS = 2, 5  # a joint must reverse before friction differs from a push
-OPENING_BLOCKS, PATIENCE_BLOCKS, CALM_BLOCKS = 3, 12, 3
-# A model that is good already waits a little for the payload's mass, to this share of its prior.
-WEIGHED_SHARE, WEIGHING_BLOCKS, _MASS = 0.2, 6, -4
-UNCHANGED = 1e-4
-PUSH = 30.0  # residuals
-NOISE_MEMORY_S = 20.0
 
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """Matrices are covariances of the state."""
+    """What a filter expects of its state and its measurements.
+
+    Attributes:
+        start: The covariance of the state at first.
+        drift: The covariance that one second of motion adds.
+        jumps: The covariance that each cause of a sudden change adds.
+        low: The lower bound of the state.
+        high: The upper bound of the state.
+        observed_by: (state, n), one where a joint's motion shows a term, and otherwise zero.
+        noise: (n,), the RMS error that the model is expected to leave.
+        noise_weight_s: How much motion that expectation is worth.
+        min_noise: (n,), the least that the estimate of the noise may become.
+        max_noise: (n,), the most. A model that leaves more does not fit the arm.
+        identified: Whether the model was fitted to this arm. If not, the state lacks so much that
+            a wrong sensor scale always explains a little.
+    """
 
     start: Array
-    drift: Array  # per second of motion
+    drift: Array
     jumps: dict[Cause, Array]
     low: Array
     high: Array
-    owner: Array  # (state, n): 1 where a joint's motion shows the term
-    noise: Array  # (n,): the RMS that the model is expected to leave
-    noise_weight_s: float  # how much motion that expectation is worth
-    noise_range: tuple[Array, Array]  # a model that leaves more than the top does not fit the arm
-    identified: bool  # if not, the state lacks so much that a wrong scale always explains a little
+    observed_by: Array
+    noise: Array
+    noise_weight_s: float
+    min_noise: Array
+    max_noise: Array
+    identified: bool
 
 
 @dataclass(frozen=True)
 class Change:
+    """A sudden change of the arm that the filter has accepted, and when it began."""
+
     causes: tuple[Cause, ...]
     since_s: float
 
 
 class ParameterFilter:
+    """A Kalman filter that learns only from blocks which it can explain.
+
+    Attributes:
+        state: The estimate. It is replaced by a new array whenever a block is learned from.
+        covariance: The covariance of the state.
+        noise: (n,), the running estimate of the RMS error that no state explains.
+    """
+
     def __init__(self, state: Array, prior: Prior) -> None:
-        self.state, self.covariance, self._prior = state, prior.start, prior
-        self.noise = np.clip(prior.noise, *prior.noise_range)
+        self.state = state
+        self.covariance = prior.start
+        self.noise = np.clip(prior.noise, prior.min_noise, prior.max_noise)
+        self._prior = prior
         self._noise_weight_s = np.full(len(self.noise), prior.noise_weight_s)
-        self._doubted: list[Measurement] = []  # every block since one surprised
-        self._calm = 0
-        self._opening: list[Measurement] | None = []  # the latest blocks, until any is learned from
+        self._since_surprise: list[Measurement] = []
+        self._explained_in_a_row = 0
+        self._opening: list[Measurement] | None = []  # the latest blocks, until the first update
 
     @property
     def deviation(self) -> Array:
+        """The standard deviation of each term of the state."""
         return np.sqrt(np.diag(self.covariance))
-
-    @property
-    def trusting(self) -> bool:
-        """Whether the last block was explained."""
-        return not self._doubted or self._calm > 0
 
     @property
     def lost(self) -> bool:
         """Whether nothing has explained the arm for a long while."""
-        return len(self._doubted) >= PATIENCE_BLOCKS and not self.trusting
+        return len(self._since_surprise) >= LOST_BLOCKS and self._explained_in_a_row == 0
 
-    def take(self, latest: Measurement) -> Change | None:
+    def update(self, latest: Measurement) -> Change | None:
+        """Take one block, and return the sudden change that it confirms, if there is one."""
         blocks = [latest]
-        if self._opening is not None:  # the first prior is so wide that one block fits anything
+        if self._opening is not None:
             blocks = [*self._opening, latest]
             self._opening = blocks[1 - OPENING_BLOCKS :]
             if len(blocks) < OPENING_BLOCKS:
                 return None
-        evidence = Measurement.joined(blocks)
-        prior, (push, _, scale) = self._drifted(evidence), self._faults(blocks)
-        plain = fit(evidence, prior, self.noise)
-        rivals = [fit(evidence, prior, self.noise, fault) for fault in (push, scale)]
-        rivals.append(self._opened(evidence, ("payload",)))
-        calm = plain.cost - min(rival.cost for rival in rivals) < SURPRISE
-        if self._opening is not None and self._prior.identified:
-            unchanged = UNCHANGED * prior
-            miscaled, same = (fit(evidence, unchanged, self.noise, x) for x in (scale, None))
-            calm = calm and min(plain.cost, same.cost) < miscaled.cost + MARGIN
-        calm = calm and self._fits(plain, 0.0)
-        self._calm = self._calm + 1 if calm else 0
-        if self._doubted or not calm:
-            self._doubted = [*self._doubted[1 - PATIENCE_BLOCKS :], latest]
-        if not calm:
+        measurement = Measurement.joined(blocks)
+        covariance = self._drifted_covariance(measurement)
+        update = kalman_update(measurement, covariance, self.noise)
+
+        explained = self._is_explained(measurement, covariance, update)
+        self._explained_in_a_row = self._explained_in_a_row + 1 if explained else 0
+        if self._since_surprise or not explained:
+            self._since_surprise = [*self._since_surprise[1 - LOST_BLOCKS :], latest]
+        if not explained:
             return self._look_for_cause()
-        if self._opening is not None and self._prior.identified and len(blocks) < WEIGHING_BLOCKS:
-            vague = plain.covariance[_MASS, _MASS] > WEIGHED_SHARE**2 * prior[_MASS, _MASS]
-            if vague and evidence.slopes[..., _MASS].any():
-                self._opening = blocks
-                return None
-        self._accept(plain, evidence)
-        if self._calm >= CALM_BLOCKS:
-            self._doubted = []
+
+        if len(blocks) < WEIGHING_BLOCKS and self._is_weighing(measurement, covariance, update):
+            self._opening = blocks
+            return None
+        self._accept(update, measurement)
+        if self._explained_in_a_row >= RECOVERY_BLOCKS:
+            self._since_surprise = []
         return None
 
-    def _look_for_cause(self) -> Change | None:
-        # The first block may hold some of both the old state and the new.
-        latest = self._doubted[-PAYLOAD_BLOCKS:]
-        windows: list[tuple[list[Measurement], tuple[Cause, ...]]] = []
-        if len(latest) == PAYLOAD_BLOCKS:
-            windows.append((latest, ("payload",)))
-        if len(self._doubted) > JOINT_BLOCKS:
-            windows += [
-                (self._doubted[1:], ("joints",)),
-                (self._doubted[1:], ("payload", "joints")),
-            ]
-        rough = None
-        for blocks, causes in windows:
-            evidence = Measurement.joined(blocks)
-            closest = self._opened(evidence, causes)
-            rivals = [fit(evidence, self.covariance, self.noise, x) for x in self._faults(blocks)]
-            rough = closest.misfit if closest.cost < rivals[-1].cost else None
-            rivals += [self._opened(evidence, other) for other in _RIVAL_CAUSES[causes]]
-            best = closest.cost + MARGIN < min(rival.cost for rival in rivals)
-            if best and self._fits(closest, evidence.size):
-                self._accept(closest, evidence)
-                since_s, self._doubted = self._doubted[-len(blocks) - 1 :][0].start_s, []
-                return Change(causes, since_s)
-        if self.lost and rough is not None and (rough < self._prior.noise_range[1]).all():
-            # It lasts, is small and is no wrong scale: the model is rougher than was thought.
-            self.noise = np.maximum(self.noise, rough)
-        return None
+    @property
+    def _is_opening_identified_model(self) -> bool:
+        return self._opening is not None and self._prior.identified
 
-    def _opened(self, evidence: Measurement, causes: tuple[Cause, ...]) -> Fit:
-        covariance = self.covariance + sum(self._prior.jumps[cause] for cause in causes)
-        return fit(evidence, covariance, self.noise)
-
-    def _faults(self, blocks: list[Measurement]) -> list[Array]:
-        """A steady push, a changing one, and a wrong scale on each joint's sensor."""
-        modelled = np.concatenate([block.modelled for block in blocks])
-        scales = modelled[..., None] * np.eye(len(self.noise))
-        return [self._pushes(blocks, apart=False), self._pushes(blocks, apart=True), scales]
-
-    def _pushes(self, blocks: list[Measurement], apart: bool) -> Array:
-        owner = np.repeat(np.arange(len(blocks)) * apart, [len(block.left) for block in blocks])
-        when, size = np.eye(owner.max() + 1)[owner], np.diag(PUSH * self.noise)
-        return (when[:, None, :, None] * size[:, None]).reshape(len(owner), len(size), -1)
-
-    def _fits(self, found: Fit, before: Array | float) -> bool:
-        allowed = np.maximum(MAX_MISFIT * self.noise, MISFIT_SHARE * before)
-        return bool((found.misfit <= allowed).all())
-
-    def _drifted(self, evidence: Measurement) -> Array:
+    def _drifted_covariance(self, measurement: Measurement) -> Array:
         """A term grows uncertain only while its joint moves, and never beyond a jump."""
         prior = self._prior
-        room = np.diag(self.covariance) < np.diag(prior.start + sum(prior.jumps.values()))
-        scale = np.sqrt(room * (prior.owner * evidence.motion_s).max(axis=1))
+        ceiling = np.diag(prior.start + sum(prior.jumps.values()))
+        motion_s = (prior.observed_by * measurement.motion_s).max(axis=1)
+        scale = np.sqrt(np.where(np.diag(self.covariance) < ceiling, motion_s, 0.0))
         return self.covariance + prior.drift * np.outer(scale, scale)
 
-    def _accept(self, found: Fit, evidence: Measurement) -> None:
-        prior, before = self._prior, self.state
-        self.covariance, self._opening = found.covariance, None
-        self.state = confined(before + found.change, found.covariance, prior.low, prior.high)
-        self._doubted = [block.after(self.state - before) for block in self._doubted]
-        # A mean of logarithms leaves a bad first guess behind quickly.
-        motion_s = evidence.motion_s
+    def _is_explained(self, measurement: Measurement, covariance: Array, update: Update) -> bool:
+        """Return whether drift alone explains a block as well as a fault or a new payload does."""
+        wrong_scale = self._wrong_scale(measurement)
+        alternatives = [
+            kalman_update(measurement, covariance, self.noise, self._pushes([measurement])),
+            kalman_update(measurement, covariance, self.noise, wrong_scale),
+            self._update_after_jump(measurement, ("payload",)),
+        ]
+        explained = update.cost - min(other.cost for other in alternatives) < SURPRISE_COST
+        if self._is_opening_identified_model:
+            # The wide first prior could absorb a wrong scale, so try one on the unchanged model.
+            fixed = UNCHANGED * covariance
+            scaled = kalman_update(measurement, fixed, self.noise, wrong_scale)
+            unscaled = kalman_update(measurement, fixed, self.noise)
+            explained = explained and min(update.cost, unscaled.cost) < scaled.cost + DECISIVE_COST
+        return explained and self._fits(update, 0.0)
+
+    def _is_weighing(self, measurement: Measurement, covariance: Array, update: Update) -> bool:
+        """Return whether a model that is good already should wait for the payload's mass."""
+        if not self._is_opening_identified_model:
+            return False
+        uncertain = update.covariance[_MASS, _MASS] > WEIGHED_FRACTION**2 * covariance[_MASS, _MASS]
+        return bool(uncertain and measurement.jacobian[..., _MASS].any())
+
+    def _look_for_cause(self) -> Change | None:
+        """Accept the first hypothesis that decisively explains the blocks since the surprise."""
+        misfit = None
+        for blocks, causes in self._hypotheses():
+            measurement = Measurement.joined(blocks)
+            update = self._update_after_jump(measurement, causes)
+            faults = (
+                self._pushes([measurement]),
+                self._pushes(blocks),
+                self._wrong_scale(measurement),
+            )
+            steady_push, changing_push, wrong_scale = (
+                kalman_update(measurement, self.covariance, self.noise, fault) for fault in faults
+            )
+            alternatives = [steady_push, changing_push, wrong_scale]
+            for other_causes in _ALTERNATIVES[causes]:
+                alternatives.append(self._update_after_jump(measurement, other_causes))
+            decisive = update.cost + DECISIVE_COST < min(other.cost for other in alternatives)
+            if decisive and self._fits(update, measurement.rms_error):
+                self._accept(update, measurement)
+                # The change began in the block before those that were fitted, if there is one.
+                since_s = self._since_surprise[-len(blocks) - 1 :][0].start_s
+                self._since_surprise = []
+                return Change(causes, since_s)
+            misfit = update.misfit if update.cost < wrong_scale.cost else None
+        if self.lost and misfit is not None and (misfit < self._prior.max_noise).all():
+            # The error lasts, is small and is no wrong scale, so the noise was underestimated.
+            self.noise = np.maximum(self.noise, misfit)
+        return None
+
+    def _hypotheses(self) -> list[tuple[list[Measurement], tuple[Cause, ...]]]:
+        """Return each set of causes for which there are enough blocks, with those blocks."""
+        hypotheses: list[tuple[list[Measurement], tuple[Cause, ...]]] = []
+        if len(self._since_surprise) >= PAYLOAD_BLOCKS:
+            hypotheses.append((self._since_surprise[-PAYLOAD_BLOCKS:], ("payload",)))
+        # The first block may hold some of both the old state and the new.
+        after_first = self._since_surprise[1:]
+        if len(after_first) >= JOINT_BLOCKS:
+            hypotheses.append((after_first, ("joints",)))
+            hypotheses.append((after_first, ("payload", "joints")))
+        return hypotheses
+
+    def _update_after_jump(self, measurement: Measurement, causes: tuple[Cause, ...]) -> Update:
+        covariance = self.covariance + sum(self._prior.jumps[cause] for cause in causes)
+        return kalman_update(measurement, covariance, self.noise)
+
+    def _pushes(self, parts: list[Measurement]) -> Array:
+        """Return the nuisance columns of a push on each joint that is constant within each part."""
+        part_of_row = np.repeat(np.arange(len(parts)), [len(part.error) for part in parts])
+        in_part = np.eye(len(parts))[part_of_row]
+        size = np.diag(PUSH_SIZE * self.noise)
+        columns = in_part[:, None, :, None] * size[:, None]
+        return columns.reshape(len(part_of_row), len(size), -1)
+
+    def _wrong_scale(self, measurement: Measurement) -> Array:
+        """Return the nuisance columns of a wrong scale on each joint's sensor."""
+        return measurement.predicted[..., None] * np.eye(len(self.noise))
+
+    def _fits(self, update: Update, error_before: Array | float) -> bool:
+        allowed = np.maximum(MAX_MISFIT * self.noise, MAX_MISFIT_FRACTION * error_before)
+        return bool((update.misfit <= allowed).all())
+
+    def _accept(self, update: Update, measurement: Measurement) -> None:
+        prior = self._prior
+        state = project_to_bounds(
+            self.state + update.change, update.covariance, prior.low, prior.high
+        )
+        self._since_surprise = [block.after(state - self.state) for block in self._since_surprise]
+        self.state = state
+        self.covariance = update.covariance
+        self._opening = None
+        self._update_noise(update.misfit, measurement.motion_s)
+
+    def _update_noise(self, misfit: Array, motion_s: Array) -> None:
+        """Average the noise in logarithms, which leaves a bad first guess behind quickly."""
         self._noise_weight_s = np.minimum(self._noise_weight_s + motion_s, NOISE_MEMORY_S)
-        ratio = np.maximum(_RMS_OVER_TYPICAL * found.misfit / self.noise, 0.1)
-        share = np.minimum(motion_s / self._noise_weight_s, 1.0)
-        self.noise = np.clip(self.noise * ratio**share, *prior.noise_range)
-
-
-_RMS_OVER_TYPICAL = 1.3
-_RIVAL_CAUSES: dict[tuple[Cause, ...], list[tuple[Cause, ...]]] = {
-    ("payload",): [(), ("joints",)],
-    ("joints",): [(), ("payload",), ("payload", "joints")],
-    ("payload", "joints"): [(), ("joints",)],
-}
+        ratio = np.maximum(_RMS_OVER_TYPICAL * misfit / self.noise, 0.1)
+        gain = np.minimum(motion_s / self._noise_weight_s, 1.0)
+        self.noise = np.clip(self.noise * ratio**gain, self._prior.min_noise, self._prior.max_noise)

@@ -1,14 +1,16 @@
-"""How far an arm has drifted from what it was when it was identified."""
+"""How far an arm has drifted from its state when it was identified, and the history of that."""
 
 import csv
 import io
 import os
 import time as wall
-from bisect import bisect, bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -24,57 +26,83 @@ from armtrim.registry.store import ModelStore
 from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
 
-SPEED_RAD_S, LOAD_SHARE = 0.5, 0.1  # where friction is compared
-FRICTION_RISE = 1.35  # a gearbox's friction changes by about a quarter as it warms
-BACKLASH_RISE, BACKLASH_FLOOR_RAD = 2.0, 2e-4
-FRICTION_FLOOR = 0.003  # of the torque limit
+# Friction is compared at this speed, and under this fraction of the torque limit.
+SPEED_RAD_S = 0.5
+LOAD_SHARE = 0.1
+FRICTION_RISE = 1.35  # A gearbox's friction changes by about a quarter as it warms up.
+FRICTION_FLOOR = 0.003  # as a fraction of the torque limit
+BACKLASH_RISE = 2.0
+BACKLASH_FLOOR_RAD = 2e-4
+
+HISTORY_FILE = "history.csv"
+HISTORY_FORMAT = 1
+MAX_ROWS = 2000
+MAX_BYTES = 32 * MEGABYTE  # A full history of a six-joint arm takes about 1 MB.
+FIRST_ROW_S = 30.0  # of motion, before the first row
+ROW_S = 300.0  # of motion, between later rows
+_LATEST_DATE_S = 1e11
 
 
-def condition(robot: Robot, physics: Physics) -> Array:
-    """(n, 2): each motor's friction in N m at one speed and load, and its backlash.
+@dataclass(frozen=True)
+class Wear:
+    """A rise in one joint's friction or backlash, with a line of text for people to read."""
 
-    The single terms of friction trade against each other; their sum does not.
+    joint: str
+    quantity: Literal["friction", "backlash"]
+    text: str
+
+
+def reference_friction(robot: Robot, physics: Physics) -> Array:
+    """Return each motor's friction in N m at one speed and load, (n,).
+
+    In a fit the single terms of friction trade against each other, but their sum does not.
     """
-    scale, ways = torque_scale(robot), np.outer([1.0, -1.0], np.ones(len(robot.joints)))
-    motors = Motion(np.array([0.0, 1.0]), 0 * ways, SPEED_RAD_S * ways, 0 * ways)
-    slip = np.repeat(ways[..., None], len(WIDTHS_RAD), axis=-1)
-    load = LOAD_SHARE * scale * np.abs(ways)
-    forth, back = motor_torque(physics.actuators, motors, load, scale, slip)[0]
-    return np.column_stack([(forth - back) / 2, physics.actuators.coefficients[:, BACKLASH]])
+    scale = torque_scale(robot)
+    # The first row moves forward, and the second backward.
+    direction = np.outer([1.0, -1.0], np.ones(len(robot.joints)))
+    zeros = np.zeros_like(direction)
+    motors = Motion(np.array([0.0, 1.0]), zeros, SPEED_RAD_S * direction, zeros)
+    presliding = np.repeat(direction[..., None], len(WIDTHS_RAD), axis=-1)
+    load = np.tile(LOAD_SHARE * scale, (2, 1))
+    (forward, backward), _ = motor_torque(physics.actuators, motors, load, scale, presliding)
+    return (forward - backward) / 2
 
 
 def when_new(robot: Robot, version: Version) -> Array | None:
-    """None for a model that knows no friction yet."""
-    if version.when_new is None and knows_friction(robot, version.physics):
-        return condition(robot, version.physics)
+    """Return the friction and backlash, (n, 2), against which wear is measured.
+
+    There are none for a model that knows no friction yet.
+    """
+    physics = version.physics
+    if version.when_new is None and knows_friction(robot, physics):
+        backlash = physics.actuators.coefficients[:, BACKLASH]
+        return np.column_stack([reference_friction(robot, physics), backlash])
     return version.when_new
 
 
-def maintenance_warnings(robot: Robot, new: Array, now: Array) -> list[str]:
-    warnings, floors = [], FRICTION_FLOOR * torque_scale(robot)
-    for joint, before, after, floor in zip(robot.joints, new, now, floors, strict=True):
-        if after[0] > FRICTION_RISE * before[0] + floor:
-            warnings.append(
-                f"{joint}: friction has risen from {before[0]:.3g} to {after[0]:.3g} N m"
-            )
-        # A backlash of zero was not measured.
-        if before[1] > 0 and after[1] > max(BACKLASH_RISE * before[1], BACKLASH_FLOOR_RAD):
-            sizes = f"{1e3 * before[1]:.2f} to {1e3 * after[1]:.2f} mrad"
-            warnings.append(f"{joint}: backlash has risen from {sizes}")
-    return warnings
-
-
-# MERGED: The estimates over time, in bounded memory, and the CSV file that keeps them.
-
-HISTORY_FILE, HISTORY_FORMAT = "history.csv", 1
-MAX_ROWS = 2000
-MAX_BYTES = 32 * MEGABYTE  # a full history of a six-joint arm takes about 1
-FIRST_ROW_S, ROW_S = 30.0, 300.0
-_LATEST_S = 1e11
+def find_wear(robot: Robot, new: Array, physics: Physics) -> list[Wear]:
+    """Return where `physics` has much more friction or backlash than `new`, from `when_new`."""
+    friction = reference_friction(robot, physics)
+    backlash = physics.actuators.coefficients[:, BACKLASH]
+    floor = FRICTION_FLOOR * torque_scale(robot)
+    found = []
+    for index, joint in enumerate(robot.joints):
+        new_friction, new_backlash = new[index]
+        if friction[index] > FRICTION_RISE * new_friction + floor[index]:
+            sizes = f"{new_friction:.3g} to {friction[index]:.3g} N m"
+            found.append(Wear(joint, "friction", f"{joint}: friction has risen from {sizes}"))
+        measured = new_backlash > 0
+        if measured and backlash[index] > max(BACKLASH_RISE * new_backlash, BACKLASH_FLOOR_RAD):
+            sizes = f"{1e3 * new_backlash:.2f} to {1e3 * backlash[index]:.2f} mrad"
+            found.append(Wear(joint, "backlash", f"{joint}: backlash has risen from {sizes}"))
+    return found
 
 
 class History:
-    """When it is full, the row nearest in time to its neighbours goes, so the whole span stays."""
+    """Named estimates over time, in bounded memory, and the CSV file that keeps them.
+
+    When it is full, the rows that are nearest to their neighbours go, so the whole span stays.
+    """
 
     def __init__(self, most_rows: int = MAX_ROWS) -> None:
         self._most_rows = most_rows
@@ -84,88 +112,83 @@ class History:
         return len(self._rows)
 
     def add(self, time: float, values: Mapping[str, float]) -> None:
-        """In the order of time. A row of the same time is replaced."""
-        first, end = (find(self._rows, time, key=itemgetter(0)) for find in (bisect_left, bisect))
+        """Insert a row in the order of time. It replaces a row of the same time."""
+        first = bisect_left(self._rows, time, key=itemgetter(0))
+        end = bisect_right(self._rows, time, key=itemgetter(0))
         self._rows[first:end] = [(time, values)]
         if len(self._rows) > self._most_rows:
-            time_s = self.time
-            spans = np.abs(time_s[2::2] - time_s[:-2:2])  # around each odd row
-            dropped = set(
-                (2 * np.argsort(spans, kind="stable")[: len(spans) // 2 + 1] + 1).tolist()
-            )
-            self._rows = [row for index, row in enumerate(self._rows) if index not in dropped]
+            self._thin()
+
+    def _thin(self) -> None:
+        """Drop the more crowded half of the odd rows."""
+        time = self.time
+        spans = np.abs(time[2::2] - time[:-2:2])  # around each odd row
+        most_crowded = np.argsort(spans, kind="stable")[: len(spans) // 2 + 1]
+        dropped = set((2 * most_crowded + 1).tolist())
+        self._rows = [row for index, row in enumerate(self._rows) if index not in dropped]
 
     @property
     def time(self) -> Array:
+        """The time of each row."""
         return np.array([time for time, _ in self._rows])
 
     @property
     def names(self) -> list[str]:
-        return list({name: None for _, values in self._rows for name in values})
+        """The name of every estimate, in the order of first appearance."""
+        return list(dict.fromkeys(name for _, values in self._rows for name in values))
 
     def column(self, name: str) -> Array:
-        """NaN where it was not estimated."""
+        """Return one estimate in each row. It is NaN where it was not estimated."""
         return np.array([values.get(name, np.nan) for _, values in self._rows])
 
     def save(self, path: Path) -> None:
-        text, names = io.StringIO(), self.names
+        """Replace the CSV file at `path` atomically."""
+        names = self.names
+        text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
         writer.writerow(["time", "format", *names])
         for time, values in self._rows:
-            cells = (f"{values[name]:.5g}" if name in values else "" for name in names)
+            cells = [f"{values[name]:.5g}" if name in values else "" for name in names]
             writer.writerow([f"{time:.3f}", HISTORY_FORMAT, *cells])
         write_atomically(path, text.getvalue())
 
     @staticmethod
     def load(path: Path) -> "History":
+        """Read a CSV file. Raise `InputError` if it holds anything that `save` would drop."""
         foreign = f"is not a history in format {HISTORY_FORMAT}, with columns 'time' and 'format'"
         try:
-            table, history = read_table(path, "time", lambda _: True, MAX_BYTES), History()
+            table = read_table(path, "time", lambda _: True, MAX_BYTES)
         except NoHeaderError:
             raise error_at(path, None, foreign) from None
-        time, found = table.columns.pop("time"), table.columns.pop("format", None)
-        if found is None or (found != HISTORY_FORMAT).any():
+        time = table.columns.pop("time")
+        formats = table.columns.pop("format", None)
+        if formats is None or (formats != HISTORY_FORMAT).any():
             raise error_at(path, None, foreign)
-        # Saving it again would drop each of these.
-        for line, cause in table.lost.items():
+        if table.lost:
+            line, cause = next(iter(table.lost.items()))
             raise error_at(path, line, cause)
-        for name in (name for name in table.columns if "." not in name):
-            raise error_at(path, None, f"column {table.spelling[name]!r:.100} is no estimate")
-        for line in table.lines[~((time >= 0) & (time <= _LATEST_S))].tolist():
-            raise error_at(path, int(line), "'time' should be in seconds since 1970")
-        named = {
-            table.spelling[name].rpartition(".")[0] + name[name.rindex(".") :]: values
-            for name, values in table.columns.items()
-        }
+
+        columns = {}
+        for name, values in table.columns.items():
+            if "." not in name:
+                raise error_at(path, None, f"column {table.spelling[name]!r:.100} is no estimate")
+            # The reader normalises names, but a joint's name must stay as it was spelled.
+            joint = table.spelling[name].rpartition(".")[0]
+            term = name.rpartition(".")[2]
+            columns[f"{joint}.{term}"] = values
+        bad_lines = table.lines[~((time >= 0) & (time <= _LATEST_DATE_S))]
+        if len(bad_lines):
+            raise error_at(path, int(bad_lines[0]), "'time' should be in seconds since 1970")
+
+        history = History()
         for row, date_s in enumerate(time.tolist()):
-            cells = {k: float(v[row]) for k, v in named.items() if np.isfinite(v[row])}
-            history.add(date_s, cells)
+            cells = {name: float(values[row]) for name, values in columns.items()}
+            history.add(date_s, {name: cell for name, cell in cells.items() if np.isfinite(cell)})
         return history
 
 
-class HistoryWriter:
-    """Keeps the history of a running arm in its model folder, by the computer's date."""
-
-    def __init__(self, model: str | None) -> None:
-        folder = ModelStore.for_reading(model) if model else None
-        self._path = folder.path / HISTORY_FILE if folder and not folder.is_shipped() else None
-        self._due_s, self._problem = FIRST_ROW_S, ""
-        self.writer = ThreadPoolExecutor(1)  # a slow disk must not delay the collision watch
-
-    def note(self, motion_s: float, values: Mapping[str, float]) -> str:
-        """Adds a row after each ROW_S of motion. Returns why the last could not be kept, if so."""
-        self._due_s = min(self._due_s, motion_s + ROW_S)  # the estimator may have started afresh
-        if self._path and motion_s >= self._due_s:
-            self._due_s = motion_s + ROW_S
-            self.writer.submit(self._append, self._path, values)
-        return self._problem
-
-    def _append(self, path: Path, values: Mapping[str, float]) -> None:
-        self._problem = add_row(path, wall.time(), values)
-
-
 def add_row(path: Path, date_s: float, values: Mapping[str, float]) -> str:
-    """Returns why it could not be kept, if so."""
+    """Add a row to a history file. Return why that failed, or an empty string."""
     try:
         history = History.load(path) if os.path.lexists(path) else History()
         history.add(round(date_s, 3), values)
@@ -173,3 +196,34 @@ def add_row(path: Path, date_s: float, values: Mapping[str, float]) -> str:
     except ArmtrimError as error:
         return str(error)
     return ""
+
+
+class HistoryWriter:
+    """Keeps a running arm's history in its model folder, dated by the computer's clock.
+
+    It writes nothing without a model folder, or into a shipped one.
+
+    Attributes:
+        writer: The thread that writes, so that a slow disk cannot delay collision detection.
+    """
+
+    def __init__(self, model: str | None) -> None:
+        self.writer = ThreadPoolExecutor(1)
+        self._path: Path | None = None
+        self._due_s = FIRST_ROW_S
+        self._problem = ""
+        if model:
+            store = ModelStore.for_reading(model)
+            if not store.is_shipped():
+                self._path = store.path / HISTORY_FILE
+
+    def note(self, motion_s: float, values: Mapping[str, float]) -> str:
+        """Add a row if one is due. Return why the last one failed, or an empty string."""
+        self._due_s = min(self._due_s, motion_s + ROW_S)  # The estimator may have started again.
+        if self._path and motion_s >= self._due_s:
+            self._due_s = motion_s + ROW_S
+            self.writer.submit(self._append, self._path, values)
+        return self._problem
+
+    def _append(self, path: Path, values: Mapping[str, float]) -> None:
+        self._problem = add_row(path, wall.time(), values)

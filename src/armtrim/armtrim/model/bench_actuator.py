@@ -1,4 +1,4 @@
-"""One servo actuator, as fitted on a bench, and its JSON file. Published BAM files import."""
+"""One servo actuator as it was fitted on a bench, and its JSON file. BAM's files are read too."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -15,7 +15,9 @@ NonNegative = Annotated[float, Field(ge=0)]
 
 
 class BenchActuator(BaseModel):
-    """At the output shaft, in SI. A linear axis reads m for rad, N for N m and kg for kg m².
+    """The parameters of a position servo, at its output shaft and in SI units.
+
+    For a linear axis, read m for rad, N for N m and kg for kg m².
 
     e = target - encoder, after the delay, the speed limit and the bandwidth, less the dead band
     voltage drive: torque = kt / R (supply clip(gain kp e, max_duty) - kt v)
@@ -23,7 +25,8 @@ class BenchActuator(BaseModel):
 
     Friction holds with up to  coulomb + |load_motor M - load_external E| + viscous |v|
     + exp(-|v / stribeck_rad_s|^exponent) (stribeck + |stribeck_motor M - stribeck_external E|
-    + quadratic), for the motor's torque M and the load's E: BAM's M6, which contains M1 to M5.
+    + quadratic), for the motor's torque M and the load's E. This is BAM's model M6, which contains
+    M1 to M5.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -32,7 +35,7 @@ class BenchActuator(BaseModel):
     name: str = ""
     drive: Literal["voltage", "current"] = "voltage"
     encoder: Literal["output", "motor"] = "output"
-    supply_v: Positive = 12.0  # this and `firmware_kp` serve where a log states none
+    supply_v: Positive = 12.0  # This and `firmware_kp` are used if a log states none.
     firmware_kp: Positive = 1.0
     gain: Positive
     damping: NonNegative = 0.0
@@ -62,14 +65,17 @@ class BenchActuator(BaseModel):
     ranges: dict[str, tuple[float, float]] = {}  # for domain randomisation
 
     def changed(self, **values: Any) -> "BenchActuator":
+        """Return a copy with the given parameters replaced."""
         return self.model_copy(update=values)
 
     def drawn(self, random: np.random.Generator) -> "BenchActuator":
-        """A variant with every parameter somewhere in its range."""
-        return self.changed(**{k: random.uniform(min(r), max(r)) for k, r in self.ranges.items()})
+        """Return a copy with each parameter that has a range drawn uniformly from it."""
+        values = {key: random.uniform(min(ends), max(ends)) for key, ends in self.ranges.items()}
+        return self.changed(**values)
 
 
-# What BAM keeps in its code and not in its files (Duclusaud et al., Rhoban/bam).
+# The firmware settings that BAM keeps in its code and not in its files
+# (Duclusaud et al., Rhoban/bam).
 _MX = {"gain": 0.158, "max_duty": 0.9625, "supply_v": 15.0, "firmware_kp": 32.0}
 _STS = {"gain": 0.166, "max_duty": 0.97, "supply_v": 7.4, "firmware_kp": 32.0}
 _EROB = {"drive": "current", "gain": 1.0, "damping": 2.0, "supply_v": 48.0, "firmware_kp": 10.0}
@@ -84,6 +90,7 @@ FIRMWARE: dict[str, dict[str, Any]] = {
     "erob80_100": _EROB,
 }
 _EROB_AMPERES = 12.0
+# Each of BAM's parameters, and those of ours that take its value.
 _BAM_NAMES = {
     "kt": ["torque_constant"],
     "R": ["resistance_ohm"],
@@ -108,14 +115,17 @@ _BAM_NAMES = {
 
 
 def read_actuator(path: Path) -> BenchActuator:
+    """Read an actuator file in armtrim's format or in BAM's."""
     document = read_object(path, MEGABYTE)
     if "format" not in document:
         document = _from_bam(path, document)
-    if cause := later_format(document):
+    cause = later_format(document)
+    if cause:
         raise error_at(path, None, cause)
-    for key in document.keys() - BenchActuator.model_fields.keys():
-        hint = suggestion(key, BenchActuator.model_fields)
-        raise error_at(path, None, f"unknown key {key!r:.100}; {hint}")
+    for key in document:
+        if key not in BenchActuator.model_fields:
+            hint = suggestion(key, BenchActuator.model_fields)
+            raise error_at(path, None, f"unknown key {key!r:.100}; {hint}")
     actuator = validated(BenchActuator, document, path)
     if actuator.drive == "voltage" and actuator.resistance_ohm is None:
         raise error_at(path, None, "a voltage drive needs 'resistance_ohm'")
@@ -129,6 +139,7 @@ def read_actuator(path: Path) -> BenchActuator:
 
 
 def _from_bam(path: Path, document: dict) -> dict:
+    """Translate the contents of a BAM file to armtrim's keys."""
     name = str(document.get("actuator", ""))
     if not name:
         raise error_at(path, None, "has neither armtrim's 'format' nor BAM's 'actuator'")
@@ -137,7 +148,8 @@ def _from_bam(path: Path, document: dict) -> dict:
         raise error_at(path, None, f"the firmware of actuator '{name}' is unknown; {hint}")
     values = {"name": name, **FIRMWARE[name]}
     for key in sorted(document.keys() - {"model", "actuator"}):
-        if type(value := document[key]) not in (int, float) or abs(value) > 1e100:
+        value = document[key]
+        if type(value) not in (int, float) or abs(value) > 1e100:
             raise error_at(path, None, f"'{key}' should be a number, not {value!r:.40}")
         if key == "error_gain_ratio":
             values["gain"] *= value

@@ -1,4 +1,8 @@
-"""The residual policy, as the loop runs it."""
+"""The residual policy: what it observes, what its file says about it, and how it is run.
+
+Training, the control loop, the online learners and `armtrim predict` all build their observations
+here, so they cannot disagree.
+"""
 
 import json
 from collections.abc import Callable, Sequence
@@ -16,10 +20,7 @@ from armtrim.robot.robot import Robot
 from armtrim.robot.tree import WORLD
 from armtrim.signals import Motion
 
-# MERGED: What a policy observes. Training, the loop, the learners and `predict` all build it here.
-
-LEAD_S = 0.02
-# Each of these has one column for each joint.
+# An observation starts with these parts. Each has one column for each joint.
 PER_JOINT = (
     "sin(q)",
     "cos(q)",
@@ -30,93 +31,172 @@ PER_JOINT = (
     "tanh((v + 0.02 a) / 0.002)",
     "model_torque",
 )
-PAYLOAD = "payload_kg"
-# What each kind measures, after all of the above. Zeros there give its feedforward part.
+PAYLOAD = "payload_kg"  # This one column follows them.
+# Last come the signals that each kind of policy measures. Zeros there give its feedforward part.
 KINDS: dict[str, tuple[str, ...]] = {
     "feedforward": (),
     "reactive": ("error", "error_rate"),
 }
-
-
-def observe(motion: Motion, model_torque: Array, payload_kg: ArrayLike = 0.0) -> Array:
-    """(..., 8 n + 1). It holds no tracking error, so by itself it adds no feedback gain.
-
-    `payload_kg`, one number or (...), is the estimated mass beyond the version's links.
-    """
-    q, v, a = motion.position, motion.velocity, motion.acceleration
-    signs = (np.tanh(v / 0.002), np.tanh(v / 0.04), np.tanh((v + LEAD_S * a) / 0.002))
-    payload = np.broadcast_to(payload_kg, q.shape[:-1])[..., None]
-    parts = (np.sin(q), np.cos(q), v, a, *signs, model_torque, payload)
-    return np.concatenate(parts, axis=-1, dtype=np.float32)
-
-
-def layout(kind: str, joints: int) -> dict[str, int]:
-    """The width of each part of an observation, in order."""
-    return {**dict.fromkeys(PER_JOINT, joints), PAYLOAD: 1, **dict.fromkeys(KINDS[kind], joints)}
-
-
-def columns(kind: str, joints: int) -> dict[str, np.ndarray]:
-    """Where each part is."""
-    widths = layout(kind, joints)
-    ends = np.cumsum(list(widths.values()))
-    return {k: np.arange(end - widths[k], end) for k, end in zip(widths, ends, strict=True)}
-
-
-def width(kind: str, joints: int) -> int:
-    return sum(layout(kind, joints).values())
-
-
-# MERGED: What a policy file says about itself, and whether that suits an arm.
+LEAD_S = 0.02  # how far ahead the policy sees a reversal
 
 POLICY_FORMAT = "1"
-SPACING_TOLERANCE_M = 0.01  # a calibrated URDF is still the same arm
+SPACING_TOLERANCE_M = 0.01  # A calibrated URDF is still the same arm.
 GAIN_TOLERANCE = 0.1
+TEST_TOLERANCE = 1e-3  # as a fraction of the bound
+
+# These two are fractions of the torque limit.
+RESIDUAL_BOUND = 0.15  # about twice a geared joint's Coulomb friction
+RESIDUAL_LIMIT = 0.3  # On the bare URDF a policy must also supply viscous friction and the rotors.
+
 Unit = Literal["N m", "rad"]
 Positive = Annotated[float, Field(gt=0)]
 
 
+def observe(motion: Motion, model_torque: Array, payload_kg: ArrayLike = 0.0) -> Array:
+    """Return the feedforward observation, (..., 8 n + 1).
+
+    It holds no tracking error, so by itself it adds no feedback gain. `payload_kg` is the estimated
+    mass beyond the version's links, as one number or with the shape (...).
+    """
+    parts = (
+        np.sin(motion.position),
+        np.cos(motion.position),
+        motion.velocity,
+        motion.acceleration,
+        np.tanh(motion.velocity / 0.002),
+        np.tanh(motion.velocity / 0.04),
+        np.tanh((motion.velocity + LEAD_S * motion.acceleration) / 0.002),
+        model_torque,
+        np.broadcast_to(payload_kg, motion.position.shape[:-1])[..., None],
+    )
+    return np.concatenate(parts, axis=-1, dtype=np.float32)
+
+
+def layout(kind: str, joints: int) -> dict[str, int]:
+    """Return the width of each part of an observation, in order."""
+    return {**dict.fromkeys(PER_JOINT, joints), PAYLOAD: 1, **dict.fromkeys(KINDS[kind], joints)}
+
+
+def columns(kind: str, joints: int) -> dict[str, np.ndarray]:
+    """Return the column indices of each part of an observation."""
+    indices = {}
+    start = 0
+    for name, size in layout(kind, joints).items():
+        indices[name] = np.arange(start, start + size)
+        start += size
+    return indices
+
+
+def width(kind: str, joints: int) -> int:
+    """Return the number of columns in an observation."""
+    return sum(layout(kind, joints).values())
+
+
+def unit_of(robot: Robot) -> Unit:
+    """Return the unit of the residual that this robot's controller adds to its command."""
+    command = robot.profile.command
+    return "rad" if command and command.hardware_interface == "position" else "N m"
+
+
+def residual_bound(robot: Robot) -> Array:
+    """Return the bound in N m, (n,), of a policy that is trained on top of an identified model."""
+    return RESIDUAL_BOUND * torque_scale(robot)
+
+
+def residual_limit(robot: Robot) -> Array:
+    """Return the most that any policy may add to the command, (n,), in `unit_of(robot)`."""
+    if unit_of(robot) == "rad" and robot.profile.limits:
+        return np.full(len(robot.joints), robot.profile.limits.offset_rad)
+    return RESIDUAL_LIMIT * torque_scale(robot)
+
+
+def spacing_of(robot: Robot) -> Array:
+    """Return the distance from each body's joint to its parent's, which tells arms apart.
+
+    It is zero for a joint on the base, because where the arm is mounted does not matter.
+    """
+    spacing_m = np.zeros(len(robot.bodies))
+    for index, body in enumerate(robot.bodies):
+        if body.parent != WORLD:
+            spacing_m[index] = np.linalg.norm(body.placement[:3, 3])
+    return spacing_m
+
+
+def fingerprint(robot: Robot) -> dict[str, float]:
+    """Return `spacing_of` by joint name, as a policy file stores it."""
+    joints = [body.joint for body in robot.bodies]
+    return dict(zip(joints, spacing_of(robot).round(4).tolist(), strict=True))
+
+
 class Purpose(BaseModel):
-    """What a policy is for. It stays the same when its weights change."""
+    """What a policy is for. It stays the same when the weights change.
+
+    Attributes:
+        kind: One of `KINDS`.
+        unit: The unit of the output, which is a torque or an offset to a position command.
+        rate_hz: The control rate at which it was trained, or None if it was not trained at one.
+        fingerprint: The geometry of the arm.
+        gains: The kp and then the kd against which a reactive policy was checked.
+    """
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     kind: str
-    unit: Unit  # of its output: a torque, or an offset to a position command
-    rate_hz: Positive | None  # None: it was not trained at any one rate
+    unit: Unit
+    rate_hz: Positive | None
     fingerprint: dict[str, float]
-    gains: tuple[float, ...] = ()  # kp then kd, against which a reactive policy was checked
+    gains: tuple[float, ...] = ()
 
     @staticmethod
     def untrained(robot: Robot) -> "Purpose":
+        """Return the purpose of a feedforward torque policy that suits any control rate."""
         return Purpose(kind="feedforward", unit="N m", rate_hz=None, fingerprint=fingerprint(robot))
 
     @staticmethod
     def trained(robot: Robot, kind: str) -> "Purpose":
-        unit, rate_hz = unit_of(robot), robot.profile.rate_hz
-        gains = _gains(robot) if KINDS[kind] else ()
+        """Return the purpose of a policy that was trained with this robot's controller."""
         return Purpose(
-            kind=kind, unit=unit, rate_hz=rate_hz, fingerprint=fingerprint(robot), gains=gains
+            kind=kind,
+            unit=unit_of(robot),
+            rate_hz=robot.profile.rate_hz,
+            fingerprint=fingerprint(robot),
+            gains=_feedback_gains(robot) if KINDS[kind] else (),
         )
 
     def misfit(self, robot: Robot) -> str | None:
-        """Why the policy does not suit `robot`. A bare URDF states no rate and no interface."""
-        profile, name = robot.profile, robot.source.name
-        for joint, now in fingerprint(robot).items():
-            if not abs((then := self.fingerprint.get(joint, np.inf)) - now) <= SPACING_TOLERANCE_M:
-                place = f"its {joint} is {then:.3f} m from the joint before"
-                return f"is for another arm: {place}; in {name}, {now:.3f} m"
+        """Return why the policy does not suit `robot`, or None if it does.
+
+        A bare URDF states no rate, interface or gains, so only its geometry is compared.
+        """
+        profile = robot.profile
+        name = robot.source.name
+        for joint, actual_m in fingerprint(robot).items():
+            stored_m = self.fingerprint.get(joint, np.inf)
+            if not abs(stored_m - actual_m) <= SPACING_TOLERANCE_M:
+                place = f"its {joint} is {stored_m:.3f} m from the joint before"
+                return f"is for another arm: {place}; in {name}, {actual_m:.3f} m"
         if self.rate_hz and profile.rate_hz and self.rate_hz != profile.rate_hz:
             rates = f"{self.rate_hz:g} Hz, and {name} runs at {profile.rate_hz:g} Hz"
             return f"was trained at {rates}; identify again, then train"
         if self.unit == "rad" and profile.command and unit_of(robot) != "rad":
             return f"gives position offsets, and {name} sends {profile.command.hardware_interface}"
-        if self.gains and (gains := _gains(robot)) and not _close(self.gains, gains):
+        gains = _feedback_gains(robot)
+        if self.gains and gains and not _similar_gains(self.gains, gains):
             return f"reacts to errors, and was checked under other gains than {name}'s"
         return None
 
 
+def _feedback_gains(robot: Robot) -> tuple[float, ...]:
+    gains = robot.profile.gains
+    return (*gains.kp, *gains.kd) if gains and unit_of(robot) == "N m" else ()
+
+
+def _similar_gains(stored: tuple[float, ...], actual: tuple[float, ...]) -> bool:
+    return len(stored) == len(actual) and np.allclose(actual, stored, rtol=GAIN_TOLERANCE)
+
+
 class Labels(Purpose):
-    """In the ONNX file, each field is one metadata entry, as JSON."""
+    """The metadata of a policy file. Each field is one ONNX metadata entry, as JSON."""
 
     joints: tuple[str, ...]
     layout: dict[str, int]
@@ -125,106 +205,85 @@ class Labels(Purpose):
     test_outputs: list[list[float]]
 
     def entries(self) -> dict[str, str]:
-        return {"format": POLICY_FORMAT, **{k: json.dumps(v) for k, v in self.model_dump().items()}}
+        """Return the ONNX metadata entries."""
+        entries = {name: json.dumps(value) for name, value in self.model_dump().items()}
+        return {"format": POLICY_FORMAT, **entries}
 
     @property
     def purpose(self) -> Purpose:
+        """The labels that do not change with the weights."""
         return Purpose(**{name: getattr(self, name) for name in Purpose.model_fields})
 
 
 def read_labels(entries: dict[str, str], joints: tuple[str, ...]) -> Labels:
-    if "format" not in entries:
-        raise InputError("is not one of armtrim's policies: its metadata has no 'format'")
-    if (found := entries["format"]) != POLICY_FORMAT:
-        raise InputError(
-            f"has policy format {found:.20}; this release reads format {POLICY_FORMAT}"
-        )
-    try:
-        known = (name for name in Labels.model_fields if name in entries)
-        labels = Labels.model_validate({name: json.loads(entries[name]) for name in known})
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"has a bad label '{first['loc'][0]}': {first['msg']}") from None
-    except (ValueError, RecursionError):
-        raise InputError("has a label that is not JSON") from None
+    """Parse ONNX metadata, and raise `InputError` unless it describes a policy for `joints`."""
+    labels = _parse_labels(entries)
     if labels.joints != joints:
-        found, needed = json.dumps(labels.joints), json.dumps(joints)
-        raise InputError(f"is a policy for other joints, or another order: {found}, not {needed}")
+        names = f"{json.dumps(labels.joints)}, not {json.dumps(joints)}"
+        raise InputError(f"is a policy for other joints, or another order: {names}")
     if labels.kind not in KINDS:
         raise InputError(f"is of the kind '{labels.kind}'; this release runs {', '.join(KINDS)}")
     if list(labels.layout.items()) != list(layout(labels.kind, len(joints)).items()):
         raise InputError("observes other inputs than this release gives it; train it again")
-    outputs, inputs = [labels.bound, *labels.test_outputs], width(labels.kind, len(joints))
+    inputs = width(labels.kind, len(joints))
     if (
-        len(labels.test_inputs) != len(labels.test_outputs)
+        len(labels.bound) != len(joints)
+        or len(labels.test_inputs) != len(labels.test_outputs)
         or any(len(row) != inputs for row in labels.test_inputs)
-        or any(len(row) != len(joints) for row in outputs)
+        or any(len(row) != len(joints) for row in labels.test_outputs)
     ):
         raise InputError("has a bound or test vectors of the wrong size")
     return labels
 
 
-def _gains(robot: Robot) -> tuple[float, ...]:
-    gains = robot.profile.gains
-    return (*gains.kp, *gains.kd) if gains and unit_of(robot) == "N m" else ()
-
-
-def _close(then: tuple[float, ...], now: tuple[float, ...]) -> bool:
-    return len(then) == len(now) and np.allclose(now, then, rtol=GAIN_TOLERANCE)
-
-
-def unit_of(robot: Robot) -> Unit:
-    """Of the residual that the robot's controller adds."""
-    command = robot.profile.command
-    return "rad" if command and command.hardware_interface == "position" else "N m"
-
-
-def spacing_of(robot: Robot) -> Array:
-    """From each joint to its parent's. Zero on the base: where it is mounted does not matter."""
-    bodies = robot.bodies
-    return np.array([np.linalg.norm(b.placement[:3, 3]) * (b.parent != WORLD) for b in bodies])
-
-
-def fingerprint(robot: Robot) -> dict[str, float]:
-    joints = (body.joint for body in robot.bodies)
-    return dict(zip(joints, spacing_of(robot).round(4).tolist(), strict=True))
-
-
-RESIDUAL_SHARE = 0.15  # of the torque limit: about twice a geared joint's Coulomb friction
-MAX_RESIDUAL_SHARE = 0.3  # on the bare URDF, it must also supply viscous friction and the rotors
-TEST_TOLERANCE = 1e-3  # of the bound
-
-
-def residual_bound(robot: Robot) -> Array:
-    """Of a policy on top of an identified model, in N m."""
-    return RESIDUAL_SHARE * torque_scale(robot)
-
-
-def residual_limit(robot: Robot) -> Array:
-    """The most that any policy may add: on an arm that takes positions, in radians."""
-    if unit_of(robot) == "rad" and robot.profile.limits:
-        return np.full(len(robot.joints), robot.profile.limits.offset_rad)
-    return MAX_RESIDUAL_SHARE * torque_scale(robot)
+def _parse_labels(entries: dict[str, str]) -> Labels:
+    found = entries.get("format")
+    if found is None:
+        raise InputError("is not one of armtrim's policies: its metadata has no 'format'")
+    if found != POLICY_FORMAT:
+        formats = f"format {found:.20}; this release reads format {POLICY_FORMAT}"
+        raise InputError(f"has policy {formats}")
+    names = [name for name in Labels.model_fields if name in entries]
+    try:
+        return Labels.model_validate({name: json.loads(entries[name]) for name in names})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"has a bad label '{first['loc'][0]}': {first['msg']}") from None
+    except (ValueError, RecursionError):
+        raise InputError("has a label that is not JSON") from None
 
 
 class Labelled(Protocol):
+    """The labels that a `Network` needs in order to test itself."""
+
     @property
-    def bound(self) -> Sequence[float]: ...
+    def bound(self) -> Sequence[float]:
+        """The largest magnitude of each output."""
+
     @property
-    def test_inputs(self) -> Sequence[Sequence[float]]: ...
+    def test_inputs(self) -> Sequence[Sequence[float]]:
+        """Observations whose outputs are known."""
+
     @property
-    def test_outputs(self) -> Sequence[Sequence[float]]: ...
+    def test_outputs(self) -> Sequence[Sequence[float]]:
+        """The output for each of `test_inputs`."""
 
 
 Label = TypeVar("Label", bound=Labelled)
 
 
 class Network(Generic[Label]):
-    """An ONNX actor that passed its own test vectors. `read` parses and checks its metadata."""
+    """An ONNX actor that has reproduced its own test vectors.
+
+    Args:
+        content: The ONNX file.
+        read: Parses and checks the file's metadata.
+    """
 
     def __init__(self, content: bytes, read: Callable[[dict[str, str]], Label]) -> None:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.intra_op_num_threads = 1
+        options.inter_op_num_threads = 1
         options.log_severity_level = 4
         self.content = content
         try:
@@ -234,40 +293,46 @@ class Network(Generic[Label]):
             self.labels = read(self.session.get_modelmeta().custom_metadata_map)
             inputs = np.array(self.labels.test_inputs)
             self._width = inputs.shape[1]
-            found = self._run("residual", inputs)
-            self.features(np.vstack([inputs, inputs]))  # a batch of one fixed size will not do
+            outputs = self._run("residual", inputs)
+            self.features(np.vstack([inputs, inputs]))  # This refuses a fixed batch size.
         except InputError:
             raise
-        except Exception:  # onnxruntime's errors have no common root
+        except Exception:  # onnxruntime's errors have no common base class.
             raise InputError("is not an ONNX policy that can run") from None
-        expected, bound = np.array(self.labels.test_outputs), np.array(self.labels.bound)
-        slack = TEST_TOLERANCE * bound
-        if found.shape != expected.shape or not (np.abs(found - expected) <= slack).all():
-            raise InputError("fails its own test vectors: its weights or its scaling were changed")
-        if (np.abs(found) > bound + slack).any():
-            raise InputError("gives more than the bound that it states")
+        self._check_test_outputs(outputs)
 
     def residual(self, observation: Array) -> Array:
-        """(T, inputs) -> (T, n); zero where a NaN in the observation spoils it.
+        """Return the output, (T, n), for observations, (T, inputs).
 
-        Measured inputs that are left out count as zero.
+        Measured inputs that are left out count as zero. An output that a NaN in the observation
+        has spoiled is zero.
         """
         output = self._run("residual", observation)
         return np.where(np.isfinite(output), output, 0.0)
 
     def features(self, observation: Array) -> Array:
-        """(T, inputs) -> (T, 256): the input of the last layer."""
+        """Return the input of the last layer, (T, hidden), for observations, (T, inputs)."""
         return self._run("features", observation)
 
     def _run(self, output: str, observation: Array) -> Array:
-        if (missing := self._width - observation.shape[1]) > 0:
+        missing = self._width - observation.shape[1]
+        if missing > 0:
             observation = np.hstack([observation, np.zeros((len(observation), missing))])
         inputs = {"observation": np.asarray(observation, np.float32)}
         return self.session.run([output], inputs)[0].astype(float)
 
+    def _check_test_outputs(self, outputs: Array) -> None:
+        expected = np.array(self.labels.test_outputs)
+        bound = np.array(self.labels.bound)
+        tolerance = TEST_TOLERANCE * bound
+        if outputs.shape != expected.shape or not (np.abs(outputs - expected) <= tolerance).all():
+            raise InputError("fails its own test vectors: its weights or its scaling were changed")
+        if (np.abs(outputs) > bound + tolerance).any():
+            raise InputError("gives more than the bound that it states")
+
 
 class Policy(Network[Labels]):
-    """A residual for each of `joints`, in `purpose.unit`."""
+    """A network that gives a residual for each of `joints`, in `purpose.unit`."""
 
     def __init__(self, content: bytes, joints: tuple[str, ...]) -> None:
         super().__init__(content, lambda entries: read_labels(entries, joints))
@@ -275,8 +340,11 @@ class Policy(Network[Labels]):
 
     @property
     def silent(self) -> bool:
+        """Whether the policy's output is zero, as it is before any training."""
         return not np.any(self.labels.test_outputs)
 
     def torque(self, observation: Array) -> Array:
-        """The residual if it is a torque. A position offset says nothing about effort."""
-        return self.residual(observation) * (self.purpose.unit == "N m")
+        """Return the residual if it is a torque, and zeros if it is a position offset, (T, n)."""
+        if self.purpose.unit != "N m":
+            return np.zeros((len(observation), len(self.labels.joints)))
+        return self.residual(observation)

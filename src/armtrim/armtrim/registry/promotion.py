@@ -1,125 +1,158 @@
-"""The version in force on a running arm, kept in step with its model folder."""
+"""The life of a version on a running arm: candidate, promotion, canary trial and rollback.
 
-from collections import deque
-from dataclasses import replace
-from typing import NamedTuple
+The keeper node and `Loop` both use the one `Promotion`, and differ only in its store.
+"""
 
-from armtrim.errors import ArmtrimError, InputError, error_at
-from armtrim.model.version import Version, encode
-from armtrim.registry.bundle import SOURCE, ModelBundle, VersionValidator, checksum
-from armtrim.registry.store import ModelStore
+from dataclasses import dataclass
+
+from armtrim.arrays import Array
+from armtrim.model.version import Version
+from armtrim.registry.canary import CanaryMonitor
+from armtrim.registry.memory_store import MemoryStore
+from armtrim.registry.running import RunningVersion, Store
+from armtrim.registry.store import ModelStore, load_version
+from armtrim.registry.validation import VersionValidator
+from armtrim.registry.versions_folder import Evidence
 from armtrim.robot.robot import Robot
+from armtrim.timing import ESTIMATES
 
-_REMEMBERED = 8
-_LOCK_WAIT_S = 0.5  # the node has other things to watch
+# A waiting candidate is replaced only this often: a person may be looking at it, and flash wears.
+REPLACE_AFTER_S = 300.0
+ALTERNATION_ENDS_S = 2.0  # after its last sign, which gives the trim time to fade back in
+LOCK_WAIT_S = 0.5  # A running arm cannot be left unwatched for longer.
 
 
-class _Ran(NamedTuple):
-    number: int
-    version: Version
-    proven: bool
+@dataclass(frozen=True)
+class Swap:
+    """A change of the version in force: when it takes effect, and a line for people to read."""
+
+    effective_s: float
+    text: str
 
 
 class Promotion:
-    """Nothing goes into force before it is on the disk. A rollback does not wait for the disk."""
+    """Puts candidates into force, and rolls them back if the arm then tracks worse.
 
-    def __init__(self, robot: Robot, folder: ModelStore, simulated: bool, live: bool) -> None:
-        self._folder, self._simulated = folder, simulated
-        folder.lock_wait_s = _LOCK_WAIT_S
-        self._ran: deque[_Ran] = deque(maxlen=_REMEMBERED)
-        self._index = folder.index()  # as it would be with no other writer
-        version = folder.shelf.read(self._index.active)
-        self._vetting = VersionValidator(robot, version, hardware=live and not simulated)
-        self._recorded = self._index.active  # what we last left active in the folder
-        self._unrecorded = ""  # the reason for a rollback that the folder has yet to learn of
-        self._hold(version)
+    The caller gives it every cycle that follows a reference, through `observe`. It stores each
+    candidate with `offer`, and calls `promote` on request, or unasked once `ready` allows. Whenever
+    a method returns a `Swap`, the caller must run `running.version` from that swap's time on. Every
+    `time` is the stamp of the latest joint state.
 
-    @property
-    def number(self) -> int:
-        return self._index.active
+    Args:
+        robot: The arm.
+        store: Its active version is in force at first.
+        validator: Checks each stored version before it runs. None trusts the store.
 
-    @property
-    def made_at(self) -> str:
-        origin = self._folder.shelf.origin(self.number)
-        return origin.made_at if origin else "an unknown time"
+    Attributes:
+        running: The version in force, and the candidate that waits.
+        canary: Compares tracking before and after a promotion.
+        promotions: How many promotions there have been.
+        rollbacks: How many rollbacks there have been.
+    """
 
-    def offer(self, parcel: ModelBundle) -> int:
-        """Store a trainer's candidate, to wait for `promote`. Returns its number."""
-        if parcel.note.base != self.checksum:
-            raise error_at(SOURCE, None, "was judged against a version that is no longer in force")
-        version = self._vetting.admit(parcel.files, SOURCE)
-        if version.arm == "simulated" != self._version.arm and not self._simulated:
-            raise error_at(SOURCE, None, "was learned on a simulated arm, and this one is real")
-        if news := self.news():
-            raise ArmtrimError(news)
-        return self._folder.add(
-            replace(version, arm="simulated") if self._simulated else version,
-            candidate=True,
-            evidence=parcel.note.evidence,
-            parent=self.number,
-            unattended=True,
-        )
+    def __init__(
+        self, robot: Robot, store: Store, validator: VersionValidator | None = None
+    ) -> None:
+        self.running = RunningVersion(store, validator)
+        self.canary = CanaryMonitor(robot)
+        self.promotions = 0
+        self.rollbacks = 0
+        self._proven = True  # False until a promoted version has shown how it tracks
+        self._offered_s: float | None = None
+        self._alternated_s: float | None = None
 
-    def waiting(self) -> int | None:
-        """What `promote` would put in force: the candidate, or what a command made active."""
-        index = self._folder.index()
-        if index.active != self._recorded:
-            return index.active
-        return None if self._unrecorded else index.candidate
+    def observe(
+        self, time: float, target: Array, target_velocity: Array, position: Array
+    ) -> Swap | None:
+        """Take one cycle's tracking, and roll back if a version on trial has made it worse."""
+        if self._is_alternating(time):
+            return None
+        reason = self.canary.observe(time, target, target_velocity, position)
+        if reason:
+            return self.rollback(time, reason, to_proven=True)
+        if self.canary.has_baseline:
+            self._proven = True
+        return None
 
-    def promote(self, reason: str, only: int | None = None, proven: bool = True) -> None:
-        """`proven` says whether the version that is leaving has shown that it tracks well."""
-        self.news()
-        if (number := self.waiting()) is None or only not in (None, number):
-            raise ArmtrimError("no candidate waits for promotion")
-        try:
-            version = self._admit(number)
-        except InputError as error:
-            if number != self._folder.index().active:
-                raise
-            raise ArmtrimError(f"{error}; start the nodes again to use it") from None
-        self._folder.promote(number, reason, replacing=(self._recorded, number))
-        self._ran.append(_Ran(self.number, self._version, proven or not self._ran))
-        self._index, self._recorded, self._unrecorded = self._folder.index(), number, ""
-        self._hold(version)
+    def observe_following_error(self, time: float, reason: str) -> Swap | None:
+        """Roll back an unproven version, because the controller stopped on a following error."""
+        if self._proven:
+            return None
+        return self.rollback(time, reason, to_proven=True)
 
-    def rollback(self, reason: str, to_proven: bool = False) -> None:
-        """To the version that ran before, which is in memory; further back, by the folder.
+    def observe_alternation(self, time: float) -> None:
+        """Note that the trim is being switched on and off, so tracking judges no version."""
+        self._alternated_s = time
 
-        The folder learns of it at the next `news`.
+    def ready(self, time: float) -> bool:
+        """Return whether a candidate may be promoted unasked."""
+        return self.canary.ready(time) and not self._is_alternating(time)
+
+    def has_recent_candidate(self, time: float) -> bool:
+        """Return whether a candidate waits that is too recent to be replaced unasked."""
+        if self._offered_s is None or not 0 <= time - self._offered_s < REPLACE_AFTER_S:
+            return False
+        return self.running.waiting() is not None
+
+    def offer(self, time: float, candidate: Version, evidence: Evidence) -> int:
+        """Store a candidate that is to wait for `promote`, and return its number."""
+        number = self.running.offer(candidate, evidence)
+        self._offered_s = time
+        return number
+
+    def promote(
+        self, time: float, reason: str, only: int | None = None, effective_s: float | None = None
+    ) -> Swap:
+        """Put the waiting version into force, and begin its trial.
+
+        Args:
+            time: The present time.
+            reason: What the store records.
+            only: If given, fail unless this is the version that waits.
+            effective_s: When it is to take effect. By default that is as soon as possible.
         """
-        while to_proven and len(self._ran) > 1 and not self._ran[-1].proven:
-            self._ran.pop()
-        number, version, _ = self._ran.pop() if self._ran else self._stored_before()
-        self._index, self._unrecorded = self._index.after("rolled back", number), reason
-        self._hold(version)
+        self.running.promote(reason, only, proven=self._proven)
+        if effective_s is None:
+            effective_s = _earliest_swap(time)
+        self.canary.promoted(effective_s)
+        self._proven = False
+        self.promotions += 1
+        text = f"promoted {self.running.number}, made at {self.running.made_at} ({reason})"
+        if not self.canary.has_full_comparison:
+            text += "; with no earlier tracking to compare, only a fault will roll it back"
+        return Swap(effective_s, text)
 
-    def _stored_before(self) -> _Ran:
-        number = self._folder.before(self._index)
-        self._vetting.require_real(self._folder.shelf.read(number), f"version {number}")
-        try:
-            return _Ran(number, self._admit(number), proven=True)
-        except InputError as error:
-            way = "stop the nodes, and use `armtrim rollback`"
-            raise ArmtrimError(f"{error}, so it cannot be faded in; {way}") from None
+    def rollback(self, time: float, reason: str, to_proven: bool = False) -> Swap:
+        """Return to the version that ran before or, with `to_proven`, to the last proven one."""
+        self.running.rollback(reason, to_proven)
+        effective_s = _earliest_swap(time)
+        self.canary.rolled_back(effective_s)
+        self._proven = True
+        self.rollbacks += 1
+        return Swap(effective_s, f"rolled back to {self.running.number} ({reason})")
 
-    def news(self) -> str:
-        """How the folder differs from what runs, if it does. Records an overdue rollback."""
-        try:
-            if (active := self._folder.index().active) == self.number:
-                self._recorded, self._unrecorded = active, ""
-            elif self._unrecorded and active == self._recorded:
-                self._folder.rollback(self._unrecorded, between=(active, self.number))
-                self._recorded, self._unrecorded = self.number, ""
-            else:
-                return f"version {active} was made active in the folder; armtrim/promote runs it"
-        except ArmtrimError as error:
-            return f"{error}" + "; a restart would undo the rollback" * bool(self._unrecorded)
-        return ""
+    def _is_alternating(self, time: float) -> bool:
+        if self._alternated_s is None:
+            return False
+        return abs(time - self._alternated_s) < ALTERNATION_ENDS_S
 
-    def _admit(self, number: int) -> Version:
-        return self._vetting.admit(encode(self._folder.shelf.read(number)), f"version {number}")
 
-    def _hold(self, version: Version) -> None:
-        self._version, self.files = version, encode(version)
-        self.checksum = checksum(self.files)
+def open_store(robot: Robot, model: str | None, simulated: bool, replay: bool) -> Store:
+    """Return the store in which a run keeps its versions: the model folder, if it may be written.
+
+    Nothing is saved without a folder, into a shipped model, or in a replay. Nor does a simulation
+    write to the model of a real arm.
+    """
+    version = load_version(robot, model)
+    if not model or replay or (simulated and version.arm != "simulated"):
+        return MemoryStore(version)
+    store = ModelStore.for_reading(model)
+    if store.is_shipped():
+        return MemoryStore(version)
+    store.lock_wait_s = LOCK_WAIT_S
+    return store
+
+
+def _earliest_swap(time: float) -> float:
+    """Return the earliest time by which every node can have loaded another version."""
+    return ESTIMATES.effective(time + ESTIMATES.period_s)

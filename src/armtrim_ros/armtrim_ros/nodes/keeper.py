@@ -1,247 +1,262 @@
-"""Keeps the model folder on the arm's side: stores candidates, promotes, and rolls back."""
+"""The keeper node, which connects `Promotion` to the trainer, the arm and the operator."""
 
-import math
 from collections import deque
 from collections.abc import Callable
-from functools import partial
-from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from sensor_msgs.msg import JointState
 from std_srvs.srv import Trigger
 
 from armtrim.control.controller import Mode
 from armtrim.errors import ArmtrimError, InputError
+from armtrim.model.version import encode
 from armtrim.registry.bundle import Manifest, ModelBundle
-from armtrim.registry.canary import CanaryMonitor
-from armtrim.registry.promotion import Promotion
-from armtrim.registry.store import ModelStore, load_version
-from armtrim.timing import ESTIMATES, MODELS, TOLERANCE_S, Cadence
+from armtrim.registry.memory_store import MemoryStore
+from armtrim.registry.promotion import Promotion, Swap, open_store
+from armtrim.timing import MODELS, TOLERANCE_S, Cadence
 from armtrim_ros import topics
-from armtrim_ros.cdr import State, StateReader, seconds, stamp_of
+from armtrim_ros.cdr import State, StateReader, stamp_of
+from armtrim_ros.conversions import seconds
 from armtrim_ros.nodes.base import OK, STATUS_PERIOD_S, WARN, ArmNode
 from armtrim_ros.nodes.heartbeat import read_heartbeat
-from armtrim_ros.nodes.model_topic import read_bundle, write_bundle
+from armtrim_ros.nodes.model_topic import read_bundle, validator_for, write_bundle
 from armtrim_ros.sync import ExactTimeSynchronizer, LockstepBarrier
 
-# MERGED: Gives the keeper each cycle's state and target, and the controller's tracking faults.
-
-_STRAYED = "off its reference"  # the one fault that a model can cause
-_ALTERNATION_ENDS_S = 2.0  # after its last message, for the trim to fade back in
-Cycle = tuple[float, State, State | None]  # no target unless the controller is following
+_FOLLOWING_ERROR = "off its reference"  # the one fault that a model can cause
 
 
-class TrackingFeed:
-    """Reading every cycle has its cost, so nothing is read until `start`."""
+class Cycle(NamedTuple):
+    """One control cycle. It has a target only if the controller was following a reference."""
 
-    def __init__(
-        self, node: ArmNode, take: Callable[[Cycle], None], strayed: Callable[[str], None]
-    ) -> None:
-        self._node, self._strayed, self._started = node, strayed, False
-        self._pairs = ExactTimeSynchronizer(lambda time, state, target: take((time, state, target)))
-        self._states, self._targets = (StateReader(node.robot.joints) for _ in range(2))
-        self._fault: str | None = None
-        self._alternated_s = -math.inf
-
-    def start(self) -> None:
-        if not self._started:
-            self._started, node = True, self._node
-            node.listen(topics.states(node.robot), self._on_state, raw=True)
-            node.listen(topics.REFERENCE, self._on_target, raw=True)
-            node.listen(topics.HEARTBEAT, self._on_heartbeat)
-            node.listen(topics.AUTHORITY, self._on_authority)
-
-    def alternating(self, time: float) -> bool:
-        """If so, tracking says nothing about the version."""
-        return abs(time - self._alternated_s) < _ALTERNATION_ENDS_S
-
-    def _on_state(self, content: bytes) -> None:
-        if found := self._states.read_serialised(content, None):
-            self._pairs.state(*found)
-
-    def _on_target(self, content: bytes) -> None:
-        try:
-            found = self._targets.read_serialised(content, Mode.FOLLOWING.value)
-        except InputError:  # idle or holding
-            found = None
-        whole, nano = stamp_of(content)
-        self._pairs.answer(whole + nano / 1_000_000_000, found and found[1])
-
-    def _on_heartbeat(self, message: JointState) -> None:
-        before, self._fault = self._fault, read_heartbeat(self._node.joints, message).fault
-        if before == "" and _STRAYED in self._fault:
-            self._strayed(self._fault)
-
-    def _on_authority(self, message: JointState) -> None:
-        self._alternated_s = seconds(message.header.stamp)
-
-
-# A waiting candidate is replaced only this often: a person may be looking at it, and flash wears.
-REPLACE_AFTER_S = 300.0
-_NO_BASELINE = "; with no earlier tracking to compare, only a fault will roll it back"
+    time: float
+    state: State
+    target: State | None
 
 
 class KeeperNode(ArmNode):
+    """Stores the trainer's candidates, and tells the other nodes which version is in force.
+
+    It runs on the arm's computer, beside the model folder.
+
+    Attributes:
+        time: The stamp of the latest cycle that it has read.
+    """
+
     def __init__(self) -> None:
         super().__init__("keeper")
-        self._scratch: TemporaryDirectory | None = None
-        live = self.value("mode") == "live"
-        self._keeper = Promotion(self.robot, self._folder(), self.value("simulated"), live)
-        self._probation = CanaryMonitor(self.robot)
-        self._gate = LockstepBarrier(Cadence(MODELS.period_s, 0.0), self.lockstep, self._observe)
-        self._watch = TrackingFeed(self, lambda c: self._gate.submit(c[0], c), self._on_stray)
-        self._rounds: deque[ModelBundle] = deque()
-        self._time, self._stored_at, self._round_s = 0.0, -math.inf, 0.0
-        self._counts = {"swaps": 0, "rollbacks": 0}
-        self._unproven = False  # a promoted version has yet to show how it tracks
-        self._compared = False  # with how the version before it tracked
-        self._latest = (OK, "")
+        self.time = 0.0
+        store = open_store(
+            self.robot, self.value("model"), self.value("simulated"), self.value("replay")
+        )
+        self._saves = not isinstance(store, MemoryStore)
+        self._validator = validator_for(self, store.read(store.index().active))
+        self._promotion = Promotion(self.robot, store, self._validator)
+        self._running = self._promotion.running
+
+        cadence = Cadence(MODELS.period_s, 0.0)
+        self._barrier = LockstepBarrier(cadence, self.lockstep, self._on_cycle)
+        self._synchronizer = ExactTimeSynchronizer(self._on_state_and_target)
+        self._state_reader = StateReader(self.robot.joints)
+        self._target_reader = StateReader(self.robot.joints)
+        self._watching_arm = False
+        self._was_free_of_faults = False
+        self._scheduled_rounds: deque[ModelBundle] = deque()  # only in lockstep
+        self._last_round_s = 0.0
+        self._last_outcome = (OK, "")
+
         self._models = self.publisher(topics.MODEL)
-        self._announce(0.0)
+        self._publish_version(0.0)
         self.listen(topics.CANDIDATE, self._on_round, raw=True)
-        for name, act in (("promote", self._promote), ("rollback", self._roll_back)):
-            self.create_service(Trigger, f"armtrim/{name}", partial(self._on_request, name, act))
-        self.every(STATUS_PERIOD_S, self._show)
+        self.create_service(Trigger, "armtrim/promote", self._on_promote)
+        self.create_service(Trigger, "armtrim/rollback", self._on_rollback)
+        self.every(STATUS_PERIOD_S, self._update_status)
         if self.lockstep:
-            self._watch.start()
-        self._show()
+            self._watch_arm()
+        self._update_status()
 
-    def destroy_node(self) -> None:
-        if self._scratch:
-            self._scratch.cleanup()
-        super().destroy_node()
+    def missing_node(self) -> str | None:
+        """Return the name of a node that must take a new version and is not running.
 
-    def _folder(self) -> ModelStore:
-        """A scratch folder where there is none to write. A simulation leaves a real arm's alone."""
-        model, version = self.value("model"), load_version(self.robot, self.value("model"))
-        foreign = self.value("replay") or (self.value("simulated") and version.arm != "simulated")
-        if model and not (foreign or (folder := ModelStore.for_reading(model)).is_shipped()):
-            return folder
-        self._scratch = TemporaryDirectory(prefix="armtrim_model_")
-        (folder := ModelStore(self._scratch.name)).add(version)
-        return folder
+        The physics reaches the arm through the estimator, and the policy through the policy node.
+        A lockstep run waits for both, so there neither counts as missing.
+        """
+        if self.lockstep:
+            return None
+        subscriptions = self.get_subscriptions_info_by_topic(self._models.topic_name)
+        names = {subscription.node_name for subscription in subscriptions}
+        for node in ("estimator", "policy"):
+            if f"armtrim_{node}" not in names:
+                return node
+        return None
 
-    def _observe(self, cycle: Cycle) -> None:
-        self._time, state, target = cycle
-        if target and not self._watch.alternating(self._time):
-            seen = (target.position, target.velocity, state.position)
-            if reason := self._probation.observe(self._time, *seen):
-                self._attempt(partial(self._roll_back, unasked=True), reason, WARN)
-            elif self._unproven:
-                self._unproven = not self._probation.ready(math.inf)
-        self._decide_due()
+    def _watch_arm(self) -> None:
+        """Reading every cycle has its cost, so it begins only once there may be a promotion."""
+        if self._watching_arm:
+            return
+        self._watching_arm = True
+        self.listen(topics.states(self.robot), self._on_state, raw=True)
+        self.listen(topics.REFERENCE, self._on_target, raw=True)
+        self.listen(topics.HEARTBEAT, self._on_heartbeat)
+        self.listen(topics.AUTHORITY, self._on_authority)
 
-    def _on_stray(self, fault: str) -> None:
-        if self._unproven:
-            self._attempt(partial(self._roll_back, unasked=True), fault, WARN)
+    def _on_state(self, content: bytes) -> None:
+        found = self._state_reader.read_serialised(content, None)
+        if found is not None:
+            time, state = found
+            self._synchronizer.state(time, state)
 
-    def _decide_due(self) -> None:
-        due_s = self._time + MODELS.lag_s + TOLERANCE_S
-        while self._rounds and self._rounds[0].note.effective_s <= due_s:
-            self._decide(self._rounds.popleft())
+    def _on_target(self, content: bytes) -> None:
+        try:
+            found = self._target_reader.read_serialised(content, Mode.FOLLOWING.value)
+        except InputError:  # The controller is idle or holding.
+            found = None
+        target = None if found is None else found[1]
+        whole, nano = stamp_of(content)
+        self._synchronizer.answer(whole + nano / 1_000_000_000, target)
+
+    def _on_state_and_target(self, time: float, state: State, target: State | None) -> None:
+        self._barrier.submit(time, Cycle(time, state, target))
+
+    def _on_cycle(self, cycle: Cycle) -> None:
+        self.time, state, target = cycle
+        if target is not None:
+            self._announce_automatic_rollback(
+                self._promotion.observe(self.time, target.position, target.velocity, state.position)
+            )
+        self._decide_due_rounds()
+
+    def _on_heartbeat(self, message: JointState) -> None:
+        fault = read_heartbeat(self.joints, message).fault
+        is_new = self._was_free_of_faults
+        self._was_free_of_faults = not fault
+        if is_new and _FOLLOWING_ERROR in fault:
+            swap = self._promotion.observe_following_error(self.time, fault)
+            self._announce_automatic_rollback(swap)
+
+    def _on_authority(self, message: JointState) -> None:
+        self._promotion.observe_alternation(seconds(message.header.stamp))
 
     def _on_round(self, content: bytes) -> None:
-        parcel = read_bundle(content)
-        self._watch.start()
-        if self.lockstep and parcel.note.effective_s:  # decided at its own time, so runs repeat
-            self._rounds.append(parcel)
-            self._gate.reported(parcel.note.effective_s - MODELS.lag_s)
-            self._decide_due()
+        bundle = read_bundle(content)
+        self._watch_arm()
+        if self.lockstep and bundle.note.effective_s:
+            # The round is decided at its own time, so that runs repeat.
+            self._scheduled_rounds.append(bundle)
+            self._barrier.reported(bundle.note.effective_s - MODELS.lag_s)
+            self._decide_due_rounds()
         else:
-            self._decide(parcel)
+            self._decide(bundle, effective_s=None)
 
-    def _decide(self, parcel: ModelBundle) -> None:
-        scheduled = self.lockstep and parcel.note.effective_s
-        effective_s, before = parcel.note.effective_s if scheduled else None, self._keeper.number
-        if parcel.files:
-            self._attempt(partial(self._consider, parcel, effective_s), parcel.note.reason)
-        if effective_s:
-            self._round_s = effective_s
-            if self._keeper.number == before:  # the others wait for an answer to each round
-                self._announce(effective_s)
-            self._show(at_once=True)
+    def _decide_due_rounds(self) -> None:
+        due_s = self.time + MODELS.lag_s + TOLERANCE_S
+        while self._scheduled_rounds and self._scheduled_rounds[0].note.effective_s <= due_s:
+            bundle = self._scheduled_rounds.popleft()
+            effective_s = bundle.note.effective_s
+            number_before = self._running.number
+            self._decide(bundle, effective_s)
+            if self._running.number == number_before:
+                # In lockstep the other nodes wait for an answer to each round.
+                self._publish_version(effective_s)
+            self._last_round_s = effective_s
+            self._update_status(at_once=True)
 
-    def _consider(self, parcel: ModelBundle, effective_s: float | None, reason: str) -> str:
-        if parcel.note.mode != (mode := self.value("mode")):
+    def _decide(self, bundle: ModelBundle, effective_s: float | None) -> None:
+        if not bundle.files:
+            return
+        try:
+            self._tell(OK, self._take_candidate(bundle, effective_s))
+        except ArmtrimError as error:
+            self._tell(WARN, str(error))
+
+    def _take_candidate(self, bundle: ModelBundle, effective_s: float | None) -> str:
+        """Store a candidate, promote it if that is automatic, and return what was done."""
+        manifest = bundle.note
+        mode = self.value("mode")
+        if manifest.mode != mode:
             raise ArmtrimError(f"the trainer should be started as the arm was: with mode:={mode}")
-        ready = self._probation.ready(self._time) and not self._watch.alternating(self._time)
-        unasked = ready and self.value("promotion") == "automatic"
-        fresh = 0 <= self._time - self._stored_at < REPLACE_AFTER_S and self._keeper.waiting()
-        if fresh and parcel.note.effective_s and not unasked:
+        automatic = self.value("promotion") == "automatic" and self._promotion.ready(self.time)
+        requested = manifest.effective_s == 0  # The round came from armtrim/train.
+        if not (automatic or requested) and self._promotion.has_recent_candidate(self.time):
             return ""
-        number, self._stored_at = self._keeper.offer(parcel), self._time
-        if unasked:
-            return self._promote(f"automatic: {reason}", number, effective_s)
-        return f"stored candidate {number}: {reason}"
+        simulated = self.value("simulated")
+        candidate = self._validator.admit_candidate(bundle, self._running.version, simulated)
+        number = self._promotion.offer(self.time, candidate, manifest.evidence)
+        if automatic:
+            return self._promote(f"automatic: {manifest.reason}", number, effective_s)
+        return f"stored candidate {number}: {manifest.reason}"
+
+    def _on_promote(self, _: Trigger.Request, __: Trigger.Response) -> Trigger.Response:
+        return self._answer(lambda: self._promote("armtrim/promote"))
+
+    def _on_rollback(self, _: Trigger.Request, __: Trigger.Response) -> Trigger.Response:
+        return self._answer(
+            lambda: self._announce_rollback(self._promotion.rollback(self.time, "armtrim/rollback"))
+        )
+
+    def _answer(self, action: Callable[[], str]) -> Trigger.Response:
+        try:
+            text = action()
+        except ArmtrimError as error:
+            # The status stays as it is, since the caller is told and nothing is wrong with the arm.
+            self.get_logger().info(str(error))
+            return Trigger.Response(success=False, message=str(error))
+        self._tell(OK, text)
+        return Trigger.Response(success=True, message=text)
 
     def _promote(
         self, reason: str, only: int | None = None, effective_s: float | None = None
     ) -> str:
-        if absent := self._absent():
-            raise ArmtrimError(f"nothing is promoted while {absent}")
-        compared = self._probation.ready(math.inf) or (self._unproven and self._compared)
-        self._keeper.promote(reason, only, proven=not self._unproven)
-        self._unproven, self._compared = True, compared
-        self._announce(effective_s := effective_s or self._soon)
-        self._probation.swapped(effective_s)
-        self._counts["swaps"] += 1
-        text = f"promoted {self._keeper.number}, made at {self._keeper.made_at} ({reason})"
-        return text + _NO_BASELINE * (not compared)
+        missing = self.missing_node()
+        if missing:
+            raise ArmtrimError(f"nothing is promoted while the {missing} node is not running")
+        swap = self._promotion.promote(self.time, reason, only, effective_s)
+        self._publish_version(swap.effective_s)
+        return swap.text
 
-    def _roll_back(self, reason: str, unasked: bool = False) -> str:
-        self._keeper.rollback(reason, to_proven=unasked)
-        self._announce(self._soon)
-        self._probation.rolled_back(self._soon)
-        self._unproven = False
-        self._counts["rollbacks"] += 1
-        text, absent = f"rolled back to {self._keeper.number} ({reason})", self._absent()
-        return text + f", but {absent}: start the nodes again" * bool(absent)
+    def _announce_rollback(self, swap: Swap) -> str:
+        self._publish_version(swap.effective_s)
+        missing = self.missing_node()
+        if missing:
+            return f"{swap.text}, but the {missing} node is not running: start the nodes again"
+        return swap.text
 
-    def _absent(self) -> str:
-        """A version's two halves reach the arm through two nodes. Lockstep waits for both."""
-        listeners = self.get_subscriptions_info_by_topic(self._models.topic_name)
-        names = {listener.node_name for listener in listeners}
-        lost = [node for node in ("estimator", "policy") if f"armtrim_{node}" not in names]
-        return f"the {lost[0]} node is not running" if lost and not self.lockstep else ""
+    def _announce_automatic_rollback(self, swap: Swap | None) -> None:
+        if swap is not None:
+            self._tell(WARN, self._announce_rollback(swap))
 
-    @property
-    def _soon(self) -> float:
-        return ESTIMATES.effective(self._time + ESTIMATES.period_s)
+    def _publish_version(self, effective_s: float) -> None:
+        files = encode(self._running.version)
+        self._models.publish(write_bundle(Manifest(effective_s=effective_s), files))
 
-    def _announce(self, effective_s: float) -> None:
-        self._models.publish(write_bundle(Manifest(effective_s=effective_s), self._keeper.files))
-
-    def _attempt(self, act: Callable[[str], str], reason: str, level: bytes = OK) -> bool:
-        try:
-            done, text = True, act(reason)
-        except ArmtrimError as error:
-            done, text, level = False, str(error), WARN
-            if self._scratch:  # its path would mean nothing to the caller
-                text = text.replace(self._scratch.name, "this run's unsaved copy of the model")
-        if text and (level, text) != self._latest:
+    def _tell(self, level: bytes, text: str) -> None:
+        """Log an outcome and show it in the status, unless it is the same as the last."""
+        if text and (level, text) != self._last_outcome:
             self.get_logger().info(text)
-            self._latest = (level, text)
-            self._show(at_once=True)
-        return done
+            self._last_outcome = (level, text)
+            self._update_status(at_once=True)
 
-    def _on_request(
-        self, name: str, act: Callable[[str], str], _: Trigger.Request, __: Trigger.Response
-    ) -> Trigger.Response:
-        before, done = self._latest, self._attempt(act, f"armtrim/{name}")
-        answer = Trigger.Response(success=done, message=self._latest[1])
-        if not done:  # the caller has been told, and nothing is wrong with the arm
-            self._latest = before
-        return answer
-
-    def _show(self, at_once: bool = False) -> None:
-        news, (level, latest) = self._keeper.news(), self._latest
-        waiting = None if news else self._keeper.waiting()
-        if waiting or news:
-            self._watch.start()
-        parts = [
-            f"version {self._keeper.number}" + " (not saved)" * bool(self._scratch),
-            f"candidate {waiting} waits for armtrim/promote" if waiting else news,
-            latest,
-        ]
-        values: dict[str, object] = {"version": self._keeper.number, "candidate": waiting or ""}
-        values.update(self._counts, **{"effective_s": self._round_s} if self.lockstep else {})
-        self.report(WARN if news else level, "; ".join(filter(None, parts)), values, at_once)
+    def _update_status(self, at_once: bool = False) -> None:
+        """Bring the store up to date, and report what runs and what waits."""
+        difference = self._running.sync()
+        waiting = None if difference else self._running.waiting()
+        if waiting or difference:
+            self._watch_arm()
+        number = self._running.number
+        level, outcome = self._last_outcome
+        parts = [f"version {number}" if self._saves else f"version {number} (not saved)"]
+        if difference:
+            level = WARN
+            parts.append(difference)
+        if waiting:
+            parts.append(f"candidate {waiting} waits for armtrim/promote")
+        if outcome:
+            parts.append(outcome)
+        values: dict[str, object] = {
+            "version": number,
+            "candidate": waiting or "",
+            "swaps": self._promotion.promotions,
+            "rollbacks": self._promotion.rollbacks,
+        }
+        if self.lockstep:
+            values["effective_s"] = self._last_round_s
+        self.report(level, "; ".join(parts), values, at_once)

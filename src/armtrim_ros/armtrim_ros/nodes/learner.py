@@ -1,4 +1,4 @@
-"""What the estimator and the trainer share: each command, paired with the state it answered."""
+"""What the estimator and trainer nodes share: each joint state, paired with its command."""
 
 import os
 from collections.abc import Callable
@@ -12,34 +12,48 @@ from armtrim.model.version import Version
 from armtrim.registry.store import load_version
 from armtrim.timing import Cadence
 from armtrim_ros import topics
-from armtrim_ros.cdr import State, StateReader, seconds
+from armtrim_ros.cdr import State, StateReader
+from armtrim_ros.conversions import seconds
 from armtrim_ros.nodes.base import ArmNode
 from armtrim_ros.sync import ExactTimeSynchronizer, LockstepBarrier
 
-NICENESS = 10  # learning can wait; the control path cannot
+NICENESS = 10  # Learning can wait, and the control path cannot.
+_SUBSCRIBE_POLL_S = 0.5
 
 
 class LearnerNode(ArmNode):
+    """A node that turns the arm's states and commands into samples.
+
+    Args:
+        name: The node's name.
+        awaited: The cadence of the reports that a lockstep run must wait for.
+        learn: Takes each sample.
+
+    Attributes:
+        source: The signal that stands for the torque.
+        barrier: Holds samples back in lockstep, until the awaited reports have come.
+        listening: Whether it has subscribed to the states.
+    """
+
     def __init__(self, name: str, awaited: Cadence, learn: Callable[[Sample], None]) -> None:
-        """`awaited` is the other learner's cadence."""
         super().__init__(name)
         if not self.lockstep:
             os.nice(NICENESS)
         self.source = source_for(self.robot, commanding=self.value("mode") == "live")
-        self.gate = LockstepBarrier(awaited, self.lockstep, learn)
-        self._reader = StateReader(self.robot.joints, with_effort=True)
-        self._pairs = ExactTimeSynchronizer(
-            lambda time, *pair: self.gate.submit(time, self._sample(time, *pair))
-        )
+        self.barrier = LockstepBarrier(awaited, self.lockstep, learn)
         self.listening = False
+        self._reader = StateReader(self.robot.joints, with_effort=True)
+        self._synchronizer = ExactTimeSynchronizer(self._on_state_and_command)
         self._listen_once_needed()
-        self.every(0.5, self._listen_once_needed)
+        self.every(_SUBSCRIBE_POLL_S, self._listen_once_needed)
 
     @property
     def needs_states(self) -> bool:
+        """Whether it learns, or must keep pace with a lockstep run."""
         return self.lockstep or self.value("adapt")
 
     def stored_version(self) -> Version:
+        """Return the active version as it is stored, with all of the arm's friction."""
         return load_version(self.robot, self.value("model"))
 
     def _listen_once_needed(self) -> None:
@@ -50,16 +64,20 @@ class LearnerNode(ArmNode):
             self.listen(topics.COMMAND, self._on_command)
 
     def _on_state(self, message: JointState) -> None:
-        if (state := self._reader.read(message)) is not None:
-            self._pairs.state(seconds(message.header.stamp), state)
+        state = self._reader.read(message)
+        if state is not None:
+            self._synchronizer.state(seconds(message.header.stamp), state)
 
     def _on_command(self, message: JointState) -> None:
-        self._pairs.answer(seconds(message.header.stamp), message)
+        self._synchronizer.answer(seconds(message.header.stamp), message)
 
-    def _sample(self, time: float, state: State, command: JointState) -> Sample:
-        """Effort also teaches while another controller has the arm, but not in a force task."""
-        mode = command.header.frame_id
-        following = mode == Mode.FOLLOWING.value
-        sent = self.joints.read(command, self.drive.interface) if following else None
-        effort = state.effort if following or mode == Mode.IDLE.value else np.nan * state.effort
-        return Sample(time, state.position, effort, sent, state.velocity)
+    def _on_state_and_command(self, time: float, state: State, message: JointState) -> None:
+        mode = message.header.frame_id
+        effort = state.effort
+        command = None
+        if mode == Mode.FOLLOWING.value:
+            command = self.joints.read(message, self.drive.interface)
+        elif mode != Mode.IDLE.value:
+            # Effort also teaches while another controller has the arm, but not in a force task.
+            effort = np.full_like(effort, np.nan)
+        self.barrier.submit(time, Sample(time, state.position, effort, command, state.velocity))

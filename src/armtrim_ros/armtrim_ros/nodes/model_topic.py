@@ -1,4 +1,4 @@
-"""Model versions as messages, and their reading on the nodes that run them."""
+"""Model versions as ROS messages, and their loading on the nodes that run them."""
 
 from array import array
 from collections.abc import Callable, Mapping
@@ -9,38 +9,49 @@ from std_msgs.msg import UInt8MultiArray
 
 from armtrim.errors import InputError, error_at
 from armtrim.model.version import Version, encode
-from armtrim.registry.bundle import (
-    SOURCE,
-    Manifest,
-    ModelBundle,
-    VersionValidator,
-    checksum,
-    pack,
-    unpack,
-)
+from armtrim.registry.bundle import SOURCE, Manifest, ModelBundle, checksum, pack, unpack
+from armtrim.registry.validation import VersionValidator
 from armtrim_ros import topics
 from armtrim_ros.nodes.base import ArmNode
 
 _POLL_S = 0.02
 
 
-def write_bundle(note: Manifest, files: Mapping[str, bytes]) -> UInt8MultiArray:
-    return UInt8MultiArray(data=array("B", pack(note, files)))
+def write_bundle(manifest: Manifest, files: Mapping[str, bytes]) -> UInt8MultiArray:
+    """Return the message that carries a manifest and a version's files."""
+    return UInt8MultiArray(data=array("B", pack(manifest, files)))
 
 
 def read_bundle(content: bytes) -> ModelBundle:
+    """Read a serialised message, or raise `InputError`."""
     try:
         data = deserialize_message(content, UInt8MultiArray).data
-    except Exception:  # each middleware raises its own
+    except Exception:  # Each middleware raises its own errors.
         raise error_at(SOURCE, None, "is not a UInt8MultiArray") from None
     return unpack(bytes(data))
 
 
-class VersionFeed:
-    """Tells a node which version is in force, and from when.
+def validator_for(node: ArmNode, start: Version) -> VersionValidator:
+    """Return the validator for a node that started with the version `start`."""
+    hardware = node.value("mode") == "live" and not node.value("simulated")
+    return VersionValidator(node.robot, start, hardware)
 
-    An unchanged version comes as the same object, so that nothing cross-fades. On wall time it is
-    loaded on another thread, since the node may share its own with the controller.
+
+class VersionFeed:
+    """Subscribes a node to the keeper's announcements of the version in force.
+
+    An unchanged version comes as the same object, so that nothing cross-fades. On wall time a
+    version is loaded on another thread, since the node may share its own with the controller.
+
+    Args:
+        node: The node that subscribes.
+        start: The version that the node started with.
+        take: Gets the time at which each announced version takes effect, and the version.
+        drives: Whether the node drives the arm, and so takes only what is safe to fade in.
+
+    Attributes:
+        version: The latest version.
+        checksum: The checksum of its files.
     """
 
     def __init__(
@@ -50,49 +61,58 @@ class VersionFeed:
         take: Callable[[float, Version], None],
         drives: bool = True,
     ) -> None:
-        """A node that `drives` the arm takes only what is safe to fade in."""
-        self.version, self.checksum = start, checksum(encode(start))
-        self._node, self._take = node, take
-        hardware = node.value("mode") == "live" and not node.value("simulated")
-        vetting = VersionValidator(node.robot, start, hardware)
-        self._decode = vetting.admit if drives else vetting.read
+        self.version = start
+        self.checksum = checksum(encode(start))
+        self._node = node
+        self._take = take
+        validator = validator_for(node, start)
+        self._decode = validator.admit if drives else validator.read
         self._worker = ThreadPoolExecutor(max_workers=1)
         self._loading: Future[tuple[Manifest, Version]] | None = None
-        self._newest: bytes | None = None  # each message says it all, so a flood needs no queue
+        self._newest: bytes | None = None  # Each message is complete, so a flood needs no queue.
         self._timer = node.every(_POLL_S, self._poll)
         self._timer.cancel()
         node.listen(topics.MODEL, self._on_message, raw=True)
 
     def _on_message(self, content: bytes) -> None:
         if self._node.lockstep:
-            self._adopt(*self._load(content))
+            manifest, version = self._load(content)
+            self._adopt(manifest.effective_s, version, manifest.checksum)
         else:
             self._newest = content
             self._timer.reset()
             self._poll()
 
     def _poll(self) -> None:
-        if self._loading and self._loading.done():
-            loaded, self._loading = self._loading, None
-            try:
-                note, version = loaded.result()
-            except InputError as error:
-                self._node.get_logger().warning(f"{topics.MODEL.name}: {error}")
-            else:
-                self._adopt(note.model_copy(update={"effective_s": 0.0}), version)
-        if self._loading is None and self._newest is None:
+        """Adopt what the worker has loaded, and give it the newest message if there is one."""
+        if self._loading is not None:
+            if not self._loading.done():
+                return
+            self._finish(self._loading)
+        if self._newest is None:
             self._timer.cancel()
-        elif self._loading is None and self._newest is not None:
-            self._loading, self._newest = self._worker.submit(self._load, self._newest), None
+        else:
+            self._loading = self._worker.submit(self._load, self._newest)
+            self._newest = None
+
+    def _finish(self, loaded: Future[tuple[Manifest, Version]]) -> None:
+        self._loading = None
+        try:
+            manifest, version = loaded.result()
+        except InputError as error:
+            self._node.get_logger().warning(f"{topics.MODEL.name}: {error}")
+        else:
+            self._adopt(0.0, version, manifest.checksum)  # On wall time it takes effect at once.
 
     def _load(self, content: bytes) -> tuple[Manifest, Version]:
-        parcel = read_bundle(content)
-        if parcel.note.checksum == self.checksum:
-            return parcel.note, self.version
-        if not parcel.files:
+        bundle = read_bundle(content)
+        if bundle.note.checksum == self.checksum:
+            return bundle.note, self.version
+        if not bundle.files:
             raise error_at(SOURCE, None, "holds no version")
-        return parcel.note, self._decode(parcel.files, SOURCE)
+        return bundle.note, self._decode(bundle.files, SOURCE)
 
-    def _adopt(self, note: Manifest, version: Version) -> None:
-        self.version, self.checksum = version, note.checksum
-        self._take(note.effective_s, version)
+    def _adopt(self, effective_s: float, version: Version, files_checksum: str) -> None:
+        self.version = version
+        self.checksum = files_checksum
+        self._take(effective_s, version)

@@ -1,4 +1,4 @@
-"""Proposes versions to the keeper. It needs no model folder, so it can run on any computer."""
+"""The trainer node, which proposes versions to the keeper."""
 
 import math
 
@@ -7,7 +7,7 @@ from std_srvs.srv import Trigger
 
 from armtrim.distillation.trainer import Trainer, TrainingResult
 from armtrim.estimation.blocks import Sample
-from armtrim.model.version import Version, encode
+from armtrim.model.version import DataSource, Version, encode
 from armtrim.registry.bundle import Manifest
 from armtrim.timing import ESTIMATES, Schedule
 from armtrim_ros import topics
@@ -17,63 +17,78 @@ from armtrim_ros.nodes.learner import LearnerNode
 from armtrim_ros.nodes.model_topic import VersionFeed, write_bundle
 from armtrim_ros.runtime import yield_to_everything
 
+_MAX_REASON_LENGTH = 400
+
 
 class TrainerNode(LearnerNode):
+    """Runs a `Trainer` on the live arm. It needs no model folder, so any computer can run it."""
+
     def __init__(self) -> None:
         super().__init__("trainer", ESTIMATES, self._learn)
-        version, simulated = self.stored_version(), self.value("simulated")
-        self._trainer = Trainer(
-            self.robot, version, "simulated" if simulated else "recorded", self.source
-        )
-        self._estimates = EstimateMessages(self.robot, version)
-        self._time, self._proposed = 0.0, 0
-        self._yields = not self.lockstep
+        version = self.stored_version()
+        arm: DataSource = "simulated" if self.value("simulated") else "recorded"
+        self._trainer = Trainer(self.robot, version, arm, self.source)
+        self._messages = EstimateMessages(self.robot, version)
+        self._time = 0.0
+        self._proposed = 0
+        self._must_lower_priority = not self.lockstep
         self._candidates = self.publisher(topics.CANDIDATE)
-        self._feed = VersionFeed(self, version, self._on_version, drives=False)
-        self._bases = Schedule(self._feed.checksum)
+        self._versions = VersionFeed(self, version, self._on_version, drives=False)
+        self._checksums = Schedule(self._versions.checksum)  # of the version in force
         self.listen(topics.ESTIMATES, self._on_estimates)
         self.create_service(Trigger, "armtrim/train", self._on_train)
 
     def _on_version(self, effective_s: float, version: Version) -> None:
-        self._estimates = EstimateMessages(self.robot, version)  # for its coupling and springs
+        # The estimates leave out the coupling and the springs, which come from the version.
+        self._messages = EstimateMessages(self.robot, version)
         self._trainer.versions.put(effective_s, version)
-        self._bases.put(effective_s, self._feed.checksum)
+        self._checksums.put(effective_s, self._versions.checksum)
 
     def _on_estimates(self, message: JointState) -> None:
-        effective_s, physics = self._estimates.read(message)
+        effective_s, physics = self._messages.read(message)
         self._trainer.estimates.put(effective_s, physics)
-        self.gate.reported(effective_s)
+        self.barrier.reported(effective_s)
 
     def _learn(self, sample: Sample) -> None:
-        if self._yields:  # no sooner, or on a busy computer even an idle trainer falls silent
-            self._yields = False
+        if self._must_lower_priority:
+            # This comes no sooner, or on a busy computer even an idle trainer would fall silent.
+            self._must_lower_priority = False
             yield_to_everything()
-        self._trainer.adapt, self._time = self.value("adapt"), sample.time
+        self._time = sample.time
+        self._trainer.adapt = self.value("adapt")
         self._trainer.every_s = self.value("train_every_s")
-        if result := self._trainer.observe(sample):
+        result = self._trainer.observe(sample)
+        if result is not None:
             self._send(result, result.effective_s)
 
     def _on_train(self, _: Trigger.Request, __: Trigger.Response) -> Trigger.Response:
         if not self.value("adapt"):
             return Trigger.Response(success=False, message="the trainer's 'adapt' is not set")
         result = self._trainer.train()
-        return Trigger.Response(success=bool(result.candidate), message=self._send(result, 0.0))
+        text = self._send(result, effective_s=0.0)
+        return Trigger.Response(success=result.candidate is not None, message=text)
 
     def _send(self, result: TrainingResult, effective_s: float) -> str:
-        evidence = {k: float(v) for k, v in result.evidence.items() if math.isfinite(v)}
-        base, reason = self._bases.at(self._time), f"{result.reason:.400}"
-        note = Manifest(
+        """Publish a result, with or without a candidate, and return a line that describes it."""
+        evidence = {
+            name: float(value) for name, value in result.evidence.items() if math.isfinite(value)
+        }
+        reason = result.reason[:_MAX_REASON_LENGTH]
+        manifest = Manifest(
             effective_s=effective_s,
-            base=base,
+            base=self._checksums.at(self._time),
             reason=reason,
             evidence=evidence,
             mode=self.value("mode"),
         )
-        files = encode(result.candidate) if result.candidate else {}
-        self._candidates.publish(write_bundle(note, files))
-        self._proposed += bool(files)
-        text = f"{'sent the keeper a candidate' if files else 'no candidate'}: {reason}"
-        if reason:  # the status keeps the last round that was due
+        if result.candidate is None:
+            self._candidates.publish(write_bundle(manifest, {}))
+            text = f"no candidate: {reason}"
+        else:
+            self._candidates.publish(write_bundle(manifest, encode(result.candidate)))
+            self._proposed += 1
+            text = f"sent the keeper a candidate: {reason}"
+        if reason:  # The status keeps the last round that was due.
             scores = {name: f"{value:.4g}" for name, value in evidence.items()}
             self.report(OK, text, {"proposed": self._proposed, **scores})
         return text

@@ -10,7 +10,15 @@ from armtrim.control.feedforward import DynamicsStage
 from armtrim.estimation.blocks import Sample
 from armtrim.estimation.estimator import Estimator
 from armtrim.model.dynamics import Physics, TorqueModel
-from armtrim.model.friction import COULOMB, GROUPS, WIDTH, WIDTHS_RAD, Actuators, deflection
+from armtrim.model.friction import (
+    COULOMB,
+    GROUPS,
+    WIDTH,
+    WIDTHS_RAD,
+    Actuators,
+    deflection,
+    presliding_step,
+)
 from armtrim.model.version import decode, encode, new_version
 from armtrim.reference.trajectory import Trajectory
 
@@ -32,7 +40,8 @@ def test_the_scan_equals_the_step_by_step_rule(position):
     state = start = np.full((2, len(WIDTHS_RAD)), 0.3)
     expected = []
     for step in np.diff(position, axis=0, prepend=position[:1]):
-        expected.append(state := np.clip(state + step[:, None] / WIDTHS_RAD, -1, 1))
+        expected.append(np.clip(state + step[:, None] / WIDTHS_RAD, -1, 1))
+        state = presliding_step(state, step)
     assert_allclose(deflection(position, start), expected, atol=1e-9)
 
 
