@@ -135,10 +135,10 @@ def test_the_history_outlives_a_restart_and_is_plotted(tmp_path):
     model, out = shutil.copytree(ROOT / "models/ur5e", tmp_path / "model"), tmp_path / "page.html"
     assert "no history yet" in armtrim("history", "--model", model, "--out", out, status=2).stderr
     for friction_nm in 8.0, 11.5:
-        chronicle = HistoryWriter(str(model))
+        history_writer = HistoryWriter(str(model))
         for motion_s in 1.0, ROW_S, ROW_S + 1:
-            assert not chronicle.note(motion_s, {f"{HOSTILE}.friction_nm": friction_nm})
-        chronicle.writer.shutdown()
+            assert not history_writer.note(motion_s, {f"{HOSTILE}.friction_nm": friction_nm})
+        history_writer.writer.shutdown()
     assert History.load(model / HISTORY_FILE).column(f"{HOSTILE}.friction_nm").tolist() == [
         8.0,
         11.5,

@@ -8,6 +8,7 @@ from armtrim import ArmtrimError
 from armtrim_bench import elastic as benchmark
 from armtrim_cli.commands import elastic
 from armtrim_cli.main import app
+from armtrim_elastic import simulate
 from page_support import HOSTILE, page_text
 from soft_support import FIBRES, GROUND, write_scene
 
@@ -42,11 +43,11 @@ def test_a_step_that_does_not_converge_is_explained_and_finished_frames_are_kept
 
 
 def test_an_interrupted_run_keeps_its_frames(tmp_path, monkeypatch):
-    def interrupted(scene, whole=elastic.simulate):
+    def interrupted(scene, whole=simulate):
         yield from list(whole(scene))[:4]
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(elastic, "simulate", interrupted)
+    monkeypatch.setattr("armtrim_elastic.simulate", interrupted)
     with pytest.raises(KeyboardInterrupt):
         elastic.run_elastic(str(write_scene(tmp_path)), tmp_path, as_json=False)
     assert len((tmp_path / "activations.csv").read_text().splitlines()) == 5

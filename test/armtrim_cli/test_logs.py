@@ -36,7 +36,7 @@ while True:
 
 @pytest.fixture
 def log(tmp_path):
-    """One joint lags by 30 ms, one has 4 mrad of play, and one stands still."""
+    """One joint lags by 30 ms, one has 4 mrad of backlash, and one stands still."""
     time = np.arange(5000) / 500
     target = np.c_[np.sin(2 * time), np.sin(3 * time), 0 * time]
     position = np.c_[np.sin(2 * (time - 0.03)), target[:, 1:]]

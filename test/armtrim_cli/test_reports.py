@@ -11,7 +11,7 @@ import pytest
 from lxml import html
 
 from armtrim_cli.console import Grid, show
-from armtrim_cli.reports.animation import animation
+from armtrim_cli.reports.elastic import animation
 from armtrim_cli.reports.page import Section, legend_above, panels, render
 from armtrim_elastic import simulate
 from page_support import HOSTILE, page_text

@@ -12,7 +12,7 @@ from armtrim.model.servo import Servos
 from armtrim.model.version import new_version, nominal_version
 from armtrim.registry.store import ModelStore
 from armtrim_cli.commands.arms import arm_to_simulate
-from armtrim_cli.commands.evaluate import run_evaluate, rungs_of
+from armtrim_cli.commands.evaluate import run_evaluate, versions_to_compare
 from armtrim_cli.commands.train import run_train
 from page_support import HOSTILE, page_text, rename
 from policies import proportional_policy, shrink_training
@@ -49,7 +49,10 @@ def test_a_real_arms_model_is_trained_on_its_twin_and_keeps_what_it_learned_onli
     assert "adds nothing" in page_text(tmp_path / "reports" / "0002.html", plots=1)
     assert not (tmp_path / ".checkpoints").exists()
     assert {c["name"] for c in result["checks"] if not c["passed"]} >= {"error", "learned"}
-    assert list(rungs_of(robot, folder, on_twin=True)) == ["identified", "identified+online"]
+    assert list(versions_to_compare(robot, folder, on_twin=True)) == [
+        "identified",
+        "identified+online",
+    ]
 
 
 def test_torque_learned_on_the_twins_helps_on_the_simulated_arm_and_becomes_active(profile, capsys):
@@ -74,17 +77,17 @@ def test_a_bare_urdf_is_trained_as_a_torque_arm_unless_its_model_has_servos(prof
         run_train(urdf, folder.path, 5.0, no_resume=True, as_json=True, steps=5)
 
 
-def test_evaluate_gives_every_rung_that_the_folder_allows(tmp_path, capsys, monkeypatch):
+def test_evaluate_gives_every_controller_that_the_folder_allows(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("armtrim_sim.arm.MAX_STEP_S", 0.0025)
     robot, folder = replace(load_robot("so101"), name=HOSTILE), ModelStore(tmp_path / "model")
     monkeypatch.setattr("armtrim_cli.commands.arms.load_robot", lambda _: robot)
     trained = replace(nominal_version(robot), policy=proportional_policy(robot, 0.2, 1e-4))
     folder.add(nominal_version(robot))
     folder.add(trained, activate=False)
-    assert not rungs_of(robot, folder, on_twin=False)
+    assert not versions_to_compare(robot, folder, on_twin=False)
     folder.add(trained)
     folder.add(with_servos(robot, "simulated"))
-    assert list(rungs_of(robot, folder, on_twin=False)) == ["nominal+ddpg", "identified"]
+    assert list(versions_to_compare(robot, folder, on_twin=False)) == ["nominal+ddpg", "identified"]
     folder.add(trained, activate=False, evidence={"varied": 1.1})
     run_evaluate("so101", str(folder.path), 3.0, tmp_path / "page.html", 0, as_json=True)
     result = json.loads(capsys.readouterr().out)

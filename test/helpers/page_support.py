@@ -21,7 +21,11 @@ def rename(urdf, name):
 
 
 def page_text(page, plots, player=False):
-    """What a reader sees, of a page that has only its own elements and refers to nothing."""
+    """Return the text that a reader sees on a page.
+
+    It asserts that the page has only its own elements and `plots` pictures, and refers to nothing
+    outside itself. `player` allows the animation's one script.
+    """
     root = html.document_fromstring(page if isinstance(page, str) else page.read_text())
     assert {element.tag for element in root.iter()} <= _TAGS | (_PLAYER_TAGS if player else set())
     links = [link[:22] for _, _, link, _ in root.iterlinks()]

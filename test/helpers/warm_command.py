@@ -41,6 +41,7 @@ _CONTEXT.set_forkserver_preload(LIBRARIES)
 
 
 def run_warm(arguments, timeout_s=HANG_S, cwd=None):
+    """Run `armtrim` with these arguments, or the script that they name, like `subprocess.run`."""
     with tempfile.TemporaryDirectory() as scratch:
         outputs = [Path(scratch, name) for name in ("out", "err")]
         child = _CONTEXT.Process(target=_run, args=(arguments, dict(os.environ), outputs, cwd))

@@ -75,6 +75,17 @@ def load_command(name: str) -> Any:
     return get_command(module.app)
 
 
+def _name_option_values(command: Any, context: Any) -> None:
+    """Make the help read `--robot ROBOT` and `--json`, where Typer shows `<str>` and `<bool>`."""
+    for parameter in command.get_params(context):
+        if parameter.param_type_name == "option" and parameter.metavar is None:
+            last_word = parameter.opts[0].rpartition("-")[2]
+            parameter.metavar = "" if parameter.is_flag else last_word.upper()
+    if isinstance(command, TyperGroup):
+        for subcommand in command.commands.values():
+            _name_option_values(subcommand, context)
+
+
 class _LazyGroup(TyperGroup):
     """A group that lists placeholders in its help, and loads only the command that is chosen."""
 
@@ -82,7 +93,14 @@ class _LazyGroup(TyperGroup):
         """Return the name of the chosen command, the loaded command and its arguments."""
         name, _, arguments = super().resolve_command(ctx, args)
         assert name is not None  # only shell completion, which is off, leaves it open
-        return name, load_command(name), arguments
+        command = load_command(name)
+        _name_option_values(command, ctx)
+        return name, command, arguments
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        """Print the program's own options and the list of commands."""
+        _name_option_values(self, ctx)
+        super().format_help(ctx, formatter)
 
 
 def _create_app() -> Typer:

@@ -1,4 +1,4 @@
-"""armtrim adapt, and armtrim history"""
+"""`armtrim adapt` runs online learning over a recorded log."""
 
 import time
 from dataclasses import asdict, replace
@@ -7,11 +7,12 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from armtrim.distillation.in_process import adapt_to
+from armtrim.distillation.in_process import Adaptation, adapt_to
 from armtrim.errors import error_at
 from armtrim.estimation.blocks import Source, source_for
+from armtrim.estimation.estimator import Estimator
 from armtrim.estimation.priors import identified
-from armtrim.estimation.wear import HISTORY_FILE, History, add_row
+from armtrim.estimation.wear import HISTORY_FILE, add_row
 from armtrim.files import write_atomically
 from armtrim.logs.log import SIGNALS, Log
 from armtrim.logs.read import read_log
@@ -27,151 +28,27 @@ from armtrim_cli.commands.outputs import (
     require_result,
     require_writable_model,
 )
-from armtrim_cli.console import printable, progress, show
-from armtrim_cli.options import (
-    Columns,
-    Description,
-    Folder,
-    Json,
-    LogIn,
-    Topic,
-)
-from armtrim_cli.reports.adapt import (
-    DAY_S,
-    adapt_sections,
-    estimates_grid,
-    history_grid,
-    history_section,
-    payload_record,
-    payload_text,
-)
-from armtrim_cli.reports.page import render
+from armtrim_cli.console import Grid, printable, progress, show
+from armtrim_cli.options import Columns, Description, Folder, Json, LogIn, Topic
+from armtrim_cli.reports.adapt import adapt_report, estimates_grid, payload_record, payload_text
 from armtrim_learn.identification.servos import commanded_positions
-
-app = Typer(add_completion=False)
 
 SLOWEST_STEP_S = 0.05
 FASTEST_STEP_S = 5e-5
-_YEAR_2001_S = 1e9
+_YEAR_2001_S = 1e9  # a smaller stamp counts from some start-up, and is no date
 _UNIDENTIFIED = (
     "That includes the URDF's errors: to weigh a load, first identify without it. "
     "Nor can the URDF alone show an effort scale that is off by a quarter or so: check yours."
 )
 
-
-def run_adapt(
-    robot_name: str,
-    model: Path,
-    log_path: Path,
-    out: Path | None,
-    columns: Path | None,
-    topic: str | None,
-    as_json: bool,
-) -> None:
-    folder = ModelStore(model)
-    robot = narrowed_to(folder, load_robot(robot_name))
-    require_writable_model(folder)
-    if out:
-        require_result(out, log_path, robot.source, columns, *model_files(folder.path))
-    log = read_log(log_path, robot, SIGNALS[1:], columns, topic)
-    robot, cautions = in_unit_of([log], with_joints(robot, log.joints))
-    folder.require_room_for(robot)
-    parent = folder.index().active if folder.exists() else None
-    active = folder.active_for(robot) if parent else nominal_version(robot)
-    log, source, servos = _signals(robot, active, log)
-    with progress(f"Learning from {len(log.time)} rows") as report:
-        found = adapt_to(robot, active, log, source, servos, report)
-    outcome, estimator = found.outcome, found.estimator
-    number, verdict = None, f"Declined: {outcome.reason}. The active version stays."
-    if parent is None:  # for rollback to return to, and for `predict` to find a model
-        parent = folder.add(active)
-    if outcome.candidate:
-        made_by = printable(f"adapt {log_path.name}: online learning")
-        version = replace(outcome.candidate, made_by=made_by)
-        number = folder.add(version, sources=[log_path], evidence=outcome.evidence, parent=parent)
-        state = "is now active" if folder.index().active == number else "was only stored"
-        verdict = f"Version {number} {state} in {folder.path}: {outcome.reason}."
-    events = list(estimator.events.latest)
-    told_of = [f"At {event.start_s - log.time[0]:.1f} s: {event.text}" for event in events]
-    warnings = [*cautions, *log.warnings, *estimator.warnings]
-    if outcome.evidence and estimator.motion_s and not (estimator.lost or log.simulated):
-        problem = add_row(folder.path / HISTORY_FILE, _date_s(log), estimator.summary)
-        warnings += [problem] * bool(problem)
-    weighed = payload_text(estimator)
-    if weighed and not identified(active.physics):
-        weighed.append(_UNIDENTIFIED)
-    summary = [verdict, *weighed, *told_of, *warnings]
-    origin = f"{'Simulated' if log.simulated else 'Recorded'}: {log.source.name}"
-    page = render(f"Adapting the {robot.name}", origin, summary, adapt_sections(robot, found, log))
-    out = out or model_report(folder, number)
-    write_atomically(out, page)
-    deviations = estimator.deviations
-    result = {
-        "model": str(folder.path),
-        "version": number,
-        "activated": folder.index().active == number,
-        "verdict": verdict,
-        "evidence": outcome.evidence,
-        "payload": payload_record(estimator),
-        "estimates": {
-            name: {"value": value, "deviation": deviations.get(name)}
-            for name, value in estimator.summary.items()
-        },
-        "collisions": [asdict(event) for event in events if event.kind == "collision"],
-        "changes": [asdict(event) for event in events if event.kind != "collision"],
-        "warnings": warnings,
-        "report": str(out),
-    }
-    grids = [estimates_grid(robot, estimator)] * bool(estimator.motion_s)
-    show(result, as_json, *grids, *summary[1:], verdict, f"Report: {out}")
-
-
-def _date_s(log: Log) -> float:
-    """When the log ended, if its stamps are dates; else now."""
-    end_s = float((log.time if log.stamps is None else log.stamps)[-1])
-    return end_s if _YEAR_2001_S < end_s < time.time() else time.time()
-
-
-def _signals(robot: Robot, active: Version, log: Log) -> tuple[Log, Source, bool]:
-    """The log to learn from, the source of its torque, and whether its command is positions."""
-    if not FASTEST_STEP_S <= log.step_s <= SLOWEST_STEP_S * 1.01:
-        cause = f"has a row every {log.step_s:.3g} s; learning needs 20 Hz to 20 kHz"
-        raise error_at(log.source, None, cause)
-    sent = commanded_positions(log)
-    bare = robot.profile.command is None
-    positions = unit_of(robot) == "rad" or (bare and (log.effort is None or active.physics.servos))
-    if positions and sent is not None:
-        return replace(log, command=sent), "effort", True
-    whole = log.followed is None or log.effort is None or log.followed.mean() > 0.5
-    source = source_for(robot, commanding=log.command is not None and sent is None and whole)
-    if source == "effort" and log.effort is None:
-        other = ", or else the positions that were sent, as target or command" * bool(positions)
-        raise error_at(log.source, None, f"needs an effort for every joint{other}")
-    return log, source, False
-
-
-def run_history(model: str, out: Path, as_json: bool) -> None:
-    folder = ModelStore.for_reading(model)
-    folder.index()
-    require_result(out, *model_files(model))
-    if not (path := folder.path / HISTORY_FILE).exists():
-        cause = "has no history yet: `armtrim adapt` adds to it, as does a real arm"
-        raise error_at(folder.path, None, f"{cause} after 30 s of motion with adapt:=true")
-    history = History.load(path)
-    grid = history_grid(history)
-    section = replace(history_section(history, dated=True), grid=grid)
-    days = (history.time[-1] - history.time[0]) / DAY_S if len(history) else 0.0
-    span = f"{len(history)} estimates over {days:.1f} days."
-    write_atomically(out, render("Drift", f"Recorded: {path}", [span], [section]))
-    result = {"model": str(folder.path), "rows": len(history), "report": str(out)}
-    show(result, as_json, grid, span, f"Report: {out}")
+app = Typer(add_completion=False)
 
 
 @app.command()
-def command(
-    robot: Description,
+def run_adapt(
+    robot_name: Description,
     model: Folder,
-    log: LogIn,
+    log_path: LogIn,
     out: Annotated[
         Path | None, Option(help="The HTML report to write.", show_default="in the model's reports")
     ] = None,
@@ -179,5 +56,130 @@ def command(
     topic: Topic = None,
     as_json: Json = False,
 ) -> None:
-    """Run online learning over a log: find payload, wear and collisions; activate what passes."""
-    run_adapt(robot, model, log, out, columns, topic, as_json)
+    """Run online learning over a log, to find payload, wear and collisions.
+
+    What it learns becomes the active version if it passes its checks.
+    """
+    store = ModelStore(model)
+    robot = narrowed_to(store, load_robot(robot_name))
+    require_writable_model(store)
+    if out:
+        require_result(out, log_path, robot.source, columns, *model_files(store.path))
+    log = read_log(log_path, robot, SIGNALS[1:], columns, topic)
+    robot, unit_warnings = in_unit_of([log], with_joints(robot, log.joints))
+    store.require_room_for(robot)
+    parent = store.index().active if store.exists() else None
+    active = store.active_for(robot) if parent else nominal_version(robot)
+
+    log, torque_source, commands_are_positions = _learning_inputs(robot, active, log)
+    with progress(f"Learning from {len(log.time)} rows") as report_progress:
+        adaptation = adapt_to(
+            robot, active, log, torque_source, commands_are_positions, report_progress
+        )
+    estimator = adaptation.estimator
+    if parent is None:  # for rollback to return to, and for `predict` to find a model
+        parent = store.add(active)
+    number, verdict = _store_candidate(store, parent, adaptation, log_path)
+
+    warnings = [*unit_warnings, *log.warnings, *estimator.warnings]
+    has_estimates = adaptation.outcome.evidence and estimator.motion_s and not estimator.lost
+    if has_estimates and not log.simulated:
+        problem = add_row(store.path / HISTORY_FILE, _end_date_s(log), estimator.summary)
+        if problem:
+            warnings.append(problem)
+    findings = [*_findings(estimator, active, log), *warnings]
+    out = out or model_report(store, number)
+    write_atomically(out, adapt_report(robot, adaptation, log, [verdict, *findings]))
+
+    events = estimator.events.latest
+    result = {
+        "model": str(store.path),
+        "version": number,
+        "activated": store.index().active == number,
+        "verdict": verdict,
+        "evidence": adaptation.outcome.evidence,
+        "payload": payload_record(estimator),
+        "estimates": _estimate_records(estimator),
+        "collisions": [asdict(event) for event in events if event.kind == "collision"],
+        "changes": [asdict(event) for event in events if event.kind != "collision"],
+        "warnings": warnings,
+        "report": str(out),
+    }
+    parts: list[str | Grid] = [*findings, verdict, f"Report: {out}"]
+    if estimator.motion_s:
+        parts.insert(0, estimates_grid(robot, estimator))
+    show(result, as_json, *parts)
+
+
+def _learning_inputs(robot: Robot, active: Version, log: Log) -> tuple[Log, Source, bool]:
+    """Return the log to learn from, the source of its torque, and whether it commands positions."""
+    if not FASTEST_STEP_S <= log.step_s <= SLOWEST_STEP_S * 1.01:
+        cause = f"has a row every {log.step_s:.3g} s; learning needs 20 Hz to 20 kHz"
+        raise error_at(log.source, None, cause)
+    sent_positions = commanded_positions(log)
+    takes_positions = _takes_positions(robot, active, log)
+    if takes_positions and sent_positions is not None:
+        return replace(log, command=sent_positions), "effort", True
+
+    has_torque_commands = log.command is not None and sent_positions is None
+    # Commands that cover under half of the log are passed over, if there is effort instead.
+    covers_the_log = log.followed is None or log.effort is None or log.followed.mean() > 0.5
+    source = source_for(robot, commanding=has_torque_commands and covers_the_log)
+    if source == "effort" and log.effort is None:
+        cause = "needs an effort for every joint"
+        if takes_positions:
+            cause += ", or else the positions that were sent, as target or command"
+        raise error_at(log.source, None, cause)
+    return log, source, False
+
+
+def _takes_positions(robot: Robot, active: Version, log: Log) -> bool:
+    """Return whether the arm takes positions. Without a profile, the log and the model decide."""
+    if unit_of(robot) == "rad":
+        return True
+    if robot.profile.command is not None:
+        return False
+    return log.effort is None or active.physics.servos is not None
+
+
+def _store_candidate(
+    store: ModelStore, parent: int, adaptation: Adaptation, log_path: Path
+) -> tuple[int | None, str]:
+    """Add the learned version, if there is one. Return its number, and the verdict in words."""
+    outcome = adaptation.outcome
+    if not outcome.candidate:
+        return None, f"Declined: {outcome.reason}. The active version stays."
+    made_by = printable(f"adapt {log_path.name}: online learning")
+    version = replace(outcome.candidate, made_by=made_by)
+    number = store.add(version, sources=[log_path], evidence=outcome.evidence, parent=parent)
+    state = "is now active" if store.index().active == number else "was only stored"
+    return number, f"Version {number} {state} in {store.path}: {outcome.reason}."
+
+
+def _end_date_s(log: Log) -> float:
+    """Return when the log ended if its stamps are dates, and otherwise the present time."""
+    stamps = log.time if log.stamps is None else log.stamps
+    end_s = float(stamps[-1])
+    now_s = time.time()
+    return end_s if _YEAR_2001_S < end_s < now_s else now_s
+
+
+def _findings(estimator: Estimator, active: Version, log: Log) -> list[str]:
+    """Return sentences about the payload, and about each collision or change."""
+    lines = []
+    payload = payload_text(estimator)
+    if payload:
+        lines.append(payload)
+        if not identified(active.physics):
+            lines.append(_UNIDENTIFIED)
+    for event in estimator.events.latest:
+        lines.append(f"At {event.start_s - log.time[0]:.1f} s: {event.text}")
+    return lines
+
+
+def _estimate_records(estimator: Estimator) -> dict[str, dict]:
+    deviations = estimator.deviations
+    return {
+        name: {"value": value, "deviation": deviations.get(name)}
+        for name, value in estimator.summary.items()
+    }

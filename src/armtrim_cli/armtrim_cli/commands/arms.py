@@ -1,12 +1,13 @@
-"""The arm and the model that the commands which simulate start from."""
+"""Loads the arm and the model that several commands start from."""
 
 from pathlib import Path
 
 from armtrim.commissioning.draft import ASSUMED_RATE_HZ, with_assumed_drive
-from armtrim.errors import error_at
+from armtrim.errors import InputError, error_at
 from armtrim.files import shipped
+from armtrim.force.control import require_force
 from armtrim.model.version import Version, nominal_version
-from armtrim.registry.store import ModelStore, narrowed_to
+from armtrim.registry.store import ModelStore, load_version, narrowed_to
 from armtrim.robot.load import PROFILE_SUFFIXES, load_robot
 from armtrim.robot.robot import Robot
 from armtrim_cli.console import note
@@ -18,24 +19,54 @@ ASSUMED_DRIVE = (
 )
 
 
-def arm_to_simulate(name: str, folder: ModelStore | None) -> Robot:
-    """A bare description gets a drive, unless the model shows that the arm takes positions."""
+def load_robot_of_model(name: str, model: str) -> Robot:
+    """Load a robot. If a model folder is named, keep only the joints that the model has."""
+    robot = load_robot(name)
+    if not model:
+        return robot
+    return narrowed_to(ModelStore.for_reading(model), robot)
+
+
+def arm_to_simulate(name: str, store: ModelStore | None) -> Robot:
+    """Load a robot for simulation.
+
+    A URDF without a profile is assumed to take torque, unless the model shows that the arm takes
+    positions.
+    """
     robot = load_robot(name)
     if robot.source.suffix.lower() in PROFILE_SUFFIXES:
         return robot
     version = nominal_version(robot)
-    if folder and folder.exists():
-        version = folder.active_for(robot := narrowed_to(folder, robot))
+    if store and store.exists():
+        robot = narrowed_to(store, robot)
+        version = store.active_for(robot)
     if version.physics.servos is not None:
         return robot
     note(ASSUMED_DRIVE)
     return with_assumed_drive(robot, version)
 
 
+def arm_to_press(name: str, model: str | None) -> tuple[Robot, Version]:
+    """Load an arm that can press, and its model. The reference arm's default is the shipped one."""
+    robot = load_robot(name)
+    hint = reference_arm_hint(robot)
+    if hint:
+        raise InputError(f"force control needs torque commands, and ur5e takes positions; {hint}")
+    require_force(robot)
+    if model is None:
+        model = str(shipped_model(robot) or "")
+    version = load_version(robot, model)
+    if version.arm == "recorded":
+        raise error_at(model, None, "is a real arm's model, and this runs the stock simulated arm")
+    return robot, version
+
+
 def shipped_model(robot: Robot) -> Path | None:
     """Return the model that ships with armtrim, if `robot` is the arm that it was made on."""
-    folder = ModelStore(shipped("models") / "ur5e")
-    return folder.path if _is_built_in(robot, REFERENCE_ARM) and folder.exists() else None
+    store = ModelStore(shipped("models") / "ur5e")
+    if _is_built_in(robot, REFERENCE_ARM) and store.exists():
+        return store.path
+    return None
 
 
 def reference_arm_hint(robot: Robot) -> str | None:

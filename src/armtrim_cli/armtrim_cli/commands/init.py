@@ -1,6 +1,5 @@
-"""armtrim init"""
+"""`armtrim init` drafts a profile from a URDF, a running driver or its controller files."""
 
-import itertools
 import math
 import os
 import shlex
@@ -32,7 +31,7 @@ from armtrim_cli.console import note, show
 from armtrim_cli.options import (
     Json,
     Namespace,
-    number,
+    float_option,
 )
 from armtrim_ros.network import prepare_ros
 
@@ -50,48 +49,110 @@ class Sources:
     controller: str
 
 
-def numbers(option: str, text: str) -> list[float] | None:
-    """Read an option that holds one number or a list of them. An empty one gives None."""
-    try:
-        values = [float(word) for word in text.strip("[] ").replace(",", " ").split()]
-    except ValueError:
-        values = [math.nan]
-    if not all(map(math.isfinite, values)):
-        raise InputError(f"{option} should be one number or a list such as 1.5,2, not '{text:.60}'")
-    return values or None
-
-
+@app.command()
 def run_init(
-    sources: Sources,
-    out: Path,
-    joints: str,
-    stated: dict[str, Any],
-    delay_s: float | None,
-    rotor_inertia: list[float] | None,
-    model: str,
-    as_json: bool,
+    out: Annotated[Path, Option(help="The profile to write. It must be new.")],
+    robot_name: Annotated[
+        str,
+        Option(
+            "--robot", help="A URDF or xacro, or a profile that names one. --running needs none."
+        ),
+    ] = "",
+    running: Annotated[
+        bool, Option("--running", help="Read the running driver. Nothing is commanded.")
+    ] = False,
+    controllers: Annotated[
+        list[Path] | None, Option(help="Read a ros2_controllers.yaml. Repeat it for more files.")
+    ] = None,
+    controller: Annotated[str, Option(help="The controller to command, if several fit.")] = "",
+    namespace: Namespace = "",
+    joints: Annotated[str, Option(help="Names in command order, with commas between.")] = "",
+    rate: Annotated[
+        float | None, float_option("The controller manager's update rate, in Hz.")
+    ] = None,
+    kind: Annotated[
+        str | None,
+        Option(
+            help="The command mode: trajectory, position, velocity or effort.",
+            show_default="trajectory",
+        ),
+    ] = None,
+    interface: Annotated[
+        str | None, Option(help="What the trajectory controller commands: position or effort.")
+    ] = None,
+    command_topic: Annotated[str | None, Option(help="The controller's command topic.")] = None,
+    robot_adds_gravity: Annotated[
+        bool | None, Option(help="The driver adds gravity to each torque.")
+    ] = None,
+    robot_adds_coulomb: Annotated[
+        str, Option(metavar="X,...", help="The fraction of Coulomb friction that the driver adds.")
+    ] = "",
+    robot_adds_viscous: Annotated[
+        str, Option(metavar="X,...", help="The fraction of viscous friction that the driver adds.")
+    ] = "",
+    effort_scale: Annotated[
+        str, Option(metavar="X,...", help="N m for each unit of JointState.effort.")
+    ] = "",
+    effort_includes_gravity: Annotated[
+        bool | None, Option(help="JointState.effort includes gravity.")
+    ] = None,
+    torque_limit: Annotated[
+        str, Option(metavar="X,...", help="The true limits, in N m: one, or a list.")
+    ] = "",
+    on_fault: Annotated[
+        str | None, Option(metavar="ACTION", help="After a fault: hold or hand_back.")
+    ] = None,
+    allow_effort: Annotated[
+        bool, Option("--allow-effort", help="Accept that a forward controller keeps its torque.")
+    ] = False,
+    delay: Annotated[
+        float | None,
+        float_option("From a command to its torque, in s.", default="the model's, or 0.007"),
+    ] = None,
+    rotor_inertia: Annotated[
+        str, Option(metavar="X,...", help="At the joint, in kg m²: one, or a list.")
+    ] = "",
+    model: Annotated[str, Option(help="A model folder, for its rotor inertia and delay.")] = "",
+    as_json: Json = False,
 ) -> None:
-    """Write a new profile. Options come first, then the system, and then a built-in profile."""
-    _require_usable(sources, out, delay_s)
-    stated = {key: value for key, value in stated.items() if value is not None}
+    """Draft a profile for your arm. What it cannot find out is left for you to fill in.
+
+    Options count first, then what the system says, and then a built-in profile of the same arm.
+    """
+    options = {
+        "rate_hz": rate,
+        "command.kind": kind,
+        "command.interface": interface,
+        "command.topic": command_topic,
+        "command.robot_adds_gravity": robot_adds_gravity,
+        "command.robot_adds_coulomb": _parse_numbers("--robot-adds-coulomb", robot_adds_coulomb),
+        "command.robot_adds_viscous": _parse_numbers("--robot-adds-viscous", robot_adds_viscous),
+        "effort.scale": _parse_numbers("--effort-scale", effort_scale),
+        "effort.includes_gravity": effort_includes_gravity,
+        "limits.torque": _parse_numbers("--torque-limit", torque_limit),
+        "safety.on_fault": on_fault,
+        "safety.allow_effort": allow_effort or None,
+    }
+    stated = {key: value for key, value in options.items() if value is not None}
+    stated_rotor_inertia = _parse_numbers("--rotor-inertia", rotor_inertia)
+    sources = Sources(robot_name, running, tuple(controllers or ()), namespace, controller)
+    _require_usable(sources, out, delay)
+
     whole, system = _read(sources)
     names = tuple(joints.replace(",", " ").split())
     if not names and model:
         names = narrowed_to(ModelStore.for_reading(model), whole).joints
-    robot, reading = _arm_of(whole, names, system, sources.controller, stated)
+    robot, reading = _arm_of(whole, names, system, controller, stated)
     values = {"command.kind": "trajectory", **reading.values, **stated}
-    built_in = _add_data_sheet(robot, values, reading.notes, with_topics=not sources.running)
+    built_in = _add_data_sheet(robot, values, reading.notes, with_topics=not running)
+    rotor, delay_s = _rotor_inertia_and_delay(robot, model, stated_rotor_inertia, delay)
 
-    rotor, identified_s = identified_drives(load_version(robot, model)) if model else (None, None)
-    if rotor_inertia is not None:
-        rotor = _rotor_inertia(rotor_inertia, robot)
     if whole.received is None:
         urdf = (robot.source.parent / expand_home(robot.profile.urdf)).resolve()
     else:
         urdf = _unused_urdf(out.resolve())
         reading.notes.append(f"The driver's robot_description is saved as {urdf.name}.")
     values["urdf"] = os.path.relpath(urdf, out.resolve().parent)
-    delay_s = identified_s if delay_s is None else delay_s
     draft = draft_profile(robot, values, rotor, delay_s, reading.notes)
     if whole.received is not None:
         write_atomically(urdf, whole.received)
@@ -106,9 +167,7 @@ def run_init(
     if draft.unstated:
         blanks = ", ".join(draft.unstated)
         lines.append(f"It drives nothing until you replace each {BLANK}: {blanks}.")
-    check = ["armtrim", "check", "--robot", str(out)]
-    if system and system.namespace:
-        check += ["--namespace", system.namespace]
+    lines.append(f"Then: {_check_command(out, system)}")
     result = {
         "out": str(out),
         "joints": robot.joints,
@@ -117,7 +176,20 @@ def run_init(
         "built_in": built_in,
         "notes": reading.notes,
     }
-    show(result, as_json, *lines, f"Then: {shlex.join(check)}")
+    show(result, as_json, *lines)
+
+
+def _parse_numbers(option: str, text: str) -> list[float] | None:
+    """Read an option that holds one number or a list of them. An empty one gives None."""
+    message = f"{option} should be one number or a list such as 1.5,2, not '{text:.60}'"
+    words = text.strip("[] ").replace(",", " ").split()
+    try:
+        values = [float(word) for word in words]
+    except ValueError:
+        raise InputError(message) from None
+    if not all(math.isfinite(value) for value in values):
+        raise InputError(message)
+    return values or None
 
 
 def _require_usable(sources: Sources, out: Path, delay_s: float | None) -> None:
@@ -212,90 +284,36 @@ def _add_data_sheet(
     return sheet.name
 
 
-def _rotor_inertia(stated: list[float], robot: Robot) -> Array:
-    rotor = np.array(per_joint("--rotor-inertia", stated, len(robot.joints)))
-    if not 0 <= rotor.min() <= rotor.max() <= 1e6:
-        raise InputError("--rotor-inertia should be from 0 to 1e6")
-    return rotor
+def _rotor_inertia_and_delay(
+    robot: Robot, model: str, stated_inertia: list[float] | None, stated_delay_s: float | None
+) -> tuple[Array | None, float | None]:
+    """Return each as stated, or else as the model has it, or else None."""
+    inertia = None
+    delay_s = None
+    if model:
+        inertia, delay_s = identified_drives(load_version(robot, model))
+    if stated_inertia is not None:
+        inertia = np.array(per_joint("--rotor-inertia", stated_inertia, len(robot.joints)))
+        if inertia.min() < 0 or inertia.max() > 1e6:
+            raise InputError("--rotor-inertia should be from 0 to 1e6")
+    if stated_delay_s is not None:
+        delay_s = stated_delay_s
+    return inertia, delay_s
 
 
 def _unused_urdf(profile: Path) -> Path:
     """Return a name beside the profile that no file has yet."""
     urdf = profile.with_suffix(".urdf")
-    for each in itertools.count(2):
-        if not os.path.lexists(urdf):
-            break
-        urdf = profile.with_name(f"{profile.stem}_{each}.urdf")
+    number = 1
+    while os.path.lexists(urdf):
+        number += 1
+        urdf = profile.with_name(f"{profile.stem}_{number}.urdf")
     return urdf
 
 
-@app.command()
-def command(
-    out: Annotated[Path, Option(help="The profile to write. It must be new.")],
-    robot: Annotated[
-        str, Option(help="A URDF or xacro, or a profile that names one. --running needs none.")
-    ] = "",
-    running: Annotated[
-        bool, Option("--running", help="Read the running driver. Nothing is commanded.")
-    ] = False,
-    controllers: Annotated[
-        list[Path] | None, Option(help="Read a ros2_controllers.yaml. Repeat it for more files.")
-    ] = None,
-    controller: Annotated[str, Option(help="The controller to command, if several fit.")] = "",
-    namespace: Namespace = "",
-    joints: Annotated[str, Option(help="Names in command order, with commas between.")] = "",
-    rate: Annotated[float | None, number("The controller manager's update rate, in Hz.")] = None,
-    kind: Annotated[
-        str | None,
-        Option(
-            help="The command path: trajectory, position, velocity or effort.",
-            show_default="trajectory",
-        ),
-    ] = None,
-    interface: Annotated[
-        str | None, Option(help="What the trajectory controller commands: position or effort.")
-    ] = None,
-    command_topic: Annotated[str | None, Option(help="The controller's command topic.")] = None,
-    robot_adds_gravity: Annotated[
-        bool | None, Option(help="The driver adds gravity to each torque.")
-    ] = None,
-    robot_adds_coulomb: Annotated[
-        str, Option(help="The share of dry friction that the driver adds.")
-    ] = "",
-    robot_adds_viscous: Annotated[
-        str, Option(help="The share of viscous friction that the driver adds.")
-    ] = "",
-    effort_scale: Annotated[str, Option(help="N m for each unit of JointState.effort.")] = "",
-    effort_includes_gravity: Annotated[
-        bool | None, Option(help="JointState.effort includes gravity.")
-    ] = None,
-    torque_limit: Annotated[str, Option(help="The true limits, in N m: one, or a list.")] = "",
-    on_fault: Annotated[str | None, Option(help="After a fault: hold or hand_back.")] = None,
-    allow_effort: Annotated[
-        bool, Option("--allow-effort", help="Accept that a forward controller keeps its torque.")
-    ] = False,
-    delay: Annotated[
-        float | None, number("From a command to its torque, in s.", default="the model's, or 0.007")
-    ] = None,
-    rotor_inertia: Annotated[str, Option(help="At the joint, in kg m²: one, or a list.")] = "",
-    model: Annotated[str, Option(help="A model folder, for its rotor inertia and delay.")] = "",
-    as_json: Json = False,
-) -> None:
-    """Draft a profile for your arm. What it cannot find out is left for you to fill in."""
-    stated = {
-        "rate_hz": rate,
-        "command.kind": kind,
-        "command.interface": interface,
-        "command.topic": command_topic,
-        "command.robot_adds_gravity": robot_adds_gravity,
-        "command.robot_adds_coulomb": numbers("--robot-adds-coulomb", robot_adds_coulomb),
-        "command.robot_adds_viscous": numbers("--robot-adds-viscous", robot_adds_viscous),
-        "effort.scale": numbers("--effort-scale", effort_scale),
-        "effort.includes_gravity": effort_includes_gravity,
-        "limits.torque": numbers("--torque-limit", torque_limit),
-        "safety.on_fault": on_fault,
-        "safety.allow_effort": allow_effort or None,
-    }
-    rotor = numbers("--rotor-inertia", rotor_inertia)
-    sources = Sources(robot, running, tuple(controllers or ()), namespace, controller)
-    run_init(sources, out, joints, stated, delay, rotor, model, as_json)
+def _check_command(profile: Path, system: ControlSystem | None) -> str:
+    """Return the command line that checks the new profile."""
+    words = ["armtrim", "check", "--robot", str(profile)]
+    if system and system.namespace:
+        words += ["--namespace", system.namespace]
+    return shlex.join(words)

@@ -1,10 +1,9 @@
-"""armtrim map"""
+"""`armtrim map` fuses depth images into a distance map."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from typer import Argument, Option, Typer
@@ -16,170 +15,233 @@ from armtrim.robot.load import load_robot
 from armtrim.robot.robot import Robot
 from armtrim_cli.commands.outputs import report_beside, require_result
 from armtrim_cli.console import note, show
-from armtrim_cli.options import Json, NoReport, SceneFile, count, number
-from armtrim_motion import DistanceMap, read_scene
-from armtrim_motion.arguments import require_number
-from armtrim_motion.mapping import datasets
-from armtrim_motion.mapping.cameras import Camera, Config, DepthFrame, read_config
-from armtrim_motion.mapping.grid import point_text
-from armtrim_motion.mapping.mapper import workspace_of
-from armtrim_motion.mapping.tsdf import checked
+from armtrim_cli.options import Json, NoReport, SceneFile, count_option, float_option
+
+if TYPE_CHECKING:
+    from armtrim_motion import DistanceMap
+    from armtrim_motion.mapping.cameras import Camera, Config, DepthFrame
+
+_PIXEL_STRIDE = 4  # statistics use one pixel in this many, each way
+_OUTLIER_FRACTION = 1e-3  # of a frame's points, which the workspace may leave out at each side
+_WORKSPACE_MARGIN_M = 0.1
+_BAG_PATTERNS = ("*.mcap*", "*.db3*", "*.bag*")
+
+# Reads a source from its start. It yields each frame with the name that an error should give it,
+# and appends its warnings to the list that it is given.
+FrameReader = Callable[[list[str]], Iterator[tuple[str, "DepthFrame"]]]
 
 app = Typer(add_completion=False)
 
-_STRIDE, _STRAYS, _AROUND_M = 4, 1e-3, 0.1
-Shots = Callable[[list[str]], Iterator[tuple[str, DepthFrame]]]
 
-
-@dataclass(frozen=True)
-class Job:
-    source: Path
-    cameras: Path | None
-    robot: str | None
-    scene: Path | None
-    frame: str
-    workspace: str | None
-    every: int
-    unit_m: float
-
-
+@app.command()
 def run_map(
-    job: Job, sizes: dict[str, float | None], out: Path, with_report: bool, as_json: bool
+    source: Annotated[
+        Path, Argument(metavar="SOURCE", help="A folder of depth frames and poses, or a bag.")
+    ],
+    out: Annotated[Path, Option(help="The map to write, a .npz file.")],
+    voxel: Annotated[
+        float | None, float_option("The voxels' size, in m.", default="as in --cameras, or 0.02")
+    ] = None,
+    field: Annotated[
+        float | None,
+        float_option(
+            "The size of the distance field's cells, in m: 1, 2 or 4 voxels.",
+            default="the finest that fits",
+        ),
+    ] = None,
+    shadow: Annotated[
+        float | None,
+        float_option("How far behind a surface is solid, in m.", default="as in --cameras, or 0.5"),
+    ] = None,
+    workspace: Annotated[
+        str | None,
+        Option(
+            metavar="BOX",
+            help="Two corners, in m: x0,y0,z0,x1,y1,z1.",
+            show_default="as in --cameras, or around the arm or what is seen",
+        ),
+    ] = None,
+    cameras: Annotated[Path | None, Option(help="The mapper node's file, for a bag.")] = None,
+    robot_name: Annotated[
+        str | None, Option("--robot", help="Mask out this arm, by the bag's joint states.")
+    ] = None,
+    scene: SceneFile = None,
+    frame: Annotated[str, Option(help="The map's tf frame.", show_default="the tree's root")] = "",
+    every: Annotated[int, count_option("Use every Nth frame.")] = 1,
+    depth_unit: Annotated[float, float_option("One count of a PNG file, in m.")] = 0.001,
+    no_report: NoReport = False,
+    as_json: Json = False,
 ) -> None:
-    """`sizes` are `DistanceMap`'s. For one that is None, the file of cameras counts."""
-    inputs = (job.source, job.cameras, job.scene)
-    require_result(out, *inputs)
+    """Build a distance map from depth images, for `armtrim plan --map`."""
+    require_extra("motion", "numba")
+    from armtrim_motion import DistanceMap, read_scene
+    from armtrim_motion.mapping.cameras import Config, read_config
+    from armtrim_motion.mapping.grid import point_text
+
+    require_result(out, source, cameras, scene)
     if out.suffix != ".npz":
         raise error_at(out, None, "should end in .npz")
-    report = report_beside(out, *inputs) if with_report else None
-    if job.scene and not job.robot:
+    report = None if no_report else report_beside(out, source, cameras, scene)
+    if scene and not robot_name:
         raise InputError("--scene needs a bag and --robot; `armtrim plan` takes one beside any map")
-    robot = load_robot(job.robot) if job.robot else None
-    config = read_config(job.cameras, robot) if job.cameras else Config.model_construct(cameras=())
-    shots, warnings = _shots(job, config.cameras, robot), list[str]()
-    options: dict = {k: getattr(config, k) if size is None else size for k, size in sizes.items()}
-    lower, upper = _workspace(job, config, robot, shots)
-    world = DistanceMap(lower, upper, robot=robot, mask_margin_m=config.mask_margin_m, **options)
-    if job.scene and robot:
-        world.set_geometry(read_scene(job.scene, robot))
+    robot = load_robot(robot_name) if robot_name else None
+    config = read_config(cameras, robot) if cameras else Config.model_construct(cameras=())
+    if _holds_images(source):
+        has_bag_options = bool(robot or config.cameras or frame)
+        read_frames = _folder_reader(source, every, depth_unit, has_bag_options)
+    else:
+        read_frames = _bag_reader(source, config.cameras, robot, frame, every)
+
+    lower, upper = _workspace(workspace, config, robot, read_frames)
+    voxel_m = config.voxel_m if voxel is None else voxel
+    field_m = config.field_m if field is None else field
+    shadow_m = config.shadow_m if shadow is None else shadow
+    distance_map = DistanceMap(
+        lower,
+        upper,
+        voxel_m,
+        field_m=field_m,
+        shadow_m=shadow_m,
+        robot=robot,
+        mask_margin_m=config.mask_margin_m,
+    )
+    if scene and robot:
+        distance_map.set_geometry(read_scene(scene, robot))
+
     note("Fusing ...")
-    path, depths = [], []
-    for place, shot in shots(warnings):
-        try:
-            world.add_depth(**vars(shot))
-        except InputError as error:
-            raise error_at(place, None, str(error)) from None
-        path.append(shot.camera_to_world[:3, 3])
-        some = shot.depth_m[::_STRIDE, ::_STRIDE]
-        depths += [np.median(found)] if len(found := some[(some > 0) & (some < np.inf)]) else []
+    warnings: list[str] = []
+    camera_positions, depths_m = _fuse(distance_map, read_frames(warnings))
     box = f"{point_text(lower)} to {point_text(upper)} m"
-    if not len(world.depth_channel.blocks):
-        raise error_at(job.source, None, f"has no reading{f' from {box}' if depths else ''}")
-    world.save(out)
+    if len(distance_map.depth_channel.blocks) == 0:
+        raise error_at(source, None, f"has no reading from {box}" if depths_m else "has no reading")
+    distance_map.save(out)
+
+    frame_count = len(camera_positions)
     lines = [
-        f"Fused {len(path)} frames at {options['voxel_m']:g} m, in {world.nbytes / 1e6:.3g} MB.",
-        f"The field has cells of {world.field_m:g} m, from {box}.",
-        f"The median depth is {np.median(depths or 0):.3g} m, and the cameras stand around "
-        f"{point_text(np.mean(path, axis=0))} m.",
-        f"Unseen space is free, except for {options['shadow_m']:g} m behind a surface.",
+        f"Fused {frame_count} frames at {voxel_m:g} m, in {distance_map.nbytes / 1e6:.3g} MB.",
+        f"The field has cells of {distance_map.field_m:g} m, from {box}.",
+        f"The median depth is {np.median(depths_m or 0):.3g} m, and the cameras stand around "
+        f"{point_text(camera_positions.mean(axis=0))} m.",
+        f"Unseen space is free, except for {shadow_m:g} m behind a surface.",
         *warnings,
     ]
-    result = {"out": str(out), "frames": len(path), "lower_m": [*lower], "upper_m": [*upper]}
-    result |= {"field_m": world.field_m, "bytes": world.nbytes, "warnings": warnings}
-    result["report"], written = report and str(report), [f"Wrote {out}"]
+    written = [f"Wrote {out}"]
     if report:
         from armtrim_cli.reports.map import map_report
 
-        write_atomically(
-            report, map_report(job.source.name, world.distance_field(), np.array(path), lines)
-        )
+        page = map_report(source.name, distance_map.distance_field(), camera_positions, lines)
+        write_atomically(report, page)
         written.append(f"Report: {report}")
+    result = {
+        "out": str(out),
+        "frames": frame_count,
+        "lower_m": list(lower),
+        "upper_m": list(upper),
+        "field_m": distance_map.field_m,
+        "bytes": distance_map.nbytes,
+        "warnings": warnings,
+        "report": str(report) if report else None,
+    }
     show(result, as_json, *lines, *written)
 
 
-def _shots(job: Job, cameras: tuple[Camera, ...], robot: Robot | None) -> Shots:
-    if job.source.is_dir() and (datasets.depth_files(job.source) or any(job.source.glob("*.png"))):
-        if not datasets.depth_files(job.source):
-            raise error_at(job.source, None, "has no NAME.depth.png or NAME.depth.npy")
-        if robot or cameras or job.frame:
-            cause = "is a folder of frames: --robot, --cameras and --frame are for a bag"
-            raise error_at(job.source, None, cause)
-        unit_m = require_number("depth unit", job.unit_m, 1e-6, 1)
-        return partial(datasets.folder_frames, job.source, job.every, unit_m)
-    bags = (path for kind in ("mcap", "db3", "bag") for path in job.source.glob(f"*.{kind}*"))
-    if job.source.is_dir() and not any(bags):
-        raise error_at(job.source, None, "has no NAME.depth.png or NAME.depth.npy, and is no bag")
-    if robot and job.frame:
+def _holds_images(source: Path) -> bool:
+    from armtrim_motion.mapping import datasets
+
+    if not source.is_dir():
+        return False
+    return bool(datasets.depth_files(source)) or any(source.glob("*.png"))
+
+
+def _folder_reader(folder: Path, every: int, unit_m: float, has_bag_options: bool) -> FrameReader:
+    from armtrim_motion.arguments import require_number
+    from armtrim_motion.mapping import datasets
+
+    if not datasets.depth_files(folder):
+        raise error_at(folder, None, "has no NAME.depth.png or NAME.depth.npy")
+    if has_bag_options:
+        cause = "is a folder of frames: --robot, --cameras and --frame are for a bag"
+        raise error_at(folder, None, cause)
+    unit_m = require_number("depth unit", unit_m, 1e-6, 1)
+    return partial(datasets.folder_frames, folder, every, unit_m)
+
+
+def _bag_reader(
+    bag: Path, cameras: "tuple[Camera, ...]", robot: Robot | None, frame: str, every: int
+) -> FrameReader:
+    from armtrim_motion.mapping import datasets
+
+    if bag.is_dir() and not any(any(bag.glob(pattern)) for pattern in _BAG_PATTERNS):
+        raise error_at(bag, None, "has no NAME.depth.png or NAME.depth.npy, and is no bag")
+    if robot and frame:
         raise InputError("with --robot the map is in its root link's frame: leave out --frame")
-    found = cameras or datasets.find_cameras(job.source)
-    on_tf = not all(camera.position or camera.pose for camera in found)
-    frame = job.frame.lstrip("/") or (
-        datasets.root_frame(job.source) if on_tf and not robot else ""
-    )
-    return partial(datasets.bag_shots, job.source, found, robot, frame, job.every)
+    found = cameras or datasets.find_cameras(bag)
+    needs_tf = not all(camera.position or camera.pose for camera in found)
+    frame = frame.lstrip("/")
+    if needs_tf and not frame and not robot:
+        frame = datasets.root_frame(bag)
+    return partial(datasets.bag_shots, bag, found, robot, frame, every)
 
 
-def _workspace(job: Job, config: Config, robot: Robot | None, shots: Shots) -> Array:
-    """(2, 3): as stated; or the robot's reach; or around the cameras and what they saw."""
-    if job.workspace is not None:
+def _workspace(
+    stated: str | None, config: "Config", robot: Robot | None, read_frames: FrameReader
+) -> Array:
+    """Return the map's lower and upper corners, (2, 3).
+
+    They are as stated, or else around the robot's reach, or else around what the cameras saw.
+    """
+    from armtrim_motion.mapping.mapper import workspace_of
+
+    if stated is not None:
         try:
-            return np.array(job.workspace.split(","), float).reshape(2, 3)
+            return np.array(stated.split(","), float).reshape(2, 3)
         except ValueError:
             raise InputError("--workspace should be six numbers: x0,y0,z0,x1,y1,z1") from None
     if config.workspace:
         return np.array([config.workspace.lower, config.workspace.upper])
     if robot:
         return workspace_of(robot)
-    ends = []
-    for place, shot in shots([]):
+    return _box_around(read_frames([]))  # fusing reads them again, and collects the warnings
+
+
+def _box_around(frames: "Iterator[tuple[str, DepthFrame]]") -> Array:
+    """Return the corners of a box around the cameras and what they saw, (2, 3)."""
+    from armtrim_motion.mapping.tsdf import checked
+
+    extremes = []
+    for name, frame in frames:
         try:
-            frame = checked(shot.depth_m, shot.intrinsics, shot.camera_to_world)
+            image = checked(frame.depth_m, frame.intrinsics, frame.camera_to_world)
         except InputError as error:
-            raise error_at(place, None, str(error)) from None
-        ends.append(frame.pose[:3, 3])
-        if len(points := frame.points(_STRIDE)):
-            ends.extend(np.quantile(points, [_STRAYS, 1 - _STRAYS], axis=0))
-    return np.array([np.min(ends, axis=0) - _AROUND_M, np.max(ends, axis=0) + _AROUND_M])
+            raise error_at(name, None, str(error)) from None
+        extremes.append(image.pose[:3, 3])
+        points = image.points(_PIXEL_STRIDE)
+        if len(points):
+            extremes.extend(np.quantile(points, [_OUTLIER_FRACTION, 1 - _OUTLIER_FRACTION], axis=0))
+    lower = np.min(extremes, axis=0) - _WORKSPACE_MARGIN_M
+    upper = np.max(extremes, axis=0) + _WORKSPACE_MARGIN_M
+    return np.array([lower, upper])
 
 
-@app.command()
-def command(
-    source: Annotated[
-        Path, Argument(metavar="SOURCE", help="A folder of depth frames and poses, or a bag.")
-    ],
-    out: Annotated[Path, Option(help="The map to write, a .npz file.")],
-    voxel: Annotated[
-        float | None, number("The voxels' size, in m.", default="as in --cameras, or 0.02")
-    ] = None,
-    field: Annotated[
-        float | None,
-        number(
-            "The size of the field's cells, in m: 1, 2 or 4 voxels.", default="the finest that fits"
-        ),
-    ] = None,
-    shadow: Annotated[
-        float | None,
-        number("How far behind a surface is solid, in m.", default="as in --cameras, or 0.5"),
-    ] = None,
-    workspace: Annotated[
-        str | None,
-        Option(
-            help="Two corners, in m: x0,y0,z0,x1,y1,z1.",
-            show_default="as in --cameras, or around the arm or what is seen",
-        ),
-    ] = None,
-    cameras: Annotated[Path | None, Option(help="The mapper node's file, for a bag.")] = None,
-    robot: Annotated[str | None, Option(help="Masks this arm, by the bag's joint states.")] = None,
-    scene: SceneFile = None,
-    frame: Annotated[str, Option(help="The map's tf frame.", show_default="the tree's root")] = "",
-    every: Annotated[int, count("Take one frame in so many.")] = 1,
-    depth_unit: Annotated[float, number("One count of a PNG file, in m.")] = 0.001,
-    no_report: NoReport = False,
-    as_json: Json = False,
-) -> None:
-    """Build a distance map from depth images, for `armtrim plan --map`."""
-    require_extra("motion", "numba")
-    job = Job(source, cameras, robot, scene, frame, workspace, every, depth_unit)
-    run_map(
-        job, {"voxel_m": voxel, "field_m": field, "shadow_m": shadow}, out, not no_report, as_json
-    )
+def _fuse(
+    distance_map: "DistanceMap", frames: "Iterator[tuple[str, DepthFrame]]"
+) -> tuple[Array, list[float]]:
+    """Add the frames to the map.
+
+    Returns:
+        The camera's position at each frame, (frames, 3), and the median depth of each frame that
+        has a reading, in m.
+    """
+    camera_positions = []
+    median_depths_m = []
+    for name, frame in frames:
+        try:
+            distance_map.add_depth(**vars(frame))
+        except InputError as error:
+            raise error_at(name, None, str(error)) from None
+        camera_positions.append(frame.camera_to_world[:3, 3])
+        depths_m = frame.depth_m[::_PIXEL_STRIDE, ::_PIXEL_STRIDE]
+        readings_m = depths_m[(depths_m > 0) & np.isfinite(depths_m)]
+        if len(readings_m):
+            median_depths_m.append(float(np.median(readings_m)))
+    return np.array(camera_positions), median_depths_m

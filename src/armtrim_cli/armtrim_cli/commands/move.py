@@ -1,4 +1,4 @@
-"""armtrim move"""
+"""`armtrim move` runs a motion from a file on the enabled arm, once the user has agreed."""
 
 import contextlib
 import sys
@@ -12,20 +12,30 @@ from armtrim.arrays import Array
 from armtrim.errors import ArmtrimError
 from armtrim.reference import playback
 from armtrim.signals import Motion
-from armtrim_cli.console import Grid, note, show
-from armtrim_cli.options import (
-    Json,
-    Namespace,
-)
+from armtrim_cli.console import Grid, note, show, show_text
+from armtrim_cli.options import Json, Namespace
 from armtrim_ros.network import prepare_ros
-
-app = Typer(add_completion=False)
 
 _UNMOVED_RAD = 1e-3
 
+app = Typer(add_completion=False)
 
-def run_move(path: Path, approach: bool, yes: bool, namespace: str, as_json: bool) -> None:
-    """Show the motion in `path`, ask, and play it. Raises unless the arm gets to its end."""
+
+@app.command()
+def run_move(
+    path: Annotated[Path, Argument(metavar="MOTION.csv", help="A motion from excite or plan.")],
+    approach: Annotated[
+        bool,
+        Option("--approach", help="First go slowly to its start, unchecked for collisions."),
+    ] = False,
+    yes: Annotated[bool, Option("--yes", help="Move without asking.")] = False,
+    namespace: Namespace = "",
+    as_json: Json = False,
+) -> None:
+    """Show a motion, ask, and run it on the enabled arm. Ctrl-C brakes.
+
+    The command fails unless the arm gets to the end of the motion.
+    """
     file = playback.read_motion(path)
     prepare_ros()
     from armtrim_ros.conversions import max_points
@@ -35,10 +45,12 @@ def run_move(path: Path, approach: bool, yes: bool, namespace: str, as_json: boo
         joints, pose = mover.held_pose()
         motion = playback.nearest(file.in_order(joints), pose, mover.continuous(joints))
         points = playback.thinned(motion, max_points(len(joints)) - 1)
-        _preview(joints, pose, motion, approach)
+        _preview(joints, pose, motion)
+        _check_approach(joints, pose, motion, approach)
         if not (yes or _confirmed()):
             raise ArmtrimError("the answer was not yes, so nothing was sent")
-        if np.abs(mover.held_pose()[1] - pose).max() > _UNMOVED_RAD:
+        _, pose_now = mover.held_pose()
+        if np.abs(pose_now - pose).max() > _UNMOVED_RAD:
             raise ArmtrimError("the arm has moved since the motion was shown, so nothing was sent")
         note("Moving. Ctrl-C brakes.")
         mover.play(joints, playback.approached(points, pose))
@@ -50,23 +62,27 @@ def run_move(path: Path, approach: bool, yes: bool, namespace: str, as_json: boo
     show(result, as_json, "The arm reached the end of the motion.")
 
 
-def _preview(joints: list[str], pose: Array, motion: Motion, approach: bool) -> None:
-    """Show what the arm would do, beside the question. Refuses an approach that was not asked."""
-    position = motion.position
-    speed = np.abs(motion.velocity).max(axis=0)
-    table = np.column_stack([pose, position[0], position.min(axis=0), position.max(axis=0), speed])
-    rows = [
-        [joint, *(f"{value:.3f}" for value in row)]
-        for joint, row in zip(joints, table, strict=True)
-    ]
-    grid = Grid(["In rad", "Now", "Start", "Lowest", "Highest", "Peak speed, /s"], rows)
+def _preview(joints: list[str], pose: Array, motion: Motion) -> None:
+    """Show what the arm would do. It goes to standard error, beside the question."""
+    columns = {
+        "Now": pose,
+        "Start": motion.position[0],
+        "Lowest": motion.position.min(axis=0),
+        "Highest": motion.position.max(axis=0),
+        "Peak speed, /s": np.abs(motion.velocity).max(axis=0),
+    }
+    grid = Grid.of_numbers("In rad", joints, columns, decimals=3)
     with contextlib.redirect_stdout(sys.stderr):
-        show({}, False, grid, f"The motion takes {motion.time[-1]:.1f} s at full speed.")
-    gap = np.abs(position[0] - pose)
-    if gap.max() <= playback.NEAR_START_RAD:
+        show_text(grid, f"The motion takes {motion.time[-1]:.1f} s at full speed.")
+
+
+def _check_approach(joints: list[str], pose: Array, motion: Motion, allowed: bool) -> None:
+    """If the arm is away from the motion's start, describe the approach, or refuse it."""
+    offset_rad = np.abs(motion.position[0] - pose)
+    if offset_rad.max() <= playback.NEAR_START_RAD:
         return
-    distance = f"{joints[gap.argmax()]} is {gap.max():.3f} rad from the start"
-    if not approach:
+    distance = f"{joints[offset_rad.argmax()]} is {offset_rad.max():.3f} rad from the start"
+    if not allowed:
         raise ArmtrimError(
             f"{distance} (at most {playback.NEAR_START_RAD}). Bring the arm there, or add "
             "--approach for a slow, straight joint move that is not checked for collisions"
@@ -82,18 +98,3 @@ def _confirmed() -> bool:
     note("Move the arm? Type yes to go on.")
     answer = sys.stdin.readline() if sys.stdin else ""
     return answer.strip().lower() in ("y", "yes")
-
-
-@app.command()
-def command(
-    motion: Annotated[Path, Argument(metavar="MOTION.csv", help="A motion from excite or plan.")],
-    approach: Annotated[
-        bool,
-        Option("--approach", help="First go slowly to its start, unchecked for collisions."),
-    ] = False,
-    yes: Annotated[bool, Option("--yes", help="Move without asking.")] = False,
-    namespace: Namespace = "",
-    as_json: Json = False,
-) -> None:
-    """Show a motion, ask, and play it on the enabled arm. Ctrl-C brakes."""
-    run_move(motion, approach, yes, namespace, as_json)

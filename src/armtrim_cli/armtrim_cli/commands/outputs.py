@@ -13,62 +13,75 @@ from armtrim.registry.store import INDEX_FILE, ModelStore
 
 
 def require_result(out: Path, *inputs: Path | None) -> None:
+    """Refuse a result file that cannot be written, or that would replace something of the user's.
+
+    An input that is None was not given, and is skipped.
+    """
     require_writable(out)
-    require_output(out, *filter(None, inputs))
+    given = [path for path in inputs if path is not None]
+    require_output(out, *given)
 
 
 def report_beside(out: Path, *inputs: Path | None) -> Path:
-    """The name of the report that goes with `out`, which has been checked."""
-    if (report := out.with_suffix(".html")) == out:
+    """Return the path of the HTML report that goes with `out`, checked like any result."""
+    report = out.with_suffix(".html")
+    if report == out:
         raise error_at(out, None, "is the report's name; name a .csv file")
     require_result(report, *inputs)
     return report
 
 
 def model_files(model: str | Path | None) -> list[Path]:
-    """As inputs. A model's reports are results."""
+    """Return the files of a model folder that no result may replace, which is all but reports."""
     if not model:
         return []
-    folder = ModelStore.for_reading(model)
-    return [folder.path / INDEX_FILE, folder.path / HISTORY_FILE, *folder.shelf.path.glob("*/*")]
+    store = ModelStore.for_reading(model)
+    return [store.path / INDEX_FILE, store.path / HISTORY_FILE, *store.shelf.path.glob("*/*")]
 
 
-def model_report(folder: ModelStore, number: int | None) -> Path:
-    """Without a number, for a candidate that became no version."""
-    name = "declined" if number is None else folder.shelf.folder_of(number).name
-    return folder.path / "reports" / f"{name}.html"
+def model_report(store: ModelStore, number: int | None) -> Path:
+    """Return the path of a version's report. A candidate that was declined has no `number`."""
+    name = "declined" if number is None else store.shelf.folder_of(number).name
+    return store.path / "reports" / f"{name}.html"
 
 
-def require_writable_model(folder: ModelStore) -> None:
-    if not folder.is_shipped():  # the store has a better message for that
-        for path in (folder.path, folder.shelf.path, model_report(folder, None).parent):
-            require_folder(path)
+def require_writable_model(store: ModelStore) -> None:
+    """Refuse a model folder that cannot take a new version and its report."""
+    if store.is_shipped():  # the store has a better message for that
+        return
+    require_folder(store.path)
+    require_folder(store.shelf.path)
+    require_folder(model_report(store, None).parent)
 
 
 def require_folder(out: Path) -> None:
-    """`out` is a folder that takes new files, or can be made one."""
-    with _trying(out):
+    """Refuse `out` unless it is a folder that takes new files, or can be made one."""
+    with _as_write_error(out):
         if out.is_file():
             raise error_at(out, None, "is a file; name a folder to write to")
-        _try_a_file(Path(os.path.realpath(out)))
+        _try_to_create_a_file(Path(os.path.realpath(out)))
 
 
 def require_writable(out: Path) -> None:
-    with _trying(out):
+    """Refuse a file that can be neither created nor replaced."""
+    with _as_write_error(out):
         if out.exists() and not os.access(out, os.W_OK):
             raise error_at(out, None, "cannot be written: it is read-only")
         if out.is_file() or not out.exists():  # a pipe or a device is written in place
-            _try_a_file(Path(os.path.realpath(out)).parent)
+            _try_to_create_a_file(Path(os.path.realpath(out)).parent)
 
 
-def _try_a_file(folder: Path) -> None:
-    """Permissions alone do not tell: root has them all, on any file system."""
+def _try_to_create_a_file(folder: Path) -> None:
+    """Create and delete a file in `folder`, or in its nearest parent that exists.
+
+    Permissions alone do not tell, because root has them all, on any file system.
+    """
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     tempfile.TemporaryFile(dir=nearest).close()
 
 
 @contextlib.contextmanager
-def _trying(out: Path) -> Iterator[None]:
+def _as_write_error(out: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

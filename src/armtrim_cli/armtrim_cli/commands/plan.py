@@ -1,9 +1,9 @@
-"""armtrim plan"""
+"""`armtrim plan` plans a collision-free motion for a MoveIt request."""
 
 import gc
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from typer import Option, Typer
@@ -11,155 +11,53 @@ from typer import Option, Typer
 from armtrim.errors import InputError, error_at, require_extra
 from armtrim.files import write_atomically
 from armtrim.logs.read import write_log
-from armtrim.registry.store import ModelStore, narrowed_to
-from armtrim.robot.load import load_robot
-from armtrim.robot.robot import Robot
+from armtrim_cli.commands.arms import load_robot_of_model
 from armtrim_cli.commands.outputs import model_files, report_beside, require_result
-from armtrim_cli.console import Grid, note, show
+from armtrim_cli.console import Grid, note, show, show_json
 from armtrim_cli.options import (
     Clearance,
     CsvOut,
     Description,
     Json,
-    Model,
     NoReport,
+    OptionalModel,
     SceneFile,
     Seed,
     Srdf,
-    number,
+    float_option,
 )
-from armtrim_motion import Plan, Planner, PlanningError, Scene, read_scene
-from armtrim_motion.kernels.simd import is_cached
-from armtrim_motion.planning.moveit import read_request
+
+if TYPE_CHECKING:
+    from armtrim_motion import Plan, Planner, Scene
+    from armtrim_motion.planning.moveit import Request
+
+DEFAULT_TIME_LIMIT_S = 10.0
+_NEAR_M = 0.1  # the summary names the nearest obstacle only within this distance
 
 app = Typer(add_completion=False)
 
-DEFAULT_TIME_LIMIT_S = 10.0
-_NEAR_M = 0.1
-
-
-@dataclass(frozen=True)
-class Job:
-    robot: str
-    request: Path
-    scene: Path | None
-    srdf: Path | None
-    model: str
-    payload_kg: float
-    tool: str | None
-    time_limit_s: float | None
-    seed: int
-    map: Path | None = None
-
-
-def run_plan(job: Job, limits: dict[str, Any], out: Path, with_report: bool, as_json: bool) -> None:
-    if job.payload_kg and not job.tool:
-        raise InputError("--payload needs --tool, the link at which it is held")
-    robot = _robot(job)
-    inputs = (robot.source, job.request, job.scene, job.srdf, job.map, *model_files(job.model))
-    require_result(out, *inputs)
-    report = report_beside(out, *inputs) if with_report else None
-    request = read_request(job.request, robot)
-    robot, restated = request.robot, {thing.name for thing in request.held}
-    scene = read_scene(job.scene, robot) if job.scene else Scene()
-    if job.map:
-        from armtrim_motion import DistanceMap
-
-        scene = scene.with_map(DistanceMap.load(job.map))
-    held = (*(thing for thing in scene.held if thing.name not in restated), *request.held)
-    limits["max_acceleration"] *= request.acceleration_share
-    if not is_cached():
-        note("Compiling the planner, once for this computer ...")
-    planner = Planner(
-        robot,
-        replace(scene, held=held),
-        srdf=job.srdf,
-        model=job.model,
-        payload_kg=job.payload_kg,
-        tool=job.tool,
-        velocity_share=request.velocity_share,
-        **limits,
-    )
-    stated_s = request.time_limit_s or DEFAULT_TIME_LIMIT_S
-    try:
-        plan = planner.plan(
-            request.position,
-            request.goal,
-            velocity=request.velocity,
-            time_limit_s=stated_s if job.time_limit_s is None else job.time_limit_s,
-            seed=job.seed,
-        )
-    except InputError as error:
-        raise error_at(job.request, None, str(error)) from None
-    except PlanningError as error:
-        show({"success": False, "cause": error.cause, "message": str(error)}, as_json)
-        raise
-    signals = {"position": plan.position, "velocity": plan.velocity, "effort": plan.torque}
-    write_log(out, robot.joints, plan.time, signals, simulated=True)
-    peaks, lines = _peaks(planner, plan), _summary(job, planner, plan)
-    rows = [[joint, *(f"{peak[joint]:.0%}" for peak in peaks.values())] for joint in robot.joints]
-    grid = Grid(["Peak, of the limit", *map(str.title, peaks)], rows)
-    result = {"success": True, "out": str(out), "duration_s": plan.time[-1], "peaks": peaks}
-    result |= {"payload_kg": planner.collision_model.payload_kg, "warnings": planner.warnings}
-    result["report"], written = report and str(report), [f"Wrote {out}"]
-    if report:
-        from armtrim_cli.reports.plan import plan_report
-
-        write_atomically(report, plan_report(planner.collision_model, plan, lines, grid))
-        written.append(f"Report: {report}")
-    show(result, as_json, grid, *lines, *written)
-
-
-def _robot(job: Job) -> Robot:
-    robot = load_robot(job.robot)
-    return narrowed_to(ModelStore.for_reading(job.model), robot) if job.model else robot
-
-
-def _peaks(planner: Planner, plan: Plan) -> dict[str, dict[str, float]]:
-    joints, names = planner.collision_model.joints, planner.collision_model.robot.joints
-    speed, acceleration, jerk = joints["max_rates"].T
-    shares = {
-        "speed": np.abs(plan.velocity).max(axis=0) / speed,
-        "acceleration": np.abs(plan.acceleration).max(axis=0) / acceleration,
-        "jerk": plan.spline.hull_rates()[2] / jerk,
-        "torque": np.abs(plan.torque).max(axis=0) / joints["max_torque"],
-    }
-    return {kind: dict(zip(names, peak.tolist(), strict=True)) for kind, peak in shares.items()}
-
-
-def _summary(job: Job, planner: Planner, plan: Plan) -> list[str]:
-    arm, lines = planner.collision_model, [f"The motion takes {plan.time[-1]:.3f} s."]
-    model = f"the model {job.model}" if job.model else "the URDF's inertias"
-    at_tool = f", {job.payload_kg:g} kg of it at {job.tool}" * bool(job.payload_kg)
-    lines.append(f"Its torques are for {model} and a payload of {arm.payload_kg:g} kg{at_tool}.")
-    if not arm.scene.objects:
-        lines.append("No obstacle was given, so nothing keeps the arm off its table.")
-    elif nearest := arm.nearest(plan.position, _NEAR_M):
-        row, gap_m, link, name = nearest
-        place = f"{link} to '{name}' at {plan.time[row]:.2f} s"
-        lines.append(f"It comes nearest to an obstacle by {1e3 * gap_m:.1f} mm: {place}.")
-    else:
-        lines.append(f"It stays over {_NEAR_M:g} m from every obstacle.")
-    return lines + planner.warnings
-
 
 @app.command()
-def command(
-    robot: Description,
-    request: Annotated[Path, Option(help="A MoveIt motion plan request, in YAML.")],
+def run_plan(
+    robot_name: Description,
+    request_file: Annotated[
+        Path, Option("--request", help="A MoveIt motion plan request, in YAML.")
+    ],
     out: CsvOut,
-    scene: SceneFile = None,
-    world: Annotated[Path | None, Option("--map", help="Obstacles from `armtrim map`.")] = None,
+    scene_file: SceneFile = None,
+    map_file: Annotated[Path | None, Option("--map", help="Obstacles from `armtrim map`.")] = None,
     srdf: Srdf = None,
-    model: Model = "",
-    payload: Annotated[float, number("A point mass at the tool, in kg.", 0)] = 0.0,
-    tool: Annotated[str | None, Option(help="The link that holds the payload.")] = None,
-    acceleration: Annotated[float, number("Each joint's limit, in rad/s².")] = 15.0,
-    jerk: Annotated[float, number("Each joint's limit, in rad/s³.")] = 500.0,
-    torque_share: Annotated[float, number("How much of each torque limit to use.")] = 1.0,
+    model: OptionalModel = "",
+    payload: Annotated[float, float_option("A point mass at the tool, in kg.", 0)] = 0.0,
+    tool: Annotated[
+        str | None, Option(metavar="LINK", help="The link that holds the payload.")
+    ] = None,
+    acceleration: Annotated[float, float_option("Each joint's limit, in rad/s².")] = 15.0,
+    jerk: Annotated[float, float_option("Each joint's limit, in rad/s³.")] = 500.0,
+    torque_share: Annotated[float, float_option("The fraction of each torque limit to use.")] = 1.0,
     clearance: Clearance = 0.0,
     time_limit: Annotated[
-        float | None, number("When to give up, in s.", 0, default="the request's, or 10")
+        float | None, float_option("When to give up, in s.", 0, default="the request's, or 10")
     ] = None,
     no_report: NoReport = False,
     seed: Seed = 0,
@@ -169,7 +67,135 @@ def command(
     require_extra("motion", "numba")
     # Planning takes milliseconds. Collecting among the libraries' objects would take longer.
     gc.set_threshold(200_000)
-    job = Job(robot, request, scene, srdf, model, payload, tool, time_limit, seed, world)
-    limits = {"max_acceleration": acceleration, "max_jerk": jerk, "torque_share": torque_share}
-    run_plan(job, {**limits, "clearance_m": clearance}, out, not no_report, as_json)
-    gc.freeze()
+    from armtrim_motion import Planner, PlanningError
+    from armtrim_motion.kernels.simd import is_cached
+    from armtrim_motion.planning.moveit import read_request
+
+    if payload and not tool:
+        raise InputError("--payload needs --tool, the link at which it is held")
+    robot = load_robot_of_model(robot_name, model)
+    inputs = (robot.source, request_file, scene_file, srdf, map_file, *model_files(model))
+    require_result(out, *inputs)
+    report = None if no_report else report_beside(out, *inputs)
+
+    request = read_request(request_file, robot)
+    scene = _scene_for(request, scene_file, map_file)
+    if not is_cached():
+        note("Compiling the planner, once for this computer ...")
+    planner = Planner(
+        request.robot,
+        scene,
+        srdf=srdf,
+        model=model,
+        payload_kg=payload,
+        tool=tool,
+        max_acceleration=acceleration * request.acceleration_share,
+        max_jerk=jerk,
+        velocity_share=request.velocity_share,
+        torque_share=torque_share,
+        clearance_m=clearance,
+    )
+    if time_limit is None:
+        time_limit = request.time_limit_s or DEFAULT_TIME_LIMIT_S
+    try:
+        plan = planner.plan(
+            request.position,
+            request.goal,
+            velocity=request.velocity,
+            time_limit_s=time_limit,
+            seed=seed,
+        )
+    except InputError as error:
+        raise error_at(request_file, None, str(error)) from None
+    except PlanningError as error:
+        if as_json:
+            show_json({"success": False, "cause": error.cause, "message": str(error)})
+        raise
+    signals = {"position": plan.position, "velocity": plan.velocity, "effort": plan.torque}
+    write_log(out, request.robot.joints, plan.time, signals, simulated=True)
+
+    peaks = _peak_fractions(planner, plan)
+    grid = _peak_grid(request.robot.joints, peaks)
+    lines = [
+        f"The motion takes {plan.time[-1]:.3f} s.",
+        _torque_line(planner, model, payload, tool),
+        _clearance_line(planner, plan),
+        *planner.warnings,
+    ]
+    written = [f"Wrote {out}"]
+    if report:
+        from armtrim_cli.reports.plan import plan_report
+
+        write_atomically(report, plan_report(planner.collision_model, plan, lines, grid))
+        written.append(f"Report: {report}")
+    result = {
+        "success": True,
+        "out": str(out),
+        "duration_s": plan.time[-1],
+        "peaks": peaks,
+        "payload_kg": planner.collision_model.payload_kg,
+        "warnings": planner.warnings,
+        "report": str(report) if report else None,
+    }
+    show(result, as_json, grid, *lines, *written)
+    gc.freeze()  # so that the exit does not collect either
+
+
+def _scene_for(request: "Request", scene_file: Path | None, map_file: Path | None) -> "Scene":
+    """Return the obstacles and the held objects. The request's replace the scene's namesakes."""
+    from armtrim_motion import Scene, read_scene
+
+    scene = read_scene(scene_file, request.robot) if scene_file else Scene()
+    if map_file:
+        from armtrim_motion import DistanceMap
+
+        scene = scene.with_map(DistanceMap.load(map_file))
+    restated = {attached.name for attached in request.held}
+    kept = [attached for attached in scene.held if attached.name not in restated]
+    return replace(scene, held=(*kept, *request.held))
+
+
+def _peak_fractions(planner: "Planner", plan: "Plan") -> dict[str, dict[str, float]]:
+    """Return how much of its limit each joint uses at most, by quantity and then by joint."""
+    limits = planner.collision_model.joints
+    max_speed, max_acceleration, max_jerk = limits["max_rates"].T
+    _, _, peak_jerk = plan.spline.hull_rates()
+    fractions = {
+        "speed": np.abs(plan.velocity).max(axis=0) / max_speed,
+        "acceleration": np.abs(plan.acceleration).max(axis=0) / max_acceleration,
+        "jerk": peak_jerk / max_jerk,
+        "torque": np.abs(plan.torque).max(axis=0) / limits["max_torque"],
+    }
+    joints = planner.collision_model.robot.joints
+    return {
+        quantity: dict(zip(joints, values.tolist(), strict=True))
+        for quantity, values in fractions.items()
+    }
+
+
+def _peak_grid(joints: tuple[str, ...], peaks: dict[str, dict[str, float]]) -> Grid:
+    rows = []
+    for joint in joints:
+        cells = [f"{by_joint[joint]:.0%}" for by_joint in peaks.values()]
+        rows.append([joint, *cells])
+    titles = [quantity.title() for quantity in peaks]
+    return Grid(["Peak, of the limit", *titles], rows)
+
+
+def _torque_line(planner: "Planner", model: str, tool_payload_kg: float, tool: str | None) -> str:
+    inertias = f"the model {model}" if model else "the URDF's inertias"
+    payload = f"a payload of {planner.collision_model.payload_kg:g} kg"
+    if tool_payload_kg:
+        payload += f", {tool_payload_kg:g} kg of it at {tool}"
+    return f"Its torques are for {inertias} and {payload}."
+
+
+def _clearance_line(planner: "Planner", plan: "Plan") -> str:
+    if not planner.collision_model.scene.objects:
+        return "No obstacle was given, so nothing keeps the arm off its table."
+    nearest = planner.collision_model.nearest(plan.position, _NEAR_M)
+    if not nearest:
+        return f"It stays over {_NEAR_M:g} m from every obstacle."
+    row, distance_m, link, obstacle = nearest
+    place = f"{link} to '{obstacle}' at {plan.time[row]:.2f} s"
+    return f"It comes nearest to an obstacle by {1e3 * distance_m:.1f} mm: {place}."

@@ -1,4 +1,4 @@
-"""armtrim record"""
+"""`armtrim record` records a running arm to a new bag."""
 
 import os
 from pathlib import Path
@@ -10,25 +10,30 @@ from armtrim.errors import ArmtrimError, error_at
 from armtrim.robot.load import load_robot
 from armtrim_cli.commands.outputs import require_folder
 from armtrim_cli.console import Grid, note, show
-from armtrim_cli.options import (
-    Json,
-    Namespace,
-    number,
-)
+from armtrim_cli.options import Json, Namespace, float_option
 from armtrim_ros.network import prepare_ros
 
 app = Typer(add_completion=False)
 
 
+@app.command()
 def run_record(
-    out: Path,
-    seconds: float | None,
-    robot_name: str | None,
-    topic: str | None,
-    namespace: str,
-    as_json: bool,
+    out: Annotated[Path, Option(help="The bag to write: a new folder.")],
+    seconds: Annotated[
+        float | None, float_option("How long to record.", 0.1, default="until Ctrl-C")
+    ] = None,
+    robot_name: Annotated[
+        str | None,
+        Option("--robot", help="A built-in robot or a profile, whose topics are recorded."),
+    ] = None,
+    topic: Annotated[
+        str | None,
+        Option(help="The JointState topic.", show_default="the robot's, or every *joint_states"),
+    ] = None,
+    namespace: Namespace = "",
+    as_json: Json = False,
 ) -> None:
-    """Record an arm to a new bag. `topic` overrules the joint states of the robot's profile."""
+    """Record joint states, reference and command to a bag. It publishes nothing."""
     if os.path.lexists(out):
         raise error_at(out, None, "exists already; name a new folder for the bag")
     require_folder(out)
@@ -47,31 +52,12 @@ def run_record(
             profile.topics.description or sources.description,
             controller,
         )
+
     note("Waiting for a joint state ...")
-    started = f"Recording {f'for {seconds:g} s' if seconds else 'until Ctrl-C'} ..."
+    duration = f"for {seconds:g} s" if seconds else "until Ctrl-C"
     try:
-        counts = record(out, seconds, sources, lambda: note(started))
+        counts = record(out, seconds, sources, lambda: note(f"Recording {duration} ..."))
     except OSError as error:
         raise ArmtrimError(f"{out}: cannot be written: {error.strerror}") from None
     grid = Grid(["Topic", "Messages"], [[name, str(count)] for name, count in counts.items()])
     show({"out": str(out), "messages": counts}, as_json, grid, f"Wrote {out}")
-
-
-@app.command()
-def command(
-    out: Annotated[Path, Option(help="The bag to write: a new folder.")],
-    seconds: Annotated[
-        float | None, number("How long to record.", 0.1, default="until Ctrl-C")
-    ] = None,
-    robot: Annotated[
-        str | None, Option(help="A built-in robot or a profile, whose topics are recorded.")
-    ] = None,
-    topic: Annotated[
-        str | None,
-        Option(help="The JointState topic.", show_default="the robot's, or every *joint_states"),
-    ] = None,
-    namespace: Namespace = "",
-    as_json: Json = False,
-) -> None:
-    """Record joint states, reference and command to a bag. It publishes nothing."""
-    run_record(out, seconds, robot, topic, namespace, as_json)

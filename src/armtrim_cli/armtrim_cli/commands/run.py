@@ -1,4 +1,4 @@
-"""armtrim run"""
+"""`armtrim run` starts the node graph beside a running ros2_control."""
 
 import contextlib
 import time
@@ -9,49 +9,46 @@ from typer import Context, Option, Typer
 
 from armtrim.errors import require_extra
 from armtrim_cli.console import note
-from armtrim_cli.options import (
-    Model,
-    Namespace,
-    Profile,
-    number,
-)
+from armtrim_cli.options import Namespace, OptionalModel, Profile, float_option
 from armtrim_ros.graph import Settings, processes
 from armtrim_ros.processes import ProcessGroup
+from armtrim_ros.settings import settings_from
+
+_POLL_S = 0.1
 
 app = Typer(add_completion=False)
 
 
-def run_graph(settings: Settings) -> None:
-    graph = processes(settings)
-    require_extra("ros", "rclpy")
-    with contextlib.suppress(KeyboardInterrupt), ProcessGroup(graph) as supervisor:
-        note(f"Started in {settings.mode} mode: {', '.join(supervisor.pids)}. Ctrl-C stops them.")
-        while True:
-            time.sleep(0.1)
-            for news in supervisor.check():
-                note(f"armtrim: {news}; the others go on")
-
-
 class Mode(str, Enum):
+    """Whether the controller only computes its commands, or may send them too."""
+
     shadow = "shadow"
     live = "live"
 
 
 class Promotion(str, Enum):
+    """Whether a version from online learning waits for the user before it becomes active."""
+
     manual = "manual"
     automatic = "automatic"
 
 
 @app.command()
-def command(
+def run_nodes(
     context: Context,
     robot: Profile,
-    model: Model = "",
+    model: OptionalModel = "",
     mode: Annotated[
-        Mode, Option(help="shadow sends no command; live waits for armtrim/enable.")
+        Mode,
+        Option(
+            metavar="shadow|live", help="shadow sends no command; live waits for armtrim/enable."
+        ),
     ] = Mode.shadow,
     authority: Annotated[
-        str, Option(help="The share of the trim to apply, or one for each joint: 1,1,0.5.")
+        str,
+        Option(
+            metavar="X", help="The fraction of the trim to apply, or one for each joint: 1,1,0.5."
+        ),
     ] = "1",
     cpus: Annotated[str, Option(help="Pin the controller and the guard to these cores: 2,3.")] = "",
     priority: Annotated[
@@ -59,13 +56,18 @@ def command(
     ] = 0,
     adapt: Annotated[bool, Option("--adapt", help="Learn while the arm works.")] = False,
     promotion: Annotated[
-        Promotion, Option(help="manual: what is learned waits for armtrim/promote.")
+        Promotion,
+        Option(
+            metavar="WHEN",
+            help="automatic, or manual: what is learned waits for armtrim/promote.",
+        ),
     ] = Promotion.manual,
     no_trainer: Annotated[
         bool, Option("--no-trainer", help="The trainer runs on another computer.")
     ] = False,
     alternate: Annotated[
-        float, number("Turn the trim off and on by turns this long, in s, for `armtrim report`.")
+        float,
+        float_option("Switch the trim off and on, each for this long in s, for `armtrim report`."),
     ] = 0.0,
     composed: Annotated[
         bool, Option("--composed", help="Run dynamics, policy and controller on one thread.")
@@ -79,9 +81,7 @@ def command(
     ] = False,
     log_level: Annotated[str, Option(help="debug, info, warn, error or fatal.")] = "info",
 ) -> None:
-    """Start the nodes beside a running ros2_control, until Ctrl-C."""
-    from armtrim_ros.settings import settings_from
-
+    """Start the nodes beside a running ros2_control, and keep them running until Ctrl-C."""
     arguments = {
         "robot": robot,
         "model": model,
@@ -99,8 +99,29 @@ def command(
         "use_sim_time": use_sim_time,
         "log_level": log_level,
     }
-    sources = {name: context.get_parameter_source(name) for name in context.params}
-    given = {name for name, source in sources.items() if source and source.name == "COMMANDLINE"}
+    given = _typed_options(context)
     if "alternate" in given:
         given.add("alternate_s")
     run_graph(settings_from(arguments, given))
+
+
+def run_graph(settings: Settings) -> None:
+    """Start a process for each node, and report any that ends, until Ctrl-C stops them all."""
+    graph = processes(settings)
+    require_extra("ros", "rclpy")
+    with contextlib.suppress(KeyboardInterrupt), ProcessGroup(graph) as group:
+        note(f"Started in {settings.mode} mode: {', '.join(group.pids)}. Ctrl-C stops them.")
+        while True:
+            time.sleep(_POLL_S)
+            for message in group.check():
+                note(f"armtrim: {message}; the others go on")
+
+
+def _typed_options(context: Context) -> set[str]:
+    """Return the names of the options that are on the command line, and not merely defaults."""
+    names = set()
+    for name in context.params:
+        source = context.get_parameter_source(name)
+        if source is not None and source.name == "COMMANDLINE":
+            names.add(name)
+    return names

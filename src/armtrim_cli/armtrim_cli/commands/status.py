@@ -1,4 +1,4 @@
-"""armtrim status"""
+"""`armtrim status` shows the diagnostics of the running nodes."""
 
 import contextlib
 import os
@@ -13,15 +13,10 @@ from rich.text import Text
 from typer import Option, Typer
 
 from armtrim.errors import ArmtrimError
-from armtrim_cli.console import console, printable, show
-from armtrim_cli.options import (
-    Json,
-    Namespace,
-)
+from armtrim_cli.console import console, printable, show_json
+from armtrim_cli.options import Json, Namespace
 from armtrim_ros.network import prepare_ros
 from armtrim_ros.tools.status import Row, StatusTable
-
-app = Typer(add_completion=False)
 
 REFRESH_S = 0.25
 LISTEN_S = 3.0  # once a node is found, for the others to be found too
@@ -33,25 +28,37 @@ _STYLES = {
     "silent": "bold red",
 }
 
+app = Typer(add_completion=False)
 
-def run_status(namespace: str, once: bool, as_json: bool) -> None:
+
+@app.command()
+def run_status(
+    namespace: Namespace = "",
+    once: Annotated[bool, Option("--once", help="Print one table and exit.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show what each running node reports, and which have gone silent."""
     prepare_ros()
     from armtrim_ros.read_only_client import DISCOVERY_S, read_only_client
     from armtrim_ros.topics import DIAGNOSTICS
 
     terminal = console()
-    with read_only_client("status", namespace) as onlooker:
-        board, node = StatusTable(namespace), onlooker.node
-        node.create_subscription(
+    with read_only_client("status", namespace) as client:
+        status = StatusTable(namespace)
+        client.node.create_subscription(
             DIAGNOSTICS.kind,
             DIAGNOSTICS.name,
-            lambda message: board.hear(message.status, time.monotonic()),
+            lambda message: status.hear(message.status, time.monotonic()),
             DIAGNOSTICS.receiving(lockstep=False),
         )
 
-        def rows() -> list[Row]:
-            found = node.get_node_names_and_namespaces()
-            return board.rows(time.monotonic(), (f"{ns.rstrip('/')}/{name}" for name, ns in found))
+        def current_rows() -> list[Row]:
+            nodes = client.node.get_node_names_and_namespaces()
+            full_names = [f"{prefix.rstrip('/')}/{name}" for name, prefix in nodes]
+            return status.rows(time.monotonic(), full_names)
+
+        def all_have_reported() -> bool:
+            return all(row.level != "waiting" for row in current_rows())
 
         if terminal.is_terminal and not (once or as_json):
             with (
@@ -59,50 +66,43 @@ def run_status(namespace: str, once: bool, as_json: bool) -> None:
                 Live(console=terminal, auto_refresh=False) as live,
             ):
                 while True:
-                    onlooker.wait(REFRESH_S)
-                    live.update(_table(rows()), refresh=True)
+                    client.wait(REFRESH_S)
+                    live.update(_table(current_rows()), refresh=True)
             return
-        if onlooker.wait(DISCOVERY_S, rows):
-            onlooker.wait(LISTEN_S)
-            onlooker.wait(2 * DISCOVERY_S, lambda: all(row.level != "waiting" for row in rows()))
-        last = rows()
+        if client.wait(DISCOVERY_S, current_rows):
+            client.wait(LISTEN_S)
+            client.wait(2 * DISCOVERY_S, all_have_reported)
+        rows = current_rows()
+
     if as_json:
-        show({"nodes": [asdict(row) for row in last]}, as_json)
-    elif last:
-        terminal.print(_table(last))
-    if not last:
-        raise ArmtrimError(_nobody())
-    if failing := [row.node for row in last if row.level in ("error", "silent")]:
+        show_json({"nodes": [asdict(row) for row in rows]})
+    elif rows:
+        terminal.print(_table(rows))
+    if not rows:
+        raise ArmtrimError(_no_nodes_message())
+    failing = [row.node for row in rows if row.level in ("error", "silent")]
+    if failing:
         raise ArmtrimError(f"silent or in error: {', '.join(failing)}")
 
 
 def _table(rows: list[Row]) -> Table | Text:
     if not rows:
-        return Text(_nobody())
+        return Text(_no_nodes_message())
     table = Table(box=box.SIMPLE_HEAD)
-    for title in ("Node", "State", "Heard", "Last report"):
-        table.add_column(title, no_wrap=title != "Last report")
+    table.add_column("Node", no_wrap=True)
+    table.add_column("State", no_wrap=True)
+    table.add_column("Heard", no_wrap=True)
+    table.add_column("Last report")
     for row in rows:
-        values = "  ".join(f"{key}={value}" for key, value in row.values.items())
-        table.add_row(
-            Text(printable(row.node)),
-            Text(row.level, _STYLES[row.level]),
-            "" if row.age_s is None else f"{row.age_s:.0f} s ago",
-            Text.assemble(printable(row.message), (values and printable(f"\n{values}"), "dim")),
-        )
+        age = "" if row.age_s is None else f"{row.age_s:.0f} s ago"
+        report = Text(printable(row.message))
+        if row.values:
+            values = "  ".join(f"{key}={value}" for key, value in row.values.items())
+            report.append(printable(f"\n{values}"), "dim")
+        table.add_row(Text(printable(row.node)), Text(row.level, _STYLES[row.level]), age, report)
     return table
 
 
-def _nobody() -> str:
+def _no_nodes_message() -> str:
     domain = os.environ.get("ROS_DOMAIN_ID") or "0"
     return f"no armtrim node reports on ROS domain {domain}: check ROS_DOMAIN_ID and --namespace"
-
-
-@app.command()
-def command(
-    namespace: Namespace = "",
-    once: Annotated[bool, Option("--once", help="Print one table and exit.")] = False,
-    as_json: Json = False,
-) -> None:
-    """Show what each running node reports, and which have gone silent."""
-    run_status(namespace, once, as_json)

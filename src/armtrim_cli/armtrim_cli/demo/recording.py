@@ -1,7 +1,8 @@
-"""The demo's bag, read back. Every figure that the demo shows comes from here."""
+"""Reads the demo's bag back. Every number that the demo shows comes from here."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from rosbags.highlevel import AnyReader
@@ -17,11 +18,13 @@ PHASES = {
     "learning": "other motions, learning online",
     "adapted": "the first motion again",
 }
-COMPARED = ("nominal", "trimmed", "worn", "adapted")
+COMPARED = ("nominal", "trimmed", "worn", "adapted")  # the phases that follow the same trajectory
 
 
 @dataclass(frozen=True)
 class Phase:
+    """The scored part of one of the demo's runs, from `start` to `end` in simulated seconds."""
+
     name: str
     start: float
     end: float
@@ -29,34 +32,55 @@ class Phase:
 
 @dataclass(frozen=True, eq=False)
 class Recording:
+    """The tracking error and the online estimates of a whole demo.
+
+    Attributes:
+        phases: Each phase, by its name.
+        time: The stamps of the control cycles in s, (cycles,).
+        error: The reference less the measured position in rad, (cycles, joints).
+        estimate_time: The stamps of the estimator's messages in s, (messages,).
+        estimates: Each estimated parameter by its name, (messages,).
+    """
+
     phases: dict[str, Phase]
     time: Array
-    error: Array  # (T, n)
+    error: Array
     estimate_time: Array
-    estimates: dict[str, Array]  # by name, (E,) each
+    estimates: dict[str, Array]
 
     def during(self, name: str) -> Mask:
-        return (self.time >= self.phases[name].start) & (self.time <= self.phases[name].end)
+        """Return which control cycles belong to the phase called `name`."""
+        phase = self.phases[name]
+        return (self.time >= phase.start) & (self.time <= phase.end)
 
     def rms_rad(self, name: str) -> float:
+        """Return the RMS tracking error of a phase, over all joints."""
         return float(rms(self.error[self.during(name)]))
 
 
 def read_recording(bag: Path, robot: Robot, phases: list[Phase]) -> Recording:
-    time, position = _positions(bag, "/" + robot.profile.topics.states.lstrip("/"))
-    target_time, target = _positions(bag, "/armtrim/reference")
-    time, measured, commanded = np.intersect1d(time, target_time, return_indices=True)
-    error = robot.limits.difference(target[commanded], position[measured])
-    estimate_time, estimates = _positions(bag, "/armtrim/estimates")
-    table = dict(zip(names_of(robot), estimates.T, strict=True))
-    named = {phase.name: phase for phase in phases}
-    return Recording(named, time, error, estimate_time, table)
+    """Read the demo's bag, and pair each joint state with the reference of the same stamp."""
+    state_time, position = _read_positions(bag, "/" + robot.profile.topics.states.lstrip("/"))
+    target_time, target = _read_positions(bag, "/armtrim/reference")
+    time, state_rows, target_rows = np.intersect1d(state_time, target_time, return_indices=True)
+    estimate_time, estimates = _read_positions(bag, "/armtrim/estimates")
+    return Recording(
+        phases={phase.name: phase for phase in phases},
+        time=time,
+        error=robot.limits.difference(target[target_rows], position[state_rows]),
+        estimate_time=estimate_time,
+        estimates=dict(zip(names_of(robot), estimates.T, strict=True)),
+    )
 
 
-def _positions(bag: Path, topic: str) -> tuple[Array, Array]:
-    """Stamps and `position` of a JointState topic. Our nodes keep to the profile's order."""
+def _read_positions(bag: Path, topic: str) -> tuple[Array, Array]:
+    """Return the stamps and `position` of a JointState topic. Our nodes keep one joint order."""
+    stamps = []
+    positions = []
     with AnyReader([bag]) as reader:
-        rows = reader.messages([c for c in reader.connections if c.topic == topic])
-        messages: list = [reader.deserialize(content, c.msgtype) for c, _, content in rows]
-    stamps = [message.header.stamp.sec + message.header.stamp.nanosec / 1e9 for message in messages]
-    return np.array(stamps), np.array([message.position for message in messages])
+        connections = [each for each in reader.connections if each.topic == topic]
+        for connection, _, content in reader.messages(connections):
+            message: Any = reader.deserialize(content, connection.msgtype)
+            stamps.append(message.header.stamp.sec + message.header.stamp.nanosec / 1e9)
+            positions.append(message.position)
+    return np.array(stamps), np.array(positions)

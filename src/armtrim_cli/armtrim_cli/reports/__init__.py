@@ -1,1 +1,1 @@
-"""Self-contained HTML reports."""
+"""What the commands show: their tables, their sentences and their self-contained HTML pages."""

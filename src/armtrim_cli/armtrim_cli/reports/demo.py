@@ -1,4 +1,4 @@
-"""The demo's table and report."""
+"""The table and the report of `armtrim demo`."""
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -7,6 +7,7 @@ from armtrim.arrays import rms
 from armtrim.robot.robot import Robot
 from armtrim_cli.console import Grid
 from armtrim_cli.demo.recording import COMPARED, PHASES, Recording
+from armtrim_cli.reports.history import QUANTITIES
 from armtrim_cli.reports.page import (
     BLUE,
     GREEN,
@@ -17,104 +18,109 @@ from armtrim_cli.reports.page import (
     legend_above,
     panels,
     render,
+    single_panel,
 )
 
-_COLOURS = dict(zip(COMPARED, (GREY, BLUE, RED, GREEN), strict=True))
-_PAIRS = (COMPARED[:2], COMPARED[2:])
-_ESTIMATES = (
-    ("coulomb_nm", "Coulomb, N m", 1.0),
-    ("viscous_nms", "Viscous, N m s/rad", 1.0),
-    ("backlash_rad", "Backlash, mrad", 1e3),
-    ("delay_s", "Delay, ms", 1e3),
-)
+_COLOURS = {"nominal": GREY, "trimmed": BLUE, "worn": RED, "learning": INK, "adapted": GREEN}
+_BEFORE_AND_AFTER = (("nominal", "trimmed"), ("worn", "adapted"))
+_PLOTTED_ESTIMATES = ("coulomb_nm", "viscous_nms", "backlash_rad", "delay_s")
 
 
 def error_grid(recording: Recording) -> Grid:
-    errors = {name: 1e3 * recording.error[recording.during(name)] for name in COMPARED}
-    return Grid(
-        ["Simulated arm", "RMS error, mrad", "Worst, mrad"],
-        [
-            [f"{k}: {PHASES[k]}", f"{rms(e):.2f}", f"{np.abs(e).max():.1f}"]
-            for k, e in errors.items()
-        ],
-    )
+    """Return the RMS and the worst tracking error of each phase that ran the same trajectory."""
+    rows = []
+    for name in COMPARED:
+        error_mrad = 1e3 * recording.error[recording.during(name)]
+        label = f"{name}: {PHASES[name]}"
+        rows.append([label, f"{rms(error_mrad):.2f}", f"{np.abs(error_mrad).max():.1f}"])
+    return Grid(["Simulated arm", "RMS error, mrad", "Worst, mrad"], rows)
 
 
 def verdict(recording: Recording) -> str:
-    trim, adapt = (recording.rms_rad(a) / recording.rms_rad(b) for a, b in _PAIRS)
-    return f"RMS error fell {trim:.1f} times when trimmed, and {adapt:.1f} times when adapted."
+    """Return a sentence on how much trimming and adapting lowered the error."""
+    trimmed = recording.rms_rad("nominal") / recording.rms_rad("trimmed")
+    adapted = recording.rms_rad("worn") / recording.rms_rad("adapted")
+    return f"RMS error fell {trimmed:.1f} times when trimmed, and {adapted:.1f} times when adapted."
 
 
 def demo_report(robot: Robot, recording: Recording, swaps: int) -> str:
-    by_joint = np.array([1e3 * rms(recording.error[recording.during(k)], 0) for k in COMPARED]).T
-    rows = [[j, *(f"{e:.2f}" for e in row)] for j, row in zip(robot.joints, by_joint, strict=True)]
+    """Return the demo's HTML report. `swaps` counts the policy updates that went live."""
+    rms_mrad = {name: 1e3 * rms(recording.error[recording.during(name)], 0) for name in COMPARED}
     sections = [
         Section(
             "The whole run",
-            "Joint error against the reference, over all joints. The four coloured runs are the "
-            "same motion, which no model was fitted on.",
+            "This is the error against the reference, over all joints. The four coloured runs are "
+            "the same motion, which no model was fitted on.",
             error_grid(recording),
-            _overview(recording),
+            _overview_figure(recording),
         ),
         Section(
             "Each joint",
-            "RMS error in mrad, then the error along the motion.",
-            Grid(["Joint", *COMPARED], rows),
-            _joints(robot, recording),
+            "The table has the RMS error in mrad, and the plots the error along the motion.",
+            Grid.of_numbers("Joint", robot.joints, rms_mrad, decimals=2),
+            _joints_figure(robot, recording),
         ),
         Section(
             "What it learned online",
-            "The estimator's values, as fed forward. Learning is on in the shaded part only. "
+            "These are the estimator's values, as the feedforward uses them. Learning is on in the "
+            "shaded part only. "
             f"Policy updates that passed their held-out check and went live: {swaps}. "
             "Backlash shows only in joints whose load reverses.",
-            figure=_estimates(robot, recording),
+            figure=_estimates_figure(robot, recording),
         ),
     ]
-    source = "Simulated: a MuJoCo arm under the real ROS 2 nodes. Every figure is from the bag."
+    source = "Simulated: a MuJoCo arm under the real ROS 2 nodes. Every number is from the bag."
     return render(f"Demo on the {robot.name}", source, [verdict(recording)], sections)
 
 
-def _overview(recording: Recording) -> Figure:
-    figure, ((axes,),) = panels(1, 1, 2.2)
-    size = 1e3 * rms(recording.error, 1)
-    axes.plot(recording.time, size, color="#c9ced4", linewidth=0.6)
+def _overview_figure(recording: Recording) -> Figure:
+    figure, axes = single_panel(2.2)
+    error_mrad = 1e3 * rms(recording.error, 1)
+    axes.plot(recording.time, error_mrad, color="#c9ced4", linewidth=0.6)
     for name, phase in recording.phases.items():
-        during, colour = recording.during(name), _COLOURS.get(name, INK)
-        axes.plot(recording.time[during], size[during], color=colour, linewidth=0.7)
-        middle, above = (phase.start + phase.end) / 2, axes.get_xaxis_transform()
-        axes.text(middle, 1.02, name, color=colour, ha="center", weight="bold", transform=above)
+        during = recording.during(name)
+        axes.plot(recording.time[during], error_mrad[during], color=_COLOURS[name], linewidth=0.7)
+        axes.text(
+            x=(phase.start + phase.end) / 2,
+            y=1.02,  # just above the plot
+            s=name,
+            color=_COLOURS[name],
+            ha="center",
+            weight="bold",
+            transform=axes.get_xaxis_transform(),
+        )
     axes.set(xlabel="time, s", ylabel="error, mrad", ylim=(0, None), xmargin=0)
     return figure
 
 
-def _joints(robot: Robot, recording: Recording) -> Figure:
+def _joints_figure(robot: Robot, recording: Recording) -> Figure:
     figure, grid = panels(len(robot.joints), 2, 1.25, sharex=True, sharey="row")
     for joint, row in enumerate(grid):
-        for axes, pair in zip(row, _PAIRS, strict=True):
-            for name in pair:
+        for axes, names in zip(row, _BEFORE_AND_AFTER, strict=True):
+            for name in names:
                 during = recording.during(name)
                 time = recording.time[during] - recording.phases[name].start
-                error = 1e3 * recording.error[during, joint]
-                axes.plot(time, error, color=_COLOURS[name], label=name if joint == 0 else None)
-        row[0].set_title(robot.joints[joint])
-        row[0].set_ylabel("mrad")
+                error_mrad = 1e3 * recording.error[during, joint]
+                label = name if joint == 0 else None
+                axes.plot(time, error_mrad, color=_COLOURS[name], label=label)
+        row[0].set(title=robot.joints[joint], ylabel="mrad")
     figure.legend(loc="outside upper center", ncols=len(COMPARED))
     figure.supxlabel("time in the motion, s", fontsize="medium")
     return figure
 
 
-def _estimates(robot: Robot, recording: Recording) -> Figure:
+def _estimates_figure(robot: Robot, recording: Recording) -> Figure:
+    worn = recording.phases["worn"]
+    learning = recording.phases["learning"]
     figure, grid = panels(2, 2, 1.9, sharex=True)
-    begin, end = recording.phases["worn"].end, recording.phases["learning"].end
-    for axes, (quantity, title, unit) in zip(grid.flat, _ESTIMATES, strict=True):
-        values = unit * np.column_stack(
-            [recording.estimates[f"{j}.{quantity}"] for j in robot.joints]
-        )
-        for joint, column in zip(robot.joints, values.T, strict=True):
-            axes.plot(recording.estimate_time, column, label=joint)
-        axes.axvspan(begin, end, color=GREY, alpha=0.12, linewidth=0)
-        axes.set_title(title)
-        axes.set(xlim=(recording.phases["worn"].start, None), ylim=(0, 1.15 * values.max() + 1e-3))
+    for axes, key in zip(grid.flat, _PLOTTED_ESTIMATES, strict=True):
+        quantity = QUANTITIES[key]
+        curves = [quantity.scale * recording.estimates[f"{joint}.{key}"] for joint in robot.joints]
+        for joint, curve in zip(robot.joints, curves, strict=True):
+            axes.plot(recording.estimate_time, curve, label=joint)
+        axes.axvspan(worn.end, learning.end, color=GREY, alpha=0.12, linewidth=0)
+        top = 1.15 * np.max(curves) + 1e-3
+        axes.set(title=quantity.title, xlim=(worn.start, None), ylim=(0, top))
     legend_above(figure)
     figure.supxlabel("time, s", fontsize="medium")
     return figure

@@ -1,5 +1,6 @@
-"""Identification's report."""
+"""The torque model in the report of `armtrim identify`."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,19 +12,21 @@ from armtrim.replay.run import predict_effort
 from armtrim.robot.robot import Robot
 from armtrim.signals import low_pass
 from armtrim_cli.reports import verdict
-from armtrim_cli.reports.page import BLUE, INK, RED, Section, legend_above, panels
+from armtrim_cli.reports.page import BLUE, INK, RED, Section, legend_above, panels, stacked_panels
 from armtrim_learn.identification.identify import Identification
 from armtrim_learn.identification.regression import FOLDS
 from armtrim_learn.identification.results import friction_samples
 
 PLOTTED_S = 20.0
+_PLOTS_PER_ROW = 3
+_PALE_GREY = "#b9bfc6"
 
 
 def torque_sections(
     robot: Robot, version: Version, fit: Identification, logs: Sequence[Log]
 ) -> list[Section]:
-    parts = (part for log in logs for part, _ in portions(log, PLOTTED_S))
-    shown = max(parts, key=lambda part: np.ptp(part.position, axis=0).sum())
+    """Return the report's sections on the fit's error, its parameters and its predictions."""
+    excerpt = _busiest_excerpt(logs)
     return [
         Section(
             "Error on data that the fit did not see",
@@ -35,7 +38,7 @@ def torque_sections(
             "Actuators",
             "Intervals are at about 95 %. Delay needs the commands in the log. Backlash needs an "
             "encoder behind the gears, and a load that reverses while the joint moves.",
-            verdict.actuator_grid(robot, fit, verdict.DRIVE),
+            verdict.actuator_grid(robot, fit, verdict.DRIVE_COLUMNS),
         ),
         Section(
             "Further effects",
@@ -44,9 +47,10 @@ def torque_sections(
         ),
         Section(
             "Friction",
-            "The dots are torque less the links, rotor, offset and ripple; load widens the band.",
-            verdict.actuator_grid(robot, fit, verdict.FRICTION),
-            _friction(robot, fit),
+            "The dots are the torque that is left after the links, the rotor, the offset and the "
+            "ripple. Friction grows with the load, which widens the band.",
+            verdict.actuator_grid(robot, fit, verdict.FRICTION_COLUMNS),
+            _friction_figure(robot, fit),
         ),
         Section(
             "Links",
@@ -57,52 +61,49 @@ def torque_sections(
         ),
         Section(
             "Measured and predicted effort",
-            f"The busiest part of {shown.source.name}, which the final fit did see. "
+            f"This is the busiest part of {excerpt.source.name}, which the final fit did see. "
             "Effort is in the driver's unit.",
-            figure=_efforts(robot, version, shown),
+            figure=_effort_figure(robot, version, excerpt),
         ),
     ]
 
 
-def _friction(robot: Robot, fit: Identification) -> Figure:
+def _busiest_excerpt(logs: Sequence[Log]) -> Log:
+    """Return the part of the logs, `PLOTTED_S` long, in which the joints range furthest."""
+    excerpts = (excerpt for log in logs for excerpt, _ in portions(log, PLOTTED_S))
+    return max(excerpts, key=lambda excerpt: np.ptp(excerpt.position, axis=0).sum())
+
+
+def _friction_figure(robot: Robot, fit: Identification) -> Figure:
     speed, measured, modelled = friction_samples(robot, fit.physics, fit.pieces)
     count = len(robot.joints)
-    figure, grid = panels(-(-count // 3), min(count, 3), 2.2)
-    for joint, axes in enumerate(grid.flat):
-        if joint >= count:
-            axes.remove()
-            continue
-        for label, colour, size, torque in (
-            ("measured", "#b9bfc6", 6, measured),
-            ("model", BLUE, 2, modelled),
-        ):
-            axes.plot(
-                speed[:, joint], torque[:, joint], ".", color=colour, ms=size, mew=0, label=label
-            )
+    figure, grid = panels(math.ceil(count / _PLOTS_PER_ROW), min(count, _PLOTS_PER_ROW), 2.2)
+    plots = list(grid.flat)
+    for joint, axes in enumerate(plots[:count]):
+        speeds = speed[:, joint]
+        axes.plot(speeds, measured[:, joint], ".", color=_PALE_GREY, ms=6, mew=0, label="measured")
+        axes.plot(speeds, modelled[:, joint], ".", color=BLUE, ms=2, mew=0, label="model")
         axes.set_title(robot.joints[joint])
-    figure.legend(
-        *grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=2, markerscale=3
-    )
+    for unused in plots[count:]:
+        unused.remove()
+    handles, labels = plots[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside upper center", ncols=2, markerscale=3)
     figure.supxlabel("motor speed, rad/s", fontsize="medium")
     figure.supylabel("friction, N m", fontsize="medium")
     return figure
 
 
-def _efforts(robot: Robot, version: Version, start: Log) -> Figure:
-    assert start.effort is not None
-    curves = (
-        ("measured", INK, 1.6, low_pass(start.effort, start.step_s, SMOOTHING_S)),
-        ("URDF", RED, 0.9, predict_effort(robot, nominal_version(robot), start)),
-        ("model", BLUE, 0.9, predict_effort(robot, version, start)),
-    )
-    figure, grid = panels(len(robot.joints), 1, 1.35, sharex=True)
-    for joint, (axes,) in enumerate(grid):
-        for label, colour, width, effort in curves:
-            alpha = 0.35 if label == "measured" else 1.0
-            time = start.time - start.time[0]
-            axes.plot(time, effort[:, joint], color=colour, lw=width, alpha=alpha, label=label)
-        axes.set_title(robot.joints[joint])
-        axes.set(ylabel="effort", xmargin=0)
+def _effort_figure(robot: Robot, version: Version, log: Log) -> Figure:
+    assert log.effort is not None
+    time = log.time - log.time[0]
+    measured = low_pass(log.effort, log.step_s, SMOOTHING_S)
+    from_urdf = predict_effort(robot, nominal_version(robot), log)
+    from_model = predict_effort(robot, version, log)
+    figure, plots = stacked_panels(len(robot.joints), 1.35)
+    for joint, axes in enumerate(plots):
+        axes.plot(time, measured[:, joint], color=INK, lw=1.6, alpha=0.35, label="measured")
+        axes.plot(time, from_urdf[:, joint], color=RED, lw=0.9, label="URDF")
+        axes.plot(time, from_model[:, joint], color=BLUE, lw=0.9, label="model")
+        axes.set(title=robot.joints[joint], ylabel="effort", xmargin=0)
     legend_above(figure)
-    figure.supxlabel("time, s", fontsize="medium")
     return figure

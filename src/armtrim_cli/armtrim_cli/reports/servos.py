@@ -1,6 +1,4 @@
-"""The table and report sections for identified position servos."""
-
-from collections.abc import Sequence
+"""The position servos in the report of `armtrim identify`."""
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -8,76 +6,104 @@ from matplotlib.figure import Figure
 from armtrim.model.servo import COMPLIANCE, DEADBAND, LAG, PLAY
 from armtrim.robot.robot import Robot
 from armtrim_cli.console import Grid
-from armtrim_cli.reports.page import BLUE, INK, Section, legend_above, panels
+from armtrim_cli.reports.page import BLUE, INK, Section, legend_above, stacked_panels
 from armtrim_learn.identification.servos import ServoIdentification
 
 PLOTTED_S = 20.0
-STIFFEST_NM_RAD = 1000.0
+STIFFEST_NM_RAD = 1000.0  # a stiffer servo deflects too little to measure
 
 
 def servo_verdict(fit: ServoIdentification) -> str:
-    before, after = (1e3 * error.mean() for error in (fit.stock_error, fit.model_error))
+    """Return a sentence on how much of the joints' following error the servo model explains."""
+    before_mrad = 1e3 * fit.stock_error.mean()
+    after_mrad = 1e3 * fit.model_error.mean()
     return (
-        f"The joints were {before:.3g} mrad from their commands. On held-out data the servo model "
-        f"explains all but {after:.3g} mrad of that."
+        f"The joints were {before_mrad:.3g} mrad from their commands. On held-out data the servo "
+        f"model explains all but {after_mrad:.3g} mrad of that."
     )
 
 
 def servo_warnings(robot: Robot, fit: ServoIdentification) -> list[str]:
+    """Return a warning about the joints that stood still, if there are any."""
+    if fit.moved.all():
+        return []
     still = ", ".join(np.array(robot.joints)[~fit.moved])
-    return [f"Never moved, so lag and play are not identifiable: {still}."] * bool(still)
+    return [f"Never moved, so lag and backlash are not identifiable: {still}."]
 
 
 def servo_parameters(fit: ServoIdentification, joint: int) -> dict[str, float | None]:
-    """None where the logs do not show it."""
-    terms, shown = fit.servos.coefficients[joint].tolist(), fit.identifiable[joint]
-    stiff = terms[COMPLIANCE] < 1 / STIFFEST_NM_RAD
+    """Return one joint's servo parameters for JSON, with None where the logs do not show one."""
+    terms = fit.servos.coefficients[joint].tolist()
+    identifiable = fit.identifiable[joint]
+    deflects = identifiable[COMPLIANCE] and terms[COMPLIANCE] >= 1 / STIFFEST_NM_RAD
     return {
-        "stiffness_nm_rad": None if stiff or not shown[COMPLIANCE] else 1 / terms[COMPLIANCE],
-        "lag_s": terms[LAG] if shown[LAG] else None,
-        "deadband_rad": terms[DEADBAND] if shown[DEADBAND] else None,
-        "play_rad": terms[PLAY] if shown[PLAY] else None,
+        "stiffness_nm_rad": 1 / terms[COMPLIANCE] if deflects else None,
+        "lag_s": terms[LAG] if identifiable[LAG] else None,
+        "deadband_rad": terms[DEADBAND] if identifiable[DEADBAND] else None,
+        "play_rad": terms[PLAY] if identifiable[PLAY] else None,
     }
 
 
 def servo_grid(robot: Robot, fit: ServoIdentification) -> Grid:
-    titles = ("Stiffness, N m/rad", "Lag, ms", "Deadband, mrad", "Play, mrad")
+    """Return each joint's servo parameters, its following error, and what the model leaves."""
+    header = [
+        "Joint",
+        "Stiffness, N m/rad",
+        "Lag, ms",
+        "Deadband, mrad",
+        "Backlash, mrad",
+        "Error, mrad",
+        "Unexplained, mrad",
+    ]
     rows = []
     for index, joint in enumerate(robot.joints):
-        values = zip(servo_parameters(fit, index).values(), (1, 1e3, 1e3, 1e3), strict=True)
-        cells = ["-" if value is None else f"{unit * value:.1f}" for value, unit in values]
-        errors = (fit.stock_error[index], fit.model_error[index])
-        rows.append([joint, *cells, *(f"{1e3 * error:.1f}" for error in errors)])
-    return Grid(["Joint", *titles, "Error, mrad", "Left, mrad"], rows)
+        parameters = servo_parameters(fit, index)
+        rows.append(
+            [
+                joint,
+                _cell(parameters["stiffness_nm_rad"], scale=1),
+                _cell(parameters["lag_s"], scale=1e3),
+                _cell(parameters["deadband_rad"], scale=1e3),
+                _cell(parameters["play_rad"], scale=1e3),
+                _cell(fit.stock_error[index], scale=1e3),
+                _cell(fit.model_error[index], scale=1e3),
+            ]
+        )
+    return Grid(header, rows)
 
 
-def servo_sections(robot: Robot, fit: ServoIdentification) -> Sequence[Section]:
-    return (
+def servo_sections(robot: Robot, fit: ServoIdentification) -> list[Section]:
+    """Return the report's sections on the servos' parameters and their following error."""
+    return [
         Section(
             "Position servos",
-            "A dash: not identifiable from these logs, or too stiff to measure. Stiffness needs a "
-            "changing load, and play a load that reverses. Errors are RMS.",
+            "A dash marks a value that these logs do not show, or a servo that is too stiff to "
+            "measure. Stiffness needs a changing load, and backlash a load that reverses. Errors "
+            "are RMS.",
             servo_grid(robot, fit),
         ),
         Section(
-            "Command less position",
-            "Each part is predicted by a fit on the other parts.",
-            figure=_leads(robot, fit),
+            "Following error",
+            "This is the command less the position. Each part of the log is predicted by a fit on "
+            "the other parts.",
+            figure=_following_error_figure(robot, fit),
         ),
-    )
+    ]
 
 
-def _leads(robot: Robot, fit: ServoIdentification) -> Figure:
+def _cell(value: float | None, scale: float) -> str:
+    return "-" if value is None else f"{scale * value:.1f}"
+
+
+def _following_error_figure(robot: Robot, fit: ServoIdentification) -> Figure:
     count = min(len(fit.lead), round(PLOTTED_S / fit.step_s))
     time = fit.step_s * np.arange(count)
-    figure, grid = panels(len(robot.joints), 1, 1.35, sharex=True)
-    for joint, (axes,) in enumerate(grid):
-        axes.plot(
-            time, 1e3 * fit.lead[:count, joint], color=INK, lw=2, alpha=0.35, label="measured"
-        )
-        axes.plot(time, 1e3 * fit.predicted[:count, joint], color=BLUE, label="model")
-        axes.set_title(robot.joints[joint])
-        axes.set(ylabel="mrad", xmargin=0)
+    measured_mrad = 1e3 * fit.lead[:count]
+    predicted_mrad = 1e3 * fit.predicted[:count]
+    figure, plots = stacked_panels(len(robot.joints), 1.35)
+    for joint, axes in enumerate(plots):
+        axes.plot(time, measured_mrad[:, joint], color=INK, lw=2, alpha=0.35, label="measured")
+        axes.plot(time, predicted_mrad[:, joint], color=BLUE, label="model")
+        axes.set(title=robot.joints[joint], ylabel="mrad", xmargin=0)
     legend_above(figure)
-    figure.supxlabel("time, s", fontsize="medium")
     return figure

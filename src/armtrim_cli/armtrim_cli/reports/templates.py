@@ -6,7 +6,10 @@ from armtrim_cli.console import printable
 
 
 def fill(template: str, title: str, source: str, **content: object) -> str:
-    """`source` says whether the figures are simulated or recorded."""
+    """Return the page that `template` makes of `content`.
+
+    `source` is the line under the title, which says whether the data is simulated or recorded.
+    """
     environment = Environment(
         loader=PackageLoader("armtrim_cli"), autoescape=True, undefined=StrictUndefined
     )

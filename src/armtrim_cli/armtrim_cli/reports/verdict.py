@@ -1,125 +1,166 @@
-"""What an identification found, in words and tables."""
+"""What the torque fit of `armtrim identify` found, in words and tables."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from armtrim.model.friction import GROUPS, RIPPLE_SIN, TERMS
 from armtrim.robot.robot import Robot
 from armtrim_cli.console import Grid
+from armtrim_cli.reports.page import Quantity
 from armtrim_learn.identification.identify import Identification
 from armtrim_learn.identification.plausibility import massless_links
 
-GOOD_SHARE, FAIR_SHARE = 0.4, 0.8  # of the URDF's error
+# The most that the model's error may be for each verdict, as a fraction of the URDF's error.
+GOOD_ERROR_RATIO = 0.4
+FAIR_ERROR_RATIO = 0.8
 UNKNOWN = "not identifiable"
-FRICTION, DRIVE = slice(4), slice(4, None)
-_COLUMNS = {
-    "coulomb_nm": ("Coulomb, N m", 1),
-    "load_friction": ("Load friction, %", 100),
-    "stribeck_nm": ("Stribeck, N m", 1),
-    "viscous_nms": ("Viscous, N m s/rad", 1),
-    "rotor_inertia_kgm2": ("Rotor, kg m²", 1),
-    "offset_nm": ("Offset, N m", 1),
-    "backlash_rad": ("Backlash, mrad", 1e3),
-    "delay_s": ("Delay, ms", 1e3),
+
+FRICTION_COLUMNS = {
+    "coulomb_nm": Quantity("Coulomb, N m"),
+    "load_friction": Quantity("Load friction, %", 100),
+    "stribeck_nm": Quantity("Stribeck, N m"),
+    "viscous_nms": Quantity("Viscous, N m s/rad"),
+}
+DRIVE_COLUMNS = {
+    "rotor_inertia_kgm2": Quantity("Rotor, kg m²"),
+    "offset_nm": Quantity("Offset, N m"),
+    "backlash_rad": Quantity("Backlash, mrad", 1e3),
+    "delay_s": Quantity("Delay, ms", 1e3),
 }
 
 
+class _Estimate(NamedTuple):
+    """A fitted value and the half-width of its interval, which is infinite if it is unknown."""
+
+    value: float
+    margin: float
+
+
 def verdict(fit: Identification) -> str:
-    before, after = fit.urdf_error.mean(), fit.model_error.mean()
-    figures = f"held-out torque error is {after:.3g} N m, against {before:.3g} N m with the URDF"
-    if after > FAIR_SHARE * before:
-        return f"Little gain: {figures}. Either the URDF is right, or the logs show too little."
-    if after > GOOD_SHARE * before or fit.intervals.one_way.any() or not fit.moved.all():
-        return f"Fair: {figures}. A richer motion (armtrim excite) may do better."
-    return f"Good: {figures}."
+    """Return a grade for the fit, with its held-out torque error beside the URDF's."""
+    before = fit.urdf_error.mean()
+    after = fit.model_error.mean()
+    errors = f"held-out torque error is {after:.3g} N m, against {before:.3g} N m with the URDF"
+    if after > FAIR_ERROR_RATIO * before:
+        return f"Little gain: {errors}. Either the URDF is right, or the logs show too little."
+    if after > GOOD_ERROR_RATIO * before or fit.intervals.one_way.any() or not fit.moved.all():
+        return f"Fair: {errors}. A richer motion (armtrim excite) may do better."
+    return f"Good: {errors}."
 
 
 def warnings(robot: Robot, fit: Identification, unlogged: Sequence[str]) -> list[str]:
-    joints, needed = np.array(robot.joints), "record it moving both ways at several speeds"
+    """Return a sentence for each doubt about the fit, with the joints or links that it concerns.
+
+    `unlogged` names the joints of the description that the logs do not hold.
+    """
+    joints = np.array(robot.joints)
+    advice = "record it moving both ways at several speeds"
     hysteresis = [
-        f"{joint} {size:.2g} N m"
-        for joint, size in zip(robot.joints, fit.hysteresis_nm, strict=True)
-        if size > 0
+        f"{joint} {size_nm:.2g} N m"
+        for joint, size_nm in zip(robot.joints, fit.hysteresis_nm, strict=True)
+        if size_nm > 0
     ]
-    findings = (
-        (unlogged, "Not in the log, so taken as locked"),
-        (massless_links(robot), "No mass in the URDF, so theirs is from the logs alone"),
-        (joints[~fit.moved], f"Never moved, so friction is {UNKNOWN} ({needed})"),
-        (
-            joints[fit.intervals.one_way],
-            f"Moved one way only, so friction is {UNKNOWN} apart from an offset ({needed})",
-        ),
-        (joints[fit.model_error > fit.urdf_error], "No better than the URDF on held-out data"),
-        (joints[fit.reversed], "Effort opposes the motion; check the sign of 'effort.scale'"),
-        (
-            hysteresis,
-            "Effort opposes the motion although gravity confirms its sign, which points to "
-            "hysteresis in the torque sensor or a hand that guided the arm",
-        ),
+    sentences = []
+
+    def warn(problem: str, names: Sequence[str] | np.ndarray) -> None:
+        if len(names):
+            sentences.append(f"{problem}: {', '.join(names)}.")
+
+    warn("Not in the log, so taken as locked", unlogged)
+    warn("No mass in the URDF, so theirs is from the logs alone", massless_links(robot))
+    warn(f"Never moved, so friction is {UNKNOWN} ({advice})", joints[~fit.moved])
+    warn(
+        f"Moved one way only, so friction is {UNKNOWN} apart from an offset ({advice})",
+        joints[fit.intervals.one_way],
     )
-    return [f"{finding}: {', '.join(names)}." for names, finding in findings if len(names)]
+    warn("No better than the URDF on held-out data", joints[fit.model_error > fit.urdf_error])
+    warn("Effort opposes the motion; check the sign of 'effort.scale'", joints[fit.reversed])
+    warn(
+        "Effort opposes the motion although gravity confirms its sign, which points to "
+        "hysteresis in the torque sensor or a hand that guided the arm",
+        hysteresis,
+    )
+    return sentences
 
 
 def parameters(fit: Identification, joint: int) -> dict[str, dict]:
-    """Each value with its interval, which is None where it is not identifiable."""
-    return {
-        name: {"value": x, "interval": [x - width, x + width] if np.isfinite(width) else None}
-        for name, (x, width) in _estimates(fit, joint).items()
-    }
-
-
-def _estimates(fit: Identification, joint: int) -> dict[str, tuple[float, float]]:
-    """Each value, with the half-width of its interval."""
-    actuators, intervals = fit.physics.actuators, fit.intervals
-    values = [*actuators.coefficients[joint], actuators.delay_s[joint]]
-    widths = [*intervals.terms[joint], intervals.delay_s[joint]]
-    return {
-        name: (float(value), float(width))
-        for name, value, width in zip((*TERMS, "delay_s"), values, widths, strict=True)
-        if name in _COLUMNS
-    }
+    """Return a joint's parameters for JSON. The interval is None where one is not identifiable."""
+    records = {}
+    for name, (value, margin) in _estimates(fit, joint).items():
+        interval = [value - margin, value + margin] if np.isfinite(margin) else None
+        records[name] = {"value": value, "interval": interval}
+    return records
 
 
 def error_grid(robot: Robot, fit: Identification) -> Grid:
-    errors = np.column_stack([fit.urdf_error, fit.model_error])
-    rows = zip((*robot.joints, "mean"), (*errors, errors.mean(axis=0)), strict=True)
-    header = ["RMS torque error, N m", "URDF", "Model, held out"]
-    return Grid(header, [[name, *(f"{error:.3f}" for error in row)] for name, row in rows])
+    """Return the RMS torque error of the URDF and of the model, for each joint and on average."""
+    columns = {
+        "URDF": np.append(fit.urdf_error, fit.urdf_error.mean()),
+        "Model, held out": np.append(fit.model_error, fit.model_error.mean()),
+    }
+    return Grid.of_numbers("RMS torque error, N m", [*robot.joints, "mean"], columns, decimals=3)
 
 
-def actuator_grid(robot: Robot, fit: Identification, shown: slice) -> Grid:
-    rows, columns = [], list(_COLUMNS.items())[shown]
-    for joint, name in enumerate(robot.joints):
-        found = _estimates(fit, joint)
-        rows.append([name, *(_cell(*found[k], unit) for k, (_, unit) in columns)])
-    return Grid(["Joint", *(title for _, (title, _) in columns)], rows)
+def actuator_grid(robot: Robot, fit: Identification, columns: dict[str, Quantity]) -> Grid:
+    """Return the parameters that `columns` names for each joint, with their intervals."""
+    rows = []
+    for index, joint in enumerate(robot.joints):
+        estimates = _estimates(fit, index)
+        cells = [_cell(estimates[name], quantity.scale) for name, quantity in columns.items()]
+        rows.append([joint, *cells])
+    titles = [quantity.title for quantity in columns.values()]
+    return Grid(["Joint", *titles], rows)
 
 
 def refinement_grid(robot: Robot, fit: Identification) -> Grid:
-    actuators, rows = fit.physics.actuators, []
-    for joint, name in enumerate(robot.joints):
-        size = np.linalg.norm(actuators.coefficients[joint, RIPPLE_SIN:])
-        cycles = actuators.ripple_per_rad[joint]
-        weights = actuators.refinements
-        used = [k for k, g in GROUPS.items() if weights is not None and weights[joint, g].any()]
-        words = ", ".join(key.removesuffix("_nm").replace("_", " ") for key in used)
-        rows.append([name, f"{size:.2f} N m, {cycles:.1f} a turn" if cycles else "-", words or "-"])
+    """Return each joint's gear ripple, and the further friction terms that it was given."""
+    actuators = fit.physics.actuators
+    rows = []
+    for index, joint in enumerate(robot.joints):
+        ripple = "-"
+        cycles = actuators.ripple_per_rad[index]
+        if cycles:
+            amplitude_nm = np.linalg.norm(actuators.coefficients[index, RIPPLE_SIN:])
+            ripple = f"{amplitude_nm:.2f} N m, {cycles:.1f} a turn"
+        used = []
+        if actuators.refinements is not None:
+            for name, terms in GROUPS.items():
+                if actuators.refinements[index, terms].any():
+                    used.append(name.removesuffix("_nm").replace("_", " "))
+        rows.append([joint, ripple, ", ".join(used) or "-"])
     return Grid(["Joint", "Gear ripple", "Refinements"], rows)
 
 
 def link_grid(robot: Robot, fit: Identification) -> Grid:
-    links = zip(robot.bodies, fit.physics.inertias[:, 0], fit.intervals.mass_kg, strict=True)
-    rows = [
-        [body.link, f"{body.inertia[0]:.3f}", f"{mass:.3f}", _cell(mass, width, 1)]
-        for body, mass, width in links
-    ]
-    return Grid(["Link", "URDF, kg", "Model, kg", "By itself"], rows)
+    """Return each link's mass in the URDF and in the model, and how well the logs determine it."""
+    rows = []
+    for index, body in enumerate(robot.bodies):
+        urdf_kg = body.inertia[0]
+        mass = _Estimate(fit.physics.inertias[index, 0], fit.intervals.mass_kg[index])
+        rows.append([body.link, f"{urdf_kg:.3f}", f"{mass.value:.3f}", _cell(mass, scale=1)])
+    return Grid(["Link", "URDF, kg", "Model, kg", "From the logs alone, kg"], rows)
 
 
-def _cell(value: float, interval: float, unit: float) -> str:
-    if not np.isfinite(interval):
+def _estimates(fit: Identification, joint: int) -> dict[str, _Estimate]:
+    """Return the parameters of one joint that the report shows."""
+    actuators = fit.physics.actuators
+    estimates = {}
+    for index, name in enumerate(TERMS):
+        if name in FRICTION_COLUMNS or name in DRIVE_COLUMNS:
+            value = actuators.coefficients[joint, index]
+            estimates[name] = _Estimate(float(value), float(fit.intervals.terms[joint, index]))
+    delay_s = float(actuators.delay_s[joint])
+    estimates["delay_s"] = _Estimate(delay_s, float(fit.intervals.delay_s[joint]))
+    return estimates
+
+
+def _cell(estimate: _Estimate, scale: float) -> str:
+    """Return `value ± margin`, with one to three decimals so that the margin has two digits."""
+    if not np.isfinite(estimate.margin):
         return UNKNOWN
-    digits = int(np.clip(1 - np.floor(np.log10(unit * interval + 1e-12)), 1, 3))
-    shown = round(unit * value, digits) + 0.0  # not -0.0
-    return f"{shown:.{digits}f} ± {unit * interval:.{digits}f}"
+    margin = scale * estimate.margin
+    decimals = int(np.clip(1 - np.floor(np.log10(margin + 1e-12)), 1, 3))
+    value = round(scale * estimate.value, decimals) + 0.0  # adding zero turns -0.0 into 0.0
+    return f"{value:.{decimals}f} ± {margin:.{decimals}f}"

@@ -2,13 +2,16 @@
 
 import re
 import shutil
+import subprocess
+import sys
 from typing import get_type_hints
 
 import pytest
 from typer import BadParameter
 from typer.main import get_command
+from typer.testing import CliRunner
 
-from armtrim import InputError
+from armtrim import ArmtrimError, InputError
 from armtrim_cli.main import app, load_command
 from support import ROOT, armtrim
 
@@ -135,3 +138,42 @@ def test_a_result_replaces_no_input(refusal, tmp_path, line, cause):
 def test_it_tells_its_release():
     release = re.search(r'^version = "(.*)"', (ROOT / "pyproject.toml").read_text(), re.M)[1]
     assert armtrim("--version").stdout == f"armtrim {release}\n"
+
+
+def libraries_loaded_by(statements):
+    program = f"import sys\nfrom armtrim_cli import main\n{statements}\nprint(*sys.modules)"
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    return set(printed.splitlines()[-1].split())
+
+
+def test_the_list_of_commands_loads_no_large_library():
+    loaded = libraries_loaded_by("main.app(['--help'], standalone_mode=False)")
+    assert "typer" in loaded
+    assert not loaded & {"numpy", "pinocchio", "matplotlib", "torch", "rclpy"}
+
+
+def test_a_commands_options_load_neither_ros_nor_an_extra():
+    """So its help works without them, and `prepare_ros` comes before rclpy."""
+    loaded = libraries_loaded_by(f"for name in {list(PROGRAM.commands)}: main.load_command(name)")
+    assert "armtrim_cli.commands.status" in loaded
+    assert not loaded & {"rclpy", "torch", "mujoco", "numba", "llvmlite"}
+
+
+@pytest.mark.parametrize("name", ["", *COMMANDS])
+def test_the_help_names_values_and_not_python_types(name):
+    done = CliRunner().invoke(app, [*name.split(), "--help"], catch_exceptions=False)
+    options = done.stdout.partition("Options")[2]
+    assert "--help" in options
+    assert not re.search(r"<(bool|str|path|int|float)", options)
+
+
+def test_a_misspelt_command_is_refused():
+    done = CliRunner().invoke(app, ["identfy"])
+    assert done.exit_code == 2
+    assert "No such command" in done.output
+
+
+def test_bench_says_so_when_the_benchmarks_are_not_installed(monkeypatch):
+    monkeypatch.setattr("armtrim_cli.commands.bench.PACKAGE", "armtrim_absent")
+    with pytest.raises(ArmtrimError, match="the benchmarks are not installed"):
+        PROGRAM.main(["bench", "dynamics"], standalone_mode=False)

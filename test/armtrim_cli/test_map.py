@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from armtrim import InputError, load_robot
 from armtrim_bench import map as benchmark
-from armtrim_cli.commands.map import Job, run_map
+from armtrim_cli.commands.map import run_map
 from armtrim_motion import DistanceMap
 from armtrim_motion.mapping.cameras import Camera, Rig
 from depth_support import (
@@ -35,11 +35,17 @@ POSES = [looking(eye) for eye in (*1.2 * np.eye(3), *-1.2 * np.eye(3))]
 STORE = get_typestore(Stores.ROS2_JAZZY)
 
 
-def build(source, out, **changes):
-    plain = dict.fromkeys(("cameras", "robot", "scene", "workspace"))
-    job = Job(source, **plain | {"frame": "", "every": 1, "unit_m": 1e-3} | changes)
-    sizes = {"voxel_m": None, "field_m": None, "shadow_m": None if job.robot else 0.0}
-    run_map(job, sizes, out, False, True)
+def build(source, out, cameras=None, robot=None):
+    shadow_m = None if robot else 0.0
+    run_map(
+        source,
+        out,
+        shadow=shadow_m,
+        cameras=cameras,
+        robot_name=robot,
+        no_report=True,
+        as_json=True,
+    )
     return DistanceMap.load(out)
 
 
