@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
 from armtrim import ArmtrimError, InputError, load_robot
-from armtrim_cli.commands.retarget import Job, run_retarget
+from armtrim_cli.commands.retarget import run_retarget
 from armtrim_motion import Scene, WholeBody
 from armtrim_motion.geometry import sphere_cache
 from armtrim_motion.geometry.shapes import Shape, triangles_of
@@ -275,8 +275,7 @@ def test_what_a_hand_holds_gets_no_allowance(robot):
 
 def test_the_command_writes_a_log_and_a_picture(tmp_path, robot, judge, capsys):
     clip = write_person(tmp_path, 0.5).rename(tmp_path / "<b>.bvh")
-    job = Job(clip, str(robot.source), None, None, None, None, 1.0, 8.0, 0)
-    run_retarget(job, tmp_path / "out.csv", with_report=True, as_json=True)
+    run_retarget(clip, str(robot.source), tmp_path / "out.csv", smooth=8.0, as_json=True)
     result, table = (
         json.loads(capsys.readouterr().out),
         np.genfromtxt(tmp_path / "out.csv", delimiter=",", skip_header=1),
@@ -288,8 +287,9 @@ def test_the_command_writes_a_log_and_a_picture(tmp_path, robot, judge, capsys):
 
 
 def test_an_arm_without_a_shape_is_told_so(tmp_path, capsys):
-    job = Job(write_person(tmp_path, 0.2), "fr3", None, "Y", None, None, 1.0, 8.0, 0)
-    run_retarget(job, tmp_path / "out.csv", with_report=False, as_json=True)
+    clip = write_person(tmp_path, 0.2)
+    out = tmp_path / "out.csv"
+    run_retarget(clip, "fr3", out, up="Y", smooth=8.0, no_report=True, as_json=True)
     warnings = json.loads(capsys.readouterr().out)["warnings"]
     assert warnings[0].startswith("Self-collision is not checked")
     assert WholeBody(load_robot("fr3")).warnings == warnings[:1]

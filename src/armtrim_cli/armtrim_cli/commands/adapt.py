@@ -17,7 +17,7 @@ from armtrim.files import write_atomically
 from armtrim.logs.log import SIGNALS, Log
 from armtrim.logs.read import read_log
 from armtrim.model.policy import unit_of
-from armtrim.model.version import Version, nominal_version
+from armtrim.model.version import ONLINE_LEARNING, Version, nominal_version
 from armtrim.registry.store import ModelStore, narrowed_to
 from armtrim.robot.load import load_robot, with_joints
 from armtrim.robot.robot import Robot
@@ -149,7 +149,7 @@ def _store_candidate(
     outcome = adaptation.outcome
     if not outcome.candidate:
         return None, f"Declined: {outcome.reason}. The active version stays."
-    made_by = printable(f"adapt {log_path.name}: online learning")
+    made_by = printable(f"adapt {log_path.name}: {ONLINE_LEARNING}")
     version = replace(outcome.candidate, made_by=made_by)
     number = store.add(version, sources=[log_path], evidence=outcome.evidence, parent=parent)
     state = "is now active" if store.index().active == number else "was only stored"

@@ -74,7 +74,7 @@ def comparison_grids(robot: Robot, comparison: Comparison) -> tuple[Grid, Grid]:
 
 
 def findings(comparison: Comparison) -> list[str]:
-    """Return sentences on how the model compares with the baselines, and on any run that stopped."""
+    """Return sentences on the model beside the baselines, and on any run that stopped."""
     lines = _tracking_findings(comparison)
     if comparison.payload_change:
         lines += _payload_findings(comparison.payload_change)

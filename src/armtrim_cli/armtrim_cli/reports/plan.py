@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection, PolyCollection
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
 from armtrim.arrays import Array
@@ -126,8 +127,9 @@ def _draw_mapped_surface(axes: Axes, points: Array) -> None:
     if len(points) == 0:
         return
     cells, counts = np.unique(points, axis=0, return_counts=True)
-    opacity = np.minimum(0.1 + counts / 20, 0.8)
-    axes.scatter(cells[:, 0], cells[:, 1], s=4, marker="s", color=GREY, alpha=opacity, lw=0)
+    colours = np.tile(to_rgba(GREY), (len(cells), 1))
+    colours[:, 3] = np.minimum(0.1 + counts / 20, 0.8)
+    axes.scatter(cells[:, 0], cells[:, 1], s=4, marker="s", c=colours, lw=0)
 
 
 def _draw_arm(

@@ -61,7 +61,7 @@ def over_time_section(
     """
     time = time - time[0]
     text = "The error is blue, and the target grey."
-    shaded = np.zeros((0, 2))
+    shaded: Array = np.zeros((0, 2))
     if trim_is_off is not None:
         shaded = _intervals(time, trim_is_off)
         text += " The trim is off in the shaded parts."
