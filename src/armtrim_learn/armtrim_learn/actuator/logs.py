@@ -1,6 +1,6 @@
-"""Bench logs: BAM's JSON, `t,target_pos,actual_pos` CSV, or any log of a single joint."""
+"""Reads bench logs: BAM's JSON, `t,target_pos,actual_pos` CSV, or any log of a single joint."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from armtrim.documents import read_object, validated
 from armtrim.errors import error_at, suggestion
 from armtrim.files import MEGABYTE
 from armtrim.logs.bag_files import is_bag
-from armtrim.logs.csv import NoHeaderError, read_table, take
+from armtrim.logs.csv import NoHeaderError, Table, read_table, take
 from armtrim.logs.read import read_recording
 from armtrim.logs.repair import Recording, repair, typical_step_s
 
@@ -25,7 +25,16 @@ _SHORT_NAMES = {"position": "actual_pos", "target": "target_pos"}
 
 
 class Rig(BaseModel):
-    """A pendulum that hangs down at zero: a weight at the end of an even rod."""
+    """A pendulum that hangs down at zero: a weight at the end of an even rod.
+
+    Attributes:
+        mass: Of the weight, in kg.
+        arm_mass: Of the rod, in kg.
+        length: Of the rod, in m.
+        kp: The proportional gain that the servo's firmware was given, if known.
+        vin: The supply voltage, if known.
+        motor: The servo's name.
+    """
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -38,14 +47,18 @@ class Rig(BaseModel):
 
     @property
     def inertia(self) -> float:
+        """The pendulum's inertia about the shaft, in kg m^2."""
         return (self.mass + self.arm_mass / 3) * self.length**2
 
     @property
     def weight_nm(self) -> float:
+        """The torque of gravity when the pendulum is level."""
         return (self.mass + self.arm_mass / 2) * self.length * GRAVITY
 
 
 class _Entry(BaseModel):
+    """One sample of a BAM log."""
+
     timestamp: float
     goal_position: float
     position: float | None = None
@@ -53,12 +66,14 @@ class _Entry(BaseModel):
 
 
 class _BamLog(Rig):
+    """A BAM log, which states its rig beside its samples."""
+
     entries: list[_Entry] = Field(min_length=2, fail_fast=True)
 
 
 @dataclass(frozen=True, eq=False)
 class BenchLog:
-    """Arrays are (T,)."""
+    """One recording of an actuator on its rig. Arrays are (T,)."""
 
     source: Path
     rig: Rig
@@ -72,37 +87,60 @@ class BenchLog:
 
     @cached_property
     def step_s(self) -> float:
+        """The typical time between rows."""
         return typical_step_s(self.time)
 
 
 def read_bench_log(
     path: Path, rig: Rig, columns: Path | None = None, measured: bool = True
 ) -> BenchLog:
-    """`rig` serves where the file states none. Unless `measured`, one position is read."""
+    """Read a log of one joint's target and position.
+
+    Args:
+        path: The file or bag.
+        rig: The rig to assume where the file states none.
+        columns: A column map, for a CSV of another layout.
+        measured: If false, only the first position is read, and no effort.
+    """
     if path.suffix.lower() == ".json":
-        r, rig = _read_bam(path)
+        recording, rig = _read_bam(path)
     else:
-        r = _read_other(path, columns)
-    if len(r.joints) != 1 or "target" not in r.signals:
-        found = f"it has {', '.join(r.signals)} of {len(r.joints)} joint(s)"
+        recording = _read_csv_or_bag(path, columns)
+    if len(recording.joints) != 1 or "target" not in recording.signals:
+        found = f"it has {', '.join(recording.signals)} of {len(recording.joints)} joint(s)"
         raise error_at(path, None, f"should hold the position and target of one joint; {found}")
     if not measured:
-        r.signals["position"][1:] = r.signals["position"][0]
-        r.signals.pop("effort", None)
-    repair(r)
-    if "target" not in r.signals:
+        recording.signals["position"][1:] = recording.signals["position"][0]
+        recording.signals.pop("effort", None)
+    repair(recording)
+    if "target" not in recording.signals:
         raise error_at(path, None, "the target is empty or NaN")
-    signals = {name: np.ascontiguousarray(values[:, 0]) for name, values in r.signals.items()}
-    powered = signals.get("powered", np.ones(len(r.time)))
-    log = BenchLog(path, rig, r.stamps, r.time, signals["target"], signals["position"], powered)
-    if not (0 < np.ptp(log.time) <= MAX_DURATION_S and log.step_s <= MAX_STEP_S):
-        cause = f"lasts {np.ptp(log.time):g} in steps of {log.step_s:g}; time should be in seconds"
-        raise error_at(path, None, f"{cause}, and last up to {MAX_DURATION_S:g}")
-    for name in ("target", "position"):
-        if (largest := np.abs(signals[name]).max()) > MAX_ANGLE_RAD:
+    signals = {name: np.ascontiguousarray(x[:, 0]) for name, x in recording.signals.items()}
+    log = BenchLog(
+        source=path,
+        rig=rig,
+        stamps=recording.stamps,
+        time=recording.time,
+        target=signals["target"],
+        position=signals["position"],
+        powered=signals.get("powered", np.ones(len(recording.time))),
+        effort=signals.get("effort"),
+        warnings=tuple(recording.warnings),
+    )
+    _require_seconds_and_radians(log)
+    return log
+
+
+def _require_seconds_and_radians(log: BenchLog) -> None:
+    duration_s = np.ptp(log.time)
+    if not (0 < duration_s <= MAX_DURATION_S and log.step_s <= MAX_STEP_S):
+        cause = f"lasts {duration_s:g} in steps of {log.step_s:g}; time should be in seconds"
+        raise error_at(log.source, None, f"{cause}, and last up to {MAX_DURATION_S:g}")
+    for name, angles in (("target", log.target), ("position", log.position)):
+        largest = np.abs(angles).max()
+        if largest > MAX_ANGLE_RAD:
             advice = "give degrees or counts a column map (--columns)"
-            raise error_at(path, None, f"the {name} reaches {largest:g}; {advice}")
-    return replace(log, effort=signals.get("effort"), warnings=tuple(r.warnings))
+            raise error_at(log.source, None, f"the {name} reaches {largest:g}; {advice}")
 
 
 def _read_bam(path: Path) -> tuple[Recording, Rig]:
@@ -113,31 +151,43 @@ def _read_bam(path: Path) -> tuple[Recording, Rig]:
             raise error_at(path, None, f"is not a BAM log: it has no '{key}'")
     log = validated(_BamLog, document, path)
     rows = [(e.timestamp, e.position, e.goal_position, e.torque_enable) for e in log.entries]
-    time, *values = np.array(rows, float).T
-    names, count = ("position", "target", "powered"), len(time)
-    signals = {name: column[:, None] for name, column in zip(names, values, strict=True)}
-    recording = Recording(path, ("servo",), time, signals, np.arange(count) + 1.0, count, "entries")
+    time, position, target, powered = np.array(rows, float).T
+    signals = {
+        "position": position[:, None],
+        "target": target[:, None],
+        "powered": powered[:, None],
+    }
+    entry_numbers = np.arange(len(time)) + 1.0
+    recording = Recording(path, ("servo",), time, signals, entry_numbers, len(time), "entries")
     return recording, Rig(**log.model_dump(exclude={"entries"}))
 
 
-def _read_other(path: Path, columns: Path | None) -> Recording:
+def _read_csv_or_bag(path: Path, columns: Path | None) -> Recording:
     if columns is None and not is_bag(path):
-        for key in ("t", "time"):
-            try:
-                table = read_table(path, key, {key, *_SHORT_NAMES.values()}.__contains__)
-            except NoHeaderError:
-                continue
-            if key == "time" and len(table.columns) == 1:
-                break
-            for name in set(_SHORT_NAMES.values()) - set(table.columns):
-                raise error_at(
-                    path, None, f"has no '{name}'; {suggestion(name, table.header):.300}"
-                )
-            time = take(table, "time", [key])[:, 0]
-            signals = {signal: take(table, signal, [name]) for signal, name in _SHORT_NAMES.items()}
-            count = len(time) + len(table.lost)
-            return Recording(path, ("servo",), time, signals, table.lines, count, lost=table.lost)
-        else:
-            cause = "has no 't,target_pos,actual_pos' header; other layouts need a column map"
-            raise error_at(path, None, f"{cause} (--columns)")
+        time_column, table = _read_short_table(path)
+        # A "time" column with neither of the short names beside it is armtrim's usual layout.
+        if time_column == "t" or len(table.columns) > 1:
+            return _short_recording(path, time_column, table)
     return read_recording(path, signals=("target", "effort"), columns=columns)
+
+
+def _read_short_table(path: Path) -> tuple[str, Table]:
+    """Return the name of the time column, and a table of it and the short names' columns."""
+    for time_column in ("t", "time"):
+        wanted = {time_column, *_SHORT_NAMES.values()}
+        try:
+            return time_column, read_table(path, time_column, wanted.__contains__)
+        except NoHeaderError:
+            continue
+    cause = "has no 't,target_pos,actual_pos' header; other layouts need a column map (--columns)"
+    raise error_at(path, None, cause)
+
+
+def _short_recording(path: Path, time_column: str, table: Table) -> Recording:
+    for name in _SHORT_NAMES.values():
+        if name not in table.columns:
+            raise error_at(path, None, f"has no '{name}'; {suggestion(name, table.header):.300}")
+    time = take(table, "time", [time_column])[:, 0]
+    signals = {signal: take(table, signal, [name]) for signal, name in _SHORT_NAMES.items()}
+    row_count = len(time) + len(table.lost)
+    return Recording(path, ("servo",), time, signals, table.lines, row_count, lost=table.lost)

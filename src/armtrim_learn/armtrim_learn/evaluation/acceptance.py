@@ -11,7 +11,7 @@ from armtrim.model.policy import KINDS, Policy, columns, unit_of
 from armtrim.model.version import Version, new_version, nominal_version
 from armtrim.robot.robot import Robot
 from armtrim_learn.evaluation.testbed import (
-    CHECKS,
+    ACCEPTANCE_STREAM,
     EXTRA_DELAY_S,
     MAX_CHATTER_RATIO,
     MAX_DELAYED_RATIO,
@@ -23,14 +23,27 @@ from armtrim_learn.rl.environment import Environment
 
 MAX_ERROR_RATIO = 0.95
 MAX_ADDED_GAIN = 0.5  # of the feedback's own
-TRIAL_S, TWINS, TWIN_MOTIONS, TWIN_S = 20.0, 64, 24, 3.9
-_SLACK = 1.02  # what may count as no worse than without a policy
+TRIAL_S = 20.0
+TWINS = 64
+TWIN_MOTIONS = 24
+TWIN_S = 3.9
 FAILED_RAD = 0.3
-_NUDGE_RAD, _NUDGE_RAD_S = 1e-3, 1e-2
+_NO_WORSE = 1.02  # the ratio that still counts as no worse than without a policy
+_PERTURBATION_RAD = 1e-3
+_PERTURBATION_RAD_S = 1e-2
 
 
 @dataclass(frozen=True)
 class Check:
+    """One measurement of a new policy, and its limit.
+
+    Attributes:
+        name: Its key in the version's evidence.
+        what: What is measured, in words.
+        found: The value.
+        most: The largest value that passes.
+    """
+
     name: str
     what: str
     found: float
@@ -38,11 +51,17 @@ class Check:
 
     @property
     def passed(self) -> bool:
+        """Whether the value is within its limit."""
         return self.found <= self.most
 
 
 @dataclass(frozen=True)
 class AcceptanceResult:
+    """The scores of the active and the new policy, and the checks of the new one.
+
+    `on_twin` says that they are from the twin of a recorded arm, and not from a simulated arm.
+    """
+
     before: Score
     after: Score
     checks: list[Check]
@@ -50,96 +69,125 @@ class AcceptanceResult:
 
     @property
     def passes(self) -> bool:
+        """Whether the new policy passed every check."""
         return all(check.passed for check in self.checks)
 
 
 def run_acceptance_checks(
     robot: Robot, active: Version, candidate: Version, seed: int
 ) -> AcceptanceResult:
-    """The real loop runs on the stand. Then both policies run on twins that training never drew."""
-    stand = Testbed(robot, active)
-    motion = stand.motion(CHECKS, seed, TRIAL_S)
+    """Run the whole loop on the testbed, then both policies on twins that training never drew."""
+    testbed = Testbed(robot, active)
+    motion = testbed.motion(ACCEPTANCE_STREAM, seed, TRIAL_S)
 
-    def scores(condition: Condition, *versions: Version) -> list[Score]:
-        lanes = stand.lanes([Loop(robot, version) for version in versions], condition, seed)
-        return stand.scores(lanes, lanes.run_all(motion))
+    def scores(condition: Condition, versions: list[Version]) -> list[Score]:
+        lanes = testbed.lanes([Loop(robot, version) for version in versions], condition, seed)
+        return testbed.scores(lanes, lanes.run_all(motion))
 
-    bare = new_version(robot, active.physics, active.arm, "no policy")
-    before, after, without, urdf = scores(
-        Condition(), active, candidate, bare, nominal_version(robot)
-    )
-    late, late_without = scores(Condition(extra_delay_s=EXTRA_DELAY_S), candidate, bare)
-    twins = Environment(robot, active, TWINS, (seed, CHECKS), "reactive", TWIN_MOTIONS)
-    (varied_before, _), (varied, seen) = (
-        run_twins(twins, _acting(v.policy, twins), seed) for v in (active, candidate)
-    )
-    # A run that stops counts as one far off its reference, which also keeps the figure finite.
-    error, late_error = (1.0 if score.stopped else score.rms_rad for score in (after, late))
-    # On a position arm any delay is lag, and so error, whatever the policy does.
-    unavoidable = late_without.rms_rad / (after if unit_of(robot) == "rad" else without).rms_rad
+    no_policy = new_version(robot, active.physics, active.arm, "no policy")
+    versions = [active, candidate, no_policy, nominal_version(robot)]
+    before, after, without, urdf = scores(Condition(), versions)
+    with_delay = Condition(extra_delay_s=EXTRA_DELAY_S)
+    delayed, delayed_without = scores(with_delay, [candidate, no_policy])
+
+    twins = Environment(robot, active, TWINS, (seed, ACCEPTANCE_STREAM), "reactive", TWIN_MOTIONS)
+    twins_before, _ = run_twins(twins, _as_actor(active.policy, twins), seed)
+    twins_after, observations = run_twins(twins, _as_actor(candidate.policy, twins), seed)
+
+    # The limit on the error with delay is never stricter than what no policy at all could meet.
+    max_delayed_ratio = MAX_DELAYED_RATIO
+    if not delayed_without.stopped:
+        # On a position arm any delay is lag, and so error, whatever the policy does.
+        undelayed = after if unit_of(robot) == "rad" else without
+        unavoidable = delayed_without.rms_rad / undelayed.rms_rad
+        max_delayed_ratio = max(max_delayed_ratio, _NO_WORSE * unavoidable)
+
     checks = [
-        Check("error", "RMS, over the active model's", error / before.rms_rad, MAX_ERROR_RATIO),
-        Check("varied", "the same on randomised twins", varied / varied_before, 1.0),
+        Check(
+            "error",
+            "RMS, over the active model's",
+            found=_error_rad(after) / before.rms_rad,
+            most=MAX_ERROR_RATIO,
+        ),
+        Check("varied", "the same on randomised twins", found=twins_after / twins_before, most=1.0),
         Check(
             "chatter",
             "over the URDF's",
-            after.chatter / urdf.chatter,
-            max(MAX_CHATTER_RATIO, _SLACK * without.chatter / urdf.chatter),
+            found=after.chatter / urdf.chatter,
+            most=max(MAX_CHATTER_RATIO, _NO_WORSE * without.chatter / urdf.chatter),
         ),
         Check(
             "gain",
             "added, over the controller's own",
-            added_gain(candidate.policy, twins, seen),
-            MAX_ADDED_GAIN,
+            found=added_gain(candidate.policy, twins, observations),
+            most=MAX_ADDED_GAIN,
         ),
         Check(
             "delay",
             f"error with {1e3 * EXTRA_DELAY_S:g} ms more, over without",
-            late_error / after.rms_rad,
-            max(MAX_DELAYED_RATIO, _SLACK * unavoidable * (not late_without.stopped)),
+            found=_error_rad(delayed) / after.rms_rad,
+            most=max_delayed_ratio,
         ),
     ]
     if learned_from_the_arm(active):
-        checks.append(Check("learned", "real-arm policies that it replaces", 1, 0))
-    return AcceptanceResult(before, after, checks, stand.is_twin)
+        checks.append(Check("learned", "real-arm policies that it replaces", found=1, most=0))
+    return AcceptanceResult(before, after, checks, testbed.is_twin)
 
 
 def learned_from_the_arm(version: Version) -> bool:
-    """Whether the policy may hold torque that the real arm needs, and that no twin has."""
-    online = version.arm == "recorded" and version.learned_online
-    return online and not version.policy.silent
+    """Return whether the policy may hold torque that the real arm needs, and that no twin has."""
+    return version.arm == "recorded" and version.learned_online and not version.policy.silent
 
 
 def run_twins(twins: Environment, act: Callable[[Array], Array], seed: int) -> tuple[float, Array]:
-    """The RMS error, and some of the observations. The same seed gives the same twins.
+    """Return the RMS error under `act`, and some of the observations.
 
-    A twin that breaks a limit or collides counts as FAILED_RAD off from then on.
+    The same seed gives the same twins. A twin that breaks a limit or collides counts as FAILED_RAD
+    off from then on.
     """
-    twins.reset(np.random.default_rng([seed, CHECKS]))
-    errors, seen, failed = [], [], np.zeros(twins.count, bool)
+    twins.reset(np.random.default_rng([seed, ACCEPTANCE_STREAM]))
+    errors = []
+    observations = []
+    has_failed = np.zeros(twins.count, bool)
     for _ in range(round(TWIN_S / twins.step_s)):
-        seen.append(twins.observe())
-        failed |= twins.step(act(seen[-1]))[2]
-        errors.append(np.where(failed[:, None], FAILED_RAD, twins.last_error))
+        observations.append(twins.observe())
+        _, _, failed = twins.step(act(observations[-1]))
+        has_failed |= failed
+        errors.append(np.where(has_failed[:, None], FAILED_RAD, twins.last_error))
     settled = len(errors) // 4
-    return float(rms(np.array(errors[settled:]))), np.concatenate(seen[settled::10])
+    return float(rms(np.array(errors[settled:]))), np.concatenate(observations[settled::10])
 
 
-def _acting(policy: Policy, twins: Environment) -> Callable[[Array], Array]:
-    inputs, scale = sum(policy.labels.layout.values()), twins.per_unit[policy.purpose.unit]
-    return lambda seen: scale * policy.residual(seen[:, :inputs])
+def added_gain(policy: Policy, twins: Environment, observations: Array) -> float:
+    """Return the policy's gain on the error or on its rate, over the feedback's own.
 
-
-def added_gain(policy: Policy, twins: Environment, seen: Array) -> float:
-    """How hard the policy answers an error and its rate, as a share of the feedback's answer: the
-    99th percentile over `seen`, at the worst joint."""
-    kind, worst = policy.purpose.kind, 0.0
-    gains = {"error": (_NUDGE_RAD, twins.stiffness), "error_rate": (_NUDGE_RAD_S, twins.damping)}
-    for name in KINDS[kind]:
-        nudge, own = gains[name]
-        for joint, column in enumerate(columns(kind, len(own))[name]):
-            step = nudge * (np.arange(seen.shape[1]) == column)
-            slope = (policy.residual(seen + step) - policy.residual(seen - step)) / (2 * nudge)
-            share = np.abs(slope[:, joint]) / max(own[joint], 1e-9)
-            worst = max(worst, float(np.percentile(share, 99)))
+    It is the 99th percentile over `observations`, at the worst joint.
+    """
+    kind = policy.purpose.kind
+    worst = 0.0
+    for signal in KINDS[kind]:
+        if signal == "error":
+            size = _PERTURBATION_RAD
+            feedback_gain = twins.stiffness
+        else:
+            size = _PERTURBATION_RAD_S
+            feedback_gain = twins.damping
+        for joint, column in enumerate(columns(kind, len(feedback_gain))[signal]):
+            step = np.zeros(observations.shape[1])
+            step[column] = size
+            change = policy.residual(observations + step) - policy.residual(observations - step)
+            ratio = np.abs(change[:, joint] / (2 * size)) / max(feedback_gain[joint], 1e-9)
+            worst = max(worst, float(np.percentile(ratio, 99)))
     return worst
+
+
+def _error_rad(score: Score) -> float:
+    """Count a run that stopped as one far off its reference, which also keeps ratios finite."""
+    return 1.0 if score.stopped else score.rms_rad
+
+
+def _as_actor(policy: Policy, twins: Environment) -> Callable[[Array], Array]:
+    """Return the policy as a function from the twins' observations to their actions."""
+    inputs = sum(policy.labels.layout.values())
+    scale = twins.residual_scales[policy.purpose.unit]
+    return lambda observation: scale * policy.residual(observation[:, :inputs])

@@ -1,4 +1,4 @@
-"""The arm on which a model is judged, and the scores of a run on it."""
+"""The arm on which a model is evaluated, and the scores of a run on it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,27 +14,27 @@ from armtrim.model.version import Version, as_commanded
 from armtrim.reference.random_motions import random_trajectory
 from armtrim.reference.trajectory import Trajectory
 from armtrim.robot.robot import Robot
-from armtrim_learn.twin.plant import (
-    DomainRandomization,
-    Plant,
-    is_identified,
-    plant_of,
-    simulated_plant,
-)
+from armtrim_learn.twin.plant import Plant, is_identified, plant_of, simulated_plant
+from armtrim_learn.twin.randomization import full_payload
 from armtrim_sim.arm import SimulatedArms
 from armtrim_sim.parameters import PlantParameters, plant_parameters_for
 from armtrim_sim.rollout import Correction, Lanes, chatter, joint_errors
 
 EXTRA_DELAY_S = 0.01
-MAX_DELAYED_RATIO = 2.0  # of the error with that delay, over without
-MAX_CHATTER_RATIO = 1.3  # over the URDF's
-WORN_FRICTION, WORN_BACKLASH = 1.6, 3.0
-_TOOL_EVERY = 5  # samples
-# Each use draws its motions from its own stream, and none of them is training's.
-CHECKS, EVALUATION, TUNING = 2, 3, 4
+MAX_DELAYED_RATIO = 2.0  # of the error with that delay, over the error without
+MAX_CHATTER_RATIO = 1.3  # over the chatter with the URDF's model
+WORN_FRICTION = 1.6
+WORN_BACKLASH = 3.0
+# Each use draws its motions from a random stream of its own, and none of them is training's.
+ACCEPTANCE_STREAM = 2
+EVALUATION_STREAM = 3
+TUNING_STREAM = 4
+_TCP_STRIDE = 5  # The TCP's error is computed at every so many samples.
 
 
 class Condition(NamedTuple):
+    """How the arm differs from the one that was modelled."""
+
     worn: bool = False
     added_kg: float = 0.0
     extra_delay_s: float = 0.0
@@ -42,30 +42,50 @@ class Condition(NamedTuple):
 
 @dataclass(frozen=True)
 class Score:
+    """How well one loop followed one motion.
+
+    Attributes:
+        rms_rad: The RMS error over all joints.
+        worst_rad: The largest error.
+        tool_rms_m: The RMS error at the TCP.
+        chatter: The command's chatter, in its own unit.
+        stopped: Why the loop gave up on its reference or on its residual, if it did.
+    """
+
     rms_rad: float
     worst_rad: float
     tool_rms_m: float
-    chatter: float  # in the command's unit
-    stopped: str | None  # why the loop gave up on its reference or its residual
+    chatter: float
+    stopped: str | None
 
 
 class Testbed:
-    """A recorded arm's model is judged on its twin, and any other on the robot's simulated arm."""
+    """Runs loops on the twin of a recorded arm's model, or else on the robot's simulated arm.
+
+    Attributes:
+        is_twin: Whether the arm is the twin.
+        plant: The arm's parameters, in the twin's terms.
+        full_payload_kg: The heaviest payload that training adds, which is 1.5 kg on a UR5e.
+        carried_kg: The payload that the arm carries already.
+    """
 
     def __init__(self, robot: Robot, version: Version) -> None:
-        self.robot, self._figures = robot, plant_parameters_for(robot)
+        self.robot = robot
+        self._parameters = plant_parameters_for(robot)
         self.is_twin = version.arm == "recorded" and is_identified(robot, version.physics)
-        self.plant = (
-            plant_of(robot, as_commanded(version, robot))
-            if self.is_twin
-            else simulated_plant(robot, self._figures)
-        )
-        self._payload = DomainRandomization(robot, self.plant).payload
-        self.unit_kg = float(self._payload[0])  # 1.5 kg on a UR5e
-        self.carried_kg = 0.0 if self.is_twin else self._figures.payload_kg
-        self._rigid, self._body = RigidBody(robot), payload_body(robot)
-        tips = [link.placement[:3, 3] for link in robot.links if link.body == self._body]
-        self._tip = max(tips, key=lambda place: float(np.linalg.norm(place)))
+        if self.is_twin:
+            self.plant = plant_of(robot, as_commanded(version, robot))
+            self.carried_kg = 0.0
+        else:
+            self.plant = simulated_plant(robot, self._parameters)
+            self.carried_kg = self._parameters.payload_kg
+        self._full_payload = full_payload(robot, self.plant)
+        self.full_payload_kg = float(self._full_payload[0])
+        self._rigid_body = RigidBody(robot)
+        self._tool_body = payload_body(robot)
+        # The TCP is taken to be the farthest frame on the body that carries the tool.
+        frames = [link.placement[:3, 3] for link in robot.links if link.body == self._tool_body]
+        self._tcp = max(frames, key=lambda offset: float(np.linalg.norm(offset)))
 
     def lanes(
         self,
@@ -74,55 +94,70 @@ class Testbed:
         seed: int,
         correction: Correction | None = None,
     ) -> Lanes:
+        """Give each loop an arm of its own in that condition, to be run side by side."""
         if not self.is_twin:
-            arms = SimulatedArms(self.robot, self._figures_in(condition), len(loops), seed)
+            arms = SimulatedArms(self.robot, self._parameters_in(condition), len(loops), seed)
             return Lanes(self.robot, loops, arms, correction)
-        from armtrim_learn.twin.arms import Twins
+        from armtrim_learn.twin.arms import Twins  # Only the twin needs torch and numba.
 
         twins = Twins(self.robot, self._plant_in(condition), len(loops))
         return Lanes(self.robot, loops, twins, correction)
 
     def change(self, lanes: Lanes, condition: Condition) -> None:
+        """Put the running arms in another condition."""
         arms: Any = lanes.arms
         if self.is_twin:
             arms.change(np.ones(len(lanes.loops), bool), self._plant_in(condition))
         else:
-            arms.become(self._figures_in(condition))
+            arms.become(self._parameters_in(condition))
 
-    def motion(self, use: int, seed: int, duration_s: float) -> Trajectory:
-        return random_trajectory(self.robot, np.random.default_rng([seed, use]), duration_s)
+    def motion(self, stream: int, seed: int, duration_s: float) -> Trajectory:
+        """Return a random trajectory from one of the streams above."""
+        return random_trajectory(self.robot, np.random.default_rng([seed, stream]), duration_s)
 
     def score(self, log: Log, loop: Loop) -> Score:
+        """Score the log of a run of `loop`."""
         assert log.target is not None
-        error, every = joint_errors(log), slice(None, None, _TOOL_EVERY)
-        wanted, found = (self._tool(q[every]) for q in (log.target, log.target - error))
-        shaking = loop.controller.oscillation.joint
-        stopped = None if shaking is None else f"{log.joints[shaking]} oscillated"
-        tool_m = rms(np.linalg.norm(wanted - found, axis=1))
-        figures = (rms(error), np.abs(error).max(), tool_m, chatter(log))
-        return Score(*(float(x) for x in figures), stopped=loop.fault or stopped)  # type: ignore[misc, arg-type]
+        error = joint_errors(log)
+        tcp_error = self._tcp_path(log.target) - self._tcp_path(log.target - error)
+        stopped = loop.fault
+        oscillating = loop.controller.oscillation.joint
+        if not stopped and oscillating is not None:
+            stopped = f"{log.joints[oscillating]} oscillated"
+        return Score(
+            rms_rad=float(rms(error)),
+            worst_rad=float(np.abs(error).max()),
+            tool_rms_m=float(rms(np.linalg.norm(tcp_error, axis=1))),
+            chatter=float(chatter(log)),
+            stopped=stopped,
+        )
 
     def scores(self, lanes: Lanes, logs: Sequence[Log]) -> list[Score]:
+        """Score each lane's log."""
         return [self.score(log, loop) for log, loop in zip(logs, lanes.loops, strict=True) if loop]
 
-    def _tool(self, position: Array) -> Array:
-        return self._rigid.path_of(position, self._body, self._tip)
+    def _tcp_path(self, position: Array) -> Array:
+        return self._rigid_body.path_of(position[::_TCP_STRIDE], self._tool_body, self._tcp)
 
-    def _figures_in(self, condition: Condition) -> PlantParameters:
-        figures = self._figures.worn() if condition.worn else self._figures
+    def _parameters_in(self, condition: Condition) -> PlantParameters:
+        parameters = self._parameters.worn() if condition.worn else self._parameters
         return replace(
-            figures,
-            payload_kg=figures.payload_kg + condition.added_kg,
-            delay_s=figures.delay_s + condition.extra_delay_s,
+            parameters,
+            payload_kg=parameters.payload_kg + condition.added_kg,
+            delay_s=parameters.delay_s + condition.extra_delay_s,
         )
 
     def _plant_in(self, condition: Condition) -> Plant:
         joints = self.plant.joints
         joints = joints._replace(delay_s=joints.delay_s + condition.extra_delay_s)
         if condition.worn:
-            rubbing = ("coulomb", "load_friction", "stribeck", "viscous")
-            worn = {name: WORN_FRICTION * getattr(joints, name) for name in rubbing}
-            joints = joints._replace(**worn, backlash=WORN_BACKLASH * joints.backlash)
-        payload = self._payload * condition.added_kg / self.unit_kg
+            joints = joints._replace(
+                coulomb=WORN_FRICTION * joints.coulomb,
+                load_friction=WORN_FRICTION * joints.load_friction,
+                stribeck=WORN_FRICTION * joints.stribeck,
+                viscous=WORN_FRICTION * joints.viscous,
+                backlash=WORN_BACKLASH * joints.backlash,
+            )
+        payload = self._full_payload * condition.added_kg / self.full_payload_kg
         inertias = with_payload(self.robot, self.plant.inertias, payload)
         return replace(self.plant, inertias=inertias, joints=joints)

@@ -1,5 +1,6 @@
-"""Fits link inertias and actuator terms to logs, by least squares pulled toward the URDF."""
+"""Fits link inertias and actuator terms to logs, by least squares regularised toward the URDF."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,146 +14,191 @@ from armtrim.model.dynamics import Physics, TorqueModel, added_gravity
 from armtrim.model.friction import BACKLASH, MAX_DELAY_S, RIPPLE_SIN, ROTOR, VISCOUS, Actuators
 from armtrim.robot.robot import Robot, coupling_matrix
 from armtrim.signals import low_pass
-from armtrim_learn.identification.plausibility import confirmed_signs
-from armtrim_learn.identification.regression import (
-    FOLDS,
-    MOVING,
-    Choice,
-    Fit,
-    plain_weights,
-    select,
-)
-from armtrim_learn.identification.results import Intervals, intervals
-from armtrim_learn.identification.segments import Segment, cut, liveliest, pieces
+from armtrim_learn.identification.equations import MOVING, Hyperparameters
+from armtrim_learn.identification.plausibility import confirmed_signs, require_motion
+from armtrim_learn.identification.regression import Regression
+from armtrim_learn.identification.results import Intervals, confidence_intervals
+from armtrim_learn.identification.segments import Segment, most_active, segments_of, split_logs
+from armtrim_learn.identification.selection import default_weights, estimate_noise, select_model
 
-MIN_DURATION_S = 2.0
-STUDIED_S = 240.0  # of longer logs, this much chooses the model's form; all of it fits the values
+STUDIED_S = 240.0  # Of longer logs, this much chooses the model's form. All of it fits the values.
 MAX_BACKLASH_ERROR_RAD = 2e-4
 SIMILAR_HYSTERESIS = 3.0  # times the largest on a joint whose sign gravity confirms
+_DELAY_ITERATIONS = 4
+_DELAY_BLOCKS = 3  # in each segment; their scatter gives the delay's standard error
 
 
 @dataclass(frozen=True, eq=False)
 class Identification:
-    """Errors are RMS torque while each motor moves, (n,), on parts that a fit did not see."""
+    """The result of fitting an arm's torque. Arrays are (n,).
+
+    Attributes:
+        physics: The identified model.
+        urdf_error: The URDF's RMS torque error while each motor moves.
+        model_error: The model's, on the parts of the logs that a fit did not see.
+        moved: The joints that moved.
+        reversed: The joints that seem to give energy where friction should take it, so that the
+            sign of their effort may be wrong.
+        hysteresis_nm: By how much a joint does so although its sign is right, and otherwise zero.
+        intervals: How well the logs determine each parameter.
+        pieces: The segments that chose the model's form.
+    """
 
     physics: Physics
     urdf_error: Array
     model_error: Array
     moved: Mask
-    reversed: Mask  # it seems to give energy where friction should take it: the sign may be wrong
-    hysteresis_nm: Array  # by how much it does so although the sign is right; else zero
+    reversed: Mask
+    hysteresis_nm: Array
     intervals: Intervals
-    pieces: list[Segment]  # the studied ones
+    pieces: list[Segment]
 
 
 def identify(robot: Robot, logs: Sequence[Log]) -> Identification:
+    """Fit inertias, friction, ripple, delay and backlash to logs that hold effort."""
     for log in logs:
         if log.effort is None:
             cause = "has no effort for every joint, so inertias and friction cannot be identified"
             raise error_at(log.source, None, cause)
     coupling = coupling_matrix(robot.joints, robot.profile.coupling)
-    ideal, every = replace(Actuators.ideal(len(robot.joints)), coupling=coupling), cut(logs)
-    chosen = liveliest(every, STUDIED_S)
-    studied = list(pieces(robot, chosen, ideal))
-    _require_motion(studied, ", ".join(str(log.source) for log in logs))
-    fit = Fit(robot, studied, ideal)
-    physics, noise, floor = fit.nominal, 0.3 * fit.urdf_error, 0.01 * fit.urdf_error
-    # The friction's shape needs the load, and the load needs the friction: so go round twice.
-    for first in (True, False):
-        equations = fit.equations(physics)
-        choice = Choice(plain_weights(noise), fit.plain_terms(physics))
-        noise = np.maximum(equations.errors(equations.solve(choice))[MOVING], floor)
-        physics = fit.with_shapes(fit.solve(equations, choice, physics), ripple=first)
-    equations = fit.equations(physics)
-    choice = select(equations, Choice(plain_weights(noise), fit.plain_terms(physics)), floor)
-    if len(chosen) < len(every):
-        equations = fit.equations(physics, pieces(robot, every, ideal))
-    physics = fit.solve(equations, choice, physics)
-    delay_s, delay_error_s = _delay(studied)
+    ideal = replace(Actuators.ideal(len(robot.joints)), coupling=coupling)
+    all_portions = split_logs(logs)
+    studied_portions = most_active(all_portions, STUDIED_S)
+    segments = list(segments_of(robot, studied_portions, ideal))
+    require_motion(
+        logs,
+        usable_s=sum(np.ptp(segment.motion.time) for segment in segments),
+        moves=any(segment.sliding[segment.rows].any() for segment in segments),
+    )
+
+    regression = Regression(robot, segments, ideal)
+    noise_floor = 0.01 * regression.urdf_error
+    physics, noise = _fit_shapes(regression, noise_floor)
+    equations = regression.equations(physics)
+    settings = Hyperparameters(default_weights(noise), regression.basic_terms(physics))
+    settings = select_model(equations, settings, noise_floor)
+    if len(studied_portions) < len(all_portions):
+        equations = regression.streamed_equations(physics, segments_of(robot, all_portions, ideal))
+    physics = regression.solve(equations, settings, physics)
+
+    delay_s, delay_error_s = _estimate_delay(segments)
     physics = replace(physics, actuators=replace(physics.actuators, delay_s=delay_s))
-    backlash, backlash_error = _gaps(robot, fit, studied, physics)
-    physics.actuators.coefficients[:, BACKLASH] = np.where(
-        backlash > 2 * backlash_error, backlash, 0.0
-    )
-    direction = np.sign(fit.velocity) * fit.moving
-    opposed = -(fit.target * direction).sum(axis=0) / np.maximum(fit.moving.sum(axis=0), 1)
-    both_ways = (direction > 0).any(axis=0) & (direction < 0).any(axis=0)
-    opposes = (opposed > 0.5 * fit.urdf_error) & both_ways
-    right_sign = _right_sign(robot, logs, opposes, opposed)
-    model_error = equations.errors(equations.leaving_out(choice))[MOVING]
+    backlash, backlash_error = _estimate_backlash(robot, regression, segments, physics)
+    significant = backlash > 2 * backlash_error
+    physics.actuators.coefficients[:, BACKLASH] = np.where(significant, backlash, 0.0)
+
+    wrong_sign, hysteresis_nm = _check_effort_signs(robot, logs, regression)
+    model_error = equations.rms_errors(equations.fold_solutions(settings))[MOVING]
     return Identification(
-        replace(physics, residual_nm=np.maximum(model_error, floor)),
-        equations.errors(np.zeros(equations.size))[MOVING],
-        model_error,
-        np.asarray(equations.counts[:, MOVING].any(axis=0)),
-        opposes & ~right_sign,
-        np.where(opposes & right_sign, opposed, 0.0),
-        intervals(fit, equations, choice, backlash_error, delay_error_s),
-        studied,
+        physics=replace(physics, residual_nm=np.maximum(model_error, noise_floor)),
+        urdf_error=equations.rms_errors(np.zeros(equations.size))[MOVING],
+        model_error=model_error,
+        moved=np.asarray(equations.counts[:, MOVING].any(axis=0)),
+        reversed=wrong_sign,
+        hysteresis_nm=hysteresis_nm,
+        intervals=confidence_intervals(
+            regression, equations, settings, backlash_error, delay_error_s
+        ),
+        pieces=segments,
     )
 
 
-def _right_sign(robot: Robot, logs: Sequence[Log], opposes: Mask, opposed_nm: Array) -> Mask:
-    """Return the joints whose effort opposes the motion for another cause than a wrong sign.
+def _fit_shapes(regression: Regression, noise_floor: Array) -> tuple[Physics, Array]:
+    """Return a first model with the friction's shape and the ripple's frequency, and its noise.
 
-    Gravity confirms the sign of the joints that it loads. If some of those oppose the motion too,
-    the same cause explains an unloaded joint that does so by a similar amount.
+    The friction's shape needs the load, and the load needs the friction, so it takes two passes.
     """
+    physics = regression.nominal
+    noise = 0.3 * regression.urdf_error
+    for first_pass in (True, False):
+        equations = regression.equations(physics)
+        settings = Hyperparameters(default_weights(noise), regression.basic_terms(physics))
+        noise = estimate_noise(equations, settings, noise_floor)
+        physics = regression.solve(equations, settings, physics)
+        physics = regression.with_shapes(physics, find_ripple=first_pass)
+    return physics, noise
+
+
+def _check_effort_signs(
+    robot: Robot, logs: Sequence[Log], regression: Regression
+) -> tuple[Mask, Array]:
+    """Return the joints whose effort may have the wrong sign, and the hysteresis of the others.
+
+    Both make the effort oppose the motion. Gravity confirms the sign of the joints that it loads.
+    If some of those oppose the motion too, the same cause explains an unloaded joint that does so
+    by a similar amount.
+    """
+    direction = np.where(regression.moving, np.sign(regression.velocity), 0.0)
+    moving_rows = np.maximum(regression.moving.sum(axis=0), 1)
+    opposing_nm = -(regression.target * direction).sum(axis=0) / moving_rows
+    both_ways = (direction > 0).any(axis=0) & (direction < 0).any(axis=0)
+    opposes = (opposing_nm > 0.5 * regression.urdf_error) & both_ways
     if not opposes.any():
-        return opposes
+        return opposes, np.zeros_like(opposing_nm)
     confirmed = opposes & confirmed_signs(robot, logs)
-    similar = opposed_nm <= SIMILAR_HYSTERESIS * opposed_nm[confirmed].max(initial=0.0)
-    return confirmed | (opposes & similar)
+    similar = opposing_nm <= SIMILAR_HYSTERESIS * opposing_nm[confirmed].max(initial=0.0)
+    hysteresis = confirmed | (opposes & similar)
+    return opposes & ~hysteresis, np.where(hysteresis, opposing_nm, 0.0)
 
 
-def _require_motion(studied: list[Segment], names: str) -> None:
-    if sum(np.ptp(piece.motion.time) for piece in studied) < MIN_DURATION_S:
-        raise error_at(names, None, f"identification needs {MIN_DURATION_S:g} s without gaps")
-    if not any(piece.sliding[piece.rows].any() for piece in studied):
-        raise error_at(names, None, "no joint moves, so there is nothing to identify")
+def _estimate_delay(segments: list[Segment]) -> tuple[Array, Array]:
+    """Return the delay from command to torque, and its standard error, by Gauss-Newton steps.
 
-
-def _delay(studied: list[Segment]) -> tuple[Array, Array]:
-    """With its standard error, from the logs that hold commands; zero and infinite without."""
-    delay_s = np.zeros(studied[0].torque.shape[1])
-    for _ in range(4):
-        parts = [
-            delay_evidence(
-                p.motion.time, p.command, p.torque, delay_s + p.cycle_s / 2, slice(*ends)
-            )
-            for p in studied
-            if p.command is not None
-            for ends in zip(*_thirds(p), strict=True)
-        ]
-        if len(parts) < 2:
+    Without torque commands in the logs, the delay is zero and its error is infinite.
+    """
+    delay_s = np.zeros(segments[0].torque.shape[1])
+    for _ in range(_DELAY_ITERATIONS):
+        measurements = []
+        for segment in segments:
+            if segment.command is None:
+                continue
+            # A command is held for a cycle, which delays it by half of one.
+            lag_s = delay_s + segment.cycle_s / 2
+            measurements += [
+                delay_evidence(segment.motion.time, segment.command, segment.torque, lag_s, block)
+                for block in _delay_blocks(segment)
+            ]
+        if len(measurements) < 2:
             return delay_s, np.full_like(delay_s, np.inf)
-        gradients, information = np.swapaxes(parts, 0, 1)
-        total = information.sum(axis=0) + 1e-9
-        delay_s = np.clip(delay_s + gradients.sum(axis=0) / total, 0.0, MAX_DELAY_S)
-    return delay_s, np.sqrt(np.square(gradients).sum(axis=0)) / total
+        gradients, information = np.swapaxes(measurements, 0, 1)
+        total_information = information.sum(axis=0) + 1e-9
+        delay_s = np.clip(delay_s + gradients.sum(axis=0) / total_information, 0.0, MAX_DELAY_S)
+    return delay_s, np.sqrt(np.square(gradients).sum(axis=0)) / total_information
 
 
-def _thirds(piece: Segment) -> tuple[Array, Array]:
-    edges = np.unique(np.linspace(piece.rows[0], piece.rows[-1] + 1, FOLDS // 2 + 1).astype(int))
-    return edges[:-1], edges[1:]
+def _delay_blocks(segment: Segment) -> list[slice]:
+    edges = np.linspace(segment.rows[0], segment.rows[-1] + 1, _DELAY_BLOCKS + 1)
+    return [slice(start, stop) for start, stop in itertools.pairwise(np.unique(edges.astype(int)))]
 
 
-def _gaps(robot: Robot, fit: Fit, studied: list[Segment], physics: Physics) -> tuple[Array, Array]:
-    actuators, model = physics.actuators, TorqueModel(robot, physics.inertias)
-    found: list[list[float]] = [[] for _ in robot.joints]
-    for piece in studied:
-        motion, applied = piece.motion, piece.torque
-        if piece.command is not None:  # it has none of the sensor's noise
-            sent = motion.time[:, None] - actuators.delay_s - piece.cycle_s / 2
-            applied = resample(sent, motion.time, piece.command)
+def _estimate_backlash(
+    robot: Robot, regression: Regression, segments: list[Segment], physics: Physics
+) -> tuple[Array, Array]:
+    """Return each motor's backlash and its standard error, from where its load reverses."""
+    actuators = physics.actuators
+    model = TorqueModel(robot, physics.inertias)
+    crossings: list[list[float]] = [[] for _ in robot.joints]
+    for segment in segments:
+        motion = segment.motion
+        applied = segment.torque
+        if segment.command is not None:  # The command has none of the sensor's noise.
+            sent_s = motion.time[:, None] - actuators.delay_s - segment.cycle_s / 2
+            applied = resample(sent_s, motion.time, segment.command)
         applied = applied - added_gravity(robot).at(motion.position)
-        torque, basis = model.torque_and_basis(motion, actuators, piece.slip)
+        modelled, basis = model.torque_and_basis(motion, actuators, segment.slip)
+        error = actuators.to_motors(applied - modelled)
+        # The measured torque is smoothed, so the model's ripple must be too.
         ripple = (basis * actuators.coefficients)[..., RIPPLE_SIN:].sum(axis=-1)
-        left = actuators.to_motors(applied - torque)
-        left += ripple - low_pass(ripple, motion.step_s, SMOOTHING_S)  # as the torque is smoothed
-        load = fit.load(piece, physics)
-        for joint, (rotor, viscous) in enumerate(actuators.coefficients[:, [ROTOR, VISCOUS]]):
-            signals = (left[:, joint], load[:, joint], piece.sliding[:, joint])
-            found[joint] += backlash_crossings(motion.time, *signals, rotor, viscous)
-    gap, error = np.array([backlash_estimate(gaps) for gaps in found]).T
-    return gap, np.where(error < MAX_BACKLASH_ERROR_RAD, error, np.inf)
+        error += ripple - low_pass(ripple, motion.step_s, SMOOTHING_S)
+        load = regression.load(segment, physics)
+        for joint, terms in enumerate(actuators.coefficients):
+            crossings[joint] += backlash_crossings(
+                motion.time,
+                error[:, joint],
+                load[:, joint],
+                segment.sliding[:, joint],
+                terms[ROTOR],
+                terms[VISCOUS],
+            )
+    backlash, standard_error = np.array([backlash_estimate(found) for found in crossings]).T
+    return backlash, np.where(standard_error < MAX_BACKLASH_ERROR_RAD, standard_error, np.inf)

@@ -1,6 +1,7 @@
-"""Checks the URDF's masses, and the effort's scale and sign against them, before any fit."""
+"""Checks before any fit: the URDF's masses, the effort's scale and sign, and the logs' motion."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,68 +12,95 @@ from armtrim.model.friction import Actuators
 from armtrim.model.rigid_body import RigidBody
 from armtrim.robot.robot import Robot, effort_scale, with_effort_in_nm
 from armtrim.robot.tree import WORLD
-from armtrim_learn.identification.segments import cut, liveliest, pieces
+from armtrim_learn.identification.segments import most_active, segments_of, split_logs
 
-PLAUSIBLE_GAINS = (0.4, 2.5)  # a payload or a careless URDF stays within these
-MIN_EXPLAINED_SHARE = 0.8
-_PLAIN_SCALE = 4.0  # nearer to 1, a heavy payload could pass for the other unit
-_SAMPLE_S = 60.0
-_GRAMS_OVER_LIMIT = 10.0
+MIN_DURATION_S = 2.0
+# A payload or a careless URDF keeps the effort within these multiples of the URDF's torque.
+MIN_PLAUSIBLE_GAIN = 0.4
+MAX_PLAUSIBLE_GAIN = 2.5
+MIN_EXPLAINED_FRACTION = 0.8
+_MIN_DISTINCT_SCALE = 4.0  # Nearer to 1, a heavy payload could pass for the other unit.
+_SAMPLED_S = 60.0
+_MAX_GRAVITY_OVER_LIMIT = 10.0
 _OVERRIDE = "or pass --trust-effort"
 
 
+class _EffortGains(NamedTuple):
+    """How each joint's effort follows the URDF's torque. Arrays are (n,)."""
+
+    gain: Array  # the effort over that torque
+    clear: Mask  # whether the torque is large enough, and explains enough, to trust the gain
+    load_nm: Array  # the torque's RMS
+
+
 def massless_links(robot: Robot) -> list[str]:
-    """Moving links with no <inertial>, and nothing fixed to them that has one."""
+    """Return the moving links that have no <inertial>, and nothing fixed to them that has one."""
     return [body.link for body in robot.bodies if body.inertia[0] == 0]
 
 
+def require_motion(logs: Sequence[Log], usable_s: float, moves: bool) -> None:
+    """Refuse logs that gave a fit too few seconds of rows, or rows in which no joint moves."""
+    names = ", ".join(str(log.source) for log in logs)
+    if usable_s < MIN_DURATION_S:
+        raise error_at(names, None, f"identification needs {MIN_DURATION_S:g} s without gaps")
+    if not moves:
+        raise error_at(names, None, "no joint moves, so there is nothing to identify")
+
+
 def require_kilograms(robot: Robot) -> None:
+    """Refuse a URDF with a link so heavy that its mass is probably in grams."""
+    links = [link for link in robot.links if link.body != WORLD and link.inertia[0] != 0]
+    if not links:
+        return
+    mass, name = max((link.inertia[0], link.name) for link in links)
+    other_mass = sum(link.inertia[0] for link in links) - mass
+    stands_out = mass > 100 or (other_mass > 0 and mass > 20 * other_mass)
+
     limits = robot.limits
     poses = robot.home + np.random.default_rng(0).uniform(-1, 1, (20, len(robot.joints)))
     gravity = RigidBody(robot).gravity(np.clip(poses, limits.lower, limits.upper))
-    excess = np.abs(gravity).max(axis=0) / limits.torque
-    links = [(k.inertia[0], k.name) for k in robot.links if k.body != WORLD and k.inertia[0]]
-    if not links:
-        return
-    mass, name = max(links)
-    others = sum(other for other, _ in links) - mass
-    if excess.max() > _GRAMS_OVER_LIMIT and (mass > 100 or mass > 20 * others > 0):
-        joint = robot.joints[np.argmax(excess)]
-        cause = f"link '{name}' weighs {mass:g} kg, and gravity needs {excess.max():.0f} times the"
-        hint = f"is the mass in grams? Correct it, {_OVERRIDE}"
-        raise error_at(robot.source, None, f"{cause} torque limit of {joint}; {hint}")
+    over_limit = np.abs(gravity).max(axis=0) / limits.torque
+    if stands_out and over_limit.max() > _MAX_GRAVITY_OVER_LIMIT:
+        cause = (
+            f"link '{name}' weighs {mass:g} kg, and gravity needs {over_limit.max():.0f} times the "
+            f"torque limit of {robot.joints[np.argmax(over_limit)]}; is the mass in grams? "
+            f"Correct it, {_OVERRIDE}"
+        )
+        raise error_at(robot.source, None, cause)
 
 
 def require_torque(robot: Robot, logs: Sequence[Log]) -> None:
-    """Refuses effort that follows the URDF's torque, but at another size or sign."""
+    """Refuse effort that follows the URDF's torque, but at another size or with another sign."""
     for log in logs:
         if log.effort is None:
             continue
-        gains, clear, size = _gains(robot, log)
-        wrong = clear & ((gains < PLAUSIBLE_GAINS[0]) | (gains > PLAUSIBLE_GAINS[1]))
-        heaviest = int(np.argmax(size * clear))
-        # On a light joint, a payload may well outweigh what the URDF knows of.
-        if wrong[heaviest] or (clear & (gains < 0) & (size > 0.2 * size.max())).any():
-            worst = heaviest if wrong[heaviest] else int(np.argmin(gains * size * clear))
-            scales = effort_scale(robot) / np.where(clear, gains, 1.0)
-            named = ", ".join(f"{robot.joints[j]} {scales[j]:.3g}" for j in np.flatnonzero(clear))
-            cause = f"the effort of {robot.joints[worst]} is {gains[worst]:.3g} times the URDF's"
-            advice = f"The likely scale to N m is: {named}. State it as 'effort.scale', {_OVERRIDE}"
-            raise error_at(log.source, None, f"{cause} torque: {_why(gains[worst])}. {advice}")
+        gains = _effort_gains(robot, log)
+        joint = _implausible_joint(gains)
+        if joint is None:
+            continue
+        scales = effort_scale(robot) / np.where(gains.clear, gains.gain, 1.0)
+        likely = [f"{robot.joints[j]} {scales[j]:.3g}" for j in np.flatnonzero(gains.clear)]
+        gain = gains.gain[joint]
+        cause = (
+            f"the effort of {robot.joints[joint]} is {gain:.3g} times the URDF's torque: "
+            f"{_likely_cause(gain)}. The likely scale to N m is: {', '.join(likely)}. "
+            f"State it as 'effort.scale', {_OVERRIDE}"
+        )
+        raise error_at(log.source, None, cause)
 
 
 def confirmed_signs(robot: Robot, logs: Sequence[Log]) -> Mask:
     """Return the joints whose effort clearly rises and falls with the URDF's gravity torque."""
     confirmed = np.zeros(len(robot.joints), bool)
     for log in logs:
-        gains, clear, _ = _gains(robot, log)
-        confirmed |= clear & (gains > 0)
+        gains = _effort_gains(robot, log)
+        confirmed |= gains.clear & (gains.gain > 0)
     return confirmed
 
 
 def scaled_already(robot: Robot, logs: Sequence[Log]) -> bool:
-    """Whether effort that the profile would scale is plainly in N m."""
-    if np.any(np.abs(np.log(np.abs(effort_scale(robot)))) < np.log(_PLAIN_SCALE)):
+    """Return whether effort that the profile would scale is plainly in N m already."""
+    if np.any(np.abs(np.log(np.abs(effort_scale(robot)))) < np.log(_MIN_DISTINCT_SCALE)):
         return False
     return _is_torque(with_effort_in_nm(robot), logs) and not _is_torque(robot, logs)
 
@@ -85,30 +113,60 @@ def _is_torque(robot: Robot, logs: Sequence[Log]) -> bool:
     return True
 
 
-def _why(gain: float) -> str:
-    if PLAUSIBLE_GAINS[0] < -gain < PLAUSIBLE_GAINS[1]:
+def _implausible_joint(gains: _EffortGains) -> int | None:
+    """Return the joint that best shows a wrong scale or sign, if any does.
+
+    Only the most heavily loaded joint can show a wrong scale: on a light one, a payload may well
+    outweigh what the URDF knows of.
+    """
+    gain, clear, load_nm = gains
+    implausible = clear & ((gain < MIN_PLAUSIBLE_GAIN) | (gain > MAX_PLAUSIBLE_GAIN))
+    heaviest = int(np.argmax(np.where(clear, load_nm, 0.0)))
+    if implausible[heaviest]:
+        return heaviest
+    if (clear & (gain < 0) & (load_nm > 0.2 * load_nm.max())).any():
+        return int(np.argmin(np.where(clear, gain * load_nm, 0.0)))
+    return None
+
+
+def _likely_cause(gain: float) -> str:
+    if MIN_PLAUSIBLE_GAIN < -gain < MAX_PLAUSIBLE_GAIN:
         return "it has the wrong sign"
     if 5e-4 < gain < 2e-3:
         return "the URDF's masses may be in grams"
     unit = "amperes" if abs(gain) < 1 else "counts or milliamperes"
-    return f"it may be in {unit}{', with the wrong sign' * bool(gain < 0)}"
+    if gain < 0:
+        return f"it may be in {unit}, with the wrong sign"
+    return f"it may be in {unit}"
 
 
-def _gains(robot: Robot, log: Log) -> tuple[Array, Mask, Array]:
-    """For each joint: effort over URDF torque, whether that is clear, and the torque's size."""
-    count, rigid, rows = len(robot.joints), RigidBody(robot), []
-    for piece in pieces(robot, liveliest(cut([log]), _SAMPLE_S), Actuators.ideal(count)):
-        m = piece.motion
-        load = rigid.torque(m.position, m.velocity, m.acceleration)
-        columns = (load, np.tanh(m.velocity / 0.01), m.velocity, m.acceleration, piece.torque)
-        rows.append(piece.smooth(np.stack(columns, axis=-1)))
-    gains, clear, size = np.ones(count), np.zeros(count, bool), np.zeros(count)
-    for joint, table in enumerate(np.concatenate(rows).swapaxes(0, 1) if rows else ()):
-        # Only the part of each that friction and rotor inertia could not imitate.
-        others, pair = table[:, 1:-1], table[:, [0, -1]]
-        load, effort = (pair - others @ np.linalg.lstsq(others, pair, rcond=None)[0]).T
-        size[joint] = rms(load)
-        if size[joint] > 1e-6:
-            gains[joint] = load @ effort / (load @ load)
-            clear[joint] = gains[joint] * (load @ effort) > MIN_EXPLAINED_SHARE * (effort @ effort)
-    return gains, clear & (size > 0.05 * size.max()), size
+def _effort_gains(robot: Robot, log: Log) -> _EffortGains:
+    """Regress each joint's effort on the URDF's torque."""
+    count = len(robot.joints)
+    rigid_body = RigidBody(robot)
+    sampled = most_active(split_logs([log]), _SAMPLED_S)
+    parts = []
+    for segment in segments_of(robot, sampled, Actuators.ideal(count)):
+        motion = segment.motion
+        load = rigid_body.torque(motion.position, motion.velocity, motion.acceleration)
+        direction = np.tanh(motion.velocity / 0.01)
+        columns = (load, direction, motion.velocity, motion.acceleration, segment.torque)
+        parts.append(segment.smooth(np.stack(columns, axis=-1)))
+
+    gain = np.ones(count)
+    clear = np.zeros(count, bool)
+    load_nm = np.zeros(count)
+    if not parts:
+        return _EffortGains(gain, clear, load_nm)
+    for joint, table in enumerate(np.concatenate(parts).swapaxes(0, 1)):
+        # Compare only the part of each that friction and rotor inertia could not imitate.
+        actuator_terms = table[:, 1:-1]
+        load_and_effort = table[:, [0, -1]]
+        imitated = actuator_terms @ np.linalg.lstsq(actuator_terms, load_and_effort, rcond=None)[0]
+        load, effort = (load_and_effort - imitated).T
+        load_nm[joint] = rms(load)
+        if load_nm[joint] > 1e-6:
+            gain[joint] = load @ effort / (load @ load)
+            explained = gain[joint] * (load @ effort)
+            clear[joint] = explained > MIN_EXPLAINED_FRACTION * (effort @ effort)
+    return _EffortGains(gain, clear & (load_nm > 0.05 * load_nm.max()), load_nm)

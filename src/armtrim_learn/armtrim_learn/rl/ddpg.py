@@ -1,16 +1,23 @@
-"""DDPG, top to bottom, with TD3's twin critics as an option.
+"""Deep deterministic policy gradient (DDPG), with TD3's twin critics as an option.
 
-The textbook's settings end worse than no policy. Here each action has a small actor and a small
-critic of its own, which run as one batch. The critic also sees state that the actor may not, and
-the last actions, whose effect is still on its way. Returns span a few steps under a short horizon,
-and actions and rewards count in units of the cost without a policy.
+Read `Learner.step` first: it acts with noise, stores the transition, and updates the networks.
+
+With the textbook's settings, training ends worse than no policy. This differs from it as follows:
+
+- Each joint has a small actor and a small critic of its own, and they run as one batch.
+- The critic also sees state that the actor may not, and the last actions, whose effect is still
+  on its way.
+- Returns span a few steps, under a short horizon.
+- Actions and rewards count in units of the cost without a policy.
+
+Tensors are (n, batch, features), with the joint first.
 """
 
 import copy
 import itertools
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, cast
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -19,226 +26,350 @@ from torch import Tensor, nn
 from armtrim.arrays import Array, Mask, rms
 from armtrim.errors import ArmtrimError
 from armtrim.model.onnx_graph import HIDDEN, INPUT_CLIP, Weights
+from armtrim_learn.rl.export import merge_actors
 
-# MERGED: Lays the learner's small actors out as blocks of the policy file's one dense network.
-
-
-def side_by_side(
-    layers: list[list[Array]],
-    views: np.ndarray,
-    bound: Array,
-    mean: Array,
-    spread: Array,
-    unit: Array,
-) -> Weights:
-    """`layers` are three of weights, (n, inputs, outputs), and biases, (n, 1, outputs).
-
-    Spare units get random weights and feed no output, so that the online trainer can use them.
-    """
-    (first, first_bias), (second, second_bias), (last, last_bias) = layers
-    used, random = first_bias.size, np.random.default_rng(0)
-    hidden = [random.normal(0, rows**-0.5, (rows, HIDDEN)) for rows in (len(mean), HIDDEN)]
-    biases = random.normal(0, 0.1, (2, HIDDEN))
-    biases[:, :used] = first_bias.ravel(), second_bias.ravel()
-    hidden[0][:, :used], hidden[1][:, :used], output = 0.0, 0.0, np.zeros((HIDDEN, len(bound)))
-    for joint, block in enumerate(np.arange(used).reshape(len(bound), -1)):
-        # A view may repeat a column.
-        np.add.at(hidden[0], np.ix_(views[joint], block), first[joint])
-        hidden[1][np.ix_(block, block)], output[block, joint] = second[joint], last[joint, :, 0]
-    scaled = (output * unit / bound, last_bias.ravel() * unit / bound)
-    return Weights(mean, spread, hidden[0], biases[0], hidden[1], biases[1], *scaled, bound)
-
-
-GAMMA, RETURN_STEPS, RECENT_ACTIONS = 0.7, 3, 2
-ACTOR_WIDTH, CRITIC_WIDTH = 42, 48
-BATCH, BUFFER, UPDATES_PER_STEP = 192, 250_000, 2
-ACTOR_RATE, CRITIC_RATE, TARGET_RATE = 1.5e-3, 3e-3, 0.02
-CRITIC_ALONE_UPDATES = 200  # an actor that follows an untrained critic runs away
-NOISE, FINAL_NOISE, NOISE_REVERSION = 0.7, 0.15, 0.3
-TARGET_NOISE, ACTOR_DELAY = 0.1, 2  # with twin critics
-ACTION_COST, FAILURE_COST = 0.002, 10.0
+# Returns and rewards.
+GAMMA = 0.7
+RETURN_STEPS = 3
+FAILURE_COST = 10.0
+ACTION_COST = 0.002
+# Networks.
+ACTOR_WIDTH = 42
+CRITIC_WIDTH = 48
+RECENT_ACTIONS = 2
+# Updates.
+BUFFER = 250_000
+BATCH = 192
+UPDATES_PER_STEP = 2
+ACTOR_RATE = 1.5e-3
+CRITIC_RATE = 3e-3
+TARGET_RATE = 0.02
+CRITIC_ALONE_UPDATES = 200  # An actor that follows an untrained critic runs away.
+# Exploration.
+NOISE = 0.7
+FINAL_NOISE = 0.15
+NOISE_REVERSION = 0.3
+# With twin critics only.
+TARGET_NOISE = 0.1
+ACTOR_DELAY = 2
+# Normalisation.
 CALIBRATION_STEPS = 150
-UNIT_RANGE = (0.002, 0.3)  # of the bound
+MIN_UNIT = 0.002  # of the bound on an action
+MAX_UNIT = 0.3
+
+# Takes the actor and a batch of states, and returns a term to add to the actor's loss.
+Penalty = Callable[[Callable[[Tensor], Tensor], Tensor], Tensor]
 
 
 class Environment(Protocol):
-    """Many episodes at once, each followed by another. Arrays are (count, ...)."""
+    """Many episodes at once, each followed by another as soon as it ends.
+
+    Attributes:
+        count: The number of episodes.
+        bound: The largest action, (n,).
+        actor_columns: The columns of an observation on which each action depends, (n, d).
+    """
 
     count: int
-    bound: Array  # (n,): the largest action
-    views: np.ndarray  # (n, d): the columns of an observation that each action depends on
+    bound: Array
+    actor_columns: np.ndarray
 
-    def observe(self) -> Array: ...
+    def observe(self) -> Array:
+        """Return the observations, (count, columns)."""
 
-    def hidden(self) -> Array:
-        """For the critics alone, (count, n, h), in units of action."""
+    def privileged_state(self) -> Array:
+        """Return what only the critics see, (count, n, h), in units of action."""
 
     def step(self, action: Array) -> tuple[Array, Mask, Mask]:
-        """The cost in units of action, (count, n); which episodes ended; which of those failed."""
+        """Return the cost in units of action, (count, n), which episodes ended and which failed."""
 
 
 class Scales(NamedTuple):
+    """The normalisation of observations, actions and rewards."""
+
     mean: Array  # of the observation
-    spread: Array
+    spread: Array  # its standard deviation
     unit: Array  # (n,): of action and of reward
 
 
-class Networks(nn.Module):
-    """Perceptrons with two hidden layers: (nets, batch, inputs) -> (nets, batch, 1)."""
+def calibrate(environment: Environment) -> Scales:
+    """Run the environment without a policy, and measure its observations and its cost."""
+    bound = environment.bound
+    no_action = np.zeros((environment.count, len(bound)))
+    observations = []
+    costs = []
+    failures = 0
+    for _ in range(CALIBRATION_STEPS):
+        observations.append(environment.observe())
+        cost, _, failed = environment.step(no_action)
+        costs.append(cost)
+        failures += int(failed.sum())
+    if failures > environment.count:
+        raise ArmtrimError("even without a policy the twin leaves its limits: check the gains")
+    observed = np.concatenate(observations).astype(float)
+    deviation = observed.std(axis=0)
+    return Scales(
+        mean=observed.mean(axis=0),
+        spread=np.where(deviation > 1e-9, deviation, 1.0),
+        unit=np.clip(rms(np.concatenate(costs), 0), MIN_UNIT * bound, MAX_UNIT * bound),
+    )
 
-    def __init__(self, count: int, inputs: int, width: int, last_size: float) -> None:
+
+class Perceptrons(nn.Module):
+    """Independent networks with two hidden layers: (count, batch, inputs) -> (count, batch, 1)."""
+
+    def __init__(self, count: int, inputs: int, width: int, output_scale: float) -> None:
         super().__init__()
-        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
+        self.weights = nn.ParameterList()
+        self.biases = nn.ParameterList()
         for rows, columns in itertools.pairwise((inputs, width, width, 1)):
-            size = rows**-0.5 * (last_size if columns == 1 else 1.0)
+            size = rows**-0.5 * (output_scale if columns == 1 else 1.0)
             self.weights.append(torch.empty(count, rows, columns).uniform_(-size, size))
             self.biases.append(torch.empty(count, 1, columns).uniform_(-size, size))
+        # A plain list is quicker to walk than the two above.
         self.layers = list(zip(self.weights, self.biases, strict=True))
 
     def forward(self, x: Tensor) -> Tensor:
+        """Evaluate each network on its own batch."""
         for weight, bias in self.layers[:-1]:
             x = torch.baddbmm(bias, x, weight).relu_()
         weight, bias = self.layers[-1]
         return (x * weight.mT).sum(-1, keepdim=True) + bias
 
 
+class ActorCritic(nn.Module):
+    """An actor for each joint, and one or two critics for each joint.
+
+    A state is what the actor sees, followed by what only the critics see.
+    """
+
+    def __init__(self, joints: int, actor_inputs: int, state_size: int, critics: int) -> None:
+        super().__init__()
+        actor_width = min(ACTOR_WIDTH, HIDDEN // joints)  # All must fit in one policy file.
+        self.actor = Perceptrons(joints, actor_inputs, actor_width, output_scale=0.01)
+        self.critic = Perceptrons(critics * joints, state_size + 1, CRITIC_WIDTH, output_scale=1.0)
+        self._actor_inputs = actor_inputs
+        self._critics = critics
+
+    def action(self, state: Tensor, limit: Tensor) -> Tensor:
+        """Return the actors' actions, (n, batch, 1), which saturate smoothly at `limit`."""
+        return limit * torch.tanh(self.actor(state[..., : self._actor_inputs]) / limit)
+
+    def value(self, state: Tensor, action: Tensor) -> Tensor:
+        """Return each critic's Q(state, action), (critics, n, batch, 1)."""
+        inputs = torch.cat([state, action], -1)
+        if self._critics > 1:
+            inputs = inputs.repeat(self._critics, 1, 1)
+        return self.critic(inputs).unflatten(0, (self._critics, -1))
+
+
+class Transition(NamedTuple):
+    """One step of every episode."""
+
+    state: Tensor  # (n, count, state_size)
+    action: Tensor  # (n, count, 1)
+    reward: Tensor  # (n, count, 1)
+    ended: Tensor  # (count,): 1 or 0
+    failed: Tensor  # (count,): 1 or 0
+
+
+class Batch(NamedTuple):
+    """Transitions of RETURN_STEPS steps each. Tensors are (n, batch, features)."""
+
+    state: Tensor
+    action: Tensor
+    next_state: Tensor
+    reward: Tensor  # the discounted sum over those steps
+    discount: Tensor  # of the next state's value, which is zero after a failure
+
+
+class ReplayBuffer:
+    """A ring of the last BUFFER transitions, each of which spans RETURN_STEPS steps."""
+
+    def __init__(self, joints: int, state_size: int) -> None:
+        self._widths = [state_size, 1, state_size, 1, 1]  # of the fields of a Batch
+        self._rows = torch.empty(BUFFER, joints, sum(self._widths))
+        self._added = 0
+        self._window: deque[Transition] = deque(maxlen=RETURN_STEPS)
+
+    def __len__(self) -> int:
+        return min(self._added, BUFFER)
+
+    def add(self, transition: Transition, next_state: Tensor) -> None:
+        """Take one step, and store the return that it completes in each episode.
+
+        A failure ends a return. A return that the time limit cuts short is left out.
+        """
+        self._window.append(transition)
+        if len(self._window) < RETURN_STEPS:
+            return
+        count = len(transition.ended)
+        reward = torch.zeros(1)
+        running = torch.ones(count, 1)
+        complete = torch.ones(count)
+        for age, step in enumerate(self._window):
+            reward = reward + GAMMA**age * running * step.reward
+            timed_out = step.ended - step.failed
+            complete = complete * (1 - running[:, 0] * timed_out)
+            running = running * (1 - step.ended[:, None])
+        discount = (GAMMA**RETURN_STEPS * running).expand_as(reward)
+        first = self._window[0]
+        rows = torch.cat([first.state, first.action, next_state, reward, discount], -1)
+        rows = rows.transpose(0, 1)[complete > 0]
+        self._rows[torch.arange(self._added, self._added + len(rows)) % BUFFER] = rows
+        self._added += len(rows)
+
+    def at(self, indices: Tensor) -> Batch:
+        """Return the transitions at these places in the ring."""
+        rows = self._rows.index_select(0, indices).transpose(0, 1)
+        return Batch(*rows.split(self._widths, -1))
+
+    def sample(self) -> Batch:
+        """Return BATCH transitions, drawn uniformly."""
+        return self.at(torch.randint(len(self), (BATCH,)))
+
+
 class Learner:
-    """If `penalty` is set, it takes the actor and a batch of its inputs, and adds to its loss."""
+    """Trains actors and critics in an environment, one `step` at a time.
+
+    Attributes:
+        networks: The actors and critics that are being trained.
+        targets: Their slowly following copies.
+        optimisers: Adam, for the "actor" and for the "critic".
+        buffer: The experience so far.
+        scales: The normalisation.
+        updates: How many updates the critics have had.
+        noiseless_episodes: The first so many episodes get no exploration noise.
+        penalty: An optional further term of the actor's loss.
+    """
 
     def __init__(self, environment: Environment, seed: int, twin_critics: bool = False) -> None:
         torch.manual_seed(seed)
-        self.environment, self.scales = environment, calibrate(environment)
-        self.penalty: Callable[[Callable[[Tensor], Tensor], Tensor], Tensor] | None = None
-        self._critics = 2 if twin_critics else 1
-        self._joints, self._seen = environment.views.shape
-        inputs = self._seen + environment.hidden().shape[-1] + RECENT_ACTIONS + 1
-        actor = Networks(self._joints, self._seen, min(ACTOR_WIDTH, HIDDEN // self._joints), 0.01)
-        critic = Networks(self._critics * self._joints, inputs, CRITIC_WIDTH, 1.0)
-        self.networks = nn.ModuleDict({"actor": actor, "critic": critic})
+        self.environment = environment
+        self.scales = calibrate(environment)
+        self.penalty: Penalty | None = None
+        self.noiseless_episodes = environment.count // 8
+        self._twin_critics = twin_critics
+
+        joints, actor_inputs = environment.actor_columns.shape
+        state_size = actor_inputs + environment.privileged_state().shape[-1] + RECENT_ACTIONS
+        self.networks = ActorCritic(joints, actor_inputs, state_size, 2 if twin_critics else 1)
         self.targets = copy.deepcopy(self.networks).requires_grad_(False)
         self.optimisers = {
-            k: torch.optim.Adam(v.parameters(), fused=True) for k, v in self.networks.items()
+            "actor": torch.optim.Adam(self.networks.actor.parameters(), fused=True),
+            "critic": torch.optim.Adam(self.networks.critic.parameters(), fused=True),
         }
-        self._pairs = (tuple(self.targets.parameters()), tuple(self.networks.parameters()))
-        self.quiet = environment.count // 8  # these episodes get no noise
-        self._noise = torch.zeros(self._joints, environment.count, 1)
-        self._recent = torch.zeros(self._joints, environment.count, RECENT_ACTIONS)
-        self._trail: deque[tuple[Tensor, ...]] = deque(maxlen=RETURN_STEPS)
-        self._buffer, self._added = torch.empty(BUFFER, self._joints, 2 * inputs + 1), 0
-        self.resume(self.scales, 0)
+        self._parameters: list[Tensor] = list(self.networks.parameters())
+        self._target_parameters: list[Tensor] = list(self.targets.parameters())
+        self.buffer = ReplayBuffer(joints, state_size)
+        self._noise = torch.zeros(joints, environment.count, 1)
+        self._recent_actions = torch.zeros(joints, environment.count, RECENT_ACTIONS)
+        self.resume(self.scales, updates=0)
 
     def resume(self, scales: Scales, updates: int) -> None:
-        self.scales, self.updates = scales, updates
-        self._reach = _tensor(self.environment.bound / scales.unit)[:, None, None]
-        self._state = self._look()
+        """Go on from the environment's present state, with a checkpoint's scales and count."""
+        self.scales = scales
+        self.updates = updates
+        self._action_limit = _tensor(self.environment.bound / scales.unit)[:, None, None]
+        self._state = self._observe()
 
-    def step(self, done: float) -> int:
-        """Act once in every episode and learn, at the share `done` of the run. Counts failures."""
-        kept = 1 - NOISE_REVERSION  # an Ornstein-Uhlenbeck process of unit variance
-        self._noise = kept * self._noise + (1 - kept**2) ** 0.5 * torch.randn_like(self._noise)
-        self._noise[:, : self.quiet] = 0.0
-        with torch.no_grad():
-            action = self._act(self.networks, self._state)
-        action += NOISE * (FINAL_NOISE / NOISE) ** done * self._noise
-        action = action.clamp(-self._reach, self._reach)
+    def step(self, progress: float) -> int:
+        """Act once in every episode, and learn. Return how many episodes failed.
+
+        Args:
+            progress: How much of the run is done, from 0 to 1. The noise and the learning rates
+                fall with it.
+        """
+        state = self._state
+        action = self._explore(state, progress)
         cost, ended, failed = self.environment.step(action[..., 0].T.numpy() * self.scales.unit)
         reward = -_tensor(cost / self.scales.unit + FAILURE_COST * failed[:, None]).T[..., None]
-        self._trail.append((self._state, action, reward, _tensor(ended), _tensor(failed)))
-        self._recent = torch.cat([self._recent[..., 1:], action], -1) * _tensor(~ended)[:, None]
-        self._state = self._look()
-        if len(self._trail) == RETURN_STEPS:
-            self._remember()
-        for _ in range(UPDATES_PER_STEP * (self._added >= 4 * BATCH)):
-            self._learn(done)
+
+        recent_actions = torch.cat([self._recent_actions[..., 1:], action], -1)
+        self._recent_actions = recent_actions * _tensor(~ended)[:, None]  # zero in a new episode
+        self._state = self._observe()
+        transition = Transition(state, action, reward, _tensor(ended), _tensor(failed))
+        self.buffer.add(transition, self._state)
+
+        if len(self.buffer) >= 4 * BATCH:
+            for _ in range(UPDATES_PER_STEP):
+                self.update(self.buffer.sample(), progress)
         return int(failed.sum())
 
-    def weights(self) -> Weights:
-        """Of the target actor, which averages the last updates."""
-        actor = cast(Networks, self.targets["actor"])
-        layers = [[x.double().numpy() for x in layer] for layer in actor.layers]
-        return side_by_side(layers, self.environment.views, self.environment.bound, *self.scales)
-
-    def _look(self) -> Tensor:
-        """(n, count, inputs): what the actor sees, then the rest of what the critic sees."""
-        environment, (mean, spread, unit) = self.environment, self.scales
-        seen = ((environment.observe() - mean) / spread).clip(-INPUT_CLIP, INPUT_CLIP)
-        parts = (seen[:, environment.views], environment.hidden() / unit[:, None])
-        return torch.cat([*(_tensor(x).transpose(0, 1) for x in parts), self._recent], -1)
-
-    def _remember(self) -> None:
-        """A failure ends the return. One that the clock cuts short is left out."""
-        count = self.environment.count
-        gained, going, whole = torch.zeros(1), torch.ones(count, 1), torch.ones(count)
-        for age, (_, _, reward, ended, failed) in enumerate(self._trail):
-            gained = gained + GAMMA**age * going * reward
-            whole = whole * (1 - going[:, 0] * (ended - failed))
-            going = going * (1 - ended[:, None])
-        onward = (GAMMA**RETURN_STEPS * going).expand_as(gained)
-        rows = torch.cat([*self._trail[0][:2], self._state, gained, onward], -1)
-        rows = rows.transpose(0, 1)[whole > 0]
-        self._buffer[torch.arange(self._added, self._added + len(rows)) % BUFFER] = rows
-        self._added += len(rows)
-
-    def _learn(self, done: float) -> None:
-        batch = self._buffer.index_select(0, torch.randint(min(self._added, BUFFER), (BATCH,)))
-        size, twin = self._state.shape[-1], self._critics > 1
-        state, action, later, gained, onward = batch.transpose(0, 1).split(
-            [size, 1, size, 1, 1], -1
-        )
-        then = self._act(self.targets, later)
-        if twin:
-            then += TARGET_NOISE * torch.randn_like(then).clamp(-2, 2)
-        target = gained + onward * self._value(self.targets, later, then).amin(0)
-        value = self._value(self.networks, state, action)
-        loss = nn.functional.smooth_l1_loss(value, target.expand_as(value))
-        self._descend("critic", loss, CRITIC_RATE * (1 - 0.9 * done))
+    def update(self, batch: Batch, progress: float) -> None:
+        """Take one gradient step on the critics and on the actors, and let the targets follow."""
+        self._update_critics(batch, CRITIC_RATE * (1 - 0.9 * progress))
         self.updates += 1
-        if self.updates > CRITIC_ALONE_UPDATES and not (twin and self.updates % ACTOR_DELAY):
-            action = self._act(self.networks, state)
-            loss = (
-                ACTION_COST * action.square() - self._value(self.networks, state, action)[0]
-            ).mean()
-            if self.penalty:
-                loss = loss + self.penalty(lambda x: self._act(self.networks, x), state)
-            self._descend("actor", loss, ACTOR_RATE * (1 - 0.97 * done))
+        actors_turn = not self._twin_critics or self.updates % ACTOR_DELAY == 0
+        if actors_turn and self.updates > CRITIC_ALONE_UPDATES:
+            self._update_actors(batch.state, ACTOR_RATE * (1 - 0.97 * progress))
         with torch.no_grad():
-            torch._foreach_lerp_(*self._pairs, TARGET_RATE)
+            torch._foreach_lerp_(self._target_parameters, self._parameters, TARGET_RATE)  # noqa: SLF001
 
-    def _act(self, networks: nn.ModuleDict, state: Tensor) -> Tensor:
-        return self._reach * torch.tanh(networks["actor"](state[..., : self._seen]) / self._reach)
+    def weights(self) -> Weights:
+        """Return the target actors, which average the last updates, as one network."""
+        actor = self.targets.actor
+        return merge_actors(
+            weights=[weight.double().numpy() for weight in actor.weights],
+            biases=[bias.double().numpy() for bias in actor.biases],
+            actor_columns=self.environment.actor_columns,
+            bound=self.environment.bound,
+            mean=self.scales.mean,
+            spread=self.scales.spread,
+            unit=self.scales.unit,
+        )
 
-    def _value(self, networks: nn.ModuleDict, state: Tensor, action: Tensor) -> Tensor:
-        """(critics, n, batch, 1)."""
-        inputs = torch.cat([state, action], -1)
-        inputs = inputs.repeat(2, 1, 1) if self._critics > 1 else inputs
-        return networks["critic"](inputs).unflatten(0, (self._critics, -1))
+    def _observe(self) -> Tensor:
+        """Return the normalised state of every episode, (n, count, state_size)."""
+        environment = self.environment
+        mean, spread, unit = self.scales
+        observation = ((environment.observe() - mean) / spread).clip(-INPUT_CLIP, INPUT_CLIP)
+        for_actors = _tensor(observation[:, environment.actor_columns]).transpose(0, 1)
+        privileged = _tensor(environment.privileged_state() / unit[:, None]).transpose(0, 1)
+        return torch.cat([for_actors, privileged, self._recent_actions], -1)
 
-    def _descend(self, name: str, loss: Tensor, rate: float) -> None:
-        optimiser = self.optimisers[name]
-        group = optimiser.param_groups[0]
-        group["lr"] = rate
-        for parameter, gradient in zip(
-            group["params"], torch.autograd.grad(loss, group["params"]), strict=True
-        ):
-            parameter.grad = gradient.contiguous()
-        optimiser.step()
+    def _explore(self, state: Tensor, progress: float) -> Tensor:
+        """Return the actors' actions, plus Ornstein-Uhlenbeck noise that shrinks over the run."""
+        kept = 1 - NOISE_REVERSION
+        self._noise = kept * self._noise + (1 - kept**2) ** 0.5 * torch.randn_like(self._noise)
+        self._noise[:, : self.noiseless_episodes] = 0.0
+        with torch.no_grad():
+            action = self.networks.action(state, self._action_limit)
+        action += NOISE * (FINAL_NOISE / NOISE) ** progress * self._noise
+        return action.clamp(-self._action_limit, self._action_limit)
+
+    def _update_critics(self, batch: Batch, rate: float) -> None:
+        """Move Q(s, a) toward r + discount Q'(s', actor'(s')), where the primes are targets."""
+        next_action = self.targets.action(batch.next_state, self._action_limit)
+        if self._twin_critics:
+            next_action += TARGET_NOISE * torch.randn_like(next_action).clamp(-2, 2)
+        next_value = self.targets.value(batch.next_state, next_action).amin(0)
+        target = batch.reward + batch.discount * next_value
+        value = self.networks.value(batch.state, batch.action)
+        loss = nn.functional.smooth_l1_loss(value, target.expand_as(value))
+        _descend(self.optimisers["critic"], loss, rate)
+
+    def _update_actors(self, state: Tensor, rate: float) -> None:
+        """Move the actors uphill on the first critic's Q(s, actor(s))."""
+
+        def act(state: Tensor) -> Tensor:
+            return self.networks.action(state, self._action_limit)
+
+        action = act(state)
+        loss = (ACTION_COST * action.square() - self.networks.value(state, action)[0]).mean()
+        if self.penalty is not None:
+            loss = loss + self.penalty(act, state)
+        _descend(self.optimisers["actor"], loss, rate)
 
 
-def calibrate(environment: Environment) -> Scales:
-    """Measures the observations and the cost without any policy."""
-    observations, costs, failures = [], [], 0
-    silence, bound = np.zeros((environment.count, len(environment.bound))), environment.bound
-    for _ in range(CALIBRATION_STEPS):
-        observations.append(environment.observe())
-        cost, _, failed = environment.step(silence)
-        costs.append(cost)
-        failures += int(failed.sum())
-    if failures > environment.count:
-        raise ArmtrimError("even without a policy the twin leaves its limits: check the gains")
-    seen = np.concatenate(observations).astype(float)
-    spread = np.where(seen.std(0) > 1e-9, seen.std(0), 1.0)
-    unit = np.clip(rms(np.concatenate(costs), 0), *np.outer(UNIT_RANGE, bound))
-    return Scales(seen.mean(0), spread, unit)
+def _descend(optimiser: torch.optim.Adam, loss: Tensor, rate: float) -> None:
+    """Take one step, and compute gradients for this optimiser's parameters only."""
+    group = optimiser.param_groups[0]
+    group["lr"] = rate
+    gradients = torch.autograd.grad(loss, group["params"])
+    for parameter, gradient in zip(group["params"], gradients, strict=True):
+        parameter.grad = gradient.contiguous()
+    optimiser.step()
 
 
 def _tensor(values: np.ndarray) -> Tensor:

@@ -1,0 +1,1 @@
+"""Optimises the feedback gains on an identified arm, within a delay margin."""
