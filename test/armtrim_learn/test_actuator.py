@@ -10,8 +10,9 @@ from scipy.integrate import solve_ivp
 from armtrim import InputError, Loop
 from armtrim.model.bench_actuator import BenchActuator, read_actuator
 from armtrim.reference.trajectory import Trajectory
-from armtrim_learn.actuator.fit import fit_actuator, mean_error
+from armtrim_learn.actuator.fit import fit_actuator
 from armtrim_learn.actuator.logs import BenchLog, Rig, read_bench_log
+from armtrim_learn.actuator.optimise import mean_error
 from armtrim_learn.actuator.simulate import simulate
 from armtrim_sim.arm import SimulatedArms
 from armtrim_sim.parameters import fitted_parameters

@@ -3,8 +3,9 @@ import pytest
 import torch
 
 from armtrim import ArmtrimError, InputError
-from armtrim_learn.rl.ddpg import Learner
-from armtrim_learn.rl.train import Checkpoint
+from armtrim.model.onnx_graph import INPUT_CLIP
+from armtrim_learn.rl.checkpoint import Checkpoint
+from armtrim_learn.rl.ddpg import Learner, ReplayBuffer, Transition
 
 torch.set_num_threads(1)
 
@@ -12,7 +13,9 @@ torch.set_num_threads(1)
 class Echo:
     """The cost is how far the action before last was from what its observation asked for."""
 
-    count, bound, views = 64, np.array([4.0, 0.4]), np.array([[0, 2], [1, 2]])
+    count = 64
+    bound = np.array([4.0, 0.4])
+    actor_columns = np.array([[0, 2], [1, 2]])
 
     def __init__(self, failing=False):
         self._random, self._failing = np.random.default_rng(0), failing
@@ -25,7 +28,7 @@ class Echo:
     def observe(self):
         return self._seen
 
-    def hidden(self):
+    def privileged_state(self):
         return self._missed[..., None]
 
     def step(self, action):
@@ -51,25 +54,29 @@ def test_it_learns_an_action_whose_reward_comes_late(twin_critics):
 
 def test_the_exported_network_is_the_torch_actor():
     learner = Learner(Echo(), 0)
-    for parameter in learner.targets["actor"].parameters():
+    for parameter in learner.targets.actor.parameters():
         torch.nn.init.normal_(parameter, std=0.4)
-    actions = learner.act(learner.targets, learner._state)[..., 0].T.numpy() * learner.scales.unit
-    exported = learner.weights().residual(learner.environment.observe())
+    mean, spread, unit = learner.scales
+    normalised = np.clip((SEEN - mean) / spread, -INPUT_CLIP, INPUT_CLIP)
+    state = torch.tensor(normalised[:, Echo.actor_columns]).transpose(0, 1).float()
+    limit = torch.tensor(Echo.bound / unit).float()[:, None, None]
+    actions = learner.targets.action(state, limit)[..., 0].T.numpy() * unit
+    exported = learner.weights().residual(SEEN)
     np.testing.assert_allclose(exported, actions, atol=1e-4)
     assert np.abs(exported).mean() > 0.05
 
 
 def test_a_return_stops_at_a_failure_and_never_crosses_a_restart():
-    learner = Learner(Echo(), 0)
+    buffer = ReplayBuffer(joints=2, state_size=5)
     ended, failed = torch.zeros(3, 64), torch.zeros(3, 64)
     ended[1, 0] = failed[1, 0] = ended[1, 1] = 1.0
+    state, action, reward = torch.zeros(2, 64, 5), torch.zeros(2, 64, 1), -torch.ones(2, 64, 1)
     for age in range(3):
-        action, reward = torch.zeros(2, 64, 1), -torch.ones(2, 64, 1)
-        learner._trail.append((learner._state, action, reward, ended[age], failed[age]))
-    learner._remember()
-    assert learner._added == 63
-    expected = [[-1.7, 0.0], [-1.7 - 0.49, 0.343]]
-    np.testing.assert_allclose(learner._buffer[:2, 0, -2:], expected, atol=1e-6)
+        buffer.add(Transition(state, action, reward, ended[age], failed[age]), state)
+    assert len(buffer) == 63
+    stored = buffer.at(torch.arange(2))
+    np.testing.assert_allclose(stored.reward[0, :, 0], [-1.7, -1.7 - 0.49], atol=1e-6)
+    np.testing.assert_allclose(stored.discount[0, :, 0], [0.0, 0.343], atol=1e-6)
 
 
 def test_an_environment_that_fails_by_itself_is_reported():
@@ -90,10 +97,9 @@ def test_a_checkpoint_brings_back_networks_and_optimisers(saved):
     learner, other = saved[0], Learner(Echo(), 1)
     assert Checkpoint(saved[1]).restore(other, 4).shape == (2, 4)
     assert other.updates == learner.updates > 0
-    other._buffer, other._added = learner._buffer, learner._added
+    batch = learner.buffer.sample()
     for each in (learner, other):
-        torch.manual_seed(5)
-        each._learn(0.5)
+        each.update(batch, 0.5)
     for name, tensor in learner.networks.state_dict().items():
         assert torch.equal(tensor, other.networks.state_dict()[name])
 

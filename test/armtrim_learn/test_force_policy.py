@@ -10,7 +10,8 @@ from armtrim.force.control import require_force
 from armtrim.force.policy import BOUND_N, LAYOUT, encode
 from armtrim.model.onnx_graph import Weights
 from armtrim.registry.store import load_version
-from armtrim_learn.rl.force import ForceEnvironment, Score, cost, rejection_reason
+from armtrim_learn.rl.force import Score, rejection_reason
+from armtrim_learn.rl.force_environment import ForceEnvironment, cost
 from support import ROOT, edit
 
 
@@ -66,7 +67,7 @@ def test_the_reward_shifts_to_force_on_contact():
 
 def test_the_environment_shows_what_the_policy_will_see_and_a_fault_ends_an_episode(ur5e):
     environment, seen = ForceEnvironment(ur5e, load_version(ur5e, "ur5e"), 1, seed=0), []
-    episode = environment._episodes[0]
+    episode = environment.episodes[0]
     act = episode.reflex.act
     episode.reflex.act = lambda observation: seen.append(observation) or act(observation)
     for _ in range(4):
@@ -74,11 +75,11 @@ def test_the_environment_shows_what_the_policy_will_see_and_a_fault_ends_an_epis
         environment.step(np.array([[2.0]]))
         assert (seen.pop() == shown).all()
     assert shown[0, LAYOUT.index("action")] == pytest.approx(2.0, abs=0.01)
-    episode.bench.loop.force.sense(1e3, [np.nan] * 6)
+    episode.testbed.loop.force.sense(1e3, [np.nan] * 6)
     _, ended, failed = environment.step(np.zeros((1, 1)))
     assert ended.all()
     assert failed.all()
-    assert environment._episodes[0] is not episode
+    assert environment.episodes[0] is not episode
 
 
 @pytest.mark.parametrize(

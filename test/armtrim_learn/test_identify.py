@@ -19,15 +19,15 @@ from armtrim.reference.random_motions import random_trajectory
 from armtrim.reference.trajectory import Trajectory
 from armtrim.robot.load import with_joints
 from armtrim_cli.reports.verdict import warnings
+from armtrim_learn.identification.consistency import is_physical, minimise
 from armtrim_learn.identification.identify import identify
 from armtrim_learn.identification.plausibility import (
     massless_links,
     require_kilograms,
     require_torque,
 )
-from armtrim_learn.identification.priors import is_physical, minimise
-from armtrim_learn.identification.results import updated_urdf
 from armtrim_learn.identification.ripple import ripple_frequency
+from armtrim_learn.identification.urdf_export import updated_urdf
 from armtrim_sim.arm import SimulatedArms
 from armtrim_sim.parameters import reference_parameters
 from armtrim_sim.rollout import Rollout, tracking_error

@@ -10,8 +10,9 @@ from armtrim.model.friction import COULOMB, GROUPS, ROTOR, VISCOUS, WIDTH
 from armtrim.model.servo import Servos
 from armtrim.model.version import new_version, nominal_version
 from armtrim.reference.random_motions import random_trajectory
-from armtrim_learn.twin.arms import Termination, Twins
+from armtrim_learn.twin.arms import Twins
 from armtrim_learn.twin.plant import identified_plant, simulated_plant
+from armtrim_learn.twin.termination import Termination
 from armtrim_sim.arm import SimulatedArms
 from armtrim_sim.parameters import plant_parameters_for
 from armtrim_sim.rollout import Lanes, Rollout, joint_errors
@@ -65,14 +66,14 @@ def test_collisions_and_broken_limits_are_found(ur5e):
     home, still = ur5e.home, np.zeros((6, 6))
     folded, sunk, turned = (np.array(home) for _ in range(3))
     folded[2:5], sunk[1], turned[0] = (2.9, 0.0, 3.0), 0.3, 0.1
-    hazards = Termination(ur5e)
-    assert hazards.collides(np.array([home, folded, sunk])).tolist() == [False, True, True]
+    termination = Termination(ur5e)
+    assert termination.collides(np.array([home, folded, sunk])).tolist() == [False, True, True]
     nearly = np.array([home + (folded - home) * share for share in np.linspace(0, 1, 200)])
-    touching = nearly[hazards.collides(nearly).argmax()]
+    touching = nearly[termination.collides(nearly).argmax()]
     clear = touching - [0, 0, 0.28, 0, 0, 0]
     position = np.array([turned, touching, folded - 0.03, home, home + 0.4, home * np.nan])
     target, still[3, 0] = np.array([home, clear, folded, home, home, home]), 10.0
-    assert hazards.broken(position, still, target).tolist() == [
+    assert termination.failed(position, still, target).tolist() == [
         False,
         True,
         False,

@@ -1,4 +1,4 @@
-"""For tests of policies and their training."""
+"""Helpers for tests of policies and their training."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from armtrim.model.policy import Purpose, columns, residual_limit, width
 
 
 def proportional_policy(robot, gain, offset):
-    """offset + gain * error, while that is small beside the bound."""
+    """Return a policy of offset + gain * error, while that is small beside the bound."""
     count, bound = len(robot.joints), residual_limit(robot)
     inputs, both_ways = width("reactive", count), np.hstack([np.eye(count), -np.eye(count)])
     first, last = np.zeros((inputs, HIDDEN)), np.zeros((HIDDEN, count))
@@ -32,17 +32,18 @@ def proportional_policy(robot, gain, offset):
 
 
 def shrink_training(monkeypatch):
-    """Fewer twins, shorter trials and fewer bandwidths."""
+    """Make training and evaluation quick, with fewer twins, shorter trials and fewer bandwidths."""
     sizes = {
         "rl.train.ARMS": 64,
-        "rl.train.MOTIONS": (3, 3),
+        "rl.train.MIN_MOTIONS": 3,
+        "rl.train.MAX_MOTIONS": 3,
         "rl.ddpg.CALIBRATION_STEPS": 40,
         "evaluation.acceptance.TRIAL_S": 3.0,
         "evaluation.acceptance.TWIN_S": 1.5,
         "evaluation.acceptance.TWINS": 8,
         "evaluation.acceptance.TWIN_MOTIONS": 2,
-        "evaluation.baselines.BANDWIDTHS_RAD_S": np.array([7.0, 90.0]),
-        "evaluation.baselines.TUNING_S": 3.0,
+        "evaluation.observer.BANDWIDTHS_RAD_S": np.array([7.0, 90.0]),
+        "evaluation.observer.TUNING_S": 3.0,
     }
     for name, size in sizes.items():
         monkeypatch.setattr(f"armtrim_learn.{name}", size)

@@ -1,4 +1,4 @@
-"""Logs whose effort is in N m, beside a profile whose driver reports another unit."""
+"""Handles logs whose effort is in N m although the profile's driver reports another unit."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from armtrim_learn.identification.plausibility import scaled_already
 
 
 def in_unit_of(logs: Sequence[Log], robot: Robot) -> tuple[Robot, list[str]]:
-    """The robot to read these logs' effort by, and a warning if that is not `robot`."""
+    """Return the robot by which to read these logs' effort, and a warning if it is not `robot`."""
     if not scaled_already(robot, logs):
         return robot, []
     found = "effort is in N m already"
@@ -20,7 +20,8 @@ def in_unit_of(logs: Sequence[Log], robot: Robot) -> tuple[Robot, list[str]]:
         cause = f"the {found}, but the simulated ur5e reports amperes"
         raise error_at(logs[0].source, None, f"{cause}; {hint}")
     # A bag holds what the driver sent, so the profile would be wrong on the arm too.
-    if bags := [log.source for log in logs if is_bag(log.source)]:
+    bags = [log.source for log in logs if is_bag(log.source)]
+    if bags:
         cause = f"the {found}, but {robot.source.name} multiplies it by 'effort.scale'"
         raise error_at(bags[0], None, f"{cause}; use a copy of the profile with a scale of 1")
     return with_effort_in_nm(robot), [f"The {found}, so 'effort.scale' was not applied."]

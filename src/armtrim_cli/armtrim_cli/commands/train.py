@@ -1,9 +1,8 @@
-"""armtrim train"""
+"""`armtrim train`: train a residual policy on a twin, and activate it if it helps."""
 
-import contextlib
 from dataclasses import asdict
 from enum import Enum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
 
@@ -14,18 +13,12 @@ from armtrim.registry.store import ModelStore
 from armtrim_cli.commands.arms import arm_to_simulate, require_twin
 from armtrim_cli.commands.outputs import model_report, require_writable_model
 from armtrim_cli.console import note, progress, show
-from armtrim_cli.options import (
-    Description,
-    Folder,
-    Json,
-    Minutes,
-    Seed,
-    Steps,
-)
+from armtrim_cli.options import Description, Folder, Json, Minutes, Seed, Steps
+
+if TYPE_CHECKING:
+    from armtrim_learn.evaluation.acceptance import AcceptanceResult
 
 app = Typer(add_completion=False)
-
-CHECKPOINTS = ".checkpoints"
 
 
 class Kind(str, Enum):
@@ -54,71 +47,75 @@ def run_train(
     as_json: Json = False,
 ) -> None:
     """Train a DDPG residual on a twin of the arm. It becomes active only if it helps."""
-    folder = ModelStore(model)
-    robot = arm_to_simulate(robot_name, folder)
-    require_writable_model(folder)
-    folder.require_room_for(robot)
-    parent = folder.index().active if folder.exists() else None
-    active = folder.active_for(robot) if parent else nominal_version(robot)
+    store = ModelStore(model)
+    robot = arm_to_simulate(robot_name, store)
+    require_writable_model(store)
+    store.require_room_for(robot)
+    active_number = store.index().active if store.exists() else None
+    active = store.active_for(robot) if active_number else nominal_version(robot)
     for module in ("torch", "mujoco", "numba"):
         require_extra("learn", module)
-    require_twin(robot, active, folder.path)
+    require_twin(robot, active, store.path)
+    # These need the extra that was just checked for.
     from armtrim_cli.reports.train import checks_grid, scores_grid, train_report, twin_source
-    from armtrim_learn.evaluation.acceptance import learned_from_the_arm, run_acceptance_checks
-    from armtrim_learn.rl.train import Run, Settings
+    from armtrim_learn.evaluation.acceptance import learned_from_the_arm
+    from armtrim_learn.rl.train import Settings
+    from armtrim_learn.rl.workflow import TrainingWorkflow
 
-    settings = Settings(minutes, steps=steps, seed=seed, kind=kind.value, twin_critics=twin_critics)
-    checkpoint = folder.path / CHECKPOINTS / settings.checkpoint_name(robot, active)
-    if no_resume:
-        checkpoint.unlink(missing_ok=True)
     note(twin_source(robot, active))
     if learned_from_the_arm(active):
         note(
             "The active policy has learned from the real arm, which no twin can match, so the new "
             "one will stay inactive. `armtrim identify` on a fresh log gives a better twin."
         )
+    settings = Settings(minutes, steps=steps, seed=seed, kind=kind.value, twin_critics=twin_critics)
+    workflow = TrainingWorkflow(robot, store, active, active_number, settings)
     try:
-        run = Run(robot, active, settings, checkpoint)
+        run = workflow.start(resume=not no_resume)
         if run.curve:
             note(f"Resuming at {min(run.done, 1):.0%}")
         with progress("Training") as report:
             run.learn(report)
         note("Checking it on unseen motions ...")
-        candidate = run.version()
-        verdict = run_acceptance_checks(robot, active, candidate, settings.seed)
+        candidate = workflow.check(run)
     except KeyboardInterrupt:
-        kept = "; the same command resumes it" if checkpoint.exists() else ""
-        raise ArmtrimError(f"training was interrupted, and no version was added{kept}") from None
-    if not folder.exists():
-        parent = folder.add(active)
-    evidence = {check.name: check.found for check in verdict.checks}
-    number = folder.add(candidate, activate=verdict.passes, evidence=evidence, parent=parent)
-    with contextlib.suppress(OSError):
-        checkpoint.unlink()
-        checkpoint.parent.rmdir()
-    in_force = folder.index().active == number
-    failed = ", ".join(check.name for check in verdict.checks if not check.passed)
-    outcome = (
-        "is now active" if in_force else f"adds nothing, and stays inactive (failed: {failed})"
-    )
-    if verdict.passes and not in_force:
-        outcome = "passed, but stays inactive: another version became active meanwhile"
-    if in_force and verdict.on_twin:
-        outcome += ". Its gain is predicted on the twin: compare before and after on the arm"
-    summary = f"Version {number} in {folder.path} {outcome}."
-    page = model_report(folder, number)
-    write_atomically(page, train_report(robot, active, candidate, run.curve, verdict, summary))
+        message = "training was interrupted, and no version was added"
+        if workflow.checkpoint.exists():
+            message += "; the same command resumes it"
+        raise ArmtrimError(message) from None
+    outcome = workflow.add(candidate)
+
+    acceptance = candidate.acceptance
+    fate = _fate(acceptance, outcome.activated)
+    summary = f"Version {outcome.number} in {store.path} {fate}."
+    report_path = model_report(store, outcome.number)
+    page = train_report(robot, active, candidate.version, candidate.curve, acceptance, summary)
+    write_atomically(report_path, page)
     result = {
-        "model": str(folder.path),
-        "version": number,
-        "activated": in_force,
+        "model": str(store.path),
+        "version": outcome.number,
+        "activated": outcome.activated,
         "verdict": summary,
-        "report": str(page),
-        "judged_on": "twin" if verdict.on_twin else "simulated arm",
-        "before": asdict(verdict.before),
-        "after": asdict(verdict.after),
-        "checks": [{**asdict(check), "passed": check.passed} for check in verdict.checks],
-        "curve": [point._asdict() for point in run.curve],
+        "report": str(report_path),
+        "judged_on": "twin" if acceptance.on_twin else "simulated arm",
+        "before": asdict(acceptance.before),
+        "after": asdict(acceptance.after),
+        "checks": [{**asdict(check), "passed": check.passed} for check in acceptance.checks],
+        "curve": [point._asdict() for point in candidate.curve],
     }
-    grids = (scores_grid(robot, verdict), checks_grid(verdict))
-    show(result, as_json, *grids, summary, f"Report: {page}")
+    grids = (scores_grid(robot, acceptance), checks_grid(acceptance))
+    show(result, as_json, *grids, summary, f"Report: {report_path}")
+
+
+def _fate(acceptance: "AcceptanceResult", activated: bool) -> str:
+    """Say what became of the new version, as the end of a sentence about it."""
+    if activated and acceptance.on_twin:
+        return (
+            "is now active. Its gain is predicted on the twin: compare before and after on the arm"
+        )
+    if activated:
+        return "is now active"
+    if acceptance.passes:
+        return "passed, but stays inactive: another version became active meanwhile"
+    failed = ", ".join(check.name for check in acceptance.checks if not check.passed)
+    return f"adds nothing, and stays inactive (failed: {failed})"

@@ -304,7 +304,7 @@ class Learner:
         if actors_turn and self.updates > CRITIC_ALONE_UPDATES:
             self._update_actors(batch.state, ACTOR_RATE * (1 - 0.97 * progress))
         with torch.no_grad():
-            torch._foreach_lerp_(self._target_parameters, self._parameters, TARGET_RATE)  # noqa: SLF001
+            torch._foreach_lerp_(self._target_parameters, self._parameters, TARGET_RATE)
 
     def weights(self) -> Weights:
         """Return the target actors, which average the last updates, as one network."""

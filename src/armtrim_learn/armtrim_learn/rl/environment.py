@@ -20,8 +20,10 @@ from armtrim.model.version import Version, as_commanded
 from armtrim.robot.robot import Robot, drive_of
 from armtrim.signals import Motion
 from armtrim_learn.twin import reference_buffer
-from armtrim_learn.twin.arms import Termination, Twins
-from armtrim_learn.twin.plant import DomainRandomization, is_identified, plant_of
+from armtrim_learn.twin.arms import Twins
+from armtrim_learn.twin.plant import is_identified, plant_of
+from armtrim_learn.twin.randomization import DomainRandomization
+from armtrim_learn.twin.termination import Termination
 
 HOLD_S = 0.01  # an action that lasts a single cycle moves the arm less than the noise does
 EPISODE_S = 4.0
@@ -58,7 +60,7 @@ class Environment:
             DomainRandomization(robot, plant, self.identified),
             Termination(robot),
         )
-        self._changes = self._variation.changes(random, motions)
+        self._changes = self._variation.draw_changes(random, motions)
         estimates = [self._variation.estimate(physics, *change) for change in self._changes]
         self._payload_kg = np.array([estimate.payload[0] for estimate in estimates])
         self._tape = reference_buffer.record_tape(robot, version, estimates, random)
@@ -69,8 +71,8 @@ class Environment:
         self.bound = residual_limit(robot)
         if self.identified:
             self.bound = self.bound / 2 if self._servos else residual_bound(robot)
-        self.views = _views(kind, len(robot.joints), whole_pose=not self.identified)
-        self.per_unit = residual_scales(robot, physics)
+        self.actor_columns = _views(kind, len(robot.joints), whole_pose=not self.identified)
+        self.residual_scales = residual_scales(robot, physics)
         joints = plant.joints
         self._unit = 1 / joints.servo_kp if self._servos else np.ones(len(robot.joints))
         self.stiffness = self._unit * (joints.servo_kp if self._servos else drive.gains.kp)
@@ -99,7 +101,7 @@ class Environment:
             [planned, *(measured[name] for name in KINDS[self.kind])], dtype=np.float32
         )
 
-    def hidden(self) -> Array:
+    def privileged_state(self) -> Array:
         """For the critic alone, (arms, n, 3), in units of action."""
         pulls = (self.stiffness * self.error, self.damping * self._error_rate)
         return np.stack([self._lacking, *pulls], axis=-1)
@@ -129,7 +131,7 @@ class Environment:
             + self.stiffness * (self.error + error) / 2
             + self._feedback.integral
         )
-        failed = self._hazards.broken(position, velocity, rows[:, 0])
+        failed = self._hazards.failed(position, velocity, rows[:, 0])
         cost = np.where(failed[:, None], self.bound, np.abs(self._lacking))
         self._steps += 1
         ended = failed | (self._steps % round(EPISODE_S / self.step_s) == 0)
@@ -161,7 +163,7 @@ class Environment:
         self._motion[which], self._place[which] = self._random.integers(
             self._tape.shape[:2], size=size
         ).T
-        plant = self._variation.draw(self._random, self._changes[self._motion[which]])
+        plant = self._variation.draw_plants(self._random, self._changes[self._motion[which]])
         rows = self._rows(0)
         self._twins.restart(which, plant, rows[which, 0], rows[which, 1])
         for values in (self.error, self._error_rate, self._lacking, self._seen, self._seen_rate):
@@ -174,7 +176,8 @@ class Environment:
 
 def _views(kind: str, joints: int, whole_pose: bool) -> np.ndarray:
     """What an identified model leaves is local to a joint, and the same in any pose. A bare URDF
-    also misses weight, which takes the whole pose and the other joints' torques."""
+    also misses weight, which takes the whole pose and the other joints' torques.
+    """
     place = columns(kind, joints)
     own = np.column_stack([place[name] for name in (*PER_JOINT[2:], *KINDS[kind])])
     shared = (PAYLOAD, *PER_JOINT[:2], "model_torque") if whole_pose else (PAYLOAD,)

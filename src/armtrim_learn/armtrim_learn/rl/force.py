@@ -69,7 +69,12 @@ def score(robot: Robot, version: Version, policy: bytes | None, seed: int) -> Sc
         loop = Loop(robot, version)
         loop.force.act = act
         trace, _ = demonstration(
-            loop, [seed, 2, number], force_n, TRIAL_S, figures=parameters, stiffness_n_m=stiffness_n_m
+            loop,
+            [seed, 2, number],
+            force_n,
+            TRIAL_S,
+            figures=parameters,
+            stiffness_n_m=stiffness_n_m,
         )
         return trace
 

@@ -20,7 +20,8 @@ from armtrim_bench import springs as benchmark
 from armtrim_cli.commands.identify import run_identify
 from armtrim_learn.identification.elastic_joints import identify_springs
 from armtrim_learn.identification.identify import identify
-from armtrim_learn.identification.servos import fit_integrals, identify_servos
+from armtrim_learn.identification.servo_integrals import fit_integrals
+from armtrim_learn.identification.servos import identify_servos
 from armtrim_sim.parameters import plant_parameters_for, with_elastic_joints
 
 ROBOT = load_robot("ur5e")
