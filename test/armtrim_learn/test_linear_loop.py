@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.optimize import brentq
 
-from armtrim_learn.tuning.linear_loop import LinearLoop, tap_weights
+from armtrim_learn.feedback.linear_loop import LinearLoop, tap_weights
 
 
 def tensor(values):

@@ -12,7 +12,7 @@ from armtrim.reference.random_motions import random_trajectory
 from armtrim.robot.robot import Robot, drive_of
 from armtrim_dynamics import Dynamics, rollout
 from armtrim_dynamics.sources import identified
-from armtrim_learn.tuning.linear_loop import tap_weights
+from armtrim_learn.feedback.linear_loop import tap_weights
 
 STEPS = 250
 ARMS = 64

@@ -15,8 +15,8 @@ from armtrim.model.dynamics import Physics
 from armtrim.robot.profile import Gains
 from armtrim.robot.robot import Robot, drive_of
 from armtrim_dynamics.diagnostics import conditioning_problem
-from armtrim_learn.tuning.linear_loop import LinearLoop
-from armtrim_learn.tuning.trials import Trials
+from armtrim_learn.feedback.linear_loop import LinearLoop
+from armtrim_learn.feedback.trials import Trials
 
 POSES = 2000
 LEARNING_RATE = 0.1  # on the gains' logarithms

@@ -1,1 +1,0 @@
-"""Optimises the feedback gains on an identified arm, within a delay margin."""
