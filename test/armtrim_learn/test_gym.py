@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
@@ -19,7 +21,7 @@ def test_it_passes_gymnasiums_own_checks(arm):
 
 def test_every_twin_differs_and_the_clock_truncates(twins):
     first, _ = twins.reset(seed=3)
-    assert len(np.unique(twins._twins._twins.joints.coulomb[:, 0])) == 4
+    assert len(np.unique(twins.environment.twins.joints.coulomb[:, 0])) == 4
     steps = [twins.step(np.zeros((4, 5))) for _ in range(round(4.0 / twins.step_s))]
     seen, _, terminated, truncated, info = steps[-1]
     assert truncated.all()
@@ -29,8 +31,11 @@ def test_every_twin_differs_and_the_clock_truncates(twins):
     np.testing.assert_array_equal(twins.reset(seed=3)[0], first)
 
 
-def test_a_broken_limit_ends_that_episode_alone_with_a_penalty(twins, monkeypatch):
-    monkeypatch.setattr(twins._twins._hazards, "_max_error_rad", 0.2)
+def test_a_broken_limit_ends_that_episode_alone_with_a_penalty():
+    robot = load_robot("so101")
+    safety = robot.profile.safety.model_copy(update={"max_error_rad": 0.2})
+    robot = replace(robot, profile=robot.profile.model_copy(update={"safety": safety}))
+    twins = TwinVectorEnv(robot, num_envs=4, kind="reactive", motions=2)
     twins.reset(seed=0)
     push = np.outer([1, 0, 0, 0], np.ones(5))
     for _ in range(20):

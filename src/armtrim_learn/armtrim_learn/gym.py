@@ -52,6 +52,7 @@ class TwinVectorEnv(VectorEnv):
     Attributes:
         bound: (n,), in N m, or in radians on an arm that takes positions.
         step_s: The time that a step takes on the arm.
+        environment: The same twins as armtrim's own learner takes them. It is not a stable API.
     """
 
     metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}  # noqa: RUF012
@@ -73,11 +74,11 @@ class TwinVectorEnv(VectorEnv):
         motions = require_count("motions", motions, most=_MAX_MOTIONS)
         seed = require_count("seed", seed, least=0)
         version = load_version(robot, model)
-        self._twins = Environment(robot, version, num_envs, (seed, 1), kind, motions)
+        self.environment = Environment(robot, version, num_envs, (seed, 1), kind, motions)
         self.num_envs = num_envs
-        self.bound = self._twins.bound.copy()
-        self.step_s = self._twins.step_s
-        self.single_observation_space = Box(-np.inf, np.inf, self._twins.observe().shape[1:])
+        self.bound = self.environment.bound.copy()
+        self.step_s = self.environment.step_s
+        self.single_observation_space = Box(-np.inf, np.inf, self.environment.observe().shape[1:])
         self.single_action_space = Box(-1.0, 1.0, self.bound.shape)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
@@ -86,8 +87,8 @@ class TwinVectorEnv(VectorEnv):
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         """Start a new episode on every twin, and return the observations and an empty info."""
         super().reset(seed=seed)
-        self._twins.reset(self.np_random)
-        return self._twins.observe(), {}
+        self.environment.reset(self.np_random)
+        return self.environment.observe(), {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         """Hold the actions, and return observations, rewards, terminated, truncated and info.
@@ -95,7 +96,7 @@ class TwinVectorEnv(VectorEnv):
         A twin whose episode ends starts another at once, and `info["final_obs"]` then holds its
         last observation.
         """
-        twins = self._twins
+        twins = self.environment
         actions = np.asarray(actions, float)
         shape = self.action_space.shape
         if actions.shape != shape or not np.isfinite(actions).all():

@@ -26,7 +26,7 @@ class _Adapter(VecEnv):
     """Stable-Baselines3 has a vector API of its own."""
 
     def __init__(self, twins: TwinVectorEnv) -> None:
-        self.twins, self.scales = twins, ddpg.calibrate(twins._twins)
+        self.twins, self.scales = twins, ddpg.calibrate(twins.environment)
         seen = Box(-INPUT_CLIP, INPUT_CLIP, self.scales.mean.shape)
         super().__init__(twins.num_envs, seen, twins.single_action_space)
 

@@ -64,7 +64,7 @@ class Environment:
         estimates = [self._variation.estimate(physics, *change) for change in self._changes]
         self._payload_kg = np.array([estimate.payload[0] for estimate in estimates])
         self._tape = reference_buffer.record_tape(robot, version, estimates, random)
-        self._twins = Twins(robot, plant, count)
+        self.twins = Twins(robot, plant, count)
         self._servos = drive.interface == "position"
         # A stock controller sends the position, or the feedforward, that is due a period later.
         self._lead = int(drive.streams)
@@ -112,7 +112,7 @@ class Environment:
         The cost is the size of what the feedforward lacked: M e'' + feedback. Unlike the error e,
         that answers to an action at once.
         """
-        twins, action = self._twins, np.clip(action, -self.bound, self.bound)
+        twins, action = self.twins, np.clip(action, -self.bound, self.bound)
         rows, error, rate = self._rows(0), self.error, self._error_rate
         for _ in range(self._hold):
             command = self._command(rows, self._rows(1) if self._lead else rows, action)
@@ -142,7 +142,7 @@ class Environment:
         return cost, ended, failed
 
     def _command(self, now: Array, due: Array, action: Array) -> Array:
-        torque, twins = due[:, reference_buffer.TORQUE], self._twins
+        torque, twins = due[:, reference_buffer.TORQUE], self.twins
         if self._path:
             setpoint = np.concatenate(
                 [due[:, reference_buffer.REFERENCE], torque[:, None], action[:, None]], axis=1
@@ -165,7 +165,7 @@ class Environment:
         ).T
         plant = self._variation.draw_plants(self._random, self._changes[self._motion[which]])
         rows = self._rows(0)
-        self._twins.restart(which, plant, rows[which, 0], rows[which, 1])
+        self.twins.restart(which, plant, rows[which, 0], rows[which, 1])
         for values in (self.error, self._error_rate, self._lacking, self._seen, self._seen_rate):
             values[which] = 0.0
         feedback.integral = np.where(which[:, None], 0.0, feedback.integral)

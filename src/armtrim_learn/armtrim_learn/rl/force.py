@@ -68,13 +68,9 @@ def score(robot: Robot, version: Version, policy: bytes | None, seed: int) -> Sc
     ) -> Trace:
         loop = Loop(robot, version)
         loop.force.act = act
+        trial_seed = [seed, 2, number]
         trace, _ = demonstration(
-            loop,
-            [seed, 2, number],
-            force_n,
-            TRIAL_S,
-            figures=parameters,
-            stiffness_n_m=stiffness_n_m,
+            loop, trial_seed, force_n, TRIAL_S, figures=parameters, stiffness_n_m=stiffness_n_m
         )
         return trace
 

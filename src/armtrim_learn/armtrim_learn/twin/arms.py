@@ -24,6 +24,7 @@ class Twins:
 
     Attributes:
         period_s: The control period.
+        joints: Each arm's parameters.
         position: What the encoders read, (arms, n).
         velocity: The difference of those readings over a period, (arms, n).
         mass: The mass matrices at the joints, rotors included, (arms, n, n). The first `advance`
@@ -40,7 +41,7 @@ class Twins:
         self._to_motors = np.eye(shape[1]) if plant.coupling is None else plant.coupling.T
         self._to_joints = np.linalg.inv(self._to_motors)
 
-        self._joints = Joints(*np.zeros((len(Joints._fields), *shape)))
+        self.joints = Joints(*np.zeros((len(Joints._fields), *shape)))
         self._inertias = np.zeros((count, len(robot.bodies), 10))
         self._parameters = Parameters(torch.from_numpy(self._inertias))  # shares their memory
 
@@ -78,9 +79,9 @@ class Twins:
 
     def change(self, which: Mask, plant: Plant) -> None:
         """Give those arms the joints and the inertias of `plant`, and leave their state alone."""
-        for values, new_values in zip(self._joints, plant.joints, strict=True):
+        for values, new_values in zip(self.joints, plant.joints, strict=True):
             values[which] = new_values
-        np.minimum(self._joints.delay_s, MAX_DELAY_S, out=self._joints.delay_s)
+        np.minimum(self.joints.delay_s, MAX_DELAY_S, out=self.joints.delay_s)
         self._inertias[which] = plant.inertias
         self._next_mass_cycle = 0
 
@@ -119,7 +120,7 @@ class Twins:
             refinements = self._refinement_torque(self._plant.refinements)
         kernel.advance(
             self._state,
-            self._joints,
+            self.joints,
             self._inverse_mass,
             bias,
             added_gravity,
@@ -136,7 +137,7 @@ class Twins:
 
     def _update_mass(self, position: torch.Tensor) -> None:
         links = self._dynamics.mass_matrix(position, self._parameters).numpy()
-        rotors = np.einsum("ik,ak,jk->aij", self._to_motors, self._joints.rotor, self._to_motors)
+        rotors = np.einsum("ik,ak,jk->aij", self._to_motors, self.joints.rotor, self._to_motors)
         self.mass = links + rotors
         at_motors = self._to_joints @ links @ self._to_joints.T
         self._inverse_mass = np.linalg.inv(at_motors + 1e-6 * np.eye(position.shape[1]))
@@ -145,7 +146,7 @@ class Twins:
     def _release_brakes(self, command: Array, bias: Array, added_gravity: Array) -> None:
         """Put the arms that have just restarted in equilibrium with their first command."""
         which = self._just_restarted
-        joints = self._joints
+        joints = self.joints
         drive = np.where(joints.servo_kp > 0, joints.load_coupling * bias, command + added_gravity)
         integral = np.where(joints.servo_integral_per_s > 0, bias - added_gravity, 0.0)
         self._commands[:, which] = command[which]
