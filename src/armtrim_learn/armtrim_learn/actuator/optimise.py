@@ -56,7 +56,7 @@ def optimise(
     """
     problem = _Problem(start, free, logs, restart_s)
     correlated_rows = max(CORRELATION_S / np.median([log.step_s for log in logs]), 1.0)
-    x = np.zeros(len(free))
+    x: Array = np.zeros(len(free))
     errors = problem.errors(x)
     damping = 1e-3
     for _ in range(iterations):

@@ -67,7 +67,7 @@ def identify(robot: Robot, logs: Sequence[Log]) -> Identification:
     segments = list(segments_of(robot, studied_portions, ideal))
     require_motion(
         logs,
-        usable_s=sum(np.ptp(segment.motion.time) for segment in segments),
+        usable_s=sum(float(np.ptp(segment.motion.time)) for segment in segments),
         moves=any(segment.sliding[segment.rows].any() for segment in segments),
     )
 

@@ -117,6 +117,6 @@ class ForceEnvironment:
         failed = np.zeros(self.count, bool)
         for index, episode in enumerate(self.episodes):
             costs[index], ended[index], failed[index] = episode.step(action[index])
-        for index in np.flatnonzero(ended):
+        for index in np.flatnonzero(ended).tolist():
             self.episodes[index] = Episode(self._robot, self._version, self._random)
         return costs, ended, failed

@@ -52,8 +52,8 @@ class Twins:
         self._cycle = 0
         self._next_mass_cycle = 0
         self._just_restarted = np.ones(count, bool)
-        self.position = np.zeros(shape)
-        self.velocity = np.zeros(shape)
+        self.position: Array = np.zeros(shape)
+        self.velocity: Array = np.zeros(shape)
         self.restart(self._just_restarted, plant, np.tile(robot.home, (count, 1)), self._zeros)
 
     def restart(self, which: Mask, plant: Plant, position: Array, velocity: Array) -> None:
