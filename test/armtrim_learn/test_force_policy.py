@@ -11,7 +11,7 @@ from armtrim.force.policy import BOUND_N, LAYOUT, encode
 from armtrim.model.onnx_graph import Weights
 from armtrim.registry.store import load_version
 from armtrim_learn.rl.force import Score, rejection_reason
-from armtrim_learn.rl.force_environment import ForceEnvironment, cost
+from armtrim_learn.rl.force_environment import Episode, ForceEnvironment, cost
 from support import ROOT, edit
 
 
@@ -65,11 +65,19 @@ def test_the_reward_shifts_to_force_on_contact():
     assert cost(1.0, 0.0, in_contact=True) == pytest.approx(4 * cost(0.0, 1.0, in_contact=True))
 
 
-def test_the_environment_shows_what_the_policy_will_see_and_a_fault_ends_an_episode(ur5e):
-    environment, seen = ForceEnvironment(ur5e, load_version(ur5e, "ur5e"), 1, seed=0), []
+def test_the_environment_shows_what_the_policy_will_see_and_a_fault_ends_an_episode(
+    ur5e, monkeypatch
+):
+    seen = []
+    act = Episode.act
+
+    def recording_act(episode, observation):
+        seen.append(observation)
+        return act(episode, observation)
+
+    monkeypatch.setattr(Episode, "act", recording_act)
+    environment = ForceEnvironment(ur5e, load_version(ur5e, "ur5e"), 1, seed=0)
     episode = environment.episodes[0]
-    act = episode.reflex.act
-    episode.reflex.act = lambda observation: seen.append(observation) or act(observation)
     for _ in range(4):
         shown = environment.observe()
         environment.step(np.array([[2.0]]))

@@ -13,8 +13,8 @@ from armtrim.robot.robot import Robot
 from armtrim.signals import low_pass
 from armtrim_cli.reports import verdict
 from armtrim_cli.reports.page import BLUE, INK, RED, Section, legend_above, panels, stacked_panels
+from armtrim_learn.identification.equations import FOLDS
 from armtrim_learn.identification.identify import Identification
-from armtrim_learn.identification.regression import FOLDS
 from armtrim_learn.identification.results import friction_samples
 
 PLOTTED_S = 20.0

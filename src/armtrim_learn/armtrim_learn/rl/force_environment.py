@@ -43,7 +43,7 @@ class Episode:
         self.testbed = ContactTestbed(loop, arm)
         self.force_error_n = 0.0
         self._action: Array = np.zeros((1, 1))
-        loop.force.act = lambda _: self._action
+        loop.force.act = self.act
         self.testbed.run(0.1)
         loop.force.start()
         loop.force.press(random.uniform(0.15, 0.35) * loop.force.settings.max_force_n * DOWN)
@@ -57,6 +57,10 @@ class Episode:
         approach = np.zeros((round(APPROACH_S / AIM_PERIOD_S), 3))
         slide = wipe(random, random.uniform(0.6, 1.4) * SLIDE_S)
         self._slide = self.testbed.slide(np.vstack([approach, slide]))
+
+    def act(self, observation: Array) -> Array:
+        """Stand in for the policy in the loop, and return the action that the learner chose."""
+        return self._action
 
     def step(self, action: Array) -> tuple[float, bool, bool]:
         """Hold `action`, and return the cost, whether the episode ended, and whether it failed."""
