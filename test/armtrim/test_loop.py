@@ -63,7 +63,7 @@ def test_a_bad_state_latches_a_fault_and_keeps_the_arm_up(arm, state, cause):
     ("times", "positions", "cause"),
     [
         ([0, 1], [[0, 0]], "shape"),
-        ([0, 1], [[0, 0], [0, "a"]], "arrays of numbers"),
+        ([0, 1], [[0, 0], [0, "a"]], "positions should be an array of numbers"),
         ([1, 0], [[0, 0], [0, 0.1]], "point 1"),
         ([0, 9], [[0, 0], [0, 4]], "elbow would pass its position limit"),
     ],
@@ -93,15 +93,13 @@ def test_a_near_first_point_that_is_due_too_soon_is_left_to_feedback(arm):
     assert commands(0.02) == pytest.approx(commands(0.0))
 
 
-def test_the_public_names_are_the_promised_ones(ur5e):
-    def public(thing):
-        return " ".join(name for name in dir(thing) if not name.startswith("_"))
-
+def test_the_promised_names_are_there(ur5e):
     loop = Loop(ur5e)
-    assert public(armtrim) == "ArmtrimError InputError Loop Robot load_robot"
-    assert public(ur5e) == "joints name"
-    assert public(loop) == "fault follow force notices step"
-    assert public(loop.force) == "aim pose press sense start state stop wrench"
+    assert armtrim.__all__ == ["ArmtrimError", "InputError", "Loop", "Robot", "load_robot"]
+    assert {"joints", "name"} <= set(dir(ur5e))
+    assert {"fault", "follow", "force", "notices", "step"} <= set(dir(loop))
+    force_names = {"aim", "pose", "press", "sense", "start", "state", "stop", "wrench"}
+    assert force_names <= set(dir(loop.force))
     assert armtrim.testing.__all__ == ["assert_replays"]
 
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import InputError, load_robot
-from armtrim.control.feedforward import SpringLead
+from armtrim.control.flexible_joints import SpringLead
 from armtrim.logs.read import write_log
 from armtrim.model.dynamics import Physics, TorqueModel
 from armtrim.model.rigid_body import RigidBody

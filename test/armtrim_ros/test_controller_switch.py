@@ -8,18 +8,25 @@ import pytest
 from rclpy.task import Future
 
 from armtrim import load_robot
-from armtrim.robot.robot import drive_of
+from armtrim.control.supervisor import Event
 from armtrim_ros.cdr import NameOrder
 from armtrim_ros.nodes import controller_switch
+from armtrim_ros.nodes.controller_switch import HeldArm, SwitchResult
+
+HELD = HeldArm(1.0, np.zeros(6), np.ones(6))
 
 
 class Bench:
     """`events` has each request to the manager, and "sent" for each repeated message."""
 
-    def __init__(self, name="ur5e_effort"):
+    def __init__(self, monkeypatch, name="ur5e_effort"):
+        self.results = []
+        self.lister = Mock(service_is_ready=lambda: False)
+        monkeypatch.setattr(controller_switch, "wall", self)
+        monkeypatch.setattr(controller_switch, "_list_client", lambda _: self.lister)
         self.now, self.events, self.answer = 0.0, [], Future()
         robot = load_robot(name)
-        node = Mock(robot=robot, drive=drive_of(robot), joints=NameOrder(robot.joints))
+        node = Mock(robot=robot, drive=robot.drive, joints=NameOrder(robot.joints))
         node.executor = None
         node.publisher().publish = lambda _: self.events.append("sent")
         timer, client = node.every(), node.create_client()
@@ -27,8 +34,8 @@ class Bench:
         timer.reset = lambda: timer.configure_mock(is_canceled=lambda: False)
         client.srv_type.Request = lambda: SimpleNamespace(STRICT=2)
         client.call_async = lambda request: self.events.append(request) or self.answer
-        self.handover = controller_switch.ControllerSwitch(node)
-        self.handover._lister = None
+        self.client, self.timer = client, timer
+        self.switch = controller_switch.ControllerSwitch(node)
         self.tick = node.every.call_args.args[1]
 
     def manage(self, **states):
@@ -51,12 +58,18 @@ class Bench:
                 states.update({start: "active", stop: "inactive"})
             return answer(SimpleNamespace(ok=ok))
 
-        self.handover._lister = Mock(call_async=list_controllers)
-        self.handover._client.call_async = switch
+        self.lister.configure_mock(call_async=list_controllers, service_is_ready=lambda: True)
+        self.client.call_async = switch
+
+    def acquire(self, resend=None):
+        self.switch.acquire(resend or self.resend, self.results.append)
+
+    def release(self, held):
+        self.switch.release(lambda: held, self.results.append)
 
     def settle(self):
         """Run a switch to its end, and return the controllers that are then active."""
-        while self.handover.busy:
+        while not self.timer.is_canceled():
             self.tick()
             self.sleep(0.01)
         return [name for name, state in self.states.items() if state == "active"]
@@ -74,16 +87,15 @@ class Bench:
 
 @pytest.fixture
 def bench(monkeypatch):
-    monkeypatch.setattr(controller_switch, "wall", bench := Bench())
-    return bench
+    return Bench(monkeypatch)
 
 
 @pytest.mark.parametrize("taking", [True, False])
 def test_messages_follow_the_request_without_a_break_for_several_cycles(bench, taking):
     if taking:
-        bench.handover.take(bench.resend)
+        bench.acquire()
     else:
-        bench.handover.give(lambda: (1.0, np.zeros(6), np.ones(6)), print)
+        bench.release(HELD)
     bench.tick()
     _, request, *after = bench.events
     assert set(after) == {"sent"}
@@ -94,20 +106,17 @@ def test_messages_follow_the_request_without_a_break_for_several_cycles(bench, t
 
 
 def test_the_arm_is_not_taken_before_there_is_a_command_for_it(bench):
-    outcome = bench.handover.take(lambda: False)
+    bench.acquire(lambda: False)
     bench.tick()
-    assert bench.handover.busy
+    assert not bench.results
     bench.sleep(controller_switch.ANSWER_WITHIN_S + 0.1)
     bench.tick()
     assert not bench.events
-    assert "no joint state" in outcome.result()
-    assert bench.handover.stock_kept_it
-    assert not bench.handover.busy
+    assert bench.results == [SwitchResult(Event.RELEASED, "no joint state came to answer")]
 
 
 def test_an_arm_that_cannot_be_seen_is_handed_back_at_once(bench):
-    problems = []
-    bench.handover.give(lambda: None, problems.append)
+    bench.release(None)
     bench.tick()
     assert [event.deactivate_controllers for event in bench.events] == [
         ["forward_effort_controller"]
@@ -116,7 +125,7 @@ def test_an_arm_that_cannot_be_seen_is_handed_back_at_once(bench):
     bench.tick()
     bench.sleep(0.1)
     bench.tick()
-    assert problems == [""]
+    assert bench.results == [SwitchResult(Event.RELEASED)]
 
 
 SCALED, PLAIN = "scaled_joint_trajectory_controller", "joint_trajectory_controller"
@@ -135,30 +144,29 @@ FORWARD = "forward_effort_controller"
     ],
 )
 def test_each_ur_release_gets_back_the_controller_that_it_had(monkeypatch, robot, ours, states):
-    monkeypatch.setattr(controller_switch, "wall", bench := Bench(robot))
+    bench = Bench(monkeypatch, robot)
     bench.manage(**states)
     before = bench.settle()
-    outcome = bench.handover.take(bench.resend)
-    assert (bench.settle(), outcome.result()) == ([ours], "")
-    problems = []
-    if bench.handover.must_switch_back:
-        bench.handover.give(lambda: (1.0, np.zeros(6), np.zeros(6)), problems.append)
+    bench.acquire()
+    assert bench.settle() == [ours]
+    bench.release(HELD)
     assert bench.settle() == before
-    assert not any(problems)
+    assert bench.results == [SwitchResult(Event.ACQUIRED), SwitchResult(Event.RELEASED)]
 
 
 def test_a_guard_hands_back_to_the_stock_controller_that_this_release_has(bench):
     bench.manage(**{PLAIN: "inactive", FORWARD: "active"})
-    bench.handover.give(lambda: None, print)
+    bench.release(None)
     assert bench.settle() == [PLAIN]
 
 
 @pytest.mark.parametrize("rival", ["inactive", "active"])
 def test_a_stream_is_refused_where_no_named_controller_has_the_arm(monkeypatch, rival):
-    monkeypatch.setattr(controller_switch, "wall", bench := Bench("ur5e"))
+    bench = Bench(monkeypatch, "ur5e")
     bench.manage(**{SCALED: "inactive", PLAIN: "inactive", "freedrive_mode_controller": rival})
     before = bench.settle()
-    outcome = bench.handover.take(bench.resend)
+    bench.acquire()
     assert bench.settle() == before
-    assert f"{PLAIN} is inactive" in outcome.result()
-    assert bench.handover.stock_kept_it
+    (result,) = bench.results
+    assert f"{PLAIN} is inactive" in result.error
+    assert result.event is Event.RELEASED

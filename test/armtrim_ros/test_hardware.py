@@ -113,7 +113,7 @@ def test_live_is_silent_until_enabled_and_then_always_holds_the_arm_up(profile):
 
 def test_on_simulated_time_a_pause_is_no_fault_but_a_silent_driver_is(profile):
     with driving(profile, "live", timeout_s=0.2, use_sim_time=True) as driver:
-        driver.await_status("waits for armtrim/enable")
+        driver.await_status("/clock does not keep up")
         assert "/clock does not keep up" in driver.call("enable").message
         driver.publishes_clock = True
         driver.client.wait(lambda: driver.call("enable").success, "enable")

@@ -101,7 +101,7 @@ def test_a_promotion_before_any_motion_says_so_and_is_undone_by_a_fault(graph, f
     graph.await_status("version 2 was made active")
     assert "only a fault will roll it back" in graph.client.call(Trigger, "armtrim/promote").message
     graph.client.wait(graph.beats.get_subscription_count, "the keeper to listen")
-    for label in ("following:", "holding:elbow is 0.310 off its reference"):
+    for label in ("following", "faulted:following_error:elbow is 0.310 off its reference"):
         graph.beats.publish(graph.node.joints.write(stamp_at(1.0), label))
     graph.await_status("rolled back to 1 (elbow is 0.310 off")
     assert ModelStore(tmp_path).index().active == 1

@@ -1,4 +1,4 @@
-"""The whole control path in one object, with no ROS."""
+"""`Loop`: the whole control path in one object, with no ROS."""
 
 import math
 import os
@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from armtrim.arrays import Array
-from armtrim.control.controller import Controller, Mode
+from armtrim.arrays import Array, as_floats
+from armtrim.control.controller import Controller
+from armtrim.control.faults import COLLIDED, Fault, FaultCode
 from armtrim.control.feedforward import DynamicsStage, PolicyStage
-from armtrim.control.stop import POSITION, VELOCITY
+from armtrim.control.supervisor import Event, Mode
 from armtrim.distillation.in_process import OnlineLearning
 from armtrim.errors import ArmtrimError, InputError
 from armtrim.estimation.blocks import Sample, source_for
-from armtrim.estimation.collision import COLLISION
 from armtrim.force.control import ForceControl
 from armtrim.model.dynamics import Physics
 from armtrim.model.version import Version, as_commanded, commanded
@@ -22,7 +22,7 @@ from armtrim.reference.generator import ReferenceGenerator, WindowRequest
 from armtrim.reference.trajectory import Trajectory
 from armtrim.reference.waypoints import Waypoints, nearest_turn, require_within_limits, validated
 from armtrim.registry.store import load_version
-from armtrim.robot.robot import Robot, drive_of, require_robot
+from armtrim.robot.robot import Robot, require_robot
 from armtrim.signals import Motion
 
 
@@ -30,7 +30,7 @@ class Loop:
     """Feedback, model torque and the learned residual, from the same stages that the nodes run.
 
     It is live from its first `step`, and holds the pose it finds there until `follow` gives it a
-    motion.
+    motion. The attributes `controller` and `learning` are for armtrim's own tools.
 
     Args:
         robot: From `load_robot`, with a profile that can drive an arm.
@@ -48,30 +48,30 @@ class Loop:
         adapt: bool = False,
     ) -> None:
         require_robot(robot)
-        self._start(
-            robot, model if isinstance(model, Version) else load_version(robot, model), adapt
-        )
-
-    def _start(self, robot: Robot, version: Version, adapt: bool) -> None:
-        self._stops_at_contact = drive_of(robot).safety.on_collision == "hold"
+        version = model if isinstance(model, Version) else load_version(robot, model)
+        self.robot = robot
+        self._stops_at_contact = robot.drive.safety.on_collision == "hold"
         self.learning: OnlineLearning | None = None
         if adapt or self._stops_at_contact:
-            self.learning = OnlineLearning(
-                robot, version, "recorded", source_for(robot, commanding=True)
-            )
-            self.learning.estimator.adapt = self.learning.trainer.adapt = adapt
-        self.robot, version = robot, as_commanded(version, robot)
-        self._reference = ReferenceGenerator(robot)
-        self._dynamics, self._policy = DynamicsStage(robot, version), PolicyStage(robot, version)
+            self.learning = self._new_learning(version)
+            self.learning.estimator.adapt = adapt
+            self.learning.trainer.adapt = adapt
+
+        version = as_commanded(version, robot)
+        self._reference = self._new_reference()
+        self._dynamics = DynamicsStage(robot, version)
+        self._policy = PolicyStage(robot, version)
         self.controller = Controller(robot, version)
-        self.controller.follow_from_first_state()
+        # The first step issues its own windows before it needs them, so it can follow at once.
+        self.controller.handle(Event.ENABLE)
         self._estimate: Physics | None = None
         self._requested: Motion | None = None
 
     @property
     def fault(self) -> str | None:
         """Why the loop stopped following, or None. A fault latches: the loop holds from then on."""
-        return self.controller.fault
+        fault = self.controller.fault
+        return None if fault is None else fault.text
 
     @property
     def notices(self) -> list[str]:
@@ -90,7 +90,7 @@ class Loop:
         """Starts, steers and stops force control.
 
         Raises:
-            InputError: If the profile has no `force`, or its command path cannot do it.
+            InputError: If the profile has no `force`, or its command mode cannot do it.
         """
         return ForceControl(self.robot, self.controller)
 
@@ -119,12 +119,15 @@ class Loop:
                 present reference then stays.
             ArmtrimError: During a force task.
         """
-        if self.controller.task:
+        if self.controller.task is not None:
             raise ArmtrimError("a force task is running: steer it with force.aim, or stop it")
-        arrays = [_floats(values) for values in (times, positions, velocities, accelerations)]
-        points = validated(
-            Waypoints(arrays[0], arrays[1], arrays[2], arrays[3]), len(self.robot.joints)
+        points = Waypoints(
+            as_floats("times", times),
+            as_floats("positions", positions),
+            as_floats("velocities", velocities),
+            as_floats("accelerations", accelerations),
         )
+        points = validated(points, len(self.robot.joints))
         assert points.velocity is not None
         assert points.acceleration is not None
         position = nearest_turn(points.position, points.position[0], self.robot)
@@ -135,30 +138,48 @@ class Loop:
     def step(
         self, time: float, position: ArrayLike, velocity: ArrayLike, effort: ArrayLike | None = None
     ) -> Array:
-        """The command for one joint state, (n,), in the order of `robot.joints`.
+        """Return the command for one joint state, (n,), in the order of `robot.joints`.
 
-        It is a torque, a position or a velocity, as the profile's `command` says; on the
-        trajectory path, what the stock controller would send on its interface.
+        It is a torque, a position or a velocity, as the profile's `command` says. In the
+        trajectory mode it is what the stock controller would send on its interface.
 
         A bad state (NaN, a wrong length, a jump, time that runs back or leaps) sets `fault` and
-        gives the safe command. `effort` is in the driver's units. Only learning and the collision
-        watch use it.
+        gives the safe command. `effort` is in the driver's units. Only learning and collision
+        detection use it.
 
         Raises:
             InputError: On an arm that takes positions, until one state has had a valid position.
         """
-        position, velocity = self._per_joint(position), self._per_joint(velocity)
-        if cue := self.controller.cue(time, position):
-            self._issue(cue)
+        position = self._per_joint(position)
+        velocity = self._per_joint(velocity)
+        request = self.controller.request_windows(time, position)
+        if request is not None:
+            self._issue_windows(request)
         if self._requested is not None and self._reference.started and math.isfinite(time):
-            self._take_request(time, self._requested)
+            self._start_motion(time, self._requested)
         command = self.controller.step(time, position, velocity)
-        if self.learning and self.controller.mode is Mode.FOLLOWING:
+        if self.learning is not None and self.controller.mode is Mode.FOLLOWING:
             sample = Sample(time, position, self._per_joint(effort), command, velocity)
             self._learn(self.learning, sample)
         return command.copy()
 
+    def set_version(self, version: Version, effective_s: float) -> None:
+        """Put a version's policy in force from `effective_s` on, as a promotion does.
+
+        Its physical model arrives as the estimator's next report.
+        """
+        self._policy.set_version(version, effective_s)
+        self.controller.set_model(policy=version.policy, effective_s=effective_s)
+
+    def _new_reference(self) -> ReferenceGenerator:
+        return ReferenceGenerator(self.robot)
+
+    def _new_learning(self, version: Version) -> OnlineLearning:
+        source = source_for(self.robot, commanding=True)
+        return OnlineLearning(self.robot, version, "recorded", source)
+
     def _per_joint(self, values: ArrayLike | None) -> Array:
+        """Return (n,) floats. Anything malformed becomes NaN, which the controller rejects."""
         shape = self.robot.home.shape
         try:
             array = np.array(values, dtype=float)
@@ -166,40 +187,45 @@ class Loop:
             return np.full(shape, np.nan)
         return array if array.shape == shape else np.full(shape, np.nan)
 
-    def _issue(self, cue: WindowRequest) -> None:
-        for window in self._reference.answer(cue):
+    def _issue_windows(self, request: WindowRequest) -> None:
+        """Do the work of the reference, dynamics and policy nodes."""
+        setpoints = self.controller.setpoints
+        for window in self._reference.answer(request):
             model = self._dynamics.process(window)
-            self.controller.inputs.add_reference(window)
-            self.controller.inputs.add_model(model)
-            self.controller.inputs.add_residual(model.motion.time, self._policy.process(model))
+            setpoints.add_reference(window)
+            setpoints.add_model(model)
+            setpoints.add_residual(model.motion.time, self._policy.process(model))
 
-    def _take_request(self, time: float, knots: Motion) -> None:
+    def _start_motion(self, time: float, knots: Motion) -> None:
         self._requested = None
-        if self.controller.mode is Mode.FOLLOWING:
-            try:
-                self._reference.replace(knots, time)
-            except InputError as error:
-                self.controller.hold(f"on the way to the first point, {error}")
-            else:
-                self._issue(WindowRequest(time, None))
+        if self.controller.mode is not Mode.FOLLOWING:
+            return
+        try:
+            self._reference.replace(knots, time)
+        except InputError as error:
+            text = f"on the way to the first point, {error}"
+            self.controller.hold(Fault(FaultCode.REFERENCE_INVALID, text))
+        else:
+            self._issue_windows(WindowRequest(time, rest_at=None))
 
     def _learn(self, learning: OnlineLearning, sample: Sample) -> None:
-        estimate, result = learning.observe(sample)
-        if estimate and estimate[1] is not self._estimate:
-            self._estimate, physics = estimate[1], commanded(estimate[1], self.robot)
-            for schedule in (self._dynamics.estimates, self.controller.estimated.estimates):
-                schedule.put(estimate[0], physics)
+        """Do the work of the estimator, trainer and keeper nodes."""
+        estimate, training_result = learning.observe(sample)
+        if estimate is not None:
+            self._take_estimate(*estimate)
         setpoint = self.controller.setpoint
         assert setpoint is not None
-        effective_s = learning.supervise(sample, setpoint[POSITION], setpoint[VELOCITY], result)
+        effective_s = learning.supervise(
+            sample, setpoint.position, setpoint.velocity, training_result
+        )
         if effective_s is not None:
-            self._policy.policies.put(effective_s, learning.version.policy)
+            self.set_version(learning.version, effective_s)
         if self._stops_at_contact and learning.estimator.contact.touching:
-            self.controller.abandon(COLLISION, blocked=True)
+            self.controller.stop_at_measured_pose(COLLIDED, blocked=True)
 
-
-def _floats(values: ArrayLike) -> Array:
-    try:
-        return np.array(values, dtype=float)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"a trajectory should be arrays of numbers: {error}") from None
+    def _take_estimate(self, effective_s: float, physics: Physics) -> None:
+        if physics is not self._estimate:
+            self._estimate = physics
+            physics = commanded(physics, self.robot)
+            self._dynamics.estimates.put(effective_s, physics)
+            self.controller.set_model(physics=physics, effective_s=effective_s)

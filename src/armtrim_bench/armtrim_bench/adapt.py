@@ -159,7 +159,7 @@ def many_rounds() -> dict:
         if result.candidate:
             passed += 1
             learning.activate(result.effective_s, result.candidate)
-            trial.loop._policy.policies.put(result.effective_s, result.candidate.policy)
+            trial.loop.set_version(result.candidate, result.effective_s)
     trial.practise(ROUND_S)
     logs = (first, trial.rollout.run(trial.motion))
     return {

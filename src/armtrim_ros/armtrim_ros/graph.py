@@ -183,7 +183,7 @@ def _require_drivable(settings: Settings, robot: Robot) -> None:
 
 def _require_node_parameters(settings: Settings, robot: Robot) -> None:
     """Give values to the code that will take them in the nodes, which refuses bad ones."""
-    Authority(len(robot.joints)).want(settings.authority)
+    Authority(len(robot.joints)).set_target(settings.authority)
     path, goal, velocity, time = (_value("reference", name, settings) for name in TOLERANCES)
     default_tolerances(robot, path, goal, velocity, time)
     parse_cpus(settings.cpus)

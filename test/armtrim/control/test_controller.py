@@ -6,8 +6,10 @@ from numpy.testing import assert_allclose
 
 from armtrim import ArmtrimError, InputError, load_robot
 from armtrim.control.authority import RAMP_S
-from armtrim.control.controller import Controller, Mode
+from armtrim.control.controller import Checkpoint, Controller
+from armtrim.control.faults import Fault, FaultCode
 from armtrim.control.feedforward import DynamicsStage
+from armtrim.control.supervisor import Event, Mode
 from armtrim.model.version import nominal_version
 from armtrim.reference.generator import ReferenceGenerator
 from support import edit
@@ -29,8 +31,8 @@ class Bench:
         controller, commands = self.controller, []
         for _ in range(round(duration_s / 0.002)):
             self.time += 0.002
-            cue = controller.cue(self.time, self.position)
-            for window in self.reference.answer(cue) if cue else []:
+            request = controller.request_windows(self.time, self.position)
+            for window in self.reference.answer(request) if request else []:
                 self._deliver(window)
             commands.append(controller.step(self.time, self.position, np.zeros(2)))
         return np.array(commands)
@@ -38,11 +40,13 @@ class Bench:
     def _deliver(self, window):
         model = self.dynamics.process(window)
         if "reference" not in self.silent:
-            self.controller.inputs.add_reference(window)
+            self.controller.setpoints.add_reference(window)
         if "dynamics" not in self.silent:
-            self.controller.inputs.add_model(model)
+            self.controller.setpoints.add_model(model)
         if "policy" not in self.silent:
-            self.controller.inputs.add_residual(model.motion.time, self.residual + 0 * model.torque)
+            self.controller.setpoints.add_residual(
+                model.motion.time, self.residual + 0 * model.torque
+            )
 
 
 @pytest.fixture
@@ -54,33 +58,35 @@ def live(arm):
     return bench
 
 
-def test_enabling_starts_from_gravity_and_ramps_to_each_joints_share(arm):
+def test_enabling_starts_from_gravity_and_ramps_to_each_joints_authority(arm):
     bench = Bench(arm)
     bench.residual = 4.0
-    bench.controller.authority.want([1.0, 0.25])
+    bench.controller.authority.set_target([1.0, 0.25])
     bench.run(0.5)
     bench.controller.enable()
     added = bench.run(1.5) - GRAVITY
     assert_allclose([added[0], added[249], added[-1]], [[0, 0], [2, 1], [4, 1]], atol=0.02)
 
 
-@pytest.mark.parametrize("shares", [[1.5], [1, 1, 1], [np.nan], "all"])
-def test_authority_is_a_share(live, shares):
+@pytest.mark.parametrize("scale", [[1.5], [1, 1, 1], [np.nan], "all"])
+def test_authority_is_from_zero_to_one(live, scale):
     with pytest.raises(InputError, match="1 or 2 numbers from 0 to 1"):
-        live.controller.authority.want(shares)
+        live.controller.authority.set_target(scale)
 
 
 def test_enabling_goes_on_with_the_command_of_the_controller_before(arm):
     bench = Bench(arm)
     bench.run(0.5)
-    bench.controller.enable(in_force=GRAVITY - 6.0)
+    bench.controller.enable(stock_command=GRAVITY - 6.0)
     assert_allclose(bench.run(3.0), np.tile(GRAVITY - 6.0, (1500, 1)))
 
 
 def test_going_live_again_after_another_controller_moved_the_arm_makes_no_jump(live):
     live.controller.hold()
     live.run(0.5)
-    live.controller.release()
+    live.controller.handle(Event.RELEASE_DUE)
+    live.controller.handle(Event.RELEASED)
+    assert live.controller.mode is Mode.IDLE
     for _ in range(20):
         live.position = live.position + np.array([0.04, 0.0])
         live.run(0.05)
@@ -108,7 +114,7 @@ def test_an_arm_that_was_blocked_and_then_moved_is_held_where_it_was_left(live):
         live.position = live.position + np.array([0.01, 0.0])
         live.run(0.02)
     assert wound[0] < -50
-    assert "shoulder is 0.3" in live.controller.fault
+    assert "shoulder is 0.3" in live.controller.fault.text
     assert_allclose(live.run(1.0)[-1], GRAVITY * np.cos(0.42))
 
 
@@ -155,7 +161,7 @@ def test_stale_inputs_fade_to_gravity_and_back(live):
     live.run(0.3)
     live.silent = {"dynamics", "policy"}
     fading = live.run(0.6)
-    assert live.controller.inputs.stale == ["model torque", "residual"]
+    assert live.controller.setpoints.stale == ["model torque", "residual"]
     live.silent = set()
     returning = live.run(0.6)
     assert_allclose([fading[0], fading[-1], returning[-1]], [GRAVITY + 5, GRAVITY, GRAVITY + 5])
@@ -168,17 +174,15 @@ def test_a_lost_reference_latches_a_hold(live):
     assert_allclose(live.run(0.5)[-1], GRAVITY)
     live.silent = set()
     live.run(0.5)
-    assert (live.controller.mode, live.controller.fault) == (
-        Mode.HOLDING,
-        "the reference stopped coming",
-    )
+    assert live.controller.mode is Mode.HOLDING
+    assert live.controller.fault.code is FaultCode.REFERENCE_TIMEOUT
 
 
 def test_after_the_arm_was_moved_it_resumes_from_there_without_a_jump(live):
     live.run(0.1)
     live.time, live.position = live.time + 2.0, np.array([0.4, 0.0])
     holding = live.run(0.7)
-    assert "no state came" in live.controller.fault
+    assert "no state came" in live.controller.fault.text
     live.controller.enable()
     assert_allclose([holding[-1], live.run(0.5)[-1]], [GRAVITY * np.cos(0.4)] * 2)
     assert live.controller.fault is None
@@ -196,7 +200,10 @@ def test_a_second_publisher_is_not_believed_when_the_real_one_pauses(arm, false_
     bench.position = np.array([1.0, 1.0])
     bench.run(0.5)
     bench.controller.enable()
-    assert bench.controller.respond(bench.time + skew_s, np.array(false_pose), np.zeros(2)) is None
+    assert (
+        bench.controller.compute_command(bench.time + skew_s, np.array(false_pose), np.zeros(2))
+        is None
+    )
     holding = bench.run(0.1)[-1]
     bench.position = np.array(false_pose)
     assert_allclose(bench.run(3.0)[-1], holding)
@@ -213,17 +220,18 @@ def test_without_states_it_keeps_what_carries_an_unknown_payload(live):
     live.run(0.5)
     live.position = np.zeros(2)
     carrying = live.run(0.05)[-1]
-    live.controller.abandon("the joint states stopped coming")
+    live.controller.stop_at_measured_pose(Fault(FaultCode.STATE_TIMEOUT, "no states"))
     assert carrying[0] < GRAVITY[0] - 10
-    assert_allclose(live.controller.blind_command(0.02), carrying)
+    assert_allclose(live.controller.open_loop_command(0.02), carrying)
 
 
 def test_a_guard_starts_from_the_controllers_pose_and_load(arm):
     guard = Controller(arm, nominal_version(arm))
-    guard.take_over("silent", 5.0, np.array([1.0, 0.0]), carried=np.array([-9.0, 0.0]))
-    assert guard.respond(5.1, np.zeros(2), np.zeros(2)) is None
     expected = GRAVITY * np.cos(1.0) + [-9, 0]
-    assert_allclose(guard.blind_command(0.02), expected)
+    checkpoint = Checkpoint(5.0, np.array([1.0, 0.0]), np.ones(2), expected)
+    guard.take_over(Fault(FaultCode.CONTROLLER_LOST, "silent"), checkpoint)
+    assert guard.compute_command(5.1, np.zeros(2), np.zeros(2)) is None
+    assert_allclose(guard.open_loop_command(0.02), expected)
     assert_allclose(guard.step(5.12, np.array([1.0, 0.0]), np.zeros(2)), expected)
 
 
@@ -233,11 +241,11 @@ def test_a_stamp_that_stops_advancing_is_a_fault(live):
         live.controller.step(live.time, live.position, np.zeros(2))
         faults.append(live.controller.fault)
     assert faults[40] is None
-    assert "stopped advancing" in faults[-1]
+    assert "stopped advancing" in faults[-1].text
 
 
 def test_enabling_never_pulls_a_held_arm_back(live):
-    live.controller.hold("the arm was not taken over")
+    live.controller.hold(Fault(FaultCode.SWITCH_FAILED, "the arm was not taken over"))
     live.run(0.5)
     walk(live, [0.2, 0.0])
     live.run(0.5)

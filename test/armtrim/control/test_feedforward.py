@@ -35,7 +35,7 @@ def test_new_estimates_and_policies_wait_for_their_time_and_fade_in(arm):
     actuators.coefficients[:, OFFSET] = 2.0
     dynamics.estimates.put(0.2, replace(version.physics, actuators=actuators))
     pushing = replace(actor, last_bias=np.arctanh(3.0 / actor.bound))
-    policy.policies.put(0.2, to_policy(pushing, arm.joints))
+    policy.set_version(replace(version, policy=to_policy(pushing, arm.joints)), 0.2)
     models = [dynamics.process(w) for w in windows(Trajectory.resting(np.zeros(2), 0.0), 12)]
     total = np.concatenate([(model.torque + policy.process(model))[:25] for model in models])
     ramp = 5.0 * np.clip((0.002 * np.arange(300) - 0.2) / 0.25, 0, 1)

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from armtrim import InputError, Loop, load_robot
-from armtrim.control.interfaces import PositionPath
+from armtrim.control.output import PositionOutput
+from armtrim.control.setpoints import Setpoint
 from armtrim.control.stop import Stop
 from armtrim.model.dynamics import Physics, TorqueModel
 from armtrim.model.friction import GROUPS, LOAD, WIDTH, Actuators
@@ -33,9 +34,9 @@ STREAMS = (
 @given(seeds)
 def test_a_stop_is_smooth_and_within_the_limits(arm, seed):
     position, velocity = np.random.default_rng(seed).uniform(-2.5, 2.5, (2, 2))
-    model = (TorqueModel(arm, Physics.nominal(arm).inertias), Actuators.ideal(2))
-    stop = Stop(arm, model, 3.0, position, velocity, points=400)
-    path, speed, braking, _ = stop.setpoints.transpose(1, 0, 2)
+    model = TorqueModel(arm, Physics.nominal(arm).inertias)
+    stop = Stop(arm.limits, model, Actuators.ideal(2), 3.0, position, velocity, points=400)
+    path, speed, braking, _ = stop.rows.transpose(1, 0, 2)
     assert_allclose([path[0], speed[0], speed[-1]], [position, velocity, [0, 0]], atol=1e-12)
     assert_allclose(np.gradient(path, stop.time, axis=0), speed, atol=1e-3)
     assert_allclose(np.gradient(speed, stop.time, axis=0)[1:-1], braking[1:-1], atol=1e-3)
@@ -46,9 +47,10 @@ def test_a_stop_is_smooth_and_within_the_limits(arm, seed):
 def test_no_model_takes_a_position_command_past_its_offset_or_a_joint_limit(seed):
     robot, random = load_robot("so101"), np.random.default_rng(seed)
     wild = replace(Physics.nominal(robot), servos=Servos(random.normal(0, 10, (5, 6))))
-    path, setpoint = PositionPath(robot, wild), random.normal(0, 3, (4, 5))
-    setpoint[0] = random.uniform(robot.limits.lower, robot.limits.upper)
-    command = path.command(setpoint, path.feed(setpoint), *np.zeros((2, 5)), 0.02)
+    output = PositionOutput(robot, wild)
+    position = random.uniform(robot.limits.lower, robot.limits.upper)
+    setpoint = Setpoint(position, *random.normal(0, 3, (4, 5)))
+    command = output.command(setpoint, output.feedforward(setpoint), *np.zeros((2, 5)), 0.02)
     assert np.abs(command - setpoint[0]).max() <= 0.25 + 1e-12
     assert ((robot.limits.lower <= command) & (command <= robot.limits.upper)).all()
 
@@ -62,7 +64,7 @@ def test_no_model_takes_a_position_command_past_its_offset_or_a_joint_limit(seed
         (STREAMS[1], GAINS, 0.01),
     ],
 )
-def test_every_path_tracks(profile, command, gains, most_rad):
+def test_every_command_mode_tracks(profile, command, gains, most_rad):
     robot = load_robot(use_path(profile, command, gains))
     motion = random_trajectory(robot, np.random.default_rng(0), 5.0)
     log = Rollout(robot, Loop(robot), SimulatedArms(robot)).run(motion)

@@ -26,10 +26,10 @@ from support import edit
 def test_a_stop_and_the_guard_carry_the_estimated_payload(arm):
     loop, pose, version = Loop(arm), np.array([0.3, -0.2]), nominal_version(arm)
     loaded = replace(version.physics, payload=np.array([2.0, 0.6, 0.0, 0.0]))
-    loop.controller.estimated.estimates.put(0.0, loaded)
+    loop.controller.set_model(physics=loaded)
     bare = loop.step(0.0, pose, 0 * pose)
     weight = -2.0 * 9.81 * (0.3 * np.cos(pose.sum()) + np.array([0.4 * np.cos(pose[0]), 0]))
-    assert_allclose(loop.controller.carried, weight)
+    assert_allclose(loop.controller.checkpoint().holding_feedforward - bare, weight)
     loop.controller.hold()
     held = [loop.step(0.002 * k, pose, 0 * pose) for k in range(1, 50)][-1]
     assert_allclose(held - bare, weight)

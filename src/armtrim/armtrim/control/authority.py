@@ -1,4 +1,4 @@
-"""How much of the trim reaches each joint, and what makes enabling bumpless."""
+"""The scale factor on the trim, and the bias that makes enabling bumpless."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,42 +11,58 @@ RAMP_S = 1.0
 
 
 class Authority:
-    """feed = baseline + share * (trimmed - baseline) + bias.
+    """Mixes the feedforward that only holds the arm up with the one that also compensates.
+
+        feedforward = holding + scale * (trimmed - holding) + bias
 
     The bias is what the command before ours had and our model lacks. It fades only while the
     reference moves, so that enabling alone never moves the arm.
+
+    Attributes:
+        target: The scale factor that was asked for, from 0 to 1, (n,).
+        scale: The scale factor in effect, which ramps to the target.
+        full: True while the scale is 1 and there is no bias, so that mixing can be skipped.
     """
 
     def __init__(self, count: int) -> None:
-        self.share: Array = np.ones(count)
-        self.full = True  # the feed is the trimmed one, as it is
-        self._wanted: Array = np.ones(count)
-        self._bias: Array = np.zeros(count)
+        self.target: Array = np.ones(count)
+        self.scale: Array = np.ones(count)
+        self.full = True
+        self._first_bias: Array = np.zeros(count)
         self._bias_left = 0.0
-
-    def want(self, shares: ArrayLike) -> None:
-        """One share for all joints, or one for each."""
-        try:
-            wanted = np.ravel(np.array(shares, dtype=float))
-        except (TypeError, ValueError):
-            wanted = np.array([np.nan])
-        if len(wanted) not in (1, len(self.share)) or not ((wanted >= 0) & (wanted <= 1)).all():
-            raise InputError(f"authority should be 1 or {len(self.share)} numbers from 0 to 1")
-        self._wanted, self.full = np.broadcast_to(wanted, self.share.shape), False
 
     @property
     def bias(self) -> Array:
-        return self._bias_left * self._bias
+        """The part of the bias that has not faded yet, (n,)."""
+        return self._bias_left * self._first_bias
 
-    def begin(self, bias: Array, ramp: bool = True) -> None:
-        self.share, self.full = self.share * (not ramp), False
-        self._bias, self._bias_left = bias, 1.0
+    def set_target(self, scale: ArrayLike) -> None:
+        """Ramp to one scale factor for all joints, or to one for each."""
+        message = f"authority should be 1 or {len(self.scale)} numbers from 0 to 1"
+        try:
+            target = np.ravel(np.array(scale, dtype=float))
+        except (TypeError, ValueError):
+            raise InputError(message) from None
+        if len(target) not in (1, len(self.scale)) or not ((target >= 0) & (target <= 1)).all():
+            raise InputError(message)
+        self.target = np.broadcast_to(target, self.scale.shape)
+        self.full = False
+
+    def restart(self, scale: Array, bias: Array) -> None:
+        """Go on from this scale factor, with a new bias."""
+        self.scale = scale
+        self.full = False
+        self._first_bias = bias
+        self._bias_left = 1.0
 
     def advance(self, elapsed_s: float, moving: bool) -> None:
-        step = np.full(len(self.share), elapsed_s / RAMP_S)
-        self.share = clamp(self._wanted, self.share - step, self.share + step)
-        self._bias_left = max(self._bias_left - moving * elapsed_s / RAMP_S, 0.0)
-        self.full = self.share.min() == 1 and not (self._bias_left and self._bias.any())
+        """Ramp the scale factor and, if the reference is `moving`, fade the bias."""
+        step = elapsed_s / RAMP_S
+        self.scale = clamp(self.target, self.scale - step, self.scale + step)
+        if moving:
+            self._bias_left = max(self._bias_left - step, 0.0)
+        self.full = self.scale.min() == 1 and not self.bias.any()
 
-    def mix(self, baseline: Array, trimmed: Array) -> Array:
-        return baseline + self.share * (trimmed - baseline) + self.bias
+    def mix(self, holding: Array, trimmed: Array) -> Array:
+        """Return the feedforward by the equation above."""
+        return holding + self.scale * (trimmed - holding) + self.bias

@@ -1,296 +1,595 @@
-"""The stage that runs on every joint state: it decides whether to follow, comply or hold."""
+"""The controller: it answers each joint state with a command."""
 
 import math
-from enum import Enum
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from armtrim.arrays import Array
+from armtrim.control.faults import Fault, FaultCode
 from armtrim.control.monitors import REST_S, OscillationMonitor, StateMonitor
-from armtrim.control.output import BlindStop, Outlet
-from armtrim.control.setpoints import SetpointBuffer
-from armtrim.control.stop import POSITION, VELOCITY, Stop
-from armtrim.control.streaming import ShortTrajectory
-from armtrim.errors import ArmtrimError
+from armtrim.control.output import output_for
+from armtrim.control.setpoints import Setpoint, SetpointBuffer
+from armtrim.control.stop import POINTS, Stop
+from armtrim.control.streaming import (
+    AHEAD_S,
+    STOP_POINTS,
+    STREAM_PERIOD_S,
+    ShortTrajectory,
+    Streamer,
+)
+from armtrim.control.supervisor import Action, Event, Mode, Release, State, Supervisor
+from armtrim.errors import ArmtrimError, InputError
+from armtrim.limits import clamp
+from armtrim.model.dynamics import Physics, TorqueModel
+from armtrim.model.policy import Policy
 from armtrim.model.version import Version
 from armtrim.reference.generator import WindowRequest
-from armtrim.robot.robot import Robot, drive_of
-from armtrim.timing import WINDOW_S, WINDOWS_AHEAD, tick
+from armtrim.robot.robot import Robot
+from armtrim.timing import WINDOW_S, WINDOWS_AHEAD, Schedule, tick
 
-if TYPE_CHECKING:
-    from armtrim.force.task import ForceTask
-
-MAX_ELAPSED_CYCLES = 5
-ENABLE_ERROR_SHARE = 0.25  # of the allowed error: room for sag, and little for a jump
-
-
-class Mode(Enum):
-    IDLE = "idle"  # does not command the arm
-    FOLLOWING = "following"
-    COMPLYING = "complying"  # a force task makes the reference
-    HOLDING = "holding"  # brakes, then holds
+MAX_ELAPSED_CYCLES = 5  # a longer gap does not count in full toward integrals and rate limits
+ENABLE_ERROR_SHARE = 0.25  # of the allowed error: room for deflection, and little for a jump
+_AT_REST = 1e-6
+_NO_REFERENCE = Fault(FaultCode.REFERENCE_TIMEOUT, "the reference stopped coming")
 
 
 class CycleResult(NamedTuple):
-    command: Array  # for the hardware interface; when idle, what it would be
-    position: Array  # the reference
+    """One cycle's command for the hardware interface, and the reference that it is for.
+
+    While the controller is idle, the command is what it would send.
+    """
+
+    command: Array
+    position: Array
     velocity: Array
 
 
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """What a second controller needs to take the arm over without a step in the command.
+
+    Attributes:
+        time: The stamp of the last good joint state.
+        position: That state's position, (n,).
+        authority: The scale factor on the trim, (n,).
+        holding_feedforward: What would hold the arm there without feedback, (n,).
+    """
+
+    time: float
+    position: Array
+    authority: Array
+    holding_feedforward: Array
+
+
+class Task(Protocol):
+    """A force task, which makes the setpoints in place of the reference node.
+
+    Attributes:
+        problem: Why it must end in a fault, or an empty string.
+        extra: Torque to add to the feedforward, (n,).
+    """
+
+    problem: str
+    extra: Array
+
+    @property
+    def setpoint(self) -> Setpoint:
+        """The setpoint of this cycle."""
+
+    @property
+    def rested(self) -> bool:
+        """Whether it has ended, and the arm can follow the reference again."""
+
+    def begin(self, setpoint: Setpoint, command: Array) -> None:
+        """Start from the last cycle's setpoint and command."""
+
+    def advance(self, position: Array, velocity: Array, command: Array, elapsed_s: float) -> None:
+        """Take a joint state and the last command, and update the attributes."""
+
+
 class Controller:
-    def __init__(self, robot: Robot, version: Version) -> None:
-        self.mode = Mode.IDLE
-        self.fault: str | None = None
-        self.task: ForceTask | None = None
-        self.setpoint: Array | None = None  # the last one, while the arm is known to be near it
-        self._robot, self._drive, self._limits = robot, drive_of(robot), robot.limits
-        self._outlet = outlet = Outlet(robot, version.physics)
-        self.estimated, self.authority, self._path = outlet.estimated, outlet.authority, outlet.path
-        self.inputs = SetpointBuffer(robot, self.estimated.model, version.policy)
-        self.states, self.oscillation = StateMonitor(robot), OscillationMonitor(len(robot.joints))
-        self._zero = np.zeros(len(robot.joints))
-        self._takes_torque = self._drive.interface == "effort"
-        self._stop: Stop | None = None
-        self._blind: BlindStop | None = None
-        self._adrift = False  # the hold is to move to wherever the arm comes to rest
-        self._undigested: tuple[Array, Array, float] | None = None
-        self._cued_window: int | None = None
+    """Follows the reference, complies in a force task, or brakes and holds.
 
-    def cue(self, time: float, position: Array) -> WindowRequest | None:
-        """The request for windows that the state at `time` calls for, once in each window."""
-        if not math.isfinite(time) or (window := tick(time, WINDOW_S)) == self._cued_window:
-            return None
-        if self.states.problem(time, position, self._zero):
-            return None
-        self.estimated.renew(time, self._path, position)
-        self.inputs.use(self.estimated.model)
-        first, self._cued_window = self._cued_window is None, window
-        if self.mode is Mode.FOLLOWING and not first:
-            return WindowRequest(time, None)
-        if self.task:
-            return WindowRequest(time, self.task.setpoint[POSITION])
-        return WindowRequest(time, position if self._stop is None else self._stop.pose)
+    For each joint state, its owner calls `request_windows` and passes any request on to the
+    reference, then `compute_command`, and then `post_update` once the command is out. The windows
+    that come back go into `setpoints`.
 
-    def enable(self, in_force: Array | None = None) -> None:
-        """Start following, if that cannot make the arm jump. Clears a fault.
+    Args:
+        robot: An arm with a profile that can drive it.
+        version: The model to start with, without the friction that the robot adds itself.
+        release: How the arm can be released to another controller.
 
-        `in_force` is another controller's present command on our interface, where it is known.
-        """
-        if self.mode in (Mode.FOLLOWING, Mode.COMPLYING):
-            return
-        if doubt := self.states.doubt:
-            raise ArmtrimError(doubt)
-        if not self.states.at_rest:
-            raise ArmtrimError(f"the arm has not been at rest for {REST_S:g} s")
-        self.inputs.rest()
-        setpoint = self.inputs.preview(self.states.time)
-        if setpoint is None or not self.inputs.reach(self.states.time):
-            raise ArmtrimError("the reference, dynamics and policy nodes are not all answering")
-        assert self.states.position is not None
-        gap = np.abs(self._limits.difference(setpoint[POSITION], self.states.position)).max()
-        if gap > ENABLE_ERROR_SHARE * self._drive.safety.max_error_rad:
-            self._adrift = True
-            raise ArmtrimError(
-                f"the arm is {gap:.3f} from where it was held; try again in a moment"
-            )
-        if self.mode is Mode.IDLE:
-            self._outlet.begin(setpoint, in_force)
-        self.mode, self.fault, self._stop, self._adrift = Mode.FOLLOWING, None, None, False
+    Attributes:
+        supervisor: Says whether armtrim commands the arm. Change it through `handle`.
+        setpoints: The windows of the reference and its feedforward.
+        states: The last good joint state, and whether the arm is at rest.
+        oscillation: Names a joint that oscillates, on which the residual fades out.
+        authority: The scale factor on the trim.
+        physics: The physical model in force. Change it through `set_model`.
+        setpoint: The last setpoint, as long as the arm is known to be near it.
+        task: The force task that is running, if any.
+    """
+
+    def __init__(
+        self, robot: Robot, version: Version, release: Release = Release.IMPOSSIBLE
+    ) -> None:
+        self._robot = robot
+        self._limits = robot.limits
+        self._period_s = robot.drive.period_s
+        self._max_error_rad = robot.drive.safety.max_error_rad
+        self._needs_velocity = robot.drive.interface == "effort"
+        self._zero: Array = np.zeros(len(robot.joints))
+        self._release = release
+
+        self.physics = version.physics
+        self._policy = version.policy
+        self._estimates = Schedule(version.physics)
+        self._trim = True
+        self._nominal_physics = Physics.nominal(robot)
+        self._output = output_for(robot, version.physics)
+        self._first_model = self._output.holding_model
+        self._model = self._first_model
+        self.authority = self._output.authority
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget the arm and become idle. The model in force and the authority stay."""
+        hands_back = self._robot.drive.safety.on_fault == "hand_back"
+        self.supervisor = Supervisor(self._release, release_after_fault=hands_back)
+        self.setpoints = SetpointBuffer(self._robot, self._model, self._policy)
+        self.states = StateMonitor(self._robot)
         self.oscillation = OscillationMonitor(len(self._zero))
-
-    def follow_from_first_state(self) -> None:
-        """For a caller that answers the first cue before it takes the first step."""
-        self.mode = Mode.FOLLOWING
-
-    def comply(self, task: "ForceTask") -> None:
-        """Let a force task lead, from a reference at rest. Any motion still to come is dropped."""
-        setpoint, command = self.setpoint, self._path.last_command
-        if self.task:
-            raise ArmtrimError("a force task is already running")
-        if self.mode is not Mode.FOLLOWING or setpoint is None or command is None:
-            raise ArmtrimError(f"the arm is not enabled{f': {self.fault}' if self.fault else ''}")
-        ahead = self.inputs.preview(self.states.time + WINDOWS_AHEAD * WINDOW_S)
-        if any(row is not None and np.abs(row[VELOCITY]).max() > 1e-6 for row in (setpoint, ahead)):
-            raise ArmtrimError("the arm is moving; a force task starts from rest")
-        task.begin(setpoint, command)
-        self.inputs.rest()
-        self.mode, self.task = Mode.COMPLYING, task
-
-    def take_over(self, fault: str, time: float, position: Array, carried: Array) -> None:
-        """Brake an arm that another `Controller` last saw at `position`, with what it `carried`."""
-        self.states.accept(time, position, self._zero)
-        self.authority.begin(carried, ramp=False)
-        self.mode = Mode.HOLDING
-        self.abandon(fault)
+        self.setpoint: Setpoint | None = None
+        self.task: Task | None = None
+        self._output.restart()
+        self._streamer = Streamer(self._robot, self._output)
+        self._stop: Stop | None = None
+        self._reanchor = False  # whether the hold is to move to wherever the arm comes to rest
+        self._open_loop_stop: Stop | None = None
+        self._open_loop_s = 0.0
+        self._to_integrate: tuple[Setpoint, Array, float] | None = None
+        self._requested_window: int | None = None
+        self._streamed_tick: int | None = None
+        self._shadow_tick: int | None = None
+        self._shadow_feedforward = self._zero
 
     @property
-    def carried(self) -> Array:
-        return self._outlet.carried
+    def mode(self) -> Mode:
+        """What a control cycle does at present."""
+        return self.supervisor.mode
 
-    def hold(self, fault: str | None = None) -> None:
-        """Brake from the reference, and hold. The first fault latches."""
-        if self.mode in (Mode.FOLLOWING, Mode.COMPLYING):
-            self.states.restart_rest()
-        self.task = None
-        if self.mode is not Mode.IDLE:
-            self.mode, self.fault = Mode.HOLDING, self.fault or fault
+    @property
+    def fault(self) -> Fault | None:
+        """The first fault since the arm was last enabled."""
+        return self.supervisor.fault
 
-    def abandon(self, fault: str, *, blocked: bool = False) -> None:
-        """The arm may be anywhere: brake from where the next state finds it.
+    # The control cycle.
 
-        If it was `blocked`, as by an e-stop, the integral has wound up and is dropped. Otherwise
-        the integral may be all that carries a payload.
+    def request_windows(self, time: float, position: Array) -> WindowRequest | None:
+        """Return the request for more of the reference, on the first good state of each window."""
+        if not math.isfinite(time):
+            return None
+        window = tick(time, WINDOW_S)
+        if window == self._requested_window or self.states.problem(time, position, self._zero):
+            return None
+        is_first = self._requested_window is None
+        self._requested_window = window
+        self._update_model(time)
+        if self.mode is Mode.FOLLOWING and not is_first:
+            return WindowRequest(time, rest_at=None)
+        if self.task is not None:
+            return WindowRequest(time, rest_at=self.task.setpoint.position)
+        if self._stop is not None:
+            return WindowRequest(time, rest_at=self._stop.end_position)
+        return WindowRequest(time, rest_at=position)
+
+    def compute_command(self, time: float, position: Array, velocity: Array) -> CycleResult | None:
+        """Return the command for one joint state, or None if the state cannot be trusted."""
+        # Many servo drivers measure no velocity, and only torque feedback needs it.
+        if not self._needs_velocity and np.isnan(velocity).all():
+            velocity = self._zero
+        elapsed_s = self._take_state(time, position, velocity)
+        if elapsed_s is None:
+            return None
+
+        # Following and complying give None after a fault, and the arm is then held in this cycle.
+        result = None
+        if self.supervisor.mode is Mode.FOLLOWING:
+            result = self._follow(position, velocity, elapsed_s)
+        elif self.task is not None:
+            result = self._comply(self.task, position, velocity, elapsed_s)
+        if result is not None:
+            return result
+        self.states.update_rest(position)
+        if self.mode is Mode.IDLE:
+            return self._shadow(position, velocity)
+        return self._hold(position, velocity, elapsed_s)
+
+    def post_update(self) -> None:
+        """Do the part of a cycle that can wait until the command is out.
+
+        The integral advances only while following: on a held arm it would hunt against friction.
         """
-        self.hold(fault)
-        self._stop, self.setpoint, self._adrift = None, None, True
-        self.states.restart_rest()
-        if blocked:
-            self._path.forget()
-
-    def release(self) -> None:
-        """Another controller has the arm. A fault stays latched."""
-        self.mode, self._stop, self.setpoint, self._blind = Mode.IDLE, None, None, None
-        self.task = None
-        self.states.restart_rest()
-
-    def blind_command(self, elapsed_s: float, guess: Array | None = None) -> Array:
-        """With no state to trust. `guess` is the pose to hold if none has ever been seen."""
-        if self._blind is None:
-            pose = guess if self.states.position is None else self.states.position
-            self._blind = BlindStop(self._robot, self._outlet, pose, self.states.velocity)
-        return self._blind.command(elapsed_s)
-
-    @property
-    def braking_blind(self) -> bool:
-        return self._blind is not None and self._blind.braking
+        if self._to_integrate is not None:
+            setpoint, error, elapsed_s = self._to_integrate
+            self._to_integrate = None
+            self._output.integrate(setpoint, elapsed_s)
+            self.oscillation.observe(error, setpoint.velocity, elapsed_s)
 
     def step(self, time: float, position: Array, velocity: Array) -> Array:
-        """The command for one state, good or bad."""
-        output = self.respond(time, position, velocity)
-        self.digest()
-        return output.command if output else self.blind_command(self._drive.period_s, position)
+        """Run a whole cycle, and return a command whether the state is good or bad."""
+        result = self.compute_command(time, position, velocity)
+        self.post_update()
+        if result is None:
+            return self.open_loop_command(self._period_s, position)
+        return result.command
 
-    def digest(self) -> None:
-        """The half of a step that can wait until the command is out.
+    def stream(self) -> ShortTrajectory | None:
+        """After a cycle, return the next message for the trajectory controller if one is due."""
+        if self.setpoint is None:
+            return None
+        now = self.states.time
+        stream_tick = tick(now, STREAM_PERIOD_S)
+        if stream_tick == self._streamed_tick:
+            return None
+        self._streamed_tick = stream_tick
 
-        A held arm has none: against static friction an integral hunts.
-        """
-        if self._undigested is not None:
-            self._path.integrate()
-            self.oscillation.observe(*self._undigested)
-            self._undigested = None
+        look_ahead = self.setpoints.preview if self._stop is None else self._stop.at
+        setpoints = [self.setpoint]
+        for ahead_s in AHEAD_S[1:].tolist():
+            setpoint = look_ahead(now + ahead_s)
+            if setpoint is None:
+                break
+            setpoints.append(setpoint)
+        time = now + AHEAD_S[: len(setpoints)]
+        last = setpoints[-1]
+        stop = self._plan_stop(time[-1], last.position, last.velocity, STOP_POINTS)
+        setpoints += [Setpoint(*row) for row in stop.rows[1:]]
+        return self._streamer.message(np.append(time, stop.time[1:]), setpoints)
 
-    def respond(self, time: float, position: Array, velocity: Array) -> CycleResult | None:
-        """None for a state that cannot be trusted."""
-        states, period_s = self.states, self._drive.period_s
-        # Many servo drivers measure no velocity, and only torque feedback needs it.
-        if not self._takes_torque and np.isnan(velocity).all():
-            velocity = self._zero
-        if problem := states.problem(time, position, velocity):
+    def _take_state(self, time: float, position: Array, velocity: Array) -> float | None:
+        """Check a state. Return the time since the last good one, or None if this one is bad."""
+        states = self.states
+        problem = states.problem(time, position, velocity)
+        if problem is not None:
             states.reject(time, position, problem)
             self.hold(problem)
             if self.mode is Mode.IDLE:
-                states.start_afresh()
+                states.forget_position()
             return None
-        elapsed_s = period_s if states.position is None else max(time - states.time, 0.0)
-        elapsed_s = min(elapsed_s, MAX_ELAPSED_CYCLES * period_s)
-        before, self._blind = states.position, None
-        if lapse := states.accept(time, position, velocity):
-            moved = self._zero if before is None else self._limits.difference(position, before)
-            self.abandon(lapse, blocked=bool(self._stray(moved)))
-        if self.mode is Mode.FOLLOWING and (output := self._follow(position, velocity, elapsed_s)):
-            return output
-        if self.task and (output := self._comply(self.task, position, velocity, elapsed_s)):
-            return output
-        states.watch_rest(position)
-        if self.mode is Mode.IDLE:
-            return CycleResult(self._outlet.shadow(time, position, velocity), position, velocity)
-        return self._hold(position, velocity, elapsed_s)
 
-    def stream(self) -> ShortTrajectory | None:
-        """After a step: the trajectory for the stock controller, when a new one is due."""
-        if self.setpoint is None:
-            return None
-        look_up = self._stop.at if self._stop else self.inputs.preview
-        return self._outlet.streamer.next(self.states.time, self.setpoint, look_up)
+        before = states.position
+        elapsed_s = self._period_s if before is None else max(time - states.time, 0.0)
+        self._open_loop_stop = None
+        gap = states.accept(time, position, velocity)
+        if gap is not None:
+            moved = self._zero if before is None else self._limits.difference(position, before)
+            self.stop_at_measured_pose(gap, blocked=self._following_error(moved) is not None)
+        return min(elapsed_s, MAX_ELAPSED_CYCLES * self._period_s)
 
     def _follow(self, position: Array, velocity: Array, elapsed_s: float) -> CycleResult | None:
-        calm = self.oscillation.joint is None
-        if (setpoint := self.inputs.setpoint(self.states.time, elapsed_s, calm)) is None:
-            self.hold("the reference stopped coming")
+        time = self.states.time
+        with_residual = self.oscillation.joint is None
+        setpoint = self.setpoints.advance(time, elapsed_s, with_residual)
+        if setpoint is None:
+            self.hold(_NO_REFERENCE)
             return None
-        error = self._limits.difference(setpoint[POSITION], position)
-        if stray := self._stray(error):
-            self.abandon(stray, blocked=True)
+        error = self._limits.difference(setpoint.position, position)
+        fault = self._following_error(error)
+        if fault is not None:
+            self.stop_at_measured_pose(fault, blocked=True)
             return None
-        self.inputs.react(self.states.time, setpoint, error)
-        self._undigested = (error, setpoint[VELOCITY], elapsed_s)
-        return self._drive_to(setpoint, error, velocity, elapsed_s)
+        setpoint = self.setpoints.react(time, setpoint, error)
+        self._to_integrate = (setpoint, error, elapsed_s)
+        return self._track(setpoint, error, velocity, elapsed_s)
 
-    def _comply(
-        self, task: "ForceTask", position: Array, velocity: Array, elapsed_s: float
-    ) -> CycleResult | None:
-        assert self._path.last_command is not None
-        task.advance(position, velocity, self._path.last_command, elapsed_s)
-        error = self._limits.difference(task.setpoint[POSITION], position)
-        if problem := task.problem or self._stray(error):
-            self.abandon(problem)
-            return None
-        output = self._drive_to(task.setpoint, error, velocity, elapsed_s, task.extra)
-        if task.rested:
-            resumed = self.inputs.preview(self.states.time)
-            if resumed is None or np.abs(resumed[POSITION] - output.position).max() > 1e-6:
-                self.hold("the reference stopped coming")
-                return output
-            left = task.extra + self._outlet.feed(task.setpoint) - self._outlet.feed(resumed)
-            self.authority.begin(self.authority.bias + left, ramp=False)
-            self.mode, self.task = Mode.FOLLOWING, None
-        return output
-
-    def _hold(self, position: Array, velocity: Array, elapsed_s: float) -> CycleResult:
-        time, braking = self.states.time, self._outlet.braking
-        if self._stop is None:
-            if (last := self.setpoint) is None:
-                self._stop = braking(time, position, velocity)
-            elif (running := self._outlet.streamer.at(time)) is not None:  # it ran on meanwhile
-                self._stop = braking(time, running[POSITION], running[VELOCITY])
-            else:
-                self._stop = braking(time - elapsed_s, last[POSITION], last[VELOCITY])
-        setpoint = self._stop.at(time)
-        error = self._limits.difference(setpoint[POSITION], position)
-        strayed = bool(self._stray(error))
-        if strayed or (self._adrift and self.states.at_rest):
-            # An arm that was dragged is held where it is left: pulling it back would be a motion.
-            self._adrift = strayed
-            self.states.restart_rest()
-            if strayed:
-                self._path.forget()
-            self._stop = braking(time, position, velocity)
-            setpoint, error = self._stop.at(time), self._zero
-        return self._drive_to(setpoint, error, velocity, elapsed_s)
-
-    def _drive_to(
+    def _track(
         self,
-        setpoint: Array,
+        setpoint: Setpoint,
         error: Array,
         velocity: Array,
         elapsed_s: float,
-        extra: Array | None = None,
+        extra_torque: Array | None = None,
     ) -> CycleResult:
+        """Apply the control law."""
         self.setpoint = setpoint
         if not self.authority.full:
-            self.authority.advance(
-                elapsed_s, moving=self._stop is None and bool(setpoint[VELOCITY].any())
-            )
-        feed = self._outlet.feed(setpoint)
-        if extra is not None:
-            feed = feed + extra
-        command = self._path.command(setpoint, feed, error, velocity, elapsed_s)
-        return CycleResult(command, setpoint[POSITION], setpoint[VELOCITY])
+            moving = self._stop is None and bool(setpoint.velocity.any())
+            self.authority.advance(elapsed_s, moving)
+        feedforward = self._output.feedforward(setpoint)
+        if extra_torque is not None:
+            feedforward = feedforward + extra_torque
+        command = self._output.command(setpoint, feedforward, error, velocity, elapsed_s)
+        return CycleResult(command, setpoint.position, setpoint.velocity)
 
-    def _stray(self, error: Array) -> str:
-        allowed = self._drive.safety.max_error_rad
-        if error.dot(error) <= allowed**2 or (size := np.abs(error)).max() <= allowed:
-            return ""
-        return f"{self._robot.joints[size.argmax()]} is {size.max():.3f} off its reference"
+    def _following_error(self, error: Array) -> Fault | None:
+        """Return a fault if any joint is further off than `safety.max_error_rad`."""
+        if error.dot(error) <= self._max_error_rad**2:  # the quick test that nearly always passes
+            return None
+        size = np.abs(error)
+        if size.max() <= self._max_error_rad:
+            return None
+        joint = self._robot.joints[size.argmax()]
+        return Fault(FaultCode.FOLLOWING_ERROR, f"{joint} is {size.max():.3f} off its reference")
+
+    def _shadow(self, position: Array, velocity: Array) -> CycleResult:
+        """Return the feedforward for the motion that another controller is making, bar inertia."""
+        time = self.states.time
+        if self._shadow_tick != tick(time, STREAM_PERIOD_S):
+            self._shadow_tick = tick(time, STREAM_PERIOD_S)
+            setpoint = self._plan_stop(time, position, velocity, points=3).at(time)
+            holding = self._output.holding_feedforward(setpoint)
+            trimmed = self._output.trimmed_feedforward(setpoint)
+            self._shadow_feedforward = holding + self.authority.target * (trimmed - holding)
+        measured = Setpoint(position, velocity, self._zero, self._zero)
+        command = self._output.preview_command(measured, self._shadow_feedforward)
+        return CycleResult(command, position, velocity)
+
+    # The model in force.
+
+    def set_model(
+        self,
+        physics: Physics | None = None,
+        policy: Policy | None = None,
+        trim: bool | None = None,
+        effective_s: float = 0.0,
+    ) -> None:
+        """Change the model. Every part of the controller that depends on it follows from here.
+
+        Args:
+            physics: New estimates, without the friction that the robot adds itself.
+            policy: The policy whose residual the policy node is about to send.
+            trim: False puts the URDF alone in force, until it is true again.
+            effective_s: The stamp from which new estimates or a new policy count. Any change of the
+                physical model waits for the start of a window, as it does in the dynamics node.
+        """
+        if physics is not None:
+            self._estimates.put(effective_s, physics)
+        if policy is not None:
+            self._policy = policy
+            self.setpoints.set_policy(policy, max(effective_s, self.states.time))
+        if trim is not None:
+            self._trim = trim
+
+    def _update_model(self, time: float) -> None:
+        estimates = self._estimates.at(time)
+        physics = estimates if self._trim else self._nominal_physics
+        if physics is not self.physics:
+            self.physics = physics
+            self._model = TorqueModel(self._robot, physics.loaded(self._robot))
+            self._output.set_physics(physics, smoothly=self.mode is not Mode.IDLE)
+            # What is learned online is part of the trim, so it stays out of the holding model.
+            self._output.holding_model = self._first_model if self._trim else self._model
+        self.setpoints.set_fallback_model(self._model)
+
+    # Enabling and stopping.
+
+    def handle(self, event: Event, fault: Fault | None = None) -> Action | None:
+        """Pass an event to the supervisor, and return the switch that the owner must make."""
+        before = self.mode
+        action = self.supervisor.update(event, fault)
+        if self.mode is before or self.mode in (Mode.FOLLOWING, Mode.COMPLYING):
+            return action
+        self.task = None
+        self.states.restart_rest()
+        if self.mode is Mode.IDLE:
+            self.setpoint = None
+            self._stop = None
+            self._open_loop_stop = None
+        return action
+
+    def enable(self, stock_command: Array | None = None, by_switch: bool = False) -> Action | None:
+        """Start following, if that cannot make the arm jump. This clears a fault.
+
+        Args:
+            stock_command: What another controller is commanding on our interface, if that is known.
+            by_switch: Whether ros2_control must first activate our controller.
+
+        Raises:
+            ArmtrimError: With the reason for refusing.
+        """
+        if self.supervisor.exiting:
+            raise ArmtrimError("the controller is exiting")
+        if self.supervisor.switching:
+            raise ArmtrimError("the controllers are being switched")
+        if self.mode in (Mode.FOLLOWING, Mode.COMPLYING):
+            return None
+        setpoint = self._first_setpoint()
+        if self.mode is Mode.IDLE:
+            self._output.restart()
+            self.authority.restart(self._zero, self._bumpless_bias(setpoint, stock_command))
+        self._stop = None
+        self._reanchor = False
+        self.oscillation = OscillationMonitor(len(self._zero))
+        return self.handle(Event.ENABLE_BY_SWITCH if by_switch else Event.ENABLE)
+
+    def hold(self, fault: Fault | None = None) -> None:
+        """Brake from the reference and hold the arm: after a fault, or without one on request."""
+        self.handle(Event.DISABLE if fault is None else Event.FAULT, fault)
+
+    def stop_at_measured_pose(self, fault: Fault, *, blocked: bool = False) -> None:
+        """Brake from wherever the next state finds the arm, which may be far from the reference.
+
+        If the arm was `blocked`, as by an e-stop, the integral has wound up and is dropped.
+        Otherwise it is kept, since it may be all that carries a payload.
+        """
+        self.hold(fault)
+        self.setpoint = None
+        self._stop = None
+        self._reanchor = True
+        self.states.restart_rest()
+        if blocked:
+            self._output.reset_integral()
+
+    def open_loop_command(self, elapsed_s: float, guess: Array | None = None) -> Array:
+        """With no state to trust, brake by the model alone from where the arm was last seen.
+
+        Args:
+            elapsed_s: How long this command will stay on.
+            guess: The position to hold if none has ever been seen.
+
+        Raises:
+            InputError: If the arm takes positions, and there is none to hold.
+        """
+        if self._open_loop_stop is None:
+            position = guess if self.states.position is None else self.states.position
+            if position is None or not np.isfinite(position).all():
+                if self._robot.drive.interface == "position":
+                    raise InputError("no position can be commanded before one valid state has come")
+                position = self._robot.home
+            self._open_loop_stop = self._plan_stop(0.0, position, self.states.velocity)
+            self._open_loop_s = 0.0
+        stop = self._open_loop_stop
+        feedforward = self._output.feedforward(stop.at(self._open_loop_s + elapsed_s / 2))
+        self._open_loop_s += elapsed_s
+        return self._output.open_loop_command(stop.end_position, feedforward, elapsed_s)
+
+    @property
+    def braking_open_loop(self) -> bool:
+        """Whether an open-loop stop has begun and not yet ended."""
+        stop = self._open_loop_stop
+        return stop is not None and self._open_loop_s < stop.time[-1]
+
+    def checkpoint(self) -> Checkpoint | None:
+        """Return what the guard needs to take over, or None before the first good state."""
+        position = self.states.position
+        if position is None:
+            return None
+        feedforward = self._resting_feedforward(position) + self._output.standing_load
+        return Checkpoint(self.states.time, position, self.authority.scale, feedforward)
+
+    def take_over(self, fault: Fault, checkpoint: Checkpoint) -> None:
+        """Brake an arm that another controller was commanding, at that one's authority."""
+        self.restart()
+        self._update_model(checkpoint.time)
+        self.states.accept(checkpoint.time, checkpoint.position, self._zero)
+        self.authority.set_target(checkpoint.authority)
+        self.authority.restart(checkpoint.authority, bias=self._zero)
+        bias = checkpoint.holding_feedforward - self._resting_feedforward(checkpoint.position)
+        self.authority.restart(checkpoint.authority, bias)
+        self.handle(Event.TAKE_OVER, fault)
+        self.stop_at_measured_pose(fault)
+
+    def _first_setpoint(self) -> Setpoint:
+        """Return the setpoint that following would start from, or raise why it must not."""
+        states = self.states
+        if states.last_error is not None:
+            raise ArmtrimError(states.last_error.text)
+        if not states.at_rest or states.position is None:
+            raise ArmtrimError(f"the arm has not been at rest for {REST_S:g} s")
+        self.setpoints.drop_reaction()
+        setpoint = self.setpoints.preview(states.time)
+        if setpoint is None or not self.setpoints.reaches(states.time):
+            raise ArmtrimError("the reference, dynamics and policy nodes are not all answering")
+        gap = np.abs(self._limits.difference(setpoint.position, states.position)).max()
+        if gap > ENABLE_ERROR_SHARE * self._max_error_rad:
+            self._reanchor = True
+            cause = f"the arm is {gap:.3f} from where it was held"
+            raise ArmtrimError(f"{cause}; try again in a moment")
+        return setpoint
+
+    def _bumpless_bias(self, setpoint: Setpoint, stock_command: Array | None) -> Array:
+        """Return the bias with which our first command equals the stock controller's last."""
+        drive = self._robot.drive
+        if drive.streams and drive.interface == "effort" and any(drive.gains.ki):
+            # The stock controller keeps its integral, so we go on from its feedforward alone.
+            stock_command = self._streamer.effort_left_on(setpoint.position)
+        if stock_command is None or not np.isfinite(stock_command).all():
+            return self._zero
+        theirs = self._output.feedforward_of(stock_command, setpoint.position)
+        ours = self._output.holding_feedforward(setpoint)
+        return clamp(theirs - ours, -self._output.max_bias, self._output.max_bias)
+
+    def _hold(self, position: Array, velocity: Array, elapsed_s: float) -> CycleResult:
+        time = self.states.time
+        if self._stop is None:
+            self._stop = self._begin_stop(position, velocity, elapsed_s)
+        setpoint = self._stop.at(time)
+        error = self._limits.difference(setpoint.position, position)
+        dragged = self._following_error(error) is not None
+        if dragged or (self._reanchor and self.states.at_rest):
+            # An arm that was dragged is held where it is left: pulling it back would be a motion.
+            self._reanchor = dragged
+            self.states.restart_rest()
+            if dragged:
+                self._output.reset_integral()
+            self._stop = self._plan_stop(time, position, velocity)
+            setpoint = self._stop.at(time)
+            error = self._zero
+        return self._track(setpoint, error, velocity, elapsed_s)
+
+    def _begin_stop(self, position: Array, velocity: Array, elapsed_s: float) -> Stop:
+        """Plan a stop from the reference if the arm is near it, and else from the measurement."""
+        time = self.states.time
+        if self.setpoint is None:
+            return self._plan_stop(time, position, velocity)
+        streamed = self._streamer.reference_at(time)
+        if streamed is not None:  # the trajectory controller has run on since our last cycle
+            return self._plan_stop(time, *streamed)
+        return self._plan_stop(time - elapsed_s, self.setpoint.position, self.setpoint.velocity)
+
+    def _plan_stop(
+        self, time: float, position: Array, velocity: Array, points: int = POINTS
+    ) -> Stop:
+        actuators = self.physics.actuators
+        return Stop(self._limits, self._model, actuators, time, position, velocity, points)
+
+    def _resting_feedforward(self, position: Array) -> Array:
+        gravity = self._model.holding(position)
+        return self._output.feedforward(Setpoint(position, self._zero, self._zero, gravity))
+
+    # Force tasks.
+
+    def comply(self, task: Task) -> None:
+        """Let a force task lead, from a reference at rest. Any motion still to come is dropped.
+
+        Raises:
+            ArmtrimError: With the reason for refusing.
+        """
+        if self.task is not None:
+            raise ArmtrimError("a force task is already running")
+        if self.supervisor.switching:
+            raise ArmtrimError("the controllers are being switched")
+        command = self._output.last_command
+        if self.supervisor.state is not State.FOLLOWING or self.setpoint is None or command is None:
+            cause = "" if self.fault is None else f": {self.fault}"
+            raise ArmtrimError(f"the arm is not enabled{cause}")
+        ahead = self.setpoints.preview(self.states.time + WINDOWS_AHEAD * WINDOW_S)
+        for setpoint in (self.setpoint, ahead):
+            if setpoint is not None and np.abs(setpoint.velocity).max() > _AT_REST:
+                raise ArmtrimError("the arm is moving; a force task starts from rest")
+        task.begin(self.setpoint, command)
+        self.setpoints.drop_reaction()
+        self.task = task
+        self.handle(Event.START_TASK)
+
+    def _comply(
+        self, task: Task, position: Array, velocity: Array, elapsed_s: float
+    ) -> CycleResult | None:
+        assert self._output.last_command is not None
+        task.advance(position, velocity, self._output.last_command, elapsed_s)
+        error = self._limits.difference(task.setpoint.position, position)
+        fault = self._following_error(error)
+        if task.problem:
+            fault = Fault(FaultCode.FORCE_TASK, task.problem)
+        if fault is not None:
+            self.stop_at_measured_pose(fault)
+            return None
+        result = self._track(task.setpoint, error, velocity, elapsed_s, task.extra)
+        if task.rested:
+            self._end_task(task)
+        return result
+
+    def _end_task(self, task: Task) -> None:
+        """Go back to following, with the torque that the task leaves on as a bias."""
+        resumed = self.setpoints.preview(self.states.time)
+        if resumed is None or np.abs(resumed.position - task.setpoint.position).max() > _AT_REST:
+            self.hold(_NO_REFERENCE)
+            return
+        feedforward = self._output.feedforward
+        left_on = task.extra + feedforward(task.setpoint) - feedforward(resumed)
+        self.authority.restart(self.authority.scale, self.authority.bias + left_on)
+        self.task = None
+        self.handle(Event.END_TASK)

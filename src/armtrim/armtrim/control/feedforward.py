@@ -1,176 +1,191 @@
-"""The two stages that run ahead of the controller: model torque, then the policy's residual."""
+"""The two stages that run ahead of the controller: the model's torque, then the policy's residual.
 
-from collections import deque
+Both depend only on the reference and on slow estimates. So they are computed a window at a time,
+before they are due, and the hop from one node to the next costs the feedback no phase margin.
+"""
+
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from armtrim.arrays import Array, resample
+from armtrim.control.flexible_joints import SpringLead
 from armtrim.model.dynamics import Physics, TorqueModel
 from armtrim.model.friction import Presliding
 from armtrim.model.policy import Policy, observe, unit_of
-from armtrim.model.rigid_body import RigidBody
-from armtrim.model.servo import COMPLIANCE, LAG, Servos, integral_correction, twist
+from armtrim.model.servo import COMPLIANCE, Servos
 from armtrim.model.version import Version
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
-from armtrim.timing import FADE_S, TOLERANCE_S, WINDOW_S, WINDOWS_AHEAD, Schedule
+from armtrim.timing import FADE_S, TOLERANCE_S, WINDOW_S, Schedule
 
-# MERGED: What an elastic arm's position servos must be sent on top of the path's own offset.
-
-SAME_POSE_RAD = 1e-3
-
-
-class SpringLead:
-    """The servos' compliance includes the springs', so the path already lifts the sag, also while
-    it holds or brakes. But it bends them by the motor's whole torque, where only the link's acts
-    on them, and it sends the twist one servo lag too late to cancel any ringing. Nor has it the
-    memory to follow a servo's integral, without which the motor misses the twist by as much."""
-
-    def __init__(self, robot: Robot, physics: Physics) -> None:
-        self._springs: Array | None = None
-        springs = physics.actuators.springs
-        if springs is not None and physics.servos and drive_of(robot).interface == "position":
-            self._springs = springs
-            self._links, self._urdf = RigidBody(robot, physics.loaded(robot)), RigidBody(robot)
-            self._lag_s = physics.servos.coefficients[:, LAG]
-        self._integrals = physics.servo_integrals
-        # A new motion has the windows ahead issued again, so all of those are kept.
-        self._held: deque[tuple[Motion, Array]] = deque(maxlen=WINDOWS_AHEAD + 2)
-
-    def offset(self, motion: Motion, torque: Array) -> Array:
-        """(T, n), given the model's torque for the motion. It dies away at rest."""
-        if self._springs is None:
-            return np.zeros_like(torque)
-        load = self._links.torque(motion.position, motion.velocity, motion.acceleration)
-        # A reference has no noise to smooth, and smoothing would leave seams between windows.
-        angle, rate, _ = twist(load, motion.step_s, self._springs, span_s=0.0)
-        lead = angle + self._lag_s * rate - self._springs[:, 0] * torque
-        return lead + self._giving_way(motion, torque)
-
-    def forget(self) -> None:
-        """The next motion does not go on from any before it."""
-        self._held.clear()
-
-    def _giving_way(self, motion: Motion, torque: Array) -> Array | float:
-        if (integrals := self._integrals) is None:
-            return 0.0
-        gravity, start = self._urdf.gravity(motion.position), self._held_before(motion)
-        way, held = integral_correction(integrals, torque, gravity, motion.step_s, start)
-        self._held.append((motion, held))
-        return way
-
-    def _held_before(self, motion: Motion) -> Array | None:
-        """None unless the motion goes on from an earlier one, in time and in place."""
-        start = motion.time[0]
-        while self._held and self._held[-1][0].time[0] > start + TOLERANCE_S:
-            self._held.pop()
-        if not self._held:
-            return None
-        before, held = self._held[-1]
-        if before.time[0] > start - TOLERANCE_S:  # this one takes its place
-            self._held.pop()
-        row = np.abs(before.time - start).argmin()
-        near = np.abs(before.position[row] - motion.position[0]).max() < SAME_POSE_RAD
-        return held[row] if near and abs(before.time[row] - start) < motion.step_s else None
-
-
-Value = TypeVar("Value")
+Setting = TypeVar("Setting")
 
 
 @dataclass(frozen=True, eq=False)
 class ModelWindow:
-    """At each time of `motion`: the reference one delay later, and the torque that it needs."""
+    """The dynamics stage's result for one window.
+
+    Attributes:
+        motion: At each of its times, the reference one actuator delay later.
+        torque: The torque that this motion needs, (T, n).
+        payload_kg: The mass that the torque carries beyond the links, (T, 1).
+    """
 
     motion: Motion
     torque: Array
-    payload_kg: Array | float = 0.0  # (T, 1): the mass that `torque` carries beyond the links
+    payload_kg: Array | float = 0.0
 
     def observation(self) -> Array:
+        """Return the policy's input for each time of the window."""
         return observe(self.motion, self.torque, np.ravel(self.payload_kg))
 
 
-class CrossFade(Generic[Value]):
+class CrossFade(Generic[Setting]):
     """Blends the output of one setting into that of the next, so that no change is a step."""
 
     def __init__(self) -> None:
-        self._settings: list[tuple[float, Value]] = []
+        self._settings: list[tuple[float, Setting]] = []  # each with the time that it began
 
-    def output(self, time: Array, setting: Value, evaluate: Callable[[Value], Array]) -> Array:
+    def output(self, time: Array, setting: Setting, evaluate: Callable[[Setting], Array]) -> Array:
+        """Return `evaluate(setting)`, (T, n), blended with the settings of the last `FADE_S`."""
+        start_s = float(time[0])
         if not self._settings or self._settings[-1][1] is not setting:
-            self._settings.append((float(time[0]), setting))
-        while len(self._settings) > 1 and not 0 <= time[0] - self._settings[1][0] < FADE_S:
+            self._settings.append((start_s, setting))
+        while len(self._settings) > 1 and not 0 <= start_s - self._settings[1][0] < FADE_S:
             del self._settings[0]
         output = evaluate(self._settings[0][1])
-        for since, later in self._settings[1:]:
-            share = np.clip((time - since) / FADE_S, 0.0, 1.0)[:, None]
-            output = output + share * (evaluate(later) - output)
+        for since_s, later in self._settings[1:]:
+            weight = np.clip((time - since_s) / FADE_S, 0.0, 1.0)[:, None]
+            output = output + weight * (evaluate(later) - output)
         return output
 
 
+class _Dynamics:
+    """A physical model, ready to be evaluated."""
+
+    def __init__(self, robot: Robot, physics: Physics) -> None:
+        self.physics = physics
+        self.model = TorqueModel(robot, physics.loaded(robot))
+
+
 class DynamicsStage:
+    """The dynamics node's logic: inverse dynamics plus the actuator model, along the reference.
+
+    Friction comes from the reference's velocity, since the measured one would chatter at rest.
+
+    Attributes:
+        trim: False to use the URDF alone.
+        estimates: The physical model, without the friction that the robot adds itself.
+    """
+
     def __init__(self, robot: Robot, version: Version) -> None:
-        self.trim = True  # False: the URDF alone
-        self.estimates = Schedule(version.physics)  # as commanded
+        self.trim = True
+        self.estimates = Schedule(version.physics)
         self._robot = robot
-        self._nominal, self._trimmed = map(self._setting, (Physics.nominal(robot), version.physics))
+        self._nominal = _Dynamics(robot, Physics.nominal(robot))
+        self._trimmed = _Dynamics(robot, version.physics)
         # A command stays on for a whole cycle, so on average it acts half a cycle late.
-        self._hold_s = drive_of(robot).period_s / 2
-        self._fade: CrossFade[tuple[TorqueModel, Physics]] = CrossFade()
+        self._hold_delay_s = robot.drive.period_s / 2
+        self._fade: CrossFade[_Dynamics] = CrossFade()
         self._presliding = Presliding()
 
     def process(self, window: Motion, span_s: float = WINDOW_S) -> ModelWindow:
-        """Covers the first `span_s` of a window that runs on for at least one delay more."""
-        start = float(window.time[0])
-        if (physics := self.estimates.at(start)) is not self._trimmed[1]:
-            self._trimmed = self._setting(physics)
-        setting = self._trimmed if self.trim else self._nominal
-        time = window.time[window.time <= start + span_s + TOLERANCE_S]
-        refined = physics.actuators.refinements is not None
-        slip = self._presliding.along(physics.actuators.motors(window)) if refined else None
+        """Return the torque for the first `span_s` of a window that runs on for one delay more."""
+        start_s = float(window.time[0])
+        physics = self.estimates.at(start_s)
+        if physics is not self._trimmed.physics:
+            self._trimmed = _Dynamics(self._robot, physics)
+        dynamics = self._trimmed if self.trim else self._nominal
+        time = window.time[window.time <= start_s + span_s + TOLERANCE_S]
+        slip = None
+        if physics.actuators.refinements is not None:
+            slip = self._presliding.along(physics.actuators.motors(window))
 
-        def torque_and_mass(setting: tuple[TorqueModel, Physics]) -> Array:
-            model, actuators = setting[0], setting[1].actuators
-            needed = model.torque(window, actuators, slip)
-            due = resample(time[:, None] + actuators.delay_s + self._hold_s, window.time, needed)
-            return np.column_stack([due, np.full(len(time), setting[1].payload[0])])
+        ahead = self._ahead(time, dynamics)
+        motion = Motion(
+            time,
+            resample(ahead, window.time, window.position),
+            resample(ahead, window.time, window.velocity),
+            resample(ahead, window.time, window.acceleration),
+        )
+        evaluate = partial(self._torque_and_payload, window, time, slip)
+        blended = self._fade.output(time, dynamics, evaluate)
+        return ModelWindow(motion, torque=blended[:, :-1], payload_kg=blended[:, -1:])
 
-        ahead = time[:, None] + setting[1].actuators.delay_s + self._hold_s
-        state = (window.position, window.velocity, window.acceleration)
-        motion = Motion(time, *(resample(ahead, window.time, values) for values in state))
-        faded = self._fade.output(time, setting, torque_and_mass)
-        return ModelWindow(motion, faded[:, :-1], faded[:, -1:])
+    def _ahead(self, time: Array, dynamics: _Dynamics) -> Array:
+        """Return when a command that is sent at each time acts on each joint, (T, n)."""
+        return time[:, None] + dynamics.physics.actuators.delay_s + self._hold_delay_s
 
-    def _setting(self, physics: Physics) -> tuple[TorqueModel, Physics]:
-        return TorqueModel(self._robot, physics.loaded(self._robot)), physics
+    def _torque_and_payload(
+        self, window: Motion, time: Array, slip: Array | None, dynamics: _Dynamics
+    ) -> Array:
+        """Return (T, n + 1), with the payload's mass last so that it fades with its torque."""
+        needed = dynamics.model.torque(window, dynamics.physics.actuators, slip)
+        torque = resample(self._ahead(time, dynamics), window.time, needed)
+        return np.column_stack([torque, np.full(len(time), dynamics.physics.payload[0])])
 
 
 def residual_scales(robot: Robot, physics: Physics) -> dict[str, Array | float]:
-    """By a policy's unit. On a position arm, a torque becomes an offset through the compliance."""
+    """Return what to multiply a policy's output by, for each unit that a policy may have.
+
+    On an arm that takes positions, a torque becomes an offset through the servos' compliance.
+    """
+    if unit_of(robot) != "rad":
+        return {"N m": 1.0, "rad": 1.0}
     servos = physics.servos or Servos.nominal(robot)
-    per_nm = servos.coefficients[:, COMPLIANCE] if unit_of(robot) == "rad" else 1.0
-    return {"N m": per_nm, "rad": 1.0}
+    return {"N m": servos.coefficients[:, COMPLIANCE], "rad": 1.0}
+
+
+@dataclass(frozen=True, eq=False)
+class _ScaledPolicy:
+    """A policy, and the factor from its output to the command's unit."""
+
+    policy: Policy
+    scale: Array | float
 
 
 class PolicyStage:
+    """The policy node's logic: it runs the ONNX policy over each window of the model's torque.
+
+    Attributes:
+        trim: False for no residual.
+    """
+
     def __init__(self, robot: Robot, version: Version) -> None:
-        self.trim = True  # False: no residual
-        self._per_unit = residual_scales(robot, version.physics)
+        self.trim = True
+        self._robot = robot
+        # No version that is promoted while the arm runs may have other springs.
         self._springs = SpringLead(robot, version.physics)
-        self.policies = Schedule(version.policy)
-        self._fade: CrossFade[Policy | None] = CrossFade()
+        self._newest = self._scaled(version)
+        self._policies = Schedule(self._newest)
+        self._fade: CrossFade[_ScaledPolicy | None] = CrossFade()
+
+    def set_version(self, version: Version, effective_s: float) -> None:
+        """Fade to this version's policy from `effective_s` on, unless it changes nothing."""
+        scaled = self._scaled(version)
+        same_policy = scaled.policy.content == self._newest.policy.content
+        if not (same_policy and np.array_equal(scaled.scale, self._newest.scale)):
+            self._newest = scaled
+            self._policies.put(effective_s, scaled)
 
     def process(self, window: ModelWindow) -> Array:
-        """The residual at each of the window's times, (T, n): a torque or a position offset."""
-        time, observation = window.motion.time, window.observation()
-        lead = self._springs.offset(window.motion, window.torque)
+        """Return the residual at each of the window's times, (T, n): a torque or an offset."""
+        time = window.motion.time
+        observation = window.observation()
+        spring_lead = self._springs.offset(window.motion, window.torque)
 
-        def residual(policy: Policy | None) -> Array:
-            if policy is None:
+        def residual(scaled: _ScaledPolicy | None) -> Array:
+            if scaled is None:
                 return np.zeros_like(window.torque)
-            return lead + self._per_unit[policy.purpose.unit] * policy.residual(observation)
+            return spring_lead + scaled.scale * scaled.policy.residual(observation)
 
-        policy = self.policies.at(float(time[0]))
-        return self._fade.output(time, policy if self.trim else None, residual)
+        in_force = self._policies.at(float(time[0]))
+        return self._fade.output(time, in_force if self.trim else None, residual)
+
+    def _scaled(self, version: Version) -> _ScaledPolicy:
+        scales = residual_scales(self._robot, version.physics)
+        return _ScaledPolicy(version.policy, scales[version.policy.purpose.unit])

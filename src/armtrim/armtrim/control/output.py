@@ -1,118 +1,309 @@
-"""Turns the setpoint that the controller has chosen into what the hardware is sent."""
+"""From a setpoint to the command, for each hardware interface: effort, position and velocity."""
+
+from abc import ABC, abstractmethod
 
 import numpy as np
 
-from armtrim.arrays import Array, frozen
+from armtrim.arrays import Array
 from armtrim.control.authority import Authority
-from armtrim.control.interfaces import Path, PositionPath, path_for
-from armtrim.control.stop import POINTS, POSITION, Stop
-from armtrim.control.streamer import Streamer
-from armtrim.control.streaming import STREAM_PERIOD_S
-from armtrim.errors import InputError
+from armtrim.control.pid import INTEGRAL_SHARE, Pid, StandingLoad, breakaway_torque
+from armtrim.control.setpoints import Setpoint
 from armtrim.limits import clamp
 from armtrim.model.dynamics import Physics, TorqueModel
-from armtrim.robot.robot import Robot, drive_of
-from armtrim.timing import Schedule, tick
+from armtrim.model.servo import Servos, servo_basis
+from armtrim.robot.robot import Robot
+from armtrim.timing import FADE_S
 
-# MERGED: The estimator's physics, for the torques that the controller computes by itself.
-
-
-class Estimated:
-    """Once the feedforward carries a payload the integral no longer does, so a stop must too."""
-
-    def __init__(self, robot: Robot, physics: Physics) -> None:
-        self.estimates = Schedule(physics)  # as commanded
-        self.physics, self.model = physics, TorqueModel(robot, physics.loaded(robot))
-        self.surplus: Array = frozen(0.0)  # what holds the arm, beyond the first physics
-        self._robot, self._first = robot, (self.model, path_for(robot, physics))
-
-    def renew(self, time: float, path: Path, position: Array) -> None:
-        """Once in each window."""
-        if (physics := self.estimates.at(time)) is not self.physics:
-            self.physics = physics
-            self.model = TorqueModel(self._robot, physics.loaded(self._robot))
-            if isinstance(path, PositionPath) and physics.servos:
-                path.fade_to(physics.servos)
-        if self.model is not self._first[0]:
-            still = np.array([position, 0 * position])
-            now, first = (
-                way.baseline(still, model.holding(position))
-                for model, way in ((self.model, path), self._first)
-            )
-            self.surplus = now - first
+OVERSPEED = 1.2  # a position command must be able to catch up with a reference at its limit
 
 
-class Outlet:
-    """The trim goes in by its authority, and the path adds feedback and limits."""
+class CommandOutput(ABC):
+    """Computes the feedforward for a setpoint, scales it by the authority, and adds feedback.
+
+    The feedforward needs no measurement, so it also serves for setpoints that are still ahead.
+
+    Attributes:
+        authority: The one scale factor on everything beyond holding the arm up.
+        holding_model: The model that holds the arm up at an authority of zero.
+        last_command: What was commanded in the last cycle, from which rate limits count.
+        max_bias: The most that the authority's bias may be, (n,).
+    """
+
+    max_bias: Array
 
     def __init__(self, robot: Robot, physics: Physics) -> None:
-        self.estimated, self.authority = Estimated(robot, physics), Authority(len(robot.joints))
-        self.path = path_for(robot, physics)
-        self.streamer = Streamer(robot, self.path, self.feed, self.braking)
-        self._robot, self._drive = robot, drive_of(robot)
-        self._first_model = self.estimated.model  # the untrimmed baseline keeps to it
-        self._shown_tick: int | None = None
-        self._shown: Array = np.zeros(len(robot.joints))
+        self.authority = Authority(len(robot.joints))
+        self.holding_model = TorqueModel(robot, physics.loaded(robot))
+        self.last_command: Array | None = None
+        self._limits = robot.limits
+        self._zero: Array = np.zeros(len(robot.joints))
+
+    def feedforward(self, setpoint: Setpoint) -> Array:
+        """Return the part of the command that needs no measurement."""
+        trimmed = self.trimmed_feedforward(setpoint)
+        if self.authority.full:
+            return trimmed
+        return self.authority.mix(self.holding_feedforward(setpoint), trimmed)
+
+    @abstractmethod
+    def trimmed_feedforward(self, setpoint: Setpoint) -> Array:
+        """Return the feedforward at an authority of 1."""
+
+    @abstractmethod
+    def holding_feedforward(self, setpoint: Setpoint) -> Array:
+        """Return the feedforward at an authority of 0, which only holds the arm up."""
+
+    @abstractmethod
+    def command(
+        self,
+        setpoint: Setpoint,
+        feedforward: Array,
+        error: Array,
+        velocity: Array,
+        elapsed_s: float,
+    ) -> Array:
+        """Return the command, given the following error and the measured velocity."""
+
+    @abstractmethod
+    def open_loop_command(
+        self, rest_position: Array, feedforward: Array, elapsed_s: float
+    ) -> Array:
+        """Return the command without feedback, during a stop that ends at `rest_position`."""
+
+    @abstractmethod
+    def set_physics(self, physics: Physics, smoothly: bool) -> None:
+        """Take the model in force. If it is to change `smoothly`, the command makes no step."""
+
+    def preview_command(self, setpoint: Setpoint, feedforward: Array) -> Array:
+        """Return what would be commanded without feedback or rate limits."""
+        return feedforward
+
+    def feedforward_of(self, command: Array, position: Array) -> Array:
+        """Return the feedforward that gives `command` at rest at `position`."""
+        return command
 
     @property
-    def carried(self) -> Array:
-        """What holds the arm beyond the model, such as an unknown payload's weight."""
-        estimated = self.authority.share * self.estimated.surplus
-        return self.authority.bias + self.path.standing_load + estimated
+    def standing_load(self) -> Array:
+        """The part of the feedback that holds the arm up, (n,)."""
+        return self._zero
 
-    def begin(self, setpoint: Array, in_force: Array | None) -> None:
-        """Take the arm at rest, with no step from the command `in_force`, where that is known."""
-        self.path.forget()
-        self.path.last_command = None
-        self.authority.begin(self._bias(setpoint, in_force))
+    def integrate(self, setpoint: Setpoint, elapsed_s: float) -> None:  # noqa: B027
+        """Let feedback accumulate the error of the last command, if it has an integral."""
 
-    def feed(self, setpoint: Array) -> Array:
-        """The part of the command that needs no measurement."""
-        feed = self.path.feed(setpoint)
-        return feed if self.authority.full else self.authority.mix(self._baseline(setpoint), feed)
+    def reset_integral(self) -> None:  # noqa: B027
+        """Drop what feedback has accumulated."""
 
-    def shadow(self, time: float, position: Array, velocity: Array) -> Array:
-        """What would go with the motion that another controller is making, inertia aside."""
-        if self._shown_tick != (due := tick(time, STREAM_PERIOD_S)):
-            setpoint = self.braking(time, position, velocity, points=3).setpoints[0]
-            self._shown_tick, self._shown = due, self.path.feed(setpoint)
-        return self._shown + position if isinstance(self.path, PositionPath) else self._shown
-
-    def braking(self, time: float, position: Array, velocity: Array, points: int = POINTS) -> Stop:
-        model = (self.estimated.model, self.estimated.physics.actuators)
-        return Stop(self._robot, model, time, position, velocity, points)
-
-    def _baseline(self, setpoint: Array) -> Array:
-        return self.path.baseline(setpoint, self._first_model.holding(setpoint[..., POSITION, :]))
-
-    def _bias(self, setpoint: Array, in_force: Array | None) -> Array:
-        drive, most = self._drive, self.path.max_bias
-        if drive.streams and drive.interface == "effort" and any(drive.gains.ki):
-            # The stock controller keeps its integral, so we go on from its feedforward alone.
-            in_force = self.streamer.effort_left_at(setpoint[POSITION])
-        if in_force is None or not np.isfinite(in_force).all():
-            return np.zeros_like(most)
-        if isinstance(self.path, PositionPath):
-            in_force = self._robot.limits.difference(in_force, setpoint[POSITION])
-        return clamp(in_force - self._baseline(setpoint), -most, most)
+    def restart(self) -> None:
+        """Forget every earlier command, as another controller has had the arm since."""
+        self.reset_integral()
+        self.last_command = None
 
 
-# MERGED: With no state to trust: brakes from where the arm was last seen, by the model alone.
+class EffortOutput(CommandOutput):
+    """Commands torque: the feedforward plus a PID.
 
+    In the trajectory mode the stock controller closes the loop, and this only mirrors its sum.
+    """
 
-class BlindStop:
-    def __init__(self, robot: Robot, outlet: Outlet, pose: Array | None, velocity: Array) -> None:
-        if pose is None or not np.isfinite(pose).all():
-            if drive_of(robot).interface == "position":
-                raise InputError("no position can be commanded before one valid state has come")
-            pose = robot.home
-        self._outlet, self._stop, self._since_s = outlet, outlet.braking(0.0, pose, velocity), 0.0
+    def __init__(self, robot: Robot, physics: Physics) -> None:
+        super().__init__(robot, physics)
+        self.max_bias = INTEGRAL_SHARE * robot.limits.torque
+        self._mirrors_stock_pid = robot.drive.streams
+        self._pid = Pid(robot, physics.actuators)
+        self._load = StandingLoad(len(robot.joints))
+        self._breakaway = self._zero
+        self.set_physics(physics, smoothly=False)
+
+    def trimmed_feedforward(self, setpoint: Setpoint) -> Array:
+        """Return the setpoint's torque."""
+        return setpoint.torque
+
+    def holding_feedforward(self, setpoint: Setpoint) -> Array:
+        """Return the torque of gravity, less what the robot adds itself."""
+        return self.holding_model.holding(setpoint.position)
+
+    def command(
+        self,
+        setpoint: Setpoint,
+        feedforward: Array,
+        error: Array,
+        velocity: Array,
+        elapsed_s: float,
+    ) -> Array:
+        """Return the PID's torque."""
+        torque = self._pid.torque(error, setpoint.velocity, velocity, feedforward, elapsed_s)
+        self.last_command = torque
+        return torque
+
+    def open_loop_command(
+        self, rest_position: Array, feedforward: Array, elapsed_s: float
+    ) -> Array:
+        """Return the feedforward plus the part of the integral that holds the arm up."""
+        self._pid.integral = self.standing_load
+        self.last_command = self._pid.limit(feedforward + self._pid.integral, elapsed_s)
+        return self.last_command
+
+    def set_physics(self, physics: Physics, smoothly: bool) -> None:
+        """Take the friction that the integral gives back. The stock controller's gives none."""
+        if not self._mirrors_stock_pid:
+            self._breakaway = breakaway_torque(physics.actuators)
 
     @property
-    def braking(self) -> bool:
-        return self._since_s < self._stop.time[-1]
+    def standing_load(self) -> Array:
+        """The part of the integral that holds the arm up, (n,)."""
+        return self._load.torque
 
-    def command(self, elapsed_s: float) -> Array:
-        setpoint = self._stop.at(self._since_s + elapsed_s / 2)
-        self._since_s += elapsed_s
-        return self._outlet.path.blind(self._stop.pose, self._outlet.feed(setpoint), elapsed_s)
+    def integrate(self, setpoint: Setpoint, elapsed_s: float) -> None:
+        """Advance the integral, which gives back only as much friction as is fed forward."""
+        self._pid.give_back_limit = self.authority.scale * self._breakaway
+        self._pid.integrate()
+        self._load.observe(self._pid.integral, setpoint.velocity, elapsed_s)
+
+    def reset_integral(self) -> None:
+        """Clear the integral."""
+        self._pid.reset()
+        self._load = StandingLoad(len(self._zero))
+
+    def restart(self) -> None:
+        """Clear the integral, and let the next torque be anything within the limits."""
+        super().restart()
+        self._pid.last_command = None
+
+
+class PositionOutput(CommandOutput):
+    """Commands the reference plus a bounded offset, for the servos' lag, deflection and backlash.
+
+    It has no feedback, so it cannot buzz within the backlash.
+    """
+
+    def __init__(self, robot: Robot, physics: Physics) -> None:
+        super().__init__(robot, physics)
+        assert robot.profile.limits is not None
+        self.max_bias = np.full(len(robot.joints), robot.profile.limits.offset_rad)
+        self._nominal_servos = Servos.nominal(robot)
+        self._coefficients = (physics.servos or self._nominal_servos).coefficients
+        self._target_coefficients = self._coefficients
+        self._fade_left_s = 0.0
+
+    def trimmed_feedforward(self, setpoint: Setpoint) -> Array:
+        """Return the servo model's offset plus the policy's residual, in rad."""
+        offset = self._offset(setpoint.velocity, setpoint.acceleration, setpoint.torque)
+        return offset + setpoint.offset
+
+    def holding_feedforward(self, setpoint: Setpoint) -> Array:
+        """Return the offset that keeps the arm from deflecting under its weight, in rad."""
+        gravity = self.holding_model.holding(setpoint.position)
+        still = np.zeros_like(gravity)
+        return self._offset(still, still, gravity)
+
+    def command(
+        self,
+        setpoint: Setpoint,
+        feedforward: Array,
+        error: Array,
+        velocity: Array,
+        elapsed_s: float,
+    ) -> Array:
+        """Return the reference plus the offset, no faster than the velocity limit allows."""
+        if self._fade_left_s > 0 and setpoint.velocity.any():  # an arm at rest stays where it is
+            self._fade_coefficients(elapsed_s)
+        command = self._shifted(setpoint.position, feedforward)
+        if self.last_command is not None:
+            # A continuous joint that is reported wrapped must not be sent the long way round.
+            change = self._limits.difference(command, self.last_command)
+            step = OVERSPEED * self._limits.velocity * max(elapsed_s, 1e-9)
+            command = self.last_command + clamp(change, -step, step)
+        self.last_command = command
+        return command
+
+    def open_loop_command(
+        self, rest_position: Array, feedforward: Array, elapsed_s: float
+    ) -> Array:
+        """Return the last command, at which the servos stop."""
+        if self.last_command is None:
+            return self._shifted(rest_position, feedforward)
+        return self.last_command
+
+    def set_physics(self, physics: Physics, smoothly: bool) -> None:
+        """Take the servo model. A smooth change is spread over the next `FADE_S` of motion."""
+        self._target_coefficients = (physics.servos or self._nominal_servos).coefficients
+        self._fade_left_s = FADE_S if smoothly else 0.0
+        if not smoothly:
+            self._coefficients = self._target_coefficients
+
+    def preview_command(self, setpoint: Setpoint, feedforward: Array) -> Array:
+        """Return the reference plus the offset."""
+        return self._shifted(setpoint.position, feedforward)
+
+    def feedforward_of(self, command: Array, position: Array) -> Array:
+        """Return how far `command` is from `position`."""
+        return self._limits.difference(command, position)
+
+    def _shifted(self, target: Array, offset: Array) -> Array:
+        """The offset is bounded, and never takes the command past a joint's limit."""
+        lower = np.minimum(self._limits.lower, target)
+        upper = np.maximum(self._limits.upper, target)
+        return clamp(target + clamp(offset, -self.max_bias, self.max_bias), lower, upper)
+
+    def _offset(self, velocity: Array, acceleration: Array, torque: Array) -> Array:
+        basis = servo_basis(velocity, acceleration, torque, self._limits.torque)
+        return (basis * self._coefficients).sum(axis=-1)
+
+    def _fade_coefficients(self, elapsed_s: float) -> None:
+        weight = min(elapsed_s / self._fade_left_s, 1.0)
+        change = self._target_coefficients - self._coefficients
+        self._coefficients = self._coefficients + weight * change
+        self._fade_left_s -= elapsed_s
+
+
+class VelocityOutput(CommandOutput):
+    """Commands the reference's velocity one lag ahead, plus kp (in 1/s) times the error."""
+
+    def __init__(self, robot: Robot, physics: Physics) -> None:
+        super().__init__(robot, physics)
+        self.max_bias = self._zero
+        self._kp = np.array(robot.drive.gains.kp)
+        self._lag_s = physics.actuators.delay_s
+
+    def trimmed_feedforward(self, setpoint: Setpoint) -> Array:
+        """Return the velocity that the reference will have one lag from now."""
+        return setpoint.velocity + self._lag_s * setpoint.acceleration
+
+    def holding_feedforward(self, setpoint: Setpoint) -> Array:
+        """Return the reference's velocity."""
+        return setpoint.velocity
+
+    def command(
+        self,
+        setpoint: Setpoint,
+        feedforward: Array,
+        error: Array,
+        velocity: Array,
+        elapsed_s: float,
+    ) -> Array:
+        """Return the feedforward plus proportional feedback, within the velocity limit."""
+        limit = self._limits.velocity
+        self.last_command = clamp(feedforward + self._kp * error, -limit, limit)
+        return self.last_command
+
+    def open_loop_command(
+        self, rest_position: Array, feedforward: Array, elapsed_s: float
+    ) -> Array:
+        """Return the last command, ramped toward zero at the deceleration limit."""
+        last = self._zero if self.last_command is None else self.last_command
+        step = self._limits.deceleration * elapsed_s
+        self.last_command = last - clamp(last, -step, step)
+        return self.last_command
+
+    def set_physics(self, physics: Physics, smoothly: bool) -> None:
+        """Take the drives' lag. It acts only during acceleration, and changes by little."""
+        self._lag_s = physics.actuators.delay_s
+
+
+def output_for(robot: Robot, physics: Physics) -> CommandOutput:
+    """Return the output for the robot's hardware interface."""
+    if robot.drive.interface == "effort":
+        return EffortOutput(robot, physics)
+    if robot.drive.interface == "position":
+        return PositionOutput(robot, physics)
+    return VelocityOutput(robot, physics)

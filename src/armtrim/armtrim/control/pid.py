@@ -1,98 +1,134 @@
-"""The feedback law and the output limiter. Arrays are (n,), or (arms, n) for many at once."""
+"""The feedback law for an arm that takes torque. Arrays are (n,), or (arms, n) for many at once."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from armtrim.arrays import Array
+from armtrim.arrays import Array, Mask
 from armtrim.limits import clamp
 from armtrim.model.friction import COULOMB, STRIBECK, Actuators
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 
 INTEGRAL_SHARE = 0.25  # of the torque limit
 RESTING_RAD_S = 1e-3
+MOVING_RAD_S = 0.02
+LOAD_MEMORY_S = 0.5
+_DIRECTIONS = np.array([[1.0], [-1.0]])
+
+
+class _Cycle(NamedTuple):
+    """What the integral needs to know of the last command."""
+
+    error: Array
+    target_velocity: Array
+    unlimited_torque: Array
+    elapsed_s: float
+
+
+def breakaway_torque(actuators: Actuators) -> Array:
+    """Return the friction that the feedforward supplies as each joint starts to move, (n,)."""
+    return np.abs(actuators.coefficients[:, [COULOMB, STRIBECK]]).sum(axis=1)
 
 
 class Pid:
-    """command = limit(kp e + kd e' + ki integral(e) + feedforward)."""
+    """A PID controller with feedforward, within the torque and torque-rate limits.
+
+        torque = limit(kp e + kd e' + ki integral(e) + feedforward)
+
+    At rest the integral winds up against static friction. Once the joint is to move, the
+    feedforward supplies friction, so the integral gives that much back or it would count twice.
+
+    Attributes:
+        integral: The integral term, in N m.
+        give_back_limit: The most that it gives back: the friction that is fed forward.
+        last_command: The torque of the last cycle, from which the rate limit counts.
+    """
 
     def __init__(self, robot: Robot, actuators: Actuators) -> None:
-        gains = drive_of(robot).gains
-        self._kp, self._kd, self._ki = (np.array(k) for k in (gains.kp, gains.kd, gains.ki))
-        self._limit, self._rate = robot.limits.torque, robot.limits.torque_rate
-        self._lowest = -self._limit
-        self._integral_limit = INTEGRAL_SHARE * self._limit
+        gains = robot.drive.gains
+        self._kp = np.array(gains.kp)
+        self._kd = np.array(gains.kd)
+        self._ki = np.array(gains.ki)
+        self._highest = robot.limits.torque
+        self._lowest = -robot.limits.torque
+        self._max_rate = robot.limits.torque_rate
+        self._max_integral = INTEGRAL_SHARE * robot.limits.torque
         self.integral: Array = np.zeros(len(robot.joints))
+        self.give_back_limit = breakaway_torque(actuators)
         self.last_command: Array | None = None
-        self._cycle: tuple = ()
-        self._breakaway = np.abs(actuators.coefficients[:, [COULOMB, STRIBECK]]).sum(axis=1)
-        self.gained_at_rest: Array = np.zeros(len(robot.joints))
+        self._gained_at_rest: Array = np.zeros(len(robot.joints))
+        self._cycle: _Cycle | None = None
 
     def torque(
         self,
         error: Array,
         target_velocity: Array,
         velocity: Array,
-        forward: Array,
+        feedforward: Array,
         elapsed_s: float,
     ) -> Array:
+        """Return the torque to command. Call `integrate` once it has been sent."""
         damping = self._kd * (target_velocity - velocity)
-        wanted = self._kp * error + damping + self.integral + forward
-        self._cycle = (error, target_velocity, wanted, elapsed_s)
-        return self.limit(wanted, elapsed_s)
+        unlimited = self._kp * error + damping + self.integral + feedforward
+        self._cycle = _Cycle(error, target_velocity, unlimited, elapsed_s)
+        return self.limit(unlimited, elapsed_s)
 
-    def integrate(self) -> None:
-        """Take in the error of the last `torque`. Kept apart, so that the command need not wait."""
-        error, target_velocity, wanted, elapsed_s = self._cycle
-        # The integral stands still while it would push further into a limit.
-        pushing = (wanted - self.last_command) * error > 0
-        growth = np.where(pushing, 0.0, self._ki * error * elapsed_s)
-        # At rest it winds up against static friction. Once the joint is to move, the feedforward
-        # supplies friction, so that much is given back or it would count twice.
-        resting = np.abs(target_velocity) < RESTING_RAD_S
-        stiction = clamp(self.gained_at_rest, -self._breakaway, self._breakaway)
-        integral = self.integral + growth - ~resting * stiction
-        integral = clamp(integral, -self._integral_limit, self._integral_limit)
-        self.gained_at_rest = resting * (self.gained_at_rest + integral - self.integral)
-        self.integral = integral
-
-    def forget(self) -> None:
-        self.integral, self.gained_at_rest = 0 * self.integral, 0 * self.gained_at_rest
-
-    def limit(self, wanted: Array, elapsed_s: float) -> Array:
-        command = clamp(wanted, self._lowest, self._limit)
+    def limit(self, torque: Array, elapsed_s: float) -> Array:
+        """Return `torque` within the torque and rate limits, and note it as the last command."""
+        command = clamp(torque, self._lowest, self._highest)
         if self.last_command is not None:
-            step = self._rate * elapsed_s
+            step = self._max_rate * elapsed_s
             command = clamp(command, self.last_command - step, self.last_command + step)
         self.last_command = command
         return command
 
+    def integrate(self) -> None:
+        """Add the last cycle's error to the integral. The command need not wait for this."""
+        assert self._cycle is not None
+        assert self.last_command is not None
+        error, target_velocity, unlimited, elapsed_s = self._cycle
+        # Anti-windup: the integral stands still while it would push further into a limit.
+        saturated = (unlimited - self.last_command) * error > 0
+        growth = np.where(saturated, 0.0, self._ki * error * elapsed_s)
+        resting = np.abs(target_velocity) < RESTING_RAD_S
+        stiction = clamp(self._gained_at_rest, -self.give_back_limit, self.give_back_limit)
+        integral = self.integral + growth - np.where(resting, 0.0, stiction)
+        integral = clamp(integral, -self._max_integral, self._max_integral)
+        gained = self._gained_at_rest + integral - self.integral
+        self._gained_at_rest = np.where(resting, gained, 0.0)
+        self.integral = integral
 
-# MERGED: Tells the part of the feedback's integral that holds the arm up from the part that drives it.
-
-MOVING_RAD_S = 0.02
-MEMORY_S = 0.5
-_WAYS = np.array([[1.0], [-1.0]])
+    def reset(self, which: Mask | None = None) -> None:
+        """Clear the integral: all of it, or that of the arms in the mask `which`, (arms,)."""
+        cleared = True if which is None else which[:, None]
+        self.integral = np.where(cleared, 0.0, self.integral)
+        self._gained_at_rest = np.where(cleared, 0.0, self._gained_at_rest)
 
 
 class StandingLoad:
-    """On the move the integral also supplies unmodelled friction. Left on without feedback, that
-    would keep the arm going. It cancels in the mean over both directions; a payload does not."""
+    """Estimates the part of the integral that holds the arm up, such as an unknown payload.
+
+    On the move the integral also supplies unmodelled friction. Left on without feedback, that
+    would keep the arm going. Friction cancels in the mean over both directions; a payload does not.
+    """
 
     def __init__(self, count: int) -> None:
-        self._by_way = np.zeros((2, count))
+        self._by_direction = np.zeros((2, count))
         self._seen = np.zeros((2, count), dtype=bool)
         self._at_rest: Array = np.zeros(count)
         self._moving = np.zeros(count, dtype=bool)
 
     def observe(self, integral: Array, target_velocity: Array, elapsed_s: float) -> None:
-        going = _WAYS * target_velocity > MOVING_RAD_S
+        """Take in one cycle's integral."""
+        going = _DIRECTIONS * target_velocity > MOVING_RAD_S
         self._moving = going[0] | going[1]
         self._at_rest = np.where(self._moving, self._at_rest, integral)
-        share = np.where(self._seen, elapsed_s / MEMORY_S, 1.0)
-        self._by_way += going * share * (integral - self._by_way)
+        gain = np.where(self._seen, elapsed_s / LOAD_MEMORY_S, 1.0)
+        self._by_direction += going * gain * (integral - self._by_direction)
         self._seen |= going
 
     @property
     def torque(self) -> Array:
-        return np.where(
-            self._moving & self._seen.all(axis=0), self._by_way.mean(axis=0), self._at_rest
-        )
+        """The estimate, in N m, (n,)."""
+        known_in_motion = self._moving & self._seen.all(axis=0)
+        return np.where(known_in_motion, self._by_direction.mean(axis=0), self._at_rest)

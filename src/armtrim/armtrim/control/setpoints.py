@@ -1,171 +1,281 @@
-"""The windows that reach the controller ahead of time, and the setpoints made from them."""
+"""The setpoint of each cycle, from the windows that reach the controller ahead of time."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from armtrim.arrays import Array
 from armtrim.control.feedforward import ModelWindow
-from armtrim.control.stop import OFFSET, POSITION, TORQUE
 from armtrim.limits import clamp
 from armtrim.model.dynamics import TorqueModel
 from armtrim.model.policy import Policy, residual_bound, residual_limit, unit_of
 from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
-from armtrim.timing import FADE_S, Timeline
-
-# MERGED: The part of a reactive policy that answers to the tracking error, on every sample.
+from armtrim.timing import FADE_S, WINDOW_S, WINDOWS_AHEAD, Schedule, Timeline
 
 RATE_FILTER_S = 0.01  # one encoder count in one cycle would otherwise look like a jolt
-AGREEMENT_SHARES = (0.002, 0.02)  # of the bound, and of the residual
+# A residual counts as a policy's own within these fractions of its bound and of its output.
+_BOUND_TOLERANCE = 0.002
+_OUTPUT_TOLERANCE = 0.02
+# After this long, no window in flight has any of the policy before in it.
+_POLICY_OVERLAP_S = FADE_S + (WINDOWS_AHEAD + 1) * WINDOW_S
+
+
+class Setpoint(NamedTuple):
+    """Where the arm should be, and the feedforward for that. Each field is (n,), or (T, n).
+
+    Attributes:
+        position: The reference's position, in rad.
+        velocity: Its velocity, in rad/s.
+        acceleration: Its acceleration, in rad/s^2.
+        torque: The model's torque, in N m. On an arm that takes torque it includes the residual.
+        offset: The residual on an arm that takes positions, in rad.
+    """
+
+    position: Array
+    velocity: Array
+    acceleration: Array
+    torque: Array
+    offset: Array | float = 0.0
+
+
+class SetpointBuffer:
+    """Holds the windows from the reference, dynamics and policy nodes, and joins them up.
+
+    If the model's torque is late it fades to gravity, and if the residual is late it fades to
+    zero. Without a reference there is no setpoint.
+    """
+
+    def __init__(self, robot: Robot, model: TorqueModel, policy: Policy) -> None:
+        self._robot = robot
+        self._residual_is_offset = unit_of(robot) == "rad"
+        self._zero: Array = np.zeros(len(robot.joints))
+        self._references = Timeline()
+        self._torques = Timeline()
+        self._residuals = Timeline()
+        self._torque_fader = Fader()
+        self._residual_fader = Fader()
+        self._fallback_model = model
+        self._bound = self._bound_of(policy)
+        self._bounds = Schedule(self._bound)
+        self._reaction = Reaction(policy) if policy.purpose.kind == "reactive" else None
+        self._residual: Array | None = None  # of this cycle, as the policy node sent it
+        self._correction: Array | None = None  # of this cycle, from a reactive policy
+
+    @property
+    def stale(self) -> list[str]:
+        """The names of the feedforward terms that are missing in this cycle."""
+        faders = {"model torque": self._torque_fader, "residual": self._residual_fader}
+        return [name for name, fader in faders.items() if fader.stale]
+
+    def set_fallback_model(self, model: TorqueModel) -> None:
+        """Take the model whose gravity stands in for late torque, unless that is happening now."""
+        if self._torque_fader.transparent:
+            self._fallback_model = model
+
+    def set_policy(self, policy: Policy, effective_s: float) -> None:
+        """Expect this policy's residual from `effective_s` on.
+
+        The policy node fades from one policy to the next, so the bound covers both meanwhile.
+        """
+        bound = self._bound_of(policy)
+        self._bound = np.maximum(self._bound, bound)
+        self._bounds = Schedule(self._bound)
+        self._bounds.put(effective_s + _POLICY_OVERLAP_S, bound)
+        if self._reaction is not None:
+            self._reaction.policies.put(effective_s, policy)
+        elif policy.purpose.kind == "reactive":
+            self._reaction = Reaction(policy)
+
+    def add_reference(self, window: Motion) -> None:
+        """Take a window from the reference node."""
+        rows = np.stack([window.position, window.velocity, window.acceleration], axis=1)
+        self._references.add(window.time, rows)
+
+    def add_model(self, window: ModelWindow) -> None:
+        """Take a window from the dynamics node."""
+        self._torques.add(window.motion.time, window.torque)
+        if self._reaction is not None:
+            self._reaction.add(window)
+
+    def add_residual(self, time: Array, residual: Array) -> None:
+        """Take a window from the policy node, and clamp it to the bound of the policy in force."""
+        self._bound = self._bounds.at(float(time[0]))
+        self._residuals.add(time, clamp(residual, -self._bound, self._bound))
+
+    def reaches(self, time: float) -> bool:
+        """Return whether all three nodes' windows have come as far as `time`."""
+        timelines = (self._references, self._torques, self._residuals)
+        return all(timeline.reaches(time) for timeline in timelines)
+
+    def advance(self, time: float, elapsed_s: float, with_residual: bool) -> Setpoint | None:
+        """Return this cycle's setpoint, or None if no reference has come for it."""
+        reference = self._references.at(time)
+        if reference is None:
+            return None
+        self._residual = self._residuals.at(time) if with_residual else None
+        self._correction = None
+        self._torque_fader.advance(self._torques.at(time), elapsed_s)
+        self._residual_fader.advance(self._residual, elapsed_s)
+        return self._setpoint(reference[0], reference[1], reference[2])
+
+    def react(self, time: float, setpoint: Setpoint, error: Array) -> Setpoint:
+        """Return this cycle's setpoint with a reactive policy's answer to the following error."""
+        if self._reaction is None:
+            return setpoint
+        self._correction = self._reaction.at(time, error, self._residual)
+        return self._setpoint(setpoint.position, setpoint.velocity, setpoint.acceleration)
+
+    def drop_reaction(self) -> None:
+        """Leave a reactive policy's last answer out of previews, as nothing is being followed."""
+        self._correction = None
+
+    def preview(self, time: float) -> Setpoint | None:
+        """Return the setpoint for a later time, with the fades as they stand now."""
+        reference = self._references.at(time)
+        if reference is None:
+            return None
+        torque = self._torques.at(time)
+        residual = None if self._residual_fader.stale else self._residuals.at(time)
+        return self._setpoint(reference[0], reference[1], reference[2], torque, residual)
+
+    def _setpoint(
+        self,
+        position: Array,
+        velocity: Array,
+        acceleration: Array,
+        torque: Array | None = None,
+        residual: Array | None = None,
+    ) -> Setpoint:
+        """Without a `torque` or a `residual`, this cycle's are used."""
+        gravity = self._zero
+        if not self._torque_fader.transparent:
+            gravity = self._fallback_model.holding(position)
+        torque = self._torque_fader.mix(torque, gravity)
+        residual = self._residual_fader.mix(residual, self._zero)
+        if self._correction is not None:
+            residual = clamp(residual + self._correction, -self._bound, self._bound)
+        if self._residual_is_offset:
+            return Setpoint(position, velocity, acceleration, torque, residual)
+        return Setpoint(position, velocity, acceleration, torque + residual)
+
+    def _bound_of(self, policy: Policy) -> Array:
+        limit = residual_limit(self._robot)
+        if self._residual_is_offset:
+            return limit
+        return clamp(np.array(policy.labels.bound), residual_bound(self._robot), limit)
+
+
+class Fader:
+    """Passes a signal through, and bridges its gaps.
+
+    While the signal is missing, the output fades from its last value to a fallback. It fades back
+    when the signal returns.
+
+    Attributes:
+        stale: Whether the signal is missing in this cycle.
+        transparent: Whether the output is the signal itself, so that no fallback is needed.
+    """
+
+    def __init__(self) -> None:
+        self.stale = False
+        self.transparent = True
+        self._weight = 1.0
+        self._last: Array | None = None
+
+    def advance(self, value: Array | None, elapsed_s: float) -> None:
+        """Take this cycle's value of the signal, or None."""
+        self.stale = value is None
+        if value is not None:
+            self._weight = min(self._weight + elapsed_s / FADE_S, 1.0)
+            self._last = value
+        elif self._last is None:
+            self._weight = 0.0
+        else:
+            self._weight = max(self._weight - elapsed_s / FADE_S, 0.0)
+        self.transparent = self._weight == 1.0
+
+    def mix(self, value: Array | None, fallback: Array) -> Array:
+        """Return the output for `value`, or for the last value if that is None."""
+        if value is None:
+            value = self._last
+        if value is None:
+            return fallback
+        if self.transparent:
+            return value
+        return fallback + self._weight * (value - fallback)
 
 
 def error_rate(rate: Array, change: Array, elapsed_s: float) -> Array:
-    """The filtered rate, after the error has moved by `change`."""
+    """Return the low-pass filtered rate of the following error, after it has moved by `change`."""
     return rate - math.expm1(-elapsed_s / RATE_FILTER_S) * (change / elapsed_s - rate)
 
 
 class Reaction:
-    """policy(observation, error) - policy(observation, 0). The second term came ahead of time.
+    """The part of a reactive policy that answers to the following error, in every cycle.
 
-    It fades out while the residual that came is not this policy's, as after a rollback.
+        correction = policy(observation, error) - policy(observation, 0)
+
+    The second term is the residual that the policy node sent ahead of time. The correction fades
+    out while that residual is not this policy's, as when it is late, or during a change of policy.
+
+    Attributes:
+        policies: The policy in force, and those that are to follow it.
     """
 
     def __init__(self, policy: Policy) -> None:
-        self._policy, self._planned = policy, Timeline()
-        self._tolerance = AGREEMENT_SHARES[0] * np.array(policy.labels.bound)
-        self._share = 0.0
-        self._rate: Array = 0 * self._tolerance
-        self._last: tuple[float, Array] | None = None
+        self.policies = Schedule(policy)
+        self._observations = Timeline()
+        self._weight = 0.0
+        self._time: float | None = None
+        self._error: Array = np.zeros(len(policy.labels.bound))
+        self._rate: Array = np.zeros_like(self._error)
+        self._correction: Array = np.zeros_like(self._error)
 
     def add(self, window: ModelWindow) -> None:
-        self._planned.add(window.motion.time, window.observation())
+        """Take what the policy observes of the reference in a window."""
+        self._observations.add(window.motion.time, window.observation())
 
     def at(self, time: float, error: Array, residual: Array | None) -> Array:
-        if self._last is None or not 0 <= time - self._last[0] < FADE_S:
-            self._last, self._rate, self._share = (time, error), 0 * error, 0.0
-        if elapsed_s := time - self._last[0]:
-            self._rate = error_rate(self._rate, error - self._last[1], elapsed_s)
-            self._last = (time, error)
-        if (planned := self._planned.at(time)) is None:
-            self._share = 0.0
-            return 0 * error
-        rows = np.zeros((2, len(planned) + 2 * len(error)), np.float32)
-        rows[:, : len(planned)], rows[1, len(planned) :] = planned, np.append(error, self._rate)
-        still, answered = self._policy.residual(rows)
-        came = residual is not None and residual.any()  # with `trim` off it is exactly zero
-        tolerance = self._tolerance + AGREEMENT_SHARES[1] * np.abs(still)
-        ours = came and (np.abs(residual - still) <= tolerance).all()
-        self._share = min(max(self._share + (1 if ours else -1) * elapsed_s / FADE_S, 0.0), 1.0)
-        return self._share * (answered - still)
+        """Return the correction for this cycle's error, given the `residual` that came for it."""
+        elapsed_s = self._update_rate(time, error)
+        observation = self._observations.at(time)
+        if observation is None:
+            self._weight = 0.0
+            return np.zeros_like(error)
+
+        policy = self.policies.at(time)
+        agrees = False
+        if policy.purpose.kind == "reactive":
+            inputs = np.zeros((2, len(observation) + 2 * len(error)), np.float32)
+            inputs[:, : len(observation)] = observation
+            inputs[1, len(observation) :] = np.append(error, self._rate)
+            without_error, with_error = policy.residual(inputs)
+            self._correction = with_error - without_error
+            agrees = _is_output_of(policy, without_error, residual)
+        step = elapsed_s / FADE_S if agrees else -elapsed_s / FADE_S
+        self._weight = min(max(self._weight + step, 0.0), 1.0)
+        return self._weight * self._correction
+
+    def _update_rate(self, time: float, error: Array) -> float:
+        """Filter the error's rate, and return the time since the last cycle. A gap restarts it."""
+        if self._time is None or not 0 <= time - self._time < FADE_S:
+            self._time = time
+            self._error = error
+            self._rate = np.zeros_like(error)
+            self._weight = 0.0
+        elapsed_s = time - self._time
+        if elapsed_s > 0:
+            self._rate = error_rate(self._rate, error - self._error, elapsed_s)
+            self._time = time
+            self._error = error
+        return elapsed_s
 
 
-class SetpointBuffer:
-    """Late model torque fades to gravity, and a late residual to nothing.
-
-    On an arm that takes positions the residual is an offset, in one more row of the setpoint.
-    """
-
-    def __init__(self, robot: Robot, model: TorqueModel, policy: Policy) -> None:
-        self._references, self._models, self._residuals = Timeline(), Timeline(), Timeline()
-        self._model_fade, self._residual_fade = Fader(), Fader()
-        self._model, self._offsets = model, unit_of(robot) == "rad"
-        self._bound = residual_limit(robot)
-        if not self._offsets:
-            self._bound = clamp(np.array(policy.labels.bound), residual_bound(robot), self._bound)
-        self._reaction = Reaction(policy) if policy.purpose.kind == "reactive" else None
-        self._reacted: Array | None = None
-        self._residual: Array | None = None
-        self._zero = np.zeros(len(robot.joints))
-
-    @property
-    def stale(self) -> list[str]:
-        fades = {"model torque": self._model_fade, "residual": self._residual_fade}
-        return [name for name, fade in fades.items() if fade.stale]
-
-    def use(self, model: TorqueModel) -> None:
-        """The model to fall back on. It does not change while it is in use."""
-        if self._model_fade.whole:
-            self._model = model
-
-    def add_reference(self, window: Motion) -> None:
-        rows = [window.position, window.velocity, window.acceleration]
-        rows += [0 * window.position] * (1 + self._offsets)
-        self._references.add(window.time, np.stack(rows, axis=1))
-
-    def add_model(self, window: ModelWindow) -> None:
-        self._models.add(window.motion.time, window.torque)
-        if self._reaction:
-            self._reaction.add(window)
-
-    def add_residual(self, time: Array, torque: Array) -> None:
-        self._residuals.add(time, clamp(torque, -self._bound, self._bound))
-
-    def reach(self, time: float) -> bool:
-        return all(line.reaches(time) for line in (self._references, self._models, self._residuals))
-
-    def setpoint(self, time: float, elapsed_s: float, with_residual: bool) -> Array | None:
-        """For this cycle; None without a reference."""
-        if (setpoint := self._references.at(time)) is not None:
-            self._model_fade.advance(self._models.at(time), elapsed_s)
-            self._residual = self._residuals.at(time) if with_residual else None
-            self._residual_fade.advance(self._residual, elapsed_s)
-            self._reacted = None
-            self._fill(setpoint, None, None)
-        return setpoint
-
-    def react(self, time: float, setpoint: Array, error: Array) -> None:
-        """Add to this cycle's `setpoint` what a reactive policy makes of the tracking error."""
-        if self._reaction:
-            self._reacted = self._reaction.at(time, error, self._residual)
-            self._fill(setpoint, None, None)
-
-    def rest(self) -> None:
-        """Nothing follows the reference now, so a preview has no error to answer."""
-        self._reacted = None
-
-    def preview(self, time: float) -> Array | None:
-        """For a later time, with the fades as they stand."""
-        if (setpoint := self._references.at(time)) is not None:
-            residual = None if self._residual_fade.stale else self._residuals.at(time)
-            self._fill(setpoint, self._models.at(time), residual)
-        return setpoint
-
-    def _fill(self, setpoint: Array, model: Array | None, residual: Array | None) -> None:
-        gravity = self._zero if self._model_fade.whole else self._model.holding(setpoint[POSITION])
-        torque = self._model_fade.mix(model, gravity)
-        trim = self._residual_fade.mix(residual, self._zero)
-        if self._reacted is not None:
-            trim = clamp(trim + self._reacted, -self._bound, self._bound)
-        if self._offsets:
-            setpoint[TORQUE], setpoint[OFFSET] = torque, trim
-        else:
-            setpoint[TORQUE] = torque + trim
-
-
-class Fader:
-    """Passes a signal through. While it is missing, fades from its last value to a fallback,
-    and fades back when it returns."""
-
-    def __init__(self) -> None:
-        self.stale = False
-        self._share = 1.0
-        self._last: Array | None = None
-
-    @property
-    def whole(self) -> bool:
-        """Whether the signal needs no fallback."""
-        return self._share == 1.0
-
-    def advance(self, value: Array | None, elapsed_s: float) -> None:
-        self.stale = value is None
-        if value is None:
-            self._share = 0.0 if self._last is None else max(self._share - elapsed_s / FADE_S, 0.0)
-        else:
-            self._share, self._last = min(self._share + elapsed_s / FADE_S, 1.0), value
-
-    def mix(self, value: Array | None, fallback: Array) -> Array:
-        """Without a `value`, the last one."""
-        if value is None and (value := self._last) is None:
-            return fallback
-        return value if self._share == 1 else fallback + self._share * (value - fallback)
+def _is_output_of(policy: Policy, expected: Array, residual: Array | None) -> bool:
+    if residual is None or not residual.any():  # with `trim` off it is exactly zero
+        return False
+    bound = np.array(policy.labels.bound)
+    tolerance = _BOUND_TOLERANCE * bound + _OUTPUT_TOLERANCE * np.abs(expected)
+    return bool((np.abs(residual - expected) <= tolerance).all())

@@ -1,62 +1,65 @@
-"""A controlled stop, and the setpoints that the controller works with."""
+"""The setpoints of a controlled stop."""
 
 import math
 
 import numpy as np
 
 from armtrim.arrays import Array
+from armtrim.control.setpoints import Setpoint
+from armtrim.limits import JointLimits
 from armtrim.model.dynamics import TorqueModel
 from armtrim.model.friction import Actuators
-from armtrim.robot.robot import Robot
+from armtrim.reference.stopping import braking_time_s, straight_stop
 from armtrim.signals import Motion
 
-# A setpoint is (4, n), with these rows; a run of them is (T, 4, n).
-POSITION, VELOCITY, ACCELERATION, TORQUE = range(4)
-OFFSET = 4  # one more row while a position arm follows its reference: the policy's residual
 SHORTEST_STOP_S = 0.02
 POINTS = 24
-PEAK_OVER_MEAN = 1.5  # of the deceleration, when speed falls as 1 - 3 u^2 + 2 u^3
 
 
 class Stop:
-    """All joints come to rest together, along a straight line, within their deceleration."""
+    """Brings all joints to rest together, in a straight line and within their deceleration.
+
+    A joint that would pass a position limit stops there.
+
+    Attributes:
+        time: The times of the points, (T,).
+        rows: The position, velocity, acceleration and torque at each point, (T, 4, n).
+    """
 
     def __init__(
         self,
-        robot: Robot,
-        model: tuple[TorqueModel, Actuators],
+        limits: JointLimits,
+        model: TorqueModel,
+        actuators: Actuators,
         time: float,
         position: Array,
         velocity: Array,
         points: int = POINTS,
     ) -> None:
-        limits = robot.limits
         velocity = np.clip(velocity, -limits.velocity, limits.velocity)
-        duration_s = PEAK_OVER_MEAN * float((np.abs(velocity) / limits.deceleration).max())
-        duration_s = max(duration_s, SHORTEST_STOP_S)
-        u = np.linspace(0.0, 1.0, points)[:, None]
-        path = position + velocity * duration_s * (u - u**3 + u**4 / 2)
-        inside = np.clip(
-            path, np.minimum(limits.lower, position), np.maximum(limits.upper, position)
-        )
-        velocity = velocity * (inside == path)
-        speed, braking = (
-            velocity * (1 - 3 * u**2 + 2 * u**3),
-            velocity * 6 * (u**2 - u) / duration_s,
-        )
-        self.time = time + duration_s * u[:, 0]
-        torque = model[0].torque(Motion(self.time, inside, speed, braking), model[1])
-        torque[-1] = model[0].holding(inside[-1])
-        self.setpoints = np.stack([inside, speed, braking, torque], axis=1)
+        duration_s = max(braking_time_s(velocity, limits), SHORTEST_STOP_S)
+        free = straight_stop(position, velocity, duration_s, points)
+        lower = np.minimum(limits.lower, position)
+        upper = np.maximum(limits.upper, position)
+        limited = np.clip(free.position, lower, upper)
+        moving = limited == free.position
+        self.time = time + free.time
+        motion = Motion(self.time, limited, moving * free.velocity, moving * free.acceleration)
+        torque = model.torque(motion, actuators)
+        torque[-1] = model.holding(limited[-1])
+        self.rows = np.stack([limited, motion.velocity, motion.acceleration, torque], axis=1)
 
     @property
-    def pose(self) -> Array:
-        return self.setpoints[-1, POSITION]
+    def end_position(self) -> Array:
+        """Where the arm comes to rest, (n,)."""
+        return self.rows[-1, 0]
 
-    def at(self, time: float) -> Array:
+    def at(self, time: float) -> Setpoint:
+        """Return the setpoint at `time`. After the end it holds the arm."""
         last = len(self.time) - 1
         place = max(last * (time - self.time[0]) / (self.time[-1] - self.time[0]), 0.0)
         if place >= last:
-            return self.setpoints[last]
-        row = math.floor(place)
-        return self.setpoints[row] + (place - row) * (self.setpoints[row + 1] - self.setpoints[row])
+            return Setpoint(*self.rows[last])
+        index = math.floor(place)
+        before, after = self.rows[index : index + 2]
+        return Setpoint(*(before + (place - index) * (after - before)))

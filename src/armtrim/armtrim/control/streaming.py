@@ -1,29 +1,36 @@
-"""The short trajectories that the stock trajectory controller is sent.
+"""The short trajectories that are streamed to a stock joint trajectory controller.
 
-Each is stamped in the past, with its first point already due: otherwise the controller blends in
-from where it was, and its command jumps. Each ends at rest, so that the arm stops by itself if no
-other follows.
+Each is stamped in the past, with its first point already due. Otherwise the controller would blend
+in from where it was, and its command would jump. Each ends with a stop, so that the arm comes to
+rest by itself if no other follows.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from armtrim.arrays import Array
+from armtrim.arrays import Array, resample
+from armtrim.control.output import CommandOutput
+from armtrim.control.setpoints import Setpoint
+from armtrim.limits import clamp
+from armtrim.robot.robot import Robot
 
 STREAM_PERIOD_S = 0.02
 PAST_S = 0.02
 POINT_STEP_S = 0.01
 HORIZON_S = 0.08  # how long this process may stall before the arm starts to brake
-TAIL_POINTS = 8
-HOLD_S = 5.0  # outlasts any switch of controllers
 AHEAD_S = POINT_STEP_S * np.arange(round(HORIZON_S / POINT_STEP_S) + 1)
+STOP_POINTS = 8
+HOLD_S = 5.0  # outlasts any switch of controllers
+UNMOVED_RAD = 0.02
 
 
 @dataclass(frozen=True, eq=False)
 class ShortTrajectory:
-    time: Array  # (T,)
-    position: Array  # (T, n)
+    """One message for the trajectory controller. `time` is (T,), and the rest are (T, n)."""
+
+    time: Array
+    position: Array
     velocity: Array
     effort: Array | None
 
@@ -31,18 +38,81 @@ class ShortTrajectory:
 def short_trajectory(
     time: Array, position: Array, velocity: Array | None, effort: Array | None
 ) -> ShortTrajectory:
-    """From points that start now. Without `velocity`, it is taken from the positions."""
+    """Return a message through points that start now, with one more point in the past.
+
+    Without a `velocity`, it is taken from the positions. The last velocity is exactly zero, or the
+    controller would reject the message.
+    """
     if velocity is None:
         velocity = np.gradient(position, time - time[0], axis=0)
-    velocity = np.vstack([velocity[:1], velocity[:-1], 0 * velocity[-1:] + 0.0])
-    position = np.vstack([position[:1] - PAST_S * velocity[:1], position])
-    effort = None if effort is None else np.vstack([effort[:1], effort])
-    return ShortTrajectory(np.append(time[0] - PAST_S, time), position, velocity, effort)
+    time = np.append(time[0] - PAST_S, time)
+    position = np.vstack([position[0] - PAST_S * velocity[0], position])
+    velocity = np.vstack([velocity[0], velocity[:-1], np.zeros_like(velocity[-1])])
+    if effort is not None:
+        effort = np.vstack([effort[0], effort])
+    return ShortTrajectory(time, position, velocity, effort)
 
 
 def holding_trajectory(time: float, position: Array, effort: Array | None) -> ShortTrajectory:
-    """Stay at `position`. It ends well ahead, since a trajectory that has ended is rejected."""
-    torque = None if effort is None else np.array([effort, effort])
-    return short_trajectory(
-        time + np.array([0.0, HOLD_S]), np.array([position, position]), None, torque
-    )
+    """Return a message that stays at `position`.
+
+    It ends well ahead, since the controller rejects a trajectory that has already ended.
+    """
+    times = time + np.array([0.0, HOLD_S])
+    efforts = None if effort is None else np.array([effort, effort])
+    return short_trajectory(times, np.array([position, position]), None, efforts)
+
+
+@dataclass(frozen=True, eq=False)
+class _Sent:
+    """What the last message was made from, (T, n) each."""
+
+    time: Array
+    setpoints: Setpoint
+    feedforward: Array
+
+
+class Streamer:
+    """Turns the setpoints ahead into messages, and remembers what the controller is running."""
+
+    def __init__(self, robot: Robot, output: CommandOutput) -> None:
+        self._limits = robot.limits
+        self._sends_positions = robot.drive.interface == "position"
+        self._output = output
+        self._sent: _Sent | None = None
+
+    def message(self, time: Array, setpoints: list[Setpoint]) -> ShortTrajectory:
+        """Return the message through `setpoints`, one for each time. The last must be at rest."""
+        rows = np.empty((len(Setpoint._fields), len(time), len(self._limits.torque)))
+        for index, setpoint in enumerate(setpoints):
+            for field, values in enumerate(setpoint):
+                rows[field, index] = values
+        stacked = Setpoint(*rows)
+        feedforward = self._output.feedforward(stacked)
+        self._sent = _Sent(time, stacked, feedforward)
+        if self._sends_positions:
+            positions = self._output.preview_command(stacked, feedforward)
+            return short_trajectory(time, positions, None, None)
+        effort = clamp(feedforward, -self._limits.torque, self._limits.torque)
+        return short_trajectory(time, stacked.position, stacked.velocity, effort)
+
+    def reference_at(self, time: float) -> tuple[Array, Array] | None:
+        """Return the position and velocity along the last message, or None before the first."""
+        if self._sent is None:
+            return None
+        now = np.array([time])
+        position = resample(now, self._sent.time, self._sent.setpoints.position)[0]
+        velocity = resample(now, self._sent.time, self._sent.setpoints.velocity)[0]
+        return position, velocity
+
+    def effort_left_on(self, position: Array) -> Array:
+        """Return the feedforward that the controller still applies from our last message.
+
+        It stays on until another trajectory replaces ours, which shows as a move of the arm.
+        """
+        if self._sent is None:
+            return np.zeros_like(position)
+        left_at = self._sent.setpoints.position[-1]
+        if np.abs(self._limits.difference(position, left_at)).max() >= UNMOVED_RAD:
+            return np.zeros_like(position)
+        return self._sent.feedforward[-1]

@@ -15,7 +15,6 @@ from armtrim.model.rigid_body import RigidBody
 from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
 
-COLLISION = "the arm collided with something"
 BANDWIDTH_RAD_S = 30.0
 STEP_S = 0.015  # Faster samples are averaged.
 MAX_STEP_S = 0.2  # After a longer gap the detector starts again.

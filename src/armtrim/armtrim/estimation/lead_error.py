@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.control.feedforward import SpringLead
+from armtrim.control.flexible_joints import SpringLead
 from armtrim.estimation.blocks import Block
 from armtrim.model.dynamics import Physics, TorqueModel, torque_scale
 from armtrim.model.policy import Policy, observe

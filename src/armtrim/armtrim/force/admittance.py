@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.control.stop import POSITION, TORQUE
+from armtrim.control.setpoints import Setpoint
 from armtrim.force.tool import METRIC, Pose, Tool, capped, damped_inverse, length
 from armtrim.model.dynamics import Physics, TorqueModel
 from armtrim.model.friction import Presliding
@@ -190,11 +190,11 @@ class Follower:
         self._steps = np.array([0.0, drive_of(robot).period_s])
         self._time = 0.0
 
-    def begin(self, setpoint: Array) -> None:
+    def begin(self, setpoint: Setpoint) -> None:
         """Go on from a resting setpoint, keeping whatever its torque has beyond our model."""
-        self.problem, self.setpoint = "", setpoint.copy()
-        self.bias = setpoint[TORQUE] - self._torque(*setpoint[:TORQUE])
-        self.pose, self.jacobian = self._tool.at(setpoint[POSITION])
+        self.problem, self.setpoint = "", setpoint
+        self.bias = setpoint.torque - self._torque(setpoint.position, setpoint.velocity, setpoint.acceleration)
+        self.pose, self.jacobian = self._tool.at(setpoint.position)
 
     def advance(self, wanted: Pose, twist: Array, planned: Array, elapsed_s: float) -> None:
         """Only the `planned` acceleration is fed forward. That of yielding would turn the wrench
@@ -205,10 +205,10 @@ class Follower:
         self.inverse = inverse
         velocity, acceleration = inverse @ (twist + CATCH_UP_PER_S * gap), inverse @ planned
         velocity /= max((np.abs(velocity) / limits.velocity).max() / JOINT_SPEED_SHARE, 1.0)
-        position = before[POSITION] + velocity * elapsed_s
+        position = before.position + velocity * elapsed_s
         self._time += elapsed_s
         torque = self._torque(position, velocity, acceleration) + self.bias
-        self.setpoint = np.array([position, velocity, acceleration, torque])
+        self.setpoint = Setpoint(position, velocity, acceleration, torque)
         self.pose, self.jacobian = self._tool.at(position)
         room = np.where(velocity > 0, limits.upper - position, position - limits.lower)
         if (cornered := (room < LIMIT_MARGIN_RAD) & (np.abs(velocity) > 1e-3)).any():
@@ -219,7 +219,7 @@ class Follower:
     def rest(self, position: Array) -> None:
         still = np.zeros_like(position)
         torque = self._torque(position, still, still) + self.bias
-        self.setpoint = np.array([position, still, still, torque])
+        self.setpoint = Setpoint(position, still, still, torque)
 
     def _torque(self, position: Array, velocity: Array, acceleration: Array) -> Array:
         """One delay ahead. The model wants two samples, for the rate of the load."""

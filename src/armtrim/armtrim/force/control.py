@@ -73,7 +73,7 @@ class ForceControl:
     @property
     def state(self) -> str:
         """off, zeroing, yielding, approaching, pressing or stopping."""
-        if (task := self._task) is None:
+        if (task := self.task) is None:
             return "off"
         if task.stage is not Stage.ACTIVE:
             return "zeroing" if task.stage is Stage.ZEROING else "stopping"
@@ -86,13 +86,13 @@ class ForceControl:
         """The tip's position and orientation at the last state."""
         if (position := self._controller.states.position) is None:
             raise ArmtrimError("no joint state has come yet")
-        pose = self._task.pose if self._task else self.tool.at(position)[0]
+        pose = self.task.pose if self.task else self.tool.at(position)[0]
         return pose.position.copy(), pin.Quaternion(pose.rotation).coeffs().copy()
 
     @property
     def wrench(self) -> Array | None:
         """The force and moment that the tool exerts, (6,); None outside a task."""
-        return -self._task.wrench if self._task else None
+        return -self.task.wrench if self.task else None
 
     def start(self, stiffness: ArrayLike | None = None, *, sensorless: bool = False) -> None:
         """Begin a task where the arm rests, out of contact. This alone moves nothing.
@@ -106,7 +106,7 @@ class ForceControl:
         if not (springs >= 0).all():
             raise InputError("stiffness should be 6 numbers, each zero or more")
         sensorless = sensorless or self.settings.sensor_topic is None
-        physics = self._controller.estimated.physics
+        physics = self._controller.physics
         if sensorless and not physics.actuators.coefficients.any():
             raise ArmtrimError(
                 "without a sensor, force control needs an identified model: "
@@ -123,7 +123,7 @@ class ForceControl:
 
     def sense(self, time: float, wrench: ArrayLike) -> None:
         """Give the wrench on the tool, (6,) in the sensor's frame, before each step of a task."""
-        if (task := self._task) and isinstance(task.source, Sensor):
+        if (task := self.task) and isinstance(task.source, Sensor):
             try:
                 task.source.put(float(time), _numbers(wrench, 6, "a wrench"))
             except (TypeError, ValueError):
@@ -156,18 +156,19 @@ class ForceControl:
 
     def stop(self) -> None:
         """Ramp the force to zero and come to rest. The arm then follows again, from there."""
-        if self._task:
-            self._task.stop()
+        if self.task:
+            self.task.stop()
 
     @property
-    def _task(self) -> ForceTask | None:
-        return self._controller.task
+    def task(self) -> ForceTask | None:
+        """The task that is running, if any. It is for armtrim's own tools."""
+        return self._last if self._last is self._controller.task else None
 
     def _steerable(self) -> ForceTask:
-        if self._task is None or self.state == "stopping":
+        if self.task is None or self.state == "stopping":
             fault = self._controller.fault
             raise ArmtrimError(f"no force task is running{f': {fault}' if fault else ''}")
-        return self._task
+        return self.task
 
 
 def _numbers(values: ArrayLike, count: int, name: str, finite: bool = True) -> Array:

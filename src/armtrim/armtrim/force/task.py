@@ -7,7 +7,7 @@ import numpy as np
 from armtrim.arrays import Array
 from armtrim.control.monitors import REST_S, SWING_RAD, OscillationMonitor
 from armtrim.control.pid import INTEGRAL_SHARE
-from armtrim.control.stop import POSITION, TORQUE, VELOCITY
+from armtrim.control.setpoints import Setpoint
 from armtrim.force.admittance import Follower, Press, Spring, TargetFilter, joint_mobility
 from armtrim.force.policy import Reflex
 from armtrim.force.tool import METRIC, Pose, Tool, length
@@ -105,16 +105,16 @@ class ForceTask:
         self._wrench_at_start: Array = np.zeros(6)
         self._stage_s = self._let_go_s = 0.0
 
-    def begin(self, setpoint: Array, command: Array) -> None:
+    def begin(self, setpoint: Setpoint, command: Array) -> None:
         self._follower.begin(setpoint)
         self.pose = self._follower.pose
         self.guide = TargetFilter(self.pose, self._settings.max_speed_m_s)
         self.aimed_at: Pose | None = None
-        self._mobility = joint_mobility(self._robot, self._tool, self._rotors, setpoint[POSITION])
-        self._effort_at_start = command - setpoint[TORQUE]
+        self._mobility = joint_mobility(self._robot, self._tool, self._rotors, setpoint.position)
+        self._effort_at_start = command - setpoint.torque
 
     @property
-    def setpoint(self) -> Array:
+    def setpoint(self) -> Setpoint:
         return self._follower.setpoint
 
     @property
@@ -150,11 +150,11 @@ class ForceTask:
             if isinstance(source, Sensorless):  # what the model lacks must not move a spring
                 self._wrench_at_start = self.wrench
             self._enter(Stage.ACTIVE)
-        error = self._robot.limits.difference(self.setpoint[POSITION], position)
+        error = self._robot.limits.difference(self.setpoint.position, position)
         # It grows only while a joint moves the way that its reference does. Against static
         # friction it would wind up until the joint jumps, and the force with it.
         self._speed = self._speed + (velocity - self._speed) * min(elapsed_s / SPEED_LAG_S, 1.0)
-        wanted = self.setpoint[VELOCITY]
+        wanted = self.setpoint.velocity
         both = np.minimum(np.abs(wanted), np.sign(wanted) * self._speed)
         moving = np.clip(both / CREEP_RAD_S, 0.0, 1.0)
         grown = self._integral + moving * self._ki * error * elapsed_s
@@ -162,12 +162,12 @@ class ForceTask:
         if press := self.press:
             force_n = press.feed_n
             if self.reflex:
-                damper = self._kd * (self.setpoint[VELOCITY] - velocity)
-                torques = np.array([self._kp * error, damper, self.setpoint[TORQUE]])
+                damper = self._kd * (self.setpoint.velocity - velocity)
+                torques = np.array([self._kp * error, damper, self.setpoint.torque])
                 efforts = torques @ self._follower.inverse[:, :3] @ press.direction
                 force_n += self.reflex.advance(press, efforts, elapsed_s)
             self.extra = self._integral + force_n * press.direction @ jacobian[:3]
-        limits, effort = self._limits, command - self.setpoint[TORQUE] - self._effort_at_start
+        limits, effort = self._limits, command - self.setpoint.torque - self._effort_at_start
         self.problem = (
             limits.of_wrench(self.wrench)
             or limits.of_travel(self._yielded, press)
@@ -206,9 +206,9 @@ class ForceTask:
         self._follower.advance(wanted, twist, guide.acceleration, elapsed_s)
         if self.stage is Stage.STOPPING and not press and length(METRIC * twist) < STILL_M_S:
             # It rests where the arm is: closing the last error would be a motion after the task.
-            error = self._robot.limits.difference(self.setpoint[POSITION], position)
+            error = self._robot.limits.difference(self.setpoint.position, position)
             self._integral = self._integral + self._kp * error
-            self._follower.rest(self.setpoint[POSITION] - error)
+            self._follower.rest(self.setpoint.position - error)
             self._enter(Stage.RESTING)
 
     def _choose_press(self, elapsed_s: float) -> None:

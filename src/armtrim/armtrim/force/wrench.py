@@ -7,7 +7,7 @@ import numpy as np
 import pinocchio as pin
 
 from armtrim.arrays import Array
-from armtrim.control.stop import ACCELERATION, POSITION, TORQUE, VELOCITY
+from armtrim.control.setpoints import Setpoint
 from armtrim.estimation.collision import MomentumObserver
 from armtrim.force.tool import Pose, Tool, length, wrench_from
 from armtrim.model.dynamics import Physics, torque_scale
@@ -98,16 +98,16 @@ class Sensorless:
         self._size = np.repeat([FORCE_N, MOMENT_NM if takes_moments else POINT_MOMENT_NM], 3)
         self._doubt = self._moving_doubt
 
-    def commanded(self, command: Array, setpoint: Array, bias: Array) -> None:
+    def commanded(self, command: Array, setpoint: Setpoint, bias: Array) -> None:
         """Note the last command, and the setpoint that it was for. That one's `bias` is what a
         policy gave at rest, where friction hides any torque, so it says nothing of the arm."""
-        actuators, motion = self._actuators, setpoint[[POSITION, VELOCITY, ACCELERATION], None]
+        actuators, motion = self._actuators, np.array([setpoint.position, setpoint.velocity, setpoint.acceleration])[:, None]
         gears = np.eye(len(command)) if actuators.coupling is None else actuators.coupling
-        rotors = gears.T @ (actuators.coefficients[:, ROTOR] * (gears @ setpoint[ACCELERATION]))
-        friction = setpoint[TORQUE] - bias - self._rigid.torque(*motion)[0] - rotors
+        rotors = gears.T @ (actuators.coefficients[:, ROTOR] * (gears @ setpoint.acceleration))
+        friction = setpoint.torque - bias - self._rigid.torque(*motion)[0] - rotors
         self._in_transit.append(command - friction)
         # A joint that stands or turns round may hide any torque up to its friction.
-        stuck = np.exp(-np.square(setpoint[VELOCITY] / STUCK_RAD_S))
+        stuck = np.exp(-np.square(setpoint.velocity / STUCK_RAD_S))
         self._doubt = self._moving_doubt + stuck * np.abs(actuators.coefficients[:, COULOMB]) / 2
 
     def wrench(self, position: Array, velocity: Array, jacobian: Array, elapsed_s: float) -> Array:

@@ -4,16 +4,36 @@ import math
 
 import numpy as np
 
-from armtrim.control.stop import PEAK_OVER_MEAN
+from armtrim.arrays import Array
 from armtrim.limits import JointLimits
 from armtrim.reference.speed_scaling import at_rate
 from armtrim.reference.trajectory import Trajectory
 from armtrim.signals import Motion
 
 MIN_BRAKING_S = 0.05
+_PEAK_OVER_MEAN = 1.5  # of the deceleration in `straight_stop`
 _STRETCHES = np.geomspace(1.01, 2.5, 10)  # of the time that braking in a straight line takes
 _KNOT_STEP_S = 0.025  # closer knots turn the rounding of Unix times into acceleration
 _MAX_KNOTS = 40
+
+
+def braking_time_s(velocity: Array, limits: JointLimits) -> float:
+    """Return the shortest duration of a `straight_stop` within the deceleration limits."""
+    return _PEAK_OVER_MEAN * float(np.max(np.abs(velocity) / limits.deceleration))
+
+
+def straight_stop(position: Array, velocity: Array, duration_s: float, points: int) -> Motion:
+    """Return evenly spaced points of a stop along a straight line, from time zero.
+
+    With u from 0 to 1, the speed falls as 1 - 3 u^2 + 2 u^3, so the deceleration has no step.
+    """
+    u = np.linspace(0.0, 1.0, points)[:, None]
+    return Motion(
+        duration_s * u[:, 0],
+        position + velocity * duration_s * (u - u**3 + u**4 / 2),
+        velocity * (1 - 3 * u**2 + 2 * u**3),
+        velocity * 6 * (u**2 - u) / duration_s,
+    )
 
 
 def braked(
@@ -27,7 +47,7 @@ def braked(
     now = at_rate(own, np.zeros(1), np.array([rate]), np.array([slew]))
     if not now.velocity.any():
         return Trajectory.resting(now.position[0], 0.0)
-    straight_s = PEAK_OVER_MEAN * float(np.max(np.abs(now.velocity) / limits.deceleration))
+    straight_s = braking_time_s(now.velocity, limits)
     straight_s = max(straight_s, MIN_BRAKING_S)
     for duration_s in straight_s * _STRETCHES:
         stop = _along_path(trajectory, own_s, rate, slew, duration_s)
@@ -69,6 +89,4 @@ def _straight(now: Motion, duration_s: float, limits: JointLimits) -> Trajectory
     moving = velocity != 0
     allowed_s = float(np.min(2 * room[moving] / np.abs(velocity[moving])))
     duration_s = max(min(duration_s, allowed_s), 1e-3)
-    positions = np.array([position, position + velocity * duration_s / 2])
-    velocities = np.array([velocity, 0 * velocity])
-    return Trajectory(Motion(np.array([0, duration_s]), positions, velocities, 0 * velocities))
+    return Trajectory(straight_stop(position, velocity, duration_s, points=2))

@@ -192,16 +192,16 @@ class _Replaying(Loop):
     _reference: RecordedReference
     sent: Array | None = None  # to an arm that takes positions, in the present cycle
 
-    @classmethod
-    def of(cls, robot: Robot, version: Version, scene: ReplaySegment, adapt: bool) -> "_Replaying":
-        loop = cls.__new__(cls)
-        loop._start(robot, version, adapt)
-        loop._reference = RecordedReference(robot, scene)
-        if loop.learning:
-            cycle_s = typical_step_s(scene.time)
-            loop.learning = learning = OnlineLearning(robot, version, "recorded", "effort", cycle_s)
-            learning.estimator.adapt = learning.trainer.adapt = adapt
-        return loop
+    def __init__(self, robot: Robot, version: Version, segment: ReplaySegment, adapt: bool) -> None:
+        self._segment = segment
+        super().__init__(robot, version, adapt=adapt)
+
+    def _new_reference(self) -> RecordedReference:
+        return RecordedReference(self.robot, self._segment)
+
+    def _new_learning(self, version: Version) -> OnlineLearning:
+        cycle_s = typical_step_s(self._segment.time)
+        return OnlineLearning(self.robot, version, "recorded", "effort", cycle_s)
 
     def _learn(self, learning: OnlineLearning, sample: Sample) -> None:
         super()._learn(learning, sample._replace(command=self.sent))
@@ -212,7 +212,7 @@ class _Batched(_Replaying):
 
     _batch = range(0)
 
-    def _issue(self, cue: WindowRequest) -> None:
+    def _issue_windows(self, cue: WindowRequest) -> None:
         if (window := tick(cue.time, WINDOW_S)) not in self._batch:
             self._batch = range(window, window + _BATCH_WINDOWS)
             self._motion, self._rows = self._reference.spanning(window, _BATCH_WINDOWS)
@@ -220,7 +220,7 @@ class _Batched(_Replaying):
             self._residual = self._policy.process(self._model)
         start = (window - self._batch.start) * self._rows
         rows = slice(start, start + self._rows + 1)
-        model, inputs = self._model, self.controller.inputs
+        model, inputs = self._model, self.controller.setpoints
         ahead, payload_kg = model.motion.part(rows), np.asarray(model.payload_kg)[rows]
         inputs.add_reference(self._motion.part(rows))
         inputs.add_model(ModelWindow(ahead, model.torque[rows], payload_kg))
@@ -239,7 +239,7 @@ def replay(
     # A spring's twist is differentiated within each window, so there the windows' ends count.
     kind = _Replaying if adapt or version.physics.actuators.springs is not None else _Batched
     for scene in replay_segments(log, robot):
-        loop, fault = kind.of(robot, version, scene, adapt), None
+        loop, fault = kind(robot, version, scene, adapt), None
         sent = scene.sent if drive_of(robot).interface == "position" else None
         states = zip(scene.time.tolist(), scene.position, scene.velocity, scene.effort, strict=True)
         for index, state in enumerate(states):

@@ -4,9 +4,9 @@ import numpy as np
 
 from armtrim.arrays import Array, Mask
 from armtrim.control.feedforward import residual_scales
-from armtrim.control.interfaces import PositionPath
+from armtrim.control.output import PositionOutput
 from armtrim.control.pid import Pid
-from armtrim.control.setpoints import error_rate
+from armtrim.control.setpoints import Setpoint, error_rate
 from armtrim.model.policy import (
     KINDS,
     PAYLOAD,
@@ -85,7 +85,7 @@ class Environment:
         self._random = random
         shape = (self.count, len(self._robot.joints))
         self._feedback = Pid(self._robot, self._physics.actuators)
-        self._path = PositionPath(self._robot, self._physics) if self._servos else None
+        self._output = PositionOutput(self._robot, self._physics) if self._servos else None
         zeros: list[Array] = [np.zeros(shape) for _ in range(5)]
         self.error, self._error_rate, self._lacking, self._seen, self._seen_rate = zeros
         (self._motion, self._place), self._steps = np.zeros((2, self.count), int), 0
@@ -143,11 +143,10 @@ class Environment:
 
     def _command(self, now: Array, due: Array, action: Array) -> Array:
         torque, twins = due[:, reference_buffer.TORQUE], self.twins
-        if self._path:
-            setpoint = np.concatenate(
-                [due[:, reference_buffer.REFERENCE], torque[:, None], action[:, None]], axis=1
-            )
-            return self._path.shifted(due[:, 0], self._path.feed(setpoint))
+        if self._output is not None:
+            setpoint = Setpoint(due[:, 0], due[:, 1], due[:, 2], torque, action)
+            feedforward = self._output.trimmed_feedforward(setpoint)
+            return self._output.preview_command(setpoint, feedforward)
         error = now[:, 0] - twins.position
         command = self._feedback.torque(
             error, now[:, 1], twins.velocity, torque + action, self._period_s
@@ -168,8 +167,7 @@ class Environment:
         self.twins.restart(which, plant, rows[which, 0], rows[which, 1])
         for values in (self.error, self._error_rate, self._lacking, self._seen, self._seen_rate):
             values[which] = 0.0
-        feedback.integral = np.where(which[:, None], 0.0, feedback.integral)
-        feedback.gained_at_rest = np.where(which[:, None], 0.0, feedback.gained_at_rest)
+        feedback.reset(which)
         last = 0.0 if feedback.last_command is None else feedback.last_command
         feedback.last_command = np.where(which[:, None], rows[:, reference_buffer.TORQUE], last)
 

@@ -47,7 +47,7 @@ class Episode:
         self.testbed.run(0.1)
         loop.force.start()
         loop.force.press(random.uniform(0.15, 0.35) * loop.force.settings.max_force_n * DOWN)
-        task = loop.controller.task
+        task = loop.force.task
         assert task is not None
         assert task.reflex is not None
         self._task = task

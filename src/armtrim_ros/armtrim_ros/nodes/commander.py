@@ -1,176 +1,228 @@
-"""What the controller and the guard share: commanding the arm, and letting go of it safely."""
+"""What the controller node and the guard node share: the arm's states, commands and switches.
 
-import math
+The decisions are the core's `Controller`'s and its `Supervisor`'s. This carries them out.
+"""
+
 import time as wall
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
-from diagnostic_msgs.msg import DiagnosticStatus
-from rclpy.task import Future
+from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool, Float64MultiArray
 
 from armtrim.arrays import Array
-from armtrim.control.controller import Controller, CycleResult, Mode
+from armtrim.control.controller import Controller, CycleResult
+from armtrim.control.faults import Fault, FaultCode
 from armtrim.control.monitors import Watchdog
+from armtrim.control.supervisor import Action, ArmStatus, Event, Mode, Release, State
 from armtrim.errors import InputError
 from armtrim.logs import SIMULATOR_FRAME
-from armtrim_ros import topics
-from armtrim_ros.cdr import State, StateReader, doubles
-from armtrim_ros.conversions import write_stream
+from armtrim_ros import cdr, topics
+from armtrim_ros.conversions import EstimateMessages, write_stream
 from armtrim_ros.graph import can_switch, require_fit_for_hardware
-from armtrim_ros.nodes.base import OK, ArmNode
-from armtrim_ros.nodes.controller_switch import ControllerSwitch
+from armtrim_ros.nodes.base import ERROR, OK, ArmNode
+from armtrim_ros.nodes.controller_switch import ControllerSwitch, HeldArm, SwitchResult
 from armtrim_ros.runtime import set_realtime
 
 WATCH_PERIOD_S = 0.02
-MAX_BRAKING_S = 2.0
-LET_GO_S = 0.1
 MAX_CLOCK_LAG_S = 1.0
-STOPPED = "the robot is not running its program"
+_STATES_STOPPED = Fault(FaultCode.STATE_TIMEOUT, "the joint states stopped coming")
+_ROBOT_STOPPED = Fault(FaultCode.ROBOT_STOPPED, "the robot is not running its program")
+_CLOCK_BEHIND = Fault(
+    FaultCode.CLOCK,
+    "use_sim_time is set, but /clock does not keep up with the joint states' stamps",
+)
 
 
 class CommanderNode(ArmNode):
+    """A node that can command the arm.
+
+    Attributes:
+        controller: Computes the commands, and says whether they may be sent.
+        switch: Switches ros2_control's controllers, where that is this node's job.
+        switch_error: Why the last switch failed, or an empty string.
+        state_watchdog: Expires when no usable joint state comes.
+    """
+
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self.version = self.load_version()
-        self.simulated, self.live = self.value("simulated"), self.value("mode") == "live"
+        version = self.load_version()
+        self.simulated: bool = self.value("simulated")
+        self.live: bool = self.value("mode") == "live"
         if self.live and not self.simulated:
-            require_fit_for_hardware(self.robot, self.version, self.value("model"))
-        self.core = Controller(self.robot, self.version)
-        self.states = topics.states(self.robot)
-        self.silence = f"no joint state has come on {self.resolve_topic_name(self.states.name)}"
-        self.running, self.switch_problem = True, ""
-        self.leaving = False  # the arm is to go to the stock controller once it rests
-        self.exit_asked_at, self._let_go_at = math.inf, math.inf
-        self._reader, self._message = StateReader(self.robot.joints), Float64MultiArray()
+            require_fit_for_hardware(self.robot, version, self.value("model"))
+        self.switch = ControllerSwitch(self) if self._makes_switches(name) else None
+        self.switch_error = ""
+        self.controller = Controller(self.robot, version, self._release())
+        self.state_watchdog = Watchdog(self.drive.safety.state_timeout_s, WATCH_PERIOD_S)
+
+        self.states_topic = topics.states(self.robot)
+        states_name = self.resolve_topic_name(self.states_topic.name)
+        self._silence = Fault(FaultCode.STATE_TIMEOUT, f"no joint state has come on {states_name}")
+        self._reader = cdr.StateReader(self.robot.joints)
         self._frame = SIMULATOR_FRAME if self.simulated else None
-        self.sight = Watchdog(self.drive.safety.state_timeout_s, WATCH_PERIOD_S)
-        self._output: CycleResult | None = None
-        self._pauses: list[tuple[float, Future]] = []
-        self._shown: tuple[bytes, str] | None = None
-        self._hardware = self.publisher(topics.hardware_command(self.robot)) if self.live else None
-        self.handover = ControllerSwitch(self) if self._may_switch(name) else None
-        if running := topics.running(self.robot):
+        self._robot_running = True
+        running = topics.running(self.robot)
+        if running is not None:
             self.listen(running, self._on_running)
+
+        self._estimates = EstimateMessages(self.robot, version, as_commanded=True)
+        self.listen(topics.ESTIMATES, self._on_estimates)
+        self.listen(topics.TRIM, lambda message: self.controller.set_model(trim=message.data))
+
+        # In shadow mode no publisher of commands exists.
+        self._hardware = self.publisher(topics.hardware_command(self.robot)) if self.live else None
+        self._streams = self.drive.streams
+        self._forward_message = Float64MultiArray()
+        self._last_command: Array | None = None
+        self._shown: tuple[bytes, str] | None = None
         self.every(WATCH_PERIOD_S, self.watch)
-        self._refusals = set_realtime(self.value("cpus"), self.value("priority"))
-        for refusal in self._refusals:
-            self.get_logger().warning(refusal)
+        self._scheduling_errors = set_realtime(self.value("cpus"), self.value("priority"))
+        for error in self._scheduling_errors:
+            self.get_logger().warning(error)
 
-    @property
-    def blind(self) -> bool:
-        return self.sight.expired and not self.lockstep
+    def subscribe_to_states(self, callback: Callable[[bytes], None]) -> None:
+        """Pass the latest joint state to `callback`, still serialised."""
+        topic = self.states_topic
+        quality = topic.receiving(self.lockstep, latest_only=True)
+        self.create_subscription(topic.kind, topic.name, callback, quality, raw=True)
 
-    @property
-    def clock_problem(self) -> str:
-        """Silence is measured on /clock under use_sim_time, so that must be the states' clock."""
-        states = self.core.states
-        if not self.on_sim_time or states.time - self.now() < MAX_CLOCK_LAG_S:
-            return ""
-        return "use_sim_time is set, but /clock does not keep up with the joint states' stamps"
-
-    def read_state(self, content: bytes) -> tuple[float, State] | None:
-        """A gripper's own messages give None, and so do not feed the watchdog."""
+    def read_state(self, content: bytes) -> tuple[float, cdr.State] | None:
+        """Return a message's stamp and state. A gripper's own messages give None."""
         try:
             found = self._reader.read_serialised(content, self._frame)
         except InputError as error:
-            self.silence = f"{self.states.name} {error}"
+            self._silence = Fault(FaultCode.STATE_INVALID, f"{self.states_topic.name} {error}")
             return None
-        if found and not found[0]:
-            self.core.states.distrust(f"a message on {self.states.name} has no stamp")
-            self.silence = self.core.states.doubt
+        if found is not None and found[0] == 0:
+            text = f"a message on {self.states_topic.name} has no stamp"
+            self._silence = Fault(FaultCode.STATE_INVALID, text)
+            self.controller.states.note_error(self._silence)
             return None
         return found
 
-    def answer(self, time: float, state: State) -> CycleResult | None:
-        """Command the arm for one state. A state that cannot be trusted gets no answer."""
-        core = self.core
-        before = core.states.time
-        if (output := core.respond(time, state.position, state.velocity)) is None:
-            self.silence = core.states.doubt
+    def command_arm(self, time: float, state: cdr.State) -> CycleResult | None:
+        """Run one control cycle, and send its command. A state that is not trusted gets none."""
+        controller = self.controller
+        is_new = time != controller.states.time  # a hung driver may repeat its last message
+        result = controller.compute_command(time, state.position, state.velocity)
+        if result is None:
+            self._silence = controller.states.last_error or self._silence
             return None
-        if self._let_go_at == math.inf:
-            self.send(output.command)
-        core.digest()
-        if time != before:  # a hung driver may repeat its last message
-            self.sight.feed()
-        self._output = None if core.mode is Mode.IDLE else output  # a shadow is never resent
-        self.silence = "the joint states stopped coming"
-        return output
+        if controller.supervisor.state is not State.LETTING_GO:
+            self._send(result.command)
+        controller.post_update()
+        if is_new:
+            self.state_watchdog.feed()
+        self._last_command = None if controller.mode is Mode.IDLE else result.command
+        self._silence = _STATES_STOPPED
+        return result
 
-    def send(self, command: Array) -> None:
-        if self._hardware is None or self.core.mode is Mode.IDLE:
-            return
-        if not self.drive.streams:
-            self._message.data = doubles(command)
-            self._hardware.publish(self._message)
-        elif stream := self.core.stream():
-            self._hardware.publish(write_stream(self.joints, stream))
-
-    def resend(self) -> bool:
-        if self._output is not None:
-            self.send(self._output.command)
-        return self._output is not None
-
-    def pause(self, duration_s: float) -> Future:
-        """For a service to await. The arm is commanded meanwhile."""
-        self._pauses.append((self.now() + duration_s, Future(executor=self.executor)))
-        return self._pauses[-1][1]
+    def driver_problem(self) -> Fault | None:
+        """Return why the driver cannot be commanded at present, if there is a reason."""
+        if self._states_lost:
+            return self._silence
+        # Under use_sim_time, silence is measured on /clock, so that must be the states' clock.
+        if self.on_sim_time and self.controller.states.time - self.now() >= MAX_CLOCK_LAG_S:
+            return _CLOCK_BEHIND
+        if not self._robot_running:
+            return _ROBOT_STOPPED
+        return None
 
     def watch(self) -> None:
-        core, now = self.core, self.now()
-        self.sight.poll(now)
-        while self._pauses and now > self._pauses[0][0]:
-            self._pauses.pop(0)[1].set_result(None)
-        if self.blind:
-            core.abandon(self.silence)
-        elif self.clock_problem:
-            core.hold(self.clock_problem)
-        elif not self.running:  # the hold follows the arm, wherever it is put meanwhile
-            core.abandon(STOPPED, blocked=True)
-        if core.mode is not Mode.IDLE and (self.blind or self._let_go_at < math.inf):
-            self.send(core.blind_command(WATCH_PERIOD_S))
-        # Only the stock controller, inside ros2_control, can hold an arm that we cannot see.
-        due = self.blind or (core.states.at_rest and (self.leaving or self._fault_hands_back()))
-        if core.mode is Mode.HOLDING and due and not self.switch_problem:
-            self._leave()
+        """Act on what no joint state announces: silence, a stopped robot, and timeouts."""
+        controller = self.controller
+        self.state_watchdog.poll(self.now())
+        problem = self.driver_problem()
+        if problem is _CLOCK_BEHIND:
+            controller.hold(problem)
+        elif problem is not None:  # the hold follows the arm, wherever it is put meanwhile
+            controller.stop_at_measured_pose(problem, blocked=problem is _ROBOT_STOPPED)
+
+        letting_go = controller.supervisor.state is State.LETTING_GO
+        if letting_go or (self._states_lost and controller.mode is not Mode.IDLE):
+            self._send(controller.open_loop_command(WATCH_PERIOD_S))
+        arm = ArmStatus(
+            at_rest=controller.states.at_rest,
+            states_lost=self._states_lost,
+            robot_running=self._robot_running,
+            braking_open_loop=controller.braking_open_loop,
+        )
+        event = controller.supervisor.due_event(arm, wall.monotonic())
+        if event is not None:
+            self.perform(controller.handle(event))
+
+    def perform(self, action: Action | None) -> None:
+        """Begin the switch that the supervisor asks for, if any."""
+        if action is None:
+            return
+        if self.switch is None:  # ending the stream is all that it takes
+            self.on_switched(SwitchResult(Event.RELEASED))
+        elif action is Action.ACQUIRE:
+            self.switch.acquire(self._resend, self.on_switched)
+        else:
+            self.switch.release(self._held_arm, self.on_switched)
+
+    def on_switched(self, result: SwitchResult) -> None:
+        """Tell the supervisor how a switch ended."""
+        self.switch_error = result.error
+        fault = None
+        if result.error and self.controller.supervisor.state is not State.RELEASING:
+            fault = Fault(FaultCode.SWITCH_FAILED, "the arm was not taken over")
+        self.controller.handle(result.event, fault)
 
     def wind_down(self) -> bool:
-        """Brake and hand back. With nothing to hand back to, leave a command that holds it."""
-        now, core = wall.monotonic(), self.core
-        if now < self.exit_asked_at:
-            self.exit_asked_at, self.leaving, self.switch_problem = now, True, ""
-            core.hold()
-        if self.handover and self.handover.busy:
-            return False
-        if self.lockstep or core.mode is Mode.IDLE:
-            return True
-        overdue = now > self.exit_asked_at + MAX_BRAKING_S
-        switches = self._switches_back and not (self.drive.streams and self.blind)
-        if overdue and switches and not self.switch_problem:
-            self._leave()
-        elif (
-            overdue or self.switch_problem or (not switches and (core.states.at_rest or self.blind))
-        ):
-            self._let_go_at = min(self._let_go_at, now)
-        return now > self._let_go_at + LET_GO_S and not core.braking_blind
+        """Brake and release the arm. With nothing to release it to, leave it held."""
+        event = self.controller.supervisor.request_exit(wall.monotonic())
+        if event is not None:
+            self.switch_error = ""
+            self.controller.handle(event)
+        return self.lockstep or self.controller.supervisor.may_exit
 
     def show(self, level: bytes, message: str, values: Mapping[str, object]) -> None:
-        """Log a status when it changes."""
-        if self.switch_problem:
-            level, message = (
-                DiagnosticStatus.ERROR,
-                f"{message}; no hand-over: {self.switch_problem}",
-            )
-        changed, self._shown = self._shown != (level, message), (level, message)
-        if self._refusals:
-            values = {**values, "scheduling": "; ".join(self._refusals)}
+        """Report a status with the fault's code, and log it when it changes."""
+        fault = self.controller.fault
+        values = {**values, "fault": "" if fault is None else fault.code.value}
+        if self.switch_error:
+            level = ERROR
+            message = f"{message}; no hand-over: {self.switch_error}"
+        if self._scheduling_errors:
+            values["scheduling"] = "; ".join(self._scheduling_errors)
+        changed = self._shown != (level, message)
+        self._shown = (level, message)
         self.report(level, message, values, at_once=changed)
         if changed and level == OK:  # rclpy ties a severity to each line of code that logs
             self.get_logger().info(message)
         elif changed:
             self.get_logger().warning(message)
 
-    def _may_switch(self, name: str) -> bool:
+    @property
+    def _states_lost(self) -> bool:
+        return self.state_watchdog.expired and not self.lockstep
+
+    def _send(self, command: Array) -> None:
+        if self._hardware is None or self.controller.mode is Mode.IDLE:
+            return
+        if not self._streams:
+            self._forward_message.data = cdr.doubles(command)
+            self._hardware.publish(self._forward_message)
+            return
+        trajectory = self.controller.stream()
+        if trajectory is not None:
+            self._hardware.publish(write_stream(self.joints, trajectory))
+
+    def _resend(self) -> bool:
+        if self._last_command is None:
+            return False
+        self._send(self._last_command)
+        return True
+
+    def _held_arm(self) -> HeldArm | None:
+        states = self.controller.states
+        if self._states_lost or self._last_command is None or states.position is None:
+            return None
+        return HeldArm(states.time, states.position, self._last_command)
+
+    def _makes_switches(self, name: str) -> bool:
         if not self.live or self.lockstep:
             return False
         if not self.drive.streams:
@@ -183,34 +235,14 @@ class CommanderNode(ArmNode):
             self.get_logger().warning(f"{cause}: activate {self.drive.controller} yourself")
         return can_switch()
 
-    @property
-    def _switches_back(self) -> bool:
-        return self.handover is not None and self.handover.must_switch_back
-
-    def _fault_hands_back(self) -> bool:
-        return bool(self.core.fault) and self.drive.safety.on_fault == "hand_back"
-
-    def _leave(self) -> None:
-        # A stopped robot may yet be moved by hand, and must not be pulled back from there.
-        if self.drive.streams and (self.blind or not (self.running or self.leaving)):
-            return
-        if self.handover and self.handover.busy:
-            return
-        if self.handover and self._switches_back:
-            self.handover.give(self._held, self._on_given)
-        elif self.drive.streams:
-            self.core.release()
-
-    def _held(self) -> tuple[float, Array, Array] | None:
-        states, output = self.core.states, self._output
-        if self.blind or output is None or states.position is None:
-            return None
-        return states.time, states.position, output.command
-
-    def _on_given(self, problem: str) -> None:
-        self.switch_problem = problem
-        if self.drive.streams or not problem:  # a trajectory controller needs no more from us
-            self.core.release()
+    def _release(self) -> Release:
+        if self.drive.streams:
+            return Release.BY_ENDING_THE_STREAM
+        return Release.IMPOSSIBLE if self.switch is None else Release.BY_SWITCH
 
     def _on_running(self, message: Bool) -> None:
-        self.running = message.data
+        self._robot_running = message.data
+
+    def _on_estimates(self, message: JointState) -> None:
+        effective_s, physics = self._estimates.read(message)
+        self.controller.set_model(physics=physics, effective_s=effective_s)

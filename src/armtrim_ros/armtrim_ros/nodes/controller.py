@@ -1,279 +1,358 @@
-"""Answers each joint state with a command."""
+"""The controller node, which answers each joint state with a command.
 
-import math
+Its logic is `armtrim.control.controller`. One cycle runs from `_on_state` to `_run_cycle`.
+"""
+
+import contextlib
+import sys
 import time as wall
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.callback_groups import ReentrantCallbackGroup
+from rclpy.task import Future
 from sensor_msgs.msg import JointState
 from std_srvs.srv import Trigger
 
 from armtrim.arrays import Array
-from armtrim.control.authority import Authority
-from armtrim.control.controller import Controller, Mode
-from armtrim.control.monitors import Watchdog
+from armtrim.control.controller import CycleResult
+from armtrim.control.faults import COLLIDED, Fault, FaultCode
+from armtrim.control.monitors import CollisionMonitor, Watchdog
 from armtrim.control.streaming import HORIZON_S
+from armtrim.control.supervisor import Event, Mode
 from armtrim.errors import ArmtrimError, InputError
-from armtrim.estimation.collision import COLLISION
+from armtrim.model.version import Version
+from armtrim.reference.generator import WindowRequest
+from armtrim.registry.store import load_version
 from armtrim.signals import Motion
 from armtrim.timing import PAUSE_S, TOLERANCE_S, WINDOW_S, tick
 from armtrim_ros import topics
 from armtrim_ros.cdr import State, doubles, model_window, seconds, stamp_at, stamp_of
-from armtrim_ros.conversions import CONTACT, EstimateMessages
+from armtrim_ros.conversions import CONTACT
 from armtrim_ros.graph import require_alternation
-from armtrim_ros.nodes.base import ERROR, OK, WARN, ArmNode
-from armtrim_ros.nodes.commander import STOPPED, WATCH_PERIOD_S, CommanderNode
-from armtrim_ros.nodes.controller_switch import StockOutput
+from armtrim_ros.nodes.base import ERROR, OK, WARN
+from armtrim_ros.nodes.commander import WATCH_PERIOD_S, CommanderNode
+from armtrim_ros.nodes.controller_switch import StockOutput, SwitchResult
 from armtrim_ros.nodes.force_port import ForcePort
-from armtrim_ros.nodes.heartbeat import EXITED, GUARD_PATIENCE, GuardState, write_heartbeat
+from armtrim_ros.nodes.heartbeat import GUARD_PATIENCE, GuardStatus, write_heartbeat
+from armtrim_ros.nodes.model_topic import VersionFeed
 from armtrim_ros.runtime import allow_waiting
 
-# MERGED: Turns the trim off and on by the states' clock, and says so on a topic for `armtrim report`.
+_GUARD_SILENT = Fault(FaultCode.GUARD_TIMEOUT, "the guard stopped answering")
+_GUARD_TOOK_OVER = Fault(
+    FaultCode.CONTROLLER_LOST, "the controller stalled, and the guard took over"
+)
 
 
-class Alternation:
-    def __init__(self, node: ArmNode) -> None:
-        require_alternation(node.value("alternate_s"))
-        self._node, self._running = node, False
-        self._shares = node.publisher(topics.AUTHORITY)
+class _Received(NamedTuple):
+    """A joint state that has not been answered yet, with the message that it came in."""
 
-    def update(self, time: float, authority: Authority) -> None:
-        """Once in each window. The authority fades to what it is told, as always."""
-        node = self._node
-        if not ((period_s := node.value("alternate_s")) or self._running):
-            return
-        self._running, off = bool(period_s), period_s and tick(time, period_s) % 2
-        authority.want(np.array(node.value("authority")) * (not off))
-        self._shares.publish(node.joints.write(stamp_at(time), position=authority.share))
-
-
-# MERGED: With `safety.on_collision: hold`: a collision is a fault, and so is the silence of its watch.
-
-MAX_SILENCE_S = 1.0
-UNWATCHED = "nothing watches for collisions: the estimator is late or gone, or there is no effort"
-
-
-class CollisionStop:
-    def __init__(self, core: Controller) -> None:
-        self._core = core
-        self._armed_at = self._heard_at = -math.inf
-
-    def on_external(self, message: JointState) -> None:
-        if self._core.mode is Mode.FOLLOWING and seconds(message.header.stamp) > self._armed_at:
-            self._heard_at = seconds(message.header.stamp)
-            if message.header.frame_id == CONTACT:
-                self._core.abandon(COLLISION, blocked=True)
-
-    def watch(self) -> None:
-        time = self._core.states.time
-        if self._core.mode is not Mode.FOLLOWING:
-            self._armed_at = self._heard_at = time
-        elif time - self._heard_at > MAX_SILENCE_S:
-            self._core.hold(UNWATCHED)
+    content: bytes
+    time: float
+    state: State
 
 
 class ControllerNode(CommanderNode):
+    """Runs the control cycle, and serves armtrim/enable and armtrim/disable."""
+
     def __init__(self) -> None:
         super().__init__("controller")
+        self._replays: bool = self.value("replay")
         if self.lockstep and not self.simulated:
             raise InputError("clock 'lockstep' is for the simulated arm only")
-        self.core.authority.want(self.value("authority"))
-        if self.value("replay") and (self.live or not self.lockstep):
+        if self._replays and (self.live or not self.lockstep):
             raise InputError("'replay' is for shadow mode and the lockstep clock only")
-        self._replays, self._alternation = self.value("replay"), Alternation(self)
-        self._pending: tuple[bytes, float, State] | None = None
-        self._enables_itself = self.simulated and self.live
-        self._guard = Watchdog(GUARD_PATIENCE * self.drive.safety.state_timeout_s, WATCH_PERIOD_S)
-        self._guard_state = ""
-        self._missed = 0
-        self._stock = StockOutput(self)
-        self._command, self._target = (JointState(name=self.joints.names) for _ in range(2))
-        self._cues, self._references, self._commands, self._heartbeats = map(
-            self.publisher, (topics.CUE, topics.REFERENCE, topics.COMMAND, topics.HEARTBEAT)
-        )
-        self.listen_to_windows(topics.REFERENCE_WINDOW, self._on_reference)
-        self.listen_to_windows(topics.MODEL_WINDOW, self._on_model)
-        self.listen_to_windows(topics.RESIDUAL_WINDOW, self._on_residual)
-        self._estimates = EstimateMessages(self.robot, self.version, as_commanded=True)
-        self.listen(topics.ESTIMATES, self._on_estimates)
-        stops = self.drive.safety.on_collision == "hold"
-        self._collisions = CollisionStop(self.core) if stops else None
-        if self._collisions:
-            self.listen(topics.EXTERNAL, self._collisions.on_external)
+        self._take_changes({name: self.value(name) for name in ("authority", "alternate_s")})
+        self.on_changes(self._take_changes)
+        # A simulation with a stock controller waits to be enabled, as hardware does.
+        self._enables_itself = self.simulated and self.live and self.switch is None
+        self._alternating = False
+
+        self._period_s = self.drive.period_s
+        self._interface = self.drive.interface
+        self._look_ahead_s = HORIZON_S if self.drive.streams else 0.0
+        self._received: _Received | None = None
+        self._missed_cycles = 0
+        self._command_message = JointState(name=self.joints.names)
+        self._reference_message = JointState(name=self.joints.names)
+        self._commands = self.publisher(topics.COMMAND)
+        self._references = self.publisher(topics.REFERENCE)
+        self._window_requests = self.publisher(topics.CUE)
+        self._authorities = self.publisher(topics.AUTHORITY)
+        self.listen_to_windows(topics.REFERENCE_WINDOW, self._on_reference_window)
+        self.listen_to_windows(topics.MODEL_WINDOW, self._on_model_window)
+        self.listen_to_windows(topics.RESIDUAL_WINDOW, self._on_residual_window)
+        self.subscribe_to_states(self._on_state)
+
+        if not self.lockstep:  # the longest that loading a version keeps this thread waiting
+            sys.setswitchinterval(0.0001)
+        stored = load_version(self.robot, self.value("model"))
+        self._version = stored
+        self._versions = VersionFeed(self, stored, self._on_version)
+
+        guard_timeout_s = GUARD_PATIENCE * self.drive.safety.state_timeout_s
+        self._guard_watchdog = Watchdog(guard_timeout_s, WATCH_PERIOD_S)
+        self._guard_status: GuardStatus | None = None
+        self._heartbeats = self.publisher(topics.HEARTBEAT)
         self.listen(topics.GUARD, self._on_guard)
-        self.listen(self.states, self._on_state, latest_only=True, raw=True)
-        # In its own group, the service can wait for a switch while the arm is being commanded.
-        group = ReentrantCallbackGroup()
+
+        self._collisions: CollisionMonitor | None = None
+        if self.drive.safety.on_collision == "hold":
+            self._collisions = CollisionMonitor()
+            self.listen(topics.EXTERNAL, self._on_external_torque)
+
+        self._stock_output = StockOutput(self)
+        self._switched: Future | None = None
+        self._sleepers: list[tuple[float, Future]] = []
+        # In a group of its own, the service can wait for a switch while the arm is commanded.
         enable = self.create_service(
-            Trigger, "armtrim/enable", self._on_enable, callback_group=group
+            Trigger, "armtrim/enable", self._on_enable, callback_group=ReentrantCallbackGroup()
         )
         allow_waiting(self, enable)
         self.create_service(Trigger, "armtrim/disable", self._on_disable)
         self._force = ForcePort(self) if self.robot.profile.force else None
-        self.on_changes(self._take_changes)
 
-    def watch(self) -> None:
-        core = self.core
-        self._guard.poll(wall.monotonic())
-        if self._unguarded and self.exit_asked_at == math.inf:
-            core.hold("the guard stopped answering")
-        if self._collisions and not self.lockstep:
-            self._collisions.watch()
-        super().watch()
-        self._stock.listen(self.live and core.mode is Mode.IDLE)
-        if self._enables_itself and not self.lockstep:
-            self._enable_simulation()
-        self._beat(core.mode.value)
-        shares = " ".join(f"{share:.2f}" for share in core.authority.share)
-        values = {"mode": core.mode.value, "authority": shares, "missed_cycles": self._missed}
-        self.show(*self._describe(), {**values, **(self._force.watch() if self._force else {})})
-
-    def wind_down(self) -> bool:
-        if done := super().wind_down():
-            self._beat(Mode.IDLE.value if self.core.mode is Mode.IDLE else EXITED)
-        return done
-
-    @property
-    def _unguarded(self) -> bool:
-        return self.live and not self.lockstep and self._guard.expired
-
-    def _beat(self, state: str) -> None:
-        self._heartbeats.publish(write_heartbeat(self.joints, state, self.core))
+    # The control cycle.
 
     def _on_state(self, content: bytes) -> None:
-        if (found := self.read_state(content)) is not None:
-            self._pending = (content, *found)
-            if self._replays:
-                self._begin_scene(found[0])
-            if not self.lockstep:  # the command goes out before anything else does
-                self._answer()
-            if cue := self.core.cue(found[0], found[1].position):
-                rest = {} if cue.rest_at is None else {"position": cue.rest_at}
-                self._cues.publish(self.joints.write(stamp_at(cue.time), "", **rest))
-                self._alternation.update(cue.time, self.core.authority)
-            self._answer()
-
-    def _begin_scene(self, time: float) -> None:
-        """A replay follows from its first state, and starts afresh after each gap."""
-        if (since_s := time - self.core.states.time) > PAUSE_S - TOLERANCE_S:
-            if since_s < math.inf:
-                self.core = Controller(self.robot, self.version)
-            self.core.follow_from_first_state()
-
-    def _on_reference(self, time: Array, values: Array) -> None:
-        self.core.inputs.add_reference(Motion(time, *values))
-        self._answer()
-
-    def _on_model(self, time: Array, values: Array) -> None:
-        self.core.inputs.add_model(model_window(time, values))
-        self._answer()
-
-    def _on_residual(self, time: Array, values: Array) -> None:
-        self.core.inputs.add_residual(time, values[-1])
-        self._answer()
-
-    def _answer(self) -> None:
-        if self._pending is None:
+        found = self.read_state(content)
+        if found is None:
             return
-        (content, time, state), core = self._pending, self.core
-        if self.lockstep and not core.inputs.reach(time + HORIZON_S * self.drive.streams):
+        time, state = found
+        self._received = _Received(content, time, state)
+        if self._replays:
+            self._follow_the_log(time)
+        if not self.lockstep:  # the command goes out before anything else does
+            self._run_cycle()
+        request = self.controller.request_windows(time, state.position)
+        if request is not None:
+            self._publish_request(request)
+            self._alternate_trim(time)
+        self._run_cycle()
+
+    def _run_cycle(self) -> None:
+        """Answer the state that is waiting, if any. In lockstep it waits for all its windows."""
+        if self._received is None:
             return
-        self._pending, before = None, core.states.time
-        if (output := self.answer(time, state)) is None:
+        content, time, state = self._received
+        controller = self.controller
+        if self.lockstep and not controller.setpoints.reaches(time + self._look_ahead_s):
             return
-        if (core.mode is Mode.FOLLOWING or core.task) and not self._replays:
-            self._missed += max(round((time - before) / self.drive.period_s) - 1, 0)
-        command, target = self._command, self._target
-        stamp = target.header.stamp = command.header.stamp
-        stamp.sec, stamp.nanosec = stamp_of(content)
-        command.header.frame_id = target.header.frame_id = core.mode.value
-        setattr(command, self.drive.interface, doubles(output.command))
-        target.position, target.velocity = doubles(output.position), doubles(output.velocity)
-        self._commands.publish(command)
-        self._references.publish(target)
-        if core.task and self._force:
-            self._force.show(time)
+        self._received = None
+        elapsed_s = time - controller.states.time
+        result = self.command_arm(time, state)
+        if result is None:
+            return
+
+        if controller.mode in (Mode.FOLLOWING, Mode.COMPLYING) and not self._replays:
+            self._missed_cycles += max(round(elapsed_s / self._period_s) - 1, 0)
+        self._publish_result(content, result)
+        if controller.task is not None and self._force is not None:
+            self._force.publish(time)
         if self._enables_itself and self.lockstep:
             self._enable_simulation()
 
-    def _on_estimates(self, message: JointState) -> None:
-        self.core.estimated.estimates.put(*self._estimates.read(message))
+    def _publish_result(self, state_content: bytes, result: CycleResult) -> None:
+        """Publish the command and the reference, with exactly the joint state's stamp."""
+        command = self._command_message
+        reference = self._reference_message
+        stamp = command.header.stamp
+        stamp.sec, stamp.nanosec = stamp_of(state_content)
+        command.header.frame_id = self.controller.mode.value
+        reference.header = command.header
+        setattr(command, self._interface, doubles(result.command))
+        reference.position = doubles(result.position)
+        reference.velocity = doubles(result.velocity)
+        self._commands.publish(command)
+        self._references.publish(reference)
+
+    def _publish_request(self, request: WindowRequest) -> None:
+        fields = {} if request.rest_at is None else {"position": request.rest_at}
+        self._window_requests.publish(self.joints.write(stamp_at(request.time), "", **fields))
+
+    def _follow_the_log(self, time: float) -> None:
+        """A replay follows from its first state, and starts afresh after each gap."""
+        if time - self.controller.states.time > PAUSE_S - TOLERANCE_S:
+            self.controller.restart()
+            self.controller.handle(Event.ENABLE)
+
+    def _alternate_trim(self, time: float) -> None:
+        """Turn the trim off and on every `alternate_s`, and publish that for `armtrim report`."""
+        period_s = self.value("alternate_s")
+        if period_s == 0 and not self._alternating:
+            return
+        self._alternating = period_s > 0
+        authority = self.controller.authority
+        is_off = self._alternating and tick(time, period_s) % 2 == 1
+        authority.set_target(0.0 if is_off else np.array(self.value("authority")))
+        self._authorities.publish(self.joints.write(stamp_at(time), position=authority.scale))
+
+    # What the other nodes send.
+
+    def _on_reference_window(self, time: Array, values: Array) -> None:
+        self.controller.setpoints.add_reference(Motion(time, *values))
+        self._run_cycle()
+
+    def _on_model_window(self, time: Array, values: Array) -> None:
+        self.controller.setpoints.add_model(model_window(time, values))
+        self._run_cycle()
+
+    def _on_residual_window(self, time: Array, values: Array) -> None:
+        self.controller.setpoints.add_residual(time, values[-1])
+        self._run_cycle()
+
+    def _on_version(self, effective_s: float, version: Version) -> None:
+        if version is not self._version:
+            self._version = version
+            self.controller.set_model(policy=version.policy, effective_s=effective_s)
+
+    def _on_external_torque(self, message: JointState) -> None:
+        if self._collisions is None or self.controller.mode is not Mode.FOLLOWING:
+            return
+        in_contact = message.header.frame_id == CONTACT
+        if self._collisions.report(seconds(message.header.stamp), in_contact):
+            self.controller.stop_at_measured_pose(COLLIDED, blocked=True)
 
     def _on_guard(self, message: DiagnosticStatus) -> None:
-        self._guard.feed()
-        before, self._guard_state = self._guard_state, message.name
-        if before and before != message.name != GuardState.WATCHING:
-            if before == GuardState.WATCHING:
-                self.core.abandon("the controller stalled, and the guard took over")
-            if message.name == GuardState.HANDED_BACK and not self.drive.streams:
-                self.core.release()
+        self._guard_watchdog.feed()
+        before = self._guard_status
+        status = GuardStatus(message.name)
+        self._guard_status = status
+        if before is None or status in (before, GuardStatus.WATCHING):
+            return
+        if before is GuardStatus.WATCHING:
+            self.controller.stop_at_measured_pose(_GUARD_TOOK_OVER)
+        if status is GuardStatus.HANDED_BACK and not self.drive.streams:
+            self.controller.handle(Event.STAND_DOWN)
 
     def _take_changes(self, changes: dict[str, Any]) -> None:
         require_alternation(changes.get("alternate_s", 0))
         if "authority" in changes:
-            self.core.authority.want(changes["authority"])
+            self.controller.authority.set_target(changes["authority"])
 
-    def _describe(self) -> tuple[bytes, str]:
-        core = self.core
-        if core.fault:
-            state = "handed back" if core.mode is Mode.IDLE else "holding"
-            return ERROR, f"{state} after a fault: {core.fault}"
-        if self.blind or core.states.doubt:
-            return WARN, self.silence if self.blind else core.states.doubt
-        if core.mode is Mode.FOLLOWING and (joint := core.oscillation.joint) is not None:
-            return WARN, f"following without the residual: {self.robot.joints[joint]} oscillated"
-        if core.mode is Mode.FOLLOWING and core.inputs.stale:
-            return WARN, f"following without the {' and '.join(core.inputs.stale)}"
+    # Supervision.
+
+    def watch(self) -> None:
+        """Check on the guard and the estimator, send a heartbeat, and report the status."""
+        controller = self.controller
+        self._guard_watchdog.poll(wall.monotonic())
+        if self._guard_is_silent and not controller.supervisor.exiting:
+            controller.hold(_GUARD_SILENT)
+        if self._collisions is not None and not self.lockstep:
+            self._watch_estimator(self._collisions)
+        super().watch()
+        while self._sleepers and self.now() > self._sleepers[0][0]:
+            _, sleeper = self._sleepers.pop(0)
+            sleeper.set_result(None)
+        self._stock_output.listen(self.live and controller.mode is Mode.IDLE)
+        if self._enables_itself and not self.lockstep:
+            self._enable_simulation()
+        self._heartbeats.publish(write_heartbeat(self.joints, controller))
+
+        values: dict[str, object] = {
+            "mode": controller.mode.value,
+            "state": controller.supervisor.state.value,
+            "authority": " ".join(f"{scale:.2f}" for scale in controller.authority.scale),
+            "missed_cycles": self._missed_cycles,
+        }
+        if self._force is not None:
+            values.update(self._force.watch())
+        level, message = self._status()
+        self.show(level, message, values)
+
+    def wind_down(self) -> bool:
+        """Stop the arm, and tell the guard in a last heartbeat how it was left."""
+        done = super().wind_down()
+        if done:
+            self._heartbeats.publish(write_heartbeat(self.joints, self.controller))
+        return done
+
+    def on_switched(self, result: SwitchResult) -> None:
+        """Tell the supervisor how a switch ended, and wake a call of armtrim/enable."""
+        super().on_switched(result)
+        if self._switched is not None:
+            self._switched.set_result(None)
+            self._switched = None
+
+    @property
+    def _guard_is_silent(self) -> bool:
+        return self.live and not self.lockstep and self._guard_watchdog.expired
+
+    def _watch_estimator(self, collisions: CollisionMonitor) -> None:
+        time = self.controller.states.time
+        if self.controller.mode is not Mode.FOLLOWING:
+            collisions.restart(time)
+            return
+        problem = collisions.problem(time)
+        if problem is not None:
+            self.controller.hold(problem)
+
+    def _status(self) -> tuple[bytes, str]:
+        controller = self.controller
+        if controller.fault is not None:
+            state = "handed back" if controller.mode is Mode.IDLE else "holding"
+            return ERROR, f"{state} after a fault: {controller.fault}"
+        problem = self.driver_problem() or controller.states.last_error
+        if problem is not None:
+            return WARN, problem.text
+        if controller.mode is Mode.FOLLOWING and controller.oscillation.joint is not None:
+            joint = self.robot.joints[controller.oscillation.joint]
+            return WARN, f"following without the residual: {joint} oscillated"
+        if controller.mode is Mode.FOLLOWING and controller.setpoints.stale:
+            return WARN, f"following without the {' and '.join(controller.setpoints.stale)}"
         if not self.live:
             return OK, "shadow: sends no command"
-        return OK, "idle: waits for armtrim/enable" if core.mode is Mode.IDLE else core.mode.value
+        if controller.mode is Mode.IDLE:
+            return OK, "idle: waits for armtrim/enable"
+        return OK, controller.mode.value
 
     def _enable(self) -> None:
-        for refused, cause in (
-            (not self.live, "in shadow mode nothing is sent; start again in live mode"),
-            (self.exit_asked_at < math.inf, "the controller is exiting"),
-            (self.handover and self.handover.busy, "the controllers are being switched"),
-            (self.blind, self.silence),
-            (self.clock_problem, self.clock_problem),
-            (not self.running, STOPPED),
-            (self._unguarded, "the guard is not answering"),
-        ):
-            if refused:
-                raise ArmtrimError(cause)
-        self.core.enable(self._stock.latest())
-        self.leaving, self.switch_problem, self._enables_itself = False, "", False
+        """Start following, and begin any switch that this needs. Raises the reason for refusing."""
+        if not self.live:
+            raise ArmtrimError("in shadow mode nothing is sent; start again in live mode")
+        problem = self.driver_problem()
+        if problem is not None:
+            raise ArmtrimError(problem.text)
+        if self._guard_is_silent:
+            raise ArmtrimError("the guard is not answering")
+        by_switch = self.switch is not None
+        action = self.controller.enable(self._stock_output.latest(), by_switch)
+        self.switch_error = ""
+        self._enables_itself = False
+        self.perform(action)
 
     def _enable_simulation(self) -> None:
-        """Once. A simulation with a stock controller waits to be asked, as hardware does."""
-        if self.handover is None and self.core.states.at_rest:
-            try:
+        if self.controller.states.at_rest:
+            with contextlib.suppress(ArmtrimError):  # it tries again until the nodes all answer
                 self._enable()
-            except ArmtrimError:
-                return
 
     async def _on_enable(self, _: Trigger.Request, __: Trigger.Response) -> Trigger.Response:
-        following = self.core.mode in (Mode.FOLLOWING, Mode.COMPLYING)
+        controller = self.controller
+        was_enabled = controller.mode in (Mode.FOLLOWING, Mode.COMPLYING)
         try:
             self._enable()
         except ArmtrimError as error:
             return Trigger.Response(success=False, message=str(error))
-        if self.handover and not following and (problem := await self.handover.take(self.resend)):
-            # A switch that went unanswered may yet be made, so the arm is held all the same.
-            self.switch_problem = problem
-            self.core.hold("the arm was not taken over")
-            if self.handover.stock_kept_it:
-                self.core.release()
-            return Trigger.Response(success=False, message=problem)
-        if not (following or self.lockstep):  # until its next cue the reference refuses goals
-            await self.pause(2 * WINDOW_S)
+        if controller.supervisor.switching:
+            self._switched = Future(executor=self.executor)
+            await self._switched
+        if not (was_enabled or self.lockstep or self.switch_error):
+            # The reference node refuses goals until the next request for windows reaches it.
+            sleeper = Future(executor=self.executor)
+            self._sleepers.append((self.now() + 2 * WINDOW_S, sleeper))
+            await sleeper
+        if controller.mode not in (Mode.FOLLOWING, Mode.COMPLYING):
+            cause = self.switch_error or str(controller.fault or "it was disabled meanwhile")
+            return Trigger.Response(success=False, message=cause)
         return Trigger.Response(success=True, message="following the reference")
 
     def _on_disable(self, _: Trigger.Request, __: Trigger.Response) -> Trigger.Response:
-        self.core.hold()
-        self.leaving, self.switch_problem, self._enables_itself = True, "", False
-        if self.core.mode is Mode.IDLE:
+        self._enables_itself = False
+        self.switch_error = ""
+        self.controller.hold()
+        if self.controller.mode is Mode.IDLE:
             return Trigger.Response(success=True, message="not enabled")
-        after = "handing back" if self.handover or self.drive.streams else "holding"
-        return Trigger.Response(success=True, message=f"braking, then {after}")
+        if self.switch is None and not self.drive.streams:
+            return Trigger.Response(success=True, message="braking, then holding")
+        return Trigger.Response(success=True, message="braking, then handing back")

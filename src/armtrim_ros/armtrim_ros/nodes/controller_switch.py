@@ -1,11 +1,11 @@
-"""Switches the arm between the controller that we command and the stock one."""
+"""Switches the arm between the ros2_control controller that we command and the stock one."""
 
 import os
 import time as wall
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from rclpy.client import Client
@@ -16,6 +16,7 @@ from std_srvs.srv import SetBool
 
 from armtrim.arrays import Array
 from armtrim.control.streaming import ShortTrajectory, holding_trajectory
+from armtrim.control.supervisor import Event
 from armtrim.errors import InputError
 from armtrim.robot.robot import Drive
 from armtrim_ros import topics
@@ -24,21 +25,42 @@ from armtrim_ros.conversions import write_stream
 from armtrim_ros.graph import can_switch
 from armtrim_ros.nodes.base import ArmNode
 
-try:
-    from controller_manager_msgs.srv import ListControllers
-except ImportError:
-    ListControllers = None
-
 ANSWER_WITHIN_S = 2.0  # the controller manager gives up after 1 s
 REPEAT_EVERY_S = 0.0005
 REPEAT_AFTER_S = 0.05
-BURST_S, BURST_PAUSE_S = 0.012, 0.0002  # a switch comes within a cycle and a few milliseconds
-Repeat = Callable[[], bool]  # false while what it should send is yet to come
-Done = Callable[[str], None]  # told why a switch was not made; empty if it was
+BURST_S = 0.012  # a switch comes within a cycle and a few milliseconds of the request
+BURST_PAUSE_S = 0.0002
+STOCK_OUTPUT_FRESH_S = 0.2
+
+Result = TypeVar("Result")
+# A procedure that yields whenever it must wait, so that the node goes on commanding the arm.
+Steps = Generator[None, None, Result]
+# Sends what the starting controller needs. It returns False while there is nothing to send yet.
+Repeat = Callable[[], bool]
+
+
+@dataclass(frozen=True)
+class SwitchResult:
+    """How a switch ended: the event for the supervisor, and what went wrong if anything did."""
+
+    event: Event
+    error: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class HeldArm:
+    """The last joint state's time and position, and the command that holds the arm there."""
+
+    time: float
+    position: Array
+    command: Array
 
 
 def switch_service(drive: Drive) -> tuple[type, str]:
-    """Without ros2_control's types, a simulation switches on a flag: true for the stock one."""
+    """Return the type and the name of the service that switches controllers.
+
+    Without ros2_control's message types, a simulation switches on a flag: true for the stock one.
+    """
     if not can_switch():
         return SetBool, "armtrim/sim/use_stock_controller"
     from controller_manager_msgs.srv import SwitchController
@@ -46,247 +68,246 @@ def switch_service(drive: Drive) -> tuple[type, str]:
     return SwitchController, f"{drive.topics.controller_manager}/switch_controller"
 
 
-def _states(listing: Any) -> dict[str, str]:
-    return {controller.name: controller.state for controller in listing.controller}
+def _list_client(node: ArmNode) -> Client | None:
+    """Return a client that lists the controllers, where ros2_control's message types are found."""
+    try:
+        from controller_manager_msgs.srv import ListControllers
+    except ImportError:
+        return None
+    name = f"{node.drive.topics.controller_manager}/list_controllers"
+    return node.create_client(ListControllers, name)
 
 
 class ControllerSwitch:
-    """A controller drops what it is sent before it is active, and commands no torque until it has
-    something. So what it needs is repeated, faster than its own rate, all through a switch."""
+    """Asks the controller manager for a switch, and keeps the arm commanded all through it.
+
+    A controller drops what it is sent before it is active, and commands no torque until it has
+    something. So what it needs is repeated, faster than its own rate, until the switch is over.
+    """
 
     def __init__(self, node: ArmNode) -> None:
-        drive, self._node = node.drive, node
-        self._ours = drive.controller
+        self._node = node
+        self._drive = node.drive
+        self._ours = node.drive.controller
         # A driver's releases may name the stock controller differently, so there can be several.
         candidates = topics.stock_commands(node.robot)
-        self._holds = {name: node.publisher(topic) for name, topic in candidates.items()}
-        self._stock = ""  # the one that we took the arm from, or will give it to
-        if len(candidates) == 1 and not drive.streams:
-            (self._stock,) = candidates
-        self._client = node.create_client(*switch_service(drive))
-        self._timer = node.every(REPEAT_EVERY_S, self._tick)
+        self._publishers = {name: node.publisher(topic) for name, topic in candidates.items()}
+        self._stock: str | None = None  # the one that we took the arm from
+        self._switch_client = node.create_client(*switch_service(node.drive))
+        self._list_client = _list_client(node)
+        self._running: tuple[Steps[SwitchResult], Callable[[SwitchResult], None]] | None = None
+        self._timer = node.every(REPEAT_EVERY_S, self._step)
         self._timer.cancel()
-        listing = f"{drive.topics.controller_manager}/list_controllers"
-        self._lister = ListControllers and node.create_client(ListControllers, listing)
-        self.stock_kept_it = False  # known, after a refusal
-        self._question: tuple[Client, Future, Callable[[Any], None]] | None = None
-        self._done: Done = lambda _: None
-        self._repeat: Repeat = lambda: True
-        self._request: Any = None  # until it is sent
-        self._start, self._problem, self._until = "", "", 0.0
 
-    @property
-    def busy(self) -> bool:
-        return not self._timer.is_canceled()
+    def acquire(self, resend: Repeat, done: Callable[[SwitchResult], None]) -> None:
+        """Activate our controller while `resend` repeats our command, and then call `done`."""
+        self._running = (self._acquire(resend), done)
+        self._timer.reset()
 
-    @property
-    def must_switch_back(self) -> bool:
-        """False if we stream to a controller that was active all along."""
-        return bool(self._stock) or not self._node.drive.streams
+    def release(
+        self, held: Callable[[], HeldArm | None], done: Callable[[SwitchResult], None]
+    ) -> None:
+        """Activate the stock controller, tell it to keep the arm `held`, and then call `done`."""
+        self._running = (self._release(held), done)
+        self._timer.reset()
 
-    def take(self, repeat: Repeat) -> Future:
-        """Its result is empty if our controller is now active, and otherwise says why not."""
-        outcome = Future(executor=self._node.executor)
-        self.stock_kept_it = False
-        if self._node.drive.streams:
-            self._list(partial(self._take_for_streaming, repeat), outcome.set_result)
-        else:
-            self._with_stock(repeat, outcome.set_result, taking=True)
-        return outcome
+    def _step(self) -> None:
+        if self._running is None:  # the events executor still delivers ticks that were queued
+            return
+        steps, done = self._running
+        try:
+            next(steps)
+        except StopIteration as end:
+            self._running = None
+            self._timer.cancel()
+            done(end.value)
 
-    def give(self, held: Callable[[], tuple[float, Array, Array] | None], done: Done) -> None:
-        """`held` gives the time, the pose and our command, or None if they are not known."""
-        hold = b""
+    def _acquire(self, resend: Repeat) -> Steps[SwitchResult]:
+        if not self._drive.streams:
+            self._stock = yield from self._choose_stock()
+            return (yield from self._switch(self._ours, self._stock, resend))
 
-        def repeat() -> bool:
+        # A trajectory controller may be active already. With nobody to ask, we assume that it is.
+        states = yield from self._list_states()
+        if states is None or states.get(self._ours) == "active":
+            return SwitchResult(Event.ACQUIRED)
+        our_state = states.get(self._ours, "not loaded")
+        active = [name for name in self._publishers if states.get(name) == "active"]
+        if our_state != "inactive" or not active:
+            error = f"{self._ours} is {our_state}, so the arm would not follow; activate it"
+            return SwitchResult(Event.RELEASED, error)
+        result = yield from self._switch(self._ours, active[0], resend)
+        if result.event is not Event.RELEASED:
+            self._stock = active[0]
+        return result
+
+    def _release(self, held: Callable[[], HeldArm | None]) -> Steps[SwitchResult]:
+        if self._stock is None and self._drive.streams:  # our controller was active all along
+            return SwitchResult(Event.RELEASED)
+        stock = self._stock or (yield from self._choose_stock())
+        message: bytes | None = None
+
+        def send_hold() -> bool:
             # Made once: later commands answer the switch's jolt, and would stay on as feedforward.
-            nonlocal hold
-            if not hold and (now := held()) is not None:
-                hold = serialize_message(write_stream(self._node.joints, self._holding(*now)))
-            if hold:
-                self._holds[self._stock].publish(hold)
+            nonlocal message
+            arm = held() if message is None else None
+            if arm is not None:
+                message = serialize_message(write_stream(self._node.joints, self._hold(arm)))
+            if message is not None:
+                self._publishers[stock].publish(message)
             return True
 
-        def forget_the_stock_controller(problem: str) -> None:
-            if self._node.drive.streams and not problem:
-                self._stock = ""
-            done(problem)
+        result = yield from self._switch(stock, self._ours, send_hold)
+        if not self._drive.streams:
+            return result
+        if not result.error:
+            self._stock = None
+        return SwitchResult(Event.RELEASED, result.error)  # either controller holds by itself
 
-        self._with_stock(repeat, forget_the_stock_controller, taking=False)
+    def _hold(self, arm: HeldArm) -> ShortTrajectory:
+        """Return the trajectory with which the stock controller goes on from our command."""
+        interface = self._drive.interface
+        if not self._drive.streams and interface != self._drive.safety.stock_interface:
+            return holding_trajectory(arm.time, arm.position, None)
+        if interface == "position":
+            return holding_trajectory(arm.time, arm.command, None)
+        takes_effort = os.environ.get("ROS_DISTRO") != "humble"
+        return holding_trajectory(arm.time, arm.position, arm.command if takes_effort else None)
 
-    def _take_for_streaming(self, repeat: Repeat, states: dict[str, str] | None) -> None:
-        """Without a controller manager to ask, the stream goes to whoever listens."""
-        if states is None or states.get(self._ours) == "active":
-            self._finish()
-            return
-        active = [name for name in self._holds if states.get(name) == "active"]
-        if active and states.get(self._ours) == "inactive":
-            self._stock = active[0]
-            self._switch(self._ours, self._stock, repeat, self._done)
-            return
-        state = states.get(self._ours, "not loaded")
-        self._problem = f"{self._ours} is {state}, so the arm would not follow; activate it"
-        self.stock_kept_it = True
-        self._finish()
+    def _choose_stock(self) -> Steps[str]:
+        """Return the active candidate, or else the one before, or else the first that is loaded."""
+        candidates = list(self._publishers)
+        if len(candidates) == 1:
+            return candidates[0]
+        states = (yield from self._list_states()) or {}
+        loaded = [name for name in candidates if name in states]
+        for name in loaded:
+            if states[name] == "active":
+                return name
+        return self._stock or (loaded or candidates)[0]
 
-    def _with_stock(self, repeat: Repeat, done: Done, *, taking: bool) -> None:
-        """Switch, once it is known which of the candidates is the stock controller."""
+    def _switch(self, start: str, stop: str, repeat: Repeat) -> Steps[SwitchResult]:
+        client = self._switch_client
+        if not client.service_is_ready():
+            return SwitchResult(Event.SWITCH_FAILED, f"nothing serves {client.srv_name}")
+        deadline = wall.monotonic() + ANSWER_WITHIN_S
+        while not repeat():
+            if wall.monotonic() > deadline:
+                return SwitchResult(Event.RELEASED, "no joint state came to answer")
+            yield
 
-        def switch(states: dict[str, str] | None) -> None:
-            loaded = [name for name in self._holds if name in (states or {})]
-            active = [name for name in loaded if states and states[name] == "active"]
-            self._stock = next(iter([*active, *filter(None, [self._stock]), *loaded, *self._holds]))
-            start, stop = (self._ours, self._stock) if taking else (self._stock, self._ours)
-            self._switch(start, stop, repeat, done)
-
-        if len(self._holds) > 1 and (taking or not self._stock):
-            self._list(switch, done)
-        else:
-            switch(None)
-
-    def _list(self, then: Callable[[dict[str, str] | None], None], done: Done) -> None:
-        """Call `then` with each controller's state, or with None if there is nobody to ask."""
-        self._repeat, self._done, self._problem = lambda: True, done, ""
-        if self._lister is None or not self._lister.service_is_ready():
-            then(None)
-            return
-        request = self._lister.srv_type.Request()
-        self._ask(self._lister, request, lambda reply: then(_states(reply)))
-        self._timer.reset()
-
-    def _holding(self, time: float, pose: Array, command: Array) -> ShortTrajectory:
-        drive = self._node.drive
-        if not drive.streams and drive.interface != drive.safety.stock_interface:
-            return holding_trajectory(time, pose, None)
-        if drive.interface == "position":
-            return holding_trajectory(time, command, None)
-        return holding_trajectory(
-            time, pose, None if os.environ.get("ROS_DISTRO") == "humble" else command
-        )
-
-    def _switch(self, start: str, stop: str, repeat: Repeat, done: Done) -> None:
-        self.stock_kept_it = False
-        if not self._client.service_is_ready():
-            self._done, self._problem = done, f"nothing serves {self._client.srv_name}"
-            self._finish()
-            return
-        request = self._client.srv_type.Request()
-        if isinstance(request, SetBool.Request):
-            request.data = start == self._stock
-        else:
-            request.activate_controllers, request.deactivate_controllers = [start], [stop]
-            request.strictness = request.STRICT
-            # This switches between the loop's update and its write, which leaves a whole cycle for
-            # our message. But a trajectory controller that is stopped there has its zero written.
-            request.activate_asap = start == self._stock
-        self._start, self._repeat, self._done, self._problem = start, repeat, done, ""
-        self._request, self._until = request, wall.monotonic() + ANSWER_WITHIN_S
-        self._timer.reset()
-
-    def _burst(self) -> None:
-        """Nothing else runs meanwhile: one control step could outlast the cycle that matters."""
-        end = wall.monotonic() + BURST_S
-        while wall.monotonic() < end:
+        answer = client.call_async(self._request(start, stop))
+        # Nothing else runs during the burst: one control cycle could outlast the one that matters.
+        burst_end = wall.monotonic() + BURST_S
+        while wall.monotonic() < burst_end:
             wall.sleep(BURST_PAUSE_S)
-            self._repeat()
+            repeat()
+        reply = yield from self._await(client, answer, repeat)
+        if reply is None:
+            error = f"the controller manager did not answer within {ANSWER_WITHIN_S:g} s"
+            return SwitchResult(Event.SWITCH_FAILED, error)
 
-    def _ask(self, client: Client, request: Any, on_reply: Callable[[Any], None]) -> None:
-        self._question = (client, client.call_async(request), on_reply)
-        self._until = wall.monotonic() + ANSWER_WITHIN_S
+        accepted = reply.success if isinstance(reply, SetBool.Response) else reply.ok
+        if not accepted:
+            # A strict switch is also refused when it has nothing left to do.
+            states = (yield from self._list_states(repeat)) or {}
+            active = [name for name in (start, stop) if states.get(name) == "active"]
+            if active != [start]:
+                stock_kept_it = start == self._ours and active == [stop]
+                error = f"the controller manager refused. {getattr(reply, 'message', '')}".strip()
+                return SwitchResult(Event.RELEASED if stock_kept_it else Event.SWITCH_FAILED, error)
 
-    def _tick(self) -> None:
-        if not self.busy:  # the events executor still delivers ticks that were queued
-            return
-        ready, overdue = self._repeat(), wall.monotonic() > self._until
-        if self._request is not None:
-            if ready:
-                request, self._request = self._request, None
-                self._ask(self._client, request, self._on_switched)
-                self._burst()
-            elif overdue:
-                self._problem, self.stock_kept_it = "no joint state came to answer", True
-                self._finish()
-            return
-        if self._question is None:
-            if overdue:
-                self._finish()
-            return
-        client, answer, on_reply = self._question
-        if answer.done():
-            self._question, self._until = None, wall.monotonic() + REPEAT_AFTER_S
-            on_reply(answer.result())
-        elif overdue:
-            client.remove_pending_request(answer)
-            silence = f"the controller manager did not answer within {ANSWER_WITHIN_S:g} s"
-            self._problem = self._problem or silence
-            self._finish()
+        repeat_until = wall.monotonic() + REPEAT_AFTER_S
+        while wall.monotonic() <= repeat_until:
+            yield
+            repeat()
+        return SwitchResult(Event.ACQUIRED if start == self._ours else Event.RELEASED)
 
-    def _on_switched(self, reply: Any) -> None:
-        if reply.success if isinstance(reply, SetBool.Response) else reply.ok:
-            return
-        self._problem = f"the controller manager refused. {getattr(reply, 'message', '')}".strip()
-        if self._lister is not None and self._lister.service_is_ready():
-            self._ask(self._lister, self._lister.srv_type.Request(), self._on_listed)
-        else:
-            self._finish()
+    def _request(self, start: str, stop: str) -> Any:
+        request = self._switch_client.srv_type.Request()
+        if isinstance(request, SetBool.Request):
+            request.data = start != self._ours
+            return request
+        request.activate_controllers = [start]
+        request.deactivate_controllers = [stop]
+        request.strictness = request.STRICT
+        # This switches between the loop's update and its write, which leaves a whole cycle for our
+        # message. But a trajectory controller that is stopped there has its zero torque written.
+        request.activate_asap = start != self._ours
+        return request
 
-    def _on_listed(self, reply: Any) -> None:
-        """A strict switch is also refused when it has nothing left to do."""
-        active = {name for name, state in _states(reply).items() if state == "active"}
-        if active & {self._ours, self._stock} == {self._start}:
-            self._problem = ""
-        else:
-            self.stock_kept_it = active & {self._ours, self._stock} == {self._stock}
-            self._finish()
+    def _list_states(self, repeat: Repeat | None = None) -> Steps[dict[str, str] | None]:
+        """Return each controller's state by its name, or None if there is nobody to ask."""
+        client = self._list_client
+        if client is None or not client.service_is_ready():
+            return None
+        reply = yield from self._await(client, client.call_async(client.srv_type.Request()), repeat)
+        if reply is None:
+            return {}
+        return {controller.name: controller.state for controller in reply.controller}
 
-    def _finish(self) -> None:
-        self._timer.cancel()
-        self._question = self._request = None
-        self._done(self._problem)
-
-
-# MERGED: What the stock trajectory controller is sending, so that our first command can equal it.
-
-FRESH_S = 0.2
+    def _await(self, client: Client, answer: Future, repeat: Repeat | None) -> Steps[Any]:
+        """Return the reply to a request, or None if it does not come in time."""
+        deadline = wall.monotonic() + ANSWER_WITHIN_S
+        while not answer.done():
+            if wall.monotonic() > deadline:
+                client.remove_pending_request(answer)
+                return None
+            yield
+            if repeat is not None:
+                repeat()
+        return answer.result()
 
 
 class StockOutput:
-    """Needs control_msgs, and a stock controller on the same interface as ours."""
+    """Listens to what the stock controller is commanding, so that our first command can equal it.
+
+    It needs control_msgs, and a stock controller on the same interface as ours.
+    """
 
     def __init__(self, node: ArmNode) -> None:
-        drive, self._node = node.drive, node
-        same = drive.streams or drive.safety.stock_interface == drive.interface
-        self._available = same and not node.lockstep and find_spec("control_msgs") is not None
+        drive = node.drive
+        same_interface = drive.streams or drive.safety.stock_interface == drive.interface
+        self._node = node
         self._field = "effort" if drive.interface == "effort" else "positions"
-        # Of these, only the one that is active publishes its state.
-        self._commands = list(topics.stock_commands(node.robot).values())
-        if drive.streams:
-            self._commands.append(topics.hardware_command(node.robot))
+        self._topics: list[topics.Topic] = []
+        if same_interface and not node.lockstep and find_spec("control_msgs") is not None:
+            from control_msgs.msg import JointTrajectoryControllerState
+
+            # Of these controllers, only the one that is active publishes its state.
+            commands = list(topics.stock_commands(node.robot).values())
+            if drive.streams:
+                commands.append(topics.hardware_command(node.robot))
+            for command in commands:
+                name = f"{command.name.rpartition('/')[0]}/controller_state"
+                kind = JointTrajectoryControllerState
+                self._topics.append(topics.Topic(name, kind, 1, internal=False))
         self._subscriptions: list[Subscription] = []
-        self._content, self._heard_at = b"", -np.inf
+        self._last: tuple[float, bytes] | None = None
 
     def listen(self, wanted: bool) -> None:
-        """It comes at the control rate, so it is dropped while we have the arm."""
-        if wanted and self._available and not self._subscriptions:
-            from control_msgs.msg import JointTrajectoryControllerState as Kind
-
-            for command in self._commands:
-                name = f"{command.name.rpartition('/')[0]}/controller_state"
-                topic = topics.Topic(name, Kind, 1, internal=False)
+        """Subscribe or unsubscribe. The state comes at the control rate, which costs CPU."""
+        if wanted and not self._subscriptions:
+            for topic in self._topics:
                 self._subscriptions.append(self._node.listen(topic, self._keep, raw=True))
         while self._subscriptions and not wanted:
             self._node.destroy_subscription(self._subscriptions.pop())
 
     def latest(self) -> Array | None:
-        if not self._subscriptions or self._node.now() > self._heard_at + FRESH_S:
+        """Return the stock controller's present command, (n,), or None if that is not known."""
+        if self._last is None or not self._subscriptions:
             return None
-        message = deserialize_message(self._content, self._subscriptions[0].msg_type)
+        heard_at, content = self._last
+        if self._node.now() > heard_at + STOCK_OUTPUT_FRESH_S:
+            return None
+        message = deserialize_message(content, self._topics[0].kind)
         values = np.array(getattr(message.output, self._field))
+        if len(values) != len(message.joint_names):
+            return None
         try:
-            index = NameOrder(self._node.robot.joints).index(message.joint_names)
+            return values[NameOrder(self._node.robot.joints).index(message.joint_names)]
         except InputError:
             return None
-        return values[index] if len(values) == len(message.joint_names) else None
 
     def _keep(self, content: bytes) -> None:
-        self._content, self._heard_at = content, self._node.now()
+        self._last = (self._node.now(), content)

@@ -1,6 +1,12 @@
-"""Turns each window of the reference into model torque."""
+"""The dynamics node, which turns each window of the reference into the model's torque.
+
+Its logic is `armtrim.control.feedforward.DynamicsStage`, on the model in `armtrim.model`.
+"""
+
+from typing import Any
 
 from sensor_msgs.msg import JointState
+from std_msgs.msg import Bool
 
 from armtrim.arrays import Array
 from armtrim.control.feedforward import DynamicsStage
@@ -14,27 +20,38 @@ from armtrim_ros.sync import LockstepBarrier
 
 
 class DynamicsNode(ArmNode):
+    """Follows the estimator's model, or the URDF alone while `trim` is false.
+
+    The controller and the guard compute some feedforward themselves, for position servos and for
+    stops. So this node tells them its `trim`.
+    """
+
     def __init__(self) -> None:
         super().__init__("dynamics")
         version = self.load_version()
-        self._stage, self._estimates = (
-            DynamicsStage(self.robot, version),
-            EstimateMessages(self.robot, version, as_commanded=True),
-        )
-        self._gate = LockstepBarrier(ESTIMATES, self.lockstep, self._process)
-        self._publish = self.window_publisher(topics.MODEL_WINDOW)
+        self._stage = DynamicsStage(self.robot, version)
+        self._estimates = EstimateMessages(self.robot, version, as_commanded=True)
+        self._barrier = LockstepBarrier(ESTIMATES, self.lockstep, self._process)
+        self._publish_window = self.window_publisher(topics.MODEL_WINDOW)
+        self._trims = self.publisher(topics.TRIM)
+        self._take_changes({"trim": self.value("trim")})
+        self.on_changes(self._take_changes)
         self.listen_to_windows(topics.REFERENCE_WINDOW, self._on_window)
         self.listen(topics.ESTIMATES, self._on_estimates)
 
+    def _take_changes(self, changes: dict[str, Any]) -> None:
+        if "trim" in changes:
+            self._stage.trim = changes["trim"]
+            self._trims.publish(Bool(data=changes["trim"]))
+
     def _on_window(self, time: Array, values: Array) -> None:
-        self._gate.submit(time[0], Motion(time, *values))
+        self._barrier.submit(time[0], Motion(time, *values))
 
     def _on_estimates(self, message: JointState) -> None:
         effective_s, physics = self._estimates.read(message)
         self._stage.estimates.put(effective_s, physics)
-        self._gate.reported(effective_s)
+        self._barrier.reported(effective_s)
 
     def _process(self, window: Motion) -> None:
-        self._stage.trim = self.value("trim")
         model = self._stage.process(window)
-        self._publish(model.motion.time, *model_values(model))
+        self._publish_window(model.motion.time, *model_values(model))

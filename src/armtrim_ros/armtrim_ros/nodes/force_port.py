@@ -10,6 +10,7 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.subscription import Subscription
 from std_srvs.srv import Trigger
 
+from armtrim.control.faults import Fault, FaultCode
 from armtrim.errors import ArmtrimError, InputError
 from armtrim.force.control import ForceControl
 from armtrim.timing import tick
@@ -25,7 +26,7 @@ class ForcePort:
 
     def __init__(self, node: CommanderNode) -> None:
         on_hardware = node.live and not node.simulated
-        self._node, self._control = node, ForceControl(node.robot, node.core, on_hardware)
+        self._node, self._control = node, ForceControl(node.robot, node.controller, on_hardware)
         self._settings, self._base = self._control.settings, self._control.tool.base
         self._frame = self._settings.sensor_link or self._settings.tool
         self._other_links = {link.name for link in node.robot.links} - {self._frame}
@@ -42,12 +43,12 @@ class ForcePort:
 
     def watch(self) -> dict[str, str]:
         """Returns values for the node's diagnostics."""
-        if self._sensor is not None and self._node.core.task is None:
+        if self._sensor is not None and self._node.controller.task is None:
             self._node.destroy_subscription(self._sensor)
             self._sensor = None
         return {"force": self._control.state, "force_target_refused": self._refused}
 
-    def show(self, time: float) -> None:
+    def publish(self, time: float) -> None:
         due = tick(time, SHOW_PERIOD_S)
         if due != self._shown_tick and (wrench := self._control.wrench) is not None:
             self._shown_tick, stamp = due, stamp_at(time)
@@ -57,8 +58,6 @@ class ForcePort:
     def _on_start(self, _: Trigger.Request, __: Trigger.Response) -> Trigger.Response:
         node, sensor = self._node, self._settings.sensor_topic
         try:
-            if node.handover and node.handover.busy:
-                raise ArmtrimError("the controllers are being switched")
             if sensor and not node.count_publishers(name := node.resolve_topic_name(sensor)):
                 raise ArmtrimError(f"nothing publishes the sensor's wrench on {name}")
             self._control.start(node.value("stiffness"))
@@ -77,9 +76,9 @@ class ForcePort:
         return Trigger.Response(success=True, message=message)
 
     def _on_sensor(self, message: WrenchStamped) -> None:
-        if (frame := message.header.frame_id) in self._other_links and self._node.core.task:
+        if (frame := message.header.frame_id) in self._other_links and self._node.controller.task:
             cause = f"the sensor reports in '{frame}', but 'force.sensor_link' is '{self._frame}'"
-            self._node.core.abandon(cause)
+            self._node.controller.stop_at_measured_pose(Fault(FaultCode.FORCE_TASK, cause))
         self._control.sense(seconds(message.header.stamp), topics.read_wrench(message))
 
     def _on_target(self, take: Callable[[Any], None], message: Any) -> None:

@@ -1,85 +1,114 @@
-"""Stops the arm when the controller dies or freezes, and keeps the seconds before any fault."""
+"""The guard node, which stops the arm if the controller node dies or freezes.
 
-import math
+It has its own controller, which is idle until it takes over. It also saves each fault as a bag.
+"""
+
 import time as wall
 from pathlib import Path
 
 from diagnostic_msgs.msg import DiagnosticStatus
 from sensor_msgs.msg import JointState
 
-from armtrim.control.controller import Controller, Mode
+from armtrim.control.faults import Fault, FaultCode
 from armtrim.control.monitors import Watchdog
+from armtrim.control.supervisor import Event, State
 from armtrim_ros import topics
 from armtrim_ros.nodes.base import ERROR, OK, WARN
 from armtrim_ros.nodes.commander import WATCH_PERIOD_S, CommanderNode
 from armtrim_ros.nodes.fault_recorder import FaultRecorder
-from armtrim_ros.nodes.heartbeat import EXITED, GuardState, Heartbeat, read_heartbeat
+from armtrim_ros.nodes.heartbeat import GuardStatus, Heartbeat, read_heartbeat
 
-OUTLAST_S = 4.5  # the controller's own braking and hand-over; ros2 launch waits 5 s
+OUTLAST_S = 4.5  # the controller's own braking and release; ros2 launch waits 5 s
+_CONTROLLER_SILENT = Fault(FaultCode.CONTROLLER_LOST, "the controller stopped answering")
+_CONTROLLER_EXITED = Fault(FaultCode.CONTROLLER_LOST, "the controller has exited")
 
 
 class GuardNode(CommanderNode):
+    """Answers the controller's heartbeats, and brakes the arm when they stop."""
+
     def __init__(self) -> None:
         super().__init__("guard")
-        self._state = GuardState.WATCHING
-        self._pulse = Watchdog(self.drive.safety.state_timeout_s, WATCH_PERIOD_S)
-        self._heard = Heartbeat()
-        self._cause, self._outlast_until = "", math.inf
-        self._heartbeats = self.publisher(topics.GUARD)
-        self._black_box = FaultRecorder(self, Path(self.value("faults_dir")))
-        self.listen(self.states, self._on_state, latest_only=True, raw=True)
+        self._heartbeat = Heartbeat()
+        self._heartbeat_watchdog = Watchdog(self.drive.safety.state_timeout_s, WATCH_PERIOD_S)
+        self._exit_by: float | None = None
+        self._answers = self.publisher(topics.GUARD)
+        self._recorder = FaultRecorder(self, Path(self.value("faults_dir")))
+        self.subscribe_to_states(self._on_state)
         self.listen(topics.HEARTBEAT, self._on_heartbeat)
 
+    @property
+    def status(self) -> GuardStatus:
+        """Whether the guard is watching, is holding the arm, or has handed it back."""
+        return GuardStatus.of(self.controller.supervisor)
+
     def watch(self) -> None:
-        self._pulse.poll(wall.monotonic())
-        if self._state is GuardState.WATCHING and self._heard.commanding and self._pulse.expired:
-            self._take_over("the controller stopped answering")
-        if self._state is GuardState.HOLDING:
+        """Take over if the heartbeats have stopped, see a stop to its end, and report."""
+        self._heartbeat_watchdog.poll(wall.monotonic())
+        controller_is_silent = self._heartbeat_watchdog.expired
+        if (
+            self.status is GuardStatus.WATCHING
+            and self._heartbeat.commanding
+            and controller_is_silent
+        ):
+            self._take_over(_CONTROLLER_SILENT)
+        if self.status is GuardStatus.HOLDING:
             super().watch()
-            if self.core.mode is Mode.IDLE:
-                self._state = GuardState.HANDED_BACK
-        self._black_box.poll()
-        if self._state is not GuardState.WATCHING:
-            self.show(ERROR, f"{self._state.value}: {self._cause}", self._black_box.status)
-        elif self._pulse.expired:
-            self.show(WARN, "the controller is not answering", self._black_box.status)
+        self._recorder.poll()
+
+        values = {"state": self.status.value, **self._recorder.status}
+        if self.status is not GuardStatus.WATCHING:
+            self.show(ERROR, f"{self.status.value}: {self.controller.fault}", values)
+        elif controller_is_silent:
+            self.show(WARN, "the controller is not answering", values)
         else:
-            self.show(OK, "watching", self._black_box.status)
+            self.show(OK, "watching", values)
 
     def wind_down(self) -> bool:
-        """The guard outlasts the controller, and finishes for it if it must."""
-        self._outlast_until = min(self._outlast_until, wall.monotonic() + OUTLAST_S)
-        if self._state is GuardState.WATCHING:
-            done = not self._heard.commanding or wall.monotonic() > self._outlast_until
+        """Outlast the controller, and finish stopping the arm for it if that is needed."""
+        if self._exit_by is None:
+            self._exit_by = wall.monotonic() + OUTLAST_S
+        if self.status is GuardStatus.WATCHING:
+            done = not self._heartbeat.commanding or wall.monotonic() > self._exit_by
         else:
             done = super().wind_down()
-        return done and self._black_box.flushed()
+        return done and self._recorder.flushed()
 
     def _on_heartbeat(self, message: JointState) -> None:
-        self._heartbeats.publish(DiagnosticStatus(name=self._state.value))
-        self._pulse.feed()
-        before, heard = self._heard, read_heartbeat(self.joints, message)
-        self._heard = heard
-        if heard.fault and not before.fault and self._state is GuardState.WATCHING:
-            self._black_box.keep(heard.fault)
-        # A hand-over that has begun must end, and be announced, before the guard stands down.
-        handing = self.core.mode is Mode.IDLE or (self.handover and self.handover.busy)
-        if heard.state == EXITED and self._outlast_until == math.inf:
-            self._take_over("the controller has exited")
-        elif self._state is GuardState.HANDED_BACK or (heard.commanding and not handing):
-            self._state = GuardState.WATCHING
+        status = self.status
+        self._answers.publish(DiagnosticStatus(name=status.value))
+        self._heartbeat_watchdog.feed()
+        had_fault = self._heartbeat.fault is not None
+        heartbeat = read_heartbeat(self.joints, message)
+        self._heartbeat = heartbeat
+        if status is GuardStatus.WATCHING:
+            if heartbeat.fault is not None and not had_fault:
+                self._recorder.keep(heartbeat.fault.text)
+            if heartbeat.state is State.EXITED and self._exit_by is None:
+                self._take_over(_CONTROLLER_EXITED)
+            return
 
-    def _take_over(self, cause: str) -> None:
-        self._cause, self._state = cause, GuardState.HOLDING
-        self.core = Controller(self.robot, self.version)
-        self.leaving, self.switch_problem = True, ""
-        self._black_box.keep(cause)
-        # On the trajectory path the stock controller brakes along the last tail by itself.
-        if not self.drive.streams and self._heard.last_seen is not None:
-            self.core.take_over(cause, *self._heard.last_seen)
-            self.sight.feed()
+        # The controller is back, and our answer has told it what happened. A switch that has begun
+        # must end, and be announced, before the guard stands down.
+        if heartbeat.commanding:
+            self.controller.handle(Event.STAND_DOWN)
+        if self.status is GuardStatus.HANDED_BACK:
+            self.controller.restart()
+
+    def _take_over(self, fault: Fault) -> None:
+        self.switch_error = ""
+        self._recorder.keep(fault.text)
+        checkpoint = self._heartbeat.checkpoint
+        if checkpoint is None or self.drive.streams:
+            # A trajectory controller brakes by itself, along the stop that ends each message.
+            self.controller.handle(Event.TAKE_OVER, fault)
+            self.controller.handle(Event.STAND_DOWN)
+        else:
+            self.controller.take_over(fault, checkpoint)
+            self.state_watchdog.feed()
 
     def _on_state(self, content: bytes) -> None:
-        if self._state is GuardState.HOLDING and (found := self.read_state(content)):
-            self.answer(*found)
-        self._black_box.add(self.states, content)
+        if self.status is GuardStatus.HOLDING:
+            found = self.read_state(content)
+            if found is not None:
+                self.command_arm(*found)
+        self._recorder.add(self.states_topic, content)

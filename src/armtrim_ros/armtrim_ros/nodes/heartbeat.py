@@ -1,49 +1,81 @@
-"""What the controller and the guard tell each other."""
+"""What the controller and the guard tell each other, 50 times a second."""
 
 from dataclasses import dataclass
 from enum import Enum
 
 from sensor_msgs.msg import JointState
 
-from armtrim.arrays import Array
-from armtrim.control.controller import Controller, Mode
+from armtrim.control.controller import Checkpoint, Controller
+from armtrim.control.faults import Fault, FaultCode
+from armtrim.control.supervisor import State, Supervisor
 from armtrim_ros.cdr import NameOrder, seconds, stamp_at
 
-EXITED = "exited"  # on request, but with nothing to hand the arm back to
 GUARD_PATIENCE = 2.5  # in state timeouts: a late guard harms less than a late controller
 
 
-class GuardState(str, Enum):
-    """The `name` of the guard's DiagnosticStatus."""
+class GuardStatus(str, Enum):
+    """The guard's answer to a heartbeat, sent as the `name` of a DiagnosticStatus."""
 
     WATCHING = "watching"
     HOLDING = "holding"
     HANDED_BACK = "handed back"
 
+    @staticmethod
+    def of(supervisor: Supervisor) -> "GuardStatus":
+        """Return the status of a guard with this supervisor. It has a fault once it took over."""
+        if supervisor.fault is None:
+            return GuardStatus.WATCHING
+        if supervisor.state is State.IDLE:
+            return GuardStatus.HANDED_BACK
+        return GuardStatus.HOLDING
+
 
 @dataclass(frozen=True, eq=False)
 class Heartbeat:
-    """All that the guard needs to go on from where the controller was."""
+    """The controller's state, and all that the guard needs to go on from there."""
 
-    state: str = Mode.IDLE.value  # or EXITED
-    fault: str = ""
-    last_seen: tuple[float, Array, Array] | None = None  # the time, the pose, and what was carried
+    state: State = State.IDLE
+    fault: Fault | None = None
+    checkpoint: Checkpoint | None = None
 
     @property
     def commanding(self) -> bool:
-        return self.state in (Mode.FOLLOWING.value, Mode.COMPLYING.value, Mode.HOLDING.value)
+        """Whether the arm depends on the controller's next command."""
+        return self.state not in (State.IDLE, State.EXITED)
 
 
-def write_heartbeat(joints: NameOrder, state: str, core: Controller) -> JointState:
-    label, pose = f"{state}:{core.fault or ''}", core.states.position
-    if pose is None:
+def write_heartbeat(joints: NameOrder, controller: Controller) -> JointState:
+    """Return the controller's heartbeat.
+
+    Its `frame_id` is the state, then any fault's code and text, with colons between. Its position,
+    velocity and effort are the checkpoint's position, authority and holding feedforward.
+    """
+    label = controller.supervisor.state.value
+    if controller.fault is not None:
+        label += f":{controller.fault.code.value}:{controller.fault.text}"
+    checkpoint = controller.checkpoint()
+    if checkpoint is None:
         return joints.write(stamp_at(0.0), label)
-    return joints.write(stamp_at(core.states.time), label, position=pose, effort=core.carried)
+    return joints.write(
+        stamp_at(checkpoint.time),
+        label,
+        position=checkpoint.position,
+        velocity=checkpoint.authority,
+        effort=checkpoint.holding_feedforward,
+    )
 
 
 def read_heartbeat(joints: NameOrder, message: JointState) -> Heartbeat:
-    state, _, fault = message.header.frame_id.partition(":")
+    """Return what `write_heartbeat` put into a message."""
+    state, _, fault_label = message.header.frame_id.partition(":")
+    code, _, text = fault_label.partition(":")
+    fault = Fault(FaultCode(code), text) if code else None
     if not message.position:
-        return Heartbeat(state, fault)
-    pose, carried = (joints.read(message, field) for field in ("position", "effort"))
-    return Heartbeat(state, fault, (seconds(message.header.stamp), pose, carried))
+        return Heartbeat(State(state), fault)
+    checkpoint = Checkpoint(
+        time=seconds(message.header.stamp),
+        position=joints.read(message, "position"),
+        authority=joints.read(message, "velocity"),
+        holding_feedforward=joints.read(message, "effort"),
+    )
+    return Heartbeat(State(state), fault, checkpoint)

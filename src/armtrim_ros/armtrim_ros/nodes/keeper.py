@@ -7,7 +7,8 @@ from typing import NamedTuple
 from sensor_msgs.msg import JointState
 from std_srvs.srv import Trigger
 
-from armtrim.control.controller import Mode
+from armtrim.control.faults import FaultCode
+from armtrim.control.supervisor import Mode
 from armtrim.errors import ArmtrimError, InputError
 from armtrim.model.version import encode
 from armtrim.registry.bundle import Manifest, ModelBundle
@@ -21,8 +22,6 @@ from armtrim_ros.nodes.base import OK, STATUS_PERIOD_S, WARN, ArmNode
 from armtrim_ros.nodes.heartbeat import read_heartbeat
 from armtrim_ros.nodes.model_topic import read_bundle, validator_for, write_bundle
 from armtrim_ros.sync import ExactTimeSynchronizer, LockstepBarrier
-
-_FOLLOWING_ERROR = "off its reference"  # the one fault that a model can cause
 
 
 class Cycle(NamedTuple):
@@ -128,9 +127,10 @@ class KeeperNode(ArmNode):
     def _on_heartbeat(self, message: JointState) -> None:
         fault = read_heartbeat(self.joints, message).fault
         is_new = self._was_free_of_faults
-        self._was_free_of_faults = not fault
-        if is_new and _FOLLOWING_ERROR in fault:
-            swap = self._promotion.observe_following_error(self.time, fault)
+        self._was_free_of_faults = fault is None
+        # A following error is the one fault that a model can cause.
+        if is_new and fault is not None and fault.code is FaultCode.FOLLOWING_ERROR:
+            swap = self._promotion.observe_following_error(self.time, fault.text)
             self._announce_automatic_rollback(swap)
 
     def _on_authority(self, message: JointState) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from sensor_msgs.msg import JointState
 
-from armtrim.control.controller import Mode
+from armtrim.control.supervisor import Mode
 from armtrim.estimation.blocks import Sample, source_for
 from armtrim.model.version import Version
 from armtrim.registry.store import load_version

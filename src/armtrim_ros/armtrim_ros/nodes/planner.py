@@ -14,7 +14,7 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import UInt8MultiArray
 from trajectory_msgs.msg import JointTrajectory
 
-from armtrim.control.controller import Mode
+from armtrim.control.supervisor import Mode
 from armtrim.errors import ArmtrimError, InputError, suggestion
 from armtrim_motion import Planner, Scene, read_scene
 from armtrim_motion.geometry.field import DistanceField

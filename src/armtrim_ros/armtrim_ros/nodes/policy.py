@@ -1,4 +1,7 @@
-"""Runs the ONNX actor over each window of model torque."""
+"""The policy node, which runs the ONNX policy over each window of the model's torque.
+
+Its logic is `armtrim.control.feedforward.PolicyStage`, on the policy in `armtrim.model.policy`.
+"""
 
 import sys
 
@@ -15,26 +18,26 @@ from armtrim_ros.sync import LockstepBarrier
 
 
 class PolicyNode(ArmNode):
+    """Publishes the residual of the version in force, or zero while `trim` is false."""
+
     def __init__(self) -> None:
         super().__init__("policy")
         version = load_version(self.robot, self.value("model"))
-        self._stage, self._policy = PolicyStage(self.robot, version), version.policy
-        self._gate = LockstepBarrier(MODELS, self.lockstep, self._process)
-        self._publish = self.window_publisher(topics.RESIDUAL_WINDOW)
+        self._stage = PolicyStage(self.robot, version)
+        self._barrier = LockstepBarrier(MODELS, self.lockstep, self._process)
+        self._publish_window = self.window_publisher(topics.RESIDUAL_WINDOW)
         self.listen_to_windows(topics.MODEL_WINDOW, self._on_window)
         if not self.lockstep:  # the longest that loading a policy keeps this thread waiting
             sys.setswitchinterval(0.0001)
-        self._feed = VersionFeed(self, version, self._on_version)
+        self._versions = VersionFeed(self, version, self._on_version)
 
     def _on_window(self, time: Array, values: Array) -> None:
-        self._gate.submit(time[0], model_window(time, values))
+        self._barrier.submit(time[0], model_window(time, values))
 
     def _on_version(self, effective_s: float, version: Version) -> None:
-        if version.policy.content != self._policy.content:
-            self._policy = version.policy
-            self._stage.policies.put(effective_s, version.policy)
-        self._gate.reported(effective_s)
+        self._stage.set_version(version, effective_s)
+        self._barrier.reported(effective_s)
 
     def _process(self, window: ModelWindow) -> None:
         self._stage.trim = self.value("trim")
-        self._publish(window.motion.time, self._stage.process(window))
+        self._publish_window(window.motion.time, self._stage.process(window))

@@ -13,8 +13,8 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool
 from std_srvs.srv import SetBool
 
-from armtrim.control.controller import Mode
 from armtrim.control.streaming import STREAM_PERIOD_S
+from armtrim.control.supervisor import Mode
 from armtrim.errors import InputError, suggestion
 from armtrim.force.control import require_force
 from armtrim.logs import SIMULATOR_FRAME

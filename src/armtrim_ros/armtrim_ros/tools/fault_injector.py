@@ -12,7 +12,7 @@ from sensor_msgs.msg import JointState
 from std_srvs.srv import Trigger
 
 from armtrim.arrays import Array
-from armtrim.control.controller import Mode
+from armtrim.control.supervisor import Mode
 from armtrim.errors import ArmtrimError, InputError
 from armtrim.reference.trajectory import PEAK_SPEED
 from armtrim.robot.robot import Robot, drive_of

@@ -13,7 +13,7 @@ from sensor_msgs.msg import JointState
 from trajectory_msgs.msg import JointTrajectory
 
 from armtrim.arrays import Array, Mask
-from armtrim.control.controller import Mode
+from armtrim.control.supervisor import Mode
 from armtrim.errors import ArmtrimError
 from armtrim.signals import Motion
 from armtrim_ros import topics

@@ -2,7 +2,7 @@ from armtrim.control.monitors import Watchdog
 
 
 def test_silence_counts_but_a_stall_of_its_own_does_not():
-    watchdog = Watchdog(timeout_s=0.1, poll_s=0.02)
+    watchdog = Watchdog(timeout_s=0.1, poll_period_s=0.02)
     watchdog.poll(0.0)
     assert watchdog.expired
     watchdog.feed()

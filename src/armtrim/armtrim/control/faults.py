@@ -1,0 +1,37 @@
+"""Why the controller stops following: a code for programs, and a text for people."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+class FaultCode(str, Enum):
+    """The kinds of fault. The values appear in diagnostics, and do not change between releases."""
+
+    STATE_TIMEOUT = "state_timeout"
+    STATE_INVALID = "state_invalid"
+    STATE_JUMP = "state_jump"
+    CLOCK = "clock"
+    FOLLOWING_ERROR = "following_error"
+    REFERENCE_TIMEOUT = "reference_timeout"
+    REFERENCE_INVALID = "reference_invalid"
+    COLLISION = "collision"
+    ESTIMATOR_TIMEOUT = "estimator_timeout"
+    FORCE_TASK = "force_task"
+    ROBOT_STOPPED = "robot_stopped"
+    SWITCH_FAILED = "switch_failed"
+    GUARD_TIMEOUT = "guard_timeout"
+    CONTROLLER_LOST = "controller_lost"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One fault. Logic reads only its `code`."""
+
+    code: FaultCode
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+COLLIDED = Fault(FaultCode.COLLISION, "the arm collided with something")
