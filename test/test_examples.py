@@ -35,7 +35,7 @@ def test_an_example(script):
 
 @pytest.mark.parametrize("module", PUBLIC)
 def test_the_manual_lists_exactly_the_public_names(module):
-    page = (ROOT / "docs" / "python.md").read_text()
+    page = (ROOT / "docs/reference/python.md").read_text()
     section = page.partition(f"\n## `{module}`\n")[2].partition("\n## ")[0]
     first_cells = " ".join(re.findall(r"^\| (`.*?) \|", section, re.M))
     assert set(re.findall(r"`(\w+)", first_cells)) == set(import_module(module).__all__)

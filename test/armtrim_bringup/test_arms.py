@@ -131,7 +131,7 @@ def flat(parameters, prefix=""):
 
 
 def test_the_reference_names_every_profile_key():
-    page = (ROOT / "docs" / "profile.md").read_text()
+    page = (ROOT / "docs/reference/profile.md").read_text()
     for name, field in Profile.model_fields.items():
         section = (get_args(field.annotation) or (field.annotation,))[0]
         keys = [f"{name}.{key}" for key in getattr(section, "model_fields", ())] or [name]

@@ -74,7 +74,7 @@ def refusal(profile, monkeypatch):
 
 
 def test_the_manual_lists_every_flag_of_every_command():
-    page = (ROOT / "docs" / "commands.md").read_text().partition("## Options")[2].partition("##")[0]
+    page = (ROOT / "docs/reference/cli.md").read_text().partition("## Options")[2].partition("##")[0]
     rows = re.findall(r"^\| \[`([a-z -]+?)(?: [A-Z.]+)?`\]\(.*?\) \|(.*)\|$", page, re.M)
     flags = {
         name: {flag for option in command.params for flag in option.opts if flag[0] == "-"}

@@ -56,7 +56,7 @@ def test_every_held_object_counts_but_one_that_the_request_restates(robot, urdf,
 
 
 def test_the_manuals_examples_run(tmp_path, monkeypatch):
-    manual = (ROOT / "docs" / "planning.md").read_text()
+    manual = (ROOT / "docs/libraries/planning.md").read_text()
     exec(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[0], {})
     files = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
     for name, text in zip(("scene.yaml", "request.yaml"), files, strict=False):

@@ -328,7 +328,7 @@ def test_an_arm_follows_a_person_above_its_table(tmp_path):
 
 
 def test_the_manuals_examples_run(tmp_path, robot):
-    manual = (ROOT / "docs" / "whole_body.md").read_text()
+    manual = (ROOT / "docs/libraries/whole_body.md").read_text()
     (tmp_path / "map.yaml").write_text(manual.split("```yaml")[1].split("```")[0])
     assert read_mapping(tmp_path / "map.yaml")[0].keypoints["right_wrist"].weight == 2
     code, names = manual.split("```python")[1].split("```")[0], {}

@@ -76,7 +76,7 @@ def test_simulations_share_no_domain_and_no_route_to_other_hosts(monkeypatch):
 
 
 def test_the_manual_has_each_parameter_with_its_nodes_and_default():
-    page = (ROOT / "docs" / "nodes.md").read_text().partition("## Parameters")[2]
+    page = (ROOT / "docs/reference/ros.md").read_text().partition("## Parameters")[2]
     rows = {
         row[0]: row[1:] for row in re.findall(r"(?m)^\| `(\w+)` \| (.*?) \| (.*?) \|(.*?)\|", page)
     }

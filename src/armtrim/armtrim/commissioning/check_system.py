@@ -217,7 +217,7 @@ def check_moveit(robot: Robot, seen: Snapshot) -> Iterator[Finding]:
                 f"{node} uses moveit_ros_control_interface, which sends goals to the trajectory "
                 "controller, where armtrim silently overwrites them"
             )
-            fix = f"use {_SIMPLE}, with armtrim as the arm's controller (docs/moveit.md)"
+            fix = f"use {_SIMPLE}, with armtrim as the arm's controller (docs/guides/moveit.md)"
             yield Finding("warning", "moveit", message, fix)
         else:
             yield from _simple_manager(robot, node, settings)
@@ -237,7 +237,7 @@ def _simple_manager(robot: Robot, node: str, settings: Settings) -> Iterator[Fin
             f"{node} can send the arm's goals to {listed(others)}, which cannot follow them while "
             "armtrim is enabled"
         )
-        fix = "make armtrim the arm's controller, and keep the gripper's (docs/moveit.md)"
+        fix = "make armtrim the arm's controller, and keep the gripper's (docs/guides/moveit.md)"
         yield Finding("warning", "moveit", message, fix)
     elif ours:
         yield Finding("ok", "moveit", f"{node} sends the arm's goals to {ours[0]}")
@@ -274,6 +274,6 @@ def _middleware(middleware: Middleware, seen: Snapshot) -> Iterator[Finding]:
         )
         fix = (
             "source the armtrim workspace in every shell, and restart them "
-            "(docs/safety.md#shared-memory)"
+            "(docs/guides/safety.md#shared-memory)"
         )
         yield Finding("warning", "middleware", message, fix)
