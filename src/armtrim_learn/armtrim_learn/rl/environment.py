@@ -19,25 +19,46 @@ from armtrim.model.policy import (
 from armtrim.model.version import Version, as_commanded
 from armtrim.robot.robot import Robot, drive_of
 from armtrim.signals import Motion
-from armtrim_learn.twin import reference_buffer
 from armtrim_learn.twin.arms import Twins
 from armtrim_learn.twin.plant import is_identified, plant_of
 from armtrim_learn.twin.randomization import DomainRandomization
+from armtrim_learn.twin.reference_buffer import (
+    ACCELERATION,
+    AHEAD_ACCELERATION,
+    AHEAD_POSITION,
+    AHEAD_VELOCITY,
+    POSITION,
+    TORQUE,
+    VELOCITY,
+    fill_reference_buffer,
+)
 from armtrim_learn.twin.termination import Termination
 
-HOLD_S = 0.01  # an action that lasts a single cycle moves the arm less than the noise does
+HOLD_S = 0.01  # An action that lasts a single cycle moves the arm less than the noise does.
 EPISODE_S = 4.0
 MOTIONS = 36
 
 
 class Environment:
-    """Arrays are (arms, ...). An arm whose episode ends starts another at once, as a new twin.
+    """A batch of episodes, in each of which one twin follows a reference.
+
+    An arm whose episode ends starts another at once, as a new twin. An action is in N m, or in
+    radians on an arm that takes positions.
 
     Attributes:
-        bound: (n,): of an action, in N m, or in radians on an arm that takes positions.
-        views: (n, d): the columns of an observation that bear on each joint.
-        error: (arms, n): the tracking error after the last step.
-        stiffness: (n,): the feedback's, in units of action for each radian; `damping` likewise.
+        count: The number of arms.
+        kind: The kind of policy for which it observes.
+        identified: Whether the twins are of an identified model, and not of the simulated arm.
+        twins: The arms.
+        step_s: For how long an action is held.
+        bound: The largest action, (n,).
+        actor_columns: The columns of an observation that bear on each joint, (n, d).
+        residual_scales: What takes a policy's output to an action, by the policy's unit.
+        stiffness: The feedback's, in units of action for each radian, (n,).
+        damping: The same for each rad/s.
+        error: The true tracking error now, (arms, n), which is zero in a new episode.
+        last_error: The same at the end of the last step, before any episode restarted.
+        last_observation: The observation before the last restart of any episode.
     """
 
     def __init__(
@@ -49,134 +70,197 @@ class Environment:
         kind: str = "feedforward",
         motions: int = MOTIONS,
     ) -> None:
-        version, drive = as_commanded(version, robot), drive_of(robot)
-        physics, random = version.physics, np.random.default_rng(seed)
-        self.count, self.kind, self.identified = count, kind, is_identified(robot, physics)
-        self._robot, self._physics, self._period_s = robot, physics, drive.period_s
-        self._hold = max(round(HOLD_S / self._period_s), 1)
-        self.step_s = self._hold * self._period_s
-        self.plant = plant = plant_of(robot, version)
-        self._variation, self._hazards = (
-            DomainRandomization(robot, plant, self.identified),
-            Termination(robot),
-        )
-        self._changes = self._variation.draw_changes(random, motions)
-        estimates = [self._variation.estimate(physics, *change) for change in self._changes]
-        self._payload_kg = np.array([estimate.payload[0] for estimate in estimates])
-        self._tape = reference_buffer.record_tape(robot, version, estimates, random)
-        self.twins = Twins(robot, plant, count)
-        self._servos = drive.interface == "position"
+        version = as_commanded(version, robot)
+        physics = version.physics
+        drive = drive_of(robot)
+        random = np.random.default_rng(seed)
+        self.count = count
+        self.kind = kind
+        self.identified = is_identified(robot, physics)
+        self._robot = robot
+        self._physics = physics
+        self._takes_positions = drive.interface == "position"
+        self._period_s = drive.period_s
+        self._hold_cycles = max(round(HOLD_S / drive.period_s), 1)
+        self.step_s = self._hold_cycles * drive.period_s
         # A stock controller sends the position, or the feedforward, that is due a period later.
-        self._lead = int(drive.streams)
-        self.bound = residual_limit(robot)
-        if self.identified:
-            self.bound = self.bound / 2 if self._servos else residual_bound(robot)
-        self.actor_columns = _views(kind, len(robot.joints), whole_pose=not self.identified)
+        self._lead_cycles = 1 if drive.streams else 0
+
+        plant = plant_of(robot, version)
+        self.twins = Twins(robot, plant, count)
+        self._termination = Termination(robot)
+        self._randomization = DomainRandomization(robot, plant, self.identified)
+        # Each motion has a payload and a wear of its own, which its feedforward knows of.
+        self._changes = self._randomization.draw_changes(random, motions)
+        estimates = [
+            self._randomization.estimate(physics, payload, wear) for payload, wear in self._changes
+        ]
+        self._payload_kg = np.array([estimate.payload[0] for estimate in estimates])
+        self._references = fill_reference_buffer(robot, version, estimates, random)
+
+        self.bound = _action_bound(robot, self.identified)
+        self.actor_columns = _actor_columns(kind, len(robot.joints), whole_pose=not self.identified)
         self.residual_scales = residual_scales(robot, physics)
-        joints = plant.joints
-        self._unit = 1 / joints.servo_kp if self._servos else np.ones(len(robot.joints))
-        self.stiffness = self._unit * (joints.servo_kp if self._servos else drive.gains.kp)
-        damping = joints.servo_kd + joints.viscous if self._servos else np.array(drive.gains.kd)
-        self.damping = self._unit * damping
+        if self._takes_positions:
+            self._action_per_nm = 1 / plant.joints.servo_kp
+            self.stiffness = self._action_per_nm * plant.joints.servo_kp
+            self.damping = self._action_per_nm * (plant.joints.servo_kd + plant.joints.viscous)
+        else:
+            self._action_per_nm = np.ones(len(robot.joints))
+            self.stiffness = np.array(drive.gains.kp, float)
+            self.damping = np.array(drive.gains.kd, float)
         self.reset(random)
 
     def reset(self, random: np.random.Generator) -> None:
         """Start every arm again. What follows depends on `random` and the actions alone."""
         self._random = random
+        self._pid = Pid(self._robot, self._physics.actuators)
+        self._output = PositionOutput(self._robot, self._physics) if self._takes_positions else None
         shape = (self.count, len(self._robot.joints))
-        self._feedback = Pid(self._robot, self._physics.actuators)
-        self._output = PositionOutput(self._robot, self._physics) if self._servos else None
-        zeros: list[Array] = [np.zeros(shape) for _ in range(5)]
-        self.error, self._error_rate, self._lacking, self._seen, self._seen_rate = zeros
-        (self._motion, self._place), self._steps = np.zeros((2, self.count), int), 0
+        self.error: Array = np.zeros(shape)
+        self._error_rate: Array = np.zeros(shape)
+        self._measured_error: Array = np.zeros(shape)
+        self._measured_error_rate: Array = np.zeros(shape)
+        self._feedforward_error: Array = np.zeros(shape)
+        # Where each arm is in the reference buffer.
+        self._motion = np.zeros(self.count, int)
+        self._cycle = np.zeros(self.count, int)
+        self._steps = 0
         self._restart(np.ones(self.count, bool))
 
     def observe(self) -> Array:
-        """The actor's input. A held action stands in for those around the middle of its hold."""
-        rows = self._rows(self._hold // 2 + self._lead)
-        ahead = Motion(self._place, *np.moveaxis(rows[:, reference_buffer.AHEAD], 1, 0))
-        planned = observe(ahead, rows[:, reference_buffer.TORQUE], self._payload_kg[self._motion])
-        measured = {"error": self._seen, "error_rate": self._seen_rate}
-        return np.hstack(
-            [planned, *(measured[name] for name in KINDS[self.kind])], dtype=np.float32
+        """Return the policy's input, (arms, columns).
+
+        A held action stands in for those of several cycles, so it observes the middle one.
+        """
+        rows = self._reference(self._hold_cycles // 2 + self._lead_cycles)
+        ahead = Motion(
+            self._cycle,
+            rows[:, AHEAD_POSITION],
+            rows[:, AHEAD_VELOCITY],
+            rows[:, AHEAD_ACCELERATION],
         )
+        parts = [observe(ahead, rows[:, TORQUE], self._payload_kg[self._motion])]
+        measured = {"error": self._measured_error, "error_rate": self._measured_error_rate}
+        parts += [measured[name] for name in KINDS[self.kind]]
+        return np.hstack(parts, dtype=np.float32)
 
     def privileged_state(self) -> Array:
-        """For the critic alone, (arms, n, 3), in units of action."""
-        pulls = (self.stiffness * self.error, self.damping * self._error_rate)
-        return np.stack([self._lacking, *pulls], axis=-1)
+        """Return the last signed cost, and the true proportional and derivative feedback.
+
+        Only the critics see this. It is (arms, n, 3), in units of action.
+        """
+        proportional = self.stiffness * self.error
+        derivative = self.damping * self._error_rate
+        return np.stack([self._feedforward_error, proportional, derivative], axis=-1)
 
     def step(self, action: Array) -> tuple[Array, Mask, Mask]:
-        """Hold `action`. Returns the cost, which episodes ended, and which of those failed.
+        """Hold `action`, and return the cost, which episodes ended, and which of those failed.
 
-        The cost is the size of what the feedforward lacked: M e'' + feedback. Unlike the error e,
+        The cost is the size of what the feedforward lacked, M e'' + feedback. Unlike the error e,
         that answers to an action at once.
         """
-        twins, action = self.twins, np.clip(action, -self.bound, self.bound)
-        rows, error, rate = self._rows(0), self.error, self._error_rate
-        for _ in range(self._hold):
-            command = self._command(rows, self._rows(1) if self._lead else rows, action)
-            twins.advance(command)
-            self._place += 1
-            rows = self._rows(0)
-            if KINDS[self.kind]:
-                before, self._seen = self._seen, rows[:, 0] - twins.position
-                self._seen_rate = error_rate(self._seen_rate, self._seen - before, self._period_s)
-        position, velocity = twins.true_position, twins.true_velocity
-        self.error, self._error_rate = rows[:, 0] - position, rows[:, 1] - velocity
-        acceleration = (self._error_rate - rate) / self.step_s
-        self._lacking = (
-            self._unit * np.einsum("aij,aj->ai", twins.mass, acceleration)
-            + self.damping * (self.error - error) / self.step_s
-            + self.stiffness * (self.error + error) / 2
-            + self._feedback.integral
-        )
-        failed = self._hazards.failed(position, velocity, rows[:, 0])
-        cost = np.where(failed[:, None], self.bound, np.abs(self._lacking))
+        reference = self._hold(np.clip(action, -self.bound, self.bound))
+        position = self.twins.true_position
+        velocity = self.twins.true_velocity
+        self._update_errors(reference[:, POSITION] - position, reference[:, VELOCITY] - velocity)
+        failed = self._termination.failed(position, velocity, reference[:, POSITION])
+        cost = np.where(failed[:, None], self.bound, np.abs(self._feedforward_error))
         self._steps += 1
-        ended = failed | (self._steps % round(EPISODE_S / self.step_s) == 0)
+        timed_out = self._steps % round(EPISODE_S / self.step_s) == 0
+        ended = failed | timed_out
         self.last_error = np.nan_to_num(self.error)
         if ended.any():
             self.last_observation = np.nan_to_num(self.observe())
             self._restart(ended)
         return cost, ended, failed
 
+    def _hold(self, action: Array) -> Array:
+        """Run the control cycles of one step, and return the reference at its end."""
+        reference = self._reference(0)
+        for _ in range(self._hold_cycles):
+            due = self._reference(self._lead_cycles) if self._lead_cycles else reference
+            self.twins.advance(self._command(reference, due, action))
+            self._cycle += 1
+            reference = self._reference(0)
+            if KINDS[self.kind]:
+                measured = reference[:, POSITION] - self.twins.position
+                self._measured_error_rate = error_rate(
+                    self._measured_error_rate, measured - self._measured_error, self._period_s
+                )
+                self._measured_error = measured
+        return reference
+
+    def _update_errors(self, error: Array, rate: Array) -> None:
+        """Take the new true error and its rate, and find what the feedforward lacked meanwhile."""
+        acceleration = (rate - self._error_rate) / self.step_s
+        self._feedforward_error = (
+            self._action_per_nm * np.einsum("aij,aj->ai", self.twins.mass, acceleration)
+            + self.damping * (error - self.error) / self.step_s
+            + self.stiffness * (error + self.error) / 2
+            + self._pid.integral
+        )
+        self.error = error
+        self._error_rate = rate
+
     def _command(self, now: Array, due: Array, action: Array) -> Array:
-        torque, twins = due[:, reference_buffer.TORQUE], self.twins
+        """Return one cycle's command, with feedback on `now` and feedforward from `due`."""
         if self._output is not None:
-            setpoint = Setpoint(due[:, 0], due[:, 1], due[:, 2], torque, action)
+            setpoint = Setpoint(
+                due[:, POSITION], due[:, VELOCITY], due[:, ACCELERATION], due[:, TORQUE], action
+            )
             feedforward = self._output.trimmed_feedforward(setpoint)
             return self._output.preview_command(setpoint, feedforward)
-        error = now[:, 0] - twins.position
-        command = self._feedback.torque(
-            error, now[:, 1], twins.velocity, torque + action, self._period_s
+        error = now[:, POSITION] - self.twins.position
+        command = self._pid.torque(
+            error, now[:, VELOCITY], self.twins.velocity, due[:, TORQUE] + action, self._period_s
         )
-        self._feedback.integrate()
+        self._pid.integrate()
         return command
 
-    def _rows(self, ahead: int) -> Array:
-        return self._tape[self._motion, (self._place + ahead) % self._tape.shape[1]].astype(float)
+    def _reference(self, cycles_ahead: int) -> Array:
+        """Return each arm's row of the reference buffer, (arms, channels, n). Motions repeat."""
+        cycle = (self._cycle + cycles_ahead) % self._references.shape[1]
+        return self._references[self._motion, cycle].astype(float)
 
     def _restart(self, which: Mask) -> None:
-        size, feedback = (int(which.sum()), 2), self._feedback
-        self._motion[which], self._place[which] = self._random.integers(
-            self._tape.shape[:2], size=size
-        ).T
-        plant = self._variation.draw_plants(self._random, self._changes[self._motion[which]])
-        rows = self._rows(0)
-        self.twins.restart(which, plant, rows[which, 0], rows[which, 1])
-        for values in (self.error, self._error_rate, self._lacking, self._seen, self._seen_rate):
-            values[which] = 0.0
-        feedback.reset(which)
-        last = 0.0 if feedback.last_command is None else feedback.last_command
-        feedback.last_command = np.where(which[:, None], rows[:, reference_buffer.TORQUE], last)
+        """Put new twins on their references, each at a random place of a random motion."""
+        starts = self._random.integers(self._references.shape[:2], size=(int(which.sum()), 2))
+        self._motion[which] = starts[:, 0]
+        self._cycle[which] = starts[:, 1]
+        plants = self._randomization.draw_plants(self._random, self._changes[self._motion[which]])
+        reference = self._reference(0)
+        self.twins.restart(which, plants, reference[which, POSITION], reference[which, VELOCITY])
+        self.error[which] = 0.0
+        self._error_rate[which] = 0.0
+        self._measured_error[which] = 0.0
+        self._measured_error_rate[which] = 0.0
+        self._feedforward_error[which] = 0.0
+        # The limit on the torque's rate starts from the model's torque, as if it had been sent.
+        self._pid.reset(which)
+        last_command = 0.0 if self._pid.last_command is None else self._pid.last_command
+        self._pid.last_command = np.where(which[:, None], reference[:, TORQUE], last_command)
 
 
-def _views(kind: str, joints: int, whole_pose: bool) -> np.ndarray:
-    """What an identified model leaves is local to a joint, and the same in any pose. A bare URDF
-    also misses weight, which takes the whole pose and the other joints' torques.
+def _action_bound(robot: Robot, identified: bool) -> Array:
+    """Return the largest action. An identified model leaves less for a policy to do."""
+    if not identified:
+        return residual_limit(robot)
+    if drive_of(robot).interface == "position":
+        return residual_limit(robot) / 2
+    return residual_bound(robot)
+
+
+def _actor_columns(kind: str, joints: int, whole_pose: bool) -> np.ndarray:
+    """Return the columns of an observation that each joint's actor sees, (n, d).
+
+    What an identified model leaves is local to a joint, and the same in any pose. A bare URDF also
+    misses weight, which takes the whole pose and the other joints' torques.
     """
-    place = columns(kind, joints)
-    own = np.column_stack([place[name] for name in (*PER_JOINT[2:], *KINDS[kind])])
-    shared = (PAYLOAD, *PER_JOINT[:2], "model_torque") if whole_pose else (PAYLOAD,)
-    return np.hstack([own, np.tile(np.concatenate([place[name] for name in shared]), (joints, 1))])
+    layout = columns(kind, joints)
+    pose_signals = PER_JOINT[:2]
+    own_signals = [*PER_JOINT[2:], *KINDS[kind]]
+    shared_signals = [PAYLOAD, *pose_signals, "model_torque"] if whole_pose else [PAYLOAD]
+    own = np.column_stack([layout[name] for name in own_signals])
+    shared = np.concatenate([layout[name] for name in shared_signals])
+    return np.hstack([own, np.tile(shared, (joints, 1))])

@@ -45,7 +45,7 @@ class Twins:
         self._inertias = np.zeros((count, len(robot.bodies), 10))
         self._parameters = Parameters(torch.from_numpy(self._inertias))  # shares their memory
 
-        self._zeros = np.zeros(shape)
+        self._zeros: Array = np.zeros(shape)
         self._state = kernel.State(*np.zeros((len(kernel.State._fields), *shape)))
         self._slip = np.zeros((*shape, len(WIDTHS_RAD)))
         self._commands = np.zeros((math.ceil(MAX_DELAY_S / self.period_s) + 2, *shape))

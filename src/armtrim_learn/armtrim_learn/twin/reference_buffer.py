@@ -1,4 +1,7 @@
-"""Motions, with what the feedforward makes of them. Every twin reads at a place of its own."""
+"""Precomputed motions, with what the feedforward makes of them.
+
+Every twin reads this buffer at a place of its own.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,36 +20,51 @@ from armtrim.robot.robot import Robot, drive_of
 from armtrim.signals import Motion
 
 MOTION_S = 10.0
-# The channels: the reference, the same one delay ahead, and the model's torque.
-REFERENCE, AHEAD, TORQUE = slice(0, 3), slice(3, 6), 6
+# The buffer's channels: the reference, the same one delay ahead, and the model's torque.
+CHANNELS = 7
+(
+    POSITION,
+    VELOCITY,
+    ACCELERATION,
+    AHEAD_POSITION,
+    AHEAD_VELOCITY,
+    AHEAD_ACCELERATION,
+    TORQUE,
+) = range(CHANNELS)
 
 
-def record_tape(
+def fill_reference_buffer(
     robot: Robot, version: Version, estimates: Sequence[Physics], random: np.random.Generator
 ) -> Array:
-    """(motions, cycles, channels, n): one motion from home to home under each of `estimates`."""
+    """Return one motion from home to home for each estimate, (motions, cycles, CHANNELS, n)."""
     period_s = drive_of(robot).period_s
     cycles = round(MOTION_S / period_s)
+    # The feedforward reads ahead, so the reference runs on past the buffer's end.
     time = period_s * np.arange(cycles + 2 + round(2 * MAX_DELAY_S / period_s))
-    tape = np.zeros((len(estimates), cycles, TORQUE + 1, len(robot.joints)), np.float32)
-    for number, (part, physics) in enumerate(zip(tape, estimates, strict=True)):
-        reference = varied_motion(robot, random, number).sample(time)
+    buffer = np.zeros((len(estimates), cycles, CHANNELS, len(robot.joints)), np.float32)
+    for number, physics in enumerate(estimates):
+        reference = _training_trajectory(robot, random, number).sample(time)
         stage = DynamicsStage(robot, replace(version, physics=physics))
         model = stage.process(reference, time[cycles - 1])
-        for channels, motion in ((REFERENCE, reference), (AHEAD, model.motion)):
-            state = (motion.position, motion.velocity, motion.acceleration)
-            part[:, channels] = np.stack(state, axis=1)[:cycles]
-        part[:, TORQUE] = model.torque
-    return tape
+        rows = buffer[number]
+        rows[:, POSITION] = reference.position[:cycles]
+        rows[:, VELOCITY] = reference.velocity[:cycles]
+        rows[:, ACCELERATION] = reference.acceleration[:cycles]
+        rows[:, AHEAD_POSITION] = model.motion.position[:cycles]
+        rows[:, AHEAD_VELOCITY] = model.motion.velocity[:cycles]
+        rows[:, AHEAD_ACCELERATION] = model.motion.acceleration[:cycles]
+        rows[:, TORQUE] = model.torque
+    return buffer
 
 
-def varied_motion(robot: Robot, random: np.random.Generator, number: int) -> Trajectory:
-    """By turns: moves with pauses, and a sweep in which each joint reverses in its own time."""
+def _training_trajectory(robot: Robot, random: np.random.Generator, number: int) -> Trajectory:
+    """Return moves with pauses or, every third time, a sweep in which joints reverse separately."""
     moves = random_trajectory(robot, random, MOTION_S)
     if number % 3 != 2:
         return moves
-    time, poses = moves.knots.time[::2], moves.knots.position[::2]
-    time, poses = np.append(time[:-1], MOTION_S), np.vstack([poses[:-1], robot.home])
+    # The sweep passes through every other knot, which leaves out the pauses, and ends at home.
+    time = np.append(moves.knots.time[::2][:-1], MOTION_S)
+    poses = np.vstack([moves.knots.position[::2][:-1], robot.home])
     if len(time) < 3:
         return moves
     size = random.uniform(0.05, 0.8, len(robot.joints))
