@@ -29,8 +29,10 @@ from armtrim.model.version import new_version, nominal_version
 from armtrim.replay.run import predict_effort
 from armtrim.robot.load import with_joints
 from armtrim.signals import low_pass
-from armtrim_learn.actuator.fit import fit_actuator, guessed, mean_error
+from armtrim_learn.actuator.fit import fit_actuator
+from armtrim_learn.actuator.initial_guess import guessed
 from armtrim_learn.actuator.logs import Rig, read_bench_log
+from armtrim_learn.actuator.optimise import mean_error
 from armtrim_learn.identification.identify import identify
 
 CASES = (
