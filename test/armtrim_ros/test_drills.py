@@ -55,6 +55,7 @@ def test_the_guard_stops_the_arm_hands_it_back_and_saves_the_fault(slow, tmp_pat
     outcomes = run(slow, names, faults_dir=str(tmp_path / "faults"), namespace="left")
     assert [active for _, active in outcomes.values()] == ["stock"] * 3 + ["ours", "stock"]
     assert "the controller manager refused" in outcomes["switch_refused"][0]
+    assert "did not report the refusal" not in outcomes["switch_refused"][0]
     bags = [path.parent for path in (tmp_path / "faults").glob("left_*/fault.txt")]
     bags = [b for b in bags if "controller stopped answering" in (b / "fault.txt").read_text()]
     saved = [read_topic(bag, "/left/joint_states", "position") for bag in bags]
@@ -66,3 +67,4 @@ def test_on_the_trajectory_path_the_arm_rests_even_if_every_process_is_killed(sl
     use_path(slow, "kind: trajectory, interface: position", "")
     outcomes = run(slow, ("estop_resume", "kill_all"))
     assert "fault" in outcomes["estop_resume"][0]
+    assert "latched no fault" not in outcomes["estop_resume"][0]

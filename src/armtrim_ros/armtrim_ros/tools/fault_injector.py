@@ -12,7 +12,7 @@ from sensor_msgs.msg import JointState
 from std_srvs.srv import Trigger
 
 from armtrim.arrays import Array
-from armtrim.control.supervisor import Mode
+from armtrim.control.supervisor import Mode, State
 from armtrim.errors import ArmtrimError, InputError
 from armtrim.reference.trajectory import PEAK_SPEED
 from armtrim.robot.robot import Robot, drive_of
@@ -232,7 +232,7 @@ class FaultInjector:
         if duty is Duty.HAND_BACK:
             return not self._drive.safety.stock_controller or self.active_controller == "stock"
         if duty is Duty.REPORT_REFUSAL:
-            return "no hand-over" in self._client.status("controller").get("message", "")
+            return self._client.status("controller").get("state") == State.STRANDED.value
         return self._only_the_arm_runs()
 
     def _off_path(self, path: Array, goal: Array) -> float:
@@ -247,10 +247,10 @@ class FaultInjector:
             self._followed_until_s = seconds(message.header.stamp)
 
     def _is_following(self) -> bool:
-        return self._client.status("controller")["mode"] == Mode.FOLLOWING.value
+        return self._client.status("controller").get("mode") == Mode.FOLLOWING.value
 
     def _has_fault(self) -> bool:
-        return "fault" in self._client.status("controller").get("message", "")
+        return bool(self._client.status("controller").get("fault"))
 
     def _all_report(self) -> bool:
         return bool(self._truth) and all(self._client.status(name) for name in self._nodes.pids)

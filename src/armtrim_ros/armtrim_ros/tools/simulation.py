@@ -60,7 +60,7 @@ class Simulation:
         while self.time < time - TOLERANCE_S:
             self._await_progress()
             status = self.client.status("controller")
-            if "fault" in status.get("message", ""):
+            if status.get("fault"):
                 raise ArmtrimError(f"the simulated arm is {status['message']}")
             report(self.time)
         self.client.wait(lambda: self._nodes_have_caught_up(time), "the nodes to catch up")
