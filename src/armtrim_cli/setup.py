@@ -1,3 +1,5 @@
+"""Builds armtrim_cli as a ROS package, with the `armtrim` executable."""
+
 import sys
 from pathlib import Path
 

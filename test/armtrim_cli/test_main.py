@@ -74,7 +74,9 @@ def refusal(profile, monkeypatch):
 
 
 def test_the_manual_lists_every_flag_of_every_command():
-    page = (ROOT / "docs/reference/cli.md").read_text().partition("## Options")[2].partition("##")[0]
+    page = (
+        (ROOT / "docs/reference/cli.md").read_text().partition("## Options")[2].partition("##")[0]
+    )
     rows = re.findall(r"^\| \[`([a-z -]+?)(?: [A-Z.]+)?`\]\(.*?\) \|(.*)\|$", page, re.M)
     flags = {
         name: {flag for option in command.params for flag in option.opts if flag[0] == "-"}
@@ -165,6 +167,10 @@ def test_the_help_names_values_and_not_python_types(name):
     options = done.stdout.partition("Options")[2]
     assert "--help" in options
     assert not re.search(r"<(bool|str|path|int|float)", options)
+
+
+def test_the_help_lists_an_options_choices():
+    assert "feedforward|reactive" in CliRunner().invoke(app, ["train", "--help"]).stdout
 
 
 def test_a_misspelt_command_is_refused():

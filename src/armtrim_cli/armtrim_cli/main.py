@@ -7,8 +7,9 @@ when its command is chosen, so that `armtrim --help` waits for no Pinocchio, tor
 import os
 import signal
 import sys
+from enum import EnumMeta
 from importlib import import_module
-from typing import Annotated, Any
+from typing import Annotated, Any, get_type_hints
 
 from typer import Exit, Option, Typer
 from typer.core import TyperGroup
@@ -77,10 +78,18 @@ def load_command(name: str) -> Any:
 
 def _name_option_values(command: Any, context: Any) -> None:
     """Make the help read `--robot ROBOT` and `--json`, where Typer shows `<str>` and `<bool>`."""
+    types = get_type_hints(command.callback) if command.callback else {}
     for parameter in command.get_params(context):
-        if parameter.param_type_name == "option" and parameter.metavar is None:
+        if parameter.param_type_name != "option" or parameter.metavar is not None:
+            continue
+        value_type = types.get(parameter.name)
+        if parameter.is_flag:
+            parameter.metavar = ""
+        elif isinstance(value_type, EnumMeta):
+            parameter.metavar = "|".join(value_type.__members__)
+        else:
             last_word = parameter.opts[0].rpartition("-")[2]
-            parameter.metavar = "" if parameter.is_flag else last_word.upper()
+            parameter.metavar = last_word.upper()
     if isinstance(command, TyperGroup):
         for subcommand in command.commands.values():
             _name_option_values(subcommand, context)

@@ -39,10 +39,7 @@ def run_nodes(
     robot: Profile,
     model: OptionalModel = "",
     mode: Annotated[
-        Mode,
-        Option(
-            metavar="shadow|live", help="shadow sends no command; live waits for armtrim/enable."
-        ),
+        Mode, Option(help="shadow sends no command; live waits for armtrim/enable.")
     ] = Mode.shadow,
     authority: Annotated[
         str,
@@ -56,11 +53,7 @@ def run_nodes(
     ] = 0,
     adapt: Annotated[bool, Option("--adapt", help="Learn while the arm works.")] = False,
     promotion: Annotated[
-        Promotion,
-        Option(
-            metavar="WHEN",
-            help="automatic, or manual: what is learned waits for armtrim/promote.",
-        ),
+        Promotion, Option(help="manual: what is learned waits for armtrim/promote.")
     ] = Promotion.manual,
     no_trainer: Annotated[
         bool, Option("--no-trainer", help="The trainer runs on another computer.")
