@@ -14,6 +14,7 @@ def generate_launch_description() -> LaunchDescription:
         "robot": "",
         "model": "",
         "mode": "shadow",
+        "trim": "true",
         "authority": "1.0",
         "adapt": "false",
         "promotion": "manual",

@@ -13,6 +13,8 @@ def generate_launch_description() -> LaunchDescription:
     defaults = {
         "robot": "ur5e_reference",
         "model": "",
+        "trim": "true",
+        "authority": "1.0",
         "adapt": "true",
         "promotion": "automatic",
         "alternate_s": "0",

@@ -17,13 +17,14 @@ from armtrim_ros.cdr import seconds, stamp_at
 from armtrim_ros.graph import Settings
 from armtrim_ros.network import spare_domain
 from armtrim_ros.nodes.mapper import SURFACE, MapperNode
-from armtrim_ros.nodes.planner import PlannerNode
-from armtrim_ros.topics import MAP, REFERENCE, TRAJECTORY
+from armtrim_ros.nodes.planner import GOAL, PlannerNode
+from armtrim_ros.topics import MAP, REFERENCE, STATES, TRAJECTORY
 from depth_support import INTRINSICS, Box, depth_of, looking, mounted, write_cameras
 from graph_support import simulation_in_one_process
 from motion_support import LEFT, RIGHT, WALL, Judge, write_sphere_arm, write_wall
 from planner_support import ask
 from support import ROOT, edit, read_topic
+from unspun import capture, deliver, publisher_on, run_timers
 
 ABOVE, ASIDE = looking((0.6, 0, 1.8), (0.6, 0, 0)), looking((1.2, 1.2, 1.2), (0.6, 0, 0))
 FLOOR, SEEN_WALL = Box((0, 0, -0.5), (9, 9, 1)), Box(WALL["pose"], WALL["sides_m"])
@@ -61,7 +62,7 @@ def test_the_arm_avoids_a_wall_that_it_knows_only_from_depth_images(tmp_path):
         client.wait(lambda: client.node.count_subscribers("wrist/camera_info"), "the mapper")
         advance(10.5)
         goal = JointState(name=list(judge.model.names)[1:], position=RIGHT)
-        status = ask(client, "armtrim/goal", goal)
+        status = ask(client, GOAL, goal)
         assert status["message"] == "motion sent"
         client.wait(lambda: client.status("reference").get("received") == "1", "the trajectory")
         advance(float(status["end_s"]))
@@ -72,35 +73,14 @@ def test_the_arm_avoids_a_wall_that_it_knows_only_from_depth_images(tmp_path):
     assert np.abs(position[-1] - RIGHT).max() < 0.02
 
 
-def on_topic(node, endpoints, name):
-    (found,) = [each for each in endpoints if each.topic_name == node.resolve_topic_name(name)]
-    return found
-
-
-def deliver(node, name, message):
-    on_topic(node, node.subscriptions, name).callback(message)
-
-
-def capture(node, name):
-    """Returns the list that gets what the node publishes on a topic from now on."""
-    messages = []
-    on_topic(node, node.publishers, name).publish = messages.append
-    return messages
-
-
-def run_timers(node):
-    for timer in node.timers:
-        timer.callback()
-
-
 class Pair:
     """A mapper and a planner that are never spun: the test hands their messages over."""
 
     def __init__(self):
         self.mapper = MapperNode()
         self.planner = PlannerNode()
-        self.maps = capture(self.mapper, MAP.name)
-        self.trajectories = capture(self.planner, TRAJECTORY.name)
+        self.maps = capture(self.mapper, MAP)
+        self.trajectories = capture(self.planner, TRAJECTORY)
 
     @property
     def sent(self):
@@ -110,8 +90,8 @@ class Pair:
     def hear(self, stamp, *depths, position=LEFT):
         state = {"position": np.array(position), "velocity": np.zeros(6)}
         content = serialize_message(self.mapper.joints.write(stamp_at(stamp), "following", **state))
-        deliver(self.mapper, "/joint_states", content)
-        deliver(self.planner, REFERENCE.name, content)
+        deliver(self.mapper, STATES, content)
+        deliver(self.planner, REFERENCE, content)
         size = {"header": Header(stamp=stamp_at(stamp)), "width": 160, "height": 120}
         for feed, depth in zip(self.mapper.mapper.rig.feeds, depths, strict=False):
             counts = depth.dtype == np.uint16
@@ -121,13 +101,13 @@ class Pair:
             feed.images.append(Image(data=array("B", pixels.tobytes()), **layout, **size))
         self.mapper.update()
         while self.maps:
-            deliver(self.planner, MAP.name, self.maps.pop(0))
+            deliver(self.planner, MAP, self.maps.pop(0))
         run_timers(self.planner)
 
     def ask(self):
         before = self.planner.last_report
         goal = JointState(name=self.planner.joints.names, position=RIGHT)
-        deliver(self.planner, "armtrim/goal", goal)
+        deliver(self.planner, GOAL, goal)
         for _ in range(200):  # The planner goes on once it sees that the clock has paused.
             run_timers(self.planner)
             if self.planner.last_report is not before:
@@ -203,8 +183,8 @@ def test_an_obstacle_that_appears_stops_the_motion_and_the_next_goal_goes_round(
     assert pair.sent == [True, False]
     assert pair.planner.last_report.message.startswith("motion stopped: path blocked")
     assert pair.ask() == "motion sent"
-    clouds = capture(pair.mapper, SURFACE.name)
-    on_topic(pair.mapper, pair.mapper.publishers, SURFACE.name).get_subscription_count = lambda: 1
+    clouds = capture(pair.mapper, SURFACE)
+    publisher_on(pair.mapper, SURFACE).get_subscription_count = lambda: 1
     pair.hear(10.3, *views(SEEN_WALL))
     (cloud,) = clouds
     points = np.frombuffer(cloud.data, "<f4").reshape(-1, 3)

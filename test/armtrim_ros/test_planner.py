@@ -22,8 +22,9 @@ from armtrim_ros.network import spare_domain
 from armtrim_ros.nodes import planner
 from graph_support import simulation_in_one_process
 from motion_support import LEFT, RIGHT, WALL, Judge, write_sphere_arm, write_wall
-from planner_support import ask, capture, deliver, run_timers
+from planner_support import ask
 from support import ROOT, edit, read_topic
+from unspun import capture, deliver, run_timers
 
 PAYLOAD_KG = 5.0  # beyond the 1.5 kg that the shipped model holds
 

@@ -1,8 +1,6 @@
-"""Goals for the planner node, and ways to drive a node without spinning it."""
+"""Goals for the planner node."""
 
 import time
-
-from rclpy.serialization import serialize_message
 
 NOT_YET = "goal refused: the controller is not enabled"
 TRIES = 200
@@ -23,24 +21,3 @@ def ask(client, topic, goal):
             break
         time.sleep(0.05)
     return client.status("planner")
-
-
-def deliver(node, topic, message):
-    """Give a message to a node that is not spinning, as its executor would."""
-    name = node.resolve_topic_name(topic.name)
-    (subscription,) = (it for it in node.subscriptions if it.topic_name == name)
-    subscription.callback(serialize_message(message) if subscription.raw else message)
-
-
-def run_timers(node):
-    for timer in node.timers:
-        timer.callback()
-
-
-def capture(node, topic):
-    """A list that receives what the node would have published on the topic."""
-    name = node.resolve_topic_name(topic.name)
-    (publisher,) = (it for it in node.publishers if it.topic_name == name)
-    messages = []
-    publisher.publish = messages.append
-    return messages

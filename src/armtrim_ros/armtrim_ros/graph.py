@@ -46,6 +46,7 @@ class Settings:
     mode: str = "shadow"
     clock: str = "wall"
     simulated: bool = False
+    trim: bool = True
     adapt: bool = False
     surface: bool = False
     speed: float = 1.0

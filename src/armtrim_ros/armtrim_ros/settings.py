@@ -30,8 +30,8 @@ _SHORT_NAMES = {f"armtrim_{node}": node for node in NODE_PARAMETERS}
 # on a real arm's topics.
 _NOT_FROM_A_FILE = ("simulated", "replay", "clock")
 _SWITCHES = [field.name for field in fields(Settings) if field.type is bool]
-# The estimator and the trainer are switched on apart. The other settings hold for the whole graph.
-_GRAPH_WIDE = {field.name for field in fields(Settings)} - {"adapt"}
+# Two nodes have each of these switches, and may differ. Other settings hold for the whole graph.
+_GRAPH_WIDE = {field.name for field in fields(Settings)} - {"adapt", "trim"}
 
 
 def settings_from(arguments: Mapping[str, Any], given: Collection[str]) -> Settings:

@@ -10,8 +10,12 @@ from armtrim.control.controller import Checkpoint, Controller
 from armtrim.control.faults import Fault, FaultCode
 from armtrim.control.feedforward import DynamicsStage
 from armtrim.control.supervisor import Event, Mode
+from armtrim.model.dynamics import Physics
+from armtrim.model.friction import COULOMB
 from armtrim.model.version import nominal_version
 from armtrim.reference.generator import ReferenceGenerator
+from armtrim.signals import Motion
+from policies import proportional_policy
 from support import edit
 
 # By hand, for the two-link arm stretched out level.
@@ -255,3 +259,39 @@ def test_enabling_never_pulls_a_held_arm_back(live):
         command = live.run(0.002)[-1]
     assert live.controller.mode is Mode.FOLLOWING
     assert_allclose(command, GRAVITY * np.cos(0.2))
+
+
+def test_the_clamp_on_the_residual_is_that_of_the_policy_in_force(live, arm):
+    live.residual = 1e4
+    narrow = live.run(0.6)[-1] - GRAVITY
+    wider = proportional_policy(arm, 0.0, 0.0)
+    live.controller.set_model(policy=wider, effective_s=live.time)
+    assert_allclose(live.run(0.6)[-1] - GRAVITY, wider.labels.bound)
+    assert (wider.labels.bound > narrow).all()
+    live.controller.set_model(policy=nominal_version(arm).policy, effective_s=live.time)
+    assert_allclose(live.run(1.0)[-1] - GRAVITY, narrow)
+
+
+@pytest.mark.parametrize(
+    ("trim", "authority", "given_back_nm"), [(True, 1.0, 2.0), (True, 0.5, 1.0), (False, 1.0, 0.0)]
+)
+def test_the_integral_gives_back_the_friction_that_is_now_fed_forward(
+    live, arm, trim, authority, given_back_nm
+):
+    physics = Physics.nominal(arm)
+    physics.actuators.coefficients[:, COULOMB] = 2.0
+    live.controller.set_model(physics=physics, trim=trim, effective_s=live.time)
+    live.controller.authority.set_target(authority)
+    live.position = np.array([-0.001, 0.0])
+    live.run(1.0)
+    live.position = np.zeros(2)
+    wound = live.run(0.05)[-1] - GRAVITY
+    assert wound[0] > 5
+
+    # For one cycle the reference is to move, without the arm's error changing.
+    time = live.time + 0.002 * np.arange(30)
+    still = np.zeros((30, 2))
+    speed = still.copy()
+    speed[1, 0] = 0.01
+    live.controller.setpoints.add_reference(Motion(time, still, speed, still))
+    assert_allclose(live.run(0.004)[-1] - GRAVITY, wound - [given_back_nm, 0], atol=1e-6)

@@ -41,6 +41,9 @@ def run_nodes(
     mode: Annotated[
         Mode, Option(help="shadow sends no command; live waits for armtrim/enable.")
     ] = Mode.shadow,
+    no_trim: Annotated[
+        bool, Option("--no-trim", help="Feed the URDF alone forward, with no residual.")
+    ] = False,
     authority: Annotated[
         str,
         Option(
@@ -79,6 +82,7 @@ def run_nodes(
         "robot": robot,
         "model": model,
         "mode": mode.value,
+        "trim": not no_trim,
         "authority": authority,
         "cpus": cpus,
         "priority": priority,
@@ -95,6 +99,8 @@ def run_nodes(
     given = _typed_options(context)
     if "alternate" in given:
         given.add("alternate_s")
+    if no_trim:
+        given.add("trim")
     run_graph(settings_from(arguments, given))
 
 
