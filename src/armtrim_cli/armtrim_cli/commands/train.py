@@ -60,7 +60,7 @@ def run_train(
     from armtrim_cli.reports.train import checks_grid, scores_grid, train_report, twin_source
     from armtrim_learn.evaluation.acceptance import learned_from_the_arm
     from armtrim_learn.rl.train import Settings
-    from armtrim_learn.rl.workflow import TrainingWorkflow
+    from armtrim_learn.training import TrainingWorkflow
 
     note(twin_source(robot, active))
     if learned_from_the_arm(active):
