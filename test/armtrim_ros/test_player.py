@@ -69,14 +69,27 @@ def played(arm, tmp_path_factory):
     return commands, offline, shares, (heard, seen)
 
 
+def trim_of(arm):
+    """The torque that the target's motion takes beyond gravity."""
+    model = pin.buildModelFromUrdf(str(arm.source.with_suffix(".urdf")))
+    rates, data = np.array([2, 3]), model.createData()
+    rows = zip(TARGET, -0.4 * rates * np.sin(TIME[:, None] * rates), strict=True)
+    return [
+        pin.rnea(model, data, q, v, -(rates**2) * q) - pin.rnea(model, data, q, 0 * v, 0 * v)
+        for q, v in rows
+    ]
+
+
 def test_nothing_is_published_on_the_command_topic_even_if_live_is_asked_for(played):
     assert played[-1] == ([], {"/armtrim/command"})
 
 
-def test_the_nodes_give_the_commands_of_the_offline_replay(played):
+def test_the_nodes_give_the_commands_of_the_offline_replay(played, arm):
     commands, offline, _, _ = played
     assert_allclose(commands[TIME < 21], offline[TIME < 21], atol=1e-4)
-    assert_allclose(commands[260], offline[260], atol=0.05)  # afresh, after the gap
+    # After the gap the feedback starts afresh, and the trim is still off.
+    # The row is clear of the segment's ends, where accelerations cannot be recovered from a log.
+    assert_allclose(commands[270], offline[270] - trim_of(arm)[270], atol=0.05)
 
 
 def test_the_trim_fades_out_when_its_turn_ends(played, arm):
@@ -86,13 +99,7 @@ def test_the_trim_fades_out_when_its_turn_ends(played, arm):
     assert np.ptp(share) > 0.5
     assert_allclose(share, np.interp(time[time < 22.2], [21, 22], [1, 0]), atol=0.011)
     # With the trim off, gravity is still fed forward, and the rest is left to feedback.
-    model, off = pin.buildModelFromUrdf(str(arm.source.with_suffix(".urdf"))), slice(241, 255)
-    rates, data = np.array([2, 3]), model.createData()
-    rows = zip(TARGET, -0.4 * rates * np.sin(TIME[:, None] * rates), strict=True)
-    moving = [
-        pin.rnea(model, data, q, v, -(rates**2) * q) - pin.rnea(model, data, q, 0 * v, 0 * v)
-        for q, v in rows
-    ]
+    moving, off = trim_of(arm), slice(241, 255)
     assert np.abs(moving[off]).max() > 0.3
     assert_allclose((offline - commands)[off], moving[off], atol=0.05)
 
