@@ -256,7 +256,7 @@ def test_disabling_aborts_a_goal_and_refuses_the_next(cell):
 
 
 def test_on_wall_time_silence_and_exit_each_abort_a_goal(profile):
-    """The reference node runs alone. The test cues it, on a clock that stands still."""
+    """The reference node runs alone. The test requests windows, at a fixed time."""
     edit(profile, "allow_effort: true", "allow_effort: true, state_timeout_s: 3")
     alone = [each for each in processes(Settings(str(profile))) if each.name == "reference"]
     with (
@@ -264,15 +264,17 @@ def test_on_wall_time_silence_and_exit_each_abort_a_goal(profile):
         ProcessGroup(alone, simulation_environment(domain)) as nodes,
         connected(nodes, domain) as client,
     ):
-        cue, windows = JointState(name=["shoulder", "elbow"], position=[0.0, 0.0]), []
-        cue.header.stamp = stamp_at(1.7e9)
-        cues = client.node.create_publisher(JointState, topics.CUE.name, 1)
-        client.node.create_timer(0.02, lambda: cues.publish(cue))
+        window_request, windows = JointState(name=["shoulder", "elbow"], position=[0.0, 0.0]), []
+        window_request.header.stamp = stamp_at(1.7e9)
+        requests = client.node.create_publisher(JointState, topics.CUE.name, 1)
+        client.node.create_timer(0.02, lambda: requests.publish(window_request))
         client.listen(topics.REFERENCE_WINDOW, windows.append, lockstep=False)
         planner = Planner(client)
-        client.wait(lambda: cues.get_subscription_count() and client.status("reference"), "cues")
+        client.wait(
+            lambda: requests.get_subscription_count() and client.status("reference"), "the node"
+        )
         for position, time in (([0.0, 0.0], 1.7e9 + 1), ([], 1.7e9 + 2)):
-            cue.position, cue.header.stamp = position, stamp_at(time)
+            window_request.position, window_request.header.stamp = position, stamp_at(time)
             client.wait(lambda t=time: windows and seconds(windows[-1].header.stamp) > t, "windows")
 
         silence = planner.outcome(planner.send(move(1.0, 2.0)))

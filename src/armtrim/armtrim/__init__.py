@@ -18,7 +18,7 @@ _MODULES = {"Loop": "loop", "Robot": "robot.robot", "load_robot": "robot.load"}
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *(name for name in globals() if name.startswith("_"))})
+    return sorted({*globals(), *_MODULES})
 
 
 def __getattr__(name: str) -> Any:

@@ -40,7 +40,8 @@ def assert_replays(
     __tracebackhide__ = True
     column_map = None if columns is None else expand_home(columns)
     stored = read_stored(expand_home(against))
-    run = replay(*load_script(robot, model, expand_home(log), column_map, topic, adapt), adapt)
+    arm, version, recording = load_script(robot, model, expand_home(log), column_map, topic, adapt)
+    run = replay(arm, version, recording, adapt)
     for caution in run.cautions:
         warnings.warn(f"{log}: {caution}", stacklevel=2)
     differences = failures(compare(run, stored, tolerance))

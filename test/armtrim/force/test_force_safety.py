@@ -72,7 +72,7 @@ class Rig:
         "kind: trajectory, interface: effort, robot_adds_gravity: false",
     ],
 )
-def test_other_command_paths_are_refused(tmp_path, command):
+def test_other_command_modes_are_refused(tmp_path, command):
     loop = Loop(load_robot(use_path(write(tmp_path), command)))
     with pytest.raises(InputError, match=r"needs command\.kind 'effort'"):
         loop.force.start()
@@ -233,12 +233,12 @@ def test_it_stops_at_a_joint_limit_and_at_the_edge_of_its_reach(tmp_path):
 
 
 def test_learning_pauses_and_a_hold_ends_the_task(robot, monkeypatch):
-    rig, lessons = Rig(robot, adapt=True), []
-    monkeypatch.setattr(rig.loop, "_learn", lambda *arguments: lessons.append(arguments[-1]))
+    rig, samples = Rig(robot, adapt=True), []
+    monkeypatch.setattr(rig.loop, "_learn", lambda *arguments: samples.append(arguments[-1]))
     rig.begin().force.stop()
-    assert not any(lesson.command is not None for lesson in lessons)
+    assert not any(sample.command is not None for sample in samples)
     assert rig.run(0.4).force.state == "off"
-    assert lessons[-1].command is not None
+    assert samples[-1].command is not None
     rig.begin().force.press(DOWN)
     rig.loop.controller.hold()
     assert rig.force.state == "off"

@@ -1,4 +1,4 @@
-"""Goals from start to verdict, with an arm that follows the windows but for a set error."""
+"""Goals from start to result, with an arm that follows the windows but for a set error."""
 
 from concurrent.futures import Future
 
@@ -38,10 +38,10 @@ class Bench:
 
     def __init__(self, robot):
         self.robot, self.error, self.work = robot, np.zeros((2, 2)), []
-        self.cues = self.states = self.following = True
-        self.dispatcher = TrajectoryExecutor(robot, self, lambda: self.time, patience_s=1.0)
+        self.window_requests = self.states = self.following = True
+        self.executor = TrajectoryExecutor(robot, self, lambda: self.time, timeout_s=1.0)
         self._cycle, self._issued = 1000, {}
-        self._cue(np.zeros(2))
+        self._request_windows(np.zeros(2))
         self.run(0.05)
 
     @property
@@ -60,9 +60,9 @@ class Bench:
         work, future = self.work.pop(0)
         future.set_result(work())
 
-    def send(self, order):
-        self.dispatcher.submit(sender := Sender(self), order)
-        self.dispatcher.poll()
+    def send(self, request):
+        self.executor.submit(sender := Sender(self), request)
+        self.executor.poll()
         return sender
 
     def goal(self, position=(2.0, -1.0), stamp=0.0, **tolerances):
@@ -72,14 +72,14 @@ class Bench:
     def run(self, duration_s):
         for _ in range(round(duration_s * 100)):
             self._cycle += 1
-            if self.cues and self._cycle % 5 == 0:
-                self._cue(None if self.following else self.state[0])
+            if self.window_requests and self._cycle % 5 == 0:
+                self._request_windows(None if self.following else self.state[0])
             if self.states and self._cycle in self._issued:
-                self.dispatcher.observe(self.time, *(self.state - self.error))
-            self.dispatcher.poll()
+                self.executor.observe(self.time, *(self.state - self.error))
+            self.executor.poll()
 
-    def _cue(self, rest_at):
-        for window in self.dispatcher.answer(WindowRequest(self.time, rest_at)):
+    def _request_windows(self, rest_at):
+        for window in self.executor.answer(WindowRequest(self.time, rest_at)):
             for row in range(0, 25, 5):
                 state = np.array([window.position[row], window.velocity[row]])
                 self._issued[round(window.time[row] * 100)] = state
@@ -92,7 +92,7 @@ def bench(arm):
 
 @pytest.mark.parametrize("scale", [1.0, 0.25])
 def test_a_goal_succeeds_when_the_scaled_reference_ends(bench, scale):
-    bench.dispatcher.reference.scale_speed(scale)
+    bench.executor.reference.scale_speed(scale)
     bench.error[0] = [0.004, 0.0]
     goal = bench.goal(path=[("shoulder", 0.005, 0.1)], time_s=0.1)
     bench.run(9.0)
@@ -101,7 +101,7 @@ def test_a_goal_succeeds_when_the_scaled_reference_ends(bench, scale):
     for progress in goal.progress:
         assert progress.elapsed_s == pytest.approx(max(progress.time - goal.start_s, 0) * scale)
         assert_allclose(progress.error, bench.error, atol=1e-9)
-    assert not bench.dispatcher.judging
+    assert not bench.executor.has_goal
 
 
 @pytest.mark.parametrize(("row", "quantity"), [(0, "position"), (1, "velocity")])
@@ -198,7 +198,7 @@ def test_a_cancel_is_reported_once_the_reference_rests(bench):
     assert rest[0, 0] < 1.7
 
 
-def test_only_a_good_order_preempts_a_goal(bench):
+def test_only_a_good_request_preempts_a_goal(bench):
     first = bench.goal()
     bench.run(0.5)
     assert bench.goal((0.0, 3.5)).outcome.code is ResultCode.INVALID_GOAL
@@ -220,7 +220,7 @@ def test_only_a_good_order_preempts_a_goal(bench):
     ("lost", "cause", "refusal"),
     [
         ("following", "stopped following", "not enabled"),
-        ("cues", "cues stopped coming", "cues stopped coming"),
+        ("window_requests", "requests stopped coming", "requests stopped coming"),
         ("states", "joint states stopped coming", None),
     ],
 )
@@ -238,7 +238,7 @@ def test_a_goal_is_aborted_when_it_cannot_be_followed(bench, lost, cause, refusa
     assert bench.state[0, 0] < 1.9
 
 
-def long_order(robot):
+def long_request(robot):
     time = np.linspace(0, 2, 500)
     points = Waypoints(time, np.outer(1 - np.cos(np.pi * time / 2), [0.5, 0.1]))
     return TrajectoryRequest(points, 0.0, tolerances_of(robot))
@@ -248,7 +248,7 @@ def long_order(robot):
 def test_a_late_plan_starts_late_from_rest_and_is_made_again_in_motion(bench, moving, attempts):
     if moving:
         bench.goal((0.02, 0.0))
-    goal = bench.send(long_order(bench.robot))
+    goal = bench.send(long_request(bench.robot))
     for _ in range(attempts):
         assert goal.start_s is None
         bench.run(0.15)
@@ -261,7 +261,7 @@ def test_a_late_plan_starts_late_from_rest_and_is_made_again_in_motion(bench, mo
 
 
 def test_a_stop_does_not_wait_for_a_plan(bench):
-    goal = bench.send(long_order(bench.robot))
+    goal = bench.send(long_request(bench.robot))
     assert bench.send(TrajectoryRequest(None)).start_s is not None
     bench.finish_work()
     bench.run(1.0)
@@ -272,10 +272,10 @@ def test_a_stop_does_not_wait_for_a_plan(bench):
 def test_closing_aborts_brakes_and_refuses(bench):
     goal = bench.goal()
     bench.run(1.0)
-    bench.dispatcher.close()
+    bench.executor.close()
     assert "exiting" in goal.outcome.text
     assert "exiting" in bench.goal().outcome.text
-    while not bench.dispatcher.resting:
+    while not bench.executor.resting:
         bench.run(0.01)
     assert not bench.state[1].any()
     assert 1.0 < bench.state[0, 0] < 1.7

@@ -18,7 +18,7 @@ def points(*arrays):
 
 
 class Player:
-    """Cues a reference as the controller would, and keeps what it issues."""
+    """Requests windows as the controller would, and keeps what it issues."""
 
     def __init__(self, robot, pose=(0.0, 0.0)):
         self.reference, self._window = ReferenceGenerator(robot), 200

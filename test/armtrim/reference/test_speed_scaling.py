@@ -93,7 +93,7 @@ def test_any_use_of_the_slider_keeps_the_path_and_makes_no_jump(arm, moves):
     assert_allclose(motion.position[-1], circle(0.8, 2.0).position[-1], atol=1e-9)
 
 
-def test_a_windows_tail_foretells_the_next_while_the_rate_slews(arm):
+def test_a_windows_tail_foretells_the_next_while_the_scale_changes(arm):
     player = Player(arm)
     request(player.reference, GOAL, 0.0)
     player.play(0.8)
@@ -119,11 +119,11 @@ def test_zero_pauses_and_a_goal_given_then_starts_from_rest(arm):
 
 @pytest.mark.parametrize("epoch_s", [10.0, 1.8e9])
 @given(st.floats(0.05, 4.0), st.floats(0.0, 1.0), st.floats(0.0, 0.6))
-def test_a_stop_keeps_to_the_path_and_the_deceleration(arm, epoch_s, after_s, scale, slewing_s):
+def test_a_stop_keeps_to_the_path_and_the_deceleration(arm, epoch_s, after_s, scale, changing_s):
     player = Player(arm, epoch_s)
     request(player.reference, circle(1.2, 2.5), 0.0)
     player.play(after_s)
-    player.play(slewing_s, scale)
+    player.play(changing_s, scale)
     braking_s = player.reference.stop()
     player.play(0.1, 1 - scale)
     player.reference.stop()

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from armtrim import InputError, Loop
 from armtrim.logs.read import write_log
 from armtrim.replay.compare import compare, failures, junit, read_stored
-from armtrim.replay.run import _Replaying, load_script, replay
+from armtrim.replay.run import ReplayLoop, load_script, replay
 from armtrim.testing import assert_replays
 from support import armtrim, edit, use_path
 
@@ -62,7 +62,7 @@ def test_batching_the_feedforward_changes_no_command(tmp_path, ur5e, monkeypatch
     write_log(tmp_path / "log.csv", ur5e.joints, time, {"position": position}, simulated=False)
     script = load_script("ur5e_reference", "ur5e", tmp_path / "log.csv")
     batched = replay(*script).signals["command"]
-    monkeypatch.setattr("armtrim.replay.run._Batched", _Replaying)
+    monkeypatch.setattr("armtrim.replay.run.BatchedReplayLoop", ReplayLoop)
     assert_allclose(batched, replay(*script).signals["command"], atol=2e-3)
 
 

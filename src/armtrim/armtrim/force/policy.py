@@ -1,7 +1,11 @@
-"""The force policy: a small extra force along the pressing direction, from the measured error."""
+"""The force policy: a small extra force along the pressing direction, from the measured error.
+
+This module holds its file format, which is ONNX with labels, and the code that runs it in a task.
+"""
 
 import math
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,27 +13,49 @@ import numpy as np
 from pydantic import Field, ValidationError
 
 from armtrim.arrays import Array
+from armtrim.documents import first_problem
 from armtrim.errors import InputError, error_at, later_format
 from armtrim.files import MEGABYTE, read_bytes
 from armtrim.force.admittance import Press
 from armtrim.model.onnx_graph import Weights, to_onnx
 from armtrim.model.policy import Network, spacing_of
 from armtrim.robot.profile import Section
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 
 BOUND_N = 5.0
 PERIOD_S = 0.01  # each action is held this long, as in training
 FADE_S = 0.25
-# Along the pressing direction, in newtons; but `yielding` is a speed, and `touching` 0 or 1.
+# The observation. Each item is a force along the pressing direction, in newtons, except that
+# `yielding` is a speed and `touching` is 0 or 1.
 LAYOUT = (
-    *("error_5ms", "error_20ms", "error_80ms", "spring", "damper", "feedforward_change"),
-    *("yielding", "action", "touching"),
+    "error_5ms",
+    "error_20ms",
+    "error_80ms",
+    "spring",
+    "damper",
+    "feedforward_change",
+    "yielding",
+    "action",
+    "touching",
 )
-_LAGS_S = np.array([0.005, 0.02, 0.08, 0.005, 0.01, 0.05])
-_KEY = "armtrim_force"
+_FILTERS_S = np.array([0.005, 0.02, 0.08, 0.005, 0.01, 0.05])  # time constants of the first six
+_METADATA_KEY = "armtrim_force"
+_NOT_A_POLICY = "is not a force policy from `armtrim press-train`"
 
 
 class ForceLabels(Section):
+    """What a force policy's file says about itself.
+
+    Attributes:
+        format: The version of these labels.
+        layout: The names of its inputs.
+        period_s: The time between its actions.
+        bound: Its largest action, in N.
+        setting: The `training_setting` of the arm that it was trained on.
+        test_inputs: Observations with which to check that it runs correctly here.
+        test_outputs: The actions that those must give.
+    """
+
     format: Literal[1] = 1
     layout: tuple[str, ...] = LAYOUT
     period_s: float = PERIOD_S
@@ -39,41 +65,36 @@ class ForceLabels(Section):
     test_outputs: list[tuple[float]]
 
 
-def setting_of(robot: Robot) -> dict[str, list[float]]:
-    """All that shapes the force loop."""
-    drive, force = drive_of(robot), robot.profile.force
-    assert force is not None
-    gains = [*drive.gains.kp, *drive.gains.kd, *drive.gains.ki]
-    arm = {"lengths": spacing_of(robot).tolist(), "tip": list(force.tip_m)}
-    return {**arm, "rate": [1 / drive.period_s], "gains": gains}
+def training_setting(robot: Robot) -> dict[str, list[float]]:
+    """Return everything about an arm that shapes the force loop, and so the policy."""
+    assert robot.profile.force is not None
+    gains = robot.drive.gains
+    return {
+        "lengths": spacing_of(robot).tolist(),
+        "tip": list(robot.profile.force.tip_m),
+        "rate": [1 / robot.drive.period_s],
+        "gains": [*gains.kp, *gains.kd, *gains.ki],
+    }
 
 
 def encode(weights: Weights, robot: Robot) -> bytes:
-    known = {"bound": weights.bound.tolist(), "setting": setting_of(robot)}
-    labels = ForceLabels.model_validate({**known, **weights.test_vectors()})
-    return to_onnx(weights, {_KEY: labels.model_dump_json()})
+    """Return the file of a policy that was trained on `robot`."""
+    fields = {"bound": weights.bound.tolist(), "setting": training_setting(robot)}
+    labels = ForceLabels.model_validate(fields | weights.test_vectors())
+    return to_onnx(weights, {_METADATA_KEY: labels.model_dump_json()})
 
 
 def decode(content: bytes, robot: Robot) -> Network[ForceLabels]:
-    def read(entries: dict[str, str]) -> ForceLabels:
-        try:
-            labels = ForceLabels.model_validate_json(entries.get(_KEY, ""))
-        except ValidationError as error:
-            refused = {e["loc"][0]: e["input"] for e in error.errors() if e["loc"]}
-            cause = later_format(refused) or "is not a force policy from `armtrim press-train`"
-            raise InputError(cause) from None
-        if (labels.layout, labels.period_s) != (LAYOUT, PERIOD_S):
-            raise InputError("is for other observations; train it again")
-        for name, values in setting_of(robot).items():
-            stated = labels.setting.get(name, [])
-            if len(stated) != len(values) or not np.allclose(stated, values, 0.01, 0.002):
-                raise InputError(f"was trained with other values for the {name}; train it again")
-        return labels
+    """Return the policy in a file's bytes.
 
-    return Network(content, read)
+    Raises:
+        InputError: If it is damaged, or was trained for another arm or other observations.
+    """
+    return Network(content, partial(_read_labels, robot))
 
 
 def load_force_policy(path: Path, robot: Robot) -> Network[ForceLabels]:
+    """Read a policy's file, as `decode` does, and name the file in any error."""
     content = read_bytes(path, 4 * MEGABYTE)
     try:
         return decode(content, robot)
@@ -81,39 +102,92 @@ def load_force_policy(path: Path, robot: Robot) -> Network[ForceLabels]:
         raise error_at(path, None, str(error)) from None
 
 
-class Reflex:
-    """Builds the observation, for training and for use alike, and smooths the action."""
+def _read_labels(robot: Robot, metadata: dict[str, str]) -> ForceLabels:
+    """Return the labels in an ONNX file's metadata, if they suit `robot`."""
+    if _METADATA_KEY not in metadata:
+        raise InputError(_NOT_A_POLICY)
+    try:
+        labels = ForceLabels.model_validate_json(metadata[_METADATA_KEY])
+    except ValidationError as error:
+        refused = {item["loc"][0]: item["input"] for item in error.errors() if item["loc"]}
+        cause = later_format(refused) or f"{_NOT_A_POLICY}: {first_problem(error)}"
+        raise InputError(cause) from None
+    if labels.layout != LAYOUT or labels.period_s != PERIOD_S:
+        raise InputError("is for other observations; train it again")
+    for name, values in training_setting(robot).items():
+        stated = labels.setting.get(name, [])
+        if len(stated) != len(values) or not np.allclose(stated, values, rtol=0.01, atol=0.002):
+            raise InputError(f"was trained with other values for the {name}; train it again")
+    return labels
+
+
+class PolicyRunner:
+    """Builds the policy's observation, calls the policy, and smooths and fades its action.
+
+    Training and use share this class, so both see the same observations.
+
+    Args:
+        act: The policy. It takes observations, (1, inputs), and returns actions, (1, 1).
+
+    Attributes:
+        observation: The latest observation, in the order of `LAYOUT`.
+    """
 
     def __init__(self, act: Callable[[Array], Array]) -> None:
-        """`act` takes (1, inputs) and gives (1, 1)."""
         self.observation: Array = np.zeros(len(LAYOUT))
-        self._act, self._lagged = act, np.zeros(len(_LAGS_S))
-        self._action = self._force_n = self._share = self._waited_s = 0.0
+        self._act = act
+        self._filtered: Array = np.zeros(len(_FILTERS_S))
+        self._action_n = 0.0
+        self._smoothed_action_n = 0.0
+        self._since_action_s = 0.0
+        self._fade = 0.0  # the scale factor on the action, from 0 to 1
 
     @property
     def due(self) -> bool:
         """Whether the next cycle takes a new action."""
-        return self._waited_s >= PERIOD_S - 1e-6
+        return self._since_action_s >= PERIOD_S - 1e-6
 
     @property
-    def silent(self) -> bool:
-        return not self._share
+    def active(self) -> bool:
+        """Whether any of the action reaches the arm."""
+        return self._fade > 0
 
-    def advance(self, press: Press, efforts: Array, elapsed_s: float) -> float:
-        """The extra force. `efforts` are the feedback's spring and damper, and the feedforward."""
-        error_n, wanted = press.demand_n - press.force_n, bool(press.target_n)
+    def advance(self, press: Press, command_forces_n: Array, elapsed_s: float) -> float:
+        """Run one control cycle, and return the force to add along the pressing direction.
+
+        Args:
+            press: The force loop. The action fades in while that has a target, and otherwise out.
+            command_forces_n: The feedback's spring, its damper and the feedforward, each as a force
+                along the pressing direction.
+            elapsed_s: The time since the last cycle.
+        """
         if self.due:
-            found = float(self._act(self.observation[None])[0, 0])
-            self._action, self._waited_s = min(max(found, -BOUND_N), BOUND_N), 0.0
-        self._waited_s += elapsed_s
-        signals = np.array([error_n, error_n, error_n, *efforts])
-        if not self._share:
-            self._lagged = signals
-        self._lagged = self._lagged - (signals - self._lagged) * np.expm1(-elapsed_s / _LAGS_S)
-        change = signals[-1] - self._lagged[-1]
-        self.observation = np.array(
-            [*self._lagged[:-1], change, press.correction, self._force_n, press.touching]
-        )
-        self._share = min(max(self._share + (1 if wanted else -1) * elapsed_s / FADE_S, 0.0), 1.0)
-        self._force_n -= (self._action - self._force_n) * math.expm1(-2 * elapsed_s / PERIOD_S)
-        return self._share * self._force_n
+            action_n = float(self._act(self.observation[None])[0, 0])
+            self._action_n = min(max(action_n, -BOUND_N), BOUND_N)
+            self._since_action_s = 0.0
+        self._since_action_s += elapsed_s
+        self._observe(press, command_forces_n, elapsed_s)
+        if press.target_n > 0:
+            self._fade = min(self._fade + elapsed_s / FADE_S, 1.0)
+        else:
+            self._fade = max(self._fade - elapsed_s / FADE_S, 0.0)
+        gain = -math.expm1(-2 * elapsed_s / PERIOD_S)
+        self._smoothed_action_n += (self._action_n - self._smoothed_action_n) * gain
+        return self._fade * self._smoothed_action_n
+
+    def _observe(self, press: Press, command_forces_n: Array, elapsed_s: float) -> None:
+        error_n = press.demand_n - press.force_n
+        spring_n, damper_n, feedforward_n = command_forces_n
+        signals = np.array([error_n, error_n, error_n, spring_n, damper_n, feedforward_n])
+        if not self.active:
+            self._filtered = signals  # the filters start without a transient
+        gains = -np.expm1(-elapsed_s / _FILTERS_S)
+        self._filtered = self._filtered + (signals - self._filtered) * gains
+        feedforward_change_n = feedforward_n - self._filtered[-1]
+        others = [
+            feedforward_change_n,
+            press.correction_m_s,
+            self._smoothed_action_n,
+            float(press.touching),
+        ]
+        self.observation = np.concatenate([self._filtered[:-1], others])

@@ -34,15 +34,16 @@ class RigidBody:
     Args:
         robot: The arm.
         inertias: (bodies, 10), to use in place of the URDF's.
+
+    Attributes:
+        mimic_matrix: S, (bodies, n).
     """
 
     def __init__(self, robot: Robot, inertias: Array | None = None) -> None:
         bodies = robot.bodies
         model = pin.Model()
         model.gravity = pin.Motion(np.array(robot.profile.gravity), np.zeros(3))
-        self._spread = np.zeros(
-            (len(bodies), len(robot.joints))
-        )  # S, from each joint to its bodies
+        self.mimic_matrix = np.zeros((len(bodies), len(robot.joints)))
         self._offset = np.array([body.offset for body in bodies])
         for index, body in enumerate(bodies):
             if body.prismatic:
@@ -55,7 +56,7 @@ class RigidBody:
             if parameters[0] == 0:
                 parameters[0] = _TINY_MASS_KG
             model.inertias[index + 1] = pin.Inertia.FromDynamicParameters(parameters)
-            self._spread[index, body.driver] = body.ratio
+            self.mimic_matrix[index, body.driver] = body.ratio
         self._model = model
         self._data = model.createData()
 
@@ -63,7 +64,7 @@ class RigidBody:
         """Return the inverse dynamics. Every array is (T, n)."""
         states = self._body_states(position, velocity, acceleration)
         torques = [pin.rnea(self._model, self._data, q, v, a) for q, v, a in states]
-        return np.array(torques) @ self._spread
+        return np.array(torques) @ self.mimic_matrix
 
     def gravity(self, position: Array) -> Array:
         """Return the gravity torque at each pose, (T, n)."""
@@ -76,12 +77,12 @@ class RigidBody:
             pin.computeJointTorqueRegressor(self._model, self._data, q, v, a).copy()
             for q, v, a in self._body_states(position, velocity, acceleration)
         ]
-        return self._spread.T @ np.reshape(rows, (len(position), self._model.nv, -1))
+        return self.mimic_matrix.T @ np.reshape(rows, (len(position), self._model.nv, -1))
 
     def momentum(self, position: Array, velocity: Array) -> tuple[Array, Array]:
         """Return the momentum M v at one state, and its rate C^T v - g under no torque, (n,)."""
-        angles = self._spread @ position + self._offset
-        speeds = self._spread @ velocity
+        angles = self.mimic_matrix @ position + self._offset
+        speeds = self.mimic_matrix @ velocity
         rest = np.zeros_like(speeds)
 
         def momentum_at(angles: Array) -> Array:
@@ -93,7 +94,7 @@ class RigidBody:
         ahead = momentum_at(angles + _DIFFERENCE_STEP_S * speeds)
         bias = pin.rnea(self._model, self._data, angles, speeds, rest)
         rate = (ahead - momentum) / _DIFFERENCE_STEP_S - bias
-        return momentum @ self._spread, rate @ self._spread
+        return momentum @ self.mimic_matrix, rate @ self.mimic_matrix
 
     def joint_inertia(self, position: Array) -> Array:
         """Return the diagonal of M at one pose, (n,)."""
@@ -120,14 +121,14 @@ class RigidBody:
         return np.array(places)
 
     def _body_angles(self, position: Array) -> Array:
-        return position @ self._spread.T + self._offset
+        return position @ self.mimic_matrix.T + self._offset
 
     def _body_states(
         self, position: Array, velocity: Array, acceleration: Array
     ) -> Iterator[tuple[Array, Array, Array]]:
         """Yield the state of all the joints, mimic joints included, at each time."""
-        speeds = velocity @ self._spread.T
-        accelerations = acceleration @ self._spread.T
+        speeds = velocity @ self.mimic_matrix.T
+        accelerations = acceleration @ self.mimic_matrix.T
         return zip(self._body_angles(position), speeds, accelerations, strict=True)
 
 

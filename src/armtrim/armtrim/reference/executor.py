@@ -1,12 +1,14 @@
-"""Gives trajectories and goals to the reference in turn, and sees each goal to its end."""
+"""Queues trajectories and goals for the reference generator, and sees each goal to its end.
 
-import math
+A goal is a trajectory that has tolerances, and whose sender is told the result.
+"""
+
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -30,193 +32,285 @@ from armtrim.timing import WINDOW_S
 
 # A planner starts from the measured pose, which differs from the reference by the tracking error.
 GOAL_START_TOLERANCE_RAD = 0.05
-QUICK_POINTS = 200  # planned between two cues; more go to the worker
-_JOBS_PER_POLL = 8
+QUICK_POINTS = 200  # this many can be planned between two window requests; more go to the worker
+_JOBS_PER_POLL = 8  # more than one, so that a stream of trajectories builds no backlog
 _EXITING = "the reference node is exiting"
+_WINDOW_REQUESTS = "the controller's window requests"
+
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
 class TrajectoryRequest:
-    points: Waypoints | None  # None: stop
+    """A request to follow a trajectory, or to stop.
+
+    Attributes:
+        points: The trajectory, or None for a stop.
+        stamp: When it is to start. Zero means as soon as possible.
+        tolerances: Those of a goal, or None if the motion is not to be monitored.
+    """
+
+    points: Waypoints | None
     stamp: float = 0.0
-    tolerances: Tolerances | None = None  # only a goal has them, and is judged
+    tolerances: Tolerances | None = None
 
 
 class Sender(Protocol):
-    """Hears either `started` or `ended`; a goal that has started hears `ended` too."""
+    """Where a request came from, and what is told of its fate.
+
+    A request either starts, or ends without starting. A goal that has started also ends.
+    """
 
     @property
-    def cancelled(self) -> bool: ...
-    def started(self, time: float) -> None: ...
-    def progressed(self, progress: Progress) -> None: ...
-    def ended(self, outcome: Outcome) -> None: ...
+    def cancelled(self) -> bool:
+        """Whether the sender has withdrawn the request."""
+
+    def started(self, time: float) -> None:
+        """Learn that the request was accepted, and that its motion begins at `time`."""
+
+    def progressed(self, progress: Progress) -> None:
+        """Learn how a goal stands at one joint state."""
+
+    def ended(self, outcome: Outcome) -> None:
+        """Learn that the request was refused, or how its goal ended."""
+
+
+class _Planning(NamedTuple):
+    """A trajectory that is being planned, and where it branches off."""
+
+    splice_point: SplicePoint
+    trajectory: Future[Trajectory]
 
 
 @dataclass(eq=False)
 class _Job:
+    """A request in the queue. It is first read, and then planned.
+
+    `planning_s` is the time that is allowed for planning. It grows whenever a plan comes too late.
+    """
+
     sender: Sender
-    order: Future[TrajectoryRequest]
-    plan: tuple[SplicePoint, Future[Trajectory]] | None = None
-    notice_s: float = 0.0
+    request: Future[TrajectoryRequest]
+    planning: _Planning | None = None
+    planning_s: float = 0.0
 
     @property
-    def stops(self) -> bool:
-        order = self.order
-        return order.done() and not order.exception() and order.result().points is None
+    def is_stop(self) -> bool:
+        """Whether the request has been read, and asks for a stop."""
+        if not self.request.done() or self.request.exception():
+            return False
+        return self.request.result().points is None
+
+
+@dataclass(eq=False)
+class _ActiveGoal:
+    """The goal that is being followed. `last_state_at` is on the executor's steady clock."""
+
+    sender: Sender
+    monitor: ToleranceMonitor
+    last_state_at: float
 
 
 class TrajectoryExecutor:
-    """Slow work runs on `worker`, so that no call delays the answer to a cue.
+    """Starts requests in the order in which they came. Each pre-empts the one before.
 
-    `now` is a steady clock, on which cues and states may be silent for `patience_s`.
+    Args:
+        robot: The arm.
+        worker: Runs slow work, so that no call delays the answer to a window request.
+        now: A steady clock, in seconds.
+        timeout_s: How long window requests or joint states may be missing, on that clock, before
+            a goal is aborted.
+
+    Attributes:
+        reference: The generator that the trajectories go to.
     """
 
     def __init__(
-        self, robot: Robot, worker: Executor, now: Callable[[], float], patience_s: float
+        self, robot: Robot, worker: Executor, now: Callable[[], float], timeout_s: float
     ) -> None:
         self.reference = ReferenceGenerator(robot)
-        self._robot, self._worker, self._now, self._patience_s = robot, worker, now, patience_s
+        self._robot = robot
+        self._worker = worker
+        self._now = now
+        self._timeout_s = timeout_s
         self._jobs: deque[_Job] = deque()
-        self._goal: tuple[Sender, ToleranceMonitor] | None = None
-        self._cue_time, self._cued_at, self._judged_at = -math.inf, -math.inf, -math.inf
-        self._braking_from: float | None = None  # once closed
+        self._goal: _ActiveGoal | None = None
+        self._controller_time: float | None = None  # the stamp of the last window request
+        self._last_request_at: float | None = None  # when that came, on the steady clock
+        self._final_stop_s: float | None = None  # when the braking began, once closed
 
     @property
-    def judging(self) -> bool:
-        """Whether `observe` needs the joint states."""
+    def has_goal(self) -> bool:
+        """Whether a goal is being followed, so that `observe` needs the joint states."""
         return self._goal is not None
 
     @property
     def resting(self) -> bool:
-        """After `close`: whether the braking is over."""
-        setpoint = self.reference.setpoint(self._cue_time)
-        if setpoint is None or self._braking_from is None or self._silent(self._cued_at):
+        """Whether no braking is left to wait for after `close`."""
+        if self._final_stop_s is None or self._controller_time is None:
             return True
-        return self._cue_time >= self._braking_from and setpoint.remaining_s <= 0
+        setpoint = self.reference.setpoint(self._controller_time)
+        if setpoint is None or self._timed_out(self._last_request_at):
+            return True
+        return self._controller_time >= self._final_stop_s and setpoint.remaining_s <= 0
 
-    def submit(self, sender: Sender, order: TrajectoryRequest) -> None:
-        self.submit_packed(sender, lambda: order, quick=True)
+    def submit(self, sender: Sender, request: TrajectoryRequest) -> None:
+        """Queue a request."""
+        self.submit_unread(sender, lambda: request, quick=True)
 
-    def submit_packed(
+    def submit_unread(
         self, sender: Sender, read: Callable[[], TrajectoryRequest], quick: bool
     ) -> None:
-        """`read` may raise InputError. It runs on the worker unless it is `quick`."""
+        """Queue the request that `read` returns, or refuse it if that raises an InputError.
+
+        `read` runs on the worker, unless it is `quick`.
+        """
         self._jobs.append(_Job(sender, self._run(read, quick)))
 
-    def answer(self, cue: WindowRequest) -> list[Motion]:
-        self._cue_time, self._cued_at = cue.time, self._now()
-        if cue.rest_at is not None:
+    def answer(self, request: WindowRequest) -> list[Motion]:
+        """Return the windows that are due. A goal is aborted if the controller is not following."""
+        self._controller_time = request.time
+        self._last_request_at = self._now()
+        if request.rest_at is not None:
             cause = "the controller stopped following: it was disabled, or has a fault"
-            self._end(Outcome(ResultCode.PATH_TOLERANCE_VIOLATED, cause))
-        return self.reference.answer(cue)
+            self._end_goal(Outcome(ResultCode.PATH_TOLERANCE_VIOLATED, cause))
+        return self.reference.answer(request)
 
     def observe(self, time: float, position: Array, velocity: Array) -> None:
-        if self._goal is None or not np.isfinite(position).all():
+        """Check a joint state against the goal's tolerances, and end the goal if it is decided."""
+        goal = self._goal
+        if goal is None or not np.isfinite(position).all():
             return
-        if (setpoint := self.reference.setpoint(time)) is None:
+        setpoint = self.reference.setpoint(time)
+        if setpoint is None:
             return
-        (sender, judge), self._judged_at = self._goal, self._now()
-        progress, outcome = judge.observe(time, position, velocity, setpoint)
-        sender.progressed(progress)
+        goal.last_state_at = self._now()
+        progress, outcome = goal.monitor.observe(time, position, velocity, setpoint)
+        goal.sender.progressed(progress)
         if outcome is not None:
             self.reference.stop()
-            self._end(outcome)
+            self._end_goal(outcome)
 
     def poll(self) -> None:
-        """Call every few milliseconds."""
+        """Watch the goal, and start the requests that are ready. Call it every few milliseconds."""
         if self._goal is not None:
-            self._watch(*self._goal)
-        while any(job.stops for job in self._jobs) and not self._jobs[0].stops:
-            self._jobs.popleft().sender.ended(
-                Outcome(ResultCode.INVALID_GOAL, "a stop came after it")
-            )
-        # Several at a time, so that a stream of trajectories builds no backlog.
+            self._watch(self._goal)
+        # A stop does not wait for the requests ahead of it.
+        while any(job.is_stop for job in self._jobs) and not self._jobs[0].is_stop:
+            overtaken = self._jobs.popleft()
+            overtaken.sender.ended(Outcome(ResultCode.INVALID_GOAL, "a stop came after it"))
         for _ in range(_JOBS_PER_POLL):
-            if not (self._jobs and self._dispatched(self._jobs[0])):
+            if not self._jobs or not self._process(self._jobs[0]):
                 break
             self._jobs.popleft()
 
     def close(self) -> None:
         """Brake, abort the goal, and refuse whatever else comes."""
-        if self._braking_from is None:
-            self._braking_from = self.reference.stop()
-        self._end(Outcome(ResultCode.INVALID_GOAL, _EXITING))
+        if self._final_stop_s is None:
+            self._final_stop_s = self.reference.stop()
+        self._end_goal(Outcome(ResultCode.INVALID_GOAL, _EXITING))
 
-    def _watch(self, sender: Sender, judge: ToleranceMonitor) -> None:
-        if sender.cancelled and not judge.cancelling:
-            judge.cancel(self.reference.stop())
-        heard = {"the controller's cues": self._cued_at, "the joint states": self._judged_at}
-        if silent := [name for name, at in heard.items() if self._silent(at)]:
+    def _watch(self, goal: _ActiveGoal) -> None:
+        """Brake if the goal was cancelled, and abort it if it can no longer be monitored."""
+        if goal.sender.cancelled and not goal.monitor.cancelling:
+            goal.monitor.cancel(self.reference.stop())
+        missing = []
+        if self._timed_out(self._last_request_at):
+            missing.append(_WINDOW_REQUESTS)
+        if self._timed_out(goal.last_state_at):
+            missing.append("the joint states")
+        if missing:
             self.reference.stop()
-            cause = f"{' and '.join(silent)} stopped coming"
-            self._end(Outcome(ResultCode.PATH_TOLERANCE_VIOLATED, cause))
+            cause = f"{' and '.join(missing)} stopped coming"
+            self._end_goal(Outcome(ResultCode.PATH_TOLERANCE_VIOLATED, cause))
 
-    def _dispatched(self, job: _Job) -> bool:
-        """Whether the job is done with. One that is refused leaves the present motion alone."""
+    def _process(self, job: _Job) -> bool:
+        """Take a job as far as it can go, and return whether it can leave the queue.
+
+        A request that is refused leaves the present motion alone.
+        """
+        if self._final_stop_s is not None:
+            job.sender.ended(Outcome(ResultCode.INVALID_GOAL, _EXITING))
+            return True
+        if job.sender.cancelled:
+            job.sender.ended(CANCELLED)
+            return True
+        if not job.request.done():
+            return False
         try:
-            if self._braking_from is not None:
-                raise InputError(_EXITING)
-            if job.sender.cancelled:
-                job.sender.ended(CANCELLED)
-                return True
-            return job.order.done() and self._started(job, job.order.result())
+            return self._try_to_start(job, job.request.result())
         except InputError as error:
             job.sender.ended(Outcome.refusal(error))
             return True
 
-    def _started(self, job: _Job, order: TrajectoryRequest) -> bool:
-        if order.points is None:
-            start_s = self.reference.stop()
+    def _try_to_start(self, job: _Job, request: TrajectoryRequest) -> bool:
+        """Start a request if its plan is ready and in time, and return whether it was."""
+        if request.points is None:
+            braking_s = self.reference.stop()
             self._preempt("a stop")
-            job.sender.started(start_s)
+            job.sender.started(braking_s)
             return True
-        opening, plan = job.plan = job.plan or self._plan(order, order.points, job.notice_s)
+
+        if job.planning is None:
+            job.planning = self._begin_planning(request, request.points, job.planning_s)
+        splice_point, plan = job.planning
         if not plan.done():
             return False
-        if (start := self.reference.adopt(opening, plan.result())) is None:
-            job.plan, job.notice_s = None, max(2 * job.notice_s, 4 * WINDOW_S)
+        start_s = self.reference.adopt(splice_point, plan.result())
+        if start_s is None:
+            job.planning = None
+            job.planning_s = max(2 * job.planning_s, 4 * WINDOW_S)
             return False
-        self._preempt("another goal" if order.tolerances else "a trajectory on the topic")
-        if order.tolerances:
-            duration_s = plan.result().end_s - opening.start_s
-            self._goal = (
-                job.sender,
-                ToleranceMonitor(self._robot, order.tolerances, start, duration_s),
-            )
-            self._judged_at = self._now()
-        job.sender.started(start)
+
+        if request.tolerances is None:
+            self._preempt("a trajectory on the topic")
+        else:
+            self._preempt("another goal")
+            duration_s = plan.result().end_s - splice_point.start_s
+            monitor = ToleranceMonitor(self._robot, request.tolerances, start_s, duration_s)
+            self._goal = _ActiveGoal(job.sender, monitor, last_state_at=self._now())
+        job.sender.started(start_s)
         return True
 
-    def _plan(
-        self, order: TrajectoryRequest, points: Waypoints, notice_s: float
-    ) -> tuple[SplicePoint, Future[Trajectory]]:
-        opening, tolerance = self.reference.opening(order.stamp, notice_s), START_TOLERANCE_RAD
-        if order.tolerances:
-            tolerance = GOAL_START_TOLERANCE_RAD
-            if self._silent(self._cued_at):
-                raise InputError("the controller's cues stopped coming")
-            if order.stamp and (late_s := self._cue_time - order.stamp - points.time[-1]) > 0:
-                cause = f"by its stamp it ended {late_s:.3f} s ago"
-                raise GoalError(ResultCode.OLD_HEADER_TIMESTAMP, cause)
-        quick = len(points.time) <= QUICK_POINTS
-        return opening, self._run(partial(opening.plan, points, tolerance), quick)
+    def _begin_planning(
+        self, request: TrajectoryRequest, points: Waypoints, planning_s: float
+    ) -> _Planning:
+        splice_point = self.reference.opening(request.stamp, planning_s)
+        start_tolerance = START_TOLERANCE_RAD
+        if request.tolerances is not None:
+            self._require_timely_goal(request.stamp, points)
+            start_tolerance = GOAL_START_TOLERANCE_RAD
+        plan = partial(splice_point.plan, points, start_tolerance)
+        return _Planning(splice_point, self._run(plan, quick=len(points.time) <= QUICK_POINTS))
+
+    def _require_timely_goal(self, stamp: float, points: Waypoints) -> None:
+        """Refuse a goal if the controller has fallen silent, or if all its points are past."""
+        if self._controller_time is None or self._timed_out(self._last_request_at):
+            raise InputError(f"{_WINDOW_REQUESTS} stopped coming")
+        if stamp == 0:
+            return
+        late_s = self._controller_time - stamp - points.time[-1]
+        if late_s > 0:
+            cause = f"by its stamp it ended {late_s:.3f} s ago"
+            raise GoalError(ResultCode.OLD_HEADER_TIMESTAMP, cause)
 
     def _preempt(self, by: str) -> None:
-        cancelling = self._goal is not None and self._goal[1].cancelling
-        self._end(
-            CANCELLED if cancelling else Outcome(ResultCode.INVALID_GOAL, f"pre-empted by {by}")
-        )
+        if self._goal is not None and self._goal.monitor.cancelling:
+            self._end_goal(CANCELLED)
+        else:
+            self._end_goal(Outcome(ResultCode.INVALID_GOAL, f"pre-empted by {by}"))
 
-    def _end(self, outcome: Outcome) -> None:
+    def _end_goal(self, outcome: Outcome) -> None:
         if self._goal is not None:
-            (sender, _), self._goal = self._goal, None
+            sender = self._goal.sender
+            self._goal = None
             sender.ended(outcome)
 
-    def _silent(self, heard_at: float) -> bool:
-        return self._now() - heard_at > self._patience_s
+    def _timed_out(self, last_heard_at: float | None) -> bool:
+        return last_heard_at is None or self._now() - last_heard_at > self._timeout_s
 
     def _run(self, work: Callable[[], Result], quick: bool) -> Future[Result]:
+        """Run quick work here and now, and other work on the worker."""
         if not quick:
             return self._worker.submit(work)
         future: Future[Result] = Future()

@@ -1,4 +1,8 @@
-"""The reference stage: holds the motion to follow, and issues it in windows ahead of time."""
+"""Holds the trajectory to follow, and issues it in windows ahead of time.
+
+Two times appear here. Windows and stamps are in the clock's time. Knots are in trajectory time,
+which falls behind the clock while the speed is scaled down (`speed_scaling.py`).
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,7 +12,7 @@ import numpy as np
 from armtrim.arrays import Array
 from armtrim.errors import InputError
 from armtrim.model.friction import MAX_DELAY_S
-from armtrim.reference.speed_scaling import TimeScaling, at_rate
+from armtrim.reference.speed_scaling import TimeScaling, time_scaled
 from armtrim.reference.stopping import braked
 from armtrim.reference.trajectory import Trajectory, joined
 from armtrim.reference.waypoints import (
@@ -18,7 +22,7 @@ from armtrim.reference.waypoints import (
     require_within_limits,
     spliced,
 )
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
 from armtrim.timing import TOLERANCE_S, WINDOW_S, WINDOWS_AHEAD, Timeline, tick
 
@@ -28,165 +32,248 @@ MAX_START_DELAY_S = 60.0
 
 @dataclass(frozen=True, eq=False)
 class WindowRequest:
-    """The controller's request for windows."""
+    """The controller's request for windows.
+
+    Attributes:
+        time: The stamp of the controller's latest joint state.
+        rest_at: None while the controller follows the reference. Otherwise, the pose at which the
+            reference is to rest, forgetting any motion.
+    """
 
     time: float
-    rest_at: Array | None  # if set: forget any motion, and rest at this pose
+    rest_at: Array | None
 
 
 @dataclass(frozen=True, eq=False)
 class ReferenceSample:
+    """The reference at one moment.
+
+    Attributes:
+        position: (n,).
+        velocity: (n,).
+        remaining_s: The trajectory time that is left. It is zero or less once the motion has ended.
+    """
+
     position: Array
     velocity: Array
-    remaining_s: float  # of the motion, in its own time; at or below zero once it has ended
+    remaining_s: float
 
 
 @dataclass(frozen=True, eq=False)
 class SplicePoint:
-    """Where a new motion can branch off. It is a value, so another thread can plan from it."""
+    """Where a new trajectory can branch off the current one.
+
+    It never changes, so another thread can plan from it.
+
+    Attributes:
+        robot: The arm.
+        current: The trajectory that is being followed.
+        paused: Whether the speed is scaled to zero.
+        unissued_s: The trajectory time of the first window that has not been issued.
+        start_s: The trajectory time at which the new trajectory is to begin.
+    """
 
     robot: Robot
     current: Trajectory
     paused: bool
-    free_s: float  # these two are in the trajectory's own time
+    unissued_s: float
     start_s: float
 
     def plan(self, points: Waypoints, start_tolerance: float = START_TOLERANCE_RAD) -> Trajectory:
+        """Return a trajectory that follows the current one until `start_s`, and then `points`.
+
+        Raises:
+            InputError: If the points are malformed, start too far away, or pass a limit.
+        """
         before = self.current
-        if self.paused:  # the arm is at rest, and must not set off the old way first
-            before = Trajectory.resting(before.sample(np.array([self.free_s])).position[0], 0.0)
-        since_s = self.free_s - WINDOW_S
+        if self.paused:
+            # The arm is at rest, and must not first set off along the old trajectory.
+            position = before.sample(np.array([self.unissued_s])).position[0]
+            before = Trajectory.resting(position, 0.0)
+        since_s = self.unissued_s - WINDOW_S
         return spliced(before, since_s, self.start_s, points, self.robot, start_tolerance)
 
 
 class ReferenceGenerator:
+    """Answers the controller's requests with windows of the current trajectory.
+
+    A new trajectory takes three steps, so that the slow one can run on another thread:
+
+        splice_point = generator.opening(stamp)
+        plan = splice_point.plan(points)
+        start_s = generator.adopt(splice_point, plan)
+    """
+
     def __init__(self, robot: Robot) -> None:
-        self._robot, self._max_error_rad = robot, drive_of(robot).safety.max_error_rad
-        step_s = min(drive_of(robot).period_s, MAX_SAMPLE_STEP_S)
-        step_s = WINDOW_S / round(WINDOW_S / step_s)
+        self._robot = robot
+        longest_step_s = min(robot.drive.period_s, MAX_SAMPLE_STEP_S)
+        step_s = WINDOW_S / round(WINDOW_S / longest_step_s)
         # Each window runs past its end, so that the dynamics stage can read one delay ahead.
         self._offsets = step_s * np.arange(math.ceil((WINDOW_S + MAX_DELAY_S) / step_s) + 2)
         self._trajectory: Trajectory | None = None
-        self._followed = False
+        self._controller_follows = False
         self._next_window = 0
-        self._warp, self._scale = TimeScaling(robot.limits), 1.0
-        self._braking = False  # in clock time, whatever the scale
+        self._scaling = TimeScaling(robot.limits)
+        self._target_scale = 1.0
+        self._braking = False  # a stop runs in the clock's time, whatever the scale
         self._issued = Timeline()
 
     @property
     def started(self) -> bool:
+        """Whether a request has said where the arm is, so that there is a reference."""
         return self._trajectory is not None
 
-    def answer(self, cue: WindowRequest) -> list[Motion]:
-        """The windows that have come due since the last cue."""
-        self._followed = cue.rest_at is None
-        if self._trajectory is None and cue.rest_at is None:
+    def answer(self, request: WindowRequest) -> list[Motion]:
+        """Return the windows that have come due since the last request."""
+        self._controller_follows = request.rest_at is None
+        if self._trajectory is None and request.rest_at is None:
             return []
-        current = tick(cue.time, WINDOW_S)
+        current = tick(request.time, WINDOW_S)
         end = current + WINDOWS_AHEAD + 1
-        if not current <= self._next_window <= end:
-            self._warp.skip((current - self._next_window) * WINDOW_S)
+        if not current <= self._next_window <= end:  # requests were missed, or the clock jumped
+            self._scaling.skip((current - self._next_window) * WINDOW_S)
             self._next_window = current
-        if cue.rest_at is not None:
-            self._trajectory = Trajectory.resting(cue.rest_at, cue.time)
-            self._warp.restart(self._scale)
-        return [self._issue() for _ in range(self._next_window, end)]
+        if request.rest_at is not None:
+            self._trajectory = Trajectory.resting(request.rest_at, request.time)
+            self._scaling.restart(self._target_scale)
+        return [self._issue_window() for _ in range(self._next_window, end)]
 
     def setpoint(self, time: float) -> ReferenceSample | None:
-        """What was issued for `time`, if that is recent. Ask in order of time."""
-        if (row := self._issued.at(time)) is None:
+        """Return what was issued for `time`, or None if that is not at hand.
+
+        Older windows are forgotten, so ask in order of time.
+        """
+        row = self._issued.at(time)
+        if row is None:
             return None
         count = len(self._robot.joints)
         return ReferenceSample(row[:count], row[count:-1], float(row[-1]))
 
     def scale_speed(self, scale: float) -> None:
-        """Slew toward this share of the trajectory's speed, within 0..1. NaN is ignored."""
+        """Move smoothly toward this fraction of full speed, clipped to 0..1. NaN is ignored."""
         if not math.isnan(scale):
-            self._scale = min(max(scale, 0.0), 1.0)
+            self._target_scale = min(max(scale, 0.0), 1.0)
 
-    def opening(self, stamp: float, notice_s: float = 0.0) -> SplicePoint:
-        """Where a new trajectory could begin, for a plan that may take `notice_s` to make."""
-        if self._trajectory is None or not self._followed:
-            raise InputError("the controller is not enabled")
-        free = self._free_s
-        if stamp > free + MAX_START_DELAY_S:
-            raise InputError(f"its stamp is {stamp - free:.0f} s ahead of the joint states")
-        own_s = self._own_time(self._trajectory)
-        start_s = max(stamp, free + notice_s) - self._warp.lag_s
-        return SplicePoint(self._robot, self._trajectory, self._warp.rate == 0, own_s, start_s)
+    def opening(self, stamp: float, planning_s: float = 0.0) -> SplicePoint:
+        """Return the earliest point at which a new trajectory could begin.
 
-    def adopt(self, opening: SplicePoint, plan: Trajectory) -> float | None:
-        """The second half. None if the reference has moved on meanwhile: plan again."""
-        if opening.current is not self._trajectory:
-            return None
-        late_s = self._own_time(opening.current) - opening.start_s
-        late_s = late_s if late_s > TOLERANCE_S else 0.0
-        moving = opening.free_s < opening.current.end_s  # from rest, any start is as good
-        if moving and (late_s or (opening.paused and self._warp.rate > 0)):
-            return None
-        self._trajectory, self._braking = plan.shifted(late_s), False
-        return opening.start_s + late_s + self._warp.lag_s
-
-    def stop(self) -> float:
-        """Brake from the first window not yet issued, and hold. Returns that window's time."""
-        if self._trajectory is not None and not self._braking:
-            own_s, warp = self._own_time(self._trajectory), self._warp
-            stop = braked(self._trajectory, own_s, warp.rate, warp.slew, self._robot.limits)
-            self._trajectory, self._braking = stop.shifted(self._free_s), True
-            warp.restart(1.0)
-        return self._free_s
-
-    def replace(self, knots: Motion, time: float) -> None:
-        """Follow `knots` as they are, and issue again the windows from `time` on.
-
-        Their times are the clock's, so this is for callers that do not scale speed.
+        Args:
+            stamp: The trajectory is not to begin before this time.
+            planning_s: The time to allow for planning it.
 
         Raises:
-            InputError: If the first is far away, and the way there would pass a limit.
+            InputError: If the controller is not following, or the stamp is too far ahead.
+        """
+        if self._trajectory is None or not self._controller_follows:
+            raise InputError("the controller is not enabled")
+        if stamp > self._next_window_s + MAX_START_DELAY_S:
+            ahead_s = stamp - self._next_window_s
+            raise InputError(f"its stamp is {ahead_s:.0f} s ahead of the joint states")
+        self._restart_scaling_after(self._trajectory)
+        return SplicePoint(
+            self._robot,
+            self._trajectory,
+            paused=self._scaling.scale == 0,
+            unissued_s=self._trajectory_time_s,
+            start_s=max(stamp, self._next_window_s + planning_s) - self._scaling.lag_s,
+        )
+
+    def adopt(self, splice_point: SplicePoint, plan: Trajectory) -> float | None:
+        """Follow a plan that was made from `splice_point`, and return the time at which it starts.
+
+        If the reference has moved on meanwhile, return None: the caller must plan again.
+        """
+        if splice_point.current is not self._trajectory:
+            return None
+        self._restart_scaling_after(splice_point.current)
+        late_s = self._trajectory_time_s - splice_point.start_s
+        if late_s <= TOLERANCE_S:
+            late_s = 0.0
+        # A plan from rest is just as good if it starts later.
+        from_rest = splice_point.unissued_s >= splice_point.current.end_s
+        resumed = splice_point.paused and self._scaling.scale > 0
+        if not from_rest and (late_s > 0 or resumed):
+            return None
+        self._trajectory = plan.shifted(late_s)
+        self._braking = False
+        return splice_point.start_s + late_s + self._scaling.lag_s
+
+    def stop(self) -> float:
+        """Brake from the first window that has not been issued, and return that window's time."""
+        if self._trajectory is not None and not self._braking:
+            self._restart_scaling_after(self._trajectory)
+            stop = braked(
+                self._trajectory,
+                self._trajectory_time_s,
+                self._scaling.scale,
+                self._scaling.scaling_rate,
+                self._robot.limits,
+            )
+            self._trajectory = stop.shifted(self._next_window_s)
+            self._braking = True
+            self._scaling.restart(1.0)
+        return self._next_window_s
+
+    def replace(self, knots: Motion, time: float) -> None:
+        """Follow `knots` as they are, and issue the windows from `time` on again.
+
+        The knots' times are the clock's, so this is for callers that do not scale speed.
+
+        Raises:
+            InputError: If the first knot is far away, and the way there would pass a limit.
         """
         assert self._trajectory is not None
         if knots.time[0] > time + TOLERANCE_S:
             now = self._trajectory.sample(np.array([time]))
             position = nearest_turn(knots.position, now.position[0], self._robot)
-            knots = self._led_in(now, replace(knots, position=position))
-        self._trajectory, self._braking = Trajectory(knots).settled(), False
+            knots = self._with_approach(now, replace(knots, position=position))
+        self._trajectory = Trajectory(knots).settled()
+        self._braking = False
         self._next_window = tick(time, WINDOW_S)
 
-    def _led_in(self, now: Motion, knots: Motion) -> Motion:
+    def _with_approach(self, now: Motion, knots: Motion) -> Motion:
+        """Return the knots with one more in front, which leads to them from the present."""
         first = knots.part(slice(1))
         try:
             require_within_limits(Trajectory(joined(now, first)), self._robot, now.position[0])
         except InputError:
-            # Rather than feed a race forward, leave a small gap to feedback.
+            # A small gap is left to feedback, rather than closed by a motion that is too fast.
             position = first.position - first.velocity * (first.time - now.time)
-            if np.abs(position - now.position).max() > self._max_error_rad:
+            if np.abs(position - now.position).max() > self._robot.drive.safety.max_error_rad:
                 raise
-            now = Motion(now.time, position, first.velocity, 0 * position)
+            now = Motion(now.time, position, first.velocity, np.zeros_like(position))
         return joined(now, knots)
 
     @property
-    def _free_s(self) -> float:
+    def _next_window_s(self) -> float:
+        """The clock's time at the start of the first window that has not been issued."""
         return self._next_window * WINDOW_S
 
-    def _own_time(self, trajectory: Trajectory) -> float:
-        """At the next window. Once a motion is over, the warp can jump to the scale unnoticed."""
-        if self._free_s - self._warp.lag_s >= trajectory.end_s:
-            self._braking = False
-            self._warp.restart(self._scale)
-        return self._free_s - self._warp.lag_s
+    @property
+    def _trajectory_time_s(self) -> float:
+        """The trajectory time at that moment."""
+        return self._next_window_s - self._scaling.lag_s
 
-    def _issue(self) -> Motion:
+    def _restart_scaling_after(self, trajectory: Trajectory) -> None:
+        """Once the trajectory has ended, jump to the target scale. A resting arm cannot feel it."""
+        if self._trajectory_time_s >= trajectory.end_s:
+            self._braking = False
+            self._scaling.restart(self._target_scale)
+
+    def _issue_window(self) -> Motion:
         assert self._trajectory is not None
-        self._own_time(self._trajectory)
-        own = time = self._free_s + self._offsets
-        target = 1.0 if self._braking else self._scale
-        if self._warp.idle(target):
+        self._restart_scaling_after(self._trajectory)
+        time = self._next_window_s + self._offsets
+        target = 1.0 if self._braking else self._target_scale
+        if self._scaling.is_identity(target):
+            trajectory_time = time
             window = self._trajectory.sample(time)
         else:
-            lag, rate, slew = self._warp.advance(target, self._offsets)
-            own = time - lag
-            window = at_rate(self._trajectory.sample(own), time, rate, slew)
-        remaining = self._trajectory.end_s - own
+            lag, scale, scaling_rate = self._scaling.advance(target, self._offsets)
+            trajectory_time = time - lag
+            unscaled = self._trajectory.sample(trajectory_time)
+            window = time_scaled(unscaled, time, scale, scaling_rate)
+        remaining = self._trajectory.end_s - trajectory_time
         self._issued.add(time, np.column_stack([window.position, window.velocity, remaining]))
         self._next_window += 1
         return window

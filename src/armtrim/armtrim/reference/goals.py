@@ -1,4 +1,4 @@
-"""Judges a FollowJointTrajectory goal from the measured motion."""
+"""The tolerances of a FollowJointTrajectory goal, and its result from the measured motion."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -14,9 +14,8 @@ from armtrim.robot.robot import Robot
 from armtrim.timing import TOLERANCE_S
 
 _QUANTITIES = ("position", "velocity")
-StatedTolerances = Iterable[
-    tuple[str, float, float]
-]  # a joint, and its position and velocity tolerances
+# Each item holds a joint's name, its position tolerance and its velocity tolerance.
+StatedTolerances = Iterable[tuple[str, float, float]]
 
 
 class ResultCode(IntEnum):
@@ -40,15 +39,17 @@ class GoalError(InputError):
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a request ended, with a `text` for people to read."""
+
     code: ResultCode
     text: str
     cancelled: bool = False
 
     @staticmethod
     def refusal(error: InputError) -> "Outcome":
-        return Outcome(
-            error.code if isinstance(error, GoalError) else ResultCode.INVALID_GOAL, str(error)
-        )
+        """Return the outcome of a request that was refused with `error`."""
+        code = error.code if isinstance(error, GoalError) else ResultCode.INVALID_GOAL
+        return Outcome(code, str(error))
 
 
 CANCELLED = Outcome(ResultCode.SUCCESSFUL, "cancelled", cancelled=True)
@@ -56,10 +57,16 @@ CANCELLED = Outcome(ResultCode.SUCCESSFUL, "cancelled", cancelled=True)
 
 @dataclass(frozen=True, eq=False)
 class Tolerances:
-    """The largest errors that a goal may have. Each is infinite where nothing is checked."""
+    """The largest errors that a goal may have. Each is infinite where nothing is checked.
 
-    path: Array  # (2, n): position and velocity, on the way
-    goal: Array  # (2, n): position and velocity, at the end
+    Attributes:
+        path: The position and velocity errors on the way, (2, n).
+        goal: The position and velocity errors at the end, (2, n).
+        goal_time_s: How long after the trajectory's end the arm may take to meet `goal`.
+    """
+
+    path: Array
+    goal: Array
     goal_time_s: float
 
     def overridden(
@@ -103,64 +110,100 @@ def default_tolerances(
 
 @dataclass(frozen=True, eq=False)
 class Progress:
+    """How a goal stands at one joint state. Each array holds position and velocity, (2, n).
+
+    `time` is the state's stamp, and `elapsed_s` is the trajectory time since the goal began.
+    """
+
     time: float
-    elapsed_s: float  # in the trajectory's own time
-    desired: Array  # (2, n): position and velocity
+    elapsed_s: float
+    desired: Array
     actual: Array
     error: Array
 
 
 class ToleranceMonitor:
+    """Decides a goal's result from the joint states.
+
+    Args:
+        robot: The arm.
+        tolerances: The goal's tolerances.
+        start_s: The stamp at which the goal's motion begins.
+        duration_s: How long that motion lasts, in trajectory time.
+
+    Attributes:
+        cancelling: Whether the goal was cancelled, and its reference is coming to rest.
+    """
+
     def __init__(
         self, robot: Robot, tolerances: Tolerances, start_s: float, duration_s: float
     ) -> None:
         self.cancelling = False
-        self._robot, self._tolerances = robot, tolerances
-        self._start_s, self._duration_s = start_s, duration_s
-        self._elapsed_s, self._arrived_s = 0.0, math.inf
+        self._robot = robot
+        self._tolerances = tolerances
+        self._start_s = start_s
+        self._duration_s = duration_s
+        self._elapsed_s = 0.0
+        self._reference_ended_s: float | None = None
 
     def cancel(self, braking_s: float) -> None:
-        """The reference brakes from `braking_s`. All that is left is to wait for it to rest."""
-        self.cancelling, self._start_s = True, braking_s
+        """Stop checking, and only wait for the end of the stop that begins at `braking_s`."""
+        self.cancelling = True
+        self._start_s = braking_s
 
     def observe(
         self, time: float, position: Array, velocity: Array, setpoint: ReferenceSample
     ) -> tuple[Progress, Outcome | None]:
-        """A velocity that is NaN is not measured, and passes."""
-        difference = self._robot.limits.difference(setpoint.position, position)
-        error = np.array([difference, setpoint.velocity - velocity])
-        begun = time >= self._start_s - TOLERANCE_S  # until then, the setpoint is an older motion's
-        if begun and not self.cancelling:
-            self._elapsed_s = min(max(self._duration_s - setpoint.remaining_s, 0), self._duration_s)
+        """Return the progress at a joint state, and the goal's outcome if this state decides it.
+
+        A velocity that is NaN was not measured, and passes.
+        """
         desired = np.array([setpoint.position, setpoint.velocity])
-        progress = Progress(time, self._elapsed_s, desired, np.array([position, velocity]), error)
-        return progress, self._verdict(time, error, setpoint.remaining_s) if begun else None
+        actual = np.array([position, velocity])
+        position_error = self._robot.limits.difference(setpoint.position, position)
+        error = np.array([position_error, setpoint.velocity - velocity])
+        outcome = None
+        if time >= self._start_s - TOLERANCE_S:  # until then, the setpoint is an older motion's
+            if not self.cancelling:
+                elapsed_s = self._duration_s - setpoint.remaining_s
+                self._elapsed_s = min(max(elapsed_s, 0), self._duration_s)
+            outcome = self._outcome(time, error, setpoint.remaining_s <= TOLERANCE_S)
+        return Progress(time, self._elapsed_s, desired, actual, error), outcome
 
-    def _verdict(self, time: float, error: Array, remaining_s: float) -> Outcome | None:
-        arrived, tolerances = remaining_s <= TOLERANCE_S, self._tolerances
+    def _outcome(self, time: float, error: Array, reference_ended: bool) -> Outcome | None:
         if self.cancelling:
-            return CANCELLED if arrived else None
-        if not arrived:
-            breach = self._breach(error, tolerances.path)
-            when = f"{self._elapsed_s:.3f} s into the trajectory"
-            return (
-                Outcome(ResultCode.PATH_TOLERANCE_VIOLATED, f"{when}, {breach}") if breach else None
-            )
-        self._arrived_s = min(self._arrived_s, time)
-        if not (breach := self._breach(error, tolerances.goal)):
-            return Outcome(ResultCode.SUCCESSFUL, "reached the goal")
-        if time - self._arrived_s < tolerances.goal_time_s:
-            return None
-        when = f"{tolerances.goal_time_s:g} s after the trajectory's end"
-        return Outcome(ResultCode.GOAL_TOLERANCE_VIOLATED, f"{when}, {breach}")
+            return CANCELLED if reference_ended else None
+        if reference_ended:
+            return self._check_goal_tolerance(time, error)
+        return self._check_path_tolerance(error)
 
-    def _breach(self, error: Array, allowed: Array) -> str:
-        if not (beyond := np.abs(error) > allowed).any():
-            return ""
-        kind, joint = np.argwhere(beyond)[0]
+    def _check_path_tolerance(self, error: Array) -> Outcome | None:
+        violation = self._violation(error, self._tolerances.path)
+        if violation is None:
+            return None
+        when = f"{self._elapsed_s:.3f} s into the trajectory"
+        return Outcome(ResultCode.PATH_TOLERANCE_VIOLATED, f"{when}, {violation}")
+
+    def _check_goal_tolerance(self, time: float, error: Array) -> Outcome | None:
+        if self._reference_ended_s is None or time < self._reference_ended_s:
+            self._reference_ended_s = time
+        violation = self._violation(error, self._tolerances.goal)
+        if violation is None:
+            return Outcome(ResultCode.SUCCESSFUL, "reached the goal")
+        if time - self._reference_ended_s < self._tolerances.goal_time_s:
+            return None
+        when = f"{self._tolerances.goal_time_s:g} s after the trajectory's end"
+        return Outcome(ResultCode.GOAL_TOLERANCE_VIOLATED, f"{when}, {violation}")
+
+    def _violation(self, error: Array, allowed: Array) -> str | None:
+        """Describe the first error that is larger than allowed, if there is one."""
+        beyond = np.abs(error) > allowed
+        if not beyond.any():
+            return None
+        quantity, joint = np.argwhere(beyond)[0]
         return (
-            f"the {_QUANTITIES[kind]} of {self._robot.joints[joint]} is off by "
-            f"{abs(error[kind, joint]):.3g} (at most {allowed[kind, joint]:g})"
+            f"the {_QUANTITIES[quantity]} of {self._robot.joints[joint]} is off by "
+            f"{abs(error[quantity, joint]):.3g} (at most {allowed[quantity, joint]:g})"
         )
 
 
@@ -176,21 +219,23 @@ def _parameter(name: str, value: float | Sequence[float], count: int) -> Array:
 
 
 def _per_joint(robot: Robot, field: str, stated: StatedTolerances, defaults: Array) -> Array:
+    """Return `defaults`, (2, n), with the tolerances that a goal states in its `field`."""
     table = defaults.copy()
     for name, *values in stated:
         if name not in robot.joints:
             hint = suggestion(name, robot.joints)
             raise GoalError(ResultCode.INVALID_JOINTS, f"{field} names '{name:.100}'; {hint}")
         joint = robot.joints.index(name)
-        for kind, value in enumerate(values):
-            place = f"{field}: the {_QUANTITIES[kind]} of {name}"
-            table[kind, joint] = _tolerance(place, value, defaults[kind, joint])
+        for quantity, value in enumerate(values):
+            place = f"{field}: the {_QUANTITIES[quantity]} of {name}"
+            table[quantity, joint] = _tolerance(place, value, defaults[quantity, joint])
     return table
 
 
 def _tolerance(place: str, value: float, default: float) -> float:
+    """Return the tolerance that a goal means by `value`, in the action's convention."""
     if value == -1:
         return math.inf
     if not value >= 0:
         raise InputError(f"{place} is {value:g}; it should be positive, 0 (default) or -1 (none)")
-    return value or default
+    return default if value == 0 else value

@@ -18,10 +18,10 @@ from armtrim.signals import Motion
 NEAR_START_RAD = 0.02  # from further away, the user must ask for an approach
 APPROACH_SPEED_RAD_S = 0.2
 MAX_DURATION_S = 3600.0
-_STEPS_S = (0.1, 0.05, 0.04, 0.03, 0.02, 0.01, 0.0)  # between the points that are sent
-_EXACT_RAD = 1e-6
-_CLOSE_RAD = 1e-4
-_MISMATCH_RAD_S = 0.05  # between a file's velocities and its positions
+_STEPS_S = (0.1, 0.05, 0.04, 0.03, 0.02, 0.01, 0.0)  # the spacings of points to try, in turn
+_EXACT_RAD = 1e-6  # with an error this small, no denser spacing is tried
+_MAX_THINNING_ERROR_RAD = 1e-4
+_MAX_MISMATCH_RAD_S = 0.05  # between a file's velocities and its positions
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +39,13 @@ class MotionFile:
             cause = f"moves {', '.join(self.joints):.300}, but the arm has {', '.join(joints)}"
             raise error_at(self.source, None, cause)
         order = [ours.index(joint.lower()) for joint in joints]
-        m = self.motion
-        return Motion(m.time, m.position[:, order], m.velocity[:, order], m.acceleration[:, order])
+        motion = self.motion
+        return Motion(
+            motion.time,
+            motion.position[:, order],
+            motion.velocity[:, order],
+            motion.acceleration[:, order],
+        )
 
 
 def read_motion(path: Path) -> MotionFile:
@@ -72,26 +77,34 @@ def thinned(motion: Motion, max_points: int) -> Motion:
     Raises:
         InputError: If that many are too few.
     """
-    count = len(motion.time)
+    last = len(motion.time) - 1
     best = motion
-    error = np.inf
+    error = None
     for step_s in _STEPS_S:
-        rows = np.append(np.arange(0, count - 1, max(round(step_s / motion.step_s), 1)), count - 1)
-        if len(rows) > max_points or error <= _EXACT_RAD:
+        stride = max(round(step_s / motion.step_s), 1)
+        rows = np.append(np.arange(0, last, stride), last)
+        if len(rows) > max_points:
             break
-        state = (motion.position, motion.velocity, motion.acceleration)
-        best = Motion(motion.time[rows], *(values[rows] for values in state))
+        best = Motion(
+            motion.time[rows],
+            motion.position[rows],
+            motion.velocity[rows],
+            motion.acceleration[rows],
+        )
         error = np.abs(Trajectory(best).sample(motion.time).position - motion.position).max()
-    if error > _CLOSE_RAD:
+        if error <= _EXACT_RAD:
+            break
+    if error is None or error > _MAX_THINNING_ERROR_RAD:
         raise InputError(f"the motion needs more than the {max_points} points that can be sent")
     return best
 
 
 def nearest(motion: Motion, pose: Array, continuous: Mask) -> Motion:
     """Return the motion with each continuous joint on the turn that starts nearest to `pose`."""
-    path = np.where(continuous, np.unwrap(motion.position, axis=0), motion.position)
-    gap = path[0] - pose
-    return replace(motion, position=path + np.where(continuous, wrapped(gap) - gap, 0.0))
+    position = np.where(continuous, np.unwrap(motion.position, axis=0), motion.position)
+    gap = position[0] - pose
+    whole_turns = np.where(continuous, wrapped(gap) - gap, 0.0)
+    return replace(motion, position=position + whole_turns)
 
 
 def approach_s(motion: Motion, pose: Array) -> float:
@@ -108,6 +121,7 @@ def approached(motion: Motion, pose: Array) -> Motion:
 
 
 def _from_rest_to_rest(points: Waypoints) -> Motion:
+    """Check a file's points, and return them with times from zero and with accelerations."""
     assert points.velocity is not None
     time = points.time - points.time[0]
     if not 0 < time[-1] <= MAX_DURATION_S:
@@ -119,7 +133,7 @@ def _from_rest_to_rest(points: Waypoints) -> Motion:
     velocity = CubicSpline(time, points.velocity)
     travel = np.diff(velocity.antiderivative()(time), axis=0)
     mismatch = np.abs(np.diff(points.position, axis=0) - travel).max(axis=1) / np.diff(time)
-    if not mismatch.max() <= _MISMATCH_RAD_S:
+    if not mismatch.max() <= _MAX_MISMATCH_RAD_S:
         when = time[mismatch.argmax()]
         raise InputError(f"at {when:.3f} s its positions and its velocities disagree")
     acceleration = velocity(time, 1)

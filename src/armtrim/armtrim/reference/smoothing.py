@@ -2,7 +2,7 @@
 
 Time-optimal and trapezoidal plans switch between full acceleration and cruising at a speed limit,
 anywhere between two of their points. A quintic through those points overshoots at each switch.
-So the plan is rebuilt from pieces of constant acceleration, sampled on a fine grid, and filtered.
+So the plan is rebuilt from phases of constant acceleration, sampled on a fine grid, and filtered.
 The samples become the control points of a uniform cubic B-spline. Its position, velocity and
 acceleration are weighted means of theirs, so a bound that holds for them holds for all of it.
 """
@@ -42,11 +42,10 @@ def can_smooth(plan: Motion, limits: JointLimits, slack: float) -> bool:
     upper = np.maximum(limits.upper, plan.position[0]) + 1e-6
     if ((plan.position < lower) | (plan.position > upper)).any():
         return False
-    _, middle = _switches(rebuilt)
-    return bool(
-        (_peak_speed(plan) <= slack * limits.velocity).all()
-        and (np.abs(middle) <= _MAX_REBUILT_SPEED * limits.velocity).all()
-    )
+    if not (_peak_speed(plan) <= slack * limits.velocity).all():
+        return False
+    _, switch_velocity = _switches(rebuilt)
+    return bool((np.abs(switch_velocity) <= _MAX_REBUILT_SPEED * limits.velocity).all())
 
 
 def starts_abruptly(plan: Motion, now: Motion) -> bool:
@@ -80,11 +79,13 @@ def smoothed(plan: Motion, start: Array, limits: JointLimits, blend_s: float) ->
     blend = Trajectory.through(np.array([0.0, blend_s]), gap).sample(time)
     position = _positions(rebuilt, time) + blend.position
     position = np.clip(position, np.minimum(limits.lower, start), np.maximum(limits.upper, start))
-    # The plan gives way to the blend, unless it is too short to have time to spare.
-    speeds = np.array([_peak_speed(plan), np.abs(blend.velocity).max(axis=0)])
-    top_speed = speeds.sum(axis=0) if is_short else speeds.max(axis=0)
+    # The plan is slowed to make room for the blend, unless it is too short to have time to spare.
+    plan_speed = _peak_speed(plan)
+    blend_speed = np.abs(blend.velocity).max(axis=0)
+    top_speed = plan_speed + blend_speed if is_short else np.maximum(plan_speed, blend_speed)
     top_speed = np.clip(top_speed, 1e-3, limits.velocity)
-    control = _eased(_filtered(_slowed(position, top_speed)), _peak_acceleration(plan))
+    control = _filtered(_slowed(position, top_speed))
+    control = _eased(control, _peak_acceleration(plan))
     return _spline(control)
 
 
@@ -111,10 +112,11 @@ def _with_true_velocities(plan: Motion) -> Motion:
     velocity belongs to the middle of the segment.
     """
     mean = _mean_velocities(plan)
-    as_means = np.abs(plan.velocity[1:-1] - mean[:-1]).max(axis=1)
-    as_samples = np.abs((plan.velocity[:-2] + plan.velocity[1:-1]) / 2 - mean[:-1]).max(axis=1)
-    mostly_exact = 2 * np.count_nonzero(as_means < 1e-4) > len(as_means)
-    if not (mostly_exact and as_means.sum() < 0.25 * as_samples.sum()):
+    trapezoid_mean = (plan.velocity[:-2] + plan.velocity[1:-1]) / 2
+    error_as_means = np.abs(plan.velocity[1:-1] - mean[:-1]).max(axis=1)
+    error_as_samples = np.abs(trapezoid_mean - mean[:-1]).max(axis=1)
+    mostly_exact = 2 * np.count_nonzero(error_as_means < 1e-4) > len(error_as_means)
+    if not (mostly_exact and error_as_means.sum() < 0.25 * error_as_samples.sum()):
         return _without_overshoot(plan)
     steps = np.diff(plan.time)
     steps[-1] = max(steps[-2:])  # the last is whatever remained of the plan
@@ -140,14 +142,15 @@ def _without_overshoot(plan: Motion) -> Motion:
     end_s = plan.time[-2] + braking_s
     if end_s >= plan.time[-1] or np.abs(distance - velocity * braking_s / 2).max() > 1e-3:
         return plan
-    acceleration = np.vstack([plan.acceleration[:-1], plan.acceleration[-2]])  # so no switch
+    # With equal accelerations at its two ends, the segment is not taken to hold a switch.
+    acceleration = np.vstack([plan.acceleration[:-1], plan.acceleration[-2]])
     return replace(plan, time=np.append(plan.time[:-1], end_s), acceleration=acceleration)
 
 
 def _switches(plan: Motion) -> tuple[Array, Array]:
-    """Split each segment into two pieces of constant acceleration.
+    """Split each segment into two phases of constant acceleration.
 
-    Returns the first piece's fraction of the segment, (T - 1, 1), and the velocity at the switch,
+    Returns the first phase's fraction of the segment, (T - 1, 1), and the velocity at the switch,
     (T - 1, n). The fraction is that with which the accelerations at the two ends best explain the
     change of velocity. The velocity then follows from the displacement.
     """
@@ -166,11 +169,11 @@ def _positions(plan: Motion, time: Array) -> Array:
     """Return the rebuilt plan's positions at `time`, which counts from its start."""
     if len(plan.time) == 1:
         return np.tile(plan.position, (len(time), 1))
-    fraction, middle = _switches(plan)
+    fraction, switch_velocity = _switches(plan)
     points = plan.time - plan.time[0]
     between = np.arange(1, len(points))
     breaks = np.insert(points, between, points[:-1] + fraction[:, 0] * np.diff(points))
-    velocity = np.insert(plan.velocity, between, middle, axis=0)
+    velocity = np.insert(plan.velocity, between, switch_velocity, axis=0)
     acceleration = np.diff(velocity, axis=0) / np.diff(breaks)[:, None]
     travel = PPoly(np.array([acceleration, velocity[:-1]]), breaks).antiderivative()
     position = plan.position[0] + travel(time)

@@ -1,4 +1,8 @@
-"""Brings a trajectory to rest early: along its own path, which a planner has checked, if it can."""
+"""Brings a trajectory to rest early.
+
+The stop keeps to the trajectory's own path if it can, because a planner has checked that path.
+Otherwise it is a straight line, which the controller also uses after a fault.
+"""
 
 import math
 
@@ -6,13 +10,14 @@ import numpy as np
 
 from armtrim.arrays import Array
 from armtrim.limits import JointLimits
-from armtrim.reference.speed_scaling import at_rate
+from armtrim.reference.speed_scaling import time_scaled
 from armtrim.reference.trajectory import Trajectory
 from armtrim.signals import Motion
 
 MIN_BRAKING_S = 0.05
 _PEAK_OVER_MEAN = 1.5  # of the deceleration in `straight_stop`
-_STRETCHES = np.geomspace(1.01, 2.5, 10)  # of the time that braking in a straight line takes
+# The durations to try for a stop along the path, as multiples of that of a straight stop.
+_DURATION_FACTORS = np.geomspace(1.01, 2.5, 10)
 _KNOT_STEP_S = 0.025  # closer knots turn the rounding of Unix times into acceleration
 _MAX_KNOTS = 40
 
@@ -37,54 +42,71 @@ def straight_stop(position: Array, velocity: Array, duration_s: float, points: i
 
 
 def braked(
-    trajectory: Trajectory, own_s: float, rate: float, slew: float, limits: JointLimits
+    trajectory: Trajectory, from_s: float, scale: float, scaling_rate: float, limits: JointLimits
 ) -> Trajectory:
-    """The way to rest, in clock time from zero.
+    """Return the motion that brings `trajectory` to rest, in clock time from zero.
 
-    At that moment the trajectory's own time is `own_s`; `rate` and `slew` are its derivatives.
+    Args:
+        trajectory: What is being followed.
+        from_s: The trajectory time at which braking begins.
+        scale: The speed scale at that moment.
+        scaling_rate: The slope of that scale, in 1/s.
+        limits: The limits that the stop is to keep.
     """
-    own = trajectory.sample(np.array([own_s]))
-    now = at_rate(own, np.zeros(1), np.array([rate]), np.array([slew]))
+    unscaled = trajectory.sample(np.array([from_s]))
+    now = time_scaled(unscaled, np.zeros(1), np.array([scale]), np.array([scaling_rate]))
     if not now.velocity.any():
         return Trajectory.resting(now.position[0], 0.0)
-    straight_s = braking_time_s(now.velocity, limits)
-    straight_s = max(straight_s, MIN_BRAKING_S)
-    for duration_s in straight_s * _STRETCHES:
-        stop = _along_path(trajectory, own_s, rate, slew, duration_s)
-        checked = stop.sample(np.linspace(0, duration_s, 8 * len(stop.knots.time)))
-        if (np.abs(checked.acceleration) <= 0.995 * limits.deceleration).all():
+
+    straight_s = max(braking_time_s(now.velocity, limits), MIN_BRAKING_S)
+    for duration_s in straight_s * _DURATION_FACTORS:
+        stop = _stop_along_path(trajectory, from_s, scale, scaling_rate, duration_s)
+        samples = stop.sample(np.linspace(0, duration_s, 8 * len(stop.knots.time)))
+        if (np.abs(samples.acceleration) <= 0.995 * limits.deceleration).all():
             return stop
-    # The trajectory's own accelerations leave no room for braking.
-    if trajectory.end_s - own_s <= rate * straight_s:
-        return _remainder(trajectory, own_s, rate)  # anything gentler would overshoot its end
-    return _straight(now, straight_s, limits)
+
+    # The trajectory's own accelerations leave no room for braking along it.
+    if trajectory.end_s - from_s <= scale * straight_s:
+        return _remainder(trajectory, from_s, scale)  # anything gentler would overshoot its end
+    return _straight_stop_in_range(now, straight_s, limits)
 
 
-def _along_path(
-    trajectory: Trajectory, own_s: float, rate: float, slew: float, duration_s: float
+def _stop_along_path(
+    trajectory: Trajectory, from_s: float, scale: float, scaling_rate: float, duration_s: float
 ) -> Trajectory:
-    """The rate falls to zero as a cubic, and never below."""
-    u = np.linspace(0, 1, min(math.ceil(duration_s / _KNOT_STEP_S), _MAX_KNOTS) + 1)
-    slope = max(slew * duration_s, -3 * rate)
-    c2, c3 = -3 * rate - 2 * slope, 2 * rate + slope
-    elapsed = duration_s * u * (rate + u * (slope / 2 + u * (c2 / 3 + u * c3 / 4)))
-    rates = rate + u * (slope + u * (c2 + u * c3))
-    slews = (slope + u * (2 * c2 + u * 3 * c3)) / duration_s
-    rates[-1] = slews[-1] = 0.0
-    return Trajectory(at_rate(trajectory.sample(own_s + elapsed), u * duration_s, rates, slews))
+    """Return a stop in which the scale falls to zero as a cubic in u, and never below zero."""
+    segments = min(math.ceil(duration_s / _KNOT_STEP_S), _MAX_KNOTS)
+    u = np.linspace(0, 1, segments + 1)
+    c1 = max(scaling_rate * duration_s, -3 * scale)
+    c2 = -3 * scale - 2 * c1
+    c3 = 2 * scale + c1
+    elapsed = duration_s * u * (scale + u * (c1 / 2 + u * (c2 / 3 + u * c3 / 4)))
+    scales = scale + u * (c1 + u * (c2 + u * c3))
+    scaling_rates = (c1 + u * (2 * c2 + u * 3 * c3)) / duration_s
+    scales[-1] = 0.0  # exactly, whatever the rounding
+    scaling_rates[-1] = 0.0
+    unscaled = trajectory.sample(from_s + elapsed)
+    return Trajectory(time_scaled(unscaled, u * duration_s, scales, scaling_rates))
 
 
-def _remainder(trajectory: Trajectory, own_s: float, rate: float) -> Trajectory:
-    knots = trajectory.knots.time
-    times = np.append(own_s, knots[knots > own_s + 1e-4])
-    rates = np.full(len(times), rate)
-    rest = at_rate(trajectory.sample(times), (times - own_s) / rate, rates, 0 * rates)
-    return Trajectory(rest).settled()
+def _remainder(trajectory: Trajectory, from_s: float, scale: float) -> Trajectory:
+    """Return the rest of the trajectory at a constant scale."""
+    knot_times = trajectory.knots.time
+    times = np.append(from_s, knot_times[knot_times > from_s + 1e-4])
+    clock_times = (times - from_s) / scale
+    scales = np.full(len(times), scale)
+    knots = time_scaled(trajectory.sample(times), clock_times, scales, np.zeros_like(scales))
+    return Trajectory(knots).settled()
 
 
-def _straight(now: Motion, duration_s: float, limits: JointLimits) -> Trajectory:
-    """Each joint covers half of speed times duration. An end stop outranks the deceleration."""
-    position, velocity = now.position[0], now.velocity[0]
+def _straight_stop_in_range(now: Motion, duration_s: float, limits: JointLimits) -> Trajectory:
+    """Return a straight stop, which is shortened if it would pass a position limit.
+
+    A position limit matters more than the deceleration limit. Each joint travels half of its speed
+    times the duration.
+    """
+    position = now.position[0]
+    velocity = now.velocity[0]
     room = np.where(velocity > 0, limits.upper - position, position - limits.lower)
     moving = velocity != 0
     allowed_s = float(np.min(2 * room[moving] / np.abs(velocity[moving])))

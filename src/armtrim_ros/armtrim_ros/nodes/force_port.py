@@ -1,4 +1,4 @@
-"""The controller's force control, as ROS sees it."""
+"""The controller node's topics, services and parameter for force control."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,82 +18,113 @@ from armtrim_ros import topics
 from armtrim_ros.cdr import seconds, stamp_at
 from armtrim_ros.nodes.commander import CommanderNode
 
-SHOW_PERIOD_S = 0.01
+PUBLISH_PERIOD_S = 0.01
 
 
 class ForcePort:
-    """It hears the sensor only during a task: each reading costs about as much as a joint state."""
+    """Connects a `ForceControl` to ROS, on the controller's node.
+
+    It subscribes to the sensor only during a task, because each reading costs about as much as a
+    joint state.
+    """
 
     def __init__(self, node: CommanderNode) -> None:
+        self._node = node
         on_hardware = node.live and not node.simulated
-        self._node, self._control = node, ForceControl(node.robot, node.controller, on_hardware)
-        self._settings, self._base = self._control.settings, self._control.tool.base
-        self._frame = self._settings.sensor_link or self._settings.tool
-        self._other_links = {link.name for link in node.robot.links} - {self._frame}
+        self._control = ForceControl(node.robot, node.controller, on_hardware)
+        settings = self._control.settings
+        self._base_frame = self._control.tool.base
+        self._sensor_topic = settings.sensor_topic
+        self._sensor_frame = settings.sensor_link or settings.tool
+        self._other_links = {link.name for link in node.robot.links} - {self._sensor_frame}
         self._sensor: Subscription | None = None
-        self._shown_tick, self._refused = 0, ""
-        about = ParameterDescriptor(description="Of the next force task, in N/m and N m/rad.")
-        about.dynamic_typing = True
-        node.declare_parameter("stiffness", list(self._settings.stiffness), about)
-        self._wrenches, self._poses = map(node.publisher, (topics.WRENCH, topics.POSE))
+        self._published_tick: int | None = None
+        self._last_refusal = ""
+
+        descriptor = ParameterDescriptor(
+            description="Of the next force task, in N/m and N m/rad.", dynamic_typing=True
+        )
+        node.declare_parameter("stiffness", list(settings.stiffness), descriptor)
+        self._wrenches = node.publisher(topics.WRENCH)
+        self._poses = node.publisher(topics.POSE)
         node.listen(topics.TARGET_WRENCH, partial(self._on_target, self._press))
         node.listen(topics.TARGET_POSE, partial(self._on_target, self._aim))
         node.create_service(Trigger, "armtrim/force/start", self._on_start)
         node.create_service(Trigger, "armtrim/force/stop", self._on_stop)
 
     def watch(self) -> dict[str, str]:
-        """Returns values for the node's diagnostics."""
-        if self._sensor is not None and self._node.controller.task is None:
+        """Drop the sensor's subscription after a task, and return values for the diagnostics."""
+        if self._sensor is not None and self._control.task is None:
             self._node.destroy_subscription(self._sensor)
             self._sensor = None
-        return {"force": self._control.state, "force_target_refused": self._refused}
+        return {"force": self._control.state, "force_target_refused": self._last_refusal}
 
     def publish(self, time: float) -> None:
-        due = tick(time, SHOW_PERIOD_S)
-        if due != self._shown_tick and (wrench := self._control.wrench) is not None:
-            self._shown_tick, stamp = due, stamp_at(time)
-            self._wrenches.publish(topics.write_wrench(stamp, self._base, wrench))
-            self._poses.publish(topics.write_pose(stamp, self._base, *self._control.pose))
+        """Publish the tool's wrench and pose, once in each PUBLISH_PERIOD_S of a task."""
+        now_tick = tick(time, PUBLISH_PERIOD_S)
+        if now_tick == self._published_tick:
+            return
+        wrench = self._control.wrench
+        if wrench is None:
+            return
+        self._published_tick = now_tick
+        stamp = stamp_at(time)
+        position, orientation = self._control.pose
+        self._wrenches.publish(topics.write_wrench(stamp, self._base_frame, wrench))
+        self._poses.publish(topics.write_pose(stamp, self._base_frame, position, orientation))
 
-    def _on_start(self, _: Trigger.Request, __: Trigger.Response) -> Trigger.Response:
-        node, sensor = self._node, self._settings.sensor_topic
+    def _on_start(self, _request: Trigger.Request, _response: Trigger.Response) -> Trigger.Response:
         try:
-            if sensor and not node.count_publishers(name := node.resolve_topic_name(sensor)):
-                raise ArmtrimError(f"nothing publishes the sensor's wrench on {name}")
-            self._control.start(node.value("stiffness"))
+            self._require_sensor_publisher()
+            self._control.start(self._node.value("stiffness"))
         except ArmtrimError as error:
             return Trigger.Response(success=False, message=str(error))
-        self._refused = ""
-        if sensor and self._sensor is None:
+        self._last_refusal = ""
+        if self._sensor_topic and self._sensor is None:
             latest = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
-            self._sensor = node.create_subscription(WrenchStamped, sensor, self._on_sensor, latest)
+            self._sensor = self._node.create_subscription(
+                WrenchStamped, self._sensor_topic, self._on_sensor, latest
+            )
         return Trigger.Response(success=True, message="zeroing; targets are taken from now on")
 
-    def _on_stop(self, _: Trigger.Request, __: Trigger.Response) -> Trigger.Response:
-        running = self._control.state != "off"
+    def _require_sensor_publisher(self) -> None:
+        if not self._sensor_topic:
+            return
+        topic = self._node.resolve_topic_name(self._sensor_topic)
+        if self._node.count_publishers(topic) == 0:
+            raise ArmtrimError(f"nothing publishes the sensor's wrench on {topic}")
+
+    def _on_stop(self, _request: Trigger.Request, _response: Trigger.Response) -> Trigger.Response:
+        if self._control.task is None:
+            return Trigger.Response(success=True, message="no force task is running")
         self._control.stop()
-        message = "letting go, then following again" if running else "no force task is running"
-        return Trigger.Response(success=True, message=message)
+        return Trigger.Response(success=True, message="letting go, then following again")
 
     def _on_sensor(self, message: WrenchStamped) -> None:
-        if (frame := message.header.frame_id) in self._other_links and self._node.controller.task:
-            cause = f"the sensor reports in '{frame}', but 'force.sensor_link' is '{self._frame}'"
+        frame = message.header.frame_id
+        if frame in self._other_links and self._control.task is not None:
+            expected = self._sensor_frame
+            cause = f"the sensor reports in '{frame}', but 'force.sensor_link' is '{expected}'"
             self._node.controller.stop_at_measured_pose(Fault(FaultCode.FORCE_TASK, cause))
         self._control.sense(seconds(message.header.stamp), topics.read_wrench(message))
 
     def _on_target(self, take: Callable[[Any], None], message: Any) -> None:
+        """Give a target to `take`. A refusal is kept for the diagnostics, and the node logs it."""
+        frame = message.header.frame_id
         try:
-            if (frame := message.header.frame_id) != self._base:
-                raise InputError(f"its frame_id should be '{self._base}', not '{frame:.80}'")
+            if frame != self._base_frame:
+                raise InputError(f"its frame_id should be '{self._base_frame}', not '{frame:.80}'")
             take(message)
         except ArmtrimError as error:
-            self._refused = str(error)
-            raise InputError(self._refused) from None
+            self._last_refusal = str(error)
+            raise InputError(self._last_refusal) from None
 
     def _press(self, message: WrenchStamped) -> None:
-        if (wrench := topics.read_wrench(message))[3:].any():
+        wrench = topics.read_wrench(message)
+        if wrench[3:].any():
             raise InputError("its torque should be zero: only a force can be held")
         self._control.press(wrench[:3])
 
     def _aim(self, message: PoseStamped) -> None:
-        self._control.aim(*topics.read_pose(message))
+        position, orientation = topics.read_pose(message)
+        self._control.aim(position, orientation)

@@ -18,13 +18,8 @@ from armtrim.errors import ArmtrimError, error_at
 from armtrim.files import expand_home
 from armtrim.logs import SIMULATOR_FRAME
 from armtrim.reference.generator import WindowRequest
-from armtrim.replay.run import (
-    RecordedReference,
-    ReplaySegment,
-    load_script,
-    replay_segments,
-    run_of,
-)
+from armtrim.replay.run import Run, load_script
+from armtrim.replay.segments import RecordedReference, ReplaySegment, replay_segments
 from armtrim.timing import MODELS, PAUSE_S
 from armtrim_ros import topics
 from armtrim_ros.cdr import seconds, stamp_at
@@ -108,7 +103,8 @@ class PlayerNode(ArmNode):
             next(self._playback, None)
 
     def _on_window_request(self, message: JointState) -> None:
-        for window in self._reference.answer(WindowRequest(seconds(message.header.stamp), None)):
+        request = WindowRequest(seconds(message.header.stamp), rest_at=None)
+        for window in self._reference.answer(request):
             self._publish_window(window.time, window.position, window.velocity, window.acceleration)
 
     def _on_command(self, message: JointState) -> None:
@@ -127,7 +123,8 @@ class PlayerNode(ArmNode):
         summary = f"played {self._answered} states"
         try:
             if out:
-                run_of(self.robot, self._log, self._commands, []).write(expand_home(out))
+                run = Run.from_commands(self.robot, self._log, self._commands, faults=[])
+                run.write(expand_home(out))
                 summary += f" into {out}"
             self.get_logger().info(summary)
         except ArmtrimError as error:

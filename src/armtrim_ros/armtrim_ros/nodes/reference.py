@@ -1,4 +1,4 @@
-"""Takes trajectories and goals, and issues the reference in windows when the controller cues it."""
+"""Takes trajectories and goals, and answers the controller's requests with reference windows."""
 
 import math
 import sys
@@ -38,51 +38,58 @@ if TYPE_CHECKING:
 
 # Unpacking a long trajectory takes longer than the windows that are in hand would last.
 QUICK_BYTES = 8192
-PATIENCE_S = 1.0  # for cues and states; the controller protects the arm long before
+GOAL_TIMEOUT_S = 1.0  # for window requests and states; the controller protects the arm long before
+POLL_S = 0.01
 MAX_EXIT_S = 2.0
 RESULT_DELIVERY_S = 0.2
 RESULTS_KEPT = 3  # of goals on the topic
 
 
 class ReferenceNode(ArmNode):
-    """Passes the topic's trajectories, the action's goals and the cues to a Dispatcher."""
+    """Connects a `TrajectoryExecutor` to the trajectory topic, the action and the controller."""
 
     def __init__(self) -> None:
         super().__init__("reference")
-        # A cue waits this long for another thread each time that it needs the interpreter back.
+        # A window request waits this long for another thread each time it needs the interpreter.
         sys.setswitchinterval(0.0005)
-        patience_s = max(PATIENCE_S, self.drive.safety.state_timeout_s)
-        self._dispatcher = TrajectoryExecutor(
-            self.robot,
-            ThreadPoolExecutor(max_workers=1),
-            self.now,
-            math.inf if self.lockstep else patience_s,
-        )
+        timeout_s = max(GOAL_TIMEOUT_S, self.drive.safety.state_timeout_s)
+        if self.lockstep:
+            timeout_s = math.inf
+        worker = ThreadPoolExecutor(max_workers=1)
+        self._trajectories = TrajectoryExecutor(self.robot, worker, self.now, timeout_s)
         self._topic_status = _TopicStatus(self)
         self._tolerances = self._read_tolerances({})
         self._states: Subscription | None = None
         self._state_order = NameOrder(self.robot.joints)
-        self._exit_asked_at, self._goal_open_at = math.inf, -math.inf
-        self._publish = self.window_publisher(topics.REFERENCE_WINDOW)
-        self.listen(topics.CUE, self._on_cue)
+        self._exit_asked_at: float | None = None
+        self._goal_last_open_at: float | None = None
+
+        self._publish_window = self.window_publisher(topics.REFERENCE_WINDOW)
+        self.listen(topics.CUE, self._on_window_request)
         self.listen(topics.TRAJECTORY, self._on_trajectory, raw=True)
-        if scaling := self.drive.topics.speed_scaling:
+        scaling_topic = self.drive.topics.speed_scaling
+        if scaling_topic:
             latest = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
-            self.create_subscription(Float64, scaling, self._on_scaling, latest)
+            self.create_subscription(Float64, scaling_topic, self._on_scaling, latest)
         self._goals = self._serve_goals()
         self.on_changes(self._on_changes)
-        self.every(0.01, self._poll)
+        self.every(POLL_S, self._poll)
 
     def wind_down(self) -> bool:
         """Brake, and stay until the arm rests and any goal's client has its result."""
         now = wall.monotonic()
-        self._exit_asked_at = min(self._exit_asked_at, now)
-        self._dispatcher.close()
-        resting = self.lockstep or self._dispatcher.resting
-        delivered = now > self._goal_open_at + RESULT_DELIVERY_S
-        return (resting and delivered) or now > self._exit_asked_at + MAX_EXIT_S
+        if self._exit_asked_at is None:
+            self._exit_asked_at = now
+        self._trajectories.close()
+        if now > self._exit_asked_at + MAX_EXIT_S:
+            return True
+        open_at = self._goal_last_open_at
+        if open_at is not None and now <= open_at + RESULT_DELIVERY_S:
+            return False
+        return self.lockstep or self._trajectories.resting
 
     def destroy_node(self) -> None:
+        """End the action server's thread, and then the node."""
         if self._goals is not None:
             self._goals.close()
         super().destroy_node()
@@ -96,34 +103,36 @@ class ReferenceNode(ArmNode):
         return GoalServer(self, self.robot, lambda: self._tolerances)
 
     def _read_tolerances(self, changes: dict[str, Any]) -> Tolerances:
+        """Return the default tolerances as they will be once the parameters have changed."""
         values = [changes.get(name, self.value(name)) for name in TOLERANCES]
-        return default_tolerances(self.robot, *values)
+        path, goal, stopped_velocity, goal_time_s = values
+        return default_tolerances(self.robot, path, goal, stopped_velocity, goal_time_s)
 
     def _on_changes(self, changes: dict[str, Any]) -> None:
         self._tolerances = self._read_tolerances(changes)
 
-    def _on_cue(self, message: JointState) -> None:
+    def _on_window_request(self, message: JointState) -> None:
         rest_at = self.joints.read(message, "position") if message.position else None
-        for window in self._dispatcher.answer(
-            WindowRequest(seconds(message.header.stamp), rest_at)
-        ):
-            self._publish(window.time, window.position, window.velocity, window.acceleration)
+        request = WindowRequest(seconds(message.header.stamp), rest_at)
+        for window in self._trajectories.answer(request):
+            self._publish_window(window.time, window.position, window.velocity, window.acceleration)
 
     def _on_scaling(self, message: Float64) -> None:
-        self._dispatcher.reference.scale_speed(message.data / self.drive.topics.full_speed)
+        self._trajectories.reference.scale_speed(message.data / self.drive.topics.full_speed)
 
     def _on_state(self, message: JointState) -> None:
         try:
-            state = [self._state_order.read(message, field) for field in ("position", "velocity")]
+            position = self._state_order.read(message, "position")
+            velocity = self._state_order.read(message, "velocity")
         except InputError:
             return  # a gripper's own messages are normal
-        self._dispatcher.observe(seconds(message.header.stamp), *state)
+        self._trajectories.observe(seconds(message.header.stamp), position, velocity)
 
     def _on_trajectory(self, content: bytes) -> None:
-        quick = len(content) <= QUICK_BYTES
         goal = goal_name(content)
+        sender = _TopicSender(self._topic_status, goal)
         unpack = partial(self._unpack, content, self._tolerances if goal else None)
-        self._dispatcher.submit_packed(_TopicSender(self._topic_status, goal), unpack, quick)
+        self._trajectories.submit_unread(sender, unpack, quick=len(content) <= QUICK_BYTES)
 
     def _unpack(self, content: bytes, tolerances: Tolerances | None) -> TrajectoryRequest:
         if len(content) > MAX_TRAJECTORY_BYTES:
@@ -135,19 +144,23 @@ class ReferenceNode(ArmNode):
         return TrajectoryRequest(points, seconds(message.header.stamp), tolerances)
 
     def _poll(self) -> None:
-        if self._dispatcher.judging:
-            self._goal_open_at = wall.monotonic()
-        if self._goals is not None and self._goals.unanswered:
-            self._goal_open_at = wall.monotonic()
+        if self._trajectories.has_goal:
+            self._goal_last_open_at = wall.monotonic()
+        if self._goals is not None and self._goals.unanswered > 0:
+            self._goal_last_open_at = wall.monotonic()
             while self._goals.arrivals:
-                self._dispatcher.submit(*self._goals.arrivals.popleft())
-        self._dispatcher.poll()
-        # Taking every joint state would cost more than all of this node's other work.
-        if self._dispatcher.judging and self._states is None:
+                sender, request = self._goals.arrivals.popleft()
+                self._trajectories.submit(sender, request)
+        self._trajectories.poll()
+        self._update_state_subscription()
+
+    def _update_state_subscription(self) -> None:
+        """Take joint states only during a goal: they cost more than all of the other work here."""
+        if self._trajectories.has_goal and self._states is None:
             topic = topics.states(self.robot)
             quality = topic.receiving(self.lockstep, latest_only=True)
             self._states = self.create_subscription(topic.kind, topic.name, self._on_state, quality)
-        elif not self._dispatcher.judging and self._states is not None:
+        elif not self._trajectories.has_goal and self._states is not None:
             self.destroy_subscription(self._states)
             self._states = None
 
@@ -164,18 +177,18 @@ class _TopicStatus:
         self._received = 0
         self._level = OK
         self._message = "running"
-        self._verdict: dict[str, object] = {}
+        self._last_request: dict[str, object] = {}
         self._goals: dict[str, str] = {}
         continuous = " ".join(compress(node.joints.names, node.robot.limits.continuous))
-        self._arm = {CONTINUOUS_JOINTS: continuous} if continuous else {}
-        node.report(self._level, self._message, self._arm, at_once=False)
+        self._arm_values = {CONTINUOUS_JOINTS: continuous} if continuous else {}
+        node.report(self._level, self._message, self._arm_values, at_once=False)
 
     def accept(self, goal: str, start_s: float) -> None:
         """Report that a trajectory will start at `start_s`."""
         self._received += 1
         self._level = OK
         self._message = "trajectory accepted"
-        self._verdict = {"received": self._received, "start_s": start_s}
+        self._last_request = {"received": self._received, "start_s": start_s}
         self.update(goal, ACTIVE)
 
     def refuse(self, goal: str, cause: str) -> None:
@@ -183,7 +196,7 @@ class _TopicStatus:
         self._received += 1
         self._level = WARN
         self._message = f"trajectory refused: {cause}"
-        self._verdict = {"received": self._received}
+        self._last_request = {"received": self._received}
         self._node.get_logger().error(self._message)
         self.update(goal, f"refused: {cause}")
 
@@ -195,11 +208,12 @@ class _TopicStatus:
         ended = [name for name, value in self._goals.items() if value != ACTIVE]
         for name in ended[:-RESULTS_KEPT]:
             del self._goals[name]
-        self._node.report(self._level, self._message, {**self._verdict, **self._goals, **self._arm})
+        values = {**self._last_request, **self._goals, **self._arm_values}
+        self._node.report(self._level, self._message, values)
 
 
 class _TopicSender:
-    """One trajectory from the topic, as the dispatcher sees it. `goal` is its name, or empty."""
+    """The `Sender` of one trajectory on the topic. `goal` is its name, or empty if it has none."""
 
     cancelled = False
 
@@ -209,13 +223,15 @@ class _TopicSender:
         self._started = False
 
     def started(self, time: float) -> None:
+        """Report that the trajectory was accepted."""
         self._started = True
         self._status.accept(self._goal, time)
 
     def progressed(self, progress: Progress) -> None:
-        """Only the action gives feedback."""
+        """Do nothing, since only the action gives feedback."""
 
     def ended(self, outcome: Outcome) -> None:
+        """Report a refusal, or the result of a goal."""
         if not self._started:
             self._status.refuse(self._goal, outcome.text)
         elif outcome.code is ResultCode.SUCCESSFUL:

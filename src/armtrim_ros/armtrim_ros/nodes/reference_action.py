@@ -1,10 +1,8 @@
 """The reference node's FollowJointTrajectory server. Importing this needs control_msgs."""
 
-import math
 import threading
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from builtin_interfaces.msg import Duration
@@ -17,6 +15,7 @@ from rclpy.parameter import Parameter
 from rclpy.task import Future
 from trajectory_msgs.msg import JointTrajectoryPoint
 
+from armtrim.arrays import Array
 from armtrim.errors import InputError, suggestion
 from armtrim.reference.executor import TrajectoryRequest
 from armtrim.reference.goals import (
@@ -46,71 +45,106 @@ def read_goal(goal: Any, robot: Robot, defaults: Tolerances) -> TrajectoryReques
         raise InputError("multi_dof_trajectory is not supported")
     if not 0 < len(trajectory.points) <= MAX_GOAL_POINTS:
         raise InputError(f"has {len(trajectory.points)} points; expected 1 to {MAX_GOAL_POINTS}")
-    for name in trajectory.joint_names:
-        if name not in robot.joints:
-            hint = suggestion(name, robot.joints)
-            raise GoalError(
-                ResultCode.INVALID_JOINTS, f"names the unknown joint '{name:.100}'; {hint}"
-            )
-        if trajectory.joint_names.count(name) > 1:
-            raise GoalError(ResultCode.INVALID_JOINTS, f"names '{name}' twice")
-    if not trajectory.joint_names:
-        raise GoalError(ResultCode.INVALID_JOINTS, "names no joint")
+    _require_known_joints(trajectory.joint_names, robot)
     points = read_waypoints(trajectory, NameOrder(trajectory.joint_names))
     points = widened(points, trajectory.joint_names, robot)
-    path, end = _stated(goal.path_tolerance), _stated(goal.goal_tolerance)
-    tolerances = defaults.overridden(robot, path, end, seconds(goal.goal_time_tolerance))
+    tolerances = defaults.overridden(
+        robot,
+        path=_stated(goal.path_tolerance),
+        goal=_stated(goal.goal_tolerance),
+        time_s=seconds(goal.goal_time_tolerance),
+    )
     return TrajectoryRequest(points, seconds(trajectory.header.stamp), tolerances)
+
+
+def _require_known_joints(names: list[str], robot: Robot) -> None:
+    if not names:
+        raise GoalError(ResultCode.INVALID_JOINTS, "names no joint")
+    for name in names:
+        if name not in robot.joints:
+            cause = f"names the unknown joint '{name:.100}'; {suggestion(name, robot.joints)}"
+            raise GoalError(ResultCode.INVALID_JOINTS, cause)
+        if names.count(name) > 1:
+            raise GoalError(ResultCode.INVALID_JOINTS, f"names '{name}' twice")
 
 
 def _stated(tolerances: list[Any]) -> StatedTolerances:
     return [(each.name, each.position, each.velocity) for each in tolerances]
 
 
-@dataclass(eq=False)
-class GoalSender:
-    """One goal, as the dispatcher sees it from the node's own thread."""
+def _feedback_point(state: Array, elapsed_s: float) -> JointTrajectoryPoint:
+    position, velocity = state
+    return JointTrajectoryPoint(
+        positions=doubles(position),
+        velocities=doubles(velocity),
+        time_from_start=stamp_at(elapsed_s, Duration),
+    )
 
-    handle: ServerGoalHandle
-    robot: Robot
-    executor: Executor
-    outcome: Future
-    reported_s: float = -math.inf
+
+class GoalSender:
+    """The `Sender` of one goal. The reference node calls it from its own thread.
+
+    Attributes:
+        outcome: Completes when the goal ends. The server's `executor` awaits it.
+    """
+
+    def __init__(self, handle: ServerGoalHandle, robot: Robot, executor: Executor) -> None:
+        self.outcome = Future(executor=executor)
+        self._handle = handle
+        self._robot = robot
+        self._executor = executor
+        self._next_feedback_s: float | None = None
 
     @property
     def cancelled(self) -> bool:
-        return self.handle.is_cancel_requested
+        """Whether the client has asked to cancel the goal."""
+        return self._handle.is_cancel_requested
 
     def started(self, time: float) -> None:
-        """The action has no message for this."""
+        """Do nothing, since the action has no message for this."""
 
     def progressed(self, progress: Progress) -> None:
-        if progress.time < self.reported_s + FEEDBACK_PERIOD_S - TOLERANCE_S:
+        """Publish feedback, at most once in each FEEDBACK_PERIOD_S."""
+        if self._next_feedback_s is not None and progress.time < self._next_feedback_s:
             return
-        self.reported_s = progress.time
-        feedback = FollowJointTrajectory.Feedback(joint_names=self.robot.joints)
+        self._next_feedback_s = progress.time + FEEDBACK_PERIOD_S - TOLERANCE_S
+        feedback = FollowJointTrajectory.Feedback(
+            joint_names=self._robot.joints,
+            desired=_feedback_point(progress.desired, progress.elapsed_s),
+            actual=_feedback_point(progress.actual, progress.elapsed_s),
+            error=_feedback_point(progress.error, progress.elapsed_s),
+        )
         feedback.header.stamp = stamp_at(progress.time)
-        for field in ("desired", "actual", "error"):
-            position, velocity = getattr(progress, field)
-            point = JointTrajectoryPoint(positions=doubles(position), velocities=doubles(velocity))
-            point.time_from_start = stamp_at(progress.elapsed_s, Duration)
-            setattr(feedback, field, point)
-        self.handle.publish_feedback(feedback)
+        self._handle.publish_feedback(feedback)
 
     def ended(self, outcome: Outcome) -> None:
+        """Pass the outcome to the server's thread, which sends the result."""
         self.outcome.set_result(outcome)
-        self.executor.wake()
+        self._executor.wake()
 
 
 class GoalServer:
-    """Has a node and a thread of its own: rclpy unpacks a goal as it takes it, and a long one
-    would keep the reference node from its cues."""
+    """Serves the action on a node and a thread of its own.
+
+    rclpy unpacks a goal as it takes it. On the reference node's thread, a long goal would delay the
+    answers to the controller's window requests.
+
+    Args:
+        owner: The reference node.
+        robot: The arm.
+        defaults: Returns the present tolerances for a goal that states none.
+
+    Attributes:
+        arrivals: The goals that have been read, for the reference node to take.
+        unanswered: How many goals still await their result.
+    """
 
     def __init__(self, owner: Node, robot: Robot, defaults: Callable[[], Tolerances]) -> None:
-        self._defaults = defaults
         self.arrivals: deque[tuple[GoalSender, TrajectoryRequest]] = deque()
         self.unanswered = 0
-        self._robot, self._closing = robot, False
+        self._robot = robot
+        self._defaults = defaults
+        self._closing = False
         # This node keeps no time, and taking every /clock message would only slow the process.
         wall_time = Parameter("use_sim_time", value=False)
         self._node = Node("armtrim_goals", context=owner.context, parameter_overrides=[wall_time])
@@ -128,6 +162,7 @@ class GoalServer:
         self._thread.start()
 
     def close(self) -> None:
+        """End the thread, and destroy the server and its node."""
         self._closing = True
         self._executor.wake()
         self._thread.join()
@@ -140,17 +175,18 @@ class GoalServer:
             self._executor.spin_once(timeout_sec=0.25)
 
     async def _execute(self, handle: ServerGoalHandle) -> Any:
-        """Every goal is accepted and a bad one then aborted, because a rejection gives no cause."""
+        """Hand a goal to the reference node, and return its result.
+
+        Every goal is accepted and a bad one is then aborted, because a rejection gives no cause.
+        """
         self.unanswered += 1
         try:
-            order = read_goal(handle.request, self._robot, self._defaults())
+            request = read_goal(handle.request, self._robot, self._defaults())
         except InputError as error:
             outcome = Outcome.refusal(error)
         else:
-            sender = GoalSender(
-                handle, self._robot, self._executor, Future(executor=self._executor)
-            )
-            self.arrivals.append((sender, order))
+            sender = GoalSender(handle, self._robot, self._executor)
+            self.arrivals.append((sender, request))
             outcome = await sender.outcome
         handle.request.trajectory.points = []  # the handle is kept as long as the result
         if outcome.cancelled:
