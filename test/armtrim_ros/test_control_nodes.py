@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from rclpy.parameter import Parameter
 
 from armtrim import load_robot
 from armtrim.logs import SIMULATOR_FRAME
@@ -148,6 +149,19 @@ def test_at_no_authority_a_model_only_holds_the_arm_up(monkeypatch, profile, mod
     with_model = commands_of(monkeypatch, profile, model=model, authority=[0.0])
     assert_allclose(with_model[0], bare[0], atol=1e-9)
     assert_allclose(with_model[1], bare[1], atol=1e-9)
+
+
+def test_the_dynamics_nodes_trim_turns_the_residual_off_too(monkeypatch, profile):
+    nodes = (ControllerNode, GuardNode, ReferenceNode, DynamicsNode, PolicyNode)
+    model = store_model(profile, with_payload=True)
+    commands = []
+    for parameters in ({}, {"model": model}):
+        with running(monkeypatch, profile, nodes, mode="live", **parameters) as arm:
+            arm.run(1.5)
+            arm.wiring.nodes[3].set_parameters([Parameter("trim", value=False)])
+            arm.run(0.6)
+            commands.append(arm.wiring.sent["/forward_effort_controller/commands"][-1].data)
+    assert_allclose(commands[1], commands[0], atol=1e-9)
 
 
 def test_after_a_gap_in_a_replay_a_collision_still_stops_the_arm(monkeypatch, profile):

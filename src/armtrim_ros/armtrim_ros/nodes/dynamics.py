@@ -23,7 +23,7 @@ class DynamicsNode(ArmNode):
     """Follows the estimator's model, or the URDF alone while `trim` is false.
 
     The controller and the guard compute some feedforward themselves, for position servos and for
-    stops. So this node tells them its `trim`.
+    stops. So this node tells them its `trim`, and the policy node too.
     """
 
     def __init__(self) -> None:

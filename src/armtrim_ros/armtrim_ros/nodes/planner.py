@@ -120,9 +120,15 @@ class PlannerNode(ArmNode):
             self._replanner.planner.scene = self._load_scene(changes["scene"])
         else:
             self._replanner.planner = self._new_planner(changes)
+            self._set_physics(changes.get("carried_kg", self.value("carried_kg")))
         if self._proposal is not None:
             self._refuse("the parameters changed while it was planned")
         self._stop_if_blocked()
+
+    def _set_physics(self, carried_kg: float) -> None:
+        """Give the planner the estimated masses, unless a stated payload takes their place."""
+        physics = self._model_physics if carried_kg else self._estimated_physics
+        self._replanner.planner.collision_model.set_physics(physics)
 
     def _on_map(self, message: UInt8MultiArray) -> None:
         stamp_s, field = unpacked(message.data.tobytes())
@@ -218,9 +224,7 @@ class PlannerNode(ArmNode):
         started_at = wall.monotonic()
         self._goal = None
         self._require_fresh_map(now)
-        # A stated payload takes the place of the estimated one.
-        physics = self._model_physics if self.value("carried_kg") else self._estimated_physics
-        self._replanner.planner.collision_model.set_physics(physics)
+        self._set_physics(self.value("carried_kg"))
         try:
             self._proposal = self._replanner.propose(read_goal(), now, TIME_LIMIT_S)
         finally:
