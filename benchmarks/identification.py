@@ -30,7 +30,7 @@ from armtrim.replay.run import predict_effort
 from armtrim.robot.load import with_joints
 from armtrim.signals import low_pass
 from armtrim_learn.actuator.fit import fit_actuator
-from armtrim_learn.actuator.initial_guess import guessed
+from armtrim_learn.actuator.initial_guess import guess_from_rig
 from armtrim_learn.actuator.logs import Rig, read_bench_log
 from armtrim_learn.actuator.optimise import mean_error
 from armtrim_learn.identification.identify import identify
@@ -142,7 +142,7 @@ def servo(folder: Path) -> None:
     rivals = {
         f"Fitted ({time.process_time() - start:.0f} s)": fitted,
         "Published M1": read_actuator(folder / "published_m1.json"),
-        "Guessed": guessed(train),
+        "Guessed": guess_from_rig(train),
     }
     print("\n| STS3032 | Mean absolute error, rad |\n|---|---|")
     for name, actuator in rivals.items():

@@ -102,7 +102,8 @@ class Graph:
         # Our defaults must not become an including file's values, nor those of a second arm.
         for name in self._defaults.keys() - self._given.keys():
             context.launch_configurations.pop(name, None)
-        if misspelling := self._misspelling(context):
+        misspelling = self._misspelling(context)
+        if misspelling:
             return self._fail(misspelling)
         plan = self._plan(context)
         if "error" in plan:

@@ -19,7 +19,7 @@ from numpy.testing import assert_allclose
 from armtrim import InputError, Loop, load_robot
 from armtrim.estimation.wear import History
 from armtrim.force.policy import load_force_policy
-from armtrim.logs.csv import read_column_map
+from armtrim.logs.column_map import read_column_map
 from armtrim.logs.read import read_log
 from armtrim.model.bench_actuator import read_actuator
 from armtrim.model.policy import Policy
@@ -28,10 +28,10 @@ from armtrim.registry.bundle import unpack
 from armtrim.registry.store import ModelStore
 from armtrim.replay.compare import read_stored
 from armtrim_elastic import Frame, load_scene
-from armtrim_learn.rl.train import Run, Settings
+from armtrim_learn.rl.train import Settings, TrainingRun
 from armtrim_motion import DistanceMap
 from armtrim_motion.mapping.cameras import read_config
-from armtrim_motion.mapping.esdf import unpacked
+from armtrim_motion.mapping.esdf import unpack_field
 from armtrim_motion.whole_body.keypoints import read_mapping
 from policies import shrink_training
 
@@ -55,7 +55,7 @@ def check_column_map(folder):
 def check_model(folder):
     model, robot = ModelStore(folder / "model"), load_robot(folder / "robot.yaml")
     version = model.active_for(robot)
-    assert (version.arm, model.shelf.origin(1).sources[0].name) == ("simulated", "motion.csv")
+    assert (version.arm, model.versions.origin(1).sources[0].name) == ("simulated", "motion.csv")
     assert version.physics.actuators.coefficients[1, 0] == pytest.approx(8.465807)
     assert Loop(robot, folder / "model").step(0.0, np.zeros(2), np.zeros(2))[0] < -15
 
@@ -73,7 +73,7 @@ def check_history(folder):
 
 def check_checkpoint(folder):
     robot, model = load_robot(folder / "robot.yaml"), ModelStore(folder / "model")
-    run = Run(robot, model.active(), Settings(steps=16), folder / "checkpoint.npz")
+    run = TrainingRun(robot, model.active(), Settings(steps=16), folder / "checkpoint.npz")
     assert (run.done, run.curve[-1].rms_rad) == pytest.approx((0.5, 0.00127342), rel=1e-5)
 
 
@@ -113,12 +113,12 @@ def check_soft_scene(folder):
 
 
 def check_candidate(folder):
-    parcel = unpack((folder / "candidate.zip").read_bytes())
-    assert (parcel.note.effective_s, decode(parcel.files, "it").joints) == (12.5, JOINTS)
+    bundle = unpack((folder / "candidate.zip").read_bytes())
+    assert (bundle.manifest.effective_s, decode(bundle.files, "it").joints) == (12.5, JOINTS)
 
 
 def check_field(folder):
-    stamp_s, field = unpacked((folder / "field.bin").read_bytes())
+    stamp_s, field = unpack_field((folder / "field.bin").read_bytes())
     assert stamp_s == 12.5
     assert_allclose(np.median(field.surface()[:, 2]), 1.0, atol=0.04)
 

@@ -1,3 +1,5 @@
+"""Builds armtrim for colcon."""
+
 from setuptools import find_packages, setup
 
 NAME = "armtrim"

@@ -1,3 +1,5 @@
+"""Builds armtrim_bringup for colcon."""
+
 from pathlib import Path
 
 from setuptools import setup

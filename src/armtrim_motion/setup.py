@@ -1,3 +1,5 @@
+"""Builds armtrim_motion for colcon."""
+
 from setuptools import find_packages, setup
 
 NAME = "armtrim_motion"

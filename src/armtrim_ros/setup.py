@@ -1,3 +1,5 @@
+"""Builds armtrim_ros for colcon."""
+
 import sys
 from pathlib import Path
 

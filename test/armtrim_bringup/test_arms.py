@@ -17,7 +17,6 @@ from armtrim.model.rigid_body import RigidBody
 from armtrim.model.version import nominal_version, require_fit
 from armtrim.robot.load import with_description, with_joints
 from armtrim.robot.profile import Profile
-from armtrim.robot.robot import drive_of
 from support import ROOT
 
 VENDORS = {
@@ -58,7 +57,7 @@ def test_torques_and_ranges_are_the_makers(name, data):
 @pytest.mark.parametrize("name", ARMS)
 def test_a_profile_can_drive_under_any_namespace_from_a_pose_with_room(name):
     robot = load_robot(name)
-    drive, limits = drive_of(robot), robot.limits
+    drive, limits = robot.drive, robot.limits
     names = [drive.command.topic, *drive.topics.model_dump().values()]
     if name != "so101_physical_ai":  # its stack always has a namespace
         assert not any(str(topic).startswith("/") for topic in names)
@@ -86,7 +85,7 @@ def test_a_model_of_our_urdf_means_the_same_on_the_makers(name, data):
 @pytest.mark.parametrize("name", ARMS)
 def test_the_shipped_files_pass_the_check(name):
     robot = load_robot(name)
-    drive = drive_of(robot)
+    drive = robot.drive
     nodes = yaml.safe_load((ROOT / "config" / "controllers" / f"{name}.yaml").read_text())
     settings = {node[4:]: flat(entry["ros__parameters"]) for node, entry in nodes.items()}
     manager = settings.pop("controller_manager")
@@ -106,7 +105,7 @@ def test_the_shipped_files_pass_the_check(name):
 @pytest.mark.parametrize("name", ARMS)
 def test_the_controller_files_suit_streaming_on_every_release(name):
     robot = load_robot(name)
-    drive = drive_of(robot)
+    drive = robot.drive
     nodes = yaml.safe_load((ROOT / "config" / "controllers" / f"{name}.yaml").read_text())
     manager = flat(nodes["/**/controller_manager"]["ros__parameters"])
     assert {kind for key, kind in manager.items() if key.endswith(".type")} <= {

@@ -11,7 +11,7 @@ from scipy.signal import butter, sosfiltfilt
 from armtrim import load_robot
 from armtrim.distillation.in_process import adapt_to
 from armtrim.estimation.estimator import Estimator
-from armtrim.estimation.wear import HISTORY_FILE, ROW_S, History, HistoryWriter, add_row
+from armtrim.estimation.wear import HISTORY_FILE, ROW_S, History, HistoryWriter, add_history_row
 from armtrim.logs.read import read_log
 from armtrim.registry.store import ModelStore
 from learning_support import samples
@@ -100,7 +100,7 @@ def test_each_push_is_a_collision_and_nothing_is_activated(ur10e):
     for collision, time in zip(result["collisions"], PUSHES_S, strict=True):
         assert collision["start_s"] < time < collision["end_s"]
     assert not result["activated"]
-    assert ModelStore(model).shelf.numbers() == [1]
+    assert ModelStore(model).versions.numbers() == [1]
     assert not (model / HISTORY_FILE).exists()
 
 
@@ -158,7 +158,7 @@ def test_a_full_history_keeps_its_whole_span():
 
 def test_an_older_log_takes_its_place_in_the_history_once(tmp_path):
     for date_s, value in (2e9, 1.0), (1.5e9 + 0.12345, 2.0), (1.5e9 + 0.12345, 3.0):
-        assert not add_row(tmp_path / HISTORY_FILE, date_s, {"a.friction_nm": value})
+        assert not add_history_row(tmp_path / HISTORY_FILE, date_s, {"a.friction_nm": value})
     assert History.load(tmp_path / HISTORY_FILE).column("a.friction_nm").tolist() == [3.0, 1.0]
 
 
@@ -171,5 +171,5 @@ def test_a_history_from_a_spreadsheet_is_read_or_left_alone(tmp_path):
         ("time,format,Hours\n1.7e9,1,8.5\n", "column 'Hours' is no estimate"),
     ):
         path.write_text(text)
-        assert cause in add_row(path, 1.7e9, {})
+        assert cause in add_history_row(path, 1.7e9, {})
         assert path.read_text() == text

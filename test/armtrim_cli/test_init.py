@@ -10,7 +10,6 @@ from armtrim.model.dynamics import Physics
 from armtrim.model.friction import ROTOR
 from armtrim.model.version import new_version
 from armtrim.registry.store import ModelStore
-from armtrim.robot.robot import drive_of
 from armtrim_cli.main import app
 from support import edit
 
@@ -45,7 +44,7 @@ def test_a_draft_names_each_blank_in_turn_and_drives_only_after_the_last(profile
         with pytest.raises(InputError, match=rf"new.yaml:\d+: '{key}' is still \?\?\?"):
             load_robot(out)
         edit(out, ": ???", f": {answer}")
-    assert min(drive_of(load_robot(out)).gains.kp) > 0
+    assert min(load_robot(out).drive.gains.kp) > 0
 
 
 @pytest.mark.parametrize(
@@ -61,7 +60,7 @@ def test_a_draft_names_each_blank_in_turn_and_drives_only_after_the_last(profile
 def test_options_can_state_everything(profile, options, interface):
     out, result = init(profile, options)
     assert result["unstated"] == []
-    assert drive_of(load_robot(out)).interface == interface
+    assert load_robot(out).drive.interface == interface
 
 
 def test_consent_to_a_forward_effort_controller_is_never_assumed(profile):

@@ -10,7 +10,6 @@ from typer.testing import CliRunner
 
 from armtrim import InputError, load_robot
 from armtrim.commissioning.controller_files import read_controller_files
-from armtrim.robot.robot import drive_of
 from armtrim_cli.main import app
 from support import ROOT, TWO_LINK_URDF
 
@@ -69,7 +68,7 @@ def test_a_prefixed_ur_needs_nothing_more_and_avoids_the_scaled_controller(init)
     result = init(shipped_urdf("ur5e", "left_"), ur_files(scaled=SCALED, plain=JTC))
     assert (result["unstated"], result["built_in"]) == ([], "ur5e")
     robot = load_robot(result["out"])
-    drive = drive_of(robot)
+    drive = robot.drive
     assert robot.joints == tuple(f"left_{name}" for name in UR_JOINTS)
     assert (drive.controller, drive.command.replaces) == ("plain", ("scaled",))
     assert drive.period_s == 0.002
@@ -122,12 +121,12 @@ def test_a_gripper_among_the_controllers_joints_is_left_out_and_named(init):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("config/controllers/*")), ids=lambda p: p.stem)
 def test_our_own_controller_files_give_back_their_profiles(path, tmp_path):
-    known = drive_of(load_robot(path.stem))
+    known = load_robot(path.stem).drive
     out = tmp_path / "arm.yaml"
     arguments = ["init", "--robot", path.stem, "--out", str(out), "--controllers", str(path)]
     arguments += ["--controller", known.controller, "--allow-effort"]
     CliRunner().invoke(app, arguments, catch_exceptions=False)
-    drafted = drive_of(load_robot(out))
+    drafted = load_robot(out).drive
     assert load_robot(out).joints == load_robot(path.stem).joints
     assert (drafted.controller, drafted.interface) == (known.controller, known.interface)
     assert drafted.period_s == known.period_s

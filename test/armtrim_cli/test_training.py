@@ -7,7 +7,7 @@ import pytest
 
 from armtrim import InputError, load_robot
 from armtrim.model.dynamics import Physics
-from armtrim.model.onnx_graph import silent_actor, to_policy
+from armtrim.model.onnx_graph import to_policy, zero_actor
 from armtrim.model.servo import Servos
 from armtrim.model.version import new_version, nominal_version
 from armtrim.registry.store import ModelStore
@@ -33,7 +33,7 @@ def with_servos(robot, arm):
 
 def adapted(robot):
     """A real arm's model, whose policy has learned online and never by DDPG."""
-    silent = silent_actor(robot)
+    silent = zero_actor(robot)
     policy = to_policy(replace(silent, last_bias=silent.last_bias + 1e-4), robot.joints)
     return replace(with_servos(robot, "recorded"), policy=policy, made_by="online learning")
 
@@ -45,7 +45,7 @@ def test_a_real_arms_model_is_trained_on_its_twin_and_keeps_what_it_learned_onli
     run_train("so101", tmp_path, 5.0, no_resume=False, as_json=True, steps=5)
     result, folder = json.loads(capsys.readouterr().out), ModelStore(tmp_path)
     assert (result["version"], result["activated"], result["judged_on"]) == (2, False, "twin")
-    assert (folder.index().active, folder.shelf.read(2).arm) == (1, "recorded")
+    assert (folder.index().active, folder.versions.read(2).arm) == (1, "recorded")
     assert "adds nothing" in page_text(tmp_path / "reports" / "0002.html", plots=1)
     assert not (tmp_path / ".checkpoints").exists()
     assert {c["name"] for c in result["checks"] if not c["passed"]} >= {"error", "learned"}
@@ -62,7 +62,7 @@ def test_torque_learned_on_the_twins_helps_on_the_simulated_arm_and_becomes_acti
     result = json.loads(capsys.readouterr().out)
     assert result["after"]["rms_rad"] < 0.6 * result["before"]["rms_rad"]
     assert (result["activated"], result["curve"][-1]["steps"]) == (True, 300)
-    assert (folder.shelf.read(1).made_by, folder.active().arm) == ("urdf", "simulated")
+    assert (folder.versions.read(1).made_by, folder.active().arm) == ("urdf", "simulated")
     assert HOSTILE in page_text(Path(result["report"]), plots=1)
 
 

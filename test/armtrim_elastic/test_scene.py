@@ -26,7 +26,7 @@ def test_a_generated_mesh_is_positive_and_its_surface_encloses_it(shape, cells):
     assert np.linalg.det(mesh.nodes[mesh.triangles]).sum() / 6 == pytest.approx(
         mesh.volumes(mesh.nodes).sum()
     )
-    assert len(mesh.skin) - len(mesh.edges) + len(mesh.triangles) == 2
+    assert len(mesh.surface_nodes) - len(mesh.edges) + len(mesh.triangles) == 2
 
 
 @pytest.mark.parametrize(("shape", "share"), [("cylinder", np.pi / 4), ("ellipsoid", np.pi / 6)])

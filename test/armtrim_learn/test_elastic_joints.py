@@ -22,10 +22,10 @@ from armtrim_learn.identification.elastic_joints import identify_springs
 from armtrim_learn.identification.identify import identify
 from armtrim_learn.identification.servo_integrals import fit_integrals
 from armtrim_learn.identification.servos import identify_servos
-from armtrim_sim.parameters import plant_parameters_for, with_elastic_joints
+from armtrim_sim.parameters import plant_parameters_for, with_flexible_joints
 
 ROBOT = load_robot("ur5e")
-FIGURES = with_elastic_joints(plant_parameters_for(ROBOT), ROBOT)
+FIGURES = with_flexible_joints(plant_parameters_for(ROBOT), ROBOT)
 
 
 @pytest.fixture(scope="module")

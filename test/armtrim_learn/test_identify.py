@@ -143,7 +143,7 @@ def test_a_joint_that_rests_or_moves_one_way_is_not_identifiable(arm):
 def test_a_long_log_is_fitted_whole_though_studied_in_part(arm, log, fit, monkeypatch):
     monkeypatch.setattr("armtrim_learn.identification.identify.STUDIED_S", 10.0)
     streamed = identify(arm, [log])
-    assert len(streamed.pieces) == 1
+    assert len(streamed.segments) == 1
     for term in (COULOMB, VISCOUS):
         ours, theirs = (f.physics.actuators.coefficients[:, term] for f in (streamed, fit))
         assert_allclose(ours, theirs, rtol=0.01)

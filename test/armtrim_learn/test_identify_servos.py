@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from armtrim import InputError, Loop, load_robot
 from armtrim.logs.log import Log
 from armtrim.model.dynamics import Physics
-from armtrim.model.servo import COMPLIANCE, LAG, PLAY, Servos
+from armtrim.model.servo import COMPLIANCE, LAG, SERVO_BACKLASH, Servos
 from armtrim.model.version import new_version
 from armtrim.reference.random_motions import random_trajectory
 from armtrim_learn.identification.servos import identify_servos
@@ -42,7 +42,7 @@ def test_it_compensates_play_that_the_servos_own_loop_does_not_see():
         for _ in "ab"
     )
     errors = []
-    for arm, kept in zip(arms, (1.0, np.arange(6) != PLAY), strict=True):
+    for arm, kept in zip(arms, (1.0, np.arange(6) != SERVO_BACKLASH), strict=True):
         physics = replace(Physics.nominal(ROBOT), servos=Servos(terms * kept))
         loop = Loop(ROBOT, new_version(ROBOT, physics, "simulated", "test"))
         motion = random_trajectory(ROBOT, np.random.default_rng(4), 10.0)

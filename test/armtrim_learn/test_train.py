@@ -9,7 +9,7 @@ from armtrim.model.onnx_graph import from_policy
 from armtrim.model.version import nominal_version
 from armtrim_learn.evaluation.acceptance import learned_from_the_arm, run_acceptance_checks
 from armtrim_learn.evaluation.baselines import stays_from
-from armtrim_learn.rl.train import Run, Settings
+from armtrim_learn.rl.train import Settings, TrainingRun
 from policies import proportional_policy, shrink_training
 
 
@@ -29,7 +29,7 @@ def failed(verdict):
 
 def test_a_reactive_policy_learns_position_offsets(servo_arm):
     nominal = nominal_version(servo_arm)
-    run = Run(servo_arm, nominal, Settings(steps=280, kind="reactive"))
+    run = TrainingRun(servo_arm, nominal, Settings(steps=280, kind="reactive"))
     run.learn()
     version = run.version()
     assert (version.policy.purpose.kind, version.policy.purpose.unit) == ("reactive", "rad")
@@ -40,14 +40,14 @@ def test_a_reactive_policy_learns_position_offsets(servo_arm):
 
 def test_ctrl_c_leaves_a_checkpoint_and_the_run_goes_on_from_it(servo_arm, tmp_path):
     arguments = (servo_arm, nominal_version(servo_arm), Settings(steps=40), tmp_path / "run.npz")
-    first = Run(*arguments)
+    first = TrainingRun(*arguments)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             first.learn(lambda share: share == 0.5 and signal.raise_signal(signal.SIGINT))
     finally:
         signal.signal(signal.SIGINT, before)
-    second = Run(*arguments)
+    second = TrainingRun(*arguments)
     assert (second.done, second.curve) == (0.5, first.curve)
     assert second.version().policy.content == first.version().policy.content
     second.learn()
@@ -58,7 +58,7 @@ def test_a_seeded_run_repeats(servo_arm, monkeypatch):
     monkeypatch.setattr("armtrim_learn.rl.ddpg.CRITIC_ALONE_UPDATES", 0)
     contents = []
     for seed in (4, 4, 5):
-        run = Run(servo_arm, nominal_version(servo_arm), Settings(steps=18, seed=seed))
+        run = TrainingRun(servo_arm, nominal_version(servo_arm), Settings(steps=18, seed=seed))
         run.learn()
         contents.append(from_policy(run.version().policy).last_weight.tobytes())
     assert contents[0] == contents[1] != contents[2]

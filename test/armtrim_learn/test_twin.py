@@ -6,7 +6,7 @@ import pytest
 from armtrim import Loop, load_robot
 from armtrim.arrays import rms
 from armtrim.model.dynamics import Physics
-from armtrim.model.friction import COULOMB, GROUPS, ROTOR, VISCOUS, WIDTH
+from armtrim.model.friction import COULOMB, REFINEMENT_COUNT, REFINEMENT_GROUPS, ROTOR, VISCOUS
 from armtrim.model.servo import Servos
 from armtrim.model.version import new_version, nominal_version
 from armtrim.reference.random_motions import random_trajectory
@@ -15,7 +15,7 @@ from armtrim_learn.twin.plant import identified_plant, simulated_plant
 from armtrim_learn.twin.termination import Termination
 from armtrim_sim.arm import SimulatedArms
 from armtrim_sim.parameters import plant_parameters_for
-from armtrim_sim.rollout import Lanes, Rollout, joint_errors
+from armtrim_sim.rollout import BatchRollout, Rollout, joint_errors
 
 
 def motion(robot):
@@ -34,9 +34,12 @@ def test_the_twin_errs_as_mujoco_does(arm, name):
 def geared(robot):
     """With a coupled elbow, and a curve over speed that only the refinements hold."""
     physics = Physics.nominal(robot)
-    coefficients, refinements = physics.actuators.coefficients.copy(), np.zeros((2, WIDTH))
+    coefficients, refinements = (
+        physics.actuators.coefficients.copy(),
+        np.zeros((2, REFINEMENT_COUNT)),
+    )
     coefficients[:, [COULOMB, VISCOUS, ROTOR]] = 6.0, 10.0, 1.5
-    refinements[:, GROUPS["speed_curve_nm"]] = 3.0
+    refinements[:, REFINEMENT_GROUPS["speed_curve_nm"]] = 3.0
     actuators = replace(
         physics.actuators,
         coefficients=coefficients,
@@ -57,7 +60,7 @@ def test_a_models_own_feedforward_drives_its_twin(arm, name, make):
     robot = arm if name == "two_link" else load_robot(name)
     versions = (nominal_version(robot), new_version(robot, make(robot), "recorded", "test"))
     twins = Twins(robot, identified_plant(robot, make(robot)), 2)
-    logs = Lanes(robot, [Loop(robot, v) for v in versions], twins).run_all(motion(robot))
+    logs = BatchRollout(robot, [Loop(robot, v) for v in versions], twins).run_all(motion(robot))
     plain, modelled = (rms(joint_errors(log)) for log in logs)
     assert modelled < 0.1 * plain
 

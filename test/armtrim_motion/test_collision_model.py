@@ -10,7 +10,7 @@ from armtrim import load_robot
 from armtrim_motion import Planner, PlanningError, Scene
 from armtrim_motion.geometry.shapes import Shape, triangles_of
 from armtrim_motion.planning.collision_model import CollisionModel
-from armtrim_motion.planning.scene import Held
+from armtrim_motion.planning.scene import AttachedObject
 from motion_scenes import WALLED, with_ball
 from motion_support import LEFT, RIGHT, WALL, Judge
 from support import ROOT, edit
@@ -24,7 +24,7 @@ def test_only_a_links_own_parent_is_its_neighbour(profile):
     edit(urdf, '<link name="upper">', with_ball("upper", "0.3 0 0"))
     arm = CollisionModel(load_robot(urdf))
     assert arm.contact(np.zeros(2)) == "post touches upper"
-    assert arm.blind_spots() == ["No collision shape: fore."]
+    assert arm.unchecked_parts() == ["No collision shape: fore."]
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "urdf").glob("*.urdf")))
@@ -91,7 +91,7 @@ def test_a_closed_mesh_is_solid_and_a_room_is_not(robot):
 
 
 def test_a_held_object_a_clearance_and_a_padding_add_up(robot, urdf):
-    rod = Held("rod", "tool0", np.array([[0, 0, 0.16, 0.03]]), frozenset())
+    rod = AttachedObject("rod", "tool0", np.array([[0, 0, 0.16, 0.03]]), frozenset())
     scene = replace(WALLED, held=(rod,), padding_m=0.03)
     plan = Planner(robot, scene, clearance_m=0.02).plan(LEFT, RIGHT)
     judge = Judge(urdf)

@@ -16,10 +16,10 @@ from armtrim_motion import DistanceMap, Scene
 from armtrim_motion.geometry.shapes import Shape, triangles_of
 from armtrim_motion.mapping import blocks, esdf
 from armtrim_motion.mapping.cameras import read_config
-from armtrim_motion.mapping.esdf import unpacked
+from armtrim_motion.mapping.esdf import unpack_field
 from armtrim_motion.mapping.grid import make_grid
 from armtrim_motion.mapping.kernels.layout import CODES, NO_SITE
-from armtrim_motion.mapping.tsdf import checked
+from armtrim_motion.mapping.tsdf import checked_frame
 from depth_support import INTRINSICS, Ball, Box, depth_of, distance_to, looking, write_cameras
 
 CUBE, VOXEL_M = ([-0.5] * 3, [0.5] * 3), 0.02
@@ -96,7 +96,7 @@ def test_no_measured_point_reads_further_than_the_planner_allows_for(field_m):
         depth[60::120, 80::160] = depth[60::120, 81::160] = random.uniform(0.9, 1.1, (4, 4))
         world = DistanceMap(*CUBE, VOXEL_M, field_m=field_m)
         world.add_depth(depth, lens, pose := looking(EYE + random.uniform(-0.05, 0.05, 3)))
-        points = checked(depth, lens, pose).points()
+        points = checked_frame(depth, lens, pose).points()
         assert (
             world.distance(points[np.abs(points).max(axis=1) < 0.5]).max()
             < world.distance_field().error_m
@@ -182,7 +182,7 @@ def test_at_the_shortest_half_life_a_camera_outlasts_the_oldest_map_that_is_plan
     world = look(DistanceMap(*CUBE, VOXEL_M, half_life_s=config.half_life_s), [BALL], time_s=0)
     for step in range(1, 11):  # for a second, only another camera is heard
         world.add_depth(np.zeros((120, 160)), INTRINSICS, looking(EYE), time_s=0.1 * step)
-    points = checked(depth_of([BALL], looking(EYE)), INTRINSICS, looking(EYE)).points()
+    points = checked_frame(depth_of([BALL], looking(EYE)), INTRINSICS, looking(EYE)).points()
     assert world.distance(points).max() < world.distance_field().error_m
 
 
@@ -294,9 +294,9 @@ def test_a_saved_map_is_the_same_and_a_damaged_one_is_refused(tmp_path):
 
 def test_a_field_on_the_wire_never_grows():
     field = look(DistanceMap(*CUBE, VOXEL_M), [BALL]).distance_field()
-    stamp, received = unpacked(content := field.packed(12.5))
+    stamp, received = unpack_field(content := field.packed(12.5))
     loss = np.minimum(field.values, 31.75 * VOXEL_M) - received.values
     assert (stamp, loss.min() > -1e-6, loss.max() < VOXEL_M / 3.99) == (12.5, True, True)
     for broken in (content[:-50], content[:20], b"\2" + content[1:]):
         with pytest.raises(InputError):
-            unpacked(broken)
+            unpack_field(broken)

@@ -106,7 +106,7 @@ def test_the_reference_follows_the_replanner_through_a_change_of_goal(urdf, robo
         positions.append(now.position)
         if step in goals:
             knots = replanner.release(replanner.propose(goals[step], now, 1.0), now)
-            opening = reference.opening(knots.time[0])
+            opening = reference.splice_point(knots.time[0])
             points = Waypoints(
                 knots.time - knots.time[0], knots.position, knots.velocity, knots.acceleration
             )

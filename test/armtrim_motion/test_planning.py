@@ -13,7 +13,7 @@ from armtrim.signals import Motion
 from armtrim_motion import Planner, PlanningError, Scene
 from armtrim_motion.planning import optimisation, search
 from armtrim_motion.planning import planner as planner_module
-from armtrim_motion.planning.scene import Held
+from armtrim_motion.planning.scene import AttachedObject
 from motion_scenes import WALLED, with_ball
 from motion_support import LEFT, RIGHT, WALL, Judge
 from support import edit
@@ -171,7 +171,7 @@ def test_a_mimic_joint_keeps_to_its_own_limits(profile):
 
 
 def test_a_held_object_weighs(robot):
-    brick = Held("brick", "tool0", np.array([[0, 0, 0, 0.01]]), frozenset(), 30.0)
+    brick = AttachedObject("brick", "tool0", np.array([[0, 0, 0, 0.01]]), frozenset(), 30.0)
     with pytest.raises(PlanningError, match="payload too heavy"):
         Planner(robot, Scene(held=(brick,))).plan(LEFT, RIGHT)
 

@@ -21,4 +21,4 @@ def test_a_spline_matches_scipy_and_starts_where_its_ghosts_say(seed, spans, int
     assert_allclose(spline.states(time), [theirs(time, k) for k in range(3)], atol=1e-7)
     assert_allclose(spline.states(time)[:, 0], start, atol=1e-7)
     peaks = [np.abs(theirs(time, k)).max(axis=0) for k in (1, 2, 3)]
-    assert (peaks <= spline.hull_rates() * (1 + 1e-9)).all()
+    assert (peaks <= spline.derivative_bounds() * (1 + 1e-9)).all()

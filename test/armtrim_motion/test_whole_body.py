@@ -16,7 +16,7 @@ from armtrim_motion.geometry import sphere_cache
 from armtrim_motion.geometry.shapes import Shape, triangles_of
 from armtrim_motion.geometry.sphere_cache import cached_spheres
 from armtrim_motion.geometry.spheres import COARSE, FINE, spheres_around
-from armtrim_motion.planning.scene import Held
+from armtrim_motion.planning.scene import AttachedObject
 from armtrim_motion.whole_body import retargeting
 from armtrim_motion.whole_body.floating_base import base_joints, with_quaternion
 from armtrim_motion.whole_body.keypoints import Skeleton, read_mapping
@@ -266,7 +266,7 @@ def test_a_motion_wholly_inside_a_mesh_does_not_pass(tmp_path, monkeypatch):
 
 def test_what_a_hand_holds_gets_no_allowance(robot):
     """It has no mesh that could have the last word."""
-    ball = Held("ball", "palm_1", np.array([[0, 0, -0.2, 0.03]]), frozenset())
+    ball = AttachedObject("ball", "palm_1", np.array([[0, 0, -0.2, 0.03]]), frozenset())
     body = WholeBody(robot, Scene(held=(ball,))).body
     body.loosen(0.05)
     allowed_m = dict(zip(body.pairs, body.allowed_m, strict=True))

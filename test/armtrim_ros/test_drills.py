@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from armtrim import load_robot
-from armtrim.robot.robot import drive_of
 from armtrim_ros.graph import Settings, processes
 from armtrim_ros.tools.drills import drills, our_processes
 from armtrim_ros.tools.fault_injector import fault_injector
@@ -24,7 +23,7 @@ def slow(profile):
 
 def run(profile, names, **settings):
     robot, outcomes = load_robot(profile), {}
-    known = {drill.name: drill for drill in drills(drive_of(robot))}
+    known = {drill.name: drill for drill in drills(robot.drive)}
     with (
         tempfile.TemporaryFile() as log,
         fault_injector(robot, Settings(str(profile), **settings), log) as injector,
@@ -40,7 +39,7 @@ def run(profile, names, **settings):
 @pytest.mark.parametrize("on_collision", ["warn", "hold"])
 def test_every_process_of_the_graph_is_killed_and_frozen(profile, on_collision):
     edit(profile, "on_fault: hold", f"on_fault: hold, on_collision: {on_collision}")
-    drive = drive_of(load_robot(profile))
+    drive = load_robot(profile).drive
     graph = {p.name for p in processes(Settings(str(profile), mode="live"))}
     known = {drill.name: drill for drill in drills(drive)}
     assert set(our_processes(drive)) == graph

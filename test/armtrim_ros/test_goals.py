@@ -266,7 +266,7 @@ def test_on_wall_time_silence_and_exit_each_abort_a_goal(profile):
     ):
         window_request, windows = JointState(name=["shoulder", "elbow"], position=[0.0, 0.0]), []
         window_request.header.stamp = stamp_at(1.7e9)
-        requests = client.node.create_publisher(JointState, topics.CUE.name, 1)
+        requests = client.node.create_publisher(JointState, topics.WINDOW_REQUEST.name, 1)
         client.node.create_timer(0.02, lambda: requests.publish(window_request))
         client.listen(topics.REFERENCE_WINDOW, windows.append, lockstep=False)
         planner = Planner(client)

@@ -12,7 +12,7 @@ from scipy.interpolate import CubicHermiteSpline
 from sensor_msgs.msg import CameraInfo, Image, JointState
 from std_msgs.msg import Header
 
-from armtrim_motion.mapping.esdf import unpacked
+from armtrim_motion.mapping.esdf import unpack_field
 from armtrim_ros.cdr import seconds, stamp_at
 from armtrim_ros.graph import Settings
 from armtrim_ros.network import spare_domain
@@ -57,7 +57,9 @@ def test_the_arm_avoids_a_wall_that_it_knows_only_from_depth_images(tmp_path):
                 client.wait(lambda: mapped and mapped[-1] > running.time - 0.3, "the map")
 
         mapped = []
-        client.listen(MAP, lambda message: mapped.append(unpacked(message.data.tobytes())[0]), True)
+        client.listen(
+            MAP, lambda message: mapped.append(unpack_field(message.data.tobytes())[0]), True
+        )
         client.set("planner", "acceleration", 10.0)
         client.wait(lambda: client.node.count_subscribers("wrist/camera_info"), "the mapper")
         advance(10.5)

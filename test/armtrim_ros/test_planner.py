@@ -1,5 +1,7 @@
 """A goal through the whole graph, to a simulated arm with a heavy payload."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import rclpy
@@ -14,9 +16,11 @@ from std_msgs.msg import Header
 from trajectory_msgs.msg import JointTrajectory
 
 from armtrim import ArmtrimError
+from armtrim.model.version import nominal_version
 from armtrim_motion.planning.replanning import Replanner
 from armtrim_ros import topics
 from armtrim_ros.cdr import stamp_at
+from armtrim_ros.conversions import EstimateMessages
 from armtrim_ros.graph import Settings
 from armtrim_ros.network import spare_domain
 from armtrim_ros.nodes import planner
@@ -155,6 +159,15 @@ def test_a_refused_plan_does_not_leave_the_one_before_running_unwatched(node, re
         refusal.values = [KeyValue(key="received", value="1")]
         deliver(node, topics.DIAGNOSTICS, DiagnosticArray(status=[refusal]))
         assert [bool(trajectory.points) for trajectory in node.sent] == sent
+
+
+def test_a_change_of_parameters_keeps_the_estimated_payload(node):
+    start_motion(node)
+    version = nominal_version(node.robot)
+    loaded = replace(version.physics, payload=np.array([80.0, 0.0, 0.0, 0.0]))
+    deliver(node, topics.ESTIMATES, EstimateMessages(node.robot, version).write(0.0, loaded))
+    node.set_parameters([Parameter("clearance_m", value=0.011)])
+    assert [bool(trajectory.points) for trajectory in node.sent] == [True, False]
 
 
 @pytest.mark.parametrize("contested", [False, True])

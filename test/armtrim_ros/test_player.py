@@ -9,7 +9,7 @@ from rosbags.typesys import Stores, get_typestore
 
 from armtrim import ArmtrimError, InputError
 from armtrim.logs.read import read_recording
-from armtrim.replay.run import load_script, replay
+from armtrim.replay.run import load_replay_inputs, replay
 from armtrim_ros import topics
 from armtrim_ros.cdr import seconds
 from armtrim_ros.client import connected
@@ -65,7 +65,7 @@ def played(arm, tmp_path_factory):
         with pytest.raises(ArmtrimError, match="player node exited with status 0"):
             client.wait(watch, "the end of the bag")
     commands = read_recording(folder / "out.csv").signals["command"]
-    offline = replay(*load_script(arm.source, None, bag)).signals["command"]
+    offline = replay(*load_replay_inputs(arm.source, None, bag)).signals["command"]
     return commands, offline, shares, (heard, seen)
 
 

@@ -27,7 +27,7 @@ def test_it_presses_slides_lets_go_and_follows_again_without_a_bump(ur5e):
     assert trace.force_n.max() < 16
     assert trace.force_n[-1] < 1.5
     assert np.linalg.norm(trace.tip[-1] - trace.tip[0]) > 0.02
-    assert_allclose(trace.tip[-1, :2], trace.aimed[-1, :2], atol=1e-3)
+    assert_allclose(trace.tip[-1, :2], trace.tip_target[-1, :2], atol=1e-3)
     end = np.flatnonzero(trace.state != "off")[-1]
     assert np.abs(np.diff(trace.command[end - 1 : end + 4], axis=0)).max() < 0.2
     assert_allclose(trace.tip[-1], trace.tip[end], atol=1e-4)

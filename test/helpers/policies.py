@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from armtrim.model.onnx_graph import HIDDEN, silent_actor, to_policy
+from armtrim.model.onnx_graph import HIDDEN, to_policy, zero_actor
 from armtrim.model.policy import Purpose, columns, residual_limit, width
 
 
@@ -16,7 +16,7 @@ def proportional_policy(robot, gain, offset):
     first[columns("reactive", count)["error"], : 2 * count] = both_ways
     last[: 2 * count] = gain / bound * both_ways.T
     actor = replace(
-        silent_actor(robot),
+        zero_actor(robot),
         mean=np.zeros(inputs),
         spread=np.ones(inputs),
         first_weight=first,

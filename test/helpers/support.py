@@ -108,5 +108,5 @@ def use_path(profile, command, gains="gains: {kp: [20, 20], kd: [0, 0], ki: [0, 
 
 def request(reference, points, stamp):
     """Plan a trajectory and adopt it at once. Returns when it starts."""
-    opening = reference.opening(stamp)
+    opening = reference.splice_point(stamp)
     return reference.adopt(opening, opening.plan(points))

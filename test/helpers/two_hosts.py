@@ -129,7 +129,7 @@ def scenario(client, driver, folder, pid):
 
     ip(f"address add {OFFICE}/24 dev office", inside=pid)
     client.wait(lambda: train() and folder.index().candidate, "a candidate, with the link back")
-    found["parent"] = folder.shelf.origin(folder.index().candidate).parent
+    found["parent"] = folder.versions.origin(folder.index().candidate).parent
     return found
 
 

@@ -5,7 +5,7 @@ import warnings
 
 from armtrim.files import expand_home
 from armtrim.replay.compare import compare, failures, read_stored
-from armtrim.replay.run import load_script, replay
+from armtrim.replay.run import load_replay_inputs, replay
 
 __all__ = ["assert_replays"]
 
@@ -40,7 +40,9 @@ def assert_replays(
     __tracebackhide__ = True
     column_map = None if columns is None else expand_home(columns)
     stored = read_stored(expand_home(against))
-    arm, version, recording = load_script(robot, model, expand_home(log), column_map, topic, adapt)
+    arm, version, recording = load_replay_inputs(
+        robot, model, expand_home(log), column_map, topic, adapt
+    )
     run = replay(arm, version, recording, adapt)
     for caution in run.cautions:
         warnings.warn(f"{log}: {caution}", stacklevel=2)

@@ -10,7 +10,6 @@ from armtrim.model.dynamics import Physics
 from armtrim.model.version import new_version
 from armtrim.reference.random_motions import random_trajectory
 from armtrim.robot.load import load_robot
-from armtrim.robot.robot import drive_of
 from armtrim_cli.console import note
 from armtrim_learn.identification.identify import identify
 from armtrim_learn.identification.servos import identify_servos
@@ -45,7 +44,7 @@ def errors_rad(name: str, durations_s: tuple[float, ...] = DURATIONS_S) -> dict[
     )
     stock = Rollout(robot, None, SimulatedArms(robot))
     logs, physics = [stock.run(recorded)], Physics.nominal(robot)
-    if takes_torque := drive_of(robot).interface == "effort":
+    if takes_torque := robot.drive.interface == "effort":
         physics = identify(robot, logs).physics
     else:
         physics = replace(physics, servos=identify_servos(robot, logs, physics).servos)

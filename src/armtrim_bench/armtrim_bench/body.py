@@ -18,7 +18,7 @@ from armtrim_cli.console import note
 from armtrim_motion import WholeBody
 from armtrim_motion.geometry.shapes import transformed
 from armtrim_motion.whole_body.keypoints import Skeleton, read_mapping
-from armtrim_motion.whole_body.problem import HOMING
+from armtrim_motion.whole_body.problem import POSTURE_WEIGHT
 from armtrim_motion.whole_body.retargeting import read_clip, retarget
 from armtrim_motion.whole_body.scaling import Goals, goals_for
 
@@ -190,7 +190,7 @@ class Trial:
             )
             for name, weight in zip(goals.marks, goals.weights.tolist(), strict=True)
         ]
-        posture, home = pink.PostureTask(cost=HOMING), first.copy()
+        posture, home = pink.PostureTask(cost=POSTURE_WEIGHT), first.copy()
         home[:, 7 * self._floating :] = leaning
         posture.set_target(judge.configurations(home)[0])
         limits = [pink.limits.ConfigurationLimit(model), pink.limits.VelocityLimit(model)]

@@ -58,9 +58,9 @@ def measure(seconds: float = SECONDS, seeds: tuple[int, ...] = SEEDS) -> dict:
 
 
 def _ours(robot: Robot, seed: int, seconds: float, points: int) -> Iterator[Act]:
-    from armtrim_learn.rl.train import Run, Settings
+    from armtrim_learn.rl.train import Settings, TrainingRun
 
-    run = Run(
+    run = TrainingRun(
         robot, nominal_version(robot), Settings(seconds / 60, seed=seed), clock=time.process_time
     )
     for point in range(1, points + 1):

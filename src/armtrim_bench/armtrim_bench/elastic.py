@@ -74,8 +74,12 @@ def measure() -> dict:
 
 
 def race(problem: Problem) -> dict[str, Any]:
-    start = descend(problem.afresh().loss, problem.afresh().start(), WARM_START, MAX_STEP)[0]
-    best = newton(problem.afresh().loss, start, warm_start=0, tolerance=1e-9, max_step=MAX_STEP)
+    start = descend(
+        problem.without_cache().loss, problem.without_cache().start(), WARM_START, MAX_STEP
+    )[0]
+    best = newton(
+        problem.without_cache().loss, start, warm_start=0, tolerance=1e-9, max_step=MAX_STEP
+    )
     goal = best.loss + GAP * (best.losses[0] - best.loss)
     needed = max(int(np.argmax(np.array(best.losses) <= goal)), 1)
 
@@ -91,7 +95,7 @@ def race(problem: Problem) -> dict[str, Any]:
     methods: dict[str, Callable] = {"newton": by_newton, "descent": by_descent}
     methods["lbfgs"] = partial(_lbfgs, start, goal)
     for name, method in methods.items():
-        fresh = problem.afresh()
+        fresh = problem.without_cache()
         fresh.loss(start.clone().requires_grad_())
         began, losses = time.perf_counter(), method(fresh.loss)
         result[name] = {

@@ -14,7 +14,7 @@ from armtrim_bench.support.open3d_scipy import Rival
 from armtrim_cli.console import note
 from armtrim_motion import DistanceMap
 from armtrim_motion.mapping.datasets import folder_frames
-from armtrim_motion.mapping.tsdf import checked
+from armtrim_motion.mapping.tsdf import checked_frame
 
 VOXEL_M, FINE_M, NEAR_M, RECALLED_M = 0.02, 0.005, 2.5, 0.05
 TIMED, STREAM, RADIUS_M = 3, 1000, 0.1
@@ -37,9 +37,9 @@ def measure() -> dict:
     shots = [shot for _, shot in folder_frames(data_path("depth"), 1, 1e-3, [])]
     frames = [(np.float32(it.depth_m), it.intrinsics, it.camera_to_world) for it in shots]
     cameras = np.array([pose[:3, 3] for *_, pose in frames])
-    points = np.concatenate([cameras, *(checked(*frame).points(8) for frame in frames)])
+    points = np.concatenate([cameras, *(checked_frame(*frame).points(8) for frame in frames)])
     box = (points.min(axis=0) - 0.1, points.max(axis=0) + 0.1)
-    near = [checked(np.where(z < NEAR_M, z, 0), *rest).points(3) for z, *rest in frames]
+    near = [checked_frame(np.where(z < NEAR_M, z, 0), *rest).points(3) for z, *rest in frames]
     held_out = np.concatenate(near[1::2])
     install = missing({"open3d": "open3d"})
     note("Timing ...")

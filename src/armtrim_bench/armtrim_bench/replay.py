@@ -8,7 +8,7 @@ from pathlib import Path
 from armtrim.logs.log import SIGNALS
 from armtrim.logs.read import write_log
 from armtrim.replay.compare import compare, read_stored
-from armtrim.replay.run import load_script, replay
+from armtrim.replay.run import load_replay_inputs, replay
 from armtrim.robot.load import load_robot
 from armtrim_cli.commands.simulate import simulated_log
 
@@ -29,7 +29,7 @@ def measure() -> dict:
         write_log(path, log.joints, log.time, {k: getattr(log, k) for k in SIGNALS}, simulated=True)
         for _ in range(ROUNDS):
             began = time.process_time()
-            script = load_script(ROBOT, MODEL, path)
+            script = load_replay_inputs(ROBOT, MODEL, path)
             loaded = time.process_time()
             run = replay(*script)
             loop_s.append(time.process_time() - loaded)

@@ -34,10 +34,10 @@ METHOD = (
 
 def measure() -> dict:
     require_extra("sim", "mujoco")
-    from armtrim_sim.parameters import plant_parameters_for, with_elastic_joints
+    from armtrim_sim.parameters import plant_parameters_for, with_flexible_joints
 
     robot = load_robot("ur5e")
-    figures = with_elastic_joints(plant_parameters_for(robot), robot)
+    figures = with_flexible_joints(plant_parameters_for(robot), robot)
     note("Recording and identifying ...")
     logs = [recording(robot, RECORDED_S)]
     rigid = identify(robot, logs).physics
@@ -72,12 +72,12 @@ def recording(robot: Robot, duration_s: float, seed: int = 0) -> Log:
 def _rollout(robot: Robot, physics: Physics | None) -> Any:
     """Without a model, under the stock controller."""
     from armtrim_sim.arm import SimulatedArms
-    from armtrim_sim.parameters import plant_parameters_for, with_elastic_joints
+    from armtrim_sim.parameters import plant_parameters_for, with_flexible_joints
     from armtrim_sim.rollout import Rollout
 
     loop = Loop(robot, new_version(robot, physics, "simulated", "bench")) if physics else None
     return Rollout(
-        robot, loop, SimulatedArms(robot, with_elastic_joints(plant_parameters_for(robot), robot))
+        robot, loop, SimulatedArms(robot, with_flexible_joints(plant_parameters_for(robot), robot))
     )
 
 

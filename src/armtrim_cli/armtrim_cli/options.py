@@ -52,7 +52,9 @@ OptionalModel = Annotated[
     str, Option("--model", help="A model folder.", show_default="the URDF alone")
 ]
 ExistingModel = Annotated[str, Option("--model", help="A model folder.")]
-Folder = Annotated[Path, Option("--model", help="The model folder to add to. It may be new.")]
+WritableModel = Annotated[
+    Path, Option("--model", help="The model folder to add to. It may be new.")
+]
 PressModel = Annotated[
     str | None,
     Option(

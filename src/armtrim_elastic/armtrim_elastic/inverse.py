@@ -80,7 +80,7 @@ class Problem:
         self._solutions = {drives.numpy().tobytes(): self._guess}
         self._differentiable: DifferentiableSolution | None = None
 
-    def afresh(self) -> "Problem":
+    def without_cache(self) -> "Problem":
         """Return the same problem, without the solutions that this one has cached."""
         return Problem(self._scene, self._state, self._last_drives, self._targets)
 

@@ -78,7 +78,7 @@ class Mesh:
         return np.unique(np.sort(sides), axis=0)
 
     @cached_property
-    def skin(self) -> Indices:
+    def surface_nodes(self) -> Indices:
         """The nodes on the surface."""
         return np.unique(self.triangles)
 

@@ -171,7 +171,11 @@ class Shape:
         found = []
         distance = self.distance(x)
         if (self.half > 0).all():
-            found.append(self._node_pairs(x, mesh.skin[distance[mesh.skin] < reach], obstacle))
+            found.append(
+                self._node_pairs(
+                    x, mesh.surface_nodes[distance[mesh.surface_nodes] < reach], obstacle
+                )
+            )
         if self.is_ground:
             return found
 

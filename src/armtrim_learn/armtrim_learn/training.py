@@ -7,7 +7,7 @@ from armtrim.model.version import Version
 from armtrim.registry.store import ModelStore
 from armtrim.robot.robot import Robot
 from armtrim_learn.evaluation.acceptance import AcceptanceResult, run_acceptance_checks
-from armtrim_learn.rl.train import Point, Run, Settings
+from armtrim_learn.rl.train import CurvePoint, Settings, TrainingRun
 
 CHECKPOINT_FOLDER = ".checkpoints"
 
@@ -17,7 +17,7 @@ class Candidate:
     """A newly trained version, with its learning curve and the result of its checks."""
 
     version: Version
-    curve: list[Point]
+    curve: list[CurvePoint]
     acceptance: AcceptanceResult
 
 
@@ -58,13 +58,13 @@ class TrainingWorkflow:
         self._settings = settings
         self.checkpoint = store.path / CHECKPOINT_FOLDER / settings.checkpoint_name(robot, active)
 
-    def start(self, resume: bool) -> Run:
+    def start(self, resume: bool) -> TrainingRun:
         """Return a run that goes on from the checkpoint, or with `resume` off a fresh one."""
         if not resume:
             self.checkpoint.unlink(missing_ok=True)
-        return Run(self._robot, self._active, self._settings, self.checkpoint)
+        return TrainingRun(self._robot, self._active, self._settings, self.checkpoint)
 
-    def check(self, run: Run) -> Candidate:
+    def check(self, run: TrainingRun) -> Candidate:
         """Compare the run's policy with the active one, on motions that training never saw."""
         version = run.version()
         acceptance = run_acceptance_checks(self._robot, self._active, version, self._settings.seed)

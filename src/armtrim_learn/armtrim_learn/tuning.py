@@ -13,7 +13,7 @@ from torch import Tensor
 from armtrim.errors import ArmtrimError
 from armtrim.model.dynamics import Physics
 from armtrim.robot.profile import Gains
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 from armtrim_dynamics.diagnostics import conditioning_problem
 from armtrim_learn.feedback.linear_loop import LinearLoop
 from armtrim_learn.feedback.trials import Trials
@@ -51,7 +51,7 @@ def tune(
     masses = _extreme_masses(robot, trials)
     loop = LinearLoop(masses, trials.delay_s, trials.period_s)
     worst_case = LinearLoop(masses / GAIN_RESERVE, trials.delay_s, trials.period_s)
-    stated = drive_of(robot).gains
+    stated = robot.drive.gains
     given = torch.tensor([stated.kp, stated.kd, stated.ki], dtype=torch.float64)
     start = _stable_start(given, worst_case, margin_s)
 

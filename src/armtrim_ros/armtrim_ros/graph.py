@@ -18,7 +18,7 @@ from armtrim.model.version import Version
 from armtrim.reference.goals import default_tolerances
 from armtrim.registry.store import load_version
 from armtrim.robot.load import load_robot
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 from armtrim_ros.parameters import (
     CHOICES,
     NODE_PARAMETERS,
@@ -136,7 +136,7 @@ def _nodes_by_process(settings: Settings, robot: Robot) -> list[tuple[str, ...]]
     if settings.composed:
         shared.append(COMPOSED)
     # Where a collision stops the arm, the keeper's slow disk must not delay the estimator.
-    if drive_of(robot).safety.on_collision != "hold":
+    if robot.drive.safety.on_collision != "hold":
         shared.append(LEARNING)
     if settings.obstacles and settings.clock == "lockstep":
         shared.append(SIMULATORS)
@@ -163,7 +163,7 @@ def _require_ros_options(settings: Settings) -> None:
 
 def _require_drivable(settings: Settings, robot: Robot) -> None:
     """Check that the profile and the model suit the arm, be it real, simulated or recorded."""
-    drive = drive_of(robot)
+    drive = robot.drive
     version = load_version(robot, settings.model)
     adapts = _value("estimator", "adapt", settings) or _value("trainer", "adapt", settings)
     if settings.replay and adapts and drive.interface == "position":
@@ -241,7 +241,7 @@ def require_alternation(period_s: float) -> None:
 
 def require_fit_for_hardware(robot: Robot, version: Version, model: str) -> None:
     """Refuse a profile, a model or an installation with which a real arm must not be driven."""
-    drive = drive_of(robot)
+    drive = robot.drive
     if drive.safety.stock_controller and not can_switch():
         cause = "'safety.stock_controller' needs controller_manager_msgs: source ros2_control"
         raise error_at(robot.source, None, cause)

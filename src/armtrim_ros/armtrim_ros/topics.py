@@ -12,7 +12,7 @@ from std_msgs.msg import Bool, Float64MultiArray, UInt8MultiArray
 from trajectory_msgs.msg import JointTrajectory
 
 from armtrim.arrays import Array
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 from armtrim_ros.cdr import EFFORT, MOTION, PAYLOAD
 
 START_S = 10.0  # of the lockstep clock; a stamp of zero would read as unset
@@ -72,7 +72,7 @@ STATES = Topic("joint_states", JointState, BACKLOG)
 TRAJECTORY = Topic("armtrim/joint_trajectory", JointTrajectory, internal=False)
 REFERENCE = Topic("armtrim/reference", JointState, BACKLOG)
 COMMAND = Topic("armtrim/command", JointState, BACKLOG)
-CUE = Topic("armtrim/cue", JointState)  # the controller's request for the next window
+WINDOW_REQUEST = Topic("armtrim/cue", JointState)  # the controller's request for the next window
 REFERENCE_WINDOW = Topic("armtrim/window/reference", JointTrajectory, fields=MOTION)
 MODEL_WINDOW = Topic(
     "armtrim/window/model", JointTrajectory, fields=MOTION + EFFORT, more_names=(PAYLOAD,)
@@ -102,7 +102,7 @@ CONTACT = Topic("armtrim/sim/contact", WrenchStamped, 1000, internal=False)
 
 def hardware_command(robot: Robot) -> Topic:
     """Return the topic on which ros2_control takes armtrim's commands."""
-    drive = drive_of(robot)
+    drive = robot.drive
     kind = JointTrajectory if drive.streams else Float64MultiArray
     return Topic(drive.command.topic, kind, BACKLOG)
 
@@ -114,7 +114,7 @@ def states(robot: Robot) -> Topic:
 
 def stock_commands(robot: Robot) -> dict[str, Topic]:
     """Return the topic of each trajectory controller that may have the arm before armtrim does."""
-    drive = drive_of(robot)
+    drive = robot.drive
     # Controllers of one manager share a namespace.
     namespace = drive.command.topic.rsplit("/", 2)[:-2]
     found = {}
@@ -126,7 +126,7 @@ def stock_commands(robot: Robot) -> dict[str, Topic]:
 
 def stock_command(robot: Robot) -> Topic:
     """Return the topic of the stock trajectory controller that the simulated arm has."""
-    if drive_of(robot).streams:
+    if robot.drive.streams:
         return hardware_command(robot)
     return next(iter(stock_commands(robot).values()))
 

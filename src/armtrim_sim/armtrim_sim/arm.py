@@ -18,7 +18,7 @@ import pinocchio as pin
 
 from armtrim.arrays import Array
 from armtrim.model.rigid_body import RigidBody
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 from armtrim_sim.parameters import PlantParameters, plant_parameters_for
 
 MAX_STEP_S = 0.001
@@ -131,7 +131,7 @@ class SimulatedArms:
         extend_spec: ExtendSpec | None = None,
     ) -> None:
         self.parameters = parameters or plant_parameters_for(robot)
-        self.period_s = drive_of(robot).period_s
+        self.period_s = robot.drive.period_s
         self._parameters_when_new = self.parameters
         self._robot = robot
         self._substeps = math.ceil(self.period_s / MAX_STEP_S - 1e-9)

@@ -181,9 +181,9 @@ class Trace:
     state: np.ndarray  # of the force task
     sliding: np.ndarray
     force_n: Array  # the true force, along the pressing direction
-    believed_n: Array  # the controller's estimate of it
+    estimated_n: Array  # the controller's estimate of it
     tip: Array
-    aimed: Array  # the probe's target
+    tip_target: Array  # the probe's target
     command: Array
     target_n: float
     fault: str | None
@@ -200,7 +200,7 @@ class Trace:
         """The RMS distance in x and y from the target, allowing for the target filter's lag."""
         rows = np.flatnonzero(self.sliding)
         lag = round(2 / BANDWIDTH_RAD_S / (self.time[1] - self.time[0]))
-        error = self.tip[rows] - self.aimed[rows - lag]
+        error = self.tip[rows] - self.tip_target[rows - lag]
         return float(rms(np.linalg.norm(error[:, :2], axis=1)))
 
     @property
@@ -291,9 +291,9 @@ class ContactTestbed:
             state=np.array([sample.state for sample in samples]),
             sliding=np.array([sample.sliding for sample in samples]),
             force_n=np.array([sample.force_n for sample in samples]),
-            believed_n=np.array([sample.estimated_n for sample in samples]),
+            estimated_n=np.array([sample.estimated_n for sample in samples]),
             tip=np.array([sample.tcp for sample in samples]),
-            aimed=np.array([sample.target for sample in samples]),
+            tip_target=np.array([sample.target for sample in samples]),
             command=np.array([sample.command for sample in samples]),
             target_n=target_n,
             fault=self.loop.fault,
@@ -337,7 +337,7 @@ def demonstration(
     force_n: float,
     slide_s: float,
     sensorless: bool = False,
-    figures: PlantParameters | None = None,
+    parameters: PlantParameters | None = None,
     stiffness_n_m: float | None = None,
 ) -> tuple[Trace, Surface]:
     """Press, slide and let go, on a surface and along a path that are drawn from `seed`."""
@@ -345,7 +345,7 @@ def demonstration(
     surface = Surface.drawn(random)
     if stiffness_n_m:
         surface = replace(surface, stiffness_n_m=stiffness_n_m)
-    arm = ContactArm(loop.robot, surface, figures, seed=int(random.integers(2**31)))
+    arm = ContactArm(loop.robot, surface, parameters, seed=int(random.integers(2**31)))
     testbed = ContactTestbed(loop, arm)
     testbed.press(force_n, sensorless)
     for _ in testbed.slide(wipe(random, slide_s)):

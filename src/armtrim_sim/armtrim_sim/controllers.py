@@ -8,7 +8,7 @@ from armtrim.arrays import Array
 from armtrim.control.streaming import ShortTrajectory
 from armtrim.errors import InputError
 from armtrim.robot.profile import Gains
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 from armtrim_sim.arm import Reading, SimulatedArms
 
 # During an e-stop a person moves the first joint. These give how far it has gone, over time.
@@ -134,7 +134,7 @@ StockController = ForwardController | TrajectoryController
 
 def controller_for(robot: Robot) -> StockController:
     """Return a controller of the kind that listens on the profile's command topic."""
-    drive = drive_of(robot)
+    drive = robot.drive
     if drive.streams:
         return TrajectoryController(robot, drive.interface, drive.gains)
     return ForwardController(robot, drive.interface)
@@ -151,7 +151,7 @@ class SimControllerManager:
     """
 
     def __init__(self, robot: Robot, arm: SimulatedArms, stock_first: bool = False) -> None:
-        drive = drive_of(robot)
+        drive = robot.drive
         self.arm = arm
         self.fault = ""
         self.ours = controller_for(robot)

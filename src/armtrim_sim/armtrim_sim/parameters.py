@@ -82,7 +82,7 @@ class PlantParameters:
         )
 
 
-def with_elastic_joints(parameters: PlantParameters, robot: Robot) -> PlantParameters:
+def with_flexible_joints(parameters: PlantParameters, robot: Robot) -> PlantParameters:
     """Return the same arm with flexible joints, whose stiffness follows their torque limits."""
     return replace(parameters, stiffness=robot.limits.torque / _DEFLECTION_AT_LIMIT_RAD)
 

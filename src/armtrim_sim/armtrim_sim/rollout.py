@@ -13,7 +13,7 @@ from armtrim.limits import wrapped
 from armtrim.logs.log import Log
 from armtrim.loop import Loop
 from armtrim.reference.trajectory import Trajectory
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 from armtrim_sim.arm import Reading
 from armtrim_sim.controllers import ForwardController, TrajectoryController, controller_for
 
@@ -40,7 +40,7 @@ class Arms(Protocol):
         """Run one control period with `command`, (arms, n), held."""
 
 
-class Lanes:
+class BatchRollout:
     """Runs one loop for each arm of a batch, side by side on the same trajectories.
 
     Loops and arms keep their state from one trajectory to the next. A loop that faults holds its
@@ -59,7 +59,7 @@ class Lanes:
         self.arms = arms
         self._robot = robot
         self._correction = correction
-        self._interface = drive_of(robot).interface
+        self._interface = robot.drive.interface
         self._cycle = 0
         self._controllers = [controller_for(robot) for _ in loops]
         self.run_all(Trajectory.resting(robot.home, SETTLE_S))
@@ -131,7 +131,7 @@ class Lanes:
         )
 
 
-class Rollout(Lanes):
+class Rollout(BatchRollout):
     """Runs one loop on one arm, and raises an ArmtrimError if the loop faults."""
 
     def __init__(self, robot: Robot, loop: Loop | None, arm: Arms) -> None:

@@ -11,7 +11,7 @@ from armtrim.control.output import PositionOutput
 from armtrim.control.setpoints import Setpoint
 from armtrim.control.stop import Stop
 from armtrim.model.dynamics import Physics, TorqueModel
-from armtrim.model.friction import GROUPS, LOAD, WIDTH, Actuators
+from armtrim.model.friction import LOAD, REFINEMENT_COUNT, REFINEMENT_GROUPS, Actuators
 from armtrim.model.servo import Servos
 from armtrim.model.version import as_commanded, new_version
 from armtrim.reference.random_motions import random_trajectory
@@ -157,10 +157,10 @@ def test_a_position_arm_is_never_sent_home_for_want_of_a_state():
 
 
 def test_friction_that_falls_with_load_is_not_fed_forward(arm):
-    weights, actuators = np.zeros((2, WIDTH)), Actuators.ideal(2)
-    weights[:, GROUPS["load_speed_curve"]] = [[0.1, -0.85, 0], [0.1, -0.05, 0]]
+    weights, actuators = np.zeros((2, REFINEMENT_COUNT)), Actuators.ideal(2)
+    weights[:, REFINEMENT_GROUPS["load_speed_curve"]] = [[0.1, -0.85, 0], [0.1, -0.05, 0]]
     actuators.coefficients[:, LOAD] = 0.05
     physics = replace(Physics.nominal(arm), actuators=replace(actuators, refinements=weights))
     version = as_commanded(new_version(arm, physics, "recorded", "test"), arm)
-    curves = version.physics.actuators.refinements[:, GROUPS["load_speed_curve"]]
+    curves = version.physics.actuators.refinements[:, REFINEMENT_GROUPS["load_speed_curve"]]
     assert_allclose(curves.sum(axis=1), [-0.05, 0.05], atol=1e-6)

@@ -6,7 +6,7 @@ import pytest
 from armtrim import Loop, load_robot
 from armtrim.control.feedforward import ModelWindow, PolicyStage
 from armtrim.control.setpoints import Reaction
-from armtrim.model.onnx_graph import silent_actor, to_policy
+from armtrim.model.onnx_graph import to_policy, zero_actor
 from armtrim.model.version import nominal_version
 from armtrim.signals import Motion
 from policies import proportional_policy
@@ -44,7 +44,7 @@ def test_it_fades_out_when_the_residual_is_late_off_or_another_policys(arm, resi
 
 def test_on_a_position_arm_an_offset_counts_as_it_is_and_a_torque_through_the_stiffness(profile):
     robot = load_robot(use_path(profile, "kind: position, stiffness: [100, 200]"))
-    nominal, silent = nominal_version(robot), silent_actor(robot)
+    nominal, silent = nominal_version(robot), zero_actor(robot)
     torque = to_policy(replace(silent, last_bias=np.arctanh(2 / silent.bound)), robot.joints)
     commands = []
     for policy in (nominal.policy, torque, proportional_policy(robot, 0.0, 0.03)):
@@ -55,7 +55,7 @@ def test_on_a_position_arm_an_offset_counts_as_it_is_and_a_torque_through_the_st
 
 
 def test_the_policy_sees_the_payload_of_its_window(arm):
-    silent, still = silent_actor(arm), np.zeros((2, 2))
+    silent, still = zero_actor(arm), np.zeros((2, 2))
     policy = to_policy(replace(silent, last_weight=silent.last_weight + 0.01), arm.joints)
     stage = PolicyStage(arm, replace(nominal_version(arm), policy=policy))
     window = ModelWindow(Motion(np.zeros(2), still, still, still), still, np.array([[0.0], [2.0]]))

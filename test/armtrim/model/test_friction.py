@@ -12,9 +12,9 @@ from armtrim.estimation.estimator import Estimator
 from armtrim.model.dynamics import Physics, TorqueModel
 from armtrim.model.friction import (
     COULOMB,
-    GROUPS,
-    WIDTH,
-    WIDTHS_RAD,
+    PRESLIDING_WIDTHS_RAD,
+    REFINEMENT_COUNT,
+    REFINEMENT_GROUPS,
     Actuators,
     deflection,
     presliding_step,
@@ -28,19 +28,22 @@ TIME = 0.002 * np.arange(3100)
 
 
 def refined(arm):
-    actuators, weights = Actuators.ideal(2), np.zeros((2, WIDTH))
+    actuators, weights = Actuators.ideal(2), np.zeros((2, REFINEMENT_COUNT))
     actuators.coefficients[:, COULOMB] = 8.0
-    weights[:, GROUPS["presliding_nm"]], weights[0, GROUPS["speed_curve_nm"]] = 2.0, 0.5
+    (
+        weights[:, REFINEMENT_GROUPS["presliding_nm"]],
+        weights[0, REFINEMENT_GROUPS["speed_curve_nm"]],
+    ) = 2.0, 0.5
     actuators = replace(actuators, refinements=weights, coupling=np.array([[1.0, 0], [0.5, 1]]))
     return new_version(arm, Physics(Physics.nominal(arm).inertias, actuators), "recorded", "test")
 
 
 @given(arrays(float, st.tuples(st.integers(1, 70), st.just(2)), elements=st.floats(-0.03, 0.03)))
 def test_the_scan_equals_the_step_by_step_rule(position):
-    state = start = np.full((2, len(WIDTHS_RAD)), 0.3)
+    state = start = np.full((2, len(PRESLIDING_WIDTHS_RAD)), 0.3)
     expected = []
     for step in np.diff(position, axis=0, prepend=position[:1]):
-        expected.append(np.clip(state + step[:, None] / WIDTHS_RAD, -1, 1))
+        expected.append(np.clip(state + step[:, None] / PRESLIDING_WIDTHS_RAD, -1, 1))
         state = presliding_step(state, step)
     assert_allclose(deflection(position, start), expected, atol=1e-9)
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from armtrim.model.onnx_graph import HIDDEN, from_policy, silent_actor, to_policy
+from armtrim.model.onnx_graph import HIDDEN, from_policy, to_policy, zero_actor
 
 OBSERVATIONS = np.random.default_rng(0).normal(0, 4, (50, 17)).astype(np.float32)
 
@@ -15,7 +15,7 @@ OBSERVATIONS = np.random.default_rng(0).normal(0, 4, (50, 17)).astype(np.float32
 def actor(arm):
     random = np.random.default_rng(1)
     return replace(
-        silent_actor(arm),
+        zero_actor(arm),
         mean=random.normal(size=17),
         last_weight=random.normal(0, 0.1, (HIDDEN, 2)),
         last_bias=random.normal(size=2),
@@ -48,6 +48,6 @@ def test_the_weights_come_back_from_the_graph(actor, policy):
 
 
 def test_a_silent_actor_adds_nothing_but_has_features_to_learn_from(arm):
-    policy = to_policy(silent_actor(arm), arm.joints)
+    policy = to_policy(zero_actor(arm), arm.joints)
     assert not policy.residual(OBSERVATIONS).any()
     assert np.linalg.matrix_rank(policy.features(OBSERVATIONS)) == len(OBSERVATIONS)

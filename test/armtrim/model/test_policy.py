@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 from armtrim import InputError, Loop, load_robot
-from armtrim.model.onnx_graph import silent_actor, to_policy
+from armtrim.model.onnx_graph import to_policy, zero_actor
 from armtrim.model.policy import Policy, Purpose, observe
 from armtrim.model.version import nominal_version
 from armtrim.registry.store import ModelStore
@@ -16,7 +16,7 @@ from support import edit
 
 @pytest.fixture(scope="module")
 def content(arm):
-    actor = silent_actor(arm)
+    actor = zero_actor(arm)
     weight = np.random.default_rng(0).normal(0, 0.05, actor.last_weight.shape)
     return to_policy(replace(actor, last_weight=weight), arm.joints).content
 
@@ -72,7 +72,7 @@ def test_a_policy_that_takes_only_as_many_rows_as_it_tests_is_refused(content, a
 
 def test_a_diverged_actor_is_refused(arm):
     with pytest.raises(InputError, match="not finite"):
-        to_policy(replace(silent_actor(arm), last_bias=np.array([0, np.nan])), arm.joints)
+        to_policy(replace(zero_actor(arm), last_bias=np.array([0, np.nan])), arm.joints)
 
 
 def test_the_file_describes_itself(content, arm):
@@ -129,7 +129,7 @@ def test_a_wrong_label_is_refused(content, arm, label, text, cause):
 )
 def test_a_policy_for_another_rate_interface_or_arm_is_refused(arm, tmp_path, change, cause):
     purpose = Purpose.trained(arm, "feedforward").model_copy(update=change)
-    policy = to_policy(replace(silent_actor(arm), purpose=purpose), arm.joints)
+    policy = to_policy(replace(zero_actor(arm), purpose=purpose), arm.joints)
     ModelStore(tmp_path).add(replace(nominal_version(arm), policy=policy))
     with pytest.raises(InputError, match=cause):
         Loop(arm, tmp_path)

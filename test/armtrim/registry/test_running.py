@@ -50,7 +50,7 @@ class Keeper(RunningVersion):
 
     def take(self, bundle):
         candidate = self.validator.admit_candidate(bundle, self.version, self.simulated)
-        return self.offer(candidate, bundle.note.evidence)
+        return self.offer(candidate, bundle.manifest.evidence)
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def test_a_candidate_waits_for_promotion_and_a_restart_resumes(arm, keeper, fold
     files = encode(replace(first, made_by="online"))
     bundle = bundle_for(keeper, files)
     assert keeper.take(bundle) == keeper.waiting() == 2
-    assert (keeper.number, folder.shelf.origin(2).evidence) == (1, {"ratio": 0.5})
+    assert (keeper.number, folder.versions.origin(2).evidence) == (1, {"ratio": 0.5})
     keeper.promote("test")
     assert keeper.files == files == Keeper(arm, folder).files
     with pytest.raises(InputError, match="no longer in force"):
@@ -165,7 +165,7 @@ def test_hardware_never_rolls_back_to_a_simulated_arms_version(arm, folder, firs
 
 def test_a_simulation_marks_what_it_stores(arm, folder, first):
     keeper = Keeper(arm, folder, simulated=True)
-    assert folder.shelf.read(promote_another(keeper, first)).arm == "simulated"
+    assert folder.versions.read(promote_another(keeper, first)).arm == "simulated"
 
 
 def with_graph(first, change):
@@ -208,7 +208,7 @@ UNFIT = {
 def test_an_unfit_candidate_changes_nothing(keeper, folder, first, cause):
     with pytest.raises(InputError, match=cause):
         keeper.take(bundle_for(keeper, UNFIT[cause](first)))
-    assert (keeper.waiting(), folder.shelf.numbers()) == (None, [1])
+    assert (keeper.waiting(), folder.versions.numbers()) == (None, [1])
 
 
 def test_a_bundle_that_is_too_large_or_repacked_is_refused(first):

@@ -117,7 +117,7 @@ def test_a_folder_in_a_newer_format_is_not_written_to(folder, version):
     with pytest.raises(InputError, match="has format 2"):
         folder.add(version)
     assert json.loads((folder.path / INDEX).read_text())["format"] == 2
-    assert folder.shelf.numbers() == [1]
+    assert folder.versions.numbers() == [1]
 
 
 @pytest.mark.parametrize(

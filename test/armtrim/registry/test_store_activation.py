@@ -38,7 +38,7 @@ def test_each_rollback_goes_further_back_through_what_was_active(folder, version
     assert folder.rollback() == 4
     assert folder.add(version) == 6
     assert way_back(folder) == [4, 2, 1]
-    assert (folder.index().active, folder.shelf.numbers()) == (1, [1, 2, 3, 4, 5, 6])
+    assert (folder.index().active, folder.versions.numbers()) == (1, [1, 2, 3, 4, 5, 6])
     assert folder.promote(5) == 5
     assert way_back(folder) == [1]
 
@@ -63,7 +63,7 @@ def test_what_was_judged_against_an_outdated_version_is_only_stored(folder, vers
 
 def test_a_damaged_version_is_skipped_and_cannot_be_promoted(folder, version):
     for _ in range(2):
-        (folder.shelf.folder_of(folder.add(version)) / "policy.onnx").write_bytes(b"\x08")
+        (folder.versions.folder_of(folder.add(version)) / "policy.onnx").write_bytes(b"\x08")
     with pytest.raises(InputError, match=r"0003/policy\.onnx: is damaged.*armtrim rollback"):
         folder.active()
     assert folder.rollback() == 1
@@ -93,7 +93,7 @@ def test_only_unattended_versions_are_pruned_unasked(folder, version, monkeypatc
         folder.add(version, unattended=unattended)
     for _ in range(5):  # candidates must not crowd out the way back
         folder.add(version, candidate=True, unattended=True)
-    assert folder.shelf.numbers() == [1, 3, 5, 6, 7, 10, 11, 12]
+    assert folder.versions.numbers() == [1, 3, 5, 6, 7, 10, 11, 12]
     assert way_back(folder) == [6, 5, 3, 1]
 
 
@@ -112,7 +112,7 @@ def test_windows_line_endings_are_no_damage(folder):
 
 
 def test_pruning_keeps_an_intact_way_back(folder, version):
-    (folder.shelf.folder_of(folder.add(version)) / "policy.onnx").write_bytes(b"")
+    (folder.versions.folder_of(folder.add(version)) / "policy.onnx").write_bytes(b"")
     folder.add(version)
     assert (folder.prune(1), folder.rollback()) == ([2], 1)
 
@@ -120,7 +120,7 @@ def test_pruning_keeps_an_intact_way_back(folder, version):
 def test_a_version_says_where_it_came_from(folder, version, tmp_path):
     (log := tmp_path / "log\udcff.csv").write_text("time")
     folder.add(version, sources=[log], evidence={"ratio": 0.5, "worst": float("nan")})
-    origin = folder.shelf.origin(2)
+    origin = folder.versions.origin(2)
     assert (origin.parent, origin.evidence) == (1, {"ratio": 0.5, "worst": "nan"})
     assert origin.sources[0].sha256 == hashlib.sha256(b"time").hexdigest()
 

@@ -68,17 +68,19 @@ def test_killing_the_writer_at_200_random_moments_loses_nothing(folder, version,
         acknowledged = b"1 " + os.read(reading, 4096)
         os.close(reading)
         torn |= {path.name.split(".")[1].strip("0123456789") for path in folder.path.rglob("*.tmp")}
-        index, numbers = folder.index(), folder.shelf.numbers()
+        index, numbers = folder.index(), folder.versions.numbers()
         assert {1, index.active, index.candidate or 1, *index.earlier} <= {*numbers}
         assert int(acknowledged.split()[-1]) in numbers
         for number in {*numbers} - checked:
-            assert all((folder.shelf.folder_of(number) / k).read_bytes() == files[k] for k in files)
-            assert folder.shelf.origin(number).sha256.keys() == files.keys()
+            assert all(
+                (folder.versions.folder_of(number) / k).read_bytes() == files[k] for k in files
+            )
+            assert folder.versions.origin(number).sha256.keys() == files.keys()
         checked |= {*numbers}
     assert torn == {"", "version", "policy", "origin", "model"}  # a numbered folder, and each file
     folder.add(version, unattended=True)
     assert not list(folder.path.rglob(".*.tmp"))
-    assert len([folder.shelf.read(number) for number in folder.shelf.numbers()]) <= 6
+    assert len([folder.versions.read(number) for number in folder.versions.numbers()]) <= 6
 
 
 class Disk:

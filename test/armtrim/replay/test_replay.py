@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from armtrim import InputError, Loop
 from armtrim.logs.read import write_log
 from armtrim.replay.compare import compare, failures, junit, read_stored
-from armtrim.replay.run import ReplayLoop, load_script, replay
+from armtrim.replay.run import ReplayLoop, load_replay_inputs, replay
 from armtrim.testing import assert_replays
 from support import armtrim, edit, use_path
 
@@ -34,7 +34,7 @@ def log(tmp_path):
 
 
 def run(robot, log):
-    return replay(*load_script(robot, None, log))
+    return replay(*load_replay_inputs(robot, None, log))
 
 
 def test_it_gives_the_commands_of_a_loop_that_was_told_the_motion(arm, profile, log):
@@ -60,7 +60,7 @@ def test_batching_the_feedforward_changes_no_command(tmp_path, ur5e, monkeypatch
     time = 1.7e9 + np.arange(500) / 200
     position = ur5e.home + 0.3 * np.sin(np.outer(time - time[0], np.arange(1, 7)))
     write_log(tmp_path / "log.csv", ur5e.joints, time, {"position": position}, simulated=False)
-    script = load_script("ur5e_reference", "ur5e", tmp_path / "log.csv")
+    script = load_replay_inputs("ur5e_reference", "ur5e", tmp_path / "log.csv")
     batched = replay(*script).signals["command"]
     monkeypatch.setattr("armtrim.replay.run.BatchedReplayLoop", ReplayLoop)
     assert_allclose(batched, replay(*script).signals["command"], atol=2e-3)
@@ -88,12 +88,14 @@ def test_where_commands_equal_targets_the_models_torque_is_compared(profile, log
 def test_learning_in_a_replay_follows_the_recorded_effort(profile, tmp_path, log):
     urdf, time = profile.with_suffix(".urdf"), np.arange(600) / 100
     with pytest.raises(InputError, match="nothing to learn from"):
-        load_script(urdf, None, log, adapt=True)
+        load_replay_inputs(urdf, None, log, adapt=True)
     q, v = 0.6 * np.sin(RATES * time[:, None]), 0.6 * RATES * np.cos(RATES * time[:, None])
     model = pin.buildModelFromUrdf(str(urdf))
     rows = zip(q, v, -(RATES**2) * q, strict=True)
     effort = np.array([pin.rnea(model, model.createData(), *row) for row in rows]) + 3 * np.sign(v)
-    script = load_script(urdf, None, write(tmp_path, time, position=q, velocity=v, effort=effort))
+    script = load_replay_inputs(
+        urdf, None, write(tmp_path, time, position=q, velocity=v, effort=effort)
+    )
     frozen, learned = (replay(*script, adapt).signals["command"] for adapt in (False, True))
     assert np.median(np.abs(learned - effort)[400:]) < np.median(np.abs(frozen - effort)[400:]) / 5
 

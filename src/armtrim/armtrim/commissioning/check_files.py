@@ -97,7 +97,9 @@ def _profile(robot: Robot) -> Iterator[Finding]:
     try:
         drive = robot.drive
     except InputError as error:
-        yield Finding("error", "profile", str(error), "state it; docs/reference/profile.md has every key")
+        yield Finding(
+            "error", "profile", str(error), "state it; docs/reference/profile.md has every key"
+        )
         return
     summary = f"{drive.command.kind} commands at {1 / drive.period_s:g} Hz"
     yield from or_ok([*check_torque_mode(robot), *_driving(robot)], "profile", summary)

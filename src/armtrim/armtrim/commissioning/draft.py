@@ -156,7 +156,9 @@ def draft_profile(
         gains, note, assumptions = _gains(robot, known, rotor_inertia, delay_s)
         values |= gains
         notes["gains"] = note
-    head = f"Drafted by `armtrim init`. Replace each {BLANK}; docs/reference/profile.md has every key."
+    head = (
+        f"Drafted by `armtrim init`. Replace each {BLANK}; docs/reference/profile.md has every key."
+    )
     head = "\n".join([head, *remarks])
     text = "\n".join([*_comment(head, ""), *_lines(values, notes), ""])
     return Draft(text, [key for key, value in values.items() if value is BLANK], assumptions)

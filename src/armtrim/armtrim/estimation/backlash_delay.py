@@ -91,7 +91,7 @@ def backlash_estimate(gaps: list[float], fewest: int = MIN_CROSSINGS) -> tuple[f
     return float(middle), float(0.93 * (high - low) / np.sqrt(len(gaps)))
 
 
-def delay_evidence(
+def delay_gradient(
     time: Array, command: Array, effort: Array, guess_s: Array, core: slice
 ) -> tuple[Array, Array]:
     """Take one Gauss-Newton step on  effort(t) = gain * command(t - delay) + offset.
@@ -192,7 +192,7 @@ class DelayEstimator:
         """Take one step, on each joint that moves and reports an effort in this block."""
         age_s = self.value + block.cycle_s / 2
         time = block.motion.time
-        gradient, information = delay_evidence(time, block.command, block.effort, age_s, block.core)
+        gradient, information = delay_gradient(time, block.command, block.effort, age_s, block.core)
         motion_s = block.weight_s.sum(axis=0)
         seen = np.isfinite(gradient) & (motion_s > 0) & (np.ptp(block.effort, axis=0) > 0)
         gradient = np.where(seen, gradient, 0.0)

@@ -9,7 +9,7 @@ import numpy as np
 from armtrim.arrays import Array, Mask, resample
 from armtrim.model.dynamics import EffortUnits
 from armtrim.model.friction import Actuators, Presliding
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 from armtrim.signals import Motion, differentiate, low_pass
 from armtrim.timing import ESTIMATES, tick
 
@@ -115,7 +115,7 @@ class BlockCutter:
         self._units = EffortUnits(robot)
         self._source = source
         self._presliding = Presliding()
-        self._cycle_s = cycle_s or drive_of(robot).period_s
+        self._cycle_s = cycle_s or robot.drive.period_s
         self._stride = max(int(SAMPLE_STEP_S / self._cycle_s + 0.01), 1)
         self._margin = max(round(MARGIN_S / self._cycle_s / self._stride), 2)
         core = max(round(ESTIMATES.period_s / self._cycle_s / self._stride), 1)

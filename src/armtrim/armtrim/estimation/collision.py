@@ -9,7 +9,14 @@ from armtrim.estimation.blocks import Sample, Source
 from armtrim.estimation.model_error import ErrorModel
 from armtrim.estimation.priors import expected_error, rated_payload
 from armtrim.model.dynamics import EffortUnits, Physics, added_gravity, motor_torque, torque_scale
-from armtrim.model.friction import COULOMB, LOAD, ROTOR, STRIBECK, WIDTHS_RAD, presliding_step
+from armtrim.model.friction import (
+    COULOMB,
+    LOAD,
+    PRESLIDING_WIDTHS_RAD,
+    ROTOR,
+    STRIBECK,
+    presliding_step,
+)
 from armtrim.model.policy import Policy, observe
 from armtrim.model.rigid_body import RigidBody
 from armtrim.robot.robot import Robot
@@ -122,7 +129,7 @@ class ContactDetector:
         self.touching = False
         self._previous: Sample | None = None
         self._torques: list[Array] = []  # since the previous renewal
-        self._presliding: Array = np.zeros((len(self._zero), len(WIDTHS_RAD)))
+        self._presliding: Array = np.zeros((len(self._zero), len(PRESLIDING_WIDTHS_RAD)))
         self._smooth_velocity: Array | None = None
         self._friction_margin = self._zero
         self._margin_lagged_once = self._zero

@@ -18,14 +18,23 @@ from armtrim.estimation.lead_error import LeadModel
 from armtrim.estimation.model_error import ErrorModel
 from armtrim.estimation.priors import TRACKED, servo_prior, torque_prior
 from armtrim.model.dynamics import Physics, torque_scale
-from armtrim.model.friction import BACKLASH, MAX_DELAY_S, SHAPES, SIZES, TERMS, WIDTH
+from armtrim.model.friction import (
+    BACKLASH,
+    MAX_DELAY_S,
+    REFINEMENT_COUNT,
+    REFINEMENT_SIZES,
+    SHAPES,
+    TERMS,
+)
 from armtrim.model.policy import Policy
 from armtrim.model.rigid_body import PAYLOAD_TERMS
 from armtrim.model.servo import COMPLIANCE, SERVO_TERMS, Servos
 from armtrim.robot.robot import Robot
 
 PAYLOAD_NAMES = [f"payload.{term}" for term in PAYLOAD_TERMS]
-_REFINEMENT_NAMES = [f"{group}_{index}" for group, size in SIZES.items() for index in range(size)]
+_REFINEMENT_NAMES = [
+    f"{group}_{index}" for group, size in REFINEMENT_SIZES.items() for index in range(size)
+]
 # The groups of names that each joint has, in the order of `values_of`.
 _JOINT_GROUPS = (TERMS, SHAPES, ("residual_nm",), SERVO_TERMS, _REFINEMENT_NAMES)
 _GROUP_ENDS = np.cumsum([len(group) for group in _JOINT_GROUPS])
@@ -174,7 +183,9 @@ def values_of(physics: Physics) -> Array:
             *(getattr(actuators, name) for name in SHAPES),
             np.zeros(count) if physics.residual_nm is None else physics.residual_nm,
             physics.servos.coefficients if physics.servos else np.zeros((count, len(SERVO_TERMS))),
-            np.zeros((count, WIDTH)) if actuators.refinements is None else actuators.refinements,
+            np.zeros((count, REFINEMENT_COUNT))
+            if actuators.refinements is None
+            else actuators.refinements,
         ]
     )
     return np.concatenate([physics.payload, table.ravel(), physics.inertias.ravel()])

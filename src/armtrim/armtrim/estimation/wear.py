@@ -20,15 +20,15 @@ from armtrim.estimation.priors import knows_friction
 from armtrim.files import MEGABYTE, write_atomically
 from armtrim.logs.csv import NoHeaderError, read_table
 from armtrim.model.dynamics import Physics, motor_torque, torque_scale
-from armtrim.model.friction import BACKLASH, WIDTHS_RAD
+from armtrim.model.friction import BACKLASH, PRESLIDING_WIDTHS_RAD
 from armtrim.model.version import Version
 from armtrim.registry.store import ModelStore
 from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
 
 # Friction is compared at this speed, and under this fraction of the torque limit.
-SPEED_RAD_S = 0.5
-LOAD_SHARE = 0.1
+REFERENCE_SPEED_RAD_S = 0.5
+REFERENCE_LOAD = 0.1
 FRICTION_RISE = 1.35  # A gearbox's friction changes by about a quarter as it warms up.
 FRICTION_FLOOR = 0.003  # as a fraction of the torque limit
 BACKLASH_RISE = 2.0
@@ -61,9 +61,9 @@ def reference_friction(robot: Robot, physics: Physics) -> Array:
     # The first row moves forward, and the second backward.
     direction = np.outer([1.0, -1.0], np.ones(len(robot.joints)))
     zeros = np.zeros_like(direction)
-    motors = Motion(np.array([0.0, 1.0]), zeros, SPEED_RAD_S * direction, zeros)
-    presliding = np.repeat(direction[..., None], len(WIDTHS_RAD), axis=-1)
-    load = np.tile(LOAD_SHARE * scale, (2, 1))
+    motors = Motion(np.array([0.0, 1.0]), zeros, REFERENCE_SPEED_RAD_S * direction, zeros)
+    presliding = np.repeat(direction[..., None], len(PRESLIDING_WIDTHS_RAD), axis=-1)
+    load = np.tile(REFERENCE_LOAD * scale, (2, 1))
     (forward, backward), _ = motor_torque(physics.actuators, motors, load, scale, presliding)
     return (forward - backward) / 2
 
@@ -187,7 +187,7 @@ class History:
         return history
 
 
-def add_row(path: Path, date_s: float, values: Mapping[str, float]) -> str:
+def add_history_row(path: Path, date_s: float, values: Mapping[str, float]) -> str:
     """Add a row to a history file. Return why that failed, or an empty string."""
     try:
         history = History.load(path) if os.path.lexists(path) else History()
@@ -226,4 +226,4 @@ class HistoryWriter:
         return self._problem
 
     def _append(self, path: Path, values: Mapping[str, float]) -> None:
-        self._problem = add_row(path, wall.time(), values)
+        self._problem = add_history_row(path, wall.time(), values)

@@ -138,7 +138,7 @@ class ForceControl:
             )
         task = ForceTask(self._robot, physics, self.tool, stiffness, sensorless)
         if self.act is not None and not sensorless:
-            task.reflex = PolicyRunner(self.act)
+            task.policy_runner = PolicyRunner(self.act)
         self._controller.comply(task)
         if isinstance(task.source, WrenchSensor):
             self._keep_bias_if_touching(task.source, task.pose)

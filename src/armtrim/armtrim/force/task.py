@@ -57,7 +57,7 @@ class ForceTask:
         pose: The TCP's measured pose. Like `target_filter`, it exists from `begin` on.
         target_filter: The motion toward the target pose.
         press: The force loop, while a force is held or let go.
-        reflex: What runs the force policy, if there is one.
+        policy_runner: What runs the force policy, if there is one.
     """
 
     def __init__(
@@ -88,7 +88,7 @@ class ForceTask:
             self.source = WrenchSensor(robot, tool)
         self.wrench: Array = np.zeros(6)
         self.press: Press | None = None
-        self.reflex: PolicyRunner | None = None
+        self.policy_runner: PolicyRunner | None = None
 
         self._new_target: Pose | None = None  # it waits here until zeroing is over
         self._integral: Array = np.zeros(len(robot.joints))
@@ -246,7 +246,7 @@ class ForceTask:
         same_direction = press.direction @ self.target_force > 0.9999 * size_n
         press.target_n = size_n if same_direction else 0.0
 
-        policy_acts = self.reflex is not None and self.reflex.active
+        policy_acts = self.policy_runner is not None and self.policy_runner.active
         if press.target_n != 0 or press.demand_n != 0 or policy_acts:
             self._let_go_s = 0.0
             return
@@ -274,13 +274,13 @@ class ForceTask:
         self, press: Press, error: Array, velocity: Array, elapsed_s: float
     ) -> float:
         """Return the force to feed forward along the pressing direction, with the policy's part."""
-        if self.reflex is None:
+        if self.policy_runner is None:
             return press.feedforward_n
         spring = self._kp * error
         damper = self._kd * (self.setpoint.velocity - velocity)
         torques = np.array([spring, damper, self.setpoint.torque])
         forces_n = torques @ self._reference.inverse_jacobian[:, :3] @ press.direction
-        return press.feedforward_n + self.reflex.advance(press, forces_n, elapsed_s)
+        return press.feedforward_n + self.policy_runner.advance(press, forces_n, elapsed_s)
 
     def _first_problem(self, command: Array, jacobian: Array, elapsed_s: float) -> str:
         effort = command - self.setpoint.torque - self._effort_at_start

@@ -32,13 +32,15 @@ SHAPES = ("smoothing_rad_s", "stribeck_rad_s", "ripple_per_rad", "delay_s")
 MAX_DELAY_S = 0.03
 BACKLASH_CROSSING_S = 0.02
 
-WIDTHS_RAD = np.array([3e-4, 2e-3, 1e-2, 5e-2])  # how far each presliding element deflects
+PRESLIDING_WIDTHS_RAD = np.array(
+    [3e-4, 2e-3, 1e-2, 5e-2]
+)  # how far each presliding element deflects
 _CURVE_SPEEDS_RAD_S = np.array([0.1, 0.3, 1.0])
 
 # The number of weights in each group of refinements. The last three groups are free curves over
 # speed, load and angle, with no physical meaning.
-SIZES = {
-    "presliding_nm": len(WIDTHS_RAD),
+REFINEMENT_SIZES = {
+    "presliding_nm": len(PRESLIDING_WIDTHS_RAD),
     "directional_nm": 1,
     "load_gain": 1,
     "speed_curve_nm": len(_CURVE_SPEEDS_RAD_S),
@@ -46,10 +48,13 @@ SIZES = {
     "angle_curve_nm": 2,
 }
 FRICTION_GROUPS = ("presliding_nm", "directional_nm", "speed_curve_nm", "load_speed_curve")
-_ENDS = np.cumsum(list(SIZES.values())).tolist()
+_ENDS = np.cumsum(list(REFINEMENT_SIZES.values())).tolist()
 # The columns of `Actuators.refinements` that each group has, and how many there are in all.
-GROUPS = {name: slice(end - SIZES[name], end) for name, end in zip(SIZES, _ENDS, strict=True)}
-WIDTH = _ENDS[-1]
+REFINEMENT_GROUPS = {
+    name: slice(end - REFINEMENT_SIZES[name], end)
+    for name, end in zip(REFINEMENT_SIZES, _ENDS, strict=True)
+}
+REFINEMENT_COUNT = _ENDS[-1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +159,7 @@ def _backlash_crossing(load: Array, step_s: float, torque_limit: Array) -> tuple
 
 
 def refinement_basis(motors: Motion, direction: Array, load: Array, deflection: Array) -> Array:
-    """Return the basis of the optional terms, (T, n, WIDTH), in the order of `SIZES`.
+    """Return the basis of the optional terms, (T, n, WIDTH), in the order of `REFINEMENT_SIZES`.
 
     No term grows faster than the load or depends on a tracking error. Presliding only delays the
     change of friction's sign, so it adds nothing in steady motion.
@@ -181,7 +186,7 @@ def without_negative_load_friction(weights: Array, load_friction: Array) -> Arra
     A fit on a lightly loaded joint may give such a curve. Under a payload it would push the joint
     along.
     """
-    columns = GROUPS["load_speed_curve"]
+    columns = REFINEMENT_GROUPS["load_speed_curve"]
     speeds = np.tanh(np.geomspace(0.01, 10, 40) / _CURVE_SPEEDS_RAD_S[:, None])
     lowest = (weights[:, columns] @ speeds).min(axis=1)
     factor = np.minimum(np.maximum(load_friction, 0.0) / np.maximum(-lowest, 1e-12), 1.0)
@@ -198,7 +203,7 @@ def presliding_step(state: Array, travel: Array) -> Array:
 
         z <- clip(z + travel / width, -1, 1)
     """
-    return np.clip(state + travel[..., None] / WIDTHS_RAD, -1.0, 1.0)
+    return np.clip(state + travel[..., None] / PRESLIDING_WIDTHS_RAD, -1.0, 1.0)
 
 
 def deflection(position: Array, start: Array) -> Array:
@@ -207,7 +212,7 @@ def deflection(position: Array, start: Array) -> Array:
     Two steps of the form clip(z + shift, low, high) make one step of the same form, so a prefix
     scan does all T steps in log2(T) passes.
     """
-    shift = np.diff(position, axis=0, prepend=position[:1])[..., None] / WIDTHS_RAD
+    shift = np.diff(position, axis=0, prepend=position[:1])[..., None] / PRESLIDING_WIDTHS_RAD
     low = -np.ones_like(shift)
     high = np.ones_like(shift)
     span = 1
@@ -232,7 +237,7 @@ class Presliding:
         """Return the deflection along a motion of the motors, (T, n, widths), and remember it."""
         if self._previous is None:
             # A joint that is already moving has already deflected.
-            start = np.tanh(motors.velocity[0, :, None] / (10 * WIDTHS_RAD))
+            start = np.tanh(motors.velocity[0, :, None] / (10 * PRESLIDING_WIDTHS_RAD))
         else:
             before, states = self._previous
             index = max(np.searchsorted(before.time, motors.time[0] + TOLERANCE_S) - 1, 0)

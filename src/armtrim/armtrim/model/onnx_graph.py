@@ -69,7 +69,7 @@ class Actor(Weights):
 _WEIGHT_NAMES = [field.name for field in fields(Weights)]
 
 
-def silent_actor(robot: Robot) -> Actor:
+def zero_actor(robot: Robot) -> Actor:
     """Return an actor that adds no torque, with a random trunk on which a last layer can be fit."""
     count = len(robot.joints)
     scale = torque_scale(robot)

@@ -112,7 +112,7 @@ class RigidBody:
             places.append(np.array([frame.translation for frame in frames]))
         return np.array(places)
 
-    def path_of(self, position: Array, body: int, point: Array) -> Array:
+    def point_positions(self, position: Array, body: int, point: Array) -> Array:
         """Return where a point that is fixed to a body is in the base frame, (T, 3)."""
         places = []
         for angles in self._body_angles(position):

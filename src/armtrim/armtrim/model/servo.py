@@ -14,7 +14,7 @@ from armtrim.signals import Motion
 
 # The columns of `Servos.coefficients`, by their stored names and by index. "play" is backlash.
 SERVO_TERMS = ("compliance_rad_nm", "lag_s", "lag_s2", "deadband_rad", "play_rad", "bias_rad")
-COMPLIANCE, LAG, SECOND_ORDER_LAG, DEADBAND, PLAY, BIAS = range(len(SERVO_TERMS))
+COMPLIANCE, LAG, SECOND_ORDER_LAG, DEADBAND, SERVO_BACKLASH, BIAS = range(len(SERVO_TERMS))
 # How far each term may be from nominal. Compliance counts in radians at the torque limit.
 SPREAD = np.array([0.1, 0.1, 0.005, 0.01, 0.01, 0.005])
 SMOOTHING_RAD_S = 0.02

@@ -15,17 +15,17 @@ from armtrim.model.dynamics import Physics
 from armtrim.model.friction import (
     COULOMB,
     FRICTION_GROUPS,
-    GROUPS,
     LOAD,
+    REFINEMENT_GROUPS,
     STRIBECK,
     TERMS,
     VISCOUS,
     without_negative_load_friction,
 )
-from armtrim.model.onnx_graph import silent_actor, to_policy
+from armtrim.model.onnx_graph import to_policy, zero_actor
 from armtrim.model.policy import SPACING_TOLERANCE_M, Policy, spacing_of
 from armtrim.model.version_record import VersionRecord, joint_fields, servo_fields
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 
 RECORD_FILE = "version.json"
 POLICY_FILE = "policy.onnx"
@@ -67,7 +67,7 @@ class Version:
 
 def new_version(robot: Robot, physics: Physics, arm: DataSource, made_by: str) -> Version:
     """Return a version with the given physics, whose policy adds nothing yet."""
-    policy = to_policy(silent_actor(robot), robot.joints)
+    policy = to_policy(zero_actor(robot), robot.joints)
     bodies = _body_joints(robot)
     return Version(robot.joints, bodies, spacing_of(robot), physics, policy, arm, made_by)
 
@@ -172,7 +172,7 @@ def commanded(physics: Physics, robot: Robot) -> Physics:
     if refinements is not None:
         refinements = refinements.copy()
         for name in FRICTION_GROUPS:
-            refinements[:, GROUPS[name]] *= fraction[:, [COULOMB]]
+            refinements[:, REFINEMENT_GROUPS[name]] *= fraction[:, [COULOMB]]
         refinements = without_negative_load_friction(refinements, coefficients[:, LOAD])
     actuators = replace(actuators, coefficients=coefficients, refinements=refinements)
     return replace(physics, actuators=actuators)
@@ -180,7 +180,7 @@ def commanded(physics: Physics, robot: Robot) -> Physics:
 
 def commanded_fraction(robot: Robot) -> Array:
     """Return the fraction of each actuator term that the robot leaves to us, (n, TERMS)."""
-    command = drive_of(robot).command
+    command = robot.drive.command
     fraction = np.ones((len(robot.joints), len(TERMS)))
     if has_link_side_sensors(robot):
         return fraction  # A model of such an arm never held the friction that the robot cancels.

@@ -11,7 +11,15 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from armtrim.arrays import Array
 from armtrim.model.dynamics import Physics
-from armtrim.model.friction import GROUPS, MAX_DELAY_S, SHAPES, SIZES, TERMS, WIDTH, Actuators
+from armtrim.model.friction import (
+    MAX_DELAY_S,
+    REFINEMENT_COUNT,
+    REFINEMENT_GROUPS,
+    REFINEMENT_SIZES,
+    SHAPES,
+    TERMS,
+    Actuators,
+)
 from armtrim.model.servo import MAX_RECOVERY_PER_S, SERVO_TERMS, Servos
 from armtrim.robot.robot import coupling_matrix
 
@@ -135,12 +143,12 @@ class VersionRecord(_Strict):
         return np.array([getattr(joint, key) for joint in self.joints.values()])
 
     def _refinements(self) -> Array | None:
-        weights = np.zeros((len(self.joints), WIDTH))
+        weights = np.zeros((len(self.joints), REFINEMENT_COUNT))
         for row, joint in zip(weights, self.joints.values(), strict=True):
             for name, values in joint.refinements.items():
-                if len(values) != SIZES.get(name):
+                if len(values) != REFINEMENT_SIZES.get(name):
                     raise ValueError(f"there is no refinement '{name}' of {len(values)} values")
-                row[GROUPS[name]] = values
+                row[REFINEMENT_GROUPS[name]] = values
         return weights if weights.any() else None
 
     def _coupling(self) -> Array | None:
@@ -184,7 +192,9 @@ def joint_fields(
         entry = dict(zip(TERMS + SHAPES, row, strict=True))
         if actuators.refinements is not None:
             weights = actuators.refinements[index]
-            groups = {name: weights[columns].tolist() for name, columns in GROUPS.items()}
+            groups = {
+                name: weights[columns].tolist() for name, columns in REFINEMENT_GROUPS.items()
+            }
             entry["refinements"] = {name: group for name, group in groups.items() if any(group)}
         if actuators.coupling is not None:
             ratios = zip(joints, actuators.coupling[index].tolist(), strict=True)

@@ -275,7 +275,7 @@ class TrajectoryExecutor:
     def _begin_planning(
         self, request: TrajectoryRequest, points: Waypoints, planning_s: float
     ) -> _Planning:
-        splice_point = self.reference.opening(request.stamp, planning_s)
+        splice_point = self.reference.splice_point(request.stamp, planning_s)
         start_tolerance = START_TOLERANCE_RAD
         if request.tolerances is not None:
             self._require_timely_goal(request.stamp, points)

@@ -99,7 +99,7 @@ class ReferenceGenerator:
 
     A new trajectory takes three steps, so that the slow one can run on another thread:
 
-        splice_point = generator.opening(stamp)
+        splice_point = generator.splice_point(stamp)
         plan = splice_point.plan(points)
         start_s = generator.adopt(splice_point, plan)
     """
@@ -154,7 +154,7 @@ class ReferenceGenerator:
         if not math.isnan(scale):
             self._target_scale = min(max(scale, 0.0), 1.0)
 
-    def opening(self, stamp: float, planning_s: float = 0.0) -> SplicePoint:
+    def splice_point(self, stamp: float, planning_s: float = 0.0) -> SplicePoint:
         """Return the earliest point at which a new trajectory could begin.
 
         Args:

@@ -49,7 +49,7 @@ class Manifest(BaseModel):
 class ModelBundle:
     """A manifest, and the files of a version. A round without a candidate has no files."""
 
-    note: Manifest
+    manifest: Manifest
     files: Mapping[str, bytes]
 
 

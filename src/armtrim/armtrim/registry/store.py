@@ -40,13 +40,13 @@ class ModelStore:
     Attributes:
         path: The folder.
         lock_wait_s: How long a write waits for another writer before it fails.
-        shelf: The stored versions, by number.
+        versions: The stored versions, by number.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = expand_home(path)
         self.lock_wait_s = LOCK_WAIT_S
-        self.shelf = VersionsFolder(self.path / "versions")
+        self.versions = VersionsFolder(self.path / "versions")
         self._index_path = self.path / INDEX_FILE
 
     @staticmethod
@@ -88,12 +88,12 @@ class ModelStore:
 
     def read(self, number: int) -> Version:
         """Read the version with that number."""
-        return self.shelf.read(number)
+        return self.versions.read(number)
 
     def made_at(self, number: int) -> str | None:
         """Return when a version was stored, if that is known."""
         try:
-            origin = self.shelf.origin(number)
+            origin = self.versions.origin(number)
         except InputError:
             return None
         return origin.made_at if origin else None
@@ -183,7 +183,7 @@ class ModelStore:
             if index is not None and parent != index.active:
                 action = "stored"
                 reason = f"version {index.active} became active meanwhile"
-            self.shelf.write(number, files, origin.model_copy(update={"parent": parent}))
+            self.versions.write(number, files, origin.model_copy(update={"parent": parent}))
             if index is None and action == "activated":
                 index = Index(active=number)
             if index is not None:
@@ -203,7 +203,7 @@ class ModelStore:
         With `replacing`, it fails unless the active version is one of those. With a number alone,
         it also mends a folder whose index is lost or damaged.
         """
-        if number is None or not self.shelf.numbers():
+        if number is None or not self.versions.numbers():
             self.index()  # This refuses what is no model folder, before the lock creates one.
         with self._writing():
             index = self.index() if number is None or replacing else self.intact_index()
@@ -212,7 +212,7 @@ class ModelStore:
             if number is None:
                 other = "`--version N` activates any that `armtrim models` lists"
                 raise ArmtrimError(f"{self.path}: no candidate waits for promotion; {other}")
-            if number not in self.shelf.numbers():
+            if number not in self.versions.numbers():
                 raise error_at(self.path, None, f"has no version {number}; see `armtrim models`")
             if index is not None and replacing:
                 self._require_active_in(index, replacing)
@@ -250,14 +250,14 @@ class ModelStore:
             needed = {index.active, index.candidate}
             with contextlib.suppress(ArmtrimError):
                 needed.add(self.before(index))
-            old = self.shelf.numbers()[: -max(keep, 1)]
+            old = self.versions.numbers()[: -max(keep, 1)]
             removed = [number for number in old if number not in needed]
             self._commit(index, removed)
         return removed
 
     def _next_number(self, index: Index | None) -> int:
         """A pruned version's number is not used again while the index still names it."""
-        used = self.shelf.numbers()
+        used = self.versions.numbers()
         if index is not None:
             used += [index.active, *(event.version for event in index.events)]
         return 1 + max(used, default=0)
@@ -266,8 +266,8 @@ class ModelStore:
         """Return the versions from online learning that are beyond `UNATTENDED_KEPT`."""
         unattended = [
             number
-            for number in self.shelf.numbers()
-            if number not in (index.active, index.candidate) and self.shelf.is_unattended(number)
+            for number in self.versions.numbers()
+            if number not in (index.active, index.candidate) and self.versions.is_unattended(number)
         ]
         reachable = [number for number in index.earlier if number in unattended]
         others = [number for number in unattended if number not in reachable]
@@ -278,8 +278,8 @@ class ModelStore:
         earlier = [number for number in index.earlier if number not in removed]
         write_atomically(self._index_path, index.model_copy(update={"earlier": earlier}).as_text())
         for number in removed:
-            self.shelf.remove(number)
-            for report in self.path.glob(f"reports/{self.shelf.folder_of(number).name}.*"):
+            self.versions.remove(number)
+            for report in self.path.glob(f"reports/{self.versions.folder_of(number).name}.*"):
                 report.unlink()
 
     def _require_active_in(self, index: Index, expected: Sequence[int]) -> None:
@@ -296,15 +296,15 @@ class ModelStore:
         """Create the folder if need be, hold its lock, and clear what a killed writer left."""
         self._require_not_shipped()
         try:
-            if not self.shelf.path.is_dir():
-                self.shelf.path.mkdir(parents=True, exist_ok=True)
+            if not self.versions.path.is_dir():
+                self.versions.path.mkdir(parents=True, exist_ok=True)
                 sync_folder(self.path)
                 sync_folder(self.path.absolute().parent)
             with (self.path / ".lock").open("a") as lock:
                 self._acquire(lock.fileno())
                 for scratch in self.path.glob(f".{INDEX_FILE}.*.tmp"):
                     scratch.unlink()
-                self.shelf.remove_scratch()
+                self.versions.remove_scratch()
                 yield
         except OSError as error:
             raise ArmtrimError(f"{self.path}: cannot be written: {error.strerror}") from None

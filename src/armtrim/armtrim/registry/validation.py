@@ -56,7 +56,7 @@ class VersionValidator:
 
     def admit_candidate(self, bundle: ModelBundle, in_force: Version, simulated: bool) -> Version:
         """Decode a trainer's candidate. On a `simulated` arm, it is marked as a simulated arm's."""
-        if bundle.note.base != checksum(encode(in_force)):
+        if bundle.manifest.base != checksum(encode(in_force)):
             raise error_at(SOURCE, None, "was judged against a version that is no longer in force")
         version = self.admit(bundle.files, SOURCE)
         if simulated:

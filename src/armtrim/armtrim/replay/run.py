@@ -83,7 +83,7 @@ class Run:
         write_log(path, self.joints, self.stamps, self.signals, simulated=False)
 
 
-def load_script(
+def load_replay_inputs(
     robot_name: str | os.PathLike[str],
     model: str | os.PathLike[str] | None,
     path: Path,

@@ -28,7 +28,7 @@ def _require_ros_name(name: str) -> str:
 Number = Annotated[float, BeforeValidator(_refuse_booleans)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
-Share = Annotated[Number, Field(ge=0, le=1)]
+Fraction = Annotated[Number, Field(ge=0, le=1)]
 Vector = tuple[Number, Number, Number]
 # A stiffness, where .inf means rigid.
 Spring = Annotated[float, Field(ge=0, allow_inf_nan=True), BeforeValidator(_refuse_booleans)]
@@ -50,8 +50,8 @@ class Command(Section):
     interface: Literal["position", "effort"] | None = None  # what a trajectory controller commands
     replaces: tuple[RosName, ...] = ()  # controllers that give way to it while armtrim is enabled
     robot_adds_gravity: bool | None = None
-    robot_adds_coulomb: Share | tuple[Share, ...] | None = None
-    robot_adds_viscous: Share | tuple[Share, ...] | None = None
+    robot_adds_coulomb: Fraction | tuple[Fraction, ...] | None = None
+    robot_adds_viscous: Fraction | tuple[Fraction, ...] | None = None
     stiffness: tuple[Positive, ...] | None = None  # of position servos, until it is identified
 
     @property

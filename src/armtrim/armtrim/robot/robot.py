@@ -144,11 +144,6 @@ def with_effort_in_nm(robot: Robot) -> Robot:
     return with_effort(robot, effort)
 
 
-def drive_of(robot: Robot) -> Drive:
-    """Return `robot.drive`."""
-    return robot.drive
-
-
 def _drive_problems(profile: Profile, command: Command, safety: Safety) -> Iterator[str]:
     """Yield each key that the command mode needs and lacks, or has and cannot use."""
     mode = f"command.kind '{command.kind}'"

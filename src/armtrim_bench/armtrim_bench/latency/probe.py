@@ -11,7 +11,7 @@ from std_srvs.srv import Trigger
 from armtrim.errors import InputError
 from armtrim.logs import SIMULATOR_FRAME
 from armtrim.reference.trajectory import Trajectory
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
 from armtrim.timing import MODELS
 from armtrim_ros import topics
@@ -34,7 +34,7 @@ class Run:
 class Probe:
     def __init__(self, client: Client, robot: Robot, pids: list[int], is_armtrim: bool) -> None:
         self.client, self._pids, self._is_armtrim = client, pids, is_armtrim
-        self._joints, self._period_s = NameOrder(robot.joints), drive_of(robot).period_s
+        self._joints, self._period_s = NameOrder(robot.joints), robot.drive.period_s
         self._time, self._home = topics.START_S, robot.home
         self.learning = False
         self._plan: Motion | None = None

@@ -11,7 +11,7 @@ import toppra
 from ompl import base, geometric, util
 
 from armtrim.arrays import Array
-from armtrim_motion.kernels.rrt_connect import Search, find_path
+from armtrim_motion.kernels.rrt_connect import RrtSettings, find_path
 from armtrim_motion.planning.collision_model import CollisionModel
 from armtrim_motion.planning.search import STEP_S, STRIDE_M
 
@@ -30,7 +30,7 @@ class _Lines(base.MotionValidator):
         self._count = count = len(arm.joints)
         self._ends = np.zeros((2, count))
         scratch = (np.zeros((2, 2, count)), np.zeros((3, 2, 2), np.int64), np.zeros((4, count)))
-        line_only = Search(stride_m, math.inf, 1.0, 0, 0, 0)
+        line_only = RrtSettings(stride_m, math.inf, 1.0, 0, 0, 0)
         arguments = (arm.tables, line_only, self._ends, self._ends, *scratch)
         find_path(*arguments)
         (compiled,) = find_path.overloads.values()

@@ -62,7 +62,7 @@ def run_fit(
         "effects": fit.effects,
         "mean_error_rad": fit.error_rad,
         "held_out_error_rad": fit.held_out_error_rad,
-        "play": asdict(fit.play) if fit.play else None,
+        "play": asdict(fit.backlash) if fit.backlash else None,
         "warnings": warnings,
     }
     grid = _parameter_grid(fit.actuator)
@@ -144,10 +144,10 @@ def _parameter_grid(actuator: BenchActuator) -> Grid:
 
 def _fit_summary(fit: "BenchFit") -> list[str]:
     lines = [f"Further effects that helped: {', '.join(fit.effects) or 'none'}."]
-    if fit.play:
+    if fit.backlash:
         lines.append(
-            f"Backlash while holding: {1e3 * fit.play.loaded_rad:.2f} mrad pushed, "
-            f"{1e3 * fit.play.released_rad:.2f} released."
+            f"Backlash while holding: {1e3 * fit.backlash.loaded_rad:.2f} mrad pushed, "
+            f"{1e3 * fit.backlash.released_rad:.2f} released."
         )
     lines.append(f"Mean error of the replay: {fit.error_rad:.3g} rad.")
     return lines
@@ -164,8 +164,8 @@ def _fit_warnings(fit: "BenchFit", logs: list[BenchLog]) -> list[str]:
     if too_fast:
         names = ", ".join(too_fast)
         warnings.append(f"Sampled at {1 / step_s:.3g} Hz, too slowly to show: {names}.")
-    if fit.unseen:
-        warnings.append(f"Not identifiable from these logs: {', '.join(fit.unseen)}.")
+    if fit.unconstrained:
+        warnings.append(f"Not identifiable from these logs: {', '.join(fit.unconstrained)}.")
     if not any(log.rig.weight_nm or log.effort is not None for log in logs):
         warnings.append(
             "With no known load, torques and inertia are right only relative to each other; "

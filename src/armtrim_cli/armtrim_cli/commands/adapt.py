@@ -12,7 +12,7 @@ from armtrim.errors import error_at
 from armtrim.estimation.blocks import Source, source_for
 from armtrim.estimation.estimator import Estimator
 from armtrim.estimation.priors import identified
-from armtrim.estimation.wear import HISTORY_FILE, add_row
+from armtrim.estimation.wear import HISTORY_FILE, add_history_row
 from armtrim.files import write_atomically
 from armtrim.logs.log import SIGNALS, Log
 from armtrim.logs.read import read_log
@@ -29,7 +29,7 @@ from armtrim_cli.commands.outputs import (
     require_writable_model,
 )
 from armtrim_cli.console import Grid, printable, progress, show
-from armtrim_cli.options import Columns, Description, Folder, Json, LogIn, Topic
+from armtrim_cli.options import Columns, Description, Json, LogIn, Topic, WritableModel
 from armtrim_cli.reports.adapt import adapt_report, estimates_grid, payload_record, payload_text
 from armtrim_learn.identification.servos import commanded_positions
 
@@ -47,7 +47,7 @@ app = Typer(add_completion=False)
 @app.command()
 def run_adapt(
     robot_name: Description,
-    model: Folder,
+    model: WritableModel,
     log_path: LogIn,
     out: Annotated[
         Path | None, Option(help="The HTML report to write.", show_default="in the model's reports")
@@ -84,7 +84,7 @@ def run_adapt(
     warnings = [*unit_warnings, *log.warnings, *estimator.warnings]
     has_estimates = adaptation.outcome.evidence and estimator.motion_s and not estimator.lost
     if has_estimates and not log.simulated:
-        problem = add_row(store.path / HISTORY_FILE, _end_date_s(log), estimator.summary)
+        problem = add_history_row(store.path / HISTORY_FILE, _end_date_s(log), estimator.summary)
         if problem:
             warnings.append(problem)
     findings = [*_findings(estimator, active, log), *warnings]

@@ -15,7 +15,7 @@ from armtrim.files import scratch_beside, write_atomically
 from armtrim.model.version import new_version
 from armtrim.registry.store import ModelStore
 from armtrim.robot.load import load_robot
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 from armtrim_cli.commands.arms import REFERENCE_ARM, reference_arm_hint, shipped_model
 from armtrim_cli.commands.outputs import require_folder
 from armtrim_cli.commands.simulate import simulated_log
@@ -71,7 +71,7 @@ def run_demo(
 
 
 def _require_torque_commands(robot: Robot) -> None:
-    interface = drive_of(robot).interface
+    interface = robot.drive.interface
     if interface != "effort":
         cause = f"this learns a torque, and the arm takes {interface} commands"
         hint = reference_arm_hint(robot) or "`armtrim identify` is what trims such an arm"

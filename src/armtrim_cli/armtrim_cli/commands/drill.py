@@ -8,7 +8,6 @@ from typer import Option, Typer
 
 from armtrim.errors import ArmtrimError, InputError, require_extra, suggestion
 from armtrim.robot.load import load_robot
-from armtrim.robot.robot import drive_of
 from armtrim_cli.console import Grid, note, show
 from armtrim_cli.options import Json, OptionalModel, Profile
 from armtrim_ros.graph import Settings, processes
@@ -31,7 +30,7 @@ def run_drill(
     robot = load_robot(robot_name)
     settings = Settings(robot_name, model, simulated=True)
     processes(settings)  # refuses bad settings before any work
-    known = {drill.name: drill for drill in drills(drive_of(robot))}
+    known = {drill.name: drill for drill in drills(robot.drive)}
     names = only or list(known)
     for name in names:
         if name not in known:

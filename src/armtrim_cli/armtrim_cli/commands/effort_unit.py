@@ -7,12 +7,12 @@ from armtrim.logs.bag_files import is_bag
 from armtrim.logs.log import Log
 from armtrim.robot.robot import Robot, with_effort_in_nm
 from armtrim_cli.commands.arms import reference_arm_hint
-from armtrim_learn.identification.plausibility import scaled_already
+from armtrim_learn.identification.plausibility import effort_is_in_nm
 
 
 def in_unit_of(logs: Sequence[Log], robot: Robot) -> tuple[Robot, list[str]]:
     """Return the robot by which to read these logs' effort, and a warning if it is not `robot`."""
-    if not scaled_already(robot, logs):
+    if not effort_is_in_nm(robot, logs):
         return robot, []
     found = "effort is in N m already"
     hint = reference_arm_hint(robot)

@@ -95,7 +95,7 @@ def _last_trained_on_bare_urdf(robot: Robot, store: ModelStore, active: Version)
     index = store.index()
     for number in reversed([*index.earlier, index.active]):
         with contextlib.suppress(InputError):  # it is damaged, or for another arm
-            version = store.shelf.read(number)
+            version = store.versions.read(number)
             require_fit(version, robot, store.path)
             physics = version.physics
             is_bare = not (is_identified(robot, physics) or physics.actuators.coefficients.any())
@@ -109,10 +109,10 @@ def _last_trained_on_bare_urdf(robot: Robot, store: ModelStore, active: Version)
 def _training_was_declined(store: ModelStore) -> bool:
     """Return whether `train` ran on the active version, which then is training's result."""
     active = store.index().active
-    later = [number for number in store.shelf.numbers() if number > active]
+    later = [number for number in store.versions.numbers() if number > active]
     for number in later:
         with contextlib.suppress(InputError):
-            origin = store.shelf.origin(number)
+            origin = store.versions.origin(number)
             # "varied" is one of the checks that only `train` records.
             if origin and origin.parent == active and "varied" in origin.evidence:
                 return True
@@ -133,6 +133,6 @@ def _comparison_record(comparison: "Comparison", on_twin: bool, report: Path | N
             "bandwidth_rad_s": comparison.bandwidth_rad_s,
             "tried": comparison.bandwidths_tried,
         },
-        "payload_change": payload_change.figures() if payload_change else None,
+        "payload_change": payload_change.summary() if payload_change else None,
         "report": str(report) if report else None,
     }

@@ -123,7 +123,7 @@ def _collision_model(
         model.enter(read_scene(scene, robot))
     else:
         warnings.append("There is no --scene, so nothing keeps the arm off its table.")
-    return model, warnings + model.blind_spots()
+    return model, warnings + model.unchecked_parts()
 
 
 def _start_pose(robot: Robot, pose: str, namespace: str) -> Array:

@@ -16,7 +16,7 @@ from armtrim.robot.robot import Robot
 from armtrim_cli.commands.effort_unit import in_unit_of
 from armtrim_cli.commands.outputs import model_report, require_writable_model
 from armtrim_cli.console import Grid, note, printable, show
-from armtrim_cli.options import Columns, Description, Folder, Json, Topic
+from armtrim_cli.options import Columns, Description, Json, Topic, WritableModel
 from armtrim_cli.reports.identify import torque_sections
 from armtrim_cli.reports.page import Section, render
 from armtrim_cli.reports.servos import (
@@ -50,7 +50,7 @@ def run_identify(
     log_paths: Annotated[
         list[Path], Argument(metavar="LOG...", help="Bags or CSV files with effort or commands.")
     ],
-    model: Folder,
+    model: WritableModel,
     columns: Columns = None,
     topic: Topic = None,
     trust_effort: Annotated[

@@ -19,7 +19,7 @@ from armtrim_cli.options import Json, NoReport, SceneFile, count_option, float_o
 
 if TYPE_CHECKING:
     from armtrim_motion import DistanceMap
-    from armtrim_motion.mapping.cameras import Camera, Config, DepthFrame
+    from armtrim_motion.mapping.cameras import Camera, DepthFrame, MapperConfig
 
 _PIXEL_STRIDE = 4  # statistics use one pixel in this many, each way
 _OUTLIER_FRACTION = 1e-3  # of a frame's points, which the workspace may leave out at each side
@@ -75,8 +75,8 @@ def run_map(
     """Build a distance map from depth images, for `armtrim plan --map`."""
     require_extra("motion", "numba")
     from armtrim_motion import DistanceMap, read_scene
-    from armtrim_motion.mapping.cameras import Config, read_config
-    from armtrim_motion.mapping.grid import point_text
+    from armtrim_motion.geometry.field import point_text
+    from armtrim_motion.mapping.cameras import MapperConfig, read_config
 
     require_result(out, source, cameras, scene)
     if out.suffix != ".npz":
@@ -85,7 +85,7 @@ def run_map(
     if scene and not robot_name:
         raise InputError("--scene needs a bag and --robot; `armtrim plan` takes one beside any map")
     robot = load_robot(robot_name) if robot_name else None
-    config = read_config(cameras, robot) if cameras else Config.model_construct(cameras=())
+    config = read_config(cameras, robot) if cameras else MapperConfig.model_construct(cameras=())
     if _holds_images(source):
         has_bag_options = bool(robot or config.cameras or frame)
         read_frames = _folder_reader(source, every, depth_unit, has_bag_options)
@@ -180,11 +180,11 @@ def _bag_reader(
     frame = frame.lstrip("/")
     if needs_tf and not frame and not robot:
         frame = datasets.root_frame(bag)
-    return partial(datasets.bag_shots, bag, found, robot, frame, every)
+    return partial(datasets.bag_frames, bag, found, robot, frame, every)
 
 
 def _workspace(
-    stated: str | None, config: "Config", robot: Robot | None, read_frames: FrameReader
+    stated: str | None, config: "MapperConfig", robot: Robot | None, read_frames: FrameReader
 ) -> Array:
     """Return the map's lower and upper corners, (2, 3).
 
@@ -206,12 +206,12 @@ def _workspace(
 
 def _box_around(frames: "Iterator[tuple[str, DepthFrame]]") -> Array:
     """Return the corners of a box around the cameras and what they saw, (2, 3)."""
-    from armtrim_motion.mapping.tsdf import checked
+    from armtrim_motion.mapping.tsdf import checked_frame
 
     extremes = []
     for name, frame in frames:
         try:
-            image = checked(frame.depth_m, frame.intrinsics, frame.camera_to_world)
+            image = checked_frame(frame.depth_m, frame.intrinsics, frame.camera_to_world)
         except InputError as error:
             raise error_at(name, None, str(error)) from None
         extremes.append(image.pose[:3, 3])

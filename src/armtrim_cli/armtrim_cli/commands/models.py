@@ -25,7 +25,7 @@ def run_models(
     store = ModelStore.for_reading(model)
     removed = [] if prune is None else store.prune(prune)
     index = store.index()
-    numbers = sorted({*store.shelf.numbers(), index.active})
+    numbers = sorted({*store.versions.numbers(), index.active})
     records = [version_record(store, index, number) for number in numbers]
 
     lines = [record["damage"] for record in records if record["damage"]]

@@ -36,12 +36,12 @@ def model_files(model: str | Path | None) -> list[Path]:
     if not model:
         return []
     store = ModelStore.for_reading(model)
-    return [store.path / INDEX_FILE, store.path / HISTORY_FILE, *store.shelf.path.glob("*/*")]
+    return [store.path / INDEX_FILE, store.path / HISTORY_FILE, *store.versions.path.glob("*/*")]
 
 
 def model_report(store: ModelStore, number: int | None) -> Path:
     """Return the path of a version's report. A candidate that was declined has no `number`."""
-    name = "declined" if number is None else store.shelf.folder_of(number).name
+    name = "declined" if number is None else store.versions.folder_of(number).name
     return store.path / "reports" / f"{name}.html"
 
 
@@ -50,7 +50,7 @@ def require_writable_model(store: ModelStore) -> None:
     if store.is_shipped():  # the store has a better message for that
         return
     require_folder(store.path)
-    require_folder(store.shelf.path)
+    require_folder(store.versions.path)
     require_folder(model_report(store, None).parent)
 
 

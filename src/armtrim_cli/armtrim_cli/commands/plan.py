@@ -159,7 +159,7 @@ def _peak_fractions(planner: "Planner", plan: "Plan") -> dict[str, dict[str, flo
     """Return how much of its limit each joint uses at most, by quantity and then by joint."""
     limits = planner.collision_model.joints
     max_speed, max_acceleration, max_jerk = limits["max_rates"].T
-    _, _, peak_jerk = plan.spline.hull_rates()
+    _, _, peak_jerk = plan.spline.derivative_bounds()
     fractions = {
         "speed": np.abs(plan.velocity).max(axis=0) / max_speed,
         "acceleration": np.abs(plan.acceleration).max(axis=0) / max_acceleration,

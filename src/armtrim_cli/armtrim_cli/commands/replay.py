@@ -11,8 +11,8 @@ from armtrim.files import write_atomically
 from armtrim.logs.log import Log
 from armtrim.registry.store import ModelStore
 from armtrim.replay.compare import compare, failures, junit, read_stored
-from armtrim.replay.run import load_script, replay
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.replay.run import load_replay_inputs, replay
+from armtrim.robot.robot import Robot
 from armtrim_cli.commands.outputs import model_files, require_result
 from armtrim_cli.console import progress, show
 from armtrim_cli.options import (
@@ -61,7 +61,7 @@ def run_replay(
         if junit_path.resolve() == out.resolve():
             raise InputError("--junit and --out name the same file")
 
-    robot, version, log = load_script(robot_name, model, log_path, columns, topic, adapt)
+    robot, version, log = load_replay_inputs(robot_name, model, log_path, columns, topic, adapt)
     model_path = None
     number = None
     source = "the URDF alone"
@@ -107,7 +107,7 @@ def _missing_inputs(robot: Robot, log: Log) -> list[str]:
     warnings = []
     if log.target is None:
         warnings.append("The log has no targets, so its measured motion is the reference.")
-    drive = drive_of(robot)
+    drive = robot.drive
     if drive.interface != "position" and not any(drive.gains.kp):
         warnings.append("The robot has no gains, so the output is feedforward alone.")
     return warnings

@@ -65,13 +65,13 @@ def simulated_log(
     """
     require_extra("sim", "mujoco")
     from armtrim_sim.arm import SimulatedArms
-    from armtrim_sim.parameters import fitted_parameters, read_assignments, with_elastic_joints
+    from armtrim_sim.parameters import fitted_parameters, read_assignments, with_flexible_joints
     from armtrim_sim.rollout import Rollout
 
     plant_random = np.random.default_rng([seed, 1])
     parameters = fitted_parameters(robot, read_assignments(actuators), plant_random)
     if elastic:
-        parameters = with_elastic_joints(parameters, robot)
+        parameters = with_flexible_joints(parameters, robot)
     rollout = Rollout(robot, Loop(robot, model), SimulatedArms(robot, parameters, seed=seed))
 
     motion_random = np.random.default_rng(seed)

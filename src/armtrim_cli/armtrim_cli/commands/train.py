@@ -13,7 +13,7 @@ from armtrim.registry.store import ModelStore
 from armtrim_cli.commands.arms import arm_to_simulate, require_twin
 from armtrim_cli.commands.outputs import model_report, require_writable_model
 from armtrim_cli.console import note, progress, show
-from armtrim_cli.options import Description, Folder, Json, Minutes, Seed, Steps
+from armtrim_cli.options import Description, Json, Minutes, Seed, Steps, WritableModel
 
 if TYPE_CHECKING:
     from armtrim_learn.evaluation.acceptance import AcceptanceResult
@@ -31,7 +31,7 @@ class Kind(str, Enum):
 @app.command()
 def run_train(
     robot_name: Description,
-    model: Folder,
+    model: WritableModel,
     minutes: Minutes = 5.0,
     steps: Steps = None,
     kind: Annotated[

@@ -15,7 +15,7 @@ from armtrim.model.friction import ROTOR
 from armtrim.model.version import as_commanded
 from armtrim.registry.store import ModelStore
 from armtrim.robot.load import PROFILE_SUFFIXES, load_robot
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 from armtrim_cli.commands.outputs import require_writable
 from armtrim_cli.console import Grid, progress, show
 from armtrim_cli.options import Json, Profile, Seed, count_option, float_option
@@ -65,7 +65,7 @@ def run_tune(
     _require_new_profile(out, robot.source, overwrite)  # a file may have appeared meanwhile
     write_atomically(out, with_gains(robot.source, out, after.gains, remark))
 
-    drive = drive_of(robot)
+    drive = robot.drive
     if drive.streams:
         warnings.append(
             f"{drive.controller} closes the loop, so these gains do nothing until you set them as "
@@ -84,7 +84,7 @@ def run_tune(
 
 
 def _require_torque_loop(robot: Robot) -> None:
-    interface = drive_of(robot).interface
+    interface = robot.drive.interface
     if interface != "effort":
         cause = f"this tunes a torque loop, and the arm takes {interface} commands"
         advice = "name a profile that sends torque, or trim this one with `armtrim identify`"
@@ -102,7 +102,7 @@ def _require_new_profile(out: Path, source: Path, overwrite: bool) -> None:
 
 def _require_editable_gains(robot: Robot, out: Path) -> None:
     """Edit the profile's text on trial, to find before the work whatever would stop the writing."""
-    gains = drive_of(robot).gains
+    gains = robot.drive.gains
     changed = {}
     for name, values in gains.model_dump().items():
         changed[name] = tuple(value + 1.0 for value in values)

@@ -24,9 +24,9 @@ def animation(scene: Scene, frames: Sequence[Frame]) -> str:
     """Return the HTML page that plays `frames`, and plots their activations."""
     mesh = scene.world.body.mesh
     contact = scene.world.contact
-    stride = 1 + len(frames) * len(mesh.skin) // MAX_SHOWN_NODES
+    stride = 1 + len(frames) * len(mesh.surface_nodes) // MAX_SHOWN_NODES
     frames = frames[::stride]
-    surface = np.array([frame.positions[mesh.skin] for frame in frames])
+    surface = np.array([frame.positions[mesh.surface_nodes] for frame in frames])
     low = surface.min(axis=(0, 1))
     high = surface.max(axis=(0, 1))
     centre = (low + high) / 2
@@ -44,7 +44,7 @@ def animation(scene: Scene, frames: Sequence[Frame]) -> str:
         "times": [frame.time_s for frame in frames],
         "extent": ((high - low) / diagonal_m).tolist(),
         "nodes": _packed((surface - centre) / diagonal_m),
-        "triangles": np.searchsorted(mesh.skin, mesh.triangles).tolist(),
+        "triangles": np.searchsorted(mesh.surface_nodes, mesh.triangles).tolist(),
         "tints": _packed(activations @ scene.muscles.weights[:, mesh.owners]),
         "activations": _packed(activations),
         "segments": scene.segments,
@@ -97,10 +97,10 @@ def _solid_mesh(shape: Shape) -> tuple[Array, np.ndarray]:
     """Return the surface nodes and triangles of a box, sphere or capsule, in its own frame."""
     if shape.radius:
         mesh = generate("ellipsoid", [2 * shape.radius] * 3, _OBSTACLE_CELLS)
-        nodes = mesh.nodes[mesh.skin]
+        nodes = mesh.nodes[mesh.surface_nodes]
         # Pulling a sphere's halves apart makes it a capsule.
         nodes = nodes + np.sign(nodes.round(12)) * shape.half
     else:
         mesh = generate("box", 2 * shape.half, _OBSTACLE_CELLS)
-        nodes = mesh.nodes[mesh.skin]
-    return nodes, np.searchsorted(mesh.skin, mesh.triangles)
+        nodes = mesh.nodes[mesh.surface_nodes]
+    return nodes, np.searchsorted(mesh.surface_nodes, mesh.triangles)

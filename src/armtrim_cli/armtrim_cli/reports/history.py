@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-from armtrim.estimation.wear import LOAD_SHARE, SPEED_RAD_S, History
+from armtrim.estimation.wear import REFERENCE_LOAD, REFERENCE_SPEED_RAD_S, History
 from armtrim_cli.console import Grid
 from armtrim_cli.reports.page import INK, Quantity, Section, legend_above, stacked_panels
 
@@ -70,9 +70,8 @@ def history_section(history: History, start_s: float | None = None) -> Section:
 
     text = ""
     if "friction_nm" in names_by_key:
-        text = (
-            f"Friction is the sum of all terms at {SPEED_RAD_S:g} rad/s and {LOAD_SHARE:.0%} load."
-        )
+        condition = f"{REFERENCE_SPEED_RAD_S:g} rad/s and {REFERENCE_LOAD:.0%} load"
+        text = f"Friction is the sum of all terms at {condition}."
     return Section("Over time", text, figure=figure)
 
 

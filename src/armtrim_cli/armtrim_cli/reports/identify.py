@@ -75,7 +75,7 @@ def _busiest_excerpt(logs: Sequence[Log]) -> Log:
 
 
 def _friction_figure(robot: Robot, fit: Identification) -> Figure:
-    speed, measured, modelled = friction_samples(robot, fit.physics, fit.pieces)
+    speed, measured, modelled = friction_samples(robot, fit.physics, fit.segments)
     count = len(robot.joints)
     figure, grid = panels(math.ceil(count / _PLOTS_PER_ROW), min(count, _PLOTS_PER_ROW), 2.2)
     plots = list(grid.flat)

@@ -20,10 +20,10 @@ def version_record(store: ModelStore, index: Index, number: int) -> dict:
     """Return a version's state and origin. If it cannot be read, `damage` says why."""
     record = {"version": number, "state": _state(index, number), "damage": None}
     try:
-        origin = store.shelf.origin(number)
+        origin = store.versions.origin(number)
         if origin:
             record.update(origin.model_dump(exclude={"format"}))
-        version = store.shelf.read(number)
+        version = store.versions.read(number)
         record["arm"] = version.arm
         record["made_by"] = version.made_by
         record["payload_kg"] = float(version.physics.payload[0])
@@ -74,7 +74,7 @@ def activation_lines(store: ModelStore, before: Index | None, number: int) -> li
 
     `before` is the index as it was before the change, or None if that was damaged.
     """
-    version = store.shelf.read(number)
+    version = store.versions.read(number)
     name = f"Version {number} ({version.made_by})"
     if before is not None and before.active == number:
         return [f"{name} was already active in {store.path}"]

@@ -67,7 +67,7 @@ def _surface_grid(surface: Surface) -> Grid:
 
 def _force_figure(trace: Trace) -> Figure:
     figure, axes = single_panel(2.8)
-    axes.plot(trace.time, trace.believed_n, color=GREY, lw=0.4, label="as the controller sees it")
+    axes.plot(trace.time, trace.estimated_n, color=GREY, lw=0.4, label="as the controller sees it")
     axes.plot(trace.time, trace.force_n, color=BLUE, label="true")
     axes.axhline(trace.target_n, color=INK, ls="--", lw=0.7, label="target")
     sliding_time = trace.time[trace.sliding]
@@ -79,7 +79,7 @@ def _force_figure(trace: Trace) -> Figure:
 
 
 def _motion_figure(trace: Trace) -> Figure:
-    targets_mm = 1e3 * (trace.aimed - trace.tip[0])
+    targets_mm = 1e3 * (trace.tip_target - trace.tip[0])
     tcp_mm = 1e3 * (trace.tip - trace.tip[0])
     figure, grid = panels(1, 2, 2.8)
     from_above, height = grid[0]

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from armtrim.arrays import Array, Mask, rms
 from armtrim_cli.console import Grid
 from armtrim_cli.reports.page import BLUE, GREY, Section, legend_above, stacked_panels
-from armtrim_learn.evaluation.tracking import AFTER_REVERSAL_S, SETTLE_S, Paired, Tracking
+from armtrim_learn.evaluation.tracking import AFTER_REVERSAL_S, SETTLE_S, PairedErrors, Tracking
 
 _PLOTTED_BINS = 2000
 _PLOTTED_PAIRS = 4000
@@ -86,7 +86,7 @@ def over_time_section(
     return Section("Over time", text, figure=figure)
 
 
-def trim_verdict(joints: tuple[str, ...], paired: Paired) -> str:
+def trim_verdict(joints: tuple[str, ...], paired: PairedErrors) -> str:
     """Return sentences on what the trim did to the error, and on any joint that it made worse."""
     if 1 / _SAME_RATIO < paired.ratio < _SAME_RATIO:
         change = "about the same"
@@ -105,7 +105,7 @@ def trim_verdict(joints: tuple[str, ...], paired: Paired) -> str:
     return " ".join(sentences)
 
 
-def trim_record(joints: tuple[str, ...], paired: Paired) -> dict:
+def trim_record(joints: tuple[str, ...], paired: PairedErrors) -> dict:
     """Return the errors with the trim off and on for JSON, overall and for each joint."""
     by_joint = {
         joint: _off_and_on(paired.off[:, index], paired.on[:, index])
@@ -119,7 +119,7 @@ def trim_record(joints: tuple[str, ...], paired: Paired) -> dict:
     }
 
 
-def trim_grid(joints: tuple[str, ...], paired: Paired) -> Grid:
+def trim_grid(joints: tuple[str, ...], paired: PairedErrors) -> Grid:
     """Return the errors with the trim off and on, for each joint and for all together."""
     record = trim_record(joints, paired)
     worse = _worse_joints(joints, paired)
@@ -128,7 +128,7 @@ def trim_grid(joints: tuple[str, ...], paired: Paired) -> Grid:
     return Grid(["Error, mrad", "RMS off", "RMS on", "Peak off", "Peak on", "Off / on"], rows)
 
 
-def trim_sections(joints: tuple[str, ...], paired: Paired) -> list[Section]:
+def trim_sections(joints: tuple[str, ...], paired: PairedErrors) -> list[Section]:
     """Return the table and the plot that compare the trim off and on."""
     method = (
         "Each moment with the trim on is paired with one where the target was at the same place "
@@ -155,7 +155,7 @@ def _intervals(time: Array, mask: Mask) -> Array:
     return time[edges.clip(max=len(time) - 1)].reshape(-1, 2)
 
 
-def _worse_joints(joints: tuple[str, ...], paired: Paired) -> dict[str, float]:
+def _worse_joints(joints: tuple[str, ...], paired: PairedErrors) -> dict[str, float]:
     """Return the joints that track notably worse with the trim, each with the ratio on / off."""
     ratios = rms(paired.on, axis=0) / np.maximum(rms(paired.off, axis=0), 1e-9)
     return {
@@ -188,7 +188,7 @@ def _trim_row(name: str, errors: dict, is_worse: bool) -> list[str]:
     ]
 
 
-def _paired_figure(joints: tuple[str, ...], paired: Paired) -> Figure:
+def _paired_figure(joints: tuple[str, ...], paired: PairedErrors) -> Figure:
     stride = 1 + len(paired.time) // _PLOTTED_PAIRS
     time = np.linspace(0, paired.paired_s, len(paired.time))[::stride]
     figure, plots = stacked_panels(len(joints), 1.3, "paired time, s")

@@ -89,7 +89,7 @@ def warnings(motion: Retargeted) -> list[str]:
     """Return warnings about unchecked collisions, and about keypoints far from their goals."""
     body = motion.problem.body
     has_fixed_base = not motion.goals.carrier
-    lines = body.blind_spots()
+    lines = body.unchecked_parts()
     gave_hint = False
     if has_fixed_base and not body.scene.objects:
         lines.append("There is no --scene, so nothing keeps the arm off its table.")
@@ -138,7 +138,7 @@ def _depth_below_root_m(motion: Retargeted) -> float:
 def _error_and_speed_figure(motion: Retargeted) -> Figure:
     time = motion.goals.time
     errors_mm = 1e3 * motion.errors_m
-    speed_percent = 100 * motion.speed_shares
+    speed_percent = 100 * motion.speed_fractions
     figure, (top, bottom) = stacked_panels(2, 1.6)
     top.plot(time, errors_mm.max(axis=1), color=GREY, label="the worst keypoint or joint")
     top.plot(time, errors_mm.mean(axis=1), color=BLUE, label="the mean")

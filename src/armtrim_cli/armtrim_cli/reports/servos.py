@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from armtrim.model.servo import COMPLIANCE, DEADBAND, LAG, PLAY
+from armtrim.model.servo import COMPLIANCE, DEADBAND, LAG, SERVO_BACKLASH
 from armtrim.robot.robot import Robot
 from armtrim_cli.console import Grid
 from armtrim_cli.reports.page import BLUE, INK, Section, legend_above, stacked_panels
@@ -40,7 +40,7 @@ def servo_parameters(fit: ServoIdentification, joint: int) -> dict[str, float | 
         "stiffness_nm_rad": 1 / terms[COMPLIANCE] if deflects else None,
         "lag_s": terms[LAG] if identifiable[LAG] else None,
         "deadband_rad": terms[DEADBAND] if identifiable[DEADBAND] else None,
-        "play_rad": terms[PLAY] if identifiable[PLAY] else None,
+        "play_rad": terms[SERVO_BACKLASH] if identifiable[SERVO_BACKLASH] else None,
     }
 
 

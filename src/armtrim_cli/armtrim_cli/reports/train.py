@@ -16,7 +16,7 @@ from armtrim_learn.twin.plant import is_identified
 if TYPE_CHECKING:  # they load torch and MuJoCo
     from armtrim_learn.evaluation.acceptance import AcceptanceResult
     from armtrim_learn.evaluation.testbed import Score
-    from armtrim_learn.rl.train import Point
+    from armtrim_learn.rl.train import CurvePoint
 
 
 def twin_source(robot: Robot, active: Version) -> str:
@@ -76,7 +76,7 @@ def train_report(
     robot: Robot,
     active: Version,
     candidate: Version,
-    curve: Sequence["Point"],
+    curve: Sequence["CurvePoint"],
     acceptance: "AcceptanceResult",
     summary: str,
 ) -> str:
@@ -102,7 +102,7 @@ def train_report(
     return render(f"Training for the {robot.name}", source, [summary], sections)
 
 
-def _learning_curve_figure(curve: Sequence["Point"]) -> Figure:
+def _learning_curve_figure(curve: Sequence["CurvePoint"]) -> Figure:
     steps, seconds, error_rad, failures = np.array(curve).T
     steps_per_point = np.diff(steps, prepend=0)
     # A checkpoint leaves a point that averages over only a few steps.

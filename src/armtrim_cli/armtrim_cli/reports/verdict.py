@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armtrim.model.friction import GROUPS, RIPPLE_SIN, TERMS
+from armtrim.model.friction import REFINEMENT_GROUPS, RIPPLE_SIN, TERMS
 from armtrim.robot.robot import Robot
 from armtrim_cli.console import Grid
 from armtrim_cli.reports.page import Quantity
@@ -126,7 +126,7 @@ def refinement_grid(robot: Robot, fit: Identification) -> Grid:
             ripple = f"{amplitude_nm:.2f} N m, {cycles:.1f} a turn"
         used = []
         if actuators.refinements is not None:
-            for name, terms in GROUPS.items():
+            for name, terms in REFINEMENT_GROUPS.items():
                 if actuators.refinements[index, terms].any():
                     used.append(name.removesuffix("_nm").replace("_", " "))
         rows.append([joint, ripple, ", ".join(used) or "-"])

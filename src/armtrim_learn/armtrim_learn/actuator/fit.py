@@ -12,7 +12,7 @@ import numpy as np
 from armtrim.errors import error_at
 from armtrim.model.bench_actuator import BenchActuator
 from armtrim_learn.actuator.backlash import Backlash, backlash_at_rest
-from armtrim_learn.actuator.initial_guess import from_effort, guessed
+from armtrim_learn.actuator.initial_guess import from_effort, guess_from_rig
 from armtrim_learn.actuator.logs import BenchLog
 from armtrim_learn.actuator.optimise import mean_error, optimise
 
@@ -38,16 +38,16 @@ class BenchFit:
         effects: The names of the further effects that helped.
         error_rad: The replay's mean absolute error over all logs.
         held_out_error_rad: The same on held-out logs, or None with too few logs to hold any out.
-        unseen: The fitted parameters that the logs hardly constrain.
-        play: The backlash, if the logs show pushes against a held target.
+        unconstrained: The fitted parameters that the logs hardly constrain.
+        backlash: The backlash, if the logs show pushes against a held target.
     """
 
     actuator: BenchActuator
     effects: list[str]
     error_rad: float
     held_out_error_rad: float | None
-    unseen: list[str]
-    play: Backlash | None
+    unconstrained: list[str]
+    backlash: Backlash | None
 
 
 class _SearchPlan(NamedTuple):
@@ -108,8 +108,8 @@ def fit_actuator(
         effects=list(accepted.values()),
         error_rad=mean_error(best, logs),
         held_out_error_rad=error if held_out else None,
-        unseen=unconstrained,
-        play=backlash,
+        unconstrained=unconstrained,
+        backlash=backlash,
     )
 
 
@@ -131,7 +131,7 @@ def _search_plan(logs: list[BenchLog], backlash: Backlash | None) -> _SearchPlan
         names = ["gain", "damping"]
         effects = {"delay": {"delay_s": logs[0].step_s}}
     else:
-        guess = guessed(logs)
+        guess = guess_from_rig(logs)
         starts = [guess.changed(gain=factor * guess.gain) for factor in (1.0, 0.25, 4.0)]
         names = ["gain", "torque_constant", "rotor_inertia_kgm2", "coulomb_nm", "delay_s"]
         if any(log.rig.weight_nm > 0 for log in logs):

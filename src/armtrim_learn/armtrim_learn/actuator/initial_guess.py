@@ -14,7 +14,7 @@ _SATURATES_AT_RAD = 0.3
 _SMOOTHING_ROWS = 2.0
 
 
-def guessed(logs: list[BenchLog]) -> BenchActuator:
+def guess_from_rig(logs: list[BenchLog]) -> BenchActuator:
     """Return a servo that lifts the rig with ease, and turns as fast as most do.
 
     It uses no measurement.

@@ -11,7 +11,7 @@ from armtrim.arrays import Array, Mask
 from armtrim.logs.log import Log
 from armtrim.loop import Loop
 from armtrim.model.version import Version, nominal_version
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 from armtrim_learn.evaluation.observer import DisturbanceObserver, tune_observer
 from armtrim_learn.evaluation.testbed import (
     EVALUATION_STREAM,
@@ -57,7 +57,7 @@ class PayloadChange:
     frozen_ratio: float
     recovered_s: float | None
 
-    def figures(self) -> dict[str, float | None]:
+    def summary(self) -> dict[str, float | None]:
         """Return the fields that are single numbers, by name."""
         return {
             "from_kg": self.from_kg,
@@ -139,7 +139,7 @@ def compare_controllers(
         logs[arm] = dict(zip(versions, lane_logs, strict=True))
 
     payload_change = None
-    if active is not None and drive_of(robot).interface == "effort":
+    if active is not None and robot.drive.interface == "effort":
         payload_change = change_payload(testbed, active, seed, duration_s)
     declined = "identified+ddpg" in versions and versions["identified+ddpg"].policy.silent
     return Comparison(scores, logs["new"], bandwidth, bandwidths_tried, payload_change, declined)
@@ -147,7 +147,7 @@ def compare_controllers(
 
 def _without_gravity_cancelling(robot: Robot) -> Robot:
     """Return a robot on which a massless model gives no torque, even if the arm adds gravity."""
-    command = drive_of(robot).command.model_copy(update={"robot_adds_gravity": False})
+    command = robot.drive.command.model_copy(update={"robot_adds_gravity": False})
     return replace(robot, profile=robot.profile.model_copy(update={"command": command}))
 
 

@@ -13,7 +13,6 @@ from armtrim.loop import Loop
 from armtrim.model.dynamics import added_gravity
 from armtrim.model.rigid_body import RigidBody
 from armtrim.model.version import nominal_version
-from armtrim.robot.robot import drive_of
 from armtrim_learn.evaluation.testbed import MAX_CHATTER_RATIO, TUNING_STREAM, Condition, Testbed
 from armtrim_sim.arm import Reading
 
@@ -34,7 +33,7 @@ class DisturbanceObserver:
         """Take one bandwidth for each lane. Zero leaves that lane alone."""
         robot = testbed.robot
         joints = testbed.plant.joints
-        drive = drive_of(robot)
+        drive = robot.drive
         assert robot.profile.limits is not None
         self._max_offset_rad = robot.profile.limits.offset_rad
         self._limits = robot.limits

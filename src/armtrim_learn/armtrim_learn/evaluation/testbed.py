@@ -18,7 +18,7 @@ from armtrim_learn.twin.plant import Plant, is_identified, plant_of, simulated_p
 from armtrim_learn.twin.randomization import full_payload
 from armtrim_sim.arm import SimulatedArms
 from armtrim_sim.parameters import PlantParameters, plant_parameters_for
-from armtrim_sim.rollout import Correction, Lanes, chatter, joint_errors
+from armtrim_sim.rollout import BatchRollout, Correction, chatter, joint_errors
 
 EXTRA_DELAY_S = 0.01
 MAX_DELAYED_RATIO = 2.0  # of the error with that delay, over the error without
@@ -93,17 +93,17 @@ class Testbed:
         condition: Condition,
         seed: int,
         correction: Correction | None = None,
-    ) -> Lanes:
+    ) -> BatchRollout:
         """Give each loop an arm of its own in that condition, to be run side by side."""
         if not self.is_twin:
             arms = SimulatedArms(self.robot, self._parameters_in(condition), len(loops), seed)
-            return Lanes(self.robot, loops, arms, correction)
+            return BatchRollout(self.robot, loops, arms, correction)
         from armtrim_learn.twin.arms import Twins  # Only the twin needs torch and numba.
 
         twins = Twins(self.robot, self._plant_in(condition), len(loops))
-        return Lanes(self.robot, loops, twins, correction)
+        return BatchRollout(self.robot, loops, twins, correction)
 
-    def change(self, lanes: Lanes, condition: Condition) -> None:
+    def change(self, lanes: BatchRollout, condition: Condition) -> None:
         """Put the running arms in another condition."""
         arms: Any = lanes.arms
         if self.is_twin:
@@ -132,12 +132,12 @@ class Testbed:
             stopped=stopped,
         )
 
-    def scores(self, lanes: Lanes, logs: Sequence[Log]) -> list[Score]:
+    def scores(self, lanes: BatchRollout, logs: Sequence[Log]) -> list[Score]:
         """Score each lane's log."""
         return [self.score(log, loop) for log, loop in zip(logs, lanes.loops, strict=True) if loop]
 
     def _tcp_path(self, position: Array) -> Array:
-        return self._rigid_body.path_of(position[::_TCP_STRIDE], self._tool_body, self._tcp)
+        return self._rigid_body.point_positions(position[::_TCP_STRIDE], self._tool_body, self._tcp)
 
     def _parameters_in(self, condition: Condition) -> PlantParameters:
         parameters = self._parameters.worn() if condition.worn else self._parameters

@@ -105,7 +105,7 @@ def reversals(target: Array) -> list[int]:
 
 
 @dataclass(frozen=True, eq=False)
-class Paired:
+class PairedErrors:
     """The tracking error with the trim off and on, at the same places of a repeated motion.
 
     Attributes:
@@ -128,7 +128,7 @@ class Paired:
         return float(rms(self.off)) / max(float(rms(self.on)), 1e-12)
 
 
-def before_and_after(time: Array, target: Array, error: Array, authority: Array) -> Paired:
+def before_and_after(time: Array, target: Array, error: Array, authority: Array) -> PairedErrors:
     """Pair the samples that have the trim on with those at the same place that have it off.
 
     All but `time` are (T, n). Only motion counts, since at rest friction holds whatever error.
@@ -161,7 +161,7 @@ def before_and_after(time: Array, target: Array, error: Array, authority: Array)
     for start_s in np.unique(last_change_s[on_rows]):
         in_turn = last_change_s[on_rows] == start_s
         turns.append([rms(error_off[in_turn]), rms(error_on[in_turn])])
-    return Paired(time[on_rows] - time[0], error_off, error_on, paired_s, np.array(turns))
+    return PairedErrors(time[on_rows] - time[0], error_off, error_on, paired_s, np.array(turns))
 
 
 def _places(time: Array, target: Array, at_s: Array) -> tuple[Array, Mask]:

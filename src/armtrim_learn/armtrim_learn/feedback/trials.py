@@ -9,7 +9,7 @@ from torch import Tensor
 from armtrim.control.pid import INTEGRAL_SHARE
 from armtrim.model.dynamics import Physics, torque_scale
 from armtrim.reference.random_motions import random_trajectory
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 from armtrim_dynamics import Dynamics, rollout
 from armtrim_dynamics.sources import identified
 from armtrim_learn.feedback.linear_loop import tap_weights
@@ -35,7 +35,7 @@ class Trials:
 
     def __init__(self, robot: Robot, physics: Physics, random: np.random.Generator) -> None:
         self.dynamics = Dynamics(robot)
-        self.period_s = drive_of(robot).period_s
+        self.period_s = robot.drive.period_s
         self.delay_s = torch.tensor(physics.actuators.delay_s)
         self._limit = torch.tensor(torque_scale(robot))
         duration_s = max(_MOTION_S, 4 * STEPS * self.period_s)

@@ -11,10 +11,10 @@ from scipy.linalg import cho_factor, cho_solve
 
 from armtrim.arrays import Array, Mask
 from armtrim.estimation.blocks import ROW_STEP_S
-from armtrim.model.friction import ROTOR, TERMS, WIDTH
+from armtrim.model.friction import REFINEMENT_COUNT, ROTOR, TERMS
 
 FOLDS = 6
-MOTOR_UNKNOWNS = len(TERMS) + WIDTH
+MOTOR_UNKNOWNS = len(TERMS) + REFINEMENT_COUNT
 # Each motor's rows are of two kinds, which are weighted differently.
 STUCK = 0
 MOVING = 1

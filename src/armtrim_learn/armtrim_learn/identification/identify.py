@@ -8,7 +8,7 @@ import numpy as np
 
 from armtrim.arrays import Array, Mask, resample
 from armtrim.errors import error_at
-from armtrim.estimation.backlash_delay import backlash_crossings, backlash_estimate, delay_evidence
+from armtrim.estimation.backlash_delay import backlash_crossings, backlash_estimate, delay_gradient
 from armtrim.logs.log import SMOOTHING_S, Log
 from armtrim.model.dynamics import Physics, TorqueModel, added_gravity
 from armtrim.model.friction import BACKLASH, MAX_DELAY_S, RIPPLE_SIN, ROTOR, VISCOUS, Actuators
@@ -41,7 +41,7 @@ class Identification:
             sign of their effort may be wrong.
         hysteresis_nm: By how much a joint does so although its sign is right, and otherwise zero.
         intervals: How well the logs determine each parameter.
-        pieces: The segments that chose the model's form.
+        segments: The segments that chose the model's form.
     """
 
     physics: Physics
@@ -51,7 +51,7 @@ class Identification:
     reversed: Mask
     hysteresis_nm: Array
     intervals: Intervals
-    pieces: list[Segment]
+    segments: list[Segment]
 
 
 def identify(robot: Robot, logs: Sequence[Log]) -> Identification:
@@ -99,7 +99,7 @@ def identify(robot: Robot, logs: Sequence[Log]) -> Identification:
         intervals=confidence_intervals(
             regression, equations, settings, backlash_error, delay_error_s
         ),
-        pieces=segments,
+        segments=segments,
     )
 
 
@@ -155,7 +155,7 @@ def _estimate_delay(segments: list[Segment]) -> tuple[Array, Array]:
             # A command is held for a cycle, which delays it by half of one.
             lag_s = delay_s + segment.cycle_s / 2
             measurements += [
-                delay_evidence(segment.motion.time, segment.command, segment.torque, lag_s, block)
+                delay_gradient(segment.motion.time, segment.command, segment.torque, lag_s, block)
                 for block in _delay_blocks(segment)
             ]
         if len(measurements) < 2:

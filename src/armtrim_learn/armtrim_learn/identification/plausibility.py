@@ -98,7 +98,7 @@ def confirmed_signs(robot: Robot, logs: Sequence[Log]) -> Mask:
     return confirmed
 
 
-def scaled_already(robot: Robot, logs: Sequence[Log]) -> bool:
+def effort_is_in_nm(robot: Robot, logs: Sequence[Log]) -> bool:
     """Return whether effort that the profile would scale is plainly in N m already."""
     if np.any(np.abs(np.log(np.abs(effort_scale(robot)))) < np.log(_MIN_DISTINCT_SCALE)):
         return False

@@ -3,7 +3,7 @@
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.model.friction import SIZES
+from armtrim.model.friction import REFINEMENT_SIZES
 from armtrim.robot.robot import Robot
 
 _OWN_MASS_FRACTION = 0.3
@@ -50,6 +50,6 @@ def actuator_spread(torque: Array) -> Array:
         "load_speed_curve": 0.1 * ones,
         "angle_curve_nm": 0.05 * torque,
     }
-    for name, size in SIZES.items():
+    for name, size in REFINEMENT_SIZES.items():
         columns += [refinements[name]] * size
     return np.column_stack(columns)

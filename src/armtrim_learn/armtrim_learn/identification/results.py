@@ -9,9 +9,9 @@ from armtrim.model.dynamics import Physics, TorqueModel, added_gravity
 from armtrim.model.friction import (
     BACKLASH,
     COULOMB,
-    GROUPS,
     LOAD,
     OFFSET,
+    REFINEMENT_GROUPS,
     STRIBECK,
     TERMS,
     VISCOUS,
@@ -115,6 +115,6 @@ def _without_friction(actuators: Actuators) -> Actuators:
     refinements = None
     if actuators.refinements is not None:
         refinements = np.zeros_like(actuators.refinements)
-        for group in (GROUPS["load_gain"], GROUPS["angle_curve_nm"]):
+        for group in (REFINEMENT_GROUPS["load_gain"], REFINEMENT_GROUPS["angle_curve_nm"]):
             refinements[:, group] = actuators.refinements[:, group]
     return replace(actuators, coefficients=terms, refinements=refinements)

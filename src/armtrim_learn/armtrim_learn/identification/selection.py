@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from armtrim.arrays import Array, Mask
-from armtrim.model.friction import GROUPS, TERMS
+from armtrim.model.friction import REFINEMENT_GROUPS, TERMS
 from armtrim_learn.identification.equations import MOVING, STUCK, Hyperparameters, NormalEquations
 
 STUCK_WEIGHT = 0.01  # With any more, stiction bends the friction curve at low speed.
@@ -52,7 +52,7 @@ def _held_out_error(equations: NormalEquations, settings: Hyperparameters) -> Ar
 def _with_refinement(settings: Hyperparameters, name: str, joints: Mask) -> Hyperparameters:
     free = settings.free.copy()
     refinements = free[:, len(TERMS) :]
-    refinements[joints, GROUPS[name]] = True
+    refinements[joints, REFINEMENT_GROUPS[name]] = True
     return replace(settings, free=free)
 
 
@@ -94,7 +94,7 @@ def _with_other_refinements(
     """Try each refinement in turn, and keep it on the joints that it helps."""
     every_joint = np.ones(len(settings.free), bool)
     error = _held_out_error(equations, settings)
-    for name in GROUPS:
+    for name in REFINEMENT_GROUPS:
         if name == _PRESLIDING:
             continue
         trial_error = _held_out_error(equations, _with_refinement(settings, name, every_joint))

@@ -17,7 +17,7 @@ from armtrim.model.policy import (
     residual_limit,
 )
 from armtrim.model.version import Version, as_commanded
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
 from armtrim_learn.twin.arms import Twins
 from armtrim_learn.twin.plant import is_identified, plant_of
@@ -72,7 +72,7 @@ class Environment:
     ) -> None:
         version = as_commanded(version, robot)
         physics = version.physics
-        drive = drive_of(robot)
+        drive = robot.drive
         random = np.random.default_rng(seed)
         self.count = count
         self.kind = kind
@@ -246,7 +246,7 @@ def _action_bound(robot: Robot, identified: bool) -> Array:
     """Return the largest action. An identified model leaves less for a policy to do."""
     if not identified:
         return residual_limit(robot)
-    if drive_of(robot).interface == "position":
+    if robot.drive.interface == "position":
         return residual_limit(robot) / 2
     return residual_bound(robot)
 

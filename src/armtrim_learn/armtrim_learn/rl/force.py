@@ -70,7 +70,7 @@ def score(robot: Robot, version: Version, policy: bytes | None, seed: int) -> Sc
         loop.force.act = act
         trial_seed = [seed, 2, number]
         trace, _ = demonstration(
-            loop, trial_seed, force_n, TRIAL_S, figures=parameters, stiffness_n_m=stiffness_n_m
+            loop, trial_seed, force_n, TRIAL_S, parameters=parameters, stiffness_n_m=stiffness_n_m
         )
         return trace
 

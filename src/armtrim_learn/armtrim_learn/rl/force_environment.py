@@ -33,7 +33,7 @@ class Episode:
 
     Attributes:
         testbed: The loop, and the simulated arm that it drives.
-        reflex: The part of the loop that observes for the policy, and calls it.
+        policy_runner: The part of the loop that observes for the policy, and calls it.
         force_error_n: The demanded force less the true one, after the last step.
     """
 
@@ -49,10 +49,10 @@ class Episode:
         loop.force.press(random.uniform(0.15, 0.35) * loop.force.settings.max_force_n * DOWN)
         task = loop.force.task
         assert task is not None
-        assert task.reflex is not None
+        assert task.policy_runner is not None
         self._task = task
-        self.reflex = task.reflex
-        while not (self.reflex.due or loop.fault):
+        self.policy_runner = task.policy_runner
+        while not (self.policy_runner.due or loop.fault):
             self.testbed.run(arm.period_s)
         approach = np.zeros((round(APPROACH_S / AIM_PERIOD_S), 3))
         slide = wipe(random, random.uniform(0.6, 1.4) * SLIDE_S)
@@ -76,7 +76,7 @@ class Episode:
         self.force_error_n = demand_n - force_n
         in_contact = force_n > 0 or (press is not None and press.touched)
         failed = self.testbed.loop.fault is not None
-        step_cost = cost(self.force_error_n, self.reflex.observation[_SPRING], in_contact)
+        step_cost = cost(self.force_error_n, self.policy_runner.observation[_SPRING], in_contact)
         return step_cost, failed or finished, failed
 
 
@@ -108,7 +108,7 @@ class ForceEnvironment:
 
     def observe(self) -> Array:
         """Return what the policy will be given next, (count, len(LAYOUT))."""
-        return np.array([episode.reflex.observation for episode in self.episodes])
+        return np.array([episode.policy_runner.observation for episode in self.episodes])
 
     def privileged_state(self) -> Array:
         """Return the true force error, (count, 1, 1)."""

@@ -69,7 +69,7 @@ class Settings:
         return f"{digest.hexdigest()[:16]}.npz"
 
 
-class Point(NamedTuple):
+class CurvePoint(NamedTuple):
     """A point of the learning curve. Its error and failures are those since the last point."""
 
     steps: float
@@ -78,7 +78,7 @@ class Point(NamedTuple):
     failures: float  # episodes that broke a limit or collided
 
 
-class Run:
+class TrainingRun:
     """Trains a residual policy on twins of the active version's arm.
 
     With a `checkpoint`, it goes on from that file if there is one, and saves there now and then.
@@ -107,7 +107,7 @@ class Run:
         self.learner = Learner(self.environment, settings.seed, settings.twin_critics)
         if KINDS[settings.kind]:
             self.learner.penalty = self._excess_gain
-        self.curve: list[Point] = []
+        self.curve: list[CurvePoint] = []
         self.steps = 0.0
         self.seconds = 0.0
         # Since the curve's last point.
@@ -116,8 +116,8 @@ class Run:
 
         self._checkpoint = Checkpoint(checkpoint) if checkpoint else None
         if self._checkpoint and self._checkpoint.path.exists():
-            rows = self._checkpoint.restore(self.learner, len(Point._fields))
-            self.curve = [Point(*row) for row in rows.tolist()]
+            rows = self._checkpoint.restore(self.learner, len(CurvePoint._fields))
+            self.curve = [CurvePoint(*row) for row in rows.tolist()]
             self.steps = self.curve[-1].steps
             self.seconds = self.curve[-1].seconds
             # Go on with other episodes than those that the run began with.
@@ -175,7 +175,7 @@ class Run:
         if not self._errors_rad:
             return
         error_rad = float(rms(np.array(self._errors_rad)))
-        self.curve.append(Point(self.steps, self.seconds, error_rad, self._failures))
+        self.curve.append(CurvePoint(self.steps, self.seconds, error_rad, self._failures))
         self._errors_rad = []
         self._failures = 0
 

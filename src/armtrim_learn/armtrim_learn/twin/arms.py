@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from armtrim.arrays import Array, Mask
-from armtrim.model.friction import WIDTHS_RAD, refinement_basis
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.model.friction import PRESLIDING_WIDTHS_RAD, refinement_basis
+from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
 from armtrim_dynamics import Dynamics, Parameters
 from armtrim_learn.twin import kernel
@@ -33,7 +33,7 @@ class Twins:
 
     def __init__(self, robot: Robot, plant: Plant, count: int = 1) -> None:
         shape = (count, len(robot.joints))
-        self.period_s = drive_of(robot).period_s
+        self.period_s = robot.drive.period_s
         self._plant = plant
         self._dynamics = Dynamics(robot)
         self._substeps = math.ceil(self.period_s / MAX_STEP_S - 1e-9)
@@ -47,7 +47,7 @@ class Twins:
 
         self._zeros: Array = np.zeros(shape)
         self._state = kernel.State(*np.zeros((len(kernel.State._fields), *shape)))
-        self._slip = np.zeros((*shape, len(WIDTHS_RAD)))
+        self._slip = np.zeros((*shape, len(PRESLIDING_WIDTHS_RAD)))
         self._commands = np.zeros((math.ceil(MAX_DELAY_S / self.period_s) + 2, *shape))
         self._cycle = 0
         self._next_mass_cycle = 0
@@ -161,7 +161,7 @@ class Twins:
         Presliding is a set of springs here.
         """
         state = self._state
-        travel = state.motor_speed[..., None] * self.period_s / WIDTHS_RAD
+        travel = state.motor_speed[..., None] * self.period_s / PRESLIDING_WIDTHS_RAD
         self._slip = np.clip(self._slip + travel, -1.0, 1.0)
         direction = np.tanh(state.motor_speed / _DIRECTION_RAD_S)
         motors = Motion(self._zeros[:, 0], state.motor_angle, state.motor_speed, self._zeros)

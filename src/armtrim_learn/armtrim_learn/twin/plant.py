@@ -11,9 +11,9 @@ from armtrim.model.dynamics import Physics
 from armtrim.model.friction import (
     BACKLASH,
     COULOMB,
-    GROUPS,
     LOAD,
     OFFSET,
+    REFINEMENT_GROUPS,
     RIPPLE_COS,
     RIPPLE_SIN,
     ROTOR,
@@ -23,7 +23,7 @@ from armtrim.model.friction import (
 from armtrim.model.rigid_body import RigidBody
 from armtrim.model.servo import Servos
 from armtrim.model.version import Version
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 from armtrim_sim.arm import true_inertias
 from armtrim_sim.parameters import PlantParameters, plant_parameters_for
 
@@ -102,7 +102,7 @@ def twin_problem(robot: Robot, version: Version) -> str | None:
         InputError: The robot can have no twin, whatever its model.
     """
     plant_parameters_for(robot)  # It refuses a robot that cannot be simulated.
-    interface = drive_of(robot).interface
+    interface = robot.drive.interface
     if interface == "velocity":
         cause = "a policy adds a torque or a position offset, and this arm takes velocities"
         raise error_at(robot.source, None, cause)
@@ -127,7 +127,7 @@ def plant_of(robot: Robot, version: Version) -> Plant:
 def simulated_plant(robot: Robot, parameters: PlantParameters) -> Plant:
     """Return the twin of an arm of `armtrim_sim`, half warmed up."""
     p = parameters
-    if drive_of(robot).interface == "position":
+    if robot.drive.interface == "position":
         dry_factor: Array | float = 1.0
         viscous_factor: Array | float = 1.0
         servo_kp = p.servo_kp
@@ -168,13 +168,13 @@ def identified_plant(robot: Robot, physics: Physics) -> Plant:
     Where the model smooths friction or leads a delay, the twin sticks and lags.
     """
     actuators = physics.actuators
-    drive = drive_of(robot)
+    drive = robot.drive
     inertias = physics.loaded(robot)
     link_inertia = RigidBody(robot, inertias).joint_inertia(robot.home)
     terms = actuators.coefficients.T
     coulomb = terms[COULOMB]
     if actuators.refinements is not None:  # The presliding elements carry this part.
-        coulomb = coulomb - actuators.refinements[:, GROUPS["presliding_nm"]].sum(axis=1)
+        coulomb = coulomb - actuators.refinements[:, REFINEMENT_GROUPS["presliding_nm"]].sum(axis=1)
     smoothing = actuators.smoothing_rad_s
     joints = _joints(
         robot,
@@ -208,7 +208,7 @@ def _with_servos(robot: Robot, joints: Joints, servos: Servos, link_inertia: Arr
 
     Its response has the identified deflection, lag, deadband and backlash.
     """
-    drive = drive_of(robot)
+    drive = robot.drive
     compliance, lag_s, lag_s2, deadband, backlash, bias = servos.coefficients.T
     min_compliance = 1 / ((link_inertia + joints.rotor) * STIFFEST_SERVO_RAD_S**2)
     kp = 1 / np.maximum(compliance, min_compliance)

@@ -8,7 +8,7 @@ from armtrim.arrays import Array
 from armtrim.model.dynamics import Physics
 from armtrim.model.friction import BACKLASH, COULOMB, STRIBECK, VISCOUS
 from armtrim.model.rigid_body import payload_body, with_payload
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 from armtrim_learn.twin.plant import Plant
 
 # The changes that an estimator would report.
@@ -50,7 +50,7 @@ class DomainRandomization:
         self._plant = plant
         self._joint_count = len(robot.joints)
         self._breakaway_factors = IDENTIFIED_BREAKAWAY_FACTORS if identified else (1.0, 1.0)
-        self._has_estimator = drive_of(robot).interface == "effort"
+        self._has_estimator = robot.drive.interface == "effort"
         self._payload = full_payload(robot, plant)
         self._payload_inertias = with_payload(robot, np.zeros_like(plant.inertias), self._payload)
         body_kg = plant.inertias[payload_body(robot), 0]

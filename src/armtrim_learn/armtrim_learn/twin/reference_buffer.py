@@ -16,7 +16,7 @@ from armtrim.model.friction import MAX_DELAY_S
 from armtrim.model.version import Version
 from armtrim.reference.random_motions import random_trajectory
 from armtrim.reference.trajectory import Trajectory
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
 
 MOTION_S = 10.0
@@ -37,7 +37,7 @@ def fill_reference_buffer(
     robot: Robot, version: Version, estimates: Sequence[Physics], random: np.random.Generator
 ) -> Array:
     """Return one motion from home to home for each estimate, (motions, cycles, CHANNELS, n)."""
-    period_s = drive_of(robot).period_s
+    period_s = robot.drive.period_s
     cycles = round(MOTION_S / period_s)
     # The feedforward reads ahead, so the reference runs on past the buffer's end.
     time = period_s * np.arange(cycles + 2 + round(2 * MAX_DELAY_S / period_s))

@@ -9,7 +9,7 @@ import numpy as np
 
 from armtrim.arrays import Array, Mask
 from armtrim.model.rigid_body import RigidBody
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 
 RADIUS_FRACTION = 0.04  # of the arm's length
 NEAR_RAD = 0.02  # An arm this close to its reference collides only where the reference does.
@@ -23,7 +23,7 @@ class Termination:
         bodies = robot.bodies
         self._limits = robot.limits
         self._rigid_body = RigidBody(robot)
-        self._max_error_rad = drive_of(robot).safety.max_error_rad
+        self._max_error_rad = robot.drive.safety.max_error_rad
         # A capsule runs from its parent's origin to its own. One with no parent is a ball.
         self._starts = [i if body.parent < 0 else body.parent for i, body in enumerate(bodies)]
         lengths_m = [np.linalg.norm(body.placement[:3, 3]) for body in bodies if body.parent >= 0]

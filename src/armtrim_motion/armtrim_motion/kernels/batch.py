@@ -1,8 +1,12 @@
 """The kernel that computes frames, distances, collision costs and torques for a batch of states."""
 
 from armtrim.arrays import Array
-from armtrim_motion.kernels.collision import PUSH, check_collisions
-from armtrim_motion.kernels.dynamics import apply_jacobian_transpose, inverse_dynamics, place
+from armtrim_motion.kernels.collision import GRADIENT, check_collisions
+from armtrim_motion.kernels.dynamics import (
+    apply_jacobian_transpose,
+    forward_kinematics,
+    inverse_dynamics,
+)
 from armtrim_motion.kernels.simd import inlined, kernel, lane, put
 from armtrim_motion.kernels.tables import LANES, Table, Tables
 
@@ -48,7 +52,7 @@ def evaluate_batch(
     for first in range(0, count, LANES):
         used = min(LANES, count - first)
         _load_states(joints, states, first, used)
-        place(bodies, joints)
+        forward_kinematics(bodies, joints)
         if len(frames):
             for k in range(used):
                 for index in range(len(bodies)):
@@ -56,7 +60,7 @@ def evaluate_batch(
                         frames[first + k, index, entry] = bodies[index].frame[entry, k]
         if len(collisions):
             nearest, cost = check_collisions(tables, margin, margin, query)
-            if query == PUSH:
+            if query == GRADIENT:
                 apply_jacobian_transpose(bodies, joints)
             for k in range(used):
                 collisions[first + k, 0] = lane(nearest, k)

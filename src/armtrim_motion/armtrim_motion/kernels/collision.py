@@ -10,14 +10,14 @@ caller needs:
 - PUSH: also the cost's gradient, which is added to each body's `push`.
 """
 
-from armtrim_motion.kernels.dynamics import cross, moved
+from armtrim_motion.kernels.dynamics import cross, transform_point
 from armtrim_motion.kernels.obstacles import distance_gradient, signed_distance
 from armtrim_motion.kernels.simd import (
     Lanes,
     Vector,
     any_of,
+    broadcast,
     dot,
-    every,
     get,
     inlined,
     inner,
@@ -29,7 +29,7 @@ from armtrim_motion.kernels.simd import (
 )
 from armtrim_motion.kernels.tables import BOUNDS, Row, Tables
 
-MEASURE, DETECT, PUSH = range(3)
+MEASURE, DETECT, GRADIENT = range(3)
 
 
 @inlined
@@ -46,22 +46,22 @@ def _any_shorter(vector: Vector, length: float) -> bool:
 def place_spheres(tables: Tables, link: Row) -> Vector:
     """Compute a link's sphere centres from its body's frame, and return its bounding centre."""
     frame = get(tables.bodies[link.body].frame)
-    bounding_centre = moved(frame, get(link.offset))
+    bounding_centre = transform_point(frame, get(link.offset))
     put(link.centre, bounding_centre)
     for index in range(link.first, link.stop):
         sphere = tables.spheres[index]
-        put(sphere.centre, moved(frame, get(sphere.offset)))
+        put(sphere.centre, transform_point(frame, get(sphere.offset)))
     return bounding_centre
 
 
 @inlined
-def bounds_meet(link: Row, other: Row, margin: float) -> bool:
+def bounds_overlap(link: Row, other: Row, margin: float) -> bool:
     """Return whether two links' bounding spheres are within the margin in any lane."""
     return _any_shorter(get(link.centre) - get(other.centre), link.radius + other.radius + margin)
 
 
 @inlined
-def between_links(
+def check_link_pair(
     tables: Tables, link: Row, other: Row, margin: float, query: int, nearest: Lanes, cost: Lanes
 ) -> tuple[Lanes, Lanes]:
     """Return the least distance and the cost so far, updated with two links' spheres."""
@@ -83,7 +83,7 @@ def between_links(
             cost += depth * depth
             if query == DETECT:
                 return nearest, cost
-            if query == PUSH:
+            if query == GRADIENT:
                 force = separation * (depth * 2.0 / length)
                 _add_force(tables.bodies[other.body], centre, force)
                 _add_force(tables.bodies[link.body], centre, force * -1.0)
@@ -102,8 +102,8 @@ def check_collisions(
     spheres = tables.spheres
     links = tables.links
     obstacles = tables.obstacles
-    nearest = every(margin)
-    cost = every(0.0)
+    nearest = broadcast(margin)
+    cost = broadcast(0.0)
 
     # The links at the far end collide most often, so they go first.
     for link_index in range(len(links) - 1, -1, -1):
@@ -131,15 +131,15 @@ def check_collisions(
                 if query == DETECT:
                     link.touching = obstacle.owner
                     return nearest, cost
-                if query == PUSH:
+                if query == GRADIENT:
                     normal = distance_gradient(obstacle, tables.cells, centre, distance + radius)
                     _add_force(tables.bodies[link.body], centre, normal * (depth * -2.0))
 
     for pair in range(len(tables.pairs)):
         link = links[tables.pairs[pair, 0]]
         other = links[tables.pairs[pair, 1]]
-        if bounds_meet(link, other, self_margin):
-            nearest, cost = between_links(tables, link, other, self_margin, query, nearest, cost)
+        if bounds_overlap(link, other, self_margin):
+            nearest, cost = check_link_pair(tables, link, other, self_margin, query, nearest, cost)
             if query == DETECT and any_of(cost > 0.0):
                 link.touching = ~tables.pairs[pair, 1]
                 break

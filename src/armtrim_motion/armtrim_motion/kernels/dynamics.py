@@ -18,8 +18,8 @@ from armtrim_motion.kernels.simd import (
     Vector,
     absolute,
     any_of,
+    broadcast,
     dot,
-    every,
     get,
     inlined,
     inner,
@@ -82,7 +82,7 @@ def origin_of(frame: Frame) -> Vector:
 
 
 @inlined
-def moved(frame: Frame, point: Vector) -> Vector:
+def transform_point(frame: Frame, point: Vector) -> Vector:
     """Transform a point from the frame's coordinates to its parent's."""
     return origin_of(frame) + rotate(frame, point)
 
@@ -91,7 +91,9 @@ def moved(frame: Frame, point: Vector) -> Vector:
 def compose(outer: Frame, local: Frame) -> Frame:
     """Return the product of two transforms."""
     x, y, z, origin = split(local)
-    return join((rotate(outer, x), rotate(outer, y), rotate(outer, z), moved(outer, origin)))
+    return join(
+        (rotate(outer, x), rotate(outer, y), rotate(outer, z), transform_point(outer, origin))
+    )
 
 
 @inlined
@@ -111,7 +113,7 @@ def cross_force(twist: Spatial, wrench: Spatial) -> Spatial:
 
 
 @inner
-def place(bodies: Table, joints: Table) -> None:
+def forward_kinematics(bodies: Table, joints: Table) -> None:
     """Compute forward kinematics: each body's `frame` and `screw`, from each joint's `q`."""
     for index in range(1, len(bodies)):
         body = bodies[index]
@@ -194,7 +196,7 @@ def inverse_dynamics(bodies: Table, joints: Table) -> Lanes:
         if body.parent:
             put(parent.force, get(parent.force) + force)
 
-    largest = every(0.0)
+    largest = broadcast(0.0)
     for index in range(len(joints)):
         joint = joints[index]
         friction = absolute(get(joint.rigid_torque)) * joint.load_friction + joint.reserve
@@ -246,7 +248,7 @@ def _inverse_dynamics_adjoint(bodies: Table, joints: Table) -> None:
 @inner
 def torque_cost(bodies: Table, joints: Table, allowed: float) -> Lanes:
     """Return sum(max(usage - allowed, 0)^2), and add its gradient to the joints' gradients."""
-    cost = every(0.0)
+    cost = broadcast(0.0)
     if not any_of(inverse_dynamics(bodies, joints) > allowed):
         return cost
     for index in range(len(joints)):

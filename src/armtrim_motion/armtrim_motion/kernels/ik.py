@@ -12,14 +12,19 @@ from typing import NamedTuple
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim_motion.kernels.collision import PUSH, check_collisions
-from armtrim_motion.kernels.dynamics import apply_jacobian_transpose, compose, cross, place
+from armtrim_motion.kernels.collision import GRADIENT, check_collisions
+from armtrim_motion.kernels.dynamics import (
+    apply_jacobian_transpose,
+    compose,
+    cross,
+    forward_kinematics,
+)
 from armtrim_motion.kernels.simd import (
     Lanes,
     Vector,
     any_of,
+    broadcast,
     dot,
-    every,
     get,
     inlined,
     inner,
@@ -78,7 +83,7 @@ def _tool_jacobian(bodies: Table, joints: Table, tool: Row, origin: Vector) -> N
 def _normal_equations(bodies: Table, joints: Table, tools: Table, system: Table) -> Lanes:
     """Fill the linear system for the tools' pose errors, and return the squared error."""
     n = len(joints)
-    squared_error = every(0.0)
+    squared_error = broadcast(0.0)
     for i in range(n + 1):
         for j in range(n):
             put(system[i, j].value, 0.0)
@@ -169,9 +174,9 @@ def _solve_from_seeds(
     outcome = OUT_OF_REACH
     margin = _MARGIN_M
     for iteration in range(_REACHING_ITERATIONS + _REFINING_ITERATIONS):
-        place(bodies, joints)
+        forward_kinematics(bodies, joints)
         squared_error = _normal_equations(bodies, joints, tools, system)
-        collision_cost = every(0.0)
+        collision_cost = broadcast(0.0)
         for j in range(len(joints)):
             put(joints[j].grad_q, 0.0)
         arrived = squared_error < tolerance_m * tolerance_m
@@ -180,7 +185,7 @@ def _solve_from_seeds(
             break
         if refining or any_of(arrived):
             # Without int(), numba would compile the function again for the literal.
-            nearest, collision_cost = check_collisions(tables, margin, margin, int(PUSH))
+            nearest, collision_cost = check_collisions(tables, margin, margin, int(GRADIENT))
             apply_jacobian_transpose(bodies, joints)
             for k in range(LANES):
                 if lane(arrived, k):

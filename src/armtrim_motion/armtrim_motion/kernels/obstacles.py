@@ -8,8 +8,8 @@ from armtrim_motion.kernels.simd import (
     Lanes,
     Vector,
     absolute,
+    broadcast,
     dot,
-    every,
     gather,
     get,
     inlined,
@@ -52,7 +52,7 @@ def _distance_in_field(obstacle: Row, cells: Table, point: Vector) -> Lanes:
     index = minimum(maximum((point - first_position) * cells_per_m, 0.0), last_index)
     low_index = minimum(maximum(rounded(index - 0.5), 0.0), last_index - 1.0)
     fraction = index - low_index
-    distance = every(0.0)
+    distance = broadcast(0.0)
     for corner in range(8):
         step = join((corner >> 2, (corner >> 1) & 1, corner & 1))
         x, y, z = split(absolute(1.0 - step - fraction))

@@ -10,7 +10,7 @@ import numpy as np
 
 from armtrim.arrays import Array
 from armtrim_motion.kernels.collision import DETECT, check_collisions
-from armtrim_motion.kernels.dynamics import inverse_dynamics, place
+from armtrim_motion.kernels.dynamics import forward_kinematics, inverse_dynamics
 from armtrim_motion.kernels.simd import any_of, inlined, inner, kernel, put
 from armtrim_motion.kernels.tables import LANES, Table, Tables
 
@@ -18,7 +18,7 @@ _NO_NODE = -1  # the parent of a root
 _DOMAIN_RAD = 4.0  # a node that has failed to grow is only extended toward samples this near
 
 
-class Search(NamedTuple):
+class RrtSettings(NamedTuple):
     """The settings of one search.
 
     Attributes:
@@ -40,7 +40,7 @@ class Search(NamedTuple):
 
 
 @inner
-def _edge_is_valid(tables: Tables, settings: Search, a: Array, b: Array) -> bool:
+def _edge_is_valid(tables: Tables, settings: RrtSettings, a: Array, b: Array) -> bool:
     """Check the straight line from a to b.
 
     In each pass the lanes are spread over the whole line, so an obstacle anywhere is found early.
@@ -56,7 +56,7 @@ def _edge_is_valid(tables: Tables, settings: Search, a: Array, b: Array) -> bool
                 joints[j].q[0, k] = a[j] + (b[j] - a[j]) * (k + 1 - index / passes) / LANES
             put(joints[j].v, 0.0)
             put(joints[j].a, 0.0)
-        place(tables.bodies, joints)
+        forward_kinematics(tables.bodies, joints)
         # Without int(), numba would compile the function again for the literal.
         _, cost = check_collisions(tables, 0.0, 0.0, int(DETECT))
         if any_of(cost > 0.0):
@@ -121,7 +121,7 @@ def _extract_path(nodes: Array, parents: Table, in_start: int, in_goal: int, pat
 @inner
 def _grow_trees(
     tables: Tables,
-    settings: Search,
+    settings: RrtSettings,
     ends: Array,
     bounds: Array,
     nodes: Array,
@@ -196,7 +196,7 @@ def _resize_section(path: Array, count: int, first: int, stop: int, new_length: 
 
 
 @inlined
-def _skip_waypoints(tables: Tables, settings: Search, path: Array, count: int) -> int:
+def _skip_waypoints(tables: Tables, settings: RrtSettings, path: Array, count: int) -> int:
     """Drop every waypoint that a straight line can skip, and return the new number of rows."""
     first = 0
     while first < count - 2:
@@ -209,7 +209,7 @@ def _skip_waypoints(tables: Tables, settings: Search, path: Array, count: int) -
 
 
 @inner
-def _shorten(tables: Tables, settings: Search, path: Array, count: int, scratch: Array) -> int:
+def _shorten(tables: Tables, settings: RrtSettings, path: Array, count: int, scratch: Array) -> int:
     """Join random points of the path by straight lines, and return its new number of rows."""
     entry = scratch[0]
     leave = scratch[1]
@@ -235,7 +235,7 @@ def _shorten(tables: Tables, settings: Search, path: Array, count: int, scratch:
 @kernel
 def find_path(
     tables: Tables,
-    settings: Search,
+    settings: RrtSettings,
     ends: Array,
     bounds: Array,
     nodes: Array,

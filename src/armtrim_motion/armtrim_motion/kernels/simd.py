@@ -252,7 +252,7 @@ def where(_: Any, mask: Any, x: Any, y: Any) -> Any:
 
 
 @intrinsic
-def every(_: Any, number: Any) -> Any:
+def broadcast(_: Any, number: Any) -> Any:
     """Return a scalar that has the same number in every lane."""
     return Pack(1)(number), _elementwise(lambda _, register: register)
 

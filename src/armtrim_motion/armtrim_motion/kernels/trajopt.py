@@ -12,12 +12,16 @@ import math
 from typing import NamedTuple
 
 from armtrim.arrays import Array
-from armtrim_motion.kernels.collision import PUSH, check_collisions
-from armtrim_motion.kernels.dynamics import apply_jacobian_transpose, place, torque_cost
+from armtrim_motion.kernels.collision import GRADIENT, check_collisions
+from armtrim_motion.kernels.dynamics import (
+    apply_jacobian_transpose,
+    forward_kinematics,
+    torque_cost,
+)
 from armtrim_motion.kernels.simd import (
     Lanes,
     any_of,
-    every,
+    broadcast,
     get,
     get_slice,
     inlined,
@@ -184,7 +188,7 @@ def _add_penalty(
     n = len(joints)
     time_index = len(gradient) - 1
     knot_rate = math.exp(-problem.points[time_index])
-    grad_time = every(0.0)
+    grad_time = broadcast(0.0)
     for j in range(n):
         joint = joints[j]
         grad_q = get(joint.grad_q)
@@ -223,9 +227,9 @@ def _sample_span(joints: Table, points: Array, first: int, basis: Table, interva
     """Set each joint's `q`, `v` and `a` to LANES samples of the span that begins at x[first]."""
     n = len(joints)
     for j in range(n):
-        q = every(0.0)
-        v = every(0.0)
-        a = every(0.0)
+        q = broadcast(0.0)
+        v = broadcast(0.0)
+        a = broadcast(0.0)
         for i in range(SUPPORT):
             point = points[first + i * n + j]
             q += get(basis[0, i].value) * point
@@ -279,7 +283,7 @@ def objective(tables: Tables, problem: Problem, x: Array, gradient: Array) -> fl
             points[k] = x[k]
         gradient[k] = 0.0
         for column in range(0, hessian.shape[1], LANES):
-            put_slice(hessian[k], column, every(0.0))
+            put_slice(hessian[k], column, broadcast(0.0))
 
     too_short = max(math.log(weights.min_interval_s) - x[time_index], 0.0)
     gradient[time_index] = 1.0 - 2 * weights.limits * too_short
@@ -293,9 +297,11 @@ def objective(tables: Tables, problem: Problem, x: Array, gradient: Array) -> fl
         first = step // passes * n
         basis = problem.basis[step % passes]
         _sample_span(joints, points, first, basis, interval)
-        place(bodies, joints)
+        forward_kinematics(bodies, joints)
         # Without int(), numba would compile the function again for the literal.
-        _, penalty = check_collisions(tables, weights.margin_m, weights.self_margin_m, int(PUSH))
+        _, penalty = check_collisions(
+            tables, weights.margin_m, weights.self_margin_m, int(GRADIENT)
+        )
         if any_of(penalty > 0.0):
             apply_jacobian_transpose(bodies, joints)
             weight = weights.collision * per_sample

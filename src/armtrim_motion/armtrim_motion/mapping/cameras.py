@@ -11,7 +11,7 @@ from pydantic import Field
 
 from armtrim.arrays import Array
 from armtrim.errors import InputError, suggestion
-from armtrim.robot.profile import NonNegative, Number, Positive, RosName, Section, Share, Vector
+from armtrim.robot.profile import Fraction, NonNegative, Number, Positive, RosName, Section, Vector
 from armtrim.robot.profile_file import read_document
 from armtrim.robot.robot import Robot
 from armtrim_motion.geometry.shapes import link_poses, pose_from
@@ -70,7 +70,7 @@ class Workspace(Section):
     upper: Vector
 
 
-class Config(Section):
+class MapperConfig(Section):
     """The cameras file: the cameras, and the settings of the `DistanceMap` that they feed."""
 
     format: Literal[1] = 1
@@ -79,16 +79,18 @@ class Config(Section):
     voxel_m: Positive = 0.02
     field_m: Positive | None = None
     rate_hz: Annotated[Number, Field(ge=1, le=100)] = 10.0
-    view_decay: Share = 0.5
+    view_decay: Fraction = 0.5
     # The lower bound lets a surface outlast the oldest map in which the planner still plans.
     half_life_s: Annotated[Number, Field(ge=0.25)] | None = None
     shadow_m: NonNegative = 0.5
-    mask_margin_m: Share = 0.03
+    mask_margin_m: Fraction = 0.03
 
 
-def read_config(path: Path, robot: Robot | None) -> Config:
+def read_config(path: Path, robot: Robot | None) -> MapperConfig:
     """Read and check a cameras file. With a robot, the names of the links are checked too."""
-    config, source = read_document(path, Config, "list of cameras", "cameras: [{depth: topic}]")
+    config, source = read_document(
+        path, MapperConfig, "list of cameras", "cameras: [{depth: topic}]"
+    )
     links = [link.name for link in robot.links] if robot else []
     topics = set()
     for number, camera in enumerate(config.cameras):

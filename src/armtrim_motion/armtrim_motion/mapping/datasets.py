@@ -99,7 +99,7 @@ def root_frame(path: Path) -> str:
     return roots[0]
 
 
-def bag_shots(
+def bag_frames(
     path: Path,
     cameras: Sequence[Camera],
     robot: Robot | None,

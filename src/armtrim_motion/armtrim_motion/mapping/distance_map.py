@@ -17,7 +17,7 @@ from armtrim_motion.mapping.esdf import Field
 from armtrim_motion.mapping.grid import make_grid
 from armtrim_motion.mapping.kernels.interpolation import interpolate
 from armtrim_motion.mapping.robot_mask import RobotMask
-from armtrim_motion.mapping.tsdf import MAX_DEPTH_M, DepthChannel, checked
+from armtrim_motion.mapping.tsdf import MAX_DEPTH_M, DepthChannel, checked_frame
 from armtrim_motion.mapping.voxelise import voxelise
 from armtrim_motion.planning.scene import Scene, require_scene
 
@@ -106,7 +106,7 @@ class DistanceMap:
             time_s: When the frame was taken. A map with a half-life needs it.
             position: The joints' positions at that time, (n,). A map with a robot needs it.
         """
-        frame = checked(depth_m, intrinsics, camera_to_world)
+        frame = checked_frame(depth_m, intrinsics, camera_to_world)
         camera = frame.pose[:3, 3]
         away_m = np.linalg.norm(camera - np.clip(camera, self.grid.lower, self.grid.upper))
         if away_m > MAX_DEPTH_M:

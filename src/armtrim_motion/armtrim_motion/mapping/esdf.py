@@ -73,7 +73,7 @@ class Field:
         return header + zstd.compress(steps.astype(np.int8).tobytes(), 1)
 
 
-def unpacked(content: bytes) -> tuple[float, Field]:
+def unpack_field(content: bytes) -> tuple[float, Field]:
     """Return the stamp and the field that `Field.packed` serialised."""
     try:
         version, stamp_s, *corners, voxel_m, cell_m = _HEADER.unpack_from(content)

@@ -77,12 +77,6 @@ def make_grid(lower: ArrayLike, upper: ArrayLike, voxel_m: float, field_m: float
     raise _too_large(grid)
 
 
-def point_text(point: Array) -> str:
-    """Format a point for a message, to the centimetre."""
-    x, y, z = point.round(2) + 0.0  # Adding zero turns -0.0 into 0.0.
-    return f"({x:.2f}, {y:.2f}, {z:.2f})"
-
-
 def _too_large(grid: Grid) -> InputError:
     sides = " x ".join(f"{side:.4g}" for side in grid.upper - grid.lower)
     count = math.prod(grid.padded)

@@ -7,7 +7,7 @@ import numpy as np
 from armtrim.arrays import Array
 from armtrim.errors import InputError
 from armtrim.robot.robot import Robot
-from armtrim_motion.mapping.cameras import CameraFeed, Config, DepthFrame, Rig
+from armtrim_motion.mapping.cameras import CameraFeed, DepthFrame, MapperConfig, Rig
 from armtrim_motion.mapping.distance_map import DistanceMap
 from armtrim_motion.mapping.robot_mask import RobotMask
 from armtrim_motion.mapping.tf_buffer import HISTORY_S
@@ -28,7 +28,7 @@ def workspace_of(robot: Robot) -> Array:
 class Mapper:
     """The mapper node without ROS: messages go into `rig`, and `update` fuses them into `world`."""
 
-    def __init__(self, config: Config, robot: Robot) -> None:
+    def __init__(self, config: MapperConfig, robot: Robot) -> None:
         box = config.workspace
         lower, upper = (box.lower, box.upper) if box else workspace_of(robot)
         self.world = DistanceMap(

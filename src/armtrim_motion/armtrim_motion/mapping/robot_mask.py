@@ -9,7 +9,7 @@ from armtrim.errors import error_at
 from armtrim.robot.robot import Robot
 from armtrim_motion.geometry.shapes import link_poses, transformed
 from armtrim_motion.geometry.urdf import read_spheres
-from armtrim_motion.planning.scene import Held
+from armtrim_motion.planning.scene import AttachedObject
 
 
 class RobotMask:
@@ -17,7 +17,7 @@ class RobotMask:
 
     def __init__(self, robot: Robot, margin_m: float) -> None:
         self.robot = robot
-        self.held: Sequence[Held] = ()
+        self.held: Sequence[AttachedObject] = ()
         self._margin_m = margin_m
         self._link_spheres = list(read_spheres(robot)[0].items())
         if not self._link_spheres:

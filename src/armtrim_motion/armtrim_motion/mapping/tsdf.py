@@ -131,7 +131,9 @@ def in_metres(counts: np.ndarray, unit_m: float) -> Array:
     return np.where(counts == 65535, 0, counts.astype(np.float32) * np.float32(unit_m))
 
 
-def checked(depth_m: ArrayLike, intrinsics: ArrayLike, camera_to_world: ArrayLike) -> CheckedFrame:
+def checked_frame(
+    depth_m: ArrayLike, intrinsics: ArrayLike, camera_to_world: ArrayLike
+) -> CheckedFrame:
     """Check the arguments of `DistanceMap.add_depth`, and copy them into a frame."""
     depth = _checked_depth(depth_m)
     lens = _checked_lens(intrinsics, depth.shape)

@@ -29,7 +29,7 @@ from armtrim_motion.geometry.urdf import (
 )
 from armtrim_motion.kernels.tables import BOUNDS, JOINT, OBSTACLE, Table, Tables, new_table
 from armtrim_motion.planning.queries import BatchQueries, SceneContact, SelfContact
-from armtrim_motion.planning.scene import MAPPED, UNMAPPED, Held, Scene, require_scene
+from armtrim_motion.planning.scene import MAPPED, UNMAPPED, AttachedObject, Scene, require_scene
 from armtrim_motion.planning.self_collision import Meshes
 from armtrim_motion.planning.tables import Part, PointMass, Tree, set_actuators, sphere_tables
 
@@ -92,11 +92,11 @@ class CollisionModel(BatchQueries):
         self.overlapping: set[Pair] = set()
         disabled, enabled = read_srdf(srdf, robot) if srdf else (set(), set())
         self._may_touch = disabled - enabled
-        self._lay_out(())
+        self._build_tables(())
         # Fitted spheres stick out of their links, so they overlap where an SRDF expects no contact.
         candidates = self._fitted if srdf else set(names)
-        self._spare(description, candidates, enabled)
-        self._lay_out(())
+        self._exclude_pairs(description, candidates, enabled)
+        self._build_tables(())
 
     @property
     def allowed_pairs(self) -> frozenset[Pair]:
@@ -129,7 +129,7 @@ class CollisionModel(BatchQueries):
             raise error_at(self.robot.source, None, f"{cause}: use the maker's description")
         held_changed = scene.held != self.scene.held
         if held_changed:
-            self._lay_out(scene.held)  # it refuses an unknown link before anything has changed
+            self._build_tables(scene.held)  # it refuses an unknown link before anything has changed
         self.scene = scene
         if held_changed:
             self._update_masses()
@@ -226,7 +226,7 @@ class CollisionModel(BatchQueries):
                 owners[inside.any(axis=1)] = owner
         return owners
 
-    def blind_spots(self) -> list[str]:
+    def unchecked_parts(self) -> list[str]:
         """List, as sentences, what a plan cannot check with this description of the robot."""
         robot = self.robot
         bodies_with_spheres = {part.body for part in self.parts}
@@ -347,7 +347,7 @@ class CollisionModel(BatchQueries):
             clearance_m[contact.owner] = max(0.8 * clearance_m[contact.owner] - 1e-4, 0.0)
             self._set_clearances(clearance_m)
 
-    def _lay_out(self, held: tuple[Held, ...]) -> None:
+    def _build_tables(self, held: tuple[AttachedObject, ...]) -> None:
         """Build the tables for the arm's links and these held objects, with no obstacles."""
         parts = list(self._own)
         may_touch = set(self._may_touch)
@@ -372,7 +372,9 @@ class CollisionModel(BatchQueries):
             exempt=np.zeros((len(parts), 0), bool),
         )
 
-    def _spare(self, description: Description, candidates: set[str], enabled: set[Pair]) -> None:
+    def _exclude_pairs(
+        self, description: Description, candidates: set[str], enabled: set[Pair]
+    ) -> None:
         """Exclude further pairs from checking, among those that have one of the `candidates`.
 
         These are neighbours, pairs that always overlap, and pairs of which only the spheres can

@@ -21,7 +21,7 @@ from armtrim_motion.arguments import MAX_SIZE_M
 from armtrim_motion.geometry.meshes import MAX_TRIANGLES, read_mesh
 from armtrim_motion.geometry.shapes import Shape, pose_from
 from armtrim_motion.geometry.spheres import spheres_around
-from armtrim_motion.planning.scene import Held, Scene
+from armtrim_motion.planning.scene import AttachedObject, Scene
 from armtrim_motion.planning.yaml_value import Value, read_yaml
 
 MAX_SHAPES = 10_000
@@ -135,7 +135,7 @@ class Request:
     position: Array
     velocity: Array
     goal: dict[str, float | Array]
-    held: tuple[Held, ...]
+    held: tuple[AttachedObject, ...]
     velocity_share: float
     acceleration_share: float
     time_limit_s: float
@@ -283,14 +283,14 @@ def _collision_objects(entries: Value, robot: Robot) -> dict[str, tuple[Shape, .
     return objects
 
 
-def _attached_objects(state: Value, robot: Robot) -> tuple[Held, ...]:
+def _attached_objects(state: Value, robot: Robot) -> tuple[AttachedObject, ...]:
     entries = state.check_keys(_STATE_KEYS)["attached_collision_objects"].items()
     if len(entries) > MAX_HELD:
         raise entries[MAX_HELD].error(f"has more than {MAX_HELD} objects")
     return tuple(_attached_object(entry, robot) for entry in entries)
 
 
-def _attached_object(entry: Value, robot: Robot) -> Held:
+def _attached_object(entry: Value, robot: Robot) -> AttachedObject:
     """Read an AttachedCollisionObject. Its object's fields may be nested, or beside its own."""
     link = _link_name(entry, robot)
     if entry["object"]:
@@ -313,7 +313,7 @@ def _attached_object(entry: Value, robot: Robot) -> Held:
         raise entry.error(f"cannot be held: {error}") from None
     may_touch = frozenset(name.text() for name in entry["touch_links"].items())
     name = collision_object["id"].text() or f"the object at {entry.path}:{entry.line}"
-    return Held(name, link, spheres, may_touch, mass_kg)
+    return AttachedObject(name, link, spheres, may_touch, mass_kg)
 
 
 def _shapes(collision_object: Value, frame: Array) -> Iterator[Shape]:

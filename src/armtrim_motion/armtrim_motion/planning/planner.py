@@ -87,7 +87,7 @@ class Planner:
     @property
     def warnings(self) -> list[str]:
         """What the description leaves unchecked, such as a joint with no torque limit."""
-        return self.collision_model.blind_spots() + self.scene.warnings
+        return self.collision_model.unchecked_parts() + self.scene.warnings
 
     def carry(self, payload_kg: float, tool: str | None) -> None:
         """Plan from now on with a point mass at the link `tool`, on top of the model's own."""

@@ -6,9 +6,9 @@ import numpy as np
 
 from armtrim.arrays import Array
 from armtrim_motion.kernels.batch import evaluate_batch
-from armtrim_motion.kernels.collision import DETECT, MEASURE, PUSH
+from armtrim_motion.kernels.collision import DETECT, GRADIENT, MEASURE
 from armtrim_motion.kernels.tables import Table, Tables
-from armtrim_motion.planning.tables import LOOK_M, Tree, dense
+from armtrim_motion.planning.tables import CLEARANCE_RANGE_M, Tree, dense
 
 SWEEP_TOLERANCE_M = 1e-4  # the deepest contact that can hide between two checked poses
 
@@ -58,13 +58,13 @@ class BatchQueries:
         offsets = self.tables.spheres["offset"]
         return np.einsum("tsij,sj->tsi", frames[..., :3], offsets) + frames[..., 3]
 
-    def clearance(self, position: Array, up_to_m: float = LOOK_M) -> Array:
+    def clearance(self, position: Array, up_to_m: float = CLEARANCE_RANGE_M) -> Array:
         """Return the least distance to the scene or between links, (T,), negative in contact."""
         return self._check_collisions(position, up_to_m, MEASURE)[:, 0]
 
     def collision_cost(self, position: Array, margin_m: float) -> tuple[Array, Array]:
         """Return the sum of squared depths within the margin, (T,), and its gradient, (T, n)."""
-        results = self._check_collisions(position, margin_m, PUSH)
+        results = self._check_collisions(position, margin_m, GRADIENT)
         return results[:, 1], results[:, 2:]
 
     def detect_contact(self, pose: Array) -> SceneContact | SelfContact | None:

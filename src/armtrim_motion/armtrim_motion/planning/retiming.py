@@ -38,7 +38,7 @@ def checked_plan(
     moving start keeps its timing.
     """
     from_rest = is_at_rest(start)
-    rate_ratios = spline.hull_rates() / arm.joints["max_rates"].T
+    rate_ratios = spline.derivative_bounds() / arm.joints["max_rates"].T
     time_scale = float((rate_ratios**_TIME_SCALE_EXPONENTS).max())
     for _ in range(_MAX_RETIMINGS):
         duration_s = spline.duration_s
@@ -82,7 +82,7 @@ def with_short_ramps(arm: CollisionModel, spline: Spline) -> Spline:
     Such a spline loses two knot intervals to starting and stopping, which is a tenth of a slow
     arm's motion. It is returned as it is unless the number of spans would at least double.
     """
-    speed = spline.hull_rates()[0]
+    speed = spline.derivative_bounds()[0]
     _, max_acceleration, max_jerk = arm.joints["max_rates"].T
     acceleration_limited_s = (speed / max_acceleration).max()
     jerk_limited_s = np.sqrt(2 * speed / max_jerk).max()
@@ -130,7 +130,7 @@ def _torque_and_usage(arm: CollisionModel, motion: Motion, states: Array) -> tup
 
 def _within_limits(arm: CollisionModel, spline: Spline, states: Array) -> bool:
     """Return whether position, speed, acceleration and jerk all keep to their limits."""
-    peaks = np.vstack([np.abs(states[1:]).max(axis=1), spline.hull_rates()[2]])
+    peaks = np.vstack([np.abs(states[1:]).max(axis=1), spline.derivative_bounds()[2]])
     position = states[0]
     return bool(
         (peaks <= (1 + _RATE_TOLERANCE) * arm.joints["max_rates"].T).all()

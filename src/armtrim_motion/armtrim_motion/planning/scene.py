@@ -26,7 +26,7 @@ _SUSPECT_DISTANCE_M = 50.0
 
 
 @dataclass(frozen=True, eq=False)
-class Held:
+class AttachedObject:
     """An object that is attached to a link and moves with it.
 
     Attributes:
@@ -57,7 +57,7 @@ class Scene:
     """
 
     objects: Mapping[str, tuple[Shape, ...]] = field(default_factory=dict, repr=False)
-    held: tuple[Held, ...] = field(default=(), repr=False)
+    held: tuple[AttachedObject, ...] = field(default=(), repr=False)
     allowed_contacts: frozenset[frozenset[str]] = field(default=frozenset(), repr=False)
     padding_m: float = field(default=0.0, repr=False)
     distance_field: DistanceField | None = field(default=None, repr=False)
@@ -113,8 +113,6 @@ class Scene:
                 "The map has no shadows: the inside of what it saw from one side reads as free."
             ]
         return []
-
-    _warnings = warnings  # the name by which whole_body reads it
 
     @cached_property
     def obstacle_table(self) -> Table:

@@ -7,7 +7,7 @@ import numpy as np
 
 from armtrim.arrays import Array
 from armtrim.errors import InputError
-from armtrim_motion.kernels.rrt_connect import Search, find_path
+from armtrim_motion.kernels.rrt_connect import RrtSettings, find_path
 from armtrim_motion.planning.collision_model import CollisionModel
 from armtrim_motion.planning.goals import MAX_STATIC_USAGE, time_at_full_speed
 from armtrim_motion.planning.initial_guess import along_path, stopping_at_waypoints, stopping_pose
@@ -46,7 +46,7 @@ class PathFinder:
             # Leave some torque to spare, if the ends have any.
             usage_at_ends = self.arm.static_usage(ends).max() + 1e-9
             max_usage = max(MAX_STATIC_USAGE - 0.02 / attempt, usage_at_ends)
-        settings = Search(
+        settings = RrtSettings(
             stride_m=STRIDE_M / 2 ** min(attempt, 4),
             max_usage=max_usage,
             extension_rad=_EXTENSION_RAD / (1 + attempt % 3),

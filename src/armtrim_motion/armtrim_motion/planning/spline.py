@@ -76,7 +76,7 @@ class Spline:
         acceleration = half_curvature * (2 / self.interval_s**2)
         return np.array([position, velocity, acceleration])
 
-    def hull_rates(self) -> Array:
+    def derivative_bounds(self) -> Array:
         """Return bounds on the speed, acceleration and jerk, (3, n), from the control points.
 
         The bounds on acceleration and jerk are reached.

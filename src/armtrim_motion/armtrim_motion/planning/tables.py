@@ -16,7 +16,7 @@ from armtrim.robot.tree import WORLD
 from armtrim_motion.geometry.shapes import transformed
 from armtrim_motion.kernels.tables import BODY, LINK, SPHERE, Table, flatten_pose, new_table
 
-LOOK_M = 0.02  # distances are measured up to this far, unless a caller asks for more
+CLEARANCE_RANGE_M = 0.02  # distances are measured up to this far, unless a caller asks for more
 
 # Where each entry of the inertia tensor is among a body's ten inertial parameters.
 _TENSOR_INDICES = np.array([[4, 5, 7], [5, 6, 8], [7, 8, 9]])

@@ -87,7 +87,7 @@ class WholeBody:
     @property
     def warnings(self) -> list[str]:
         """What the description leaves unchecked, such as a hand with no collision shape."""
-        return self.body.blind_spots() + self.scene.warnings
+        return self.body.unchecked_parts() + self.scene.warnings
 
     def inverse_kinematics(
         self, targets: Mapping[str, ArrayLike], *, near: ArrayLike | None = None, seed: int = 0

@@ -6,7 +6,13 @@ from armtrim.arrays import Array
 from armtrim.errors import ArmtrimError
 from armtrim.limits import clamp
 from armtrim_motion.whole_body.levenberg_marquardt import add_joint_residuals, damped_step
-from armtrim_motion.whole_body.problem import HOMING, MARGIN_M, STIFFNESS, VELOCITY_WEIGHT, Problem
+from armtrim_motion.whole_body.problem import (
+    MARGIN_M,
+    POSTURE_WEIGHT,
+    STIFFNESS,
+    VELOCITY_WEIGHT,
+    Problem,
+)
 
 GRAZE_M = 0.015  # A contact this shallow is still pushed out on the side that it came from.
 _SEEDS = 24
@@ -44,7 +50,7 @@ def initial_points(problem: Problem, start: Array) -> Array:
     """Return control points, (spans + 3, m), that follow the goals from a first pose."""
     points = np.tile(problem.posture, (problem.spans + 3, 1))
     points[0] = start
-    track_goals(problem, points, 1, len(points), 2 * HOMING, GRAZE_M)
+    track_goals(problem, points, 1, len(points), 2 * POSTURE_WEIGHT, GRAZE_M)
     return points
 
 
@@ -122,7 +128,7 @@ def _solve_frames(problem: Problem, times: Array, random: np.random.Generator) -
         # The first steps ignore collisions, so that limbs can pass each other.
         stiffness = 2 * STIFFNESS if step > _SEED_STEPS // 3 else 0.0
         systems = problem.linearised(poses, goals, 2 * MARGIN_M, stiffness)
-        add_joint_residuals(systems, 2 * HOMING, poses - problem.posture)
+        add_joint_residuals(systems, 2 * POSTURE_WEIGHT, poses - problem.posture)
         poses = damped_step(systems, poses, problem.lower, problem.upper)
     costs = systems[:, -1, -1].reshape(len(times), _SEEDS, 1)
     order = np.argsort(costs, axis=1)

@@ -6,7 +6,8 @@ import numpy as np
 
 from armtrim.arrays import Array
 from armtrim.errors import error_at
-from armtrim.logs.csv import NoHeaderError, Table, read_table, to_si
+from armtrim.logs.column_map import to_si
+from armtrim.logs.csv import NoHeaderError, Table, read_table
 from armtrim_motion.whole_body.clip import MAX_GAP_S, MAX_POINTS, MAX_VALUE, Clip, require_timing
 
 _AXIS_SUFFIXES = tuple(separator + axis for separator in "._ :" for axis in "xyz")

@@ -18,9 +18,9 @@ from armtrim_motion.geometry.spheres import FINE
 from armtrim_motion.geometry.urdf import Pair, neighbours
 from armtrim_motion.kernels.tables import CELL, Table, new_table
 from armtrim_motion.planning.collision_model import CollisionModel
-from armtrim_motion.planning.scene import Held
+from armtrim_motion.planning.scene import AttachedObject
 from armtrim_motion.planning.self_collision import Meshes
-from armtrim_motion.planning.tables import LOOK_M, dense
+from armtrim_motion.planning.tables import CLEARANCE_RANGE_M, dense
 from armtrim_motion.whole_body.kernels.least_squares import ENTRY, POINT, linearise
 
 _SAMPLES = 1000  # Random poses from which the allowances are found.
@@ -143,7 +143,7 @@ class BodyModel(CollisionModel):
         """Return the distance between each pair's spheres plus its allowance, (T, pairs)."""
         return self._sphere_gaps(position, up_to_m - self.allowed_m) + self.allowed_m
 
-    def clearance(self, position: Array, up_to_m: float = LOOK_M) -> Array:
+    def clearance(self, position: Array, up_to_m: float = CLEARANCE_RANGE_M) -> Array:
         """Return the least gap of any pair or to the scene, (T,), up to `up_to_m`."""
         batches = np.array_split(position, len(position) // _BATCH + 1)
         least = [self.gaps(batch, up_to_m).min(axis=1, initial=up_to_m) for batch in batches]
@@ -175,7 +175,7 @@ class BodyModel(CollisionModel):
             if self._meshes.touch(self.pairs[pair], frames[row])
         ]
 
-    def blind_spots(self) -> list[str]:
+    def unchecked_parts(self) -> list[str]:
         """Return warnings about what the description leaves unchecked.
 
         Only the ends of limbs are expected to have a shape. A body within a shoulder or a hip often
@@ -217,9 +217,9 @@ class BodyModel(CollisionModel):
         )
         return gaps
 
-    def _lay_out(self, held: tuple[Held, ...]) -> None:
+    def _build_tables(self, held: tuple[AttachedObject, ...]) -> None:
         """Take the pairs out of the planner's tables, and find the joints between each pair."""
-        super()._lay_out(held)
+        super()._build_tables(held)
         pair_rows = self.tables.pairs
         self._all_pair_rows = pair_rows
         self.tables = self.tables._replace(pairs=pair_rows[:0])
@@ -234,7 +234,9 @@ class BodyModel(CollisionModel):
         self.all_between = bodies_between @ driven_by
         self.set_movers(np.ones(len(self.joints), bool))
 
-    def _spare(self, description: Description, doubtful: set[str], enabled: set[Pair]) -> None:
+    def _exclude_pairs(
+        self, description: Description, doubtful: set[str], enabled: set[Pair]
+    ) -> None:
         """Find from random poses which pairs may touch, and which need an allowance.
 
         Only a pair that has a `doubtful` link, and that the SRDF has not `enabled`, may touch.

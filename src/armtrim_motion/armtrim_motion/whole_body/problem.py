@@ -19,7 +19,7 @@ STIFFNESS = 8.0  # The weight of that push.
 _FAR_M = 0.12  # A goal that is farther off pulls no harder.
 # A weight on a joint is in m/rad: it compares with the lever by which the joint moves a keypoint.
 _USUAL_LEVER_M = 0.2
-HOMING = 0.01  # The weight on the distance from the posture.
+POSTURE_WEIGHT = 0.01  # The weight on the distance from the posture.
 VELOCITY_WEIGHT = 0.015
 # The base is smoothed more, since it moves every keypoint, and by a longer lever.
 _BASE_SMOOTHING = np.array([15, 15, 15, 4, 4, 4])
@@ -98,7 +98,7 @@ class Problem:
         self.posture = body.robot.home[movers]
 
         # The goals have little hold on the outermost points, which a full weight would tear away.
-        self._posture_weights = HOMING * self._coverage(np.array([1, 11, 11, 1]) / 24)
+        self._posture_weights = POSTURE_WEIGHT * self._coverage(np.array([1, 11, 11, 1]) / 24)
         self._velocity_weights = VELOCITY_WEIGHT * self._coverage(np.array([1, 4, 1]) / 6)
         self._acceleration_weights = smoothing[movers]
 

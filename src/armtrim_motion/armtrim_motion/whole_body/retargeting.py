@@ -66,7 +66,7 @@ class Retargeted:
         errors_m: Each keypoint's distance from its goal, (T, K).
         problem: The problem that was solved.
         poses: The positions of the joints of the problem's body, (T, n).
-        speed_shares: The speed of each joint that moves, as a fraction of its limit.
+        speed_fractions: The speed of each joint that moves, as a fraction of its limit.
     """
 
     joints: tuple[str, ...]
@@ -77,7 +77,7 @@ class Retargeted:
     errors_m: Array
     problem: Problem
     poses: Array
-    speed_shares: Array
+    speed_fractions: Array
 
 
 class _Contact(NamedTuple):
@@ -229,7 +229,7 @@ def _sample_motion(
     spline = Spline(problem.whole(points), problem.interval_s)
     poses, velocity, acceleration = spline.states(goals.time)
     limited = body.movers & np.isfinite(problem.speed)
-    speed_shares = (np.abs(velocity) / problem.speed)[:, limited]
+    speed_fractions = (np.abs(velocity) / problem.speed)[:, limited]
     errors_m = np.linalg.norm(body.places(poses, problem.points) - problem.places, axis=2)
 
     position = poses
@@ -244,5 +244,5 @@ def _sample_motion(
         velocity = np.c_[np.gradient(base, goals.time, axis=0), velocity[:, BASE:]]
         acceleration = np.c_[np.zeros_like(base), acceleration[:, BASE:]]
     return Retargeted(
-        joints, position, velocity, acceleration, goals, errors_m, problem, poses, speed_shares
+        joints, position, velocity, acceleration, goals, errors_m, problem, poses, speed_fractions
     )

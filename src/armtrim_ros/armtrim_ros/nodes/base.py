@@ -19,7 +19,6 @@ from armtrim.errors import InputError
 from armtrim.model.version import Version, as_commanded
 from armtrim.registry.store import load_version
 from armtrim.robot.load import load_robot
-from armtrim.robot.robot import drive_of
 from armtrim_ros import topics
 from armtrim_ros.cdr import NameOrder, Windows
 from armtrim_ros.parameters import (
@@ -67,7 +66,7 @@ class ArmNode(Node):
             raise InputError("the 'robot' parameter is not set: add --ros-args -p robot:=ur5e")
         self.lockstep = self.value("clock") == "lockstep"
         self.robot = load_robot(self.value("robot"))
-        self.drive = drive_of(self.robot)
+        self.drive = self.robot.drive
         has_no_driver = name == "sim" or self.value("simulated") or self.lockstep
         if not has_no_driver:
             self.robot = as_described(self, self.robot, live=self.value("mode") == "live")

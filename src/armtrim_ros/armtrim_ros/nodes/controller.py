@@ -78,7 +78,7 @@ class ControllerNode(CommanderNode):
         self._reference_message = JointState(name=self.joints.names)
         self._commands = self.publisher(topics.COMMAND)
         self._references = self.publisher(topics.REFERENCE)
-        self._window_requests = self.publisher(topics.CUE)
+        self._window_requests = self.publisher(topics.WINDOW_REQUEST)
         self._authorities = self.publisher(topics.AUTHORITY)
         self.listen_to_windows(topics.REFERENCE_WINDOW, self._on_reference_window)
         self.listen_to_windows(topics.MODEL_WINDOW, self._on_model_window)

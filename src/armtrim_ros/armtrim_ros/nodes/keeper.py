@@ -139,19 +139,19 @@ class KeeperNode(ArmNode):
     def _on_round(self, content: bytes) -> None:
         bundle = read_bundle(content)
         self._watch_arm()
-        if self.lockstep and bundle.note.effective_s:
+        if self.lockstep and bundle.manifest.effective_s:
             # The round is decided at its own time, so that runs repeat.
             self._scheduled_rounds.append(bundle)
-            self._barrier.reported(bundle.note.effective_s - MODELS.lag_s)
+            self._barrier.reported(bundle.manifest.effective_s - MODELS.lag_s)
             self._decide_due_rounds()
         else:
             self._decide(bundle, effective_s=None)
 
     def _decide_due_rounds(self) -> None:
         due_s = self.time + MODELS.lag_s + TOLERANCE_S
-        while self._scheduled_rounds and self._scheduled_rounds[0].note.effective_s <= due_s:
+        while self._scheduled_rounds and self._scheduled_rounds[0].manifest.effective_s <= due_s:
             bundle = self._scheduled_rounds.popleft()
-            effective_s = bundle.note.effective_s
+            effective_s = bundle.manifest.effective_s
             number_before = self._running.number
             self._decide(bundle, effective_s)
             if self._running.number == number_before:
@@ -170,7 +170,7 @@ class KeeperNode(ArmNode):
 
     def _take_candidate(self, bundle: ModelBundle, effective_s: float | None) -> str:
         """Store a candidate, promote it if that is automatic, and return what was done."""
-        manifest = bundle.note
+        manifest = bundle.manifest
         mode = self.value("mode")
         if manifest.mode != mode:
             raise ArmtrimError(f"the trainer should be started as the arm was: with mode:={mode}")

@@ -106,11 +106,11 @@ class VersionFeed:
 
     def _load(self, content: bytes) -> tuple[Manifest, Version]:
         bundle = read_bundle(content)
-        if bundle.note.checksum == self.checksum:
-            return bundle.note, self.version
+        if bundle.manifest.checksum == self.checksum:
+            return bundle.manifest, self.version
         if not bundle.files:
             raise error_at(SOURCE, None, "holds no version")
-        return bundle.note, self._decode(bundle.files, SOURCE)
+        return bundle.manifest, self._decode(bundle.files, SOURCE)
 
     def _adopt(self, effective_s: float, version: Version, files_checksum: str) -> None:
         self.version = version

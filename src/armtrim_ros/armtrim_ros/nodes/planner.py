@@ -19,7 +19,7 @@ from armtrim.errors import ArmtrimError, InputError, suggestion
 from armtrim_motion import Planner, Scene, read_scene
 from armtrim_motion.geometry.field import DistanceField
 from armtrim_motion.geometry.shapes import pose_from
-from armtrim_motion.mapping.esdf import unpacked
+from armtrim_motion.mapping.esdf import unpack_field
 from armtrim_motion.planning.follower import obstruction_on
 from armtrim_motion.planning.goals import Goal
 from armtrim_motion.planning.moveit import fixed_frames
@@ -131,7 +131,7 @@ class PlannerNode(ArmNode):
         self._replanner.planner.collision_model.set_physics(physics)
 
     def _on_map(self, message: UInt8MultiArray) -> None:
-        stamp_s, field = unpacked(message.data.tobytes())
+        stamp_s, field = unpack_field(message.data.tobytes())
         planner = self._replanner.planner
         planner.scene = planner.scene.with_field(field)
         self._field = field

@@ -18,7 +18,7 @@ from armtrim.errors import ArmtrimError, error_at
 from armtrim.files import expand_home
 from armtrim.logs import SIMULATOR_FRAME
 from armtrim.reference.generator import WindowRequest
-from armtrim.replay.run import Run, load_script
+from armtrim.replay.run import Run, load_replay_inputs
 from armtrim.replay.segments import RecordedReference, ReplaySegment, replay_segments
 from armtrim.timing import MODELS, PAUSE_S
 from armtrim_ros import topics
@@ -35,7 +35,7 @@ class PlayerNode(ArmNode):
     def __init__(self) -> None:
         super().__init__("player")
         path = expand_home(self.value("bag"))
-        _, _, self._log = load_script(self.value("robot"), None, path)
+        _, _, self._log = load_replay_inputs(self.value("robot"), None, path)
         segments = list(replay_segments(self._log, self.robot))
         for segment in segments:
             self._require_plausible(segment, path)
@@ -50,7 +50,7 @@ class PlayerNode(ArmNode):
         self._states = self.publisher(topics.states(self.robot))
         self._clocks = self.create_publisher(Clock, "/clock", 1)
         self._publish_window = self.window_publisher(topics.REFERENCE_WINDOW)
-        self.listen(topics.CUE, self._on_window_request)
+        self.listen(topics.WINDOW_REQUEST, self._on_window_request)
         self.listen(topics.COMMAND, self._on_command)
         self.every(_POLL_S, self._advance)
         for warning in self._log.warnings:

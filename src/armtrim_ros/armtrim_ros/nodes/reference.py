@@ -65,7 +65,7 @@ class ReferenceNode(ArmNode):
         self._goal_last_open_at: float | None = None
 
         self._publish_window = self.window_publisher(topics.REFERENCE_WINDOW)
-        self.listen(topics.CUE, self._on_window_request)
+        self.listen(topics.WINDOW_REQUEST, self._on_window_request)
         self.listen(topics.TRAJECTORY, self._on_trajectory, raw=True)
         scaling_topic = self.drive.topics.speed_scaling
         if scaling_topic:

@@ -15,7 +15,7 @@ from armtrim.arrays import Array
 from armtrim.control.supervisor import Mode, State
 from armtrim.errors import ArmtrimError, InputError
 from armtrim.reference.trajectory import PEAK_SPEED
-from armtrim.robot.robot import Robot, drive_of
+from armtrim.robot.robot import Robot
 from armtrim_ros import topics
 from armtrim_ros.cdr import NameOrder, seconds
 from armtrim_ros.client import Client, connected
@@ -65,7 +65,7 @@ class FaultInjector:
 
     def __init__(self, robot: Robot, client: Client, nodes: ProcessGroup) -> None:
         self._robot = robot
-        self._drive = drive_of(robot)
+        self._drive = robot.drive
         self._client = client
         self._nodes = nodes
         self._truth: list[JointState] = []

@@ -2,19 +2,19 @@
 
 from armtrim.arrays import Array
 from armtrim_motion.kernels.collision import (
+    GRADIENT,
     MEASURE,
-    PUSH,
-    between_links,
-    bounds_meet,
+    bounds_overlap,
+    check_link_pair,
     place_spheres,
 )
-from armtrim_motion.kernels.dynamics import cross, moved, place
+from armtrim_motion.kernels.dynamics import cross, forward_kinematics, transform_point
 from armtrim_motion.kernels.simd import (
     Lanes,
     Spatial,
     any_of,
+    broadcast,
     dot,
-    every,
     get,
     inner,
     join,
@@ -102,7 +102,7 @@ def linearise(
     bodies = t.bodies
     size = len(system)
     # Without `int`, these would be literals, and numba would compile each callee once more.
-    mode = int(PUSH) if size else int(MEASURE)
+    mode = int(GRADIENT) if size else int(MEASURE)
     world = int(_WORLD)
     for first in range(0, len(poses), LANES):
         # Load one pose into each lane. Spare lanes repeat the last pose.
@@ -115,7 +115,7 @@ def linearise(
                 points[p].weight[0, k] = goals[row, p, 3]
                 for axis in range(3):
                     points[p].goal[axis, k] = goals[row, p, axis]
-        place(bodies, t.joints)
+        forward_kinematics(bodies, t.joints)
         for i in range(size):
             for j in range(size):
                 put(system[i, j].value, 0.0)
@@ -123,7 +123,7 @@ def linearise(
         # Each point has a residual along each axis.
         for p in range(len(points)):
             point = points[p]
-            at = moved(get(bodies[point.body].frame), get(point.offset))
+            at = transform_point(get(bodies[point.body].frame), get(point.offset))
             for axis in range(3):
                 force = join(_UNIT_AXES[axis]) * get(point.weight)
                 wrench = join((cross(at, force), force))
@@ -137,13 +137,13 @@ def linearise(
         for pair in range(len(t.pairs)):
             link = t.links[t.pairs[pair, 0]]
             other = t.links[t.pairs[pair, 1]]
-            gap = every(margins[pair])
-            cost = every(0.0)
-            if bounds_meet(link, other, margins[pair]):
-                gap, cost = between_links(t, link, other, margins[pair], mode, gap, cost)
+            gap = broadcast(margins[pair])
+            cost = broadcast(0.0)
+            if bounds_overlap(link, other, margins[pair]):
+                gap, cost = check_link_pair(t, link, other, margins[pair], mode, gap, cost)
             for k in range(used):
                 gaps[first + k, pair] = lane(gap, k)
-            if mode == PUSH and any_of(cost > 0.0):
+            if mode == GRADIENT and any_of(cost > 0.0):
                 depth = sqrt(cost + 1e-30)
                 wrench = get(bodies[link.body].push) * (stiffness / 2 / depth)
                 residual = depth * stiffness
