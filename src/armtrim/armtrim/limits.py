@@ -17,15 +17,19 @@ class JointLimits:
         lower: The lowest position, in rad.
         upper: The highest position, in rad.
         velocity: The highest speed, in rad/s.
+        acceleration: The largest acceleration of any motion, in rad/s^2.
+        jerk: The fastest change of acceleration, in rad/s^3.
         torque: The largest torque, in N m.
         torque_rate: The fastest change of torque, in N m/s.
-        deceleration: The deceleration of a stop, in rad/s^2.
+        deceleration: The deceleration of a stop, in rad/s^2. It is at most `acceleration`.
         continuous: Whether the joint turns without end.
     """
 
     lower: Array
     upper: Array
     velocity: Array
+    acceleration: Array
+    jerk: Array
     torque: Array
     torque_rate: Array
     deceleration: Array

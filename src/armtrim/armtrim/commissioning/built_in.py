@@ -30,6 +30,8 @@ _ARM_KEYS: tuple[str, ...] = (
     "limits.torque",
     "limits.torque_rate",
     "limits.velocity",
+    "limits.acceleration",
+    "limits.jerk",
     "limits.deceleration",
     "limits.offset_rad",
     "safety.on_collision",

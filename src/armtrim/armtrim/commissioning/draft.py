@@ -61,6 +61,8 @@ _KEYS = (
     "limits.torque",
     "limits.torque_rate",
     "limits.velocity",
+    "limits.acceleration",
+    "limits.jerk",
     "limits.deceleration",
     "limits.offset_rad",
     "safety.on_fault",

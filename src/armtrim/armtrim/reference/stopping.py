@@ -23,8 +23,8 @@ _MAX_KNOTS = 40
 
 
 def braking_time_s(velocity: Array, limits: JointLimits) -> float:
-    """Return the shortest duration of a `straight_stop` within the deceleration limits."""
-    return _PEAK_OVER_MEAN * float(np.max(np.abs(velocity) / limits.deceleration))
+    """Return the duration of the fastest `straight_stop` within the deceleration and jerk limits."""
+    return _shortest_stop_s(velocity, limits.deceleration, limits.jerk)
 
 
 def straight_stop(position: Array, velocity: Array, duration_s: float, points: int) -> Motion:
@@ -69,6 +69,14 @@ def braked(
     if trajectory.end_s - from_s <= scale * straight_s:
         return _remainder(trajectory, from_s, scale)  # anything gentler would overshoot its end
     return _straight_stop_in_range(now, straight_s, limits)
+
+
+def _shortest_stop_s(velocity: Array, deceleration: Array, jerk: Array) -> float:
+    """Return the duration of the fastest `straight_stop` within these bounds."""
+    speed = np.abs(velocity)
+    for_deceleration_s = _PEAK_OVER_MEAN * speed / deceleration
+    for_jerk_s = np.sqrt(6 * speed / jerk)
+    return float(np.max([for_deceleration_s, for_jerk_s]))
 
 
 def _stop_along_path(

@@ -21,7 +21,10 @@ from armtrim.robot.urdf import Description, Element, Reader, parse_file, parse_t
 
 PROFILE_SUFFIXES = (".yaml", ".yml")
 DEFAULT_TORQUE_RISE_S = 0.02  # from zero to the torque limit
+DEFAULT_ACCELERATION_RISE_S = 0.01  # from zero to the acceleration limit
 DECELERATION_RAD_S2 = 10.0
+# Planners use up to 20 rad/s^2, and closing a gap or moving the speed slider adds to that.
+ACCELERATION_RAD_S2 = 40.0
 
 
 def load_robot(robot: str | os.PathLike[str]) -> Robot:
@@ -227,18 +230,25 @@ def _limits(joints: tuple[str, ...], profile: Profile, description: Description)
     velocity = tuple(joint.max_velocity for joint in described)
     torque = tuple(joint.max_torque for joint in described)
     torque_rate = None
+    stated_acceleration = None
+    jerk = None
     deceleration = (DECELERATION_RAD_S2,) * len(joints)
     if profile.limits:
         velocity = profile.limits.velocity or velocity
         torque = profile.limits.torque
         torque_rate = profile.limits.torque_rate
         deceleration = profile.limits.deceleration or deceleration
+        stated_acceleration = profile.limits.acceleration
+        jerk = profile.limits.jerk
+    acceleration = frozen(stated_acceleration or np.maximum(deceleration, ACCELERATION_RAD_S2))
     return JointLimits(
         lower=frozen([joint.lower for joint in described]),
         upper=frozen([joint.upper for joint in described]),
         velocity=frozen(velocity),
+        acceleration=acceleration,
+        jerk=frozen(jerk or acceleration / DEFAULT_ACCELERATION_RISE_S),
         torque=frozen(torque),
         torque_rate=frozen(torque_rate or np.array(torque) / DEFAULT_TORQUE_RISE_S),
-        deceleration=frozen(deceleration),
+        deceleration=frozen(np.minimum(deceleration, acceleration)),
         continuous=np.array([joint.kind == "continuous" for joint in described]),
     )

@@ -85,6 +85,8 @@ class Limits(Section):
     torque: tuple[Positive, ...]
     torque_rate: tuple[Positive, ...] | None = None
     velocity: tuple[Positive, ...] | None = None
+    acceleration: tuple[Positive, ...] | None = None
+    jerk: tuple[Positive, ...] | None = None
     deceleration: tuple[Positive, ...] | None = None  # when braking
     offset_rad: Positive = 0.1  # the most that a position command may differ from the reference
 
@@ -167,7 +169,9 @@ PER_JOINT_KEYS = (
     ("command", "robot_adds_viscous"),
     ("command", "stiffness"),
     ("effort", "scale"),
+    ("limits", "acceleration"),
     ("limits", "deceleration"),
+    ("limits", "jerk"),
     ("limits", "torque"),
     ("limits", "torque_rate"),
     ("limits", "velocity"),
