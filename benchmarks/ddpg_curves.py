@@ -1,25 +1,41 @@
-"""Draws the curves of `armtrim bench ddpg --json`: ddpg_curves.py RESULT.json PICTURE.png"""
+"""Draw the learning curves in the output of `armtrim bench ddpg --json`."""
 
+import argparse
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
 
-from armtrim_cli.reports.page import BLUE, GREEN, RED, legend_above, panels
+from armtrim_cli.reports.page import BLUE, GREEN, RED, legend_above, single_panel
 
+# The label and the colour of each learner.
 LINES = {
     "armtrim": ("armtrim DDPG", BLUE),
     "sb3_ddpg": ("Stable-Baselines3 DDPG", RED),
     "sb3_td3": ("Stable-Baselines3 TD3", GREEN),
 }
 
-result = json.loads(Path(sys.argv[1]).read_text())
-figure, ((plot,),) = panels(1, 1, 3.0)
-for name, (label, colour) in LINES.items():
-    runs = 1e3 * np.array(result["rms_rad"][name])
-    plot.plot(result["seconds"], runs.mean(0), "o-", color=colour, label=label)
-    plot.fill_between(result["seconds"], runs.min(0), runs.max(0), color=colour, alpha=0.15, lw=0)
-plot.set(xlabel="CPU time, s", ylabel="RMS error on unseen twins, mrad", ylim=(0, None))
-legend_above(figure)
-figure.savefig(sys.argv[2], dpi=90)
+
+def main() -> None:
+    """Plot each learner's mean error over the seeds, in a band from the best seed to the worst."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("result", type=Path, help="the JSON file to read")
+    parser.add_argument("picture", type=Path, help="the PNG file to write")
+    arguments = parser.parse_args()
+    result = json.loads(arguments.result.read_text())
+
+    seconds = result["seconds"]
+    figure, plot = single_panel(height_in=3.0)
+    for name, (label, colour) in LINES.items():
+        errors_mrad = 1e3 * np.array(result["rms_rad"][name])
+        plot.plot(seconds, errors_mrad.mean(axis=0), "o-", color=colour, label=label)
+        best = errors_mrad.min(axis=0)
+        worst = errors_mrad.max(axis=0)
+        plot.fill_between(seconds, best, worst, color=colour, alpha=0.15, linewidth=0)
+    plot.set(xlabel="CPU time, s", ylabel="RMS error on unseen twins, mrad", ylim=(0, None))
+    legend_above(figure)
+    figure.savefig(arguments.picture, dpi=90)
+
+
+if __name__ == "__main__":
+    main()

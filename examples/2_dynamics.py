@@ -11,6 +11,7 @@ q, v, a = torch.randn(3, 1024, 6, dtype=torch.float64)
 
 
 def torque(payload_kg: torch.Tensor) -> torch.Tensor:
+    """Return the joint torques of every state, with this payload at the wrist."""
     loaded = dynamics.with_payload("wrist_3_joint", payload_kg, centre=(0, 0, 0.1))
     return dynamics.inverse(q, v, a, loaded)
 
@@ -19,6 +20,6 @@ measured = torque(torch.tensor(2.0)) + 0.5 * torch.randn_like(q)
 payload_kg = torch.tensor(0.5, dtype=torch.float64, requires_grad=True)
 for _ in range(30):
     loss = (torque(payload_kg) - measured).square().mean()
-    (slope,) = torch.autograd.grad(loss, payload_kg)
-    payload_kg = payload_kg - 0.05 * slope
+    (gradient,) = torch.autograd.grad(loss, payload_kg)
+    payload_kg = payload_kg - 0.05 * gradient
 print(f"Payload: {payload_kg:.3f} kg")

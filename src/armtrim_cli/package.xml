@@ -8,23 +8,17 @@
 
   <exec_depend>armtrim</exec_depend>
   <exec_depend>armtrim_bringup</exec_depend>
-  <exec_depend>armtrim_dynamics</exec_depend>
   <exec_depend>armtrim_elastic</exec_depend>
   <exec_depend>armtrim_learn</exec_depend>
   <exec_depend>armtrim_motion</exec_depend>
   <exec_depend>armtrim_ros</exec_depend>
   <exec_depend>armtrim_sim</exec_depend>
-  <exec_depend>pinocchio</exec_depend>
-  <exec_depend>python3-gymnasium-pip</exec_depend>
   <exec_depend>python3-jinja2</exec_depend>
-  <exec_depend>python3-lxml</exec_depend>
   <exec_depend>python3-matplotlib</exec_depend>
   <exec_depend>python3-numpy</exec_depend>
   <exec_depend>python3-pydantic</exec_depend>
-  <exec_depend>python3-pytorch-pip</exec_depend>
   <exec_depend>python3-rich</exec_depend>
   <exec_depend>python3-rosbags-pip</exec_depend>
-  <exec_depend>python3-scipy</exec_depend>
   <exec_depend>python3-typer</exec_depend>
   <exec_depend>python3-yaml</exec_depend>
   <test_depend>python3-hypothesis</test_depend>

@@ -22,7 +22,8 @@ PACKAGE_DATA = [
 ]
 # What a package.xml calls a module, where that is neither its name nor python3-NAME(-pip).
 LISTED_AS = {"PIL": "pil", "torch": "pytorch", "hppfcl": "coal", "backports": "backports.zstd"}
-RIVALS = {"adam", "ompl", "open3d", "pink", "stable_baselines3", "toppra"}
+# The benchmarks' optional baselines. A benchmark says how to install any that it lacks.
+BASELINES = {"adam", "ompl", "open3d", "pink", "stable_baselines3", "toppra"}
 RUN_NOT_IMPORTED = {"armtrim_bringup", "ros2launch"}
 COLCON = [sys.executable, "-m", "colcon"]
 WALL_TIME_PACKAGES = {"armtrim_ros", "armtrim_bringup", "armtrim_cli"}
@@ -46,7 +47,7 @@ def imported_by(folder):
 )
 def test_a_package_lists_just_what_it_imports(package):
     code = ROOT / "launch" if package == "armtrim_bringup" else ROOT / "src" / package / package
-    imported = {LISTED_AS.get(name, name) for name in imported_by(code) - RIVALS - {package}}
+    imported = {LISTED_AS.get(name, name) for name in imported_by(code) - BASELINES - {package}}
     manifest = etree.parse(ROOT / "src" / package / "package.xml")
     listed = {re.sub("^python3-|-pip$", "", key) for key in manifest.xpath("//exec_depend/text()")}
     for comment in manifest.xpath("//comment()"):
@@ -83,6 +84,7 @@ def test_colcon_builds_a_workspace_that_works_without_its_sources(tmp_path):
     assert Path(profile).is_file()
     assert "armtrim_ros/no_shared_memory.xml" in PACKAGE_DATA
     assert all(any(install.glob(f"*/lib/*/*-packages/{name}")) for name in PACKAGE_DATA)
+    assert any(install.glob("armtrim_bench/lib/*/*-packages/armtrim_bench/baselines/sb3.py"))
     program = "from armtrim.files import *; print(__import__('armtrim').__file__, shipped('urdf'))"
     script = f""". install/setup.bash; {sys.executable} -c "{program}"
         PATH=install/armtrim_cli/bin:$PATH
@@ -182,5 +184,7 @@ def test_the_wheel_holds_the_packages_and_their_data(tmp_path):
     subprocess.run(build, check=True, capture_output=True)
     names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
     wanted = [f"share/armtrim_bringup/{name}" for name in SHARED] + PACKAGE_DATA
-    for ending in (*wanted, "armtrim_ros/nodes/sim.py", "armtrim_cli/templates/report.html"):
+    wanted += ["armtrim_ros/nodes/sim.py", "armtrim_cli/templates/report.html"]
+    wanted += ["armtrim_bench/baselines/sb3.py"]
+    for ending in wanted:
         assert any(name.endswith(ending) for name in names), ending

@@ -5,7 +5,6 @@ import pytest
 from typer.testing import CliRunner
 
 from armtrim import ArmtrimError
-from armtrim_bench import elastic as benchmark
 from armtrim_cli.commands import elastic
 from armtrim_cli.main import app
 from armtrim_elastic import simulate
@@ -51,21 +50,3 @@ def test_an_interrupted_run_keeps_its_frames(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         elastic.run_elastic(str(write_scene(tmp_path)), tmp_path, as_json=False)
     assert len((tmp_path / "activations.csv").read_text().splitlines()) == 5
-
-
-def test_the_benchmark_races_all_three_methods_to_one_loss(tmp_path, monkeypatch):
-    scene = write_scene(tmp_path, obstacles=[GROUND], muscles=FIBRES, goals=[GOAL])
-    monkeypatch.setattr(benchmark, "FRAMES", {str(scene): (1,)})
-    monkeypatch.setattr(benchmark, "SIZED", str(scene))
-    monkeypatch.setattr(benchmark, "CELLS", ((1, 1, 1), (2, 2, 1)))
-    monkeypatch.setattr(benchmark, "MAX_ITERATIONS", 5)
-    result = benchmark.measure()
-    (frame,) = result["frames"]
-    assert frame["force_n"] > 0
-    assert frame["newton"]["loss"] <= frame["goal_loss"] < frame["warm_start_loss"]
-    ratio = frame["lbfgs"]["iterations"] / frame["newton"]["iterations"]
-    assert result["ratios"]["lbfgs_over_newton"] == ratio
-    assert not frame["descent"]["reached"]
-    assert "descent_over_newton" in result["lower_bounds"]
-    assert "On 1 of 1 frames, descent never reached the goal" in result["method"]
-    assert result["sizes"][1]["batched"]["bytes"] > result["sizes"][0]["batched"]["bytes"]

@@ -214,9 +214,10 @@ def test_a_wrist_camera_maps_a_wall_but_not_its_arm_and_a_plan_avoids_it(tmp_pat
 def test_the_benchmark_names_what_it_lacks(frames, monkeypatch):
     frames.rename(frames.with_name("depth"))
     monkeypatch.setenv("ARMTRIM_DATA", str(frames.parent))
-    for name, value in {"VOXEL_M": 0.05, "FINE_M": 0.02, "STREAM": 20, "TIMED": 1}.items():
+    small = {"VOXEL_M": 0.05, "FINE_M": 0.02, "STREAM_FRAMES": 20, "TIMED_FRAMES": 1}
+    for name, value in small.items():
         monkeypatch.setattr(benchmark, name, value)
-    monkeypatch.setattr(benchmark, "missing", lambda _: "pip install open3d")
+    monkeypatch.setattr(benchmark, "install_command", lambda _: "pip install open3d")
     result = benchmark.measure()
     assert "pip install open3d" in result["method"]
     assert "speed" not in result["ratios"]

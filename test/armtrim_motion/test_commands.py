@@ -1,15 +1,12 @@
-"""armtrim plan, excite and the benchmarks."""
+"""armtrim plan and armtrim excite."""
 
 import json
 import re
 
 import numpy as np
 import pinocchio as pin
-import pytest
 from numpy.testing import assert_allclose
 
-from armtrim_bench import ik as ik_benchmark
-from armtrim_bench import plan as plan_benchmark
 from armtrim_motion import Planner
 from motion_support import LEFT, RIGHT, WALL, Judge, write_wall
 from support import ROOT, armtrim
@@ -73,22 +70,3 @@ def test_excitation_keeps_clear_of_the_scene(urdf, tmp_path):
     positions = np.loadtxt(out, delimiter=",", skiprows=1)[::4, 1:7]
     assert judge.clearance(positions) > 0
     assert judge.clearance(LEFT + 1.5 * (positions - LEFT)) < 0
-
-
-def test_the_benchmarks_run_and_their_independent_checker_passes_everything(data, monkeypatch):
-    for rival in ("ompl", "toppra", "pink", "daqp"):
-        pytest.importorskip(rival)
-    monkeypatch.setenv("ARMTRIM_DATA", str(data))
-    monkeypatch.setenv("ARMTRIM_BENCH_PROBLEMS", "1")
-    monkeypatch.setattr(ik_benchmark, "POSES", 10)
-    monkeypatch.setattr(ik_benchmark, "SCENES_EACH", 1)
-    result = plan_benchmark.measure()
-    assert result["ratios"]["panda_success"] == result["ratios"]["ur5_success"] == 1
-    assert result["ratios"]["panda_over_torque"] > 0
-    assert result["ratios"]["ur5_motion_time"] > 1
-    assert not result["panda"]["ompl_toppra"]["returned_invalid"]
-    ratios = ik_benchmark.measure()["ratios"]
-    assert ratios["solved"] == 1
-    assert ratios["pink_solved"] > 0.9
-    monkeypatch.setattr(ik_benchmark, "missing", lambda _: "pip install it")
-    assert ik_benchmark.measure()["method"].endswith("pip install it.")

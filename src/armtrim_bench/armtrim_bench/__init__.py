@@ -1,8 +1,10 @@
-"""The benchmarks: one module for each `armtrim bench NAME`.
+"""The benchmarks, with one module for each `armtrim bench NAME`.
 
-Each has a `measure()` that returns `ratios`, `method` and any details.
+Each module has a function `measure()`, which returns a dictionary that can be written as JSON. Its
+`ratios` are the headline numbers, its `method` says how they were measured, and any other keys hold
+the details. A benchmark imports an optional library only once it has checked that it is installed.
 """
 
 import pkgutil
 
-NAMES = [found.name for found in pkgutil.iter_modules(__path__) if not found.ispkg]
+NAMES = [module.name for module in pkgutil.iter_modules(__path__) if not module.ispkg]

@@ -1,7 +1,8 @@
-"""Online learning on the simulated reference arm, under `Loop(adapt=True)`."""
+"""Measures online learning on the simulated reference arm, under `Loop(adapt=True)`."""
 
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -17,10 +18,17 @@ from armtrim.registry.store import load_version
 from armtrim.robot.load import load_robot
 from armtrim_cli.console import note
 
-SCORED_S, PRACTICE_S = 16.0, 44.0
-MONTHS, DAYS_IN_MONTH = 6, 30
-ROUNDS, ROUND_S = 100, 2.0
-LIGHT_KG, HEAVY_KG, RECOVERY_S = 0.5, 1.2, 3.0
+SCORED_S = 16.0
+PRACTICE_S = 44.0
+WARM_UP_S = 20.0
+MONTHS = 6
+DAYS_IN_MONTH = 30  # Each day is one second of motion.
+ROUNDS = 100
+ROUND_S = 2.0
+LIGHT_KG = 0.5
+HEAVY_KG = 1.2
+PICK_UP_AT = 0.2  # The fraction of the scored motion after which the payload changes.
+RECOVERY_S = 3.0
 METHOD = (
     "Simulated reference arm with the shipped model. Errors are RMS joint errors on one motion of "
     f"{SCORED_S:g} s, and practice is on others. Sudden wear (friction +60 %, backlash x3): "
@@ -35,12 +43,18 @@ METHOD = (
 
 
 def measure() -> dict:
+    """Run the five experiments, and return their ratios and details."""
     require_extra("sim", "mujoco")
-    found = {}
-    for trial in (sudden_wear, known_wear, ageing, new_payload, many_rounds):
-        note(f"{trial.__name__.replace('_', ' ')} ...")
-        found[trial.__name__] = trial()
-    wear, known, months, payload, rounds = found.values()
+    note("Sudden wear ...")
+    wear = sudden_wear()
+    note("Known wear ...")
+    known = known_wear()
+    note("Ageing ...")
+    months = ageing()
+    note("A new payload ...")
+    payload = new_payload()
+    note("Many training rounds ...")
+    rounds = many_rounds()
     ratios = {
         "wear_frozen_over_adapted": wear["frozen_rad"] / wear["adapted_rad"],
         "wear_adapted_over_known": wear["adapted_rad"] / known["known_rad"],
@@ -51,121 +65,173 @@ def measure() -> dict:
         "rounds_chatter_last_over_first": rounds["chatter"][1] / rounds["chatter"][0],
         "slowest_round_s": rounds["slowest_s"],
     }
-    return {"ratios": ratios, "method": METHOD, **found}
+    return {
+        "ratios": ratios,
+        "method": METHOD,
+        "sudden_wear": wear,
+        "known_wear": known,
+        "ageing": months,
+        "new_payload": payload,
+        "many_rounds": rounds,
+    }
 
 
-class _Trial:
+class _Testbed:
+    """The simulated reference arm, under a loop that starts from the shipped model.
+
+    Args:
+        adapt: Whether the loop learns online.
+        payload_kg: The arm's payload, in place of its usual one.
+        knows_wear: Whether the model's friction and backlash are scaled to those of the worn arm.
+    """
+
     def __init__(
-        self, adapt: bool, payload_kg: float | None = None, told_of_wear: bool = False
+        self, adapt: bool, payload_kg: float | None = None, knows_wear: bool = False
     ) -> None:
         from armtrim_sim.arm import SimulatedArms
         from armtrim_sim.parameters import reference_parameters
         from armtrim_sim.rollout import Rollout
 
-        self.robot = robot = load_robot("ur5e_reference")
-        new = reference_parameters(robot)
-        self.new = new if payload_kg is None else replace(new, payload_kg=payload_kg)
+        robot = load_robot("ur5e_reference")
+        unworn = reference_parameters(robot)
+        if payload_kg is not None:
+            unworn = replace(unworn, payload_kg=payload_kg)
         version = load_version(robot, "ur5e")
-        if told_of_wear:
-            terms, worn = version.physics.actuators.coefficients, new.worn()
-            terms[:, FRICTION] *= np.reshape(worn.coulomb / new.coulomb, (-1, 1))
-            terms[:, BACKLASH] *= worn.backlash_rad / new.backlash_rad
-        self.loop, self.arm = Loop(robot, version, adapt=adapt), SimulatedArms(robot, self.new)
+        if knows_wear:
+            worn = unworn.worn()
+            coefficients = version.physics.actuators.coefficients
+            coefficients[:, FRICTION] *= np.reshape(worn.coulomb / unworn.coulomb, (-1, 1))
+            coefficients[:, BACKLASH] *= worn.backlash_rad / unworn.backlash_rad
+
+        self.unworn = unworn
+        self.loop = Loop(robot, version, adapt=adapt)
+        self.arm = SimulatedArms(robot, unworn)
         self.rollout = Rollout(robot, self.loop, self.arm)
+        self.scored_motion = random_trajectory(robot, np.random.default_rng([0, 5]), SCORED_S)
+        self._robot = robot
         self._random = np.random.default_rng([0, 6])
-        self.motion: Trajectory = random_trajectory(robot, np.random.default_rng([0, 5]), SCORED_S)
+
+    def practice_motion(self, duration_s: float) -> Trajectory:
+        """Draw a new random trajectory."""
+        return random_trajectory(self._robot, self._random, duration_s)
 
     def practise(self, duration_s: float) -> None:
-        self.rollout.run(random_trajectory(self.robot, self._random, duration_s))
+        """Follow a new random trajectory."""
+        self.rollout.run(self.practice_motion(duration_s))
 
     def score(self) -> float:
-        return _error(self.rollout.run(self.motion))
+        """Follow the scored motion, and return the RMS joint error in radians."""
+        return _rms_error(self.rollout.run(self.scored_motion))
 
 
-def _error(log: Log) -> float:
+def _rms_error(log: Log) -> float:
     assert log.target is not None
     return float(rms(log.target - log.position))
 
 
 def sudden_wear() -> dict:
-    frozen, adapted = _Trial(False), _Trial(True)
-    for trial in (frozen, adapted):
-        trial.practise(ROUND_S)
-        trial.arm.set_worn(True)
+    """Wear the arm out at once, and compare a frozen model with one that adapts."""
+    frozen = _Testbed(adapt=False)
+    adapted = _Testbed(adapt=True)
+    for testbed in (frozen, adapted):
+        testbed.practise(ROUND_S)
+        testbed.arm.set_worn(True)
     adapted.practise(PRACTICE_S)
-    errors = {"frozen_rad": frozen.score(), "adapted_rad": adapted.score()}
-    return {**errors, "notices": adapted.loop.notices}
+    return {
+        "frozen_rad": frozen.score(),
+        "adapted_rad": adapted.score(),
+        "notices": adapted.loop.notices,
+    }
 
 
 def known_wear() -> dict:
-    """What is left when nothing has to be learned."""
-    trial = _Trial(False, told_of_wear=True)
-    trial.arm.set_worn(True)
-    trial.practise(ROUND_S)
-    return {"known_rad": trial.score()}
+    """Measure the error that is left on the worn arm when the model is told the true wear."""
+    testbed = _Testbed(adapt=False, knows_wear=True)
+    testbed.arm.set_worn(True)
+    testbed.practise(ROUND_S)
+    return {"known_rad": testbed.score()}
 
 
 def ageing() -> dict:
-    """The arm wears in small steps while it practises, and is scored at the end of each month."""
-    frozen, adapted = _Trial(False), _Trial(True)
-    errors: dict[str, list[float]] = {"frozen_rad": [], "adapted_rad": []}
+    """Wear the arm in small steps while it practises, and score it at the end of each month."""
+    frozen = _Testbed(adapt=False)
+    adapted = _Testbed(adapt=True)
+
+    def age(month: int, fraction_of_month: float) -> None:
+        wear = max(month - 1 + fraction_of_month, 0.0) / MONTHS
+        for testbed in (frozen, adapted):
+            testbed.arm.become(testbed.unworn.worn(wear))
+
+    frozen_rad = []
+    adapted_rad = []
     for month in range(MONTHS + 1):
-
-        def wear(done: float, month: int = month) -> None:
-            for trial in (frozen, adapted):
-                trial.arm.become(trial.new.worn(max(month - 1 + done, 0.0) / MONTHS))
-
-        practice = random_trajectory(adapted.robot, adapted._random, DAYS_IN_MONTH - SCORED_S)
-        adapted.rollout.run(practice, wear)
-        wear(1.0)
+        practice = adapted.practice_motion(DAYS_IN_MONTH - SCORED_S)
+        adapted.rollout.run(practice, partial(age, month))
+        age(month, 1.0)
         frozen.practise(ROUND_S)
-        errors["frozen_rad"].append(frozen.score())
-        errors["adapted_rad"].append(adapted.score())
-    return {**errors, "notices": adapted.loop.notices}
+        frozen_rad.append(frozen.score())
+        adapted_rad.append(adapted.score())
+    return {"frozen_rad": frozen_rad, "adapted_rad": adapted_rad, "notices": adapted.loop.notices}
 
 
-def new_payload(at_share: float = 0.2) -> dict:
-    trial = _Trial(True, LIGHT_KG)
-    trial.practise(20.0)
-    before = trial.rollout.run(trial.motion)
-    changed_at: list[float] = []
+def new_payload() -> dict:
+    """Make the payload heavier in mid-move, and compare the error soon after with that before."""
+    testbed = _Testbed(adapt=True, payload_kg=LIGHT_KG)
+    testbed.practise(WARM_UP_S)
+    before = testbed.rollout.run(testbed.scored_motion)
+    changed_at_s: float | None = None
 
-    def pick(done: float) -> None:
-        if done >= at_share and not changed_at:
-            trial.arm.become(replace(trial.new, payload_kg=HEAVY_KG))
-            changed_at.append(done * SCORED_S)
+    def pick_up(done: float) -> None:
+        nonlocal changed_at_s
+        if done >= PICK_UP_AT and changed_at_s is None:
+            testbed.arm.become(replace(testbed.unworn, payload_kg=HEAVY_KG))
+            changed_at_s = done * SCORED_S
 
-    after = trial.rollout.run(trial.motion, pick)
-    scored = slice(*(round((changed_at[0] + k * RECOVERY_S) / after.step_s) for k in (1, 2)))
-    errors = {"before_rad": _error(before.part(scored)), "after_rad": _error(after.part(scored))}
-    return {**errors, "notices": trial.loop.notices}
+    after = testbed.rollout.run(testbed.scored_motion, pick_up)
+    assert changed_at_s is not None
+    first_row = round((changed_at_s + RECOVERY_S) / after.step_s)
+    stop_row = round((changed_at_s + 2 * RECOVERY_S) / after.step_s)
+    rows = slice(first_row, stop_row)
+    return {
+        "before_rad": _rms_error(before.part(rows)),
+        "after_rad": _rms_error(after.part(rows)),
+        "notices": testbed.loop.notices,
+    }
 
 
 def many_rounds() -> dict:
-    """Every candidate that passes goes live at once, with no trial and no rollback to save it."""
+    """Train many times on an unchanged arm, to see whether the policy drifts or chatters.
+
+    Every candidate that passes goes live at once, with no canary trial and no rollback to save it.
+    """
     from armtrim_sim.rollout import chatter
 
-    trial, slowest_s, passed = _Trial(True), 0.0, 0
-    learning = trial.loop.learning
+    testbed = _Testbed(adapt=True)
+    learning = testbed.loop.learning
     assert learning is not None
-    learning.canary.rolled_back(np.inf)  # so the loop promotes nothing by itself
-    trial.practise(20.0)
-    first = trial.rollout.run(trial.motion)
+    # The wait after this rollback never ends, so the loop promotes nothing by itself.
+    learning.canary.rolled_back(np.inf)
+    testbed.practise(WARM_UP_S)
+    first = testbed.rollout.run(testbed.scored_motion)
+
+    slowest_s = 0.0
+    promoted = 0
     for _ in range(ROUNDS):
-        trial.practise(ROUND_S)
-        start = time.process_time()
+        testbed.practise(ROUND_S)
+        started = time.process_time()
         result = learning.trainer.train()
-        slowest_s = max(slowest_s, time.process_time() - start)
+        slowest_s = max(slowest_s, time.process_time() - started)
         if result.candidate:
-            passed += 1
+            promoted += 1
             learning.activate(result.effective_s, result.candidate)
-            trial.loop.set_version(result.candidate, result.effective_s)
-    trial.practise(ROUND_S)
-    logs = (first, trial.rollout.run(trial.motion))
+            testbed.loop.set_version(result.candidate, result.effective_s)
+
+    testbed.practise(ROUND_S)
+    last = testbed.rollout.run(testbed.scored_motion)
     return {
-        "error_rad": [_error(log) for log in logs],
-        "chatter": [float(chatter(log)) for log in logs],
-        "promoted": passed,
+        "error_rad": [_rms_error(first), _rms_error(last)],
+        "chatter": [float(chatter(first)), float(chatter(last))],
+        "promoted": promoted,
         "slowest_s": slowest_s,
-        "notices": trial.loop.notices,
+        "notices": testbed.loop.notices,
     }

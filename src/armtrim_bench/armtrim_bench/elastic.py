@@ -1,4 +1,4 @@
-"""Newton's method against first-order methods, on frames of a soft body in contact."""
+"""Compares Newton's method with first-order methods, on frames of a soft body in contact."""
 
 import os
 import time
@@ -19,15 +19,17 @@ from armtrim_dynamics.minimisers import descend, value_and_gradient
 from armtrim_elastic.inverse import MAX_STEP, WARM_START, Problem, solved_frames
 from armtrim_elastic.scene import build, read_scene
 
-FRAMES = {"caterpillar": (1, 3, 5), "finger": (12,), "jumper": (6,)}
-SIZED, CELLS = "caterpillar", ((10, 2, 2), (20, 3, 3), (30, 4, 4))
-GAP = 1e-4  # of the way from Newton's least loss to the warm start's
+FRAMES = {"caterpillar": (1, 3, 5), "finger": (12,), "jumper": (6,)}  # Counted from 1.
+# The cost of a Hessian is measured on this scene, with meshes of so many cells.
+HESSIAN_SCENE = "caterpillar"
+MESH_CELLS = ((10, 2, 2), (20, 3, 3), (30, 4, 4))
+GAP = 1e-4  # The goal is this fraction of the way from Newton's least loss to the warm start's.
 MAX_ITERATIONS = 300
-RIVALS = ("descent", "lbfgs")
+BASELINES = ("descent", "lbfgs")
 METHOD = (
     "Simulated, on frames with contact from the built-in scenes. Every method starts after the "
     f"same {WARM_START} steps of descent, with exact gradients and a line search, and runs until "
-    f"{GAP:g} of the way to Newton's least loss is left. A rival is stopped after "
+    f"{GAP:g} of the way to Newton's least loss is left. A baseline is stopped after "
     f"{MAX_ITERATIONS} iterations. Descent adapts its step; L-BFGS is SciPy's. "
     "Ratios are medians over the frames, and times are wall times on one thread. Memory is the "
     "peak that PyTorch allocates for a Hessian of the caterpillar: by a complex step with its "
@@ -37,84 +39,122 @@ METHOD = (
 
 
 def measure() -> dict:
+    """Compare the minimisers on each frame, and the ways to take a Hessian on each mesh."""
     torch.set_num_threads(1)
-    frames = []
+    frames = _measure_frames()
+    sizes = [_measure_hessian(cells) for cells in MESH_CELLS]
+
+    method = METHOD
+    lower_bounds = []
+    for name in BASELINES:
+        missed = sum(not frame[name]["reached"] for frame in frames)
+        if missed:
+            lower_bounds += [f"{name}_over_newton", f"{name}_over_newton_time"]
+            method += (
+                f" On {missed} of {len(frames)} frames, {name} never reached the goal, so its "
+                "ratios are lower bounds."
+            )
+    return {
+        "ratios": _minimiser_ratios(frames) | _hessian_ratios(sizes),
+        "method": method,
+        "lower_bounds": lower_bounds,
+        "frames": frames,
+        "sizes": sizes,
+    }
+
+
+def _measure_frames() -> list[dict[str, Any]]:
+    """Solve each scene up to its last chosen frame, and compare the minimisers on those chosen."""
+    results = []
     for name, numbers in FRAMES.items():
-        solved = islice(solved_frames(build(*read_scene(name))), max(numbers))
+        settings, source = read_scene(name)
+        solved = islice(solved_frames(build(settings, source)), max(numbers))
         for number, (problem, frame) in enumerate(solved, 1):
             if number in numbers:
                 note(f"{name}, frame {number} ...")
-                force = float(np.linalg.norm(frame.contact_forces))
-                frames.append({"scene": name, "frame": number, "force_n": force, **race(problem)})
-    ratios = {
-        f"{rival}_over_newton{suffix}": float(
-            np.median([x[rival][k] / x["newton"][k] for x in frames])
-        )
-        for k, suffix in (("iterations", ""), ("wall_s", "_time"))
-        for rival in RIVALS
-    }
-    sizes = [cost(cells) for cells in CELLS]
-    middle, elements = sizes[len(sizes) // 2], np.log([size["elements"] for size in sizes])
-    for key, suffix in (("bytes", "memory"), ("wall_s", "time")):
+                force_n = float(np.linalg.norm(frame.contact_forces))
+                result = {"scene": name, "frame": number, "force_n": force_n}
+                results.append(result | _compare_minimisers(problem))
+    return results
+
+
+def _minimiser_ratios(frames: list[dict[str, Any]]) -> dict[str, float]:
+    """Return each baseline's iterations and time over Newton's, as medians over the frames."""
+
+    def median_ratio(name: str, cost: str) -> float:
+        return float(np.median([frame[name][cost] / frame["newton"][cost] for frame in frames]))
+
+    ratios = {}
+    for name in BASELINES:
+        ratios[f"{name}_over_newton"] = median_ratio(name, "iterations")
+    for name in BASELINES:
+        ratios[f"{name}_over_newton_time"] = median_ratio(name, "wall_s")
+    return ratios
+
+
+def _hessian_ratios(sizes: list[dict[str, Any]]) -> dict[str, float]:
+    """Return double autograd's costs over ours on the middle mesh, and how ours grow with size."""
+    middle = sizes[len(sizes) // 2]
+    log_elements = np.log([size["elements"] for size in sizes])
+    ratios = {}
+    for label, cost in {"memory": "bytes", "time": "wall_s"}.items():
         for way in ("batched", "singly"):
-            ratio = middle["double_autograd"][key] / middle[way][key]
-            ratios[f"double_autograd_over_{way}_{suffix}"] = ratio
-        growth = np.polyfit(elements, np.log([size["batched"][key] for size in sizes]), 1)[0]
-        ratios[f"hessian_{suffix}_exponent"] = float(growth)
-    missed = {rival: sum(not x[rival]["reached"] for x in frames) for rival in RIVALS}
-    bounds = [f"{rival}_over_newton{x}" for rival in RIVALS if missed[rival] for x in ("", "_time")]
-    method = METHOD + "".join(
-        f" On {count} of {len(frames)} frames, {rival} never reached the goal, so its ratios are "
-        "lower bounds."
-        for rival, count in missed.items()
-        if count
-    )
-    details = {"lower_bounds": bounds, "frames": frames, "sizes": sizes}
-    return {"ratios": ratios, "method": method, **details}
+            ratio = middle["double_autograd"][cost] / middle[way][cost]
+            ratios[f"double_autograd_over_{way}_{label}"] = ratio
+        log_costs = np.log([size["batched"][cost] for size in sizes])
+        exponent, _ = np.polyfit(log_elements, log_costs, 1)
+        ratios[f"hessian_{label}_exponent"] = float(exponent)
+    return ratios
 
 
-def race(problem: Problem) -> dict[str, Any]:
-    start = descend(
-        problem.without_cache().loss, problem.without_cache().start(), WARM_START, MAX_STEP
-    )[0]
+def _compare_minimisers(problem: Problem) -> dict[str, Any]:
+    """Run each minimiser from one warm start to one goal, and return what each needed."""
+    first_guess = problem.without_cache().start()
+    start, _ = descend(problem.without_cache().loss, first_guess, WARM_START, MAX_STEP)
     best = newton(
         problem.without_cache().loss, start, warm_start=0, tolerance=1e-9, max_step=MAX_STEP
     )
-    goal = best.loss + GAP * (best.losses[0] - best.loss)
-    needed = max(int(np.argmax(np.array(best.losses) <= goal)), 1)
+    start_loss = best.losses[0]
+    goal = best.loss + GAP * (start_loss - best.loss)
+    newton_iterations = max(int(np.argmax(np.array(best.losses) <= goal)), 1)
 
+    # Each minimiser returns the loss after each of its iterations.
     def by_newton(loss: Callable) -> list[float]:
-        return list(
-            newton(loss, start, warm_start=0, iterations=needed, max_step=MAX_STEP).losses[1:]
-        )
+        minimum = newton(loss, start, warm_start=0, iterations=newton_iterations, max_step=MAX_STEP)
+        return list(minimum.losses[1:])
 
     def by_descent(loss: Callable) -> list[float]:
-        return descend(loss, start, MAX_ITERATIONS, MAX_STEP, goal)[1]
+        _, losses = descend(loss, start, MAX_ITERATIONS, MAX_STEP, goal)
+        return losses
 
-    result: dict[str, Any] = {"warm_start_loss": best.losses[0], "goal_loss": goal}
-    methods: dict[str, Callable] = {"newton": by_newton, "descent": by_descent}
-    methods["lbfgs"] = partial(_lbfgs, start, goal)
-    for name, method in methods.items():
-        fresh = problem.without_cache()
-        fresh.loss(start.clone().requires_grad_())
-        began, losses = time.perf_counter(), method(fresh.loss)
+    def by_lbfgs(loss: Callable) -> list[float]:
+        return _lbfgs(loss, start, goal)
+
+    minimisers = {"newton": by_newton, "descent": by_descent, "lbfgs": by_lbfgs}
+    result: dict[str, Any] = {"warm_start_loss": start_loss, "goal_loss": goal}
+    for name, minimiser in minimisers.items():
+        uncached = problem.without_cache()
+        uncached.loss(start.clone().requires_grad_())  # The first solve is not timed.
+        started = time.perf_counter()
+        losses = minimiser(uncached.loss)
         result[name] = {
             "iterations": len(losses),
-            "wall_s": time.perf_counter() - began,
-            "loss": (losses or best.losses[:1])[-1],
+            "wall_s": time.perf_counter() - started,
+            "loss": losses[-1] if losses else start_loss,
             "reached": bool(losses) and losses[-1] <= goal,
         }
     return result
 
 
-def _lbfgs(start: Tensor, goal: float, loss: Callable) -> list[float]:
+def _lbfgs(loss: Callable, start: Tensor, goal: float) -> list[float]:
+    """Run SciPy's L-BFGS until it reaches the goal, and return the loss after each iteration."""
     losses = []
 
     def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = value_and_gradient(loss, torch.tensor(x))
         return value, gradient.numpy()
 
-    def record(intermediate_result: Any) -> None:
+    def record(intermediate_result: Any) -> None:  # SciPy looks for this argument's name.
         losses.append(float(intermediate_result.fun))
         if losses[-1] <= goal:
             raise StopIteration
@@ -124,41 +164,48 @@ def _lbfgs(start: Tensor, goal: float, loss: Callable) -> list[float]:
     return losses
 
 
-def cost(cells: tuple[int, int, int]) -> dict[str, Any]:
-    """Of one step and one Hessian, for the caterpillar with this mesh."""
-    keys, source = read_scene(SIZED)
-    body = keys.body.model_copy(update={"cells": cells})
-    scene = build(keys.model_copy(update={"body": body}), source)
-    note(f"A Hessian with {6 * np.prod(cells)} elements ...")
+def _measure_hessian(cells: tuple[int, int, int]) -> dict[str, Any]:
+    """Return the time of one simulation step, and the time and memory of a Hessian, on a mesh."""
+    settings, source = read_scene(HESSIAN_SCENE)
+    body = settings.body.model_copy(update={"cells": cells})
+    scene = build(settings.model_copy(update={"body": body}), source)
+    elements = len(scene.world.body.volumes)
+    note(f"A Hessian with {elements} elements ...")
+
     x = torch.zeros(len(scene.segments), dtype=torch.float64)
     problem = Problem(scene, scene.start, x, [(goal, goal.target) for goal in scene.goals])
     loss = partial(problem.loss, order=2)
     tension = scene.muscles.tension(x.tanh() + 0.1)
+    result: dict[str, Any] = {
+        "elements": elements,
+        "step_s": _best_time_s(lambda: problem.step.solve(tension)),
+    }
     ways = {
         "batched": lambda: hessian(loss, x),
         "singly": lambda: hessian(loss, x, batch=1),
         "double_autograd": lambda: torch.autograd.functional.hessian(loss, x),
     }
-    result: dict[str, Any] = {"elements": len(scene.world.body.volumes)}
-    result["step_s"] = _best_s(lambda: problem.step.solve(tension))
-    return result | {
-        k: {"wall_s": _best_s(way), "bytes": _peak_bytes(way)} for k, way in ways.items()
-    }
+    for name, call in ways.items():
+        result[name] = {"wall_s": _best_time_s(call), "bytes": _peak_bytes(call)}
+    return result
 
 
-def _best_s(run: Callable[[], object]) -> float:
-    times = []
+def _best_time_s(call: Callable[[], object]) -> float:
+    """Return the shorter wall time of two calls."""
+    times_s = []
     for _ in range(2):
-        began = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - began)
-    return min(times)
+        started = time.perf_counter()
+        call()
+        times_s.append(time.perf_counter() - started)
+    return min(times_s)
 
 
-def _peak_bytes(run: Callable[[], object]) -> int:
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces every start and stop
+def _peak_bytes(call: Callable[[], object]) -> int:
+    """Return the most memory that PyTorch holds at once for a call."""
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Otherwise it announces every start and stop.
     with profile(profile_memory=True) as recording:
-        run()
+        call()
     events = recording.profiler.kineto_results.events()
-    changes = sorted((x.start_ns(), x.nbytes()) for x in events if x.name() == "[memory]")
-    return int(np.cumsum([change for _, change in changes]).max())
+    changes = [(event.start_ns(), event.nbytes()) for event in events if event.name() == "[memory]"]
+    held_bytes = np.cumsum([change for _, change in sorted(changes)])
+    return int(held_bytes.max())

@@ -1,4 +1,4 @@
-"""How much faster than real time a log replays."""
+"""Measures how much faster than real time a log replays."""
 
 import statistics
 import tempfile
@@ -12,8 +12,10 @@ from armtrim.replay.run import load_replay_inputs, replay
 from armtrim.robot.load import load_robot
 from armtrim_cli.commands.simulate import simulated_log
 
-ROBOT, MODEL = "ur5e_reference", "ur5e"
-LOG_S, ROUNDS = 20.0, 3
+ROBOT = "ur5e_reference"
+MODEL = "ur5e"
+LOG_S = 20.0
+ROUNDS = 3
 METHOD = (
     f"{LOG_S:g} s of the simulated UR5e at 500 Hz, with the shipped model, over the processor time "
     f"that a replay takes; the median of {ROUNDS}. 'loop' is the control loop alone. 'whole' also "
@@ -22,20 +24,26 @@ METHOD = (
 
 
 def measure() -> dict:
-    log = simulated_log(load_robot(ROBOT), MODEL, LOG_S, seed=0)
-    loop_s, whole_s = [], []
+    """Replay a simulated log several times, and return its duration over the CPU time."""
+    simulated = simulated_log(load_robot(ROBOT), MODEL, LOG_S, seed=0)
+    signals = {name: getattr(simulated, name) for name in SIGNALS}
+    loop_s = []
+    whole_s = []
     with tempfile.TemporaryDirectory() as folder:
-        path, out = Path(folder, "log.csv"), Path(folder, "run.csv")
-        write_log(path, log.joints, log.time, {k: getattr(log, k) for k in SIGNALS}, simulated=True)
+        log_path = Path(folder, "log.csv")
+        run_path = Path(folder, "run.csv")
+        write_log(log_path, simulated.joints, simulated.time, signals, simulated=True)
         for _ in range(ROUNDS):
-            began = time.process_time()
-            script = load_replay_inputs(ROBOT, MODEL, path)
+            started = time.process_time()
+            robot, version, log = load_replay_inputs(ROBOT, MODEL, log_path)
             loaded = time.process_time()
-            run = replay(*script)
+            run = replay(robot, version, log)
             loop_s.append(time.process_time() - loaded)
-            run.write(out)
-            compare(run, read_stored(out))
-            whole_s.append(time.process_time() - began)
-    spent = {"loop": loop_s, "whole": whole_s}
-    ratios = {f"{k}_over_real_time": LOG_S / statistics.median(v) for k, v in spent.items()}
+            run.write(run_path)
+            compare(run, read_stored(run_path))
+            whole_s.append(time.process_time() - started)
+    ratios = {
+        "loop_over_real_time": LOG_S / statistics.median(loop_s),
+        "whole_over_real_time": LOG_S / statistics.median(whole_s),
+    }
     return {"ratios": ratios, "method": METHOD}

@@ -10,6 +10,7 @@ from std_msgs.msg import Float64MultiArray
 
 
 def main() -> None:
+    """Run the node on rclpy's default executor until it is interrupted."""
     rclpy.init()
     node = rclpy.create_node("echo")
     commands = node.create_publisher(Float64MultiArray, "forward_effort_controller/commands", 100)

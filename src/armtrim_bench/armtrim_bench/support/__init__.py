@@ -1,1 +1,1 @@
-"""The baselines, scorers and inputs that the benchmarks share."""
+"""The inputs of the benchmarks, and the independent checks of their results."""
