@@ -54,7 +54,7 @@ def test_a_draft_names_each_blank_in_turn_and_drives_only_after_the_last(profile
         (f"{COMMON} {TORQUE} --interface effort", "effort"),
         (f"{COMMON} --interface position", "position"),
         (f"{COMMON} --kind position", "position"),
-        (f"{COMMON} --kind velocity --delay 0.03", "velocity"),
+        (f"{COMMON} --kind velocity --delay 0.03 --allow-velocity", "velocity"),
     ],
 )
 def test_options_can_state_everything(profile, options, interface):
@@ -66,6 +66,11 @@ def test_options_can_state_everything(profile, options, interface):
 def test_consent_to_a_forward_effort_controller_is_never_assumed(profile):
     _, result = init(profile, EFFORT.removesuffix("--allow-effort"))
     assert result["unstated"] == ["safety.allow_effort"]
+
+
+def test_consent_to_a_forward_velocity_controller_is_never_assumed(profile):
+    _, result = init(profile, f"{COMMON} --kind velocity --delay 0.03 --allow-effort")
+    assert result["unstated"] == ["safety.allow_velocity"]
 
 
 def test_a_model_replaces_the_guess_of_rotor_inertia(profile, arm):

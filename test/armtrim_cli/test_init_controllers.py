@@ -124,7 +124,7 @@ def test_our_own_controller_files_give_back_their_profiles(path, tmp_path):
     known = load_robot(path.stem).drive
     out = tmp_path / "arm.yaml"
     arguments = ["init", "--robot", path.stem, "--out", str(out), "--controllers", str(path)]
-    arguments += ["--controller", known.controller, "--allow-effort"]
+    arguments += ["--controller", known.controller, "--allow-effort", "--allow-velocity"]
     CliRunner().invoke(app, arguments, catch_exceptions=False)
     drafted = load_robot(out).drive
     assert load_robot(out).joints == load_robot(path.stem).joints

@@ -79,6 +79,7 @@ def test_one_unstable_joint_does_not_soften_the_others(ur5e):
 @pytest.mark.parametrize("kind", ["position", "velocity"])
 def test_an_arm_that_takes_no_torque_is_refused_though_it_has_gains(profile, kind):
     edit(profile, "kind: effort", f"kind: {kind}")
+    edit(profile, "allow_effort", "allow_velocity")
     out = profile.with_name("new.yaml")
     done = armtrim("tune", "--robot", profile, "--model", "ur5e", "--out", out, status=2)
     assert f"the arm takes {kind} commands" in done.stderr

@@ -77,6 +77,8 @@ def controllers(kind, stock_interface):
 def profile_for(kind, stock_interface):
     command = {"kind": kind, "topic": f"/{kind}/commands", "robot_adds_gravity": False}
     safety = {"on_fault": "hand_back", "allow_effort": True, "state_timeout_s": 2}
+    if kind == "velocity":
+        safety["allow_velocity"] = True
     if kind == "trajectory":
         command.update(topic="/stock/joint_trajectory", interface=stock_interface)
     else:

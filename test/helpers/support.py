@@ -103,6 +103,8 @@ def use_path(profile, command, gains="gains: {kp: [20, 20], kd: [0, 0], ki: [0, 
     lines = profile.read_text().splitlines()
     kept = [line for line in lines if not line.startswith(("command", "gains"))]
     profile.write_text("\n".join([*kept, f"command: {{topic: arm/input, {command}}}", gains]))
+    if "kind: velocity" in command:
+        edit(profile, "safety: {", "safety: {allow_velocity: true, ")
     return profile
 
 

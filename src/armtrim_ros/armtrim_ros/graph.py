@@ -18,7 +18,7 @@ from armtrim.model.version import Version
 from armtrim.reference.goals import default_tolerances
 from armtrim.registry.store import load_version
 from armtrim.robot.load import load_robot
-from armtrim.robot.robot import Robot
+from armtrim.robot.robot import Robot, sending_nothing
 from armtrim_ros.parameters import (
     CHOICES,
     NODE_PARAMETERS,
@@ -112,6 +112,8 @@ def processes(settings: Settings) -> list[Process]:
     for name in CHOICES:
         require_choice(name, getattr(settings, name))
     robot = load_robot(settings.robot)
+    if settings.mode == "shadow":
+        robot = sending_nothing(robot)
     _require_drivable(settings, robot)
     _require_node_parameters(settings, robot)
     _require_cameras(settings, robot)

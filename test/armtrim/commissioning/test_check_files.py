@@ -28,6 +28,7 @@ def problems(robot):
         ("urdf", 'iyy="0.02"', 'iyy="0.05"', "^warning: link 'fore'.*no real body"),
         ("yaml", "150, 150", "15, 150", "^error: shoulder needs up to 18.6 N m"),
         ("yaml", ", allow_effort: true", "", "^error: .*allow_effort"),
+        ("yaml", "kind: effort", "kind: velocity", "^error: .*allow_velocity"),
         ("yaml", "adds_gravity: false", "adds_gravity: true", "^warning: .*feeds all of that"),
         ("yaml", "false}", "true, robot_adds_coulomb: 0, robot_adds_viscous: 0}", "^$"),
         (

@@ -73,6 +73,11 @@ def test_a_position_arm_gets_positions(profile, log):
     assert result.cautions == []
 
 
+def test_a_replay_needs_no_consent_to_velocity_commands(profile, log):
+    edit(profile, "kind: effort", "kind: velocity")
+    assert run(profile, log).interface == "velocity"
+
+
 def test_where_commands_equal_targets_the_models_torque_is_compared(profile, log, tmp_path):
     (result := run(use_path(profile, "kind: position", ""), log)).write(
         stored := tmp_path / "a.csv"

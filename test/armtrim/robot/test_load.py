@@ -93,6 +93,13 @@ def test_effort_commands_need_consent(profile):
         _ = load_robot(profile).drive
 
 
+def test_a_velocity_profile_loads_without_consent_but_does_not_drive(profile):
+    edit(profile, "kind: effort", "kind: velocity")
+    robot = load_robot(profile)
+    with pytest.raises(InputError, match="allow_velocity: true"):
+        _ = robot.drive
+
+
 def test_stock_controller_is_one_name_or_several(profile, arm):
     assert arm.drive.stock_controllers == ()
     edit(

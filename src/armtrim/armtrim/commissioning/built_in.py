@@ -20,7 +20,7 @@ _DRIVERS = {  # by the class of the hardware plugin, as a profile's `simulator` 
     "KortexMultiInterfaceHardware": "kinova",
     "FeetechHardwareInterface": "feetech",
 }
-# These hold in any command mode. Consent to a forward effort controller is never among them.
+# These hold in any command mode. Consent to forward effort or velocity is never among them.
 _ARM_KEYS: tuple[str, ...] = (
     "simulator",
     "home",

@@ -69,6 +69,7 @@ _KEYS = (
     "safety.stock_controller",
     "safety.stock_interface",
     "safety.allow_effort",
+    "safety.allow_velocity",
     "safety.on_collision",
     "safety.max_error_rad",
     "safety.state_timeout_s",
@@ -100,6 +101,7 @@ _HELP = {
     "safety.stock_controller": "The trajectory controller to hand the arm back to.",
     "safety.stock_interface": "What that one commands: position or effort.",
     "safety.allow_effort": "true accepts that the last torque stays on if armtrim dies.",
+    "safety.allow_velocity": "true accepts that the arm keeps moving if armtrim dies.",
     "safety.state_timeout_s": "Silence on the joint states for this long is a fault.",
 }
 
@@ -211,6 +213,8 @@ def _required_keys(known: Mapping[str, Any]) -> list[str]:
         keys += ["safety.stock_controller", "safety.stock_interface"]
     if kind == "effort":
         keys.append("safety.allow_effort")
+    if kind == "velocity":
+        keys.append("safety.allow_velocity")
     if sends_torque:
         keys.append("command.robot_adds_gravity")
         # A robot that leaves gravity to armtrim leaves friction too.

@@ -29,7 +29,7 @@ from armtrim.registry.store import ModelStore, load_version, narrowed_to
 from armtrim.replay.segments import RecordedReference, ReplaySegment, replay_segments
 from armtrim.robot.load import load_robot, with_joints
 from armtrim.robot.profile import Command, Effort, Gains, Limits, Safety
-from armtrim.robot.robot import Robot, with_effort_in_nm
+from armtrim.robot.robot import Robot, sending_nothing, with_effort_in_nm
 from armtrim.timing import WINDOW_S, tick
 
 _NO_LIMIT = 1e9
@@ -263,7 +263,6 @@ def _with_complete_profile(robot: Robot, log: Log) -> Robot:
         safety = Safety(on_fault="hold", max_error_rad=_NO_LIMIT, state_timeout_s=_NO_LIMIT)
     if not profile.gains and command.hardware_interface != "position":
         safety = safety.model_copy(update={"max_error_rad": _NO_LIMIT})
-    safety = safety.model_copy(update={"allow_effort": True})  # a replay sends nothing
 
     rate_hz = profile.rate_hz
     if rate_hz is None:
@@ -278,4 +277,4 @@ def _with_complete_profile(robot: Robot, log: Log) -> Robot:
         "safety": safety,
         "gains": profile.gains or Gains.model_construct(kp=zeros, kd=zeros, ki=zeros),
     }
-    return replace(robot, profile=profile.model_copy(update=completed))
+    return sending_nothing(replace(robot, profile=profile.model_copy(update=completed)))

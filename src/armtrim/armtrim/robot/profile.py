@@ -100,6 +100,7 @@ class Safety(Section):
     stock_interface: Literal["position", "effort"] | None = None
     on_collision: Literal["warn", "hold"] = "warn"
     allow_effort: bool = False
+    allow_velocity: bool = False
     max_error_rad: Positive = 0.3
     state_timeout_s: Positive = 0.1
 

@@ -144,6 +144,15 @@ def with_effort_in_nm(robot: Robot) -> Robot:
     return with_effort(robot, effort)
 
 
+def sending_nothing(robot: Robot) -> Robot:
+    """Return the same arm for a replay or shadow mode, which need no opt-in to a command mode."""
+    safety = robot.profile.safety
+    if safety is None:
+        return robot
+    safety = safety.model_copy(update={"allow_effort": True, "allow_velocity": True})
+    return replace(robot, profile=robot.profile.model_copy(update={"safety": safety}))
+
+
 def _drive_problems(profile: Profile, command: Command, safety: Safety) -> Iterator[str]:
     """Yield each key that the command mode needs and lacks, or has and cannot use."""
     mode = f"command.kind '{command.kind}'"
@@ -166,6 +175,11 @@ def _drive_problems(profile: Profile, command: Command, safety: Safety) -> Itera
         yield (
             f"{mode} needs 'safety.allow_effort: true', because a forward controller keeps the "
             "last torque on if armtrim dies"
+        )
+    if command.kind == "velocity" and not safety.allow_velocity:
+        yield (
+            f"{mode} needs 'safety.allow_velocity: true', because a forward controller keeps the "
+            "arm moving at the last velocity if armtrim dies"
         )
     if sends_torque and command.robot_adds_gravity is None:
         yield "sending torque needs 'command.robot_adds_gravity': true or false"

@@ -105,6 +105,10 @@ def run_init(
     allow_effort: Annotated[
         bool, Option("--allow-effort", help="Accept that a forward controller keeps its torque.")
     ] = False,
+    allow_velocity: Annotated[
+        bool,
+        Option("--allow-velocity", help="Accept that a forward controller keeps its velocity."),
+    ] = False,
     delay: Annotated[
         float | None,
         float_option("From a command to its torque, in s.", default="the model's, or 0.007"),
@@ -132,6 +136,7 @@ def run_init(
         "limits.torque": _parse_numbers("--torque-limit", torque_limit),
         "safety.on_fault": on_fault,
         "safety.allow_effort": allow_effort or None,
+        "safety.allow_velocity": allow_velocity or None,
     }
     stated = {key: value for key, value in options.items() if value is not None}
     stated_rotor_inertia = _parse_numbers("--rotor-inertia", rotor_inertia)

@@ -19,6 +19,7 @@ from armtrim.errors import InputError
 from armtrim.model.version import Version, as_commanded
 from armtrim.registry.store import load_version
 from armtrim.robot.load import load_robot
+from armtrim.robot.robot import sending_nothing
 from armtrim_ros import topics
 from armtrim_ros.cdr import NameOrder, Windows
 from armtrim_ros.parameters import (
@@ -66,6 +67,8 @@ class ArmNode(Node):
             raise InputError("the 'robot' parameter is not set: add --ros-args -p robot:=ur5e")
         self.lockstep = self.value("clock") == "lockstep"
         self.robot = load_robot(self.value("robot"))
+        if self.value("mode") == "shadow":
+            self.robot = sending_nothing(self.robot)
         self.drive = self.robot.drive
         has_no_driver = name == "sim" or self.value("simulated") or self.lockstep
         if not has_no_driver:
