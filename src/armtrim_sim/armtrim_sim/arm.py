@@ -16,7 +16,7 @@ import mujoco
 import numpy as np
 import pinocchio as pin
 
-from armtrim.arrays import Array
+from armtrim.arrays import Array, Mask
 from armtrim.model.rigid_body import RigidBody
 from armtrim.robot.robot import Robot
 from armtrim_sim.parameters import PlantParameters, plant_parameters_for
@@ -24,6 +24,9 @@ from armtrim_sim.parameters import PlantParameters, plant_parameters_for
 MAX_STEP_S = 0.001
 PAYLOAD_RADIUS_M = 0.05
 PAYLOAD_REACH_M = 0.06  # along the last joint's axis
+OWN_STOP = "own_stop"  # in place of an interface: the robot brakes by itself, and then stands
+OWN_STOP_S = 0.2
+_BLOCK_STRENGTH = 5.0  # what an obstacle can bear, as a multiple of the joint's torque limit
 _MOVING_RAD_S = 0.05  # a joint warms up above this speed
 _COMPENSATION_RAD_S = 0.02  # the robot's own friction compensation fades in over this speed
 # With MuJoCo's default softness, dry friction creeps and gear teeth sink into each other.
@@ -62,6 +65,8 @@ class Firmware:
         self._goal: Array = robot.home
         self._integral: Array = np.zeros(len(robot.joints))
         self._torque: Array | None = None
+        self._stop_from_speed: Array = np.zeros(len(robot.joints))
+        self._stopping_for_s = 0.0
 
     def torque(
         self, interface: str, command: Array, angle: Array, speed: Array, gravity: Array
@@ -69,7 +74,7 @@ class Firmware:
         """Return the motor torque for one step.
 
         Args:
-            interface: The command's interface: effort, position or velocity.
+            interface: The command's interface: effort, position, velocity or `OWN_STOP`.
             command: The command, in that interface's unit.
             angle: The angle that the servo senses.
             speed: The motor's speed.
@@ -102,16 +107,35 @@ class Firmware:
             self._integral = np.zeros_like(angle)
             if self._torque is not None and plant.servo_integral_per_s > 0:
                 self._integral = self._torque - feedforward
+            if interface == OWN_STOP:
+                self._begin_own_stop(angle, speed)
         if interface == "position":
-            self._goal = command
+            self._goal = self._accepted(command)
         elif interface == "velocity":
             self._goal = self._goal + command * self._step_s
+        elif interface == OWN_STOP:
+            self._stopping_for_s += self._step_s
+            speed_left = max(1 - self._stopping_for_s / OWN_STOP_S, 0.0)
+            self._goal = self._goal + speed_left * self._stop_from_speed * self._step_s
         error = self._limits.difference(self._goal, angle)
         pd_torque = plant.servo_kp * error - plant.servo_kd * speed
         growth = plant.servo_integral_per_s * pd_torque * self._step_s
         limit = self._limits.torque
         self._integral = np.clip(self._integral + growth, -limit, limit)
         return pd_torque + self._integral + feedforward
+
+    def _accepted(self, command: Array) -> Array:
+        """Return the position command, or the last goal on an arm that finds the step too large."""
+        if self._parameters.max_step_rad == np.inf:
+            return command
+        step = np.abs(self._limits.difference(command, self._goal)).max(axis=-1, keepdims=True)
+        return np.where(step <= self._parameters.max_step_rad, command, self._goal)
+
+    def _begin_own_stop(self, angle: Array, speed: Array) -> None:
+        lag_s = self._parameters.servo_kd / self._parameters.servo_kp
+        self._goal = angle + lag_s * speed
+        self._stop_from_speed = speed
+        self._stopping_for_s = 0.0
 
 
 class SimulatedArms:
@@ -120,6 +144,7 @@ class SimulatedArms:
     Attributes:
         parameters: The arms' present friction, backlash, payload and so on.
         period_s: The control period, which each call to `advance` simulates.
+        blocked: The joints that an obstacle holds fast, (n,).
     """
 
     def __init__(
@@ -147,6 +172,7 @@ class SimulatedArms:
             arm.data.qpos[self._motor] = robot.home
         self._state = np.array([arm.state for arm in self._arms])  # (arms, 3, 2 n)
 
+        self.blocked: Mask = np.zeros(joints, bool)
         self._random = np.random.default_rng(seed)
         self._warmth = np.zeros((count, joints))  # from 0, cold, to 1
         self._drive_torque: Array = np.zeros((count, joints))
@@ -166,6 +192,12 @@ class SimulatedArms:
     def velocity(self) -> Array:
         """The encoders' change over the last period, in rad/s, (arms, n)."""
         return (self._encoder - self._encoder_before) / self.period_s
+
+    @property
+    def true_position(self) -> Array:
+        """The links' exact angles, (arms, n), which never wrap."""
+        position = self._state[:, _POSITION]
+        return position[:, self._motor] + position[:, self._backlash]
 
     @property
     def true_velocity(self) -> Array:
@@ -258,6 +290,9 @@ class SimulatedArms:
         dry_friction = np.zeros(shape)
         dry_friction[:, self._motor] = coulomb * breakaway
         dry_friction[:, self._backlash] = plant.bearing_friction
+        if self.blocked.any():
+            obstacle = np.where(self.blocked, _BLOCK_STRENGTH * self._robot.limits.torque, 0.0)
+            dry_friction[:, self._motor] += obstacle
         for index, arm in enumerate(self._arms):
             arm.applied[:] = applied[index]
             arm.dry_friction[:] = dry_friction[index]
@@ -286,8 +321,7 @@ class SimulatedArms:
     def _read_encoders(self) -> Array:
         """Return the quantised angles. The encoders sit on the output side of the gears."""
         resolution = 2 * np.pi / 2**self.parameters.encoder_bits
-        angle = self._state[:, _POSITION, self._motor] + self._state[:, _POSITION, self._backlash]
-        return np.round(angle / resolution) * resolution
+        return np.round(self.true_position / resolution) * resolution
 
     def _latch_encoders(self) -> None:
         self._encoder_before = self._encoder
@@ -300,7 +334,20 @@ class _MujocoArm:
     def __init__(self, model: mujoco.MjModel, flexible: bool) -> None:
         self.model = copy.copy(model)
         self.data = mujoco.MjData(self.model)
-        load = self.data.qfrc_passive if flexible else self.data.qfrc_constraint
+        self._flexible = flexible
+        self.make_views()
+
+    def __deepcopy__(self, memo: dict) -> "_MujocoArm":
+        """Return a copy whose views look into its own model and data."""
+        twin = copy.copy(self)
+        twin.model = copy.deepcopy(self.model, memo)
+        twin.data = copy.deepcopy(self.data, memo)
+        twin.make_views()
+        return twin
+
+    def make_views(self) -> None:
+        """Point the views at this arm's model and data."""
+        load = self.data.qfrc_passive if self._flexible else self.data.qfrc_constraint
         self.state = (self.data.qpos, self.data.qvel, load)
         self.applied = self.data.qfrc_applied
         self.dry_friction = self.model.dof_frictionloss

@@ -9,11 +9,13 @@ from armtrim.control.streaming import ShortTrajectory
 from armtrim.errors import InputError
 from armtrim.robot.profile import Gains
 from armtrim.robot.robot import Robot
-from armtrim_sim.arm import Reading, SimulatedArms
+from armtrim_sim.arm import OWN_STOP, OWN_STOP_S, Reading, SimulatedArms
+from armtrim_sim.faults import JITTER_S, UR_PROGRAM, Injection
 
 # During an e-stop a person moves the first joint. These give how far it has gone, over time.
 ESTOP_TIME_S = (0.7, 1.5)
 ESTOP_TRAVEL_RAD = (0.0, 0.4)
+RESUME_STEP = 0.01  # after a pause, a UR's driver raises the speed scaling by this in each cycle
 
 
 class ForwardController:
@@ -59,10 +61,12 @@ class TrajectoryController:
 
     Attributes:
         commanded: The point of the trajectory that the last cycle commanded.
+        speed_scaling: How fast its own clock runs. That clock restarts at each message.
     """
 
     def __init__(self, robot: Robot, interface: str, gains: Gains) -> None:
         self.interface = interface
+        self.speed_scaling = 1.0
         self._limits = robot.limits
         self._kp = np.array(gains.kp)
         self._kd = np.array(gains.kd)
@@ -75,6 +79,7 @@ class TrajectoryController:
         self.commanded = _Point(position, zeros, zeros)
         self._integral = zeros
         self._updated_at: float | None = None
+        self._behind_s: float | None = None  # its own clock's lag, from the first sample on
         self._time: Array = np.zeros(1)
         self._points = [self.commanded]
 
@@ -89,20 +94,29 @@ class TrajectoryController:
         effort = trajectory.effort
         if effort is None:
             effort = np.zeros_like(trajectory.position)
+        self._behind_s = None
         self._time = trajectory.time
         self._points = list(map(_Point, trajectory.position, trajectory.velocity, effort))
         if self._time[0] > time:  # it starts from its last setpoint, dated a period too early
             since = time if self._updated_at is None else self._updated_at
             self._time = np.append(since, self._time)
-            self._points.insert(0, self.commanded)
+            # This is the only place where it takes a continuous joint the short way round.
+            first = self._points[0].position
+            start = first - self._limits.difference(first, self.commanded.position)
+            self._points.insert(0, replace(self.commanded, position=start))
 
     def update(self, time: float, period_s: float, position: Array, velocity: Array) -> Array:
         """Return this cycle's command to the hardware."""
-        self.commanded = self._sample(time + period_s)
+        if self._behind_s is None:
+            self._behind_s = 0.0
+        else:
+            self._behind_s += (1 - self.speed_scaling) * period_s
+        own_time = time - self._behind_s
+        self.commanded = self._sample(own_time + period_s)
         self._updated_at = time
         if self.interface == "position":
             return self.commanded.position
-        wanted = self._sample(time)
+        wanted = self._sample(own_time)
         error = self._limits.difference(wanted.position, position)
         self._integral = self._integral + self._ki * error * period_s
         feedback = self._kp * error + self._kd * (wanted.velocity - velocity) + self._integral
@@ -119,7 +133,7 @@ class TrajectoryController:
         end = self._points[later]
         span = self._time[later] - self._time[later - 1]
         u = (time - self._time[later - 1]) / span
-        slope = self._limits.difference(end.position, start.position) / span
+        slope = (end.position - start.position) / span  # never the short way round
         square = 3 * slope - 2 * start.velocity - end.velocity
         cube = start.velocity + end.velocity - 2 * slope
         return _Point(
@@ -147,13 +161,13 @@ class SimControllerManager:
         ours: The controller that listens on the profile's command topic.
         stock: The controller that armtrim hands the arm back to.
         active: Whichever of the two has the arm.
-        fault: The name of the fault that is being injected, or an empty string.
+        slider: The speed slider on a UR's pendant, from 0 to 1.
     """
 
     def __init__(self, robot: Robot, arm: SimulatedArms, stock_first: bool = False) -> None:
         drive = robot.drive
         self.arm = arm
-        self.fault = ""
+        self.slider = 1.0
         self.ours = controller_for(robot)
         stock_interface = drive.safety.stock_interface or "position"
         self.stock = TrajectoryController(robot, stock_interface, drive.gains)
@@ -161,16 +175,70 @@ class SimControllerManager:
         self._by_name = {drive.controller: self.ours, drive.safety.stock_controller: self.stock}
         self._stopped_for_s = 0.0
         self._command: Array | None = None
+        self._injected: dict[Injection, Reading] = {}  # each with the reading at its onset
+        self._random = np.random.default_rng(0)
+        self._program_speed = 1.0  # falls to zero in a pause
+        self._scaled: list[StockController] = []
+        if drive.controller.startswith("scaled_"):
+            self._scaled.append(self.ours)
+        if any(name.startswith("scaled_") for name in drive.stock_controllers[:1]):
+            self._scaled.append(self.stock)
+
+    @property
+    def fault(self) -> str:
+        """The name of the first fault that is being injected, or an empty string.
+
+        Setting it ends every other fault. A fault of one joint strikes the first.
+        """
+        return next((injection.kind for injection in self._injected), "")
+
+    @fault.setter
+    def fault(self, kind: str) -> None:
+        for injection in list(self._injected):
+            self.end(injection)
+        if kind:
+            self.inject(Injection(kind))
+
+    @property
+    def running(self) -> bool:
+        """Whether the robot says that its program runs. It still does in a pause."""
+        return not self._suffers("estop", "program_stop")
+
+    @property
+    def braked(self) -> bool:
+        """Whether an e-stop has the brakes on."""
+        return self._suffers("estop")
+
+    @property
+    def speed_scaling(self) -> float:
+        """The fraction of full speed that the robot reports."""
+        return min(self._program_speed, self.slider)
+
+    def inject(self, injection: Injection) -> None:
+        """Begin a fault, beside any others."""
+        at_onset = self._true_reading()
+        if injection.kind != "frozen_driver":  # which lies upstream of the other faults
+            at_onset = self._corrupted(at_onset)
+        self._injected[injection] = at_onset
+        self._place_obstacles()
+
+    def end(self, injection: Injection) -> None:
+        """End a fault. When a stopped program plays again, its controller is activated anew."""
+        del self._injected[injection]
+        self._place_obstacles()
+        if injection.kind == "program_stop":
+            self.active.activate(self.arm.position[0])
+
+    def stamp(self, time: float) -> float:
+        """Return the stamp of the state that is read at `time`."""
+        if self._suffers("jitter"):
+            return time + self._random.uniform(-JITTER_S, JITTER_S)
+        return time
 
     def read(self) -> Reading | None:
         """Return what the driver publishes, with arrays of (n,), or None while it is silent."""
-        batch = self.arm.read()
-        reading = Reading(batch.position[0], batch.velocity[0], batch.effort[0])
-        if self.fault == "silent":
-            return None
-        if self.fault == "nan":
-            return replace(reading, position=np.append(np.nan, reading.position[1:]))
-        return reading
+        reading = self._corrupted(self._true_reading())
+        return None if self._suffers("silent") else reading
 
     def switch(self, activate: list[str], deactivate: list[str]) -> None:
         """Make a strict switch from the active controller to the other.
@@ -181,6 +249,8 @@ class SimControllerManager:
         for name in (*activate, *deactivate):
             if name not in self._by_name:
                 raise InputError(f"no controller is called '{name}'")
+        if self._suffers("program_stop"):
+            raise InputError("no controller is active while the robot's program is stopped")
         starting = [self._by_name[name] for name in activate]
         stopping = [self._by_name[name] for name in deactivate]
         if starting == [self.active] and stopping != [self.active]:
@@ -197,12 +267,48 @@ class SimControllerManager:
     def advance(self, time: float) -> None:
         """Run the active controller and the arm for the control period that starts at `time`."""
         arm = self.arm
-        self._command = self.active.update(time, arm.period_s, arm.position[0], arm.velocity[0])
-        if self.fault == "estop":
+        halted = self._suffers(*UR_PROGRAM)
+        self._update_speed_scaling(halted)
+        self._command = self.active.update(time, arm.period_s, *self._hardware_state())
+        if self.braked:
             self._advance_in_estop()
         elif self._command is not None:  # until the first command, the brakes are on
             self._stopped_for_s = 0.0
-            arm.advance(self._command, self.active.interface)
+            arm.advance(self._command, OWN_STOP if halted else self.active.interface)
+
+    def _suffers(self, *kinds: str) -> bool:
+        return any(injection.kind in kinds for injection in self._injected)
+
+    def _true_reading(self) -> Reading:
+        batch = self.arm.read()
+        return Reading(batch.position[0], batch.velocity[0], batch.effort[0])
+
+    def _corrupted(self, reading: Reading) -> Reading:
+        for injection, at_onset in self._injected.items():
+            reading = injection.corrupt(reading, at_onset, self._random)
+        return reading
+
+    def _hardware_state(self) -> tuple[Array, Array]:
+        """Return the position and velocity that the driver gives to the controllers."""
+        for injection, at_onset in self._injected.items():
+            if injection.kind == "frozen_driver":
+                frozen = injection.corrupt(at_onset, at_onset, self._random)
+                return frozen.position, frozen.velocity
+        return self.arm.position[0], self.arm.velocity[0]
+
+    def _place_obstacles(self) -> None:
+        joints = [injection.joint for injection in self._injected if injection.kind == "blocked"]
+        self.arm.blocked[:] = False
+        self.arm.blocked[joints] = True
+
+    def _update_speed_scaling(self, halted: bool) -> None:
+        if halted:
+            self._program_speed = max(self._program_speed - self.arm.period_s / OWN_STOP_S, 0.0)
+        else:
+            self._program_speed = min(self._program_speed + RESUME_STEP, 1.0)
+        for controller in self._scaled:
+            if isinstance(controller, TrajectoryController):
+                controller.speed_scaling = self.speed_scaling
 
     def _advance_in_estop(self) -> None:
         before = np.interp(self._stopped_for_s, ESTOP_TIME_S, ESTOP_TRAVEL_RAD)

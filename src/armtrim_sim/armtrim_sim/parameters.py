@@ -44,6 +44,7 @@ class PlantParameters:
     servo_integral_per_s: float = 10.0  # it integrates the P and D terms together
     servo_knows_gravity: bool = True
     servo_senses_link: bool = False  # its encoder is beyond the backlash, and not on the motor
+    max_step_rad: float = np.inf  # it ignores a position command that is further from the last
 
     # What the robot does with a torque command.
     adds_gravity: bool = False
@@ -140,6 +141,7 @@ def _ur(robot: Robot) -> PlantParameters:
         adds_gravity=True,
         adds_coulomb=np.where(elbow, 0.7, 0.8),
         adds_viscous=np.where(elbow, 0.8, 0.9),
+        max_step_rad=0.04,
     )
 
 
