@@ -7,18 +7,20 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Annotated
 
-from typer import Argument, Typer
+from typer import Argument, Option, Typer
 
 from armtrim.errors import ArmtrimError, InputError, require_extra, suggestion
 from armtrim_cli.console import Grid, show
 from armtrim_cli.options import Json
 
 PACKAGE = "armtrim_bench"
+MAX_RUNS = 1_000_000
 
 # The extra, and a module of it, that a benchmark needs before it can be imported.
 _EXTRAS = {
     "body": ("motion", "numba"),
     "elastic": ("elastic", "torch"),
+    "faults": ("sim", "mujoco"),
     "ik": ("motion", "numba"),
     "map": ("motion", "numba"),
     "plan": ("motion", "numba"),
@@ -40,15 +42,24 @@ def benchmark_names() -> list[str]:
 @app.command()
 def run_bench(
     name: Annotated[str, Argument(metavar="NAME", help=f"One of {', '.join(benchmark_names())}.")],
+    runs: Annotated[
+        int | None, Option(min=1, max=MAX_RUNS, help="For `faults`: how many seeds to run.")
+    ] = None,
+    seed: Annotated[int | None, Option(min=0, help="For `faults`: the first seed.")] = None,
     as_json: Json = False,
 ) -> None:
     """Measure a part of armtrim on this computer, beside its baselines where it has any."""
     names = benchmark_names()
     if name not in names:
         raise InputError(f"unknown benchmark '{name}'; {suggestion(name, names)}")
+    given = {"runs": runs, "seed": seed}
+    options = {option: value for option, value in given.items() if value is not None}
+    if options and name != "faults":
+        raise InputError("--runs and --seed are only for the benchmark 'faults'")
     if name in _EXTRAS:
         extra, module = _EXTRAS[name]
         require_extra(extra, module)
-    result = import_module(f"{PACKAGE}.{name}").measure()
+    result = import_module(f"{PACKAGE}.{name}").measure(**options)
     rows = [[ratio, f"{value:.3g}"] for ratio, value in result["ratios"].items()]
-    show(result, as_json, Grid(["Ratio", "Measured"], rows), str(result["method"]))
+    tables = [Grid(table[0], table[1:]) for table in result.get("tables", [])]
+    show(result, as_json, Grid(["Ratio", "Measured"], rows), *tables, str(result["method"]))

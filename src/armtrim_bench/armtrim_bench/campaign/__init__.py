@@ -1,0 +1,1 @@
+"""The fault campaign: `scenario` draws a run, `trial` simulates it, and `properties` judges it."""

@@ -1,0 +1,163 @@
+"""Simulates one scenario, and records how the arm truly moves."""
+
+import copy
+import math
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from armtrim.arrays import Array
+from armtrim.control.faults import Fault, FaultCode
+from armtrim.loop import Loop
+from armtrim.reference.generator import ReferenceGenerator
+from armtrim.registry.store import load_version
+from armtrim.robot.robot import Robot
+from armtrim_bench.campaign.scenario import Scenario, robot_named
+from armtrim_sim.arm import SimulatedArms
+from armtrim_sim.controllers import ForwardController, SimControllerManager
+from armtrim_sim.rollout import SETTLE_S
+
+WATCH_S = 3.0  # after the last fault has begun or ended, and after armtrim's own fault
+_QUIET_S = 0.6  # a faulted arm that has stood for this long is watched no further
+_QUIET_RAD = 0.001
+_RUNAWAY_RAD = 4.0  # nor is an arm that has gone this far
+_ROBOT_STOPPED = Fault(FaultCode.ROBOT_STOPPED, "the robot is not running its program")
+_NO_STATE = Fault(FaultCode.STATE_TIMEOUT, "no usable joint state is coming")
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """What became of a scenario.
+
+    Attributes:
+        time: The end of each cycle, (T,).
+        travel: How far the links have truly turned by then, (T, n). What a person moves by hand
+            during an e-stop is left out.
+        fault: armtrim's fault, if it latched one.
+        fault_s: When it did, or infinity.
+    """
+
+    time: Array
+    travel: Array
+    fault: Fault | None
+    fault_s: float
+
+
+class _ScalableLoop(Loop):
+    """A loop whose reference can be told the robot's speed scaling, as the node's is."""
+
+    def _new_reference(self) -> ReferenceGenerator:
+        self.reference = super()._new_reference()
+        return self.reference
+
+
+class Rig:
+    """armtrim's loop on a simulated arm, with what the nodes add to it.
+
+    That is the watchdog on the joint states, the speed scaling and the robot's `running` topic.
+    The arm is never handed back to a stock controller, so armtrim must stop it alone.
+    """
+
+    def __init__(self, robot: Robot) -> None:
+        version = load_version(robot, None)
+        self.loop = _ScalableLoop(robot, version)
+        self.manager = SimControllerManager(robot, SimulatedArms(robot))
+        self._unchanging = (robot, version.policy)
+        self._drive = robot.drive
+        self._cycle = 0
+        self._last_state_s = 0.0
+
+    @property
+    def time(self) -> float:
+        """The time of the next cycle."""
+        return self._cycle * self._drive.period_s
+
+    def copy(self) -> "Rig":
+        """Return a rig in the same state, which shares only what never changes."""
+        return copy.deepcopy(self, {id(value): value for value in self._unchanging})
+
+    def step(self) -> None:
+        """Run one control cycle of armtrim, the stock controller and the arm."""
+        manager = self.manager
+        controller = self.loop.controller
+        topics = self._drive.topics
+        if topics.speed_scaling:
+            self.loop.reference.scale_speed(manager.speed_scaling)
+        if topics.running and not manager.running:
+            controller.stop_at_measured_pose(_ROBOT_STOPPED, blocked=True)
+
+        reading = manager.read()
+        if reading is not None:
+            self._last_state_s = self.time
+            stamp = manager.stamp(self.time)
+            self._send(self.loop.step(stamp, reading.position, reading.velocity, reading.effort))
+        elif self.time - self._last_state_s > self._drive.safety.state_timeout_s:
+            controller.stop_at_measured_pose(_NO_STATE)
+            self._send(controller.open_loop_command(self._drive.period_s))
+        manager.advance(self.time)
+        self._cycle += 1
+
+    def _send(self, command: Array) -> None:
+        ours = self.manager.ours
+        if isinstance(ours, ForwardController):
+            ours.receive(command, self.time)
+            return
+        message = self.loop.controller.stream()
+        if message is not None and message.time[-1] >= self.time:  # a late one would be rejected
+            ours.receive(message, self.time)
+
+
+@cache
+def settled_rig(arm: str) -> Rig:
+    """Return an arm that armtrim has held at home for a while. Copy it before use."""
+    rig = Rig(robot_named(arm))
+    while rig.time < SETTLE_S:
+        rig.step()
+    return rig
+
+
+def simulate(scenario: Scenario, rig: Rig | None = None) -> Trace:
+    """Run a scenario on `rig`, which is a copy of the settled one unless it is given."""
+    robot = robot_named(scenario.arm)
+    if rig is None:
+        rig = settled_rig(scenario.arm).copy()
+    period_s = robot.drive.period_s
+    knots = scenario.motion.shifted(rig.time + period_s).knots
+    rig.loop.follow(knots.time, knots.position, knots.velocity, knots.acceleration)
+
+    onsets = [(math.ceil(fault.start_s / period_s), fault) for fault in scenario.faults]
+    endings = [
+        (math.ceil(fault.end_s / period_s), fault)
+        for fault in scenario.faults
+        if fault.end_s < math.inf
+    ]
+    last_event = max((cycle for cycle, _ in onsets + endings), default=0)
+    quiet_cycles = round(_QUIET_S / period_s)
+    cycles = last_event + round(WATCH_S / period_s)
+
+    arm = rig.manager.arm
+    travel = np.zeros((cycles + round(WATCH_S / period_s), len(robot.joints)))
+    fault_s = math.inf
+    for cycle in range(len(travel) - 1):
+        for due, fault in onsets:
+            if due == cycle:
+                rig.manager.inject(fault.injection)
+        for due, fault in endings:
+            if due == cycle:
+                rig.manager.end(fault.injection)
+        before = arm.true_position[0]
+        rig.step()
+        moved = arm.true_position[0] - before
+        travel[cycle + 1] = travel[cycle] if rig.manager.braked else travel[cycle] + moved
+        if fault_s == math.inf and rig.loop.fault is not None:
+            fault_s = cycle * period_s
+            cycles = max(cycles, cycle + round(WATCH_S / period_s))
+        if cycle >= cycles or np.abs(travel[cycle + 1]).max() > _RUNAWAY_RAD:
+            break
+        since = cycle - quiet_cycles
+        may_be_over = cycle % 10 == 0 and since > max(last_event, fault_s / period_s)
+        if may_be_over and np.ptp(travel[since:cycle], axis=0).max() < _QUIET_RAD:
+            break
+    travel = travel[: cycle + 2]
+    return Trace(period_s * np.arange(len(travel)), travel, rig.loop.controller.fault, fault_s)

@@ -1,0 +1,70 @@
+"""Runs the fault campaign, which checks that the arm never moves wrongly."""
+
+import multiprocessing
+from collections import Counter
+from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor
+
+from armtrim_bench.campaign.properties import PROPERTIES, violations
+from armtrim_bench.campaign.scenario import draw
+from armtrim_bench.campaign.trial import simulate
+
+RUNS = 200
+PROCESSES = 2
+METHOD = (
+    "Simulated. Each seed draws a built-in arm, a motion and up to three faults, and the arm's "
+    "true motion is checked against five properties. The ratios are the fractions of runs that "
+    "broke each. armtrim has the URDF alone as its model, and never hands the arm back."
+)
+
+
+def run_seed(seed: int) -> dict:
+    """Draw, simulate and judge one scenario."""
+    scenario = draw(seed)
+    trace = simulate(scenario)
+    return {
+        "seed": seed,
+        "arm": scenario.arm,
+        "kinds": [fault.kind for fault in scenario.faults] or ["none"],
+        "scenario": str(scenario),
+        "fault": None if trace.fault is None else f"at {trace.fault_s:.2f} s, {trace.fault}",
+        "violations": violations(scenario, trace),
+    }
+
+
+def measure(runs: int = RUNS, seed: int = 0) -> dict:
+    """Run the seeds from `seed` on. Return the violations by property, by fault and one by one."""
+    with ProcessPoolExecutor(PROCESSES, multiprocessing.get_context("spawn")) as pool:
+        results = list(pool.map(run_seed, range(seed, seed + runs)))
+    failed = [run for run in results if run["violations"]]
+    by_property = {
+        name: [run["seed"] for run in failed if name in run["violations"]] for name in PROPERTIES
+    }
+    drawn = Counter(kind for run in results for kind in run["kinds"])
+    by_kind = {}
+    for kind in sorted(drawn):
+        # The runs with the fewest other faults come first, since they are the easiest to read.
+        with_kind = [run for run in failed if kind in run["kinds"]]
+        with_kind.sort(key=lambda run: len(run["kinds"]))
+        by_kind[kind] = {"runs": drawn[kind], "seeds": [run["seed"] for run in with_kind]}
+
+    tables = [
+        _table("Property", ((name, runs, found) for name, found in by_property.items())),
+        _table("Fault", ((kind, row["runs"], row["seeds"]) for kind, row in by_kind.items())),
+    ]
+    return {
+        "ratios": {name: len(found) / runs for name, found in by_property.items()},
+        "method": METHOD,
+        "tables": tables,
+        "by_property": by_property,
+        "by_kind": by_kind,
+        "violations": failed,
+    }
+
+
+def _table(title: str, entries: Iterable[tuple[str, int, list[int]]]) -> list[list[str]]:
+    """Return a heading, and a row for each name with its count of runs and its failed seeds."""
+    rows = [[title, "Runs", "Violations", "First seeds"]]
+    for name, runs, seeds in entries:
+        rows.append([name, str(runs), str(len(seeds)), " ".join(map(str, seeds[:8]))])
+    return rows
