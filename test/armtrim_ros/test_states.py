@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from rclpy.serialization import serialize_message
+from rclpy.serialization import deserialize_message, serialize_message
 from sensor_msgs.msg import JointState
 
 from armtrim import InputError
@@ -16,7 +16,10 @@ names = st.lists(st.text("abc_é.*", min_size=1, max_size=9), min_size=2, max_si
 
 def sent(names, position, time=1.0, frame=""):
     values = np.array(position, dtype=float)
-    message = NameOrder(names).write(stamp_at(time), frame, position=values, velocity=-values)
+    effort = {"effort": 2 * values} if len(frame) % 2 else {}
+    message = NameOrder(names).write(
+        stamp_at(time), frame, position=values, velocity=-values, **effort
+    )
     return serialize_message(message)
 
 
@@ -31,6 +34,8 @@ def test_reading_in_place_equals_rclpy_as_the_order_changes(names, frame, seed):
             stamp, state = reader.read_serialised(content, None)
             assert stamp == time
             assert_array_equal([state.position, -state.velocity], [values[:2]] * 2)
+            whole = reader.read(deserialize_message(content, JointState))
+            assert_array_equal(state.effort, whole.effort)
         with patch("armtrim_ros.cdr.deserialize_message", side_effect=AssertionError):
             assert reader.read_serialised(content, None)[0] == time
 

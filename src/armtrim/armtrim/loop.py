@@ -157,7 +157,8 @@ class Loop:
             self._issue_windows(request)
         if self._requested is not None and self._reference.started and math.isfinite(time):
             self._start_motion(time, self._requested)
-        command = self.controller.step(time, position, velocity)
+        effort = None if effort is None else self._per_joint(effort)
+        command = self.controller.step(time, position, velocity, effort)
         if self.learning is not None and self.controller.mode is Mode.FOLLOWING:
             sample = Sample(time, position, self._per_joint(effort), command, velocity)
             self._learn(self.learning, sample)

@@ -135,9 +135,8 @@ class StateReader:
     The joints may come in any order, among other joints, or spread over several messages.
     """
 
-    def __init__(self, joints: tuple[str, ...], with_effort: bool = False) -> None:
+    def __init__(self, joints: tuple[str, ...]) -> None:
         self._joints = NameOrder(joints)
-        self._with_effort = with_effort
         self._unmeasured = np.full(len(joints), np.nan)
         self._layout: _StateLayout | None = None
         self._gathered: dict[str, list[float]] = {}
@@ -153,11 +152,10 @@ class StateReader:
         if not joints.all_in(message.name):
             return self._gather(message)
         self._partial_messages = 0
-        effort = joints.read(message, "effort") if self._with_effort else self._unmeasured
-        return State(joints.read(message, "position"), joints.read(message, "velocity"), effort)
+        return State(*(joints.read(message, field) for field in State._fields))
 
     def read_serialised(self, content: bytes, frame: str | None) -> tuple[float, State] | None:
-        """Return the stamp and the state as `read` would, but usually in place and without effort.
+        """Return the stamp and the state as `read` would, but usually in place.
 
         Raises:
             InputError: If `frame` is given and the message has another frame_id.
@@ -165,7 +163,8 @@ class StateReader:
         if self._layout and self._layout.pattern.match(content):
             self._partial_messages = 0
             time, values = self._layout.read(content)
-            return time, State(values[0], values[1], self._unmeasured)
+            effort = values[2] if len(values) > 2 else self._unmeasured
+            return time, State(values[0], values[1], effort)
         message = deserialize_message(content, JointState)
         if frame is not None and message.header.frame_id != frame:
             raise InputError("has a state that is not the simulated arm's, which is ignored")
@@ -201,11 +200,11 @@ class _StateLayout:
 
     pattern: re.Pattern[bytes]  # matches those messages
     start: int  # the byte at which the first position begins
-    count: int  # of doubles from there to the last velocity
-    index: np.ndarray  # (2, n): our joints' positions and velocities among those doubles
+    count: int  # of doubles from there to the last value
+    index: np.ndarray  # our joints' places among those doubles: (3, n), or (2, n) without effort
 
     def read(self, content: bytes) -> tuple[float, Array]:
-        """Return the stamp of a message that matches, and its position and velocity, (2, n)."""
+        """Return the stamp of a message that matches, and its values, shaped as `index` is."""
         sec, nanosec = _STAMP.unpack_from(content, _ENCAPSULATION)
         values = np.frombuffer(content, "<f8", self.count, self.start)
         return sec + nanosec / _NS_PER_S, values[self.index]
@@ -253,18 +252,20 @@ def _state_layout(content: bytes, order: np.ndarray) -> _StateLayout | None:
     for _ in range(joints):
         builder.same(builder.length())  # a name
     starts = []
-    for _ in ("position", "velocity"):
-        if builder.length() != joints:
+    for field in State._fields:
+        count = builder.length()
+        if count != joints and field == "effort":
+            break
+        if count != joints:
             return None
         builder.align(8)
         starts.append(builder.offset)
         builder.varying(8 * joints)
-    position_at, velocity_at = starts
     return _StateLayout(
         pattern=re.compile(builder.pattern, re.DOTALL),
-        start=position_at,
-        count=(builder.offset - position_at) // 8,
-        index=np.array([order, order + (velocity_at - position_at) // 8]),
+        start=starts[0],
+        count=(starts[-1] - starts[0]) // 8 + joints,
+        index=np.array([order + (start - starts[0]) // 8 for start in starts]),
     )
 
 

@@ -29,7 +29,7 @@ class Bench:
         version = nominal_version(robot)
         self.controller, self.time, self.position = Controller(robot, version), 5.0, np.zeros(2)
         self.reference, self.dynamics = ReferenceGenerator(robot), DynamicsStage(robot, version)
-        self.residual, self.silent = 0.0, set()
+        self.residual, self.silent, self.velocity = 0.0, set(), np.zeros(2)
 
     def run(self, duration_s):
         controller, commands = self.controller, []
@@ -38,7 +38,7 @@ class Bench:
             request = controller.request_windows(self.time, self.position)
             for window in self.reference.answer(request) if request else []:
                 self._deliver(window)
-            commands.append(controller.step(self.time, self.position, np.zeros(2)))
+            commands.append(controller.step(self.time, self.position, self.velocity))
         return np.array(commands)
 
     def _deliver(self, window):
@@ -112,12 +112,11 @@ def test_a_second_publisher_of_zeros_is_rejected_and_prevents_enabling(arm):
 
 
 def test_an_arm_that_was_blocked_and_then_moved_is_held_where_it_was_left(live):
-    live.position = np.array([0.02, 0.0])
-    wound = live.run(0.3)[-1] - GRAVITY
+    walk(live, [0.02, 0.0])
+    wound = live.run(0.2)[-1] - GRAVITY
     for _ in range(40):
-        live.position = live.position + np.array([0.01, 0.0])
-        live.run(0.02)
-    assert wound[0] < -50
+        walk(live, live.position + np.array([0.01, 0.0]))
+    assert wound[0] < -45
     assert "shoulder is 0.3" in live.controller.fault.text
     assert_allclose(live.run(1.0)[-1], GRAVITY * np.cos(0.42))
 
@@ -130,8 +129,11 @@ def test_oscillation_fades_the_residual(profile, hertz, fades):
     bench.run(0.5)
     bench.controller.enable()
     for cycle in range(1001):
-        bench.position = np.array([0.0, 0.01 * np.sin(2 * np.pi * hertz * 0.002 * cycle)])
+        position = np.array([0.0, 0.01 * np.sin(2 * np.pi * hertz * 0.002 * cycle)])
+        bench.velocity = (position - bench.position) / 0.002
+        bench.position = position
         bench.run(0.002)
+    bench.velocity = np.zeros(2)
     assert_allclose(bench.run(0.5)[-1], GRAVITY + 5.0 * (not fades), atol=1e-6)
     assert bench.controller.oscillation.joint == (1 if fades else None)
 
@@ -194,8 +196,10 @@ def test_after_the_arm_was_moved_it_resumes_from_there_without_a_jump(live):
 
 def walk(bench, goal):
     for position in np.linspace(bench.position, goal, 30):
+        bench.velocity = (position - bench.position) / 0.002
         bench.position = position
         bench.run(0.002)
+    bench.velocity = np.zeros(2)
 
 
 @pytest.mark.parametrize(("false_pose", "skew_s"), [([0.0, 0.0], 0.3), ([0.3, 0.1], 0.0)])

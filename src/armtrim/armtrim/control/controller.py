@@ -8,7 +8,7 @@ import numpy as np
 
 from armtrim.arrays import Array
 from armtrim.control.faults import Fault, FaultCode
-from armtrim.control.monitors import REST_S, OscillationMonitor, StateMonitor
+from armtrim.control.monitors import REST_S, OscillationMonitor, Stall, StallMonitor, StateMonitor
 from armtrim.control.output import output_for
 from armtrim.control.setpoints import Setpoint, SetpointBuffer
 from armtrim.control.stop import POINTS, Stop
@@ -110,6 +110,8 @@ class Controller:
         physics: The physical model in force. Change it through `set_model`.
         setpoint: The last setpoint, as long as the arm is known to be near it.
         task: The force task that is running, if any.
+        paused: Whether the robot says that its speed is scaled to zero.
+        replays: Whether the states are a recording, whose arm never got these commands.
     """
 
     def __init__(
@@ -121,7 +123,10 @@ class Controller:
         self._max_error_rad = robot.drive.safety.max_error_rad
         self._needs_velocity = robot.drive.interface == "effort"
         self._zero: Array = np.zeros(len(robot.joints))
+        self._unknown = np.full(len(robot.joints), np.nan)
         self._release = release
+        self.paused = False
+        self.replays = False
 
         self.physics = version.physics
         self._policy = version.policy
@@ -145,6 +150,9 @@ class Controller:
         self.task: Task | None = None
         self._output.restart()
         self._streamer = Streamer(self._robot, self._output)
+        self._stalls = self._new_stall_monitor()
+        self._result: CycleResult | None = None
+        self._effort: Array = self._unknown
         self._stop: Stop | None = None
         self._reanchor = False  # whether the hold is to move to wherever the arm comes to rest
         self._open_loop_stop: Stop | None = None
@@ -172,7 +180,10 @@ class Controller:
         if not math.isfinite(time):
             return None
         window = tick(time, WINDOW_S)
-        if window == self._requested_window or self.states.problem(time, position, self._zero):
+        if window == self._requested_window or self.states.is_stray(time):
+            return None
+        position = self.states.unwrapped(position, near_seam_only=self.mode is Mode.IDLE)
+        if self.states.problem(time, position, self._zero):
             return None
         is_first = self._requested_window is None
         self._requested_window = window
@@ -185,8 +196,21 @@ class Controller:
             return WindowRequest(time, rest_at=self._stop.end_position)
         return WindowRequest(time, rest_at=position)
 
-    def compute_command(self, time: float, position: Array, velocity: Array) -> CycleResult | None:
-        """Return the command for one joint state, or None if the state cannot be trusted."""
+    def compute_command(
+        self, time: float, position: Array, velocity: Array, effort: Array | None = None
+    ) -> CycleResult | None:
+        """Return the command for one joint state, or None if the state cannot be trusted.
+
+        The `effort`, in any unit, only helps to tell a dead reading from a joint that sticks.
+        """
+        if self._result is not None and self.states.is_stray(time):
+            return self._result
+        self._effort = self._unknown if effort is None else effort
+        position = self.states.unwrapped(position, near_seam_only=self.mode is Mode.IDLE)
+        self._result = self._answer(time, position, velocity)
+        return self._result
+
+    def _answer(self, time: float, position: Array, velocity: Array) -> CycleResult | None:
         # Many servo drivers measure no velocity, and only torque feedback needs it.
         if not self._needs_velocity and np.isnan(velocity).all():
             velocity = self._zero
@@ -194,13 +218,14 @@ class Controller:
         if elapsed_s is None:
             return None
 
+        velocity = self.states.velocity
         # Following and complying give None after a fault, and the arm is then held in this cycle.
         result = None
         if self.supervisor.mode is Mode.FOLLOWING:
             result = self._follow(position, velocity, elapsed_s)
         elif self.task is not None:
             result = self._comply(self.task, position, velocity, elapsed_s)
-        if result is not None:
+        if result is not None or self.states.is_frozen:
             return result
         self.states.update_rest(position)
         if self.mode is Mode.IDLE:
@@ -217,10 +242,14 @@ class Controller:
             self._to_integrate = None
             self._output.integrate(setpoint, elapsed_s)
             self.oscillation.observe(error, setpoint.velocity, elapsed_s)
+            if self._stalls.is_due(elapsed_s):
+                self._look_for_stall(setpoint)
 
-    def step(self, time: float, position: Array, velocity: Array) -> Array:
+    def step(
+        self, time: float, position: Array, velocity: Array, effort: Array | None = None
+    ) -> Array:
         """Run a whole cycle, and return a command whether the state is good or bad."""
-        result = self.compute_command(time, position, velocity)
+        result = self.compute_command(time, position, velocity, effort)
         self.post_update()
         if result is None:
             return self.open_loop_command(self._period_s, position)
@@ -242,7 +271,7 @@ class Controller:
             setpoint = look_ahead(now + ahead_s)
             if setpoint is None:
                 break
-            setpoints.append(setpoint)
+            setpoints.append(self._on_the_arms_turn(setpoint))
         time = now + AHEAD_S[: len(setpoints)]
         last = setpoints[-1]
         stop = self._plan_stop(time[-1], last.position, last.velocity, STOP_POINTS)
@@ -267,7 +296,47 @@ class Controller:
         if gap is not None:
             moved = self._zero if before is None else self._limits.difference(position, before)
             self.stop_at_measured_pose(gap, blocked=self._following_error(moved) is not None)
+        if not self._cross_check(moved_to=position, before=before):
+            return None
         return min(elapsed_s, MAX_ELAPSED_CYCLES * self._period_s)
+
+    def _cross_check(self, moved_to: Array, before: Array | None) -> bool:
+        """Act on a velocity that the positions contradict. Return whether the state is usable."""
+        velocities = self.states.velocities
+        frozen = velocities.frozen
+        joint = velocities.disagreed
+        if joint is not None and self._needs_velocity:
+            if before is not None and moved_to[joint] == before[joint]:
+                frozen = joint
+            else:
+                text = f"the velocity of {self._robot.joints[joint]} disagrees with its positions"
+                self.stop_at_measured_pose(Fault(FaultCode.STATE_VELOCITY, text))
+        if frozen is not None:
+            self.hold(self.states.note_frozen(frozen))
+        return frozen is None
+
+    def _new_stall_monitor(self) -> StallMonitor:
+        is_torque = self._robot.drive.interface == "effort"
+        return StallMonitor(len(self._zero), self._output.patience_s, is_torque)
+
+    def _look_for_stall(self, setpoint: Setpoint) -> None:
+        if self.replays and self._robot.drive.interface != "position":
+            return
+        assert self.states.position is not None
+        push = self._output.push(setpoint)
+        most = self._output.stalling_push(self.paused)
+        stall = self._stalls.observe(self.states.position, self._effort, push, most)
+        if stall is not None:
+            self._stop_for_stall(stall)
+
+    def _stop_for_stall(self, stall: Stall) -> None:
+        self._output.withdraw(self._stalls.gained)
+        if stall.frozen:
+            self.hold(self.states.note_frozen(stall.joint))
+            return
+        cause = "it is blocked, the robot is paused, or its reading is dead"
+        text = f"{self._robot.joints[stall.joint]} does not move: {cause}"
+        self.stop_at_measured_pose(Fault(FaultCode.STALLED, text))
 
     def _follow(self, position: Array, velocity: Array, elapsed_s: float) -> CycleResult | None:
         time = self.states.time
@@ -279,11 +348,20 @@ class Controller:
         error = self._limits.difference(setpoint.position, position)
         fault = self._following_error(error)
         if fault is not None:
-            self.stop_at_measured_pose(fault, blocked=True)
+            joint = int(np.abs(error).argmax())
+            if self._stalls.seems_frozen(joint):
+                self._stop_for_stall(Stall(joint, frozen=True))
+            else:
+                self.stop_at_measured_pose(fault, blocked=True)
             return None
-        setpoint = self.setpoints.react(time, setpoint, error)
+        setpoint = self._on_the_arms_turn(self.setpoints.react(time, setpoint, error))
         self._to_integrate = (setpoint, error, elapsed_s)
         return self._track(setpoint, error, velocity, elapsed_s)
+
+    def _on_the_arms_turn(self, setpoint: Setpoint) -> Setpoint:
+        """A trajectory may count a continuous joint's turns otherwise than the driver does."""
+        position = self.states.unwrapped(setpoint.position, near_seam_only=False)
+        return setpoint if position is setpoint.position else setpoint._replace(position=position)
 
     def _track(
         self,
@@ -403,6 +481,7 @@ class Controller:
         self._stop = None
         self._reanchor = False
         self.oscillation = OscillationMonitor(len(self._zero))
+        self._stalls = self._new_stall_monitor()
         return self.handle(Event.ENABLE_BY_SWITCH if by_switch else Event.ENABLE)
 
     def hold(self, fault: Fault | None = None) -> None:
@@ -592,4 +671,5 @@ class Controller:
         left_on = task.extra + feedforward(task.setpoint) - feedforward(resumed)
         self.authority.restart(self.authority.scale, self.authority.bias + left_on)
         self.task = None
+        self._stalls = self._new_stall_monitor()
         self.handle(Event.END_TASK)

@@ -1,11 +1,11 @@
-"""Monitors that look for trouble: bad joint states, oscillation, collisions and silence."""
+"""Monitors that look for trouble: bad joint states, stalls, oscillation, collisions and silence."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from armtrim.arrays import Array
+from armtrim.arrays import Array, Mask
 from armtrim.control.faults import Fault, FaultCode
 from armtrim.limits import JointLimits
 from armtrim.robot.robot import Robot
@@ -19,7 +19,22 @@ ERROR_KEPT_S = 2.0  # how long one impossible state keeps the arm from being ena
 JUMP_RAD = 0.1  # beyond what twice the velocity limit allows
 CONFIRM_S = 0.05  # how long a pose beyond a jump must persist to be accepted
 MAX_VALUE = 1e6
+STRAY_PERIODS = 2  # a stamp that is this little behind the last one is jitter
+SEAM_RAD = 0.5  # how far past half a turn an idle joint is still unwrapped
 _FALLBACK_SPEED_RAD_S = 10.0
+_ZERO_RAD = 1e-30  # uninitialised memory often reads as a denormal
+
+# Over VELOCITY_MEMORY_S, the velocity's integral may differ from the position's change by
+# MISMATCH_RAD plus this fraction of the travel, which covers a driver's filter and late stamps.
+VELOCITY_MEMORY_S = 0.05
+MISMATCH_RAD = 0.004
+MISMATCH_FRACTION = 0.35
+RATE_FILTER_S = 0.004  # of a velocity that is taken from the positions
+FROZEN_S = 0.06  # beyond two periods, how long a state may repeat while it shows motion
+
+STALL_RAD = 0.003  # a joint that stays this close to one place has not moved
+FROZEN_PUSH_FRACTION = 0.25  # of the push that is a stall: one that the effort must show
+_STALL_PERIOD_S = 0.009
 
 SWING_RAD = 0.004
 SUSTAINED_HZ = 4.0
@@ -42,6 +57,19 @@ class _Pose(NamedTuple):
     position: Array
 
 
+class _FrozenJoint(NamedTuple):
+    """A joint whose reading is dead, and the position at which it stands."""
+
+    index: int
+    position: float
+    fault: Fault
+
+
+def frozen_fault(joint: str) -> Fault:
+    """Return the fault for a joint whose reading has died."""
+    return Fault(FaultCode.STATE_FROZEN, f"the reading of {joint} has frozen")
+
+
 class StateMonitor:
     """Checks each joint state against the ones before it, and tells when the arm is at rest.
 
@@ -49,8 +77,9 @@ class StateMonitor:
 
     Attributes:
         time: The stamp of the last good state, or minus infinity before the first.
-        position: Its position, or None.
-        velocity: Its velocity.
+        position: Its position, or None. Continuous joints are unwrapped.
+        velocity: Its velocity, as far as the positions bear that out.
+        velocities: Says which joints' reported velocity is no longer used.
     """
 
     def __init__(self, robot: Robot) -> None:
@@ -58,8 +87,11 @@ class StateMonitor:
         self.time = -math.inf
         self.position: Array | None = None
         self.velocity: Array = np.zeros(len(robot.joints))
+        self.velocities = VelocityMonitor(robot)
         self._joints = robot.joints
         self._limits = robot.limits
+        self._may_wrap = bool(robot.limits.continuous.any())
+        self._stray_s = STRAY_PERIODS * drive.period_s
         self._timeout_s = drive.safety.state_timeout_s
         self._max_repeats = self._timeout_s / drive.period_s
         self._rest_tolerance_rad = REST_TOLERANCE_RAD
@@ -69,7 +101,8 @@ class StateMonitor:
         self._repeats = 0  # of the last stamp
         self._rest: _Pose | None = None
         self._unconfirmed_jump: _Pose | None = None
-        self._second_publishers_pose: Array | None = None
+        self._false_pose: Array | None = None
+        self._frozen: _FrozenJoint | None = None
         self._error: Fault | None = None
         self._error_time = self.time
 
@@ -83,8 +116,33 @@ class StateMonitor:
         """What was wrong with a recent state, if anything."""
         return None if self.time > self._error_time + ERROR_KEPT_S else self._error
 
+    @property
+    def is_frozen(self) -> bool:
+        """Whether a joint's reading has been found dead, and has not changed since."""
+        return self._frozen is not None
+
+    def is_stray(self, time: float) -> bool:
+        """Return whether a stamp is just behind the last one, so that its state is best dropped."""
+        return TOLERANCE_S < self.time - time <= self._stray_s
+
+    def unwrapped(self, position: Array, near_seam_only: bool) -> Array:
+        """Return the position with each continuous joint on the same turn as in the last state.
+
+        Some drivers report such a joint within one turn. If `near_seam_only`, a joint that has
+        gone well past the seam goes back to the driver's count.
+        """
+        if not self._may_wrap or self.position is None:
+            return position
+        turns = np.round((self.position - position) / (2 * np.pi))
+        unwrapped = position + 2 * np.pi * np.where(self._limits.continuous, turns, 0.0)
+        if near_seam_only:
+            return np.where(np.abs(unwrapped) < np.pi + SEAM_RAD, unwrapped, position)
+        return unwrapped
+
     def problem(self, time: float, position: Array, velocity: Array) -> Fault | None:
         """Return why a state cannot be used, or None if it can."""
+        if self._frozen is not None and position[self._frozen.index] == self._frozen.position:
+            return self._frozen.fault
         if self._repeats > self._max_repeats and time == self.time:
             return Fault(FaultCode.STATE_TIMEOUT, "the state's stamp has stopped advancing")
         if not math.isfinite(time):
@@ -113,14 +171,16 @@ class StateMonitor:
         """Take a usable state. Return what was wrong with the time since the last, if anything."""
         elapsed_s = time - self.time
         is_first = self.position is None
+        moved = None if self.position is None else self._moved(position, self.position)
         self.time = time
         self.position = position
-        self.velocity = velocity
+        self.velocity = self.velocities.observe(moved, velocity, elapsed_s)
+        self._frozen = None
         self._repeats = self._repeats + 1 if elapsed_s == 0 else 0
         if self._unconfirmed_jump is not None:
             # A pose that the next good state contradicts came from another publisher.
             if not self._is_near(self._unconfirmed_jump.position, position):
-                self._second_publishers_pose = self._unconfirmed_jump.position
+                self._false_pose = self._unconfirmed_jump.position
             self._unconfirmed_jump = None
         if elapsed_s < -TOLERANCE_S:
             self._error_time = min(self._error_time, time)
@@ -134,9 +194,19 @@ class StateMonitor:
         self.note_error(problem)
         if not np.isfinite(position).all() or self._is_near(position, self.position):
             return
+        if self._is_near(position, self._false_pose) or not self._is_reachable(time, position):
+            self._false_pose = position  # it stays false however long it persists, or drifts
+            return
         jump = self._unconfirmed_jump
         if jump is None or not self._is_near(position, jump.position):
             self._unconfirmed_jump = _Pose(time, position)
+
+    def note_frozen(self, joint: int) -> Fault:
+        """Reject every state until this joint's position changes, and return the fault."""
+        assert self.position is not None
+        fault = frozen_fault(self._joints[joint])
+        self._frozen = _FrozenJoint(joint, self.position[joint], fault)
+        return fault
 
     def note_error(self, problem: Fault) -> None:
         """Keep the arm from being enabled for `ERROR_KEPT_S`."""
@@ -148,7 +218,7 @@ class StateMonitor:
         """Take the next state as it comes, since the first one may have been the wrong one."""
         self.position = None
         self._unconfirmed_jump = None
-        self._second_publishers_pose = None
+        self._false_pose = None
 
     def update_rest(self, position: Array) -> None:
         """Count the last accepted state toward `at_rest`, or start counting anew."""
@@ -164,8 +234,8 @@ class StateMonitor:
 
     def _is_true_jump(self, time: float, position: Array, jump: Array) -> bool:
         """An arm may be moved far during a gap, so a far pose is accepted once it persists."""
-        all_zeros = not position.any()  # as a stray joint_state_publisher sends
-        if all_zeros or self._is_near(position, self._second_publishers_pose):
+        all_zeros = np.abs(position).max() < _ZERO_RAD  # as a stray joint_state_publisher sends
+        if all_zeros or self._is_near(position, self._false_pose):
             return False
         elapsed_s = min(max(time - self.time, 0.0), self._timeout_s)
         if (jump <= farthest_step_rad(self._limits, elapsed_s)).all():
@@ -175,10 +245,180 @@ class StateMonitor:
             return False
         return time - earlier.since_s > CONFIRM_S
 
+    def _is_reachable(self, time: float, position: Array) -> bool:
+        """Whether the arm can have got there since the last good state."""
+        if self.position is None or not math.isfinite(time):
+            return True
+        farthest_rad = farthest_step_rad(self._limits, max(time - self.time, 0.0))
+        return bool((np.abs(self._moved(position, self.position)) <= farthest_rad).all())
+
+    def _moved(self, position: Array, before: Array) -> Array:
+        return self._limits.difference(position, before) if self._may_wrap else position - before
+
     def _is_near(self, position: Array, other: Array | None) -> bool:
         if other is None:
             return False
         return np.abs(self._limits.difference(position, other)).max() <= JUMP_RAD
+
+
+class VelocityMonitor:
+    """Checks the reported velocity against the positions, and stands in for one that disagrees.
+
+    Attributes:
+        distrusted: The joints whose velocity has disagreed, (n,). It is never used again.
+        disagreed: The index of a joint whose velocity first disagreed in the last state, or None.
+        frozen: The index of a joint that repeats one state although that shows motion, or None.
+    """
+
+    def __init__(self, robot: Robot) -> None:
+        count = len(robot.joints)
+        self.distrusted: Mask = np.zeros(count, dtype=bool)
+        self.disagreed: int | None = None
+        self.frozen: int | None = None
+        self._period_s = robot.drive.period_s
+        self._top_speed = robot.limits.velocity
+        self._zero: Array = np.zeros(count)
+        self._any_distrusted = False
+        self._reported = self._zero
+        self._moved = self._zero
+        self._step_s = self._period_s
+        self._mismatch = self._zero
+        self._travel = self._zero
+        self._repeated_s = self._zero
+        self._rate = self._zero
+
+    def observe(self, moved: Array | None, velocity: Array, elapsed_s: float) -> Array:
+        """Take a state's velocity and its move since the last. Return the velocity to use."""
+        self.disagreed = None
+        self.frozen = None
+        if moved is None or not 0 <= elapsed_s <= VELOCITY_MEMORY_S + 2 * self._period_s:
+            self._restart(velocity)
+        else:
+            self._look_for_repeats(moved, velocity, elapsed_s)
+            self._compare(moved, velocity, elapsed_s)
+            self._moved = moved
+            self._step_s = max(elapsed_s, self._period_s)
+        self._reported = velocity
+        return np.where(self.distrusted, self._rate, velocity) if self._any_distrusted else velocity
+
+    def _restart(self, velocity: Array) -> None:
+        """After a gap there is nothing to compare with, bar the speed that a joint can have."""
+        self._mismatch = self._zero
+        self._travel = np.minimum(np.abs(velocity), self._top_speed) * VELOCITY_MEMORY_S
+        self._repeated_s = self._zero
+        self._moved = self._zero
+        self._rate = self._zero
+        self._distrust(np.abs(velocity) > 2 * self._top_speed)
+
+    def _look_for_repeats(self, moved: Array, velocity: Array, elapsed_s: float) -> None:
+        if np.count_nonzero(moved) == len(moved):
+            self._repeated_s = self._zero
+            return
+        speed = np.abs(velocity)
+        repeats = (moved == 0) & (velocity == self._reported) & (speed <= self._top_speed)
+        self._repeated_s = repeats * (self._repeated_s + elapsed_s)
+        overdue = self._repeated_s > FROZEN_S + 2 * self._period_s
+        frozen = overdue & (speed * self._repeated_s > MISMATCH_RAD)
+        if frozen.any():
+            self.frozen = int(frozen.argmax())
+
+    def _compare(self, moved: Array, velocity: Array, elapsed_s: float) -> None:
+        kept = math.exp(-elapsed_s / VELOCITY_MEMORY_S)
+        claimed = (velocity + self._reported) * (elapsed_s / 2)
+        self._mismatch = kept * self._mismatch + claimed - moved
+        self._travel = kept * self._travel + np.abs(moved)
+        if self._any_distrusted:
+            step_s = max(elapsed_s, self._period_s)
+            self._rate = self._rate + (moved - self._rate * step_s) / (step_s + RATE_FILTER_S)
+        if self._mismatch.dot(self._mismatch) > MISMATCH_RAD**2:
+            self._distrust(np.abs(self._mismatch) > MISMATCH_RAD + MISMATCH_FRACTION * self._travel)
+
+    def _distrust(self, disagrees: Mask) -> None:
+        is_new = disagrees & ~self.distrusted
+        if is_new.any():
+            # This state's move may itself be what is wrong, so the rate starts from the one before.
+            self._rate = np.where(is_new, self._moved / self._step_s, self._rate)
+            self.distrusted = self.distrusted | is_new
+            self.disagreed = int(is_new.argmax())
+            self._any_distrusted = True
+
+
+class Stall(NamedTuple):
+    """A joint that does not move when it must.
+
+    Attributes:
+        joint: Its index.
+        frozen: Whether its effort does not answer either, so that the reading must be dead.
+    """
+
+    joint: int
+    frozen: bool
+
+
+class StallMonitor:
+    """Finds a joint that stays in one place under a push that no friction could hold.
+
+    It is blocked, or the robot is paused, or its reading is dead. The push is whatever grows while
+    the joint stands still: the feedback torque, or how far the command has gone on.
+
+    Args:
+        count: The number of joints.
+        patience_s: How long a joint may take to answer a push.
+        is_torque: Whether the push is a torque. One that changes sign counts from zero, since
+            until then it only lets go of the friction of the other direction.
+
+    Attributes:
+        gained: How much the push has grown since each joint last moved, (n,).
+    """
+
+    def __init__(self, count: int, patience_s: float, is_torque: bool) -> None:
+        self._is_torque = is_torque
+        self.gained: Array = np.zeros(count)
+        self._patience_s = patience_s
+        self._position: Array = np.full(count, np.inf)
+        self._push: Array = np.zeros(count)
+        self._overdue_s: Array = np.zeros(count)
+        self._reading: Array = np.full((2, count), np.nan)
+        self._push_at_reading: Array = np.zeros(count)
+        self._unanswered_s: Array = np.zeros(count)
+        self._has_effort: Mask = np.zeros(count, dtype=bool)
+        self._waited_s = 0.0
+
+    def is_due(self, elapsed_s: float) -> bool:
+        """Count one cycle, and return whether to `observe` it."""
+        self._waited_s += elapsed_s
+        return self._waited_s >= _STALL_PERIOD_S
+
+    def seems_frozen(self, joint: int) -> bool:
+        """Return whether a joint's position and effort have both failed to answer a push."""
+        return bool(self._unanswered_s[joint] > 2 * _STALL_PERIOD_S)
+
+    def observe(self, position: Array, effort: Array, push: Array, most: Array) -> Stall | None:
+        """Take in a state and the push on each joint, of which `most` is a stall."""
+        elapsed_s = self._waited_s
+        self._waited_s = 0.0
+        moved = np.abs(position - self._position) > STALL_RAD
+        self._position = np.where(moved, position, self._position)
+        self._push = np.where(moved, push, self._push)
+        self.gained = push - self._push
+        if self._is_torque:
+            self.gained = np.where(push * self._push < 0, push, self.gained)
+        self._overdue_s = (np.abs(self.gained) > most) * (self._overdue_s + elapsed_s)
+
+        # Mock hardware, for one, reports the same effort for ever.
+        self._has_effort |= np.abs(effort - self._reading[1]) > 0
+        reading = np.array([position, effort])
+        repeats = (reading == self._reading).all(axis=0) & self._has_effort
+        self._reading = reading
+        self._push_at_reading = np.where(repeats, self._push_at_reading, push)
+        unanswered = np.abs(push - self._push_at_reading) > FROZEN_PUSH_FRACTION * most
+        self._unanswered_s = unanswered * (self._unanswered_s + elapsed_s)
+
+        if self._unanswered_s.max() > self._patience_s:
+            return Stall(int(self._unanswered_s.argmax()), frozen=True)
+        if self._overdue_s.max() > self._patience_s:
+            return Stall(int(self._overdue_s.argmax()), frozen=False)
+        return None
 
 
 class OscillationMonitor:

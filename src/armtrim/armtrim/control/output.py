@@ -10,11 +10,19 @@ from armtrim.control.pid import INTEGRAL_SHARE, Pid, StandingLoad, breakaway_tor
 from armtrim.control.setpoints import Setpoint
 from armtrim.limits import clamp
 from armtrim.model.dynamics import Physics, TorqueModel
-from armtrim.model.servo import Servos, servo_basis
+from armtrim.model.servo import COMPLIANCE, Servos, servo_basis
 from armtrim.robot.robot import Robot
 from armtrim.timing import FADE_S
 
 OVERSPEED = 1.2  # a position command must be able to catch up with a reference at its limit
+# A joint that reverses needs twice its friction from feedback, and a worn wrist has 16 % of its
+# torque limit. Friction that is fed forward counts toward that, down to the smaller fraction.
+STALL_TORQUE_FRACTION = 0.35
+LEAST_STALL_TORQUE_FRACTION = 0.2
+STALL_ERROR_FRACTION = 0.25  # of the allowed error: room for a servo's backlash and deadband
+PAUSED_LEAD_RAD = 0.005
+SERVO_PATIENCE_S = 0.15  # the longest that a position or velocity servo takes to start moving
+TORQUE_PATIENCE_S = 0.025  # from a torque command to the first sign of it in the states
 
 
 class CommandOutput(ABC):
@@ -27,6 +35,7 @@ class CommandOutput(ABC):
         holding_model: The model that holds the arm up at an authority of zero.
         last_command: What was commanded in the last cycle, from which rate limits count.
         max_bias: The most that the authority's bias may be, (n,).
+        patience_s: How long a joint may take to answer a push.
     """
 
     max_bias: Array
@@ -35,8 +44,10 @@ class CommandOutput(ABC):
         self.authority = Authority(len(robot.joints))
         self.holding_model = TorqueModel(robot, physics.loaded(robot))
         self.last_command: Array | None = None
+        self.patience_s = SERVO_PATIENCE_S + 2 * robot.drive.period_s
         self._limits = robot.limits
         self._zero: Array = np.zeros(len(robot.joints))
+        self._stall_rad = self._zero + STALL_ERROR_FRACTION * robot.drive.safety.max_error_rad
 
     def feedforward(self, setpoint: Setpoint) -> Array:
         """Return the part of the command that needs no measurement."""
@@ -87,6 +98,20 @@ class CommandOutput(ABC):
         """The part of the feedback that holds the arm up, (n,)."""
         return self._zero
 
+    def push(self, setpoint: Setpoint) -> Array:
+        """Return what grows while a joint does not follow the last command, (n,)."""
+        return setpoint.position
+
+    def stalling_push(self, paused: bool) -> Array:
+        """Return the growth of that push under which any free joint would move, (n,).
+
+        A `paused` robot may be ignoring commands, and would make up the whole lead in one step.
+        """
+        return self._zero + PAUSED_LEAD_RAD if paused else self._stall_rad
+
+    def withdraw(self, push: Array) -> None:  # noqa: B027
+        """Take back what the integral has gained under this push on a joint that stood still."""
+
     def integrate(self, setpoint: Setpoint, elapsed_s: float) -> None:  # noqa: B027
         """Let feedback accumulate the error of the last command, if it has an integral."""
 
@@ -108,6 +133,7 @@ class EffortOutput(CommandOutput):
     def __init__(self, robot: Robot, physics: Physics) -> None:
         super().__init__(robot, physics)
         self.max_bias = INTEGRAL_SHARE * robot.limits.torque
+        self.patience_s = TORQUE_PATIENCE_S + robot.drive.period_s
         self._mirrors_stock_pid = robot.drive.streams
         self._pid = Pid(robot, physics.actuators)
         self._load = StandingLoad(len(robot.joints))
@@ -153,6 +179,22 @@ class EffortOutput(CommandOutput):
         """The part of the integral that holds the arm up, (n,)."""
         return self._load.torque
 
+    def push(self, setpoint: Setpoint) -> Array:
+        """Return the feedback torque."""
+        return self._pid.feedback
+
+    def stalling_push(self, paused: bool) -> Array:
+        """Return the most feedback that friction could hold, beyond the part fed forward."""
+        limit = self._limits.torque
+        unexplained = STALL_TORQUE_FRACTION * limit - 2 * self.authority.scale * self._breakaway
+        return np.maximum(unexplained, LEAST_STALL_TORQUE_FRACTION * limit)
+
+    def withdraw(self, push: Array) -> None:
+        """Go back to the feedback that held the joint before, which may carry a payload."""
+        self._pid.restart_from(self._pid.feedback - push)
+        self._load = StandingLoad(len(self._zero))
+        self._load.observe(self._pid.integral, self._zero, elapsed_s=0.0)
+
     def integrate(self, setpoint: Setpoint, elapsed_s: float) -> None:
         """Advance the integral, which gives back only as much friction as is fed forward."""
         self._pid.give_back_limit = self.authority.scale * self._breakaway
@@ -184,6 +226,9 @@ class PositionOutput(CommandOutput):
         self._coefficients = (physics.servos or self._nominal_servos).coefficients
         self._target_coefficients = self._coefficients
         self._fade_left_s = 0.0
+        # A soft servo must also be wound up against its friction.
+        compliance = self._nominal_servos.coefficients[:, COMPLIANCE]
+        self._stall_rad = self._stall_rad + compliance * STALL_TORQUE_FRACTION * robot.limits.torque
 
     def trimmed_feedforward(self, setpoint: Setpoint) -> Array:
         """Return the servo model's offset plus the policy's residual, in rad."""
@@ -264,6 +309,16 @@ class VelocityOutput(CommandOutput):
         self.max_bias = self._zero
         self._kp = np.array(robot.drive.gains.kp)
         self._lag_s = physics.actuators.delay_s
+        self._travel = self._zero
+
+    def push(self, setpoint: Setpoint) -> Array:
+        """Return how far the commands so far should have moved each joint."""
+        return self._travel
+
+    def integrate(self, setpoint: Setpoint, elapsed_s: float) -> None:
+        """Add the last command to the travel."""
+        assert self.last_command is not None
+        self._travel = self._travel + self.last_command * elapsed_s
 
     def trimmed_feedforward(self, setpoint: Setpoint) -> Array:
         """Return the velocity that the reference will have one lag from now."""

@@ -21,6 +21,7 @@ class _Cycle(NamedTuple):
 
     error: Array
     target_velocity: Array
+    feedback: Array
     unlimited_torque: Array
     elapsed_s: float
 
@@ -69,9 +70,16 @@ class Pid:
     ) -> Array:
         """Return the torque to command. Call `integrate` once it has been sent."""
         damping = self._kd * (target_velocity - velocity)
-        unlimited = self._kp * error + damping + self.integral + feedforward
-        self._cycle = _Cycle(error, target_velocity, unlimited, elapsed_s)
+        feedback = self._kp * error + damping + self.integral
+        unlimited = feedback + feedforward
+        self._cycle = _Cycle(error, target_velocity, feedback, unlimited, elapsed_s)
         return self.limit(unlimited, elapsed_s)
+
+    @property
+    def feedback(self) -> Array:
+        """The sum of the three terms in the last cycle, in N m."""
+        assert self._cycle is not None
+        return self._cycle.feedback
 
     def limit(self, torque: Array, elapsed_s: float) -> Array:
         """Return `torque` within the torque and rate limits, and note it as the last command."""
@@ -86,7 +94,7 @@ class Pid:
         """Add the last cycle's error to the integral. The command need not wait for this."""
         assert self._cycle is not None
         assert self.last_command is not None
-        error, target_velocity, unlimited, elapsed_s = self._cycle
+        error, target_velocity, _, unlimited, elapsed_s = self._cycle
         # Anti-windup: the integral stands still while it would push further into a limit.
         saturated = (unlimited - self.last_command) * error > 0
         growth = np.where(saturated, 0.0, self._ki * error * elapsed_s)
@@ -97,6 +105,11 @@ class Pid:
         gained = self._gained_at_rest + integral - self.integral
         self._gained_at_rest = np.where(resting, gained, 0.0)
         self.integral = integral
+
+    def restart_from(self, torque: Array) -> None:
+        """Make the integral this torque, within its bound."""
+        self.reset()
+        self.integral = clamp(torque, -self._max_integral, self._max_integral)
 
     def reset(self, which: Mask | None = None) -> None:
         """Clear the integral: all of it, or that of the arms in the mask `which`, (arms,)."""

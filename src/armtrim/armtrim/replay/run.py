@@ -185,6 +185,7 @@ class ReplayLoop(Loop):
         self._sent_positions = segment.sent if robot.drive.interface == "position" else None
         self._row = 0
         super().__init__(robot, version, adapt=adapt)
+        self.controller.replays = True
 
     def step_row(self, row: int) -> Array:
         """Return the command for the joint state in one row of the segment."""

@@ -104,7 +104,7 @@ class CommanderNode(ArmNode):
         """Run one control cycle, and send its command. A state that is not trusted gets none."""
         controller = self.controller
         is_new = time != controller.states.time  # a hung driver may repeat its last message
-        result = controller.compute_command(time, state.position, state.velocity)
+        result = controller.compute_command(time, state.position, state.velocity, state.effort)
         if result is None:
             self._silence = controller.states.last_error or self._silence
             return None

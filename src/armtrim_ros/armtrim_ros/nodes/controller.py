@@ -63,6 +63,7 @@ class ControllerNode(CommanderNode):
             raise InputError("clock 'lockstep' is for the simulated arm only")
         if self._replays and (self.live or not self.lockstep):
             raise InputError("'replay' is for shadow mode and the lockstep clock only")
+        self.controller.replays = self._replays
         self._take_changes({name: self.value(name) for name in ("authority", "alternate_s")})
         self.on_changes(self._take_changes)
         # A simulation with a stock controller waits to be enabled, as hardware does.

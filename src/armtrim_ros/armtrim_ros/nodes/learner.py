@@ -42,7 +42,7 @@ class LearnerNode(ArmNode):
         self.source = source_for(self.robot, commanding=self.value("mode") == "live")
         self.barrier = LockstepBarrier(awaited, self.lockstep, learn)
         self.listening = False
-        self._reader = StateReader(self.robot.joints, with_effort=True)
+        self._reader = StateReader(self.robot.joints)
         self._synchronizer = ExactTimeSynchronizer(self._on_state_and_command)
         self._listen_once_needed()
         self.every(_SUBSCRIBE_POLL_S, self._listen_once_needed)
