@@ -17,6 +17,7 @@ from armtrim.model.friction import COULOMB, VISCOUS
 from armtrim.model.servo import LAG, Servos
 from armtrim.model.version import new_version
 from armtrim.registry.store import ModelStore
+from armtrim_ros import topics
 from armtrim_ros.cdr import NameOrder, stamp_at
 from armtrim_ros.conversions import CONTACT, write_trajectory
 from armtrim_ros.nodes.controller import ControllerNode
@@ -162,6 +163,42 @@ def test_the_dynamics_nodes_trim_turns_the_residual_off_too(monkeypatch, profile
             arm.run(0.6)
             commands.append(arm.wiring.sent["/forward_effort_controller/commands"][-1].data)
     assert_allclose(commands[1], commands[0], atol=1e-9)
+
+
+def test_an_exit_ends_while_the_arm_slides_and_leaves_no_feedback_on(monkeypatch, profile):
+    nodes = (ControllerNode, GuardNode, ReferenceNode, DynamicsNode, PolicyNode)
+    with running(monkeypatch, profile, nodes, mode="live") as arm:
+        controller, guard = arm.wiring.nodes[:2]
+        arm.run(0.5)
+        guard.wind_down()
+        controller.wind_down()
+        arm.run(0.4)
+        assert controller.last_report.values["state"] == "letting go"
+        arm.velocity = np.array([0.3, 0.0])
+        for cycle in range(300):
+            arm.position = arm.position + PERIOD_S * arm.velocity
+            arm.report()
+            arm.wiring.settle()
+            if controller.wind_down():
+                break
+            if cycle % 10 == 0:
+                arm.wiring.run_timers()
+        assert controller.wind_down()
+        arm.wiring.sent.clear()
+        arm.report()
+        arm.wiring.settle()
+        assert "/forward_effort_controller/commands" not in arm.wiring.sent
+
+
+def test_a_stray_message_on_the_heartbeat_topics_harms_no_node(monkeypatch, profile):
+    nodes = (ControllerNode, GuardNode, ReferenceNode, DynamicsNode, PolicyNode)
+    with running(monkeypatch, profile, nodes, mode="live") as arm:
+        arm.run(0.5)
+        arm.wiring.publish(f"/{topics.HEARTBEAT.name}", topics.HEARTBEAT.kind())
+        arm.wiring.publish(f"/{topics.GUARD.name}", topics.GUARD.kind())
+        arm.run(0.1)
+        messages = [node.last_report.message for node in arm.wiring.nodes[:2]]
+        assert messages == ["following", "watching"]
 
 
 def test_after_a_gap_in_a_replay_a_collision_still_stops_the_arm(monkeypatch, profile):

@@ -97,8 +97,12 @@ def _spin(names: Sequence[str]) -> None:
     executor = new_executor(nodes)
     gc.freeze()  # a full collection of the imported modules would cost a dozen cycles
     with caught_exit_signals() as signals:
-        while not signals:
-            spin_for(executor, _POLL_S)
+        try:
+            while not signals:
+                spin_for(executor, _POLL_S)
+        except InputError as error:
+            # The status for bad input stops the whole graph, which is right only at its start.
+            raise ArmtrimError(str(error)) from error
         while not all(node.wind_down() for node in nodes):
             spin_for(executor, _POLL_S)
         executor.shutdown()

@@ -72,7 +72,7 @@ STATES = Topic("joint_states", JointState, BACKLOG)
 TRAJECTORY = Topic("armtrim/joint_trajectory", JointTrajectory, internal=False)
 REFERENCE = Topic("armtrim/reference", JointState, BACKLOG)
 COMMAND = Topic("armtrim/command", JointState, BACKLOG)
-WINDOW_REQUEST = Topic("armtrim/cue", JointState)  # the controller's request for the next window
+WINDOW_REQUEST = Topic("armtrim/window_request", JointState)
 REFERENCE_WINDOW = Topic("armtrim/window/reference", JointTrajectory, fields=MOTION)
 MODEL_WINDOW = Topic(
     "armtrim/window/model", JointTrajectory, fields=MOTION + EFFORT, more_names=(PAYLOAD,)

@@ -1,4 +1,5 @@
 import contextlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -25,8 +26,8 @@ GRAVITY = -9.81 * np.array([4 * 0.2 + 2 * 0.55, 2 * 0.15])
 class Bench:
     """A controller on a clamped arm, with stages that can be silenced."""
 
-    def __init__(self, robot):
-        version = nominal_version(robot)
+    def __init__(self, robot, version=None):
+        version = version or nominal_version(robot)
         self.controller, self.time, self.position = Controller(robot, version), 5.0, np.zeros(2)
         self.reference, self.dynamics = ReferenceGenerator(robot), DynamicsStage(robot, version)
         self.residual, self.silent, self.velocity = 0.0, set(), np.zeros(2)
@@ -263,6 +264,40 @@ def test_enabling_never_pulls_a_held_arm_back(live):
         command = live.run(0.002)[-1]
     assert live.controller.mode is Mode.FOLLOWING
     assert_allclose(command, GRAVITY * np.cos(0.2))
+
+
+def loaded(arm):
+    return replace(Physics.nominal(arm), payload=np.array([2.0, 0.6, 0.0, 0.0]))
+
+
+def test_turning_the_trim_off_at_part_authority_makes_no_step(arm):
+    bench = Bench(arm, replace(nominal_version(arm), physics=loaded(arm)))
+    bench.controller.authority.set_target(0.25)
+    bench.run(0.5)
+    bench.controller.enable()
+    before = bench.run(1.0)[-1]
+    bench.controller.set_model(trim=False)
+    assert_allclose(bench.run(0.3), np.tile(before, (150, 1)))
+
+
+def test_enabling_a_held_arm_makes_no_step_although_the_model_has_changed(live, arm):
+    live.controller.hold()
+    live.run(0.1)
+    live.dynamics.estimates.put(live.time, loaded(arm))
+    live.controller.set_model(physics=loaded(arm), effective_s=live.time)
+    held = live.run(1.0)[-1]
+    live.controller.enable()
+    assert_allclose(live.run(0.3), np.tile(held, (150, 1)))
+
+
+def test_no_motion_is_taken_before_the_switch_has_given_us_the_arm(arm):
+    bench = Bench(arm)
+    bench.run(0.5)
+    bench.controller.enable(by_switch=True)
+    bench.run(0.1)
+    assert bench.controller.request_windows(bench.time + 0.05, bench.position).rest_at is not None
+    bench.controller.handle(Event.ACQUIRED)
+    assert bench.controller.request_windows(bench.time + 0.1, bench.position).rest_at is None
 
 
 def test_the_clamp_on_the_residual_is_that_of_the_policy_in_force(live, arm):

@@ -55,6 +55,10 @@ class Authority:
         self._first_bias = bias
         self._bias_left = 1.0
 
+    def add_bias(self, bias: Array) -> None:
+        """Add to the bias, to hide a change of the feedforward until the reference moves."""
+        self.restart(self.scale, self.bias + bias)
+
     def advance(self, elapsed_s: float, moving: bool) -> None:
         """Ramp the scale factor and, if the reference is `moving`, fade the bias."""
         step = elapsed_s / RAMP_S
@@ -65,4 +69,9 @@ class Authority:
 
     def mix(self, holding: Array, trimmed: Array) -> Array:
         """Return the feedforward by the equation above."""
-        return holding + self.scale * (trimmed - holding) + self.bias
+        return blend(holding, trimmed, self.scale) + self.bias
+
+
+def blend(holding: Array, trimmed: Array, scale: Array) -> Array:
+    """Return the feedforward that lies the fraction `scale` of the way from one to the other."""
+    return holding + scale * (trimmed - holding)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from armtrim.arrays import Array
+from armtrim.control.authority import blend
 from armtrim.control.faults import Fault, FaultCode
 from armtrim.control.monitors import REST_S, OscillationMonitor, Stall, StallMonitor, StateMonitor
 from armtrim.control.output import output_for
@@ -92,9 +93,9 @@ class Task(Protocol):
 class Controller:
     """Follows the reference, complies in a force task, or brakes and holds.
 
-    For each joint state, its owner calls `request_windows` and passes any request on to the
-    reference, then `compute_command`, and then `post_update` once the command is out. The windows
-    that come back go into `setpoints`.
+    For each joint state, its owner calls `compute_command`, sends the command, and calls
+    `post_update`. Before or after that it calls `request_windows`, and passes any request on to the
+    reference. The windows that come back go into `setpoints`.
 
     Args:
         robot: An arm with a profile that can drive it.
@@ -188,8 +189,10 @@ class Controller:
         is_first = self._requested_window is None
         self._requested_window = window
         self._update_model(time)
-        if self.mode is Mode.FOLLOWING and not is_first:
+        if self.supervisor.state is State.FOLLOWING and not is_first:
             return WindowRequest(time, rest_at=None)
+        if self.supervisor.state is State.ACQUIRING and self.setpoint is not None:
+            return WindowRequest(time, rest_at=self.setpoint.position)
         if self.task is not None:
             return WindowRequest(time, rest_at=self.task.setpoint.position)
         if self._stop is not None:
@@ -291,7 +294,8 @@ class Controller:
 
         before = states.position
         elapsed_s = self._period_s if before is None else max(time - states.time, 0.0)
-        self._open_loop_stop = None
+        if not self.supervisor.has_let_go:
+            self._open_loop_stop = None
         gap = states.accept(time, position, velocity)
         if gap is not None:
             moved = self._zero if before is None else self._limits.difference(position, before)
@@ -400,7 +404,7 @@ class Controller:
             setpoint = self._plan_stop(time, position, velocity, points=3).at(time)
             holding = self._output.holding_feedforward(setpoint)
             trimmed = self._output.trimmed_feedforward(setpoint)
-            self._shadow_feedforward = holding + self.authority.target * (trimmed - holding)
+            self._shadow_feedforward = blend(holding, trimmed, self.authority.target)
         measured = Setpoint(position, velocity, self._zero, self._zero)
         command = self._output.preview_command(measured, self._shadow_feedforward)
         return CycleResult(command, position, velocity)
@@ -439,8 +443,18 @@ class Controller:
             self._model = TorqueModel(self._robot, physics.loaded(self._robot))
             self._output.set_physics(physics, smoothly=self.mode is not Mode.IDLE)
             # What is learned online is part of the trim, so it stays out of the holding model.
-            self._output.holding_model = self._first_model if self._trim else self._model
+            self._set_holding_model(self._first_model if self._trim else self._model)
         self.setpoints.set_fallback_model(self._model)
+
+    def _set_holding_model(self, model: TorqueModel) -> None:
+        """Change what holds the arm up below full authority, without a step in the command."""
+        output = self._output
+        if self.setpoint is None or model is output.holding_model:
+            output.holding_model = model
+            return
+        before = output.feedforward(self.setpoint)
+        output.holding_model = model
+        self.authority.add_bias(before - output.feedforward(self.setpoint))
 
     # Enabling and stopping.
 
@@ -478,6 +492,9 @@ class Controller:
         if self.mode is Mode.IDLE:
             self._output.restart()
             self.authority.restart(self._zero, self._bumpless_bias(setpoint, stock_command))
+        elif self.setpoint is not None:  # the model may have changed since the hold began
+            feedforward = self._output.feedforward
+            self.authority.add_bias(feedforward(self.setpoint) - feedforward(setpoint))
         self._stop = None
         self._reanchor = False
         self.oscillation = OscillationMonitor(len(self._zero))
@@ -546,8 +563,8 @@ class Controller:
         self.states.accept(checkpoint.time, checkpoint.position, self._zero)
         self.authority.set_target(checkpoint.authority)
         self.authority.restart(checkpoint.authority, bias=self._zero)
-        bias = checkpoint.holding_feedforward - self._resting_feedforward(checkpoint.position)
-        self.authority.restart(checkpoint.authority, bias)
+        ours = self._resting_feedforward(checkpoint.position)
+        self.authority.add_bias(checkpoint.holding_feedforward - ours)
         self.handle(Event.TAKE_OVER, fault)
         self.stop_at_measured_pose(fault)
 
@@ -669,7 +686,7 @@ class Controller:
             return
         feedforward = self._output.feedforward
         left_on = task.extra + feedforward(task.setpoint) - feedforward(resumed)
-        self.authority.restart(self.authority.scale, self.authority.bias + left_on)
+        self.authority.add_bias(left_on)
         self.task = None
         self._stalls = self._new_stall_monitor()
         self.handle(Event.END_TASK)

@@ -140,12 +140,14 @@ class Supervisor:
     Attributes:
         state: The present state.
         mode: What a control cycle does in that state.
+        has_let_go: Whether feedback is over, as the next command may be the one that stays on.
         fault: The first fault since the arm was last enabled.
     """
 
     def __init__(self, release: Release, release_after_fault: bool) -> None:
         self.state = State.IDLE
         self.mode = Mode.IDLE
+        self.has_let_go = False
         self.fault: Fault | None = None
         self._release = release
         self._release_after_fault = release_after_fault
@@ -184,6 +186,7 @@ class Supervisor:
             self.fault = None
         self.state = next_state
         self.mode = MODES[next_state]
+        self.has_let_go = next_state in (State.LETTING_GO, State.EXITED)
         return ENTRY_ACTIONS.get(next_state)
 
     def request_exit(self, now: float) -> Event | None:

@@ -108,7 +108,7 @@ class CommanderNode(ArmNode):
         if result is None:
             self._silence = controller.states.last_error or self._silence
             return None
-        if controller.supervisor.state is not State.LETTING_GO:
+        if not controller.supervisor.has_let_go:
             self._send(result.command)
         controller.post_update()
         if is_new:

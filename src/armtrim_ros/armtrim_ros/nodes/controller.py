@@ -129,8 +129,9 @@ class ControllerNode(CommanderNode):
         request = self.controller.request_windows(time, state.position)
         if request is not None:
             self._publish_request(request)
-            self._alternate_trim(time)
-        self._run_cycle()
+            self._alternate_authority(time)
+        if self.lockstep:  # the command may have to wait for the windows that were just asked for
+            self._run_cycle()
 
     def _run_cycle(self) -> None:
         """Answer the state that is waiting, if any. In lockstep it waits for all its windows."""
@@ -178,8 +179,8 @@ class ControllerNode(CommanderNode):
             self.controller.restart()
             self.controller.handle(Event.ENABLE)
 
-    def _alternate_trim(self, time: float) -> None:
-        """Turn the trim off and on every `alternate_s`, and publish that for `armtrim report`."""
+    def _alternate_authority(self, time: float) -> None:
+        """Take the authority away and give it back every `alternate_s`, for `armtrim report`."""
         period_s = self.value("alternate_s")
         if period_s == 0 and not self._alternating:
             return
@@ -216,14 +217,14 @@ class ControllerNode(CommanderNode):
             self.controller.stop_at_measured_pose(COLLIDED, blocked=True)
 
     def _on_guard(self, message: DiagnosticStatus) -> None:
+        status = GuardStatus(message.name)
         self._guard_watchdog.feed()
         before = self._guard_status
-        status = GuardStatus(message.name)
         self._guard_status = status
         if before is None or status in (before, GuardStatus.WATCHING):
             return
-        if before is GuardStatus.WATCHING:
-            self.controller.stop_at_measured_pose(_GUARD_TOOK_OVER)
+        # The guard has taken the arm, or has given it to the stock controller since.
+        self.controller.stop_at_measured_pose(_GUARD_TOOK_OVER)
         if status is GuardStatus.HANDED_BACK and not self.drive.streams:
             self.controller.handle(Event.STAND_DOWN)
 

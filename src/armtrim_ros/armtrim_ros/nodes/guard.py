@@ -74,11 +74,11 @@ class GuardNode(CommanderNode):
         return done and self._recorder.flushed()
 
     def _on_heartbeat(self, message: JointState) -> None:
+        heartbeat = read_heartbeat(self.joints, message)
         status = self.status
         self._answers.publish(DiagnosticStatus(name=status.value))
         self._heartbeat_watchdog.feed()
         had_fault = self._heartbeat.fault is not None
-        heartbeat = read_heartbeat(self.joints, message)
         self._heartbeat = heartbeat
         if status is GuardStatus.WATCHING:
             if heartbeat.fault is not None and not had_fault:

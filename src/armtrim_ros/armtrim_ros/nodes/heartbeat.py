@@ -8,6 +8,7 @@ from sensor_msgs.msg import JointState
 from armtrim.control.controller import Checkpoint, Controller
 from armtrim.control.faults import Fault, FaultCode
 from armtrim.control.supervisor import State, Supervisor
+from armtrim.errors import InputError
 from armtrim_ros.cdr import NameOrder, seconds, stamp_at
 
 GUARD_PATIENCE = 2.5  # in state timeouts: a late guard harms less than a late controller
@@ -19,6 +20,10 @@ class GuardStatus(str, Enum):
     WATCHING = "watching"
     HOLDING = "holding"
     HANDED_BACK = "handed back"
+
+    @classmethod
+    def _missing_(cls, value: object) -> None:
+        raise InputError(f"{value!r:.60} is not a guard's answer")
 
     @staticmethod
     def of(supervisor: Supervisor) -> "GuardStatus":
@@ -66,16 +71,20 @@ def write_heartbeat(joints: NameOrder, controller: Controller) -> JointState:
 
 
 def read_heartbeat(joints: NameOrder, message: JointState) -> Heartbeat:
-    """Return what `write_heartbeat` put into a message."""
-    state, _, fault_label = message.header.frame_id.partition(":")
+    """Return what `write_heartbeat` put into a message, or raise an InputError for any other."""
+    state_label, _, fault_label = message.header.frame_id.partition(":")
     code, _, text = fault_label.partition(":")
-    fault = Fault(FaultCode(code), text) if code else None
+    try:
+        state = State(state_label)
+        fault = Fault(FaultCode(code), text) if code else None
+    except ValueError as error:
+        raise InputError(f"is not a heartbeat: {error}") from None
     if not message.position:
-        return Heartbeat(State(state), fault)
+        return Heartbeat(state, fault)
     checkpoint = Checkpoint(
         time=seconds(message.header.stamp),
         position=joints.read(message, "position"),
         authority=joints.read(message, "velocity"),
         holding_feedforward=joints.read(message, "effort"),
     )
-    return Heartbeat(State(state), fault, checkpoint)
+    return Heartbeat(state, fault, checkpoint)
