@@ -34,6 +34,7 @@ _ARM_KEYS: tuple[str, ...] = (
     "limits.jerk",
     "limits.deceleration",
     "limits.offset_rad",
+    "limits.static_offset_rad",
     "safety.on_collision",
     "safety.max_error_rad",
     "safety.state_timeout_s",

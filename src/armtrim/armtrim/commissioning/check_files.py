@@ -10,7 +10,9 @@ from armtrim.commissioning.built_in import driver_of, reach_of
 from armtrim.commissioning.findings import Finding, listed, or_ok
 from armtrim.commissioning.gains import sample_poses
 from armtrim.errors import InputError
+from armtrim.model.policy import residual_limit, unit_of
 from armtrim.model.rigid_body import RigidBody
+from armtrim.model.servo import LAG
 from armtrim.model.version import Version
 from armtrim.robot.robot import Robot
 from armtrim.robot.tree import Body
@@ -28,7 +30,7 @@ _WITHOUT_TORQUE_MODE = {
 
 def check_files(robot: Robot, version: Version) -> list[Finding]:
     """Return the findings about the URDF, the profile and the model."""
-    return [*check_urdf(robot), *_profile(robot), *_model(version)]
+    return [*check_urdf(robot), *_profile(robot), *_model(version), *_offsets(robot, version)]
 
 
 def check_urdf(robot: Robot) -> list[Finding]:
@@ -151,3 +153,33 @@ def _model(version: Version) -> Iterator[Finding]:
         yield Finding("warning", "model", message, "identify a model from the arm's own log")
     elif version.arm == "recorded":
         yield Finding("ok", "model", "it fits this arm, and was learned from a recording")
+
+
+def _offsets(robot: Robot, version: Version) -> Iterator[Finding]:
+    """Warn of a model that asks for larger position offsets than the profile allows."""
+    limits = robot.profile.limits
+    if limits is None or unit_of(robot) != "rad":
+        return
+    if version.physics.servos is not None:
+        lag_s = np.abs(version.physics.servos.coefficients[:, LAG])
+        # A joint without a velocity limit has no top speed to judge.
+        top_speed = np.where(np.isfinite(robot.limits.velocity), robot.limits.velocity, 0.0)
+        lead_rad = lag_s * top_speed
+        clipped = [robot.joints[index] for index in np.flatnonzero(lead_rad > limits.offset_rad)]
+        if clipped:
+            message = (
+                f"at the velocity limit, the lag of {listed(clipped)} needs an offset of up to "
+                f"{lead_rad.max():.3f} rad, and 'limits.offset_rad' clips it at "
+                f"{limits.offset_rad:g}"
+            )
+            enough_rad = lead_rad.max() + limits.max_static_offset_rad
+            fix = f"raise 'limits.offset_rad' to {enough_rad:.2f}, or lower 'limits.velocity'"
+            yield Finding("warning", "model", message, fix)
+    labels = version.policy.labels
+    if labels.unit == "rad" and (np.array(labels.bound) > 1.001 * residual_limit(robot)).any():
+        message = (
+            f"its policy may add {max(labels.bound):.3g} rad, and the profile clips that at "
+            f"{limits.max_static_offset_rad:g}"
+        )
+        fix = f"set 'limits.static_offset_rad' to {max(labels.bound):.3g}, or train it again"
+        yield Finding("warning", "model", message, fix)

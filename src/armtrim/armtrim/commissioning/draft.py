@@ -65,6 +65,7 @@ _KEYS = (
     "limits.jerk",
     "limits.deceleration",
     "limits.offset_rad",
+    "limits.static_offset_rad",
     "safety.on_fault",
     "safety.stock_controller",
     "safety.stock_interface",

@@ -106,7 +106,7 @@ def residual_bound(robot: Robot) -> Array:
 def residual_limit(robot: Robot) -> Array:
     """Return the most that any policy may add to the command, (n,), in `unit_of(robot)`."""
     if unit_of(robot) == "rad" and robot.profile.limits:
-        return np.full(len(robot.joints), robot.profile.limits.offset_rad)
+        return np.full(len(robot.joints), robot.profile.limits.max_static_offset_rad)
     return RESIDUAL_LIMIT * torque_scale(robot)
 
 

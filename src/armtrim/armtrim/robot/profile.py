@@ -88,7 +88,13 @@ class Limits(Section):
     acceleration: tuple[Positive, ...] | None = None
     jerk: tuple[Positive, ...] | None = None
     deceleration: tuple[Positive, ...] | None = None  # when braking
-    offset_rad: Positive = 0.1  # the most that a position command may differ from the reference
+    offset_rad: Positive = 0.4  # the most that a position command may differ from the reference
+    static_offset_rad: Positive = 0.1  # the most of that offset which is not for the servos' lag
+
+    @property
+    def max_static_offset_rad(self) -> float:
+        """The bound on the offset at rest, on a policy's residual, and on the bias on enabling."""
+        return min(self.static_offset_rad, self.offset_rad)
 
 
 class Safety(Section):

@@ -35,7 +35,7 @@ class DisturbanceObserver:
         joints = testbed.plant.joints
         drive = robot.drive
         assert robot.profile.limits is not None
-        self._max_offset_rad = robot.profile.limits.offset_rad
+        self._max_offset_rad = robot.profile.limits.max_static_offset_rad
         self._limits = robot.limits
         self._period_s = drive.period_s
         self._takes_positions = drive.interface == "position"
