@@ -75,15 +75,16 @@ class Loop:
 
     @property
     def notices(self) -> list[str]:
-        """The latest collisions and changes of payload or friction, then any warnings of wear.
+        """Clipped offsets, the latest collisions and changes of payload or friction, and wear.
 
-        They are for people to read. Empty without `adapt` or `safety.on_collision: hold`.
+        They are for people to read. All but the first need `adapt` or `safety.on_collision: hold`.
         """
+        clipping = list(self.controller.clipping.values())
         if self.learning is None:
-            return []
+            return clipping
         estimator = self.learning.estimator
         events = [f"{event.start_s:.1f} s: {event.text}" for event in estimator.events.latest]
-        return events + estimator.warnings
+        return clipping + events + estimator.warnings
 
     @cached_property
     def force(self) -> ForceControl:

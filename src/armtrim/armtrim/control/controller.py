@@ -174,6 +174,12 @@ class Controller:
         """The first fault since the arm was last enabled."""
         return self.supervisor.fault
 
+    @property
+    def clipping(self) -> dict[str, str]:
+        """A sentence for each joint whose offset was clipped since the arm was last enabled."""
+        limit = self._output.offset_limit
+        return {} if limit is None else limit.clipping()
+
     # The control cycle.
 
     def request_windows(self, time: float, position: Array) -> WindowRequest | None:
@@ -499,6 +505,8 @@ class Controller:
         self._reanchor = False
         self.oscillation = OscillationMonitor(len(self._zero))
         self._stalls = self._new_stall_monitor()
+        if self._output.offset_limit is not None:
+            self._output.offset_limit.forget_clipping()
         return self.handle(Event.ENABLE_BY_SWITCH if by_switch else Event.ENABLE)
 
     def hold(self, fault: Fault | None = None) -> None:

@@ -6,11 +6,12 @@ import numpy as np
 
 from armtrim.arrays import Array
 from armtrim.control.authority import Authority
+from armtrim.control.offset_limit import OffsetLimit
 from armtrim.control.pid import INTEGRAL_SHARE, Pid, StandingLoad, breakaway_torque
 from armtrim.control.setpoints import Setpoint
 from armtrim.limits import clamp
 from armtrim.model.dynamics import Physics, TorqueModel
-from armtrim.model.servo import COMPLIANCE, Servos, servo_basis
+from armtrim.model.servo import COMPLIANCE, LAG, Servos, servo_basis
 from armtrim.robot.robot import Robot
 from armtrim.timing import FADE_S
 
@@ -36,9 +37,11 @@ class CommandOutput(ABC):
         last_command: What was commanded in the last cycle, from which rate limits count.
         max_bias: The most that the authority's bias may be, (n,).
         patience_s: How long a joint may take to answer a push.
+        offset_limit: What bounds the offset, on an arm that takes positions.
     """
 
     max_bias: Array
+    offset_limit: OffsetLimit | None = None
 
     def __init__(self, robot: Robot, physics: Physics) -> None:
         self.authority = Authority(len(robot.joints))
@@ -218,10 +221,12 @@ class PositionOutput(CommandOutput):
     It has no feedback, so it cannot buzz within the backlash.
     """
 
+    offset_limit: OffsetLimit
+
     def __init__(self, robot: Robot, physics: Physics) -> None:
         super().__init__(robot, physics)
-        assert robot.profile.limits is not None
-        self.max_bias = np.full(len(robot.joints), robot.profile.limits.offset_rad)
+        self.offset_limit = OffsetLimit(robot)
+        self.max_bias = np.full(len(robot.joints), self.offset_limit.static_rad)
         self._nominal_servos = Servos.nominal(robot)
         self._coefficients = (physics.servos or self._nominal_servos).coefficients
         self._target_coefficients = self._coefficients
@@ -252,7 +257,9 @@ class PositionOutput(CommandOutput):
         """Return the reference plus the offset, no faster than the velocity limit allows."""
         if self._fade_left_s > 0 and setpoint.velocity.any():  # an arm at rest stays where it is
             self._fade_coefficients(elapsed_s)
-        command = self._shifted(setpoint.position, feedforward)
+        lag_s = self._coefficients[:, LAG]
+        offset = self.offset_limit.apply_and_record(feedforward, lag_s, setpoint.velocity)
+        command = self._shifted(setpoint.position, offset)
         if self.last_command is not None:
             # A continuous joint that is reported wrapped must not be sent the long way round.
             change = self._limits.difference(command, self.last_command)
@@ -266,7 +273,7 @@ class PositionOutput(CommandOutput):
     ) -> Array:
         """Return the last command, at which the servos stop."""
         if self.last_command is None:
-            return self._shifted(rest_position, feedforward)
+            return self._shifted(rest_position, clamp(feedforward, -self.max_bias, self.max_bias))
         return self.last_command
 
     def set_physics(self, physics: Physics, smoothly: bool) -> None:
@@ -278,17 +285,18 @@ class PositionOutput(CommandOutput):
 
     def preview_command(self, setpoint: Setpoint, feedforward: Array) -> Array:
         """Return the reference plus the offset."""
-        return self._shifted(setpoint.position, feedforward)
+        offset = self.offset_limit.apply(feedforward, self._coefficients[:, LAG], setpoint.velocity)
+        return self._shifted(setpoint.position, offset)
 
     def feedforward_of(self, command: Array, position: Array) -> Array:
         """Return how far `command` is from `position`."""
         return self._limits.difference(command, position)
 
     def _shifted(self, target: Array, offset: Array) -> Array:
-        """The offset is bounded, and never takes the command past a joint's limit."""
+        """The offset never takes the command past a joint's limit."""
         lower = np.minimum(self._limits.lower, target)
         upper = np.maximum(self._limits.upper, target)
-        return clamp(target + clamp(offset, -self.max_bias, self.max_bias), lower, upper)
+        return clamp(target + offset, lower, upper)
 
     def _offset(self, velocity: Array, acceleration: Array, torque: Array) -> Array:
         basis = servo_basis(velocity, acceleration, torque, self._limits.torque)

@@ -257,6 +257,7 @@ class ControllerNode(CommanderNode):
             "state": controller.supervisor.state.value,
             "authority": " ".join(f"{scale:.2f}" for scale in controller.authority.scale),
             "missed_cycles": self._missed_cycles,
+            "clipped": " ".join(controller.clipping),
         }
         if self._force is not None:
             values.update(self._force.watch())
@@ -303,6 +304,8 @@ class ControllerNode(CommanderNode):
             return WARN, f"following without the residual: {joint} oscillated"
         if controller.mode is Mode.FOLLOWING and controller.setpoints.stale:
             return WARN, f"following without the {' and '.join(controller.setpoints.stale)}"
+        if controller.mode is Mode.FOLLOWING and controller.clipping:
+            return WARN, f"following, but {'; '.join(controller.clipping.values())}"
         if not self.live:
             return OK, "shadow: sends no command"
         if controller.mode is Mode.IDLE:
