@@ -17,5 +17,6 @@ effort: {scale: -1.0, includes_gravity: true}
 limits:
   torque: [39, 39, 39, 39, 9, 9, 9]
   deceleration: [5, 5, 5, 5, 10, 10, 10]
-  offset_rad: 0.05
+  offset_rad: 0.15
+  static_offset_rad: 0.05
 safety: {on_fault: hold, max_error_rad: 0.15}

@@ -17,5 +17,6 @@ command:
 effort: {scale: 0.0048, includes_gravity: true}
 limits:
   torque: [4.1, 4.1, 4.1, 4.1]  # the maker's URDF says 1000
-  offset_rad: 0.2
+  offset_rad: 0.5
+  static_offset_rad: 0.2
 safety: {on_fault: hold, max_error_rad: 0.35, state_timeout_s: 0.15}

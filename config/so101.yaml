@@ -15,5 +15,6 @@ command:
 limits:
   torque: [1.6, 1.6, 1.6, 1.6, 1.6]  # 2.9 with the 12 V servos; the maker's URDF says 10
   velocity: [4, 4, 4, 4, 4]
-  offset_rad: 0.25
+  offset_rad: 0.6
+  static_offset_rad: 0.25
 safety: {on_fault: hold, max_error_rad: 0.35, state_timeout_s: 0.2}

@@ -29,5 +29,6 @@ effort:
   includes_gravity: true
 limits:
   torque: [330, 330, 150, 54, 54, 54]
-  offset_rad: 0.1
+  offset_rad: 0.3
+  static_offset_rad: 0.1
 safety: {on_fault: hold, max_error_rad: 0.2}

@@ -152,6 +152,16 @@ def test_at_no_authority_a_model_only_holds_the_arm_up(monkeypatch, profile, mod
     assert_allclose(with_model[1], bare[1], atol=1e-9)
 
 
+def test_the_diagnostics_name_a_joint_whose_offset_is_clipped(monkeypatch, profile):
+    use_path(profile, "kind: position, stiffness: [100, 600]", "")
+    nodes = (ControllerNode, GuardNode, ReferenceNode, DynamicsNode, PolicyNode)
+    with running(monkeypatch, profile, nodes, mode="live") as arm:
+        arm.run(0.8)
+        report = arm.wiring.nodes[0].last_report
+    assert report.values["clipped"] == "shoulder"
+    assert "clipped by 'limits.static_offset_rad'" in report.message
+
+
 def test_the_dynamics_nodes_trim_turns_the_residual_off_too(monkeypatch, profile):
     nodes = (ControllerNode, GuardNode, ReferenceNode, DynamicsNode, PolicyNode)
     model = store_model(profile, with_payload=True)

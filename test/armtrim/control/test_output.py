@@ -51,7 +51,7 @@ def test_no_model_takes_a_position_command_past_its_offset_or_a_joint_limit(seed
     position = random.uniform(robot.limits.lower, robot.limits.upper)
     setpoint = Setpoint(position, *random.normal(0, 3, (4, 5)))
     command = output.command(setpoint, output.feedforward(setpoint), *np.zeros((2, 5)), 0.02)
-    assert np.abs(command - setpoint[0]).max() <= 0.25 + 1e-12
+    assert np.abs(command - setpoint[0]).max() <= 0.6 + 1e-12
     assert ((robot.limits.lower <= command) & (command <= robot.limits.upper)).all()
 
 

@@ -73,6 +73,13 @@ def test_a_position_arm_gets_positions(profile, log):
     assert result.cautions == []
 
 
+def test_a_clipped_offset_is_a_caution_and_no_fault(profile, log):
+    result = run(use_path(profile, "kind: position, stiffness: [100, 1000]", ""), log)
+    (caution,) = result.cautions
+    assert caution.startswith("shoulder's offset")
+    assert result.faults == []
+
+
 def test_a_replay_needs_no_consent_to_velocity_commands(profile, log):
     edit(profile, "kind: effort", "kind: velocity")
     assert run(profile, log).interface == "velocity"

@@ -54,6 +54,7 @@ class Run:
         stamps: The log's own stamps, (T,).
         signals: "command", "target", "position" and perhaps "effort", (T, n) each.
         faults: When and why the loop began to hold, for people to read.
+        clipping: A sentence for each joint whose position offset was clipped.
     """
 
     joints: tuple[str, ...]
@@ -61,6 +62,7 @@ class Run:
     stamps: Array
     signals: dict[str, Array]
     faults: list[str]
+    clipping: tuple[str, ...] = ()
 
     @staticmethod
     def from_commands(robot: Robot, log: Log, command: Array, faults: list[str]) -> "Run":
@@ -73,7 +75,7 @@ class Run:
     @property
     def cautions(self) -> list[str]:
         """The reasons why this run tests less of the model than it seems to."""
-        cautions = list(self.faults)
+        cautions = [*self.faults, *self.clipping]
         if "effort" in self.signals:
             cautions.append(_COMMANDS_EQUAL_TARGETS)
         return cautions
@@ -128,6 +130,7 @@ def replay(
     loop_class = BatchedReplayLoop if can_batch else ReplayLoop
     commands = np.empty_like(log.position)
     faults = []
+    clipping: dict[str, str] = {}
     done = 0
     for segment in replay_segments(log, robot):
         loop = loop_class(robot, version, segment, adapt)
@@ -140,8 +143,10 @@ def replay(
             done += 1
             if done % _ROWS_PER_REPORT == 0:
                 report(done / len(commands))
+        clipping = loop.controller.clipping | clipping
 
     run = Run.from_commands(robot, log, commands, faults)
+    run = replace(run, clipping=tuple(f"{sentence}." for sentence in clipping.values()))
     if run.interface != "position" or adapt or _offsets_positions(robot, version):
         return run
     # The commands equal the targets, so without the effort every model would give the same run.
