@@ -12,7 +12,9 @@ from graph_support import simulation_in_one_process
 from support import ROOT, edit, read_topic
 
 
-def test_the_graph_presses_and_holds_when_the_sensor_falls_silent(tmp_path):
+def test_the_graph_presses_lets_go_without_a_sender_and_holds_when_the_sensor_falls_silent(
+    tmp_path,
+):
     profile = tmp_path / "robot.yaml"
     profile.write_text((ROOT / "config/ur5e_reference.yaml").read_text())
     edit(profile, "../urdf", str(ROOT / "urdf"))
@@ -46,12 +48,17 @@ def test_the_graph_presses_and_holds_when_the_sensor_falls_silent(tmp_path):
         client.wait(lambda: "force" in client.status("controller"), "the controller's status")
         await_refusal(wrenches, topics.write_wrench(stamp_at(0), "tool0", -down))
         await_refusal(poses, topics.write_pose(stamp_at(0), "flange", np.zeros(3), np.eye(4)[3]))
-        wrenches.publish(topics.write_wrench(stamp_at(0), "base_link", down))
-        running.run_until(10.8)
+
+        def press_until(*times):
+            for time in times:
+                wrenches.publish(topics.write_wrench(stamp_at(0), "base_link", down))
+                running.run_until(time)
+
+        press_until(10.6, 10.8)
         position, orientation = map(np.array, topics.read_pose(heard[topics.POSE][0]))
         target = position + np.array([0.01, 0, 0])
         poses.publish(topics.write_pose(stamp_at(0), "base_link", target, orientation))
-        running.run_until(12.0)
+        press_until(11.0, 11.2, 11.4, 11.6, 11.8, 12.0)
         true, told = (
             np.mean([message.wrench.force.z for message in heard[topic][-count:]])
             for topic, count in ((topics.CONTACT, 100), (topics.WRENCH, 20))
@@ -59,6 +66,12 @@ def test_the_graph_presses_and_holds_when_the_sensor_falls_silent(tmp_path):
         assert true == pytest.approx(-10, abs=1.5)
         assert told == pytest.approx(true, abs=1)
         assert heard[topics.POSE][-1].pose.position.x == pytest.approx(target[0], abs=1e-3)
+        running.run_until(14.4)
+        client.wait(lambda: client.status("controller")["force"] == "off", "the task's end")
+        assert "no target force came" in client.status("controller")["force_target_expired"]
+        assert abs(heard[topics.CONTACT][-1].wrench.force.z) < 2
+        assert start().success
+        running.run_until(14.8)
         with pytest.raises(ArmtrimError, match="did you mean 'no_wrench'"):
             client.set("sim", "fault", "no_wrnch")
         with pytest.raises(ArmtrimError, match="authority should be 1 or 6 numbers"):
@@ -70,4 +83,4 @@ def test_the_graph_presses_and_holds_when_the_sensor_falls_silent(tmp_path):
             running.run_until(20.0)
     time, mode = read_topic(tmp_path / "bag", "/left/armtrim/command", "header.frame_id")
     assert set(mode[(time > 10.41) & (time < 12.0)]) == {"complying"}  # which no learner takes
-    assert time[mode == "holding"][0] < 12.07
+    assert time[mode == "holding"][0] < 14.87

@@ -242,3 +242,69 @@ def test_learning_pauses_and_a_hold_ends_the_task(robot, monkeypatch):
     rig.begin().force.press(DOWN)
     rig.loop.controller.hold()
     assert rig.force.state == "off"
+
+
+def repeat(rig, duration_s, send, reading=lambda: NOTHING):
+    for _ in range(round(duration_s / 0.1)):
+        send()
+        rig.run(0.1, reading)
+
+
+def test_when_its_sender_dies_the_force_is_let_go_smoothly_and_the_tool_stops(robot):
+    rig = Rig(robot)
+    rig.force.start(timeout_s=0.5)
+    rig.force.aim(rig.start)
+    repeat(rig, 2.0, lambda: rig.force.press(DOWN), rig.floor)
+    rig.force.aim(rig.start + np.array([-0.2, 0, 0]))
+    assert rig.run(0.35, rig.floor).force.state == "pressing"
+    assert rig.force.wrench[2] == pytest.approx(-10, abs=1.5)
+    forces = []
+    for _ in range(250):
+        forces.append(np.linalg.norm(rig.run(PERIOD_S, rig.floor).floor()[:3]))
+    assert np.abs(np.diff(forces)).max() < 30 * PERIOD_S
+    assert forces[-1] < 1
+    assert abs(rig.moved[0]) < 0.07
+    assert not rig.velocity.any()
+    assert (rig.force.state, rig.loop.fault) == ("off", None)
+    with pytest.raises(ArmtrimError, match=r"no target force came for 0\.5 s"):
+        rig.force.press(DOWN)
+
+
+def test_neither_poses_nor_refused_forces_keep_a_force_alive(robot):
+    rig = Rig(robot)
+    rig.force.start(timeout_s=0.5)
+    rig.force.press(DOWN)
+    repeat(rig, 0.4, lambda: rig.force.aim(rig.start), rig.floor)
+    with pytest.raises(InputError, match="from 1 to 40 N"):
+        rig.force.press(10 * DOWN)
+    rig.force.aim(rig.start)
+    assert rig.run(0.15, rig.floor).force.state == "stopping"
+
+
+def test_a_repeated_force_keeps_one_pose_alive(robot):
+    rig = Rig(robot)
+    rig.force.start(timeout_s=0.5)
+    rig.force.aim(rig.start + np.array([-0.1, 0, 0]))
+    repeat(rig, 2.0, lambda: rig.force.press(DOWN), rig.floor)
+    assert rig.moved[0] == pytest.approx(-0.1, abs=0.001)
+    assert (rig.force.state, rig.force.expiry) == ("pressing", "")
+
+
+def test_an_expired_pose_brakes_the_tool_and_leaves_the_spring_on(robot):
+    rig = Rig(robot)
+    rig.force.start([500] * 3 + [np.inf] * 3, timeout_s=0.5)
+    assert (rig.run(1.0).force.state, rig.force.expiry) == ("yielding", "")
+    target = rig.start + np.array([-0.15, 0, 0])
+    rig.force.aim(target)
+    assert rig.run(2.0).moved[0] == pytest.approx(-0.05, abs=0.005)
+    assert rig.force.state == "yielding"
+    assert "stopped short" in rig.force.expiry
+    repeat(rig, 1.5, lambda: rig.force.aim(target))
+    assert rig.run(1.0).moved[0] == pytest.approx(-0.15, abs=0.001)
+    assert rig.force.expiry == ""
+
+
+@pytest.mark.parametrize("timeout_s", [0, -1, np.nan, "soon"])
+def test_a_bad_timeout_is_refused(robot, timeout_s):
+    with pytest.raises(InputError, match="timeout_s should be"):
+        Rig(robot).force.start(timeout_s=timeout_s)

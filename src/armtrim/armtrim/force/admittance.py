@@ -223,6 +223,11 @@ class TargetFilter:
         self._press_direction: Array | None = None  # of the present press, or of the last one
         self._surface_m: float | None = None  # how far along it that press ended, once it has
 
+    @property
+    def distance_m(self) -> float:
+        """How far it still has to go."""
+        return length(self._gap())
+
     def begin_press(self, direction: Array) -> None:
         """Leave one direction to the force: whatever targets say along it is ignored."""
         self._press_direction = direction

@@ -1,6 +1,7 @@
 """The requests that start, steer and stop a force task, and what a profile needs to allow them."""
 
 from collections.abc import Callable
+from numbers import Real
 from typing import NamedTuple
 
 import pinocchio as pin
@@ -117,13 +118,28 @@ class ForceControl:
         task = self.task
         return None if task is None else -task.wrench
 
-    def start(self, stiffness: ArrayLike | None = None, *, sensorless: bool = False) -> None:
+    @property
+    def expiry(self) -> str:
+        """Which target of the latest task has expired and what followed, or an empty string."""
+        return "" if self._last_task is None else self._last_task.expiry
+
+    def start(
+        self,
+        stiffness: ArrayLike | None = None,
+        *,
+        sensorless: bool = False,
+        timeout_s: float | None = None,
+    ) -> None:
         """Begin a task where the arm rests, out of contact. This alone moves nothing.
 
         Args:
             stiffness: (6,) in N/m and N m/rad, where `inf` is rigid. By default the profile's.
             sensorless: Take the wrench from the joint torques, as with no `force.sensor_topic`.
+            timeout_s: Let a target expire unless it is repeated within this time. By default none
+                does, since the program that gives the targets is the one that steps the loop.
         """
+        if timeout_s is not None and not (isinstance(timeout_s, Real) and timeout_s > 0):
+            raise InputError("timeout_s should be a number above zero, or None")
         if stiffness is None:
             stiffness = self.settings.stiffness
         stiffness = as_floats("stiffness", stiffness, count=6)
@@ -136,7 +152,7 @@ class ForceControl:
                 "without a sensor, force control needs an identified model: "
                 "to the URDF alone, friction and payload look like contact"
             )
-        task = ForceTask(self._robot, physics, self.tool, stiffness, sensorless)
+        task = ForceTask(self._robot, physics, self.tool, stiffness, sensorless, timeout_s)
         if self.act is not None and not sensorless:
             task.policy_runner = PolicyRunner(self.act)
         self._controller.comply(task)
@@ -170,7 +186,7 @@ class ForceControl:
                 f"force should be zero, or from {MIN_FORCE_N:g} to {max_force_n:g} N: "
                 f"{MAX_FORCE_FRACTION:.0%} of 'force.max_force_n'"
             )
-        self._steerable_task().target_force = force
+        self._steerable_task().exert(force)
 
     def aim(self, position: ArrayLike, orientation: ArrayLike | None = None) -> None:
         """Move the TCP toward a pose, in a straight line. Call it once, or as often as you like.
@@ -209,9 +225,10 @@ class ForceControl:
         task = self.task
         if task is not None and task.stage in (Stage.ZEROING, Stage.ACTIVE):
             return task
-        fault = self._controller.fault
-        cause = "" if fault is None else f": {fault}"
-        raise ArmtrimError(f"no force task is running{cause}")
+        cause = self._controller.fault or self.expiry
+        if cause:
+            raise ArmtrimError(f"no force task is running: {cause}")
+        raise ArmtrimError("no force task is running")
 
 
 def _rotation(orientation: ArrayLike) -> Array:

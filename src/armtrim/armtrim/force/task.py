@@ -9,6 +9,7 @@ from armtrim.control.monitors import REST_S
 from armtrim.control.pid import INTEGRAL_SHARE
 from armtrim.control.setpoints import Setpoint
 from armtrim.force.admittance import Press, Spring, TargetFilter, joint_mobility
+from armtrim.force.expiry import TargetAges
 from armtrim.force.joint_reference import JointReference
 from armtrim.force.monitor import TaskMonitor
 from armtrim.force.policy import PolicyRunner
@@ -22,6 +23,7 @@ from armtrim.robot.robot import Robot
 ZEROING_S = 0.3
 MAX_LETTING_GO_S = 1.0  # after the demand has reached zero
 STILL_M_S = 1e-5
+ARRIVED_M = 0.001  # a target pose that is nearer than this has nothing left to expire
 CREEP_RAD_S = 0.005  # below this speed a joint's integral grows more slowly, and at rest not at all
 VELOCITY_FILTER_S = 0.03
 
@@ -46,10 +48,12 @@ class ForceTask:
         tool: Its tool.
         stiffness: That of the spring, (6,).
         sensorless: Whether to estimate the wrench from the joint torques.
+        timeout_s: The age at which a target expires, or None if targets never do.
 
     Attributes:
         stage: How far the task has come.
         problem: Why it must end in a fault, or an empty string.
+        expiry: Which target has expired and what followed, or an empty string.
         extra: Torque to add to the feedforward, (n,): the integral, and the pressing force.
         target_force: The force that the tool is to exert, (3,).
         source: What gives the wrench.
@@ -61,7 +65,13 @@ class ForceTask:
     """
 
     def __init__(
-        self, robot: Robot, physics: Physics, tool: Tool, stiffness: Array, sensorless: bool
+        self,
+        robot: Robot,
+        physics: Physics,
+        tool: Tool,
+        stiffness: Array,
+        sensorless: bool,
+        timeout_s: float | None,
     ) -> None:
         assert robot.profile.force is not None
         self._robot = robot
@@ -75,9 +85,11 @@ class ForceTask:
         self._spring = Spring(stiffness, self._settings.max_speed_m_s)
         self._reference = JointReference(robot, physics, tool)
         self._monitor = TaskMonitor(robot)
+        self._ages = TargetAges(timeout_s)
 
         self.stage = Stage.ZEROING
         self.problem = ""
+        self.expiry = ""
         self.extra: Array = np.zeros(len(robot.joints))
         self.target_force: Array = np.zeros(3)
         self.source: WrenchSensor | WrenchEstimator
@@ -127,12 +139,19 @@ class ForceTask:
     def aim(self, target: Pose) -> None:
         """Set the pose to move toward."""
         self._new_target = target
+        self._ages.renew_pose()
+        self.expiry = ""
+
+    def exert(self, force: Array) -> None:
+        """Set the force to exert, (3,)."""
+        self.target_force = force
+        self._ages.renew_force()
+        self.expiry = ""
 
     def stop(self) -> None:
         """Let go of the force, brake, and then rest."""
         self.target_force = np.zeros(3)
-        self._new_target = None
-        self.target_filter.target = None
+        self._brake()
         if self.stage is Stage.ZEROING:
             self._enter(Stage.RESTING)
         elif self.stage is Stage.ACTIVE:
@@ -142,6 +161,7 @@ class ForceTask:
         """Take a joint state and the last command, and update `setpoint`, `extra` and `problem`."""
         self.pose, jacobian = self._tool.at(position)
         self._in_stage_s += elapsed_s
+        self._expire_targets(elapsed_s)
         if self.stage is Stage.RESTING:
             return
 
@@ -166,6 +186,28 @@ class ForceTask:
             force_n = self._pressing_force_n(self.press, error, velocity, elapsed_s)
             self.extra = self._integral + force_n * self.press.direction @ jacobian[:3]
         self.problem = self._first_problem(command, jacobian, elapsed_s)
+
+    def _brake(self) -> None:
+        self._new_target = None
+        self.target_filter.target = None
+
+    def _expire_targets(self, elapsed_s: float) -> None:
+        """End the task if its force has expired, and brake if only its pose has.
+
+        The task ends so that a sender which is too slow cannot poke again and again, each time with
+        a new allowance of travel. Without a force it goes on, so that a spring stays compliant.
+        """
+        ages = self._ages
+        ages.advance(elapsed_s)
+        if ages.force_expired and self.target_force.any():
+            self.expiry = f"no target force came for {ages.timeout_s:g} s, so the task was stopped"
+            self.stop()
+        elif ages.pose_expired and self._is_under_way():
+            self.expiry = f"no target came for {ages.timeout_s:g} s, so the tool stopped short"
+            self._brake()
+
+    def _is_under_way(self) -> bool:
+        return self._new_target is not None or self.target_filter.distance_m > ARRIVED_M
 
     def _enter(self, stage: Stage) -> None:
         self.stage = stage

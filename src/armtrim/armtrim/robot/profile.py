@@ -129,6 +129,7 @@ class Force(Section):
     sensed_mass_kg: NonNegative = 0.0  # beyond the sensor, unless its driver takes that out
     sensed_centre_m: Vector = (0.0, 0.0, 0.0)
     sensor_timeout_s: Annotated[Positive, Field(le=0.2)] = 0.05
+    target_timeout_s: Positive = 0.5  # a target from a topic expires unless it is repeated
     stiffness: tuple[Spring, Spring, Spring, Spring, Spring, Spring] = (math.inf,) * 6
     max_force_n: Positive = 50.0
     max_moment_nm: Positive = 10.0

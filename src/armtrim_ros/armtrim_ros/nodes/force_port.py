@@ -25,7 +25,7 @@ class ForcePort:
     """Connects a `ForceControl` to ROS, on the controller's node.
 
     It subscribes to the sensor only during a task, because each reading costs about as much as a
-    joint state.
+    joint state. Targets expire, because their sender is another process, which may die.
     """
 
     def __init__(self, node: CommanderNode) -> None:
@@ -40,6 +40,7 @@ class ForcePort:
         self._sensor: Subscription | None = None
         self._published_tick: int | None = None
         self._last_refusal = ""
+        self._logged_expiry = ""
 
         descriptor = ParameterDescriptor(
             description="Of the next force task, in N/m and N m/rad.", dynamic_typing=True
@@ -57,7 +58,15 @@ class ForcePort:
         if self._sensor is not None and self._control.task is None:
             self._node.destroy_subscription(self._sensor)
             self._sensor = None
-        return {"force": self._control.state, "force_target_refused": self._last_refusal}
+        expiry = self._control.expiry
+        if expiry and expiry != self._logged_expiry:
+            self._node.get_logger().warning(f"{expiry}; see 'force.target_timeout_s'")
+        self._logged_expiry = expiry
+        return {
+            "force": self._control.state,
+            "force_target_refused": self._last_refusal,
+            "force_target_expired": expiry,
+        }
 
     def publish(self, time: float) -> None:
         """Publish the tool's wrench and pose, once in each PUBLISH_PERIOD_S of a task."""
@@ -76,7 +85,8 @@ class ForcePort:
     def _on_start(self, _request: Trigger.Request, _response: Trigger.Response) -> Trigger.Response:
         try:
             self._require_sensor_publisher()
-            self._control.start(self._node.value("stiffness"))
+            timeout_s = self._control.settings.target_timeout_s
+            self._control.start(self._node.value("stiffness"), timeout_s=timeout_s)
         except ArmtrimError as error:
             return Trigger.Response(success=False, message=str(error))
         self._last_refusal = ""
