@@ -29,6 +29,7 @@ COLCON = [sys.executable, "-m", "colcon"]
 WALL_TIME_PACKAGES = {"armtrim_ros", "armtrim_bringup", "armtrim_cli"}
 OLD_PROFILE_VARIABLE = "FASTRTPS_DEFAULT_PROFILES_FILE"
 NEW_PROFILE_VARIABLE = "FASTDDS_DEFAULT_PROFILES_FILE"
+TRANSPORTS_VARIABLE = "FASTDDS_BUILTIN_TRANSPORTS"
 
 
 def imported_by(folder):
@@ -135,14 +136,15 @@ def test_sourcing_the_workspace_selects_the_fast_dds_profile(clone, shell, distr
     if shutil.which(shell) is None:
         pytest.skip(f"{shell} is not installed")
     settings = fast_dds_settings(clone, shell, ROS_DISTRO=distro)
-    assert settings.keys() == {variable}
+    assert settings.keys() == {variable, TRANSPORTS_VARIABLE}
+    assert settings[TRANSPORTS_VARIABLE] == "UDPv4"
     profile = ROOT / "src/armtrim_ros/armtrim_ros/no_shared_memory.xml"
     assert Path(settings[variable]).read_text() == profile.read_text()
 
 
 @pytest.mark.parametrize("distro", ["jazzy", "kilted"])
 @pytest.mark.parametrize(
-    "variable", [OLD_PROFILE_VARIABLE, NEW_PROFILE_VARIABLE, "FASTDDS_BUILTIN_TRANSPORTS"]
+    "variable", [OLD_PROFILE_VARIABLE, NEW_PROFILE_VARIABLE, TRANSPORTS_VARIABLE]
 )
 def test_the_users_fast_dds_settings_are_left_alone(clone, distro, variable):
     own = {variable: "mine"}
