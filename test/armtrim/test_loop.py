@@ -84,13 +84,95 @@ def test_it_never_races_to_a_far_first_point(arm, away_rad, due_s, faults):
     assert ("elbow would pass its velocity limit" in loop.fault) if faults else loop.fault is None
 
 
-def test_a_near_first_point_that_is_due_too_soon_is_left_to_feedback(arm):
-    def commands(due_s):
-        loop, rest = Loop(arm), np.zeros((1, 2))
-        loop.follow([due_s], [[0, 0.05]], rest, rest)
-        return np.array([loop.step(0.002 * cycle, ZERO, ZERO) for cycle in range(20)])
+class Followed:
+    """A loop whose arm is always where its reference last was."""
 
-    assert commands(0.02) == pytest.approx(commands(0.0))
+    def __init__(self, robot, pose=ZERO, time=5.0):
+        self.loop = Loop(robot)
+        self.time = time
+        self.rows = [np.array([pose, ZERO, ZERO])]
+        self.loop.step(time, pose, ZERO)
+
+    def run(self, duration_s):
+        for _ in range(round(duration_s / 0.002)):
+            self.time += 0.002
+            position, velocity, _ = self.rows[-1]
+            self.loop.step(self.time, position + 0.002 * velocity, velocity)
+            now = self.loop.controller.setpoint
+            self.rows.append(np.array([now.position, now.velocity, now.acceleration]))
+        assert self.loop.fault is None
+        return np.array(self.rows).transpose(1, 0, 2)
+
+    def follow(self, after_s, positions, last_speed=0.0):
+        rest = np.zeros((len(after_s), 2))
+        velocities = rest.copy()
+        velocities[-1, 1] = last_speed
+        self.loop.follow(self.time + np.array(after_s), positions, velocities, rest)
+
+
+@pytest.mark.parametrize(
+    ("after_s", "elbow", "last_speed", "cause"),
+    [
+        ([-5, -3], [0, 0.25], 0, "times are past: the last was due 3.000 s ago"),
+        ([-1, 1], [0, 0.25], 0, "due at once, but elbow is 0.125 away"),
+        ([0, 0.06], [0, 0.09], 0, "elbow would pass its acceleration limit"),
+        ([0.002, 0.062], [0, 0.09], 0, "elbow would pass its acceleration limit"),
+        ([0.06], [0.09], 0, "elbow would pass its acceleration limit"),
+        ([0, 1], [0, 0.8], 2, "last point's velocity is not zero"),
+    ],
+)
+def test_a_refused_motion_leaves_the_present_one_in_force(arm, after_s, elbow, last_speed, cause):
+    followed = Followed(arm)
+    followed.follow([0.1, 0.5], [[0, 0], [0.1, 0]])
+    with pytest.raises(InputError, match=cause):
+        followed.follow(after_s, np.outer(elbow, [0, 1]), last_speed)
+    position, _, _ = followed.run(0.6)
+    assert not position[:, 1].any()
+    assert position[-1, 0] == pytest.approx(0.1)
+
+
+def test_times_that_turn_out_to_be_past_at_the_first_step_are_a_fault(arm):
+    loop = Loop(arm)
+    loop.follow([0, 2], [[0, 0], [0, 0.25]], np.zeros((2, 2)), np.zeros((2, 2)))
+    commands = [loop.step(1.7e9 + 0.002 * cycle, ZERO, ZERO) for cycle in range(20)]
+    assert_allclose(commands, [GRAVITY] * 20)
+    assert "times are past" in loop.fault
+
+
+@pytest.mark.parametrize(
+    ("after_s", "elbow"),
+    [([0], [0.05]), ([0.02], [0.05]), ([0, 0.6], [0.2, 0.3]), ([0.002, 0.6], [0.2, 0.3])],
+)
+def test_a_gap_to_a_first_point_that_is_due_too_soon_is_closed_smoothly(arm, after_s, elbow):
+    followed = Followed(arm)
+    followed.follow(after_s, np.outer(elbow, [0, 1]))
+    position, _, _ = followed.run(0.61)
+    assert np.abs(np.diff(position, 2, axis=0)).max() / 0.002**2 < 10.2
+    assert position[-1, 1] == pytest.approx(elbow[-1])
+
+
+@pytest.mark.parametrize("epoch_s", [5.0, 1.8e9])
+@pytest.mark.parametrize("trimmed", [False, True])
+def test_a_dense_motion_that_is_sent_again_and_again_is_followed_as_it_is(arm, epoch_s, trimmed):
+    followed = Followed(arm, time=epoch_s)
+    time = np.arange(1001) / 1000
+    phase = np.pi * np.outer(time, [1, 1])
+    wave = 0.5 * np.array([1 - np.cos(phase), np.pi * np.sin(phase), np.pi**2 * np.cos(phase)])
+    for _ in range(10):
+        first = 2 * len(followed.rows) if trimmed and len(followed.rows) > 1 else 0
+        followed.loop.follow(epoch_s + time[first:], *wave[:, first:])
+        position, _, _ = followed.run(0.1 - 0.002)
+    assert_allclose(position, wave[0, : 2 * len(position) : 2], atol=5e-4)
+
+
+def test_a_start_just_past_a_limit_may_only_lead_back_inside(arm):
+    start = np.array([0.0, arm.limits.lower[1] - 0.0015])
+    followed = Followed(arm, start)
+    with pytest.raises(InputError, match="elbow would pass its position limit"):
+        followed.follow([0, 1], [start, start - [0, 0.001]])
+    followed.follow([0, 0.5], [start, start + np.array([0, 0.2])])
+    position, _, _ = followed.run(0.51)
+    assert position[-1, 1] == pytest.approx(start[1] + 0.2)
 
 
 def test_the_promised_names_are_there(ur5e):

@@ -19,8 +19,7 @@ from armtrim.force.control import ForceControl
 from armtrim.model.dynamics import Physics
 from armtrim.model.version import Version, as_commanded, commanded
 from armtrim.reference.generator import ReferenceGenerator, WindowRequest
-from armtrim.reference.trajectory import Trajectory
-from armtrim.reference.waypoints import Waypoints, nearest_turn, require_within_limits, validated
+from armtrim.reference.waypoints import Waypoints, validated_on_clock
 from armtrim.registry.store import load_version
 from armtrim.robot.robot import Robot, require_robot
 from armtrim.signals import Motion
@@ -65,7 +64,7 @@ class Loop:
         # The first step issues its own windows before it needs them, so it can follow at once.
         self.controller.handle(Event.ENABLE)
         self._estimate: Physics | None = None
-        self._requested: Motion | None = None
+        self._requested: Motion | None = None  # a motion that awaits the first step
 
     @property
     def fault(self) -> str | None:
@@ -105,9 +104,11 @@ class Loop:
         """Replace the reference, from the next `step` on.
 
         Between points, and from the present reference to a first point that is still ahead, the
-        motion is quintic. After the last point it rests there. A first point that is already due
-        is taken as it is: feedback closes the gap, or past `safety.max_error_rad` the loop faults.
-        The same holds if the way to a first point would pass a position or velocity limit.
+        motion is quintic. It must end at rest, and stays there. A small gap to a first point that
+        is due at once, or too soon, is closed smoothly within the limits.
+
+        A motion that is given before the first `step` can be compared with the time and the arm's
+        pose only at that step. If it is refused then, the loop faults and holds.
 
         Args:
             times: (T,), increasing, in seconds on `step`'s clock.
@@ -116,8 +117,8 @@ class Loop:
             accelerations: (T, n).
 
         Raises:
-            InputError: If the points are malformed or pass a position or velocity limit. The
-                present reference then stays.
+            InputError: If the points are malformed, are past, start too far away, end in motion or
+                pass a limit. The present reference then stays.
             ArmtrimError: During a force task.
         """
         if self.controller.task is not None:
@@ -128,13 +129,12 @@ class Loop:
             as_floats("velocities", velocities),
             as_floats("accelerations", accelerations),
         )
-        points = validated(points, len(self.robot.joints))
-        assert points.velocity is not None
-        assert points.acceleration is not None
-        position = nearest_turn(points.position, points.position[0], self.robot)
-        knots = Motion(points.time, position, points.velocity, points.acceleration)
-        require_within_limits(Trajectory(knots).settled(), self.robot, start=self.robot.home)
-        self._requested = knots
+        knots = validated_on_clock(points, self.robot)
+        last_step_s = self.controller.states.time
+        if not (self._reference.started and math.isfinite(last_step_s)):
+            self._requested = knots
+        elif self.controller.mode is Mode.FOLLOWING:
+            self._start_motion(last_step_s, knots)
 
     def step(
         self, time: float, position: ArrayLike, velocity: ArrayLike, effort: ArrayLike | None = None
@@ -157,7 +157,7 @@ class Loop:
         if request is not None:
             self._issue_windows(request)
         if self._requested is not None and self._reference.started and math.isfinite(time):
-            self._start_motion(time, self._requested)
+            self._start_first_motion(time, self._requested)
         effort = None if effort is None else self._per_joint(effort)
         command = self.controller.step(time, position, velocity, effort)
         if self.learning is not None and self.controller.mode is Mode.FOLLOWING:
@@ -198,17 +198,19 @@ class Loop:
             setpoints.add_model(model)
             setpoints.add_residual(model.motion.time, self._policy.process(model))
 
-    def _start_motion(self, time: float, knots: Motion) -> None:
+    def _start_first_motion(self, time: float, knots: Motion) -> None:
         self._requested = None
         if self.controller.mode is not Mode.FOLLOWING:
             return
         try:
-            self._reference.replace(knots, time)
+            self._start_motion(time, knots)
         except InputError as error:
-            text = f"on the way to the first point, {error}"
+            text = f"the motion was refused: {error}"
             self.controller.hold(Fault(FaultCode.REFERENCE_INVALID, text))
-        else:
-            self._issue_windows(WindowRequest(time, rest_at=None))
+
+    def _start_motion(self, time: float, knots: Motion) -> None:
+        self._reference.replace(knots, time)
+        self._issue_windows(WindowRequest(time, rest_at=None))
 
     def _learn(self, learning: OnlineLearning, sample: Sample) -> None:
         """Do the work of the estimator, trainer and keeper nodes."""

@@ -53,7 +53,7 @@ def test_a_wild_effort_never_makes_a_step_raise(profile):
     phase = np.outer(time, [2.0, 3.0])
     q, v, a = 0.4 * (1 - np.cos(phase)), [0.8, 1.2] * np.sin(phase), [1.6, 3.6] * np.cos(phase)
     efforts = np.repeat([1.0, 1e300, np.inf, -1e8, 0.0, np.nan], 100)[:, None] * [1.0, 2.0]
-    loop.follow(time, q, v, a)
+    loop.follow([*time, 14.0], [*q, q[-1]], [*v, [0, 0]], [*a, [0, 0]])
     assert np.isfinite([loop.step(*row) for row in zip(time, q, v, efforts, strict=True)]).all()
 
 

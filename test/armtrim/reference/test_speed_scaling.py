@@ -142,7 +142,7 @@ def test_a_curve_too_tight_to_brake_on_is_left_in_a_straight_line(arm):
     braking_s = player.reference.stop()
     player.play(1.0)
     assert_smooth(player.issued())
-    braking = player.issued(braking_s)
+    braking = player.issued(braking_s).part(slice(4, None))  # once it has stopped turning
     assert np.abs(braking.acceleration).max() == pytest.approx(DECELERATION, rel=1e-3)
     assert np.linalg.matrix_rank(braking.velocity, tol=1e-6) == 1
     assert not braking.velocity[-1].any()

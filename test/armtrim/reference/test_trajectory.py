@@ -6,7 +6,7 @@ from scipy.interpolate import BPoly
 
 from armtrim.reference.random_motions import random_trajectory
 from armtrim.reference.trajectory import Trajectory
-from armtrim.reference.waypoints import require_within_limits
+from armtrim.reference.validation import require_within_limits
 from armtrim.signals import Motion
 
 seeds = st.integers(0, 2**32 - 1)

@@ -39,7 +39,8 @@ def run(robot, log):
 
 def test_it_gives_the_commands_of_a_loop_that_was_told_the_motion(arm, profile, log):
     loop = Loop(arm)
-    loop.follow(TIME, TARGET, SPEED, ACCELERATION)
+    rest = np.zeros(2)  # a motion must end at rest, which it does after the log
+    loop.follow([*TIME, 3.0], [*TARGET, TARGET[-1]], [*SPEED, rest], [*ACCELERATION, rest])
     live = np.array([loop.step(*state) for state in zip(TIME, POSITION, SPEED, strict=True)])
     assert_allclose(run(profile, log).signals["command"][INSIDE], live[INSIDE], atol=0.03)
 

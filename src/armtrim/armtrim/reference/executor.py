@@ -25,13 +25,11 @@ from armtrim.reference.goals import (
     Tolerances,
 )
 from armtrim.reference.trajectory import Trajectory
-from armtrim.reference.waypoints import START_TOLERANCE_RAD, Waypoints
+from armtrim.reference.waypoints import GOAL_START_TOLERANCE_RAD, START_TOLERANCE_RAD, Waypoints
 from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
 from armtrim.timing import WINDOW_S
 
-# A planner starts from the measured pose, which differs from the reference by the tracking error.
-GOAL_START_TOLERANCE_RAD = 0.05
 QUICK_POINTS = 200  # this many can be planned between two window requests; more go to the worker
 _JOBS_PER_POLL = 8  # more than one, so that a stream of trajectories builds no backlog
 _EXITING = "the reference node is exiting"

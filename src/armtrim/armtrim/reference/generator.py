@@ -5,23 +5,17 @@ which falls behind the clock while the speed is scaled down (`speed_scaling.py`)
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from armtrim.arrays import Array
 from armtrim.errors import InputError
 from armtrim.model.friction import MAX_DELAY_S
-from armtrim.reference.speed_scaling import TimeScaling, time_scaled
+from armtrim.reference.speed_scaling import LOOK_AHEAD_S, TimeScaling, time_scaled
 from armtrim.reference.stopping import braked
-from armtrim.reference.trajectory import Trajectory, joined
-from armtrim.reference.waypoints import (
-    START_TOLERANCE_RAD,
-    Waypoints,
-    nearest_turn,
-    require_within_limits,
-    spliced,
-)
+from armtrim.reference.trajectory import Trajectory
+from armtrim.reference.waypoints import START_TOLERANCE_RAD, Waypoints, on_clock, spliced
 from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
 from armtrim.timing import TOLERANCE_S, WINDOW_S, WINDOWS_AHEAD, Timeline, tick
@@ -215,34 +209,18 @@ class ReferenceGenerator:
         return self._next_window_s
 
     def replace(self, knots: Motion, time: float) -> None:
-        """Follow `knots` as they are, and issue the windows from `time` on again.
+        """Branch off to `knots` at `time`, and issue the windows from then on again.
 
         The knots' times are the clock's, so this is for callers that do not scale speed.
 
         Raises:
-            InputError: If the first knot is far away, and the way there would pass a limit.
+            InputError: If the knots have passed, start too far away, or pass a limit. The present
+                trajectory then stays.
         """
         assert self._trajectory is not None
-        if knots.time[0] > time + TOLERANCE_S:
-            now = self._trajectory.sample(np.array([time]))
-            position = nearest_turn(knots.position, now.position[0], self._robot)
-            knots = self._with_approach(now, replace(knots, position=position))
-        self._trajectory = Trajectory(knots).settled()
+        self._trajectory = on_clock(self._trajectory, time, knots, self._robot)
         self._braking = False
         self._next_window = tick(time, WINDOW_S)
-
-    def _with_approach(self, now: Motion, knots: Motion) -> Motion:
-        """Return the knots with one more in front, which leads to them from the present."""
-        first = knots.part(slice(1))
-        try:
-            require_within_limits(Trajectory(joined(now, first)), self._robot, now.position[0])
-        except InputError:
-            # A small gap is left to feedback, rather than closed by a motion that is too fast.
-            position = first.position - first.velocity * (first.time - now.time)
-            if np.abs(position - now.position).max() > self._robot.drive.safety.max_error_rad:
-                raise
-            now = Motion(now.time, position, first.velocity, np.zeros_like(position))
-        return joined(now, knots)
 
     @property
     def _next_window_s(self) -> float:
@@ -269,7 +247,8 @@ class ReferenceGenerator:
             trajectory_time = time
             window = self._trajectory.sample(time)
         else:
-            lag, scale, scaling_rate = self._scaling.advance(target, self._offsets)
+            ahead = self._trajectory.sample(self._trajectory_time_s + LOOK_AHEAD_S)
+            lag, scale, scaling_rate = self._scaling.advance(target, self._offsets, ahead)
             trajectory_time = time - lag
             unscaled = self._trajectory.sample(trajectory_time)
             window = time_scaled(unscaled, time, scale, scaling_rate)

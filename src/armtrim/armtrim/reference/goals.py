@@ -9,6 +9,7 @@ import numpy as np
 
 from armtrim.arrays import Array
 from armtrim.errors import InputError, suggestion
+from armtrim.limits import JointLimits
 from armtrim.reference.generator import ReferenceSample
 from armtrim.robot.robot import Robot
 from armtrim.timing import TOLERANCE_S
@@ -63,11 +64,13 @@ class Tolerances:
         path: The position and velocity errors on the way, (2, n).
         goal: The position and velocity errors at the end, (2, n).
         goal_time_s: How long after the trajectory's end the arm may take to meet `goal`.
+        play: How far each joint's reference may move without the joint following it, (n,).
     """
 
     path: Array
     goal: Array
     goal_time_s: float
+    play: Array
 
     def overridden(
         self,
@@ -76,11 +79,17 @@ class Tolerances:
         goal: StatedTolerances = (),
         time_s: float = 0,
     ) -> "Tolerances":
-        """Apply a goal's own tolerances, of which 0 keeps the default and -1 ends the check."""
+        """Apply a goal's own tolerances, of which 0 keeps the default and -1 ends the check.
+
+        Where a goal states a tolerance for its last position, that alone says what is near enough.
+        """
+        goal = list(goal)
+        stated = [name for name, position, _ in goal if position != 0]
         return Tolerances(
             _per_joint(robot, "path_tolerance", path, self.path),
             _per_joint(robot, "goal_tolerance", goal, self.goal),
             _tolerance("goal_time_tolerance", time_s, self.goal_time_s),
+            np.where([joint in stated for joint in robot.joints], math.inf, self.play),
         )
 
 
@@ -105,7 +114,8 @@ def default_tolerances(
         _parameter("stopped_velocity_tolerance", stopped_velocity, count),
     ]
     time_s = _parameter("goal_time_tolerance", goal_time_s, 1)[0]
-    return Tolerances(np.array(on_the_way), np.array(at_the_end), float(time_s))
+    play = np.where(np.isinf(at_the_end[0]), math.inf, robot.drive.safety.play_rad)
+    return Tolerances(np.array(on_the_way), np.array(at_the_end), float(time_s), play)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +130,33 @@ class Progress:
     desired: Array
     actual: Array
     error: Array
+
+
+class Travel:
+    """Compares how far each joint has moved with how far it was asked to.
+
+    A tolerance on the error cannot tell this of a motion that is smaller than the tolerance, or
+    that ends where it began. It is made from the first measured position and its reference.
+    """
+
+    def __init__(self, limits: JointLimits, position: Array, reference: Array) -> None:
+        self._limits = limits
+        self._origin = position.copy()
+        self._first_error = np.abs(limits.difference(reference, position))
+        self._reference_reach = self._first_error
+        self.moved = np.zeros_like(position)
+
+    @property
+    def asked(self) -> Array:
+        """How much farther the reference has been from the arm's first position than it began."""
+        return self._reference_reach - self._first_error
+
+    def add(self, position: Array, reference: Array) -> None:
+        """Take one more measured position, and its reference."""
+        reference_offset = self._limits.difference(reference, self._origin)
+        offset = self._limits.difference(position, self._origin)
+        self._reference_reach = np.maximum(self._reference_reach, np.abs(reference_offset))
+        self.moved = np.maximum(self.moved, np.abs(offset))
 
 
 class ToleranceMonitor:
@@ -145,6 +182,7 @@ class ToleranceMonitor:
         self._duration_s = duration_s
         self._elapsed_s = 0.0
         self._reference_ended_s: float | None = None
+        self._travel: Travel | None = None
 
     def cancel(self, braking_s: float) -> None:
         """Stop checking, and only wait for the end of the stop that begins at `braking_s`."""
@@ -164,6 +202,9 @@ class ToleranceMonitor:
         error = np.array([position_error, setpoint.velocity - velocity])
         outcome = None
         if time >= self._start_s - TOLERANCE_S:  # until then, the setpoint is an older motion's
+            if self._travel is None:
+                self._travel = Travel(self._robot.limits, position, setpoint.position)
+            self._travel.add(position, setpoint.position)
             if not self.cancelling:
                 elapsed_s = self._duration_s - setpoint.remaining_s
                 self._elapsed_s = min(max(elapsed_s, 0), self._duration_s)
@@ -187,13 +228,26 @@ class ToleranceMonitor:
     def _check_goal_tolerance(self, time: float, error: Array) -> Outcome | None:
         if self._reference_ended_s is None or time < self._reference_ended_s:
             self._reference_ended_s = time
-        violation = self._violation(error, self._tolerances.goal)
+        violation = self._violation(error, self._tolerances.goal) or self._shortfall()
         if violation is None:
             return Outcome(ResultCode.SUCCESSFUL, "reached the goal")
         if time - self._reference_ended_s < self._tolerances.goal_time_s:
             return None
         when = f"{self._tolerances.goal_time_s:g} s after the trajectory's end"
         return Outcome(ResultCode.GOAL_TOLERANCE_VIOLATED, f"{when}, {violation}")
+
+    def _shortfall(self) -> str | None:
+        """Describe the first joint that has not made half of its motion beyond its play, if any."""
+        travel = self._travel
+        assert travel is not None
+        short = travel.moved < (travel.asked - self._tolerances.play) / 2
+        if not short.any():
+            return None
+        joint = short.argmax()
+        return (
+            f"{self._robot.joints[joint]} has moved only {travel.moved[joint]:.3g} of the "
+            f"{travel.asked[joint]:.3g} that it was asked to"
+        )
 
     def _violation(self, error: Array, allowed: Array) -> str | None:
         """Describe the first error that is larger than allowed, if there is one."""

@@ -11,8 +11,9 @@ from armtrim.arrays import Array, Mask
 from armtrim.errors import InputError, error_at
 from armtrim.limits import wrapped
 from armtrim.logs.csv import read_csv
+from armtrim.reference.blending import BLEND_S
 from armtrim.reference.trajectory import PEAK_SPEED, Trajectory, joined
-from armtrim.reference.waypoints import AT_REST_RAD_S, BLEND_S, Waypoints, validated
+from armtrim.reference.waypoints import AT_REST_RAD_S, Waypoints, validated
 from armtrim.signals import Motion
 
 NEAR_START_RAD = 0.02  # from further away, the user must ask for an approach

@@ -26,6 +26,7 @@ MAX_SAMPLE_PERIOD_S = 0.15  # MoveIt's planners sample every 0.1 s by default
 SHORTEST_BLEND_S = 0.2  # MoveIt allows even the shortest plan only 0.5 s, with our latency
 START_SPEED_RAD_S = 0.05  # TOTG's first point has the speed that it reaches after 1 ms
 _MAX_REBUILT_SPEED = 1.25  # of the limit; more cannot come from sampling a plan that keeps it
+_ACCELERATION_SLACK = 1.1  # for velocities that are not quite those at their points
 
 
 def can_smooth(plan: Motion, limits: JointLimits, slack: float) -> bool:
@@ -43,6 +44,8 @@ def can_smooth(plan: Motion, limits: JointLimits, slack: float) -> bool:
     if ((plan.position < lower) | (plan.position > upper)).any():
         return False
     if not (_peak_speed(plan) <= slack * limits.velocity).all():
+        return False
+    if not (_least_acceleration(rebuilt) <= _ACCELERATION_SLACK * limits.acceleration).all():
         return False
     _, switch_velocity = _switches(rebuilt)
     return bool((np.abs(switch_velocity) <= _MAX_REBUILT_SPEED * limits.velocity).all())
@@ -97,6 +100,14 @@ def _mean_velocities(plan: Motion) -> Array:
 def _peak_speed(plan: Motion) -> Array:
     """Return the speed that each joint is sure to reach in the plan."""
     return np.abs(np.vstack([plan.velocity, _mean_velocities(plan)])).max(axis=0)
+
+
+def _least_acceleration(plan: Motion) -> Array:
+    """Return the acceleration that each joint needs in each segment, whatever its shape."""
+    change = np.diff(plan.velocity, axis=0)
+    bulge = _mean_velocities(plan) - (plan.velocity[:-1] + plan.velocity[1:]) / 2
+    duration_s = np.maximum(np.diff(plan.time), STEP_S)[:, None]
+    return np.maximum(np.abs(change), 4 * np.abs(bulge)) / duration_s
 
 
 def _peak_acceleration(plan: Motion) -> float:

@@ -14,6 +14,8 @@ from armtrim.signals import Motion
 from armtrim.timing import WINDOW_S
 
 MAX_SCALING_RATE_PER_S = 2.0
+# A step of the scale is felt for two windows. These are trajectory times from the first's start.
+LOOK_AHEAD_S = np.linspace(0.0, 2 * WINDOW_S, 21)
 
 
 def time_scaled(unscaled: Motion, time: Array, scale: Array, scaling_rate: Array) -> Motion:
@@ -39,8 +41,11 @@ class TimeScaling:
     """
 
     def __init__(self, limits: JointLimits) -> None:
-        # At these rates, a joint at its top speed gains or loses no more than its deceleration.
-        joint_rates = (limits.deceleration / limits.velocity)[np.isfinite(limits.velocity)]
+        self._acceleration = limits.acceleration
+        # At these rates, a joint at its top speed gains or loses no more than its deceleration,
+        # and a reversal of the rate within one window takes no more than half of its jerk.
+        change = np.minimum(limits.deceleration, limits.jerk * WINDOW_S / 4)
+        joint_rates = (change / limits.velocity)[np.isfinite(limits.velocity)]
         self._max_step = WINDOW_S * float(np.min(joint_rates, initial=MAX_SCALING_RATE_PER_S))
         self.restart(1.0)
 
@@ -67,17 +72,20 @@ class TimeScaling:
         """Return whether the trajectory time equals the clock's throughout the next window."""
         return self.lag_s == 0 and self._controls == (1.0, 1.0) and target == 1
 
-    def advance(self, target: float, offsets: Array) -> tuple[Array, Array, Array]:
+    def advance(self, target: float, offsets: Array, ahead: Motion) -> tuple[Array, Array, Array]:
         """Move on by one window, and return the lag, the scale and the scaling rate within it.
 
         Args:
             target: The scale to move toward.
             offsets: Times from the window's start, (T,). They may run past its end.
+            ahead: The unscaled trajectory at LOOK_AHEAD_S from the window's start.
         """
+        down = self._allowed_step(ahead, direction=-1)
+        up = self._allowed_step(ahead, direction=1)
         controls = list(self._controls)
         for _ in range(math.floor(offsets[-1] / WINDOW_S) + 1):
             last = controls[-1]
-            controls.append(min(max(target, last - self._max_step), last + self._max_step))
+            controls.append(min(max(target, last - down), last + up))
         values = np.array(controls)
 
         # In each window, 1 - scale = a + b u + c u^2, with u from 0 to 1. The lag is its integral.
@@ -97,3 +105,12 @@ class TimeScaling:
         scale = 1 - a - u * (b + u * c)
         scaling_rate = -(b + 2 * c * u) / WINDOW_S
         return lag, scale, scaling_rate
+
+    def _allowed_step(self, ahead: Motion, direction: int) -> float:
+        """Return the largest step up or down that the trajectory's acceleration leaves room for."""
+        top_scale = min(max(self._controls) + self._max_step, 1.0)
+        used = np.maximum(direction * np.sign(ahead.velocity) * ahead.acceleration, 0.0)
+        room = np.maximum(self._acceleration - used * top_scale**2, 0.0)
+        rate = np.min(room / np.maximum(np.abs(ahead.velocity), 1e-9))
+        # Some step is always left, so that the slider is obeyed even at the limit.
+        return float(np.clip(WINDOW_S * rate, 0.01 * self._max_step, self._max_step))

@@ -10,21 +10,28 @@ import numpy as np
 
 from armtrim.arrays import Array
 from armtrim.limits import JointLimits
+from armtrim.reference.blending import ramped_in
 from armtrim.reference.speed_scaling import time_scaled
-from armtrim.reference.trajectory import Trajectory
+from armtrim.reference.trajectory import Trajectory, joined
+from armtrim.reference.validation import RATE_SLACK, peak_rates
 from armtrim.signals import Motion
 
 MIN_BRAKING_S = 0.05
 _PEAK_OVER_MEAN = 1.5  # of the deceleration in `straight_stop`
 # The durations to try for a stop along the path, as multiples of that of a straight stop.
 _DURATION_FACTORS = np.geomspace(1.01, 2.5, 10)
+_HARD_DURATION_FACTORS = np.geomspace(0.25, 16, 13)
+_RAMP_STEP_S = 1 / 128  # a power of two, which a float adds to a Unix time without rounding
 _KNOT_STEP_S = 0.025  # closer knots turn the rounding of Unix times into acceleration
 _MAX_KNOTS = 40
 
 
 def braking_time_s(velocity: Array, limits: JointLimits) -> float:
-    """Return the duration of the fastest `straight_stop` within the deceleration and jerk limits."""
-    return _shortest_stop_s(velocity, limits.deceleration, limits.jerk)
+    """Return the least duration of a `straight_stop` within the deceleration and jerk limits."""
+    speed = np.abs(velocity)
+    for_deceleration_s = _PEAK_OVER_MEAN * speed / limits.deceleration
+    for_jerk_s = np.sqrt(6 * speed / limits.jerk)
+    return float(np.max([for_deceleration_s, for_jerk_s]))
 
 
 def straight_stop(position: Array, velocity: Array, duration_s: float, points: int) -> Motion:
@@ -59,24 +66,31 @@ def braked(
         return Trajectory.resting(now.position[0], 0.0)
 
     straight_s = max(braking_time_s(now.velocity, limits), MIN_BRAKING_S)
-    for duration_s in straight_s * _DURATION_FACTORS:
-        stop = _stop_along_path(trajectory, from_s, scale, scaling_rate, duration_s)
-        samples = stop.sample(np.linspace(0, duration_s, 8 * len(stop.knots.time)))
-        if (np.abs(samples.acceleration) <= 0.995 * limits.deceleration).all():
-            return stop
+
+    def along_path(factors: Array, top_acceleration: Array) -> Trajectory | None:
+        for duration_s in straight_s * factors:
+            knots = _stop_along_path(trajectory, from_s, scale, scaling_rate, duration_s).knots
+            stop = Trajectory(ramped_in(knots, now.acceleration[0], limits))
+            acceleration, jerk = peak_rates(stop)
+            if (acceleration <= top_acceleration).all() and (jerk <= limits.jerk).all():
+                return stop
+        return None
+
+    stop = along_path(_DURATION_FACTORS, 0.995 * limits.deceleration)
+    if stop is not None:
+        return stop
 
     # The trajectory's own accelerations leave no room for braking along it.
-    if trajectory.end_s - from_s <= scale * straight_s:
-        return _remainder(trajectory, from_s, scale)  # anything gentler would overshoot its end
-    return _straight_stop_in_range(now, straight_s, limits)
-
-
-def _shortest_stop_s(velocity: Array, deceleration: Array, jerk: Array) -> float:
-    """Return the duration of the fastest `straight_stop` within these bounds."""
-    speed = np.abs(velocity)
-    for_deceleration_s = _PEAK_OVER_MEAN * speed / deceleration
-    for_jerk_s = np.sqrt(6 * speed / jerk)
-    return float(np.max([for_deceleration_s, for_jerk_s]))
+    if trajectory.end_s - from_s <= scale * straight_s:  # anything gentler would overshoot its end
+        knots = _remainder(trajectory, from_s, scale).knots
+        return Trajectory(ramped_in(knots, now.acceleration[0], limits))
+    stop = _straight_stop_in_range(now, limits)
+    acceleration, jerk = peak_rates(stop)
+    top_acceleration = RATE_SLACK * limits.acceleration
+    if (acceleration <= top_acceleration).all() and (jerk <= RATE_SLACK * limits.jerk).all():
+        return stop
+    # A straight line runs into a position limit, from which the path is known to turn away.
+    return along_path(_HARD_DURATION_FACTORS, top_acceleration) or stop
 
 
 def _stop_along_path(
@@ -107,16 +121,22 @@ def _remainder(trajectory: Trajectory, from_s: float, scale: float) -> Trajector
     return Trajectory(knots).settled()
 
 
-def _straight_stop_in_range(now: Motion, duration_s: float, limits: JointLimits) -> Trajectory:
-    """Return a straight stop, which is shortened if it would pass a position limit.
+def _straight_stop_in_range(now: Motion, limits: JointLimits) -> Trajectory:
+    """Return a ramp to zero acceleration, and then a straight stop.
 
-    A position limit matters more than the deceleration limit. Each joint travels half of its speed
-    times the duration.
+    A position limit matters more than the deceleration limit, so the stop is shortened if it would
+    pass one. Each joint travels half of its speed times the duration.
     """
-    position = now.position[0]
-    velocity = now.velocity[0]
+    acceleration = now.acceleration[0]
+    steps = math.floor(np.max(np.abs(acceleration) / limits.jerk) / _RAMP_STEP_S) + 1
+    ramp_s = steps * _RAMP_STEP_S
+    position = now.position[0] + now.velocity[0] * ramp_s + acceleration * ramp_s**2 / 3
+    velocity = now.velocity[0] + acceleration * ramp_s / 2
+
     room = np.where(velocity > 0, limits.upper - position, position - limits.lower)
     moving = velocity != 0
-    allowed_s = float(np.min(2 * room[moving] / np.abs(velocity[moving])))
+    allowed_s = float(np.min(2 * room[moving] / np.abs(velocity[moving]), initial=math.inf))
+    duration_s = max(braking_time_s(velocity, limits), MIN_BRAKING_S)
     duration_s = max(min(duration_s, allowed_s), 1e-3)
-    return Trajectory(straight_stop(position, velocity, duration_s, points=2))
+    stop = Trajectory(straight_stop(position, velocity, duration_s, points=2)).shifted(ramp_s)
+    return Trajectory(joined(now, stop.knots))

@@ -87,6 +87,13 @@ class Trajectory:
         """Return the same trajectory, `by_s` later."""
         return Trajectory(replace(self.knots, time=self.knots.time + by_s))
 
+    def stretched(self, factor: float) -> "Trajectory":
+        """Return the same path from the same start, taking `factor` times as long."""
+        knots = self.knots
+        time = self.start_s + factor * (knots.time - self.start_s)
+        velocity = knots.velocity / factor
+        return Trajectory(Motion(time, knots.position, velocity, knots.acceleration / factor**2))
+
 
 def joined(*parts: Motion) -> Motion:
     """Return the rows of several motions, one after another."""
