@@ -1,6 +1,7 @@
 """Follows an arm's physical parameters while it works, and watches for collisions and wear."""
 
 import contextlib
+import copy
 from collections import deque
 from dataclasses import replace
 
@@ -20,7 +21,7 @@ from armtrim.estimation.parameters import (
 from armtrim.estimation.priors import identified, knows_friction, with_unidentified_error
 from armtrim.estimation.wear import Wear, find_wear, reference_friction, when_new
 from armtrim.model.dynamics import Physics
-from armtrim.model.policy import unit_of
+from armtrim.model.policy import Policy, unit_of
 from armtrim.model.version import Version, has_link_side_sensors
 from armtrim.robot.robot import Robot
 from armtrim.timing import ESTIMATES, Schedule
@@ -28,6 +29,7 @@ from armtrim.timing import ESTIMATES, Schedule
 LOST = "the model does not explain the arm: check the sensors and their units, or identify again"
 SETTLED_S = 10.0  # of motion, before the estimates are compared with the new arm's
 _REMEMBERED_ESTIMATES = 3600
+_DetectorModel = tuple[Physics, Policy, Array]  # the arguments of `ContactDetector.use`
 
 
 class Estimator:
@@ -69,12 +71,33 @@ class Estimator:
         self._cutter = BlockCutter(robot, source, cycle_s)
         self._own_estimates: deque[int] = deque(maxlen=_REMEMBERED_ESTIMATES)  # their hashes
         self._payload_weighed = False
+        # Learning leaves each new model here, and the detector takes it between two samples.
+        self._latest_model: _DetectorModel | None = None
+        self._detectors_model: _DetectorModel | None = None
         self._restart(version, version.physics)
 
     def observe(self, sample: Sample) -> tuple[float, Physics] | None:
         """Take a sample. Once in each period, return when the estimates take effect, and them."""
-        if self.contact.observe(sample):
-            self.events.record_contact(sample.time, self.contact)
+        return self.learn(sample, self.detect(sample))
+
+    def detect(self, sample: Sample) -> ContactDetector | None:
+        """Do the quick half of `observe`. Return a copy of the detector, if it was renewed.
+
+        This may run ahead of `learn`, on another thread. It uses the latest estimates there are.
+        """
+        model = self._latest_model
+        detector = self.contact
+        if model is not None and model is not self._detectors_model:
+            self._detectors_model = model
+            detector.use(*model)
+        return copy.copy(detector) if detector.observe(sample) else None
+
+    def learn(
+        self, sample: Sample, detected: ContactDetector | None
+    ) -> tuple[float, Physics] | None:
+        """Do the slow half of `observe`, given what `detect` returned for the same sample."""
+        if detected is not None:
+            self.events.record_contact(sample.time, detected)
         if not self._cutter.add(sample):
             return None
         version = self.versions.at(sample.time)
@@ -160,7 +183,7 @@ class Estimator:
             self._restart(version, physics)
         self._version = version
         self._when_new = when_new(self._robot, version)
-        self.contact.use(self.physics, version.policy, self._payload_deviation())
+        self._latest_model = (self.physics, version.policy, self._payload_deviation())
 
     def _learn(self, block: Block, time: float) -> None:
         before = self.physics
@@ -171,7 +194,7 @@ class Estimator:
             self.physics, change = learner.learn(block, self.physics, policy)
             first_change = first_change or change
         payload_deviation = self._payload_deviation()
-        self.contact.use(self.physics, policy, payload_deviation)
+        self._latest_model = (self.physics, policy, payload_deviation)
         if self.physics is before:
             return
         self.motion_s += float(block.weight_s.sum(axis=0).max())

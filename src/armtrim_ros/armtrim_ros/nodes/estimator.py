@@ -1,6 +1,13 @@
 """The estimator node, which publishes the arm's physical parameters and its external torque."""
 
+import sys
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+
 from armtrim.estimation.blocks import Sample
+from armtrim.estimation.collision import ContactDetector
 from armtrim.estimation.estimator import LOST, Estimator
 from armtrim.estimation.events import Event
 from armtrim.estimation.wear import HistoryWriter
@@ -14,53 +21,78 @@ from armtrim_ros.nodes.model_topic import VersionFeed
 
 SHOWN_S = 10.0  # An event stays in the status for this long.
 SHOWN_EVENTS = 3
+THREAD_SWITCH_S = 0.0002  # the longest that learning keeps the interpreter from the detector
 
 
 class EstimatorNode(LearnerNode):
-    """Runs an `Estimator` on the live arm, and reports collisions, changes and wear."""
+    """Runs an `Estimator` on the live arm, and reports collisions, changes and wear.
+
+    Where a collision stops the arm, learning has a thread of its own, so that detection never waits
+    for a fit. That thread keeps the normal priority, because it shares the interpreter's lock.
+    """
 
     def __init__(self) -> None:
-        super().__init__("estimator", MODELS, self._learn)
+        super().__init__("estimator", MODELS, self._observe)
         self._version = self.stored_version()
         self._estimator = Estimator(self.robot, self._version, self.source)
         self._messages = EstimateMessages(self.robot, self._version)
         self._estimates = self.publisher(topics.ESTIMATES)
         self._external = self.publisher(topics.EXTERNAL)
         self._history = HistoryWriter(None if self.value("simulated") else self.value("model"))
-        self._published_external = self._estimator.contact.external
+        self._learning_thread: ThreadPoolExecutor | None = None
+        self._backlog: deque[Future[None]] = deque()
+        if self.is_urgent and not self.lockstep:
+            sys.setswitchinterval(THREAD_SWITCH_S)
+            self._learning_thread = ThreadPoolExecutor(max_workers=1)
         self._logged: set[object] = set()
         self._versions = VersionFeed(self, self._version, self._on_version)
 
     @property
-    def needs_states(self) -> bool:
-        """Whether it learns, or must watch for collisions."""
-        return super().needs_states or self.drive.safety.on_collision == "hold"
+    def is_urgent(self) -> bool:
+        """Whether a collision is to stop the arm."""
+        return self.drive.safety.on_collision == "hold"
+
+    def destroy_node(self) -> None:
+        """End the learning thread, and then the node."""
+        if self._learning_thread is not None:
+            self._learning_thread.shutdown(cancel_futures=True)
+        super().destroy_node()
+
+    def _on_learning_thread(self, work: Callable[[], None]) -> None:
+        """Queue work for the learning thread, or do it now if there is none."""
+        if self._learning_thread is None:
+            work()
+        else:
+            self._backlog.append(self._learning_thread.submit(work))
 
     def _on_version(self, effective_s: float, version: Version) -> None:
-        self._estimator.versions.put(effective_s, version)
+        self._on_learning_thread(partial(self._estimator.versions.put, effective_s, version))
         if version is not self._version and not self.listening:
             # With no states to learn from, no estimate would carry the new physics to the arm.
             self._estimates.publish(self._messages.write(effective_s, version.physics, {}))
         self._version = version
         self.barrier.reported(effective_s)
 
-    def _learn(self, sample: Sample) -> None:
+    def _observe(self, sample: Sample) -> None:
+        detected = self._estimator.detect(sample)
+        if detected is not None:
+            frame = CONTACT if detected.touching else ""
+            stamp = stamp_at(sample.time)
+            self._external.publish(self.joints.write(stamp, frame, effort=detected.external))
+        while self._backlog and self._backlog[0].done():
+            self._backlog.popleft().result()  # raises whatever went wrong on the other thread
+        if len(self._backlog) < topics.BACKLOG:
+            self._on_learning_thread(partial(self._learn, sample, detected))
+
+    def _learn(self, sample: Sample, detected: ContactDetector | None) -> None:
         estimator = self._estimator
         estimator.adapt = self.value("adapt")
-        estimate = estimator.observe(sample)
-        if estimator.contact.external is not self._published_external:
-            self._publish_external(sample.time)
+        estimate = estimator.learn(sample, detected)
         if estimate is not None:
             effective_s, physics = estimate
             message = self._messages.write(effective_s, physics, estimator.deviations)
             self._estimates.publish(message)
             self._update_status(sample.time)
-
-    def _publish_external(self, time: float) -> None:
-        contact = self._estimator.contact
-        frame = CONTACT if contact.touching else ""
-        self._external.publish(self.joints.write(stamp_at(time), frame, effort=contact.external))
-        self._published_external = contact.external
 
     def _update_status(self, time: float) -> None:
         estimator = self._estimator

@@ -37,7 +37,7 @@ class LearnerNode(ArmNode):
 
     def __init__(self, name: str, awaited: Cadence, learn: Callable[[Sample], None]) -> None:
         super().__init__(name)
-        if not self.lockstep:
+        if not (self.lockstep or self.is_urgent):
             os.nice(NICENESS)
         self.source = source_for(self.robot, commanding=self.value("mode") == "live")
         self.barrier = LockstepBarrier(awaited, self.lockstep, learn)
@@ -48,9 +48,14 @@ class LearnerNode(ArmNode):
         self.every(_SUBSCRIBE_POLL_S, self._listen_once_needed)
 
     @property
+    def is_urgent(self) -> bool:
+        """Whether the arm's safety waits on this node, which must then keep its priority."""
+        return False
+
+    @property
     def needs_states(self) -> bool:
-        """Whether it learns, or must keep pace with a lockstep run."""
-        return self.lockstep or self.value("adapt")
+        """Whether it learns, is urgent, or must keep pace with a lockstep run."""
+        return self.lockstep or self.is_urgent or self.value("adapt")
 
     def stored_version(self) -> Version:
         """Return the active version as it is stored, with all of the arm's friction."""
