@@ -24,10 +24,9 @@ def check_controllers(robot: Robot, drive: Drive, seen: Snapshot) -> list[Findin
         message = f"{drive.controller} gave no parameters"
         findings.append(Finding("skipped", "settings", message, "load it and check again"))
     else:
-        if drive.streams:
-            problems = [*_streaming(robot, drive, seen.settings), *_scaling(drive, seen)]
-        else:
-            problems = list(_forward(robot, drive, seen.settings))
+        loaded = (seen.controllers or {}).get(drive.controller)
+        controller = Controller(drive.controller, loaded.kind if loaded else "", seen.settings)
+        problems = settings_problems(robot, drive, controller)
         summary = f"{drive.controller} has the joints and settings that armtrim needs"
         findings += or_ok(problems, "settings", summary)
     if seen.stock_settings is not None:
@@ -40,6 +39,13 @@ def check_controllers(robot: Robot, drive: Drive, seen: Snapshot) -> list[Findin
         fix = "keep the profile's limits inside the URDF's, or set enforce_command_limits: false"
         findings.append(Finding("warning", "settings", message, fix))
     return findings
+
+
+def settings_problems(robot: Robot, drive: Drive, controller: Controller) -> list[Finding]:
+    """Return what is wrong with the settings of the controller that armtrim commands."""
+    if drive.streams:
+        return [*_streaming(robot, drive, controller.settings), *_scaling(drive, controller)]
+    return list(_forward(robot, drive, controller.settings))
 
 
 def stock_in_use(
@@ -118,9 +124,7 @@ def _activation(drive: Drive, seen: Snapshot, name: str) -> str:
     return switch
 
 
-def _scaling(drive: Drive, seen: Snapshot) -> Iterator[Finding]:
-    loaded = (seen.controllers or {}).get(drive.controller)
-    controller = Controller(drive.controller, loaded.kind if loaded else "", seen.settings or {})
+def _scaling(drive: Drive, controller: Controller) -> Iterator[Finding]:
     if controller.scales:
         message = (
             f"{drive.controller} scales its speed and restarts its clock with each streamed "

@@ -140,6 +140,9 @@ def _compare(robot: Robot, described: Robot, topic: str) -> Iterator[Finding]:
 
 def check_command_topic(drive: Drive, topic: TopicSeen) -> list[Finding]:
     """Judge whether commands would reach the controller, and who else can send them."""
+    # The controller node only overhears this topic, to notice other programs on it.
+    takers = tuple(end for end in topic.subscribers if not end.node.endswith("/armtrim_controller"))
+    topic = replace(topic, subscribers=takers)
     listeners = listed(end.node for end in topic.subscribers)
     summary = f"{topic.name} reaches {listeners}, with a matching type and QoS"
     return or_ok(_command_topic(drive, topic), "command", summary)

@@ -21,6 +21,8 @@ class FaultCode(str, Enum):
     ESTIMATOR_TIMEOUT = "estimator_timeout"
     FORCE_TASK = "force_task"
     ROBOT_STOPPED = "robot_stopped"
+    CONTROLLER_INACTIVE = "controller_inactive"
+    SECOND_COMMANDER = "second_commander"
     SWITCH_FAILED = "switch_failed"
     GUARD_TIMEOUT = "guard_timeout"
     CONTROLLER_LOST = "controller_lost"

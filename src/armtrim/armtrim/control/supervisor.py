@@ -131,6 +131,7 @@ class ArmStatus:
     at_rest: bool
     states_lost: bool = False
     robot_running: bool = True
+    controller_active: bool = True
     braking_open_loop: bool = False
 
 
@@ -219,6 +220,8 @@ class Supervisor:
         return Event.LET_GO_DUE if self.exiting else None
 
     def _can_release(self, arm: ArmStatus) -> bool:
+        if not arm.controller_active:  # it will need our command when it is activated again
+            return False
         if self._release is not Release.BY_ENDING_THE_STREAM:
             return self._release is Release.BY_SWITCH
         # The arm may be moved by hand while we cannot see it or the robot is stopped. The last
