@@ -6,6 +6,7 @@
   <maintainer email="maintainers@armtrim.example">armtrim maintainers</maintainer>
   <license>Apache-2.0</license>
 
+  <exec_depend>action_msgs</exec_depend>
   <exec_depend>armtrim</exec_depend>
   <exec_depend>armtrim_motion</exec_depend>
   <exec_depend>armtrim_sim</exec_depend>
@@ -14,6 +15,7 @@
   <exec_depend>controller_manager_msgs</exec_depend>
   <exec_depend>diagnostic_msgs</exec_depend>
   <exec_depend>geometry_msgs</exec_depend>
+  <exec_depend>lifecycle_msgs</exec_depend>
   <exec_depend>rcl_interfaces</exec_depend>
   <exec_depend>rclpy</exec_depend>
   <exec_depend>rosgraph_msgs</exec_depend>

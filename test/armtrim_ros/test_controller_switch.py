@@ -23,7 +23,7 @@ class Bench:
         self.results = []
         self.lister = Mock(service_is_ready=lambda: False)
         monkeypatch.setattr(controller_switch, "wall", self)
-        monkeypatch.setattr(controller_switch, "_list_client", lambda _: self.lister)
+        monkeypatch.setattr(controller_switch, "list_client", lambda _: self.lister)
         self.now, self.events, self.answer = 0.0, [], Future()
         robot = load_robot(name)
         node = Mock(robot=robot, drive=robot.drive, joints=NameOrder(robot.joints))

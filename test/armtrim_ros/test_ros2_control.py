@@ -9,13 +9,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from action_msgs.msg import GoalStatus
 from builtin_interfaces.msg import Duration
 from numpy.testing import assert_allclose
+from rclpy.action import ActionClient
+from rclpy.executors import SingleThreadedExecutor
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from armtrim import load_robot
 from armtrim.logs.read import read_log
 from armtrim_ros.network import simulation_environment
+from armtrim_ros.runtime import client_node
 from ros2_control_support import JOINTS, manager_program, running
 
 pytestmark = pytest.mark.skipif(
@@ -147,3 +151,48 @@ def test_a_refused_switch_leaves_the_arm_where_it_is_and_a_needless_one_succeeds
         cell.await_status("waits for armtrim/enable")
         assert cell.active() == {"broadcaster", "stock"}
         assert np.ptp(cell.since(0)[:, 1:3], axis=0).max() < 1e-6
+
+
+@pytest.mark.parametrize("kind", ["trajectory", "position"])
+def test_an_inactive_controller_refuses_enable_and_stops_a_move_without_a_step(tmp_path, kind):
+    ours = "stock" if kind == "trajectory" else kind
+    with running(tmp_path, kind, "position") as cell:
+        cell.switch([], ["stock"])
+        assert "stock is inactive" in cell.call("enable").message
+        cell.switch(["stock"], [])
+        enable(cell)
+
+        start, _ = move(cell, MOVE)
+        cell.run_until(start + MOVE_S / 3)
+        cell.switch([], [ours])
+        cell.run_until(time.time() + 0.15)
+        reactivated_at = time.time()
+        cell.switch([ours], [])
+        cell.await_status(f"handed back after a fault: {ours} was deactivated")
+        assert cell.active() == {"broadcaster", "stock"}
+        assert np.ptp(cell.since(reactivated_at)[:, 1:3], axis=0).max() < 0.002
+
+
+def test_a_goal_for_the_stock_controller_is_cancelled_while_armtrim_streams_to_it(tmp_path):
+    from control_msgs.action import FollowJointTrajectory
+
+    with running(tmp_path, "trajectory", "position") as cell:
+        domain = cell.client.node.context.get_domain_id()
+        with client_node("other_program", "", domain) as node:
+            executor = SingleThreadedExecutor(context=node.context)
+            executor.add_node(node)
+
+            def result_of(future):
+                cell.client.wait(lambda: executor.spin_once(0) or future.done(), "the action")
+                return future.result()
+
+            action = ActionClient(node, FollowJointTrajectory, "stock/follow_joint_trajectory")
+            cell.client.wait(action.server_is_ready, "the action server")
+            enable(cell)  # a client that sends nothing is no obstacle
+
+            point = JointTrajectoryPoint(positions=MOVE, time_from_start=Duration(sec=MOVE_S))
+            trajectory = JointTrajectory(joint_names=JOINTS, points=[point])
+            goal = FollowJointTrajectory.Goal(trajectory=trajectory)
+            handle = result_of(action.send_goal_async(goal))
+            assert result_of(handle.get_result_async()).status == GoalStatus.STATUS_CANCELED
+        cell.await_status("another program sent a goal to stock")

@@ -124,6 +124,17 @@ def stock_commands(robot: Robot) -> dict[str, Topic]:
     return found
 
 
+def controller_commands(robot: Robot) -> dict[str, Topic]:
+    """Return the command topic of our controller and of each stock one, by controller."""
+    return {**stock_commands(robot), robot.drive.controller: hardware_command(robot)}
+
+
+def beside(command: Topic, name: str) -> str:
+    """Return the full name of another topic or service of the controller that takes `command`."""
+    controller, separator, _ = command.name.rpartition("/")
+    return f"{controller}{separator}{name}"
+
+
 def stock_command(robot: Robot) -> Topic:
     """Return the topic of the stock trajectory controller that the simulated arm has."""
     if robot.drive.streams:

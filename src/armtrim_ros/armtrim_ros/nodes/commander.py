@@ -3,30 +3,44 @@
 The decisions are the core's `Controller`'s and its `Supervisor`'s. This carries them out.
 """
 
+import math
 import time as wall
 from collections.abc import Callable, Mapping
 
+from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import JointState
-from std_msgs.msg import Bool, Float64MultiArray
+from std_msgs.msg import Float64MultiArray, MultiArrayDimension
+from trajectory_msgs.msg import JointTrajectory
 
 from armtrim.arrays import Array
 from armtrim.control.controller import Controller, CycleResult
+from armtrim.control.driver_status import ROBOT_STOPPED
 from armtrim.control.faults import Fault, FaultCode
 from armtrim.control.monitors import Watchdog
 from armtrim.control.supervisor import Action, ArmStatus, Event, Mode, Release, State
 from armtrim.errors import InputError
 from armtrim.logs import SIMULATOR_FRAME
 from armtrim_ros import cdr, topics
-from armtrim_ros.conversions import EstimateMessages, write_stream
+from armtrim_ros.conversions import EstimateMessages
 from armtrim_ros.graph import can_switch, require_fit_for_hardware
 from armtrim_ros.nodes.base import ERROR, OK, ArmNode
-from armtrim_ros.nodes.controller_switch import ControllerSwitch, HeldArm, SwitchResult
+from armtrim_ros.nodes.controller_switch import (
+    GUARD_SIGNATURE,
+    ControllerSwitch,
+    HeldArm,
+    SwitchResult,
+    signature,
+    signed_stream,
+)
+from armtrim_ros.nodes.driver_watch import DriverWatch
 from armtrim_ros.runtime import set_realtime
 
 WATCH_PERIOD_S = 0.02
 MAX_CLOCK_LAG_S = 1.0
+INSIST_S = 0.1
+# Best effort matches every publisher. The queue must outlast a stall, since it has our own too.
+_OVERHEARING = QoSProfile(depth=100, reliability=ReliabilityPolicy.BEST_EFFORT)
 _STATES_STOPPED = Fault(FaultCode.STATE_TIMEOUT, "the joint states stopped coming")
-_ROBOT_STOPPED = Fault(FaultCode.ROBOT_STOPPED, "the robot is not running its program")
 _CLOCK_BEHIND = Fault(
     FaultCode.CLOCK,
     "use_sim_time is set, but /clock does not keep up with the joint states' stamps",
@@ -41,6 +55,8 @@ class CommanderNode(ArmNode):
         switch: Switches ros2_control's controllers, where that is this node's job.
         switch_error: Why the last switch failed, or an empty string.
         state_watchdog: Expires when no usable joint state comes.
+        driver: Knows whether the robot runs, and which controllers are active.
+        last_command_s: The stamp of the last joint state for which a trajectory was sent.
     """
 
     def __init__(self, name: str) -> None:
@@ -60,10 +76,8 @@ class CommanderNode(ArmNode):
         self._silence = Fault(FaultCode.STATE_TIMEOUT, f"no joint state has come on {states_name}")
         self._reader = cdr.StateReader(self.robot.joints)
         self._frame = SIMULATOR_FRAME if self.simulated else None
-        self._robot_running = True
-        running = topics.running(self.robot)
-        if running is not None:
-            self.listen(running, self._on_running)
+        self.driver = DriverWatch(self, self._heed_controllers)
+        self._was_deactivated = False
 
         self._estimates = EstimateMessages(self.robot, version, as_commanded=True)
         self.listen(topics.ESTIMATES, self._on_estimates)
@@ -73,6 +87,12 @@ class CommanderNode(ArmNode):
         self._hardware = self.publisher(topics.hardware_command(self.robot)) if self.live else None
         self._streams = self.drive.streams
         self._forward_message = Float64MultiArray()
+        count = len(self.robot.joints)
+        dimension = MultiArrayDimension(label=signature(self), size=count, stride=count)
+        self._forward_message.layout.dim = [dimension]
+        self._last_trajectory: JointTrajectory | None = None
+        self._insist_until_s = -math.inf
+        self.last_command_s = -math.inf
         self._last_command: Array | None = None
         self._shown: tuple[bytes, str] | None = None
         self.every(WATCH_PERIOD_S, self.watch)
@@ -85,6 +105,17 @@ class CommanderNode(ArmNode):
         topic = self.states_topic
         quality = topic.receiving(self.lockstep, latest_only=True)
         self.create_subscription(topic.kind, topic.name, callback, quality, raw=True)
+
+    def overhear(self, topic: topics.Topic, callback: Callable[[bytes], None]) -> None:
+        """Pass `callback` the messages on a command topic that are not ours or the guard's."""
+        ours = signature(self).encode()
+        guards = GUARD_SIGNATURE.encode()
+
+        def sift(content: bytes) -> None:
+            if ours not in content and guards not in content:
+                callback(content)
+
+        self.create_subscription(topic.kind, topic.name, sift, _OVERHEARING, raw=True)
 
     def read_state(self, content: bytes) -> tuple[float, cdr.State] | None:
         """Return a message's stamp and state. A gripper's own messages give None."""
@@ -119,13 +150,13 @@ class CommanderNode(ArmNode):
 
     def driver_problem(self) -> Fault | None:
         """Return why the driver cannot be commanded at present, if there is a reason."""
-        if self._states_lost:
+        if self.states_lost:
             return self._silence
         # Under use_sim_time, silence is measured on /clock, so that must be the states' clock.
         if self.on_sim_time and self.controller.states.time - self.now() >= MAX_CLOCK_LAG_S:
             return _CLOCK_BEHIND
-        if not self._robot_running:
-            return _ROBOT_STOPPED
+        if not self.driver.status.robot_running:
+            return ROBOT_STOPPED
         return None
 
     def watch(self) -> None:
@@ -136,20 +167,29 @@ class CommanderNode(ArmNode):
         if problem is _CLOCK_BEHIND:
             controller.hold(problem)
         elif problem is not None:  # the hold follows the arm, wherever it is put meanwhile
-            controller.stop_at_measured_pose(problem, blocked=problem is _ROBOT_STOPPED)
+            controller.stop_at_measured_pose(problem, blocked=problem is ROBOT_STOPPED)
+        self.driver.poll(keep_listing=controller.mode in (Mode.IDLE, Mode.HOLDING))
+        self._heed_controllers()
 
         letting_go = controller.supervisor.state is State.LETTING_GO
-        if letting_go or (self._states_lost and controller.mode is not Mode.IDLE):
+        if letting_go or (self.states_lost and controller.mode is not Mode.IDLE):
             self._send(controller.open_loop_command(WATCH_PERIOD_S))
         arm = ArmStatus(
             at_rest=controller.states.at_rest,
-            states_lost=self._states_lost,
-            robot_running=self._robot_running,
+            states_lost=self.states_lost,
+            robot_running=self.driver.status.robot_running,
+            controller_active=self.driver.status.controller_active,
             braking_open_loop=controller.braking_open_loop,
         )
         event = controller.supervisor.due_event(arm, wall.monotonic())
         if event is not None:
             self.perform(controller.handle(event))
+
+    def insist(self) -> None:
+        """Send our command again now, and in every cycle for a while, as the controller lost it."""
+        self._insist_until_s = self.controller.states.time + INSIST_S
+        if not self.states_lost:
+            self._resend()
 
     def perform(self, action: Action | None) -> None:
         """Begin the switch that the supervisor asks for, if any."""
@@ -158,6 +198,7 @@ class CommanderNode(ArmNode):
         if self.switch is None:  # ending the stream is all that it takes
             self.on_switched(SwitchResult(Event.RELEASED))
         elif action is Action.ACQUIRE:
+            self.driver.status.forget_controllers()
             self.switch.acquire(self._resend, self.on_switched)
         else:
             self.switch.release(self._held_arm, self.on_switched)
@@ -168,7 +209,12 @@ class CommanderNode(ArmNode):
         fault = None
         if result.error and self.controller.supervisor.state is not State.RELEASING:
             fault = Fault(FaultCode.SWITCH_FAILED, "the arm was not taken over")
-        self.controller.handle(result.event, fault)
+        event = result.event
+        status = self.driver.status
+        if result.error and not (status.controller_active or status.stock_active):
+            event = Event.SWITCH_FAILED  # ours was deactivated meanwhile, and may come back
+        self.controller.handle(event, fault)
+        self._heed_controllers()
 
     def wind_down(self) -> bool:
         """Brake and release the arm. With nothing to release it to, leave it held."""
@@ -196,19 +242,48 @@ class CommanderNode(ArmNode):
             self.get_logger().warning(message)
 
     @property
-    def _states_lost(self) -> bool:
+    def states_lost(self) -> bool:
+        """Whether no usable joint state has come for too long."""
         return self.state_watchdog.expired and not self.lockstep
+
+    def _heed_controllers(self) -> None:
+        """Act on a deactivation of our controller that we did not ask for, and on its end."""
+        controller = self.controller
+        status = self.driver.status
+        if controller.mode is Mode.IDLE or controller.supervisor.switching:
+            self._was_deactivated = False
+            return
+        if not status.controller_active:
+            # The hold follows the arm, so that the command makes no step when it counts again.
+            controller.stop_at_measured_pose(status.deactivation(), blocked=True)
+            if status.stock_active and self.switch is not None:
+                self.switch.stand_down()
+                self.switch_error = ""
+                controller.handle(Event.STAND_DOWN)
+        elif self._was_deactivated:
+            self.insist()
+            if controller.supervisor.state is State.STRANDED:  # the hand-back can succeed now
+                self.switch_error = ""
+                controller.hold()
+        self._was_deactivated = not status.controller_active
 
     def _send(self, command: Array) -> None:
         if self._hardware is None or self.controller.mode is Mode.IDLE:
+            self._last_trajectory = None
             return
         if not self._streams:
             self._forward_message.data = cdr.doubles(command)
             self._hardware.publish(self._forward_message)
             return
         trajectory = self.controller.stream()
+        time = self.controller.states.time
         if trajectory is not None:
-            self._hardware.publish(write_stream(self.joints, trajectory))
+            self._last_trajectory = signed_stream(self, trajectory)
+        elif not 0 < self._insist_until_s - time <= 2 * INSIST_S:  # the stamps may have run back
+            return
+        if self._last_trajectory is not None:
+            self.last_command_s = time
+            self._hardware.publish(self._last_trajectory)
 
     def _resend(self) -> bool:
         if self._last_command is None:
@@ -218,7 +293,7 @@ class CommanderNode(ArmNode):
 
     def _held_arm(self) -> HeldArm | None:
         states = self.controller.states
-        if self._states_lost or self._last_command is None or states.position is None:
+        if self.states_lost or self._last_command is None or states.position is None:
             return None
         return HeldArm(states.time, states.position, self._last_command)
 
@@ -239,9 +314,6 @@ class CommanderNode(ArmNode):
         if self.drive.streams:
             return Release.BY_ENDING_THE_STREAM
         return Release.IMPOSSIBLE if self.switch is None else Release.BY_SWITCH
-
-    def _on_running(self, message: Bool) -> None:
-        self._robot_running = message.data
 
     def _on_estimates(self, message: JointState) -> None:
         effective_s, physics = self._estimates.read(message)

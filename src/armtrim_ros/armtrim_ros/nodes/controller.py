@@ -37,8 +37,10 @@ from armtrim_ros.nodes.controller_switch import StockOutput, SwitchResult
 from armtrim_ros.nodes.force_port import ForcePort
 from armtrim_ros.nodes.heartbeat import GUARD_PATIENCE, GuardStatus, write_heartbeat
 from armtrim_ros.nodes.model_topic import VersionFeed
+from armtrim_ros.nodes.second_commander import SecondCommanderWatch
 from armtrim_ros.runtime import allow_waiting
 
+_DISABLED_MEANWHILE = "it was disabled meanwhile"
 _GUARD_SILENT = Fault(FaultCode.GUARD_TIMEOUT, "the guard stopped answering")
 _GUARD_TOOK_OVER = Fault(
     FaultCode.CONTROLLER_LOST, "the controller stalled, and the guard took over"
@@ -103,7 +105,12 @@ class ControllerNode(CommanderNode):
             self._collisions = CollisionMonitor()
             self.listen(topics.EXTERNAL, self._on_external_torque)
 
+        self._second_commander: SecondCommanderWatch | None = None
+        if self.live and not self.lockstep:
+            self._second_commander = SecondCommanderWatch(self)
+            self.driver.listen_to_speed_scaling()
         self._stock_output = StockOutput(self)
+        self._disables = 0  # how many calls of armtrim/disable have come
         self._switched: Future | None = None
         self._sleepers: list[tuple[float, Future]] = []
         # In a group of its own, the service can wait for a switch while the arm is commanded.
@@ -244,6 +251,8 @@ class ControllerNode(CommanderNode):
         if self._collisions is not None and not self.lockstep:
             self._watch_estimator(self._collisions)
         super().watch()
+        if self._second_commander is not None:
+            self._second_commander.watch()
         while self._sleepers and self.now() > self._sleepers[0][0]:
             _, sleeper = self._sleepers.pop(0)
             sleeper.set_result(None)
@@ -299,6 +308,12 @@ class ControllerNode(CommanderNode):
         problem = self.driver_problem() or controller.states.last_error
         if problem is not None:
             return WARN, problem.text
+        refusal = self.driver.status.refusal()
+        if refusal is not None and self.live and controller.mode is Mode.IDLE:
+            return WARN, f"idle: {refusal}"
+        activity = self._others_activity()
+        if activity is not None and controller.mode is not Mode.IDLE:
+            return WARN, f"{controller.mode.value}, while {activity}"
         if controller.mode is Mode.FOLLOWING and controller.oscillation.joint is not None:
             joint = self.robot.joints[controller.oscillation.joint]
             return WARN, f"following without the residual: {joint} oscillated"
@@ -312,6 +327,11 @@ class ControllerNode(CommanderNode):
             return OK, "idle: waits for armtrim/enable"
         return OK, controller.mode.value
 
+    def _others_activity(self) -> str | None:
+        if self._second_commander is None:
+            return None
+        return self._second_commander.others.activity(self.now())
+
     def _enable(self) -> None:
         """Start following, and begin any switch that this needs. Raises the reason for refusing."""
         if not self.live:
@@ -321,10 +341,16 @@ class ControllerNode(CommanderNode):
             raise ArmtrimError(problem.text)
         if self._guard_is_silent:
             raise ArmtrimError("the guard is not answering")
+        if self.controller.mode not in (Mode.FOLLOWING, Mode.COMPLYING):
+            refusal = self.driver.status.refusal() or self._others_activity()
+            if refusal is not None:
+                raise ArmtrimError(refusal)
         by_switch = self.switch is not None
         action = self.controller.enable(self._stock_output.latest(), by_switch)
         self.switch_error = ""
         self._enables_itself = False
+        if self._second_commander is not None:  # a goal that we have not heard of would hang
+            self._second_commander.cancel_goals()
         self.perform(action)
 
     def _enable_simulation(self) -> None:
@@ -335,6 +361,13 @@ class ControllerNode(CommanderNode):
     async def _on_enable(self, _: Trigger.Request, __: Trigger.Response) -> Trigger.Response:
         controller = self.controller
         was_enabled = controller.mode in (Mode.FOLLOWING, Mode.COMPLYING)
+        if not was_enabled:
+            disables = self._disables
+            unfit = await self.driver.inspect()
+            if self._disables != disables:
+                return Trigger.Response(success=False, message=_DISABLED_MEANWHILE)
+            if unfit:
+                return Trigger.Response(success=False, message=unfit)
         try:
             self._enable()
         except ArmtrimError as error:
@@ -348,11 +381,12 @@ class ControllerNode(CommanderNode):
             self._sleepers.append((self.now() + 2 * WINDOW_S, sleeper))
             await sleeper
         if controller.mode not in (Mode.FOLLOWING, Mode.COMPLYING):
-            cause = self.switch_error or str(controller.fault or "it was disabled meanwhile")
+            cause = self.switch_error or str(controller.fault or _DISABLED_MEANWHILE)
             return Trigger.Response(success=False, message=cause)
         return Trigger.Response(success=True, message="following the reference")
 
     def _on_disable(self, _: Trigger.Request, __: Trigger.Response) -> Trigger.Response:
+        self._disables += 1
         self._enables_itself = False
         self.switch_error = ""
         self.controller.hold()

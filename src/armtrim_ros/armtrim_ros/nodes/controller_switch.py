@@ -13,6 +13,7 @@ from rclpy.serialization import deserialize_message, serialize_message
 from rclpy.subscription import Subscription
 from rclpy.task import Future
 from std_srvs.srv import SetBool
+from trajectory_msgs.msg import JointTrajectory
 
 from armtrim.arrays import Array
 from armtrim.control.streaming import ShortTrajectory, holding_trajectory
@@ -31,6 +32,7 @@ REPEAT_AFTER_S = 0.05
 BURST_S = 0.012  # a switch comes within a cycle and a few milliseconds of the request
 BURST_PAUSE_S = 0.0002
 STOCK_OUTPUT_FRESH_S = 0.2
+GUARD_SIGNATURE = "armtrim_guard"  # how the signature of any guard begins
 
 Result = TypeVar("Result")
 # A procedure that yields whenever it must wait, so that the node goes on commanding the arm.
@@ -68,7 +70,32 @@ def switch_service(drive: Drive) -> tuple[type, str]:
     return SwitchController, f"{drive.topics.controller_manager}/switch_controller"
 
 
-def _list_client(node: ArmNode) -> Client | None:
+def signature(node: ArmNode) -> str:
+    """Return the text that marks this process's commands, since ROS does not name a sender."""
+    return f"{node.get_name()} (process {os.getpid()})"
+
+
+def signed_stream(node: ArmNode, trajectory: ShortTrajectory) -> JointTrajectory:
+    """Return the message for a trajectory controller, which ignores the signature in its frame."""
+    message = write_stream(node.joints, trajectory)
+    message.header.frame_id = signature(node)
+    return message
+
+
+def await_reply(client: Client, answer: Future, repeat: Repeat | None = None) -> Steps[Any]:
+    """Return the reply to a request, or None if it does not come in time."""
+    deadline = wall.monotonic() + ANSWER_WITHIN_S
+    while not answer.done():
+        if wall.monotonic() > deadline:
+            client.remove_pending_request(answer)
+            return None
+        yield
+        if repeat is not None:
+            repeat()
+    return answer.result()
+
+
+def list_client(node: ArmNode) -> Client | None:
     """Return a client that lists the controllers, where ros2_control's message types are found."""
     try:
         from controller_manager_msgs.srv import ListControllers
@@ -94,7 +121,7 @@ class ControllerSwitch:
         self._publishers = {name: node.publisher(topic) for name, topic in candidates.items()}
         self._stock: str | None = None  # the one that we took the arm from
         self._switch_client = node.create_client(*switch_service(node.drive))
-        self._list_client = _list_client(node)
+        self._list_client = list_client(node)
         self._running: tuple[Steps[SwitchResult], Callable[[SwitchResult], None]] | None = None
         self._timer = node.every(REPEAT_EVERY_S, self._step)
         self._timer.cancel()
@@ -110,6 +137,10 @@ class ControllerSwitch:
         """Activate the stock controller, tell it to keep the arm `held`, and then call `done`."""
         self._running = (self._release(held), done)
         self._timer.reset()
+
+    def stand_down(self) -> None:
+        """Note that someone else has given the arm back to the stock controller."""
+        self._stock = None
 
     def _step(self) -> None:
         if self._running is None:  # the events executor still delivers ticks that were queued
@@ -152,7 +183,7 @@ class ControllerSwitch:
             nonlocal message
             arm = held() if message is None else None
             if arm is not None:
-                message = serialize_message(write_stream(self._node.joints, self._hold(arm)))
+                message = serialize_message(signed_stream(self._node, self._hold(arm)))
             if message is not None:
                 self._publishers[stock].publish(message)
             return True
@@ -202,7 +233,7 @@ class ControllerSwitch:
         while wall.monotonic() < burst_end:
             wall.sleep(BURST_PAUSE_S)
             repeat()
-        reply = yield from self._await(client, answer, repeat)
+        reply = yield from await_reply(client, answer, repeat)
         if reply is None:
             error = f"the controller manager did not answer within {ANSWER_WITHIN_S:g} s"
             return SwitchResult(Event.SWITCH_FAILED, error)
@@ -241,22 +272,10 @@ class ControllerSwitch:
         client = self._list_client
         if client is None or not client.service_is_ready():
             return None
-        reply = yield from self._await(client, client.call_async(client.srv_type.Request()), repeat)
+        reply = yield from await_reply(client, client.call_async(client.srv_type.Request()), repeat)
         if reply is None:
             return {}
         return {controller.name: controller.state for controller in reply.controller}
-
-    def _await(self, client: Client, answer: Future, repeat: Repeat | None) -> Steps[Any]:
-        """Return the reply to a request, or None if it does not come in time."""
-        deadline = wall.monotonic() + ANSWER_WITHIN_S
-        while not answer.done():
-            if wall.monotonic() > deadline:
-                client.remove_pending_request(answer)
-                return None
-            yield
-            if repeat is not None:
-                repeat()
-        return answer.result()
 
 
 class StockOutput:
@@ -279,7 +298,7 @@ class StockOutput:
             if drive.streams:
                 commands.append(topics.hardware_command(node.robot))
             for command in commands:
-                name = f"{command.name.rpartition('/')[0]}/controller_state"
+                name = topics.beside(command, "controller_state")
                 kind = JointTrajectoryControllerState
                 self._topics.append(topics.Topic(name, kind, 1, internal=False))
         self._subscriptions: list[Subscription] = []

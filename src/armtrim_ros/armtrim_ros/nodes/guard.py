@@ -103,6 +103,7 @@ class GuardNode(CommanderNode):
             self.controller.handle(Event.TAKE_OVER, fault)
             self.controller.handle(Event.STAND_DOWN)
         else:
+            self.driver.status.forget_controllers()
             self.controller.take_over(fault, checkpoint)
             self.state_watchdog.feed()
 
