@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from armtrim.arrays import Array
+from armtrim.arrays import Array, rms
+
+_VELOCITY_NOISE_RAD_S = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,15 @@ class Motion:
 def low_pass(values: Array, step_s: float, sigma_s: float) -> Array:
     """Smooth along time with a zero-phase Gaussian, which has half power at 0.13 / sigma_s Hz."""
     return gaussian_filter1d(values, sigma_s / step_s, axis=0, mode="nearest")
+
+
+def contradicts(velocity: Array, rate: Array) -> bool:
+    """Return whether a reported velocity is further from the position's rate than zeros would be.
+
+    Both are (T,) or (T, n). In the second case, one joint is enough.
+    """
+    error = rms(velocity - rate, axis=0)
+    return bool(np.any(error > rms(rate, axis=0) + _VELOCITY_NOISE_RAD_S))
 
 
 def differentiate(time: Array, position: Array, sigma_s: float, velocity: Array | None) -> Motion:

@@ -145,3 +145,15 @@ def test_a_velocitys_unit_is_caught_behind_a_coarse_encoder(path, arm):
     write_log(path, arm.joints, time, {"position": position, "velocity": velocity}, False)
     with pytest.raises(InputError, match=r"'shoulder\.velocity' is 5\d.* times the rate"):
         read_log(path, arm)
+
+
+def test_a_velocity_without_its_sign_bit_is_taken_from_the_positions(path, arm):
+    time = np.arange(500) / 50
+    position = 0.3 * np.sin(time[:, None] + [0, 1])
+    rate = 0.3 * np.cos(time[:, None] + [0, 1])
+    velocity = np.where(rate < 0, 50.27 - rate, rate)
+    write_log(path, arm.joints, time, {"position": position, "velocity": velocity}, False)
+    log = read_log(path, arm)
+    assert "is not the rate of the position for shoulder" in log.warnings[0]
+    [segment] = even_segments(log, arm)
+    assert np.abs(segment.motion.velocity - rate[segment.rows]).max() < 0.01

@@ -10,7 +10,7 @@ from armtrim.arrays import Array, Mask, resample
 from armtrim.model.dynamics import EffortUnits
 from armtrim.model.friction import Actuators, Presliding
 from armtrim.robot.robot import Robot
-from armtrim.signals import Motion, differentiate, low_pass
+from armtrim.signals import Motion, contradicts, differentiate, low_pass
 from armtrim.timing import ESTIMATES, tick
 
 MARGIN_S = 0.1  # on both sides of a block, for the zero-phase filters and the delay
@@ -194,6 +194,8 @@ class BlockCutter:
     def _smoothed_motion(self, end_s: float, position: Array, velocity: Array) -> Motion:
         # A driver's velocity goes with its effort. Beside a command, its lag would read as delay.
         use_velocity = self._source == "effort" and np.isfinite(velocity).all() and velocity.any()
+        if use_velocity and contradicts(velocity, np.gradient(position, self._grid, axis=0)):
+            use_velocity = False
         measured = velocity if use_velocity else None
         full = differentiate(self._grid, position, MOTION_SMOOTHING_S, measured)
         kept = slice(None, None, self._stride)

@@ -21,6 +21,7 @@ from armtrim.robot.hardware import read_hardware, reported_effort
 from armtrim.robot.load import with_joints
 from armtrim.robot.robot import Robot, with_effort
 from armtrim.robot.urdf import parse_text
+from armtrim.signals import contradicts
 
 MAX_STEP_S = 0.2
 MIN_STEP_S = 2e-5
@@ -105,7 +106,7 @@ def read_log(
     log = _repaired_log(recording)
     _check_time_unit(log)
     _check_position_unit(log, recording, robot)
-    _check_velocity_unit(log.part(slice(_MAX_UNIT_ROWS)))
+    log = _with_checked_velocity(log)
     if recording.description is None:
         return log
     return _in_profile_unit(log, robot, recording.description)
@@ -229,16 +230,22 @@ def _check_position_unit(log: Log, recording: Recording, robot: Robot) -> None:
         )
 
 
-def _check_velocity_unit(log: Log) -> None:
-    """Refuse a velocity that has the shape of the position's rate, but another size."""
-    span = max(min(round(_RATE_SPAN_S / log.step_s), len(log.time) // 4), 1)
-    durations = log.time[span:] - log.time[:-span]
-    starts = np.flatnonzero((durations > 0) & (durations < 2 * span * log.step_s))
-    if log.velocity is None or len(starts) < _MIN_UNIT_ROWS:
-        return
-    position = np.unwrap(log.position, axis=0)
+def _with_checked_velocity(log: Log) -> Log:
+    """Compare the velocity with the position's rate, and leave it out if it is something else.
+
+    Raises:
+        InputError: If it has the shape of that rate, but another size or sign.
+    """
+    first = log.part(slice(_MAX_UNIT_ROWS))
+    span = max(min(round(_RATE_SPAN_S / first.step_s), len(first.time) // 4), 1)
+    durations = first.time[span:] - first.time[:-span]
+    starts = np.flatnonzero((durations > 0) & (durations < 2 * span * first.step_s))
+    if first.velocity is None or len(starts) < _MIN_UNIT_ROWS:
+        return log
+    position = np.unwrap(first.position, axis=0)
     rates = (position[starts + span] - position[starts]) / durations[starts, None]
-    velocities = log.velocity[starts + span // 2]
+    velocities = first.velocity[starts + span // 2]
+    false = []
     for joint, rate, velocity in zip(log.joints, rates.T, velocities.T, strict=True):
         product = rate @ velocity
         if product**2 > _MIN_SQUARED_CORRELATION * (rate @ rate) * (velocity @ velocity):
@@ -246,6 +253,15 @@ def _check_velocity_unit(log: Log) -> None:
             if not 1 / _UNIT_FACTOR < factor < _UNIT_FACTOR:
                 cause = f"'{joint}.velocity' is {factor:.3g} times the rate of '{joint}.position'"
                 raise error_at(log.source, None, f"{cause}; check its unit and sign")
+        elif contradicts(velocity, rate):
+            false.append(joint)
+    if not false:
+        return log
+    warning = (
+        f"The velocity is not the rate of the position for {', '.join(false)} and counts as "
+        "absent: it is taken from the positions."
+    )
+    return replace(log, velocity=None, warnings=(*log.warnings, warning))
 
 
 def _in_profile_unit(log: Log, robot: Robot, description: str) -> Log:
