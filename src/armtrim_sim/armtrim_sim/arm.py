@@ -227,7 +227,7 @@ class SimulatedArms:
 
     def read(self) -> Reading:
         """Return what the driver would publish now. The effort is NaN if it has none."""
-        return Reading(self.position, self.velocity, self._read_effort())
+        return Reading(self.position, self._read_velocity(), self._read_effort())
 
     def advance(self, command: Array, interface: str = "effort") -> None:
         """Simulate one control period, with `command`, (arms, n) or (n,), held throughout."""
@@ -302,6 +302,11 @@ class SimulatedArms:
     def _subtract_from_load(self, torque: Array) -> None:
         """Take a torque, (2 n,), out of what MuJoCo's last step gave as the gears' load."""
         self._state[:, _LOAD] -= torque
+
+    def _read_velocity(self) -> Array:
+        velocity = self.velocity
+        offset = self.parameters.backward_speed_offset
+        return velocity if offset is None else np.where(velocity < 0, offset - velocity, velocity)
 
     def _read_effort(self) -> Array:
         plant = self.parameters

@@ -19,6 +19,7 @@ _DEFLECTION_AT_LIMIT_RAD = 0.015  # of a flexible joint
 _SERVO_RAD_S = 50.0  # the bandwidth of an industrial arm's position loop
 _MIN_BACKLASH_RAD = 1e-6  # MuJoCo needs a range
 _MIN_LAG_S = 1e-4
+_FEETECH_COUNT_RAD = 2 * np.pi / 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,8 @@ class PlantParameters:
     ignores_torque: bool = False
     max_torque_rate: float = np.inf
 
-    # The effort that it reports.
+    # What it reports.
+    backward_speed_offset: float | None = None  # backward motion reads as this plus the speed
     link_side_effort: bool = False
     reverses_effort: bool = False  # whatever sign the profile expects
 
@@ -196,6 +198,8 @@ def _feetech(robot: Robot) -> PlantParameters:
         backlash_rad=np.radians(1.0),
         delay_s=0.02,
         servo_kp=np.full(joints, 18.0),
+        # The driver takes the speed's sign bit for a part of the number.
+        backward_speed_offset=2**15 * _FEETECH_COUNT_RAD,
     )
 
 
