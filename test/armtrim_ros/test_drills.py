@@ -2,6 +2,7 @@
 and only what became of the arm is asserted; `armtrim drill` judges the times."""
 
 import tempfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from armtrim import load_robot
 from armtrim_ros.graph import Settings, processes
 from armtrim_ros.tools.drills import drills, our_processes
-from armtrim_ros.tools.fault_injector import fault_injector
+from armtrim_ros.tools.fault_injector import OTHER_CAUSE, fault_injector
 from support import edit, read_topic, use_path
 
 STOCK = "on_fault: hand_back, stock_controller: stock, stock_interface: position"
@@ -67,3 +68,17 @@ def test_on_the_trajectory_path_the_arm_rests_even_if_every_process_is_killed(sl
     outcomes = run(slow, ("estop_resume", "kill_all"))
     assert "fault" in outcomes["estop_resume"][0]
     assert "latched no fault" not in outcomes["estop_resume"][0]
+
+
+def test_a_drill_does_not_pass_when_something_else_stops_the_arm(slow):
+    use_path(slow, "kind: trajectory, interface: position", "")
+    robot = load_robot(slow)
+    known = {drill.name: drill for drill in drills(robot.drive)}
+    mistaken = replace(known["frozen_state"], inject=known["nan_state"].inject)
+    with (
+        tempfile.TemporaryFile() as log,
+        fault_injector(robot, Settings(str(slow)), log) as injector,
+    ):
+        outcome = injector.run(mistaken)
+    assert not outcome.passed
+    assert OTHER_CAUSE in outcome.detail

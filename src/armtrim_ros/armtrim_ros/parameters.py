@@ -21,7 +21,22 @@ class Parameter:
     writable: bool = False  # while the node runs
 
 
-FAULTS = ("silent", "repeat", "nan", "zeros", "estop", "no_switch", "no_wrench")
+FAULTS = (
+    "silent",
+    "repeat",
+    "nan",
+    "zeros",
+    "frozen_arm",
+    "frozen_joint",
+    "false_pose",
+    "velocity_sign",
+    "blocked",
+    "pause",
+    "program_stop",
+    "estop",
+    "no_switch",
+    "no_wrench",
+)
 PARAMETERS = {
     "robot": Parameter("", "A built-in robot's name, or a profile."),
     "model": Parameter("", "A model folder, or a shipped model's name. Empty: the URDF alone."),

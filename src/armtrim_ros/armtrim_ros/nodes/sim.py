@@ -10,7 +10,7 @@ from builtin_interfaces.msg import Time
 from geometry_msgs.msg import WrenchStamped
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import JointState
-from std_msgs.msg import Bool
+from std_msgs.msg import Bool, Float64
 from std_srvs.srv import SetBool
 
 from armtrim.control.streaming import STREAM_PERIOD_S
@@ -128,6 +128,10 @@ class SimDriver:
         running = topics.running(robot)
         self._running = node.publisher(running) if running else None
         self._publish_running()
+        # Only a UR reports its speed scaling. In lockstep no node would wait for it.
+        reports_scaling = robot.profile.simulator == "ur" and not node.lockstep
+        scaling = node.drive.topics.speed_scaling if reports_scaling else None
+        self._scalings = node.create_publisher(Float64, scaling, 1) if scaling else None
         self._listen(topics.hardware_command(robot), self._manager.ours)
         if switches:
             self._listen(topics.stock_command(robot), self._manager.stock)
@@ -162,6 +166,7 @@ class SimDriver:
             if self._manager.fault == "zeros":
                 self._publish_zeros(stamp)
             self._publish_truth(stamp)
+            self._publish_speed_scaling()
 
     def _publish_state(self, stamp: Time) -> None:
         reading = self._manager.read()
@@ -192,7 +197,12 @@ class SimDriver:
 
     def _publish_running(self) -> None:
         if self._running is not None:
-            self._running.publish(Bool(data=self._manager.fault != "estop"))
+            self._running.publish(Bool(data=self._manager.running))
+
+    def _publish_speed_scaling(self) -> None:
+        if self._scalings is not None:
+            full_speed = self._node.drive.topics.full_speed
+            self._scalings.publish(Float64(data=full_speed * self._manager.speed_scaling))
 
     def _listen(self, topic: topics.Topic, controller: StockController) -> None:
         self._node.listen(topic, partial(self._receive, controller), latest_only=True)

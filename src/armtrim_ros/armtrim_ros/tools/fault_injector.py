@@ -33,6 +33,9 @@ AFTER_RESUME_S = 1.0
 ATTEMPTS = 5
 ENABLE_TRIES = 150
 IN_TIME_S = 0.04  # the controller must have been following this near to the fault
+MIN_SPEED_FRACTION = 0.6  # of the planned speed, which the arm must truly have had by then
+SPEED_SPAN_S = 0.06
+OTHER_CAUSE = "stopped for another cause"
 
 # What a stop is judged by.
 MAX_STOP_S = 1.2  # left alone, the motion would go on for 1.5 s
@@ -71,6 +74,7 @@ class FaultInjector:
         self._truth: list[JointState] = []
         self._remarks: list[str] = []
         self._followed_until_s = 0.0
+        self._planned_speed = 0.0  # of the first joint, halfway
         client.listen(topics.TRUTH, self._truth.append, lockstep=False)
         client.listen(topics.COMMAND, self._on_command, lockstep=False)
 
@@ -95,9 +99,10 @@ class FaultInjector:
         """Run one drill.
 
         A stall of this computer also stops the arm, so a motion that must go on gets two tries.
+        So does an arm that was stopped by another fault than the drill's.
         """
         first = self._attempt(drill)
-        if first.passed or drill.stops:
+        if first.passed or (drill.stops and OTHER_CAUSE not in first.detail):
             return first
         second = self._attempt(drill)
         return replace(second, detail=f"{second.detail} (second try; the first {first.detail})")
@@ -148,6 +153,7 @@ class FaultInjector:
         goal = self._goal_from(start)
         distance = np.abs(limits.difference(goal, start))
         duration_s = max(MOVE_S, np.max(1.2 * PEAK_SPEED * distance / limits.velocity))
+        self._planned_speed = PEAK_SPEED * distance[0] / duration_s
         joints = NameOrder(self._robot.joints)
         message = write_trajectory(
             joints, np.array([0, duration_s]), positions=np.array([goal, goal])
@@ -175,6 +181,8 @@ class FaultInjector:
 
     def _inject(self, drill: Drill) -> bool:
         """Inject the fault and watch. Return whether it met an arm that was being driven."""
+        if self._first_joint_speed() < MIN_SPEED_FRACTION * self._planned_speed:
+            return False
         del self._truth[:-1]
         injected_s = self._time()
         drill.inject(self)
@@ -216,6 +224,8 @@ class FaultInjector:
             failures.append("went too far")
         if drill.latches and not self._has_fault():
             failures.append("latched no fault")
+        elif drill.latches and self._fault_code() not in [code.value for code in drill.codes]:
+            failures.append(OTHER_CAUSE)
         if not drill.by_hand and self._off_path(path, goal) > OFF_PATH_RAD:
             failures.append("left its path")
         return failures
@@ -250,7 +260,20 @@ class FaultInjector:
         return self._client.status("controller").get("mode") == Mode.FOLLOWING.value
 
     def _has_fault(self) -> bool:
-        return bool(self._client.status("controller").get("fault"))
+        return bool(self._fault_code())
+
+    def _fault_code(self) -> str:
+        return self._client.status("controller").get("fault", "")
+
+    def _first_joint_speed(self) -> float:
+        """Return the first joint's true speed over the last `SPEED_SPAN_S`."""
+        now_s = self._time()
+        for message in reversed(self._truth):
+            elapsed_s = now_s - seconds(message.header.stamp)
+            if elapsed_s >= SPEED_SPAN_S:
+                moved = self._robot.limits.difference(self._position(), np.array(message.position))
+                return abs(moved[0]) / elapsed_s
+        return 0.0
 
     def _all_report(self) -> bool:
         return bool(self._truth) and all(self._client.status(name) for name in self._nodes.pids)
