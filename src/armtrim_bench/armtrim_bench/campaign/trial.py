@@ -84,6 +84,7 @@ class Rig:
         topics = self._drive.topics
         if topics.speed_scaling:
             self.loop.reference.scale_speed(manager.speed_scaling)
+            controller.paused = manager.speed_scaling == 0
         if topics.running and not manager.running:
             controller.stop_at_measured_pose(_ROBOT_STOPPED, blocked=True)
 
