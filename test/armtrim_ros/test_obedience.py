@@ -416,12 +416,17 @@ def test_collisions_are_watched_for_at_full_priority_while_a_fit_takes_its_time(
 ):
     fitting = threading.Event()
     may_finish = threading.Event()
+    estimated = threading.Event()
     niceness = []
+    learn = Estimator.learn
 
-    def slow_fit(*_):
+    def slow_fit(*arguments):
         assert threading.current_thread() is not threading.main_thread()
         fitting.set()
         may_finish.wait()
+        if "/armtrim/estimates" in cell.wiring.sent:
+            estimated.set()
+        return learn(*arguments)
 
     monkeypatch.setattr(Estimator, "learn", slow_fit)
     monkeypatch.setattr("os.nice", niceness.append)
@@ -436,4 +441,5 @@ def test_collisions_are_watched_for_at_full_priority_while_a_fit_takes_its_time(
             assert len(cell.wiring.sent["/armtrim/external"]) > 70
         finally:
             may_finish.set()
+        assert estimated.wait(60)
     assert not niceness

@@ -196,3 +196,18 @@ def test_a_goal_for_the_stock_controller_is_cancelled_while_armtrim_streams_to_i
             handle = result_of(action.send_goal_async(goal))
             assert result_of(handle.get_result_async()).status == GoalStatus.STATUS_CANCELED
         cell.await_status("another program sent a goal to stock")
+
+
+def test_an_effort_controller_that_comes_back_holds_the_arm_up_and_hands_it_back(tmp_path):
+    with running(tmp_path, "effort", "effort") as cell:
+        before = cell.active()
+        enable(cell)
+        start = time.time()
+        cell.switch([], ["effort"])
+        cell.call("disable")
+        cell.run_until(start + 1.0)
+        assert cell.client.status("controller")["message"].endswith("effort was deactivated")
+        cell.switch(["effort"], [])
+        cell.await_status("handed back after a fault")
+        assert cell.active() == before
+        assert_bumpless(cell, start)
