@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from armtrim import load_robot
-from armtrim.commissioning.check_system import check_system
+from armtrim.commissioning.check_system import check_command_topic, check_system
 from armtrim.commissioning.findings import (
     Endpoint,
     LoadedController,
@@ -480,3 +480,10 @@ times = st.floats(0, 2e9)
 @given(st.lists(st.builds(State, times, times, names, values, values, values), max_size=5))
 def test_any_states_get_findings_with_fixes(streaming, heard):
     assert problems(streaming, snapshot(states=tuple(heard))) or len(heard) > 1
+
+
+def test_the_controller_node_does_not_count_as_taking_its_own_commands():
+    overhearing = Endpoint("/left/armtrim_controller", "JointTrajectory", False)
+    topic = TopicSeen("/left/arm/joint_trajectory", subscribers=(overhearing,))
+    (finding,) = check_command_topic(load_robot("ur5e").drive, topic)
+    assert finding.message == "nothing subscribes to /left/arm/joint_trajectory"
