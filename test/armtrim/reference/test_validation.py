@@ -8,7 +8,10 @@ from numpy.testing import assert_allclose
 
 from armtrim import InputError
 from armtrim.reference.generator import ReferenceGenerator, WindowRequest
+from armtrim.reference.trajectory import Trajectory
+from armtrim.reference.validation import is_within_limits
 from armtrim.reference.waypoints import Waypoints
+from armtrim.signals import Motion
 from armtrim.timing import WINDOW_S
 from support import request
 
@@ -133,3 +136,12 @@ def test_a_plan_may_start_from_a_measured_pose_past_a_limit_if_it_leads_back(arm
     player.play(1.1)
     assert player.position[:, 1].min() >= lower - 0.0015
     assert player.position[-1, 1] == pytest.approx(lower + 0.1)
+
+
+@pytest.mark.parametrize("beyond", [1e-4, -1e-4])
+def test_a_position_limit_is_kept_exactly_where_a_joint_turns(arm, beyond):
+    time = np.array([[0.0], [2.0]])
+    turn_s = 1.03  # between two of the times that are checked
+    position = arm.limits.upper + beyond - (time - turn_s) ** 2
+    knots = Motion(time[:, 0], position, -2 * (time - turn_s) * [1, 1], np.full((2, 2), -2.0))
+    assert is_within_limits(Trajectory(knots), arm, arm.home) == (beyond < 0)

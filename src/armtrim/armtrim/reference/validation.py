@@ -11,7 +11,7 @@ import numpy as np
 from armtrim.arrays import Array
 from armtrim.errors import InputError
 from armtrim.limits import JointLimits
-from armtrim.reference.trajectory import Trajectory
+from armtrim.reference.trajectory import Trajectory, joined
 from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
 
@@ -36,8 +36,9 @@ def require_within_limits(trajectory: Trajectory, robot: Robot, start: Array) ->
     lower = np.vstack([limits.lower, start]).min(axis=0) - 1e-6
     upper = np.vstack([limits.upper, start]).max(axis=0) + 1e-6
     for motion, jerk in _samples(trajectory):
-        elapsed_s = motion.time - trajectory.start_s
-        _require_between("position", motion.position, lower, upper, elapsed_s, robot)
+        poses = joined(motion, trajectory.sample(_turning_times(motion)))
+        elapsed_s = poses.time - trajectory.start_s
+        _require_between("position", poses.position, lower, upper, elapsed_s, robot)
         for name, values, limit in (
             ("velocity", motion.velocity, limits.velocity),
             ("acceleration", motion.acceleration, limits.acceleration),
@@ -90,6 +91,14 @@ def _samples(trajectory: Trajectory) -> Iterator[tuple[Motion, Array]]:
         before = trajectory.sample(from_s)
         after = trajectory.sample(np.minimum(from_s + span_s, trajectory.end_s))
         yield motion, (after.acceleration - before.acceleration) / span_s[:, None]
+
+
+def _turning_times(motion: Motion) -> Array:
+    """Return the times between samples at which a joint reverses, and so is farthest out."""
+    row, joint = np.nonzero(motion.velocity[:-1] * motion.velocity[1:] < 0)
+    before = motion.velocity[row, joint]
+    share = before / (before - motion.velocity[row + 1, joint])
+    return motion.time[row] + share * np.diff(motion.time)[row]
 
 
 def _require_between(
