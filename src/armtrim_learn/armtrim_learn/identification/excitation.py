@@ -175,6 +175,7 @@ class _Designer:
         self._room_above = np.clip(limits.upper - margin - pose, 0.0, reach_rad * unit)
         speed_limit = np.where(np.isinf(limits.velocity), UNLIMITED_SPEED * unit, limits.velocity)
         self._max_speed = speed_fraction * speed_limit
+        self._max_acceleration = limits.acceleration
 
     def torque(self, motion: Motion, stride: int = 1) -> Array:
         """Return the URDF's torque at every `stride`-th sample."""
@@ -199,6 +200,8 @@ class _Designer:
 
         needed_speed = np.maximum(np.abs(v).max(axis=0), SPEED_UP_S * np.abs(a).max(axis=0))
         size = 1 / np.maximum(needed_speed / (self._max_speed - shake_speed), 1.0)
+        room = np.maximum(self._max_acceleration - np.abs(shake[2]).max(axis=0), 1e-9)
+        size /= np.maximum(size * np.abs(a).max(axis=0) / room, 1.0)
         for _ in range(_MAX_SHRINKS):
             state = np.array([self._pose + size * q, size * v, size * a]) + shake
             motion = Motion(basis.time, state[0], state[1], state[2])

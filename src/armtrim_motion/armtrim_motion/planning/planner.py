@@ -38,7 +38,8 @@ class Planner:
             that always overlap.
         model: A model folder, for identified inertias and friction. None uses the URDF alone.
         payload_kg, tool: A point mass at that link's origin; see `carry`.
-        max_acceleration, max_jerk: One number, or one for each joint.
+        max_acceleration, max_jerk: One number, or one for each joint. Lower limits that the
+            profile states count in their place.
         velocity_share, torque_share: The fraction of the robot's limits that a motion may use.
         clearance_m: The least distance to any obstacle, or less if the start is already nearer.
     """
@@ -65,6 +66,10 @@ class Planner:
         max_rates[:, 0] = arm.top_speed * require_number("velocity share", velocity_share, 1e-3, 1)
         max_rates[:, 1] = one_or_each("acceleration limit", max_acceleration, 1e-3, 1e6, n)
         max_rates[:, 2] = one_or_each("jerk limit", max_jerk, 1e-3, 1e9, n)
+        stated = robot.profile.limits
+        if stated and (stated.acceleration or stated.jerk):
+            max_rates[:, 1] = np.minimum(max_rates[:, 1], robot.limits.acceleration)
+            max_rates[:, 2] = np.minimum(max_rates[:, 2], robot.limits.jerk)
         arm.joints["max_torque"] *= require_number("torque share", torque_share, 1e-3, 1)
         if model:
             from armtrim.registry.store import load_version
