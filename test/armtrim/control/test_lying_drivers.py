@@ -148,6 +148,23 @@ def test_an_arm_that_was_blocked_does_not_lunge_when_it_is_freed(name):
     assert np.abs(outcome.travel).max() < 0.02
 
 
+def test_a_reading_that_halts_from_speed_is_not_fed_back():
+    def halted(reading, first):
+        return Reading(first.position, np.zeros(6), reading.effort)
+
+    outcome = run("ur5e_reference", 0.8, 2.0, 1.0, halted)
+    assert outcome.code is FaultCode.STATE_FROZEN
+    assert outcome.travel.max() < 0.15
+    assert outcome.speed.max() < 1.5 * 0.75 + 0.3
+
+
+def test_a_servo_is_not_thrown_back_to_a_reading_that_may_be_dead():
+    outcome = run("so101", 0.3, 2.0, -0.1, frozen_without_effort)  # at up to 0.28 rad/s
+    assert outcome.code is FaultCode.STALLED
+    assert np.abs(outcome.travel[2:] - outcome.travel[:-2]).max() / 0.04 < 1.5 * 0.28 + 0.3
+    assert outcome.rests()
+
+
 def test_a_robot_that_was_paused_in_a_slow_move_does_not_step_on_resuming():
     outcome = run("ur5e", 0.04, 2.0, 0.7, blocked_s=1.5, paused=True)
     assert outcome.code is FaultCode.STALLED

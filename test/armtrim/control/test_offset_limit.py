@@ -85,9 +85,17 @@ def test_a_built_in_profile_covers_its_simulated_servos(robot):
     assert limits.static_offset_rad < robot.drive.safety.max_error_rad
 
 
-@pytest.mark.parametrize(("offset_rad", "bound_rad"), [(0.04, 0.04), (2.0, 0.1)])
-def test_a_wide_offset_gives_a_policy_and_the_bias_no_more_room(profile, offset_rad, bound_rad):
-    robot = two_link(profile, f"offset_rad: {offset_rad}, ")
+@pytest.mark.parametrize(
+    ("limits", "bound_rad"),
+    [
+        ("", 0.1),
+        ("offset_rad: 0.25, ", 0.25),
+        ("offset_rad: 0.04, static_offset_rad: 0.1, ", 0.04),
+        ("offset_rad: 2.0, static_offset_rad: 0.1, ", 0.1),
+    ],
+)
+def test_the_room_for_lag_is_not_open_to_a_policy_or_the_bias(profile, limits, bound_rad):
+    robot = two_link(profile, limits)
     assert_allclose(residual_limit(robot), bound_rad)
     assert_allclose(PositionOutput(robot, Physics.nominal(robot)).max_bias, bound_rad)
 

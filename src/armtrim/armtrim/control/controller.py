@@ -32,6 +32,10 @@ from armtrim.timing import WINDOW_S, WINDOWS_AHEAD, Schedule, tick
 
 MAX_ELAPSED_CYCLES = 5  # a longer gap does not count in full toward integrals and rate limits
 ENABLE_ERROR_SHARE = 0.25  # of the allowed error: room for deflection, and little for a jump
+# How fast a position command goes back to an arm that did not follow it. If the reading is dead
+# the arm did follow, and will move back at this speed.
+RETURN_RAD_S = 3.0
+GENTLE_RETURN_RAD_S = 0.25
 _AT_REST = 1e-6
 _NO_REFERENCE = Fault(FaultCode.REFERENCE_TIMEOUT, "the reference stopped coming")
 
@@ -156,6 +160,8 @@ class Controller:
         self._effort: Array = self._unknown
         self._stop: Stop | None = None
         self._reanchor = False  # whether the hold is to move to wherever the arm comes to rest
+        self._commanded_position: Array | None = None  # of the last setpoint that was tracked
+        self._return_gently = False  # whether the reading may be dead, though nothing proves it
         self._open_loop_stop: Stop | None = None
         self._open_loop_s = 0.0
         self._to_integrate: tuple[Setpoint, Array, float] | None = None
@@ -314,16 +320,27 @@ class Controller:
         """Act on a velocity that the positions contradict. Return whether the state is usable."""
         velocities = self.states.velocities
         frozen = velocities.frozen
-        joint = velocities.disagreed
-        if joint is not None and self._needs_velocity:
+        if frozen is None and self._needs_velocity and self.setpoint is not None:
+            frozen = velocities.halted_joint(self.setpoint.velocity)
+        joint = velocities.distrusted
+        if joint is not None and velocities.just_disagreed and self._needs_velocity:
             if before is not None and moved_to[joint] == before[joint]:
                 frozen = joint
             else:
                 text = f"the velocity of {self._robot.joints[joint]} disagrees with its positions"
                 self.stop_at_measured_pose(Fault(FaultCode.STATE_VELOCITY, text))
         if frozen is not None:
-            self.hold(self.states.note_frozen(frozen))
+            self._stop_for_dead_reading(frozen)
         return frozen is None
+
+    def _stop_for_dead_reading(self, joint: int) -> None:
+        """The arm is most likely where its reference is, so it is braked from there."""
+        velocity = self._zero if self.setpoint is None else self.setpoint.velocity
+        fault = self.states.note_frozen(joint, velocity)
+        if self._robot.drive.interface == "position":
+            self.hold(fault)
+        else:  # feedback starts from wherever the reading comes back to life
+            self.stop_at_measured_pose(fault)
 
     def _new_stall_monitor(self) -> StallMonitor:
         is_torque = self._robot.drive.interface == "effort"
@@ -342,11 +359,12 @@ class Controller:
     def _stop_for_stall(self, stall: Stall) -> None:
         self._output.withdraw(self._stalls.gained)
         if stall.frozen:
-            self.hold(self.states.note_frozen(stall.joint))
+            self._stop_for_dead_reading(stall.joint)
             return
         cause = "it is blocked, the robot is paused, or its reading is dead"
         text = f"{self._robot.joints[stall.joint]} does not move: {cause}"
         self.stop_at_measured_pose(Fault(FaultCode.STALLED, text))
+        self._return_gently = not (self.paused or self._stalls.sees_effort)
 
     def _follow(self, position: Array, velocity: Array, elapsed_s: float) -> CycleResult | None:
         time = self.states.time
@@ -363,6 +381,7 @@ class Controller:
                 self._stop_for_stall(Stall(joint, frozen=True))
             else:
                 self.stop_at_measured_pose(fault, blocked=True)
+                self._return_gently = not (self.paused or self._stalls.sees_effort)
             return None
         setpoint = self._on_the_arms_turn(self.setpoints.react(time, setpoint, error))
         self._to_integrate = (setpoint, error, elapsed_s)
@@ -383,6 +402,7 @@ class Controller:
     ) -> CycleResult:
         """Apply the control law."""
         self.setpoint = setpoint
+        self._commanded_position = setpoint.position
         if not self.authority.full:
             moving = self._stop is None and bool(setpoint.velocity.any())
             self.authority.advance(elapsed_s, moving)
@@ -474,6 +494,7 @@ class Controller:
         self.states.restart_rest()
         if self.mode is Mode.IDLE:
             self.setpoint = None
+            self._commanded_position = None
             self._stop = None
             self._open_loop_stop = None
         return action
@@ -503,6 +524,7 @@ class Controller:
             self.authority.add_bias(feedforward(self.setpoint) - feedforward(setpoint))
         self._stop = None
         self._reanchor = False
+        self._return_gently = False
         self.oscillation = OscillationMonitor(len(self._zero))
         self._stalls = self._new_stall_monitor()
         if self._output.offset_limit is not None:
@@ -587,6 +609,8 @@ class Controller:
         setpoint = self.setpoints.preview(states.time)
         if setpoint is None or not self.setpoints.reaches(states.time):
             raise ArmtrimError("the reference, dynamics and policy nodes are not all answering")
+        if self._stop is not None and self._stop.lead_at(states.time).any():
+            raise ArmtrimError("the command is still returning to the arm; try again in a moment")
         gap = np.abs(self._limits.difference(setpoint.position, states.position)).max()
         if gap > ENABLE_ERROR_SHARE * self._max_error_rad:
             self._reanchor = True
@@ -610,29 +634,40 @@ class Controller:
         time = self.states.time
         if self._stop is None:
             self._stop = self._begin_stop(position, velocity, elapsed_s)
-        setpoint = self._stop.at(time)
-        error = self._limits.difference(setpoint.position, position)
-        dragged = self._following_error(error) is not None
+        anchor = self._stop.at(time, with_lead=False).position
+        dragged = self._following_error(self._limits.difference(anchor, position)) is not None
         if dragged or (self._reanchor and self.states.at_rest):
             # An arm that was dragged is held where it is left: pulling it back would be a motion.
             self._reanchor = dragged
             self.states.restart_rest()
             if dragged:
                 self._output.reset_integral()
-            self._stop = self._plan_stop(time, position, velocity)
-            setpoint = self._stop.at(time)
-            error = self._zero
+            self._stop = self._stop_from_measurement(position, velocity)
+        setpoint = self._stop.at(time)
+        error = self._limits.difference(setpoint.position, position)
         return self._track(setpoint, error, velocity, elapsed_s)
 
     def _begin_stop(self, position: Array, velocity: Array, elapsed_s: float) -> Stop:
         """Plan a stop from the reference if the arm is near it, and else from the measurement."""
         time = self.states.time
         if self.setpoint is None:
-            return self._plan_stop(time, position, velocity)
+            return self._stop_from_measurement(position, velocity)
         streamed = self._streamer.reference_at(time)
         if streamed is not None:  # the trajectory controller has run on since our last cycle
             return self._plan_stop(time, *streamed)
         return self._plan_stop(time - elapsed_s, self.setpoint.position, self.setpoint.velocity)
+
+    def _stop_from_measurement(self, position: Array, velocity: Array) -> Stop:
+        """Plan a stop from where the arm is. A position command gets there without a step."""
+        time = self.states.time
+        stop = self._plan_stop(time, position, velocity)
+        streamed = self._streamer.reference_at(time)
+        commanded = self._commanded_position if streamed is None else streamed[0]
+        if self._robot.drive.interface == "position" and commanded is not None:
+            speed = GENTLE_RETURN_RAD_S if self._return_gently else RETURN_RAD_S
+            lead = self._limits.difference(commanded, position)
+            stop.start_with_lead(lead, np.minimum(speed, self._limits.velocity))
+        return stop
 
     def _plan_stop(
         self, time: float, position: Array, velocity: Array, points: int = POINTS

@@ -1,6 +1,7 @@
 """Monitors that look for trouble: bad joint states, stalls, oscillation, collisions and silence."""
 
 import math
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ VELOCITY_MEMORY_S = 0.05
 MISMATCH_RAD = 0.004
 MISMATCH_FRACTION = 0.35
 RATE_FILTER_S = 0.004  # of a velocity that is taken from the positions
+HALT_RAD_S = 0.2  # no joint goes from this speed to a standstill between two states
 FROZEN_S = 0.06  # beyond two periods, how long a state may repeat while it shows motion
 
 STALL_RAD = 0.003  # a joint that stays this close to one place has not moved
@@ -65,11 +67,6 @@ class _FrozenJoint(NamedTuple):
     fault: Fault
 
 
-def frozen_fault(joint: str) -> Fault:
-    """Return the fault for a joint whose reading has died."""
-    return Fault(FaultCode.STATE_FROZEN, f"the reading of {joint} has frozen")
-
-
 class StateMonitor:
     """Checks each joint state against the ones before it, and tells when the arm is at rest.
 
@@ -79,7 +76,7 @@ class StateMonitor:
         time: The stamp of the last good state, or minus infinity before the first.
         position: Its position, or None. Continuous joints are unwrapped.
         velocity: Its velocity, as far as the positions bear that out.
-        velocities: Says which joints' reported velocity is no longer used.
+        velocities: Says whether the reported velocity is still used.
     """
 
     def __init__(self, robot: Robot) -> None:
@@ -201,10 +198,15 @@ class StateMonitor:
         if jump is None or not self._is_near(position, jump.position):
             self._unconfirmed_jump = _Pose(time, position)
 
-    def note_frozen(self, joint: int) -> Fault:
-        """Reject every state until this joint's position changes, and return the fault."""
+    def note_frozen(self, joint: int, velocity: Array) -> Fault:
+        """Reject every state until this joint's position changes, and return the fault.
+
+        The arm is taken to be moving at `velocity`, whatever the dead reading says.
+        """
         assert self.position is not None
-        fault = frozen_fault(self._joints[joint])
+        self.velocity = velocity
+        text = f"the reading of {self._joints[joint]} has frozen, or the joint has hit something"
+        fault = Fault(FaultCode.STATE_FROZEN, text)
         self._frozen = _FrozenJoint(joint, self.position[joint], fault)
         return fault
 
@@ -262,56 +264,75 @@ class StateMonitor:
 
 
 class VelocityMonitor:
-    """Checks the reported velocity against the positions, and stands in for one that disagrees.
+    """Checks the reported velocity against the positions, and stands in for it once it disagrees.
 
     Attributes:
-        distrusted: The joints whose velocity has disagreed, (n,). It is never used again.
-        disagreed: The index of a joint whose velocity first disagreed in the last state, or None.
+        distrusted: The index of the joint that first disagreed, or None. From then on no joint's
+            reported velocity is used, since a wrong sign or unit shows only on those that move.
+        just_disagreed: Whether that was in the last state.
         frozen: The index of a joint that repeats one state although that shows motion, or None.
     """
 
     def __init__(self, robot: Robot) -> None:
-        count = len(robot.joints)
-        self.distrusted: Mask = np.zeros(count, dtype=bool)
-        self.disagreed: int | None = None
+        self.distrusted: int | None = None
+        self.just_disagreed = False
         self.frozen: int | None = None
         self._period_s = robot.drive.period_s
         self._top_speed = robot.limits.velocity
-        self._zero: Array = np.zeros(count)
-        self._any_distrusted = False
-        self._reported = self._zero
-        self._moved = self._zero
+        self._zero: Array = np.zeros(len(robot.joints))
+        self._reported: Array = self._zero
+        self._moves: deque[Array] = deque([self._zero] * 5, maxlen=5)
         self._step_s = self._period_s
-        self._mismatch = self._zero
-        self._travel = self._zero
-        self._repeated_s = self._zero
-        self._rate = self._zero
+        self._mismatch: Array = self._zero
+        self._travel: Array = self._zero
+        self._repeated_s: Array = self._zero
+        self._rate: Array = self._zero
 
     def observe(self, moved: Array | None, velocity: Array, elapsed_s: float) -> Array:
         """Take a state's velocity and its move since the last. Return the velocity to use."""
-        self.disagreed = None
+        self.just_disagreed = False
         self.frozen = None
         if moved is None or not 0 <= elapsed_s <= VELOCITY_MEMORY_S + 2 * self._period_s:
             self._restart(velocity)
         else:
             self._look_for_repeats(moved, velocity, elapsed_s)
-            self._compare(moved, velocity, elapsed_s)
-            self._moved = moved
-            self._step_s = max(elapsed_s, self._period_s)
+            step_s = max(elapsed_s, self._period_s)
+            if self.distrusted is None:
+                self._compare(moved, velocity, elapsed_s)
+            else:
+                self._rate = self._rate + (moved - self._rate * step_s) / (step_s + RATE_FILTER_S)
+            self._moves.append(moved)
+            self._step_s = step_s
         self._reported = velocity
-        return np.where(self.distrusted, self._rate, velocity) if self._any_distrusted else velocity
+        return velocity if self.distrusted is None else self._rate
+
+    def halted_joint(self, target_velocity: Array) -> int | None:
+        """Return a joint that went from speed to a standstill at once, though it is to go on.
+
+        That is three steps and then two of none, since a coarse encoder gives single steps.
+        """
+        *steps, before_last, last = self._moves
+        if np.count_nonzero(last) == len(last):
+            return None
+        stands = (before_last == 0) & (last == 0) & (np.abs(target_velocity) > HALT_RAD_S)
+        if not stands.any():
+            return None
+        least_step = np.min(np.sign(target_velocity) * np.array(steps), axis=0)
+        halted = stands & (least_step > HALT_RAD_S * self._period_s)
+        return int(halted.argmax()) if halted.any() else None
 
     def _restart(self, velocity: Array) -> None:
         """After a gap there is nothing to compare with, bar the speed that a joint can have."""
         self._mismatch = self._zero
         self._travel = np.minimum(np.abs(velocity), self._top_speed) * VELOCITY_MEMORY_S
         self._repeated_s = self._zero
-        self._moved = self._zero
+        self._moves.append(self._zero)
         self._rate = self._zero
-        self._distrust(np.abs(velocity) > 2 * self._top_speed)
+        if self.distrusted is None:
+            self._distrust(np.abs(velocity) > 2 * self._top_speed)
 
     def _look_for_repeats(self, moved: Array, velocity: Array, elapsed_s: float) -> None:
-        if np.count_nonzero(moved) == len(moved):
+        if np.count_nonzero(moved) == len(moved) or not np.count_nonzero(velocity[moved == 0]):
             self._repeated_s = self._zero
             return
         speed = np.abs(velocity)
@@ -327,20 +348,15 @@ class VelocityMonitor:
         claimed = (velocity + self._reported) * (elapsed_s / 2)
         self._mismatch = kept * self._mismatch + claimed - moved
         self._travel = kept * self._travel + np.abs(moved)
-        if self._any_distrusted:
-            step_s = max(elapsed_s, self._period_s)
-            self._rate = self._rate + (moved - self._rate * step_s) / (step_s + RATE_FILTER_S)
         if self._mismatch.dot(self._mismatch) > MISMATCH_RAD**2:
             self._distrust(np.abs(self._mismatch) > MISMATCH_RAD + MISMATCH_FRACTION * self._travel)
 
     def _distrust(self, disagrees: Mask) -> None:
-        is_new = disagrees & ~self.distrusted
-        if is_new.any():
+        if disagrees.any():
             # This state's move may itself be what is wrong, so the rate starts from the one before.
-            self._rate = np.where(is_new, self._moved / self._step_s, self._rate)
-            self.distrusted = self.distrusted | is_new
-            self.disagreed = int(is_new.argmax())
-            self._any_distrusted = True
+            self._rate = self._moves[-1] / self._step_s
+            self.distrusted = int(disagrees.argmax())
+            self.just_disagreed = True
 
 
 class Stall(NamedTuple):
@@ -388,6 +404,11 @@ class StallMonitor:
         """Count one cycle, and return whether to `observe` it."""
         self._waited_s += elapsed_s
         return self._waited_s >= _STALL_PERIOD_S
+
+    @property
+    def sees_effort(self) -> bool:
+        """Whether every joint's effort has been seen to change, so that a frozen one would show."""
+        return bool(self._has_effort.all())
 
     def seems_frozen(self, joint: int) -> bool:
         """Return whether a joint's position and effort have both failed to answer a push."""

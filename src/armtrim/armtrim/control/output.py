@@ -21,6 +21,7 @@ OVERSPEED = 1.2  # a position command must be able to catch up with a reference 
 STALL_TORQUE_FRACTION = 0.35
 LEAST_STALL_TORQUE_FRACTION = 0.2
 STALL_ERROR_FRACTION = 0.25  # of the allowed error: room for a servo's backlash and deadband
+STALL_DEADBANDS = 5  # a real hobby servo has stuck over 3.2 times the default deadband
 PAUSED_LEAD_RAD = 0.005
 SERVO_PATIENCE_S = 0.15  # the longest that a position or velocity servo takes to start moving
 TORQUE_PATIENCE_S = 0.025  # from a torque command to the first sign of it in the states
@@ -193,8 +194,11 @@ class EffortOutput(CommandOutput):
         return np.maximum(unexplained, LEAST_STALL_TORQUE_FRACTION * limit)
 
     def withdraw(self, push: Array) -> None:
-        """Go back to the feedback that held the joint before, which may carry a payload."""
-        self._pid.restart_from(self._pid.feedback - push)
+        """Keep only the standing load, and no more of it than feedback carried before the push."""
+        before = self._pid.feedback - push
+        lowest = np.minimum(before, 0.0)
+        highest = np.maximum(before, 0.0)
+        self._pid.restart_from(clamp(self.standing_load, lowest, highest))
         self._load = StandingLoad(len(self._zero))
         self._load.observe(self._pid.integral, self._zero, elapsed_s=0.0)
 
@@ -233,7 +237,9 @@ class PositionOutput(CommandOutput):
         self._fade_left_s = 0.0
         # A soft servo must also be wound up against its friction.
         compliance = self._nominal_servos.coefficients[:, COMPLIANCE]
-        self._stall_rad = self._stall_rad + compliance * STALL_TORQUE_FRACTION * robot.limits.torque
+        wind_up_rad = compliance * STALL_TORQUE_FRACTION * robot.limits.torque
+        most_rad = STALL_DEADBANDS * robot.drive.safety.play_rad
+        self._stall_rad = np.minimum(self._stall_rad + wind_up_rad, most_rad)
 
     def trimmed_feedforward(self, setpoint: Setpoint) -> Array:
         """Return the servo model's offset plus the policy's residual, in rad."""

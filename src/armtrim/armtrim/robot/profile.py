@@ -25,6 +25,8 @@ def _require_ros_name(name: str) -> str:
     return name
 
 
+STATIC_OFFSET_RAD = 0.1  # of a profile that states no offset
+
 Number = Annotated[float, BeforeValidator(_refuse_booleans)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
@@ -89,12 +91,14 @@ class Limits(Section):
     jerk: tuple[Positive, ...] | None = None
     deceleration: tuple[Positive, ...] | None = None  # when braking
     offset_rad: Positive = 0.4  # the most that a position command may differ from the reference
-    static_offset_rad: Positive = 0.1  # the most of that offset which is not for the servos' lag
+    static_offset_rad: Positive | None = None  # the most of it which is not for the servos' lag
 
     @property
     def max_static_offset_rad(self) -> float:
         """The bound on the offset at rest, on a policy's residual, and on the bias on enabling."""
-        return min(self.static_offset_rad, self.offset_rad)
+        if self.static_offset_rad is not None:
+            return min(self.static_offset_rad, self.offset_rad)
+        return self.offset_rad if "offset_rad" in self.model_fields_set else STATIC_OFFSET_RAD
 
 
 class Safety(Section):
