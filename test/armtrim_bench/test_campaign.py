@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 from armtrim.control.faults import Fault, FaultCode
 from armtrim.control.monitors import StallMonitor, StateMonitor, VelocityMonitor
-from armtrim_bench.campaign.properties import violations
+from armtrim_bench.campaign.properties import PROPERTIES, violations
 from armtrim_bench.campaign.scenario import (
     ARMS,
     Scenario,
@@ -16,6 +16,7 @@ from armtrim_bench.campaign.scenario import (
     robot_named,
 )
 from armtrim_bench.campaign.trial import Rig, Trace, settled_rig, simulate
+from armtrim_bench.faults import measure
 from armtrim_sim.faults import FALSE_VELOCITY, KINDS, PLAINLY_BROKEN, Injection
 from support import armtrim
 
@@ -131,6 +132,12 @@ def test_the_old_fault_is_found_once_its_defence_is_taken_out(
     for owner, name, replacement in removed:
         monkeypatch.setattr(owner, name, replacement)
     assert broken in violations(scenario, simulate(scenario))
+
+
+def test_the_benchmark_counts_the_runs_of_each_fault():
+    result = measure(runs=1, seed=7)
+    assert result["by_kind"] == {"false_offset": {"runs": 1, "seeds": []}}
+    assert result["ratios"] == dict.fromkeys(PROPERTIES, 0.0)
 
 
 def test_only_the_campaign_takes_seeds():

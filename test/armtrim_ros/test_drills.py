@@ -82,3 +82,14 @@ def test_a_drill_does_not_pass_when_something_else_stops_the_arm(slow):
         outcome = injector.run(mistaken)
     assert not outcome.passed
     assert OTHER_CAUSE in outcome.detail
+
+
+def test_a_ur_that_lies_or_stands_is_stopped_for_that_reason_and_stays(slow):
+    use_path(slow, "kind: trajectory, interface: position", "")
+    topics = "topics: {speed_scaling: slider, full_speed: 100, running: running}"
+    edit(slow, "rate_hz", f"simulator: ur\n{topics}\nrate_hz")
+    outcomes = run(
+        slow, ("frozen_state", "false_pose", "blocked_joint", "pause_resume", "stop_play")
+    )
+    for detail, _ in outcomes.values():
+        assert "latched no fault" not in detail

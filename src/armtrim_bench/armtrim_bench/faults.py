@@ -41,7 +41,7 @@ def measure(runs: int = RUNS, seed: int = 0) -> dict:
         name: [run["seed"] for run in failed if name in run["violations"]] for name in PROPERTIES
     }
     drawn = Counter(kind for run in results for kind in run["kinds"])
-    by_kind = {}
+    by_kind: dict[str, dict] = {}
     for kind in sorted(drawn):
         # The runs with the fewest other faults come first, since they are the easiest to read.
         with_kind = [run for run in failed if kind in run["kinds"]]

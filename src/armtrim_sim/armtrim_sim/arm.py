@@ -17,6 +17,7 @@ import numpy as np
 import pinocchio as pin
 
 from armtrim.arrays import Array, Mask
+from armtrim.limits import clamp
 from armtrim.model.rigid_body import RigidBody
 from armtrim.robot.robot import Robot
 from armtrim_sim.parameters import PlantParameters, plant_parameters_for
@@ -65,6 +66,7 @@ class Firmware:
         self._goal: Array = robot.home
         self._integral: Array = np.zeros(len(robot.joints))
         self._torque: Array | None = None
+        self._ramp_speed: Array = np.zeros(len(robot.joints))
         self._stop_from_speed: Array = np.zeros(len(robot.joints))
         self._stopping_for_s = 0.0
 
@@ -104,13 +106,14 @@ class Firmware:
         feedforward = gravity if plant.servo_knows_gravity else 0.0
         if interface != self._interface:  # the servo takes the load over as it is
             self._goal = angle
+            self._ramp_speed = np.zeros_like(angle)
             self._integral = np.zeros_like(angle)
             if self._torque is not None and plant.servo_integral_per_s > 0:
                 self._integral = self._torque - feedforward
             if interface == OWN_STOP:
                 self._begin_own_stop(angle, speed)
         if interface == "position":
-            self._goal = self._accepted(command)
+            self._goal = self._ramped(self._accepted(command))
         elif interface == "velocity":
             self._goal = self._goal + command * self._step_s
         elif interface == OWN_STOP:
@@ -130,6 +133,20 @@ class Firmware:
             return command
         step = np.abs(self._limits.difference(command, self._goal)).max(axis=-1, keepdims=True)
         return np.where(step <= self._parameters.max_step_rad, command, self._goal)
+
+    def _ramped(self, command: Array) -> Array:
+        """Return the next goal on the quickest way to rest at `command`, if the servo plans one."""
+        if self._parameters.servo_ramp is None:
+            return command
+        max_speed, acceleration = self._parameters.servo_ramp
+        way = command - self._goal
+        speed_step = acceleration * self._step_s
+        stoppable = np.sqrt(speed_step**2 / 4 + 2 * acceleration * np.abs(way)) - speed_step / 2
+        wanted = np.sign(way) * np.minimum(stoppable, max_speed)
+        self._ramp_speed = clamp(
+            wanted, self._ramp_speed - speed_step, self._ramp_speed + speed_step
+        )
+        return self._goal + self._ramp_speed * self._step_s
 
     def _begin_own_stop(self, angle: Array, speed: Array) -> None:
         lag_s = self._parameters.servo_kd / self._parameters.servo_kp

@@ -46,6 +46,8 @@ class PlantParameters:
     servo_knows_gravity: bool = True
     servo_senses_link: bool = False  # its encoder is beyond the backlash, and not on the motor
     max_step_rad: float = np.inf  # it ignores a position command that is further from the last
+    # The speed and acceleration with which it moves its goal to each position command, if limited.
+    servo_ramp: tuple[float, float] | None = None
 
     # What the robot does with a torque command.
     adds_gravity: bool = False
@@ -88,6 +90,16 @@ class PlantParameters:
 def with_flexible_joints(parameters: PlantParameters, robot: Robot) -> PlantParameters:
     """Return the same arm with flexible joints, whose stiffness follows their torque limits."""
     return replace(parameters, stiffness=robot.limits.torque / _DEFLECTION_AT_LIMIT_RAD)
+
+
+def with_driver_ramp(parameters: PlantParameters, robot: Robot) -> PlantParameters:
+    """Return the same arm, limited to the speed and acceleration that its driver's commands carry.
+
+    Only Feetech's driver sends any: 2400 counts/s, and 50 units of 100 counts/s^2.
+    """
+    if robot.profile.simulator != "feetech":
+        return parameters
+    return replace(parameters, servo_ramp=(2400 * _FEETECH_COUNT_RAD, 5000 * _FEETECH_COUNT_RAD))
 
 
 def reference_parameters(robot: Robot) -> PlantParameters:

@@ -16,6 +16,7 @@ from armtrim.robot.robot import Robot
 from armtrim_bench.campaign.scenario import Scenario, robot_named
 from armtrim_sim.arm import SimulatedArms
 from armtrim_sim.controllers import ForwardController, SimControllerManager
+from armtrim_sim.parameters import plant_parameters_for, with_driver_ramp
 from armtrim_sim.rollout import SETTLE_S
 
 WATCH_S = 3.0  # after the last fault has begun or ended, and after armtrim's own fault
@@ -62,7 +63,8 @@ class Rig:
     def __init__(self, robot: Robot) -> None:
         version = load_version(robot, None)
         self.loop = _ScalableLoop(robot, version)
-        self.manager = SimControllerManager(robot, SimulatedArms(robot))
+        parameters = with_driver_ramp(plant_parameters_for(robot), robot)
+        self.manager = SimControllerManager(robot, SimulatedArms(robot, parameters))
         self._unchanging = (robot, version.policy)
         self._drive = robot.drive
         self._cycle = 0
