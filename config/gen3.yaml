@@ -19,4 +19,4 @@ limits:
   deceleration: [5, 5, 5, 5, 10, 10, 10]
   offset_rad: 0.15
   static_offset_rad: 0.05
-safety: {on_fault: hold, max_error_rad: 0.15, play_rad: 0.005}
+safety: {on_fault: hold, max_error_rad: 0.15, deadband_rad: 0.005}

@@ -31,4 +31,4 @@ limits:
   torque: [150, 150, 150, 28, 28, 28]
   offset_rad: 0.3
   static_offset_rad: 0.1
-safety: {on_fault: hold, max_error_rad: 0.2, play_rad: 0.005}
+safety: {on_fault: hold, max_error_rad: 0.2, deadband_rad: 0.005}

@@ -46,7 +46,7 @@ def run(name, move_rad, move_s, fault_at_s, corrupt=None, blocked_s=0.0, paused=
     begins_s = SETTLE_S + fault_at_s
     first = None
     speeds = []
-    for time in np.arange(0.0, begins_s + 2.5, period_s).tolist():
+    for time in np.arange(0.0, begins_s + (3.5 if name == "so101" else 2.5), period_s).tolist():
         reading = manager.read()
         if time >= begins_s:
             first = first or reading
@@ -156,6 +156,14 @@ def test_a_reading_that_halts_from_speed_is_not_fed_back():
     assert outcome.code is FaultCode.STATE_FROZEN
     assert outcome.travel.max() < 0.15
     assert outcome.speed.max() < 1.5 * 0.75 + 0.3
+
+
+def test_the_joints_whose_readings_are_alive_keep_their_feedback(arm):
+    loop = Loop(arm)
+    holding = loop.step(0.0, np.zeros(2), np.zeros(2))
+    for cycle in range(1, 51):
+        command = loop.step(0.002 * cycle, [np.nan, -0.0001 * cycle], [np.nan, -0.05])
+    assert_allclose(command - holding, [0.0, 900 * 0.005 + 75 * 0.05])
 
 
 def test_a_servo_is_not_thrown_back_to_a_reading_that_may_be_dead():

@@ -49,7 +49,7 @@ def test_a_healthy_arm_reaches_small_goals_through_its_backlash(name):
     rollout = Rollout(robot, Loop(robot), SimulatedArms(robot))
     pose = robot.home
     for share in (1.0, -1.05, 1.5, -2.0):
-        goal = pose + share * robot.drive.safety.play_rad
+        goal = pose + share * robot.drive.safety.deadband_rad
         log = rollout.run(Trajectory.through(np.array([0, 0.5, 0.8]), np.array([pose, goal, goal])))
         outcome = outcome_of(robot, log.time, log.target, log.position)
         assert outcome.code is ResultCode.SUCCESSFUL, outcome.text

@@ -37,7 +37,7 @@ _ARM_KEYS: tuple[str, ...] = (
     "limits.static_offset_rad",
     "safety.on_collision",
     "safety.max_error_rad",
-    "safety.play_rad",
+    "safety.deadband_rad",
     "safety.state_timeout_s",
 )
 _DRIVER_TOPICS = ("topics.states", "topics.speed_scaling", "topics.full_speed", "topics.running")

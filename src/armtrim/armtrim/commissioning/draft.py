@@ -73,7 +73,7 @@ _KEYS = (
     "safety.allow_velocity",
     "safety.on_collision",
     "safety.max_error_rad",
-    "safety.play_rad",
+    "safety.deadband_rad",
     "safety.state_timeout_s",
     "gains.kp",
     "gains.kd",

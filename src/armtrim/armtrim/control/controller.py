@@ -164,6 +164,7 @@ class Controller:
         self._return_gently = False  # whether the reading may be dead, though nothing proves it
         self._open_loop_stop: Stop | None = None
         self._open_loop_s = 0.0
+        self._refused_position: Array = self._unknown
         self._to_integrate: tuple[Setpoint, Array, float] | None = None
         self._requested_window: int | None = None
         self._streamed_tick: int | None = None
@@ -267,8 +268,25 @@ class Controller:
         result = self.compute_command(time, position, velocity, effort)
         self.post_update()
         if result is None:
-            return self.open_loop_command(self._period_s, position)
+            return self.answer_bad_state(position, velocity)
         return result.command
+
+    def answer_bad_state(self, position: Array, velocity: Array) -> Array:
+        """Return the command for a state that `compute_command` refused.
+
+        It brakes by the model. On an arm that takes torque, joints whose readings are still alive
+        keep their feedback, since otherwise they could fall.
+        """
+        before = self._refused_position
+        self._refused_position = position
+        if not (self._needs_velocity and self.states.has_dead_joint):
+            return self.open_loop_command(self._period_s, position)
+        moved = self._limits.difference(position, before)
+        if self.states.velocities.distrusted is not None:
+            velocity = moved / self._period_s
+        return self.open_loop_command(
+            self._period_s, position, np.where(moved == 0, np.nan, velocity)
+        )
 
     def stream(self) -> ShortTrajectory | None:
         """After a cycle, return the next message for the trajectory controller if one is due."""
@@ -306,6 +324,7 @@ class Controller:
 
         before = states.position
         elapsed_s = self._period_s if before is None else max(time - states.time, 0.0)
+        self._refused_position = self._unknown
         if not self.supervisor.has_let_go:
             self._open_loop_stop = None
         gap = states.accept(time, position, velocity)
@@ -549,12 +568,15 @@ class Controller:
         if blocked:
             self._output.reset_integral()
 
-    def open_loop_command(self, elapsed_s: float, guess: Array | None = None) -> Array:
+    def open_loop_command(
+        self, elapsed_s: float, guess: Array | None = None, velocity: Array | None = None
+    ) -> Array:
         """With no state to trust, brake by the model alone from where the arm was last seen.
 
         Args:
             elapsed_s: How long this command will stay on.
             guess: The position to hold if none has ever been seen.
+            velocity: If given, each joint for which it and `guess` are plausible is fed back.
 
         Raises:
             InputError: If the arm takes positions, and there is none to hold.
@@ -569,8 +591,19 @@ class Controller:
             self._open_loop_s = 0.0
         stop = self._open_loop_stop
         feedforward = self._output.feedforward(stop.at(self._open_loop_s + elapsed_s / 2))
+        if guess is not None and velocity is not None:
+            feedforward = feedforward + self._partial_feedback(
+                stop.at(self._open_loop_s), guess, velocity
+            )
         self._open_loop_s += elapsed_s
         return self._output.open_loop_command(stop.end_position, feedforward, elapsed_s)
+
+    def _partial_feedback(self, setpoint: Setpoint, position: Array, velocity: Array) -> Array:
+        gains = self._robot.drive.gains
+        error = self._limits.difference(setpoint.position, position)
+        alive = (np.abs(error) < self._max_error_rad) & (np.abs(velocity) < self._limits.velocity)
+        feedback = error * gains.kp + (setpoint.velocity - velocity) * gains.kd
+        return np.where(alive, feedback, 0.0)
 
     @property
     def braking_open_loop(self) -> bool:

@@ -118,6 +118,13 @@ class StateMonitor:
         """Whether a joint's reading has been found dead, and has not changed since."""
         return self._frozen is not None
 
+    @property
+    def has_dead_joint(self) -> bool:
+        """Whether the last refused state had a frozen or invalid value, and not a false pose."""
+        error = self._error
+        invalid = error is not None and error.code is FaultCode.STATE_INVALID
+        return invalid or self.is_frozen
+
     def is_stray(self, time: float) -> bool:
         """Return whether a stamp is just behind the last one, so that its state is best dropped."""
         return TOLERANCE_S < self.time - time <= self._stray_s

@@ -238,7 +238,7 @@ class PositionOutput(CommandOutput):
         # A soft servo must also be wound up against its friction.
         compliance = self._nominal_servos.coefficients[:, COMPLIANCE]
         wind_up_rad = compliance * STALL_TORQUE_FRACTION * robot.limits.torque
-        most_rad = STALL_DEADBANDS * robot.drive.safety.play_rad
+        most_rad = STALL_DEADBANDS * robot.drive.safety.deadband_rad
         self._stall_rad = np.minimum(self._stall_rad + wind_up_rad, most_rad)
 
     def trimmed_feedforward(self, setpoint: Setpoint) -> Array:

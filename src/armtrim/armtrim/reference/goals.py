@@ -64,13 +64,13 @@ class Tolerances:
         path: The position and velocity errors on the way, (2, n).
         goal: The position and velocity errors at the end, (2, n).
         goal_time_s: How long after the trajectory's end the arm may take to meet `goal`.
-        play: How far each joint's reference may move without the joint following it, (n,).
+        deadband: How far each joint's reference may move without the joint following it, (n,).
     """
 
     path: Array
     goal: Array
     goal_time_s: float
-    play: Array
+    deadband: Array
 
     def overridden(
         self,
@@ -89,7 +89,7 @@ class Tolerances:
             _per_joint(robot, "path_tolerance", path, self.path),
             _per_joint(robot, "goal_tolerance", goal, self.goal),
             _tolerance("goal_time_tolerance", time_s, self.goal_time_s),
-            np.where([joint in stated for joint in robot.joints], math.inf, self.play),
+            np.where([joint in stated for joint in robot.joints], math.inf, self.deadband),
         )
 
 
@@ -114,8 +114,8 @@ def default_tolerances(
         _parameter("stopped_velocity_tolerance", stopped_velocity, count),
     ]
     time_s = _parameter("goal_time_tolerance", goal_time_s, 1)[0]
-    play = np.where(np.isinf(at_the_end[0]), math.inf, robot.drive.safety.play_rad)
-    return Tolerances(np.array(on_the_way), np.array(at_the_end), float(time_s), play)
+    deadband = np.where(np.isinf(at_the_end[0]), math.inf, robot.drive.safety.deadband_rad)
+    return Tolerances(np.array(on_the_way), np.array(at_the_end), float(time_s), deadband)
 
 
 @dataclass(frozen=True, eq=False)
@@ -237,10 +237,10 @@ class ToleranceMonitor:
         return Outcome(ResultCode.GOAL_TOLERANCE_VIOLATED, f"{when}, {violation}")
 
     def _shortfall(self) -> str | None:
-        """Describe the first joint that has not made half of its motion beyond its play, if any."""
+        """Describe any joint that has not made half of its motion beyond its deadband."""
         travel = self._travel
         assert travel is not None
-        short = travel.moved < (travel.asked - self._tolerances.play) / 2
+        short = travel.moved < (travel.asked - self._tolerances.deadband) / 2
         if not short.any():
             return None
         joint = short.argmax()

@@ -112,7 +112,7 @@ class Safety(Section):
     allow_effort: bool = False
     allow_velocity: bool = False
     max_error_rad: Positive = 0.3
-    play_rad: Positive = 0.03  # the largest motion that backlash and stiction may swallow
+    deadband_rad: Positive = 0.03  # the largest motion that backlash and stiction may swallow
     state_timeout_s: Positive = 0.1
 
 

@@ -161,6 +161,8 @@ def _drive_problems(profile: Profile, command: Command, safety: Safety) -> Itera
     if streams:
         if not command.interface:
             yield f"{mode} needs 'command.interface': position or effort"
+        if sends_torque and command.replaces:
+            yield "'command.replaces' is for positions: switching would drop the torque for a cycle"
         if safety.stock_controller:
             yield f"{mode} already drives the stock controller: leave out 'safety.stock_controller'"
     else:

@@ -94,6 +94,7 @@ class CommanderNode(ArmNode):
         self._insist_until_s = -math.inf
         self.last_command_s = -math.inf
         self._last_command: Array | None = None
+        self._answered_bad_state = False  # since the last call of `watch`
         self._shown: tuple[bytes, str] | None = None
         self.every(WATCH_PERIOD_S, self.watch)
         self._scheduling_errors = set_realtime(self.value("cpus"), self.value("priority"))
@@ -138,6 +139,7 @@ class CommanderNode(ArmNode):
         result = controller.compute_command(time, state.position, state.velocity, state.effort)
         if result is None:
             self._silence = controller.states.last_error or self._silence
+            self._brake_on_bad_state(state)
             return None
         if not controller.supervisor.has_let_go:
             self._send(result.command)
@@ -170,10 +172,13 @@ class CommanderNode(ArmNode):
             controller.stop_at_measured_pose(problem, blocked=problem is ROBOT_STOPPED)
         self.driver.poll(keep_listing=controller.mode in (Mode.IDLE, Mode.HOLDING))
         self._heed_controllers()
+        controller.paused = self.driver.status.speed_scaling == 0
 
         letting_go = controller.supervisor.state is State.LETTING_GO
-        if letting_go or (self.states_lost and controller.mode is not Mode.IDLE):
+        unanswered = self.states_lost and not self._answered_bad_state
+        if letting_go or (unanswered and controller.mode is not Mode.IDLE):
             self._send(controller.open_loop_command(WATCH_PERIOD_S))
+        self._answered_bad_state = False
         arm = ArmStatus(
             at_rest=controller.states.at_rest,
             states_lost=self.states_lost,
@@ -266,6 +271,18 @@ class CommanderNode(ArmNode):
                 self.switch_error = ""
                 controller.hold()
         self._was_deactivated = not status.controller_active
+
+    def _brake_on_bad_state(self, state: cdr.State) -> None:
+        """A torque must not stay on until the timeout, as it may be pushing on a dead reading."""
+        controller = self.controller
+        sends_torque = self.drive.command.kind == "effort" and controller.mode is not Mode.IDLE
+        if (
+            sends_torque
+            and controller.states.has_dead_joint
+            and not controller.supervisor.has_let_go
+        ):
+            self._send(controller.answer_bad_state(state.position, state.velocity))
+            self._answered_bad_state = True
 
     def _send(self, command: Array) -> None:
         if self._hardware is None or self.controller.mode is Mode.IDLE:

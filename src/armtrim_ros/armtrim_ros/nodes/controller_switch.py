@@ -162,6 +162,8 @@ class ControllerSwitch:
         states = yield from self._list_states()
         if states is None or states.get(self._ours) == "active":
             return SwitchResult(Event.ACQUIRED)
+        if not states:
+            return SwitchResult(Event.SWITCH_FAILED, "the controller manager did not answer")
         our_state = states.get(self._ours, "not loaded")
         active = [name for name in self._publishers if states.get(name) == "active"]
         if our_state != "inactive" or not active:
@@ -189,11 +191,9 @@ class ControllerSwitch:
             return True
 
         result = yield from self._switch(stock, self._ours, send_hold)
-        if not self._drive.streams:
-            return result
-        if not result.error:
+        if self._drive.streams and not result.error:
             self._stock = None
-        return SwitchResult(Event.RELEASED, result.error)  # either controller holds by itself
+        return result
 
     def _hold(self, arm: HeldArm) -> ShortTrajectory:
         """Return the trajectory with which the stock controller goes on from our command."""
