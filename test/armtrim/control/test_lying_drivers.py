@@ -57,7 +57,7 @@ def run(name, move_rad, move_s, fault_at_s, corrupt=None, blocked_s=0.0, paused=
         command = loop.step(time, reading.position, reading.velocity, reading.effort)
         if not robot.drive.streams:
             manager.ours.receive(command, time)
-        elif loop.controller.states.time == time and (stream := loop.controller.stream()):
+        elif stream := loop.controller.stream():
             manager.ours.receive(stream, time)
         if is_blocked:
             arm.advance_braked(np.zeros(len(robot.joints)))
@@ -99,6 +99,20 @@ def test_a_reading_that_froze_at_rest_is_found_when_the_arm_is_to_move(freeze, m
     assert outcome.code in (FaultCode.STATE_FROZEN, FaultCode.STALLED)
     assert np.abs(outcome.travel).max() < most_rad
     assert outcome.rests()
+
+
+def test_a_move_too_small_to_stall_does_not_drive_a_dead_reading_for_ever():
+    outcome = run("ur5e_reference", 0.008, 0.3, -0.1, frozen_without_effort)
+    assert np.abs(outcome.travel).max() < 0.5
+    assert outcome.rests()
+
+
+@pytest.mark.parametrize("name", ["fr3", "ur5e_torque"])
+def test_a_stock_controller_that_reads_true_states_holds_an_arm_whose_topic_froze(name):
+    outcome = run(name, 0.8, 2.0, 1.0, all_frozen)
+    assert outcome.code is FaultCode.STATE_FROZEN
+    assert np.abs(outcome.travel).max() < 0.15
+    assert outcome.speed.max() < 1.5 * 0.75 + 0.3
 
 
 @pytest.mark.parametrize("factor", [-1.0, 0.0, 57.3, 1e-3])

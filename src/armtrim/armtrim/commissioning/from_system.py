@@ -154,7 +154,7 @@ def _read_streaming(
     reading: Reading, ours: Controller, robot: Robot, alternatives: list[Controller], *, named: bool
 ) -> None:
     reading.values["command.interface"] = ours.interface
-    if alternatives:
+    if alternatives and ours.interface == "position":
         reading.values["command.replaces"] = [other.name for other in alternatives]
     if ours.scales:
         reading.notes.append(

@@ -168,6 +168,7 @@ class Controller:
         self._to_integrate: tuple[Setpoint, Array, float] | None = None
         self._requested_window: int | None = None
         self._streamed_tick: int | None = None
+        self._last_message: ShortTrajectory | None = None  # before the states are given up
         self._shadow_tick: int | None = None
         self._shadow_feedforward = self._zero
 
@@ -290,6 +291,10 @@ class Controller:
 
     def stream(self) -> ShortTrajectory | None:
         """After a cycle, return the next message for the trajectory controller if one is due."""
+        if self._last_message is not None:
+            message = self._last_message
+            self._last_message = None
+            return message
         if self.setpoint is None:
             return None
         now = self.states.time
@@ -360,6 +365,13 @@ class Controller:
             self.hold(fault)
         else:  # feedback starts from wherever the reading comes back to life
             self.stop_at_measured_pose(fault)
+        if self._needs_velocity and self._robot.drive.streams and self.mode is not Mode.IDLE:
+            assert self.states.position is not None
+            stop = self._plan_stop(self.states.time, self.states.position, velocity, STOP_POINTS)
+            monitor = self.states.velocities
+            self._last_message = self._streamer.without_feedback(
+                stop, monitor.standing, monitor.reported
+            )
 
     def _new_stall_monitor(self) -> StallMonitor:
         is_torque = self._robot.drive.interface == "effort"
@@ -369,6 +381,7 @@ class Controller:
         if self.replays and self._robot.drive.interface != "position":
             return
         assert self.states.position is not None
+        self._output.give_up_futile_push(setpoint, self.states.position, self._stalls.waited_s)
         push = self._output.push(setpoint)
         most = self._output.stalling_push(self.paused)
         stall = self._stalls.observe(self.states.position, self._effort, push, most)

@@ -62,7 +62,7 @@ class _Pose(NamedTuple):
 class _FrozenJoint(NamedTuple):
     """A joint whose reading is dead, and the position at which it stands."""
 
-    index: int
+    joint: int
     position: float
     fault: Fault
 
@@ -145,7 +145,7 @@ class StateMonitor:
 
     def problem(self, time: float, position: Array, velocity: Array) -> Fault | None:
         """Return why a state cannot be used, or None if it can."""
-        if self._frozen is not None and position[self._frozen.index] == self._frozen.position:
+        if self._frozen is not None and position[self._frozen.joint] == self._frozen.position:
             return self._frozen.fault
         if self._repeats > self._max_repeats and time == self.time:
             return Fault(FaultCode.STATE_TIMEOUT, "the state's stamp has stopped advancing")
@@ -276,6 +276,7 @@ class VelocityMonitor:
     Attributes:
         distrusted: The index of the joint that first disagreed, or None. From then on no joint's
             reported velocity is used, since a wrong sign or unit shows only on those that move.
+        reported: The velocity in the last state, as it came.
         just_disagreed: Whether that was in the last state.
         frozen: The index of a joint that repeats one state although that shows motion, or None.
     """
@@ -287,7 +288,7 @@ class VelocityMonitor:
         self._period_s = robot.drive.period_s
         self._top_speed = robot.limits.velocity
         self._zero: Array = np.zeros(len(robot.joints))
-        self._reported: Array = self._zero
+        self.reported: Array = self._zero
         self._moves: deque[Array] = deque([self._zero] * 5, maxlen=5)
         self._step_s = self._period_s
         self._mismatch: Array = self._zero
@@ -310,8 +311,13 @@ class VelocityMonitor:
                 self._rate = self._rate + (moved - self._rate * step_s) / (step_s + RATE_FILTER_S)
             self._moves.append(moved)
             self._step_s = step_s
-        self._reported = velocity
+        self.reported = velocity
         return velocity if self.distrusted is None else self._rate
+
+    @property
+    def standing(self) -> Mask:
+        """The joints whose position did not change in the last state, (n,)."""
+        return np.equal(self._moves[-1], 0.0)
 
     def halted_joint(self, target_velocity: Array) -> int | None:
         """Return a joint that went from speed to a standstill at once, though it is to go on.
@@ -343,7 +349,7 @@ class VelocityMonitor:
             self._repeated_s = self._zero
             return
         speed = np.abs(velocity)
-        repeats = (moved == 0) & (velocity == self._reported) & (speed <= self._top_speed)
+        repeats = (moved == 0) & (velocity == self.reported) & (speed <= self._top_speed)
         self._repeated_s = repeats * (self._repeated_s + elapsed_s)
         overdue = self._repeated_s > FROZEN_S + 2 * self._period_s
         frozen = overdue & (speed * self._repeated_s > MISMATCH_RAD)
@@ -352,7 +358,7 @@ class VelocityMonitor:
 
     def _compare(self, moved: Array, velocity: Array, elapsed_s: float) -> None:
         kept = math.exp(-elapsed_s / VELOCITY_MEMORY_S)
-        claimed = (velocity + self._reported) * (elapsed_s / 2)
+        claimed = (velocity + self.reported) * (elapsed_s / 2)
         self._mismatch = kept * self._mismatch + claimed - moved
         self._travel = kept * self._travel + np.abs(moved)
         if self._mismatch.dot(self._mismatch) > MISMATCH_RAD**2:
@@ -392,6 +398,7 @@ class StallMonitor:
 
     Attributes:
         gained: How much the push has grown since each joint last moved, (n,).
+        waited_s: The time since the last state that it observed.
     """
 
     def __init__(self, count: int, patience_s: float, is_torque: bool) -> None:
@@ -405,12 +412,12 @@ class StallMonitor:
         self._push_at_reading: Array = np.zeros(count)
         self._unanswered_s: Array = np.zeros(count)
         self._has_effort: Mask = np.zeros(count, dtype=bool)
-        self._waited_s = 0.0
+        self.waited_s = 0.0
 
     def is_due(self, elapsed_s: float) -> bool:
         """Count one cycle, and return whether to `observe` it."""
-        self._waited_s += elapsed_s
-        return self._waited_s >= _STALL_PERIOD_S
+        self.waited_s += elapsed_s
+        return self.waited_s >= _STALL_PERIOD_S
 
     @property
     def sees_effort(self) -> bool:
@@ -423,8 +430,8 @@ class StallMonitor:
 
     def observe(self, position: Array, effort: Array, push: Array, most: Array) -> Stall | None:
         """Take in a state and the push on each joint, of which `most` is a stall."""
-        elapsed_s = self._waited_s
-        self._waited_s = 0.0
+        elapsed_s = self.waited_s
+        self.waited_s = 0.0
         moved = np.abs(position - self._position) > STALL_RAD
         self._position = np.where(moved, position, self._position)
         self._push = np.where(moved, push, self._push)

@@ -7,7 +7,7 @@ import numpy as np
 from armtrim.arrays import Array
 from armtrim.control.authority import Authority
 from armtrim.control.offset_limit import OffsetLimit
-from armtrim.control.pid import INTEGRAL_SHARE, Pid, StandingLoad, breakaway_torque
+from armtrim.control.pid import INTEGRAL_SHARE, FutilePush, Pid, StandingLoad, breakaway_torque
 from armtrim.control.setpoints import Setpoint
 from armtrim.limits import clamp
 from armtrim.model.dynamics import Physics, TorqueModel
@@ -113,6 +113,11 @@ class CommandOutput(ABC):
         """
         return self._zero + PAUSED_LEAD_RAD if paused else self._stall_rad
 
+    def give_up_futile_push(  # noqa: B027
+        self, setpoint: Setpoint, position: Array, elapsed_s: float
+    ) -> None:
+        """Stop an integral from pushing for ever on a joint whose reading does not change."""
+
     def withdraw(self, push: Array) -> None:  # noqa: B027
         """Take back what the integral has gained under this push on a joint that stood still."""
 
@@ -141,6 +146,7 @@ class EffortOutput(CommandOutput):
         self._mirrors_stock_pid = robot.drive.streams
         self._pid = Pid(robot, physics.actuators)
         self._load = StandingLoad(len(robot.joints))
+        self._futile_push = FutilePush(robot.limits)
         self._breakaway = self._zero
         self.set_physics(physics, smoothly=False)
 
@@ -193,6 +199,11 @@ class EffortOutput(CommandOutput):
         unexplained = STALL_TORQUE_FRACTION * limit - 2 * self.authority.scale * self._breakaway
         return np.maximum(unexplained, LEAST_STALL_TORQUE_FRACTION * limit)
 
+    def give_up_futile_push(self, setpoint: Setpoint, position: Array, elapsed_s: float) -> None:
+        """Do so for our own integral. The stock controller's is out of reach."""
+        if not self._mirrors_stock_pid:
+            self._futile_push.observe(self._pid, position, setpoint.velocity, elapsed_s)
+
     def withdraw(self, push: Array) -> None:
         """Keep only the standing load, and no more of it than feedback carried before the push."""
         before = self._pid.feedback - push
@@ -211,6 +222,7 @@ class EffortOutput(CommandOutput):
     def reset_integral(self) -> None:
         """Clear the integral."""
         self._pid.reset()
+        self._futile_push = FutilePush(self._limits)
         self._load = StandingLoad(len(self._zero))
 
     def restart(self) -> None:

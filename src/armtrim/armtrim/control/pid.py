@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from armtrim.arrays import Array, Mask
-from armtrim.limits import clamp
+from armtrim.limits import JointLimits, clamp
 from armtrim.model.friction import COULOMB, STRIBECK, Actuators
 from armtrim.robot.robot import Robot
 
@@ -13,6 +13,7 @@ INTEGRAL_SHARE = 0.25  # of the torque limit
 RESTING_RAD_S = 1e-3
 MOVING_RAD_S = 0.02
 LOAD_MEMORY_S = 0.5
+FUTILE_PUSH_S = 0.08  # an impulse, as the time for which the torque limit would give it
 _DIRECTIONS = np.array([[1.0], [-1.0]])
 
 
@@ -43,6 +44,7 @@ class Pid:
         integral: The integral term, in N m.
         give_back_limit: The most that it gives back: the friction that is fed forward.
         last_command: The torque of the last cycle, from which the rate limit counts.
+        suspended: The joints whose integral stands still.
     """
 
     def __init__(self, robot: Robot, actuators: Actuators) -> None:
@@ -57,6 +59,7 @@ class Pid:
         self.integral: Array = np.zeros(len(robot.joints))
         self.give_back_limit = breakaway_torque(actuators)
         self.last_command: Array | None = None
+        self.suspended: Mask = np.zeros(len(robot.joints), dtype=bool)
         self._gained_at_rest: Array = np.zeros(len(robot.joints))
         self._cycle: _Cycle | None = None
 
@@ -97,7 +100,7 @@ class Pid:
         error, target_velocity, _, unlimited, elapsed_s = self._cycle
         # Anti-windup: the integral stands still while it would push further into a limit.
         saturated = (unlimited - self.last_command) * error > 0
-        growth = np.where(saturated, 0.0, self._ki * error * elapsed_s)
+        growth = np.where(saturated | self.suspended, 0.0, self._ki * error * elapsed_s)
         resting = np.abs(target_velocity) < RESTING_RAD_S
         stiction = clamp(self._gained_at_rest, -self.give_back_limit, self.give_back_limit)
         integral = self.integral + growth - np.where(resting, 0.0, stiction)
@@ -105,6 +108,11 @@ class Pid:
         gained = self._gained_at_rest + integral - self.integral
         self._gained_at_rest = np.where(resting, gained, 0.0)
         self.integral = integral
+
+    def take_back(self, torque: Array) -> None:
+        """Subtract a torque that the integral has gained at rest, within the integral's bound."""
+        self.integral = clamp(self.integral - torque, -self._max_integral, self._max_integral)
+        self._gained_at_rest = np.where(torque == 0, self._gained_at_rest, 0.0)
 
     def restart_from(self, torque: Array) -> None:
         """Make the integral this torque, within its bound."""
@@ -116,6 +124,32 @@ class Pid:
         cleared = True if which is None else which[:, None]
         self.integral = np.where(cleared, 0.0, self.integral)
         self._gained_at_rest = np.where(cleared, 0.0, self._gained_at_rest)
+
+
+class FutilePush:
+    """Gives up on a joint that is to be at rest, and whose reading a long push has not changed.
+
+    If the joint is stuck, it stays within about a milliradian of its reference. If its reading is
+    dead, the integral would otherwise drive it for ever, at too little torque to count as a stall.
+    """
+
+    def __init__(self, limits: JointLimits) -> None:
+        self._most_impulse = FUTILE_PUSH_S * limits.torque
+        self._position: Array = np.full(len(limits.torque), np.nan)
+        self._feedback: Array = np.zeros(len(limits.torque))
+        self._impulse: Array = np.zeros(len(limits.torque))
+
+    def observe(self, pid: Pid, position: Array, target_velocity: Array, elapsed_s: float) -> None:
+        """Take in a state. Take a futile push back, and suspend that joint's integral."""
+        unchanged = position == self._position
+        self._position = position
+        self._feedback = np.where(unchanged, self._feedback, pid.feedback)
+        gained = pid.feedback - self._feedback
+        self._impulse = unchanged * (self._impulse + np.abs(gained) * elapsed_s)
+        futile = (self._impulse > self._most_impulse) & (np.abs(target_velocity) < RESTING_RAD_S)
+        if futile.any():
+            pid.take_back(np.where(futile & ~pid.suspended, gained, 0.0))
+        pid.suspended = futile
 
 
 class StandingLoad:

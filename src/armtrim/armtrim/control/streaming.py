@@ -5,13 +5,14 @@ in from where it was, and its command would jump. Each ends with a stop, so that
 rest by itself if no other follows.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from armtrim.arrays import Array, resample
+from armtrim.arrays import Array, Mask, resample
 from armtrim.control.output import CommandOutput
 from armtrim.control.setpoints import Setpoint
+from armtrim.control.stop import Stop
 from armtrim.limits import clamp
 from armtrim.robot.robot import Robot
 
@@ -23,6 +24,7 @@ AHEAD_S = POINT_STEP_S * np.arange(round(HORIZON_S / POINT_STEP_S) + 1)
 STOP_POINTS = 8
 HOLD_S = 5.0  # outlasts any switch of controllers
 UNMOVED_RAD = 0.02
+OVERSHOOT = 1.5  # how much faster than its reference a joint may truly have been
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +80,7 @@ class Streamer:
     def __init__(self, robot: Robot, output: CommandOutput) -> None:
         self._limits = robot.limits
         self._sends_positions = robot.drive.interface == "position"
+        self._kd = np.array(robot.drive.gains.kd)
         self._output = output
         self._sent: _Sent | None = None
 
@@ -95,6 +98,24 @@ class Streamer:
             return short_trajectory(time, positions, None, None)
         effort = clamp(feedforward, -self._limits.torque, self._limits.torque)
         return short_trajectory(time, stacked.position, stacked.velocity, effort)
+
+    def without_feedback(self, stop: Stop, frozen: Mask, velocity: Array) -> ShortTrajectory:
+        """Return a stop in which the controller's feedback adds nothing on the `frozen` joints.
+
+        The controller may be reading the same dead state, with this `velocity`. Their reference
+        stays on that reading, and their effort cancels its damping. If it reads true states after
+        all, it holds them a braking distance further on.
+        """
+        start_position, start_velocity = stop.rows[0, :2]
+        setpoints = []
+        for position, speed, acceleration, torque in stop.rows:
+            position = np.where(frozen, start_position, position)
+            setpoints.append(Setpoint(position, np.where(frozen, 0.0, speed), acceleration, torque))
+        message = self.message(stop.time, setpoints)
+        assert message.effort is not None
+        plausible = OVERSHOOT * start_velocity
+        velocity = clamp(velocity, np.minimum(plausible, 0.0), np.maximum(plausible, 0.0))
+        return replace(message, effort=message.effort + frozen * self._kd * velocity)
 
     def reference_at(self, time: float) -> tuple[Array, Array] | None:
         """Return the position and velocity along the last message, or None before the first."""

@@ -275,7 +275,7 @@ class CommanderNode(ArmNode):
     def _brake_on_bad_state(self, state: cdr.State) -> None:
         """A torque must not stay on until the timeout, as it may be pushing on a dead reading."""
         controller = self.controller
-        sends_torque = self.drive.command.kind == "effort" and controller.mode is not Mode.IDLE
+        sends_torque = self.drive.interface == "effort" and controller.mode is not Mode.IDLE
         if (
             sends_torque
             and controller.states.has_dead_joint
