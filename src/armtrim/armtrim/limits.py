@@ -1,6 +1,7 @@
 """The limits of an arm's joints, and the arithmetic that keeps values within limits."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -35,10 +36,15 @@ class JointLimits:
     deceleration: Array
     continuous: Mask
 
+    @cached_property
+    def any_continuous(self) -> bool:
+        """Whether any joint turns without end."""
+        return bool(self.continuous.any())
+
     def difference(self, target: Array, position: Array) -> Array:
         """Return `target - position`, taking the short way round on continuous joints only."""
         error = target - position
-        if not self.continuous.any():
+        if not self.any_continuous:
             return error
         return np.where(self.continuous, wrapped(error), error)
 

@@ -381,7 +381,7 @@ class Controller:
         if self.replays and self._robot.drive.interface != "position":
             return
         assert self.states.position is not None
-        self._output.give_up_futile_push(setpoint, self.states.position, self._stalls.waited_s)
+        self._output.review(setpoint, self.states.position, self._stalls.waited_s)
         push = self._output.push(setpoint)
         most = self._output.stalling_push(self.paused)
         stall = self._stalls.observe(self.states.position, self._effort, push, most)

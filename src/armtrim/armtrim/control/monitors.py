@@ -87,7 +87,6 @@ class StateMonitor:
         self.velocities = VelocityMonitor(robot)
         self._joints = robot.joints
         self._limits = robot.limits
-        self._may_wrap = bool(robot.limits.continuous.any())
         self._stray_s = STRAY_PERIODS * drive.period_s
         self._timeout_s = drive.safety.state_timeout_s
         self._max_repeats = self._timeout_s / drive.period_s
@@ -135,7 +134,7 @@ class StateMonitor:
         Some drivers report such a joint within one turn. If `near_seam_only`, a joint that has
         gone well past the seam goes back to the driver's count.
         """
-        if not self._may_wrap or self.position is None:
+        if not self._limits.any_continuous or self.position is None:
             return position
         turns = np.round((self.position - position) / (2 * np.pi))
         unwrapped = position + 2 * np.pi * np.where(self._limits.continuous, turns, 0.0)
@@ -175,7 +174,7 @@ class StateMonitor:
         """Take a usable state. Return what was wrong with the time since the last, if anything."""
         elapsed_s = time - self.time
         is_first = self.position is None
-        moved = None if self.position is None else self._moved(position, self.position)
+        moved = None if self.position is None else self._limits.difference(position, self.position)
         self.time = time
         self.position = position
         self.velocity = self.velocities.observe(moved, velocity, elapsed_s)
@@ -259,10 +258,9 @@ class StateMonitor:
         if self.position is None or not math.isfinite(time):
             return True
         farthest_rad = farthest_step_rad(self._limits, max(time - self.time, 0.0))
-        return bool((np.abs(self._moved(position, self.position)) <= farthest_rad).all())
-
-    def _moved(self, position: Array, before: Array) -> Array:
-        return self._limits.difference(position, before) if self._may_wrap else position - before
+        return bool(
+            (np.abs(self._limits.difference(position, self.position)) <= farthest_rad).all()
+        )
 
     def _is_near(self, position: Array, other: Array | None) -> bool:
         if other is None:
@@ -408,7 +406,8 @@ class StallMonitor:
         self._position: Array = np.full(count, np.inf)
         self._push: Array = np.zeros(count)
         self._overdue_s: Array = np.zeros(count)
-        self._reading: Array = np.full((2, count), np.nan)
+        self._last_position: Array = np.full(count, np.nan)
+        self._last_effort: Array = np.full(count, np.nan)
         self._push_at_reading: Array = np.zeros(count)
         self._unanswered_s: Array = np.zeros(count)
         self._has_effort: Mask = np.zeros(count, dtype=bool)
@@ -439,21 +438,28 @@ class StallMonitor:
         if self._is_torque:
             self.gained = np.where(push * self._push < 0, push, self.gained)
         self._overdue_s = (np.abs(self.gained) > most) * (self._overdue_s + elapsed_s)
+        self._time_unanswered_push(position, effort, push, most, elapsed_s)
+        for waited_s, frozen in ((self._unanswered_s, True), (self._overdue_s, False)):
+            joint = int(waited_s.argmax())
+            if waited_s[joint] > self._patience_s:
+                return Stall(joint, frozen)
+        return None
 
+    def _time_unanswered_push(
+        self, position: Array, effort: Array, push: Array, most: Array, elapsed_s: float
+    ) -> None:
         # Mock hardware, for one, reports the same effort for ever.
-        self._has_effort |= np.abs(effort - self._reading[1]) > 0
-        reading = np.array([position, effort])
-        repeats = (reading == self._reading).all(axis=0) & self._has_effort
-        self._reading = reading
-        self._push_at_reading = np.where(repeats, self._push_at_reading, push)
+        self._has_effort |= np.abs(effort - self._last_effort) > 0
+        repeats = (position == self._last_position) & (effort == self._last_effort)
+        self._last_position = position
+        self._last_effort = effort
+        if not np.count_nonzero(repeats):
+            self._push_at_reading = push
+            self._unanswered_s = np.zeros(len(push))
+            return
+        self._push_at_reading = np.where(repeats & self._has_effort, self._push_at_reading, push)
         unanswered = np.abs(push - self._push_at_reading) > FROZEN_PUSH_FRACTION * most
         self._unanswered_s = unanswered * (self._unanswered_s + elapsed_s)
-
-        if self._unanswered_s.max() > self._patience_s:
-            return Stall(int(self._unanswered_s.argmax()), frozen=True)
-        if self._overdue_s.max() > self._patience_s:
-            return Stall(int(self._overdue_s.argmax()), frozen=False)
-        return None
 
 
 class OscillationMonitor:

@@ -29,7 +29,7 @@ class OffsetLimit:
 
     def apply(self, offset: Array, lag_s: Array, velocity: Array) -> Array:
         """Return the offset within its bound, for one setpoint (n,) or for several (T, n)."""
-        if np.abs(offset).max() <= self.static_rad:  # the quick test that usually passes
+        if np.vdot(offset, offset) <= self.static_rad**2:  # the quick test that usually passes
             return offset
         bound = np.minimum(self.static_rad + np.abs(lag_s * velocity), self._total_rad)
         return clamp(offset, -bound, bound)

@@ -113,10 +113,8 @@ class CommandOutput(ABC):
         """
         return self._zero + PAUSED_LEAD_RAD if paused else self._stall_rad
 
-    def give_up_futile_push(  # noqa: B027
-        self, setpoint: Setpoint, position: Array, elapsed_s: float
-    ) -> None:
-        """Stop an integral from pushing for ever on a joint whose reading does not change."""
+    def review(self, setpoint: Setpoint, position: Array, elapsed_s: float) -> None:  # noqa: B027
+        """Do the work on an integral that is not needed in every cycle."""
 
     def withdraw(self, push: Array) -> None:  # noqa: B027
         """Take back what the integral has gained under this push on a joint that stood still."""
@@ -199,9 +197,10 @@ class EffortOutput(CommandOutput):
         unexplained = STALL_TORQUE_FRACTION * limit - 2 * self.authority.scale * self._breakaway
         return np.maximum(unexplained, LEAST_STALL_TORQUE_FRACTION * limit)
 
-    def give_up_futile_push(self, setpoint: Setpoint, position: Array, elapsed_s: float) -> None:
-        """Do so for our own integral. The stock controller's is out of reach."""
-        if not self._mirrors_stock_pid:
+    def review(self, setpoint: Setpoint, position: Array, elapsed_s: float) -> None:
+        """Update the standing load, and give up a futile push."""
+        self._load.observe(self._pid.integral, setpoint.velocity, elapsed_s)
+        if not self._mirrors_stock_pid:  # the stock controller's integral is out of reach
             self._futile_push.observe(self._pid, position, setpoint.velocity, elapsed_s)
 
     def withdraw(self, push: Array) -> None:
@@ -217,7 +216,6 @@ class EffortOutput(CommandOutput):
         """Advance the integral, which gives back only as much friction as is fed forward."""
         self._pid.give_back_limit = self.authority.scale * self._breakaway
         self._pid.integrate()
-        self._load.observe(self._pid.integral, setpoint.velocity, elapsed_s)
 
     def reset_integral(self) -> None:
         """Clear the integral."""

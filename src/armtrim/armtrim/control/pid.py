@@ -56,6 +56,7 @@ class Pid:
         self._lowest = -robot.limits.torque
         self._max_rate = robot.limits.torque_rate
         self._max_integral = INTEGRAL_SHARE * robot.limits.torque
+        self._min_integral = -self._max_integral
         self.integral: Array = np.zeros(len(robot.joints))
         self.give_back_limit = breakaway_torque(actuators)
         self.last_command: Array | None = None
@@ -101,23 +102,27 @@ class Pid:
         # Anti-windup: the integral stands still while it would push further into a limit.
         saturated = (unlimited - self.last_command) * error > 0
         growth = np.where(saturated | self.suspended, 0.0, self._ki * error * elapsed_s)
+        integral = self.integral + growth
         resting = np.abs(target_velocity) < RESTING_RAD_S
+        if not (np.count_nonzero(resting) or np.count_nonzero(self._gained_at_rest)):
+            self.integral = clamp(integral, self._min_integral, self._max_integral)
+            return
         stiction = clamp(self._gained_at_rest, -self.give_back_limit, self.give_back_limit)
-        integral = self.integral + growth - np.where(resting, 0.0, stiction)
-        integral = clamp(integral, -self._max_integral, self._max_integral)
+        integral = integral - np.where(resting, 0.0, stiction)
+        integral = clamp(integral, self._min_integral, self._max_integral)
         gained = self._gained_at_rest + integral - self.integral
         self._gained_at_rest = np.where(resting, gained, 0.0)
         self.integral = integral
 
     def take_back(self, torque: Array) -> None:
         """Subtract a torque that the integral has gained at rest, within the integral's bound."""
-        self.integral = clamp(self.integral - torque, -self._max_integral, self._max_integral)
+        self.integral = clamp(self.integral - torque, self._min_integral, self._max_integral)
         self._gained_at_rest = np.where(torque == 0, self._gained_at_rest, 0.0)
 
     def restart_from(self, torque: Array) -> None:
         """Make the integral this torque, within its bound."""
         self.reset()
-        self.integral = clamp(torque, -self._max_integral, self._max_integral)
+        self.integral = clamp(torque, self._min_integral, self._max_integral)
 
     def reset(self, which: Mask | None = None) -> None:
         """Clear the integral: all of it, or that of the arms in the mask `which`, (arms,)."""
@@ -143,6 +148,11 @@ class FutilePush:
         """Take in a state. Take a futile push back, and suspend that joint's integral."""
         unchanged = position == self._position
         self._position = position
+        if not np.count_nonzero(unchanged):
+            self._feedback = pid.feedback
+            self._impulse = np.zeros(len(position))
+            pid.suspended = unchanged
+            return
         self._feedback = np.where(unchanged, self._feedback, pid.feedback)
         gained = pid.feedback - self._feedback
         self._impulse = unchanged * (self._impulse + np.abs(gained) * elapsed_s)
@@ -166,7 +176,7 @@ class StandingLoad:
         self._moving = np.zeros(count, dtype=bool)
 
     def observe(self, integral: Array, target_velocity: Array, elapsed_s: float) -> None:
-        """Take in one cycle's integral."""
+        """Take in the integral, `elapsed_s` after the last time."""
         going = _DIRECTIONS * target_velocity > MOVING_RAD_S
         self._moving = going[0] | going[1]
         self._at_rest = np.where(self._moving, self._at_rest, integral)

@@ -52,10 +52,14 @@ def servo_basis(velocity: Array, acceleration: Array, torque: Array, limit: Arra
     command - position = compliance torque + lag v + lag2 a + deadband tanh(v / smoothing)
                          + backlash tanh(torque / flank load) / 2 + bias
     """
-    direction = np.tanh(velocity / SMOOTHING_RAD_S)
-    flank = np.tanh(torque / (FLANK_LOAD * limit))
-    columns = (torque, velocity, acceleration, direction, flank / 2, np.ones_like(torque))
-    return np.stack(columns, axis=-1)
+    basis = np.empty((*torque.shape, len(SERVO_TERMS)))
+    basis[..., COMPLIANCE] = torque
+    basis[..., LAG] = velocity
+    basis[..., SECOND_ORDER_LAG] = acceleration
+    basis[..., DEADBAND] = np.tanh(velocity / SMOOTHING_RAD_S)
+    basis[..., SERVO_BACKLASH] = np.tanh(torque / (FLANK_LOAD * limit)) / 2
+    basis[..., BIAS] = 1.0
+    return basis
 
 
 def integral_correction(

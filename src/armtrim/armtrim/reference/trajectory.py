@@ -52,10 +52,10 @@ class Trajectory:
         """
         knots = self.knots
         left = np.searchsorted(knots.time, time, side="right") - 1
-        left = np.clip(left, 0, len(knots.time) - 2)
+        left = np.minimum(np.maximum(left, 0), len(knots.time) - 2)
         right = left + 1
         h = (knots.time[right] - knots.time[left])[:, None]
-        u = np.clip((time - knots.time[left])[:, None] / h, 0.0, 1.0)
+        u = np.minimum(np.maximum((time - knots.time[left])[:, None] / h, 0.0), 1.0)
 
         c0 = knots.position[left]
         c1 = knots.velocity[left] * h
