@@ -211,6 +211,17 @@ def test_a_stray_message_on_the_heartbeat_topics_harms_no_node(monkeypatch, prof
         assert messages == ["following", "watching"]
 
 
+def test_a_motion_that_is_sent_after_a_fault_is_refused_with_that_fault(monkeypatch, profile):
+    nodes = (ControllerNode, GuardNode, ReferenceNode, DynamicsNode, PolicyNode)
+    with running(monkeypatch, profile, nodes, mode="live") as arm:
+        arm.run(0.5)
+        del arm.wiring.nodes[1]
+        arm.run(0.5)
+        arm.start_moving()
+        arm.run(0.04)
+        assert "after a fault: the guard stopped" in arm.wiring.nodes[1].last_report.message
+
+
 def test_after_a_gap_in_a_replay_a_collision_still_stops_the_arm(monkeypatch, profile):
     edit(profile, "on_fault: hold", "on_fault: hold, on_collision: hold")
     nodes = (ControllerNode, ReferenceNode, DynamicsNode, PolicyNode)

@@ -160,10 +160,10 @@ def test_a_guard_hands_back_to_the_stock_controller_that_this_release_has(bench)
     assert bench.settle() == [PLAIN]
 
 
-@pytest.mark.parametrize("rival", ["inactive", "active"])
-def test_a_stream_is_refused_where_no_named_controller_has_the_arm(monkeypatch, rival):
+@pytest.mark.parametrize("other", ["inactive", "active"])
+def test_a_stream_is_refused_where_no_named_controller_has_the_arm(monkeypatch, other):
     bench = Bench(monkeypatch, "ur5e")
-    bench.manage(**{SCALED: "inactive", PLAIN: "inactive", "freedrive_mode_controller": rival})
+    bench.manage(**{SCALED: "inactive", PLAIN: "inactive", "freedrive_mode_controller": other})
     before = bench.settle()
     bench.acquire()
     assert bench.settle() == before

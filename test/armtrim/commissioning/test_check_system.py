@@ -140,7 +140,7 @@ CASES = {
     "no velocity": ({"states": states(velocity=())}, "^error joints: the velocity of"),
     "degrees": ({"states": states(position=(0, 0, 360))}, "^error joints: shoulder is at 360"),
     "twin": ({"states_": TWO}, "^warning publishers: .*/stray"),
-    "rival poses": (
+    "conflicting poses": (
         {"states": interleaved(states(), states(position=(0, 1, 0))), "states_": TWO},
         "^error publishers: elbow jumps by up to 1 rad.*/stray",
     ),
@@ -222,7 +222,7 @@ CASES = {
         {"command_": {"subscribers": (Endpoint("/arm", "JointTrajectory", latched=True),)}},
         "^error command: .*transient-local",
     ),
-    "rival": (
+    "second controller": (
         {"command_": {"publishers": (Endpoint("/servo", ""), Endpoint("/armtrim_guard", ""))}},
         "^warning command: /servo can also",
     ),
@@ -244,7 +244,7 @@ CASES = {
         },
         "^warning settings: arm also holds jaw.*of its own$",
     ),
-    "an active rival": (
+    "an active second controller": (
         {
             "controllers": {
                 "arm": LoadedController("inactive", JTC),

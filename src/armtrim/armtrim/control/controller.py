@@ -31,7 +31,7 @@ from armtrim.robot.robot import Robot
 from armtrim.timing import WINDOW_S, WINDOWS_AHEAD, Schedule, tick
 
 MAX_ELAPSED_CYCLES = 5  # a longer gap does not count in full toward integrals and rate limits
-ENABLE_ERROR_SHARE = 0.25  # of the allowed error: room for deflection, and little for a jump
+ENABLE_ERROR_FRACTION = 0.25  # of the allowed error: room for deflection, and little for a jump
 # How fast a position command goes back to an arm that did not follow it. If the reading is dead
 # the arm did follow, and will move back at this speed.
 RETURN_RAD_S = 3.0
@@ -209,9 +209,8 @@ class Controller:
             return WindowRequest(time, rest_at=self.setpoint.position)
         if self.task is not None:
             return WindowRequest(time, rest_at=self.task.setpoint.position)
-        if self._stop is not None:
-            return WindowRequest(time, rest_at=self._stop.end_position)
-        return WindowRequest(time, rest_at=position)
+        rest_at = position if self._stop is None else self._stop.end_position
+        return WindowRequest(time, rest_at, fault="" if self.fault is None else self.fault.text)
 
     def compute_command(
         self, time: float, position: Array, velocity: Array, effort: Array | None = None
@@ -658,7 +657,7 @@ class Controller:
         if self._stop is not None and self._stop.lead_at(states.time).any():
             raise ArmtrimError("the command is still returning to the arm; try again in a moment")
         gap = np.abs(self._limits.difference(setpoint.position, states.position)).max()
-        if gap > ENABLE_ERROR_SHARE * self._max_error_rad:
+        if gap > ENABLE_ERROR_FRACTION * self._max_error_rad:
             self._reanchor = True
             cause = f"the arm is {gap:.3f} from where it was held"
             raise ArmtrimError(f"{cause}; try again in a moment")

@@ -13,7 +13,7 @@ from armtrim.robot.robot import Robot
 from armtrim.timing import TOLERANCE_S, WINDOW_S, WINDOWS_AHEAD
 
 REST_TOLERANCE_RAD = 0.003
-SERVO_REST_SHARE = 0.04  # of the allowed error: a hobby servo may hunt within its backlash
+SERVO_REST_FRACTION = 0.04  # of the allowed error: a hobby servo may hunt within its backlash
 # Long enough that every window in flight was made for the pose where the arm now rests.
 REST_S = (WINDOWS_AHEAD + 3) * WINDOW_S
 ERROR_KEPT_S = 2.0  # how long one impossible state keeps the arm from being enabled
@@ -92,7 +92,7 @@ class StateMonitor:
         self._max_repeats = self._timeout_s / drive.period_s
         self._rest_tolerance_rad = REST_TOLERANCE_RAD
         if drive.interface == "position":
-            hunting_rad = SERVO_REST_SHARE * drive.safety.max_error_rad
+            hunting_rad = SERVO_REST_FRACTION * drive.safety.max_error_rad
             self._rest_tolerance_rad = max(REST_TOLERANCE_RAD, hunting_rad)
         self._repeats = 0  # of the last stamp
         self._rest: _Pose | None = None

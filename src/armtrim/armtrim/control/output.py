@@ -7,7 +7,7 @@ import numpy as np
 from armtrim.arrays import Array
 from armtrim.control.authority import Authority
 from armtrim.control.offset_limit import OffsetLimit
-from armtrim.control.pid import INTEGRAL_SHARE, FutilePush, Pid, StandingLoad, breakaway_torque
+from armtrim.control.pid import INTEGRAL_FRACTION, FutilePush, Pid, StandingLoad, breakaway_torque
 from armtrim.control.setpoints import Setpoint
 from armtrim.limits import clamp
 from armtrim.model.dynamics import Physics, TorqueModel
@@ -139,7 +139,7 @@ class EffortOutput(CommandOutput):
 
     def __init__(self, robot: Robot, physics: Physics) -> None:
         super().__init__(robot, physics)
-        self.max_bias = INTEGRAL_SHARE * robot.limits.torque
+        self.max_bias = INTEGRAL_FRACTION * robot.limits.torque
         self.patience_s = TORQUE_PATIENCE_S + robot.drive.period_s
         self._mirrors_stock_pid = robot.drive.streams
         self._pid = Pid(robot, physics.actuators)

@@ -9,7 +9,7 @@ from armtrim.limits import JointLimits, clamp
 from armtrim.model.friction import COULOMB, STRIBECK, Actuators
 from armtrim.robot.robot import Robot
 
-INTEGRAL_SHARE = 0.25  # of the torque limit
+INTEGRAL_FRACTION = 0.25  # of the torque limit
 RESTING_RAD_S = 1e-3
 MOVING_RAD_S = 0.02
 LOAD_MEMORY_S = 0.5
@@ -55,7 +55,7 @@ class Pid:
         self._highest = robot.limits.torque
         self._lowest = -robot.limits.torque
         self._max_rate = robot.limits.torque_rate
-        self._max_integral = INTEGRAL_SHARE * robot.limits.torque
+        self._max_integral = INTEGRAL_FRACTION * robot.limits.torque
         self._min_integral = -self._max_integral
         self.integral: Array = np.zeros(len(robot.joints))
         self.give_back_limit = breakaway_torque(actuators)

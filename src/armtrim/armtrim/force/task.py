@@ -6,7 +6,7 @@ import numpy as np
 
 from armtrim.arrays import Array
 from armtrim.control.monitors import REST_S
-from armtrim.control.pid import INTEGRAL_SHARE
+from armtrim.control.pid import INTEGRAL_FRACTION
 from armtrim.control.setpoints import Setpoint
 from armtrim.force.admittance import Press, Spring, TargetFilter, joint_mobility
 from armtrim.force.expiry import TargetAges
@@ -81,7 +81,7 @@ class ForceTask:
         self._kp = np.array(robot.drive.gains.kp)
         self._kd = np.array(robot.drive.gains.kd)
         self._ki = np.array(robot.drive.gains.ki)
-        self._max_integral = INTEGRAL_SHARE * robot.limits.torque
+        self._max_integral = INTEGRAL_FRACTION * robot.limits.torque
         self._spring = Spring(stiffness, self._settings.max_speed_m_s)
         self._reference = JointReference(robot, physics, tool)
         self._monitor = TaskMonitor(robot)

@@ -20,7 +20,7 @@ SPREAD = np.array([0.1, 0.1, 0.005, 0.01, 0.01, 0.005])
 SMOOTHING_RAD_S = 0.02
 FLANK_LOAD = 0.02  # the fraction of the torque limit that presses a gear onto one flank
 
-GIVE, RECOVERY, GRAVITY_SHARE = range(3)  # the columns of `Physics.servo_integrals`
+GIVE, RECOVERY, GRAVITY_FRACTION = range(3)  # the columns of `Physics.servo_integrals`
 MAX_RECOVERY_PER_S = 50.0
 
 RATE_SPAN_S = 0.04  # a load's rates are those of a parabola through this much of it
@@ -81,7 +81,7 @@ def integral_correction(
     """
     from scipy.signal import lfilter  # It is slow to import, and rigid arms never need it.
 
-    torque = torque - integrals[:, GRAVITY_SHARE] * gravity
+    torque = torque - integrals[:, GRAVITY_FRACTION] * gravity
     if start is None:
         start = torque[0]
     means = (torque[1:] + torque[:-1]) / 2 - start

@@ -170,7 +170,7 @@ class TrajectoryExecutor:
         self._controller_time = request.time
         self._last_request_at = self._now()
         if request.rest_at is not None:
-            cause = "the controller stopped following: it was disabled, or has a fault"
+            cause = f"the controller stopped following: {request.fault or 'it was disabled'}"
             self._end_goal(Outcome(ResultCode.PATH_TOLERANCE_VIOLATED, cause))
         return self.reference.answer(request)
 

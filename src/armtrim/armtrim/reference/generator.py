@@ -32,10 +32,12 @@ class WindowRequest:
         time: The stamp of the controller's latest joint state.
         rest_at: None while the controller follows the reference. Otherwise, the pose at which the
             reference is to rest, forgetting any motion.
+        fault: The controller's fault in words, for whoever sends a motion, or an empty string.
     """
 
     time: float
     rest_at: Array | None
+    fault: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +108,7 @@ class ReferenceGenerator:
         self._offsets = step_s * np.arange(math.ceil((WINDOW_S + MAX_DELAY_S) / step_s) + 2)
         self._trajectory: Trajectory | None = None
         self._controller_follows = False
+        self._controller_fault = ""
         self._next_window = 0
         self._scaling = TimeScaling(robot.limits)
         self._target_scale = 1.0
@@ -120,6 +123,7 @@ class ReferenceGenerator:
     def answer(self, request: WindowRequest) -> list[Motion]:
         """Return the windows that have come due since the last request."""
         self._controller_follows = request.rest_at is None
+        self._controller_fault = request.fault
         if self._trajectory is None and request.rest_at is None:
             return []
         current = tick(request.time, WINDOW_S)
@@ -159,7 +163,8 @@ class ReferenceGenerator:
             InputError: If the controller is not following, or the stamp is too far ahead.
         """
         if self._trajectory is None or not self._controller_follows:
-            raise InputError("the controller is not enabled")
+            cause = f", after a fault: {self._controller_fault}" if self._controller_fault else ""
+            raise InputError(f"the controller is not enabled{cause}")
         if stamp > self._next_window_s + MAX_START_DELAY_S:
             ahead_s = stamp - self._next_window_s
             raise InputError(f"its stamp is {ahead_s:.0f} s ahead of the joint states")

@@ -39,7 +39,7 @@ _LATER_ONSET_S = 0.6  # the other faults come within this time of the first
 _DURATION_S = (0.15, 1.6)
 _WAIT_S = 0.4  # before a motion that starts after the first fault
 _LIMIT_MARGIN_RAD = 0.25
-_LIMIT_SHARE = 0.7  # of a joint's velocity and deceleration limits
+_LIMIT_FRACTION = 0.7  # of a joint's velocity and deceleration limits
 
 
 @dataclass(frozen=True)
@@ -115,9 +115,9 @@ def move_from_home(robot: Robot, travel: Array, peak_speed: float) -> Trajectory
     """Return a move by `travel` from time zero, which is slower if the arm's limits demand it."""
     limits = robot.limits
     distance = np.abs(travel)
-    speed = np.minimum(peak_speed, _LIMIT_SHARE * limits.velocity)
+    speed = np.minimum(peak_speed, _LIMIT_FRACTION * limits.velocity)
     for_speed_s = PEAK_SPEED * distance / speed
-    for_braking_s = np.sqrt(PEAK_ACCELERATION * distance / (_LIMIT_SHARE * limits.deceleration))
+    for_braking_s = np.sqrt(PEAK_ACCELERATION * distance / (_LIMIT_FRACTION * limits.deceleration))
     duration_s = max(for_speed_s.max(), for_braking_s.max(), _WAIT_S)
     positions = np.array([robot.home, robot.home + travel])
     return Trajectory.through(np.array([0.0, duration_s]), positions)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from armtrim.control.pid import INTEGRAL_SHARE
+from armtrim.control.pid import INTEGRAL_FRACTION
 from armtrim.model.dynamics import Physics, torque_scale
 from armtrim.reference.random_motions import random_trajectory
 from armtrim.robot.robot import Robot
@@ -63,7 +63,7 @@ class Trials:
         fractions = random.uniform(-DISTURBANCE_FRACTION, DISTURBANCE_FRACTION, target[0].shape)
         disturbance = self._limit * torch.tensor(fractions)
         weights = tap_weights(self.delay_s, h)[:, None]
-        max_integral = INTEGRAL_SHARE * self._limit
+        max_integral = INTEGRAL_FRACTION * self._limit
 
         def control(step: int, q: Tensor, v: Tensor, memory: tuple) -> tuple[Tensor, tuple]:
             integral, sent = memory

@@ -178,7 +178,8 @@ class ControllerNode(CommanderNode):
 
     def _publish_request(self, request: WindowRequest) -> None:
         fields = {} if request.rest_at is None else {"position": request.rest_at}
-        self._window_requests.publish(self.joints.write(stamp_at(request.time), "", **fields))
+        message = self.joints.write(stamp_at(request.time), request.fault, **fields)
+        self._window_requests.publish(message)
 
     def _follow_the_log(self, time: float) -> None:
         """A replay follows from its first state, and starts afresh after each gap."""

@@ -15,7 +15,7 @@ from armtrim.timing import ESTIMATES
 from armtrim_ros import topics
 from armtrim_ros.cdr import model_values
 from armtrim_ros.conversions import EstimateMessages
-from armtrim_ros.nodes.base import ArmNode
+from armtrim_ros.nodes.base import OK, ArmNode
 from armtrim_ros.sync import LockstepBarrier
 
 
@@ -43,6 +43,7 @@ class DynamicsNode(ArmNode):
         if "trim" in changes:
             self._stage.trim = changes["trim"]
             self._trims.publish(Bool(data=changes["trim"]))
+            self.report(OK, "running" if changes["trim"] else "trim is off: the URDF alone")
 
     def _on_window(self, time: Array, values: Array) -> None:
         self._barrier.submit(time[0], Motion(time, *values))

@@ -30,6 +30,7 @@ class GuardNode(CommanderNode):
         super().__init__("guard")
         self._heartbeat = Heartbeat()
         self._heartbeat_watchdog = Watchdog(self.drive.safety.state_timeout_s, WATCH_PERIOD_S)
+        self._has_heard = False
         self._exit_by: float | None = None
         self._answers = self.publisher(topics.GUARD)
         self._recorder = FaultRecorder(self, Path(self.value("faults_dir")))
@@ -59,7 +60,10 @@ class GuardNode(CommanderNode):
         if self.status is not GuardStatus.WATCHING:
             self.show(ERROR, f"{self.status.value}: {self.controller.fault}", values)
         elif controller_is_silent:
-            self.show(WARN, "the controller is not answering", values)
+            text = (
+                "the controller is not answering" if self._has_heard else "waits for the controller"
+            )
+            self.show(WARN, text, values)
         else:
             self.show(OK, "watching", values)
 
@@ -78,6 +82,7 @@ class GuardNode(CommanderNode):
         status = self.status
         self._answers.publish(DiagnosticStatus(name=status.value))
         self._heartbeat_watchdog.feed()
+        self._has_heard = True
         had_fault = self._heartbeat.fault is not None
         self._heartbeat = heartbeat
         if status is GuardStatus.WATCHING:

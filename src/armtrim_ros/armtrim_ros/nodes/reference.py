@@ -113,7 +113,7 @@ class ReferenceNode(ArmNode):
 
     def _on_window_request(self, message: JointState) -> None:
         rest_at = self.joints.read(message, "position") if message.position else None
-        request = WindowRequest(seconds(message.header.stamp), rest_at)
+        request = WindowRequest(seconds(message.header.stamp), rest_at, message.header.frame_id)
         for window in self._trajectories.answer(request):
             self._publish_window(window.time, window.position, window.velocity, window.acceleration)
 
