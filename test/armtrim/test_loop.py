@@ -199,3 +199,18 @@ def test_it_loads_no_ros_torch_or_mujoco():
         "print(*{'rclpy', 'torch', 'mujoco'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program]).strip() == b""
+
+
+def test_a_long_rest_that_cuts_into_the_end_of_a_move_does_not_wander():
+    robot = load_robot("ur5e")
+    loop = Loop(robot)
+    goal = robot.home + 0.5
+    rest = np.zeros((2, 6))
+    loop.follow([0.0, 1.0], [robot.home, goal], rest, rest)
+    position = robot.home
+    for cycle in range(2000):
+        if cycle == 497:
+            loop.follow([0.994, 30.0], [goal, goal], rest, rest)
+        position = loop.step(0.002 * cycle, position, None)
+        if cycle > 500:
+            assert np.abs(position - goal).max() < 0.002

@@ -134,7 +134,10 @@ class Loop:
         if not (self._reference.started and math.isfinite(last_step_s)):
             self._requested = knots
         elif self.controller.mode is Mode.FOLLOWING:
-            self._start_motion(last_step_s, knots)
+            # A motion that ends by the next step is left to end, or its last acceleration would
+            # bend the whole way to a first point that is far ahead.
+            next_step_s = last_step_s + self.robot.drive.period_s
+            self._start_motion(next_step_s if knots.time[0] > next_step_s else last_step_s, knots)
 
     def step(
         self, time: float, position: ArrayLike, velocity: ArrayLike, effort: ArrayLike | None = None

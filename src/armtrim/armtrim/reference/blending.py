@@ -21,11 +21,11 @@ _SLOWER_BY = 1.15 ** np.arange(25)
 def blended(now: Motion, knots: Motion) -> Motion:
     """Return knots that start exactly at the one-sample state `now`, and merge into `knots`.
 
-    The difference fades out over BLEND_S, however dense the knots are.
+    The difference fades out over BLEND_S, however dense or sparse the knots are.
     """
     if len(knots.time) == 1:
         return joined(now, Trajectory.through(knots.time + BLEND_S, knots.position).knots)
-    last = min(int(np.searchsorted(knots.time, knots.time[0] + BLEND_S)), len(knots.time) - 1)
+    knots, last = _with_knot_after(knots, BLEND_S)
     zero = np.zeros_like(now.position)
     difference = Motion(
         knots.time[[0, last]],
@@ -42,11 +42,7 @@ def ramped_in(knots: Motion, acceleration: Array, limits: JointLimits) -> Motion
     if len(knots.time) == 1 or np.abs(step).max() < _NO_STEP_RAD_S2:
         return knots
     ramp_s = max(SHORTEST_RAMP_S, _RAMP_JERK * float(np.max(np.abs(step) / limits.jerk)))
-    end_s = knots.time[0] + ramp_s
-    last = min(int(np.searchsorted(knots.time, end_s)), len(knots.time) - 1)
-    if knots.time[last] > end_s + ramp_s:
-        more = Trajectory(knots).sample(np.array([end_s]))
-        knots = joined(knots.part(slice(last)), more, knots.part(slice(last, None)))
+    knots, last = _with_knot_after(knots, ramp_s)
     zero = np.zeros((2, len(step)))
     return _added(knots, Motion(knots.time[[0, last]], zero, zero, np.array([step, zero[1]])))
 
@@ -76,6 +72,16 @@ def slowed_approach(now: Motion, knots: Motion, robot: Robot) -> Motion | None:
             if is_within_limits(way, limited, now.position):
                 return joined(now, replace(knots, time=knots.time + duration_s - asked_s))
     return None
+
+
+def _with_knot_after(knots: Motion, duration_s: float) -> tuple[Motion, int]:
+    """Return the same motion with a knot about `duration_s` after its start, and its index."""
+    end_s = knots.time[0] + duration_s
+    index = min(int(np.searchsorted(knots.time, end_s)), len(knots.time) - 1)
+    if knots.time[index] > end_s + duration_s:
+        more = Trajectory(knots).sample(np.array([end_s]))
+        knots = joined(knots.part(slice(index)), more, knots.part(slice(index, None)))
+    return knots, index
 
 
 def _added(knots: Motion, difference: Motion) -> Motion:
