@@ -64,7 +64,7 @@ def test_the_arm_avoids_a_wall_that_it_knows_only_from_depth_images(tmp_path):
         client.wait(lambda: client.node.count_subscribers("wrist/camera_info"), "the mapper")
         advance(10.5)
         goal = JointState(name=list(judge.model.names)[1:], position=RIGHT)
-        status = ask(client, GOAL, goal)
+        status = ask(client, GOAL.name, goal)
         assert status["message"] == "motion sent"
         client.wait(lambda: client.status("reference").get("received") == "1", "the trajectory")
         advance(float(status["end_s"]))

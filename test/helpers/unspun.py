@@ -85,7 +85,7 @@ def wired(monkeypatch, node_classes, **parameters):
         "rclpy.publisher.Publisher.publish",
         lambda publisher, message: wiring.publish(publisher.topic_name, message),
     )
-    arguments = ["--ros-args", "--log-level", "error"]
+    arguments = ["--ros-args"]
     for name, value in parameters.items():
         arguments += ["-p", f"{name}:={value}"]
     with spare_domain() as domain:
