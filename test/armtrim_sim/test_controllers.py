@@ -162,3 +162,13 @@ def test_a_feetech_servo_answers_a_step_at_its_drivers_acceleration():
     lag_s = 0.02 + 0.003 + 0.6 / 18  # the delay, the drive's lag, and damping over stiffness
     assert bench.run(0.3) == pytest.approx(7.67 * (0.3 - lag_s) ** 2 / 2, rel=0.1)
     assert bench.run(1.0) == pytest.approx(1.0, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "stock", ["scaled_joint_trajectory_controller", "joint_trajectory_controller"]
+)
+def test_the_stock_controller_answers_to_each_name_in_the_profile(stock):
+    robot = load_robot("ur5e_effort")
+    manager = SimControllerManager(robot, SimulatedArms(robot), stock_first=True)
+    manager.switch(["forward_effort_controller"], [stock])
+    assert manager.active is manager.ours

@@ -172,7 +172,8 @@ class SimControllerManager:
         stock_interface = drive.safety.stock_interface or "position"
         self.stock = TrajectoryController(robot, stock_interface, drive.gains)
         self.active = self.stock if stock_first else self.ours
-        self._by_name = {drive.controller: self.ours, drive.safety.stock_controller: self.stock}
+        self._by_name: dict[str, StockController] = {drive.controller: self.ours}
+        self._by_name.update(dict.fromkeys(drive.stock_controllers, self.stock))
         self._stopped_for_s = 0.0
         self._command: Array | None = None
         self._injected: dict[Injection, Reading] = {}  # each with the reading at its onset

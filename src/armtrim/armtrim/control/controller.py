@@ -161,7 +161,7 @@ class Controller:
         self._stop: Stop | None = None
         self._reanchor = False  # whether the hold is to move to wherever the arm comes to rest
         self._commanded_position: Array | None = None  # of the last setpoint that was tracked
-        self._return_gently = False  # whether the reading may be dead, though nothing proves it
+        self._maybe_dead: Array = self._unknown  # a reading that may be dead, though unproven
         self._open_loop_stop: Stop | None = None
         self._open_loop_s = 0.0
         self._refused_position: Array = self._unknown
@@ -395,7 +395,12 @@ class Controller:
         cause = "it is blocked, the robot is paused, or its reading is dead"
         text = f"{self._robot.joints[stall.joint]} does not move: {cause}"
         self.stop_at_measured_pose(Fault(FaultCode.STALLED, text))
-        self._return_gently = not (self.paused or self._stalls.sees_effort)
+        self._doubt_reading()
+
+    def _doubt_reading(self) -> None:
+        """Without effort, a joint that does not follow may be blocked, or its reading dead."""
+        if self.states.position is not None and not (self.paused or self._stalls.sees_effort):
+            self._maybe_dead = self.states.position
 
     def _follow(self, position: Array, velocity: Array, elapsed_s: float) -> CycleResult | None:
         time = self.states.time
@@ -412,7 +417,7 @@ class Controller:
                 self._stop_for_stall(Stall(joint, frozen=True))
             else:
                 self.stop_at_measured_pose(fault, blocked=True)
-                self._return_gently = not (self.paused or self._stalls.sees_effort)
+                self._doubt_reading()
             return None
         setpoint = self._on_the_arms_turn(self.setpoints.react(time, setpoint, error))
         self._to_integrate = (setpoint, error, elapsed_s)
@@ -555,7 +560,7 @@ class Controller:
             self.authority.add_bias(feedforward(self.setpoint) - feedforward(setpoint))
         self._stop = None
         self._reanchor = False
-        self._return_gently = False
+        self._maybe_dead = self._unknown
         self.oscillation = OscillationMonitor(len(self._zero))
         self._stalls = self._new_stall_monitor()
         if self._output.offset_limit is not None:
@@ -709,7 +714,7 @@ class Controller:
         streamed = self._streamer.reference_at(time)
         commanded = self._commanded_position if streamed is None else streamed[0]
         if self._robot.drive.interface == "position" and commanded is not None:
-            speed = GENTLE_RETURN_RAD_S if self._return_gently else RETURN_RAD_S
+            speed = np.where(position == self._maybe_dead, GENTLE_RETURN_RAD_S, RETURN_RAD_S)
             lead = self._limits.difference(commanded, position)
             stop.start_with_lead(lead, np.minimum(speed, self._limits.velocity))
         return stop

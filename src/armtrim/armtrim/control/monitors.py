@@ -347,7 +347,9 @@ class VelocityMonitor:
             self._repeated_s = self._zero
             return
         speed = np.abs(velocity)
-        repeats = (moved == 0) & (velocity == self.reported) & (speed <= self._top_speed)
+        # A Feetech servo at rest may report an impossible speed, but not the one that it moved at.
+        credible = (speed <= self._top_speed) | (self._repeated_s > 0) | (self._moves[-1] != 0)
+        repeats = (moved == 0) & (velocity == self.reported) & credible
         self._repeated_s = repeats * (self._repeated_s + elapsed_s)
         overdue = self._repeated_s > FROZEN_S + 2 * self._period_s
         frozen = overdue & (speed * self._repeated_s > MISMATCH_RAD)
