@@ -180,6 +180,16 @@ def test_the_joints_whose_readings_are_alive_keep_their_feedback(arm):
     assert_allclose(command - holding, [0.0, 900 * 0.005 + 75 * 0.05])
 
 
+def test_a_driver_that_repeats_a_state_for_a_few_cycles_causes_no_fault():
+    readings = []
+
+    def late_packet(reading, first):
+        readings.append(reading)
+        return first if len(readings) <= 5 else reading
+
+    assert run("ur5e_reference", 0.8, 2.0, 1.0, late_packet).code is None
+
+
 def test_a_servo_is_not_thrown_back_to_a_reading_that_may_be_dead():
     outcome = run("so101", 0.3, 2.0, -0.1, frozen_without_effort)  # at up to 0.28 rad/s
     assert outcome.code is FaultCode.STALLED

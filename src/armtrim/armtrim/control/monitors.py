@@ -320,12 +320,14 @@ class VelocityMonitor:
     def halted_joint(self, target_velocity: Array) -> int | None:
         """Return a joint that went from speed to a standstill at once, though it is to go on.
 
-        That is three steps and then two of none, since a coarse encoder gives single steps.
+        That is three steps and then two of none, since a coarse encoder gives single steps. Its
+        velocity must read zero too, since a driver whose packet is late repeats the whole state.
         """
         *steps, before_last, last = self._moves
         if np.count_nonzero(last) == len(last):
             return None
-        stands = (before_last == 0) & (last == 0) & (np.abs(target_velocity) > HALT_RAD_S)
+        stands = (before_last == 0) & (last == 0) & (self.reported == 0)
+        stands &= np.abs(target_velocity) > HALT_RAD_S
         if not stands.any():
             return None
         least_step = np.min(np.sign(target_velocity) * np.array(steps), axis=0)
