@@ -84,3 +84,12 @@ def test_a_promotion_that_tracks_worse_is_undone(arm):
         if learning.supervise(Sample(time, 0 * ones, ones, ones), error * ones, ones, offer):
             in_force.append((round(time), learning.version))
     assert in_force == [(10, bad), (13, good)]
+
+
+def test_friction_that_the_urdf_leaves_out_is_no_collision(ur5e):
+    loop = Loop(ur5e, adapt=True)
+    rollout = Rollout(ur5e, loop, SimulatedArms(ur5e))
+    rollout.run(Trajectory.resting(ur5e.home, 5.0))
+    goal = np.array([0.5, -1.2, 1.2, -1.57, -1.57, 0.3])
+    rollout.run(Trajectory.through(np.array([0.0, 2.0]), np.array([ur5e.home, goal])))
+    assert not [notice for notice in loop.notices if "collision" in notice]

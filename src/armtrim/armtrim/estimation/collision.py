@@ -7,7 +7,7 @@ import numpy as np
 from armtrim.arrays import Array
 from armtrim.estimation.blocks import Sample, Source
 from armtrim.estimation.model_error import ErrorModel
-from armtrim.estimation.priors import expected_error, rated_payload
+from armtrim.estimation.priors import expected_error, identified, rated_payload
 from armtrim.model.dynamics import EffortUnits, Physics, added_gravity, motor_torque, torque_scale
 from armtrim.model.friction import (
     COULOMB,
@@ -29,6 +29,7 @@ MAX_STEP_S = 0.2  # After a longer gap the detector starts again.
 # The threshold is the sum of these parts.
 MODEL_ERROR_FACTOR = 5.0  # times the model's RMS error
 FRICTION_TOLERANCE = 0.25  # times a sliding joint's friction
+UNKNOWN_FRICTION = 0.1  # of the torque limit, for an arm whose actuators were never fitted
 LOAD_TOLERANCE = 0.03  # times the rigid-body torque
 PAYLOAD_DEVIATIONS = 3.0
 MIN_THRESHOLD = 0.015  # of the torque limit. No model is better than that at every moment.
@@ -120,6 +121,9 @@ class ContactDetector:
         self._policy = policy
         self._rigid_body = RigidBody(self._robot, physics.loaded(self._robot))
         self._model_error = expected_error(self._robot, physics)
+        self._unknown_friction = (
+            self._zero if identified(physics) else UNKNOWN_FRICTION * self._scale
+        )
         self._payload_deviation = payload_deviation
         self._observer.use(physics)
 
@@ -198,6 +202,7 @@ class ContactDetector:
 
         threshold = (
             self._friction_allowance(friction_error, gain, elapsed_s)
+            + self._unknown_friction
             + MODEL_ERROR_FACTOR * self._model_error
             + LOAD_TOLERANCE * np.abs(load)
             + self._payload_allowance(state, external)
