@@ -126,7 +126,7 @@ class Controller:
         self._limits = robot.limits
         self._period_s = robot.drive.period_s
         self._max_error_rad = robot.drive.safety.max_error_rad
-        self._needs_velocity = robot.drive.interface == "effort"
+        self._takes_torque = robot.drive.interface == "effort"
         self._zero: Array = np.zeros(len(robot.joints))
         self._unknown = np.full(len(robot.joints), np.nan)
         self._release = release
@@ -228,7 +228,7 @@ class Controller:
 
     def _answer(self, time: float, position: Array, velocity: Array) -> CycleResult | None:
         # Many servo drivers measure no velocity, and only torque feedback needs it.
-        if not self._needs_velocity and np.isnan(velocity).all():
+        if not self._takes_torque and np.isnan(velocity).all():
             velocity = self._zero
         elapsed_s = self._take_state(time, position, velocity)
         if elapsed_s is None:
@@ -279,7 +279,7 @@ class Controller:
         """
         before = self._refused_position
         self._refused_position = position
-        if not (self._needs_velocity and self.states.has_dead_joint):
+        if not (self._takes_torque and self.states.has_dead_joint):
             return self.open_loop_command(self._period_s, position)
         moved = self._limits.difference(position, before)
         if self.states.velocities.distrusted is not None:
@@ -343,10 +343,10 @@ class Controller:
         """Act on a velocity that the positions contradict. Return whether the state is usable."""
         velocities = self.states.velocities
         frozen = velocities.frozen
-        if frozen is None and self._needs_velocity and self.setpoint is not None:
+        if frozen is None and self._takes_torque and self.setpoint is not None:
             frozen = velocities.halted_joint(self.setpoint.velocity)
         joint = velocities.distrusted
-        if joint is not None and velocities.just_disagreed and self._needs_velocity:
+        if joint is not None and velocities.just_disagreed and self._takes_torque:
             if before is not None and moved_to[joint] == before[joint]:
                 frozen = joint
             else:
@@ -364,7 +364,7 @@ class Controller:
             self.hold(fault)
         else:  # feedback starts from wherever the reading comes back to life
             self.stop_at_measured_pose(fault)
-        if self._needs_velocity and self._robot.drive.streams and self.mode is not Mode.IDLE:
+        if self._takes_torque and self._robot.drive.streams and self.mode is not Mode.IDLE:
             assert self.states.position is not None
             stop = self._plan_stop(self.states.time, self.states.position, velocity, STOP_POINTS)
             monitor = self.states.velocities
@@ -373,8 +373,7 @@ class Controller:
             )
 
     def _new_stall_monitor(self) -> StallMonitor:
-        is_torque = self._robot.drive.interface == "effort"
-        return StallMonitor(len(self._zero), self._output.patience_s, is_torque)
+        return StallMonitor(len(self._zero), self._output.patience_s, self._takes_torque)
 
     def _look_for_stall(self, setpoint: Setpoint) -> None:
         if self.replays and self._robot.drive.interface != "position":
