@@ -9,6 +9,7 @@
   <exec_depend>armtrim</exec_depend>
   <exec_depend>pinocchio</exec_depend>
   <exec_depend>python3-mujoco-pip</exec_depend>
+  <exec_depend>python3-numba</exec_depend>
   <exec_depend>python3-numpy</exec_depend>
   <test_depend>python3-hypothesis</test_depend>
   <test_depend>python3-pytest</test_depend>

@@ -8,7 +8,8 @@ from armtrim import load_robot
 from armtrim.model.rigid_body import RigidBody
 from armtrim.robot.robot import effort_scale, with_effort_in_nm
 from armtrim_sim.arm import SimulatedArms
-from armtrim_sim.parameters import plant_parameters_for, reference_parameters
+from armtrim_sim.effects import Effects
+from armtrim_sim.parameters import plant_parameters_for, reference_parameters, with_effects
 
 
 def held_for(arms, command, duration_s):
@@ -84,3 +85,40 @@ def test_a_kinova_reverses_its_effort_whatever_the_profile_says():
 def test_a_ur5e_reports_amperes_by_its_controllers_torque_constants():
     effort, gravity = effort_at_rest(load_robot("ur5e"))
     assert_allclose(effort * [11.5, 10.7, 11.4, 7.3, 7.7, 7.7], gravity, atol=0.3)
+
+
+def only(parameters, **fields):
+    """The same arm, with no effects but those named."""
+    return replace(parameters, effects=replace(Effects.none(6), **fields))
+
+
+def test_effects_follow_their_seed(ur5e, plain, gravity):
+    def pose_after_a_push(seed):
+        arms = SimulatedArms(ur5e, with_effects(plain, ur5e, seed))
+        return held_for(arms, gravity + 2 * plain.coulomb, 0.2).position
+
+    assert np.array_equal(pose_after_a_push(1), pose_after_a_push(1))
+    assert np.abs(pose_after_a_push(1) - pose_after_a_push(2)).max() > 1e-3
+
+
+def test_viscous_friction_follows_its_exponent(ur5e, plain, gravity):
+    arms = SimulatedArms(ur5e, only(plain, viscous_exponent=np.full(6, 0.6)))
+    held_for(arms, gravity + 7.0 * np.eye(6)[5], 1.0)
+    assert arms.true_velocity[0, 5] == pytest.approx(((7 - 2.2) / 2.8) ** (1 / 0.6), rel=0.04)
+
+
+@pytest.mark.parametrize(("torque", "moves"), [(9.0, True), (7.0, False), (-12.0, False)])
+def test_another_joints_angle_couples_a_torque_in(ur5e, plain, gravity, torque, moves):
+    per_rad = np.zeros((6, 3, 6))
+    per_rad[0, 0, 2] = 1.0  # the elbow is at a right angle, so the sine is one
+    coupled = only(plain, coupling=np.full((6, 3), 2.0), coupling_per_rad=per_rad)
+    reading = held_for(SimulatedArms(ur5e, coupled), gravity + torque * np.eye(6)[0], 0.5)
+    assert (abs(reading.position[0, 0]) > 1e-3) == moves
+
+
+@pytest.mark.parametrize(("torque", "moves"), [(13.0, False), (14.0, True)])
+def test_a_friction_wave_changes_the_breakaway(ur5e, plain, gravity, torque, moves):
+    crests = np.full((6, 3), np.pi / 2)
+    rough = only(plain, friction_wave=np.full((6, 3), 0.1), friction_wave_phase=crests)
+    reading = held_for(SimulatedArms(ur5e, rough), gravity + torque * np.eye(6)[0], 0.5)
+    assert (abs(reading.position[0, 0]) > 1e-3) == moves

@@ -17,26 +17,25 @@ import numpy as np
 import pinocchio as pin
 
 from armtrim.arrays import Array, Mask
-from armtrim.limits import clamp
 from armtrim.model.rigid_body import RigidBody
 from armtrim.robot.robot import Robot
+from armtrim_sim import drives
 from armtrim_sim.parameters import PlantParameters, plant_parameters_for
 
 MAX_STEP_S = 0.001
 PAYLOAD_RADIUS_M = 0.05
 PAYLOAD_REACH_M = 0.06  # along the last joint's axis
 OWN_STOP = "own_stop"  # in place of an interface: the robot brakes by itself, and then stands
-OWN_STOP_S = 0.2
-_BLOCK_STRENGTH = 5.0  # what an obstacle can bear, as a multiple of the joint's torque limit
-_MOVING_RAD_S = 0.05  # a joint warms up above this speed
-_COMPENSATION_RAD_S = 0.02  # the robot's own friction compensation fades in over this speed
+OWN_STOP_S = drives.OWN_STOP_S
+_INTERFACES = {
+    "effort": drives.EFFORT,
+    "position": drives.POSITION,
+    "velocity": drives.VELOCITY,
+    OWN_STOP: drives.STOP,
+}
 # With MuJoCo's default softness, dry friction creeps and gear teeth sink into each other.
 _HARD_SOLIMP = (0.9999, 0.9999, 0.001, 0.5, 2.0)
 _HARD_SOLREF = (0.002, 1.0)
-# The rows of an arm's state. The load is the torque that the gears pass on to the link.
-_POSITION = 0
-_VELOCITY = 1
-_LOAD = 2
 
 # A function that adds to an MjSpec before it is compiled. It is given the spec and the arm's links.
 ExtendSpec = Callable[[Any, list], None]
@@ -49,110 +48,6 @@ class Reading:
     position: Array
     velocity: Array
     effort: Array
-
-
-class Firmware:
-    """The robot's own electronics, which turn a command into a motor torque.
-
-    An effort command is passed on, perhaps with gravity added and its rate limited. Position and
-    velocity commands go to a PID position servo. Arrays are (arms, n).
-    """
-
-    def __init__(self, robot: Robot, parameters: PlantParameters, step_s: float) -> None:
-        self._limits = robot.limits
-        self._parameters = parameters
-        self._step_s = step_s
-        self._interface = ""
-        self._goal: Array = robot.home
-        self._integral: Array = np.zeros(len(robot.joints))
-        self._torque: Array | None = None
-        self._ramp_speed: Array = np.zeros(len(robot.joints))
-        self._stop_from_speed: Array = np.zeros(len(robot.joints))
-        self._stopping_for_s = 0.0
-
-    def torque(
-        self, interface: str, command: Array, angle: Array, speed: Array, gravity: Array
-    ) -> Array:
-        """Return the motor torque for one step.
-
-        Args:
-            interface: The command's interface: effort, position, velocity or `OWN_STOP`.
-            command: The command, in that interface's unit.
-            angle: The angle that the servo senses.
-            speed: The motor's speed.
-            gravity: The gravity torque as far as the robot knows it.
-        """
-        if interface == "effort" and not self._parameters.ignores_torque:
-            torque = self._commanded_torque(command, gravity)
-        else:
-            torque = self._servo_torque(interface, command, angle, speed, gravity)
-        self._interface = interface
-        limit = self._limits.torque
-        self._torque = np.minimum(np.maximum(torque, -limit), limit)  # faster than np.clip
-        return self._torque
-
-    def _commanded_torque(self, command: Array, gravity: Array) -> Array:
-        plant = self._parameters
-        torque = command + gravity if plant.adds_gravity else command
-        if self._torque is None or plant.max_torque_rate == np.inf:
-            return torque
-        step = plant.max_torque_rate * self._step_s
-        return np.clip(torque, self._torque - step, self._torque + step)
-
-    def _servo_torque(
-        self, interface: str, command: Array, angle: Array, speed: Array, gravity: Array
-    ) -> Array:
-        plant = self._parameters
-        feedforward = gravity if plant.servo_knows_gravity else 0.0
-        if interface != self._interface:  # the servo takes the load over as it is
-            self._goal = angle
-            self._ramp_speed = np.zeros_like(angle)
-            self._integral = np.zeros_like(angle)
-            if self._torque is not None and plant.servo_integral_per_s > 0:
-                self._integral = self._torque - feedforward
-            if interface == OWN_STOP:
-                self._begin_own_stop(angle, speed)
-        if interface == "position":
-            self._goal = self._ramped(self._accepted(command))
-        elif interface == "velocity":
-            self._goal = self._goal + command * self._step_s
-        elif interface == OWN_STOP:
-            self._stopping_for_s += self._step_s
-            speed_left = max(1 - self._stopping_for_s / OWN_STOP_S, 0.0)
-            self._goal = self._goal + speed_left * self._stop_from_speed * self._step_s
-        error = self._limits.difference(self._goal, angle)
-        pd_torque = plant.servo_kp * error - plant.servo_kd * speed
-        growth = plant.servo_integral_per_s * pd_torque * self._step_s
-        limit = self._limits.torque
-        self._integral = np.clip(self._integral + growth, -limit, limit)
-        return pd_torque + self._integral + feedforward
-
-    def _accepted(self, command: Array) -> Array:
-        """Return the position command, or the last goal on an arm that finds the step too large."""
-        if self._parameters.max_step_rad == np.inf:
-            return command
-        step = np.abs(self._limits.difference(command, self._goal)).max(axis=-1, keepdims=True)
-        return np.where(step <= self._parameters.max_step_rad, command, self._goal)
-
-    def _ramped(self, command: Array) -> Array:
-        """Return the next goal on the quickest way to rest at `command`, if the servo plans one."""
-        if self._parameters.servo_ramp is None:
-            return command
-        max_speed, acceleration = self._parameters.servo_ramp
-        way = command - self._goal
-        speed_step = acceleration * self._step_s
-        stoppable = np.sqrt(speed_step**2 / 4 + 2 * acceleration * np.abs(way)) - speed_step / 2
-        wanted = np.sign(way) * np.minimum(stoppable, max_speed)
-        self._ramp_speed = clamp(
-            wanted, self._ramp_speed - speed_step, self._ramp_speed + speed_step
-        )
-        return self._goal + self._ramp_speed * self._step_s
-
-    def _begin_own_stop(self, angle: Array, speed: Array) -> None:
-        lag_s = self._parameters.servo_kd / self._parameters.servo_kp
-        self._goal = angle + lag_s * speed
-        self._stop_from_speed = speed
-        self._stopping_for_s = 0.0
 
 
 class SimulatedArms:
@@ -184,21 +79,19 @@ class SimulatedArms:
         self._motor = np.array([model.joint(f"motor{i}").id for i in range(joints)])
         self._backlash = np.array([model.joint(f"backlash{i}").id for i in range(joints)])
         flexible = self.parameters.stiffness is not None
-        self._arms = [_MujocoArm(model, flexible) for _ in range(count)]
+        self._arms = [MujocoArm(model, flexible) for _ in range(count)]
         for arm in self._arms:
             arm.data.qpos[self._motor] = robot.home
-        self._state = np.array([arm.state for arm in self._arms])  # (arms, 3, 2 n)
 
         self.blocked: Mask = np.zeros(joints, bool)
         self._random = np.random.default_rng(seed)
-        self._warmth = np.zeros((count, joints))  # from 0, cold, to 1
-        self._drive_torque: Array = np.zeros((count, joints))
-        self._in_transit: deque[tuple[str, Array]] = deque()
-        self._firmware = Firmware(robot, self.parameters, self._step_s)
-        self._friction_compensation: Array | float = 0.0  # the robot's own
+        self._drives = np.zeros((count, joints), drives.STATE)
+        self._constants = self._joint_constants()
+        self._in_transit: deque[tuple[int, Array]] = deque()
         self._encoder = self._read_encoders()
         self._encoder_before = self._encoder
         self._urdf = RigidBody(robot)  # all that the robot itself knows about gravity
+        self._compile_drives()
 
     @property
     def position(self) -> Array:
@@ -213,13 +106,13 @@ class SimulatedArms:
     @property
     def true_position(self) -> Array:
         """The links' exact angles, (arms, n), which never wrap."""
-        position = self._state[:, _POSITION]
+        position = np.array([arm.angles for arm in self._arms])
         return position[:, self._motor] + position[:, self._backlash]
 
     @property
     def true_velocity(self) -> Array:
         """The links' velocity, (arms, n). No driver reports it; it serves rewards and tests."""
-        velocity = self._state[:, _VELOCITY]
+        velocity = np.array([arm.speeds for arm in self._arms])
         return velocity[:, self._motor] + velocity[:, self._backlash]
 
     def set_worn(self, worn: bool) -> None:
@@ -232,6 +125,7 @@ class SimulatedArms:
         """Take on the friction, backlash and payload of `parameters`, in mid-motion if need be."""
         payload_changed = parameters.payload_kg != self.parameters.payload_kg
         self.parameters = parameters
+        self._constants = self._joint_constants()
         gap = np.array([-0.5, 0.5]) * parameters.backlash_rad
         for arm in self._arms:
             arm.model.jnt_range[self._backlash] = gap
@@ -249,76 +143,63 @@ class SimulatedArms:
     def advance(self, command: Array, interface: str = "effort") -> None:
         """Simulate one control period, with `command`, (arms, n) or (n,), held throughout."""
         plant = self.parameters
-        sent = (interface, np.broadcast_to(command, self._drive_torque.shape))
-        brakes_on = not self._in_transit
-        if brakes_on:
+        commands = np.empty(self._drives.shape)
+        commands[:] = command
+        sent = (_INTERFACES[interface], commands)
+        if not self._in_transit:
             self._in_transit.extend([sent] * round(plant.delay_s / self._step_s))
-        if plant.adds_gravity or interface != "effort" or plant.ignores_torque:
+        on_servos = interface != "effort" or plant.ignores_torque
+        if plant.adds_gravity or (on_servos and plant.servo_knows_gravity):
             gravity = self._urdf.gravity(self._encoder)
         else:
-            gravity = np.zeros(self._encoder.shape)
-        response = -math.expm1(-self._step_s / plant.drive_lag_s)
+            gravity = np.zeros(commands.shape)
         for _ in range(self._substeps):
             self._in_transit.append(sent)
-            interface, command = self._in_transit.popleft()
-            motor = self._state[:, :_LOAD, self._motor]
-            angle = motor[:, _POSITION]
-            speed = motor[:, _VELOCITY]
-            sensed = self._read_encoders() if plant.servo_senses_link else angle
-            wanted = self._firmware.torque(interface, command, sensed, speed, gravity)
-            # The brakes open once the drives carry the first command.
-            before = wanted if brakes_on else self._drive_torque
-            brakes_on = False
-            self._drive_torque = before + response * (wanted - before)
-            mean_torque = (before + self._drive_torque) / 2
-            self._integrate(mean_torque, angle, speed, compensated=interface == "effort")
-        moving = np.abs(self._state[:, _VELOCITY, self._motor]) > _MOVING_RAD_S
-        self._warmth += moving * (1 - self._warmth) * self.period_s / plant.warm_up_s
+            kind, commands = self._in_transit.popleft()
+            for index, arm in enumerate(self._arms):
+                self._step_drives(arm, self._drives[index], kind, commands[index], gravity[index])
+                self._step_mechanism(arm)
         self._latch_encoders()
 
     def advance_braked(self, moved_by: Array) -> None:
         """Simulate one control period of an e-stop, in which a person may move the joints."""
-        for index, arm in enumerate(self._arms):
-            arm.data.qpos[self._motor] += moved_by
-            arm.data.qvel[:] = 0.0
-            self._state[index] = arm.state
+        for arm in self._arms:
+            arm.angles[self._motor] += moved_by
+            arm.speeds[:] = 0.0
         self._in_transit.clear()
-        self._firmware = Firmware(self._robot, self.parameters, self._step_s)
+        self._drives["interface"] = drives.BRAKED
         self._latch_encoders()
 
-    def _integrate(self, drive: Array, angle: Array, speed: Array, compensated: bool) -> None:
-        """Take one MuJoCo step with the drives' torque, and the motors' friction and ripple."""
-        plant = self.parameters
-        load = np.abs(self._state[:, _LOAD, self._backlash])
-        breakaway = 1 + plant.stribeck_peak * np.exp(-np.square(speed / plant.stribeck_rad_s))
-        coulomb = plant.coulomb + plant.load_friction * load
-        viscous = plant.viscous * (1 - plant.warm_viscous_drop * self._warmth) * speed
-        compensation: Array | float = 0.0
-        if compensated and np.any(plant.adds_coulomb):
-            # The robot cannot know which way a stuck joint will go, so it adds nothing at rest.
-            fraction = plant.adds_coulomb * np.tanh(speed / _COMPENSATION_RAD_S)
-            compensation = fraction * coulomb + plant.adds_viscous * viscous
-        self._friction_compensation = compensation
-        ripple = plant.ripple * np.sin(plant.ripple_per_rad * angle + plant.ripple_phase)
+    def _joint_constants(self) -> tuple[np.ndarray, Array]:
+        return drives.joint_constants(
+            self._robot, self.parameters, self._step_s, self._motor, self._backlash
+        )
 
-        shape = (len(self._arms), 2 * len(self._motor))
-        applied = np.zeros(shape)
-        applied[:, self._motor] = plant.torque_constant * drive + compensation + ripple - viscous
-        dry_friction = np.zeros(shape)
-        dry_friction[:, self._motor] = coulomb * breakaway
-        dry_friction[:, self._backlash] = plant.bearing_friction
-        if self.blocked.any():
-            obstacle = np.where(self.blocked, _BLOCK_STRENGTH * self._robot.limits.torque, 0.0)
-            dry_friction[:, self._motor] += obstacle
-        for index, arm in enumerate(self._arms):
-            arm.applied[:] = applied[index]
-            arm.dry_friction[:] = dry_friction[index]
-            mujoco.mj_step(arm.model, arm.data)
-            self._state[index] = arm.state
+    def _compile_drives(self) -> None:
+        """Have numba compile the drives now, so that an arm on wall time does not stall later."""
+        zeros = np.zeros(len(self._motor))
+        spare = copy.deepcopy(self._arms[0])
+        self._step_drives(spare, self._drives[0].copy(), drives.EFFORT, zeros, zeros)
 
-    def _subtract_from_load(self, torque: Array) -> None:
-        """Take a torque, (2 n,), out of what MuJoCo's last step gave as the gears' load."""
-        self._state[:, _LOAD] -= torque
+    def _step_drives(
+        self, arm: "MujocoArm", states: np.ndarray, kind: int, command: Array, gravity: Array
+    ) -> None:
+        drives.step_drives(
+            *self._constants,
+            states,
+            kind,
+            command,
+            gravity,
+            self.blocked,
+            arm.angles,
+            arm.speeds,
+            arm.loads,
+            arm.applied,
+            arm.dry_friction,
+        )
+
+    def _step_mechanism(self, arm: "MujocoArm") -> None:
+        mujoco.mj_step(arm.model, arm.data)
 
     def _read_velocity(self) -> Array:
         velocity = self.velocity
@@ -329,11 +210,11 @@ class SimulatedArms:
         plant = self.parameters
         effort = self._robot.profile.effort
         if effort is None:
-            return np.full_like(self._drive_torque, np.nan)
+            return np.full(self._drives.shape, np.nan)
         if plant.link_side_effort:
-            torque = self._state[:, _LOAD, self._backlash]
+            torque = np.array([arm.loads[self._backlash] for arm in self._arms])
         else:
-            torque = self._drive_torque + self._friction_compensation
+            torque = self._drives["drive"] + self._drives["compensation"]
         torque = torque + plant.torque_noise * self._random.normal(size=torque.shape)
         if not effort.includes_gravity:
             torque = torque - self._urdf.gravity(self._encoder)
@@ -342,15 +223,15 @@ class SimulatedArms:
 
     def _read_encoders(self) -> Array:
         """Return the quantised angles. The encoders sit on the output side of the gears."""
-        resolution = 2 * np.pi / 2**self.parameters.encoder_bits
-        return np.round(self.true_position / resolution) * resolution
+        count_rad = self.parameters.count_rad
+        return np.rint(self.true_position / count_rad) * count_rad
 
     def _latch_encoders(self) -> None:
         self._encoder_before = self._encoder
         self._encoder = self._read_encoders()
 
 
-class _MujocoArm:
+class MujocoArm:
     """One arm's own MuJoCo model and data, with views of the arrays that every step uses."""
 
     def __init__(self, model: mujoco.MjModel, flexible: bool) -> None:
@@ -359,7 +240,7 @@ class _MujocoArm:
         self._flexible = flexible
         self.make_views()
 
-    def __deepcopy__(self, memo: dict) -> "_MujocoArm":
+    def __deepcopy__(self, memo: dict) -> "MujocoArm":
         """Return a copy whose views look into its own model and data."""
         twin = copy.copy(self)
         twin.model = copy.deepcopy(self.model, memo)
@@ -369,8 +250,10 @@ class _MujocoArm:
 
     def make_views(self) -> None:
         """Point the views at this arm's model and data."""
-        load = self.data.qfrc_passive if self._flexible else self.data.qfrc_constraint
-        self.state = (self.data.qpos, self.data.qvel, load)
+        self.angles = self.data.qpos
+        self.speeds = self.data.qvel
+        # On a backlash hinge, this is the torque that the gears pass on to the link.
+        self.loads = self.data.qfrc_passive if self._flexible else self.data.qfrc_constraint
         self.applied = self.data.qfrc_applied
         self.dry_friction = self.model.dof_frictionloss
 

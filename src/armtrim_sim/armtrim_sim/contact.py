@@ -13,7 +13,7 @@ from armtrim.force.admittance import BANDWIDTH_RAD_S, RAMP_N_S
 from armtrim.force.tool import Tool
 from armtrim.loop import Loop
 from armtrim.robot.robot import Robot
-from armtrim_sim.arm import SimulatedArms, quaternion_of
+from armtrim_sim.arm import MujocoArm, SimulatedArms, quaternion_of
 from armtrim_sim.parameters import PlantParameters
 
 PROBE_RADIUS_M = 0.005
@@ -153,8 +153,8 @@ class ContactArm(SimulatedArms):
         for kind in (mujoco.mjtSensor.mjSENS_FORCE, mujoco.mjtSensor.mjSENS_TORQUE):
             spec.add_sensor(type=kind, objtype=mujoco.mjtObj.mjOBJ_SITE, objname="sensor")
 
-    def _integrate(self, drive: Array, angle: Array, speed: Array, compensated: bool) -> None:
-        super()._integrate(drive, angle, speed, compensated)
+    def _step_mechanism(self, arm: MujocoArm) -> None:
+        super()._step_mechanism(arm)
         if not self._data.ncon:
             self.contact_force = np.zeros(3)
             return
@@ -170,7 +170,7 @@ class ContactArm(SimulatedArms):
         mujoco.mj_applyFT(
             self._model, self._data, force, no_moment, contact.pos, self._link, torque
         )
-        self._subtract_from_load(torque)
+        arm.loads -= torque
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,12 +11,15 @@ from armtrim.files import expand_home
 from armtrim.model.bench_actuator import BenchActuator, read_actuator
 from armtrim.model.rigid_body import RigidBody
 from armtrim.robot.robot import Robot
+from armtrim_sim.effects import Effects
 
 # The torque limits of a UR5e's joints.
 _BIG_JOINT_NM = 150.0
 _WRIST_NM = 28.0
 _DEFLECTION_AT_LIMIT_RAD = 0.015  # of a flexible joint
 _SERVO_RAD_S = 50.0  # the bandwidth of an industrial arm's position loop
+_GEAR_RATIOS = (81, 101, 121)
+_POSITION_DELAY_S = 0.012
 _MIN_BACKLASH_RAD = 1e-6  # MuJoCo needs a range
 _MIN_LAG_S = 1e-4
 _FEETECH_COUNT_RAD = 2 * np.pi / 4096
@@ -74,6 +77,12 @@ class PlantParameters:
     encoder_bits: int = 18
     stiffness: Array | None = None  # of a spring between each gear and its link; None is rigid
     damping_s: float = 0.001  # that spring's damping over its stiffness
+    effects: Effects | None = None  # what no physical model of armtrim's has a term for
+
+    @property
+    def count_rad(self) -> float:
+        """The angle of one count of the encoders."""
+        return 2 * np.pi / 2**self.encoder_bits
 
     def worn(self, wear: float = 1.0) -> "PlantParameters":
         """Return this arm after wear. At 1, friction is 60 % higher and backlash has tripled."""
@@ -90,6 +99,25 @@ class PlantParameters:
 def with_flexible_joints(parameters: PlantParameters, robot: Robot) -> PlantParameters:
     """Return the same arm with flexible joints, whose stiffness follows their torque limits."""
     return replace(parameters, stiffness=robot.limits.torque / _DEFLECTION_AT_LIMIT_RAD)
+
+
+def with_effects(parameters: PlantParameters, robot: Robot, seed: int) -> PlantParameters:
+    """Return the same arm with effects outside the physical model, drawn from `seed`.
+
+    The gear ratio is drawn too. An arm that takes positions also gets flexible joints, and at least
+    12 ms of delay.
+    """
+    random = np.random.default_rng([seed, 8])
+    harder = replace(
+        parameters,
+        effects=Effects.drawn(parameters.coulomb, random),
+        ripple_per_rad=2 * float(random.choice(_GEAR_RATIOS)),
+        ripple_phase=random.uniform(-np.pi, np.pi, len(robot.joints)),
+    )
+    if robot.drive.interface == "effort":
+        return harder
+    delayed = replace(harder, delay_s=max(parameters.delay_s, _POSITION_DELAY_S))
+    return with_flexible_joints(delayed, robot)
 
 
 def with_driver_ramp(parameters: PlantParameters, robot: Robot) -> PlantParameters:

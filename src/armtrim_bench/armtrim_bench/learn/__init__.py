@@ -1,0 +1,1 @@
+"""Measures the learners on the arms that they are for."""
