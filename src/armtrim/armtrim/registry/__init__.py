@@ -4,5 +4,6 @@ Read `promotion.py` first. Its `Promotion` takes a candidate into force, watches
 with `canary.py`, and rolls back if that gets worse. `running.py` keeps the version in force in step
 with a store, which is either a model folder (`store.py`) or `memory_store.py`. Both have an
 `index.py`, and a model folder keeps its files through `versions_folder.py`. Between nodes a version
-travels as a `bundle.py`, and `validation.py` decides whether it may drive the arm.
+travels as a `bundle.py`, and `validation.py` decides whether it may drive the arm. Whatever
+makes a version, `gate.py` decides whether it is good enough to become active.
 """

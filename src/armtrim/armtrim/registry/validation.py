@@ -13,12 +13,11 @@ from armtrim.model.policy import residual_limit, unit_of
 from armtrim.model.servo import Servos, servo_basis
 from armtrim.model.version import POLICY_FILE, Version, decode, encode, require_fit
 from armtrim.registry.bundle import SOURCE, ModelBundle, checksum
+from armtrim.registry.gate import judge_version, probe_states
 from armtrim.robot.robot import Robot
-from armtrim.signals import Motion
 
 MAX_CHANGE = 0.5  # as a fraction of the limit. It leaves room for a full payload and years of wear.
 MAX_LAYER_WIDTH = 512
-_PROBE_STATES = 64
 
 
 class VersionValidator:
@@ -38,7 +37,7 @@ class VersionValidator:
         self._start = start
         self._hardware = hardware
         self._graph = _graph_structure(start.policy.content)
-        self._probe = _probe_states(robot)
+        self._probe = probe_states(robot)
         self._start_torque = self._probe_torque(start)
 
     def read(self, files: Mapping[str, bytes], source: object) -> Version:
@@ -59,6 +58,9 @@ class VersionValidator:
         if bundle.manifest.base != checksum(encode(in_force)):
             raise error_at(SOURCE, None, "was judged against a version that is no longer in force")
         version = self.admit(bundle.files, SOURCE)
+        result = judge_version(self._robot, version.physics, in_force.physics)
+        if not result.passed:
+            raise error_at(SOURCE, None, result.reason)
         if simulated:
             return replace(version, arm="simulated")
         if version.arm == "simulated" and in_force.arm != "simulated":
@@ -133,18 +135,6 @@ def _equal(first: Array | None, second: Array | None) -> bool:
     if first is None or second is None:
         return first is second
     return np.array_equal(first, second)
-
-
-def _probe_states(robot: Robot) -> Motion:
-    """Return the seeded random states, over the whole workspace, at which versions are compared."""
-    limits = robot.limits
-    low = np.maximum(limits.lower, -np.pi)
-    high = np.minimum(limits.upper, np.pi)
-    uniform = np.random.default_rng(0).random((3, _PROBE_STATES, len(robot.joints)))
-    position = low + uniform[0] * (high - low)
-    velocity = np.minimum(limits.velocity, 1.0) * (2 * uniform[1] - 1)
-    acceleration = 2 * uniform[2] - 1
-    return Motion(np.arange(float(_PROBE_STATES)), position, velocity, acceleration)
 
 
 def _graph_structure(content: bytes) -> tuple[list[str], list[bytes]] | None:
