@@ -47,6 +47,7 @@ class Sample(NamedTuple):
         effort: As the driver reports it. It is NaN if there is none, or none may be learned from.
         command: None unless the controller was following a reference.
         velocity: The measured velocity, if there is one.
+        target: The reference position, if the controller was following one.
     """
 
     time: float
@@ -54,6 +55,7 @@ class Sample(NamedTuple):
     effort: Array
     command: Array | None
     velocity: Array | None = None
+    target: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
