@@ -26,8 +26,8 @@ from armtrim_learn.identification.plausibility import (
     require_kilograms,
     require_torque,
 )
-from armtrim_learn.identification.ripple import ripple_frequency
 from armtrim_learn.identification.urdf_export import updated_urdf
+from armtrim_learn.ripple import ripple_frequency
 from armtrim_sim.arm import SimulatedArms
 from armtrim_sim.parameters import reference_parameters
 from armtrim_sim.rollout import Rollout, tracking_error

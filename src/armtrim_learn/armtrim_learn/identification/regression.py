@@ -27,9 +27,9 @@ from armtrim_learn.identification.equations import (
     NormalEquations,
 )
 from armtrim_learn.identification.priors import actuator_spread, inertia_spread
-from armtrim_learn.identification.ripple import ripple_frequency
 from armtrim_learn.identification.segments import Segment
 from armtrim_learn.identification.selection import STUCK_WEIGHT
+from armtrim_learn.ripple import ripple_frequency
 
 # The pairs of friction's smoothing speed and Stribeck speed that are tried. If the two were close
 # together, a huge breakaway peak could hide in the smoothing.
