@@ -8,14 +8,16 @@
 
   <exec_depend>pinocchio</exec_depend>
   <exec_depend>xacro</exec_depend>
+  <exec_depend>python3-h5py</exec_depend>
   <exec_depend>python3-lxml</exec_depend>
   <exec_depend>python3-numpy</exec_depend>
   <exec_depend>python3-onnxruntime-pip</exec_depend>
+  <exec_depend>python3-openpyxl</exec_depend>
   <exec_depend>python3-pydantic</exec_depend>
   <exec_depend>python3-rosbags-pip</exec_depend>
   <exec_depend>python3-scipy</exec_depend>
   <exec_depend>python3-yaml</exec_depend>
-  <!-- Without a rosdep key: backports.zstd, lz4, onnx -->
+  <!-- Without a rosdep key: backports.zstd, lz4, onnx, pyarrow -->
   <test_depend>python3-hypothesis</test_depend>
   <test_depend>python3-pytest</test_depend>
 

@@ -111,30 +111,60 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 
     Symbolic links are followed, and missing folders are created.
     """
-    data = content.encode() if isinstance(content, str) else content
-    try:
+    with atomic_writer(path) as append:
+        append(content.encode() if isinstance(content, str) else content)
+
+
+@contextlib.contextmanager
+def atomic_writer(path: Path) -> Iterator[Callable[[bytes], None]]:
+    """Yield a function that appends to a file's new content, which is too large to hold at once.
+
+    The content takes the place of the old as in `write_atomically`, if the block ends normally.
+    """
+    with _as_write_failure(path):
         if path.is_dir():
             raise error_at(path, None, "is a folder, not a file")
-        if path.exists() and not path.is_file():
-            path.write_bytes(data)  # a rename would replace the pipe or the device itself
-        else:
-            _replace(Path(os.path.realpath(path)), data)
+        in_place = path.exists() and not path.is_file()  # A rename would replace a pipe itself.
+        target = path if in_place else Path(os.path.realpath(path))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        scratch = target if in_place else scratch_beside(target)
+        file = scratch.open("wb")
+
+    def append(content: bytes) -> None:
+        with _as_write_failure(path):
+            file.write(content)
+
+    try:
+        yield append
+        with _as_write_failure(path):
+            file.flush()
+            if not in_place:
+                os.fsync(file.fileno())
+                scratch.replace(target)
+                sync_folder(target.parent)
+    finally:
+        with contextlib.suppress(OSError):  # It would only fail to flush again.
+            file.close()
+        if not in_place:
+            scratch.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _as_write_failure(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise ArmtrimError(f"{path}: cannot be written: {error.strerror}") from None
 
 
-def _replace(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = scratch_beside(path)
-    try:
-        with scratch.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
-    sync_folder(path.parent)
+def is_disk_full(error: OSError) -> bool:
+    """Return whether a write failed for want of room, on the disk or within a user's limits."""
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def spreadsheet_text(name: str) -> str:
+    """Return a CSV title that a spreadsheet shows as text, even if it starts as a formula does."""
+    return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
 
 
 def sync_folder(path: Path) -> None:

@@ -1,211 +1,110 @@
-"""Reads a recording from a bag: one topic's joint states, with their targets and commands."""
+"""Reads a recording from a ROS 2 or ROS 1 bag, decoding only the topics that it needs."""
 
-from functools import partial
+import contextlib
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from armtrim.errors import error_at
-from armtrim.logs import SIMULATOR_FRAME
-from armtrim.logs.bag_streams import (
-    DESCRIPTION,
-    NUMBER,
-    RECEIVED,
-    STAMP,
-    Bag,
-    Stream,
-    Timeline,
-    collect,
-    stamp_fault,
-)
-from armtrim.logs.bag_topics import (
-    ARMTRIM_TOPICS,
-    arm_topics,
-    choose_states,
-    depth,
-    is_joint_states,
-    named_target,
-    stream_for,
-)
-from armtrim.logs.decoding import CONTROLLER_STATE, JOINT_STATE, is_kind
+from armtrim.errors import InputError
+from armtrim.files import MEGABYTE, read_text
+from armtrim.logs.bag_files import BagReader
+from armtrim.logs.bag_records import DAMAGE, ZSTD, Batch, Channel, byte_rows, unpack
+from armtrim.logs.bag_streams import DESCRIPTION, POINT_ENDINGS, Bag
+from armtrim.logs.decoding import STRING, decode_states, decoded, is_kind
+from armtrim.logs.query import Query
 from armtrim.logs.repair import Recording
+from armtrim.logs.topics import recordings_of, wanted_fields
 
-MIN_COVERAGE = 0.95  # a topic that covers fewer of the rows gets a warning
-
-
-def read_bag(
-    path: Path,
-    joints: tuple[str, ...] | None,
-    signals: tuple[str, ...],
-    topic: str | None,
-    target: str | None = None,
-    sends_reference: bool = False,
-    preferred: str | None = None,
-) -> Recording:
-    """Read a bag. `armtrim.logs.read.read_recording` describes the arguments."""
-    asked = topic.lstrip("/") if topic else None
-    target = target.lstrip("/") if target else None
-    bag = collect(path, partial(_wanted_fields, signals=signals, asked=asked, target=target))
-    topic = choose_states(bag, joints, asked, target, preferred)
-    stream = bag.streams.pop(topic)
-    spelling = _match_joints(bag, topic, stream, joints)
-    recording, timeline = _read_states(bag, topic, stream, spelling, _measured(signals))
-
-    names = list(spelling.values())
-    arm = arm_topics(bag, topic, names, recording.signals["position"], timeline)
-    described = arm.own({name: name.removesuffix(DESCRIPTION) for name in bag.descriptions})
-    if len(described) == 1:
-        recording.description = bag.descriptions[described[0]]
-    for signal in ARMTRIM_TOPICS:
-        if not names or signal not in signals:
-            continue
-        source: str | None
-        if signal == "target" and target:
-            source = named_target(bag, arm, target)
-        else:
-            source = stream_for(bag, arm, signal, len(timeline), sends_reference)
-        if source is not None:
-            _add_signal(recording, signal, source, bag.streams[source], names, timeline)
-    return recording
+FAULT_FILE = "fault.txt"  # in the folder of a bag that was written after a fault, with its cause
 
 
-def _measured(signals: tuple[str, ...]) -> tuple[str, ...]:
-    """Return the wanted signals that come from the joint states."""
-    return ("position", *(name for name in ("velocity", "effort") if name in signals))
+def read_bag(path: Path, query: Query) -> Iterator[Recording]:
+    """Yield a bag as one recording or, if the query allows it, in pieces."""
+    fault = None
+    with contextlib.suppress(InputError, OSError):
+        folder = path if path.is_dir() else path.parent
+        fault = read_text(folder / FAULT_FILE, MEGABYTE).strip()
+    bag = Bag(path)
+    for recording in recordings_of(bag, _collect(bag, query), query):
+        recording.fault = fault
+        yield recording
 
 
-def _wanted_fields(
-    topic: str, kind: str, *, signals: tuple[str, ...], asked: str | None, target: str | None
-) -> tuple[str, ...]:
-    """Return the fields to keep of a topic's messages, which are none if it is of no use."""
-    if is_kind(kind, CONTROLLER_STATE):
-        return ("position",) if "target" in signals or "command" in signals else ()
-    if not is_kind(kind, JOINT_STATE):
-        return ()
-    if topic.lstrip("/") == asked:
-        return _measured(signals)
-    if topic.lstrip("/") == target:
-        return ("position",)
-    for signal, suffix in ARMTRIM_TOPICS.items():
-        if signal in signals and topic.endswith(suffix):
-            return ("position", "effort") if signal == "command" else ("position",)
-    if "/armtrim/" in f"/{topic}" or topic.endswith(tuple(ARMTRIM_TOPICS.values())):
-        return ()
-    if not asked:
-        return _measured(signals)
-    # Joint states that lie higher may be a copy or another arm, and their positions tell which.
-    return ("position",) if is_joint_states(topic) and depth(topic) < depth(asked) else ()
+def _collect(bag: Bag, query: Query) -> Iterator[float]:
+    """Add the bag's messages to `bag`, and yield the fraction that is done after each batch."""
+
+    def is_wanted(channel: Channel) -> bool:
+        return _is_description(channel) or bool(wanted_fields(channel.topic, channel.kind, query))
+
+    reader = BagReader(bag.path, bag.warnings, is_wanted)
+    scan = reader.scan
+    numbered = Counter[str]()
+
+    def note_kinds() -> None:
+        for number in scan.counts:
+            bag.kinds[scan.channels[number].topic] = scan.channels[number].kind
+
+    for batch in reader:
+        note_kinds()
+        for number in np.unique(batch.channels).tolist():
+            channel = scan.channels[number]
+            own = _unpacked(batch.part(batch.channels == number))
+            if _is_description(channel):
+                _add_descriptions(bag, channel, own)
+            else:
+                _add_states(bag, channel, own, numbered[channel.topic] + 1, query)
+                numbered[channel.topic] += len(own)
+        yield reader.done
+    note_kinds()
 
 
-def _match_joints(
-    bag: Bag, topic: str, stream: Stream, joints: tuple[str, ...] | None
-) -> dict[str, str]:
-    """Return the bag's name for each of `joints` that it has. Case is ignored."""
-    groups = sorted(stream.groups.values(), key=len, reverse=True)
-    if not groups[0].named:
-        names = groups[0].names
-        if joints is not None and len(joints) != len(names):
-            cause = f"{topic} holds {len(names)} joints without names; the robot has {len(joints)}"
-            raise error_at(bag.path, None, cause)
-        taken = "taken to be in the robot's order" if joints else "numbered in order"
-        bag.warnings.append(f"The joints on {topic} have no names, and are {taken}.")
-        return dict(zip(joints or names, names, strict=True))
-    recorded = dict.fromkeys(name for group in groups if group.named for name in group.names)
-    by_lower_case = {name.lower(): name for name in recorded}
-    spelling = {}
-    for joint in joints or recorded:
-        if joint in recorded:
-            spelling[joint] = joint
-        elif joint.lower() in by_lower_case:
-            spelling[joint] = by_lower_case[joint.lower()]
-    return spelling
+def _is_description(channel: Channel) -> bool:
+    return channel.topic.endswith(DESCRIPTION) and is_kind(channel.kind, STRING)
 
 
-def _read_states(
-    bag: Bag, topic: str, stream: Stream, spelling: dict[str, str], fields: tuple[str, ...]
-) -> tuple[Recording, Timeline]:
-    """Return a recording of the joint states alone, and the times of its rows.
-
-    The messages that carry most of the arm become the rows. Joints that come in other messages
-    are interpolated onto them.
-    """
-    names = list(spelling.values())
-    groups = list(stream.groups.values())
-    lead = max(groups, key=lambda group: (len(set(group.names) & set(names)), len(group)))
-    lead_joints = [name for name in names if name in lead.names]
-    other_joints = [name for name in names if name not in lead.names]
-    row_groups = [group for group in groups if set(lead_joints) <= set(group.names)]
-    other_groups = [group for group in groups if group not in row_groups]
-
-    times = np.concatenate([group.times() for group in row_groups])
-    order = np.argsort(times[:, NUMBER]) if len(row_groups) > 1 else slice(None)
-    times = times[order]
-    fault = stamp_fault(times[:, STAMP])
-    if fault:
-        bag.warnings.append(f"The stamps on {topic} {fault}; the receive times are used instead.")
-    timeline = Timeline(times, RECEIVED if fault else STAMP)
-
-    signals = {}
-    for name in fields:
-        values, covered = timeline.interpolate(other_groups, name, names)
-        if name == "position" and other_joints and covered.mean() < MIN_COVERAGE:
-            bag.warnings.append(
-                f"The messages for {', '.join(other_joints)} cover only {covered.mean():.0%} of "
-                "the samples; the rest is filled in."
-            )
-        parts = [group.take(name, lead_joints) for group in row_groups]
-        rows = parts[0] if len(parts) == 1 else np.concatenate(parts)[order]
-        values[:, [names.index(joint) for joint in lead_joints]] = rows
-        signals[name] = values
-    recording = Recording(
-        source=bag.path,
-        joints=tuple(spelling),
-        stamps=times[:, timeline.clock].copy(),
-        signals=signals,
-        places=times[:, NUMBER].copy(),
-        samples=stream.count,
-        topic=topic,
-        named=lead.named,
-        simulated=lead.frame == SIMULATOR_FRAME,
-        others=tuple(dict.fromkeys(name for group in groups for name in group.names)),
-        lost=stream.lost,
-        warnings=bag.warnings,
-    )
-    return recording, timeline
+def _unpacked(batch: Batch) -> Batch:
+    """Undo the compression of single messages, if they have any."""
+    if not batch.data.startswith(ZSTD, int(batch.starts[0])):
+        return batch
+    records = []
+    for number, received_ns, content in batch.records():
+        with contextlib.suppress(*DAMAGE):  # It then counts as an invalid message.
+            content = unpack(b"zstd", content)
+        records.append((number, received_ns, content))
+    return Batch.of(records)
 
 
-def _add_signal(
-    recording: Recording,
-    signal: str,
-    topic: str,
-    stream: Stream,
-    joints: list[str],
-    timeline: Timeline,
-) -> None:
-    """Add a target, a command or the authority from another topic, at the recording's times.
-
-    Rows that the topic does not cover get what was measured in place of a target or a command.
-    """
-    name = "effort" if _has_effort(stream) else "position"
-    values, covered = timeline.interpolate(stream.groups.values(), name, joints)
-    if not covered.any() or np.isnan(values).all():
-        return
-    if signal == "authority":
-        values[~covered] = -1.0  # neither off nor on
-    elif not covered.all():
-        measured = recording.signals.get(name)
-        values[~covered] = 0.0 if measured is None else np.nan_to_num(measured[~covered])
-        followed = recording.followed
-        recording.followed = covered if followed is None else followed & covered
-        if covered.mean() < MIN_COVERAGE:
-            warning = f"{topic.lstrip('/')} covers only {covered.mean():.0%} of the samples."
-            recording.warnings.append(warning)
-    recording.signals[signal] = values
+def _add_descriptions(bag: Bag, channel: Channel, batch: Batch) -> None:
+    for _, _, content in batch.records():
+        try:
+            bag.descriptions[channel.topic] = decoded(content, channel.encoding, STRING).data
+        except Exception:  # the generated decoders raise whatever bad bytes lead them to
+            warning = f"A message on {channel.topic} is not a valid String, and was ignored."
+            bag.warnings.append(warning)
 
 
-def _has_effort(stream: Stream) -> bool:
-    """Return whether any message has an effort other than zero or NaN."""
-    for group in stream.groups.values():
-        if "effort" in group.values and (np.abs(np.frombuffer(group.values["effort"])) > 0).any():
-            return True
-    return False
+def _add_states(bag: Bag, channel: Channel, batch: Batch, first_number: int, query: Query) -> None:
+    """Decode a batch of one topic's messages, and add the wanted fields to its streams."""
+    topic = channel.topic
+    fields = wanted_fields(topic, channel.kind, query)
+    numbers = first_number + np.arange(len(batch))
+    invalid = np.ones(len(batch), bool)
+    for size in np.unique(batch.sizes[batch.sizes > 0]).tolist():
+        of_size = np.flatnonzero(batch.sizes == size)
+        contents = byte_rows(batch.data, batch.starts[of_size], size)
+        for states in decode_states(contents, channel.encoding, channel.kind):
+            rows = of_size[states.rows]
+            invalid[rows] = False
+            times = np.column_stack([numbers[rows], states.stamps, batch.received_ns[rows] / 1e9])
+            used: slice | np.ndarray = slice(None)
+            if "/armtrim/" in f"/{topic}":
+                # An idle controller publishes what it would send, and that did not move the arm.
+                used = states.frames != b"idle"
+            frame = states.frames[0].decode(errors="replace")
+            for point, arrays in states.points.items():
+                values = {name: arrays[name][used] for name in fields[point] if name in arrays}
+                if fields[point] and (values or not POINT_ENDINGS[point]):
+                    bag.add(topic + POINT_ENDINGS[point], states.names, frame, times[used], values)
+    bag.stream(topic).lose(numbers[invalid], f"it is not a valid {channel.kind.rpartition('/')[2]}")

@@ -6,13 +6,13 @@ alone, this looks like two arms that call their joints alike, so the positions a
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from armtrim.arrays import Array
 from armtrim.errors import error_at, suggestion
-from armtrim.logs.bag_streams import OUTPUT, Bag, Stream, Timeline
+from armtrim.logs.bag_streams import FEEDBACK, OUTPUT, Bag, Stream, Timeline
 from armtrim.logs.decoding import CONTROLLER_STATE, JOINT_STATE, is_kind
 
 ARMTRIM_TOPICS = {  # by the signal that each one holds
@@ -45,7 +45,9 @@ def choose_states(
     target: str | None,
     preferred: str | None,
 ) -> str:
-    """Return the topic to read the joint states from, and warn if there were others.
+    """Return the stream to read the joint states from, and warn if there were others.
+
+    If no joint state names the arm's joints, a trajectory controller's feedback serves.
 
     Args:
         bag: The bag.
@@ -55,9 +57,12 @@ def choose_states(
         preferred: The topic that the profile names, which may lie in any namespace.
     """
     streams = bag.streams_of(JOINT_STATE)
+    feedbacks = {name: each for name, each in bag.streams.items() if name.endswith(FEEDBACK)}
     damage = "".join(f" {warning}" for warning in bag.warnings)
     if asked:
         topic = _find(bag, asked, damage)
+        if topic + FEEDBACK in feedbacks:
+            return topic + FEEDBACK
         if topic not in streams:
             raise error_at(bag.path, None, f"{topic} holds {bag.kinds[topic]}, not {JOINT_STATE}")
         candidates = {topic: streams[topic]}
@@ -67,19 +72,31 @@ def choose_states(
             for name, stream in streams.items()
             if name.lstrip("/") != target and not name.endswith(tuple(ARMTRIM_TOPICS.values()))
         }
+        has_the_arm = any(_names_any(stream, joints) for stream in candidates.values())
+        of_the_arm = {name: each for name, each in feedbacks.items() if _names_any(each, joints)}
+        if of_the_arm and not has_the_arm:
+            candidates = of_the_arm
+        candidates = candidates or feedbacks
     if not bag.kinds:
         raise error_at(bag.path, None, f"holds no messages.{damage}")
     if not candidates:
         cause = f"has no {JOINT_STATE} message, only {_contents(bag):.600}."
         raise error_at(bag.path, None, cause + damage)
     topic = _best(candidates, joints, preferred)
-    if not streams[topic].groups:
-        cause = next(iter(streams[topic].lost.values()), "armtrim was idle")
+    if not candidates[topic].groups:
+        cause = next(iter(candidates[topic].lost.values()), "armtrim was idle")
         raise error_at(bag.path, None, f"no message on {topic} can be used: {cause}")
-    others = [name for name in candidates if name != topic]
+    others = [name.removesuffix(FEEDBACK) for name in candidates if name != topic]
     if others:
-        bag.warnings.append(f"Read {topic}; --topic picks another: {', '.join(others)}.")
+        chosen = topic.removesuffix(FEEDBACK)
+        bag.warnings.append(f"Read {chosen}; --topic picks another: {', '.join(others)}.")
     return topic
+
+
+def _names_any(stream: Stream, joints: tuple[str, ...] | None) -> bool:
+    """Return whether a stream names one of the robot's joints or, without a robot, any joint."""
+    names = {name.lower() for name in stream.joints}
+    return bool(names if joints is None else names & {joint.lower() for joint in joints})
 
 
 def _find(bag: Bag, asked: str, damage: str = "") -> str:
@@ -102,11 +119,10 @@ def _best(
     candidates: Mapping[str, Stream], joints: tuple[str, ...] | None, preferred: str | None
 ) -> str:
     """Return the topic with the arm's joints that the profile names, or else the fastest."""
-    wanted = {joint.lower() for joint in joints or ()}
     ending = f"/{preferred.lstrip('/')}" if preferred else None
 
     def rank(name: str) -> tuple[bool, ...]:
-        has_the_arm = any(joint.lower() in wanted for joint in candidates[name].joints)
+        has_the_arm = _names_any(candidates[name], joints)
         absolute = f"/{name.lstrip('/')}"
         in_a_namespace = ending is not None and absolute.endswith(ending)
         return has_the_arm, absolute == ending, in_a_namespace, name.endswith("joint_states")
@@ -176,10 +192,7 @@ def arm_topics(
     other_arms = []
     for topic in all_states:
         if topic in bag.streams and depth(topic) < depth(states):
-            # Interpolating empties the groups, and this topic may yet be asked for as the target.
-            groups = bag.streams[topic].groups.values()
-            copies = [replace(group, values=dict(group.values)) for group in groups]
-            theirs, covered = sparse.interpolate(copies, "position", joints)
+            theirs, covered = sparse.interpolate(bag.streams[topic].groups, "position", joints)
             if not _is_same_motion(position[rows][covered], theirs[covered]):
                 other_arms.append(topic)
     return ArmTopics(joints, states, tuple(all_states), tuple(other_arms))
@@ -196,8 +209,13 @@ def _is_same_motion(position: Array, other: Array) -> bool:
     return True
 
 
-def named_target(bag: Bag, arm: ArmTopics, asked: str) -> str:
-    """Return the topic that the user named as the target, if it can be one."""
+def named_target(bag: Bag, arm: ArmTopics, asked: str, may_follow: bool) -> str | None:
+    """Return the topic that the user named as the target, if it can be one.
+
+    If more of the bag `may_follow`, a topic that has had no message yet gives None.
+    """
+    if may_follow and asked not in [topic.lstrip("/") for topic in bag.kinds]:
+        return None
     topic = _find(bag, asked)
     if topic == arm.states:
         raise error_at(bag.path, None, f"{topic} cannot be both the states and their target")

@@ -1,4 +1,4 @@
-"""Column maps, which say which columns of a CSV file hold which signal, and in what unit."""
+"""Column maps, which say which columns of a table hold which signal, and in what unit."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from armtrim.arrays import Array
 from armtrim.errors import error_at, suggestion
-from armtrim.robot.profile import Number, Section
+from armtrim.robot.profile import Number, Positive, Section
 from armtrim.robot.profile_file import read_document
 
 _POSITION_UNITS = {
@@ -69,12 +69,17 @@ def _as_names(value: object) -> object:
 
 
 class Columns(Section):
-    """The columns of one signal, whose value in SI is `(cell - zero) * scale * unit`."""
+    """The columns of one signal, whose value in SI is `(cell - zero) * scale * unit`.
+
+    A column of arrays counts as several columns. `file` names the file that has the columns, if
+    that is not the log itself but lies beside it.
+    """
 
     columns: Annotated[tuple[str, ...], BeforeValidator(_as_names), Field(min_length=1)]
     unit: str = ""
     scale: Number | tuple[Number, ...] = 1.0
     zero: Number | tuple[Number, ...] = 0.0
+    file: str | None = None
 
     def convert(self, signal: str, cells: Array) -> Array:
         """Convert cells of shape (T, columns) to SI in place, and return them."""
@@ -85,12 +90,27 @@ class Columns(Section):
 
 
 class ColumnMap(Section):
-    """A column map file. Without `joints`, the columns are in the robot's order."""
+    """A column map file. Without `joints`, the columns are in the robot's order.
+
+    A map without `position` completes a layout that is recognised by itself.
+
+    Attributes:
+        rate_hz: The rate of the rows, for a file that has no time.
+        joint_column: The column that names each row's joint, in a file with a row for each joint.
+        calibration: LeRobot's calibration file for the arm, relative to the map.
+        ranges: For a LeRobot data set, each joint's angles in rad at -100 and at 100.
+        unit: For a LeRobot data set, the unit of its positions.
+    """
 
     format: Literal[1] = 1
     joints: tuple[str, ...] | None = None
-    time: Columns
-    position: Columns
+    rate_hz: Positive | None = None
+    joint_column: Annotated[tuple[str], BeforeValidator(_as_names)] | None = None
+    calibration: str | None = None
+    ranges: dict[str, tuple[Number, Number]] | None = None
+    unit: str | None = None
+    time: Columns | None = None
+    position: Columns | None = None
     velocity: Columns | None = None
     effort: Columns | None = None
     target: Columns | None = None
@@ -102,19 +122,37 @@ class ColumnMap(Section):
         return {signal: entry for signal, entry in self if isinstance(entry, Columns)}
 
 
+def wrong_length(signal: str, key: str, values: object, needed: int) -> str | None:
+    """Return what is wrong if a map's list does not have `needed` values, and otherwise None."""
+    if isinstance(values, tuple) and len(values) != needed:
+        return f"'{signal}.{key}' has {len(values)} values, and should have {needed}"
+    return None
+
+
 def read_column_map(path: Path) -> ColumnMap:
     """Read a column map, and check that its lengths and units agree."""
     found, source = read_document(path, ColumnMap, "column map", "time: {columns: 1, unit: s}")
-    count = len(found.joints or found.position.columns)
-    if found.joints and len(set(found.joints)) < count:
+    if found.joints and len(set(found.joints)) < len(found.joints):
         raise source.error(["joints"], "'joints' names a joint twice")
+    if found.time and found.rate_hz:
+        raise source.error(["rate_hz"], "gives both 'time' and 'rate_hz'; choose one")
+    if found.entries and not found.position:
+        raise error_at(path, None, "key 'position' is missing")
+    if sum(key is not None for key in (found.calibration, found.ranges, found.unit)) > 1:
+        raise error_at(path, None, "should give only one of 'calibration', 'ranges' and 'unit'")
+    try:
+        to_si("position", found.unit or "")
+    except ValueError as error:
+        raise source.error(["unit"], str(error)) from None
     for signal, entry in found.entries.items():
-        needed = 1 if signal == "time" else count
-        for key in ("columns", "scale", "zero"):
-            values = getattr(entry, key)
-            if isinstance(values, tuple) and len(values) != needed:
-                cause = f"'{signal}.{key}' has {len(values)} values, and should have {needed}"
-                raise source.error([signal, key], cause)
+        # One column may hold arrays, whose length only the log itself tells.
+        if len(entry.columns) > 1:
+            count = len(found.joints or (found.position or entry).columns)
+            needed = 1 if signal == "time" else count
+            for key in ("columns", "scale", "zero"):
+                problem = wrong_length(signal, key, getattr(entry, key), needed)
+                if problem and (found.joints or count > 1 or signal == "time"):
+                    raise source.error([signal, key], problem)
         if not np.all(entry.scale):
             raise source.error([signal, "scale"], f"'{signal}.scale' must not be zero")
         try:

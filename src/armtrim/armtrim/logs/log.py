@@ -37,6 +37,12 @@ class Log:
         followed: The rows that a bag's reference and command cover, or None for all. The other
             rows hold what was measured in their place.
         stamps: The file's own times, which may start again.
+        episode: The episode of each row, if the file has episodes. A gap lies between any two.
+        raw_stamps: For a replay, the stamps with their bad values, which `stamps` interpolates.
+        raw_position: Likewise the position.
+        raw_velocity: Likewise the velocity.
+        raw_effort: Likewise the effort.
+        fault: What went wrong on the arm, if this is a bag that was written after a fault.
         left_out: The stamp of each bad row that was dropped, by its row in the file.
         warnings: What was wrong with the file, in sentences for the user.
     """
@@ -52,6 +58,12 @@ class Log:
     simulated: bool = False
     followed: Mask | None = None
     stamps: Array | None = None
+    episode: np.ndarray | None = None
+    raw_stamps: Array | None = None
+    raw_position: Array | None = None
+    raw_velocity: Array | None = None
+    raw_effort: Array | None = None
+    fault: str | None = None
     left_out: Mapping[int, float] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
 
@@ -92,6 +104,13 @@ class EvenSegment:
 
 def _time_from_start(log: Log, rows: slice) -> Array:
     return log.time[rows] - log.time[rows.start]
+
+
+def episodes(log: Log) -> Iterator[Log]:
+    """Yield each episode of a log, or the whole log if it has none."""
+    starts = [] if log.episode is None else (np.flatnonzero(np.diff(log.episode)) + 1).tolist()
+    for start, stop in pairwise([0, *starts, len(log.time)]):
+        yield log.part(slice(start, stop))
 
 
 def portions(log: Log, length_s: float) -> Iterator[tuple[Log, slice]]:
