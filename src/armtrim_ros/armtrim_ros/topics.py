@@ -35,6 +35,7 @@ class Topic:
         latched: Whether a subscriber that comes late gets the last message.
         fields: For a window, the fields that each point has.
         more_names: For a window, the names of its columns after the joints'.
+        more_per_joint: For a window, further groups of columns, each with one for every joint.
     """
 
     name: str
@@ -44,6 +45,7 @@ class Topic:
     latched: bool = False
     fields: tuple[str, ...] = ()
     more_names: tuple[str, ...] = ()
+    more_per_joint: tuple[str, ...] = ()
 
     def sending(self, lockstep: bool) -> QoSProfile:
         """Return a publisher's quality of service."""
@@ -75,7 +77,11 @@ COMMAND = Topic("armtrim/command", JointState, BACKLOG)
 WINDOW_REQUEST = Topic("armtrim/window_request", JointState)
 REFERENCE_WINDOW = Topic("armtrim/window/reference", JointTrajectory, fields=MOTION)
 MODEL_WINDOW = Topic(
-    "armtrim/window/model", JointTrajectory, fields=MOTION + EFFORT, more_names=(PAYLOAD,)
+    "armtrim/window/model",
+    JointTrajectory,
+    fields=MOTION + EFFORT,
+    more_names=(PAYLOAD,),
+    more_per_joint=("context_1", "context_2", "context_3"),
 )
 RESIDUAL_WINDOW = Topic("armtrim/window/residual", JointTrajectory, fields=EFFORT)
 ESTIMATES = Topic("armtrim/estimates", JointState, 64)
