@@ -157,7 +157,7 @@ FORMATS = [
     ("robot.yaml", check_profile, YAML),
     ("columns.yaml", check_column_map, YAML),
     ("model/model.json", check_model, JSON),
-    (f"{VERSION}/version.json", check_model, JSON),
+    (f"{VERSION}/version.json", check_model, replacing(b'"format": 1', b'"new": 0, "format": 3')),
     (f"{VERSION}/origin.json", check_model, JSON),
     (f"{VERSION}/policy.onnx", check_policy, later_onnx),
     ("model/history.csv", check_history, replacing(b".000,1,", b".000,2,")),

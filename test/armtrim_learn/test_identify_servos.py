@@ -11,7 +11,7 @@ from armtrim.model.dynamics import Physics
 from armtrim.model.servo import COMPLIANCE, LAG, SERVO_BACKLASH, Servos
 from armtrim.model.version import new_version
 from armtrim.reference.random_motions import random_trajectory
-from armtrim_learn.identification.servos import identify_servos
+from armtrim_learn.identification.servos import identify_servos, regress_servos
 from armtrim_sim.arm import SimulatedArms
 from armtrim_sim.parameters import plant_parameters_for
 from armtrim_sim.rollout import Rollout, tracking_error
@@ -70,9 +70,9 @@ def test_a_target_that_the_joint_did_not_follow_is_refused(factor):
 
 def test_a_long_log_is_thinned_to_the_same_fit(monkeypatch):
     log, physics = lagging(40.0, 0.002), Physics.nominal(ROBOT)
-    whole = identify_servos(ROBOT, [log], physics)
+    whole = regress_servos(ROBOT, [log], physics)
     monkeypatch.setattr("armtrim_learn.identification.servos.MAX_ROWS", 3000)
     monkeypatch.setattr("armtrim_learn.identification.servos.PORTION_S", 10.0)
-    thinned = identify_servos(ROBOT, [log], physics)
+    thinned = regress_servos(ROBOT, [log], physics)
     assert len(thinned.lead) <= 3000 < len(whole.lead)
     assert_allclose(thinned.servos.coefficients, whole.servos.coefficients, atol=2e-4)

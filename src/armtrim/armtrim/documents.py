@@ -223,19 +223,23 @@ def read_object(path: Path, limit: int) -> dict:
     return parse_object(read_text(path, limit), path)
 
 
-def parse_versioned(schema: type[Schema], content: bytes, source: object) -> Schema:
+def parse_versioned(
+    schema: type[Schema], content: bytes, source: object, newest: int = 1
+) -> Schema:
     """Parse and validate one of armtrim's own JSON documents, which always state their format.
+
+    `schema` reads every format from 1 to `newest`.
 
     Raises:
         LaterFormatError: If a later release wrote it.
         InputError: If it is damaged.
     """
     document = parse_object(content, source)
-    cause = later_format(document)
+    cause = later_format(document, newest)
     if cause:
         raise LaterFormatError(f"{source}: {cause}")
-    if document.get("format") != 1:
-        raise error_at(source, None, "should state 'format': 1")
+    if document.get("format") not in range(1, newest + 1):
+        raise error_at(source, None, f"should state 'format': {newest}")
     return validated(schema, document, source)
 
 

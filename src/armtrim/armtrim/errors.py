@@ -25,14 +25,15 @@ def error_at(source: object, line: int | None, cause: str) -> InputError:
     return InputError(f"{source}:{line}: {cause}" if line else f"{source}: {cause}")
 
 
-def later_format(document: Mapping[Any, object]) -> str | None:
+def later_format(document: Mapping[Any, object], newest: int = 1) -> str | None:
     """Return why a document from a later release cannot be read, or None for any other document.
 
     Call this before checking the keys, since a later format's keys would look like misspellings.
     """
     number = document.get("format")
-    if isinstance(number, int) and number > 1:
-        return f"has format {number}; this release reads format 1"
+    if isinstance(number, int) and number > newest:
+        known = "format 1" if newest == 1 else f"up to format {newest}"
+        return f"has format {number}; this release reads {known}"
     return None
 
 

@@ -45,14 +45,15 @@ class LeadModel:
         self._physics = physics
         self._policy = policy
         self._torque_model = TorqueModel(robot, physics.loaded(robot))
-        self._terms = (physics.servos or Servos.nominal(robot)).coefficients
+        self._servos = physics.servos or Servos.nominal(robot)
         self._springs = SpringLead(robot, physics)
 
     def predict(self, block: Block) -> LeadPrediction:
         """Evaluate the model on a block whose commands are positions."""
         motion = differentiate(block.motion.time, block.motion.position, SMOOTHING_S, None)
         torque = self._torque_model.torque(motion, self._physics.actuators)
-        basis = servo_basis(motion.velocity, motion.acceleration, torque, torque_scale(self._robot))
+        scale = torque_scale(self._robot)
+        basis = servo_basis(motion.velocity, motion.acceleration, torque, scale, self._servos.shape)
         lead = self._robot.limits.difference(block.command, block.motion.position)
         if self._policy.purpose.unit == "rad":
             lead = lead - self._policy.residual(observe(motion, torque, self._physics.payload[0]))
@@ -60,7 +61,8 @@ class LeadModel:
         # The estimator judges each block alone, so the trainer must too.
         self._springs.forget()
         # The springs' lead is taken off, or the servo terms would learn to add it a second time.
-        error = lead - (basis * self._terms).sum(axis=-1) - self._springs.offset(motion, torque)
+        modelled = (basis * self._servos.coefficients).sum(axis=-1)
+        error = lead - modelled - self._springs.offset(motion, torque)
         moving = np.abs(motion.velocity[block.rows]) > MOVING_RAD_S
         return LeadPrediction(motion, basis, error, np.where(moving, block.weight_s, 0.0))
 

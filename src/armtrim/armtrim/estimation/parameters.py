@@ -28,7 +28,7 @@ from armtrim.model.friction import (
 )
 from armtrim.model.policy import Policy
 from armtrim.model.rigid_body import PAYLOAD_TERMS
-from armtrim.model.servo import COMPLIANCE, SERVO_TERMS, Servos
+from armtrim.model.servo import COMPLIANCE, SERVO_SHAPE, SERVO_TERMS, Servos, is_valid_shape
 from armtrim.robot.robot import Robot
 
 PAYLOAD_NAMES = [f"payload.{term}" for term in PAYLOAD_TERMS]
@@ -36,7 +36,7 @@ _REFINEMENT_NAMES = [
     f"{group}_{index}" for group, size in REFINEMENT_SIZES.items() for index in range(size)
 ]
 # The groups of names that each joint has, in the order of `values_of`.
-_JOINT_GROUPS = (TERMS, SHAPES, ("residual_nm",), SERVO_TERMS, _REFINEMENT_NAMES)
+_JOINT_GROUPS = (TERMS, SHAPES, ("residual_nm",), SERVO_TERMS, _REFINEMENT_NAMES, SERVO_SHAPE)
 _GROUP_ENDS = np.cumsum([len(group) for group in _JOINT_GROUPS])
 
 
@@ -125,7 +125,8 @@ class ServoTerms:
         terms, payload = _split_state(self.filter.state, len(self._robot.joints))
         if not self._weighs_payload:
             payload = physics.payload
-        return replace(physics, servos=Servos(terms), payload=payload), change
+        servos = Servos(terms, physics.servos.shape if physics.servos else None)
+        return replace(physics, servos=servos, payload=payload), change
 
     @property
     def deviations(self) -> dict[str, float]:
@@ -177,6 +178,7 @@ def values_of(physics: Physics) -> Array:
     """Return the parameters in the order of `names_of`. A part that the model lacks is zeros."""
     actuators = physics.actuators
     count = len(actuators.delay_s)
+    shape = physics.servos.shape if physics.servos else None
     table = np.column_stack(
         [
             actuators.coefficients,
@@ -186,6 +188,7 @@ def values_of(physics: Physics) -> Array:
             np.zeros((count, REFINEMENT_COUNT))
             if actuators.refinements is None
             else actuators.refinements,
+            np.zeros((count, len(SERVO_SHAPE))) if shape is None else shape,
         ]
     )
     return np.concatenate([physics.payload, table.ravel(), physics.inertias.ravel()])
@@ -197,10 +200,13 @@ def with_values(physics: Physics, values: Array) -> Physics:
         raise InputError("an estimate is not finite")
     payload, table, inertias = np.split(values, [len(PAYLOAD_TERMS), -physics.inertias.size])
     table = table.reshape(-1, _GROUP_ENDS[-1])
-    terms, shapes, error, servos, refinements = np.hsplit(table, _GROUP_ENDS[:-1])
+    terms, shapes, error, servos, refinements, servo_shape = np.hsplit(table, _GROUP_ENDS[:-1])
     smoothing_rad_s, stribeck_rad_s, ripple_per_rad, delay_s = shapes.T
     if min(smoothing_rad_s.min(), stribeck_rad_s.min()) <= 0:
         raise InputError("a friction curve's speed is not positive")
+    shape = servo_shape if servo_shape.any() else None
+    if shape is not None and not is_valid_shape(shape):
+        raise InputError("a servo's shape is negative, or has a speed of zero")
     actuators = replace(
         physics.actuators,
         coefficients=terms,
@@ -214,7 +220,7 @@ def with_values(physics: Physics, values: Array) -> Physics:
         physics,
         inertias=inertias.reshape(-1, 10),
         actuators=actuators,
-        servos=Servos(servos) if servos.any() else None,
+        servos=Servos(servos, shape) if servos.any() else None,
         payload=payload,
         residual_nm=error[:, 0] if error.min() > 0 else None,
     )

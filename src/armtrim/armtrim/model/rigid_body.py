@@ -96,6 +96,13 @@ class RigidBody:
         rate = (ahead - momentum) / _DIFFERENCE_STEP_S - bias
         return momentum @ self.mimic_matrix, rate @ self.mimic_matrix
 
+    def mass_matrix(self, position: Array) -> Array:
+        """Return M at each pose, (T, n, n)."""
+        poses = self._body_angles(position)
+        upper = np.triu([pin.crba(self._model, self._data, angles).copy() for angles in poses])
+        whole = upper + np.triu(upper, 1).transpose(0, 2, 1)
+        return self.mimic_matrix.T @ whole @ self.mimic_matrix
+
     def joint_inertia(self, position: Array) -> Array:
         """Return the diagonal of M at one pose, (n,)."""
         count = len(position)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armtrim.arrays import Array
+from armtrim.arrays import Array, frozen
 from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
 
@@ -18,6 +18,19 @@ COMPLIANCE, LAG, SECOND_ORDER_LAG, DEADBAND, SERVO_BACKLASH, BIAS = range(len(SE
 # How far each term may be from nominal. Compliance counts in radians at the torque limit.
 SPREAD = np.array([0.1, 0.1, 0.005, 0.01, 0.01, 0.005])
 SMOOTHING_RAD_S = 0.02
+# The columns of `Servos.shape`, by their stored names, and their values in a plain servo.
+SERVO_SHAPE = (
+    "deadband_unloaded",
+    "deadband_per_nm",
+    "breakaway",
+    "breakaway_rad_s",
+    "advance_s",
+    "deadband_smoothing_rad_s",
+    "crossing_s",
+    "lag_growth_s_rad",
+)
+LAG_GROWTH = SERVO_SHAPE.index("lag_growth_s_rad")
+PLAIN_SHAPE = frozen([1.0, 0.0, 0.0, 0.1, 0.0, SMOOTHING_RAD_S, 0.0, 0.0])
 FLANK_LOAD = 0.02  # the fraction of the torque limit that presses a gear onto one flank
 
 GIVE, RECOVERY, GRAVITY_FRACTION = range(3)  # the columns of `Physics.servo_integrals`
@@ -32,9 +45,11 @@ class Servos:
 
     Attributes:
         coefficients: (n, SERVO_TERMS), the weights of `servo_basis`.
+        shape: (n, SERVO_SHAPE), how deadband and lag vary. None stands for `PLAIN_SHAPE`.
     """
 
     coefficients: Array
+    shape: Array | None = None
 
     @staticmethod
     def nominal(robot: Robot) -> "Servos":
@@ -45,21 +60,75 @@ class Servos:
             coefficients[:, COMPLIANCE] = np.reciprocal(command.stiffness)
         return Servos(coefficients)
 
+    @property
+    def full_shape(self) -> Array:
+        """The shape, (n, SERVO_SHAPE), even where it is the plain one."""
+        if self.shape is None:
+            return np.tile(PLAIN_SHAPE, (len(self.coefficients), 1))
+        return self.shape
 
-def servo_basis(velocity: Array, acceleration: Array, torque: Array, limit: Array) -> Array:
+    def lead(self, velocity: Array, acceleration: Array, torque: Array, limit: Array) -> Array:
+        """Return how far the command must lead a motion, in rad. All signals are (..., n)."""
+        basis = servo_basis(velocity, acceleration, torque, limit, self.shape)
+        return (basis * self.coefficients).sum(axis=-1)
+
+    def lag_s(self, velocity: Array) -> Array:
+        """Return the lag at a velocity, (..., n). It grows on a servo that ramps its goal."""
+        if self.shape is None:
+            return self.coefficients[:, LAG]
+        return self.coefficients[:, LAG] * (1 + self.shape[:, LAG_GROWTH] * np.abs(velocity))
+
+    def toward(self, other: "Servos", weight: float) -> "Servos":
+        """Return the servos that are the fraction `weight` of the way from these to `other`."""
+        coefficients = self.coefficients + weight * (other.coefficients - self.coefficients)
+        if self.shape is None and other.shape is None:
+            return Servos(coefficients)
+        return Servos(coefficients, self.full_shape + weight * (other.full_shape - self.full_shape))
+
+
+def servo_basis(
+    velocity: Array, acceleration: Array, torque: Array, limit: Array, shape: Array | None = None
+) -> Array:
     """Return the basis of the lead, (..., n, SERVO_TERMS), for signals of shape (..., n).
 
-    command - position = compliance torque + lag v + lag2 a + deadband tanh(v / smoothing)
+    command - position = compliance torque + lag v (1 + growth |v|) + lag2 a
+                         + deadband friction(v, a, torque)
                          + backlash tanh(torque / flank load) / 2 + bias
     """
     basis = np.empty((*torque.shape, len(SERVO_TERMS)))
     basis[..., COMPLIANCE] = torque
     basis[..., LAG] = velocity
     basis[..., SECOND_ORDER_LAG] = acceleration
-    basis[..., DEADBAND] = np.tanh(velocity / SMOOTHING_RAD_S)
+    if shape is None:
+        basis[..., DEADBAND] = np.tanh(velocity / SMOOTHING_RAD_S)
+    else:
+        basis[..., LAG] *= 1 + shape[:, LAG_GROWTH] * np.abs(velocity)
+        basis[..., DEADBAND] = _friction(velocity, acceleration, torque, shape[:, :LAG_GROWTH])
     basis[..., SERVO_BACKLASH] = np.tanh(torque / (FLANK_LOAD * limit)) / 2
     basis[..., BIAS] = 1.0
     return basis
+
+
+def is_valid_shape(shape: Array) -> bool:
+    """Return whether a `Servos.shape` has no negative value, and no speed of zero."""
+    speeds = [name.endswith("_rad_s") for name in SERVO_SHAPE]
+    return bool((shape >= 0).all() and (shape[:, speeds] > 0).all())
+
+
+def _friction(velocity: Array, acceleration: Array, torque: Array, shape: Array) -> Array:
+    """Return the signed dry friction, in deadbands.
+
+        (unloaded + per_nm |torque| + breakaway exp(-(v / v_b)^2))
+        tanh((v + advance a) / (smoothing + crossing |a|))
+
+    The advance sends the change of sign early enough to arrive on time. The crossing time keeps a
+    quick reversal from becoming a step, so the smoothing can be small enough for slow motion.
+    """
+    unloaded, per_nm, breakaway, breakaway_rad_s, advance_s, smoothing_rad_s, crossing_s = shape.T
+    size = unloaded + per_nm * np.abs(torque)
+    size += breakaway * np.exp(-np.square(velocity / breakaway_rad_s))
+    width = smoothing_rad_s + crossing_s * np.abs(acceleration)
+    return size * np.tanh((velocity + advance_s * acceleration) / width)
 
 
 def integral_correction(

@@ -24,7 +24,11 @@ from armtrim.model.friction import (
 )
 from armtrim.model.onnx_graph import to_policy, zero_actor
 from armtrim.model.policy import SPACING_TOLERANCE_M, Policy, spacing_of
-from armtrim.model.version_record import VersionRecord, joint_fields, servo_fields
+from armtrim.model.repeats import Repeats
+from armtrim.model.repeats_record import repeats_fields
+from armtrim.model.twin import Twin
+from armtrim.model.twin_record import twin_fields
+from armtrim.model.version_record import FORMAT, VersionRecord, joint_fields, servo_fields
 from armtrim.robot.robot import Robot
 
 RECORD_FILE = "version.json"
@@ -48,6 +52,8 @@ class Version:
         made_by: The command or learner that made it, for people to read.
         when_new: (n, 2), the friction and backlash before any was learned online. None means that
             they are still those of `physics`.
+        twin: What was fitted to simulate the arm, if its logs held the commands.
+        repeats: The corrections of moves that the arm has repeated.
     """
 
     joints: tuple[str, ...]
@@ -58,6 +64,8 @@ class Version:
     arm: DataSource
     made_by: str
     when_new: Array | None = None
+    twin: Twin | None = None
+    repeats: Repeats | None = None
 
     @property
     def learned_online(self) -> bool:
@@ -65,11 +73,15 @@ class Version:
         return ONLINE_LEARNING in self.made_by
 
 
-def new_version(robot: Robot, physics: Physics, arm: DataSource, made_by: str) -> Version:
+def new_version(
+    robot: Robot, physics: Physics, arm: DataSource, made_by: str, twin: Twin | None = None
+) -> Version:
     """Return a version with the given physics, whose policy adds nothing yet."""
     policy = to_policy(zero_actor(robot), robot.joints)
     bodies = _body_joints(robot)
-    return Version(robot.joints, bodies, spacing_of(robot), physics, policy, arm, made_by)
+    return Version(
+        robot.joints, bodies, spacing_of(robot), physics, policy, arm, made_by, twin=twin
+    )
 
 
 def nominal_version(robot: Robot) -> Version:
@@ -108,6 +120,7 @@ def encode(version: Version) -> dict[str, bytes]:
     physics = version.physics
     bodies = zip(version.bodies, version.spacing_m.tolist(), physics.inertias.tolist(), strict=True)
     fields = {
+        "format": _oldest_format_for(version),
         "arm": version.arm,
         "made_by": version.made_by,
         "policy_sha256": hashlib.sha256(version.policy.content).hexdigest(),
@@ -118,6 +131,8 @@ def encode(version: Version) -> dict[str, bytes]:
         },
         "servos": servo_fields(version.joints, physics.servos),
         "payload": physics.payload.tolist(),
+        "twin": twin_fields(version.joints, version.twin),
+        "repeats": repeats_fields(version.repeats) if version.repeats else None,
     }
     try:
         record = VersionRecord.model_validate(fields)
@@ -127,11 +142,17 @@ def encode(version: Version) -> dict[str, bytes]:
     return {RECORD_FILE: text.encode(), POLICY_FILE: version.policy.content}
 
 
+def _oldest_format_for(version: Version) -> int:
+    servos = version.physics.servos
+    has_shape = servos is not None and servos.shape is not None
+    return FORMAT if has_shape or version.twin or version.repeats else 1
+
+
 def decode(files: Mapping[str, bytes], source: object) -> Version:
     """Read a version from its two files. An `InputError` names the bad one under `source`."""
     record_name = f"{source}/{RECORD_FILE}"
     policy_name = f"{source}/{POLICY_FILE}"
-    record = parse_versioned(VersionRecord, files[RECORD_FILE], record_name)
+    record = parse_versioned(VersionRecord, files[RECORD_FILE], record_name, FORMAT)
     if hashlib.sha256(files[POLICY_FILE]).hexdigest() != record.policy_sha256:
         raise error_at(policy_name, None, f"is damaged: its checksum is not {RECORD_FILE}'s")
     joints = tuple(record.joints)
@@ -141,6 +162,8 @@ def decode(files: Mapping[str, bytes], source: object) -> Version:
         raise error_at(policy_name, None, str(error)) from None
     try:
         physics = record.physics()
+        twin = record.twin.twin(joints) if record.twin else None
+        repeats = record.repeats.repeats(len(joints)) if record.repeats else None
     except ValueError as error:
         raise error_at(record_name, None, str(error)) from None
     return Version(
@@ -152,6 +175,8 @@ def decode(files: Mapping[str, bytes], source: object) -> Version:
         arm=record.arm,
         made_by=record.made_by,
         when_new=record.optional_column("when_new"),
+        twin=twin,
+        repeats=repeats,
     )
 
 

@@ -4,10 +4,10 @@
 """
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from armtrim.arrays import Array
 from armtrim.model.dynamics import Physics
@@ -20,96 +20,101 @@ from armtrim.model.friction import (
     TERMS,
     Actuators,
 )
-from armtrim.model.servo import MAX_RECOVERY_PER_S, SERVO_TERMS, Servos
+from armtrim.model.records import Number, StrictRecord
+from armtrim.model.repeats_record import RepeatsRecord
+from armtrim.model.servo import MAX_RECOVERY_PER_S, SERVO_SHAPE, SERVO_TERMS, Servos
+from armtrim.model.twin_record import TwinRecord
 from armtrim.robot.robot import coupling_matrix
 
-# No arm comes near this. Far beyond it a torque overflows, and no limit catches NaN.
-MAX_MAGNITUDE = 1e9
+# Format 2 added the servos' shape, the twin and repeated moves. A version that has none of these is
+# still written as format 1, so its checksum stays what it was.
+FORMAT = 2
 
 
-def _within_range(value: float) -> float:
-    if abs(value) > MAX_MAGNITUDE:
-        raise ValueError(f"it should be within {MAX_MAGNITUDE:g} of zero")
-    return value
-
-
-_Number = Annotated[float, AfterValidator(_within_range)]
-
-
-class _Strict(BaseModel):
-    """A part of the file, which allows no unknown key and no number that is not finite."""
-
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
-class _Spring(_Strict):
+class _Spring(StrictRecord):
     """One row of `Actuators.springs`."""
 
-    compliance_rad_nm: _Number = Field(ge=0)
-    damping_s: _Number = Field(ge=0, le=1)
+    compliance_rad_nm: Number = Field(ge=0)
+    damping_s: Number = Field(ge=0, le=1)
 
 
-class _Integral(_Strict):
+class _Integral(StrictRecord):
     """One row of `Physics.servo_integrals`."""
 
-    give_rad_nm: _Number = Field(ge=0)
-    recovery_per_s: _Number = Field(gt=0, le=MAX_RECOVERY_PER_S)
-    gravity_share: _Number = Field(ge=0, le=1)
+    give_rad_nm: Number = Field(ge=0)
+    recovery_per_s: Number = Field(gt=0, le=MAX_RECOVERY_PER_S)
+    gravity_share: Number = Field(ge=0, le=1)
 
 
-class _Joint(_Strict):
+class _Joint(StrictRecord):
     """Everything that is known about one joint's actuator."""
 
-    coulomb_nm: _Number
-    load_friction: _Number
-    stribeck_nm: _Number
-    viscous_nms: _Number
-    backlash_rad: _Number
-    rotor_inertia_kgm2: _Number
-    offset_nm: _Number
-    ripple_sin_nm: _Number
-    ripple_cos_nm: _Number
-    smoothing_rad_s: _Number = Field(gt=0)
-    stribeck_rad_s: _Number = Field(gt=0)
-    ripple_per_rad: _Number
-    delay_s: _Number = Field(ge=0, le=MAX_DELAY_S)
-    refinements: dict[str, list[_Number]] = {}
-    coupling: dict[str, _Number] = {}
+    coulomb_nm: Number
+    load_friction: Number
+    stribeck_nm: Number
+    viscous_nms: Number
+    backlash_rad: Number
+    rotor_inertia_kgm2: Number
+    offset_nm: Number
+    ripple_sin_nm: Number
+    ripple_cos_nm: Number
+    smoothing_rad_s: Number = Field(gt=0)
+    stribeck_rad_s: Number = Field(gt=0)
+    ripple_per_rad: Number
+    delay_s: Number = Field(ge=0, le=MAX_DELAY_S)
+    refinements: dict[str, list[Number]] = {}
+    coupling: dict[str, Number] = {}
     spring: _Spring | None = None
     servo_integral: _Integral | None = None
-    residual_nm: _Number | None = Field(default=None, gt=0)
-    when_new: tuple[_Number, _Number] | None = None
+    residual_nm: Number | None = Field(default=None, gt=0)
+    when_new: tuple[Number, Number] | None = None
 
 
-class _Servo(_Strict):
+class _ServoShape(StrictRecord):
+    """One row of `Servos.shape`."""
+
+    deadband_unloaded: Number = Field(ge=0)
+    deadband_per_nm: Number = Field(ge=0)
+    breakaway: Number = Field(ge=0)
+    breakaway_rad_s: Number = Field(gt=0)
+    advance_s: Number = Field(ge=0)
+    deadband_smoothing_rad_s: Number = Field(gt=0)
+    crossing_s: Number = Field(ge=0)
+    lag_growth_s_rad: Number = Field(ge=0)
+
+
+class _Servo(StrictRecord):
     """One row of `Servos.coefficients`."""
 
-    compliance_rad_nm: _Number
-    lag_s: _Number
-    lag_s2: _Number
-    deadband_rad: _Number
-    play_rad: _Number
-    bias_rad: _Number
+    compliance_rad_nm: Number
+    lag_s: Number
+    lag_s2: Number
+    deadband_rad: Number
+    play_rad: Number
+    bias_rad: Number
+    shape: _ServoShape | None = None
 
 
-class _Body(_Strict):
+class _Body(StrictRecord):
     """One body's distance from its parent, and its ten inertial parameters."""
 
-    spacing_m: _Number
-    inertia: list[_Number] = Field(min_length=10, max_length=10)
+    spacing_m: Number
+    inertia: list[Number] = Field(min_length=10, max_length=10)
 
 
-class VersionRecord(_Strict):
+class VersionRecord(StrictRecord):
     """The whole of `version.json`."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2]
     arm: Literal["unseen", "recorded", "simulated"]
     made_by: str
     policy_sha256: str
     joints: dict[str, _Joint] = Field(min_length=1)
     bodies: dict[str, _Body]
     servos: dict[str, _Servo] = {}
-    payload: tuple[_Number, _Number, _Number, _Number] = (0.0, 0.0, 0.0, 0.0)
+    payload: tuple[Number, Number, Number, Number] = (0.0, 0.0, 0.0, 0.0)
+    twin: TwinRecord | None = None
+    repeats: RepeatsRecord | None = None
 
     def physics(self) -> Physics:
         """Return the physical parameters, or raise `ValueError` if they contradict each other."""
@@ -166,10 +171,13 @@ class VersionRecord(_Strict):
         if list(self.servos) != list(self.joints):
             raise ValueError("'servos' should name the same joints as 'joints'")
         rows = [[getattr(servo, key) for key in SERVO_TERMS] for servo in self.servos.values()]
-        return Servos(np.array(rows))
+        shapes = [servo.shape for servo in self.servos.values()]
+        if any(shapes) and not all(shapes):
+            raise ValueError("either all of the 'servos' should have a 'shape', or none")
+        return Servos(np.array(rows), _table(shapes, _ServoShape))
 
 
-def _table(parts: Sequence[_Strict | None], kind: type[_Strict]) -> Array | None:
+def _table(parts: Sequence[StrictRecord | None], kind: type[StrictRecord]) -> Array | None:
     """Return a row for each joint, of zeros where it has no such part. None if no joint has."""
     if not any(parts):
         return None
@@ -212,9 +220,13 @@ def joint_fields(
     return entries
 
 
-def servo_fields(joints: tuple[str, ...], servos: Servos | None) -> dict[str, dict[str, float]]:
+def servo_fields(joints: tuple[str, ...], servos: Servos | None) -> dict[str, dict[str, object]]:
     """Return the value of `VersionRecord.servos`, ready for validation."""
     if servos is None:
         return {}
     rows = zip(joints, servos.coefficients.tolist(), strict=True)
-    return {joint: dict(zip(SERVO_TERMS, row, strict=True)) for joint, row in rows}
+    entries = {joint: dict(zip(SERVO_TERMS, row, strict=True)) for joint, row in rows}
+    if servos.shape is not None:
+        for entry, shape in zip(entries.values(), servos.shape.tolist(), strict=True):
+            entry["shape"] = dict(zip(SERVO_SHAPE, shape, strict=True))
+    return entries

@@ -14,7 +14,7 @@ from armtrim.errors import error_at
 from armtrim.files import MEGABYTE
 from armtrim.model.version import POLICY_FILE, RECORD_FILE
 
-MAX_BUNDLE_BYTES = 4 * MEGABYTE  # A version takes about 0.4 MB.
+MAX_BUNDLE_BYTES = 4 * MEGABYTE  # A version takes 0.5 MB, and 2 MB with many repeated moves.
 SOURCE = "the message"  # what an error calls a bundle
 _MANIFEST_FILE = "note.json"
 _ALLOWED_CONTENTS = ([_MANIFEST_FILE], [_MANIFEST_FILE, RECORD_FILE, POLICY_FILE])
@@ -32,6 +32,8 @@ class Manifest(BaseModel):
         mode: The mode that the trainer was started in, which decides what torque it explains.
         reason: Why the trainer proposes a candidate, or does not.
         evidence: The scores that a candidate was judged by.
+        rollbacks: How many rollbacks the keeper has made. What was learned before the last one is
+            dropped.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -43,6 +45,7 @@ class Manifest(BaseModel):
     mode: _Text = ""
     reason: _Text = ""
     evidence: dict[_Text, float] = Field(default={}, max_length=200)
+    rollbacks: int = Field(default=0, ge=0)
 
 
 @dataclass(frozen=True)
