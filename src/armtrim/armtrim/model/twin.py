@@ -20,7 +20,21 @@ TORQUE, TORQUE_PER_LOAD, FRICTION, ANGLE = range(len(OUTPUTS))
 # The inputs that follow the angles of all the joints.
 SPEED_INPUT = -2
 LOAD_INPUT = -1
+_ROUNDING = 1e-5
 _CREEP_RAD_S = 0.05  # The speed input is linear below this, and logarithmic above.
+
+_IN_DRIVE_UNITS = (
+    "rotor",
+    "coulomb",
+    "stribeck",
+    "viscous",
+    "ripple_sin",
+    "ripple_cos",
+    "limit",
+    "servo_kp",
+    "servo_kd",
+    "load_coupling",
+)
 
 
 class Joints(NamedTuple):
@@ -77,9 +91,7 @@ class Joints(NamedTuple):
 
     def rescaled(self, factor: Array) -> "Joints":
         """Return the same servos with their drive in a unit that is `factor` times smaller."""
-        names = ("rotor", "coulomb", "stribeck", "viscous", "ripple_sin", "ripple_cos", "limit")
-        names += ("servo_kp", "servo_kd", "load_coupling")
-        return self._replace(**{name: factor * getattr(self, name) for name in names})
+        return self._replace(**{name: factor * getattr(self, name) for name in _IN_DRIVE_UNITS})
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +122,11 @@ class ActuatorNetwork:
     def members(self) -> int:
         """The size of the ensemble."""
         return len(self.weights)
+
+    def adds_to(self, joint: int) -> bool:
+        """Return whether the members' mean changes a joint. If not, they only show uncertainty."""
+        weights = self.weights[:, joint]
+        return bool(np.abs(weights.mean(axis=0)).max() > _ROUNDING * np.abs(weights).max())
 
     def hidden(self, joint: int, position: Array, speed: Array, load: Array) -> Array:
         """Return one joint's hidden layer, (T, units), in single precision.

@@ -62,8 +62,8 @@ class _Joint(StrictRecord):
     stribeck_rad_s: Number = Field(gt=0)
     ripple_per_rad: Number
     delay_s: Number = Field(ge=0, le=MAX_DELAY_S)
-    refinements: dict[str, list[Number]] = {}
-    coupling: dict[str, Number] = {}
+    refinements: dict[str, list[Number]] = Field(default_factory=dict)
+    coupling: dict[str, Number] = Field(default_factory=dict)
     spring: _Spring | None = None
     servo_integral: _Integral | None = None
     residual_nm: Number | None = Field(default=None, gt=0)
@@ -111,7 +111,7 @@ class VersionRecord(StrictRecord):
     policy_sha256: str
     joints: dict[str, _Joint] = Field(min_length=1)
     bodies: dict[str, _Body]
-    servos: dict[str, _Servo] = {}
+    servos: dict[str, _Servo] = Field(default_factory=dict)
     payload: tuple[Number, Number, Number, Number] = (0.0, 0.0, 0.0, 0.0)
     twin: TwinRecord | None = None
     repeats: RepeatsRecord | None = None

@@ -131,7 +131,7 @@ def identify_servos(
 
     leads = []
     predictions = []
-    for log in [piece for log in held_out or logs for piece in _between_gaps(log)]:
+    for log in _between_gaps(held_out or logs):
         sent = commanded_positions(log)
         assert sent is not None
         rows = slice(None) if log.followed is None else log.followed
@@ -150,18 +150,21 @@ def identify_servos(
     )
 
 
-def _between_gaps(log: Log) -> list[Log]:
-    """Return the pieces of a log that have no gap, and more than one row."""
-    after_gaps = np.flatnonzero(np.diff(log.time) > gap_s(log.step_s)) + 1
-    edges = pairwise([0, *after_gaps, len(log.time)])
-    return [log.part(slice(start, stop)) for start, stop in edges if stop - start > 1]
+def _between_gaps(logs: Sequence[Log]) -> list[Log]:
+    """Return the pieces of the logs that have no gap, and more than one row."""
+    pieces = []
+    for log in logs:
+        after_gaps = np.flatnonzero(np.diff(log.time) > gap_s(log.step_s)) + 1
+        edges = pairwise([0, *after_gaps, len(log.time)])
+        pieces += [log.part(slice(start, stop)) for start, stop in edges if stop - start > 1]
+    return pieces
 
 
 def _set_aside(logs: Sequence[Log]) -> tuple[list[Log], list[Log]]:
     """Split logs into the parts to fit and the parts to score on, which share no row."""
     duration_s = sum(len(log.time) * log.step_s for log in logs)
     length_s = min(WINDOW_S, duration_s / FOLDS)
-    pieces = [piece for log in logs for piece in _between_gaps(log)]
+    pieces = _between_gaps(logs)
     parts = [part.part(own) for piece in pieces for part, own in portions(piece, length_s)]
     every = max(FOLDS, len(parts) // MAX_HELD_OUT_PARTS)
     chosen = [

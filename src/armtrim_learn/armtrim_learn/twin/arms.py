@@ -53,7 +53,7 @@ class Twins:
         self._state = np.zeros(shape, kernel.STATE)
         self._surroundings = np.zeros(shape, kernel.SURROUNDINGS)
         self._encoder_offset: Array = np.zeros(shape)
-        self._slip = np.zeros((*shape, len(PRESLIDING_WIDTHS_RAD)))
+        self._slip: Array = np.zeros((*shape, len(PRESLIDING_WIDTHS_RAD)))
         self._max_delay_s = float(plant.joints.delay_s.max()) + DELAY_ROOM_S
         self._commands = np.zeros((math.ceil(self._max_delay_s / self.period_s) + 2, *shape))
         self._cycle = 0

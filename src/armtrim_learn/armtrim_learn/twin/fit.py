@@ -73,7 +73,7 @@ class TwinFit:
         return Twin(_as_joints(self._records), None, self._physics.actuators.coefficients)
 
     def recording(self, logs: Sequence[Log]) -> Recording:
-        """Return the logs as the fit takes them, or raise `InputError` if they lack the commands."""
+        """Return the logs as the fit takes them, or raise `InputError` if they lack commands."""
         recording = recording_of(self._robot, logs, self._physics, self._takes_positions)
         if recording is None:
             kind = "positions" if self._takes_positions else "torques"

@@ -142,7 +142,7 @@ def _tuned(drive: _Drive, mechanism: np.void, torque_limit: float) -> Servos:
 
 
 def _solved(p: np.void) -> np.ndarray:
-    """Return the candidate that solves a mechanism's equations for the command, in steady motion."""
+    """Return the candidate that solves a mechanism's equations for the command in steady motion."""
     # Friction that grows with the drive calls for more drive, and so for more friction.
     gain = 1 / (1 - p["drive_friction"] ** 2)
     pushed = gain * (1 + p["drive_friction"] / 2)

@@ -86,7 +86,7 @@ class NetworkFit:
         groups = self._groups(trace, takes_positions=record.servo_kp > 0)
         frequencies = np.repeat(np.hstack([group.frequencies for group in groups]), 2, axis=1)
         self.frequencies = frequencies.astype(np.float32)
-        self.phases = np.tile(np.float32([0.0, np.pi / 2]), frequencies.shape[1] // 2)
+        self.phases = np.tile(np.array([0.0, np.pi / 2], np.float32), frequencies.shape[1] // 2)
         count = len(load_scale)
         self._layer = ActuatorNetwork(
             frequencies=np.broadcast_to(self.frequencies, (count, *frequencies.shape)),
@@ -100,7 +100,7 @@ class NetworkFit:
         feeds = [
             [output in groups[g].outputs for g in unit_groups] for output in range(len(OUTPUTS))
         ]
-        self._outputs, self._units = np.nonzero(feeds)
+        self._outputs, self._units = np.nonzero(np.array(feeds))
         priors = unit_groups[self._units] * len(OUTPUTS) + self._outputs
         self._prior_of = np.unique(priors, return_inverse=True)[1]
         self._weights: Array = np.zeros(len(self._units))
@@ -134,8 +134,8 @@ class NetworkFit:
         for rows in np.array_split(np.arange(len(error)), _FOLDS):
             part = jacobian[rows[0] : rows[-1] + 1].astype(float)
             folds.append((part.T @ part, part.T @ target[rows]))
-        gram = sum(fold[0] for fold in folds)
-        moment = sum(fold[1] for fold in folds)
+        gram = np.sum([fold[0] for fold in folds], axis=0)
+        moment = np.sum([fold[1] for fold in folds], axis=0)
         independent_rows = min(self._recording.duration_s / CORRELATION_S, len(error))
         squares = float(target @ target)
         precisions = _evidence(gram, moment, squares, independent_rows, self._prior_of)
@@ -206,7 +206,7 @@ class NetworkFit:
         ]
 
     def _responses(self, record: np.record, trace: Array) -> Array:
-        """Return the change of the simulated angle for each unit of each weight, (rows, features)."""
+        """Return the derivative of the simulated angle by each weight, (rows, features)."""
         recording = self._recording
         joint = self._joint
         stiffness, damping = recording.feedback[joint]

@@ -139,7 +139,8 @@ def identified_plant(robot: Robot, physics: Physics, twin: Twin | None = None) -
     joints = joints_of(robot, physics, twin, takes_positions)
     network = twin.network if twin else None
     if drive.streams and (twin or takes_positions):
-        # These delays count from the log's command, which the stock controller sends a period early.
+        # These delays count from a log's command, which the stock controller sends one
+        # period early.
         joints = joints._replace(delay_s=joints.delay_s + drive.period_s)
     tick_rad = 2 * np.pi / 2**ENCODER_BITS
     step_s = step_within(drive.period_s)

@@ -62,9 +62,8 @@ class Links:
     """
 
     def __init__(self, robot: Robot, physics: Physics, takes_positions: bool) -> None:
-        coupling = physics.actuators.coupling
-        is_coupled = coupling is not None and not takes_positions
-        self.to_motors = np.transpose(coupling) if is_coupled else np.eye(len(robot.joints))
+        coupling = None if takes_positions else physics.actuators.coupling
+        self.to_motors = np.eye(len(robot.joints)) if coupling is None else coupling.T
         self.to_joints = np.linalg.inv(self.to_motors)
         self._links = RigidBody(robot, physics.loaded(robot))
         self._urdf = RigidBody(robot)
@@ -141,7 +140,7 @@ class Recording:
         self.samples = np.concatenate(shifted)
         self.measured = np.concatenate([window.measured for window in windows])
         self.windows = [
-            replace(window, logged=self.logged[:, start:end])
+            replace(window, logged=self.logged[:, start:end].view(np.recarray))
             for window, start, end in zip(windows, self.starts, self.ends, strict=True)
         ]
 
@@ -209,7 +208,7 @@ def recording_of(
     travel = [float(np.ptp(part.position, axis=0).sum()) for part in parts]
     duration_s = sum(len(part.time) * part.step_s for part in parts)
     chosen = _spread(travel, max(round(len(parts) * MAX_STEPS * step_s / duration_s), 1))
-    windows = []
+    windows: list[Window] = []
     for index in chosen:
         for followed in _followed_parts(parts[index]):
             windows += _windows(robot, followed, links, step_s, takes_positions)

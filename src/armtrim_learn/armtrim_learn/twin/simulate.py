@@ -98,7 +98,7 @@ def apply_joint_effects(
     logged.torque = ripple
     logged.friction = 0.0
     logged.encoder_offset = 0.0
-    if network is None or not network.weights[:, joint].any():
+    if network is None or not network.adds_to(joint):
         return
     weights = network.weights[:, joint].mean(axis=0).astype(np.float32)
     for start, end in zip(recording.starts, recording.ends, strict=True):
