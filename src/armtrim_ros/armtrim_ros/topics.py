@@ -20,6 +20,7 @@ START_S = 10.0  # of the lockstep clock; a stamp of zero would read as unset
 BACKLOG = 30_000
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 _KEPT_FOR_LATE_STARTERS = 4500
+_TRACKING_BACKLOG = 600  # windows, which is half a minute
 _PARTS_OF_A_STATE = 4  # an arm and its gripper may publish back to back
 
 
@@ -84,6 +85,9 @@ MODEL_WINDOW = Topic(
     more_per_joint=("context_1", "context_2", "context_3"),
 )
 RESIDUAL_WINDOW = Topic("armtrim/window/residual", JointTrajectory, fields=EFFORT)
+REPEAT_WINDOW = Topic("armtrim/window/repeat", JointTrajectory)
+TRACKING = Topic("armtrim/tracking", JointTrajectory, _TRACKING_BACKLOG)
+REPEATS = Topic("armtrim/repeats", UInt8MultiArray, 64, latched=True)
 ESTIMATES = Topic("armtrim/estimates", JointState, 64)
 EXTERNAL = Topic("armtrim/external", JointState, 100, internal=False)
 MODEL = Topic("armtrim/model", UInt8MultiArray, 4, latched=True)

@@ -12,6 +12,7 @@ import numpy as np
 
 from armtrim.arrays import Array, Mask
 from armtrim.model.dynamics import torque_scale
+from armtrim.model.policy import spacing_of
 from armtrim.robot.robot import Robot
 
 STEP_S = 0.01  # between the rows of a move
@@ -25,6 +26,8 @@ _REST_SEEN_S = 0.005  # so that a reversal at full acceleration shows between tw
 _TORQUE_BOUND = 0.15  # of the torque limit
 _OFFSET_BOUND = 0.5  # of `limits.static_offset_rad`
 _VELOCITY_BOUND = 0.1  # of the velocity limit
+_PAYLOAD_TORQUE = 0.03  # of the largest torque limit
+_LEAST_REACH_M = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +106,15 @@ def correction_bound(robot: Robot) -> Array:
         return _VELOCITY_BOUND * robot.limits.velocity
     assert robot.profile.limits is not None
     return np.full(len(robot.joints), _OFFSET_BOUND * robot.profile.limits.max_static_offset_rad)
+
+
+def payload_tolerance_kg(robot: Robot) -> float:
+    """Return the change of payload that a correction survives.
+
+    At full reach its weight takes a small, fixed share of the strongest joint's torque.
+    """
+    reach_m = max(float(spacing_of(robot).sum()), _LEAST_REACH_M)
+    return _PAYLOAD_TORQUE * float(torque_scale(robot).max()) / (9.81 * reach_m)
 
 
 def starts_and_ends(time: Array, velocity: Array, acceleration: Array) -> tuple[Array, Array]:

@@ -226,7 +226,8 @@ class KeeperNode(ArmNode):
 
     def _publish_version(self, effective_s: float) -> None:
         files = encode(self._running.version)
-        self._models.publish(write_bundle(Manifest(effective_s=effective_s), files))
+        manifest = Manifest(effective_s=effective_s, rollbacks=self._promotion.rollbacks)
+        self._models.publish(write_bundle(manifest, files))
 
     def _tell(self, level: bytes, text: str) -> None:
         """Log an outcome and show it in the status, unless it is the same as the last."""

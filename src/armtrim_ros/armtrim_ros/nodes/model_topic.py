@@ -24,11 +24,15 @@ def write_bundle(manifest: Manifest, files: Mapping[str, bytes]) -> UInt8MultiAr
 
 def read_bundle(content: bytes) -> ModelBundle:
     """Read a serialised message, or raise `InputError`."""
+    return unpack(read_bytes(content))
+
+
+def read_bytes(content: bytes) -> bytes:
+    """Return the data of a serialised UInt8MultiArray, or raise `InputError`."""
     try:
-        data = deserialize_message(content, UInt8MultiArray).data
+        return bytes(deserialize_message(content, UInt8MultiArray).data)
     except Exception:  # Each middleware raises its own errors.
         raise error_at(SOURCE, None, "is not a UInt8MultiArray") from None
-    return unpack(bytes(data))
 
 
 def validator_for(node: ArmNode, start: Version) -> VersionValidator:
@@ -52,6 +56,7 @@ class VersionFeed:
     Attributes:
         version: The latest version.
         checksum: The checksum of its files.
+        rollbacks: How many rollbacks the keeper had made when it announced that version.
     """
 
     def __init__(
@@ -63,6 +68,7 @@ class VersionFeed:
     ) -> None:
         self.version = start
         self.checksum = checksum(encode(start))
+        self.rollbacks = 0
         self._node = node
         self._take = take
         validator = validator_for(node, start)
@@ -77,7 +83,7 @@ class VersionFeed:
     def _on_message(self, content: bytes) -> None:
         if self._node.lockstep:
             manifest, version = self._load(content)
-            self._adopt(manifest.effective_s, version, manifest.checksum)
+            self._adopt(manifest.effective_s, version, manifest)
         else:
             self._newest = content
             self._timer.reset()
@@ -102,7 +108,7 @@ class VersionFeed:
         except InputError as error:
             self._node.get_logger().warning(f"{topics.MODEL.name}: {error}")
         else:
-            self._adopt(0.0, version, manifest.checksum)  # On wall time it takes effect at once.
+            self._adopt(0.0, version, manifest)  # On wall time it takes effect at once.
 
     def _load(self, content: bytes) -> tuple[Manifest, Version]:
         bundle = read_bundle(content)
@@ -112,7 +118,8 @@ class VersionFeed:
             raise error_at(SOURCE, None, "holds no version")
         return bundle.manifest, self._decode(bundle.files, SOURCE)
 
-    def _adopt(self, effective_s: float, version: Version, files_checksum: str) -> None:
+    def _adopt(self, effective_s: float, version: Version, manifest: Manifest) -> None:
         self.version = version
-        self.checksum = files_checksum
+        self.checksum = manifest.checksum
+        self.rollbacks = manifest.rollbacks
         self._take(effective_s, version)

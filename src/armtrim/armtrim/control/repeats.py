@@ -1,0 +1,345 @@
+"""Recognises repeated moves in the reference, and plays their corrections.
+
+`RepeatStage` runs ahead of time, beside the policy. `RepeatBuffer` holds its windows in the
+controller, which adds
+
+    clamp(correction + anchor * (learned feedforward - present feedforward), bound)
+
+The anchor is 1 on the very move that was learned, and 0 on one that is only nearly the same.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from armtrim.arrays import Array
+from armtrim.model.repeats import (
+    LEAD_S,
+    NEAR_RAD,
+    SAME_RAD,
+    RepeatedMove,
+    payload_tolerance_kg,
+    rows_at,
+    starts_and_ends,
+)
+from armtrim.robot.robot import Robot
+from armtrim.signals import Motion
+from armtrim.timing import FADE_S, TOLERANCE_S, WINDOW_S, WINDOWS_AHEAD, Schedule, Timeline, tick
+
+# The rows of a window. The learned feedforward comes multiplied by the anchor.
+CORRECTION, LEARNED_FEEDFORWARD, ANCHOR = range(3)
+BLEND_S = 0.04  # from one move's correction to the next, or to none
+# A correction fades out between these relative differences of velocity.
+SPEED_MISMATCH = (0.07, 0.14)
+MAX_CANDIDATES = 4
+_SCALE_OF_PEAK = 0.3  # near a stop, a difference of velocity counts against this much of the peak
+_LEAST_SCALE_RAD_S = 0.01
+_VELOCITY_WEIGHT_S = 0.3  # in finding the place along a move, against the weight of position
+_MAX_SLIP_S = 0.2 * WINDOW_S
+
+
+class Tracking(NamedTuple):
+    """One control cycle in which the whole feedforward was applied. Arrays are (n,).
+
+    Attributes:
+        time: The joint state's stamp.
+        position: The reference's position.
+        velocity: The reference's velocity.
+        error: The reference's position less the measured one.
+        feedforward: What the model and the policy gave, in the command's unit.
+        correction: What a repeated move's correction added to that.
+        payload_kg: The mass that the model has beyond the links.
+    """
+
+    time: float
+    position: Array
+    velocity: Array
+    error: Array
+    feedforward: Array
+    correction: Array
+    payload_kg: float
+
+
+@dataclass(frozen=True, eq=False)
+class _Playback:
+    """A learned move that the reference may be on.
+
+    Attributes:
+        move: The move.
+        began_s: When the reference was at its first row.
+        slip_s: How much earlier than that the latest window says that it was.
+        peak_rad_s: The highest speed so far.
+        cost: The sum of the squared differences from the reference so far.
+        likeness: How much of the correction the latest window deserves, from 0 to 1.
+        sameness: How nearly that window was the very same motion, from 0 to 1.
+        weight: How much of the correction is being played.
+        anchor: How much of the learned feedforward is.
+    """
+
+    move: RepeatedMove
+    began_s: float
+    slip_s: float = 0.0
+    peak_rad_s: float = 0.0
+    cost: float = 0.0
+    likeness: float = 1.0
+    sameness: float = 0.0
+    weight: float = 0.0
+    anchor: float = 0.0
+
+
+class _State(NamedTuple):
+    """What one window leaves to the next."""
+
+    candidates: tuple[_Playback, ...] = ()
+    leaving: tuple[_Playback, ...] = ()  # they only fade out
+
+
+class RepeatStage:
+    """Finds the reference among the learned moves, one window at a time.
+
+    Whenever the reference sets off, each move that starts near that pose becomes a candidate. A
+    candidate is followed along its path until it differs too much, and the closest one is played.
+    Its last value is held while the arm rests, so that an arm at rest stays where it is.
+
+    Attributes:
+        moves: The learned moves that are in force at each time. The caller adds to it.
+        trim: False for no correction.
+    """
+
+    def __init__(self, robot: Robot, moves: tuple[RepeatedMove, ...]) -> None:
+        self.moves = Schedule(moves)
+        self.trim = True
+        self._limits = robot.limits
+        self._tolerance_kg = payload_tolerance_kg(robot)
+        # By the number of the window that starts from it, since a window may be issued again.
+        self._states: dict[int, _State] = {}
+
+    def process(self, window: Motion, payload_kg: float) -> tuple[Array, Array]:
+        """Return a reference window's times, (T,), and the three rows for each, (T, 3, n)."""
+        start_s = float(window.time[0])
+        time = window.time[window.time <= start_s + WINDOW_S + TOLERANCE_S]
+        rows = np.zeros((len(time), 3, window.position.shape[1]))
+        number = tick(start_s, WINDOW_S)
+        state = self._states.get(number, _State())
+        moves = self.moves.at(start_s) if self.trim else ()
+        if moves or state.candidates or state.leaving:
+            seen = int(np.count_nonzero(window.time <= time[-1] + LEAD_S + TOLERANCE_S))
+            state = self._advance(state, window.part(slice(seen)), moves, payload_kg, rows)
+        recent = range(number - WINDOWS_AHEAD - 1, number + 1)
+        self._states = {key: self._states[key] for key in recent if key in self._states}
+        self._states[number + 1] = state
+        return time, rows
+
+    def _advance(
+        self,
+        state: _State,
+        window: Motion,
+        moves: tuple[RepeatedMove, ...],
+        payload_kg: float,
+        rows: Array,
+    ) -> _State:
+        """Add what is played in this window to `rows`, and return the state that it leaves."""
+        time = window.time[: len(rows)]
+        if self.trim and not window.velocity.any() and _has_ended(state, float(time[0])):
+            for playback in state.candidates:
+                rows[:, CORRECTION] += playback.weight * playback.move.correction[-1]
+            return state
+
+        candidates, leaving = _with_latest_moves(state, moves, float(time[0]))
+        candidates = [self._followed(playback, window) for playback in candidates]
+        entering = self._entering(window, moves, payload_kg)
+        if entering:
+            leaving += candidates
+            candidates = entering
+        leaving += [playback for playback in candidates if playback.likeness == 0]
+        candidates = [playback for playback in candidates if playback.likeness > 0]
+
+        chosen = self._closest(candidates, payload_kg)
+        switch_s = time[0] if chosen is None else max(time[0], chosen.began_s)
+        for index, playback in enumerate(candidates):
+            candidates[index] = _play(playback, playback is chosen, time, switch_s, rows)
+        faded = [_play(playback, False, time, switch_s, rows) for playback in leaving]
+        return _State(tuple(candidates), tuple(each for each in faded if each.weight > 0))
+
+    def _entering(
+        self, window: Motion, moves: tuple[RepeatedMove, ...], payload_kg: float
+    ) -> list[_Playback]:
+        """Return the moves that the reference may be beginning in this window."""
+        starts_s, _ = starts_and_ends(window.time, window.velocity, window.acceleration)
+        if not moves or not len(starts_s):
+            return []
+        pose = window.position[np.searchsorted(window.time, starts_s[0])]
+        first_rows = np.array([move.position[0] for move in moves])
+        gaps = np.abs(self._limits.difference(first_rows, pose)).max(axis=1)
+        found = []
+        for move, gap in zip(moves, gaps, strict=True):
+            if gap < 2 * NEAR_RAD and move.suits_payload(payload_kg, self._tolerance_kg):
+                playback = self._followed(_Playback(move, starts_s[0] - LEAD_S), window)
+                began_s = playback.began_s - playback.slip_s
+                found.append(replace(playback, began_s=began_s, slip_s=0.0))
+        alike = [playback for playback in found if playback.likeness > 0]
+        return sorted(alike, key=lambda playback: playback.cost)[:MAX_CANDIDATES]
+
+    def _followed(self, playback: _Playback, window: Motion) -> _Playback:
+        """Find the window's place along the move, and judge how much the two differ there."""
+        learned = rows_at(playback.move.motion, window.time - playback.began_s)
+        velocity = learned[:, 1]
+        acceleration = learned[:, 2]
+        gap = self._limits.difference(window.position, learned[:, 0])
+        speed_gap = window.velocity - velocity
+
+        # One Gauss-Newton step on the time since the move began.
+        weight = _VELOCITY_WEIGHT_S**2
+        slope = np.vdot(gap, velocity) + weight * np.vdot(speed_gap, acceleration)
+        curvature = np.vdot(velocity, velocity) + weight * np.vdot(acceleration, acceleration)
+        slip_s = float(
+            np.clip(slope / (curvature + _LEAST_SCALE_RAD_S**2), -_MAX_SLIP_S, _MAX_SLIP_S)
+        )
+        gap = gap - slip_s * velocity
+        speed_gap = speed_gap - slip_s * acceleration
+
+        speed = _rms_norm(window.velocity)
+        peak = max(playback.peak_rad_s, speed)
+        mismatch = _rms_norm(speed_gap) / max(speed, _SCALE_OF_PEAK * peak, _LEAST_SCALE_RAD_S)
+        distance = float(np.abs(gap).max())
+        likeness = _falling(mismatch, *SPEED_MISMATCH) * _falling(distance, NEAR_RAD, 2 * NEAR_RAD)
+        return replace(
+            playback,
+            slip_s=slip_s,
+            peak_rad_s=peak,
+            cost=playback.cost + float(np.vdot(gap, gap) + weight * np.vdot(speed_gap, speed_gap)),
+            likeness=likeness,
+            sameness=_falling(distance, SAME_RAD, 2 * SAME_RAD),
+        )
+
+    def _closest(self, candidates: list[_Playback], payload_kg: float) -> _Playback | None:
+        tolerance_kg = self._tolerance_kg
+        suited = [each for each in candidates if each.move.suits_payload(payload_kg, tolerance_kg)]
+        return min(suited, key=lambda playback: playback.cost, default=None)
+
+
+def _has_ended(state: _State, time: float) -> bool:
+    """Return whether nothing is fading, and every candidate is past its last row."""
+    ended = (time >= each.began_s + each.move.duration_s for each in state.candidates)
+    return not state.leaving and all(ended)
+
+
+def _with_latest_moves(
+    state: _State, moves: tuple[RepeatedMove, ...], time: float
+) -> tuple[list[_Playback], list[_Playback]]:
+    """Return the candidates and those that leave, with each move as it has been learned by now."""
+    by_number = {move.number: move for move in moves}
+    candidates = []
+    leaving = list(state.leaving)
+    for playback in state.candidates:
+        latest = by_number.get(playback.move.number)
+        has_ended = time >= playback.began_s + playback.move.duration_s
+        if latest is playback.move or (latest is not None and has_ended):
+            candidates.append(playback)
+            continue
+        leaving.append(playback)
+        if latest is not None:
+            candidates.append(replace(playback, move=latest, weight=0.0, anchor=0.0))
+    return candidates, leaving
+
+
+def _play(
+    playback: _Playback, chosen: bool, time: Array, switch_s: float, rows: Array
+) -> _Playback:
+    """Add a playback to `rows`, fading in or out from `switch_s` on. Return it as it ends up."""
+    if chosen or playback.weight > 0:
+        move = playback.move
+        move_time = time - playback.began_s + playback.slip_s * (time - time[0]) / WINDOW_S
+        reach = np.maximum(time - switch_s, 0.0) / BLEND_S
+        wanted = playback.likeness if chosen else 0.0
+        weight = playback.weight + np.clip(wanted - playback.weight, -reach, reach)
+        rows[:, CORRECTION] += weight[:, None] * rows_at(move.correction, move_time)
+        anchor = np.zeros(len(time))
+        if move.feedforward is not None:
+            anchor = playback.anchor + np.clip(
+                wanted * playback.sameness - playback.anchor, -reach, reach
+            )
+            # The learned feedforward ends with the move, and the model's takes over.
+            within = np.clip((move.duration_s - move_time) / BLEND_S, 0.0, 1.0)
+            share = (anchor * within)[:, None]
+            rows[:, LEARNED_FEEDFORWARD] += share * rows_at(move.feedforward, move_time)
+            rows[:, ANCHOR] += share
+        playback = replace(playback, weight=float(weight[-1]), anchor=float(anchor[-1]))
+    return replace(playback, began_s=playback.began_s - playback.slip_s, slip_s=0.0)
+
+
+def _rms_norm(vectors: Array) -> float:
+    return float(np.sqrt(np.vdot(vectors, vectors) / len(vectors)))
+
+
+def _falling(value: float, start: float, end: float) -> float:
+    """Return 1 up to `start`, 0 from `end` on, and a straight line between."""
+    return min(max((end - value) / (end - start), 0.0), 1.0)
+
+
+class RepeatTerm(NamedTuple):
+    """A repeated move's part of a setpoint. Its correction is `added - replaced * feedforward`."""
+
+    added: Array | float = 0.0
+    replaced: Array | float = 0.0
+
+
+class RepeatBuffer:
+    """Holds the windows of a `RepeatStage` in the controller.
+
+    If a window is late the correction fades out. After that, or after a stop, it comes back only
+    while the reference moves.
+    """
+
+    def __init__(self) -> None:
+        self._windows = Timeline()
+        self._expected = False
+        self._weight = 0.0
+        self._time: float | None = None
+        self._correction: Array | float = 0.0
+        self._live = False
+
+    def add(self, time: Array, rows: Array) -> None:
+        """Take a window from `RepeatStage.process`."""
+        self._expected = True
+        self._windows.add(time, rows)
+
+    def reaches(self, time: float) -> bool:
+        """Return whether the windows have come as far as `time`, if any are coming."""
+        return not self._expected or self._windows.reaches(time)
+
+    def advance(self, time: float, elapsed_s: float, velocity: Array, allowed: bool) -> RepeatTerm:
+        """Return this cycle's term, given the reference's velocity."""
+        if not self._is_running(time):
+            self._weight = 0.0
+        self._time = time
+        rows = self._windows.at(time) if allowed else None
+        self._live = rows is not None
+        if rows is None:
+            self._weight = max(self._weight - elapsed_s / FADE_S, 0.0)
+            return self._term(None)
+        self._correction = rows[CORRECTION]
+        if self._weight < 1:
+            if not np.count_nonzero(rows):
+                self._weight = 1.0
+            elif np.count_nonzero(velocity):
+                self._weight = min(self._weight + elapsed_s / FADE_S, 1.0)
+        return self._term(rows)
+
+    def preview(self, time: float) -> RepeatTerm:
+        """Return the term for a later time, with the fade as it stands now."""
+        if not self._is_running(time):
+            return RepeatTerm()
+        return self._term(self._windows.at(time) if self._live else None)
+
+    def _is_running(self, time: float) -> bool:
+        """Return whether the controller was following shortly before `time`."""
+        return self._time is not None and 0 <= time - self._time < FADE_S
+
+    def _term(self, rows: Array | None) -> RepeatTerm:
+        if rows is None:
+            return RepeatTerm(self._weight * self._correction)
+        if self._weight < 1:
+            rows = self._weight * rows
+        return RepeatTerm(rows[CORRECTION] + rows[LEARNED_FEEDFORWARD], rows[ANCHOR])
