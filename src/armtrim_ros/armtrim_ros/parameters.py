@@ -84,6 +84,19 @@ PARAMETERS = {
         writable=True,
     ),
     "clearance_m": Parameter(0.02, "A plan's least distance to any obstacle.", writable=True),
+    "joint_limits": Parameter("", "A MoveIt joint_limits.yaml for the planner.", writable=True),
+    "tool_speed": Parameter(
+        0.25, "The tool's top speed along a straight line, in m/s.", writable=True
+    ),
+    "blend_m": Parameter(
+        0.0, "The radius within which a corner between lines is rounded. 0: stop.", writable=True
+    ),
+    "approach_m": Parameter(
+        0.0, "The length of a straight approach to a pose goal, along the tool's z.", writable=True
+    ),
+    "hold": Parameter(
+        "", "What the tool keeps on the way: 'orientation', or only its 'tilt'.", writable=True
+    ),
     "cameras": Parameter("", "A file that lists depth cameras. The planner then needs their map."),
     "max_map_age_s": Parameter(1.0, "An older map stops the planner's motion.", writable=True),
     "obstacles": Parameter("", "A MoveIt scene that only simulated cameras see."),
@@ -113,6 +126,8 @@ TextName = Literal[
     "scene",
     "srdf",
     "tool",
+    "joint_limits",
+    "hold",
     "cameras",
     "obstacles",
 ]
@@ -127,6 +142,9 @@ FloatName = Literal[
     "velocity_share",
     "torque_share",
     "clearance_m",
+    "tool_speed",
+    "blend_m",
+    "approach_m",
     "max_map_age_s",
     "goal_time_tolerance",
 ]
@@ -166,6 +184,11 @@ NODE_PARAMETERS = {
         "velocity_share",
         "torque_share",
         "clearance_m",
+        "joint_limits",
+        "tool_speed",
+        "blend_m",
+        "approach_m",
+        "hold",
         "cameras",
         "max_map_age_s",
     ),
