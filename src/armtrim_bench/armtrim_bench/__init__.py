@@ -8,4 +8,5 @@ imports an optional library only once it, or the command, has checked that it is
 
 import pkgutil
 
-NAMES = [module.name for module in pkgutil.iter_modules(__path__) if not module.ispkg]
+_MODULES = [module.name for module in pkgutil.iter_modules(__path__) if not module.ispkg]
+NAMES = sorted([*_MODULES, "learn"])  # the other packages only support benchmarks

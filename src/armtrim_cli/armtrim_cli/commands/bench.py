@@ -21,7 +21,9 @@ _EXTRAS = {
     "body": ("motion", "numba"),
     "elastic": ("elastic", "torch"),
     "faults": ("sim", "mujoco"),
+    "gate": ("sim", "mujoco"),
     "ik": ("motion", "numba"),
+    "learn": ("learn", "torch"),
     "map": ("motion", "numba"),
     "plan": ("motion", "numba"),
     "springs": ("learn", "torch"),
@@ -43,19 +45,27 @@ def benchmark_names() -> list[str]:
 def run_bench(
     name: Annotated[str, Argument(metavar="NAME", help=f"One of {', '.join(benchmark_names())}.")],
     runs: Annotated[
-        int | None, Option(min=1, max=MAX_RUNS, help="For `faults`: how many seeds to run.")
+        int | None,
+        Option(min=1, max=MAX_RUNS, help="For `faults` and `gate`: how many seeds to run."),
     ] = None,
-    seed: Annotated[int | None, Option(min=0, help="For `faults`: the first seed.")] = None,
+    seed: Annotated[
+        int | None, Option(min=0, help="For `faults` and `gate`: the first seed.")
+    ] = None,
+    part: Annotated[
+        str | None, Option(help="For `learn`: only real, policy, online or repeats.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Measure a part of armtrim on this computer, beside its baselines where it has any."""
     names = benchmark_names()
     if name not in names:
         raise InputError(f"unknown benchmark '{name}'; {suggestion(name, names)}")
-    given = {"runs": runs, "seed": seed}
+    given = {"runs": runs, "seed": seed, "part": part}
     options = {option: value for option, value in given.items() if value is not None}
-    if options and name != "faults":
-        raise InputError("--runs and --seed are only for the benchmark 'faults'")
+    if (runs is not None or seed is not None) and name not in ("faults", "gate"):
+        raise InputError("--runs and --seed are only for the benchmarks 'faults' and 'gate'")
+    if part is not None and name != "learn":
+        raise InputError("--part is only for the benchmark 'learn'")
     if name in _EXTRAS:
         extra, module = _EXTRAS[name]
         require_extra(extra, module)
