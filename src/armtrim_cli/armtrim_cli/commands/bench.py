@@ -63,7 +63,7 @@ def run_bench(
     given = {"runs": runs, "seed": seed, "part": part}
     options = {option: value for option, value in given.items() if value is not None}
     if (runs is not None or seed is not None) and name not in ("faults", "gate"):
-        raise InputError("--runs and --seed are only for the benchmarks 'faults' and 'gate'")
+        raise InputError("--runs and --seed are only for the benchmark 'faults' or 'gate'")
     if part is not None and name != "learn":
         raise InputError("--part is only for the benchmark 'learn'")
     if name in _EXTRAS:
