@@ -112,3 +112,25 @@ def test_a_xacro_that_fails_says_why(tmp_path, text, message):
     (tmp_path / "robot.xacro").write_text(text)
     with pytest.raises(InputError, match=f"robot.xacro: .*{message}"):
         load_robot(tmp_path / "robot.xacro")
+
+
+def test_a_package_in_a_folder_of_another_name_is_found(tmp_path):
+    for folder, name in (("description", "acme_description"), ("config", "acme_config")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "package.xml").write_text(f"<package><name>{name}</name></package>")
+    (tmp_path / "description" / "arm.urdf").write_text(TWO_LINK_URDF)
+    path = tmp_path / "config" / "arm.urdf.xacro"
+    include = '<xacro:include filename="$(find acme_description)/arm.urdf"/>'
+    path.write_text(f'<robot name="a" xmlns:xacro="http://ros.org/wiki/xacro">{include}</robot>')
+    assert load_robot(path).joints == ("shoulder", "elbow")
+
+
+@pytest.mark.parametrize(
+    ("expression", "cause"), [("9**9**9", "does not end"), ("[0] * 10**9", "limit of 2 GB")]
+)
+def test_a_xacro_that_never_ends_is_stopped(tmp_path, monkeypatch, expression, cause):
+    monkeypatch.setattr("armtrim.robot.xacro_file.MAX_PROCESSOR_S", 1)
+    path = tmp_path / "arm.urdf.xacro"
+    path.write_text(f'<robot name="${{{expression}}}" xmlns:xacro="http://ros.org/wiki/xacro"/>')
+    with pytest.raises(InputError, match=cause):
+        load_robot(path)
