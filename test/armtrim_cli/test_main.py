@@ -158,7 +158,7 @@ def test_a_commands_options_load_neither_ros_nor_an_extra():
     """So its help works without them, and `prepare_ros` comes before rclpy."""
     loaded = libraries_loaded_by(f"for name in {list(PROGRAM.commands)}: main.load_command(name)")
     assert "armtrim_cli.commands.status" in loaded
-    assert not loaded & {"rclpy", "torch", "mujoco", "numba", "llvmlite"}
+    assert not loaded & {"rclpy", "torch", "mujoco", "pyarrow", "openpyxl", "h5py"}
 
 
 @pytest.mark.parametrize("name", ["", *COMMANDS])

@@ -18,6 +18,7 @@ from typer.main import get_command
 from armtrim.errors import ArmtrimError
 from armtrim.installation import require_working_pinocchio
 from armtrim_cli.console import show_failure
+from armtrim_cli.invocation import invocation
 
 # What `armtrim --help` shows: each heading, and under it each command with its summary.
 COMMANDS = {
@@ -102,6 +103,7 @@ class _LazyGroup(TyperGroup):
         """Return the name of the chosen command, the loaded command and its arguments."""
         name, _, arguments = super().resolve_command(ctx, args)
         assert name is not None  # only shell completion, which is off, leaves it open
+        invocation.command = name
         command = load_command(name)
         _name_option_values(command, ctx)
         return name, command, arguments
@@ -168,3 +170,5 @@ def main() -> None:
             raise
         show_failure(f"{error.filename}: {error.strerror}", as_json)
         sys.exit(1)
+    finally:
+        invocation.note_results()

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from armtrim.arrays import Array
 from armtrim.errors import InputError
+from armtrim.files import spreadsheet_text
 from armtrim_dynamics import Minimum, newton
 from armtrim_dynamics.complex_step.modes import in_complex_step
 from armtrim_elastic.goals import Goal
@@ -217,7 +218,7 @@ def activations_csv(scene: Scene, frames: Sequence[Frame]) -> str:
     """Return the text of `activations.csv`, with a row for each frame."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["time", *scene.segments])
+    writer.writerow(["time", *map(spreadsheet_text, scene.segments)])
     for frame in frames:
         writer.writerow([f"{frame.time_s:.9g}", *frame.activations.tolist()])
     return text.getvalue()

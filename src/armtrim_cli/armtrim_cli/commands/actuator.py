@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from typer import Argument, Option, Typer
 
 from armtrim.arrays import Array
-from armtrim.errors import ArmtrimError, InputError, error_at, require_extra
+from armtrim.errors import ArmtrimError, InputError, error_at
 from armtrim.files import write_atomically
 from armtrim.model.bench_actuator import BenchActuator, read_actuator
 from armtrim_cli.commands.outputs import require_folder, require_result
@@ -44,12 +44,11 @@ def run_fit(
     as_json: Json = False,
 ) -> None:
     """Fit the motor, friction, delay and backlash."""
-    require_extra("actuator", "numba")
     from armtrim_learn.actuator.fit import fit_actuator
 
     rig = _rig(mass, length, kp, vin)
-    require_result(out, *log_paths, columns)
     _require_new_or_actuator(out)
+    require_result(out, *log_paths, columns)
     logs = [read_bench_log(path, rig, columns) for path in log_paths]
     with progress(f"Fitting {len(logs)} log(s)") as report_progress:
         fit = fit_actuator(logs, report_progress)
@@ -82,7 +81,6 @@ def run_simulate(
     as_json: Json = False,
 ) -> None:
     """Replay the logs' targets open loop, from the first measured position."""
-    require_extra("actuator", "numba")
     from armtrim_learn.actuator.simulate import simulate
 
     rig = _rig(mass, length, kp, vin)

@@ -8,18 +8,20 @@ from pathlib import Path
 
 from armtrim.errors import error_at
 from armtrim.estimation.wear import HISTORY_FILE
-from armtrim.files import require_output
+from armtrim.files import require_not_input
 from armtrim.registry.store import INDEX_FILE, ModelStore
+from armtrim_cli.invocation import invocation
 
 
 def require_result(out: Path, *inputs: Path | None) -> None:
-    """Refuse a result file that cannot be written, or that would replace something of the user's.
+    """Refuse a result file that cannot be written, or that is not this command's own.
 
     An input that is None was not given, and is skipped.
     """
     require_writable(out)
     given = [path for path in inputs if path is not None]
-    require_output(out, *given)
+    require_not_input(out, *given)
+    invocation.claim(out)
 
 
 def report_beside(out: Path, *inputs: Path | None) -> Path:
