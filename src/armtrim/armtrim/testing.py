@@ -4,8 +4,8 @@ import os
 import warnings
 
 from armtrim.files import expand_home
-from armtrim.replay.compare import compare, failures, read_stored
-from armtrim.replay.run import load_replay_inputs, replay
+from armtrim.replay.compare import Comparison, failures, stored_pieces
+from armtrim.replay.run import Replay, open_replay_inputs
 
 __all__ = ["assert_replays"]
 
@@ -34,18 +34,20 @@ def assert_replays(
         topic: The joint states, for a bag that has several.
 
     Raises:
-        AssertionError: With each column that differs, by how much, and from when.
+        AssertionError: With each column that differs, by how much, and from when. Also if a
+            fault leaves the loop holding for nearly all of the log.
         InputError: If a file is missing or wrong.
     """
     __tracebackhide__ = True
     column_map = None if columns is None else expand_home(columns)
-    stored = read_stored(expand_home(against))
-    arm, version, recording = load_replay_inputs(
+    comparison = Comparison(stored_pieces(expand_home(against)), tolerance)
+    arm, version, pieces = open_replay_inputs(
         robot, model, expand_home(log), column_map, topic, adapt
     )
-    run = replay(arm, version, recording, adapt)
+    for run in Replay(arm, version, adapt).runs(pieces):
+        comparison.add(run)
     for caution in run.cautions:
         warnings.warn(f"{log}: {caution}", stacklevel=2)
-    differences = failures(compare(run, stored, tolerance))
+    differences = failures(comparison.checks())
     if differences:
         raise AssertionError("\n".join([f"{log} no longer replays as {against}:", *differences]))

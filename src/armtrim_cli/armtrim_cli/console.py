@@ -82,6 +82,22 @@ def progress(description: str) -> Iterator[Callable[[float], None]]:
         bars.update(task, completed=1.0)
 
 
+@contextlib.contextmanager
+def progress_if_long(description: str) -> Iterator[Callable[[float], None]]:
+    """Do as `progress`, but show nothing for work whose first report says that it is all done."""
+    with contextlib.ExitStack() as stack:
+        shown: Callable[[float], None] | None = None
+
+        def report(fraction: float) -> None:
+            nonlocal shown
+            if shown is None and fraction < 1:
+                shown = stack.enter_context(progress(description))
+            if shown is not None:
+                shown(fraction)
+
+        yield report
+
+
 def _plain_progress(description: str) -> Callable[[float], None]:
     note(f"{description} ...")
     printed_at = time.monotonic()

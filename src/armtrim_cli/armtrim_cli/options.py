@@ -68,8 +68,8 @@ Namespace = Annotated[
 ]
 
 # Reading a log.
-LogIn = Annotated[Path, Argument(metavar="LOG", help="A ROS 2 or ROS 1 bag, or a CSV file.")]
-Columns = Annotated[Path | None, Option(help="A column map, for a CSV in another layout.")]
+LogIn = Annotated[Path, Argument(metavar="LOG", help="A bag, a table or a LeRobot data set.")]
+Columns = Annotated[Path | None, Option(help="A column map, for a table in another layout.")]
 Topic = Annotated[str | None, Option(help="The JointState topic, for a bag with several.")]
 
 # Designing a motion.

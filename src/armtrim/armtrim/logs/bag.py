@@ -9,6 +9,7 @@ import numpy as np
 
 from armtrim.errors import InputError
 from armtrim.files import MEGABYTE, read_text
+from armtrim.logs import FAULT_FILE
 from armtrim.logs.bag_files import BagReader
 from armtrim.logs.bag_records import DAMAGE, ZSTD, Batch, Channel, byte_rows, unpack
 from armtrim.logs.bag_streams import DESCRIPTION, POINT_ENDINGS, Bag
@@ -16,8 +17,6 @@ from armtrim.logs.decoding import STRING, decode_states, decoded, is_kind
 from armtrim.logs.query import Query
 from armtrim.logs.repair import Recording
 from armtrim.logs.topics import recordings_of, wanted_fields
-
-FAULT_FILE = "fault.txt"  # in the folder of a bag that was written after a fault, with its cause
 
 
 def read_bag(path: Path, query: Query) -> Iterator[Recording]:

@@ -23,8 +23,8 @@ from armtrim.logs.csv import (
 from armtrim.logs.echo import Echo
 from armtrim.logs.lerobot import is_lerobot, read_lerobot
 from armtrim.logs.log import SIGNALS
-from armtrim.logs.mapped import PLOTJUGGLER_TIME, MappedReader, open_table, without_cut_line
-from armtrim.logs.plotjuggler import read_plotjuggler
+from armtrim.logs.mapped import MappedReader, open_table, without_cut_line
+from armtrim.logs.plotjuggler import is_plotjuggler, read_plotjuggler
 from armtrim.logs.query import Query
 from armtrim.logs.repair import Recording
 from armtrim.logs.rtde import rtde_map
@@ -84,8 +84,8 @@ def join_file(recording: Recording, path: Path, query: Query) -> None:
 def _table_recordings(
     path: Path, lines: Lines | None, column_map: ColumnMap, query: Query
 ) -> Iterator[Recording]:
-    if lines is not None and not column_map.position and header_names(lines, PLOTJUGGLER_TIME):
-        return read_plotjuggler(lines, query)
+    if query.columns is None and is_plotjuggler(path, lines):
+        return read_plotjuggler(path, lines, query)
     if query.target:
         raise error_at(path, None, "is not a bag, so it has no target topic")
     echo = None if lines is None else Echo(lines)
@@ -117,9 +117,14 @@ def _plain_tables(path: Path, lines: Lines | None, query: Query) -> Iterator[Tab
         return
     kind = binary_kind(path)
     assert kind is not None
-    table = read_binary_table(path, kind, wanted)
-    if "time" not in table.columns or any(values.ndim > 1 for values in table.columns.values()):
-        cause = f"is a {kind} file with {', '.join(table.header):.300}"
+    names = column_names(path, kind)
+    table = read_binary_table(path, kind, wanted) if "time" in names else None
+    if (
+        table is None
+        or "time" not in table.columns
+        or any(values.ndim > 1 for values in table.columns.values())
+    ):
+        cause = f"is a {kind} file with {', '.join(names):.300}"
         raise error_at(path, None, f"{cause}; say which is what in a column map (--columns)")
     yield table
 

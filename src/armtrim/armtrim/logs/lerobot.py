@@ -55,13 +55,12 @@ def read_lerobot(path: Path, column_map: ColumnMap, query: Query) -> Recording:
         if not (column_map.time or column_map.rate_hz):
             time = Columns.model_construct(columns=(_TIME,))
             column_map = column_map.model_copy(update={"time": time})
-        if column_map.calibration or column_map.ranges or column_map.unit:
-            cause = "names its own columns, so their units belong beside them as 'unit' or 'scale'"
-            raise error_at(query.columns, None, cause)
         reader = MappedReader(column_map, query)
         needed = {name.partition("[")[0] for name in reader.needed(list(reader.entries))}
         table = _read_files(path, needed)
         recording = reader.recording(table, list(reader.entries))
+        if column_map.calibration or column_map.ranges or column_map.unit:
+            _convert(recording, {}, column_map, query)
     else:
         table = _read_files(path, {_TIME, *_FEATURES})
         recording = _own_recording(table, _read_info(path), column_map, query)
@@ -191,6 +190,7 @@ def _convert(recording: Recording, info: dict, column_map: ColumnMap, query: Que
     measured_steps = steps[~np.isnan(steps)]
     is_degrees = largest > 100.001 or np.sum(np.abs(measured_steps / _DEGREE_STEP - 1) < 3e-4) > 1
     offset = np.zeros(len(steps))
+    is_normalised = not is_degrees and column_map.unit is None
     if column_map.unit is not None:
         scale = np.full(len(steps), to_si("position", column_map.unit))
     elif column_map.ranges is not None:
@@ -199,6 +199,7 @@ def _convert(recording: Recording, info: dict, column_map: ColumnMap, query: Que
         low, high = np.array(ends).T
         scale = (high - low) / 200
         offset = (high + low) / 2
+        is_normalised = True
     elif column_map.calibration is not None:
         assert query.columns is not None
         path = query.columns.parent / Path(column_map.calibration).expanduser()
@@ -221,9 +222,17 @@ def _convert(recording: Recording, info: dict, column_map: ColumnMap, query: Que
     needed = {joint.lower() for joint in query.joints or recording.joints}
     without = np.array(recording.joints)[np.isnan(scale)].tolist()
     unknown = [joint for joint in without if joint.lower() in needed]
-    if unknown:
+    if unknown and query.joints is None and len(unknown) < len(scale):
+        recording.warnings.append(f"Left out {', '.join(unknown)}, whose unit is not known.")
+        recording.keep_joints([joint for joint in recording.joints if joint not in unknown])
+        offset = offset[~np.isnan(scale)]
+        scale = scale[~np.isnan(scale)]
+    elif unknown:
         cause = f"the unit of {', '.join(unknown)} is not known; {_STATE_THE_UNIT}"
         recording.unknown_unit = cause
+    if is_normalised and not recording.unknown_unit and "target" in recording.signals:
+        # LeRobot sends no goal beyond the range, though it records what the leader asked for.
+        recording.signals["target"] = recording.signals["target"].clip(-100, 100)
     scale = np.nan_to_num(scale, nan=1.0)
     for signal in recording.signals.keys() - {"effort"}:
         shift = 0.0 if signal == "velocity" else np.nan_to_num(offset)

@@ -43,6 +43,7 @@ class Log:
         raw_velocity: Likewise the velocity.
         raw_effort: Likewise the effort.
         fault: What went wrong on the arm, if this is a bag that was written after a fault.
+        done: The fraction of the file that ends with this log, which is 1 for its last piece.
         left_out: The stamp of each bad row that was dropped, by its row in the file.
         warnings: What was wrong with the file, in sentences for the user.
     """
@@ -64,6 +65,7 @@ class Log:
     raw_velocity: Array | None = None
     raw_effort: Array | None = None
     fault: str | None = None
+    done: float = 1.0
     left_out: Mapping[int, float] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
 

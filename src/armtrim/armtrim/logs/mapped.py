@@ -72,6 +72,12 @@ class MappedReader:
         entries = self.column_map.entries
         return {signal: entries[signal] for signal in self.query.all_signals if signal in entries}
 
+    @property
+    def _has_a_row_for_each_topic(self) -> bool:
+        """Whether the columns are those of PlotJuggler, which names them after their topics."""
+        names = self.needed(["position"])
+        return names[0] == PLOTJUGGLER_TIME or names[-1].startswith("/")
+
     def read_files(self, path: Path) -> Iterator[Recording]:
         """Yield the one recording of a map that names files. `path` is a file or their folder."""
         folder = path if path.is_dir() else path.parent
@@ -115,7 +121,7 @@ class MappedReader:
         recording.others = tuple(f"{name}.position" for name in mapped)
         if table.labels:
             self._spread_joints(recording, table.columns[self._label(table.header) or ""])
-        elif self.needed([]) == [PLOTJUGGLER_TIME]:
+        elif self._has_a_row_for_each_topic:
             _close_up(recording)
         elif len(mapped) == 1 and np.mean(np.diff(time) == 0) > 0.4:
             cause = "has several rows for each time; if a row holds one joint, name the column "
@@ -138,7 +144,7 @@ class MappedReader:
         if key and not header_names(lines, key):
             key = _array_name(key)
         label = self._label(header_names(lines, key) if key else [])
-        is_whole = label is not None or key == PLOTJUGGLER_TIME
+        is_whole = label is not None or self._has_a_row_for_each_topic
         is_wanted = (wanted | {label}).__contains__
         for table in tables(lines, key, is_wanted, None if is_whole else piece_values, label):
             yield without_cut_line(table)

@@ -1,4 +1,4 @@
-"""Reads PlotJuggler's CSV export, in which each row holds the series of one topic's message.
+"""Reads PlotJuggler's CSV or Parquet export, in which a row holds one topic's message.
 
 A joint state's series are `<topic>/<joint>/position` and so on. Other arrays are numbered, as in
 `<topic>/reference/positions[0]`, and their joints' names are not exported.
@@ -6,13 +6,15 @@ A joint state's series are `<topic>/<joint>/position` and so on. Other arrays ar
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
 from armtrim.arrays import Array
 from armtrim.errors import error_at
 from armtrim.logs.bag_streams import POINT_ENDINGS, Bag
-from armtrim.logs.csv import Lines, Table, tables
+from armtrim.logs.binary_tables import binary_kind, column_names, read_binary_table
+from armtrim.logs.csv import Lines, Table, header_names, tables
 from armtrim.logs.decoding import CONTROLLER_STATE, JOINT_STATE
 from armtrim.logs.mapped import PLOTJUGGLER_TIME, without_cut_line
 from armtrim.logs.query import Query
@@ -38,14 +40,31 @@ _SAME_JOINT_RAD = 0.005  # how near a controller's feedback is to the joint stat
 Series = dict[str, dict[str, Array]]  # by the field, and then by the joint or its index
 
 
-def read_plotjuggler(lines: Lines, query: Query) -> Iterator[Recording]:
-    """Yield the one recording in an export."""
+def is_plotjuggler(path: Path, lines: Lines | None) -> bool:
+    """Return whether a table is an export. The time's column is `__time` or, lately, `time`."""
+    if lines is None:
+        names = column_names(path, "Parquet") if binary_kind(path) == "Parquet" else []
+    else:
+        names = header_names(lines, PLOTJUGGLER_TIME) or header_names(lines, "time")
+    return PLOTJUGGLER_TIME in names or ("time" in names and any(map(_match, names)))
+
+
+def read_plotjuggler(path: Path, lines: Lines | None, query: Query) -> Iterator[Recording]:
+    """Yield the one recording in an export, which has no `lines` if it is a Parquet file."""
 
     def is_wanted(name: str) -> bool:
-        return name == PLOTJUGGLER_TIME or bool(_match(name) or _STAMP.fullmatch(name))
+        return name in (PLOTJUGGLER_TIME, "time") or bool(_match(name) or _STAMP.fullmatch(name))
 
-    (table,) = tables(lines, PLOTJUGGLER_TIME, is_wanted, takes_arrays=False)
-    table = without_cut_line(table)
+    if lines is None:
+        table = read_binary_table(path, "Parquet", is_wanted)
+    else:
+        key = PLOTJUGGLER_TIME if header_names(lines, PLOTJUGGLER_TIME) else "time"
+        (table,) = map(without_cut_line, tables(lines, key, is_wanted, takes_arrays=False))
+    if PLOTJUGGLER_TIME not in table.columns:
+        if "time" not in table.columns:
+            raise error_at(path, None, "has no numbers in its column of times")
+        table.columns[PLOTJUGGLER_TIME] = table.columns["time"]
+        table.spelling[PLOTJUGGLER_TIME] = "time"
     topics = _topics(table)
     if not topics:
         cause = "has no series such as '/joint_states/<joint>/position'"

@@ -326,6 +326,7 @@ def _as_log(recording: Recording) -> Log:
         raw_velocity=recording.raw.get("velocity"),
         raw_effort=recording.raw.get("effort"),
         fault=recording.fault,
+        done=recording.done,
         left_out=recording.left_out,
     )
 

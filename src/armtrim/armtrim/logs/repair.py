@@ -59,6 +59,7 @@ class Recording:
         fault: What went wrong on the arm, if this is a bag that was written after a fault.
         unknown_unit: Why the positions are not in SI units, if they are not.
         done: The fraction of the file that has been read, which is 1 for the last piece.
+        unmeasured: The signals that the file has and `Repair` removed, as they hold nothing.
         left_out: The stamp of each row that `Repair` dropped, by its row before that.
         raw: The "time" and the signals with their bad rows, if `Repair` keeps faults.
         lost: Why a row was dropped, by its line or message number.
@@ -83,6 +84,7 @@ class Recording:
     fault: str | None = None
     unknown_unit: str | None = None
     done: float = 1.0
+    unmeasured: set[str] = field(default_factory=set)
     left_out: dict[int, float] = field(default_factory=dict)
     raw: dict[str, Array] = field(default_factory=dict)
     lost: dict[int, str] = field(default_factory=dict)
@@ -227,6 +229,9 @@ class Repair:
     def _drop_unmeasured(self, recording: Recording) -> set[tuple[str, str]]:
         """Remove what was not measured. Return each signal and joint that is left as NaN."""
         left_as_nan = set()
+        if "authority" in recording.signals:  # which a gripper has none of
+            never = np.isnan(recording.signals["authority"]).all(axis=0)
+            left_as_nan = {("authority", joint) for joint in np.array(recording.joints)[never]}
         for signal, consequence in _IF_ABSENT.items():
             if signal not in recording.signals:
                 continue
@@ -245,6 +250,7 @@ class Repair:
                 warning = f"The {signal} {cause}, and counts as absent there."
             else:
                 del recording.signals[signal]
+                recording.unmeasured.add(signal)
                 warning = f"The {signal} {cause} and counts as absent: {consequence}."
             self._absent[warning] += recording.samples
         return left_as_nan

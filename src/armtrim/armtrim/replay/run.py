@@ -4,8 +4,9 @@ The recorded arm does not answer the new commands, so a replay is open loop.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,10 @@ import numpy as np
 from armtrim.arrays import Array
 from armtrim.control.feedforward import ModelWindow
 from armtrim.distillation.in_process import OnlineLearning
-from armtrim.errors import error_at
+from armtrim.errors import InputError, error_at
 from armtrim.estimation.blocks import Sample
 from armtrim.logs.log import Log, even_segments, portions
-from armtrim.logs.read import read_log, write_log
-from armtrim.logs.repair import typical_step_s
+from armtrim.logs.read import read_log, read_log_pieces, write_log
 from armtrim.loop import Loop
 from armtrim.model.dynamics import EffortUnits, TorqueModel
 from armtrim.model.friction import Presliding
@@ -26,7 +26,7 @@ from armtrim.model.servo import Servos
 from armtrim.model.version import Version
 from armtrim.reference.generator import WindowRequest
 from armtrim.registry.store import ModelStore, load_version, narrowed_to
-from armtrim.replay.segments import RecordedReference, ReplaySegment, replay_segments
+from armtrim.replay.segments import RecordedReference, ReplaySegment, overlapping, replay_segments
 from armtrim.robot.load import load_robot, with_joints
 from armtrim.robot.profile import Command, Effort, Gains, Limits, Safety
 from armtrim.robot.robot import Robot, sending_nothing, with_effort_in_nm
@@ -46,7 +46,9 @@ _COMMANDS_EQUAL_TARGETS = (
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """The result of a replay, with one row for each row of the log.
+    """The result of a replay, with one row for each row of the log, or of a piece of it.
+
+    The faults, the clipping and the time spent holding are those of the whole log so far.
 
     Attributes:
         joints: The names of the columns.
@@ -55,6 +57,8 @@ class Run:
         signals: "command", "target", "position" and perhaps "effort", (T, n) each.
         faults: When and why the loop began to hold, for people to read.
         clipping: A sentence for each joint whose position offset was clipped.
+        held_fraction: The fraction of the rows in which the loop held after a fault.
+        recorded_fault: What went wrong on the arm, if the log is a fault's bag.
     """
 
     joints: tuple[str, ...]
@@ -63,19 +67,24 @@ class Run:
     signals: dict[str, Array]
     faults: list[str]
     clipping: tuple[str, ...] = ()
+    held_fraction: float = 0.0
+    recorded_fault: str | None = None
 
     @staticmethod
     def from_commands(robot: Robot, log: Log, command: Array, faults: list[str]) -> "Run":
         """Return the run in which the log's rows gave `command`, (T, n)."""
         target = log.position if log.target is None else log.target
-        signals = {"command": command, "target": target, "position": log.position}
-        stamps = log.time if log.stamps is None else log.stamps
+        position = log.position if log.raw_position is None else log.raw_position
+        signals = {"command": command, "target": target, "position": position}
+        stamps = next(each for each in (log.raw_stamps, log.stamps, log.time) if each is not None)
         return Run(robot.joints, robot.drive.interface, stamps, signals, faults)
 
     @property
     def cautions(self) -> list[str]:
         """The reasons why this run tests less of the model than it seems to."""
         cautions = [*self.faults, *self.clipping]
+        if self.recorded_fault is not None and not self.faults:
+            cautions.append(f"The replay did not meet the bag's own fault: {self.recorded_fault}")
         if "effort" in self.signals:
             cautions.append(_COMMANDS_EQUAL_TARGETS)
         return cautions
@@ -92,26 +101,53 @@ def load_replay_inputs(
     columns: Path | None = None,
     topic: str | None = None,
     adapt: bool = False,
+    keeps_faults: bool = True,
 ) -> tuple[Robot, Version, Log]:
-    """Load the robot, the model and the log at `path`, as `replay` takes them.
+    """Load the robot, the model and the whole log at `path`, as `replay` takes them.
 
     The robot is narrowed to the log's joints, and its profile is completed so that a loop can run.
+    Unless `keeps_faults`, the log's bad rows are left out.
 
     Raises:
         InputError: If a file is wrong, or `adapt` is set and the log has nothing to learn from.
     """
+    robot = _robot_of(robot_name, model)
+    log = read_log(path, robot, _signals(robot, adapt), columns, topic, keeps_faults=keeps_faults)
+    return (*_fitted_to(log, robot, model, adapt), log)
+
+
+def open_replay_inputs(
+    robot_name: str | os.PathLike[str],
+    model: str | os.PathLike[str] | None,
+    path: Path,
+    columns: Path | None = None,
+    topic: str | None = None,
+    adapt: bool = False,
+) -> tuple[Robot, Version, Iterator[Log]]:
+    """Do as `load_replay_inputs` for a log of any length, whose pieces `Replay.runs` takes."""
+    robot = _robot_of(robot_name, model)
+    pieces = read_log_pieces(path, robot, _signals(robot, adapt), columns, topic, keeps_faults=True)
+    first = next(pieces)
+    return (*_fitted_to(first, robot, model, adapt), chain(iter([first]), pieces))
+
+
+def _robot_of(robot_name: str | os.PathLike[str], model: str | os.PathLike[str] | None) -> Robot:
     robot = load_robot(robot_name)
-    if model:
-        robot = narrowed_to(ModelStore.for_reading(model), robot)
-    has_servos = unit_of(robot) == "rad"
-    signals = ["velocity", "effort", "target"]
-    if adapt and has_servos:
-        signals.append("command")
-    log = read_log(path, robot, tuple(signals), columns, topic)
+    return narrowed_to(ModelStore.for_reading(model), robot) if model else robot
+
+
+def _signals(robot: Robot, adapt: bool) -> tuple[str, ...]:
+    signals = ("velocity", "effort", "target")
+    return (*signals, "command") if adapt and unit_of(robot) == "rad" else signals
+
+
+def _fitted_to(
+    log: Log, robot: Robot, model: str | os.PathLike[str] | None, adapt: bool
+) -> tuple[Robot, Version]:
     robot = with_joints(robot, log.joints)
     if adapt:
-        _require_something_to_learn(log, path, has_servos)
-    return _with_complete_profile(robot, log), load_version(robot, model), log
+        _require_something_to_learn(log, log.source, unit_of(robot) == "rad")
+    return _with_complete_profile(robot, log), load_version(robot, model)
 
 
 def replay(
@@ -121,37 +157,106 @@ def replay(
     adapt: bool = False,
     report: Callable[[float], None] = lambda _: None,
 ) -> Run:
-    """Give each of a log's joint states to the control loop, and return its commands.
+    """Give each of a whole log's joint states to the control loop, and return its commands."""
+    (run,) = Replay(robot, version, adapt, report).runs([log])
+    return run
 
-    With `adapt` the loop learns as it goes. `report` is told the fraction that is done.
+
+class Replay:
+    """Gives each of a log's joint states to the control loop, piece by piece.
+
+    The loop starts afresh after a gap, except in a fault's bag, where the gap may be the fault.
+
+    Args:
+        robot: The arm, with a profile that can run a loop.
+        version: The model.
+        adapt: Whether the loop learns as it goes.
+        report: This is told the fraction that is done.
+
+    Attributes:
+        rows: How many rows have been replayed.
+        warnings: What has been wrong with the log.
+        has_targets: Whether the log has had targets.
     """
-    # A flexible joint's twist is differentiated within each window, so the windows' ends matter.
-    can_batch = not adapt and version.physics.actuators.springs is None
-    loop_class = BatchedReplayLoop if can_batch else ReplayLoop
-    commands = np.empty_like(log.position)
-    faults = []
-    clipping: dict[str, str] = {}
-    done = 0
-    for segment in replay_segments(log, robot):
-        loop = loop_class(robot, version, segment, adapt)
-        holding = False
-        for row, time in enumerate(segment.time.tolist()):
-            commands[done] = loop.step_row(row)
-            if not holding and loop.fault is not None:
-                holding = True
-                faults.append(f"{time - log.time[0]:.3f} s in, the loop holds: {loop.fault}.")
-            done += 1
-            if done % _ROWS_PER_REPORT == 0:
-                report(done / len(commands))
-        clipping = loop.controller.clipping | clipping
 
-    run = Run.from_commands(robot, log, commands, faults)
-    run = replace(run, clipping=tuple(f"{sentence}." for sentence in clipping.values()))
-    if run.interface != "position" or adapt or _offsets_positions(robot, version):
-        return run
-    # The commands equal the targets, so without the effort every model would give the same run.
-    effort = predict_effort(with_effort_in_nm(robot), version, log)
-    return replace(run, signals=run.signals | {"effort": effort})
+    def __init__(
+        self,
+        robot: Robot,
+        version: Version,
+        adapt: bool = False,
+        report: Callable[[float], None] = lambda _: None,
+    ) -> None:
+        self.rows = 0
+        self.warnings: tuple[str, ...] = ()
+        self.has_targets = False
+        self._robot = robot
+        self._version = version
+        self._adapt = adapt
+        self._report = report
+        self._loop: ReplayLoop | None = None
+        self._start_s = 0.0
+        self._done = 0.0
+        self._faults: list[str] = []
+        self._clipping: dict[str, str] = {}
+        self._held_rows = 0
+
+    def runs(self, pieces: Iterable[Log]) -> Iterator[Run]:
+        """Yield the loop's commands for consecutive parts of a log."""
+        for log, own in overlapping(pieces):
+            if not self.rows:
+                self._start_s = float(log.time[0])
+            self.warnings = log.warnings
+            self.has_targets |= log.target is not None
+            commands = np.empty_like(log.position)
+            for segment in replay_segments(log, self._robot):
+                rows = range(max(segment.rows.start, own.start), min(segment.rows.stop, own.stop))
+                if rows:
+                    goes_on = rows.start > segment.rows.start or log.fault is not None
+                    self._step(self._loop_for(segment, goes_on), log, segment, rows, commands)
+            self.rows += own.stop - own.start
+            self._done = log.done
+            yield self._run(log, own, commands[own])
+
+    def _loop_for(self, segment: ReplaySegment, goes_on: bool) -> "ReplayLoop":
+        if goes_on and self._loop is not None:
+            self._loop.continue_with(segment)
+            return self._loop
+        # A flexible joint's twist is differentiated within each window, so their ends matter.
+        can_batch = not self._adapt and self._version.physics.actuators.springs is None
+        loop_class = BatchedReplayLoop if can_batch else ReplayLoop
+        self._loop = loop_class(self._robot, self._version, segment, self._adapt)
+        return self._loop
+
+    def _step(
+        self, loop: "ReplayLoop", log: Log, segment: ReplaySegment, rows: range, commands: Array
+    ) -> None:
+        """Fill in the commands of some of a log's rows, which all lie in `segment`."""
+        holding = loop.fault is not None
+        for row in rows:
+            commands[row] = loop.step_row(row - segment.rows.start)
+            if holding:
+                self._held_rows += 1
+            elif loop.fault is not None:
+                holding = True
+                since_s = log.time[row] - self._start_s
+                self._faults.append(f"{since_s:.3f} s in, the loop holds: {loop.fault}.")
+            if row % _ROWS_PER_REPORT == 0:
+                self._report(self._done + (log.done - self._done) * row / len(commands))
+        self._clipping = loop.controller.clipping | self._clipping
+
+    def _run(self, log: Log, own: slice, commands: Array) -> Run:
+        robot = self._robot
+        run = replace(
+            Run.from_commands(robot, log.part(own), commands, list(self._faults)),
+            clipping=tuple(f"{sentence}." for sentence in self._clipping.values()),
+            held_fraction=self._held_rows / self.rows,
+            recorded_fault=log.fault,
+        )
+        if run.interface != "position" or self._adapt or _offsets_positions(robot, self._version):
+            return run
+        # The commands equal the targets, so without the effort every model would give the same run.
+        effort = predict_effort(with_effort_in_nm(robot), self._version, log)
+        return replace(run, signals=run.signals | {"effort": effort[own]})
 
 
 def predict_effort(robot: Robot, version: Version, log: Log) -> Array:
@@ -187,27 +292,38 @@ class ReplayLoop(Loop):
 
     def __init__(self, robot: Robot, version: Version, segment: ReplaySegment, adapt: bool) -> None:
         self._segment = segment
-        self._sent_positions = segment.sent if robot.drive.interface == "position" else None
         self._row = 0
         super().__init__(robot, version, adapt=adapt)
         self.controller.replays = True
+
+    def continue_with(self, segment: ReplaySegment) -> None:
+        """Take the states and the reference from another segment, without starting afresh."""
+        self._segment = segment
+        self._reference.continue_with(segment)
 
     def step_row(self, row: int) -> Array:
         """Return the command for the joint state in one row of the segment."""
         self._row = row
         segment = self._segment
         time = float(segment.time[row])
-        return self.step(time, segment.position[row], segment.velocity[row], segment.effort[row])
+        try:
+            return self.step(
+                time, segment.position[row], segment.velocity[row], segment.effort[row]
+            )
+        except InputError:  # An arm that takes positions gets none until it has reported one.
+            return np.full_like(segment.position[row], np.nan)
 
     def _new_reference(self) -> RecordedReference:
         return RecordedReference(self.robot, self._segment)
 
     def _new_learning(self, version: Version) -> OnlineLearning:
-        cycle_s = typical_step_s(self._segment.time)
+        cycle_s = self._segment.reference.step_s
         return OnlineLearning(self.robot, version, "recorded", "effort", cycle_s)
 
     def _learn(self, learning: OnlineLearning, sample: Sample) -> None:
-        sent = None if self._sent_positions is None else self._sent_positions[self._row]
+        sent = None
+        if self._segment.sent is not None and self.robot.drive.interface == "position":
+            sent = self._segment.sent[self._row]
         super()._learn(learning, sample._replace(command=sent))
 
 

@@ -8,10 +8,10 @@ from typer import Option, Typer
 
 from armtrim.errors import ArmtrimError, InputError
 from armtrim.files import write_atomically
-from armtrim.logs.log import Log
+from armtrim.logs.read import log_writer
 from armtrim.registry.store import ModelStore
-from armtrim.replay.compare import compare, failures, junit, read_stored
-from armtrim.replay.run import load_replay_inputs, replay
+from armtrim.replay.compare import FOLLOWING, Comparison, failures, junit, stored_pieces
+from armtrim.replay.run import Replay, open_replay_inputs
 from armtrim.robot.robot import Robot
 from armtrim_cli.commands.outputs import model_files, require_result
 from armtrim_cli.console import progress, show
@@ -61,7 +61,7 @@ def run_replay(
         if junit_path.resolve() == out.resolve():
             raise InputError("--junit and --out name the same file")
 
-    robot, version, log = load_replay_inputs(robot_name, model, log_path, columns, topic, adapt)
+    robot, version, pieces = open_replay_inputs(robot_name, model, log_path, columns, topic, adapt)
     model_path = None
     number = None
     source = "the URDF alone"
@@ -70,42 +70,52 @@ def run_replay(
         model_path = str(store.path)
         number = store.index().active
         source = f"version {number} of {model}"
-    stored = None if against is None else read_stored(against)
+    comparison = None if against is None else Comparison(stored_pieces(against), tolerance)
 
-    with progress(f"Replaying {len(log.time)} rows") as report_progress:
-        run = replay(robot, version, log, adapt, report_progress)
-    checks = [] if stored is None else compare(run, stored, tolerance)
+    with (
+        progress(f"Replaying {log_path.name}") as report_progress,
+        log_writer(out, robot.joints, simulated=False) as write,
+    ):
+        replay = Replay(robot, version, adapt, report_progress)
+        for run in replay.runs(pieces):
+            write(run.stamps, run.signals)
+            if comparison is not None:
+                comparison.add(run)
+    checks = [] if comparison is None else comparison.checks()
     differences = failures(checks)
-    run.write(out)
     if junit_path:
         write_atomically(junit_path, junit(log_path.name, checks, run.cautions, source))
 
-    warnings = [*log.warnings, *run.cautions, *_missing_inputs(robot, log)]
+    warnings = [*replay.warnings, *run.cautions, *_missing_inputs(robot, replay.has_targets)]
     result = {
         "out": str(out),
-        "rows": len(log.time),
+        "rows": replay.rows,
         "joints": run.joints,
         "model": model_path,
         "version": number,
         "command": run.interface,
         "faults": run.faults,
+        "held_fraction": run.held_fraction,
         "warnings": warnings,
         "matches": None if against is None else not differences,
         "checks": [asdict(check) for check in checks],
     }
-    written = f"Wrote {len(log.time)} rows of {run.interface} commands from {source} to {out}"
+    written = f"Wrote {replay.rows} rows of {run.interface} commands from {source} to {out}"
+    if run.faults:
+        written += f"; in {run.held_fraction:.0%} of them the loop only holds"
     lines = [*warnings, written, *differences]
     if against and not differences:
         lines.append(f"It matches {against}")
     show(result, as_json, *lines)
     if differences:
-        raise ArmtrimError(f"the replay differs from {against}")
+        differs = any(check.failure and check.name != FOLLOWING for check in checks)
+        raise ArmtrimError(f"the replay differs from {against}" if differs else differences[0])
 
 
-def _missing_inputs(robot: Robot, log: Log) -> list[str]:
+def _missing_inputs(robot: Robot, has_targets: bool) -> list[str]:
     """Return a warning for each thing that the replay had to do without."""
     warnings = []
-    if log.target is None:
+    if not has_targets:
         warnings.append("The log has no targets, so its measured motion is the reference.")
     drive = robot.drive
     if drive.interface != "position" and not any(drive.gains.kp):

@@ -1,5 +1,6 @@
 """`armtrim report` measures the tracking error in a log."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -7,17 +8,18 @@ from typing import Annotated
 import numpy as np
 from typer import Option, Typer
 
-from armtrim.errors import InputError, error_at
+from armtrim.errors import error_at
 from armtrim.files import write_atomically
-from armtrim.logs.read import MAX_STEP_S, read_recording
-from armtrim.logs.repair import Recording, repair, typical_step_s
+from armtrim.logs.query import Query
+from armtrim.logs.read import MAX_STEP_S, read_recording_pieces
+from armtrim.logs.repair import Recording, typical_step_s
 from armtrim_cli.commands.inspect import MAX_TRAVEL_RAD
 from armtrim_cli.commands.outputs import require_result
-from armtrim_cli.console import show
+from armtrim_cli.console import progress_if_long, show
 from armtrim_cli.options import Columns, Json, LogIn, ReportOut, Topic
 from armtrim_cli.reports import report as reports
 from armtrim_cli.reports.page import render, source_line
-from armtrim_learn.evaluation.tracking import before_and_after, tracking
+from armtrim_learn.evaluation.tracking_summary import TrackingSummary
 
 _TARGETS_IN_A_BAG = (
     "armtrim/reference or a trajectory controller's state in the bag, or --target-topic"
@@ -43,28 +45,15 @@ def run_report(
     If the trim was switched off and on during the log, the report compares the two.
     """
     require_result(out, log_path, columns)
-    recording = _read_with_targets(log_path, columns, topic, target_topic)
-    joints = recording.joints
+    query = Query(None, ("target", "authority"), columns, topic, target_topic)
+    with progress_if_long(f"Reading {log_path.name}") as report_progress:
+        summary, recording = _measure(read_recording_pieces(log_path, query, report_progress))
+    joints = summary.joints
+    metrics = summary.metrics()
+    paired = summary.trim
     warnings = recording.warnings
-    rows = slice(None) if recording.followed is None else recording.followed
-    time = recording.time[rows]
-    target = recording.signals["target"][rows]
-    position = recording.signals["position"][rows]
-
-    metrics = {}
-    errors = np.empty(position.shape)
-    for index, joint in enumerate(joints):
-        metrics[joint], errors[:, index] = tracking(time, target[:, index], position[:, index])
-
-    paired = None
-    trim_is_off = None
-    if "authority" in recording.signals:
-        authority = recording.signals["authority"][rows]
-        try:
-            paired = before_and_after(time, target, errors, authority)
-            trim_is_off = authority.max(axis=1) == 0
-        except InputError as error:
-            warnings.append(f"No before and after: {error}.")
+    if paired is None and summary.no_trim_reason:
+        warnings.append(f"No before and after: {summary.no_trim_reason}.")
 
     if paired is None:
         title = "Tracking"
@@ -76,7 +65,7 @@ def run_report(
         headline = reports.trim_verdict(joints, paired)
         grid = reports.trim_grid(joints, paired)
         sections = reports.trim_sections(joints, paired)
-    sections.append(reports.over_time_section(joints, time, target, errors, trim_is_off))
+    sections.append(reports.over_time_section(joints, summary.envelope(), paired is not None))
     source = source_line(log_path, recording.simulated)
     write_atomically(out, render(title, source, [headline, *warnings], sections))
 
@@ -90,31 +79,39 @@ def run_report(
     show(result, as_json, grid, headline, *warnings, f"Report: {out}")
 
 
-def _read_with_targets(
-    path: Path, columns: Path | None, topic: str | None, target_topic: str | None
-) -> Recording:
-    """Read and repair a recording, and refuse one that has no targets."""
-    recording = read_recording(path, None, ("target", "authority"), columns, topic, target_topic)
-    if "target" in recording.signals:
-        _drop_joints_without_target(recording)
-    repair(recording)
-    if "target" not in recording.signals:
-        needed = _TARGETS_IN_A_BAG if recording.topic else "'<joint>.target' columns"
-        raise error_at(path, None, f"holds no targets to compare with; that needs {needed}")
-    step_s = typical_step_s(recording.time)
-    if step_s > MAX_STEP_S:
-        raise error_at(path, None, f"rows are {step_s:g} apart in time, which should be in seconds")
-    if np.abs(recording.signals["position"]).max() > MAX_TRAVEL_RAD:
-        recording.warnings.append(
+def _measure(pieces: Iterable[Recording]) -> tuple[TrackingSummary, Recording]:
+    """Return the tracking wherever a log has targets, and the last piece with all warnings.
+
+    A joint that no target names, such as a gripper, is left out.
+    """
+    summary = None
+    largest_rad = 0.0
+    for piece in pieces:
+        if piece.unknown_unit:
+            raise error_at(piece.source, None, piece.unknown_unit)
+        if "target" not in piece.signals:
+            continue
+        step_s = typical_step_s(piece.time)
+        if step_s > MAX_STEP_S:
+            cause = f"rows are {step_s:g} apart in time, which should be in seconds"
+            raise error_at(piece.source, None, cause)
+        has_target = ~np.isnan(piece.signals["target"][0])
+        joints = tuple(np.array(piece.joints)[has_target].tolist())
+        summary = summary or TrackingSummary(joints)
+        if not set(summary.joints) <= set(joints):
+            continue
+        piece.keep_joints(summary.joints)
+        rows = slice(None) if piece.followed is None else piece.followed
+        signals = {name: values[rows] for name, values in piece.signals.items()}
+        if len(signals["position"]):
+            position = signals["position"]
+            summary.add(piece.time[rows], signals["target"], position, signals.get("authority"))
+            largest_rad = max(largest_rad, np.abs(position).max())
+    if summary is None:
+        needed = _TARGETS_IN_A_BAG if piece.topic else "'<joint>.target' columns"
+        raise error_at(piece.source, None, f"holds no targets to compare with; that needs {needed}")
+    if largest_rad > MAX_TRAVEL_RAD:
+        piece.warnings.append(
             "Positions pass two turns; if they are not radians, nor is this report."
         )
-    return recording
-
-
-def _drop_joints_without_target(recording: Recording) -> None:
-    """Leave out a joint that no target names, such as a gripper."""
-    has_target = ~np.isnan(recording.signals["target"]).all(axis=0)
-    if not has_target.any():
-        return
-    recording.joints = tuple(np.array(recording.joints)[has_target].tolist())
-    recording.signals = {name: values[:, has_target] for name, values in recording.signals.items()}
+    return summary, piece

@@ -6,7 +6,8 @@ from matplotlib.figure import Figure
 from armtrim.arrays import Array, Mask, rms
 from armtrim_cli.console import Grid
 from armtrim_cli.reports.page import BLUE, GREY, Section, legend_above, stacked_panels
-from armtrim_learn.evaluation.tracking import AFTER_REVERSAL_S, SETTLE_S, PairedErrors, Tracking
+from armtrim_learn.evaluation.tracking import AFTER_REVERSAL_S, SETTLE_S, Tracking
+from armtrim_learn.evaluation.tracking_summary import Envelope, TrimSummary
 
 _PLOTTED_BINS = 2000
 _PLOTTED_PAIRS = 4000
@@ -52,22 +53,19 @@ def tracking_section(metrics: dict[str, Tracking]) -> Section:
     return Section("By joint", text, tracking_grid(metrics))
 
 
-def over_time_section(
-    joints: tuple[str, ...], time: Array, target: Array, errors: Array, trim_is_off: Mask | None
-) -> Section:
-    """Return a plot of each joint's error and target, which are (rows, joints) in rad.
-
-    `trim_is_off` marks the rows to shade, in a log where the trim alternated.
-    """
-    time = time - time[0]
+def over_time_section(joints: tuple[str, ...], envelope: Envelope, alternated: bool) -> Section:
+    """Return a plot of each joint's error and target, shaded where the trim was switched off."""
+    time = envelope.time - envelope.time[0]
+    target = envelope.target
+    errors = envelope.errors
     text = "The error is blue, and the target grey."
     shaded: Array = np.zeros((0, 2))
-    if trim_is_off is not None:
-        shaded = _intervals(time, trim_is_off)
+    if alternated:
+        shaded = _intervals(time, envelope.trim_is_off)
         text += " The trim is off in the shaded parts."
 
     # Each bin is drawn from the least to the greatest of its samples, so that no peak is lost.
-    bin_starts = np.arange(0, len(time), 1 + len(time) // _PLOTTED_BINS)
+    bin_starts = np.arange(0, len(time), 2 * (1 + len(time) // (2 * _PLOTTED_BINS)))
     least_mrad = 1e3 * np.minimum.reduceat(errors, bin_starts)
     greatest_mrad = 1e3 * np.maximum.reduceat(errors, bin_starts)
     bin_time = time[bin_starts]
@@ -86,18 +84,21 @@ def over_time_section(
     return Section("Over time", text, figure=figure)
 
 
-def trim_verdict(joints: tuple[str, ...], paired: PairedErrors) -> str:
+def trim_verdict(joints: tuple[str, ...], paired: TrimSummary) -> str:
     """Return sentences on what the trim did to the error, and on any joint that it made worse."""
-    if 1 / _SAME_RATIO < paired.ratio < _SAME_RATIO:
+    off_rad = float(rms(paired.off.rms))
+    on_rad = float(rms(paired.on.rms))
+    gain = off_rad / max(on_rad, 1e-12)
+    if 1 / _SAME_RATIO < gain < _SAME_RATIO:
         change = "about the same"
-    elif paired.ratio > 1:
-        change = f"{paired.ratio:.1f} times lower"
+    elif gain > 1:
+        change = f"{gain:.1f} times lower"
     else:
-        change = f"{1 / max(paired.ratio, 1e-9):.1f} times higher"
+        change = f"{1 / max(gain, 1e-9):.1f} times higher"
     off_by_turn, on_by_turn = paired.turns.T
     sentences = [
-        f"With the trim, RMS tracking error is {change}: {1e3 * rms(paired.on):.3g} mrad against "
-        f"{1e3 * rms(paired.off):.3g}, over {paired.paired_s:.1f} s of the same motion.",
+        f"With the trim, RMS tracking error is {change}: {1e3 * on_rad:.3g} mrad against "
+        f"{1e3 * off_rad:.3g}, over {paired.paired_s:.1f} s of the same motion.",
         f"It was lower in {np.sum(on_by_turn < off_by_turn)} of {len(paired.turns)} turns.",
     ]
     for joint, ratio in _worse_joints(joints, paired).items():
@@ -105,21 +106,18 @@ def trim_verdict(joints: tuple[str, ...], paired: PairedErrors) -> str:
     return " ".join(sentences)
 
 
-def trim_record(joints: tuple[str, ...], paired: PairedErrors) -> dict:
+def trim_record(joints: tuple[str, ...], paired: TrimSummary) -> dict:
     """Return the errors with the trim off and on for JSON, overall and for each joint."""
-    by_joint = {
-        joint: _off_and_on(paired.off[:, index], paired.on[:, index])
-        for index, joint in enumerate(joints)
-    }
+    by_joint = {joint: _off_and_on(paired, [index]) for index, joint in enumerate(joints)}
     return {
-        **_off_and_on(paired.off, paired.on),
+        **_off_and_on(paired, list(range(len(joints)))),
         "paired_s": paired.paired_s,
         "turns": len(paired.turns),
         "joints": by_joint,
     }
 
 
-def trim_grid(joints: tuple[str, ...], paired: PairedErrors) -> Grid:
+def trim_grid(joints: tuple[str, ...], paired: TrimSummary) -> Grid:
     """Return the errors with the trim off and on, for each joint and for all together."""
     record = trim_record(joints, paired)
     worse = _worse_joints(joints, paired)
@@ -128,7 +126,7 @@ def trim_grid(joints: tuple[str, ...], paired: PairedErrors) -> Grid:
     return Grid(["Error, mrad", "RMS off", "RMS on", "Peak off", "Peak on", "Off / on"], rows)
 
 
-def trim_sections(joints: tuple[str, ...], paired: PairedErrors) -> list[Section]:
+def trim_sections(joints: tuple[str, ...], paired: TrimSummary) -> list[Section]:
     """Return the table and the plot that compare the trim off and on."""
     method = (
         "Each moment with the trim on is paired with one where the target was at the same place "
@@ -155,9 +153,9 @@ def _intervals(time: Array, mask: Mask) -> Array:
     return time[edges.clip(max=len(time) - 1)].reshape(-1, 2)
 
 
-def _worse_joints(joints: tuple[str, ...], paired: PairedErrors) -> dict[str, float]:
+def _worse_joints(joints: tuple[str, ...], paired: TrimSummary) -> dict[str, float]:
     """Return the joints that track notably worse with the trim, each with the ratio on / off."""
-    ratios = rms(paired.on, axis=0) / np.maximum(rms(paired.off, axis=0), 1e-9)
+    ratios = paired.on.rms / np.maximum(paired.off.rms, 1e-9)
     return {
         joint: float(ratio)
         for joint, ratio in zip(joints, ratios, strict=True)
@@ -165,12 +163,12 @@ def _worse_joints(joints: tuple[str, ...], paired: PairedErrors) -> dict[str, fl
     }
 
 
-def _off_and_on(off: Array, on: Array) -> dict[str, float]:
+def _off_and_on(paired: TrimSummary, joints: list[int]) -> dict[str, float]:
     return {
-        "off_rms_rad": float(rms(off)),
-        "on_rms_rad": float(rms(on)),
-        "off_peak_rad": float(np.abs(off).max()),
-        "on_peak_rad": float(np.abs(on).max()),
+        "off_rms_rad": float(rms(paired.off.rms[joints])),
+        "on_rms_rad": float(rms(paired.on.rms[joints])),
+        "off_peak_rad": float(paired.off.peak[joints].max()),
+        "on_peak_rad": float(paired.on.peak[joints].max()),
     }
 
 
@@ -188,13 +186,15 @@ def _trim_row(name: str, errors: dict, is_worse: bool) -> list[str]:
     ]
 
 
-def _paired_figure(joints: tuple[str, ...], paired: PairedErrors) -> Figure:
-    stride = 1 + len(paired.time) // _PLOTTED_PAIRS
-    time = np.linspace(0, paired.paired_s, len(paired.time))[::stride]
+def _paired_figure(joints: tuple[str, ...], paired: TrimSummary) -> Figure:
+    off = np.concatenate(paired.off.kept)
+    on = np.concatenate(paired.on.kept)
+    stride = 1 + len(on) // _PLOTTED_PAIRS
+    time = np.linspace(0, paired.paired_s, len(on))[::stride]
     figure, plots = stacked_panels(len(joints), 1.3, "paired time, s")
     for joint, axes in enumerate(plots):
-        axes.plot(time, 1e3 * paired.off[::stride, joint], color=GREY, label="trim off")
-        axes.plot(time, 1e3 * paired.on[::stride, joint], color=BLUE, label="trim on")
+        axes.plot(time, 1e3 * off[::stride, joint], color=GREY, label="trim off")
+        axes.plot(time, 1e3 * on[::stride, joint], color=BLUE, label="trim on")
         axes.set(title=joints[joint], ylabel="error, mrad", xmargin=0)
     legend_above(figure)
     return figure

@@ -12,6 +12,7 @@ from rclpy.serialization import serialize_message
 from std_msgs.msg import String
 
 from armtrim.files import scratch_beside
+from armtrim.logs import FAULT_FILE
 from armtrim_ros import topics
 from armtrim_ros.bag_writer import BagWriter
 from armtrim_ros.nodes.base import ArmNode
@@ -97,7 +98,7 @@ class FaultRecorder:
                 if urdf is not None and entries:  # it says what unit the efforts have
                     bag.add(_DESCRIPTION)
                     bag.write(_DESCRIPTION, entries[-1][0], serialize_message(String(data=urdf)))
-            (unfinished / "fault.txt").write_text(cause + "\n")
+            (unfinished / FAULT_FILE).write_text(cause + "\n")
             return unfinished.rename(path)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)

@@ -35,7 +35,8 @@ class PlayerNode(ArmNode):
     def __init__(self) -> None:
         super().__init__("player")
         path = expand_home(self.value("bag"))
-        _, _, self._log = load_replay_inputs(self.value("robot"), None, path)
+        # The controller leaves a bad state unanswered, so those that can be left out are.
+        _, _, self._log = load_replay_inputs(self.value("robot"), None, path, keeps_faults=False)
         segments = list(replay_segments(self._log, self.robot))
         for segment in segments:
             self._require_plausible(segment, path)
