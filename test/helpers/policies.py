@@ -11,9 +11,12 @@ from armtrim.model.policy import Purpose, columns, residual_limit, width
 def proportional_policy(robot, gain, offset):
     """Return a policy of offset + gain * error, while that is small beside the bound."""
     count, bound = len(robot.joints), residual_limit(robot)
-    inputs, both_ways = width("reactive", count), np.hstack([np.eye(count), -np.eye(count)])
+    inputs, both_ways = (
+        width("reactive", count, context=False),
+        np.hstack([np.eye(count), -np.eye(count)]),
+    )
     first, last = np.zeros((inputs, HIDDEN)), np.zeros((HIDDEN, count))
-    first[columns("reactive", count)["error"], : 2 * count] = both_ways
+    first[columns("reactive", count, context=False)["error"], : 2 * count] = both_ways
     last[: 2 * count] = gain / bound * both_ways.T
     actor = replace(
         zero_actor(robot),

@@ -14,7 +14,6 @@ import yaml
 from armtrim.files import shipped
 from armtrim.loop import Loop
 from armtrim.model.onnx_graph import from_policy, to_policy
-from armtrim.model.policy import width
 from armtrim.reference.random_motions import random_trajectory
 from armtrim.registry.store import ModelStore, load_version
 from armtrim.robot.load import load_robot
@@ -109,8 +108,9 @@ def _step_costs_us() -> tuple[float, float]:
     model = pin.buildModelFromUrdf(str(shipped("urdf") / "ur5e.urdf"))
     data = model.createData()
     zero = np.zeros(model.nv)
-    session = load_version(robot, MODEL).policy.session
-    inputs = {"observation": np.ones((1, width("feedforward", model.nv)), np.float32)}
+    policy = load_version(robot, MODEL).policy
+    session = policy.session
+    inputs = {"observation": np.ones((1, sum(policy.labels.layout.values())), np.float32)}
 
     trajectory = random_trajectory(robot, np.random.default_rng(0), STEP_RUN_S)
     knots = trajectory.knots

@@ -23,6 +23,8 @@ from trajectory_msgs.msg import JointTrajectory
 from armtrim.arrays import Array
 from armtrim.control.feedforward import ModelWindow
 from armtrim.errors import InputError, suggestion
+from armtrim.model.context import ROWS as CONTEXT_ROWS
+from armtrim.model.context import context_of
 from armtrim.signals import Motion
 
 # The fields of a trajectory's points.
@@ -405,17 +407,25 @@ def _view(content: bytes | bytearray, dtype: str) -> np.ndarray:
 
 
 def model_values(window: ModelWindow) -> Array:
-    """Return a model window's values for `Windows.write`: (4, T, n + 1), with the payload last."""
+    """Return a model window's values for `Windows.write`, (4, T, columns).
+
+    The joints' columns come first, and then the payload's. The context fills the others, with four
+    of its rows in each group of n columns.
+    """
     motion = window.motion
     points, joints = window.torque.shape
+    context = context_of(motion) if window.context is None else window.context
     values = np.zeros((4, points, joints + 1))
     values[..., :-1] = (motion.position, motion.velocity, motion.acceleration, window.torque)
     values[-1, :, -1:] = window.payload_kg
-    return values
+    return np.concatenate([values, *context.reshape(-1, 4, points, joints)], axis=-1)
 
 
 def model_window(time: Array, values: Array) -> ModelWindow:
     """Return the model window whose values `model_values` gave."""
-    position, velocity, acceleration, torque = values[..., :-1]
-    payload_kg = values[-1, :, -1:]
-    return ModelWindow(Motion(time, position, velocity, acceleration), torque, payload_kg)
+    groups = CONTEXT_ROWS // 4
+    joints = (values.shape[-1] - 1) // (1 + groups)
+    position, velocity, acceleration, torque = values[..., :joints]
+    payload_kg = values[-1, :, joints, None]
+    context = np.concatenate(np.split(values[..., joints + 1 :], groups, axis=-1))
+    return ModelWindow(Motion(time, position, velocity, acceleration), torque, payload_kg, context)

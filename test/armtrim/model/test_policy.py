@@ -25,7 +25,8 @@ def test_the_observation_keeps_the_layout_that_stored_policies_expect():
     q, v, a, torque = np.array([[[0.5, 1]], [[0.015, -0.001]], [[-0.7, 4]], [[50, 60]]])
     signs = [np.tanh(500 * v), np.tanh(25 * v), np.tanh(500 * v + 10 * a)]
     parts = [np.sin(q), np.cos(q), v, a, *signs, torque, [[0.7]]]
-    assert observe(Motion(np.zeros(1), q, v, a), torque, 0.7) == pytest.approx(np.hstack(parts))
+    observation = observe(Motion(np.zeros(1), q, v, a), torque, 0.7)
+    assert observation[:, :17] == pytest.approx(np.hstack(parts))
 
 
 @pytest.mark.parametrize("joints", [("elbow", "shoulder"), ("shoulder", "wrist"), ("shoulder",)])
@@ -53,7 +54,7 @@ def test_a_file_that_cannot_run_is_refused_quietly(content, arm, damage, capfd):
 
 
 @pytest.mark.parametrize(
-    ("labels", "cause"), [({}, "not one of armtrim's"), ({"format": "2"}, "has policy format 2")]
+    ("labels", "cause"), [({}, "not one of armtrim's"), ({"format": "3"}, "has policy format 3")]
 )
 def test_a_foreign_or_newer_policy_is_refused(content, arm, labels, cause):
     model = onnx.load_from_string(content)

@@ -13,6 +13,7 @@ import numpy as np
 
 from armtrim.arrays import Array, resample
 from armtrim.control.flexible_joints import SpringLead
+from armtrim.model.context import ContextTracker
 from armtrim.model.dynamics import Physics, TorqueModel
 from armtrim.model.friction import Presliding
 from armtrim.model.policy import Policy, observe, unit_of
@@ -33,15 +34,24 @@ class ModelWindow:
         motion: At each of its times, the reference one actuator delay later.
         torque: The torque that this motion needs, (T, n).
         payload_kg: The mass that the torque carries beyond the links, (T, 1).
+        context: The motion's past and future (`model/context.py`). If it is None, they are read
+            from this window alone.
     """
 
     motion: Motion
     torque: Array
     payload_kg: Array | float = 0.0
+    context: Array | None = None
 
     def observation(self) -> Array:
         """Return the policy's input for each time of the window."""
-        return observe(self.motion, self.torque, np.ravel(self.payload_kg))
+        return observe(self.motion, self.torque, np.ravel(self.payload_kg), self.context)
+
+    def part(self, rows: slice) -> "ModelWindow":
+        """Return some rows of the window, as views of its arrays."""
+        payload_kg = np.broadcast_to(self.payload_kg, (len(self.torque), 1))
+        context = None if self.context is None else self.context[:, rows]
+        return ModelWindow(self.motion.part(rows), self.torque[rows], payload_kg[rows], context)
 
 
 class CrossFade(Generic[Setting]):
@@ -92,6 +102,7 @@ class DynamicsStage:
         self._hold_delay_s = robot.drive.period_s / 2
         self._fade: CrossFade[_Dynamics] = CrossFade()
         self._presliding = Presliding()
+        self._context = ContextTracker()
 
     def process(self, window: Motion, span_s: float = WINDOW_S) -> ModelWindow:
         """Return the torque for the first `span_s` of a window that runs on for one delay more."""
@@ -114,7 +125,8 @@ class DynamicsStage:
         )
         evaluate = partial(self._torque_and_payload, window, time, slip)
         blended = self._fade.output(time, dynamics, evaluate)
-        return ModelWindow(motion, torque=blended[:, :-1], payload_kg=blended[:, -1:])
+        context = self._context.along(window, ahead)
+        return ModelWindow(motion, blended[:, :-1], payload_kg=blended[:, -1:], context=context)
 
     def _ahead(self, time: Array, dynamics: _Dynamics) -> Array:
         """Return when a command that is sent at each time acts on each joint, (T, n)."""
@@ -132,10 +144,13 @@ class DynamicsStage:
 def residual_scales(robot: Robot, physics: Physics) -> dict[str, Array | float]:
     """Return what to multiply a policy's output by, for each unit that a policy may have.
 
-    On an arm that takes positions, a torque becomes an offset through the servos' compliance.
+    On an arm that takes positions, a torque becomes an offset through the servos' compliance. An
+    arm that takes velocities has no use for a torque.
     """
-    if unit_of(robot) != "rad":
-        return {"N m": 1.0, "rad": 1.0}
+    if unit_of(robot) == "N m":
+        return {"N m": 1.0}
+    if unit_of(robot) == "rad/s":
+        return {"N m": 0.0, "rad/s": 1.0}
     servos = physics.servos or Servos.nominal(robot)
     return {"N m": servos.coefficients[:, COMPLIANCE], "rad": 1.0}
 

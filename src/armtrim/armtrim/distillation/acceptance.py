@@ -36,11 +36,15 @@ UNEXPLAINED = "no model explains the latest motion: a contact, or a sensor's fau
 
 @dataclass(frozen=True)
 class AcceptanceResult:
-    """Whether a candidate passed, the reason in words, and the scores behind it."""
+    """Whether a candidate passed, the reason in words, and the scores behind it.
+
+    A result is `suspect` if the data, and not just the candidate, may be wrong.
+    """
 
     passed: bool
     reason: str
     evidence: dict[str, float] = field(default_factory=dict)
+    suspect: bool = False
 
 
 class HeldOut:
@@ -109,7 +113,9 @@ def judge_torque(
     }
     worse = after > WORSE_RATIO * before + WORSE_MARGIN * usual
     cause = _implausible_friction(robot, active, candidate)
-    cause = cause or _too_little_gain(robot, "torque", ratio, required_ratio, worse)
+    if cause:
+        return AcceptanceResult(False, cause, evidence, suspect=True)
+    cause = _too_little_gain(robot, "torque", ratio, required_ratio, worse)
     if cause:
         return AcceptanceResult(False, cause, evidence)
     verb = "falls" if ratio < REQUIRED_RATIO else "goes"
@@ -131,7 +137,7 @@ def judge_servos(robot: Robot, before: Array, after: Array, usual: Array) -> Acc
     allowed = MAX_MISFIT * np.clip(usual, MIN_LEAD_NOISE_RAD, MAX_LEAD_NOISE_RAD)
     suspect = (while_moving > allowed) | (throughout > MAX_MISFIT * MAX_LEAD_NOISE_RAD)
     if suspect.any(axis=1).mean() > MAX_SUSPECT_FRACTION:
-        return AcceptanceResult(False, UNEXPLAINED)
+        return AcceptanceResult(False, UNEXPLAINED, suspect=True)
     before_rad = rms(before[:, 0], 0)
     after_rad = rms(while_moving, 0)
     ratio = _rms_ratio(after_rad, before_rad)

@@ -23,9 +23,9 @@ class TrainingBatch:
         """The measured signals."""
         return self.prediction.block
 
-    def is_clean(self, usual_error: Array) -> bool:
-        """Return False if a sensor is stuck, or the model misses by much more than usual."""
-        explained = self.measurement.rms_error <= MAX_MISFIT * usual_error
+    def is_clean(self, usual_error: Array, misfit: float = MAX_MISFIT) -> bool:
+        """Return False if a sensor is stuck, or the error is over `misfit` times the usual."""
+        explained = self.measurement.rms_error <= misfit * usual_error
         return bool(explained.all() and not self.block.sensor_stuck.any())
 
 

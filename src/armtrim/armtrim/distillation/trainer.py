@@ -1,4 +1,9 @@
-"""Proposes versions: the present estimates, and a last layer for what they leave unexplained."""
+"""Proposes versions: the present estimates, and a policy for what they leave unexplained.
+
+While armtrim drives the arm along a reference, the policy's basis layer is fitted to the tracking
+error (`tracking.py`). If armtrim only watches, there is no tracking of its own to go by, and the
+network's last layer is fitted to the reported effort instead (`last_layer.py`).
+"""
 
 from collections import deque
 from dataclasses import dataclass, field, replace
@@ -21,7 +26,9 @@ from armtrim.distillation.acceptance import (
 from armtrim.distillation.batches import TrainingBatch, make_batches
 from armtrim.distillation.effort_scale import find_wrong_scale
 from armtrim.distillation.last_layer import LastLayerFitter
+from armtrim.distillation.tracking import TrackingLearner
 from armtrim.estimation.blocks import Block, BlockCutter, Sample, Source
+from armtrim.estimation.collision import MODEL_ERROR_FACTOR
 from armtrim.estimation.lead_error import LeadModel
 from armtrim.estimation.model_error import ErrorModel
 from armtrim.estimation.priors import expected_error, identified
@@ -29,6 +36,7 @@ from armtrim.estimation.wear import when_new
 from armtrim.model.dynamics import Physics
 from armtrim.model.policy import unit_of
 from armtrim.model.version import ONLINE_LEARNING, DataSource, Version
+from armtrim.registry.gate import judge_version
 from armtrim.robot.robot import Robot
 from armtrim.timing import MODELS, Schedule, tick
 
@@ -101,10 +109,15 @@ class Trainer:
         self.buffer: deque[BufferedBlock] = deque(maxlen=KEPT_BLOCKS)
         self._robot = robot
         self._arm = arm
+        self._source = source
         self._takes_positions = unit_of(robot) == "rad" if servos is None else servos
         self._model = ErrorModel(robot, source)
         self._cutter = BlockCutter(robot, source, cycle_s)
         self._fitter = LastLayerFitter(robot)
+        self._tracking: TrackingLearner | None = None  # once a sample has had a reference
+        self._knows_commands = robot.profile.command is not None and (
+            source == "command" if unit_of(robot) == "N m" else servos is not False
+        )
         self._time = 0.0
         self._period: int | None = None
         self._trained_period: int | None = None
@@ -115,6 +128,8 @@ class Trainer:
         self._time = sample.time
         if self._cutter.add(sample):
             self._buffer_block()
+        if self.adapt and sample.target is not None and sample.command is not None:
+            self._track(sample)
         period = tick(sample.time, MODELS.period_s)
         if period == self._period:
             return None
@@ -147,6 +162,21 @@ class Trainer:
         if block is not None and block.weight_s.any():
             self.buffer.append(BufferedBlock(block, estimates))
             self._has_new_motion = True
+            if self._tracking is not None and not self._is_clean(block, estimates):
+                self._tracking.memory.distrust(block.start_s, self._time)
+
+    def _is_clean(self, block: Block, estimates: Physics) -> bool:
+        """Return False if the block has a torque, and that shows a contact or a bad sensor."""
+        policy = self.versions.at(self._time).policy
+        usual_error = expected_error(self._robot, estimates)
+        batches = make_batches(self._model, [block], estimates, policy)
+        return all(batch.is_clean(usual_error, MODEL_ERROR_FACTOR) for batch in batches)
+
+    def _track(self, sample: Sample) -> None:
+        if self._tracking is None and self._knows_commands:
+            self._tracking = TrackingLearner(self._robot, self.versions.at(sample.time))
+        if self._tracking is not None:
+            self._tracking.memory.add(sample, self.estimates.at(sample.time))
 
     def _is_due(self, period: int) -> bool:
         if not self.every_s > 0:
@@ -157,6 +187,25 @@ class Trainer:
         return abs(period - self._trained_period) * MODELS.period_s >= self.every_s
 
     def _propose(self, per_joint: bool) -> tuple[Version, AcceptanceResult]:
+        """Build a candidate, which passes if its estimates or its policy are a clear gain."""
+        in_force = self.versions.at(self._time)
+        candidate, result = self._propose_estimates(per_joint)
+        held_out = []
+        if self._tracking is not None and not result.suspect:
+            proposal = self._tracking.propose(in_force)
+            if proposal.result.passed:
+                assert proposal.errors is not None
+                held_out.append(proposal.errors)
+                candidate = replace(candidate, policy=proposal.policy)
+                if not (result.passed or _is_no_worse(result)):
+                    candidate = replace(candidate, physics=in_force.physics)
+            result = _either(result, proposal.result)
+        if not result.passed:
+            return candidate, result
+        gate = judge_version(self._robot, candidate.physics, in_force.physics, held_out)
+        return candidate, replace(result, passed=gate.passed, reason=gate.reason or result.reason)
+
+    def _propose_estimates(self, per_joint: bool) -> tuple[Version, AcceptanceResult]:
         """Build a candidate from the estimates, and judge it by the servos' lead and by torque."""
         version = self.versions.at(self._time)
         estimates = self.estimates.at(self._time)
@@ -190,7 +239,7 @@ class Trainer:
         if per_joint:
             physics = replace(candidate.physics, servos=active.physics.servos)
             candidate = replace(candidate, physics=physics)
-        return candidate, by_torque
+        return candidate, replace(by_torque, suspect=by_torque.suspect or by_lead.suspect)
 
     def _judge_lead(
         self, active: Version, candidate: Version, blocks: list[Block]
@@ -217,7 +266,7 @@ class Trainer:
         required_ratio: float,
         per_joint: bool,
     ) -> tuple[Version, AcceptanceResult]:
-        """Give the candidate a refitted policy, and judge it by its held-out torque error."""
+        """Judge the candidate by its held-out torque error. With no tracking, refit its policy."""
         count = _held_out_count(len(batches))
         if count == 0:
             cause = "there is too little motion with an effort or a command to judge by"
@@ -228,10 +277,11 @@ class Trainer:
         # One block between the two parts is dropped, because their filters overlap.
         training = [batch for batch in batches[: -count - 1] if batch in clean]
         if len(held_out) < (1 - MAX_SUSPECT_FRACTION) * count:
-            return candidate, AcceptanceResult(False, UNEXPLAINED)
+            return candidate, AcceptanceResult(False, UNEXPLAINED, suspect=True)
         wrong_scale = find_wrong_scale(self._robot, self._model, active, candidate.physics, clean)
         if wrong_scale:
-            return candidate, AcceptanceResult(False, wrong_scale)
+            # A command has no sensor that could be wrong. There, only the estimates are in doubt.
+            return candidate, AcceptanceResult(False, wrong_scale, suspect=self._source == "effort")
 
         # The latest estimates have seen the held-out motion, so the earlier ones must pass too.
         earlier = self._estimates_before(held_out[0])
@@ -244,7 +294,9 @@ class Trainer:
         with_latest = HeldOut(self._model, held_out, latest)
 
         in_force = self.versions.at(self._time)
-        policy = self._fitter.propose(in_force, candidate.physics, training, with_latest)
+        policy = in_force.policy
+        if self._tracking is None:
+            policy = self._fitter.propose(in_force, candidate.physics, training, with_latest)
         before = HeldOut(self._model, held_out, active.physics).error(active.policy)
         after = np.maximum(with_earlier.error(policy), with_latest.error(policy))
         result = judge_torque(self._robot, active.physics, latest, before, after, required_ratio)
@@ -252,6 +304,20 @@ class Trainer:
 
     def _estimates_before(self, block: Block) -> Physics:
         return next(entry.estimates for entry in self.buffer if entry.block is block)
+
+
+def _either(estimates: AcceptanceResult, policy: AcceptanceResult) -> AcceptanceResult:
+    """Return a result that passes if either does, with the reasons of those that decide it."""
+    passed = estimates.passed or policy.passed
+    reasons = [result.reason for result in (estimates, policy) if result.passed == passed]
+    return AcceptanceResult(passed, ", and ".join(reasons), estimates.evidence | policy.evidence)
+
+
+def _is_no_worse(estimates: AcceptanceResult) -> bool:
+    """Return whether estimates that did not pass were judged, and match the active version's."""
+    names = ("held_out_ratio", "held_out_lead_ratio")
+    ratios = [estimates.evidence[name] for name in names if name in estimates.evidence]
+    return bool(ratios) and max(ratios) <= 1
 
 
 def _held_out_count(blocks: int) -> int:

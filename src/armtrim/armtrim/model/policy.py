@@ -15,7 +15,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from armtrim.arrays import Array
 from armtrim.errors import InputError
+from armtrim.model.context import DEFLECTIONS, TAPS_S, VELOCITIES, context_of
 from armtrim.model.dynamics import torque_scale
+from armtrim.model.friction import PRESLIDING_WIDTHS_RAD
 from armtrim.robot.robot import Robot
 from armtrim.robot.tree import WORLD
 from armtrim.signals import Motion
@@ -32,6 +34,23 @@ PER_JOINT = (
     "model_torque",
 )
 PAYLOAD = "payload_kg"  # This one column follows them.
+# Then comes the context, with one column for each joint in each part. A policy of the first format
+# does not see it. `a[t]` is the mean acceleration between now and t seconds from now, less `a`.
+SPEEDS_RAD_S = (0.01, 0.15, 0.6)
+SPEED_PARTS = tuple(f"tanh(v / {speed:g})" for speed in SPEEDS_RAD_S)
+DIRECTION_PARTS = tuple(f"tanh(v[{tap_s:g}] / 0.005)" for tap_s in TAPS_S)
+ACCELERATION_PARTS = tuple(f"a[{tap_s:g}]" for tap_s in TAPS_S)
+PRESLIDING_PARTS = tuple(f"presliding[{width_rad:g}]" for width_rad in PRESLIDING_WIDTHS_RAD)
+CONTEXT = (
+    "q",
+    "abs(model_torque)",
+    "tanh(a / 0.06)",
+    "settled",  # It rises from -1 to 1 over the first 20 mrad after a reversal.
+    *SPEED_PARTS,
+    *DIRECTION_PARTS,
+    *ACCELERATION_PARTS,
+    *PRESLIDING_PARTS,
+)
 # Last come the signals that each kind of policy measures. Zeros there give its feedforward part.
 KINDS: dict[str, tuple[str, ...]] = {
     "feedforward": (),
@@ -39,7 +58,8 @@ KINDS: dict[str, tuple[str, ...]] = {
 }
 LEAD_S = 0.02  # how far ahead the policy sees a reversal
 
-POLICY_FORMAT = "1"
+PLAIN_FORMAT = "1"  # a network alone, without the context
+POLICY_FORMAT = "2"
 SPACING_TOLERANCE_M = 0.01  # A calibrated URDF is still the same arm.
 GAIN_TOLERANCE = 0.1
 TEST_TOLERANCE = 1e-3  # as a fraction of the bound
@@ -47,55 +67,89 @@ TEST_TOLERANCE = 1e-3  # as a fraction of the bound
 # These two are fractions of the torque limit.
 RESIDUAL_BOUND = 0.15  # about twice a geared joint's Coulomb friction
 RESIDUAL_LIMIT = 0.3  # On the bare URDF a policy must also supply viscous friction and the rotors.
+VELOCITY_RESIDUAL_RAD = 0.02  # the error that a residual of velocity can cause, at the most
 
-Unit = Literal["N m", "rad"]
+Unit = Literal["N m", "rad", "rad/s"]
 Positive = Annotated[float, Field(gt=0)]
 
 
-def observe(motion: Motion, model_torque: Array, payload_kg: ArrayLike = 0.0) -> Array:
-    """Return the feedforward observation, (..., 8 n + 1).
+def observe(
+    motion: Motion, model_torque: Array, payload_kg: ArrayLike = 0.0, context: Array | None = None
+) -> Array:
+    """Return the feedforward observation, (T, columns).
 
-    It holds no tracking error, so by itself it adds no feedback gain. `payload_kg` is the estimated
-    mass beyond the version's links, as one number or with the shape (...).
+    It holds no tracking error, so by itself it adds no feedback gain.
+
+    Args:
+        motion: The reference.
+        model_torque: The torque that the physical model gives for it, (T, n).
+        payload_kg: The estimated mass beyond the version's links, as one number or (T,).
+        context: The motion's past and future. By default they are read from the motion itself.
     """
+    if context is None:
+        context = context_of(motion)
+    velocity = motion.velocity
+    direction = np.tanh(velocity / 0.002)
+    around = context[VELOCITIES]
+    deflections = context[DEFLECTIONS]
     parts = (
         np.sin(motion.position),
         np.cos(motion.position),
-        motion.velocity,
+        velocity,
         motion.acceleration,
-        np.tanh(motion.velocity / 0.002),
-        np.tanh(motion.velocity / 0.04),
-        np.tanh((motion.velocity + LEAD_S * motion.acceleration) / 0.002),
+        direction,
+        np.tanh(velocity / 0.04),
+        np.tanh((velocity + LEAD_S * motion.acceleration) / 0.002),
         model_torque,
-        np.broadcast_to(payload_kg, motion.position.shape[:-1])[..., None],
+        np.broadcast_to(payload_kg, len(velocity))[:, None],
+        motion.position,
+        np.abs(model_torque),
+        np.tanh(motion.acceleration / 0.06),
+        deflections[2] * direction,
+        *(np.tanh(velocity / speed) for speed in SPEEDS_RAD_S),
+        *np.tanh(around / 0.005),
+        *((around - velocity) / TAPS_S[:, None, None] - motion.acceleration),
+        *deflections,
     )
     return np.concatenate(parts, axis=-1, dtype=np.float32)
 
 
-def layout(kind: str, joints: int) -> dict[str, int]:
+def layout(kind: str, joints: int, context: bool = True) -> dict[str, int]:
     """Return the width of each part of an observation, in order."""
-    return {**dict.fromkeys(PER_JOINT, joints), PAYLOAD: 1, **dict.fromkeys(KINDS[kind], joints)}
+    return {
+        **dict.fromkeys(PER_JOINT, joints),
+        PAYLOAD: 1,
+        **dict.fromkeys(CONTEXT if context else (), joints),
+        **dict.fromkeys(KINDS[kind], joints),
+    }
 
 
-def columns(kind: str, joints: int) -> dict[str, np.ndarray]:
+def columns(kind: str, joints: int, context: bool = True) -> dict[str, np.ndarray]:
     """Return the column indices of each part of an observation."""
     indices = {}
     start = 0
-    for name, size in layout(kind, joints).items():
+    for name, size in layout(kind, joints, context).items():
         indices[name] = np.arange(start, start + size)
         start += size
     return indices
 
 
-def width(kind: str, joints: int) -> int:
+def width(kind: str, joints: int, context: bool = True) -> int:
     """Return the number of columns in an observation."""
-    return sum(layout(kind, joints).values())
+    return sum(layout(kind, joints, context).values())
+
+
+def context_columns(joints: int) -> slice:
+    """Return the columns of an observation that a policy of the first format does not see."""
+    return slice(width("feedforward", joints, context=False), width("feedforward", joints))
 
 
 def unit_of(robot: Robot) -> Unit:
     """Return the unit of the residual that this robot's controller adds to its command."""
     command = robot.profile.command
-    return "rad" if command and command.hardware_interface == "position" else "N m"
+    if command is None or command.hardware_interface == "effort":
+        return "N m"
+    return "rad" if command.hardware_interface == "position" else "rad/s"
 
 
 def residual_bound(robot: Robot) -> Array:
@@ -107,7 +161,14 @@ def residual_limit(robot: Robot) -> Array:
     """Return the most that any policy may add to the command, (n,), in `unit_of(robot)`."""
     if unit_of(robot) == "rad" and robot.profile.limits:
         return np.full(len(robot.joints), robot.profile.limits.max_static_offset_rad)
+    if unit_of(robot) == "rad/s" and robot.profile.gains:
+        return VELOCITY_RESIDUAL_RAD * np.array(robot.profile.gains.kp)
     return RESIDUAL_LIMIT * torque_scale(robot)
+
+
+def learned_bound(robot: Robot) -> Array:
+    """Return the bound of a policy on top of an identified model, (n,), in `unit_of(robot)`."""
+    return residual_bound(robot) if unit_of(robot) == "N m" else residual_limit(robot) / 2
 
 
 def spacing_of(robot: Robot) -> Array:
@@ -133,7 +194,7 @@ class Purpose(BaseModel):
 
     Attributes:
         kind: One of `KINDS`.
-        unit: The unit of the output, which is a torque or an offset to a position command.
+        unit: The unit of the output, which is a torque or an offset to a position or a velocity.
         rate_hz: The control rate at which it was trained, or None if it was not trained at one.
         fingerprint: The geometry of the arm.
         gains: The kp and then the kd against which a reactive policy was checked.
@@ -178,8 +239,9 @@ class Purpose(BaseModel):
         if self.rate_hz and profile.rate_hz and self.rate_hz != profile.rate_hz:
             rates = f"{self.rate_hz:g} Hz, and {name} runs at {profile.rate_hz:g} Hz"
             return f"was trained at {rates}; identify again, then train"
-        if self.unit == "rad" and profile.command and unit_of(robot) != "rad":
-            return f"gives position offsets, and {name} sends {profile.command.hardware_interface}"
+        if self.unit != "N m" and profile.command and unit_of(robot) != self.unit:
+            offsets = "position offsets" if self.unit == "rad" else "velocity offsets"
+            return f"gives {offsets}, and {name} sends {profile.command.hardware_interface}"
         gains = _feedback_gains(robot)
         if self.gains and gains and not _similar_gains(self.gains, gains):
             return f"reacts to errors, and was checked under other gains than {name}'s"
@@ -207,7 +269,12 @@ class Labels(Purpose):
     def entries(self) -> dict[str, str]:
         """Return the ONNX metadata entries."""
         entries = {name: json.dumps(value) for name, value in self.model_dump().items()}
-        return {"format": POLICY_FORMAT, **entries}
+        return {"format": POLICY_FORMAT if self.sees_context else PLAIN_FORMAT, **entries}
+
+    @property
+    def sees_context(self) -> bool:
+        """Whether the policy's input holds the `CONTEXT`."""
+        return CONTEXT[0] in self.layout
 
     @property
     def purpose(self) -> Purpose:
@@ -223,9 +290,10 @@ def read_labels(entries: dict[str, str], joints: tuple[str, ...]) -> Labels:
         raise InputError(f"is a policy for other joints, or another order: {names}")
     if labels.kind not in KINDS:
         raise InputError(f"is of the kind '{labels.kind}'; this release runs {', '.join(KINDS)}")
-    if list(labels.layout.items()) != list(layout(labels.kind, len(joints)).items()):
+    expected = layout(labels.kind, len(joints), context=entries["format"] == POLICY_FORMAT)
+    if list(labels.layout.items()) != list(expected.items()):
         raise InputError("observes other inputs than this release gives it; train it again")
-    inputs = width(labels.kind, len(joints))
+    inputs = sum(expected.values())
     if (
         len(labels.bound) != len(joints)
         or len(labels.test_inputs) != len(labels.test_outputs)
@@ -240,8 +308,8 @@ def _parse_labels(entries: dict[str, str]) -> Labels:
     found = entries.get("format")
     if found is None:
         raise InputError("is not one of armtrim's policies: its metadata has no 'format'")
-    if found != POLICY_FORMAT:
-        formats = f"format {found:.20}; this release reads format {POLICY_FORMAT}"
+    if found not in (PLAIN_FORMAT, POLICY_FORMAT):
+        formats = f"format {found:.20}; this release reads up to format {POLICY_FORMAT}"
         raise InputError(f"has policy {formats}")
     names = [name for name in Labels.model_fields if name in entries]
     try:
@@ -294,7 +362,7 @@ class Network(Generic[Label]):
             inputs = np.array(self.labels.test_inputs)
             self._width = inputs.shape[1]
             outputs = self._run("residual", inputs)
-            self.features(np.vstack([inputs, inputs]))  # This refuses a fixed batch size.
+            self._run("features", np.vstack([inputs, inputs]))  # This refuses a fixed batch size.
         except InputError:
             raise
         except Exception:  # onnxruntime's errors have no common base class.
@@ -307,19 +375,23 @@ class Network(Generic[Label]):
         Measured inputs that are left out count as zero. An output that a NaN in the observation
         has spoiled is zero.
         """
-        output = self._run("residual", observation)
+        output = self._run("residual", self._inputs(observation))
         return np.where(np.isfinite(output), output, 0.0)
 
     def features(self, observation: Array) -> Array:
         """Return the input of the last layer, (T, hidden), for observations, (T, inputs)."""
-        return self._run("features", observation)
+        return self._run("features", self._inputs(observation))
 
-    def _run(self, output: str, observation: Array) -> Array:
+    def _inputs(self, observation: Array) -> Array:
+        """Return what the graph takes of an observation."""
         missing = self._width - observation.shape[1]
         if missing > 0:
-            observation = np.hstack([observation, np.zeros((len(observation), missing))])
-        inputs = {"observation": np.asarray(observation, np.float32)}
-        return self.session.run([output], inputs)[0].astype(float)
+            return np.hstack([observation, np.zeros((len(observation), missing))])
+        return observation
+
+    def _run(self, output: str, inputs: Array) -> Array:
+        feed = {"observation": np.asarray(inputs, np.float32)}
+        return self.session.run([output], feed)[0].astype(float)
 
     def _check_test_outputs(self, outputs: Array) -> None:
         expected = np.array(self.labels.test_outputs)
@@ -337,6 +409,7 @@ class Policy(Network[Labels]):
     def __init__(self, content: bytes, joints: tuple[str, ...]) -> None:
         super().__init__(content, lambda entries: read_labels(entries, joints))
         self.purpose = self.labels.purpose
+        self._unseen = None if self.labels.sees_context else context_columns(len(joints))
 
     @property
     def silent(self) -> bool:
@@ -344,7 +417,12 @@ class Policy(Network[Labels]):
         return not np.any(self.labels.test_outputs)
 
     def torque(self, observation: Array) -> Array:
-        """Return the residual if it is a torque, and zeros if it is a position offset, (T, n)."""
+        """Return the residual if it is a torque, and zeros if it is an offset, (T, n)."""
         if self.purpose.unit != "N m":
             return np.zeros((len(observation), len(self.labels.joints)))
         return self.residual(observation)
+
+    def _inputs(self, observation: Array) -> Array:
+        if self._unseen is not None:
+            observation = np.delete(observation, self._unseen, axis=1)
+        return super()._inputs(observation)

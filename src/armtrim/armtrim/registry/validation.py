@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-import onnx
 
 from armtrim.arrays import Array, rms
 from armtrim.errors import error_at
 from armtrim.model.dynamics import TorqueModel, torque_scale
+from armtrim.model.onnx_graph import has_known_graph
 from armtrim.model.policy import residual_limit, unit_of
 from armtrim.model.servo import Servos, servo_basis
 from armtrim.model.version import POLICY_FILE, Version, decode, encode, require_fit
@@ -17,7 +17,6 @@ from armtrim.registry.gate import judge_version, probe_states
 from armtrim.robot.robot import Robot
 
 MAX_CHANGE = 0.5  # as a fraction of the limit. It leaves room for a full payload and years of wear.
-MAX_LAYER_WIDTH = 512
 
 
 class VersionValidator:
@@ -36,13 +35,12 @@ class VersionValidator:
         self._robot = robot
         self._start = start
         self._hardware = hardware
-        self._graph = _graph_structure(start.policy.content)
         self._probe = probe_states(robot)
         self._start_torque = self._probe_torque(start)
 
     def read(self, files: Mapping[str, bytes], source: object) -> Version:
         """Decode a version of this arm. Its ONNX graph is checked before the runtime sees it."""
-        self._require_same_graph(files[POLICY_FILE], source)
+        self._require_known_graph(files[POLICY_FILE], source)
         version = decode(files, source)
         require_fit(version, self._robot, source)
         return version
@@ -69,7 +67,7 @@ class VersionValidator:
 
     def validate(self, version: Version, source: object) -> None:
         """Apply the checks of `admit` to a version that is already loaded."""
-        self._require_same_graph(version.policy.content, source)
+        self._require_known_graph(version.policy.content, source)
         require_fit(version, self._robot, source)
         self._require_safe(version, source)
 
@@ -78,9 +76,9 @@ class VersionValidator:
         if self._hardware and version.arm == "simulated":
             raise error_at(source, None, "was learned on a simulated arm; it cannot drive hardware")
 
-    def _require_same_graph(self, policy: bytes, source: object) -> None:
-        if self._graph is None or _graph_structure(policy) != self._graph:
-            raise error_at(source, None, "its policy has another graph than the running one")
+    def _require_known_graph(self, policy: bytes, source: object) -> None:
+        if not has_known_graph(policy):
+            raise error_at(source, None, "its policy has another graph than armtrim's own")
 
     def _require_safe(self, version: Version, source: object) -> None:
         self.require_real(version, source)
@@ -135,21 +133,3 @@ def _equal(first: Array | None, second: Array | None) -> bool:
     if first is None or second is None:
         return first is second
     return np.array_equal(first, second)
-
-
-def _graph_structure(content: bytes) -> tuple[list[str], list[bytes]] | None:
-    """Return the names of an ONNX file's weights and its operations, without the weights' values.
-
-    The result is None unless the weights are small arrays that the file itself holds.
-    """
-    try:
-        model = onnx.load_from_string(content)
-    except Exception:  # protobuf's errors differ between its backends.
-        return None
-    for tensor in model.graph.initializer:
-        width = max(tensor.dims, default=0)
-        if tensor.data_location or len(tensor.dims) > 2 or width > MAX_LAYER_WIDTH:
-            return None
-    names = sorted(str(tensor.name) for tensor in model.graph.initializer)
-    parts = (*model.graph.node, *model.graph.sparse_initializer, *model.functions)
-    return names, [part.SerializeToString() for part in parts]

@@ -7,7 +7,7 @@ import numpy as np
 
 from armtrim.arrays import Array, rms
 from armtrim.loop import Loop
-from armtrim.model.policy import KINDS, Policy, columns, unit_of
+from armtrim.model.policy import KINDS, Policy, columns, unit_of, width
 from armtrim.model.version import Version, new_version, nominal_version
 from armtrim.robot.robot import Robot
 from armtrim_learn.evaluation.testbed import (
@@ -90,7 +90,8 @@ def run_acceptance_checks(
     with_delay = Condition(extra_delay_s=EXTRA_DELAY_S)
     delayed, delayed_without = scores(with_delay, [candidate, no_policy])
 
-    twins = Environment(robot, active, TWINS, (seed, ACCEPTANCE_STREAM), "reactive", TWIN_MOTIONS)
+    stream = (seed, ACCEPTANCE_STREAM)
+    twins = Environment(robot, active, TWINS, stream, "reactive", TWIN_MOTIONS, context=True)
     twins_before, _ = run_twins(twins, _as_actor(active.policy, twins), seed)
     twins_after, observations = run_twins(twins, _as_actor(candidate.policy, twins), seed)
 
@@ -188,6 +189,6 @@ def _error_rad(score: Score) -> float:
 
 def _as_actor(policy: Policy, twins: Environment) -> Callable[[Array], Array]:
     """Return the policy as a function from the twins' observations to their actions."""
-    inputs = sum(policy.labels.layout.values())
+    inputs = width(policy.purpose.kind, len(twins.bound))
     scale = twins.residual_scales[policy.purpose.unit]
     return lambda observation: scale * policy.residual(observation[:, :inputs])

@@ -9,6 +9,7 @@ With the textbook's settings, training ends worse than no policy. This differs f
   on its way.
 - Returns span a few steps, under a short horizon.
 - Actions and rewards count in units of the cost without a policy.
+- A part of each batch may be transitions that the real arm made (`Learner.remember`).
 
 Tensors are (n, batch, features), with the joint first.
 """
@@ -40,6 +41,7 @@ RECENT_ACTIONS = 2
 # Updates.
 BUFFER = 250_000
 BATCH = 192
+LOGGED_BATCH = 48  # of those, if there are logged transitions
 UPDATES_PER_STEP = 2
 ACTOR_RATE = 1.5e-3
 CRITIC_RATE = 3e-3
@@ -82,6 +84,16 @@ class Environment(Protocol):
 
     def step(self, action: Array) -> tuple[Array, Mask, Mask]:
         """Return the cost in units of action, (count, n), which episodes ended and which failed."""
+
+
+class Experience(NamedTuple):
+    """Consecutive steps that were taken elsewhere, in the terms of an `Environment`."""
+
+    observation: Array  # (steps, columns)
+    privileged: Array  # (steps, n, h)
+    action: Array  # (steps, n)
+    cost: Array  # (steps, n)
+    ended: Mask  # (steps,): whether the next step does not follow from this one
 
 
 class Scales(NamedTuple):
@@ -224,9 +236,9 @@ class ReplayBuffer:
         rows = self._rows.index_select(0, indices).transpose(0, 1)
         return Batch(*rows.split(self._widths, -1))
 
-    def sample(self) -> Batch:
-        """Return BATCH transitions, drawn uniformly."""
-        return self.at(torch.randint(len(self), (BATCH,)))
+    def sample(self, count: int = BATCH) -> Batch:
+        """Return so many transitions, drawn uniformly."""
+        return self.at(torch.randint(len(self), (count,)))
 
 
 class Learner:
@@ -237,6 +249,7 @@ class Learner:
         targets: Their slowly following copies.
         optimisers: Adam, for the "actor" and for the "critic".
         buffer: The experience so far.
+        logged: The transitions that it was given to remember.
         scales: The normalisation.
         updates: How many updates the critics have had.
         noiseless_episodes: The first so many episodes get no exploration noise.
@@ -262,6 +275,7 @@ class Learner:
         self._parameters: list[Tensor] = list(self.networks.parameters())
         self._target_parameters: list[Tensor] = list(self.targets.parameters())
         self.buffer = ReplayBuffer(joints, state_size)
+        self.logged = ReplayBuffer(joints, state_size)
         self._noise = torch.zeros(joints, environment.count, 1)
         self._recent_actions = torch.zeros(joints, environment.count, RECENT_ACTIONS)
         self.resume(self.scales, updates=0)
@@ -272,6 +286,26 @@ class Learner:
         self.updates = updates
         self._action_limit = _tensor(self.environment.bound / scales.unit)[:, None, None]
         self._state = self._observe()
+
+    def remember(self, experience: Experience) -> None:
+        """Keep these transitions for good, and mix some into every batch."""
+        count = self.environment.count
+        length = len(experience.ended) // count
+        # The steps are dealt into as many lanes as the environment has, to be added side by side.
+        lanes = [
+            part[: count * length].reshape(count, length, *part.shape[1:]) for part in experience
+        ]
+        steps = [Experience(*(part[:, index] for part in lanes)) for index in range(length)]
+        recent_actions = torch.zeros_like(self._recent_actions)
+        for step, following in itertools.pairwise(steps):
+            state = self._state_of(step.observation, step.privileged, recent_actions)
+            action = _tensor(step.action / self.scales.unit).T[..., None]
+            reward = -_tensor(step.cost / self.scales.unit).T[..., None]
+            recent_actions = _followed_by(recent_actions, action, step.ended)
+            next_state = self._state_of(following.observation, following.privileged, recent_actions)
+            ended = _tensor(step.ended)
+            transition = Transition(state, action, reward, ended, torch.zeros_like(ended))
+            self.logged.add(transition, next_state)
 
     def step(self, progress: float) -> int:
         """Act once in every episode, and learn. Return how many episodes failed.
@@ -285,15 +319,14 @@ class Learner:
         cost, ended, failed = self.environment.step(action[..., 0].T.numpy() * self.scales.unit)
         reward = -_tensor(cost / self.scales.unit + FAILURE_COST * failed[:, None]).T[..., None]
 
-        recent_actions = torch.cat([self._recent_actions[..., 1:], action], -1)
-        self._recent_actions = recent_actions * _tensor(~ended)[:, None]  # zero in a new episode
+        self._recent_actions = _followed_by(self._recent_actions, action, ended)
         self._state = self._observe()
         transition = Transition(state, action, reward, _tensor(ended), _tensor(failed))
         self.buffer.add(transition, self._state)
 
         if len(self.buffer) >= 4 * BATCH:
             for _ in range(UPDATES_PER_STEP):
-                self.update(self.buffer.sample(), progress)
+                self.update(self._sample(), progress)
         return int(failed.sum())
 
     def update(self, batch: Batch, progress: float) -> None:
@@ -319,14 +352,24 @@ class Learner:
             unit=self.scales.unit,
         )
 
+    def _sample(self) -> Batch:
+        if len(self.logged) == 0:
+            return self.buffer.sample()
+        parts = (self.buffer.sample(BATCH - LOGGED_BATCH), self.logged.sample(LOGGED_BATCH))
+        return Batch(*(torch.cat(pair, 1) for pair in zip(*parts, strict=True)))
+
     def _observe(self) -> Tensor:
-        """Return the normalised state of every episode, (n, count, state_size)."""
         environment = self.environment
+        privileged = environment.privileged_state()
+        return self._state_of(environment.observe(), privileged, self._recent_actions)
+
+    def _state_of(self, observation: Array, privileged: Array, recent_actions: Tensor) -> Tensor:
+        """Return the normalised state of every episode, (n, count, state_size)."""
         mean, spread, unit = self.scales
-        observation = ((environment.observe() - mean) / spread).clip(-INPUT_CLIP, INPUT_CLIP)
-        for_actors = _tensor(observation[:, environment.actor_columns]).transpose(0, 1)
-        privileged = _tensor(environment.privileged_state() / unit[:, None]).transpose(0, 1)
-        return torch.cat([for_actors, privileged, self._recent_actions], -1)
+        observation = ((observation - mean) / spread).clip(-INPUT_CLIP, INPUT_CLIP)
+        for_actors = _tensor(observation[:, self.environment.actor_columns]).transpose(0, 1)
+        for_critics = _tensor(privileged / unit[:, None]).transpose(0, 1)
+        return torch.cat([for_actors, for_critics, recent_actions], -1)
 
     def _explore(self, state: Tensor, progress: float) -> Tensor:
         """Return the actors' actions, plus Ornstein-Uhlenbeck noise that shrinks over the run."""
@@ -360,6 +403,11 @@ class Learner:
         if self.penalty is not None:
             loss = loss + self.penalty(act, state)
         _descend(self.optimisers["actor"], loss, rate)
+
+
+def _followed_by(recent_actions: Tensor, action: Tensor, ended: Mask) -> Tensor:
+    """Return the recent actions after one more. They are zero in a new episode."""
+    return torch.cat([recent_actions[..., 1:], action], -1) * _tensor(~ended)[:, None]
 
 
 def _descend(optimiser: torch.optim.Adam, loss: Tensor, rate: float) -> None:

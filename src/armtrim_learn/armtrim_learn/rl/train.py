@@ -16,7 +16,7 @@ from torch import Tensor
 
 from armtrim.arrays import Array, rms
 from armtrim.model.onnx_graph import Actor, to_policy
-from armtrim.model.policy import KINDS, Purpose, columns
+from armtrim.model.policy import KINDS, Purpose
 from armtrim.model.version import Version, encode
 from armtrim.robot.robot import Robot
 from armtrim_learn.rl.checkpoint import Checkpoint
@@ -191,7 +191,7 @@ class TrainingRun:
         """
         environment = self.environment
         _, spread, unit = self.learner.scales
-        layout = columns(environment.kind, len(unit))
+        layout = environment.columns
         state = state[:, :_GAIN_ROWS]
         states = [state]
         feedback_responses = []

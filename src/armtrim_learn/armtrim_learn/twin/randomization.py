@@ -26,6 +26,7 @@ LAG_ERROR = 0.3
 DELAY_ERROR_S = 0.001
 # A fit leaves out stuck joints and smooths the rest, so it reads the breakaway peak low.
 IDENTIFIED_BREAKAWAY_FACTORS = (0.9, 1.6)
+FITTED_ERROR_FRACTION = 0.3  # of those errors, for a twin that was fitted by simulation error
 
 
 def full_payload(robot: Robot, plant: Plant) -> Array:
@@ -46,10 +47,15 @@ class DomainRandomization:
     of it, as it would from the estimator. Each twin also has smaller errors that nothing knows of.
     """
 
-    def __init__(self, robot: Robot, plant: Plant, identified: bool = False) -> None:
+    def __init__(
+        self, robot: Robot, plant: Plant, identified: bool = False, fitted: bool = False
+    ) -> None:
         self._plant = plant
         self._joint_count = len(robot.joints)
-        self._breakaway_factors = IDENTIFIED_BREAKAWAY_FACTORS if identified else (1.0, 1.0)
+        self._breakaway_factors = (
+            IDENTIFIED_BREAKAWAY_FACTORS if identified and not fitted else (1.0, 1.0)
+        )
+        self._error_fraction = FITTED_ERROR_FRACTION if fitted else 1.0
         self._has_estimator = robot.drive.interface == "effort"
         self._payload = full_payload(robot, plant)
         self._payload_inertias = with_payload(robot, np.zeros_like(plant.inertias), self._payload)
@@ -81,13 +87,17 @@ class DomainRandomization:
         wear = changes[:, 1, None]
         per_joint = (len(changes), self._joint_count)
         per_arm = (len(changes), 1)
-        dry = 1 + wear + random.uniform(-FRICTION_ERROR, FRICTION_ERROR, per_joint)
-        viscous = 1 + wear + random.uniform(-FRICTION_ERROR, FRICTION_ERROR, per_joint)
+
+        def error(size: float, shape: tuple[int, ...]) -> Array:
+            return self._error_fraction * random.uniform(-size, size, shape)
+
+        dry = 1 + wear + error(FRICTION_ERROR, per_joint)
+        viscous = 1 + wear + error(FRICTION_ERROR, per_joint)
         breakaway = random.uniform(*self._breakaway_factors, per_joint)
-        backlash = 1 + random.uniform(-BACKLASH_ERROR, BACKLASH_ERROR, per_joint)
-        extra_delay_s = random.uniform(-DELAY_ERROR_S, DELAY_ERROR_S, per_arm)
-        lag = 1 + random.uniform(-LAG_ERROR, LAG_ERROR, per_arm)
-        payload_error = random.uniform(-PAYLOAD_ERROR, PAYLOAD_ERROR, len(changes))
+        backlash = 1 + error(BACKLASH_ERROR, per_joint)
+        extra_delay_s = error(DELAY_ERROR_S, per_arm)
+        lag = 1 + error(LAG_ERROR, per_arm)
+        payload_error = error(PAYLOAD_ERROR, payload.shape)
 
         nominal = self._plant.joints
         joints = nominal._replace(

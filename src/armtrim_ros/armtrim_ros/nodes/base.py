@@ -207,7 +207,9 @@ class ArmNode(Node):
             require_choice(name, value)
 
     def _windows_of(self, topic: topics.Topic) -> Windows:
-        return Windows(NameOrder([*self.joints.names, *topic.more_names]), topic.fields)
+        joints = self.joints.names
+        more = [f"{joint}/{group}" for group in topic.more_per_joint for joint in joints]
+        return Windows(NameOrder([*joints, *topic.more_names, *more]), topic.fields)
 
     def _publish_status(self) -> None:
         report = self.last_report
