@@ -13,6 +13,7 @@ command:
   kind: trajectory
   interface: effort
   topic: fr3_arm_controller/joint_trajectory
+  robot_stops_itself: true
   robot_adds_gravity: true
   robot_adds_coulomb: 1.0
   robot_adds_viscous: 1.0

@@ -21,6 +21,7 @@ command:
   kind: trajectory
   interface: effort
   topic: effort_trajectory_controller/joint_trajectory
+  robot_stops_itself: true
   robot_adds_gravity: true
   robot_adds_coulomb: [0.8, 0.8, 0.7, 0.8, 0.8, 0.8]
   robot_adds_viscous: [0.9, 0.9, 0.8, 0.9, 0.9, 0.9]

@@ -81,7 +81,7 @@ class Arm:
         numbers = []
         for message in self.wiring.sent.pop("/arm/input", []):
             numbers += getattr(message, "data", [])
-            for point in getattr(message, "points", []):
+            for point in getattr(message, "points", [])[:18]:  # any more let the limiter settle
                 numbers += [*point.positions, *point.velocities, *point.effort]
         return np.array(numbers)
 

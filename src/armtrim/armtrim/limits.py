@@ -7,6 +7,8 @@ import numpy as np
 
 from armtrim.arrays import Array, Mask
 
+RATE_SLACK = 1.01  # a speed, an acceleration or a jerk may be this many times its limit
+
 
 @dataclass(frozen=True, eq=False)
 class JointLimits:
@@ -47,6 +49,14 @@ class JointLimits:
         if not self.any_continuous:
             return error
         return np.where(self.continuous, wrapped(error), error)
+
+    def limited_torque(self, torque: Array, last: Array | None, elapsed_s: float) -> Array:
+        """Return `torque` within the limit, and within the rate limit of the `last` command."""
+        torque = clamp(torque, -self.torque, self.torque)
+        if last is None:
+            return torque
+        step = self.torque_rate * elapsed_s
+        return clamp(torque, last - step, last + step)
 
 
 def clamp(values: Array, low: Array, high: Array) -> Array:

@@ -12,7 +12,7 @@ from armtrim.robot.robot import Robot
 from armtrim_sim.arm import OWN_STOP, OWN_STOP_S, Reading, SimulatedArms
 from armtrim_sim.faults import JITTER_S, UR_PROGRAM, Injection
 
-# During an e-stop a person moves the first joint. These give how far it has gone, over time.
+# During an e-stop a person moves one joint. These give how far it has gone, over time.
 ESTOP_TIME_S = (0.7, 1.5)
 ESTOP_TRAVEL_RAD = (0.0, 0.4)
 RESUME_STEP = 0.01  # after a pause, a UR's driver raises the speed scaling by this in each cycle
@@ -160,7 +160,7 @@ class SimControllerManager:
     Attributes:
         ours: The controller that listens on the profile's command topic.
         stock: The controller that armtrim hands the arm back to.
-        active: Whichever of the two has the arm.
+        active: Whichever of the two has the arm. With neither, the robot brakes and holds itself.
         slider: The speed slider on a UR's pendant, from 0 to 1.
     """
 
@@ -171,7 +171,7 @@ class SimControllerManager:
         self.ours = controller_for(robot)
         stock_interface = drive.safety.stock_interface or "position"
         self.stock = TrajectoryController(robot, stock_interface, drive.gains)
-        self.active = self.stock if stock_first else self.ours
+        self.active: StockController | None = self.stock if stock_first else self.ours
         self._by_name: dict[str, StockController] = {drive.controller: self.ours}
         self._by_name.update(dict.fromkeys(drive.stock_controllers, self.stock))
         self._stopped_for_s = 0.0
@@ -206,6 +206,11 @@ class SimControllerManager:
         return not self._suffers("estop", "program_stop")
 
     @property
+    def program_stopped(self) -> bool:
+        """Whether the robot's program is stopped, and with it the active controller."""
+        return self._suffers("program_stop")
+
+    @property
     def braked(self) -> bool:
         """Whether an e-stop has the brakes on."""
         return self._suffers("estop")
@@ -227,8 +232,8 @@ class SimControllerManager:
         """End a fault. When a stopped program plays again, its controller is activated anew."""
         del self._injected[injection]
         self._place_obstacles()
-        if injection.kind == "program_stop":
-            self.active.activate(self.arm.position[0])
+        if injection.kind == "program_stop" and self.active is not None:
+            self.active.activate(self._hardware_state()[0])
 
     def stamp(self, time: float) -> float:
         """Return the stamp of the state that is read at `time`."""
@@ -242,7 +247,7 @@ class SimControllerManager:
         return None if self._suffers("silent") else reading
 
     def switch(self, activate: list[str], deactivate: list[str]) -> None:
-        """Make a strict switch from the active controller to the other.
+        """Make a strict switch from the active controller to the other, or to or from none.
 
         Raises:
             InputError: If the request is for anything else.
@@ -250,32 +255,37 @@ class SimControllerManager:
         for name in (*activate, *deactivate):
             if name not in self._by_name:
                 raise InputError(f"no controller is called '{name}'")
-        if self._suffers("program_stop"):
+        if self.program_stopped:
             raise InputError("no controller is active while the robot's program is stopped")
         starting = [self._by_name[name] for name in activate]
         stopping = [self._by_name[name] for name in deactivate]
-        if starting == [self.active] and stopping != [self.active]:
+        active = [] if self.active is None else [self.active]
+        if starting == active and stopping != active:
             return  # the real manager refuses, but a listing then shows that the switch is done
-        if stopping != [self.active] or len(starting) != 1 or starting == stopping:
-            raise InputError("a switch must stop the active controller and start the other")
-        position = self.arm.position[0]
-        both_on_position = self.active.interface == starting[0].interface == "position"
-        if both_on_position and self._command is not None:
+        if stopping != active or len(starting) > 1 or starting == stopping:
+            raise InputError("a switch must stop the active controller, and start at most one")
+        position = self._hardware_state()[0]
+        interfaces = [controller.interface for controller in (*stopping, *starting)]
+        if interfaces == ["position", "position"] and self._command is not None:
             position = self._command  # it carries over, so the servos' deflection does not grow
-        self.active = starting[0]
-        self.active.activate(position)
+        self.active = starting[0] if starting else None
+        if self.active is not None:
+            self.active.activate(position)
 
     def advance(self, time: float) -> None:
         """Run the active controller and the arm for the control period that starts at `time`."""
         arm = self.arm
         halted = self._suffers(*UR_PROGRAM)
         self._update_speed_scaling(halted)
-        self._command = self.active.update(time, arm.period_s, *self._hardware_state())
+        if self.active is not None:
+            self._command = self.active.update(time, arm.period_s, *self._hardware_state())
         if self.braked:
             self._advance_in_estop()
         elif self._command is not None:  # until the first command, the brakes are on
             self._stopped_for_s = 0.0
-            arm.advance(self._command, OWN_STOP if halted else self.active.interface)
+            arm.advance(
+                self._command, OWN_STOP if halted or self.active is None else self.active.interface
+            )
 
     def _suffers(self, *kinds: str) -> bool:
         return any(injection.kind in kinds for injection in self._injected)
@@ -316,5 +326,6 @@ class SimControllerManager:
         self._stopped_for_s += self.arm.period_s
         after = np.interp(self._stopped_for_s, ESTOP_TIME_S, ESTOP_TRAVEL_RAD)
         moved_by = np.zeros(self.arm.position.shape[1])
-        moved_by[0] = after - before
+        joint = next(injection.joint for injection in self._injected if injection.kind == "estop")
+        moved_by[joint] = after - before
         self.arm.advance_braked(moved_by)

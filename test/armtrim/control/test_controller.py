@@ -237,7 +237,7 @@ def test_without_states_it_keeps_what_carries_an_unknown_payload(live):
 def test_a_guard_starts_from_the_controllers_pose_and_load(arm):
     guard = Controller(arm, nominal_version(arm))
     expected = GRAVITY * np.cos(1.0) + [-9, 0]
-    checkpoint = Checkpoint(5.0, np.array([1.0, 0.0]), np.ones(2), expected)
+    checkpoint = Checkpoint(5.0, np.array([1.0, 0.0]), np.ones(2), expected, expected)
     guard.take_over(Fault(FaultCode.CONTROLLER_LOST, "silent"), checkpoint)
     assert guard.compute_command(5.1, np.zeros(2), np.zeros(2)) is None
     assert_allclose(guard.open_loop_command(0.02), expected)

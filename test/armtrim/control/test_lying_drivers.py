@@ -157,7 +157,7 @@ def test_a_pose_that_the_arm_cannot_have_reached_is_never_believed(false_rad):
 @pytest.mark.parametrize("name", ["ur5e_reference", "ur5e", "fr3"])
 def test_an_arm_that_was_blocked_does_not_lunge_when_it_is_freed(name):
     outcome = run(name, 0.32, 5.0, 1.7, blocked_s=1.6)  # at up to 0.12 rad/s
-    assert outcome.code is FaultCode.STALLED
+    assert outcome.code in (FaultCode.STALLED, FaultCode.STATE_FROZEN)  # it halts in one cycle
     assert outcome.speed.max() < 0.2
     assert np.abs(outcome.travel).max() < 0.02
 

@@ -6,15 +6,28 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from armtrim.arrays import Array
+from armtrim.arrays import Array, Mask
 from armtrim.control.authority import blend
 from armtrim.control.faults import Fault, FaultCode
-from armtrim.control.monitors import REST_S, OscillationMonitor, Stall, StallMonitor, StateMonitor
-from armtrim.control.output import output_for
+from armtrim.control.hold import Hold, Relief
+from armtrim.control.monitors import (
+    REST_S,
+    STALL_PERIOD_S,
+    DragMonitor,
+    Observation,
+    OscillationMonitor,
+    Stall,
+    StallMonitor,
+    StateMonitor,
+)
+from armtrim.control.open_loop import OpenLoopStop
+from armtrim.control.output import STALL_DEADBANDS, output_for
+from armtrim.control.repeats import Tracking
 from armtrim.control.setpoints import Setpoint, SetpointBuffer
 from armtrim.control.stop import POINTS, Stop
 from armtrim.control.streaming import (
     AHEAD_S,
+    OVERSHOOT,
     STOP_POINTS,
     STREAM_PERIOD_S,
     ShortTrajectory,
@@ -27,17 +40,16 @@ from armtrim.model.dynamics import Physics, TorqueModel
 from armtrim.model.policy import Policy
 from armtrim.model.version import Version
 from armtrim.reference.generator import WindowRequest
-from armtrim.robot.robot import Robot
+from armtrim.robot.robot import Robot, effort_scale
 from armtrim.timing import WINDOW_S, WINDOWS_AHEAD, Schedule, tick
 
 MAX_ELAPSED_CYCLES = 5  # a longer gap does not count in full toward integrals and rate limits
 ENABLE_ERROR_FRACTION = 0.25  # of the allowed error: room for deflection, and little for a jump
-# How fast a position command goes back to an arm that did not follow it. If the reading is dead
-# the arm did follow, and will move back at this speed.
-RETURN_RAD_S = 3.0
-GENTLE_RETURN_RAD_S = 0.25
 _AT_REST = 1e-6
 _NO_REFERENCE = Fault(FaultCode.REFERENCE_TIMEOUT, "the reference stopped coming")
+_PAUSED = Fault(FaultCode.ROBOT_STOPPED, "the robot is paused")
+# With these faults, the driver says that the arm ignores our commands.
+_IGNORED = (FaultCode.ROBOT_STOPPED, FaultCode.CONTROLLER_INACTIVE)
 
 
 class CycleResult(NamedTuple):
@@ -60,12 +72,14 @@ class Checkpoint:
         position: That state's position, (n,).
         authority: The scale factor on the trim, (n,).
         holding_feedforward: What would hold the arm there without feedback, (n,).
+        command: The last command, (n,).
     """
 
     time: float
     position: Array
     authority: Array
     holding_feedforward: Array
+    command: Array
 
 
 class Task(Protocol):
@@ -115,6 +129,8 @@ class Controller:
         physics: The physical model in force. Change it through `set_model`.
         setpoint: The last setpoint, as long as the arm is known to be near it.
         task: The force task that is running, if any.
+        in_doubt: Whether the arm takes torque, and has been seen not to obey or to be misreported.
+            It is then safest in the robot's own position hold.
         paused: Whether the robot says that its speed is scaled to zero.
         replays: Whether the states are a recording, whose arm never got these commands.
     """
@@ -126,9 +142,13 @@ class Controller:
         self._limits = robot.limits
         self._period_s = robot.drive.period_s
         self._max_error_rad = robot.drive.safety.max_error_rad
+        self._deadband_rad = robot.drive.safety.deadband_rad
         self._takes_torque = robot.drive.interface == "effort"
         self._zero: Array = np.zeros(len(robot.joints))
         self._unknown = np.full(len(robot.joints), np.nan)
+        self._effort_to_fraction = effort_scale(robot) / robot.limits.torque
+        # The stock controller's integral is out of our reach, and winds up while the robot pauses.
+        self._winds_up = self._takes_torque and robot.drive.streams and any(robot.drive.gains.ki)
         self._release = release
         self.paused = False
         self.replays = False
@@ -150,22 +170,21 @@ class Controller:
         self.supervisor = Supervisor(self._release, release_after_fault=hands_back)
         self.setpoints = SetpointBuffer(self._robot, self._model, self._policy)
         self.states = StateMonitor(self._robot)
-        self.oscillation = OscillationMonitor(len(self._zero))
         self.setpoint: Setpoint | None = None
         self.task: Task | None = None
         self._output.restart()
         self._streamer = Streamer(self._robot, self._output)
-        self._stalls = self._new_stall_monitor()
+        self._restart_monitors()
         self._result: CycleResult | None = None
         self._effort: Array = self._unknown
-        self._stop: Stop | None = None
+        self._hold: Hold | None = None
+        self._relief: Relief | None = None
+        self._unmodelled_effort: Array = self._unknown  # when the arm last rested
         self._reanchor = False  # whether the hold is to move to wherever the arm comes to rest
-        self._commanded_position: Array | None = None  # of the last setpoint that was tracked
-        self._maybe_dead: Array = self._unknown  # a reading that may be dead, though unproven
-        self._open_loop_stop: Stop | None = None
-        self._open_loop_s = 0.0
-        self._refused_position: Array = self._unknown
-        self._to_integrate: tuple[Setpoint, Array, float] | None = None
+        self._ignored = False  # whether the arm ignores commands, so that the next may be anywhere
+        self._commanded: Setpoint | None = None  # the last setpoint that was tracked
+        self._open_loop: OpenLoopStop | None = None
+        self._to_review: tuple[Setpoint, Array, float] | None = None
         self._requested_window: int | None = None
         self._streamed_tick: int | None = None
         self._last_message: ShortTrajectory | None = None  # before the states are given up
@@ -209,7 +228,7 @@ class Controller:
             return WindowRequest(time, rest_at=self.setpoint.position)
         if self.task is not None:
             return WindowRequest(time, rest_at=self.task.setpoint.position)
-        rest_at = position if self._stop is None else self._stop.end_position
+        rest_at = position if self._hold is None else self._hold.stop.end_position
         return WindowRequest(time, rest_at, fault="" if self.fault is None else self.fault.text)
 
     def compute_command(
@@ -246,20 +265,24 @@ class Controller:
         self.states.update_rest(position)
         if self.mode is Mode.IDLE:
             return self._shadow(position, velocity)
-        return self._hold(position, velocity, elapsed_s)
+        return self._brake_and_hold(position, velocity, elapsed_s)
 
     def post_update(self) -> None:
         """Do the part of a cycle that can wait until the command is out.
 
         The integral advances only while following: on a held arm it would hunt against friction.
         """
-        if self._to_integrate is not None:
-            setpoint, error, elapsed_s = self._to_integrate
-            self._to_integrate = None
+        if self._to_review is None:
+            return
+        setpoint, error, elapsed_s = self._to_review
+        self._to_review = None
+        if self._hold is None:
             self._output.integrate(setpoint, elapsed_s)
             self.oscillation.observe(error, setpoint.velocity, elapsed_s)
-            if self._stalls.is_due(elapsed_s):
-                self._look_for_stall(setpoint)
+        self._unobserved_s += elapsed_s
+        if self._unobserved_s >= STALL_PERIOD_S:
+            self._check_obedience(setpoint, self._unobserved_s)
+            self._unobserved_s = 0.0
 
     def step(
         self, time: float, position: Array, velocity: Array, effort: Array | None = None
@@ -271,22 +294,38 @@ class Controller:
             return self.answer_bad_state(position, velocity)
         return result.command
 
-    def answer_bad_state(self, position: Array, velocity: Array) -> Array:
-        """Return the command for a state that `compute_command` refused.
-
-        It brakes by the model. On an arm that takes torque, joints whose readings are still alive
-        keep their feedback, since otherwise they could fall.
-        """
-        before = self._refused_position
-        self._refused_position = position
-        if not (self._takes_torque and self.states.has_dead_joint):
-            return self.open_loop_command(self._period_s, position)
-        moved = self._limits.difference(position, before)
-        if self.states.velocities.distrusted is not None:
-            velocity = moved / self._period_s
-        return self.open_loop_command(
-            self._period_s, position, np.where(moved == 0, np.nan, velocity)
+    def tracking(self) -> Tracking | None:
+        """After a cycle, return how it went, if the arm was following with the whole trim."""
+        setpoint = self.setpoint
+        position = self.states.position
+        if self.mode is not Mode.FOLLOWING or setpoint is None or position is None:
+            return None
+        if not (self.authority.full and self._trim) or self.setpoints.stale or self.replays:
+            return None
+        error = self._limits.difference(setpoint.position, position)
+        trimmed = self._output.trimmed_feedforward(setpoint)
+        correction = self._output.repeat_correction(setpoint, trimmed)
+        return Tracking(
+            time=self.states.time,
+            position=setpoint.position,
+            velocity=setpoint.velocity,
+            error=error,
+            feedforward=trimmed,
+            correction=correction,
+            payload_kg=float(self.physics.payload[0]),
         )
+
+    def answer_bad_state(self, position: Array, velocity: Array) -> Array:
+        """Return the command for a state that `compute_command` refused: a stop by the model.
+
+        Raises:
+            InputError: If the arm takes positions, and there is none to hold.
+        """
+        stop = self._open_loop_stop(position)
+        if not (self._takes_torque and self.states.has_dead_joint):
+            return stop.command(self._period_s)
+        trusted = velocity if self.states.velocities.distrusted is None else None
+        return stop.command(self._period_s, stop.partial_feedback(position, trusted))
 
     def stream(self) -> ShortTrajectory | None:
         """After a cycle, return the next message for the trajectory controller if one is due."""
@@ -302,7 +341,7 @@ class Controller:
             return None
         self._streamed_tick = stream_tick
 
-        look_ahead = self.setpoints.preview if self._stop is None else self._stop.at
+        look_ahead = self.setpoints.preview if self._hold is None else self._hold.at
         setpoints = [self.setpoint]
         for ahead_s in AHEAD_S[1:].tolist():
             setpoint = look_ahead(now + ahead_s)
@@ -328,9 +367,10 @@ class Controller:
 
         before = states.position
         elapsed_s = self._period_s if before is None else max(time - states.time, 0.0)
-        self._refused_position = self._unknown
+        if elapsed_s > MAX_ELAPSED_CYCLES * self._period_s:
+            self._output.note_gap()
         if not self.supervisor.has_let_go:
-            self._open_loop_stop = None
+            self._open_loop = None
         gap = states.accept(time, position, velocity)
         if gap is not None:
             moved = self._zero if before is None else self._limits.difference(position, before)
@@ -344,26 +384,28 @@ class Controller:
         velocities = self.states.velocities
         frozen = velocities.frozen
         if frozen is None and self._takes_torque and self.setpoint is not None:
-            frozen = velocities.halted_joint(self.setpoint.velocity)
+            frozen = velocities.halted_joints(self.setpoint.velocity)
         joint = velocities.distrusted
         if joint is not None and velocities.just_disagreed and self._takes_torque:
             if before is not None and moved_to[joint] == before[joint]:
-                frozen = joint
+                frozen = self._only(joint)
             else:
                 text = f"the velocity of {self._robot.joints[joint]} disagrees with its positions"
                 self.stop_at_measured_pose(Fault(FaultCode.STATE_VELOCITY, text))
+                self._doubt()
         if frozen is not None:
             self._stop_for_dead_reading(frozen)
         return frozen is None
 
-    def _stop_for_dead_reading(self, joint: int) -> None:
+    def _stop_for_dead_reading(self, joints: Mask) -> None:
         """The arm is most likely where its reference is, so it is braked from there."""
         velocity = self._zero if self.setpoint is None else self.setpoint.velocity
-        fault = self.states.note_frozen(joint, velocity)
+        fault = self.states.note_frozen(joints, velocity)
         if self._robot.drive.interface == "position":
             self.hold(fault)
         else:  # feedback starts from wherever the reading comes back to life
             self.stop_at_measured_pose(fault)
+        self._doubt()
         if self._takes_torque and self._robot.drive.streams and self.mode is not Mode.IDLE:
             assert self.states.position is not None
             stop = self._plan_stop(self.states.time, self.states.position, velocity, STOP_POINTS)
@@ -372,34 +414,82 @@ class Controller:
                 stop, monitor.standing, monitor.reported
             )
 
-    def _new_stall_monitor(self) -> StallMonitor:
-        return StallMonitor(len(self._zero), self._output.patience_s, self._takes_torque)
+    def _restart_monitors(self) -> None:
+        self.in_doubt = False
+        self.oscillation = OscillationMonitor(len(self._zero))
+        self._stalls = StallMonitor(self._robot, self._output.patience_s)
+        self._drags = DragMonitor(self._robot, self._output.most_deflection_rad)
+        self._unobserved_s = 0.0
 
-    def _look_for_stall(self, setpoint: Setpoint) -> None:
+    def _check_obedience(self, setpoint: Setpoint, elapsed_s: float) -> None:
+        """Look for a joint that stands when it is to move, or moves when it is to stand."""
         if self.replays and self._robot.drive.interface != "position":
             return
-        assert self.states.position is not None
-        self._output.review(setpoint, self.states.position, self._stalls.waited_s)
+        time = self.states.time
+        position = self.states.position
+        assert position is not None
+        if self.paused and self._winds_up and not self.in_doubt:
+            self.stop_at_measured_pose(_PAUSED)
+            return
+        error = self._limits.difference(setpoint.position, position)
+        effort = self._effort * self._effort_to_fraction
+        model_effort = setpoint.torque / self._limits.torque
+        if self._hold is None:
+            self._output.review(setpoint, position, elapsed_s)
+            if not setpoint.velocity.any() and np.abs(error).max() < self._deadband_rad:
+                self._unmodelled_effort = effort - model_effort
+        elif self._relief is not None:
+            excess = effort - model_effort - self._unmodelled_effort
+            lead = self._relief.lead(position, excess, elapsed_s)
+            self._hold.relieve(time, lead, blocked=self._relief.direction != 0)
+
         push = self._output.push(setpoint)
-        most = self._output.stalling_push(self.paused)
-        stall = self._stalls.observe(self.states.position, self._effort, push, most)
+        repeating = self.states.velocities.repeating
+        now = Observation(position, effort, model_effort, push, repeating, elapsed_s)
+        stall = self._stalls.observe(now, self._output.stalling_push(self.paused))
         if stall is not None:
             self._stop_for_stall(stall)
+        elif not setpoint.velocity.any():
+            dragged = self._drags.observe(now, setpoint.position, error)
+            if dragged is not None:
+                self._give_way(dragged, setpoint, error)
 
     def _stop_for_stall(self, stall: Stall) -> None:
-        self._output.withdraw(self._stalls.gained)
+        stalls = self._stalls
+        self._output.withdraw(stalls.gained)
+        stalls.forget_push()
         if stall.frozen:
-            self._stop_for_dead_reading(stall.joint)
+            self._stop_for_dead_reading(self._only(stall.joint))
             return
         cause = "it is blocked, the robot is paused, or its reading is dead"
         text = f"{self._robot.joints[stall.joint]} does not move: {cause}"
         self.stop_at_measured_pose(Fault(FaultCode.STALLED, text))
-        self._doubt_reading()
+        self._doubt()
+        if self._robot.drive.interface == "position" and stalls.straining.any():
+            assert self.states.position is not None
+            earlier = self._zero if self._relief is None else self._relief.direction
+            direction = np.where(stalls.straining, np.sign(stalls.gained), earlier)
+            most_rad = STALL_DEADBANDS * self._deadband_rad
+            self._relief = Relief(direction, self.states.position, most_rad)
 
-    def _doubt_reading(self) -> None:
-        """Without effort, a joint that does not follow may be blocked, or its reading dead."""
-        if self.states.position is not None and not (self.paused or self._stalls.sees_effort):
-            self._maybe_dead = self.states.position
+    def _give_way(self, dragged: Mask, setpoint: Setpoint, error: Array) -> None:
+        """Hold the dragged joints where they are: pulling them back would be a motion."""
+        assert self.states.position is not None
+        text = f"{self._robot.joints[dragged.argmax()]} was moved while it was to stand still"
+        self.hold(Fault(FaultCode.FOLLOWING_ERROR, text))
+        self._doubt()
+        if not self._takes_torque:  # the drives may all be off, and others short of their command
+            dragged = dragged | (np.abs(error) > self._deadband_rad)
+        anchor = np.where(dragged, self.states.position, setpoint.position)
+        self._hold = Hold(self._plan_stop(self.states.time, anchor, self._zero))
+        self._streamed_tick = None
+        self._stalls.forget_push()
+
+    def _only(self, joint: int) -> Mask:
+        return np.arange(len(self._zero)) == joint
+
+    def _doubt(self) -> None:
+        self.in_doubt = self._takes_torque and self.mode is not Mode.IDLE
 
     def _follow(self, position: Array, velocity: Array, elapsed_s: float) -> CycleResult | None:
         time = self.states.time
@@ -416,10 +506,10 @@ class Controller:
                 self._stop_for_stall(Stall(joint, frozen=True))
             else:
                 self.stop_at_measured_pose(fault, blocked=True)
-                self._doubt_reading()
+                self._doubt()
             return None
         setpoint = self._on_the_arms_turn(self.setpoints.react(time, setpoint, error))
-        self._to_integrate = (setpoint, error, elapsed_s)
+        self._to_review = (setpoint, error, elapsed_s)
         return self._track(setpoint, error, velocity, elapsed_s)
 
     def _on_the_arms_turn(self, setpoint: Setpoint) -> Setpoint:
@@ -437,9 +527,9 @@ class Controller:
     ) -> CycleResult:
         """Apply the control law."""
         self.setpoint = setpoint
-        self._commanded_position = setpoint.position
+        self._commanded = setpoint
         if not self.authority.full:
-            moving = self._stop is None and bool(setpoint.velocity.any())
+            moving = self._hold is None and bool(setpoint.velocity.any())
             self.authority.advance(elapsed_s, moving)
         feedforward = self._output.feedforward(setpoint)
         if extra_torque is not None:
@@ -529,9 +619,9 @@ class Controller:
         self.states.restart_rest()
         if self.mode is Mode.IDLE:
             self.setpoint = None
-            self._commanded_position = None
-            self._stop = None
-            self._open_loop_stop = None
+            self._commanded = None
+            self._hold = None
+            self._open_loop = None
         return action
 
     def enable(self, stock_command: Array | None = None, by_switch: bool = False) -> Action | None:
@@ -553,15 +643,15 @@ class Controller:
         setpoint = self._first_setpoint()
         if self.mode is Mode.IDLE:
             self._output.restart()
+            self._streamer.restart()
             self.authority.restart(self._zero, self._bumpless_bias(setpoint, stock_command))
         elif self.setpoint is not None:  # the model may have changed since the hold began
             feedforward = self._output.feedforward
             self.authority.add_bias(feedforward(self.setpoint) - feedforward(setpoint))
-        self._stop = None
+        self._hold = None
+        self._relief = None
         self._reanchor = False
-        self._maybe_dead = self._unknown
-        self.oscillation = OscillationMonitor(len(self._zero))
-        self._stalls = self._new_stall_monitor()
+        self._restart_monitors()
         if self._output.offset_limit is not None:
             self._output.offset_limit.forget_clipping()
         return self.handle(Event.ENABLE_BY_SWITCH if by_switch else Event.ENABLE)
@@ -578,54 +668,45 @@ class Controller:
         """
         self.hold(fault)
         self.setpoint = None
-        self._stop = None
-        self._reanchor = True
+        self._hold = None
+        # Torque feedback at rest is most likely carrying a load, which must not be let go.
+        self._reanchor = blocked or not self._takes_torque
+        self._ignored = fault.code in _IGNORED
+        self._streamed_tick = None  # the stop goes out at once
         self.states.restart_rest()
+        if fault.code is FaultCode.ROBOT_STOPPED:
+            self._doubt()
         if blocked:
             self._output.reset_integral()
 
-    def open_loop_command(
-        self, elapsed_s: float, guess: Array | None = None, velocity: Array | None = None
-    ) -> Array:
-        """With no state to trust, brake by the model alone from where the arm was last seen.
+    def open_loop_command(self, elapsed_s: float) -> Array:
+        """With no states coming, brake by the model alone from where the arm was last seen.
 
-        Args:
-            elapsed_s: How long this command will stay on.
-            guess: The position to hold if none has ever been seen.
-            velocity: If given, each joint for which it and `guess` are plausible is fed back.
+        The command is to stay on for `elapsed_s`.
 
         Raises:
             InputError: If the arm takes positions, and there is none to hold.
         """
-        if self._open_loop_stop is None:
+        if self._open_loop is None:
+            self._output.note_gap()
+        return self._open_loop_stop(self._unknown).command(elapsed_s)
+
+    def _open_loop_stop(self, guess: Array) -> OpenLoopStop:
+        """The `guess` is the position to hold if none has ever been seen."""
+        if self._open_loop is None:
             position = guess if self.states.position is None else self.states.position
-            if position is None or not np.isfinite(position).all():
+            if not np.isfinite(position).all():
                 if self._robot.drive.interface == "position":
                     raise InputError("no position can be commanded before one valid state has come")
                 position = self._robot.home
-            self._open_loop_stop = self._plan_stop(0.0, position, self.states.velocity)
-            self._open_loop_s = 0.0
-        stop = self._open_loop_stop
-        feedforward = self._output.feedforward(stop.at(self._open_loop_s + elapsed_s / 2))
-        if guess is not None and velocity is not None:
-            feedforward = feedforward + self._partial_feedback(
-                stop.at(self._open_loop_s), guess, velocity
-            )
-        self._open_loop_s += elapsed_s
-        return self._output.open_loop_command(stop.end_position, feedforward, elapsed_s)
-
-    def _partial_feedback(self, setpoint: Setpoint, position: Array, velocity: Array) -> Array:
-        gains = self._robot.drive.gains
-        error = self._limits.difference(setpoint.position, position)
-        alive = (np.abs(error) < self._max_error_rad) & (np.abs(velocity) < self._limits.velocity)
-        feedback = error * gains.kp + (setpoint.velocity - velocity) * gains.kd
-        return np.where(alive, feedback, 0.0)
+            stop = self._plan_stop(0.0, position, self.states.velocity)
+            self._open_loop = OpenLoopStop(self._robot, self._output, stop)
+        return self._open_loop
 
     @property
     def braking_open_loop(self) -> bool:
         """Whether an open-loop stop has begun and not yet ended."""
-        stop = self._open_loop_stop
-        return stop is not None and self._open_loop_s < stop.time[-1]
+        return self._open_loop is not None and self._open_loop.braking
 
     def checkpoint(self) -> Checkpoint | None:
         """Return what the guard needs to take over, or None before the first good state."""
@@ -633,7 +714,8 @@ class Controller:
         if position is None:
             return None
         feedforward = self._resting_feedforward(position) + self._output.standing_load
-        return Checkpoint(self.states.time, position, self.authority.scale, feedforward)
+        command = self._zero if self._output.last_command is None else self._output.last_command
+        return Checkpoint(self.states.time, position, self.authority.scale, feedforward, command)
 
     def take_over(self, fault: Fault, checkpoint: Checkpoint) -> None:
         """Brake an arm that another controller was commanding, at that one's authority."""
@@ -644,6 +726,8 @@ class Controller:
         self.authority.restart(checkpoint.authority, bias=self._zero)
         ours = self._resting_feedforward(checkpoint.position)
         self.authority.add_bias(checkpoint.holding_feedforward - ours)
+        if self._robot.drive.interface != "position":  # where the arm itself shows the last command
+            self._output.resume_from(checkpoint.command)
         self.handle(Event.TAKE_OVER, fault)
         self.stop_at_measured_pose(fault)
 
@@ -658,7 +742,7 @@ class Controller:
         setpoint = self.setpoints.preview(states.time)
         if setpoint is None or not self.setpoints.reaches(states.time):
             raise ArmtrimError("the reference, dynamics and policy nodes are not all answering")
-        if self._stop is not None and self._stop.lead_at(states.time).any():
+        if self._hold is not None and self._hold.is_returning(states.time):
             raise ArmtrimError("the command is still returning to the arm; try again in a moment")
         gap = np.abs(self._limits.difference(setpoint.position, states.position)).max()
         if gap > ENABLE_ERROR_FRACTION * self._max_error_rad:
@@ -679,44 +763,52 @@ class Controller:
         ours = self._output.holding_feedforward(setpoint)
         return clamp(theirs - ours, -self._output.max_bias, self._output.max_bias)
 
-    def _hold(self, position: Array, velocity: Array, elapsed_s: float) -> CycleResult:
+    def _brake_and_hold(self, position: Array, velocity: Array, elapsed_s: float) -> CycleResult:
         time = self.states.time
-        if self._stop is None:
-            self._stop = self._begin_stop(position, velocity, elapsed_s)
-        anchor = self._stop.at(time, with_lead=False).position
-        dragged = self._following_error(self._limits.difference(anchor, position)) is not None
-        if dragged or (self._reanchor and self.states.at_rest):
-            # An arm that was dragged is held where it is left: pulling it back would be a motion.
-            self._reanchor = dragged
+        if self._hold is None:
+            self._hold = self._begin_hold(position, velocity, elapsed_s)
+        elif self._reanchor and self.states.at_rest and not self._hold.is_returning(time):
+            self._reanchor = False
             self.states.restart_rest()
-            if dragged:
-                self._output.reset_integral()
-            self._stop = self._stop_from_measurement(position, velocity)
-        setpoint = self._stop.at(time)
+            self._hold = self._hold_from_measurement(position, self._zero)
+        setpoint = self._hold.at(time)
         error = self._limits.difference(setpoint.position, position)
+        self._to_review = (self._hold.stop.at(time), error, elapsed_s)
         return self._track(setpoint, error, velocity, elapsed_s)
 
-    def _begin_stop(self, position: Array, velocity: Array, elapsed_s: float) -> Stop:
+    def _begin_hold(self, position: Array, velocity: Array, elapsed_s: float) -> Hold:
         """Plan a stop from the reference if the arm is near it, and else from the measurement."""
         time = self.states.time
         if self.setpoint is None:
-            return self._stop_from_measurement(position, velocity)
+            return self._hold_from_measurement(position, velocity)
         streamed = self._streamer.reference_at(time)
         if streamed is not None:  # the trajectory controller has run on since our last cycle
-            return self._plan_stop(time, *streamed)
-        return self._plan_stop(time - elapsed_s, self.setpoint.position, self.setpoint.velocity)
+            return Hold(self._plan_stop(time, *streamed))
+        last = self.setpoint
+        return Hold(self._plan_stop(time - elapsed_s, last.position, last.velocity))
 
-    def _stop_from_measurement(self, position: Array, velocity: Array) -> Stop:
+    def _hold_from_measurement(self, position: Array, velocity: Array) -> Hold:
         """Plan a stop from where the arm is. A position command gets there without a step."""
         time = self.states.time
-        stop = self._plan_stop(time, position, velocity)
-        streamed = self._streamer.reference_at(time)
-        commanded = self._commanded_position if streamed is None else streamed[0]
-        if self._robot.drive.interface == "position" and commanded is not None:
-            speed = np.where(position == self._maybe_dead, GENTLE_RETURN_RAD_S, RETURN_RAD_S)
-            lead = self._limits.difference(commanded, position)
-            stop.start_with_lead(lead, np.minimum(speed, self._limits.velocity))
-        return stop
+        self._stalls.forget_push()
+        if self._robot.drive.interface != "position" or self._commanded is None:
+            return Hold(self._plan_stop(time, position, velocity))
+        if self._ignored:
+            self._ignored = False
+            self._output.resume_from(None)
+            self._streamer.restart()
+            return Hold(self._plan_stop(time, position, self._zero))
+
+        commanded, commanded_velocity = self._streamer.reference_at(time) or self._commanded[:2]
+        lead = self._limits.difference(commanded, position)
+        # Motion that the reference never asked for is a transient, which a stop must not prolong.
+        asked = OVERSHOOT * commanded_velocity
+        velocity = clamp(velocity, np.minimum(asked, 0.0), np.maximum(asked, 0.0))
+        # A servo at rest is always a little off its command. Following that would let it sink.
+        stays = (np.abs(lead) < self._deadband_rad / 2) & (velocity == 0)
+        hold = Hold(self._plan_stop(time, position + stays * lead, velocity))
+        hold.start_with_lead(~stays * lead, commanded_velocity)
+        return hold
 
     def _plan_stop(
         self, time: float, position: Array, velocity: Array, points: int = POINTS
@@ -780,5 +872,5 @@ class Controller:
         left_on = task.extra + feedforward(task.setpoint) - feedforward(resumed)
         self.authority.add_bias(left_on)
         self.task = None
-        self._stalls = self._new_stall_monitor()
+        self._stalls.forget_push()
         self.handle(Event.END_TASK)

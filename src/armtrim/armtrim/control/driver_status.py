@@ -20,12 +20,14 @@ class DriverStatus:
     Attributes:
         robot_running: Whether the robot runs the program that takes external commands.
         speed_scaling: The robot's speed scaling, in any unit. It is 0 while the robot is paused.
+        left_to_robot: Whether armtrim deactivated its controller, and will activate it again.
         changes: Counts the news of the controllers, so that an overtaken listing can be dropped.
     """
 
     def __init__(self, drive: Drive) -> None:
         self.robot_running = True
         self.speed_scaling: float | None = None
+        self.left_to_robot = False
         self.changes = 0
         self._ours = drive.controller
         stock = (*drive.command.replaces, *drive.stock_controllers)
@@ -69,7 +71,7 @@ class DriverStatus:
         """Return why commands would not be obeyed if the arm were enabled now, or None."""
         if not self.robot_running:
             return ROBOT_STOPPED.text
-        if not (self.controller_active or self.stock_active):
+        if not (self.controller_active or self.stock_active or self.left_to_robot):
             names = [name for name in (self._ours, *self._stock) if name in self._states]
             states = " and ".join(f"{name} is {self._states[name]}" for name in names)
             return f"{states}: start the robot's program, or activate the controller"

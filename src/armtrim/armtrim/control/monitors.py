@@ -9,6 +9,7 @@ import numpy as np
 from armtrim.arrays import Array, Mask
 from armtrim.control.faults import Fault, FaultCode
 from armtrim.limits import JointLimits
+from armtrim.reference.stopping import braking_time_s
 from armtrim.robot.robot import Robot
 from armtrim.timing import TOLERANCE_S, WINDOW_S, WINDOWS_AHEAD
 
@@ -32,11 +33,24 @@ MISMATCH_RAD = 0.004
 MISMATCH_FRACTION = 0.35
 RATE_FILTER_S = 0.004  # of a velocity that is taken from the positions
 HALT_RAD_S = 0.2  # no joint goes from this speed to a standstill between two states
+# Nor does it from this lower speed, which a fine encoder can show. Several joints never halt at
+# once even from the lowest.
+FINE_HALT_RAD_S = 0.07
+SHARED_HALT_RAD_S = 0.02
+HALT_COUNTS = 2.5
 FROZEN_S = 0.06  # beyond two periods, how long a state may repeat while it shows motion
 
 STALL_RAD = 0.003  # a joint that stays this close to one place has not moved
 FROZEN_PUSH_FRACTION = 0.25  # of the push that is a stall: one that the effort must show
-_STALL_PERIOD_S = 0.009
+# A joint that reverses needs twice its friction, and a worn wrist has 16 % of its torque limit.
+STALL_TORQUE_FRACTION = 0.35
+QUICK_STALL_S = 0.025  # beyond two periods, how long a joint stands when its lag is no excuse
+STALL_PERIOD_S = 0.009  # how often a stall or a drag is looked for
+
+DRAG_RAD = 0.008
+DRAG_TORQUE_FRACTION = 0.1  # of the limit: the feedback that a displacement must have called for
+ANSWER_FRACTION = 0.03  # of the limit: a change of effort which shows that a drive is on
+DRAG_S = 0.015  # beyond a period, how long the effort may take to show that
 
 SWING_RAD = 0.004
 SUSTAINED_HZ = 4.0
@@ -59,11 +73,11 @@ class _Pose(NamedTuple):
     position: Array
 
 
-class _FrozenJoint(NamedTuple):
-    """A joint whose reading is dead, and the position at which it stands."""
+class _FrozenJoints(NamedTuple):
+    """Joints whose readings died together, and the positions at which they stand."""
 
-    joint: int
-    position: float
+    joints: Mask
+    position: Array
     fault: Fault
 
 
@@ -98,7 +112,8 @@ class StateMonitor:
         self._rest: _Pose | None = None
         self._unconfirmed_jump: _Pose | None = None
         self._false_pose: Array | None = None
-        self._frozen: _FrozenJoint | None = None
+        self._misled = False  # whether a false pose has come since the last good state
+        self._frozen: _FrozenJoints | None = None
         self._error: Fault | None = None
         self._error_time = self.time
 
@@ -144,8 +159,9 @@ class StateMonitor:
 
     def problem(self, time: float, position: Array, velocity: Array) -> Fault | None:
         """Return why a state cannot be used, or None if it can."""
-        if self._frozen is not None and position[self._frozen.joint] == self._frozen.position:
-            return self._frozen.fault
+        frozen = self._frozen
+        if frozen is not None and (position == frozen.position)[frozen.joints].all():
+            return frozen.fault
         if self._repeats > self._max_repeats and time == self.time:
             return Fault(FaultCode.STATE_TIMEOUT, "the state's stamp has stopped advancing")
         if not math.isfinite(time):
@@ -179,6 +195,7 @@ class StateMonitor:
         self.position = position
         self.velocity = self.velocities.observe(moved, velocity, elapsed_s)
         self._frozen = None
+        self._misled = False
         self._repeats = self._repeats + 1 if elapsed_s == 0 else 0
         if self._unconfirmed_jump is not None:
             # A pose that the next good state contradicts came from another publisher.
@@ -199,21 +216,23 @@ class StateMonitor:
             return
         if self._is_near(position, self._false_pose) or not self._is_reachable(time, position):
             self._false_pose = position  # it stays false however long it persists, or drifts
+            self._misled = True
             return
         jump = self._unconfirmed_jump
         if jump is None or not self._is_near(position, jump.position):
             self._unconfirmed_jump = _Pose(time, position)
 
-    def note_frozen(self, joint: int, velocity: Array) -> Fault:
-        """Reject every state until this joint's position changes, and return the fault.
+    def note_frozen(self, joints: Mask, velocity: Array) -> Fault:
+        """Reject every state until one of these joints' positions changes, and return the fault.
 
         The arm is taken to be moving at `velocity`, whatever the dead reading says.
         """
         assert self.position is not None
         self.velocity = velocity
-        text = f"the reading of {self._joints[joint]} has frozen, or the joint has hit something"
+        name = self._joints[joints.argmax()]
+        text = f"the reading of {name} has frozen, or the joint has hit something"
         fault = Fault(FaultCode.STATE_FROZEN, text)
-        self._frozen = _FrozenJoint(joint, self.position[joint], fault)
+        self._frozen = _FrozenJoints(joints, self.position, fault)
         return fault
 
     def note_error(self, problem: Fault) -> None:
@@ -227,6 +246,7 @@ class StateMonitor:
         self.position = None
         self._unconfirmed_jump = None
         self._false_pose = None
+        self._misled = False
 
     def update_rest(self, position: Array) -> None:
         """Count the last accepted state toward `at_rest`, or start counting anew."""
@@ -245,6 +265,9 @@ class StateMonitor:
         all_zeros = np.abs(position).max() < _ZERO_RAD  # as a stray joint_state_publisher sends
         if all_zeros or self._is_near(position, self._false_pose):
             return False
+        if self._misled:  # a source that has lied is believed only where the arm was braked to
+            braking_s = self._timeout_s + braking_time_s(self.velocity, self._limits)
+            return bool((jump <= JUMP_RAD + np.abs(self.velocity) * braking_s).all())
         elapsed_s = min(max(time - self.time, 0.0), self._timeout_s)
         if (jump <= farthest_step_rad(self._limits, elapsed_s)).all():
             return True
@@ -276,13 +299,13 @@ class VelocityMonitor:
             reported velocity is used, since a wrong sign or unit shows only on those that move.
         reported: The velocity in the last state, as it came.
         just_disagreed: Whether that was in the last state.
-        frozen: The index of a joint that repeats one state although that shows motion, or None.
+        frozen: The joints that have long repeated a state which shows motion, or None.
     """
 
     def __init__(self, robot: Robot) -> None:
         self.distrusted: int | None = None
         self.just_disagreed = False
-        self.frozen: int | None = None
+        self.frozen: Mask | None = None
         self._period_s = robot.drive.period_s
         self._top_speed = robot.limits.velocity
         self._zero: Array = np.zeros(len(robot.joints))
@@ -293,6 +316,7 @@ class VelocityMonitor:
         self._travel: Array = self._zero
         self._repeated_s: Array = self._zero
         self._rate: Array = self._zero
+        self._finest_step: Array = self._zero + np.inf
 
     def observe(self, moved: Array | None, velocity: Array, elapsed_s: float) -> Array:
         """Take a state's velocity and its move since the last. Return the velocity to use."""
@@ -317,22 +341,32 @@ class VelocityMonitor:
         """The joints whose position did not change in the last state, (n,)."""
         return np.equal(self._moves[-1], 0.0)
 
-    def halted_joint(self, target_velocity: Array) -> int | None:
-        """Return a joint that went from speed to a standstill at once, though it is to go on.
+    @property
+    def repeating(self) -> Mask:
+        """The joints that repeat one position and one speed, (n,)."""
+        return self._repeated_s > 0
 
-        That is three steps and then two of none, since a coarse encoder gives single steps. Its
+    def halted_joints(self, target_velocity: Array) -> Mask | None:
+        """Return the joints that went from speed to a standstill at once, though they are to go on.
+
+        That is three steps and then two of none, since a coarse encoder gives single steps. The
         velocity must read zero too, since a driver whose packet is late repeats the whole state.
         """
         *steps, before_last, last = self._moves
         if np.count_nonzero(last) == len(last):
             return None
-        stands = (before_last == 0) & (last == 0) & (self.reported == 0)
-        stands &= np.abs(target_velocity) > HALT_RAD_S
+        self._finest_step = np.minimum(self._finest_step, np.where(last, np.abs(last), np.inf))
+        stands = (before_last == 0) & (last == 0) & (self.reported == 0) & (steps[-1] != 0)
         if not stands.any():
             return None
         least_step = np.min(np.sign(target_velocity) * np.array(steps), axis=0)
-        halted = stands & (least_step > HALT_RAD_S * self._period_s)
-        return int(halted.argmax()) if halted.any() else None
+        speed = stands * np.minimum(least_step / self._period_s, np.abs(target_velocity))
+        resolved_speed = speed * (least_step > HALT_COUNTS * self._finest_step)
+        halted = (speed > HALT_RAD_S) | (resolved_speed > FINE_HALT_RAD_S)
+        together = resolved_speed > SHARED_HALT_RAD_S
+        if np.count_nonzero(together) > 2:
+            halted |= together
+        return halted if halted.any() else None
 
     def _restart(self, velocity: Array) -> None:
         """After a gap there is nothing to compare with, bar the speed that a joint can have."""
@@ -356,7 +390,7 @@ class VelocityMonitor:
         overdue = self._repeated_s > FROZEN_S + 2 * self._period_s
         frozen = overdue & (speed * self._repeated_s > MISMATCH_RAD)
         if frozen.any():
-            self.frozen = int(frozen.argmax())
+            self.frozen = frozen
 
     def _compare(self, moved: Array, velocity: Array, elapsed_s: float) -> None:
         kept = math.exp(-elapsed_s / VELOCITY_MEMORY_S)
@@ -374,6 +408,26 @@ class VelocityMonitor:
             self.just_disagreed = True
 
 
+class Observation(NamedTuple):
+    """What the stall and drag monitors see of one cycle. Each array is (n,).
+
+    Attributes:
+        position: The measured position.
+        effort: The measured effort as a fraction of the torque limit, or NaN.
+        model_effort: The model's torque, as the same fraction.
+        push: What grows while a joint stands: the feedback torque, or the command's travel.
+        repeating: The joints whose states repeat although they show motion, as in a late packet.
+        elapsed_s: The time since the last observation.
+    """
+
+    position: Array
+    effort: Array
+    model_effort: Array
+    push: Array
+    repeating: Mask
+    elapsed_s: float
+
+
 class Stall(NamedTuple):
     """A joint that does not move when it must.
 
@@ -389,65 +443,109 @@ class Stall(NamedTuple):
 class StallMonitor:
     """Finds a joint that stays in one place under a push that no friction could hold.
 
-    It is blocked, or the robot is paused, or its reading is dead. The push is whatever grows while
-    the joint stands still: the feedback torque, or how far the command has gone on.
-
-    Args:
-        count: The number of joints.
-        patience_s: How long a joint may take to answer a push.
-        is_torque: Whether the push is a torque. One that changes sign counts from zero, since
-            until then it only lets go of the friction of the other direction.
+    It is blocked, or the robot is paused, or its reading is dead. A joint is given `patience_s` to
+    answer the push. A position or velocity servo gets less time if its effort shows that it is
+    straining, or if it was on the move and no lag could explain why it has stopped. It gets less
+    push if its effort does not answer at all, since then its drive is off or its reading dead.
 
     Attributes:
         gained: How much the push has grown since each joint last moved, (n,).
-        waited_s: The time since the last state that it observed.
+        straining: The joints that stand although their effort has grown along the push.
     """
 
-    def __init__(self, count: int, patience_s: float, is_torque: bool) -> None:
-        self._is_torque = is_torque
+    def __init__(self, robot: Robot, patience_s: float) -> None:
+        count = len(robot.joints)
         self.gained: Array = np.zeros(count)
+        self.straining: Mask = np.zeros(count, dtype=bool)
+        self._is_torque = robot.drive.interface == "effort"
+        self._deadband_rad = robot.drive.safety.deadband_rad
         self._patience_s = patience_s
-        self._position: Array = np.full(count, np.inf)
+        self._quick_s = QUICK_STALL_S + 2 * robot.drive.period_s
+        self._recent: deque[Observation] = deque()
+        self._recent_s = 0.0
+        # These are from the observation in which each joint last moved.
+        self._position: Array = np.full(count, np.nan)
+        self._direction: Array = np.zeros(count)
         self._push: Array = np.zeros(count)
+        self._earlier_push: Array = np.zeros(count)
+        self._effort: Array = np.full(count, np.nan)
+        self._model_effort: Array = np.zeros(count)
+        self._standing_s: Array = np.zeros(count)
         self._overdue_s: Array = np.zeros(count)
         self._last_position: Array = np.full(count, np.nan)
         self._last_effort: Array = np.full(count, np.nan)
         self._push_at_reading: Array = np.zeros(count)
         self._unanswered_s: Array = np.zeros(count)
         self._has_effort: Mask = np.zeros(count, dtype=bool)
-        self.waited_s = 0.0
-
-    def is_due(self, elapsed_s: float) -> bool:
-        """Count one cycle, and return whether to `observe` it."""
-        self.waited_s += elapsed_s
-        return self.waited_s >= _STALL_PERIOD_S
-
-    @property
-    def sees_effort(self) -> bool:
-        """Whether every joint's effort has been seen to change, so that a frozen one would show."""
-        return bool(self._has_effort.all())
 
     def seems_frozen(self, joint: int) -> bool:
         """Return whether a joint's position and effort have both failed to answer a push."""
-        return bool(self._unanswered_s[joint] > 2 * _STALL_PERIOD_S)
+        return bool(self._unanswered_s[joint] > 2 * STALL_PERIOD_S)
 
-    def observe(self, position: Array, effort: Array, push: Array, most: Array) -> Stall | None:
-        """Take in a state and the push on each joint, of which `most` is a stall."""
-        elapsed_s = self.waited_s
-        self.waited_s = 0.0
-        moved = np.abs(position - self._position) > STALL_RAD
-        self._position = np.where(moved, position, self._position)
-        self._push = np.where(moved, push, self._push)
-        self.gained = push - self._push
-        if self._is_torque:
-            self.gained = np.where(push * self._push < 0, push, self.gained)
-        self._overdue_s = (np.abs(self.gained) > most) * (self._overdue_s + elapsed_s)
-        self._time_unanswered_push(position, effort, push, most, elapsed_s)
-        for waited_s, frozen in ((self._unanswered_s, True), (self._overdue_s, False)):
-            joint = int(waited_s.argmax())
-            if waited_s[joint] > self._patience_s:
-                return Stall(joint, frozen)
+    def forget_push(self) -> None:
+        """Count afresh, because the push has been taken back."""
+        self._position = np.full(len(self._position), np.nan)
+        self._last_position = self._position
+        self._recent.clear()
+        self._recent_s = 0.0
+
+    def observe(self, now: Observation, most: Array) -> Stall | None:
+        """Take in a cycle. A push that has grown by `most` is a stall."""
+        before = self._recent[-1] if self._recent else now
+        earlier = self._remember(now)
+        change = now.position - self._position
+        moved = ~(np.abs(change) <= STALL_RAD)
+        self._position = np.where(moved, now.position, self._position)
+        self._push = np.where(moved, now.push, self._push)
+        self.gained = now.push - self._push
+        if self._is_torque:  # until it changes sign, it only lets go of the other way's friction
+            self.gained = np.where(now.push * self._push < 0, now.push, self.gained)
+        overdue = np.abs(self.gained) > most
+        self._time_unanswered_push(now.position, now.effort, now.push, most, now.elapsed_s)
+
+        stalled: Mask = np.zeros(len(most), dtype=bool)
+        if not self._is_torque:
+            self._standing_s = np.where(moved, 0.0, self._standing_s + now.elapsed_s)
+            self._direction = np.where(moved, np.sign(change), self._direction)
+            self._earlier_push = np.where(moved, earlier.push, self._earlier_push)
+            self._effort = np.where(moved, before.effort, self._effort)
+            self._model_effort = np.where(moved, before.model_effort, self._model_effort)
+            cut_short = self._direction * (earlier.push - self._earlier_push) > most
+            cut_short &= self._direction * self.gained > most
+            cut_short &= ~now.repeating & (self._unanswered_s == 0)
+            self.straining, limp = self._judge_effort(now)
+            stalled = (cut_short | self.straining) & (self._standing_s > self._quick_s)
+            overdue |= limp
+        self._overdue_s = overdue * (self._overdue_s + now.elapsed_s)
+        stalled |= self._overdue_s > self._patience_s
+
+        if self._unanswered_s.max() > self._patience_s:
+            return Stall(int(self._unanswered_s.argmax()), frozen=True)
+        if stalled.any():
+            joint = int(stalled.argmax())
+            return Stall(joint, frozen=self.seems_frozen(joint))
         return None
+
+    def _remember(self, now: Observation) -> Observation:
+        """Keep an observation, and return the one from `patience_s` ago."""
+        self._recent.append(now)
+        self._recent_s += now.elapsed_s
+        while len(self._recent) > 1 and self._recent_s > self._patience_s + now.elapsed_s:
+            self._recent_s -= self._recent.popleft().elapsed_s
+        return self._recent[0]
+
+    def _judge_effort(self, now: Observation) -> tuple[Mask, Mask]:
+        """Return the pushed joints whose effort has grown too much, and those with no growth.
+
+        Other joints' motion changes the effort too, so it is judged with and without the model's.
+        """
+        along = np.sign(self.gained)
+        grown = along * (now.effort - self._effort)
+        unexplained = grown - along * (now.model_effort - self._model_effort)
+        pushed = np.abs(self.gained) > self._deadband_rad
+        straining = np.minimum(grown, unexplained) > STALL_TORQUE_FRACTION
+        limp = np.maximum(np.abs(grown), np.abs(unexplained)) < ANSWER_FRACTION
+        return pushed & straining, pushed & limp & self._has_effort
 
     def _time_unanswered_push(
         self, position: Array, effort: Array, push: Array, most: Array, elapsed_s: float
@@ -464,6 +562,50 @@ class StallMonitor:
         self._push_at_reading = np.where(repeats & self._has_effort, self._push_at_reading, push)
         unanswered = np.abs(push - self._push_at_reading) > FROZEN_PUSH_FRACTION * most
         self._unanswered_s = unanswered * (self._unanswered_s + elapsed_s)
+
+
+class DragMonitor:
+    """Finds joints that are moved away from a resting setpoint, and must not be pulled back.
+
+    A load displaces a joint too, and the arm would sink if its setpoint gave way to that. But a
+    load shows in the effort. So a joint counts as dragged if its effort does not answer, which
+    means that its drive is off, or if it is further off than `most_rad`.
+    """
+
+    def __init__(self, robot: Robot, most_rad: Array) -> None:
+        drive = robot.drive
+        count = len(robot.joints)
+        self._most_rad = most_rad
+        self._least_rad: Array = np.full(count, max(DRAG_RAD, drive.safety.deadband_rad))
+        if drive.interface == "effort":
+            spring_rad = DRAG_TORQUE_FRACTION * robot.limits.torque / drive.gains.kp
+            self._least_rad = np.maximum(spring_rad, DRAG_RAD)
+        self._patience_s = DRAG_S + drive.period_s
+        self._target: Array = np.full(count, np.nan)
+        self._closest: Array = np.zeros(count)
+        self._effort: Array = np.full(count, np.nan)
+        self._answered: Mask = np.zeros(count, dtype=bool)
+        self._unanswered_s: Array = np.zeros(count)
+
+    def observe(self, now: Observation, target: Array, error: Array) -> Mask | None:
+        """Take in a cycle with its setpoint's position. Return the dragged joints, if any."""
+        distance = np.abs(error)
+        resting = target == self._target
+        self._target = target
+        self._closest = np.where(resting, np.minimum(self._closest, distance), distance)
+        away = distance - self._closest
+        displaced = away > self._least_rad / 4
+        if not displaced.any():
+            self._effort = now.effort
+            self._answered = displaced
+            return None
+        self._effort = np.where(displaced, self._effort, now.effort)
+        silent = np.abs(now.effort - self._effort) < ANSWER_FRACTION
+        self._answered = displaced & (self._answered | ~silent)
+        unanswered = (away > self._least_rad) & ~self._answered
+        self._unanswered_s = unanswered * (self._unanswered_s + now.elapsed_s)
+        dragged = (self._unanswered_s > self._patience_s) | (away > self._most_rad)
+        return dragged if dragged.any() else None
 
 
 class OscillationMonitor:

@@ -3,8 +3,10 @@
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.limits import clamp
 from armtrim.robot.robot import Robot
+
+# The bound sets in smoothly, within this fraction of it, because a command cannot turn a corner.
+_KNEE = 0.1
 
 
 class OffsetLimit:
@@ -29,16 +31,18 @@ class OffsetLimit:
 
     def apply(self, offset: Array, lag_s: Array, velocity: Array) -> Array:
         """Return the offset within its bound, for one setpoint (n,) or for several (T, n)."""
-        if np.vdot(offset, offset) <= self.static_rad**2:  # the quick test that usually passes
+        if np.vdot(offset, offset) <= ((1 - _KNEE) * self.static_rad) ** 2:  # the usual case
             return offset
-        bound = np.minimum(self.static_rad + np.abs(lag_s * velocity), self._total_rad)
-        return clamp(offset, -bound, bound)
+        bound = self._bound(lag_s, velocity)
+        size = np.minimum(np.abs(offset), (1 + _KNEE) * bound)
+        into_knee = np.maximum(size - (1 - _KNEE) * bound, 0.0)
+        return np.sign(offset) * np.minimum(size - into_knee**2 / (4 * _KNEE * bound), bound)
 
     def apply_and_record(self, offset: Array, lag_s: Array, velocity: Array) -> Array:
         """Bound the offset of a command that is sent, (n,), and remember each clipped joint."""
         bounded = self.apply(offset, lag_s, velocity)
         if bounded is not offset:
-            clipped_rad = np.where(bounded == offset, 0.0, np.abs(offset))
+            clipped_rad = np.abs(offset) * (np.abs(offset) > self._bound(lag_s, velocity))
             self._largest_clipped_rad = np.fmax(self._largest_clipped_rad, clipped_rad)
         return bounded
 
@@ -56,3 +60,6 @@ class OffsetLimit:
     def forget_clipping(self) -> None:
         """Start the record of clipping afresh."""
         self._largest_clipped_rad = np.zeros(len(self._joints))
+
+    def _bound(self, lag_s: Array, velocity: Array) -> Array:
+        return np.minimum(self.static_rad + np.abs(lag_s * velocity), self._total_rad)

@@ -6,20 +6,19 @@ import numpy as np
 
 from armtrim.arrays import Array
 from armtrim.control.authority import Authority
+from armtrim.control.limiter import MotionLimiter
+from armtrim.control.monitors import STALL_TORQUE_FRACTION
 from armtrim.control.offset_limit import OffsetLimit
 from armtrim.control.pid import INTEGRAL_FRACTION, FutilePush, Pid, StandingLoad, breakaway_torque
 from armtrim.control.setpoints import Setpoint
 from armtrim.limits import clamp
 from armtrim.model.dynamics import Physics, TorqueModel
-from armtrim.model.servo import COMPLIANCE, LAG, Servos, servo_basis
+from armtrim.model.repeats import correction_bound
+from armtrim.model.servo import COMPLIANCE, Servos
 from armtrim.robot.robot import Robot
 from armtrim.timing import FADE_S
 
-OVERSPEED = 1.2  # a position command must be able to catch up with a reference at its limit
-# A joint that reverses needs twice its friction from feedback, and a worn wrist has 16 % of its
-# torque limit. Friction that is fed forward counts toward that, down to the smaller fraction.
-STALL_TORQUE_FRACTION = 0.35
-LEAST_STALL_TORQUE_FRACTION = 0.2
+LEAST_STALL_TORQUE_FRACTION = 0.2  # however much of the friction is fed forward
 STALL_ERROR_FRACTION = 0.25  # of the allowed error: room for a servo's backlash and deadband
 STALL_DEADBANDS = 5  # a real hobby servo has stuck over 3.2 times the default deadband
 PAUSED_LEAD_RAD = 0.005
@@ -38,6 +37,7 @@ class CommandOutput(ABC):
         last_command: What was commanded in the last cycle, from which rate limits count.
         max_bias: The most that the authority's bias may be, (n,).
         patience_s: How long a joint may take to answer a push.
+        stall_rad: How far a position may be from its command before any free joint would move.
         offset_limit: What bounds the offset, on an arm that takes positions.
     """
 
@@ -50,15 +50,22 @@ class CommandOutput(ABC):
         self.last_command: Array | None = None
         self.patience_s = SERVO_PATIENCE_S + 2 * robot.drive.period_s
         self._limits = robot.limits
+        self._repeat_bound = correction_bound(robot)
         self._zero: Array = np.zeros(len(robot.joints))
-        self._stall_rad = self._zero + STALL_ERROR_FRACTION * robot.drive.safety.max_error_rad
+        self.stall_rad = self._zero + STALL_ERROR_FRACTION * robot.drive.safety.max_error_rad
 
     def feedforward(self, setpoint: Setpoint) -> Array:
         """Return the part of the command that needs no measurement."""
         trimmed = self.trimmed_feedforward(setpoint)
+        trimmed = trimmed + self.repeat_correction(setpoint, trimmed)
         if self.authority.full:
             return trimmed
         return self.authority.mix(self.holding_feedforward(setpoint), trimmed)
+
+    def repeat_correction(self, setpoint: Setpoint, trimmed: Array) -> Array:
+        """Return what a repeated move adds to the `trimmed` feedforward, within its bound."""
+        correction = setpoint.repeat_added - setpoint.repeat_replaced * trimmed
+        return clamp(correction, -self._repeat_bound, self._repeat_bound)
 
     @abstractmethod
     def trimmed_feedforward(self, setpoint: Setpoint) -> Array:
@@ -111,7 +118,12 @@ class CommandOutput(ABC):
 
         A `paused` robot may be ignoring commands, and would make up the whole lead in one step.
         """
-        return self._zero + PAUSED_LEAD_RAD if paused else self._stall_rad
+        return self._zero + PAUSED_LEAD_RAD if paused else self.stall_rad
+
+    @property
+    def most_deflection_rad(self) -> Array:
+        """How far a load can displace a joint that is held, (n,)."""
+        return self.stall_rad
 
     def review(self, setpoint: Setpoint, position: Array, elapsed_s: float) -> None:  # noqa: B027
         """Do the work on an integral that is not needed in every cycle."""
@@ -125,10 +137,17 @@ class CommandOutput(ABC):
     def reset_integral(self) -> None:  # noqa: B027
         """Drop what feedback has accumulated."""
 
+    def note_gap(self) -> None:  # noqa: B027
+        """Note that no command has been sent for several cycles."""
+
+    @abstractmethod
+    def resume_from(self, command: Array | None) -> None:
+        """Count the limits from a command that has stood for a while. None allows any next one."""
+
     def restart(self) -> None:
         """Forget every earlier command, as another controller has had the arm since."""
         self.reset_integral()
-        self.last_command = None
+        self.resume_from(None)
 
 
 class EffortOutput(CommandOutput):
@@ -146,6 +165,7 @@ class EffortOutput(CommandOutput):
         self._load = StandingLoad(len(robot.joints))
         self._futile_push = FutilePush(robot.limits)
         self._breakaway = self._zero
+        self._max_error_rad = robot.drive.safety.max_error_rad
         self.set_physics(physics, smoothly=False)
 
     def trimmed_feedforward(self, setpoint: Setpoint) -> Array:
@@ -197,6 +217,11 @@ class EffortOutput(CommandOutput):
         unexplained = STALL_TORQUE_FRACTION * limit - 2 * self.authority.scale * self._breakaway
         return np.maximum(unexplained, LEAST_STALL_TORQUE_FRACTION * limit)
 
+    @property
+    def most_deflection_rad(self) -> Array:
+        """The allowed error, since feedback may be soft."""
+        return self._zero + self._max_error_rad
+
     def review(self, setpoint: Setpoint, position: Array, elapsed_s: float) -> None:
         """Update the standing load, and give up a futile push."""
         self._load.observe(self._pid.integral, setpoint.velocity, elapsed_s)
@@ -223,10 +248,10 @@ class EffortOutput(CommandOutput):
         self._futile_push = FutilePush(self._limits)
         self._load = StandingLoad(len(self._zero))
 
-    def restart(self) -> None:
-        """Clear the integral, and let the next torque be anything within the limits."""
-        super().restart()
-        self._pid.last_command = None
+    def resume_from(self, command: Array | None) -> None:
+        """Count the torque's rate from this command."""
+        self.last_command = command
+        self._pid.last_command = command
 
 
 class PositionOutput(CommandOutput):
@@ -240,16 +265,18 @@ class PositionOutput(CommandOutput):
     def __init__(self, robot: Robot, physics: Physics) -> None:
         super().__init__(robot, physics)
         self.offset_limit = OffsetLimit(robot)
+        self._limiter = MotionLimiter(robot.limits, robot.drive.period_s)
+        self._mirrors_stream = robot.drive.streams
         self.max_bias = np.full(len(robot.joints), self.offset_limit.static_rad)
         self._nominal_servos = Servos.nominal(robot)
-        self._coefficients = (physics.servos or self._nominal_servos).coefficients
-        self._target_coefficients = self._coefficients
+        self._servos = physics.servos or self._nominal_servos
+        self._target_servos = self._servos
         self._fade_left_s = 0.0
         # A soft servo must also be wound up against its friction.
         compliance = self._nominal_servos.coefficients[:, COMPLIANCE]
         wind_up_rad = compliance * STALL_TORQUE_FRACTION * robot.limits.torque
         most_rad = STALL_DEADBANDS * robot.drive.safety.deadband_rad
-        self._stall_rad = np.minimum(self._stall_rad + wind_up_rad, most_rad)
+        self.stall_rad = np.minimum(self.stall_rad + wind_up_rad, most_rad)
 
     def trimmed_feedforward(self, setpoint: Setpoint) -> Array:
         """Return the servo model's offset plus the policy's residual, in rad."""
@@ -270,38 +297,54 @@ class PositionOutput(CommandOutput):
         velocity: Array,
         elapsed_s: float,
     ) -> Array:
-        """Return the reference plus the offset, no faster than the velocity limit allows."""
+        """Return the reference plus the offset, within the limits."""
         if self._fade_left_s > 0 and setpoint.velocity.any():  # an arm at rest stays where it is
-            self._fade_coefficients(elapsed_s)
-        lag_s = self._coefficients[:, LAG]
+            self._fade_servos(elapsed_s)
+        lag_s = self._servos.lag_s(setpoint.velocity)
         offset = self.offset_limit.apply_and_record(feedforward, lag_s, setpoint.velocity)
         command = self._shifted(setpoint.position, offset)
-        if self.last_command is not None:
-            # A continuous joint that is reported wrapped must not be sent the long way round.
-            change = self._limits.difference(command, self.last_command)
-            step = OVERSPEED * self._limits.velocity * max(elapsed_s, 1e-9)
-            command = self.last_command + clamp(change, -step, step)
+        if self._limiter.started:
+            command = self._limiter.position(command, elapsed_s)
+        else:
+            self._limiter.start(command, setpoint.velocity, self._zero)
         self.last_command = command
         return command
 
     def open_loop_command(
         self, rest_position: Array, feedforward: Array, elapsed_s: float
     ) -> Array:
-        """Return the last command, at which the servos stop."""
-        if self.last_command is None:
+        """Return the quickest stop from the last command."""
+        if not self._limiter.started:
             return self._shifted(rest_position, clamp(feedforward, -self.max_bias, self.max_bias))
+        self.last_command = self._limiter.braking_position(elapsed_s)
         return self.last_command
+
+    def note_gap(self) -> None:
+        """Go on from rest, unless a trajectory controller has run on in the meantime."""
+        if self._mirrors_stream:
+            self._limiter.started = False
+        else:
+            self._limiter.halt()
+
+    def resume_from(self, command: Array | None) -> None:
+        """Go on from rest at this position."""
+        self.last_command = command
+        self._limiter.started = False
+        if command is not None:
+            self._limiter.start(command, self._zero, self._zero)
 
     def set_physics(self, physics: Physics, smoothly: bool) -> None:
         """Take the servo model. A smooth change is spread over the next `FADE_S` of motion."""
-        self._target_coefficients = (physics.servos or self._nominal_servos).coefficients
+        self._target_servos = physics.servos or self._nominal_servos
         self._fade_left_s = FADE_S if smoothly else 0.0
         if not smoothly:
-            self._coefficients = self._target_coefficients
+            self._servos = self._target_servos
 
     def preview_command(self, setpoint: Setpoint, feedforward: Array) -> Array:
         """Return the reference plus the offset."""
-        offset = self.offset_limit.apply(feedforward, self._coefficients[:, LAG], setpoint.velocity)
+        offset = self.offset_limit.apply(
+            feedforward, self._servos.lag_s(setpoint.velocity), setpoint.velocity
+        )
         return self._shifted(setpoint.position, offset)
 
     def feedforward_of(self, command: Array, position: Array) -> Array:
@@ -315,13 +358,11 @@ class PositionOutput(CommandOutput):
         return clamp(target + offset, lower, upper)
 
     def _offset(self, velocity: Array, acceleration: Array, torque: Array) -> Array:
-        basis = servo_basis(velocity, acceleration, torque, self._limits.torque)
-        return (basis * self._coefficients).sum(axis=-1)
+        return self._servos.lead(velocity, acceleration, torque, self._limits.torque)
 
-    def _fade_coefficients(self, elapsed_s: float) -> None:
+    def _fade_servos(self, elapsed_s: float) -> None:
         weight = min(elapsed_s / self._fade_left_s, 1.0)
-        change = self._target_coefficients - self._coefficients
-        self._coefficients = self._coefficients + weight * change
+        self._servos = self._servos.toward(self._target_servos, weight)
         self._fade_left_s -= elapsed_s
 
 
@@ -333,20 +374,17 @@ class VelocityOutput(CommandOutput):
         self.max_bias = self._zero
         self._kp = np.array(robot.drive.gains.kp)
         self._lag_s = physics.actuators.delay_s
+        self._limiter = MotionLimiter(robot.limits, robot.drive.period_s)
+        self._position = robot.home
         self._travel = self._zero
 
     def push(self, setpoint: Setpoint) -> Array:
         """Return how far the commands so far should have moved each joint."""
         return self._travel
 
-    def integrate(self, setpoint: Setpoint, elapsed_s: float) -> None:
-        """Add the last command to the travel."""
-        assert self.last_command is not None
-        self._travel = self._travel + self.last_command * elapsed_s
-
     def trimmed_feedforward(self, setpoint: Setpoint) -> Array:
-        """Return the velocity that the reference will have one lag from now."""
-        return setpoint.velocity + self._lag_s * setpoint.acceleration
+        """Return the velocity that the reference will have one lag from now, plus the residual."""
+        return setpoint.velocity + self._lag_s * setpoint.acceleration + setpoint.offset
 
     def holding_feedforward(self, setpoint: Setpoint) -> Array:
         """Return the reference's velocity."""
@@ -360,10 +398,11 @@ class VelocityOutput(CommandOutput):
         velocity: Array,
         elapsed_s: float,
     ) -> Array:
-        """Return the feedforward plus proportional feedback, within the velocity limit."""
-        limit = self._limits.velocity
-        self.last_command = clamp(feedforward + self._kp * error, -limit, limit)
-        return self.last_command
+        """Return the feedforward plus proportional feedback, within the limits."""
+        if not self._limiter.started:
+            self.resume_from(feedforward)
+        self._position = setpoint.position - error
+        return self._limited(feedforward + self._kp * error, elapsed_s)
 
     def open_loop_command(
         self, rest_position: Array, feedforward: Array, elapsed_s: float
@@ -371,12 +410,22 @@ class VelocityOutput(CommandOutput):
         """Return the last command, ramped toward zero at the deceleration limit."""
         last = self._zero if self.last_command is None else self.last_command
         step = self._limits.deceleration * elapsed_s
-        self.last_command = last - clamp(last, -step, step)
-        return self.last_command
+        return self._limited(last - clamp(last, -step, step), elapsed_s)
+
+    def resume_from(self, command: Array | None) -> None:
+        """Count the acceleration from this velocity."""
+        self.last_command = command
+        self._limiter.start(self._position, self._zero if command is None else command, self._zero)
+        self._limiter.started = command is not None
 
     def set_physics(self, physics: Physics, smoothly: bool) -> None:
         """Take the drives' lag. It acts only during acceleration, and changes by little."""
         self._lag_s = physics.actuators.delay_s
+
+    def _limited(self, velocity: Array, elapsed_s: float) -> Array:
+        self.last_command = self._limiter.velocity(velocity, self._position, elapsed_s)
+        self._travel = self._travel + self.last_command * elapsed_s
+        return self.last_command
 
 
 def output_for(robot: Robot, physics: Physics) -> CommandOutput:

@@ -52,9 +52,7 @@ class Pid:
         self._kp = np.array(gains.kp)
         self._kd = np.array(gains.kd)
         self._ki = np.array(gains.ki)
-        self._highest = robot.limits.torque
-        self._lowest = -robot.limits.torque
-        self._max_rate = robot.limits.torque_rate
+        self._limits = robot.limits
         self._max_integral = INTEGRAL_FRACTION * robot.limits.torque
         self._min_integral = -self._max_integral
         self.integral: Array = np.zeros(len(robot.joints))
@@ -87,12 +85,8 @@ class Pid:
 
     def limit(self, torque: Array, elapsed_s: float) -> Array:
         """Return `torque` within the torque and rate limits, and note it as the last command."""
-        command = clamp(torque, self._lowest, self._highest)
-        if self.last_command is not None:
-            step = self._max_rate * elapsed_s
-            command = clamp(command, self.last_command - step, self.last_command + step)
-        self.last_command = command
-        return command
+        self.last_command = self._limits.limited_torque(torque, self.last_command, elapsed_s)
+        return self.last_command
 
     def integrate(self) -> None:
         """Add the last cycle's error to the integral. The command need not wait for this."""

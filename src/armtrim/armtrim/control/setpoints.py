@@ -7,6 +7,7 @@ import numpy as np
 
 from armtrim.arrays import Array
 from armtrim.control.feedforward import ModelWindow
+from armtrim.control.repeats import RepeatBuffer, RepeatTerm
 from armtrim.limits import clamp
 from armtrim.model.dynamics import TorqueModel
 from armtrim.model.policy import Policy, residual_bound, residual_limit, unit_of
@@ -30,7 +31,8 @@ class Setpoint(NamedTuple):
         velocity: Its velocity, in rad/s.
         acceleration: Its acceleration, in rad/s^2.
         torque: The model's torque, in N m. On an arm that takes torque it includes the residual.
-        offset: The residual on an arm that takes positions, in rad.
+        offset: The residual on an arm that takes positions or velocities, in rad or rad/s.
+        repeat_added: With `repeat_replaced`, a repeated move's correction. See `RepeatTerm`.
     """
 
     position: Array
@@ -38,6 +40,8 @@ class Setpoint(NamedTuple):
     acceleration: Array
     torque: Array
     offset: Array | float = 0.0
+    repeat_added: Array | float = 0.0
+    repeat_replaced: Array | float = 0.0
 
 
 class SetpointBuffer:
@@ -45,15 +49,20 @@ class SetpointBuffer:
 
     If the model's torque is late it fades to gravity, and if the residual is late it fades to
     zero. Without a reference there is no setpoint.
+
+    Attributes:
+        repeats: The corrections of repeated moves. The owner adds their windows to it.
     """
 
     def __init__(self, robot: Robot, model: TorqueModel, policy: Policy) -> None:
         self._robot = robot
-        self._residual_is_offset = unit_of(robot) == "rad"
+        self._residual_is_offset = unit_of(robot) != "N m"
         self._zero: Array = np.zeros(len(robot.joints))
         self._references = Timeline()
         self._torques = Timeline()
         self._residuals = Timeline()
+        self.repeats = RepeatBuffer()
+        self._repeat = RepeatTerm()  # of this cycle
         self._torque_fader = Fader()
         self._residual_fader = Fader()
         self._fallback_model = model
@@ -106,7 +115,7 @@ class SetpointBuffer:
 
     def reaches(self, time: float) -> bool:
         """Return whether all three nodes' windows have come as far as `time`."""
-        timelines = (self._references, self._torques, self._residuals)
+        timelines = (self._references, self._torques, self._residuals, self.repeats)
         return all(timeline.reaches(time) for timeline in timelines)
 
     def advance(self, time: float, elapsed_s: float, with_residual: bool) -> Setpoint | None:
@@ -118,14 +127,17 @@ class SetpointBuffer:
         self._correction = None
         self._torque_fader.advance(self._torques.at(time), elapsed_s)
         self._residual_fader.advance(self._residual, elapsed_s)
-        return self._setpoint(reference[0], reference[1], reference[2])
+        self._repeat = self.repeats.advance(time, elapsed_s, reference[1], with_residual)
+        return self._setpoint(reference[0], reference[1], reference[2], self._repeat)
 
     def react(self, time: float, setpoint: Setpoint, error: Array) -> Setpoint:
         """Return this cycle's setpoint with a reactive policy's answer to the following error."""
         if self._reaction is None:
             return setpoint
         self._correction = self._reaction.at(time, error, self._residual)
-        return self._setpoint(setpoint.position, setpoint.velocity, setpoint.acceleration)
+        return self._setpoint(
+            setpoint.position, setpoint.velocity, setpoint.acceleration, self._repeat
+        )
 
     def drop_reaction(self) -> None:
         """Leave a reactive policy's last answer out of previews, as nothing is being followed."""
@@ -138,13 +150,15 @@ class SetpointBuffer:
             return None
         torque = self._torques.at(time)
         residual = None if self._residual_fader.stale else self._residuals.at(time)
-        return self._setpoint(reference[0], reference[1], reference[2], torque, residual)
+        repeat = self.repeats.preview(time)
+        return self._setpoint(reference[0], reference[1], reference[2], repeat, torque, residual)
 
     def _setpoint(
         self,
         position: Array,
         velocity: Array,
         acceleration: Array,
+        repeat: RepeatTerm,
         torque: Array | None = None,
         residual: Array | None = None,
     ) -> Setpoint:
@@ -157,8 +171,8 @@ class SetpointBuffer:
         if self._correction is not None:
             residual = clamp(residual + self._correction, -self._bound, self._bound)
         if self._residual_is_offset:
-            return Setpoint(position, velocity, acceleration, torque, residual)
-        return Setpoint(position, velocity, acceleration, torque + residual)
+            return Setpoint(position, velocity, acceleration, torque, residual, *repeat)
+        return Setpoint(position, velocity, acceleration, torque + residual, 0.0, *repeat)
 
     def _bound_of(self, policy: Policy) -> Array:
         limit = residual_limit(self._robot)

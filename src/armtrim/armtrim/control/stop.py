@@ -6,7 +6,7 @@ import numpy as np
 
 from armtrim.arrays import Array
 from armtrim.control.setpoints import Setpoint
-from armtrim.limits import JointLimits, clamp
+from armtrim.limits import JointLimits
 from armtrim.model.dynamics import TorqueModel
 from armtrim.model.friction import Actuators
 from armtrim.reference.stopping import braking_time_s, straight_stop
@@ -48,32 +48,14 @@ class Stop:
         torque = model.torque(motion, actuators)
         torque[-1] = model.holding(limited[-1])
         self.rows = np.stack([limited, motion.velocity, motion.acceleration, torque], axis=1)
-        self._lead: Array = np.zeros(len(position))
-        self._return_speed: Array = self._lead
-
-    def start_with_lead(self, lead: Array, return_speed: Array) -> None:
-        """Start this far from the planned motion, (n,), and close the gap at `return_speed`."""
-        self._lead = lead
-        self._return_speed = return_speed
-
-    def lead_at(self, time: float) -> Array:
-        """Return how much of that gap is left, (n,)."""
-        closed = self._return_speed * max(time - self.time[0], 0.0)
-        return self._lead - clamp(self._lead, -closed, closed)
 
     @property
     def end_position(self) -> Array:
         """Where the arm comes to rest, (n,)."""
         return self.rows[-1, 0]
 
-    def at(self, time: float, with_lead: bool = True) -> Setpoint:
+    def at(self, time: float) -> Setpoint:
         """Return the setpoint at `time`. After the end it holds the arm."""
-        setpoint = self._planned(time)
-        if with_lead and self._lead.any():
-            return setpoint._replace(position=setpoint.position + self.lead_at(time))
-        return setpoint
-
-    def _planned(self, time: float) -> Setpoint:
         last = len(self.time) - 1
         place = max(last * (time - self.time[0]) / (self.time[-1] - self.time[0]), 0.0)
         if place >= last:

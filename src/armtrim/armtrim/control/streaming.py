@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from armtrim.arrays import Array, Mask, resample
+from armtrim.control.limiter import MotionLimiter
 from armtrim.control.output import CommandOutput
 from armtrim.control.setpoints import Setpoint
 from armtrim.control.stop import Stop
@@ -24,6 +25,9 @@ AHEAD_S = POINT_STEP_S * np.arange(round(HORIZON_S / POINT_STEP_S) + 1)
 STOP_POINTS = 8
 HOLD_S = 5.0  # outlasts any switch of controllers
 UNMOVED_RAD = 0.02
+_SETTLED_RAD = 1e-6
+_MAX_SETTLING_POINTS = 200
+_SETTLING_STEP_S = 2 * POINT_STEP_S
 OVERSHOOT = 1.5  # how much faster than its reference a joint may truly have been
 
 
@@ -35,6 +39,17 @@ class ShortTrajectory:
     position: Array
     velocity: Array
     effort: Array | None
+
+    def position_at(self, time: Array) -> Array:
+        """Return the positions that the controller commands, (len(time), n): cubic, then held."""
+        time = clamp(time, self.time[0], self.time[-1])
+        start = np.minimum(self.time.searchsorted(time, side="right"), len(self.time) - 1) - 1
+        span = (self.time[start + 1] - self.time[start])[:, None]
+        u = (time - self.time[start])[:, None] / span
+        change = self.position[start + 1] - self.position[start]
+        leaving = span * self.velocity[start] - change
+        arriving = span * self.velocity[start + 1] - change
+        return self.position[start] + u * (change + (1 - u) * ((1 - u) * leaving - u * arriving))
 
 
 def short_trajectory(
@@ -82,7 +97,13 @@ class Streamer:
         self._sends_positions = robot.drive.interface == "position"
         self._kd = np.array(robot.drive.gains.kd)
         self._output = output
+        self._limiter = MotionLimiter(robot.limits, POINT_STEP_S)
         self._sent: _Sent | None = None
+        self._running: ShortTrajectory | None = None
+
+    def restart(self) -> None:
+        """Let the next message start anywhere, as the last one is not what moves the arm."""
+        self._running = None
 
     def message(self, time: Array, setpoints: list[Setpoint]) -> ShortTrajectory:
         """Return the message through `setpoints`, one for each time. The last must be at rest."""
@@ -95,9 +116,44 @@ class Streamer:
         self._sent = _Sent(time, stacked, feedforward)
         if self._sends_positions:
             positions = self._output.preview_command(stacked, feedforward)
-            return short_trajectory(time, positions, None, None)
-        effort = clamp(feedforward, -self._limits.torque, self._limits.torque)
-        return short_trajectory(time, stacked.position, stacked.velocity, effort)
+            self._running = self._limited_positions(time, positions, stacked.velocity[0])
+        else:
+            effort = self._limited_effort(time, feedforward)
+            self._running = short_trajectory(time, stacked.position, stacked.velocity, effort)
+        return self._running
+
+    def _limited_positions(self, time: Array, wanted: Array, velocity: Array) -> ShortTrajectory:
+        """Go on from what the controller is commanding now, within the limits, and end at rest."""
+        past = time[0] + POINT_STEP_S * np.arange(-2.0, 1.0)
+        if self._running is None:
+            positions = list(wanted[0] + np.outer(past - time[0], velocity))
+        else:
+            positions = list(self._running.position_at(past))
+        earlier, latest = np.diff(positions, axis=0) / POINT_STEP_S
+        self._limiter.start(positions[-1], latest, (latest - earlier) / POINT_STEP_S)
+        self._limiter.aim_at(wanted[0])
+        times = [*past[:2], *time]
+        for target, step_s in zip(wanted[1:], np.diff(time).tolist(), strict=True):
+            positions.append(self._limiter.position(target, step_s))
+        for _ in range(_MAX_SETTLING_POINTS):
+            positions.append(self._limiter.position(wanted[-1], _SETTLING_STEP_S))
+            times.append(times[-1] + _SETTLING_STEP_S)
+            if np.abs(positions[-1] - positions[-2]).max() < _SETTLED_RAD:
+                break
+        position = np.array(positions)
+        velocities = np.gradient(position, np.array(times) - time[0], axis=0, edge_order=2)
+        velocities[-1] = 0.0
+        return ShortTrajectory(np.array(times), position, velocities, None)
+
+    def _limited_effort(self, time: Array, wanted: Array) -> Array:
+        """Go on from the controller's present feedforward, within the torque's limits."""
+        first = self._limits.limited_torque(wanted[0], None, 0.0)
+        if self._running is not None and self._running.effort is not None:
+            first = resample(time[:1], self._running.time, self._running.effort)[0]
+        efforts = [first]
+        for torque, step_s in zip(wanted[1:], np.diff(time).tolist(), strict=True):
+            efforts.append(self._limits.limited_torque(torque, efforts[-1], step_s))
+        return np.array(efforts)
 
     def without_feedback(self, stop: Stop, frozen: Mask, velocity: Array) -> ShortTrajectory:
         """Return a stop in which the controller's feedback adds nothing on the `frozen` joints.
@@ -115,7 +171,9 @@ class Streamer:
         assert message.effort is not None
         plausible = OVERSHOOT * start_velocity
         velocity = clamp(velocity, np.minimum(plausible, 0.0), np.maximum(plausible, 0.0))
-        return replace(message, effort=message.effort + frozen * self._kd * velocity)
+        effort = message.effort + frozen * self._kd * velocity
+        self._running = replace(message, effort=self._limits.limited_torque(effort, None, 0.0))
+        return self._running
 
     def reference_at(self, time: float) -> tuple[Array, Array] | None:
         """Return the position and velocity along the last message, or None before the first."""

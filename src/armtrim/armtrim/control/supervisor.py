@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from armtrim.control.faults import Fault
+from armtrim.robot.robot import Drive
 
 MAX_BRAKING_S = 2.0  # after a request to exit
 LET_GO_S = 0.1  # how long the last command is repeated before the process exits
@@ -122,6 +123,25 @@ class Release(Enum):
     IMPOSSIBLE = auto()  # a forward controller, with no stock controller beside it
     BY_SWITCH = auto()  # a forward controller, with one
     BY_ENDING_THE_STREAM = auto()  # a trajectory controller holds the arm by itself
+    # The same, on a robot that also holds itself once that controller is deactivated.
+    BY_ENDING_OR_DEACTIVATING = auto()
+
+
+def stops_itself(drive: Drive) -> bool:
+    """Return whether an arm in doubt is better off with its trajectory controller deactivated.
+
+    That controller's torque feedback may be acting on the same false readings.
+    """
+    return drive.streams and drive.interface == "effort" and drive.command.robot_stops_itself
+
+
+def release_for(drive: Drive, can_switch: bool) -> Release:
+    """Return how this arm can be released, given whether controllers can be switched."""
+    if not drive.streams:
+        return Release.BY_SWITCH if can_switch and drive.stock_controllers else Release.IMPOSSIBLE
+    if can_switch and stops_itself(drive):
+        return Release.BY_ENDING_OR_DEACTIVATING
+    return Release.BY_ENDING_THE_STREAM
 
 
 @dataclass(frozen=True)
@@ -133,6 +153,12 @@ class ArmStatus:
     robot_running: bool = True
     controller_active: bool = True
     braking_open_loop: bool = False
+    in_doubt: bool = False
+
+    @property
+    def needs_own_stop(self) -> bool:
+        """Whether the arm cannot be seen or trusted, so that the robot had better hold it."""
+        return self.states_lost or self.in_doubt
 
 
 class Supervisor:
@@ -212,17 +238,22 @@ class Supervisor:
         requested_at = self._exit_requested_at
         overdue = requested_at is not None and now > requested_at + MAX_BRAKING_S
         wants_release = self.state is State.STOPPING or self._release_after_fault
-        # Only the stock controller, inside ros2_control, can hold an arm that we cannot see.
+        if arm.needs_own_stop and self._can_stop_itself(arm):
+            return Event.RELEASE_DUE
         if not (arm.states_lost or overdue or (arm.at_rest and wants_release)):
             return None
         if self._can_release(arm):
             return Event.RELEASE_DUE
         return Event.LET_GO_DUE if self.exiting else None
 
+    def _can_stop_itself(self, arm: ArmStatus) -> bool:
+        ways = (Release.BY_SWITCH, Release.BY_ENDING_OR_DEACTIVATING)
+        return self._release in ways and arm.controller_active
+
     def _can_release(self, arm: ArmStatus) -> bool:
         if not arm.controller_active:  # it will need our command when it is activated again
             return False
-        if self._release is not Release.BY_ENDING_THE_STREAM:
+        if self._release in (Release.IMPOSSIBLE, Release.BY_SWITCH):
             return self._release is Release.BY_SWITCH
         # The arm may be moved by hand while we cannot see it or the robot is stopped. The last
         # trajectory would pull it back, so we stay to move the hold along with it.

@@ -9,11 +9,11 @@ import math
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.limits import JointLimits
+from armtrim.limits import RATE_SLACK, JointLimits
 from armtrim.reference.blending import ramped_in
 from armtrim.reference.speed_scaling import time_scaled
 from armtrim.reference.trajectory import Trajectory, joined
-from armtrim.reference.validation import RATE_SLACK, peak_rates
+from armtrim.reference.validation import peak_rates
 from armtrim.signals import Motion
 
 MIN_BRAKING_S = 0.05

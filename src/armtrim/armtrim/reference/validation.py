@@ -10,12 +10,11 @@ import numpy as np
 
 from armtrim.arrays import Array
 from armtrim.errors import InputError
-from armtrim.limits import JointLimits
+from armtrim.limits import RATE_SLACK, JointLimits
 from armtrim.reference.trajectory import Trajectory, joined
 from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
 
-RATE_SLACK = 1.01  # a speed, an acceleration or a jerk may be this many times its limit
 # Between close knots, rounding alone makes a large jerk, so there it is averaged over more time.
 _CLOSE_KNOTS_S = 0.02
 _JERK_SPAN_S = 0.001

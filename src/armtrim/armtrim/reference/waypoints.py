@@ -9,6 +9,7 @@ from scipy.interpolate import PchipInterpolator
 
 from armtrim.arrays import Array, Mask
 from armtrim.errors import InputError
+from armtrim.limits import RATE_SLACK
 from armtrim.reference.blending import (
     BLEND_S,
     blended,
@@ -20,7 +21,6 @@ from armtrim.reference.smoothing import START_SPEED_RAD_S, can_smooth, smoothed,
 from armtrim.reference.stopping import braked
 from armtrim.reference.trajectory import Trajectory, joined
 from armtrim.reference.validation import (
-    RATE_SLACK,
     is_within_limits,
     require_within_limits,
     stretch_needed,

@@ -54,6 +54,7 @@ class Command(Section):
     robot_adds_gravity: bool | None = None
     robot_adds_coulomb: Fraction | tuple[Fraction, ...] | None = None
     robot_adds_viscous: Fraction | tuple[Fraction, ...] | None = None
+    robot_stops_itself: bool = False  # whether it brakes and holds once no controller is active
     stiffness: tuple[Positive, ...] | None = None  # of position servos, until it is identified
 
     @property

@@ -8,11 +8,14 @@ from functools import cache
 import numpy as np
 
 from armtrim.arrays import Array
+from armtrim.control.driver_status import ROBOT_STOPPED
 from armtrim.control.faults import Fault, FaultCode
+from armtrim.control.supervisor import Action, ArmStatus, Event, Mode, Supervisor, release_for
 from armtrim.loop import Loop
 from armtrim.reference.generator import ReferenceGenerator
 from armtrim.registry.store import load_version
 from armtrim.robot.robot import Robot
+from armtrim.timing import tick
 from armtrim_bench.campaign.scenario import Scenario, robot_named
 from armtrim_sim.arm import SimulatedArms
 from armtrim_sim.controllers import ForwardController, SimControllerManager
@@ -23,7 +26,8 @@ WATCH_S = 3.0  # after the last fault has begun or ended, and after armtrim's ow
 _QUIET_S = 0.6  # a faulted arm that has stood for this long is watched no further
 _QUIET_RAD = 0.001
 _RUNAWAY_RAD = 4.0  # nor is an arm that has gone this far
-_ROBOT_STOPPED = Fault(FaultCode.ROBOT_STOPPED, "the robot is not running its program")
+_WATCH_PERIOD_S = 0.02  # how often the node asks whether to hand the arm back
+_SWITCH_S = 0.024  # the longest that the real controller manager was seen to take
 _NO_STATE = Fault(FaultCode.STATE_TIMEOUT, "no usable joint state is coming")
 
 
@@ -56,19 +60,25 @@ class _ScalableLoop(Loop):
 class Rig:
     """armtrim's loop on a simulated arm, with what the nodes add to it.
 
-    That is the watchdog on the joint states, the speed scaling and the robot's `running` topic.
-    The arm is never handed back to a stock controller, so armtrim must stop it alone.
+    That is the watchdog on the joint states, the speed scaling, the robot's `running` topic, and
+    the switch of controllers where the profile provides for one.
     """
 
     def __init__(self, robot: Robot) -> None:
         version = load_version(robot, None)
         self.loop = _ScalableLoop(robot, version)
+        hands_back = robot.drive.safety.on_fault == "hand_back"
+        supervisor = Supervisor(release_for(robot.drive, can_switch=True), hands_back)
+        supervisor.update(Event.ENABLE)
+        self.loop.controller.supervisor = supervisor
         parameters = with_driver_ramp(plant_parameters_for(robot), robot)
         self.manager = SimControllerManager(robot, SimulatedArms(robot, parameters))
         self._unchanging = (robot, version.policy)
         self._drive = robot.drive
         self._cycle = 0
         self._last_state_s = 0.0
+        self._last_good_state_s = 0.0
+        self._switch_at_s = math.inf
 
     @property
     def time(self) -> float:
@@ -88,20 +98,46 @@ class Rig:
             self.loop.reference.scale_speed(manager.speed_scaling)
             controller.paused = manager.speed_scaling == 0
         if topics.running and not manager.running:
-            controller.stop_at_measured_pose(_ROBOT_STOPPED, blocked=True)
+            controller.stop_at_measured_pose(ROBOT_STOPPED, blocked=True)
 
         reading = manager.read()
         if reading is not None:
             self._last_state_s = self.time
             stamp = manager.stamp(self.time)
             self._send(self.loop.step(stamp, reading.position, reading.velocity, reading.effort))
+            if controller.states.time == stamp:
+                self._last_good_state_s = self.time
         elif self.time - self._last_state_s > self._drive.safety.state_timeout_s:
             controller.stop_at_measured_pose(_NO_STATE)
             self._send(controller.open_loop_command(self._drive.period_s))
+        if controller.mode is Mode.HOLDING:
+            self._hand_back_if_due()
         manager.advance(self.time)
         self._cycle += 1
 
+    def _hand_back_if_due(self) -> None:
+        drive = self._drive
+        controller = self.loop.controller
+        active = not self.manager.program_stopped
+        if self.time >= self._switch_at_s and active:
+            self.manager.switch(list(drive.stock_controllers[:1]), [drive.controller])
+            controller.handle(Event.RELEASED)
+        if tick(self.time, _WATCH_PERIOD_S) == tick(self.time - drive.period_s, _WATCH_PERIOD_S):
+            return
+        arm = ArmStatus(
+            at_rest=controller.states.at_rest,
+            states_lost=self.time - self._last_good_state_s > drive.safety.state_timeout_s,
+            robot_running=self.manager.running or not drive.topics.running,
+            controller_active=active,
+            in_doubt=controller.in_doubt,
+        )
+        event = controller.supervisor.due_event(arm, self.time)
+        if event is not None and controller.handle(event) is Action.RELEASE:
+            self._switch_at_s = self.time + _SWITCH_S
+
     def _send(self, command: Array) -> None:
+        if self.loop.controller.mode is Mode.IDLE:
+            return
         ours = self.manager.ours
         if isinstance(ours, ForwardController):
             ours.receive(command, self.time)

@@ -17,7 +17,15 @@ from armtrim.control.controller import Controller, CycleResult
 from armtrim.control.driver_status import ROBOT_STOPPED
 from armtrim.control.faults import Fault, FaultCode
 from armtrim.control.monitors import Watchdog
-from armtrim.control.supervisor import Action, ArmStatus, Event, Mode, Release, State
+from armtrim.control.supervisor import (
+    Action,
+    ArmStatus,
+    Event,
+    Mode,
+    State,
+    release_for,
+    stops_itself,
+)
 from armtrim.errors import InputError
 from armtrim.logs import SIMULATOR_FRAME
 from armtrim_ros import cdr, topics
@@ -68,7 +76,8 @@ class CommanderNode(ArmNode):
             require_fit_for_hardware(self.robot, version, self.value("model"))
         self.switch = ControllerSwitch(self) if self._makes_switches(name) else None
         self.switch_error = ""
-        self.controller = Controller(self.robot, version, self._release())
+        release = release_for(self.drive, can_switch=self.switch is not None)
+        self.controller = Controller(self.robot, version, release)
         self.state_watchdog = Watchdog(self.drive.safety.state_timeout_s, WATCH_PERIOD_S)
 
         self.states_topic = topics.states(self.robot)
@@ -95,6 +104,7 @@ class CommanderNode(ArmNode):
         self.last_command_s = -math.inf
         self._last_command: Array | None = None
         self._answered_bad_state = False  # since the last call of `watch`
+        self._last_state_was_bad = False
         self._shown: tuple[bytes, str] | None = None
         self.every(WATCH_PERIOD_S, self.watch)
         self._scheduling_errors = set_realtime(self.value("cpus"), self.value("priority"))
@@ -141,6 +151,7 @@ class CommanderNode(ArmNode):
             self._silence = controller.states.last_error or self._silence
             self._brake_on_bad_state(state)
             return None
+        self._last_state_was_bad = False
         if not controller.supervisor.has_let_go:
             self._send(result.command)
         controller.post_update()
@@ -179,14 +190,7 @@ class CommanderNode(ArmNode):
         if letting_go or (unanswered and controller.mode is not Mode.IDLE):
             self._send(controller.open_loop_command(WATCH_PERIOD_S))
         self._answered_bad_state = False
-        arm = ArmStatus(
-            at_rest=controller.states.at_rest,
-            states_lost=self.states_lost,
-            robot_running=self.driver.status.robot_running,
-            controller_active=self.driver.status.controller_active,
-            braking_open_loop=controller.braking_open_loop,
-        )
-        event = controller.supervisor.due_event(arm, wall.monotonic())
+        event = controller.supervisor.due_event(self._arm_status(), wall.monotonic())
         if event is not None:
             self.perform(controller.handle(event))
 
@@ -205,6 +209,8 @@ class CommanderNode(ArmNode):
         elif action is Action.ACQUIRE:
             self.driver.status.forget_controllers()
             self.switch.acquire(self._resend, self.on_switched)
+        elif self._arm_status().needs_own_stop and stops_itself(self.drive):
+            self.switch.leave_to_robot(self.on_switched)
         else:
             self.switch.release(self._held_arm, self.on_switched)
 
@@ -216,6 +222,7 @@ class CommanderNode(ArmNode):
             fault = Fault(FaultCode.SWITCH_FAILED, "the arm was not taken over")
         event = result.event
         status = self.driver.status
+        status.left_to_robot = self.switch is not None and self.switch.left_to_robot
         if result.error and not (status.controller_active or status.stock_active):
             event = Event.SWITCH_FAILED  # ours was deactivated meanwhile, and may come back
         self.controller.handle(event, fault)
@@ -251,6 +258,16 @@ class CommanderNode(ArmNode):
         """Whether no usable joint state has come for too long."""
         return self.state_watchdog.expired and not self.lockstep
 
+    def _arm_status(self) -> ArmStatus:
+        return ArmStatus(
+            at_rest=self.controller.states.at_rest,
+            states_lost=self.states_lost,
+            robot_running=self.driver.status.robot_running,
+            controller_active=self.driver.status.controller_active,
+            braking_open_loop=self.controller.braking_open_loop,
+            in_doubt=self.controller.in_doubt,
+        )
+
     def _heed_controllers(self) -> None:
         """Act on a deactivation of our controller that we did not ask for, and on its end."""
         controller = self.controller
@@ -273,14 +290,14 @@ class CommanderNode(ArmNode):
         self._was_deactivated = not status.controller_active
 
     def _brake_on_bad_state(self, state: cdr.State) -> None:
-        """A torque must not stay on until the timeout, as it may be pushing on a dead reading."""
+        """Brake at once, rather than leave the last command on until the timeout.
+
+        One false pose among good ones is only dropped, as it may be from a second publisher.
+        """
         controller = self.controller
-        sends_torque = self.drive.interface == "effort" and controller.mode is not Mode.IDLE
-        if (
-            sends_torque
-            and controller.states.has_dead_joint
-            and not controller.supervisor.has_let_go
-        ):
+        persists = controller.states.has_dead_joint or self._last_state_was_bad
+        self._last_state_was_bad = True
+        if persists and controller.mode is not Mode.IDLE and not controller.supervisor.has_let_go:
             self._send(controller.answer_bad_state(state.position, state.velocity))
             self._answered_bad_state = True
 
@@ -320,17 +337,14 @@ class CommanderNode(ArmNode):
         if not self.drive.streams:
             return bool(self.drive.stock_controllers)
         # A trajectory controller holds the arm by itself, so the guard leaves it active.
-        if self.simulated or name == "guard":
+        if name == "guard":
             return False
+        if self.simulated:
+            return stops_itself(self.drive)
         if self.drive.command.replaces and not can_switch():
             cause = "controller_manager_msgs does not import, so armtrim cannot switch controllers"
             self.get_logger().warning(f"{cause}: activate {self.drive.controller} yourself")
         return can_switch()
-
-    def _release(self) -> Release:
-        if self.drive.streams:
-            return Release.BY_ENDING_THE_STREAM
-        return Release.IMPOSSIBLE if self.switch is None else Release.BY_SWITCH
 
     def _on_estimates(self, message: JointState) -> None:
         effective_s, physics = self._estimates.read(message)

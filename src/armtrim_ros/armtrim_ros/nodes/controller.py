@@ -37,6 +37,7 @@ from armtrim_ros.nodes.controller_switch import StockOutput, SwitchResult
 from armtrim_ros.nodes.force_port import ForcePort
 from armtrim_ros.nodes.heartbeat import GUARD_PATIENCE, GuardStatus, write_heartbeat
 from armtrim_ros.nodes.model_topic import VersionFeed
+from armtrim_ros.nodes.repeat_topics import TrackingPublisher, listen_to_corrections
 from armtrim_ros.nodes.second_commander import SecondCommanderWatch
 from armtrim_ros.runtime import allow_waiting
 
@@ -69,7 +70,8 @@ class ControllerNode(CommanderNode):
         self._take_changes({name: self.value(name) for name in ("authority", "alternate_s")})
         self.on_changes(self._take_changes)
         # A simulation with a stock controller waits to be enabled, as hardware does.
-        self._enables_itself = self.simulated and self.live and self.switch is None
+        waits = self.switch is not None and not self.drive.streams
+        self._enables_itself = self.simulated and self.live and not waits
         self._alternating = False
 
         self._period_s = self.drive.period_s
@@ -86,6 +88,8 @@ class ControllerNode(CommanderNode):
         self.listen_to_windows(topics.REFERENCE_WINDOW, self._on_reference_window)
         self.listen_to_windows(topics.MODEL_WINDOW, self._on_model_window)
         self.listen_to_windows(topics.RESIDUAL_WINDOW, self._on_residual_window)
+        listen_to_corrections(self, self._on_repeat_window)
+        self._tracking = TrackingPublisher(self)
         self.subscribe_to_states(self._on_state)
 
         if not self.lockstep:  # the longest that loading a version keeps this thread waiting
@@ -157,6 +161,7 @@ class ControllerNode(CommanderNode):
         if controller.mode in (Mode.FOLLOWING, Mode.COMPLYING) and not self._replays:
             self._missed_cycles += max(round(elapsed_s / self._period_s) - 1, 0)
         self._publish_result(content, result)
+        self._tracking.add(time, controller.tracking())
         if controller.task is not None and self._force is not None:
             self._force.publish(time)
         if self._enables_itself and self.lockstep:
@@ -210,6 +215,10 @@ class ControllerNode(CommanderNode):
 
     def _on_residual_window(self, time: Array, values: Array) -> None:
         self.controller.setpoints.add_residual(time, values[-1])
+        self._run_cycle()
+
+    def _on_repeat_window(self, time: Array, rows: Array) -> None:
+        self.controller.setpoints.repeats.add(time, rows)
         self._run_cycle()
 
     def _on_version(self, effective_s: float, version: Version) -> None:

@@ -105,14 +105,22 @@ def list_client(node: ArmNode) -> Client | None:
     return node.create_client(ListControllers, name)
 
 
+def _named(controller: str | None) -> list[str]:
+    return [] if controller is None else [controller]
+
+
 class ControllerSwitch:
     """Asks the controller manager for a switch, and keeps the arm commanded all through it.
 
     A controller drops what it is sent before it is active, and commands no torque until it has
     something. So what it needs is repeated, faster than its own rate, until the switch is over.
+
+    Attributes:
+        left_to_robot: Whether our controller was deactivated with no other in its place.
     """
 
     def __init__(self, node: ArmNode) -> None:
+        self.left_to_robot = False
         self._node = node
         self._drive = node.drive
         self._ours = node.drive.controller
@@ -138,6 +146,11 @@ class ControllerSwitch:
         self._running = (self._release(held), done)
         self._timer.reset()
 
+    def leave_to_robot(self, done: Callable[[SwitchResult], None]) -> None:
+        """Deactivate our controller, so that the robot brakes and holds, and then call `done`."""
+        self._running = (self._leave_to_robot(), done)
+        self._timer.reset()
+
     def stand_down(self) -> None:
         """Note that someone else has given the arm back to the stock controller."""
         self._stock = None
@@ -160,18 +173,28 @@ class ControllerSwitch:
 
         # A trajectory controller may be active already. With nobody to ask, we assume that it is.
         states = yield from self._list_states()
-        if states is None or states.get(self._ours) == "active":
+        if states is None:
+            states = {self._ours: "inactive" if self.left_to_robot else "active"}
+        if states.get(self._ours) == "active":
+            self.left_to_robot = False
             return SwitchResult(Event.ACQUIRED)
         if not states:
             return SwitchResult(Event.SWITCH_FAILED, "the controller manager did not answer")
         our_state = states.get(self._ours, "not loaded")
         active = [name for name in self._publishers if states.get(name) == "active"]
-        if our_state != "inactive" or not active:
+        if our_state != "inactive" or not (active or self.left_to_robot):
             error = f"{self._ours} is {our_state}, so the arm would not follow; activate it"
             return SwitchResult(Event.RELEASED, error)
-        result = yield from self._switch(self._ours, active[0], resend)
+        stock = active[0] if active else self._stock
+        result = yield from self._switch(self._ours, stock if active else None, resend)
         if result.event is not Event.RELEASED:
-            self._stock = active[0]
+            self._stock = stock
+            self.left_to_robot = False
+        return result
+
+    def _leave_to_robot(self) -> Steps[SwitchResult]:
+        result = yield from self._switch(None, self._ours, repeat=lambda: True)
+        self.left_to_robot = result.event is Event.RELEASED
         return result
 
     def _release(self, held: Callable[[], HeldArm | None]) -> Steps[SwitchResult]:
@@ -217,7 +240,7 @@ class ControllerSwitch:
                 return name
         return self._stock or (loaded or candidates)[0]
 
-    def _switch(self, start: str, stop: str, repeat: Repeat) -> Steps[SwitchResult]:
+    def _switch(self, start: str | None, stop: str | None, repeat: Repeat) -> Steps[SwitchResult]:
         client = self._switch_client
         if not client.service_is_ready():
             return SwitchResult(Event.SWITCH_FAILED, f"nothing serves {client.srv_name}")
@@ -242,9 +265,9 @@ class ControllerSwitch:
         if not accepted:
             # A strict switch is also refused when it has nothing left to do.
             states = (yield from self._list_states(repeat)) or {}
-            active = [name for name in (start, stop) if states.get(name) == "active"]
-            if active != [start]:
-                stock_kept_it = start == self._ours and active == [stop]
+            active = [name for name in (start, stop) if name and states.get(name) == "active"]
+            if not states or active != _named(start):
+                stock_kept_it = bool(states) and start == self._ours and active == _named(stop)
                 error = f"the controller manager refused. {getattr(reply, 'message', '')}".strip()
                 return SwitchResult(Event.RELEASED if stock_kept_it else Event.SWITCH_FAILED, error)
 
@@ -254,13 +277,13 @@ class ControllerSwitch:
             repeat()
         return SwitchResult(Event.ACQUIRED if start == self._ours else Event.RELEASED)
 
-    def _request(self, start: str, stop: str) -> Any:
+    def _request(self, start: str | None, stop: str | None) -> Any:
         request = self._switch_client.srv_type.Request()
         if isinstance(request, SetBool.Request):
             request.data = start != self._ours
             return request
-        request.activate_controllers = [start]
-        request.deactivate_controllers = [stop]
+        request.activate_controllers = _named(start)
+        request.deactivate_controllers = _named(stop)
         request.strictness = request.STRICT
         # This switches between the loop's update and its write, which leaves a whole cycle for our
         # message. But a trajectory controller that is stopped there has its zero torque written.

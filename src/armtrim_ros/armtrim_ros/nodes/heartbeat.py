@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum
 
+import numpy as np
 from sensor_msgs.msg import JointState
 
 from armtrim.control.controller import Checkpoint, Controller
@@ -53,7 +54,8 @@ def write_heartbeat(joints: NameOrder, controller: Controller) -> JointState:
     """Return the controller's heartbeat.
 
     Its `frame_id` is the state, then any fault's code and text, with colons between. Its position,
-    velocity and effort are the checkpoint's position, authority and holding feedforward.
+    velocity and effort are the checkpoint's position, authority and holding feedforward. Each joint
+    then comes again, as `<joint>/command`, with the last command for its position.
     """
     label = controller.supervisor.state.value
     if controller.fault is not None:
@@ -61,12 +63,13 @@ def write_heartbeat(joints: NameOrder, controller: Controller) -> JointState:
     checkpoint = controller.checkpoint()
     if checkpoint is None:
         return joints.write(stamp_at(0.0), label)
-    return joints.write(
+    unused = np.zeros_like(checkpoint.command)
+    return _with_commands(joints).write(
         stamp_at(checkpoint.time),
         label,
-        position=checkpoint.position,
-        velocity=checkpoint.authority,
-        effort=checkpoint.holding_feedforward,
+        position=np.append(checkpoint.position, checkpoint.command),
+        velocity=np.append(checkpoint.authority, unused),
+        effort=np.append(checkpoint.holding_feedforward, unused),
     )
 
 
@@ -81,10 +84,16 @@ def read_heartbeat(joints: NameOrder, message: JointState) -> Heartbeat:
         raise InputError(f"is not a heartbeat: {error}") from None
     if not message.position:
         return Heartbeat(state, fault)
+    position, command = np.split(_with_commands(joints).read(message, "position"), 2)
     checkpoint = Checkpoint(
         time=seconds(message.header.stamp),
-        position=joints.read(message, "position"),
+        position=position,
         authority=joints.read(message, "velocity"),
         holding_feedforward=joints.read(message, "effort"),
+        command=command,
     )
     return Heartbeat(state, fault, checkpoint)
+
+
+def _with_commands(joints: NameOrder) -> NameOrder:
+    return NameOrder((*joints.names, *(f"{name}/command" for name in joints.names)))

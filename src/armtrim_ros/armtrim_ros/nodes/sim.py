@@ -14,7 +14,7 @@ from std_msgs.msg import Bool, Float64
 from std_srvs.srv import SetBool
 
 from armtrim.control.streaming import STREAM_PERIOD_S
-from armtrim.control.supervisor import Mode
+from armtrim.control.supervisor import Mode, stops_itself
 from armtrim.errors import InputError, suggestion
 from armtrim.force.control import require_force
 from armtrim.logs import SIMULATOR_FRAME
@@ -135,6 +135,7 @@ class SimDriver:
         self._listen(topics.hardware_command(robot), self._manager.ours)
         if switches:
             self._listen(topics.stock_command(robot), self._manager.stock)
+        if switches or (stops_itself(node.drive) and not node.lockstep):
             kind, service = switch_service(node.drive)
             node.create_service(kind, service, self._on_switch)
 
@@ -191,7 +192,7 @@ class SimDriver:
     def _publish_truth(self, stamp: Time) -> None:
         """Publish the encoders' position. The frame_id says which controller has the arm."""
         if self._truths.get_subscription_count():
-            active = "stock" if self._manager.active is self._manager.stock else "ours"
+            active = "ours" if self._manager.active is self._manager.ours else "stock"
             position = self._manager.arm.position[0]
             self._truths.publish(self._node.joints.write(stamp, active, position=position))
 
@@ -222,7 +223,7 @@ class SimDriver:
             response.ok = self._switch(request.activate_controllers, request.deactivate_controllers)
             return response
         ours = [self._node.drive.controller]
-        stock = [self._node.drive.stock_controllers[0]]
+        stock = list(self._node.drive.stock_controllers[:1])
         if request.data:
             response.success = self._switch(activate=stock, deactivate=ours)
         else:
