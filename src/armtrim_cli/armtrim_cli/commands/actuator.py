@@ -1,5 +1,6 @@
 """`armtrim actuator fit` and `armtrim actuator simulate` model one actuator on a test bench."""
 
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -118,7 +119,7 @@ def _rig(mass: float, length: float, kp: float | None, vin: float | None) -> Rig
 
 def _require_new_or_actuator(out: Path) -> None:
     """Refuse to replace other files. With its name forgotten, `--out logs/*.json` names a log."""
-    if out.is_file() and out.stat().st_size:
+    if os.path.isfile(out) and out.stat().st_size:  # noqa: PTH113 (never raises)
         try:
             read_actuator(out)
         except InputError:
