@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.control.feedforward import ModelWindow
 from armtrim.distillation.in_process import OnlineLearning
 from armtrim.errors import InputError, error_at
 from armtrim.estimation.blocks import Sample
@@ -342,13 +341,11 @@ class BatchedReplayLoop(ReplayLoop):
         stride = self._reference.rows_per_window
         start = (window - self._batch.start) * stride
         rows = slice(start, start + stride + 1)
-        model = self._batch_model
-        ahead = model.motion.part(rows)
-        payload_kg = np.asarray(model.payload_kg)[rows]
+        model = self._batch_model.part(rows)
         setpoints = self.controller.setpoints
         setpoints.add_reference(self._batch_reference.part(rows))
-        setpoints.add_model(ModelWindow(ahead, model.torque[rows], payload_kg))
-        setpoints.add_residual(ahead.time, self._batch_residual[rows])
+        setpoints.add_model(model)
+        setpoints.add_residual(model.motion.time, self._batch_residual[rows])
 
     def _compute_batch(self, first_window: int) -> None:
         reference = self._reference.joined_windows(first_window, _BATCH_WINDOWS)

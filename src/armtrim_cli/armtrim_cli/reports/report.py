@@ -11,6 +11,7 @@ from armtrim_learn.evaluation.tracking_summary import Envelope, TrimSummary
 
 _PLOTTED_BINS = 2000
 _PLOTTED_PAIRS = 4000
+_LONGEST_WITH_TARGET_S = 600.0  # In a longer plot, the target would only hide the error.
 _SAME_RATIO = 1.05  # errors within this factor of each other count as the same
 _WORSE_RATIO = 1.2  # a joint is named if the trim multiplies its error by more
 
@@ -58,7 +59,10 @@ def over_time_section(joints: tuple[str, ...], envelope: Envelope, alternated: b
     time = envelope.time - envelope.time[0]
     target = envelope.target
     errors = envelope.errors
+    shows_target = time[-1] <= _LONGEST_WITH_TARGET_S
     text = "The error is blue, and the target grey."
+    if not shows_target:
+        text = "The band runs from the least to the greatest error at each time."
     shaded: Array = np.zeros((0, 2))
     if alternated:
         shaded = _intervals(time, envelope.trim_is_off)
@@ -77,10 +81,11 @@ def over_time_section(joints: tuple[str, ...], envelope: Envelope, alternated: b
         axes.set(title=joints[joint], ylabel="error, mrad", xmargin=0)
         for start, end in shaded:
             axes.axvspan(start, end, color=GREY, alpha=0.15, lw=0)
-        target_axes = axes.twinx()
-        target_axes.plot(bin_time, target[bin_starts, joint], color=GREY, lw=0.7)
-        target_axes.set_ylabel("target, rad", color=GREY)
-        target_axes.grid(False)
+        if shows_target:
+            target_axes = axes.twinx()
+            target_axes.plot(bin_time, target[bin_starts, joint], color=GREY, lw=0.7)
+            target_axes.set_ylabel("target, rad", color=GREY)
+            target_axes.grid(False)
     return Section("Over time", text, figure=figure)
 
 
