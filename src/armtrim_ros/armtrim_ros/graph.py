@@ -12,11 +12,12 @@ import yaml
 
 from armtrim.control.authority import Authority
 from armtrim.errors import InputError, error_at, require_extra, suggestion
-from armtrim.files import expand_home, require_output
+from armtrim.files import expand_home, require_not_input
 from armtrim.force.control import require_force
 from armtrim.model.version import Version
 from armtrim.reference.goals import default_tolerances
 from armtrim.registry.store import load_version
+from armtrim.results import require_own_result
 from armtrim.robot.load import load_robot
 from armtrim.robot.robot import Robot, sending_nothing
 from armtrim_ros.parameters import (
@@ -201,7 +202,8 @@ def _replaying(settings: Settings) -> Settings:
     if not os.access(bag, os.F_OK):
         raise error_at(repr(settings.bag), None, "is not a bag or a CSV file that exists")
     if settings.out:
-        require_output(expand_home(settings.out), bag)
+        require_not_input(expand_home(settings.out), bag)
+        require_own_result(expand_home(settings.out), "replay")
     return replace(settings, mode="shadow", clock="lockstep", simulated=True)
 
 
