@@ -182,7 +182,7 @@ def test_a_servo_arm_is_identified_without_effort_and_then_tracks_better(robot, 
     before = error()
     done = armtrim("identify", "--robot", robot, "log.csv", "--model", "m", "--json", cwd=tmp_path)
     servo = json.loads(done.stdout)["joints"]["shoulder_lift"]["servo"]
-    assert servo["stiffness_nm_rad"] == pytest.approx(18, rel=0.25)
+    assert servo["stiffness_nm_rad"] == pytest.approx(13, rel=0.25)
     assert "Position servos" in page_text(tmp_path / "m" / "reports" / "0001.html", plots=1)
     if robot == "so101":
         assert error("--model", "m", "--seed", 1) < before / 3

@@ -17,10 +17,26 @@ from armtrim_sim.parameters import plant_parameters_for
 from armtrim_sim.rollout import Rollout, tracking_error
 
 ROBOT = load_robot("so101")
+# With no ramp and little friction under load, each term can be told from the others.
+PLAIN = replace(
+    plant_parameters_for(ROBOT),
+    rotor_inertia=np.full(5, 0.028),
+    coulomb=np.full(5, 0.05),
+    viscous=np.full(5, 0.6),
+    load_friction=0.05,
+    stribeck_peak=0.3,
+    stribeck_rad_s=0.03,
+    backlash_rad=np.radians(1.0),
+    delay_s=0.02,
+    drive_lag_s=0.003,
+    servo_kp=np.full(5, 18.0),
+    servo_ramp=None,
+    stall_torque=None,
+)
 
 
 def fitted(**changes):
-    arm = SimulatedArms(ROBOT, replace(plant_parameters_for(ROBOT), **changes))
+    arm = SimulatedArms(ROBOT, replace(PLAIN, **changes))
     log = Rollout(ROBOT, None, arm).run(random_trajectory(ROBOT, np.random.default_rng(3), 30.0))
     assert log.effort is None
     return log, identify_servos(ROBOT, [log], Physics.nominal(ROBOT)).servos.coefficients
@@ -37,10 +53,7 @@ def test_it_finds_a_stiffness_and_lag_that_the_profile_does_not_know():
 
 def test_it_compensates_play_that_the_servos_own_loop_does_not_see():
     log, terms = fitted(servo_senses_link=False)
-    arms = (
-        SimulatedArms(ROBOT, replace(plant_parameters_for(ROBOT), servo_senses_link=False))
-        for _ in "ab"
-    )
+    arms = (SimulatedArms(ROBOT, replace(PLAIN, servo_senses_link=False)) for _ in "ab")
     errors = []
     for arm, kept in zip(arms, (1.0, np.arange(6) != SERVO_BACKLASH), strict=True):
         physics = replace(Physics.nominal(ROBOT), servos=Servos(terms * kept))

@@ -9,7 +9,6 @@ from armtrim.control.streaming import ShortTrajectory
 from armtrim.robot.profile import Gains
 from armtrim_sim.arm import SimulatedArms
 from armtrim_sim.controllers import ForwardController, SimControllerManager, TrajectoryController
-from armtrim_sim.parameters import plant_parameters_for, with_driver_ramp
 
 ZERO, GAINS = np.zeros(2), Gains(kp=(100, 100), kd=(0, 0), ki=(0, 0))
 
@@ -91,8 +90,7 @@ class Bench:
 
     def __init__(self, name):
         self.robot = load_robot(name)
-        parameters = with_driver_ramp(plant_parameters_for(self.robot), self.robot)
-        self.arm = SimulatedArms(self.robot, parameters)
+        self.arm = SimulatedArms(self.robot)
         self.manager = SimControllerManager(self.robot, self.arm)
         self.time = 0.0
 
@@ -159,7 +157,7 @@ def test_a_feetech_servo_answers_a_step_at_its_drivers_acceleration():
     bench = Bench("so101")
     bench.run(0.1)
     bench.move_first_joint(1.0, 0.01)
-    lag_s = 0.02 + 0.003 + 0.6 / 18  # the delay, the drive's lag, and damping over stiffness
+    lag_s = 0.015 + 0.002 + 0.8 / 13  # the delay, the drive's lag, and damping over stiffness
     assert bench.run(0.3) == pytest.approx(7.67 * (0.3 - lag_s) ** 2 / 2, rel=0.1)
     assert bench.run(1.0) == pytest.approx(1.0, abs=0.02)
 

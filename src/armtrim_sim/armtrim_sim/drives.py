@@ -92,7 +92,7 @@ def joint_constants(
     scalars.update(
         step_s=step_s,
         continuous=robot.limits.continuous,
-        torque_limit=robot.limits.torque,
+        torque_limit=plant.stall_torque or robot.limits.torque,
         count_rad=plant.count_rad,
         drive_response=-np.expm1(-step_s / plant.drive_lag_s),
         ramp_speed=max_speed,

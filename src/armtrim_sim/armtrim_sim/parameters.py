@@ -64,6 +64,7 @@ class PlantParameters:
     link_side_effort: bool = False
     reverses_effort: bool = False  # whatever sign the profile expects
 
+    stall_torque: float | None = None  # the motors' most, where it is not the profile's limit
     bearing_friction: float = 0.0  # on the link, within the backlash
     load_friction: float = 0.05  # the Coulomb friction that each Nm of load adds
     stribeck_peak: float = 0.3  # by this fraction, friction at rest exceeds Coulomb friction
@@ -229,15 +230,23 @@ def _dynamixel(robot: Robot) -> PlantParameters:
 
 
 def _feetech(robot: Robot) -> PlantParameters:
+    """Return servos that were fitted, by simulation error, to recordings of a real SO-101."""
     joints = len(robot.joints)
     return replace(
         _with_hobby_servos(robot),
-        rotor_inertia=np.full(joints, 0.028),
-        coulomb=np.full(joints, 0.05),
-        viscous=np.full(joints, 0.6),
-        backlash_rad=np.radians(1.0),
-        delay_s=0.02,
-        servo_kp=np.full(joints, 18.0),
+        stall_torque=2.9,  # the recorded arm had the 12 V servos
+        rotor_inertia=np.full(joints, 0.01),
+        coulomb=np.full(joints, 0.086),
+        viscous=np.full(joints, 0.8),
+        load_friction=0.67,
+        stribeck_peak=0.5,
+        stribeck_rad_s=0.16,
+        backlash_rad=1.3e-3,
+        delay_s=0.015,
+        drive_lag_s=0.002,
+        servo_kp=np.full(joints, 13.0),
+        # Each of the driver's commands carries 2400 counts/s, and 50 units of 100 counts/s^2.
+        servo_ramp=(2400 * _FEETECH_COUNT_RAD, 5000 * _FEETECH_COUNT_RAD),
         # The driver takes the speed's sign bit for a part of the number.
         backward_speed_offset=2**15 * _FEETECH_COUNT_RAD,
     )

@@ -28,7 +28,7 @@ def run(robot, loop, seed, duration_s):
 @pytest.fixture(scope="module")
 def practice(robot):
     loop = Loop(robot, adapt=True)
-    return loop, run(robot, loop, 0, 12.0)
+    return loop, run(robot, loop, 0, 32.0)
 
 
 def outcome(robot, log, version=None):
@@ -55,7 +55,7 @@ def test_a_log_gives_a_version_once_even_if_its_effort_is_all_zeros(robot, pract
 
 
 def late(log):
-    return (log.time[:, None] > 7) * np.eye(5)[1]
+    return (log.time[:, None] > 27) * np.eye(5)[1]
 
 
 POISONS = {
