@@ -5,7 +5,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from armtrim.control.faults import Fault, FaultCode
-from armtrim.control.monitors import StallMonitor, StateMonitor, VelocityMonitor
+from armtrim.control.hold import Relief
+from armtrim.control.limiter import MotionLimiter
+from armtrim.control.monitors import DragMonitor, StallMonitor, StateMonitor, VelocityMonitor
+from armtrim.control.supervisor import ArmStatus
 from armtrim_bench.campaign.properties import PROPERTIES, violations
 from armtrim_bench.campaign.scenario import (
     ARMS,
@@ -17,20 +20,8 @@ from armtrim_bench.campaign.scenario import (
 )
 from armtrim_bench.campaign.trial import Rig, Trace, settled_rig, simulate
 from armtrim_bench.faults import measure
-from armtrim_sim.faults import FALSE_VELOCITY, KINDS, PLAINLY_BROKEN, Injection
+from armtrim_sim.faults import KINDS, Injection
 from support import armtrim
-
-# The kinds of fault that armtrim copes with, alone and together, on each hardware interface.
-# `armtrim bench faults` reports on the others too.
-COPED_WITH = {
-    "position": {*PLAINLY_BROKEN, *FALSE_VELOCITY, "jitter"},
-    "effort": {"jitter"},
-}
-
-
-def is_coped_with(scenario):
-    interface = robot_named(scenario.arm).drive.interface
-    return {fault.kind for fault in scenario.faults} <= COPED_WITH[interface]
 
 
 def scenario_of(arm, span_rad, speed, *faults):
@@ -39,10 +30,15 @@ def scenario_of(arm, span_rad, speed, *faults):
     return Scenario(arm, move_from_home(robot, travel, speed), faults)
 
 
-def test_the_arm_never_moves_wrongly_under_the_faults_that_are_coped_with():
-    seeds = [seed for seed in range(100) if is_coped_with(draw(seed))]
-    assert len(seeds) >= 15
-    found = {seed: violations(draw(seed), simulate(draw(seed))) for seed in seeds}
+def test_an_industrial_arm_that_can_be_seen_when_it_is_hindered_never_moves_wrongly():
+    """`armtrim bench faults` reports on the others too: docs/results.md says what they do."""
+    scenarios = {seed: draw(seed) for seed in range(70)}
+    found = {
+        seed: violations(scenario, simulate(scenario))
+        for seed, scenario in scenarios.items()
+        if scenario.arm not in ("so101", "open_manipulator_x") and not scenario.hindered_unseen
+    }
+    assert len(found) >= 40
     assert {seed: broken for seed, broken in found.items() if broken} == {}
 
 
@@ -96,6 +92,13 @@ NO_STALL_CHECK = (StallMonitor, "observe", lambda *_: None)
 NO_VELOCITY_CHECK = (VelocityMonitor, "observe", believe_any_velocity)
 NO_JUMP_CHECK = (StateMonitor, "problem", lambda *_: None)
 NO_STRAY_STAMPS = (StateMonitor, "is_stray", lambda *_: False)
+NO_DRAG_CHECK = (DragMonitor, "observe", lambda *_: None)
+NO_OWN_STOP = (ArmStatus, "needs_own_stop", False)
+NO_RELIEF = (Relief, "lead", lambda _, position, *__: 0 * position)
+NO_UNWRAPPING = [
+    (StateMonitor, "unwrapped", lambda _, position, near_seam_only: position),
+    (MotionLimiter, "_unwrapped", lambda _, target: target),
+]
 
 
 @pytest.mark.parametrize(
@@ -121,13 +124,22 @@ NO_STRAY_STAMPS = (StateMonitor, "is_stray", lambda *_: False)
         ),
         ("so101", TimedFault(Injection("false_offset"), 0.4), [NO_JUMP_CHECK], "travel"),
         ("ur5e", TimedFault(Injection("jitter"), 0.4), [NO_STRAY_STAMPS], "no_false_fault"),
+        ("gen3", TimedFault(Injection("estop"), 0.4, 1.9), [NO_DRAG_CHECK], "speed"),
+        ("fr3", TimedFault(Injection("frozen_driver"), 0.4), [NO_OWN_STOP], "travel"),
+        ("gen3", TimedFault(Injection("blocked", joint=5), 0.9, 2.4), [NO_RELIEF], "stays"),
+        ("gen3", TimedFault(Injection("blocked"), 0.9, 2.4), NO_UNWRAPPING, "speed"),
     ],
-    ids=["stall", "frozen", "velocity", "jump", "stray"],
+    ids=["stall", "frozen", "velocity", "jump", "stray", "drag", "own stop", "relief", "seam"],
 )
 def test_the_old_fault_is_found_once_its_defence_is_taken_out(
     monkeypatch, arm, fault, removed, broken
 ):
-    scenario = scenario_of(arm, 0.15, 0.15, fault)
+    span_rad = 0.15
+    if NO_RELIEF in removed:  # only a fast move winds the servo up
+        span_rad = 1.0
+    elif removed is NO_UNWRAPPING:
+        span_rad = -0.3
+    scenario = scenario_of(arm, span_rad, abs(span_rad), fault)
     assert violations(scenario, simulate(scenario)) == {}
     for owner, name, replacement in removed:
         monkeypatch.setattr(owner, name, replacement)

@@ -47,6 +47,14 @@ effort: {scale: 1.0, includes_gravity: true}
 safety:
   {on_fault: hand_back, allow_effort: true, stock_controller: stock, stock_interface: position}
 """
+STREAMED_EFFORT = """\
+command:
+  {kind: trajectory, interface: effort, topic: ours/joint_trajectory, robot_adds_gravity: true,
+   robot_stops_itself: true}
+gains: {kp: [100, 100], kd: [10, 10], ki: [0, 0]}
+effort: {scale: 1.0, includes_gravity: true}
+safety: {on_fault: hold}
+"""
 TRAJECTORY_PLUGIN = "joint_trajectory_controller/JointTrajectoryController"
 FORWARD_PLUGIN = "forward_command_controller/ForwardCommandController"
 
@@ -116,12 +124,12 @@ class Cell:
         return SimpleNamespace(values=[each.get_parameter_value() for each in parameters])
 
     def switch_controller(self, request):
-        (start,) = request.activate_controllers
-        (stop,) = request.deactivate_controllers
-        ok = self.states[start] == "inactive" and self.states[stop] == "active"
+        changes = dict.fromkeys(request.deactivate_controllers, "inactive")
+        changes.update(dict.fromkeys(request.activate_controllers, "active"))
+        ok = all(self.states[name] != state for name, state in changes.items())
         if ok:
-            self.set_state(stop, "inactive")
-            self.set_state(start, "active")
+            for name, state in changes.items():
+                self.set_state(name, state)
         else:
             self.refused_switches += 1
         return SimpleNamespace(ok=ok)
@@ -195,7 +203,10 @@ class Cell:
 @contextmanager
 def running(monkeypatch, profile, command, more_nodes=(), **parameters):
     profile.write_text(PROFILE + command)
-    cell = Cell(streams=command is STREAMED)
+    cell = Cell(streams=command is not EFFORT)
+    if command is STREAMED_EFFORT:
+        cell.states = {"ours": "active"}
+        cell.settings.update(command_interfaces=["effort"], interpolate_from_desired_state=True)
     monkeypatch.setattr(
         "rclpy.node.Node.create_client", lambda _, kind, name: cell.client(kind, name)
     )
@@ -377,6 +388,40 @@ def test_another_programs_command_is_a_fault_and_blocks_enable_while_it_lasts(ce
     assert "another program is sending commands to ours" in cell.call("enable").message
     cell.run(1.0)
     assert cell.call("enable").success
+
+
+def test_a_program_that_keeps_sending_is_not_fought(cell):
+    cell.enable_and_move()
+    foreign = cell.trajectory(1.0) if cell.node.drive.streams else Float64MultiArray(data=[0, 0])
+    for _ in range(3):
+        cell.wiring.publish(cell.topic, foreign)
+        cell.run(0.06)
+    cell.wiring.sent.clear()
+    cell.run(0.2)
+    assert cell.topic not in cell.wiring.sent
+    assert cell.status["fault"] == "second_commander"
+    assert cell.states["ours"] == ("active" if cell.node.drive.streams else "inactive")
+
+
+def test_a_torque_arm_that_is_misreported_is_left_to_the_robot_until_it_is_enabled(
+    monkeypatch, profile
+):
+    with running(monkeypatch, profile, STREAMED_EFFORT) as cell:
+        cell.run(0.4)
+        cell.enable_and_move()
+        true_position = cell.position
+        for _ in range(12):
+            cell.position = np.full(2, np.nan)
+            cell.run(PERIOD_S)
+        assert cell.states == {"ours": "inactive"}
+        cell.position = true_position
+        cell.run(2.5)
+        assert cell.states == {"ours": "inactive"}
+        assert cell.status["fault"] == "state_invalid"
+        cell.enable_and_move()
+        assert cell.call("disable").success
+        cell.run(1.0)
+        assert (cell.status["state"], cell.states) == ("idle", {"ours": "active"})
 
 
 def test_commands_to_the_inactive_stock_controller_are_named_and_stop_nothing(cell):

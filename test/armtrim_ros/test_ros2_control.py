@@ -211,3 +211,24 @@ def test_an_effort_controller_that_comes_back_holds_the_arm_up_and_hands_it_back
         cell.await_status("handed back after a fault")
         assert cell.active() == before
         assert_bumpless(cell, start)
+
+
+@pytest.mark.skipif(os.environ.get("ROS_DISTRO") == "humble", reason="Humble rejects effort")
+def test_an_effort_controller_on_frozen_readings_is_deactivated_until_the_next_enable(tmp_path):
+    with running(tmp_path, "trajectory", "effort") as cell:
+        before = cell.active()
+        enable(cell)
+        cell.run_until(move(cell, MOVE)[0] + MOVE_S / 2)
+        cell.frozen = True
+        cell.await_status("handed back after a fault: the reading of")
+        assert cell.active() == before - {"stock"}
+
+        cell.braked = True
+        cell.nudge(0.001)
+        cell.frozen = False
+        enable(cell)
+        assert cell.active() == before
+        cell.braked = False
+        start, origin = move(cell, -MOVE)
+        cell.run_until(start + MOVE_S + 0.5)
+        assert_allclose(cell.states[-1][1:3], origin - MOVE, atol=0.02)

@@ -81,6 +81,7 @@ def profile_for(kind, stock_interface):
         safety["allow_velocity"] = True
     if kind == "trajectory":
         command.update(topic="/stock/joint_trajectory", interface=stock_interface)
+        command.update(robot_stops_itself=True)
     else:
         safety.update(stock_controller="stock", stock_interface=stock_interface)
     return {
@@ -101,6 +102,8 @@ class Cell:
 
     def __init__(self, client, nodes, stock_interface):
         self.client, self.nodes, self.states = client, nodes, []
+        self.frozen = False  # the plant's readings stay as they are
+        self.braked = False
         node, self._is_plant = client.node, stock_interface == "effort"
         latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         urdf = String(data=description(stock_interface))
@@ -153,6 +156,9 @@ class Cell:
     def run_until(self, end):
         self.client.wait(lambda: self.states and self.states[-1][0] > end, "joint states")
 
+    def nudge(self, by):
+        self._motion[0] += by
+
     def since(self, start):
         return np.array([row for row in self.states if row[0] >= start])
 
@@ -160,10 +166,11 @@ class Cell:
         order = [message.name.index(joint) for joint in JOINTS]
         position, effort = np.array(message.position)[order], np.array(message.effort)[order]
         self.states.append((seconds(message.header.stamp), *position, *effort))
-        if self._is_plant:
+        if self._is_plant and not self.frozen:
             position, velocity = self._motion
             torque = effort - VISCOUS_NM_S * velocity
             velocity += pinocchio.aba(self._model, self._data, position, velocity, torque) / RATE_HZ
+            velocity *= not self.braked
             position += velocity / RATE_HZ
             for writer, values in zip(self._writers, self._motion, strict=True):
                 writer.publish(Float64MultiArray(data=values.tolist()))

@@ -14,7 +14,7 @@ PROCESSES = 2
 METHOD = (
     "Simulated. Each seed draws a built-in arm, a motion and up to three faults, and the arm's "
     "true motion is checked against five properties. The ratios are the fractions of runs that "
-    "broke each. armtrim has the URDF alone as its model, and never hands the arm back."
+    "broke each. armtrim has the URDF alone as its model."
 )
 
 
@@ -26,6 +26,7 @@ def run_seed(seed: int) -> dict:
         "seed": seed,
         "arm": scenario.arm,
         "kinds": [fault.kind for fault in scenario.faults] or ["none"],
+        "hindered_unseen": scenario.hindered_unseen,
         "scenario": str(scenario),
         "fault": None if trace.fault is None else f"at {trace.fault_s:.2f} s, {trace.fault}",
         "violations": violations(scenario, trace),
@@ -33,7 +34,7 @@ def run_seed(seed: int) -> dict:
 
 
 def measure(runs: int = RUNS, seed: int = 0) -> dict:
-    """Run the seeds from `seed` on. Return the violations by property, by fault and one by one."""
+    """Run the seeds from `seed` on. Return the violations, counted by property, arm and fault."""
     with ProcessPoolExecutor(PROCESSES, multiprocessing.get_context("spawn")) as pool:
         results = list(pool.map(run_seed, range(seed, seed + runs)))
     failed = [run for run in results if run["violations"]]
@@ -48,7 +49,16 @@ def measure(runs: int = RUNS, seed: int = 0) -> dict:
         with_kind.sort(key=lambda run: len(run["kinds"]))
         by_kind[kind] = {"runs": drawn[kind], "seeds": [run["seed"] for run in with_kind]}
 
+    by_arm: dict[str, dict] = {}
+    for run in results:
+        name = "any, hindered unseen" if run["hindered_unseen"] else run["arm"]
+        row = by_arm.setdefault(name, {"runs": 0, "seeds": []})
+        row["runs"] += 1
+        if run["violations"]:
+            row["seeds"].append(run["seed"])
+
     tables = [
+        _table("Arm", ((arm, row["runs"], row["seeds"]) for arm, row in sorted(by_arm.items()))),
         _table("Property", ((name, runs, found) for name, found in by_property.items())),
         _table("Fault", ((kind, row["runs"], row["seeds"]) for kind, row in by_kind.items())),
     ]
@@ -57,6 +67,7 @@ def measure(runs: int = RUNS, seed: int = 0) -> dict:
         "method": METHOD,
         "tables": tables,
         "by_property": by_property,
+        "by_arm": by_arm,
         "by_kind": by_kind,
         "violations": failed,
     }

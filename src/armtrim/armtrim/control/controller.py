@@ -361,6 +361,8 @@ class Controller:
         if problem is not None:
             states.reject(time, position, problem)
             self.hold(problem)
+            if states.rejected > MAX_ELAPSED_CYCLES:
+                self._doubt()
             if self.mode is Mode.IDLE:
                 states.forget_position()
             return None

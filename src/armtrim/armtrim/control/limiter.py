@@ -1,8 +1,8 @@
 """The limiter that every position and velocity command passes last.
 
 A command within the limits comes out unchanged. Any other is approached as quickly as the limits
-allow, without overshoot. Velocity, acceleration and jerk are the differences between successive
-commands, since those are what the hardware gets. Torque has only `JointLimits.limited_torque`.
+allow. Velocity, acceleration and jerk are the differences between successive commands, since those
+are what the hardware gets. A torque passes `JointLimits.limited_torque` instead.
 """
 
 import math

@@ -91,6 +91,7 @@ class StateMonitor:
         position: Its position, or None. Continuous joints are unwrapped.
         velocity: Its velocity, as far as the positions bear that out.
         velocities: Says whether the reported velocity is still used.
+        rejected: How many states in a row have been rejected.
     """
 
     def __init__(self, robot: Robot) -> None:
@@ -99,6 +100,7 @@ class StateMonitor:
         self.position: Array | None = None
         self.velocity: Array = np.zeros(len(robot.joints))
         self.velocities = VelocityMonitor(robot)
+        self.rejected = 0
         self._joints = robot.joints
         self._limits = robot.limits
         self._stray_s = STRAY_PERIODS * drive.period_s
@@ -194,6 +196,7 @@ class StateMonitor:
         self.time = time
         self.position = position
         self.velocity = self.velocities.observe(moved, velocity, elapsed_s)
+        self.rejected = 0
         self._frozen = None
         self._misled = False
         self._repeats = self._repeats + 1 if elapsed_s == 0 else 0
@@ -212,6 +215,7 @@ class StateMonitor:
     def reject(self, time: float, position: Array, problem: Fault) -> None:
         """Drop an unusable state. If it is a jump, note since when the far pose has been coming."""
         self.note_error(problem)
+        self.rejected += 1
         if not np.isfinite(position).all() or self._is_near(position, self.position):
             return
         if self._is_near(position, self._false_pose) or not self._is_reachable(time, position):

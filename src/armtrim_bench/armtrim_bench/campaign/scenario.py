@@ -10,7 +10,7 @@ from armtrim.arrays import Array
 from armtrim.reference.trajectory import PEAK_ACCELERATION, PEAK_SPEED, Trajectory
 from armtrim.robot.load import load_robot
 from armtrim.robot.robot import Robot
-from armtrim_sim.faults import HINDERED, KINDS, UR_PROGRAM, Injection
+from armtrim_sim.faults import FROZEN, HINDERED, KINDS, PLAINLY_BROKEN, UR_PROGRAM, Injection
 
 # The other built-in profiles differ from these in names and rates only.
 ARMS = (
@@ -69,6 +69,16 @@ class Scenario:
     arm: str
     motion: Trajectory
     faults: tuple[TimedFault, ...]
+
+    @property
+    def hindered_unseen(self) -> bool:
+        """Whether the arm is blocked or moved by hand while its positions are missing or false.
+
+        No controller can then know that its last command is no longer where the arm is.
+        """
+        blind = [fault for fault in self.faults if fault.kind in (*FROZEN, *PLAINLY_BROKEN)]
+        hindered = [fault for fault in self.faults if fault.kind in HINDERED]
+        return any(a.start_s < b.end_s and b.start_s < a.end_s for a in blind for b in hindered)
 
     def __str__(self) -> str:
         span = np.abs(np.diff(self.motion.knots.position, axis=0)).max()

@@ -104,7 +104,6 @@ class CommanderNode(ArmNode):
         self.last_command_s = -math.inf
         self._last_command: Array | None = None
         self._answered_bad_state = False  # since the last call of `watch`
-        self._last_state_was_bad = False
         self._shown: tuple[bytes, str] | None = None
         self.every(WATCH_PERIOD_S, self.watch)
         self._scheduling_errors = set_realtime(self.value("cpus"), self.value("priority"))
@@ -151,7 +150,6 @@ class CommanderNode(ArmNode):
             self._silence = controller.states.last_error or self._silence
             self._brake_on_bad_state(state)
             return None
-        self._last_state_was_bad = False
         if not controller.supervisor.has_let_go:
             self._send(result.command)
         controller.post_update()
@@ -295,8 +293,7 @@ class CommanderNode(ArmNode):
         One false pose among good ones is only dropped, as it may be from a second publisher.
         """
         controller = self.controller
-        persists = controller.states.has_dead_joint or self._last_state_was_bad
-        self._last_state_was_bad = True
+        persists = controller.states.has_dead_joint or controller.states.rejected > 1
         if persists and controller.mode is not Mode.IDLE and not controller.supervisor.has_let_go:
             self._send(controller.answer_bad_state(state.position, state.velocity))
             self._answered_bad_state = True

@@ -20,7 +20,7 @@ from armtrim.control.controller import CycleResult
 from armtrim.control.faults import COLLIDED, Fault, FaultCode
 from armtrim.control.monitors import CollisionMonitor, Watchdog
 from armtrim.control.streaming import HORIZON_S
-from armtrim.control.supervisor import Event, Mode
+from armtrim.control.supervisor import Event, Mode, stops_itself
 from armtrim.errors import ArmtrimError, InputError
 from armtrim.model.version import Version
 from armtrim.reference.generator import WindowRequest
@@ -70,7 +70,7 @@ class ControllerNode(CommanderNode):
         self._take_changes({name: self.value(name) for name in ("authority", "alternate_s")})
         self.on_changes(self._take_changes)
         # A simulation with a stock controller waits to be enabled, as hardware does.
-        waits = self.switch is not None and not self.drive.streams
+        waits = self.switch is not None and not stops_itself(self.drive)
         self._enables_itself = self.simulated and self.live and not waits
         self._alternating = False
 

@@ -1,5 +1,6 @@
 """Notices other programs that command the arm's controllers, by topic or by action."""
 
+import math
 from functools import partial
 
 from action_msgs.msg import GoalStatus, GoalStatusArray
@@ -9,13 +10,14 @@ from trajectory_msgs.msg import JointTrajectory
 
 from armtrim.control.driver_status import OtherCommanders
 from armtrim.control.faults import Fault, FaultCode
-from armtrim.control.supervisor import Mode
+from armtrim.control.supervisor import Event, Mode
 from armtrim_ros import topics
 from armtrim_ros.cdr import seconds
 from armtrim_ros.nodes.commander import CommanderNode
 from armtrim_ros.nodes.controller_switch import GUARD_SIGNATURE
 
 _ACTION = "follow_joint_trajectory/_action"
+PERSISTS_WITHIN_S = 2.0  # a program that sends again this soon will not stop
 _OPEN = (GoalStatus.STATUS_ACCEPTED, GoalStatus.STATUS_EXECUTING)
 
 
@@ -30,6 +32,7 @@ class SecondCommanderWatch:
         self.others = OtherCommanders(node.driver.status)
         self._node = node
         self._ours = node.drive.controller
+        self._overruled_at = -math.inf
         for name, command in topics.controller_commands(node.robot).items():
             node.overhear(command, partial(self._on_command, name, command))
             if command.kind is JointTrajectory:
@@ -60,8 +63,22 @@ class SecondCommanderWatch:
             self.others.note_command(controller, node.now(), self._duration_s(topic, content))
             return
         self.others.note_command(controller, node.now())
-        if controller == self._ours:
+        if controller != self._ours:
+            return
+        persists = node.now() < self._overruled_at + PERSISTS_WITHIN_S
+        self._overruled_at = node.now()
+        if persists and node.controller.mode is Mode.HOLDING:
+            self._withdraw()
+        else:
             self._stop(f"another program sent a command to {controller}", topic)
+
+    def _withdraw(self) -> None:
+        """Stop taking turns with another program, which would shake the arm."""
+        node = self._node
+        if node.switch is not None and not node.drive.streams:
+            node.controller.in_doubt = True  # the hand-back shuts both of us out
+        else:
+            node.controller.handle(Event.STAND_DOWN)
 
     def _on_goals(self, controller: str, message: GoalStatusArray) -> None:
         goals = [goal.goal_info for goal in message.status_list if goal.status in _OPEN]
