@@ -20,7 +20,6 @@ from armtrim.errors import ArmtrimError, InputError, error_at
 MEGABYTE = 1 << 20
 MAX_CACHE_ENTRY_BYTES = 64 * MEGABYTE
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-_INPUT_SUFFIXES = (".urdf", ".xacro", ".yaml", ".yml", ".mcap", ".db3", ".bag", ".active", ".zstd")
 
 
 def expand_home(path: str | os.PathLike[str]) -> Path:
@@ -81,16 +80,6 @@ def _encoding(path: Path, start: bytes) -> str:
     if "\0" in start[:64].decode(encoding, errors="replace"):
         raise error_at(path, None, "is not a text file")
     return encoding
-
-
-def require_output(out: Path, *inputs: Path) -> None:
-    """Refuse an output path that would overwrite something other than an earlier result.
-
-    That covers the inputs, and any existing description, profile, map or bag.
-    """
-    require_not_input(out, *inputs)
-    if out.suffix.lower() in _INPUT_SUFFIXES and out.exists():
-        raise error_at(out, None, "exists, and is no earlier result; name another file to write")
 
 
 def require_not_input(out: Path, *inputs: Path) -> None:

@@ -100,7 +100,7 @@ def test_memory_does_not_grow_with_the_bag(tmp_path, arm, measured, small_pieces
         assert rows > 2900 * repeats
         return peak
 
-    assert peak_bytes(8) < 1.5 * peak_bytes(1)
+    assert peak_bytes(12) < 1.5 * peak_bytes(3)
 
 
 @pytest.mark.parametrize("compression", ["NONE", "LZ4"])

@@ -67,6 +67,8 @@ def write_parquet(path):
 
 def write_excel(path):
     book = openpyxl.Workbook()
+    book.create_sheet("Cover", 0).append(["Notes", 4])
+    book.active = 1
     book.active.append(["Run 4"])
     book.active.append(["Stamp", "angles", "load"])
     for time, position, effort in zip(TIME, POSITION.tolist(), EFFORT.tolist(), strict=True):
@@ -154,6 +156,18 @@ def test_a_row_for_each_joint(tmp_path, read, names):
     assert_is_the_motion(read(path, MAP + "joint_column: which"))
     with pytest.raises(InputError, match="'joint_column'"):
         read(path, MAP + "joints: [shoulder]")
+
+
+def test_one_misspelt_row_does_not_become_a_joint(tmp_path, read):
+    lines = [
+        f"{time},{name},{POSITION[row, joint]},{EFFORT[row, joint]}"
+        for row, time in enumerate(TIME)
+        for joint, name in enumerate(("shoulder", "elbow"))
+    ]
+    path = write_lines(tmp_path / "log.csv", ["stamp,joint,angles,load", "0,Shoulder,0,0", *lines])
+    log = read(path, MAP)
+    assert_is_the_motion(log)
+    assert "Left out Shoulder" in log.warnings[0]
 
 
 def test_a_file_for_each_signal_is_joined_on_time(tmp_path, arm):

@@ -154,6 +154,13 @@ def test_rostopic_goes_by_the_names_in_each_row(tmp_path, arm, text):
     assert_is_the_motion(log, effort=EFFORT)
 
 
+@pytest.mark.parametrize("rows", [ros2_rows, rostopic_rows])
+@pytest.mark.parametrize("delimiter", [";", "\t"])
+def test_an_echo_that_a_spreadsheet_saved_again(tmp_path, arm, rows, delimiter):
+    saved = [[0 if cell == 0 else cell for cell in row] for row in rows()]
+    assert_is_the_motion(read_log(write(tmp_path, saved, delimiter), arm), effort=EFFORT)
+
+
 def test_a_map_that_contradicts_the_names_in_the_rows_is_refused(tmp_path, arm):
     columns = column_map(tmp_path, ROSTOPIC_MAP + "joints: [shoulder, elbow]")
     with pytest.raises(InputError, match="names its joints elbow, shoulder, but the column map"):

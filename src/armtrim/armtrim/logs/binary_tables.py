@@ -93,7 +93,7 @@ def column_names(path: Path, kind: Kind) -> list[str]:
 
 @contextlib.contextmanager
 def open_excel(path: Path) -> Iterator[Lines]:
-    """Open the first sheet of a workbook as lines of CSV."""
+    """Open the largest sheet of a workbook as lines of CSV."""
     require_extra("tables", "openpyxl")
     import openpyxl
 
@@ -102,10 +102,14 @@ def open_excel(path: Path) -> Iterator[Lines]:
 
     def lines(file: Any) -> Iterator[str]:
         with _as_damage(path, "Excel"):
-            sheet = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets[0]
+            sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
+            sheet = max(sheets, key=lambda each: (each.max_row or 0) * (each.max_column or 0))
+            width = 0
             for row in sheet.iter_rows(values_only=True):
                 text = io.StringIO()
                 cells = ["" if cell is None else " ".join(str(cell).split()) for cell in row]
+                width = max(width, len(cells))  # A row may stop at its last value.
+                cells += [""] * (width - len(cells))
                 csv.writer(text, delimiter="\t", lineterminator="\n").writerow(cells)
                 yield text.getvalue()
 

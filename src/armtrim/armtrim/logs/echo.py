@@ -25,8 +25,10 @@ _ROS1_TITLES = ["%time", "field.header.seq", "field.header.stamp", "field.header
 _ROS1_ARRAY = re.compile(r"field\.(?:(\w+)\.)?(position|velocit|effort)(?:s|y|ies)?\d+")
 _ROS1_POINTS = {None: "", "desired": "reference", "actual": "feedback"}
 _ROS2_START = re.compile(r"\d{1,10},\d{1,9},(?![-+.\d]+,)[^,]*,")  # seconds, nanoseconds, frame
-# Python prints every float with a point or an exponent, so a whole number is a joint's name.
+# Python prints every float with a point or an exponent, which tells it from a joint called "1".
 _FLOAT = re.compile(r"-?(\d+\.\d*|\d+(\.\d*)?e[-+]?\d+|nan|inf)", re.IGNORECASE)
+_NUMBER = re.compile(rf"{_FLOAT.pattern}|-?\d+", re.IGNORECASE)
+_DELIMITERS = ",;\t"
 _CONTROLLER_POINTS = ("reference", "feedback", "error", "output")
 _COMPARED_LINES = 20
 
@@ -56,16 +58,20 @@ class Echo:
         self._titles: list[str] = []  # which only ROS 1 prints
         self._skipped = 0
         self.first: _Layout | None = None
+        self._delimiter = ","
         for number, line in enumerate(lines.head):
-            cells = line.strip().split(",")
-            if cells[:4] == _ROS1_TITLES:
-                self._titles = cells
+            if not self._titles:
+                self._delimiter = max(_DELIMITERS, key=line.count)
+            cells = self._cells(line)
+            titles = [cell.lower() for cell in cells]
+            if titles[:4] == _ROS1_TITLES:
+                self._titles = titles
                 self._skipped = number + 1
-            elif self._titles or _ROS2_START.match(line):
+            elif self._titles or _ROS2_START.match(",".join(cells)):
                 self.first = self._layout(cells)
                 if self.first is not None:
                     return
-            elif line.count(",") > 3:  # a header or a row of some other table
+            elif sum(map(bool, cells)) > len(_ROS1_TITLES):  # a line of some other table
                 return
 
     @property
@@ -134,24 +140,32 @@ class Echo:
         states = _TOPIC + POINT_ENDINGS["" if kind == JOINT_STATE else "feedback"]
         lines = self._lines
         for first_line, block in lines.blocks(self._skipped):
-            if lines.is_unfinished and ends_in_short_number(block[-_COMPARED_LINES:], ","):
+            if lines.is_unfinished and ends_in_short_number(
+                block[-_COMPARED_LINES:], self._delimiter
+            ):
                 block = block[:-1]
                 cause = "the file ends inside its last number"
                 bag.stream(states).lose([first_line + len(block)], cause)
             alike: dict[tuple[_Layout, str], list[list[float]]] = {}
             for number, line in enumerate(block, first_line):
-                if "," not in line:  # the tool's remarks, such as that a message was lost
+                cells = self._cells(line)
+                if not any(cells[1:]):  # the tool's remarks, such as that a message was lost
                     continue
-                cells = line.strip().split(",")
                 try:
                     layout, frame, row = self._parse(cells, kind)
                 except ValueError:
-                    bag.stream(states).lose([number], f"is not a whole {kind.rpartition('/')[2]}")
+                    bag.stream(states).lose(
+                        [number], f"it is not a whole {kind.rpartition('/')[2]}"
+                    )
                 else:
                     alike.setdefault((layout, frame), []).append([number, *row])
             for (layout, frame), rows in alike.items():
                 _add_rows(bag, layout, frame, np.array(rows), fields)
             yield lines.done
+
+    def _cells(self, line: str) -> list[str]:
+        """Split a line, which a spreadsheet may have saved again with quotes or spaces."""
+        return [cell.strip('" ') for cell in line.split(self._delimiter)]
 
     def _parse(self, cells: list[str], kind: str) -> tuple[_Layout, str, list[float]]:
         """Return a line's layout and frame, and its stamp, receive time and arrays in one list."""
@@ -171,7 +185,10 @@ class Echo:
     def _layout(self, cells: list[str]) -> _Layout | None:
         start = 4 if self._titles else 3
         end = start
-        while end < len(cells) and not _FLOAT.fullmatch(cells[end]):
+        # Unless the joints are called by numbers, a whole number is a value too.
+        is_numbered = start < len(cells) and cells[start].isdecimal()
+        value = _FLOAT if is_numbered else _NUMBER
+        while end < len(cells) and not value.fullmatch(cells[end]):
             end += 1
         names = tuple(cells[start:end]) if any(cells[start:end]) else ()
         if self._titles:

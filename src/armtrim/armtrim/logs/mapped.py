@@ -28,6 +28,7 @@ from armtrim.logs.series import at_times, join
 
 PLOTJUGGLER_TIME = "__time"
 _JOINT_COLUMNS = ("joint", "joint_name", "joint name", "name", "joint_id", "joint_index", "axis")
+_RARE = 0.1  # A name with this fraction of the usual number of rows is a slip, and no joint.
 _ELEMENT = re.compile(r"(.+)\[(\d{1,4})\]")
 
 
@@ -143,6 +144,9 @@ class MappedReader:
         key = None if needed[0].isdecimal() else needed[0]
         if key and not header_names(lines, key):
             key = _array_name(key)
+        if key and not header_names(lines, key):
+            cause = f"has no header with the column '{key}', which {self.query.columns} names"
+            raise error_at(path, None, cause)
         label = self._label(header_names(lines, key) if key else [])
         is_whole = label is not None or self._has_a_row_for_each_topic
         is_wanted = (wanted | {label}).__contains__
@@ -236,37 +240,37 @@ class MappedReader:
         return [by_lower_case[joint.lower()] for joint in joints]
 
     def _spread_joints(self, recording: Recording, joint_of_row: Array) -> None:
-        """Turn a row for each joint into a column for each, at the times of the first joint."""
-        labels = list(recording.joints)
-        if all(label.isdecimal() for label in labels):
-            order = sorted(range(len(labels)), key=lambda index: int(labels[index]))
-            joints = self._joints(len(labels))
-            if len(joints) != len(labels):
-                cause = f"has rows for {len(labels)} joints, and the map names {len(joints)}"
-                raise error_at(recording.source, None, cause)
-        else:
-            order = list(range(len(labels)))
-            joints = recording.joints
-        is_first = joint_of_row == order[0]
+        """Turn a row for each joint into a column for each, at the times of the fastest joint."""
         time = recording.stamps
-        covered = np.ones(is_first.sum(), bool)
+        labels = recording.joints
+        rows_of = [(joint_of_row == index) & np.isfinite(time) for index in range(len(labels))]
+        counts = [int(rows.sum()) for rows in rows_of]
+        if not any(counts):
+            raise error_at(recording.source, None, "has no row with a time")
+        lead = rows_of[int(np.argmax(counts))]
+        usual = [index for index, count in enumerate(counts) if count > _RARE * max(counts)]
+        rare = [label for index, label in enumerate(labels) if index not in usual]
+        if rare:
+            recording.warnings.append(f"Left out {', '.join(rare):.300}, which few rows name.")
+        joints = tuple(labels[index] for index in usual)
+        if all(joint.isdecimal() for joint in joints):
+            usual.sort(key=lambda index: int(labels[index]))
+            joints = self._joints(len(usual))
+            if len(joints) != len(usual):
+                cause = f"has rows for {len(usual)} joints, and the map names {len(joints)}"
+                raise error_at(recording.source, None, cause)
         spread = {}
         for signal, values in recording.signals.items():
             columns = []
-            for index in order:
-                own = joint_of_row == index
-                if not own.any():
-                    raise error_at(recording.source, None, f"'{labels[index]}' has no good row")
-                column, near = at_times(time[is_first], time[own], values[own])
-                columns.append(column)
-                covered &= near
+            for index in usual:
+                column, near = at_times(time[lead], time[rows_of[index]], values[rows_of[index]])
+                columns.append(np.where(near[:, None], column, np.nan))
             spread[signal] = np.hstack(columns)
-        recording.keep_rows(is_first)
+        recording.keep_rows(lead)
         recording.signals = spread
         recording.joints = joints
         recording.others = tuple(f"{name}.position" for name in joints)
-        recording.samples = len(covered) + len(recording.lost)
-        recording.signals["position"][~covered] = np.nan  # Some joint has no row near these.
+        recording.samples = max(counts) + len(recording.lost)
 
 
 def narrow(recording: Recording, joints: tuple[str, ...] | None) -> None:

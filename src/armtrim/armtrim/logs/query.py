@@ -22,6 +22,7 @@ class Query:
         sends_reference: If true, a trajectory controller's output is not taken for the command.
         preferred: The topic to read if a bag has it, in any namespace, and no `topic` is given.
         in_pieces: Whether a long log may come as several recordings, so that memory stays bounded.
+        piece_scale: The size of those pieces, as a fraction of the usual one.
     """
 
     joints: tuple[str, ...] | None = None
@@ -32,6 +33,7 @@ class Query:
     sends_reference: bool = False
     preferred: str | None = None
     in_pieces: bool = False
+    piece_scale: float = 1.0
 
     @property
     def all_signals(self) -> tuple[str, ...]:
@@ -46,4 +48,4 @@ class Query:
     @property
     def piece_values(self) -> int | None:
         """How many numbers make a piece, or None if the log is to be read whole."""
-        return PIECE_VALUES if self.in_pieces else None
+        return round(self.piece_scale * PIECE_VALUES) if self.in_pieces else None

@@ -33,6 +33,7 @@ _MIN_SQUARED_CORRELATION = 0.8
 _MIN_UNIT_ROWS = 50
 _MAX_UNIT_ROWS = 300_000
 _MAX_GRIPPER_TRAVEL = 1.0  # rad or m
+_LOG_PIECE = 0.5  # of the usual size, since a loop or a learner needs memory of its own
 _WRITTEN_ROWS = 4096  # at a time
 
 
@@ -109,7 +110,7 @@ def read_log_pieces(
     may be absent from only some of them. The warnings of each are those of the log so far.
     `report` is told the fraction that is done, and `read_log` describes the other arguments.
     """
-    query = replace(_query(robot, signals, columns, topic), in_pieces=True)
+    query = replace(_query(robot, signals, columns, topic), in_pieces=True, piece_scale=_LOG_PIECE)
     return _logs(recordings(path, query), robot, keeps_faults, report)
 
 

@@ -160,6 +160,7 @@ class Repair:
         self._has_filled = False
         self._absent = Counter[str]()  # how many samples each warning about a signal is true of
         self._timing = _Timing()
+        self._last_stamps: Array = np.empty(0)  # of the piece before, to judge the next one's by
 
     def pieces(self, recordings: Iterable[Recording]) -> Iterator[Recording]:
         """Yield the recordings repaired. The warnings of each are those of the log so far.
@@ -216,12 +217,14 @@ class Repair:
                 self._reject(recording, empty, f"{name} is empty or NaN", signal)
                 too_large = np.abs(signals[signal][:, index]) >= MAX_VALUE
                 self._reject(recording, too_large, f"{name} is impossibly large", signal)
-        outliers = _outlying_stamps(_run_on(recording))
+        stamps = np.concatenate([self._last_stamps, _run_on(recording)])
+        outliers = _outlying_stamps(stamps)[len(self._last_stamps) :]
         cause = "time runs back, or is far from that of its neighbours"
         self._reject(recording, outliers, cause, "time")
         spikes = _spikes(_run_on(recording), signals["position"])
         self._reject(recording, spikes, "the position jumps away and back", "position")
         recording.time = self._timing.advance(recording)
+        self._last_stamps = recording.stamps[-_MIN_RUN_ROWS:].copy()
         if len(recording.places) < len(all_places):
             dropped = np.flatnonzero(~np.isin(all_places, recording.places)).tolist()
             recording.left_out = {row: float(all_stamps[row]) for row in dropped}

@@ -64,7 +64,7 @@ def read_stored(path: Path) -> Recording:
 def stored_pieces(path: Path, in_pieces: bool = True) -> Iterator[Recording]:
     """Yield a stored run of any length in pieces, and raise as `read_stored` does."""
     wanted = plain_columns(None, _SIGNALS)
-    piece_values = Query(in_pieces=in_pieces).piece_values
+    piece_values = Query(in_pieces=in_pieces, piece_scale=0.25).piece_values
     hint = "is it from `armtrim replay`?"
     try:
         with open_lines(path, MAX_PIECEWISE_BYTES if in_pieces else MAX_CSV_BYTES) as lines:
