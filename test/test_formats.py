@@ -130,7 +130,7 @@ def replacing(old, new):
 def later_onnx(content):
     model = onnx.load_from_string(content)
     for entry in model.metadata_props:
-        entry.value = "2" if entry.key == "format" else entry.value
+        entry.value = "3" if entry.key == "format" else entry.value
         entry.value = entry.value.replace('"format":1', '"format":2,"new":0')
     return model.SerializeToString()
 

@@ -13,10 +13,10 @@ from armtrim.arrays import Array
 
 NO_LIMIT = 1e6  # A speed, acceleration or torque limit that is never reached.
 
-# What the network adds: a torque against the motor, the same for each unit of load, dry friction,
-# and an angle between the link and its encoder's reading.
-OUTPUTS = ("torque", "torque_per_load", "friction", "angle")
-TORQUE, TORQUE_PER_LOAD, FRICTION, ANGLE = range(len(OUTPUTS))
+# What the network adds: a torque against the motor, the same for each unit of load and for each
+# unit of the load's size, dry friction, and an angle between the link and its encoder's reading.
+OUTPUTS = ("torque", "per_load", "per_load_size", "friction", "angle")
+TORQUE, PER_LOAD, PER_LOAD_SIZE, FRICTION, ANGLE = range(len(OUTPUTS))
 # The inputs that follow the angles of all the joints.
 SPEED_INPUT = -2
 LOAD_INPUT = -1
@@ -153,7 +153,8 @@ def effects(outputs: Array, relative_load: Array) -> tuple[Array, Array, Array]:
 
     The load counts in units of `ActuatorNetwork.load_scale`.
     """
-    torque = outputs[..., TORQUE] + outputs[..., TORQUE_PER_LOAD] * relative_load
+    torque = outputs[..., TORQUE] + outputs[..., PER_LOAD] * relative_load
+    torque += outputs[..., PER_LOAD_SIZE] * np.abs(relative_load)
     return torque, outputs[..., FRICTION], outputs[..., ANGLE]
 
 

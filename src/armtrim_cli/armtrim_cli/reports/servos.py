@@ -11,7 +11,6 @@ from armtrim_cli.reports.page import BLUE, INK, Section, legend_above, stacked_p
 from armtrim_learn.identification.servos import ServoIdentification
 
 PLOTTED_S = 30.0
-SLOWEST_INTEGRAL_PER_S = 0.1
 STIFFEST_NM_RAD = 1000.0  # a stiffer servo deflects too little to measure
 
 
@@ -141,7 +140,7 @@ def _twin_grid(robot: Robot, twin: Twin) -> Grid:
                 _cell(joints.viscous[index] + joints.servo_kd[index], scale=1e3),
                 _cell(joints.coulomb[index], scale=1e3),
                 _cell(joints.coulomb[index] + joints.stribeck[index], scale=1e3),
-                _cell(integral if integral >= SLOWEST_INTEGRAL_PER_S else None, scale=1),
+                _cell(integral or None, scale=1),
                 _cell(_limit(joints.max_speed[index]), scale=1),
                 _cell(_limit(joints.max_acceleration[index]), scale=1),
                 "used" if learned else "no gain",

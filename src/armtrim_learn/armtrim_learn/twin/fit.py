@@ -9,9 +9,10 @@ from armtrim.arrays import Array, rms
 from armtrim.errors import error_at
 from armtrim.logs.log import Log
 from armtrim.model.dynamics import Physics, torque_scale
-from armtrim.model.twin import Joints, Twin
+from armtrim.model.twin import NO_LIMIT, ActuatorNetwork, Joints, Twin
 from armtrim.robot.robot import Robot
 from armtrim_learn.twin import kernel
+from armtrim_learn.twin.hidden_layer import RIPPLE_PEAKS, HiddenLayer, ripple_peaks
 from armtrim_learn.twin.joints import implied_motors, implied_servos
 from armtrim_learn.twin.mechanism import (
     Guess,
@@ -20,15 +21,18 @@ from armtrim_learn.twin.mechanism import (
     motor_guess,
     servo_guesses,
 )
-from armtrim_learn.twin.network import NetworkFit, joined
+from armtrim_learn.twin.network import LinearProblem, OutputLayer, linearise
 from armtrim_learn.twin.recording import Recording, recording_of
+from armtrim_learn.twin.search import Search
 from armtrim_learn.twin.simulate import apply_effects, apply_joint_effects
 
-MECHANISM_STEPS = 60_000  # of the logs. A score of parameters need no more.
+MECHANISM_STEPS = 40_000  # of the logs, for all but the last few iterations
 MIN_NETWORK_S = 10.0
+_LONG_S = 100.0  # Shorter logs would be learned by heart in a further round.
 _ITERATIONS = 20
 REFIT_ITERATIONS = 6
-_STEP_FRACTIONS = (1.0, 0.5, 0.2)
+_JOINT_ITERATIONS = 4  # of the mechanism together with the network, in each round
+_STEP_FRACTIONS = (1.0, 0.4, 0.0)
 _LEAST_LOAD_FRACTION = 0.02  # of the torque limit, as the network's unit of load
 
 
@@ -82,9 +86,7 @@ class TwinFit:
 
     def fit_mechanisms(self, recording: Recording, iterations: int = _ITERATIONS) -> None:
         """Fit every joint's mechanism. A later call goes on from where the last one ended."""
-        joints = _as_joints(self._records)
-        if joints.ripple_per_rad.any():
-            apply_effects(recording, joints, None, recording.trace(joints))
+        _inputs(recording, self.twin.joints)
         for joint, scale in enumerate(torque_scale(self._robot)):
             record = self._records[joint : joint + 1]
             part = recording.busiest(joint, MECHANISM_STEPS)
@@ -101,6 +103,8 @@ class TwinFit:
                 record, guess.record, iterations
             )
             whole = mechanism_search(recording, joint, guess.ranges)
+            if part is not recording:  # A joint at rest shows what it takes to break away.
+                record = whole.improve(record, guess.record, _JOINT_ITERATIONS)
             self._records[joint] = whole.without_idle_limits(record)[0]
 
     def with_network(self, recording: Recording) -> Twin:
@@ -108,69 +112,153 @@ class TwinFit:
         if recording.duration_s < MIN_NETWORK_S:
             return self.twin
         records = self._records.copy()
-        joints = _as_joints(records)
-        apply_effects(recording, joints, None, recording.trace(joints))
-        trace = recording.trace(joints)
+        inputs = _inputs(recording, _as_joints(records))
         least_load = _LEAST_LOAD_FRACTION * torque_scale(self._robot)
-        load_scale = np.maximum(2 * rms(trace[kernel.LOAD], axis=0), least_load)
-        fits = []
-        for joint, guess in enumerate(self._guesses):
-            fit = NetworkFit(recording, joint, joints, trace, load_scale)
-            _JointLearner(recording, joint, records, trace, fit).learn(guess)
-            fits.append(fit)
-        network = joined(fits, load_scale)
-        apply_effects(recording, joints, None, trace)  # Later fits of the mechanisms start afresh.
+        load_scale = np.maximum(2 * rms(inputs[kernel.LOAD], axis=0), least_load)
+        learners = [
+            _JointLearner(recording, joint, records, guess, inputs, load_scale)
+            for joint, guess in enumerate(self._guesses)
+        ]
+        ripples = self._physics.actuators.ripple_per_rad
+        weights = [learner.learn(known) for learner, known in zip(learners, ripples, strict=True)]
+        network = ActuatorNetwork(
+            frequencies=np.array([learner.layer.frequencies for learner in learners]),
+            phases=np.array([learner.layer.phases for learner in learners]),
+            weights=np.stack(weights, axis=1, dtype=np.float32),
+            load_scale=load_scale,
+            ripple_per_rad=np.array([learner.ripple_per_rad for learner in learners]),
+        )
+        _inputs(recording, self.twin.joints)  # This takes the network out of the recording again.
         return replace(self.twin, joints=_as_joints(records), network=network)
 
 
+def _inputs(recording: Recording, joints: Joints) -> Array:
+    """Leave only the ripple in a recording, and return the network's inputs along it.
+
+    They are the twin's own speeds and loads, but the measured angles. A twin that is a few
+    milliradians off would otherwise get a ripple's phase wrong.
+    """
+    inputs = np.zeros((3, *recording.logged.shape[::-1]))
+    inputs[kernel.ANGLE] = recording.logged.angle.T
+    apply_effects(recording, joints, None, inputs)
+    inputs[1:] = recording.trace(joints)[1:]
+    return inputs
+
+
 class _JointLearner:
-    """Fits one joint's network and its mechanism in turn. It changes `records` and `trace`."""
+    """Fits one joint's network together with its mechanism. It changes `records` and `inputs`."""
 
     def __init__(
-        self, recording: Recording, joint: int, records: np.ndarray, trace: Array, fit: NetworkFit
+        self,
+        recording: Recording,
+        joint: int,
+        records: np.ndarray,
+        guess: Guess,
+        inputs: Array,
+        load_scale: Array,
     ) -> None:
         self._recording = recording
         self._joint = joint
         self._records = records
         self._record = records[joint : joint + 1]
-        self._trace = trace
-        self._fit = fit
+        self._guess = guess
+        self._inputs = inputs
+        self._load_scale = load_scale
+        self._hidden = HiddenLayer(recording, joint, records[joint]["servo_kp"] > 0)
+        self._fixed = self._hidden.fixed_groups()
+        self.layer = OutputLayer(self._fixed, joint, load_scale)
+        self.ripple_per_rad: Array = np.zeros(RIPPLE_PEAKS)
+        self._simulate()
 
-    def learn(self, guess: Guess) -> None:
-        """Fit the network if it helps on held-out data, and draw its ensemble in any case."""
-        error = self._simulate()
-        if self._fit.linearise(_as_joints(self._records), self._trace, error):
-            self._descend(error)
-            part = self._recording.busiest(self._joint, MECHANISM_STEPS)
-            search = mechanism_search(part, self._joint, guess.ranges)
-            refitted = search.improve(self._record, guess.record, REFIT_ITERATIONS)
-            self._record[:] = search.without_idle_limits(refitted)
-            error = self._simulate()
-            self._fit.linearise(_as_joints(self._records), self._trace, error)
-            error = self._descend(self._descend(error))
-        self._fit.draw_members(error)
+    def learn(self, known_ripple_per_rad: float) -> Array:
+        """Return each member's weights. Their mean is zero if the network is of no help."""
+        problem = self._linearise()
+        if problem.helps:
+            self._improve(problem)
+        self.ripple_per_rad = ripple_peaks(
+            self._recording, self._joint, self._record[0], self._trace, known_ripple_per_rad
+        )
+        problem = self._grow(problem)
+        if problem.helps:
+            self._improve(problem)
+        if problem.helps and self._recording.duration_s > _LONG_S:
+            problem = self._grow(problem)
+            self._improve(problem)
+        seconds = self._recording.samples * self._recording.step_s
+        spread = problem.spread(self._error, seconds, np.random.default_rng(self._joint))
+        return self.layer.table(self.layer.weights + spread)
 
-    def _descend(self, error: Array) -> Array:
-        """Take as much of a Gauss-Newton step as lowers the error, and return the new error."""
-        step = self._fit.step(error)
+    def _grow(self, problem: LinearProblem) -> LinearProblem:
+        """Find the units that depend on the logs, in what the joint's own inputs leave."""
+        old = self.layer
+        own_groups = len(self._fixed) - 1
+        others = np.where(old.group_of >= own_groups, old.weights, 0.0)
+        error = self._error + problem.jacobian @ others.astype(np.float32)
+        known = problem.jacobian[:, old.group_of < own_groups]
+        speed = self._trace[kernel.MOTOR_SPEED]
+        if not problem.helps:  # Trained units would then only learn the logs by heart.
+            speed = np.zeros_like(speed)
+        groups = [*self._fixed, self._hidden.pose_group(self._record[0], speed, error, known)]
+        groups += self._hidden.ripple_groups(self.ripple_per_rad)
+        self.layer = OutputLayer(groups, self._joint, self._load_scale)
+        is_trained = groups[len(self._fixed)].frequencies.any()
+        self.layer.inherit(old, own_groups if is_trained else len(self._fixed))
+        self._simulate()
+        return self._linearise()
+
+    def _linearise(self) -> LinearProblem:
+        return linearise(self._recording, self.layer, self._record[0], self._inputs, self._error)
+
+    def _improve(self, problem: LinearProblem) -> None:
+        """Improve the weights, and the mechanism for whatever the weights cannot make up."""
+        self._descend(problem)
+        recording = self._recording
+        measured = recording.link_angle(self._joint)[:, None]
+
+        def simulate(candidates: np.ndarray) -> Array:
+            errors = measured - recording.replay(self._joint, candidates)[kernel.ANGLE]
+            return problem.left_over(self.layer.weights, np.nan_to_num(errors, nan=1.0).clip(-1, 1))
+
+        # A limit that was lifted stays so.
+        ranges = {n: r for n, r in self._guess.ranges.items() if self._record[n] < NO_LIMIT}
+        search = Search(simulate, ranges, recording.duration_s)
+        record = self._record.copy()
+        weights = self.layer.weights
+        cost = self._cost(problem)
+        self._record[:] = search.improve(record, self._guess.record, _JOINT_ITERATIONS)
+        self._simulate()
+        self._descend(problem)
+        if self._cost(problem) > cost:  # The step went beyond where the response is linear.
+            self._record[:] = record
+            self.layer.weights = weights
+            self._simulate()
+        self._descend(problem)
+
+    def _descend(self, problem: LinearProblem) -> None:
+        """Take as much of a Gauss-Newton step as lowers the error."""
+        weights = self.layer.weights
+        step = problem.step(weights, self._error[:, None])[:, 0]
+        before = self._cost(problem)
         for fraction in _STEP_FRACTIONS:
-            self._fit.move(fraction * step)
-            new_error = self._simulate()
-            if new_error @ new_error < error @ error:
-                return new_error
-            self._fit.move(-fraction * step)
-        return self._simulate()
+            self.layer.weights = weights + fraction * step
+            self._simulate()
+            if self._cost(problem) < before:
+                return
 
-    def _simulate(self) -> Array:
-        """Renew the trace under the present weights. Return the measured less its angle."""
+    def _cost(self, problem: LinearProblem) -> float:
+        return float(self._error @ self._error + problem.precisions @ np.square(self.layer.weights))
+
+    def _simulate(self) -> None:
+        """Renew the joint's trace and its error under the present weights."""
         recording = self._recording
         joint = self._joint
         joints = _as_joints(self._records)
-        apply_joint_effects(recording, joint, joints, self._fit.network, self._trace)
-        trace = recording.replay(joint, self._record, every_step=True)[..., 0]
-        self._trace[..., joint] = trace
-        angle = np.interp(recording.samples, np.arange(trace.shape[1]), trace[kernel.ANGLE])
-        return recording.link_angle(joint) - angle
+        apply_joint_effects(recording, joint, joints, self.layer.network, self._inputs)
+        self._trace = recording.replay(joint, self._record, every_step=True)[..., 0]
+        self._inputs[1:, :, joint] = self._trace[1:]
+        angle = self._trace[kernel.ANGLE]
+        simulated = np.interp(recording.samples, np.arange(len(angle)), angle)
+        self._error = recording.link_angle(joint) - simulated
 
 
 def _as_joints(records: np.ndarray) -> Joints:

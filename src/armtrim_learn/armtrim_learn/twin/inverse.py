@@ -42,7 +42,6 @@ _MIN_GAIN = 0.7
 _TYPICAL_RAD_S = 0.2  # The deadband is stated for this speed, under the mean load.
 _CROSSING_RAD_S2 = 25.0  # Crossing the deadband asks about this much acceleration of the command.
 _MIN_SMOOTHING_RAD_S = 0.003
-_MAX_INTEGRAL_PER_S = 0.3  # A faster one makes the lead depend on the past.
 _ITERATIONS = 6
 _TINY = 1e-9
 # The search has the deadband's parts, and the lag's growth, in radians and not as ratios.
@@ -63,7 +62,7 @@ def invert(
     coefficients = regressed.coefficients.copy()
     shape = regressed.full_shape.copy()
     for joint, record in enumerate(np.asarray(kernel.as_records(joints))[:, None]):
-        if record["servo_integral_per_s"] > _MAX_INTEGRAL_PER_S:
+        if record["servo_integral_per_s"] > 0:
             continue
         drive = _Drive(course, joint, record, motion, torque, limit)
         inverse = _tuned(drive, record[0], limit[joint])

@@ -17,6 +17,10 @@ from armtrim_learn.twin.search import Range, Search
 
 SCOUTING_STEPS = 8000  # of the logs, on which the guesses are compared
 _SCOUTING_ITERATIONS = 6
+# A regression leaves out stuck joints and smooths the rest, so it hardly sees them break away.
+_BREAKAWAY_FRACTION = 0.2  # of the Coulomb friction
+_BREAKAWAY_RAD_S = 0.04
+_SLOWEST_INTEGRAL_PER_S = 0.5  # A window cannot show what a slower one would do over minutes.
 _SOFTEST_RAD = 1.0  # No joint gives way further than this at its torque limit.
 
 
@@ -75,7 +79,8 @@ def servo_guesses(
         "load_friction": Range(0.1, high=2.0),
         "stribeck": Range(rad / 5),
         "stribeck_rad_s": Range(0.02, low=0.003, high=2.0),
-        "servo_integral_per_s": Range(0.3, high=60.0),
+    }
+    gears = {
         "backlash": Range(rad / 2),
         "gear_compliance": Range(rad_per_nm, high=_SOFTEST_RAD / torque_scale),
         "senses_link": Range(0.5, high=1.0),
@@ -86,30 +91,54 @@ def servo_guesses(
         "max_speed": Range(0.2 / top_speed),
         "max_acceleration": Range(0.02 * time_s / top_speed**2 + 0.002),
     }
-    industrial = common | {
-        "servo_kd": Range(time_s),
-        "lag_s": Range(0.003, high=0.02),
-        "gravity_share": Range(0.5, high=1.0),
-    }
+    industrial = (
+        common
+        | gears
+        | {
+            "servo_integral_per_s": Range(0.3, low=_SLOWEST_INTEGRAL_PER_S, high=60.0),
+            "servo_kd": Range(time_s),
+            "lag_s": Range(0.003, high=0.02),
+            "gravity_share": Range(0.5, high=1.0),
+        }
+    )
 
-    # Gears with much friction, which grows with the torque through them and at low speed.
+    # Gears with much friction, which grows with the torque through them and at low speed. A limit
+    # that is never reached has no slope, so each starts low enough to be felt.
     proportional = regressed.copy()
     proportional["senses_link"] = 1.0
+    proportional["backlash"] = 0.0
     proportional["coulomb"] = regressed["coulomb"] / 2
     proportional["stribeck"] = regressed["coulomb"] / 4
     proportional["stribeck_rad_s"] = 0.15
     proportional["load_friction"] = 0.2
     proportional["drive_friction"] = 0.2
+    proportional["max_speed"] = 1.2 * top_speed
+    proportional["max_acceleration"] = 30.0
 
-    # A servo that ramps its goal, which a regression mistakes for a long lag.
+    # A servo that ramps its goal slowly, which a regression mistakes for a long lag.
     ramped = regressed.copy()
     ramped["senses_link"] = 1.0
+    ramped["backlash"] = 0.0
     ramped["delay_s"] = min(lag_s / 4, 0.04)
     ramped["viscous"] = min(lag_s / 2, 0.05)
     ramped["rotor"] = ramped["viscous"] ** 2 / 8
     ramped["max_speed"] = top_speed
     ramped["max_acceleration"] = np.clip(2 * rms(logged.speed) / max(lag_s, 0.01), 2.0, 200.0)
     ramped["coulomb"] = min(regressed["coulomb"][0], rad)
+
+    # Backlash, which the servo's own encoder may or may not see.
+    slack = regressed.copy()
+    slack["senses_link"] = 0.5
+    slack["backlash"] = max(regressed["backlash"][0], rad / 2)
+    slack["max_acceleration"] = 60.0
+
+    # A smart servo with a slow integral on top.
+    integrating = proportional.copy()
+    integrating["max_acceleration"] = 60.0
+    integrating["servo_integral_per_s"] = 1.5
+    integrating["load_coupling"] = max(regressed["load_coupling"][0], 3 * rad_per_nm)
+    integrating["coulomb"] = max(regressed["coulomb"][0], rad / 5)
+    with_integral = hobby | {"servo_integral_per_s": industrial["servo_integral_per_s"]}
 
     # A cascade, whose integral hides the load. That shows only in the twist of the gears.
     cascaded = regressed.copy()
@@ -123,7 +152,15 @@ def servo_guesses(
     cascaded["load_coupling"] = min(balanced_rad_nm, stiff_rad_nm)
     cascaded["gear_compliance"] = min(regressed["load_coupling"][0], stiff_rad_nm)
     cascaded["coulomb"] = 0.05 * torque_scale * cascaded["load_coupling"]
-    return [Guess(proportional, hobby), Guess(ramped, hobby), Guess(cascaded, industrial)]
+    cascaded["stribeck"] = _BREAKAWAY_FRACTION * cascaded["coulomb"]
+    cascaded["stribeck_rad_s"] = _BREAKAWAY_RAD_S
+    return [
+        Guess(proportional, hobby),
+        Guess(ramped, hobby),
+        Guess(slack, hobby | gears),
+        Guess(integrating, with_integral),
+        Guess(cascaded, industrial),
+    ]
 
 
 def motor_guess(identified: np.ndarray, torque_scale: float) -> Guess:
@@ -132,11 +169,13 @@ def motor_guess(identified: np.ndarray, torque_scale: float) -> Guess:
     rotor = float(identified["rotor"][0])
     record = identified.copy()
     record["smoothing_rad_s"] = 0.0
+    record["stribeck"] = np.maximum(record["stribeck"], _BREAKAWAY_FRACTION * record["coulomb"])
+    record["stribeck_rad_s"] = np.minimum(record["stribeck_rad_s"], _BREAKAWAY_RAD_S)
+    delay_is_known = identified["lag_s"] > 0
     ranges = {
         "delay_s": Range(0.003, high=0.1),
         "lag_s": Range(0.003, high=0.1),
         "rotor": Range(rotor, low=rotor / 10),
-        "gain": Range(0.1, low=0.5, high=2.0),
         "offset": Range(nm, low=-np.inf),
         "viscous": Range(nm),
         "coulomb": Range(nm),
@@ -146,4 +185,6 @@ def motor_guess(identified: np.ndarray, torque_scale: float) -> Guess:
         "backlash": Range(3e-4),
         "gear_compliance": Range(1e-3 / torque_scale),
     }
+    if delay_is_known:  # Under feedback, a simulation error is a poor judge of the delay.
+        del ranges["delay_s"], ranges["lag_s"]
     return Guess(record, ranges)

@@ -10,32 +10,43 @@ import numpy as np
 from armtrim.arrays import Array
 
 _ROWS = 2000
-_BLOCKS = 40  # Every fourth of these is held out.
+_MIN_ROWS = 400
+_BLOCKS = 12  # Every fourth of these is held out.
 _CANDIDATES = 400
 _CANDIDATE_PER_RAD = 2.0
 _MAX_PER_RAD = 8.0
-_TUNING_STEPS = 3
+_TUNING_STEPS = 4
 _MIN_GAIN = 0.02  # of the held-out squared error
 _PATIENCE = 2
-_RIDGE = 1e-3
+_KNOWN_FRACTION = 1e-3
+_RIDGE = 3e-4
 
 
-def train_pose_units(pose: Array, direction: Array, error: Array, count: int) -> Array:
+def train_pose_units(
+    pose: Array, direction: Array, error: Array, known: Array, count: int
+) -> Array:
     """Return the frequencies, (n, count), of sinusoids of the pose that explain an error.
 
     Args:
         pose: (T, n).
         direction: (T,), the sign of the joint's speed. A unit may act alone, or times this.
         error: (T,).
+        known: Features that are fitted alongside, (T, features).
         count: The most units. The columns of those that did not help are zero.
     """
+    if len(error) < _MIN_ROWS:
+        return np.zeros((pose.shape[1], count))
     rows = slice(None, None, max(len(error) // _ROWS, 1))
     pose = pose[rows] - pose.mean(axis=0)
     direction = direction[rows]
     error = error[rows] / (error.std() + 1e-12)
+    known = known[rows] / (known[rows].std(axis=0) + 1e-12)
+    # A few directions hold nearly all that the known features can do.
+    values, vectors = np.linalg.eigh(known.T @ known)
+    known = known @ vectors[:, values > _KNOWN_FRACTION * values[-1]]
     held_out = np.arange(len(error)) * _BLOCKS // len(error) % 4 == 3
-    fitted = _Rows(pose[~held_out], direction[~held_out], error[~held_out])
-    checked = _Rows(pose[held_out], direction[held_out], error[held_out])
+    fitted = _Rows(pose[~held_out], direction[~held_out], error[~held_out], known[~held_out])
+    checked = _Rows(pose[held_out], direction[held_out], error[held_out], known[held_out])
 
     # Most effects involve a few joints, so each candidate leaves about half of them out.
     random = np.random.default_rng(0)
@@ -63,16 +74,17 @@ def train_pose_units(pose: Array, direction: Array, error: Array, count: int) ->
 class _Rows:
     """Some rows of the error, and the linear fit of the units' amplitudes to them."""
 
-    def __init__(self, pose: Array, direction: Array, error: Array) -> None:
+    def __init__(self, pose: Array, direction: Array, error: Array, known: Array) -> None:
         self.pose = pose
         self.direction = direction
         self.error = error
+        self.known = known
 
     def features(self, frequencies: Array) -> Array:
-        """Return the sines, the cosines and a constant, and then the same times the direction."""
+        """Return the sines, the cosines and a constant, the same times the direction, and the rest."""
         phase = (self.pose @ frequencies).astype(np.float32)
         plain = np.column_stack([np.sin(phase), np.cos(phase), np.ones(len(phase))])
-        return np.hstack([plain, plain * self.direction[:, None]])
+        return np.hstack([plain, plain * self.direction[:, None], self.known])
 
     def solve(self, frequencies: Array) -> tuple[Array, Array]:
         """Return the best amplitudes, and the error that they leave."""
@@ -90,7 +102,7 @@ class _Rows:
         weights, left = self.solve(frequencies)
         for _ in range(_TUNING_STEPS):
             features = self.features(frequencies)
-            plain, directed = weights.reshape(2, -1)
+            plain, directed = weights[: 4 * count + 2].reshape(2, -1)
             amplitudes = plain + self.direction[:, None] * directed
             sines = features[:, :count]
             cosines = features[:, count : 2 * count]

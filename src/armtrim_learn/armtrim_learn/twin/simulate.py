@@ -71,7 +71,9 @@ def replay_torques(robot: Robot, physics: Physics, twin: Twin | None, logs: Reco
     joints = joints_of(robot, physics, twin, takes_positions=False)
     network = twin.network if twin and not twin.takes_positions else None
     for _ in range(_PASSES):
-        apply_effects(logs, joints, network, logs.trace(joints))
+        inputs = logs.trace(joints)
+        inputs[kernel.ANGLE] = logs.logged.angle.T
+        apply_effects(logs, joints, network, inputs)
     records = kernel.as_records(joints)
     strays = []
     for joint in range(len(records)):
