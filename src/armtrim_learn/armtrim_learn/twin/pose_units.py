@@ -81,7 +81,7 @@ class _Rows:
         self.known = known
 
     def features(self, frequencies: Array) -> Array:
-        """Return the sines, the cosines and a constant, the same times the direction, and the rest."""
+        """Return sines, cosines and a constant, those times the direction, and the known ones."""
         phase = (self.pose @ frequencies).astype(np.float32)
         plain = np.column_stack([np.sin(phase), np.cos(phase), np.ones(len(phase))])
         return np.hstack([plain, plain * self.direction[:, None], self.known])
