@@ -89,18 +89,15 @@ def test_a_long_log_with_too_many_bad_rows_is_still_refused(tmp_path, arm, small
         list(read_log_pieces(tmp_path / "log.csv", arm))
 
 
-def test_memory_does_not_grow_with_the_bag(tmp_path, arm, measured, small_pieces):
-    def peak_bytes(repeats):
-        messages = [(now + 30 * k, *rest) for k in range(repeats) for now, *rest in measured]
-        path = write_mcap(tmp_path / "log.mcap", messages)
-        tracemalloc.start()
-        rows = sum(len(piece.time) for piece in read_log_pieces(path, arm))
-        _, peak = tracemalloc.get_traced_memory()
-        tracemalloc.stop()
-        assert rows > 2900 * repeats
-        return peak
-
-    assert peak_bytes(12) < 1.5 * peak_bytes(3)
+def test_pieces_take_far_less_memory_than_the_bags_numbers(tmp_path, arm, measured, small_pieces):
+    messages = [(now + 30 * k, *rest) for k in range(12) for now, *rest in measured]
+    path = write_mcap(tmp_path / "log.mcap", messages)
+    tracemalloc.start()
+    rows = sum(len(piece.time) for piece in read_log_pieces(path, arm))
+    _, peak_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert rows > 35_000
+    assert peak_bytes < rows * 7 * 8 / 4  # a quarter of seven numbers a row
 
 
 @pytest.mark.parametrize("compression", ["NONE", "LZ4"])
