@@ -121,16 +121,6 @@ def with_effects(parameters: PlantParameters, robot: Robot, seed: int) -> PlantP
     return with_flexible_joints(delayed, robot)
 
 
-def with_driver_ramp(parameters: PlantParameters, robot: Robot) -> PlantParameters:
-    """Return the same arm, limited to the speed and acceleration that its driver's commands carry.
-
-    Only Feetech's driver sends any: 2400 counts/s, and 50 units of 100 counts/s^2.
-    """
-    if robot.profile.simulator != "feetech":
-        return parameters
-    return replace(parameters, servo_ramp=(2400 * _FEETECH_COUNT_RAD, 5000 * _FEETECH_COUNT_RAD))
-
-
 def reference_parameters(robot: Robot) -> PlantParameters:
     """Return the parameters of an industrial arm without a maker's quirks.
 

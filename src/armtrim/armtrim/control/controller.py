@@ -22,8 +22,7 @@ from armtrim.control.monitors import (
 )
 from armtrim.control.open_loop import OpenLoopStop
 from armtrim.control.output import STALL_DEADBANDS, output_for
-from armtrim.control.repeats import Tracking
-from armtrim.control.setpoints import Setpoint, SetpointBuffer
+from armtrim.control.setpoints import Setpoint, SetpointBuffer, Tracking, stacked
 from armtrim.control.stop import POINTS, Stop
 from armtrim.control.streaming import (
     AHEAD_S,
@@ -133,6 +132,7 @@ class Controller:
             It is then safest in the robot's own position hold.
         paused: Whether the robot says that its speed is scaled to zero.
         replays: Whether the states are a recording, whose arm never got these commands.
+        keeps_tracking: Whether to keep each cycle that had the whole trim, for `take_tracking`.
     """
 
     def __init__(
@@ -152,6 +152,8 @@ class Controller:
         self._release = release
         self.paused = False
         self.replays = False
+        self.keeps_tracking = False
+        self._tracked: list[tuple[float, Setpoint, Array]] = []
 
         self.physics = version.physics
         self._policy = version.policy
@@ -279,6 +281,9 @@ class Controller:
         if self._hold is None:
             self._output.integrate(setpoint, elapsed_s)
             self.oscillation.observe(error, setpoint.velocity, elapsed_s)
+            has_whole_trim = self.authority.full and self._trim
+            if self.keeps_tracking and has_whole_trim and not self.setpoints.stale:
+                self._tracked.append((self.states.time, setpoint, error))
         self._unobserved_s += elapsed_s
         if self._unobserved_s >= STALL_PERIOD_S:
             self._check_obedience(setpoint, self._unobserved_s)
@@ -294,25 +299,22 @@ class Controller:
             return self.answer_bad_state(position, velocity)
         return result.command
 
-    def tracking(self) -> Tracking | None:
-        """After a cycle, return how it went, if the arm was following with the whole trim."""
-        setpoint = self.setpoint
-        position = self.states.position
-        if self.mode is not Mode.FOLLOWING or setpoint is None or position is None:
+    def take_tracking(self) -> Tracking | None:
+        """Return the cycles that `keeps_tracking` has kept since the last call, if any."""
+        if not self._tracked:
             return None
-        if not (self.authority.full and self._trim) or self.setpoints.stale or self.replays:
-            return None
-        error = self._limits.difference(setpoint.position, position)
+        times, setpoints, errors = zip(*self._tracked, strict=True)
+        self._tracked = []
+        setpoint = stacked(setpoints)
         trimmed = self._output.trimmed_feedforward(setpoint)
-        correction = self._output.repeat_correction(setpoint, trimmed)
         return Tracking(
-            time=self.states.time,
+            time=np.array(times),
             position=setpoint.position,
             velocity=setpoint.velocity,
-            error=error,
+            error=np.array(errors),
             feedforward=trimmed,
-            correction=correction,
-            payload_kg=float(self.physics.payload[0]),
+            correction=self._output.repeat_correction(setpoint, trimmed),
+            payload_kg=np.full(len(times), self.physics.payload[0]),
         )
 
     def answer_bad_state(self, position: Array, velocity: Array) -> Array:

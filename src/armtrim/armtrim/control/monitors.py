@@ -581,7 +581,7 @@ class DragMonitor:
         count = len(robot.joints)
         self._most_rad = most_rad
         self._least_rad: Array = np.full(count, max(DRAG_RAD, drive.safety.deadband_rad))
-        if drive.interface == "effort":
+        if drive.interface == "effort" and all(drive.gains.kp):  # a replay may have no gains
             spring_rad = DRAG_TORQUE_FRACTION * robot.limits.torque / drive.gains.kp
             self._least_rad = np.maximum(spring_rad, DRAG_RAD)
         self._patience_s = DRAG_S + drive.period_s

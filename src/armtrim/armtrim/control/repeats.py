@@ -1,7 +1,7 @@
 """Recognises repeated moves in the reference, and plays their corrections.
 
-`RepeatStage` runs ahead of time, beside the policy. `RepeatBuffer` holds its windows in the
-controller, which adds
+`RepeatStage` runs ahead of time, beside the policy. The controller holds its windows in a
+`RepeatBuffer`, and adds
 
     clamp(correction + anchor * (learned feedforward - present feedforward), bound)
 
@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from armtrim.arrays import Array
+from armtrim.control.setpoints import ANCHOR, CORRECTION, LEARNED_FEEDFORWARD
 from armtrim.model.repeats import (
     LEAD_S,
     NEAR_RAD,
@@ -25,10 +26,8 @@ from armtrim.model.repeats import (
 )
 from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
-from armtrim.timing import FADE_S, TOLERANCE_S, WINDOW_S, WINDOWS_AHEAD, Schedule, Timeline, tick
+from armtrim.timing import TOLERANCE_S, WINDOW_S, WINDOWS_AHEAD, Schedule, tick
 
-# The rows of a window. The learned feedforward comes multiplied by the anchor.
-CORRECTION, LEARNED_FEEDFORWARD, ANCHOR = range(3)
 BLEND_S = 0.04  # from one move's correction to the next, or to none
 # A correction fades out between these relative differences of velocity.
 SPEED_MISMATCH = (0.07, 0.14)
@@ -37,28 +36,6 @@ _SCALE_OF_PEAK = 0.3  # near a stop, a difference of velocity counts against thi
 _LEAST_SCALE_RAD_S = 0.01
 _VELOCITY_WEIGHT_S = 0.3  # in finding the place along a move, against the weight of position
 _MAX_SLIP_S = 0.2 * WINDOW_S
-
-
-class Tracking(NamedTuple):
-    """One control cycle in which the whole feedforward was applied. Arrays are (n,).
-
-    Attributes:
-        time: The joint state's stamp.
-        position: The reference's position.
-        velocity: The reference's velocity.
-        error: The reference's position less the measured one.
-        feedforward: What the model and the policy gave, in the command's unit.
-        correction: What a repeated move's correction added to that.
-        payload_kg: The mass that the model has beyond the links.
-    """
-
-    time: float
-    position: Array
-    velocity: Array
-    error: Array
-    feedforward: Array
-    correction: Array
-    payload_kg: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -276,70 +253,3 @@ def _rms_norm(vectors: Array) -> float:
 def _falling(value: float, start: float, end: float) -> float:
     """Return 1 up to `start`, 0 from `end` on, and a straight line between."""
     return min(max((end - value) / (end - start), 0.0), 1.0)
-
-
-class RepeatTerm(NamedTuple):
-    """A repeated move's part of a setpoint. Its correction is `added - replaced * feedforward`."""
-
-    added: Array | float = 0.0
-    replaced: Array | float = 0.0
-
-
-class RepeatBuffer:
-    """Holds the windows of a `RepeatStage` in the controller.
-
-    If a window is late the correction fades out. After that, or after a stop, it comes back only
-    while the reference moves.
-    """
-
-    def __init__(self) -> None:
-        self._windows = Timeline()
-        self._expected = False
-        self._weight = 0.0
-        self._time: float | None = None
-        self._correction: Array | float = 0.0
-        self._live = False
-
-    def add(self, time: Array, rows: Array) -> None:
-        """Take a window from `RepeatStage.process`."""
-        self._expected = True
-        self._windows.add(time, rows)
-
-    def reaches(self, time: float) -> bool:
-        """Return whether the windows have come as far as `time`, if any are coming."""
-        return not self._expected or self._windows.reaches(time)
-
-    def advance(self, time: float, elapsed_s: float, velocity: Array, allowed: bool) -> RepeatTerm:
-        """Return this cycle's term, given the reference's velocity."""
-        if not self._is_running(time):
-            self._weight = 0.0
-        self._time = time
-        rows = self._windows.at(time) if allowed else None
-        self._live = rows is not None
-        if rows is None:
-            self._weight = max(self._weight - elapsed_s / FADE_S, 0.0)
-            return self._term(None)
-        self._correction = rows[CORRECTION]
-        if self._weight < 1:
-            if not np.count_nonzero(rows):
-                self._weight = 1.0
-            elif np.count_nonzero(velocity):
-                self._weight = min(self._weight + elapsed_s / FADE_S, 1.0)
-        return self._term(rows)
-
-    def preview(self, time: float) -> RepeatTerm:
-        """Return the term for a later time, with the fade as it stands now."""
-        if not self._is_running(time):
-            return RepeatTerm()
-        return self._term(self._windows.at(time) if self._live else None)
-
-    def _is_running(self, time: float) -> bool:
-        """Return whether the controller was following shortly before `time`."""
-        return self._time is not None and 0 <= time - self._time < FADE_S
-
-    def _term(self, rows: Array | None) -> RepeatTerm:
-        if rows is None:
-            return RepeatTerm(self._weight * self._correction)
-        if self._weight < 1:
-            rows = self._weight * rows
-        return RepeatTerm(rows[CORRECTION] + rows[LEARNED_FEEDFORWARD], rows[ANCHOR])

@@ -1,13 +1,13 @@
 """The setpoint of each cycle, from the windows that reach the controller ahead of time."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from armtrim.arrays import Array
 from armtrim.control.feedforward import ModelWindow
-from armtrim.control.repeats import RepeatBuffer, RepeatTerm
 from armtrim.limits import clamp
 from armtrim.model.dynamics import TorqueModel
 from armtrim.model.policy import Policy, residual_bound, residual_limit, unit_of
@@ -21,6 +21,8 @@ _BOUND_TOLERANCE = 0.002
 _OUTPUT_TOLERANCE = 0.02
 # After this long, no window in flight has any of the policy before in it.
 _POLICY_OVERLAP_S = FADE_S + (WINDOWS_AHEAD + 1) * WINDOW_S
+# The rows of a repeated move's window. The learned feedforward comes multiplied by the anchor.
+CORRECTION, LEARNED_FEEDFORWARD, ANCHOR = range(3)
 
 
 class Setpoint(NamedTuple):
@@ -42,6 +44,44 @@ class Setpoint(NamedTuple):
     offset: Array | float = 0.0
     repeat_added: Array | float = 0.0
     repeat_replaced: Array | float = 0.0
+
+
+class RepeatTerm(NamedTuple):
+    """A repeated move's part of a setpoint. Its correction is `added - replaced * feedforward`."""
+
+    added: Array | float = 0.0
+    replaced: Array | float = 0.0
+
+
+class Tracking(NamedTuple):
+    """Some control cycles in which the whole trim was applied. Signals are (T, n).
+
+    Attributes:
+        time: The joint states' stamps, (T,).
+        position: The reference's position.
+        velocity: The reference's velocity.
+        error: The reference's position less the measured one.
+        feedforward: What the model and the policy gave, in the command's unit.
+        correction: What a repeated move's correction added to that.
+        payload_kg: The mass that the model had beyond the links, (T,).
+    """
+
+    time: Array
+    position: Array
+    velocity: Array
+    error: Array
+    feedforward: Array
+    correction: Array
+    payload_kg: Array
+
+
+def stacked(setpoints: Sequence[Setpoint]) -> Setpoint:
+    """Return several setpoints as one, whose fields are (T, n)."""
+    rows = np.empty((len(Setpoint._fields), len(setpoints), len(setpoints[0].position)))
+    for index, setpoint in enumerate(setpoints):
+        for field, values in enumerate(setpoint):
+            rows[field, index] = values
+    return Setpoint(*rows)
 
 
 class SetpointBuffer:
@@ -179,6 +219,66 @@ class SetpointBuffer:
         if self._residual_is_offset:
             return limit
         return clamp(np.array(policy.labels.bound), residual_bound(self._robot), limit)
+
+
+class RepeatBuffer:
+    """Holds the windows of a `RepeatStage` in the controller.
+
+    If a window is late the correction fades out. After that, or after a stop, it comes back only
+    while the reference moves.
+    """
+
+    def __init__(self) -> None:
+        self._windows = Timeline()
+        self._expected = False
+        self._weight = 0.0
+        self._time: float | None = None
+        self._correction: Array | float = 0.0
+        self._live = False
+
+    def add(self, time: Array, rows: Array) -> None:
+        """Take a window from `RepeatStage.process`."""
+        self._expected = True
+        self._windows.add(time, rows)
+
+    def reaches(self, time: float) -> bool:
+        """Return whether the windows have come as far as `time`, if any are coming."""
+        return not self._expected or self._windows.reaches(time)
+
+    def advance(self, time: float, elapsed_s: float, velocity: Array, allowed: bool) -> RepeatTerm:
+        """Return this cycle's term, given the reference's velocity."""
+        if not self._is_running(time):
+            self._weight = 0.0
+        self._time = time
+        rows = self._windows.at(time) if allowed else None
+        self._live = rows is not None
+        if rows is None:
+            self._weight = max(self._weight - elapsed_s / FADE_S, 0.0)
+            return self._term(None)
+        self._correction = rows[CORRECTION]
+        if self._weight < 1:
+            if not np.count_nonzero(rows):
+                self._weight = 1.0
+            elif np.count_nonzero(velocity):
+                self._weight = min(self._weight + elapsed_s / FADE_S, 1.0)
+        return self._term(rows)
+
+    def preview(self, time: float) -> RepeatTerm:
+        """Return the term for a later time, with the fade as it stands now."""
+        if not self._is_running(time):
+            return RepeatTerm()
+        return self._term(self._windows.at(time) if self._live else None)
+
+    def _is_running(self, time: float) -> bool:
+        """Return whether the controller was following shortly before `time`."""
+        return self._time is not None and 0 <= time - self._time < FADE_S
+
+    def _term(self, rows: Array | None) -> RepeatTerm:
+        if rows is None:
+            return RepeatTerm(self._weight * self._correction)
+        if self._weight < 1:
+            rows = self._weight * rows
+        return RepeatTerm(rows[CORRECTION] + rows[LEARNED_FEEDFORWARD], rows[ANCHOR])
 
 
 class Fader:

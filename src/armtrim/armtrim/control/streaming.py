@@ -12,7 +12,7 @@ import numpy as np
 from armtrim.arrays import Array, Mask, resample
 from armtrim.control.limiter import MotionLimiter
 from armtrim.control.output import CommandOutput
-from armtrim.control.setpoints import Setpoint
+from armtrim.control.setpoints import Setpoint, stacked
 from armtrim.control.stop import Stop
 from armtrim.limits import clamp
 from armtrim.robot.robot import Robot
@@ -107,19 +107,15 @@ class Streamer:
 
     def message(self, time: Array, setpoints: list[Setpoint]) -> ShortTrajectory:
         """Return the message through `setpoints`, one for each time. The last must be at rest."""
-        rows = np.empty((len(Setpoint._fields), len(time), len(self._limits.torque)))
-        for index, setpoint in enumerate(setpoints):
-            for field, values in enumerate(setpoint):
-                rows[field, index] = values
-        stacked = Setpoint(*rows)
-        feedforward = self._output.feedforward(stacked)
-        self._sent = _Sent(time, stacked, feedforward)
+        ahead = stacked(setpoints)
+        feedforward = self._output.feedforward(ahead)
+        self._sent = _Sent(time, ahead, feedforward)
         if self._sends_positions:
-            positions = self._output.preview_command(stacked, feedforward)
-            self._running = self._limited_positions(time, positions, stacked.velocity[0])
+            positions = self._output.preview_command(ahead, feedforward)
+            self._running = self._limited_positions(time, positions, ahead.velocity[0])
         else:
             effort = self._limited_effort(time, feedforward)
-            self._running = short_trajectory(time, stacked.position, stacked.velocity, effort)
+            self._running = short_trajectory(time, ahead.position, ahead.velocity, effort)
         return self._running
 
     def _limited_positions(self, time: Array, wanted: Array, velocity: Array) -> ShortTrajectory:

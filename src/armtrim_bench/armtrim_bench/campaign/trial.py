@@ -19,7 +19,6 @@ from armtrim.timing import tick
 from armtrim_bench.campaign.scenario import Scenario, robot_named
 from armtrim_sim.arm import SimulatedArms
 from armtrim_sim.controllers import ForwardController, SimControllerManager
-from armtrim_sim.parameters import plant_parameters_for, with_driver_ramp
 from armtrim_sim.rollout import SETTLE_S
 
 WATCH_S = 3.0  # after the last fault has begun or ended, and after armtrim's own fault
@@ -71,8 +70,7 @@ class Rig:
         supervisor = Supervisor(release_for(robot.drive, can_switch=True), hands_back)
         supervisor.update(Event.ENABLE)
         self.loop.controller.supervisor = supervisor
-        parameters = with_driver_ramp(plant_parameters_for(robot), robot)
-        self.manager = SimControllerManager(robot, SimulatedArms(robot, parameters))
+        self.manager = SimControllerManager(robot, SimulatedArms(robot))
         self._unchanging = (robot, version.policy)
         self._drive = robot.drive
         self._cycle = 0

@@ -89,7 +89,7 @@ class ControllerNode(CommanderNode):
         self.listen_to_windows(topics.MODEL_WINDOW, self._on_model_window)
         self.listen_to_windows(topics.RESIDUAL_WINDOW, self._on_residual_window)
         listen_to_corrections(self, self._on_repeat_window)
-        self._tracking = TrackingPublisher(self)
+        self._tracking = TrackingPublisher(self, self.controller)
         self.subscribe_to_states(self._on_state)
 
         if not self.lockstep:  # the longest that loading a version keeps this thread waiting
@@ -140,6 +140,7 @@ class ControllerNode(CommanderNode):
         request = self.controller.request_windows(time, state.position)
         if request is not None:
             self._publish_request(request)
+            self._tracking.publish(time)
             self._alternate_authority(time)
         if self.lockstep:  # the command may have to wait for the windows that were just asked for
             self._run_cycle()
@@ -161,7 +162,6 @@ class ControllerNode(CommanderNode):
         if controller.mode in (Mode.FOLLOWING, Mode.COMPLYING) and not self._replays:
             self._missed_cycles += max(round(elapsed_s / self._period_s) - 1, 0)
         self._publish_result(content, result)
-        self._tracking.add(time, controller.tracking())
         if controller.task is not None and self._force is not None:
             self._force.publish(time)
         if self._enables_itself and self.lockstep:

@@ -13,12 +13,12 @@ import numpy as np
 from std_msgs.msg import UInt8MultiArray
 
 from armtrim.arrays import Array
-from armtrim.control.repeats import Tracking
+from armtrim.control.controller import Controller
+from armtrim.control.setpoints import Tracking
 from armtrim.errors import error_at
 from armtrim.model.repeats import Repeats
 from armtrim.model.repeats_record import decode_repeats, encode_repeats
 from armtrim.registry.bundle import SOURCE
-from armtrim.timing import TOLERANCE_S, WINDOW_S
 from armtrim_ros import topics
 from armtrim_ros.cdr import PAYLOAD, NameOrder, Windows
 from armtrim_ros.nodes.base import ArmNode
@@ -26,49 +26,50 @@ from armtrim_ros.nodes.model_topic import read_bytes
 
 _TRACKED = Tracking._fields[1:-1]  # those with a value for each joint
 _PLAYED = ("correction", "learned_feedforward", "anchor")
+_BLANK_ROWS = 2  # the fewest that a window may have
+_OLDEST_CYCLE_S = 1.0  # beyond it, the driver's clock has jumped
 _HEADER = struct.Struct("<dI")
 
 
 class TrackingPublisher:
-    """Gathers the controller's cycles, and publishes them a window at a time."""
+    """Publishes the controller's cycles a window at a time, as long as anybody listens."""
 
-    def __init__(self, node: ArmNode) -> None:
+    def __init__(self, node: ArmNode, controller: Controller) -> None:
+        self._controller = controller
+        self._lockstep = node.lockstep
         self._publisher = node.publisher(topics.TRACKING)
         self._windows = _windows(node, _TRACKED, PAYLOAD)
-        self._width = len(_TRACKED) * len(node.robot.joints) + 1
-        self._times: list[float] = []
-        self._cycles: list[Tracking | None] = []
+        width = len(_TRACKED) * len(node.robot.joints) + 1
+        self._blank_rows = np.full((_BLANK_ROWS, width), np.nan)
 
-    def add(self, time: float, tracking: Tracking | None) -> None:
-        """Take a cycle. One without `tracking` is sent as NaN, so that time is seen to pass."""
-        if self._times and time < self._times[-1]:  # the driver's clock was reset
-            self._times.clear()
-            self._cycles.clear()
-        self._times.append(time)
-        self._cycles.append(tracking)
-        if time - self._times[0] < WINDOW_S - TOLERANCE_S:
+    def publish(self, now: float) -> None:
+        """Send the cycles since the last call, and then blank rows that say what time it is."""
+        controller = self._controller
+        tracking = controller.take_tracking()
+        is_heard = self._lockstep or self._publisher.get_subscription_count() > 0
+        controller.keeps_tracking = is_heard and not controller.replays
+        if not is_heard:
             return
-        rows = np.full((len(self._cycles), self._width), np.nan)
-        for row, cycle in zip(rows, self._cycles, strict=True):
-            if cycle is not None:
-                row[:-1] = np.concatenate(cycle[1:-1])
-                row[-1] = cycle.payload_kg
-        self._publisher.publish(self._windows.write(np.array(self._times), rows))
-        self._times.clear()
-        self._cycles.clear()
+        time = np.full(_BLANK_ROWS, now)
+        rows = self._blank_rows
+        if tracking is not None and 0 <= now - tracking.time[0] < _OLDEST_CYCLE_S:
+            time = np.concatenate([tracking.time, time])
+            rows = np.vstack([np.column_stack(tracking[1:]), rows])
+        self._publisher.publish(self._windows.write(time, rows))
 
 
 def listen_to_tracking(node: ArmNode, take: Callable[[float, Tracking | None], None]) -> None:
-    """Give `take` each cycle's stamp, and its tracking if the whole trim was applied."""
+    """Give `take` the time of each window, and its cycles if it has any."""
     windows = _windows(node, _TRACKED, PAYLOAD)
 
     def on_window(content: bytes) -> None:
-        times, (rows,) = windows.read(content)
-        usable = np.isfinite(rows).all(axis=1)
-        for time, row, is_usable in zip(times.tolist(), rows, usable, strict=True):
-            position, velocity, error, feedforward, correction = row[:-1].reshape(len(_TRACKED), -1)
-            tracking = Tracking(time, position, velocity, error, feedforward, correction, row[-1])
-            take(time, tracking if is_usable else None)
+        time, (rows,) = windows.read(content)
+        filled = np.isfinite(rows).all(axis=1)
+        tracking = None
+        if filled.any():
+            signals = np.split(rows[filled, :-1], len(_TRACKED), axis=1)
+            tracking = Tracking._make([time[filled], *signals, rows[filled, -1]])
+        take(float(time[-1]), tracking)
 
     node.listen(topics.TRACKING, on_window, raw=True)
 
