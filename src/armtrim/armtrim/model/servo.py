@@ -28,9 +28,10 @@ SERVO_SHAPE = (
     "deadband_smoothing_rad_s",
     "crossing_s",
     "lag_growth_s_rad",
+    "growth_advance_s",
 )
 LAG_GROWTH = SERVO_SHAPE.index("lag_growth_s_rad")
-PLAIN_SHAPE = frozen([1.0, 0.0, 0.0, 0.1, 0.0, SMOOTHING_RAD_S, 0.0, 0.0])
+PLAIN_SHAPE = frozen([1.0, 0.0, 0.0, 0.1, 0.0, SMOOTHING_RAD_S, 0.0, 0.0, 0.0])
 FLANK_LOAD = 0.02  # the fraction of the torque limit that presses a gear onto one flank
 
 GIVE, RECOVERY, GRAVITY_FRACTION = range(3)  # the columns of `Physics.servo_integrals`
@@ -91,9 +92,12 @@ def servo_basis(
 ) -> Array:
     """Return the basis of the lead, (..., n, SERVO_TERMS), for signals of shape (..., n).
 
-    command - position = compliance torque + lag v (1 + growth |v|) + lag2 a
+    command - position = compliance torque + lag (v + growth u |u|) + lag2 a
                          + deadband friction(v, a, torque)
                          + backlash tanh(torque / flank load) / 2 + bias
+
+    A servo that ramps its goal stays its stopping distance behind, which is the term in u. That is
+    the velocity a little later: u = v + growth_advance a.
     """
     basis = np.empty((*torque.shape, len(SERVO_TERMS)))
     basis[..., COMPLIANCE] = torque
@@ -102,7 +106,9 @@ def servo_basis(
     if shape is None:
         basis[..., DEADBAND] = np.tanh(velocity / SMOOTHING_RAD_S)
     else:
-        basis[..., LAG] *= 1 + shape[:, LAG_GROWTH] * np.abs(velocity)
+        growth, advance_s = shape[:, LAG_GROWTH:].T
+        ahead = velocity + advance_s * acceleration
+        basis[..., LAG] += growth * ahead * np.abs(ahead)
         basis[..., DEADBAND] = _friction(velocity, acceleration, torque, shape[:, :LAG_GROWTH])
     basis[..., SERVO_BACKLASH] = np.tanh(torque / (FLANK_LOAD * limit)) / 2
     basis[..., BIAS] = 1.0

@@ -81,6 +81,7 @@ class _ServoShape(StrictRecord):
     deadband_smoothing_rad_s: Number = Field(gt=0)
     crossing_s: Number = Field(ge=0)
     lag_growth_s_rad: Number = Field(ge=0)
+    growth_advance_s: Number = Field(ge=0)
 
 
 class _Servo(StrictRecord):

@@ -163,6 +163,7 @@ def _solved(p: np.void) -> np.ndarray:
     candidate["deadband_smoothing_rad_s"] = 2 * _MIN_SMOOTHING_RAD_S
     if p["max_acceleration"] < NO_LIMIT:  # A ramp stays its stopping distance behind.
         candidate["lag_growth_s_rad"] = 1 / (2 * p["max_acceleration"])
+        candidate["growth_advance_s"] = delay_s + response_s
     return candidate
 
 

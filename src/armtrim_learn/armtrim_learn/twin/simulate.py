@@ -22,13 +22,14 @@ from armtrim_learn.twin.recording import (
 _PASSES = 3
 _CHUNK_STEPS = 50_000  # Memory stays bounded on a log of any length.
 _OVERLAP_S = 3.0  # A chunk starts this early, so that it has forgotten its guess of the state.
+_FIRST_SPAN_S = 0.1
 _LONGEST_GAP_S = 2.0  # By then any servo has reached its command.
 
 
 def simulate_positions(robot: Robot, physics: Physics, twin: Twin | None, log: Log) -> Array:
     """Return where an arm that takes positions goes under a log's commands, (T, n).
 
-    The arm starts at rest at the log's first position. No other measurement is read.
+    The arm starts at the log's first position. No other measurement is read.
 
     Args:
         robot: The arm, with the log's joints.
@@ -122,11 +123,12 @@ def _relax(
 ) -> Array:
     """Return the angles at every step, (steps, n), for a command at every step."""
     motion = np.tile(start, (len(command), 1))
+    speed = _first_speed(joints, command, start, step_s)
     trace = None
     for _ in range(_PASSES):
         logged = links.logged(motion, command, step_s)
         logged.angle[:, 0] = start
-        logged.speed[:, 0] = 0.0
+        logged.speed[:, 0] = speed
         window = Window(logged, np.zeros(0), np.zeros((0, len(start))))
         recording = Recording([window], step_s, np.zeros((len(start), 2)))
         if trace is not None:
@@ -135,3 +137,17 @@ def _relax(
         trace = recording.trace(joints)
         motion = trace[kernel.ANGLE]
     return motion + recording.logged.encoder_offset.T
+
+
+def _first_speed(joints: Joints, command: Array, start: Array, step_s: float) -> Array:
+    """Return the speed of joints that may be in mid-motion at the start.
+
+    A joint moves with its command, but no faster than its distance behind the command allows.
+    """
+    span = min(round(_FIRST_SPAN_S / step_s), len(command) - 1)
+    rate = (command[span] - command[0]) / (span * step_s)
+    behind = np.maximum((command[0] - start) * np.sign(rate), 0.0)
+    lag_s = joints.delay_s + joints.viscous + joints.servo_kd + 1e-6
+    # This solves behind = lag v + v^2 / (2 max_acceleration).
+    allowed = 2 * behind / (lag_s + np.sqrt(lag_s**2 + 2 * behind / joints.max_acceleration))
+    return np.sign(rate) * np.minimum(np.abs(rate), np.minimum(allowed, joints.max_speed))
