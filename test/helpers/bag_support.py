@@ -51,7 +51,7 @@ def states(topic, time, position, **fields):
     return messages
 
 
-def write_mcap(path, messages, compression="NONE", **options):
+def write_mcap(path, messages, compression="NONE", order=lambda message: message[0], **options):
     """Write (time, topic, type, content) in the order of time, as a recorder does."""
     path.parent.mkdir(exist_ok=True)
     options = {"enable_crcs": False, "chunk_size": 20_000} | options
@@ -59,7 +59,7 @@ def write_mcap(path, messages, compression="NONE", **options):
         writer = Writer(file, compression=CompressionType[compression], **options)
         writer.start("ros2")
         channels = {}
-        for time, topic, kind, content in sorted(messages, key=lambda message: message[0]):
+        for time, topic, kind, content in sorted(messages, key=order):
             if topic not in channels:
                 schema = writer.register_schema(kind, "ros2msg", b"")
                 channels[topic] = writer.register_channel(topic, "cdr", schema)

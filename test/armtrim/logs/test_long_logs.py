@@ -82,6 +82,29 @@ def test_pieces_add_up_to_the_whole_log(tmp_path, arm, small_pieces, kind):
     assert done[-1] == 1
 
 
+def test_a_bag_that_was_written_topic_by_topic_never_loses_its_targets(
+    tmp_path, arm, measured, small_pieces
+):
+    targets = states("/armtrim/reference", TIME, POSITION + 0.1)
+    path = write_mcap(tmp_path / "log.mcap", targets + measured, order=lambda _: 0)
+    found = np.concatenate([piece.target for piece in read_log_pieces(path, arm)])
+    assert_allclose(found, POSITION + 0.1)
+    write_mcap(path, measured + targets, order=lambda _: 0)
+    assert_allclose(read_log(path, arm).target, POSITION + 0.1)
+    with pytest.raises(InputError, match="sort it by time"):
+        list(read_log_pieces(path, arm))
+
+
+def test_a_target_that_begins_in_a_later_piece_is_used_from_there(
+    tmp_path, arm, measured, small_pieces
+):
+    targets = states("/armtrim/reference", TIME[2000:], POSITION[2000:] + 0.1)
+    first, *_, last = read_log_pieces(write_mcap(tmp_path / "log.mcap", measured + targets), arm)
+    assert first.target is None
+    assert_allclose(last.target, last.position + 0.1)
+    assert last.warnings == ("armtrim/reference covers only 34% of the samples.",)
+
+
 def test_a_long_log_with_too_many_bad_rows_is_still_refused(tmp_path, arm, small_pieces):
     position = np.where(np.arange(3000)[:, None] % 12 == 0, np.nan, POSITION)
     write_log(tmp_path / "log.csv", arm.joints, TIME, {"position": position}, simulated=False)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from armtrim.arrays import Array, Mask
-from armtrim.errors import error_at
+from armtrim.errors import InputError, error_at
 from armtrim.logs import SIMULATOR_FRAME
 from armtrim.logs.bag_streams import (
     DESCRIPTION,
@@ -38,6 +38,7 @@ MIN_COVERAGE = 0.95  # a topic that covers fewer of the rows gets a warning
 _HELD_BACK_FRACTION = 0.1
 _MIN_PIECE_ROWS = 100
 _OVERLAP_S = 1.0  # of the other topics, from one piece to the next
+_MAX_DISORDER_S = 10.0
 _FALSE_POSE_RAD = 0.1  # how far a second publisher's pose must be from the arm's to be noticed
 _MIN_FALSE_POSES = 3
 _MAX_FALSE_RUN = 5
@@ -101,13 +102,17 @@ class _Assembler:
         self._chosen: tuple[str, dict[str, str]] | None = None
         self._rows = 0
         self._false_rows = 0
+        self._sources: set[str] = set()  # the other topics that have been used
         self._covered = Counter[str]()  # how many rows each of the other topics has covered
         self._unmeasured = Counter[str]()  # how many rows lack the joints of separate messages
 
     def cut_piece(self, done: float) -> Iterator[Recording]:
         """Yield a recording of most of what is held, if that has enough joint states."""
         bag = self._bag
-        name, _ = self._choose()
+        try:
+            name, _ = self._choose()
+        except InputError:
+            return  # The joint states may yet begin. If they never do, the end of the bag says so.
         states = bag.streams[name]
         times = max(states.groups, key=len).times
         if len(times) < _MIN_PIECE_ROWS:
@@ -219,6 +224,15 @@ class _Assembler:
         Rows that the topic does not cover get what was measured in place of a target or a command.
         """
         groups = self._bag.streams[topic].groups
+        is_first_piece = self._rows == len(timeline)
+        if groups and not is_first_piece:
+            earliest_s = min(group.times[:, RECEIVED].min() for group in groups)
+            is_new = topic not in self._sources
+            if is_new and earliest_s < timeline.times[:, RECEIVED].min() - _MAX_DISORDER_S:
+                cause = f"holds {topic} after the joint states that it belongs to, and is too long"
+                advice = "sort it by time with `ros2 bag convert`"
+                raise error_at(self._bag.path, None, f"{cause} to read at once; {advice}")
+        self._sources.add(topic)
         name = "effort" if _has_effort(groups) else "position"
         values, covered = timeline.interpolate(groups, name, joints)
         if not covered.any() or np.isnan(values).all():
