@@ -147,8 +147,6 @@ class Controller:
         self._zero: Array = np.zeros(len(robot.joints))
         self._unknown = np.full(len(robot.joints), np.nan)
         self._effort_to_fraction = effort_scale(robot) / robot.limits.torque
-        # The stock controller's integral is out of our reach, and winds up while the robot pauses.
-        self._winds_up = self._takes_torque and robot.drive.streams and any(robot.drive.gains.ki)
         self._release = release
         self.paused = False
         self.replays = False
@@ -432,7 +430,7 @@ class Controller:
         time = self.states.time
         position = self.states.position
         assert position is not None
-        if self.paused and self._winds_up and not self.in_doubt:
+        if self.paused and self._takes_torque and not self.in_doubt:  # feedback would wind up
             self.stop_at_measured_pose(_PAUSED)
             return
         error = self._limits.difference(setpoint.position, position)
