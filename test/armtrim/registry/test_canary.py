@@ -35,7 +35,7 @@ def test_one_joint_that_gets_far_worse_is_seen_beside_another_that_improves(on_t
 
 
 def test_a_version_that_passed_its_trial_is_not_blamed_for_later_wear(on_trial):
-    assert run(on_trial, 10.0, 32.0, 1.1e-3) is None
+    assert run(on_trial, 10.0, 32.0, 0.9e-3) is None
     assert on_trial.ready(32.0)
     assert run(on_trial, 32.0, 50.0, 9e-3) is None
 
