@@ -11,8 +11,10 @@ from armtrim.arrays import Array, as_floats
 from armtrim.control.controller import Controller
 from armtrim.control.faults import COLLIDED, Fault, FaultCode
 from armtrim.control.feedforward import DynamicsStage, PolicyStage
+from armtrim.control.repeats import RepeatStage, replaces_feedforward
 from armtrim.control.supervisor import Event, Mode
 from armtrim.distillation.in_process import OnlineLearning
+from armtrim.distillation.repeats import RepeatLearner
 from armtrim.errors import ArmtrimError, InputError
 from armtrim.estimation.blocks import Sample, source_for
 from armtrim.force.control import ForceControl
@@ -29,14 +31,15 @@ class Loop:
     """Feedback, model torque and the learned residual, from the same stages that the nodes run.
 
     It is live from its first `step`, and holds the pose it finds there until `follow` gives it a
-    motion. The attributes `controller` and `learning` are for armtrim's own tools.
+    motion. The attributes `controller`, `learning` and `repeats` are for armtrim's own tools.
 
     Args:
         robot: From `load_robot`, with a profile that can drive an arm.
         model: A model folder or the name of a shipped model; None for the URDF alone.
-        adapt: Whether to learn online, with automatic promotion and rollback. The learning
-            runs inside `step`, which then takes about a second now and then: it suits simulation
-            and replay, and hardware needs the nodes. The model folder is not written.
+        adapt: Whether to learn online, with automatic promotion and rollback. A move that comes
+            again and again also gets a correction of its own. The learning runs inside `step`,
+            which then takes about a second now and then: it suits simulation and replay, and
+            hardware needs the nodes. The model folder is not written.
     """
 
     def __init__(
@@ -55,12 +58,15 @@ class Loop:
             self.learning = self._new_learning(version)
             self.learning.estimator.adapt = adapt
             self.learning.trainer.adapt = adapt
+        self.repeats = RepeatLearner(robot, version, "recorded") if adapt else None
 
         version = as_commanded(version, robot)
         self._reference = self._new_reference()
         self._dynamics = DynamicsStage(robot, version)
         self._policy = PolicyStage(robot, version)
+        self._repeat_stage = RepeatStage(robot, version)
         self.controller = Controller(robot, version)
+        self.controller.keeps_tracking = adapt
         # The first step issues its own windows before it needs them, so it can follow at once.
         self.controller.handle(Event.ENABLE)
         self._estimate: Physics | None = None
@@ -159,22 +165,29 @@ class Loop:
         request = self.controller.request_windows(time, position)
         if request is not None:
             self._issue_windows(request)
+            self._learn_repeats(time)
         if self._requested is not None and self._reference.started and math.isfinite(time):
             self._start_first_motion(time, self._requested)
         effort = None if effort is None else self._per_joint(effort)
         command = self.controller.step(time, position, velocity, effort)
         if self.learning is not None and self.controller.mode is Mode.FOLLOWING:
-            sample = Sample(time, position, self._per_joint(effort), command, velocity)
+            assert self.controller.setpoint is not None
+            target = self.controller.setpoint.position
+            sample = Sample(time, position, self._per_joint(effort), command, velocity, target)
             self._learn(self.learning, sample)
         return command.copy()
 
     def set_version(self, version: Version, effective_s: float) -> None:
-        """Put a version's policy in force from `effective_s` on, as a promotion does.
+        """Put a version's policy and repeats in force from `effective_s` on, as a promotion does.
 
         Its physical model arrives as the estimator's next report.
         """
         self._policy.set_version(version, effective_s)
         self.controller.set_model(policy=version.policy, effective_s=effective_s)
+        rollbacks = 0 if self.learning is None else self.learning.promotion.rollbacks
+        self._repeat_stage.set_version(version, effective_s, rollbacks)
+        if self.repeats is not None:
+            self.repeats.set_version(version, effective_s, rollbacks)
 
     def _new_reference(self) -> ReferenceGenerator:
         return ReferenceGenerator(self.robot)
@@ -200,6 +213,10 @@ class Loop:
             setpoints.add_reference(window)
             setpoints.add_model(model)
             setpoints.add_residual(model.motion.time, self._policy.process(model))
+            time, rows = self._repeat_stage.process(window, float(np.ravel(model.payload_kg)[0]))
+            setpoints.repeats.add(time, rows)
+            if self.learning is not None:
+                self.learning.canary.note_repeat(float(time[0]), replaces_feedforward(rows))
 
     def _start_first_motion(self, time: float, knots: Motion) -> None:
         self._requested = None
@@ -220,6 +237,12 @@ class Loop:
         estimate, training_result = learning.observe(sample)
         if estimate is not None:
             self._take_estimate(*estimate)
+        if self.repeats is not None:
+            if learning.estimator.contact.touching:
+                self.repeats.note_contact(sample.time)
+            if training_result is not None:
+                in_force = learning.version
+                training_result = self.repeats.with_repeats(sample.time, training_result, in_force)
         setpoint = self.controller.setpoint
         assert setpoint is not None
         effective_s = learning.supervise(
@@ -230,9 +253,17 @@ class Loop:
         if self._stops_at_contact and learning.estimator.contact.touching:
             self.controller.stop_at_measured_pose(COLLIDED, blocked=True)
 
+    def _learn_repeats(self, time: float) -> None:
+        if self.repeats is not None:
+            report = self.repeats.observe(time, self.controller.take_tracking())
+            if report is not None:
+                self._repeat_stage.set_report(report)
+
     def _take_estimate(self, effective_s: float, physics: Physics) -> None:
         if physics is not self._estimate:
             self._estimate = physics
+            if self.repeats is not None:
+                self.repeats.estimates.put(effective_s, physics)
             physics = commanded(physics, self.robot)
             self._dynamics.estimates.put(effective_s, physics)
             self.controller.set_model(physics=physics, effective_s=effective_s)

@@ -20,10 +20,13 @@ from armtrim.model.repeats import (
     NEAR_RAD,
     SAME_RAD,
     RepeatedMove,
+    Repeats,
+    moves_for,
     payload_tolerance_kg,
     rows_at,
     starts_and_ends,
 )
+from armtrim.model.version import Version
 from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
 from armtrim.timing import TOLERANCE_S, WINDOW_S, WINDOWS_AHEAD, Schedule, tick
@@ -36,6 +39,20 @@ _SCALE_OF_PEAK = 0.3  # near a stop, a difference of velocity counts against thi
 _LEAST_SCALE_RAD_S = 0.01
 _VELOCITY_WEIGHT_S = 0.3  # in finding the place along a move, against the weight of position
 _MAX_SLIP_S = 0.2 * WINDOW_S
+
+
+class RepeatReport(NamedTuple):
+    """What the learner has found in one period.
+
+    Attributes:
+        effective_s: When it takes effect.
+        rollbacks: How many rollbacks there had been. After the next one it counts no more.
+        repeats: All the moves that have a correction, or None if none has changed.
+    """
+
+    effective_s: float
+    rollbacks: int
+    repeats: Repeats | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,18 +96,32 @@ class RepeatStage:
     candidate is followed along its path until it differs too much, and the closest one is played.
     Its last value is held while the arm rests, so that an arm at rest stays where it is.
 
+    The moves are those of the version in force, until the learner reports others.
+
     Attributes:
-        moves: The learned moves that are in force at each time. The caller adds to it.
         trim: False for no correction.
     """
 
-    def __init__(self, robot: Robot, moves: tuple[RepeatedMove, ...]) -> None:
-        self.moves = Schedule(moves)
+    def __init__(self, robot: Robot, version: Version) -> None:
         self.trim = True
+        self._robot = robot
+        # Each entry is a number of rollbacks, and the moves that count while it is the latest.
+        self._stored = Schedule((0, moves_for(robot, version.repeats)))
+        self._learned: Schedule[tuple[int, tuple[RepeatedMove, ...]]] = Schedule((-1, ()))
         self._limits = robot.limits
         self._tolerance_kg = payload_tolerance_kg(robot)
         # By the number of the window that starts from it, since a window may be issued again.
         self._states: dict[int, _State] = {}
+
+    def set_version(self, version: Version, effective_s: float, rollbacks: int) -> None:
+        """Take the version that is in force from `effective_s` on, after so many rollbacks."""
+        self._stored.put(effective_s, (rollbacks, moves_for(self._robot, version.repeats)))
+
+    def set_report(self, report: RepeatReport) -> None:
+        """Take one of the learner's reports."""
+        if report.repeats is not None:
+            moves = moves_for(self._robot, report.repeats)
+            self._learned.put(report.effective_s, (report.rollbacks, moves))
 
     def process(self, window: Motion, payload_kg: float) -> tuple[Array, Array]:
         """Return a reference window's times, (T,), and the three rows for each, (T, 3, n)."""
@@ -99,7 +130,7 @@ class RepeatStage:
         rows = np.zeros((len(time), 3, window.position.shape[1]))
         number = tick(start_s, WINDOW_S)
         state = self._states.get(number, _State())
-        moves = self.moves.at(start_s) if self.trim else ()
+        moves = self._moves_at(start_s) if self.trim else ()
         if moves or state.candidates or state.leaving:
             seen = int(np.count_nonzero(window.time <= time[-1] + LEAD_S + TOLERANCE_S))
             state = self._advance(state, window.part(slice(seen)), moves, payload_kg, rows)
@@ -107,6 +138,11 @@ class RepeatStage:
         self._states = {key: self._states[key] for key in recent if key in self._states}
         self._states[number + 1] = state
         return time, rows
+
+    def _moves_at(self, time: float) -> tuple[RepeatedMove, ...]:
+        rollbacks, stored = self._stored.at(time)
+        rollbacks_when_learned, learned = self._learned.at(time)
+        return learned if rollbacks_when_learned == rollbacks else stored
 
     def _advance(
         self,
@@ -194,6 +230,11 @@ class RepeatStage:
         tolerance_kg = self._tolerance_kg
         suited = [each for each in candidates if each.move.suits_payload(payload_kg, tolerance_kg)]
         return min(suited, key=lambda playback: playback.cost, default=None)
+
+
+def replaces_feedforward(rows: Array) -> bool:
+    """Return whether a window of `RepeatStage` is mostly commanded as it was learned."""
+    return bool(rows[:, ANCHOR].mean() > 0.5)
 
 
 def _has_ended(state: _State, time: float) -> bool:

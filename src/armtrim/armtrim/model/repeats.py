@@ -26,6 +26,7 @@ _REST_SEEN_S = 0.005  # so that a reversal at full acceleration shows between tw
 _TORQUE_BOUND = 0.15  # of the torque limit
 _OFFSET_BOUND = 0.5  # of `limits.static_offset_rad`
 _VELOCITY_BOUND = 0.1  # of the velocity limit
+_FASTEST_RAD_S = 3.0  # which a joint may not have
 _PAYLOAD_TORQUE = 0.03  # of the largest torque limit
 _LEAST_REACH_M = 0.2
 
@@ -103,7 +104,7 @@ def correction_bound(robot: Robot) -> Array:
     if interface == "effort":
         return _TORQUE_BOUND * torque_scale(robot)
     if interface == "velocity":
-        return _VELOCITY_BOUND * robot.limits.velocity
+        return _VELOCITY_BOUND * np.minimum(robot.limits.velocity, _FASTEST_RAD_S)
     assert robot.profile.limits is not None
     return np.full(len(robot.joints), _OFFSET_BOUND * robot.profile.limits.max_static_offset_rad)
 

@@ -7,7 +7,9 @@ from typing import NamedTuple
 from sensor_msgs.msg import JointState
 from std_srvs.srv import Trigger
 
+from armtrim.arrays import Array
 from armtrim.control.faults import FaultCode
+from armtrim.control.repeats import replaces_feedforward
 from armtrim.control.supervisor import Mode
 from armtrim.errors import ArmtrimError, InputError
 from armtrim.model.version import encode
@@ -21,6 +23,7 @@ from armtrim_ros.conversions import seconds
 from armtrim_ros.nodes.base import OK, STATUS_PERIOD_S, WARN, ArmNode
 from armtrim_ros.nodes.heartbeat import read_heartbeat
 from armtrim_ros.nodes.model_topic import read_bundle, validator_for, write_bundle
+from armtrim_ros.nodes.repeat_topics import listen_to_corrections
 from armtrim_ros.sync import ExactTimeSynchronizer, LockstepBarrier
 
 
@@ -97,6 +100,7 @@ class KeeperNode(ArmNode):
         self.listen(topics.REFERENCE, self._on_target, raw=True)
         self.listen(topics.HEARTBEAT, self._on_heartbeat)
         self.listen(topics.AUTHORITY, self._on_authority)
+        listen_to_corrections(self, self._on_repeat_window)
 
     def _on_state(self, content: bytes) -> None:
         found = self._state_reader.read_serialised(content, None)
@@ -135,6 +139,9 @@ class KeeperNode(ArmNode):
 
     def _on_authority(self, message: JointState) -> None:
         self._promotion.observe_alternation(seconds(message.header.stamp))
+
+    def _on_repeat_window(self, time: Array, rows: Array) -> None:
+        self._promotion.canary.note_repeat(float(time[0]), replaces_feedforward(rows))
 
     def _on_round(self, content: bytes) -> None:
         bundle = read_bundle(content)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from sensor_msgs.msg import JointState
 
+from armtrim.arrays import Array
 from armtrim.control.supervisor import Mode
 from armtrim.estimation.blocks import Sample, source_for
 from armtrim.model.version import Version
@@ -28,6 +29,7 @@ class LearnerNode(ArmNode):
         name: The node's name.
         awaited: The cadence of the reports that a lockstep run must wait for.
         learn: Takes each sample.
+        with_target: Whether the samples are to hold the reference's position.
 
     Attributes:
         source: The signal that stands for the torque.
@@ -35,7 +37,13 @@ class LearnerNode(ArmNode):
         listening: Whether it has subscribed to the states.
     """
 
-    def __init__(self, name: str, awaited: Cadence, learn: Callable[[Sample], None]) -> None:
+    def __init__(
+        self,
+        name: str,
+        awaited: Cadence,
+        learn: Callable[[Sample], None],
+        with_target: bool = False,
+    ) -> None:
         super().__init__(name)
         if not (self.lockstep or self.is_urgent):
             os.nice(NICENESS)
@@ -44,6 +52,7 @@ class LearnerNode(ArmNode):
         self.listening = False
         self._reader = StateReader(self.robot.joints)
         self._synchronizer = ExactTimeSynchronizer(self._on_state_and_command)
+        self._targets = ExactTimeSynchronizer(self._on_sample_and_target) if with_target else None
         self._listen_once_needed()
         self.every(_SUBSCRIBE_POLL_S, self._listen_once_needed)
 
@@ -67,6 +76,8 @@ class LearnerNode(ArmNode):
             self.listening = True
             self.listen(topics.states(self.robot), self._on_state)
             self.listen(topics.COMMAND, self._on_command)
+            if self._targets is not None:
+                self.listen(topics.REFERENCE, self._on_reference)
 
     def _on_state(self, message: JointState) -> None:
         state = self._reader.read(message)
@@ -75,6 +86,10 @@ class LearnerNode(ArmNode):
 
     def _on_command(self, message: JointState) -> None:
         self._synchronizer.answer(seconds(message.header.stamp), message)
+
+    def _on_reference(self, message: JointState) -> None:
+        assert self._targets is not None
+        self._targets.answer(seconds(message.header.stamp), self.joints.read(message, "position"))
 
     def _on_state_and_command(self, time: float, state: State, message: JointState) -> None:
         mode = message.header.frame_id
@@ -85,4 +100,12 @@ class LearnerNode(ArmNode):
         elif mode != Mode.IDLE.value:
             # Effort also teaches while another controller has the arm, but not in a force task.
             effort = np.full_like(effort, np.nan)
-        self.barrier.submit(time, Sample(time, state.position, effort, command, state.velocity))
+        sample = Sample(time, state.position, effort, command, state.velocity)
+        if self._targets is None:
+            self.barrier.submit(time, sample)
+        else:
+            self._targets.state(time, sample)
+
+    def _on_sample_and_target(self, time: float, sample: Sample, target: Array) -> None:
+        is_following = sample.command is not None
+        self.barrier.submit(time, sample._replace(target=target) if is_following else sample)

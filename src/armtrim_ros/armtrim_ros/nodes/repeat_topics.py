@@ -7,16 +7,15 @@ learned from that, and the policy node sends the controller each window's correc
 import struct
 from array import array
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from std_msgs.msg import UInt8MultiArray
 
 from armtrim.arrays import Array
 from armtrim.control.controller import Controller
+from armtrim.control.repeats import RepeatReport
 from armtrim.control.setpoints import Tracking
 from armtrim.errors import error_at
-from armtrim.model.repeats import Repeats
 from armtrim.model.repeats_record import decode_repeats, encode_repeats
 from armtrim.registry.bundle import SOURCE
 from armtrim_ros import topics
@@ -96,29 +95,15 @@ def listen_to_corrections(node: ArmNode, take: Callable[[Array, Array], None]) -
     node.listen(topics.REPEAT_WINDOW, on_window, raw=True)
 
 
-class Learned(NamedTuple):
-    """One report of the trainer's.
-
-    Attributes:
-        effective_s: When it takes effect.
-        rollbacks: How many rollbacks the trainer had heard of.
-        repeats: All the moves that have a correction, or None if none has changed.
-    """
-
-    effective_s: float
-    rollbacks: int
-    repeats: Repeats | None
-
-
-def write_learned(learned: Learned) -> UInt8MultiArray:
+def write_report(report: RepeatReport) -> UInt8MultiArray:
     """Return the message for a report."""
-    content = _HEADER.pack(learned.effective_s, learned.rollbacks)
-    if learned.repeats is not None:
-        content += encode_repeats(learned.repeats)
+    content = _HEADER.pack(report.effective_s, report.rollbacks)
+    if report.repeats is not None:
+        content += encode_repeats(report.repeats)
     return UInt8MultiArray(data=array("B", content))
 
 
-def read_learned(content: bytes, joint_count: int) -> Learned:
+def read_report(content: bytes, joint_count: int) -> RepeatReport:
     """Read a serialised report, or raise `InputError`."""
     data = read_bytes(content)
     if len(data) < _HEADER.size:
@@ -128,7 +113,7 @@ def read_learned(content: bytes, joint_count: int) -> Learned:
         raise error_at(SOURCE, None, "has a time that is not finite")
     stored = data[_HEADER.size :]
     repeats = decode_repeats(stored, joint_count, SOURCE) if stored else None
-    return Learned(effective_s, rollbacks, repeats)
+    return RepeatReport(effective_s, rollbacks, repeats)
 
 
 def _windows(node: ArmNode, quantities: tuple[str, ...], *more_names: str) -> Windows:
