@@ -117,11 +117,10 @@ def store_model(profile, with_payload):
     physics.actuators.delay_s[:] = 0.02
     if with_payload:
         physics = replace(physics, payload=np.array([2.0, 0.6, 0.0, 0.0]))
-    offset = 1.0
+    offset = 1.0 if robot.drive.interface == "effort" else 0.005
     if robot.drive.interface == "position":
         physics = replace(physics, servos=Servos.nominal(robot))
         physics.servos.coefficients[:, LAG] = 0.03
-        offset = 0.005
     version = new_version(robot, physics, "simulated", "test")
     version = replace(version, policy=proportional_policy(robot, 0.0, offset))
     folder = profile.parent / "model"

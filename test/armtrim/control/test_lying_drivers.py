@@ -240,3 +240,9 @@ def test_a_joint_on_the_seam_of_its_readings_is_never_sent_a_turn(seed):
             streamed.extend(stream.position[:, 2])
     assert loop.controller.mode is Mode.FOLLOWING
     assert np.ptp(streamed) < 0.01
+
+
+def test_a_noisy_effort_that_falls_silent_shows_a_freeze_before_the_arm_is_to_move():
+    outcome = run("ur5e_reference", 0.0, 1.0, 1.0, all_frozen)
+    assert outcome.code is FaultCode.STATE_FROZEN
+    assert np.abs(outcome.travel).max() < 0.002

@@ -46,6 +46,8 @@ FROZEN_PUSH_FRACTION = 0.25  # of the push that is a stall: one that the effort 
 STALL_TORQUE_FRACTION = 0.35
 QUICK_STALL_S = 0.025  # beyond two periods, how long a joint stands when its lag is no excuse
 STALL_PERIOD_S = 0.009  # how often a stall or a drag is looked for
+NOISY = 0.9  # an effort that changes in this fraction of the observations at rest is noisy
+NOISE_MEMORY = 15  # observations
 
 DRAG_RAD = 0.008
 DRAG_TORQUE_FRACTION = 0.1  # of the limit: the feedback that a displacement must have called for
@@ -480,6 +482,9 @@ class StallMonitor:
         self._last_effort: Array = np.full(count, np.nan)
         self._push_at_reading: Array = np.zeros(count)
         self._unanswered_s: Array = np.zeros(count)
+        self._frozen_s = FROZEN_S + 2 * robot.drive.period_s
+        self._noise: Array = np.zeros(count)  # how often the effort of a standing joint changes
+        self._silent_s: Array = np.zeros(count)
         self._has_effort: Mask = np.zeros(count, dtype=bool)
 
     def seems_frozen(self, joint: int) -> bool:
@@ -523,6 +528,8 @@ class StallMonitor:
         self._overdue_s = overdue * (self._overdue_s + now.elapsed_s)
         stalled |= self._overdue_s > self._patience_s
 
+        if self._is_torque and self._silent_s.max() > self._frozen_s:
+            return Stall(int(self._silent_s.argmax()), frozen=True)
         if self._unanswered_s.max() > self._patience_s:
             return Stall(int(self._unanswered_s.argmax()), frozen=True)
         if stalled.any():
@@ -551,12 +558,20 @@ class StallMonitor:
         limp = np.maximum(np.abs(grown), np.abs(unexplained)) < ANSWER_FRACTION
         return pushed & straining, pushed & limp & self._has_effort
 
+    def _time_silence(self, stands: Mask, repeats: Mask, elapsed_s: float) -> None:
+        """An effort that has always been noisy cannot repeat, even on a joint at rest."""
+        silent = repeats & ((self._noise > NOISY) | (self._silent_s > 0))
+        self._silent_s = silent * (self._silent_s + elapsed_s)
+        self._noise += stands * (~repeats - self._noise) / NOISE_MEMORY
+
     def _time_unanswered_push(
         self, position: Array, effort: Array, push: Array, most: Array, elapsed_s: float
     ) -> None:
         # Mock hardware, for one, reports the same effort for ever.
         self._has_effort |= np.abs(effort - self._last_effort) > 0
-        repeats = (position == self._last_position) & (effort == self._last_effort)
+        stands = position == self._last_position
+        repeats = stands & (effort == self._last_effort)
+        self._time_silence(stands & np.isfinite(effort), repeats, elapsed_s)
         self._last_position = position
         self._last_effort = effort
         if not np.count_nonzero(repeats):
