@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
 
+from armtrim_bench.campaign.healthy import PIECE_S, false_fault
 from armtrim_bench.campaign.properties import PROPERTIES, violations
-from armtrim_bench.campaign.scenario import draw
+from armtrim_bench.campaign.scenario import ARMS, draw
 from armtrim_bench.campaign.trial import simulate
 
 RUNS = 200
+HEALTHY_S_PER_RUN = 0.36  # so that 10,000 runs come with an hour of healthy work for each arm
 PROCESSES = 2
 METHOD = (
     "Simulated. Each seed draws a built-in arm, a motion and up to three faults, and the arm's "
@@ -37,6 +39,10 @@ def measure(runs: int = RUNS, seed: int = 0) -> dict:
     """Run the seeds from `seed` on. Return the violations, counted by property, arm and fault."""
     with ProcessPoolExecutor(PROCESSES, multiprocessing.get_context("spawn")) as pool:
         results = list(pool.map(run_seed, range(seed, seed + runs)))
+        pieces = range(seed, seed + round(runs * HEALTHY_S_PER_RUN / PIECE_S))
+        healthy = {arm: pool.map(false_fault, [arm] * len(pieces), pieces) for arm in ARMS}
+        false_faults = {arm: [text for text in texts if text] for arm, texts in healthy.items()}
+    healthy_s = len(pieces) * PIECE_S
     failed = [run for run in results if run["violations"]]
     by_property = {
         name: [run["seed"] for run in failed if name in run["violations"]] for name in PROPERTIES
@@ -61,6 +67,10 @@ def measure(runs: int = RUNS, seed: int = 0) -> dict:
         _table("Arm", ((arm, row["runs"], row["seeds"]) for arm, row in sorted(by_arm.items()))),
         _table("Property", ((name, runs, found) for name, found in by_property.items())),
         _table("Fault", ((kind, row["runs"], row["seeds"]) for kind, row in by_kind.items())),
+        [
+            ["Healthy arm", "Seconds", "False faults"],
+            *([arm, f"{healthy_s:g}", str(len(texts))] for arm, texts in false_faults.items()),
+        ],
     ]
     return {
         "ratios": {name: len(found) / runs for name, found in by_property.items()},
@@ -70,6 +80,8 @@ def measure(runs: int = RUNS, seed: int = 0) -> dict:
         "by_arm": by_arm,
         "by_kind": by_kind,
         "violations": failed,
+        "healthy_s": healthy_s,
+        "false_faults": false_faults,
     }
 
 
