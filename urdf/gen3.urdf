@@ -1,11 +1,17 @@
 <?xml version="1.0"?>
 <!--
-  A seven-joint Kinova Gen3 for dynamics: no geometry, camera or gripper. Lengths, masses, centres
-  of mass and inertias are Kinova's published figures. Joint names, zeros and directions are those
-  of the Kinova driver.
+  A seven-joint Kinova Gen3, with no camera or gripper. Lengths, masses, centres of mass and
+  inertias are Kinova's published figures. Joint names, zeros and directions are those of the
+  Kinova driver. The collision shapes are rough, and for simulation: on an arm, use the maker's
+  description.
 -->
 <robot name="gen3">
-  <link name="base"/>
+  <link name="base">
+    <collision>
+      <origin xyz="0 0 0.078"/>
+      <geometry><cylinder radius="0.047" length="0.156"/></geometry>
+    </collision>
+  </link>
 
   <joint name="joint_1" type="continuous">
     <parent link="base"/>
@@ -21,6 +27,14 @@
       <inertia ixx="0.00457" iyy="0.004831" izz="0.001409"
                ixy="0.000001" ixz="0.000002" iyz="0.000448"/>
     </inertial>
+    <collision>
+      <origin xyz="0 0 -0.064"/>
+      <geometry><cylinder radius="0.047" length="0.128"/></geometry>
+    </collision>
+    <collision>
+      <origin xyz="0 -0.0325 -0.1284" rpy="-1.5708 0 0"/>
+      <geometry><cylinder radius="0.047" length="0.075"/></geometry>
+    </collision>
   </link>
 
   <joint name="joint_2" type="revolute">
@@ -37,6 +51,14 @@
       <inertia ixx="0.01109" iyy="0.001072" izz="0.01125"
                ixy="0.000005" ixz="0" iyz="-0.000691"/>
     </inertial>
+    <collision>
+      <origin xyz="0 0 -0.0375"/>
+      <geometry><cylinder radius="0.047" length="0.075"/></geometry>
+    </collision>
+    <collision>
+      <origin xyz="0 -0.105 -0.006" rpy="-1.5708 0 0"/>
+      <geometry><cylinder radius="0.047" length="0.21"/></geometry>
+    </collision>
   </link>
 
   <joint name="joint_3" type="continuous">
@@ -53,6 +75,14 @@
       <inertia ixx="0.01093" iyy="0.01113" izz="0.001043"
                ixy="0" ixz="-0.000007" iyz="0.000606"/>
     </inertial>
+    <collision>
+      <origin xyz="0 0 -0.105"/>
+      <geometry><cylinder radius="0.047" length="0.21"/></geometry>
+    </collision>
+    <collision>
+      <origin xyz="0 -0.032 -0.2104" rpy="-1.5708 0 0"/>
+      <geometry><cylinder radius="0.047" length="0.076"/></geometry>
+    </collision>
   </link>
 
   <joint name="joint_4" type="revolute">
@@ -69,6 +99,14 @@
       <inertia ixx="0.008147" iyy="0.000631" izz="0.008316"
                ixy="-0.000001" ixz="0" iyz="-0.0005"/>
     </inertial>
+    <collision>
+      <origin xyz="0 0 -0.0375"/>
+      <geometry><cylinder radius="0.047" length="0.075"/></geometry>
+    </collision>
+    <collision>
+      <origin xyz="0 -0.104 -0.006" rpy="-1.5708 0 0"/>
+      <geometry><cylinder radius="0.042" length="0.208"/></geometry>
+    </collision>
   </link>
 
   <joint name="joint_5" type="continuous">
@@ -85,6 +123,14 @@
       <inertia ixx="0.001596" iyy="0.001607" izz="0.000399"
                ixy="0" ixz="0" iyz="0.000256"/>
     </inertial>
+    <collision>
+      <origin xyz="0 0 -0.053"/>
+      <geometry><cylinder radius="0.036" length="0.106"/></geometry>
+    </collision>
+    <collision>
+      <origin xyz="0 -0.035 -0.1059" rpy="-1.5708 0 0"/>
+      <geometry><cylinder radius="0.036" length="0.07"/></geometry>
+    </collision>
   </link>
 
   <joint name="joint_6" type="revolute">
@@ -101,6 +147,14 @@
       <inertia ixx="0.001641" iyy="0.00041" izz="0.001641"
                ixy="0" ixz="0" iyz="-0.000278"/>
     </inertial>
+    <collision>
+      <origin xyz="0 0 -0.035"/>
+      <geometry><cylinder radius="0.036" length="0.07"/></geometry>
+    </collision>
+    <collision>
+      <origin xyz="0 -0.053 0" rpy="-1.5708 0 0"/>
+      <geometry><cylinder radius="0.036" length="0.106"/></geometry>
+    </collision>
   </link>
 
   <joint name="joint_7" type="continuous">
@@ -117,5 +171,9 @@
       <inertia ixx="0.000214" iyy="0.000223" izz="0.00024"
                ixy="0" ixz="0.000001" iyz="-0.000002"/>
     </inertial>
+    <collision>
+      <origin xyz="0 0 -0.0307"/>
+      <geometry><cylinder radius="0.038" length="0.0615"/></geometry>
+    </collision>
   </link>
 </robot>

@@ -22,6 +22,7 @@ from armtrim_motion.whole_body.floating_base import base_joints, with_quaternion
 from armtrim_motion.whole_body.keypoints import Skeleton, read_mapping
 from armtrim_motion.whole_body.scaling import goals_for
 from body_support import TOOLS, judge_of, write_humanoid, write_person
+from motion_support import write_without_shapes
 from page_support import page_text
 from support import ROOT, armtrim
 
@@ -289,10 +290,11 @@ def test_the_command_writes_a_log_and_a_picture(tmp_path, robot, judge, capsys):
 def test_an_arm_without_a_shape_is_told_so(tmp_path, capsys):
     clip = write_person(tmp_path, 0.2)
     out = tmp_path / "out.csv"
-    run_retarget(clip, "fr3", out, up="Y", smooth=8.0, no_report=True, as_json=True)
+    bare = write_without_shapes(tmp_path, "fr3")
+    run_retarget(clip, str(bare), out, up="Y", smooth=8.0, no_report=True, as_json=True)
     warnings = json.loads(capsys.readouterr().out)["warnings"]
     assert warnings[0].startswith("Self-collision is not checked")
-    assert WholeBody(load_robot("fr3")).warnings == warnings[:1]
+    assert WholeBody(load_robot(bare)).warnings == warnings[:1]
     assert not any("below" in warning for warning in warnings)
 
 

@@ -31,10 +31,19 @@ def write_sphere_arm(folder):
     return folder / "spheres.urdf"
 
 
+def write_without_shapes(folder, name):
+    from lxml import etree
+
+    root = etree.parse(ROOT / "urdf" / f"{name}.urdf")
+    etree.strip_elements(root, "collision")
+    root.write(folder / "bare.urdf")
+    return folder / "bare.urdf"
+
+
 class Judge:
     """Links collide unless fewer than three joints lie between them."""
 
-    def __init__(self, urdf, payload_kg=0.0, boxes=()):
+    def __init__(self, urdf, payload_kg=0.0, boxes=(), own_links=True):
         self.model = model = pin.buildModelFromUrdf(str(urdf))
         tool = model.frames[model.getFrameId("tool0", pin.BODY)]
         point = pin.Inertia(payload_kg, np.zeros(3), np.zeros((3, 3)))
@@ -43,6 +52,8 @@ class Judge:
         self.shapes = shapes = pin.buildGeomFromUrdf(model, str(urdf), pin.COLLISION)
         joints = [shape.parentJoint for shape in shapes.geometryObjects]
         pairs = [(i, j) for i, a in enumerate(joints) for j, b in enumerate(joints) if b - a > 2]
+        if not own_links:
+            pairs = []
         for box in boxes:
             place, solid = pin.SE3(np.eye(3), np.array(box["pose"])), coal.Box(*box["sides_m"])
             added = shapes.addGeometryObject(pin.GeometryObject("box", 0, place, solid))
