@@ -113,7 +113,7 @@ def test_a_folder_becomes_a_map_and_a_report(frames, tmp_path):
     assert result["frames"] == 6
     assert frames.name in page_text(tmp_path / "m.html", plots=2)
     assert_ball(build(frames, tmp_path / "bare.npz"))
-    assert DistanceMap.load(tmp_path / "m.npz").shadow_m == 0.5
+    assert DistanceMap.load(tmp_path / "m.npz").shadow_m == np.inf
 
 
 @pytest.mark.parametrize(

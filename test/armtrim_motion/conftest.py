@@ -11,7 +11,7 @@ from motion_support import write_sphere_arm
 def attempts_take_5_ms(monkeypatch):
     """So that a time limit allows as many on a busy computer."""
     clock = SimpleNamespace(monotonic=itertools.count(step=0.005).__next__)
-    for module in ("planner", "search"):
+    for module in ("planner", "search", "exact_search", "constrained_search"):
         monkeypatch.setattr(f"armtrim_motion.planning.{module}.wall", clock)
 
 

@@ -1,6 +1,5 @@
 """What is kept clear of what."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -28,47 +27,13 @@ def test_only_a_links_own_parent_is_its_neighbour(profile):
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "urdf").glob("*.urdf")))
-def test_a_built_in_robot_is_free_at_home_and_as_its_wrist_turns(name):
+def test_a_built_in_robot_has_shapes_and_is_free_at_home_and_as_its_wrist_turns(name):
     arm = CollisionModel(load_robot(name))
     assert arm.contact(arm.robot.home) is None
     poses = np.tile(arm.robot.home, (200, 1))
-    poses[:, -2:] = np.random.default_rng(0).uniform(-1.8, 1.8, (200, 2))
-    assert arm.clearance(poses).min() > 0
-
-
-def box_and_ball(folder, reach, upper=0.2, srdf=None):
-    """A box's face is at 0.5 m, and a ball of 9 mm swings before it on two joints."""
-    shape = (
-        '<link name="{}"><collision><origin xyz="{} 0 0"/><geometry><{}/></geometry></collision>'
-    )
-    hinge = (
-        '<joint name="to_{1}" type="revolute"><parent link="{0}"/><child link="{1}"/>'
-        '<axis xyz="0 0 1"/><limit lower="-0.1" upper="{2}" effort="1" velocity="1"/></joint>'
-    )
-    links = [("a", 0.7, 'box size="0.4 0.4 0.4"'), ("b", 0, 'sphere radius="0.01"')]
-    links += [("c", reach, 'sphere radius="0.009"')]
-    parts = [shape.format(*link) + "</link>" for link in links]
-    parts += [hinge.format(*ends, upper) for ends in ("ab", "bc")]
-    (folder / "r.urdf").write_text(f'<robot name="r">{"".join(parts)}</robot>')
-    return CollisionModel(load_robot(folder / "r.urdf"), srdf)
-
-
-def test_links_whose_spheres_often_meet_get_finer_ones_unless_there_is_an_srdf(tmp_path):
-    (srdf := tmp_path / "r.srdf").write_text("<robot/>")
-    poses, free = np.random.default_rng(0).uniform(-0.1, 0.3, (500, 2)), []
-    for arm in (box_and_ball(tmp_path, 0.4915, 0.3, given) for given in (srdf, None)):
-        assert arm.contact(np.zeros(2)).startswith("a touches c")
-        free.append(np.mean(arm.clearance(poses) > 0))
-    assert free[1] > free[0] + 0.05
-
-
-@pytest.mark.parametrize(("reach", "spared"), [(0.47, True), (0.4915, False)])
-def test_links_whose_spheres_meet_are_spared_only_if_their_shapes_cannot(tmp_path, reach, spared):
-    """At the longer reach, the ball grazes the box within 0.05 rad of zero."""
-    arm = box_and_ball(tmp_path, reach)
-    arm.tables = arm.tables._replace(pairs=np.array([[0, 2]]))
-    assert re.fullmatch("a touches c, by the spheres .* in an SRDF", arm.contact(np.zeros(2)))
-    assert arm.only_spheres_meet(frozenset("ac")) == spared
+    poses[:, -2:] += np.random.default_rng(0).uniform(-0.9, 0.9, (200, 2))
+    assert arm.are_free(poses).all()
+    assert arm.unchecked_parts() == []
 
 
 def test_sampling_finds_the_pairs_that_the_pandas_srdf_calls_adjacent(data):

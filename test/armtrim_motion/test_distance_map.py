@@ -63,7 +63,7 @@ def test_propagation_is_exact(upper, count, seed):
     ids=["ball", "box", "turned", "sheet"],
 )
 def test_a_solid_seen_from_all_round_is_right_inside_and_out(solid, field_m):
-    world = DistanceMap(*CUBE, VOXEL_M, field_m=field_m)
+    world = DistanceMap(*CUBE, VOXEL_M, field_m=field_m, shadow_m=0)  # nothing is behind it
     for eye in ALL_ROUND:
         look(world, [solid], eye)
     assert_within_a_cell(world, solid.distance(POINTS))
@@ -119,7 +119,7 @@ def test_known_shapes_join_what_is_seen():
     scene = Scene().with_mesh("crate", mesh, pose).with_sphere("ball", 0.12, (-0.3, 0.3, -0.3))
     scene = scene.with_box("slab", (3, 0.7, 3), (0, -0.6, 0))
     scene = scene.with_cylinder("post", 0.3, 0.05, (-0.3, 0.1, 0.3))
-    world = DistanceMap(*CUBE, VOXEL_M)
+    world = DistanceMap(*CUBE, VOXEL_M, shadow_m=0)
     world.set_geometry(scene)
     for eye in ALL_ROUND:
         look(world, [seen := Ball((0.2, 0.1, -0.25), 0.1)], eye)
@@ -165,7 +165,8 @@ def test_infinity_clears_and_zero_does_not():
 
 
 def test_time_decay_forgets_and_blocks_are_used_again():
-    world, sizes = DistanceMap([-0.5] * 3, [12, 0.5, 0.5], VOXEL_M, half_life_s=0.2), []
+    world = DistanceMap([-0.5] * 3, [12, 0.5, 0.5], VOXEL_M, half_life_s=0.2, shadow_m=0)
+    sizes = []
     for step in range(60):
         pose = looking(np.add(EYE, (0.2 * step, 0, 0)), (0.2 * step, 0, 0))
         world.add_depth(depth_of([BALL], looking(EYE)), INTRINSICS, pose, time_s=0.1 * step)

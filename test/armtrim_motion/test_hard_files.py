@@ -14,7 +14,7 @@ from armtrim_motion.geometry.shapes import Shape
 from armtrim_motion.geometry.urdf import read_srdf
 from armtrim_motion.mapping.cameras import read_config
 from armtrim_motion.mapping.datasets import folder_frames
-from armtrim_motion.planning.moveit import read_request
+from armtrim_motion.planning.moveit_request import read_request
 from armtrim_motion.whole_body.keypoints import read_mapping
 from armtrim_motion.whole_body.retargeting import read_clip
 from body_support import write_keypoints, write_person

@@ -14,7 +14,7 @@ from armtrim import InputError, load_robot
 from armtrim.robot.load import with_joints
 from armtrim_motion import read_scene
 from armtrim_motion.geometry.shapes import encloses, triangles_of
-from armtrim_motion.planning.moveit import read_request
+from armtrim_motion.planning.moveit_request import read_request
 from motion_scenes import box_at, stl_of, written
 
 SCENE = """\
@@ -182,9 +182,9 @@ def test_a_pose_goal_is_the_links_own_pose(arm, tmp_path):
         ("0.1, 0.2", "0.1", ":4: 'position' has 2 values for 3 names"),
         ("name: elbow", "name: elbo", ":7: .*did you mean 'elbow'"),
         ("velocity_scaling_factor", "velocity_scaling", ":8: .*is unknown"),
-        ("max_vel", "max_cartesian_speed: 0.1\nmax_vel", "not supported"),
+        ("max_vel", "max_cartesian_speed: 0.1\nmax_vel", "needs 'cartesian_speed_limited_link'"),
         ("factor: 0.5", "factor: 50", ":8: .*from 0.001 to 1"),
-        ("max_vel", "path_constraints: {joint_constraints: [a]}\nmax_vel", "not supported"),
+        ("max_vel", "path_constraints: {visibility_constraints: [a]}\nmax_vel", "not supported"),
     ],
 )
 def test_a_wrong_request_is_refused_with_its_line(arm, tmp_path, old, new, message):

@@ -152,12 +152,16 @@ def test_a_blocked_way_runs_out_of_time_and_an_uphill_one_is_too_heavy(profile):
         (lambda r: Planner(r, "scene.yaml"), "should be a `Scene`"),
         (lambda r: Planner(r, clearance_m="wide"), "clearance should be from 0 to 1"),
         (lambda r: Planner(r).plan(LEFT, {"tool0": [0, [1], 2]}), "should be an array of numbers"),
-        (lambda r: Planner(load_robot("fr3"), WALLED), "has no collision geometry"),
     ],
 )
 def test_bad_arguments_are_refused(robot, call, message):
     with pytest.raises(InputError, match=message):
         call(robot)
+
+
+def test_an_arm_without_shapes_takes_no_obstacles(arm):
+    with pytest.raises(InputError, match="has no collision geometry"):
+        Planner(arm, WALLED)
 
 
 def test_a_mimic_joint_keeps_to_its_own_limits(profile):

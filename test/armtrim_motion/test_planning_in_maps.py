@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from armtrim import InputError
 from armtrim_motion import DistanceMap, Follower, Planner, PlanningError, Scene, WholeBody
 from armtrim_motion.kernels.batch import evaluate_batch
+from armtrim_motion.mapping.esdf import unpack_field
 from depth_support import INTRINSICS, SIZE, Box, arm_as_balls, depth_of, looking
 from motion_support import LEFT, RIGHT, WALL, Judge
 
@@ -18,7 +19,7 @@ ABOVE = looking((0.6, 0, 2.2), (0.6, 0, 0))  # from where the wall is only its u
 
 
 def mapped(robot, urdf, *solids, masked=True):
-    world = DistanceMap(*WORKSPACE, 0.02, shadow_m=0.5, robot=robot if masked else None)
+    world = DistanceMap(*WORKSPACE, 0.02, robot=robot if masked else None)
     depth = depth_of([FLOOR, *solids, *arm_as_balls(Judge(urdf), np.array(LEFT))], ABOVE)
     world.add_depth(depth, INTRINSICS, ABOVE, position=LEFT if masked else None)
     return world
@@ -34,6 +35,40 @@ def test_the_arm_goes_round_a_wall_whose_sides_no_camera_sees(robot, urdf):
     assert len(evaluate_batch.signatures) == 1
 
 
+def test_the_inside_of_a_tall_cabinet_is_solid_by_default(robot, urdf):
+    cabinet = {"sides_m": (0.3, 0.25, 1.0), "pose": (0.66, 0, 0.5)}
+    world = mapped(robot, urdf, Box(cabinet["pose"], cabinet["sides_m"]))
+    assert world.distance([0.66, 0, 0.2]) < -0.1
+    plan = Planner(robot, Scene().with_map(world)).plan(LEFT, RIGHT)
+    assert Judge(urdf, boxes=[cabinet]).clearance(plan.position) > 0
+
+
+def test_hidden_space_is_free_where_the_arm_has_been_and_only_there(robot, urdf):
+    canopy = Box((0.3, 0, 1.0), (3, 3, 0.02))
+    world = DistanceMap(*WORKSPACE, 0.02, robot=robot, view_decay=0.5)
+    way = np.linspace(LEFT, RIGHT, 40)
+    for position in (*way[:21], *[way[20]] * 10):  # long enough for any other mark to fade
+        world.add_depth(depth_of([canopy], ABOVE), INTRINSICS, ABOVE, position=position)
+    planner = Planner(robot, Scene().with_map(world))
+    assert_allclose(planner.plan(way[20], LEFT).position[-1], LEFT)
+    with pytest.raises(PlanningError, match=r"goal in collision: .* 'mapped obstacle'"):
+        planner.plan(way[20], RIGHT)
+
+
+def test_a_motion_through_space_that_no_camera_has_seen_says_so(robot, urdf):
+    def warnings(eye_height_m):
+        camera = looking((0.3, -0.5, eye_height_m), (0.3, -0.5, 0))
+        world = DistanceMap(*WORKSPACE, 0.04)
+        world.add_depth(depth_of([FLOOR], camera), INTRINSICS, camera)
+        _, received = unpack_field(world.distance_field().packed(0.0))
+        lift = [[pan, -1.4, *LEFT[2:]] for pan in (-0.9, 0.9)]
+        return Planner(robot, Scene().with_field(received)).plan(*lift).warnings
+
+    (warning,) = warnings(2.0)
+    assert warning.startswith("The motion passes through space that no camera has seen: ")
+    assert warnings(6.0) == ()
+
+
 def test_without_the_mask_the_arm_is_its_own_obstacle(robot, urdf):
     planner = Planner(robot, Scene().with_map(mapped(robot, urdf, masked=False)))
     with pytest.raises(PlanningError, match=r"start in collision: .* 'mapped obstacle' near"):
@@ -47,7 +82,8 @@ def test_the_arm_keeps_within_the_map(robot, urdf):
 
 
 def test_an_empty_or_hollow_map_or_a_scene_in_millimetres_does_not_pass_in_silence(robot, tmp_path):
-    (world := DistanceMap(*WORKSPACE, 0.04)).add_depth(np.zeros(SIZE), INTRINSICS, ABOVE)
+    world = DistanceMap(*WORKSPACE, 0.04, shadow_m=0.5)
+    world.add_depth(np.zeros(SIZE), INTRINSICS, ABOVE)
     world.save(tmp_path / "map.npz")
     for empty in (world, DistanceMap.load(tmp_path / "map.npz")):
         with pytest.raises(InputError, match="no reading"):

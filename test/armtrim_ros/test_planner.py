@@ -1,12 +1,15 @@
 """A goal through the whole graph, to a simulated arm with a heavy payload."""
 
+import sys
 from dataclasses import replace
+from importlib.machinery import ModuleSpec
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
-from geometry_msgs.msg import PoseStamped
+from geometry_msgs.msg import Pose, PoseArray, PoseStamped
 from numpy.testing import assert_allclose
 from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
@@ -178,3 +181,103 @@ def test_a_new_scene_that_blocks_the_motion_stops_it(node, tmp_path, contested):
     node.set_parameters([Parameter("scene", value=str(write_wall(tmp_path)))])
     assert [bool(trajectory.points) for trajectory in node.sent] == [True, False]
     assert node.last_report.message.startswith("motion stopped: path blocked")
+
+
+def pose_message(pose):
+    message = Pose()
+    message.position.x, message.position.y, message.position.z = pose[:3, 3]
+    q = message.orientation
+    q.x, q.y, q.z, q.w = Rotation.from_matrix(pose[:3, :3]).as_quat()
+    return message
+
+
+def answer(node, topic, goal):
+    deliver(node, topic, goal)
+    for stamp in (10.0, 500.0):
+        hear(node, stamp)
+    return node.last_report.message
+
+
+def test_a_line_goal_is_followed_at_the_tool_speed_and_only_from_rest(node, tmp_path):
+    judge = Judge(tmp_path / "spheres.urdf")
+    start = judge.pose(LEFT)
+    goal = start.copy()
+    goal[1, 3] += 0.3
+    node.set_parameters([Parameter("tool", value="tool0"), Parameter("tool_speed", value=0.1)])
+    line = PoseArray(poses=[pose_message(goal)])
+    assert answer(node, planner.LINE_GOAL, line) == "motion sent"
+    points = np.array([judge.pose(point.positions)[:3, 3] for point in node.sent[0].points])
+    assert np.abs(points - start[:3, 3])[:, [0, 2]].max() < 1e-4
+    assert np.diff(points[:, 1]).max() / 0.005 == pytest.approx(0.1, rel=0.01)
+    deliver(node, planner.LINE_GOAL, line)
+    hear(node, 500.01)
+    assert "starts at rest" in node.last_report.message
+    assert len(node.sent) == 1
+
+
+def test_the_tool_is_held_on_the_way_to_a_pose_and_approaches_it(node, tmp_path):
+    judge = Judge(tmp_path / "spheres.urdf")
+    goal = judge.pose(RIGHT)
+    goal[:3, :3] = judge.pose(LEFT)[:3, :3]
+    values = {"tool": "tool0", "hold": "orientation", "approach_m": 0.05}
+    node.set_parameters([Parameter(name, value=value) for name, value in values.items()])
+    assert answer(node, planner.POSE_GOAL, PoseStamped(pose=pose_message(goal))) == "motion sent"
+    poses = np.array([judge.pose(point.positions) for point in node.sent[0].points])
+    assert Rotation.from_matrix(goal[:3, :3].T @ poses[:, :3, :3]).magnitude().max() < 0.01
+    assert np.abs(poses[-50:, :2, 3] - goal[:2, 3]).max() < 2e-4
+    assert not node.set_parameters([Parameter("hold", value="level")])[0].successful
+
+
+class Fields(SimpleNamespace):
+    """Stands in for one of MoveIt's messages, which PyPI does not have."""
+
+    def get_fields_and_field_types(self):
+        return vars(self)
+
+
+@pytest.fixture
+def moveit_installed(monkeypatch):
+    """Other types carry the subscriptions, and the tests hand their callbacks `Fields`."""
+    kinds = dict.fromkeys(("AttachedCollisionObject", "CollisionObject", "PlanningScene"), Header)
+    monkeypatch.setitem(sys.modules, "moveit_msgs", SimpleNamespace(__spec__=ModuleSpec("m", None)))
+    monkeypatch.setitem(sys.modules, "moveit_msgs.msg", SimpleNamespace(**kinds))
+
+
+def send_wall(node, frame="", operation=b"\0"):
+    pose = np.eye(4)
+    pose[:3, 3] = WALL["pose"]
+    wall = Fields(
+        header=Header(frame_id=frame),
+        id="wall",
+        primitives=[Fields(type=1, dimensions=np.array(WALL["sides_m"]))],
+        primitive_poses=[pose_message(pose)],
+        operation=operation,
+    )
+    deliver(node, SimpleNamespace(name="collision_object"), wall)
+
+
+def test_a_live_object_stops_a_motion_and_the_next_goes_round_it(moveit_installed, node, tmp_path):
+    start_motion(node)
+    send_wall(node)
+    assert node.last_report.message.startswith("motion stopped: path blocked")
+    node.set_parameters([Parameter("clearance_m", value=0.03)])  # a new planner keeps the wall
+    send_goal(node)
+    for stamp in (1000.0, 1500.0):
+        hear(node, stamp)
+    position = [point.positions for point in node.sent[2].points]
+    assert (
+        Judge(tmp_path / "spheres.urdf", boxes=[WALL], own_links=False).clearance(position) > 0.029
+    )
+
+
+def test_an_object_in_an_unknown_frame_stops_the_arm_and_bars_goals(moveit_installed, node):
+    start_motion(node)
+    send_wall(node, frame="camera")
+    assert node.last_report.message.startswith("motion stopped: an obstacle is unknown: 'wall'")
+    start_motion(node)
+    assert [bool(trajectory.points) for trajectory in node.sent] == [True, False]
+    send_wall(node, operation=b"\1")
+    send_goal(node)
+    for stamp in (1000.0, 1500.0):
+        hear(node, stamp)
+    assert node.sent[-1].points

@@ -55,14 +55,15 @@ def measure() -> dict:
 
     note("Timing ...")
     install = install_command({"open3d": "open3d"})
-    world = DistanceMap(lower, upper, VOXEL_M)
+    # Without shadows, the field is the distance to the surfaces, as the baseline's is.
+    world = DistanceMap(lower, upper, VOXEL_M, shadow_m=0.0)
     baseline = None if install else Open3dMap(lower, upper, VOXEL_M)
     times_s = _fuse_and_time(world, baseline, even_frames)
 
     note(f"Fusing at {FINE_M:g} m ...")
-    swapped = DistanceMap(lower, upper, VOXEL_M)
+    swapped = DistanceMap(lower, upper, VOXEL_M, shadow_m=0.0)
     _fuse(swapped, odd_frames)
-    fine = DistanceMap(lower, upper, FINE_M)
+    fine = DistanceMap(lower, upper, FINE_M, shadow_m=0.0)
     _fuse(fine, even_frames)
     dense_bytes = 4 * np.prod((upper - lower) / FINE_M)
 
@@ -160,7 +161,7 @@ def _fuse_and_time(
 
 def _measure_stream() -> dict[str, float]:
     """Return how the map's memory grows as a ball wanders, and how soon a removed ball fades."""
-    world = DistanceMap((-0.5, -0.4, 0.7), (0.5, 0.4, 1.5), FINE_M, view_decay=0.5)
+    world = DistanceMap((-0.5, -0.4, 0.7), (0.5, 0.4, 1.5), FINE_M, view_decay=0.5, shadow_m=0.0)
     rows, columns = np.indices(IMAGE_SHAPE)
     pixels = np.stack([columns, rows, np.ones(IMAGE_SHAPE)], axis=-1)
     rays = pixels @ np.linalg.inv(INTRINSICS).T

@@ -17,7 +17,7 @@ from armtrim_bench.support.problems import PAYLOADS, Problem, Suite
 from armtrim_bench.support.requirements import install_command
 from armtrim_cli.console import note
 from armtrim_motion import Planner, PlanningError, read_scene
-from armtrim_motion.planning.moveit import read_request
+from armtrim_motion.planning.moveit_request import read_request
 from armtrim_motion.planning.retiming import STEP_S
 
 TIME_LIMIT_S = 10.0

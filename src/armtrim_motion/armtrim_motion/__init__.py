@@ -10,6 +10,7 @@ from armtrim.errors import require_extra
 
 if TYPE_CHECKING:
     from armtrim_motion.mapping.distance_map import DistanceMap
+    from armtrim_motion.planning.constraints import HeldOrientation, JointRange, SpeedLimit, Upright
     from armtrim_motion.planning.follower import Follower
     from armtrim_motion.planning.moveit import read_scene
     from armtrim_motion.planning.plan import Plan, PlanningError
@@ -20,10 +21,14 @@ if TYPE_CHECKING:
 __all__ = [
     "DistanceMap",
     "Follower",
+    "HeldOrientation",
+    "JointRange",
     "Plan",
     "Planner",
     "PlanningError",
     "Scene",
+    "SpeedLimit",
+    "Upright",
     "WholeBody",
     "read_scene",
 ]
@@ -32,10 +37,14 @@ __all__ = [
 _MODULES = {
     "DistanceMap": "mapping.distance_map",
     "Follower": "planning.follower",
+    "HeldOrientation": "planning.constraints",
+    "JointRange": "planning.constraints",
     "Plan": "planning.plan",
     "Planner": "planning.planner",
     "PlanningError": "planning.plan",
     "Scene": "planning.scene",
+    "SpeedLimit": "planning.constraints",
+    "Upright": "planning.constraints",
     "WholeBody": "whole_body.ik",
     "read_scene": "planning.moveit",
 }

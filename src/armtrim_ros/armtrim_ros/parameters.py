@@ -95,7 +95,7 @@ PARAMETERS = {
         0.0, "The length of a straight approach to a pose goal, along the tool's z.", writable=True
     ),
     "hold": Parameter(
-        "", "What the tool keeps on the way: 'orientation', or only its 'tilt'.", writable=True
+        "", "What the tool keeps on the way: its 'orientation', or 'upright'.", writable=True
     ),
     "cameras": Parameter("", "A file that lists depth cameras. The planner then needs their map."),
     "max_map_age_s": Parameter(1.0, "An older map stops the planner's motion.", writable=True),

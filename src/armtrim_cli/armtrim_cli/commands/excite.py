@@ -1,5 +1,8 @@
 """`armtrim excite` designs the trajectory to record for identification."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -33,7 +36,21 @@ from armtrim_ros.network import prepare_ros
 if TYPE_CHECKING:
     from armtrim_motion.planning.collision_model import CollisionModel
 
+_NO_SCENE = "There is no --scene, so nothing above the base plane is avoided."
+_ON_THE_PLANE_M = 1e-3
+
 app = Typer(add_completion=False)
+
+
+@dataclass(frozen=True)
+class _Checks:
+    """The tests of a motion for `design_excitation`, and what they do and do not ensure."""
+
+    touches: Callable[[Array], object]
+    may_touch: Callable[[Array], object] | None
+    has_shapes: bool
+    assurances: list[str]
+    warnings: list[str]
 
 
 @app.command()
@@ -62,23 +79,20 @@ def run_excite(
     report = report_beside(out, robot.source, scene, srdf)
     start = _start_pose(robot, pose, namespace)
 
-    collision_model, warnings = _collision_model(robot, scene, srdf, clearance)
-    remarks = []
-    if collision_model is not None:
-        contact = collision_model.contact(start)
-        if contact:
-            raise InputError(f"at this pose, {contact}")
-        avoided = f"itself and of {scene.name}" if scene else "itself"
-        remarks.append(f"The arm keeps clear of {avoided}.")
-    collision_text = " ".join(remarks + warnings)
-
-    def first_contact(poses: Array) -> object:
-        return False if collision_model is None else collision_model.first_contact(poses)
-
-    note("Designing the motion ...")
-    excitation = design_excitation(
-        robot, start, seconds, reach, speed_share, seed, first_contact, shake
-    )
+    with _collision_checks(robot, start, scene, srdf, clearance) as checks:
+        note("Designing the motion ...")
+        excitation = design_excitation(
+            _within_soft_limits(robot),
+            start,
+            seconds,
+            reach,
+            speed_share,
+            seed,
+            touches=checks.touches,
+            shake=shake,
+            may_touch=checks.may_touch,
+        )
+    collision_text = " ".join([*checks.assurances, *checks.warnings])
     motion = excitation.motion
     signals = {"position": motion.position, "velocity": motion.velocity}
     write_log(out, robot.joints, motion.time, signals, simulated=False)
@@ -90,40 +104,85 @@ def run_excite(
         "pose": start.tolist(),
         "condition": excitation.condition,
         "random_condition": excitation.random_condition,
-        "collisions_checked": collision_model is not None,
-        "warnings": warnings,
+        "collisions_checked": checks.has_shapes,
+        "warnings": checks.warnings,
     }
     lines = [*summary(excitation, collision_text), f"Wrote {out}", f"Report: {report}"]
     show(result, as_json, extent_grid(robot, excitation), *lines)
 
 
-def _collision_model(
-    robot: Robot, scene: Path | None, srdf: Path | None, clearance_m: float
-) -> "tuple[CollisionModel | None, list[str]]":
-    """Return the planner's collision model, and warnings about what it misses.
+def _within_soft_limits(robot: Robot) -> Robot:
+    from armtrim_motion.planning.limits import planning_limits
 
-    If none can be made, that is an error where a scene or an SRDF asks for it. Otherwise the
-    result is None, with a warning.
+    soft = planning_limits(robot)
+    return replace(robot, limits=replace(robot.limits, lower=soft.lower, upper=soft.upper))
+
+
+@contextmanager
+def _collision_checks(
+    robot: Robot, start: Array, scene: Path | None, srdf: Path | None, clearance_m: float
+) -> Iterator[_Checks]:
+    """Give the checks of a motion about `start`, which without a scene keep above the base plane.
+
+    If the arm's shapes cannot be had, that is an error where a scene or an SRDF asks for them.
     """
-    try:
-        _, description = elements_of(robot)
-        if description.find("link/collision") is None:
-            raise error_at(robot.source, None, "has no collision geometry")
-        require_extra("motion", "numba")
-        from armtrim_motion import read_scene
-        from armtrim_motion.planning.collision_model import CollisionModel
+    from armtrim_motion.planning.base_plane import BASE_PLANE, base_plane_scene
 
-        model = CollisionModel(robot, srdf, clearance_m)
+    try:
+        arm = _collision_model(robot, srdf, clearance_m)
     except ArmtrimError as error:
         if scene or srdf:
             raise
-        return None, [f"Collisions are not checked, not even of the arm with itself ({error})."]
-    warnings = []
-    if scene:
-        model.enter(read_scene(scene, robot))
-    else:
-        warnings.append("There is no --scene, so nothing keeps the arm off its table.")
-    return model, warnings + model.unchecked_parts()
+        yield _skeleton_checks(robot, start, clearance_m, str(error))
+        return
+    from armtrim_motion import read_scene
+
+    arm.enter(read_scene(scene, robot) if scene else base_plane_scene(robot))
+    # With no scene to blame, an arm that stands near its table gets less clearance to it.
+    with nullcontext() if scene else arm.relaxed_clearance(start):
+        contact = arm.contact(start)
+        if contact:
+            hint = (
+                ": lift the arm, or describe its cell with --scene" if BASE_PLANE in contact else ""
+            )
+            raise InputError(f"at this pose, {contact}{hint}")
+        avoided = scene.name if scene else BASE_PLANE
+        warnings = [] if scene else [_NO_SCENE]
+        with arm.allowing(start[None]):
+            yield _Checks(
+                touches=arm.first_contact,
+                may_touch=lambda poses: (arm.clearance(poses, 0.0) < 0).any(),
+                has_shapes=True,
+                assurances=[f"The arm keeps clear of itself and of {avoided}."],
+                warnings=warnings + arm.unchecked_parts(),
+            )
+
+
+def _collision_model(robot: Robot, srdf: Path | None, clearance_m: float) -> "CollisionModel":
+    _, description = elements_of(robot)
+    if description.find("link/collision") is None:
+        raise error_at(robot.source, None, "has no collision geometry")
+    require_extra("motion", "numba")
+    from armtrim_motion.planning.collision_model import CollisionModel
+
+    return CollisionModel(robot, srdf, clearance_m)
+
+
+def _skeleton_checks(robot: Robot, start: Array, clearance_m: float, cause: str) -> _Checks:
+    """Keep the joints and centres of mass of an arm without shapes above the base plane."""
+    from armtrim_motion.planning.base_plane import Skeleton
+
+    warnings = [f"Collisions are not checked, not even of the arm with itself ({cause})."]
+    skeleton = Skeleton(robot)
+    height_m = skeleton.lowest_m(start[None])
+    if height_m <= _ON_THE_PLANE_M:
+        warnings.append("The pose is not above the base plane, so the motion is not kept above it.")
+        return _Checks(lambda _: False, None, False, [], warnings)
+    least_m = min(clearance_m, height_m / 2)
+    assurance = "The joints and centres of mass stay above the base plane."
+    return _Checks(
+        lambda poses: skeleton.lowest_m(poses) < least_m, None, False, [assurance], warnings
+    )
 
 
 def _start_pose(robot: Robot, pose: str, namespace: str) -> Array:

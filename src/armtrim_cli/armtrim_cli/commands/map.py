@@ -1,5 +1,6 @@
 """`armtrim map` fuses depth images into a distance map."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -51,7 +52,7 @@ def run_map(
     ] = None,
     shadow: Annotated[
         float | None,
-        float_option("How far behind a surface is solid, in m.", default="as in --cameras, or 0.5"),
+        float_option("How far behind a surface is solid, in m.", default="as in --cameras, or all"),
     ] = None,
     workspace: Annotated[
         str | None,
@@ -96,6 +97,8 @@ def run_map(
     voxel_m = config.voxel_m if voxel is None else voxel
     field_m = config.field_m if field is None else field
     shadow_m = config.shadow_m if shadow is None else shadow
+    if shadow_m is None:
+        shadow_m = math.inf
     distance_map = DistanceMap(
         lower,
         upper,
@@ -117,12 +120,13 @@ def run_map(
     distance_map.save(out)
 
     frame_count = len(camera_positions)
+    extent = f" for {shadow_m:g} m behind a surface" if shadow_m < math.inf else ""
     lines = [
         f"Fused {frame_count} frames at {voxel_m:g} m, in {distance_map.nbytes / 1e6:.3g} MB.",
         f"The field has cells of {distance_map.field_m:g} m, from {box}.",
         f"The median depth is {np.median(depths_m or 0):.3g} m, and the cameras stand around "
         f"{point_text(camera_positions.mean(axis=0))} m.",
-        f"Unseen space is free, except for {shadow_m:g} m behind a surface.",
+        f"Hidden space is solid{extent}. Space that no camera had in view is free.",
         *warnings,
     ]
     written = [f"Wrote {out}"]

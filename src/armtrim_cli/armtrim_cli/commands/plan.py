@@ -3,12 +3,12 @@
 import gc
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from typer import Option, Typer
 
-from armtrim.errors import InputError, error_at, require_extra
+from armtrim.errors import InputError, error_at, require_extra, suggestion
 from armtrim.files import write_atomically
 from armtrim.logs.read import write_log
 from armtrim_cli.commands.arms import load_robot_of_model
@@ -29,12 +29,17 @@ from armtrim_cli.options import (
 
 if TYPE_CHECKING:
     from armtrim_motion import Plan, Planner, Scene
-    from armtrim_motion.planning.moveit import Request
+    from armtrim_motion.planning.moveit_request import Request
 
 DEFAULT_TIME_LIMIT_S = 10.0
 _NEAR_M = 0.1  # the summary names the nearest obstacle only within this distance
 
 app = Typer(add_completion=False)
+
+
+def _limits_option(unit: str, default: float) -> Any:
+    text = f"One limit in {unit}, or one for each joint, such as 2,5."
+    return Option(metavar="LIMITS", help=text, show_default=f"the profile's, or {default:g}")
 
 
 @app.command()
@@ -50,10 +55,21 @@ def run_plan(
     model: OptionalModel = "",
     payload: Annotated[float, float_option("A point mass at the tool, in kg.", 0)] = 0.0,
     tool: Annotated[
-        str | None, Option(metavar="LINK", help="The link that holds the payload.")
+        str | None, Option(metavar="LINK", help="The link that holds the payload, and --hold's.")
     ] = None,
-    acceleration: Annotated[float, float_option("Each joint's limit, in rad/s².")] = 15.0,
-    jerk: Annotated[float, float_option("Each joint's limit, in rad/s³.")] = 500.0,
+    joint_limits: Annotated[Path | None, Option(help="A MoveIt joint_limits.yaml.")] = None,
+    acceleration: Annotated[str | None, _limits_option("rad/s²", 15)] = None,
+    jerk: Annotated[str | None, _limits_option("rad/s³", 500)] = None,
+    line: Annotated[bool, Option("--line", help="Move in a straight line to the goal.")] = False,
+    hold: Annotated[
+        str | None, Option(metavar="WHAT", help="Keep the tool's 'orientation', or it 'upright'.")
+    ] = None,
+    approach: Annotated[
+        float, float_option("End in a straight line of this length along the tool's z, in m.")
+    ] = 0.0,
+    tool_speed: Annotated[
+        float | None, float_option("The tool's top speed, in m/s.", default="the request's")
+    ] = None,
     torque_share: Annotated[float, float_option("The fraction of each torque limit to use.")] = 1.0,
     clearance: Clearance = 0.0,
     time_limit: Annotated[
@@ -69,16 +85,25 @@ def run_plan(
     gc.set_threshold(200_000)
     from armtrim_motion import Planner, PlanningError
     from armtrim_motion.kernels.simd import is_cached
-    from armtrim_motion.planning.moveit import read_request
+    from armtrim_motion.planning.moveit_request import read_request
 
     if payload and not tool:
         raise InputError("--payload needs --tool, the link at which it is held")
     robot = load_robot_of_model(robot_name, model)
-    inputs = (robot.source, request_file, scene_file, srdf, map_file, *model_files(model))
+    inputs = (
+        robot.source,
+        request_file,
+        scene_file,
+        srdf,
+        map_file,
+        joint_limits,
+        *model_files(model),
+    )
     require_result(out, *inputs)
     report = None if no_report else report_beside(out, *inputs)
 
     request = read_request(request_file, robot)
+    request = _with_options(request, tool, line, hold, tool_speed)
     scene = _scene_for(request, scene_file, map_file)
     if not is_cached():
         note("Compiling the planner, once for this computer ...")
@@ -89,8 +114,10 @@ def run_plan(
         model=model,
         payload_kg=payload,
         tool=tool,
-        max_acceleration=acceleration * request.acceleration_share,
-        max_jerk=jerk,
+        joint_limits=joint_limits,
+        max_acceleration=_limits("--acceleration", acceleration),
+        max_jerk=_limits("--jerk", jerk),
+        acceleration_share=request.acceleration_share,
         velocity_share=request.velocity_share,
         torque_share=torque_share,
         clearance_m=clearance,
@@ -98,29 +125,27 @@ def run_plan(
     if time_limit is None:
         time_limit = request.time_limit_s or DEFAULT_TIME_LIMIT_S
     try:
-        plan = planner.plan(
-            request.position,
-            request.goal,
-            velocity=request.velocity,
-            time_limit_s=time_limit,
-            seed=seed,
-        )
+        plan = _plan(planner, request, approach, time_limit, seed)
     except InputError as error:
         raise error_at(request_file, None, str(error)) from None
     except PlanningError as error:
         if as_json:
-            show_json({"success": False, "cause": error.cause, "message": str(error)})
+            failure = {"success": False, "cause": error.cause, "message": str(error)}
+            if error.place is not None:
+                failure["place_m"] = error.place.tolist()
+            show_json(failure)
         raise
     signals = {"position": plan.position, "velocity": plan.velocity, "effort": plan.torque}
     write_log(out, request.robot.joints, plan.time, signals, simulated=True)
 
     peaks = _peak_fractions(planner, plan)
     grid = _peak_grid(request.robot.joints, peaks)
+    warnings = [*planner.warnings, *plan.warnings]
     lines = [
         f"The motion takes {plan.time[-1]:.3f} s.",
         _torque_line(planner, model, payload, tool),
         _clearance_line(planner, plan),
-        *planner.warnings,
+        *warnings,
     ]
     written = [f"Wrote {out}"]
     if report:
@@ -134,11 +159,78 @@ def run_plan(
         "duration_s": plan.time[-1],
         "peaks": peaks,
         "payload_kg": planner.collision_model.payload_kg,
-        "warnings": planner.warnings,
+        "warnings": warnings,
         "report": str(report) if report else None,
     }
     show(result, as_json, grid, *lines, *written)
     gc.freeze()  # so that the exit does not collect either
+
+
+def _limits(option: str, text: str | None) -> list[float] | float | None:
+    """Return the number, or the numbers between commas, that an option was given."""
+    if text is None:
+        return None
+    try:
+        values = [float(word) for word in text.replace(",", " ").split()]
+    except ValueError:
+        raise InputError(f"{option} should be a number or a list, not '{text:.60}'") from None
+    return values[0] if len(values) == 1 else values
+
+
+def _with_options(
+    request: "Request", tool: str | None, line: bool, hold: str | None, speed_m_s: float | None
+) -> "Request":
+    """Add what --line, --hold and --tool-speed ask for. By default the tool is the goal's link."""
+    from armtrim_motion.planning.constraints import HOLDS, SpeedLimit
+    from armtrim_motion.planning.moveit_request import Waypoints
+
+    links = [name for name, target in request.goal.items() if np.ndim(target)]
+    if line and request.waypoints is None:
+        if len(links) != 1:
+            raise InputError("--line needs a goal that is the pose or position of one link")
+        poses = np.array([request.goal[links[0]]])
+        request = replace(
+            request, waypoints=Waypoints(links[0], poses, np.array([np.inf]), np.zeros(1))
+        )
+    if hold is None and speed_m_s is None:
+        return request
+    if not (tool or links):
+        raise InputError("--hold and --tool-speed need --tool, or a goal for a link")
+    link = tool or links[0]
+    constraints = list(request.constraints)
+    if hold is not None:
+        if hold not in HOLDS:
+            raise InputError(f"--hold is '{hold:.60}'; {suggestion(hold, HOLDS)}")
+        constraints.append(HOLDS[hold](link))
+    if speed_m_s is not None:
+        constraints.append(SpeedLimit(link, speed_m_s))
+    return replace(request, constraints=tuple(constraints))
+
+
+def _plan(
+    planner: "Planner", request: "Request", approach_m: float, time_limit_s: float, seed: int
+) -> "Plan":
+    waypoints = request.waypoints
+    if waypoints is None:
+        return planner.plan(
+            request.position,
+            request.goal,
+            velocity=request.velocity,
+            constraints=request.constraints,
+            approach_m=approach_m,
+            time_limit_s=time_limit_s,
+            seed=seed,
+        )
+    if approach_m or request.velocity.any():
+        raise InputError("a straight line starts at rest, and takes no --approach")
+    return planner.plan_line(
+        request.position,
+        waypoints.link,
+        waypoints.poses,
+        speed_m_s=waypoints.speeds_m_s,
+        blend_m=waypoints.blends_m,
+        constraints=request.constraints,
+    )
 
 
 def _scene_for(request: "Request", scene_file: Path | None, map_file: Path | None) -> "Scene":

@@ -27,7 +27,7 @@ def map_report(name: str, field: Field, camera_positions: Array, summary: list[s
         ),
         Section(
             "Distance",
-            "Red is inside an obstacle, or in its shadow. Other unseen space is free.",
+            "Red is inside an obstacle, or hidden behind one. Space out of view is free.",
             figure=_slices_figure(field, surface),
         ),
     ]

@@ -63,6 +63,7 @@ def design_excitation(
     seed: int,
     touches: Callable[[Array], object] = lambda _: False,
     shake: bool = False,
+    may_touch: Callable[[Array], object] | None = None,
 ) -> Excitation:
     """Design a motion that starts and ends at rest at `pose`.
 
@@ -75,8 +76,9 @@ def design_excitation(
         seed: Of the search.
         touches: Says whether any of some positions, (T, n), collides.
         shake: Add a small vibration, which shows the joints' stiffness.
+        may_touch: A quicker guess at `touches`, which then judges only the final motion.
     """
-    designer = _Designer(robot, pose, reach_rad, speed_share, touches)
+    designer = _Designer(robot, pose, reach_rad, speed_share)
     random = np.random.default_rng(seed)
     coarse_basis = _faded_sines(min(duration_s, PERIOD_S + 2 * FADE_S), _SEARCH_STEP_S)
     amplitudes = np.tile(HARMONICS, 2)[:, None] ** -1.0
@@ -85,7 +87,9 @@ def design_excitation(
         return random.normal(size=(len(amplitudes), len(pose))) * amplitudes
 
     def singular_values(weights: Array) -> Array:
-        motion = designer.within_limits(coarse_basis, weights, _SEARCH_TORQUE_STRIDE, _NO_SHAKE)
+        motion = designer.within_limits(
+            coarse_basis, weights, _SEARCH_TORQUE_STRIDE, _NO_SHAKE, may_touch or touches
+        )
         return designer.singular_values(motion)
 
     starts = [random_weights() for _ in range(_RANDOM_STARTS)]
@@ -107,7 +111,7 @@ def design_excitation(
     random_condition = float(np.median([_condition(values, rank) for values in spectra]))
     basis = _faded_sines(duration_s, STEP_S)
     shaking = vibration(basis.time, len(pose), random) if shake else _NO_SHAKE
-    motion = designer.within_limits(basis, best, 1, shaking)
+    motion = designer.within_limits(basis, best, 1, shaking, touches)
     return Excitation(motion, designer.torque(motion), condition, random_condition)
 
 
@@ -148,11 +152,9 @@ class _Designer:
         pose: Array,
         reach_rad: float,
         speed_fraction: float,
-        touches: Callable[[Array], object],
     ) -> None:
         limits = robot.limits
         self._pose = pose
-        self._touches = touches
         self._rigid_body = RigidBody(robot)
         self._max_torque = limits.torque * TORQUE_FRACTION
         self._inertia_spread = inertia_spread(robot).ravel()
@@ -183,7 +185,14 @@ class _Designer:
             motion.position[::stride], motion.velocity[::stride], motion.acceleration[::stride]
         )
 
-    def within_limits(self, basis: Motion, weights: Array, stride: int, shake: Array) -> Motion:
+    def within_limits(
+        self,
+        basis: Motion,
+        weights: Array,
+        stride: int,
+        shake: Array,
+        touches: Callable[[Array], object],
+    ) -> Motion:
         """Return the weighted sum of `basis`, made as large as the limits allow.
 
         It is centred in the room that each joint has. The position, velocity and acceleration in
@@ -205,7 +214,7 @@ class _Designer:
         for _ in range(_MAX_SHRINKS):
             state = np.array([self._pose + size * q, size * v, size * a]) + shake
             motion = Motion(basis.time, state[0], state[1], state[2])
-            is_free = not self._touches(motion.position)
+            is_free = not touches(motion.position)
             if is_free and (np.abs(self.torque(motion, stride)) <= self._max_torque).all():
                 return motion
             size = _SHRINK_FACTOR * size

@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from armtrim.arrays import Array
+from armtrim.arrays import Array, Mask
 
 
 class FieldGrid(Protocol):
@@ -44,7 +44,14 @@ class DistanceField(Protocol):
 
     @property
     def hollow(self) -> bool:
-        """Whether the space behind the measured surfaces reads as free."""
+        """Whether some of the space behind the measured surfaces reads as free."""
+
+    @property
+    def unseen(self) -> Mask | None:
+        """The cells that read as free only because no camera has seen them, if that is known."""
+
+    def is_unseen(self, points: Array) -> Mask:
+        """Return whether the cell that is nearest to each point, (..., 3), is one of those."""
 
     def at_nearest_cell(self, points: Array) -> Array:
         """Return the distance at the cell that is nearest to each point, (N, 3)."""

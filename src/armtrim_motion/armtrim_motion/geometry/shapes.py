@@ -9,6 +9,7 @@ import pinocchio as pin
 from armtrim.arrays import Array, Mask
 from armtrim.errors import InputError
 from armtrim.robot.robot import Robot
+from armtrim_motion.arguments import MAX_SIZE_M
 
 _CYLINDER_SIDES = 24
 
@@ -32,6 +33,13 @@ class Shape:
         return replace(self, pose=pose @ self.pose)
 
 
+def balls(spheres: Array) -> list[Shape]:
+    """Return centres and radii, (S, 4), as shapes."""
+    poses = np.tile(np.eye(4), (len(spheres), 1, 1))
+    poses[:, :3, 3] = spheres[:, :3]
+    return [Shape("sphere", sphere[3:], pose) for sphere, pose in zip(spheres, poses, strict=True)]
+
+
 def transformed(pose: Array, points: Array) -> Array:
     """Apply a transform, (4, 4), to points, (..., 3)."""
     return points @ pose[:3, :3].T + pose[:3, 3]
@@ -43,6 +51,20 @@ def pose_from(position: Array, quaternion: Array) -> Array:
     if not abs(length - 1) < 0.02:
         raise InputError(f"the quaternion has length {length:.3g}; it should be 1")
     return pin.XYZQUATToSE3(np.concatenate([position, quaternion / length])).homogeneous
+
+
+def plane_shape(coefficients: Array) -> Shape:
+    """Return the plane a x + b y + c z + d = 0, as a sheet that is too wide to get around."""
+    normal = coefficients[:3]
+    offset = coefficients[3]
+    length = np.linalg.norm(normal)
+    if not MAX_SIZE_M * length > abs(offset):
+        raise InputError("the plane has no normal")
+    _, _, axes = np.linalg.svd([normal])  # the first row lies along the normal
+    pose = np.eye(4)
+    pose[:3, :3] = np.column_stack([axes[1], np.cross(axes[0], axes[1]), axes[0]])
+    pose[:3, 3] = -offset * normal / length**2
+    return Shape("box", np.array([MAX_SIZE_M, MAX_SIZE_M, 0.0]), pose)
 
 
 def triangles_of(shape: Shape) -> Array:
@@ -100,19 +122,23 @@ def encloses(mesh: Shape, points: Array) -> Mask:
 
 
 def body_frames(robot: Robot, position: Array) -> Array:
-    """Return each body's pose in the root link's frame, (bodies + 1, 4, 4), with the world's last.
+    """Return each body's pose in the root link's frame at joint positions, (..., n).
 
-    Unlike the forward kinematics of the planner's kernels, this needs no compiling.
+    The result is (..., bodies + 1, 4, 4), with the world's last. Unlike the forward kinematics of
+    the planner's kernels, this needs no compiling.
     """
-    frames = np.tile(np.eye(4), (len(robot.bodies) + 1, 1, 1))
+    batch = position.shape[:-1]
+    frames = np.tile(np.eye(4), (*batch, len(robot.bodies) + 1, 1, 1))
     for row, body in enumerate(robot.bodies):
-        displacement = body.axis * (body.ratio * position[body.driver] + body.offset)
-        motion = np.eye(4)
+        amount = (body.ratio * position[..., body.driver] + body.offset)[..., None]
+        motion = np.tile(np.eye(4), (*batch, 1, 1))
         if body.prismatic:
-            motion[:3, 3] = displacement
+            motion[..., :3, 3] = amount * body.axis
         else:
-            motion[:3, :3] = pin.exp3(displacement)
-        frames[row] = frames[body.parent] @ body.placement @ motion
+            skew = pin.skew(np.array(body.axis))
+            angle = amount[..., None]
+            motion[..., :3, :3] += np.sin(angle) * skew + (1 - np.cos(angle)) * (skew @ skew)
+        frames[..., row, :, :] = frames[..., body.parent, :, :] @ body.placement @ motion
     return frames
 
 

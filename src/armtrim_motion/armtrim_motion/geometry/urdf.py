@@ -15,7 +15,7 @@ from armtrim.robot.load import elements_of
 from armtrim.robot.robot import Robot
 from armtrim.robot.urdf import MAX_URDF_BYTES, Description, Element, Reader
 from armtrim_motion.geometry.meshes import read_mesh
-from armtrim_motion.geometry.shapes import Shape
+from armtrim_motion.geometry.shapes import Shape, balls
 from armtrim_motion.geometry.sphere_cache import cached_spheres
 from armtrim_motion.geometry.spheres import COARSE, Fit
 
@@ -30,8 +30,15 @@ def read_shapes(robot: Robot) -> dict[str, list[Shape]]:
     reader, root = elements_of(robot)
     shapes = {}
     for link in root.findall("link"):
-        collisions = link.findall("collision")
-        shapes[link.get("name")] = [_read_shape(reader, collision) for collision in collisions]
+        of_link = []
+        for collision in link.findall("collision"):
+            shape = _read_shape(reader, collision)
+            of_link.append(shape)
+            if collision.find("geometry/capsule") is not None:
+                length, radius = shape.size
+                ends = np.array([[0, 0, -length / 2, radius], [0, 0, length / 2, radius]])
+                of_link += [ball.moved(shape.pose) for ball in balls(ends)]
+        shapes[link.get("name")] = of_link
     return shapes
 
 
@@ -83,8 +90,6 @@ def _read_shape(reader: Reader, collision: Element) -> Shape:
     elif element.tag in ("cylinder", "capsule"):
         length = reader.number(element, "length")
         radius = reader.number(element, "radius")
-        if element.tag == "capsule":
-            length += 2 * radius
         shape = Shape("cylinder", np.array([length, radius]), pose)
     else:
         raise reader.error(element, "<geometry> should hold a box, cylinder, sphere or mesh")
@@ -132,14 +137,18 @@ def limits_with_mimics(robot: Robot, description: Description) -> JointLimits:
 def read_srdf(path: Path, robot: Robot) -> tuple[set[Pair], set[Pair]]:
     """Return the pairs of links whose collisions an SRDF disables, and those that it enables.
 
-    The file may also name links that the robot does not have.
+    The file may also name links that the robot does not have. If it is xacro, it is expanded with
+    the arguments that the profile gives the URDF.
     """
     reader = Reader(path)
     root = reader.parse(read_bytes(path, MAX_URDF_BYTES), "an SRDF")
+    if path.suffix == ".xacro" or any("xacro}" in str(element.tag) for element in root.iter()):
+        from armtrim.robot.xacro_file import expand_xacro
+
+        reader = Reader(path, expanded=True)
+        root = reader.parse(expand_xacro(path, robot.profile.xacro_args), "an SRDF")
     if root.find("link") is not None:
         raise reader.error(root, "is a URDF, not an SRDF")
-    if any("xacro}" in str(element.tag) for element in root.iter()):
-        raise reader.error(root, "is xacro: expand it first, with `xacro FILE -o robot.srdf`")
     links = [link.name for link in robot.links]
     disabled = _read_pairs(reader, root, "disable_collisions")
     for element in root.findall("disable_default_collisions"):

@@ -1,7 +1,7 @@
 """The kernel that computes frames, distances, collision costs and torques for a batch of states."""
 
 from armtrim.arrays import Array
-from armtrim_motion.kernels.collision import GRADIENT, check_collisions
+from armtrim_motion.kernels.collision import GRADIENT, ITEMISE, check_collisions
 from armtrim_motion.kernels.dynamics import (
     apply_jacobian_transpose,
     forward_kinematics,
@@ -41,7 +41,7 @@ def evaluate_batch(
         tables: The arm and its scene.
         states: (1, T, n) positions, or (3, T, n) with velocities and accelerations.
         margin: The distance within which the collision cost applies, in metres.
-        query: MEASURE, DETECT or PUSH.
+        query: MEASURE, DETECT or GRADIENT.
         frames: (T, bodies, 12).
         collisions: (T, 2 + n): the least distance, the cost and, for PUSH, the cost's gradient.
         torques: (T, 2, n): the rigid-body torque, and the usage of the torque limit.
@@ -73,3 +73,26 @@ def evaluate_batch(
                 for j in range(len(joints)):
                     torques[first + k, 0, j] = joints[j].rigid_torque[0, k]
                     torques[first + k, 1, j] = joints[j].usage[0, k]
+
+
+@kernel
+def itemise_batch(tables: Tables, states: Array, margin: float, gaps: Array) -> None:
+    """Fill `gaps`, (T, links, links + owners), with each item's distance, up to `margin`.
+
+    `states` holds positions, (1, T, n). An item that is not checked gets the margin.
+    """
+    items = tables.items
+    links, columns = items.shape
+    for first in range(0, len(gaps), LANES):
+        used = min(LANES, len(gaps) - first)
+        _load_states(tables.joints, states, first, used)
+        forward_kinematics(tables.bodies, tables.joints)
+        for link in range(links):
+            for column in range(columns):
+                put(items[link, column].gap, margin)
+        # Without int(), numba would compile the function again for the literal.
+        check_collisions(tables, margin, margin, int(ITEMISE))
+        for k in range(used):
+            for link in range(links):
+                for column in range(columns):
+                    gaps[first + k, link, column] = items[link, column].gap[0, k]

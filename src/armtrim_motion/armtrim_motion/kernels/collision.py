@@ -7,8 +7,11 @@ caller needs:
 
 - MEASURE: the least distance, and the cost.
 - DETECT: only whether any lane is inside the margin. It stops at the first contact.
-- PUSH: also the cost's gradient, which is added to each body's `push`.
+- GRADIENT: also the cost's gradient, which is added to each body's `push`.
+- ITEMISE: each item's least distance, which lowers its `gap`. The allowances do not count.
 """
+
+import math
 
 from armtrim_motion.kernels.dynamics import cross, transform_point
 from armtrim_motion.kernels.obstacles import distance_gradient, signed_distance
@@ -29,7 +32,7 @@ from armtrim_motion.kernels.simd import (
 )
 from armtrim_motion.kernels.tables import BOUNDS, Row, Tables
 
-MEASURE, DETECT, GRADIENT = range(3)
+MEASURE, DETECT, GRADIENT, ITEMISE = range(4)
 
 
 @inlined
@@ -119,9 +122,11 @@ def check_collisions(
             row += 1
             if obstacle.kind == BOUNDS or tables.exempt[link_index, obstacle.owner]:
                 continue
+            item = tables.items[link_index, len(links) + obstacle.owner]
+            allowance = 0.0 if query == ITEMISE else item.allowance
             for index in range(link.first, link.stop):
                 centre = get(spheres[index].centre)
-                radius = spheres[index].radius
+                radius = spheres[index].radius - allowance
                 distance = signed_distance(obstacle, tables.cells, centre) - radius
                 if not any_of(distance < margin):
                     continue
@@ -131,6 +136,8 @@ def check_collisions(
                 if query == DETECT:
                     link.touching = obstacle.owner
                     return nearest, cost
+                if query == ITEMISE:
+                    put(item.gap, minimum(get(item.gap), distance))
                 if query == GRADIENT:
                     normal = distance_gradient(obstacle, tables.cells, centre, distance + radius)
                     _add_force(tables.bodies[link.body], centre, normal * (depth * -2.0))
@@ -138,9 +145,18 @@ def check_collisions(
     for pair in range(len(tables.pairs)):
         link = links[tables.pairs[pair, 0]]
         other = links[tables.pairs[pair, 1]]
-        if bounds_overlap(link, other, self_margin):
-            nearest, cost = check_link_pair(tables, link, other, self_margin, query, nearest, cost)
-            if query == DETECT and any_of(cost > 0.0):
-                link.touching = ~tables.pairs[pair, 1]
-                break
+        if not bounds_overlap(link, other, self_margin):
+            continue
+        item = tables.items[tables.pairs[pair, 0], tables.pairs[pair, 1]]
+        allowance = 0.0 if query == ITEMISE else item.allowance
+        if allowance == math.inf:
+            continue
+        gap = broadcast(math.inf)
+        gap, cost = check_link_pair(tables, link, other, self_margin - allowance, query, gap, cost)
+        nearest = minimum(nearest, gap + allowance)
+        if query == ITEMISE:
+            put(item.gap, minimum(gap, margin))
+        if query == DETECT and any_of(cost > 0.0):
+            link.touching = ~tables.pairs[pair, 1]
+            break
     return nearest, cost

@@ -118,6 +118,10 @@ OBSTACLE = declare_row(
 )
 BOUNDS, BOX, CYLINDER, TRIANGLE, FIELD = range(5)
 
+# An item is a link together with another link, or with one of the scene's objects. Its spheres
+# count as `allowance` further apart than they are. `gap` is their distance without that.
+ITEM = declare_row("", constants={"allowance": 1}, working={"gap": 1})
+
 # A frame for inverse kinematics. `turn_weight` converts its orientation error to metres, in m/rad.
 TOOL = declare_row("body", constants={"placement": 12, "target": 12, "turn_weight": 1}, working={})
 
@@ -131,6 +135,7 @@ class Tables(NamedTuple):
     Attributes:
         pairs: (P, 2), the rows of the links that must not touch each other.
         exempt: (links, owners), true where a link may touch one of the scene's objects.
+        items: (links, links + owners). A pair of links has the row of its first link.
         cells: The flattened distances of the FIELD obstacle, of which there is at most one.
     """
 
@@ -141,6 +146,7 @@ class Tables(NamedTuple):
     pairs: Table
     obstacles: Table
     exempt: Table
+    items: Table
     cells: Table = np.zeros(0, np.float32)
 
 

@@ -82,7 +82,7 @@ class MapperConfig(Section):
     view_decay: Fraction = 0.5
     # The lower bound lets a surface outlast the oldest map in which the planner still plans.
     half_life_s: Annotated[Number, Field(ge=0.25)] | None = None
-    shadow_m: NonNegative = 0.5
+    shadow_m: NonNegative | None = None
     mask_margin_m: Fraction = 0.03
 
 

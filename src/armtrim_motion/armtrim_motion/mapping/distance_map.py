@@ -16,6 +16,7 @@ from armtrim_motion.mapping.blocks import MAX_BYTES, Blocks
 from armtrim_motion.mapping.esdf import Field
 from armtrim_motion.mapping.grid import make_grid
 from armtrim_motion.mapping.kernels.interpolation import interpolate
+from armtrim_motion.mapping.kernels.layout import UNSEEN
 from armtrim_motion.mapping.robot_mask import RobotMask
 from armtrim_motion.mapping.tsdf import MAX_DEPTH_M, DepthChannel, checked_frame
 from armtrim_motion.mapping.voxelise import voxelise
@@ -28,8 +29,9 @@ _FADES_PER_HALF_LIFE = 4
 class DistanceMap:
     """The signed distance to what depth cameras have seen, and to known shapes.
 
-    Space that no camera has seen reads as free. Without `shadow_m` that includes the space behind
-    a wall, from 4 voxels on, so set it on a map to plan in. A map is for one thread at a time.
+    Space that is hidden behind a surface is solid, until it is seen free or the robot has been
+    there. Space that no camera has had in view reads as free, and a plan through it says so. A map
+    is for one thread at a time.
 
     Args:
         lower: The workspace's lower corner, (3,). Nothing outside the workspace is mapped.
@@ -39,7 +41,8 @@ class DistanceMap:
             finest that fits.
         half_life_s: The half-life of every reading's weight, whether it is seen again or not.
         view_decay: The fraction of its weight that a voxel loses each time it is seen again.
-        shadow_m: Up to this far behind a surface, space that was not seen free is solid.
+        shadow_m: How far behind a surface the hidden space is solid. With 0, the field is the
+            distance to the surfaces alone, which is not safe to plan in.
         robot: It is masked out of each frame. The world is then its root link's frame.
         mask_margin_m: How far the mask reaches around the robot.
     """
@@ -53,7 +56,7 @@ class DistanceMap:
         field_m: float | None = None,
         half_life_s: float = math.inf,
         view_decay: float = 0.0,
-        shadow_m: float = 0.0,
+        shadow_m: float = math.inf,
         robot: Robot | None = None,
         mask_margin_m: float = MASK_MARGIN_M,
     ) -> None:
@@ -115,7 +118,8 @@ class DistanceMap:
             )
         if self.mask is not None and position is not None:
             joints = finite_numbers("position", position, len(self.mask.robot.joints))
-            frame.mask_out(self.mask.spheres(joints))
+            spheres = self.mask.spheres(joints)
+            frame.mask_out(spheres + np.array([0.0, 0.0, 0.0, self.mask.margin_m]))
         elif self.mask is not None or position is not None:
             raise InputError("masking needs both the map's `robot` and each frame's `position`")
         if self._half_life_s < math.inf:
@@ -124,6 +128,8 @@ class DistanceMap:
             self._fade(time_s)
         self._field = None
         self.depth_channel.add(frame)
+        if self.mask is not None:
+            self.depth_channel.visit(spheres)
         self.has_readings = self.has_readings or bool(frame.depth_m.any())
 
     def set_geometry(self, scene: Scene) -> None:
@@ -156,7 +162,11 @@ class DistanceMap:
                 if self._geometry_distances is None:
                     self._geometry_distances = esdf.from_geometry(self.grid, self.geometry_channel)
                 np.minimum(values, self._geometry_distances, out=values)
-            self._field = Field(self.grid, values, hollow=self.has_readings and not self.shadow_m)
+            unseen = None
+            if self.has_readings and depth.visibility is not None:
+                unseen = depth.visibility == UNSEEN
+            hollow = self.has_readings and self.shadow_m < math.inf
+            self._field = Field(self.grid, values, hollow, unseen)
         return self._field
 
     def save(self, path: str | os.PathLike[str]) -> None:

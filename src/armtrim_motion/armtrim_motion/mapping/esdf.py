@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armtrim.arrays import Array
+from armtrim.arrays import Array, Mask
 from armtrim.errors import InputError
 from armtrim.logs.bag_files import zstd
 from armtrim_motion.mapping.blocks import Blocks
@@ -31,27 +31,29 @@ class Field:
     Attributes:
         grid: Where the cells lie.
         values: The distances in metres, as float32 of shape `grid.padded`. They never change.
-        hollow: Whether it holds observed surfaces with nothing to fill the space behind them.
+        hollow: Whether it holds observed surfaces with too little to fill the space behind them.
+        unseen: The cells that no camera has had in view and the arm has not been in, if known.
     """
 
     grid: Grid
     values: Array
     hollow: bool = False
+    unseen: Mask | None = None
 
     @property
     def error_m(self) -> float:
-        """The most by which the field may overstate the distance to a measured point.
-
-        The worst case is a speck between cells. Where cells are larger than voxels, its voxel is
-        rounded to a cell as well.
-        """
-        rounding_m = 0.5 * self.grid.voxel_m if self.grid.step > 1 else 0.0
-        return 1.5 * self.grid.cell_m + rounding_m
+        """The most by which the field may overstate the distance to a measured point."""
+        return self.grid.error_m
 
     def at_nearest_cell(self, points: Array) -> Array:
         """Return the distance at the cell that is nearest to each of `points`, (N, 3)."""
-        cells = np.round((points - self.grid.lower) / self.grid.cell_m).astype(int)
-        return self.values[tuple(np.clip(cells, 0, self.grid.cells - 1).T)]
+        return self.values[self._nearest_cells(points)]
+
+    def is_unseen(self, points: Array) -> Mask:
+        """Return whether the cell that is nearest to each of `points`, (..., 3), is unseen."""
+        if self.unseen is None:
+            return np.zeros(points.shape[:-1], bool)
+        return self.unseen[self._nearest_cells(points)]
 
     def at_surface(self) -> np.ndarray:
         """Return for each cell, without the padding, whether a surface runs through it."""
@@ -62,7 +64,10 @@ class Field:
         return self.grid.lower + self.grid.cell_m * np.argwhere(self.at_surface())
 
     def packed(self, stamp_s: float) -> bytes:
-        """Serialise the field, a byte to a cell. Distances are rounded down and end at 32 cells."""
+        """Serialise the field, a byte to a cell. Distances are rounded down and end at 32 cells.
+
+        If the unseen cells are known, they follow with a bit to a cell.
+        """
         grid = self.grid
         steps = self.values * np.float32(_WIRE_STEPS_PER_CELL / grid.cell_m)
         np.clip(steps, -128, 127, out=steps)
@@ -70,7 +75,14 @@ class Field:
         header = _HEADER.pack(
             WIRE_FORMAT, stamp_s, *grid.lower, *grid.upper, grid.voxel_m, grid.cell_m
         )
-        return header + zstd.compress(steps.astype(np.int8).tobytes(), 1)
+        plain = steps.astype(np.int8).tobytes()
+        if self.unseen is not None:
+            plain += np.packbits(self.unseen).tobytes()
+        return header + zstd.compress(plain, 1)
+
+    def _nearest_cells(self, points: Array) -> tuple[np.ndarray, ...]:
+        cells = np.round((points - self.grid.lower) / self.grid.cell_m).astype(int)
+        return tuple(np.moveaxis(np.clip(cells, 0, self.grid.cells - 1), -1, 0))
 
 
 def unpack_field(content: bytes) -> tuple[float, Field]:
@@ -81,13 +93,18 @@ def unpack_field(content: bytes) -> tuple[float, Field]:
             raise InputError(f"has format {version}; this armtrim reads {WIRE_FORMAT}")
         grid = make_grid(corners[:3], corners[3:], voxel_m, cell_m)
         size = math.prod(grid.padded)
-        plain = zstd.ZstdDecompressor().decompress(content[_HEADER.size :], size)
+        plain = zstd.ZstdDecompressor().decompress(content[_HEADER.size :], size + size // 8)
     except (struct.error, zstd.ZstdError):
         raise InputError("is not a distance field") from None
-    if len(plain) != size:
+    if len(plain) not in (size, size + size // 8):
         raise InputError("is cut short")
-    steps = np.frombuffer(plain, np.int8).reshape(grid.padded)
-    return stamp_s, Field(grid, steps * np.float32(cell_m / _WIRE_STEPS_PER_CELL))
+    steps = np.frombuffer(plain, np.int8, size).reshape(grid.padded)
+    unseen = None
+    if len(plain) > size:
+        unseen = (
+            np.unpackbits(np.frombuffer(plain[size:], np.uint8)).view(bool).reshape(steps.shape)
+        )
+    return stamp_s, Field(grid, steps * np.float32(cell_m / _WIRE_STEPS_PER_CELL), unseen=unseen)
 
 
 def from_depth(grid: Grid, blocks: Blocks, visibility: np.ndarray | None) -> Array:

@@ -36,6 +36,16 @@ class Grid:
         return self.voxel_m * self.step
 
     @property
+    def error_m(self) -> float:
+        """The most by which a field on this grid may overstate the distance to a measured point.
+
+        The worst case is a speck between cells. Where cells are larger than voxels, its voxel is
+        rounded to a cell as well.
+        """
+        rounding_m = 0.5 * self.voxel_m if self.step > 1 else 0.0
+        return 1.5 * self.cell_m + rounding_m
+
+    @property
     def cells(self) -> np.ndarray:
         """The number of cells along each axis, (3,), which is enough to reach `upper`."""
         intervals = np.ceil((self.upper - self.lower) / self.cell_m - 1e-4)

@@ -38,7 +38,7 @@ class Mapper:
             field_m=config.field_m,
             half_life_s=math.inf if config.half_life_s is None else config.half_life_s,
             view_decay=config.view_decay,
-            shadow_m=config.shadow_m,
+            shadow_m=math.inf if config.shadow_m is None else config.shadow_m,
             robot=robot,
             mask_margin_m=config.mask_margin_m,
         )

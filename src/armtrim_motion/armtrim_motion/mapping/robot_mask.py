@@ -18,20 +18,20 @@ class RobotMask:
     def __init__(self, robot: Robot, margin_m: float) -> None:
         self.robot = robot
         self.held: Sequence[AttachedObject] = ()
-        self._margin_m = margin_m
+        self.margin_m = margin_m
         self._link_spheres = list(read_spheres(robot)[0].items())
         if not self._link_spheres:
             cause = "has no collision geometry, so it cannot be masked out of a depth image"
             raise error_at(robot.source, None, f"{cause}: use the maker's description")
 
     def spheres(self, position: Array) -> Array:
-        """Return the spheres at a joint position, (S, 4) in the world and grown by the margin."""
+        """Return the spheres at a joint position, (S, 4) in the world, without the margin."""
         poses = link_poses(self.robot, position)
         held_spheres = [(held.link, held.spheres) for held in self.held]
         placed = []
         for link, spheres in self._link_spheres + held_spheres:
             centres = transformed(poses[link], spheres[:, :3])
-            placed.append(np.c_[centres, spheres[:, 3] + self._margin_m])
+            placed.append(np.c_[centres, spheres[:, 3]])
         return np.concatenate(placed)
 
     def reach(self) -> Array:

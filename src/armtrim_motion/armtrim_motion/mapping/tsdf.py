@@ -12,7 +12,7 @@ from armtrim_motion.mapping.blocks import Blocks
 from armtrim_motion.mapping.grid import Grid
 from armtrim_motion.mapping.kernels.layout import SDF_UNIT, TRUNCATION, UNSEEN
 from armtrim_motion.mapping.kernels.pinhole import mask_spheres
-from armtrim_motion.mapping.kernels.tsdf import fuse, locate_points, update_visibility
+from armtrim_motion.mapping.kernels.tsdf import fuse, locate_points, mark_visited, update_visibility
 
 MAX_PIXELS = 2**24
 # The range in which a frame's median depth must lie.
@@ -23,6 +23,8 @@ _RIGID_TOLERANCE = 5e-3  # Poses from tracking, or from a text file, are seldom 
 _MAX_VIEW = 6.0  # Half the image over the focal length, for a field of view of 160 degrees.
 _FRINGE_PIXELS = 2  # Pixels at an outline mix the arm's depth with the background's.
 _BLOCKS_AT_ONCE = 4096
+# A shadow ends half a cell before its first cell, and interpolation loses up to 0.87 of one more.
+_VISIT_CELLS = 1.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +112,19 @@ class DepthChannel:
                 self._keep,
                 self.visibility,
             )
+
+    def visit(self, spheres: Array) -> None:
+        """Note that the arm fills these spheres, (S, 4), so that nothing can be hidden in them.
+
+        They are grown by what the planner and the field's cells take off again, or the arm would
+        be in collision where it stands.
+        """
+        if self.visibility is None:
+            return
+        grid = self._grid
+        radii_m = spheres[:, 3] + grid.error_m + _VISIT_CELLS * grid.cell_m
+        in_cells = np.column_stack([spheres[:, :3] - grid.lower, radii_m]) / grid.cell_m
+        mark_visited(in_cells, self.visibility)
 
     def fade(self, keep: float) -> None:
         """Multiply every weight by `keep`, and release the blocks that are left with no surface."""

@@ -1,42 +1,45 @@
-"""An arm as spheres and masses, in a scene."""
+"""An arm in a scene, whose spheres are the fast test and whose true shapes decide.
+
+Fitted spheres stick out of their link. Where they are apart, so are the shapes inside them. Where
+they overlap, coal measures the shapes themselves, so no verdict depends on the spheres' fit.
+
+The compiled search and optimiser know only spheres. They are steered by allowances: the depth to
+which two sets of spheres may overlap and still count as free. An allowance is only a guess, since
+every motion is checked against the true shapes afterwards.
+"""
 
 import contextlib
 from collections.abc import Iterator
-from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from armtrim.arrays import Array, Mask
-from armtrim.errors import error_at
-from armtrim.model.dynamics import Physics
-from armtrim.robot.load import elements_of
-from armtrim.robot.robot import UNLIMITED_SPEED, Robot
+from armtrim.arrays import Array, Mask, resample
+from armtrim.limits import JointLimits
+from armtrim.robot.robot import Robot
 from armtrim.robot.urdf import Description
-from armtrim_motion.arguments import require_number
-from armtrim_motion.geometry.field import point_text
-from armtrim_motion.geometry.shapes import encloses
-from armtrim_motion.geometry.sphere_cache import cached_spheres
-from armtrim_motion.geometry.spheres import COARSE, FINE
-from armtrim_motion.geometry.urdf import (
-    Pair,
-    limits_with_mimics,
-    neighbours,
-    read_shapes,
-    read_spheres,
-    read_srdf,
-)
-from armtrim_motion.kernels.tables import BOUNDS, JOINT, OBSTACLE, Table, Tables, new_table
-from armtrim_motion.planning.queries import BatchQueries, SceneContact, SelfContact
-from armtrim_motion.planning.scene import MAPPED, UNMAPPED, AttachedObject, Scene, require_scene
-from armtrim_motion.planning.self_collision import Meshes
-from armtrim_motion.planning.tables import Part, PointMass, Tree, set_actuators, sphere_tables
+from armtrim_motion.geometry.contact import Placed, gap, swallows, touch
+from armtrim_motion.geometry.urdf import Pair, neighbours
+from armtrim_motion.kernels.tables import Table
+from armtrim_motion.planning.queries import SWEEP_TOLERANCE_M, SceneContact, SelfContact
+from armtrim_motion.planning.scene import Scene
+from armtrim_motion.planning.sphere_model import SphereModel
+from armtrim_motion.planning.tables import CLEARANCE_RANGE_M
 
-# Pairs of links are classed by the fraction of random poses in which their spheres overlap.
+# Pairs of links are classed by the fraction of random poses in which they overlap.
 _PAIR_SAMPLES = 200
-_OFTEN_OVERLAPPING = 0.35
-_ALWAYS_OVERLAPPING = 0.95
+_OFTEN = 0.05
+_MOSTLY = 0.5
+_ALWAYS = 0.95
+_SEAM_M = 2e-4  # links that are this near, pose after pose, meet at their joint
+
+_STANDING_SLACK_M = 0.01  # an allowance goes this far beyond the depths that were found free
+_END_SLACK_M = 0.004  # the same, for the depth at a motion's start or goal
+_SAFETY_M = 0.002  # and it ends this far short of a depth at which the shapes touched
+_RESTING_M = 1e-6  # a part that rests on a table may reach this far into it, by rounding
+_GAPS_AT_ONCE = 2_000_000
+_WORLD_FRAME = np.eye(4)
 
 
 class NearestApproach(NamedTuple):
@@ -48,360 +51,262 @@ class NearestApproach(NamedTuple):
     obstacle: str
 
 
-class CollisionModel(BatchQueries):
-    """Keeps the kernels' tables up to date with an arm, its payload and its scene.
+class CollisionModel(SphereModel):
+    """Says exactly whether an arm collides, at a pose or along a motion.
 
-    Args:
-        robot: Its collision shapes become spheres.
-        srdf: Says which links may touch. Without one, they are found by sampling.
-        clearance_m: The least distance to any obstacle. It does not apply between links.
+    The methods speak of an item by its `link` and `column`, as in `Tables.items`: a part, and
+    either another part or one of the scene's objects.
 
     Attributes:
-        limits: The robot's limits, narrowed to those of its mimic joints.
-        top_speed: The velocity limits, with a default for the joints that have none.
-        joints: The table of joints. Its limits are those of the motion that is being planned.
-        parts: The links that have spheres, then the held objects, as in the table of links.
-        overlapping: The pairs of links that are not checked because they always overlap.
+        has_fitted_spheres: Whether any part's spheres differ from its true shape.
     """
 
-    _fit = COARSE
-
-    def __init__(self, robot: Robot, srdf: Path | None = None, clearance_m: float = 0.0) -> None:
-        self._clearance_m = require_number("clearance", clearance_m, 0, 1)
-        self._has_srdf = srdf is not None
-        reader, root = elements_of(robot)
-        description = reader.description(root)
-        self.robot = robot
-        self.tree = Tree(robot)
-        self.limits = limits_with_mimics(robot, description)
-        velocity = self.limits.velocity
-        self.top_speed = np.where(np.isinf(velocity), UNLIMITED_SPEED, velocity)
-        self.joints = new_table(JOINT, len(robot.joints))
-        self.joints["lower"] = self.limits.lower
-        self.joints["upper"] = self.limits.upper
-        self.joints["max_torque"] = self.limits.torque
-
-        spheres, self._fitted = read_spheres(robot, self._fit)
-        names = [link.name for link in robot.links if link.name in spheres]
-        self._own = [self.tree.part(name, name, spheres[name]) for name in names]
-        self.scene = Scene()
-        self._object_clearance_m: Array = np.zeros(0)
-        self._payload: list[PointMass] = []
-        self.set_physics(Physics.nominal(robot))
-
-        self.overlapping: set[Pair] = set()
-        disabled, enabled = read_srdf(srdf, robot) if srdf else (set(), set())
-        self._may_touch = disabled - enabled
-        self._build_tables(())
-        # Fitted spheres stick out of their links, so they overlap where an SRDF expects no contact.
-        candidates = self._fitted if srdf else set(names)
-        self._exclude_pairs(description, candidates, enabled)
-        self._build_tables(())
-
-    @property
-    def allowed_pairs(self) -> frozenset[Pair]:
-        """The pairs of the arm's own links that are not checked against each other."""
-        return frozenset(self._may_touch)
-
-    @property
-    def payload_kg(self) -> float:
-        """The mass of the payload and of the held objects, on top of what the model includes."""
-        carried_kg = sum(point.mass_kg for point in self._payload)
-        return carried_kg + sum(held.mass_kg for held in self.scene.held)
-
-    def set_physics(self, physics: Physics) -> None:
-        """Take the inertias and the actuator model from `physics`."""
-        self.physics = physics
-        self.actuators = physics.actuators if physics.actuators.coefficients.any() else None
-        set_actuators(self.joints, physics.actuators)
-        self._update_masses()
-
-    def carry(self, payload_kg: float, tool: str | None) -> None:
-        """Replace the payload by a point mass at the origin of the link `tool`, or by none."""
-        self._payload = [PointMass(payload_kg, tool, np.zeros(3))] if tool else []
-        self._update_masses()
+    def __init__(
+        self,
+        robot: Robot,
+        srdf: Path | None = None,
+        clearance_m: float = 0.0,
+        limits: JointLimits | None = None,
+    ) -> None:
+        self._standing_allowances: dict[tuple[int, int], float] = {}
+        super().__init__(robot, srdf, clearance_m, limits)
+        self.enter(self.scene)
 
     def enter(self, scene: Scene) -> None:
         """Replace the scene. One that is refused changes nothing."""
-        require_scene(scene)
-        if scene.objects and not self._own:
-            cause = "has no collision geometry, so it cannot avoid obstacles"
-            raise error_at(self.robot.source, None, f"{cause}: use the maker's description")
-        held_changed = scene.held != self.scene.held
-        if held_changed:
-            self._build_tables(scene.held)  # it refuses an unknown link before anything has changed
-        self.scene = scene
-        if held_changed:
-            self._update_masses()
-        if scene.distance_field is None:
-            cells: Array = np.zeros(0, np.float32)
-        else:
-            cells = scene.distance_field.values.ravel()
-        self.tables = self.tables._replace(exempt=self._exemptions(scene), cells=cells)
-        self._set_clearances(np.full(len(scene.objects), self._clearance_m + scene.padding_m))
+        super().enter(scene)
+        fitted = np.array([part.fitted for part in self.parts], bool)
+        has_shapes = np.array([bool(shapes) for shapes in scene.objects.values()], bool)
+        self.has_fitted_spheres = bool(fitted.any())
+        # The items that true shapes decide. A map has none.
+        self._by_shapes: Mask = np.hstack([fitted[:, None] | fitted, fitted[:, None] & has_shapes])
+        self._pair_levers: dict[tuple[int, int], Array] = {}
+        self._object_shapes = list(scene.objects.values())
+        for item, allowance_m in self._standing_allowances.items():
+            self.tables.items["allowance"][item] = allowance_m
 
-    @contextlib.contextmanager
-    def relaxed_clearance(self, pose: Array, under_way: bool = False) -> Iterator[None]:
-        """Temporarily reduce the clearance to the objects that a pose is too near, so it can leave.
-
-        A motion that is `under_way` also gets one cell less clearance to a map, or the camera's
-        noise would stop it.
-        """
-        original_m = self._object_clearance_m
-        field = self.scene.distance_field
-        if under_way and field is not None:
-            is_map = np.array(list(self.scene.objects)) == MAPPED
-            reduced_m = np.maximum(original_m - field.grid.cell_m, 0.0)
-            self._set_clearances(np.where(is_map, reduced_m, original_m))
-        if original_m.any():
-            self._reduce_clearances(pose)
-        try:
-            yield
-        finally:
-            if self._object_clearance_m is not original_m:
-                self._set_clearances(original_m)
-
-    def box(self, around: Array) -> Array:
-        """Return the range, (2, n), from which to sample poses.
-
-        That is the joint limits or, where there are none, half a turn beyond the poses `around`.
-        """
-        limits = np.array([self.joints["lower"], self.joints["upper"]])
-        half_turn_beyond = [around.min(axis=0) - np.pi, around.max(axis=0) + np.pi]
-        return np.where(np.isinf(limits), half_turn_beyond, limits)
-
-    def within_limits(self, position: Array | None) -> Array:
-        """Clip a pose to the joint limits. None stands for the home pose."""
-        pose = self.robot.home if position is None else position
-        return np.clip(pose, self.limits.lower, self.limits.upper)
-
-    def contact(self, position: Array) -> str | None:
-        """Describe a contact at one pose in words, or return None if the pose is free."""
-        contact = self.detect_contact(position)
-        if isinstance(contact, SelfContact):
-            return self._describe_self_contact(contact)
-        if isinstance(contact, SceneContact):
-            return self._describe_scene_contact(contact, position)
-        owner = self.enclosed(position[None])[0]
-        if owner >= 0:
-            return f"the arm is inside the mesh '{list(self.scene.objects)[owner]}'"
+    def detect_contact(self, pose: Array) -> SceneContact | SelfContact | None:
+        """Return one of the contacts at a single pose, (n,), or None if there is none."""
+        if not self.has_fitted_spheres:
+            return super().detect_contact(pose)
+        for link, column in self._touching_items(pose):
+            if column < len(self.parts):
+                return SelfContact(link, column)
+            return SceneContact(link, column - len(self.parts))
         return None
+
+    def are_free(self, position: Array) -> Mask:
+        """Return which of the poses, (T, n), are free of collision."""
+        if not self.has_fitted_spheres:
+            return super().are_free(position)
+        free = self.enclosed(position) < 0
+        for first, gaps_m in self._gaps_in_batches(position, 0.0):
+            for row in first + np.flatnonzero((gaps_m < 0).any(axis=(1, 2))):
+                free[row] = free[row] and self.detect_contact(position[row]) is None
+        return free
+
+    def first_contact(self, position: Array) -> tuple[int, Array] | None:
+        """Look for a contact along the straight segments between consecutive poses.
+
+        Returns:
+            The row at which the segment starts and a pose in contact, or None if all are free.
+        """
+        if not self.has_fitted_spheres:
+            return super().first_contact(position)
+        with self._allowances_restored() as allowances:
+            allowances[self._by_shapes] = np.inf
+            contact = super().first_contact(position)
+        if contact is not None:
+            position = position[: contact[0] + 1]
+        return self._first_contact_of_shapes(position) or contact
 
     def nearest(self, position: Array, up_to_m: float) -> NearestApproach | None:
         """Find which of the poses, (T, n), is nearest to an obstacle, if any is within range."""
-        tables = self.tables
-        clearance_m = self._object_clearance_m
         names = list(self.scene.objects)
+        nearest = None
+        least_m = up_to_m
+        for first, gaps_m in self._gaps_in_batches(position, up_to_m):
+            in_range = gaps_m[..., len(self.parts) :] < up_to_m
+            bounds_m = gaps_m[..., len(self.parts) :] + self._object_clearance_m
+            candidates = np.argwhere(in_range)[np.argsort(bounds_m[in_range])]
+            for row, link, owner in candidates.tolist():
+                distance_m = bounds_m[row, link, owner]
+                if distance_m >= least_m:
+                    break
+                column = len(self.parts) + owner
+                if self._by_shapes[link, column]:
+                    frames = self.frames(position[first + row][None])[0]
+                    distance_m = gap(*self._placed(link, column, frames), up_to_m)
+                if distance_m < least_m:
+                    least_m = distance_m
+                    link_name = self.parts[link].name
+                    nearest = NearestApproach(first + row, distance_m, link_name, names[owner])
+        return nearest
+
+    @contextlib.contextmanager
+    def allowing(self, poses: Array) -> Iterator[None]:
+        """Temporarily let the spheres overlap as they do at these poses, which are truly free."""
+        if not self.has_fitted_spheres:
+            yield
+            return
+        with self._allowances_restored() as allowances:
+            needed_m = _END_SLACK_M - self.item_gaps(poses, _END_SLACK_M).min(axis=0)
+            allowances[self._by_shapes] = np.maximum(allowances, needed_m)[self._by_shapes]
+            yield
+
+    def tighten(self, pose: Array) -> None:
+        """Reduce the allowances that hide a contact at this pose, until `allowing` ends."""
+        if not self.has_fitted_spheres:
+            return
+        allowances = self.tables.items["allowance"]
+        depths_m = -self.item_gaps(pose[None], 0.0)[0]
+        for item in self._touching_items(pose):
+            allowances[item] = np.clip(depths_m[item] - _SAFETY_M, 0.0, allowances[item])
+
+    @contextlib.contextmanager
+    def _allowances_restored(self) -> Iterator[Table]:
+        """Give the allowances in force to be changed, and put them back afterwards."""
+        allowances = self.tables.items["allowance"]
+        original = allowances.copy()
         try:
-            self.tables = tables._replace(pairs=tables.pairs[:0].copy())
-            self._set_clearances(np.zeros(len(names)))
-            distances_m = self.clearance(position, up_to_m)
-            row = int(distances_m.argmin())
-            if distances_m[row] >= up_to_m:
-                return None
-            # Grow the obstacles until the nearest one just touches, to learn which it is.
-            self._set_clearances(np.full(len(names), distances_m[row] + 1e-6))
-            contact = self.detect_contact(position[row])
+            yield allowances
         finally:
-            self.tables = tables
-            self._object_clearance_m = clearance_m
-        if not isinstance(contact, SceneContact):
-            return None
-        link = self.parts[contact.link].name
-        return NearestApproach(row, distances_m[row], link, names[contact.owner])
+            allowances[:] = original
 
-    def enclosed(self, position: Array) -> Table:
-        """Return for each pose, (T, n), the index of an object whose mesh has a link inside, or -1.
+    def _gaps_in_batches(self, position: Array, up_to_m: float) -> Iterator[tuple[int, Array]]:
+        """Yield each batch's first row and `item_gaps`. Consecutive batches share one pose."""
+        size = max(_GAPS_AT_ONCE // max(self._by_shapes.size, 1), 1)
+        for first in range(0, max(len(position) - 1, 1), size):
+            yield first, self.item_gaps(position[first : first + size + 1], up_to_m)
 
-        The kernels know only a mesh's surface. A motion that starts outside it cannot get in.
+    def _placed(self, link: int, column: int, frames: Array) -> tuple[Placed, Placed]:
+        """Return the two sides of an item, given the bodies' frames at one pose."""
+        first = self.parts[link].placed(frames)
+        if column < len(self.parts):
+            return first, self.parts[column].placed(frames)
+        return first, Placed(self._object_shapes[column - len(self.parts)], _WORLD_FRAME)
+
+    def _true_gap(self, link: int, column: int, frames: Array) -> float:
+        """Return a lower bound on an item's distance beyond its clearance, negative in contact."""
+        owner = column - len(self.parts)
+        clearance_m = float(self._object_clearance_m[owner]) if owner >= 0 else 0.0
+        return gap(*self._placed(link, column, frames), clearance_m) - clearance_m + _RESTING_M
+
+    def _touching_items(self, pose: Array) -> Iterator[tuple[int, int]]:
+        """Yield the items that are in contact at one pose, from the arm's far end inward."""
+        frames = self.frames(pose[None])[0]
+        overlapping = np.argwhere(self.item_gaps(pose[None], 0.0)[0] < 0)
+        for link, column in overlapping[::-1].tolist():
+            first, second = self._placed(link, column, frames)
+            if (
+                not self._by_shapes[link, column]
+                or self._true_gap(link, column, frames) < 0
+                or swallows(first, second)
+                or swallows(second, first)
+            ):
+                yield link, column
+
+    def _first_contact_of_shapes(self, position: Array) -> tuple[int, Array] | None:
+        """Do the work of `first_contact` for the items that true shapes decide."""
+        # Split the segments, so that no item can close from out of range within one of them.
+        travel_m = np.abs(np.diff(position, axis=0)) @ self.part_levers.max(axis=0)
+        pieces = np.maximum(np.ceil(travel_m / CLEARANCE_RANGE_M), 1)
+        ends = np.append(0.0, np.cumsum(pieces))
+        steps = np.arange(max(ends[-1], 1) + 1)
+        poses = resample(steps, ends, position)
+
+        for first, gaps_m in self._gaps_in_batches(poses, CLEARANCE_RANGE_M):
+            batch = poses[first : first + len(gaps_m)]
+            earliest = None
+            in_range = self._by_shapes & (gaps_m.min(axis=0) < CLEARANCE_RANGE_M)
+            for link, column in np.argwhere(in_range).tolist():
+                contact = self._advance(link, column, batch, gaps_m[: len(batch), link, column])
+                if contact is not None:
+                    earliest = contact
+                    batch = batch[: contact[0] + 2]
+            if earliest is not None:
+                step, pose = earliest
+                return int(np.searchsorted(ends, first + step, "right")) - 1, pose
+        return None
+
+    def _advance(
+        self, link: int, column: int, poses: Array, sphere_gaps_m: Array
+    ) -> tuple[int, Array] | None:
+        """Find one item's first contact by conservative advancement.
+
+        The segments that the spheres prove free are skipped. On the others, each measured gap
+        proves as much of the motion as it takes the two sides to travel that far.
         """
-        owners = np.full(len(position), -1)
-        for owner, shapes in enumerate(self.scene.objects.values()):
-            for shape in shapes:
-                if shape.kind != "mesh":
-                    continue
-                first_spheres = self.tables.links["first"][~self.tables.exempt[:, owner]]
-                points = self.centres(position)[:, first_spheres]
-                inside = encloses(shape, points.reshape(-1, 3)).reshape(points.shape[:2])
-                owners[inside.any(axis=1)] = owner
-        return owners
+        travel_m = np.abs(np.diff(poses, axis=0)) @ self._closing_levers(link, column)
+        overlapping = np.minimum(sphere_gaps_m[:-1], sphere_gaps_m[1:]) < 0
+        unproven = overlapping | (travel_m > sphere_gaps_m[:-1] + sphere_gaps_m[1:])
+        along_m = np.append(0.0, np.cumsum(travel_m))
+        free_until_m = 0.0
+        for row in np.flatnonzero(unproven).tolist():
+            free_until_m = max(free_until_m, along_m[row])
+            while free_until_m <= along_m[row + 1]:
+                fraction = (free_until_m - along_m[row]) / max(travel_m[row], 1e-12)
+                pose = poses[row] + fraction * (poses[row + 1] - poses[row])
+                gap_m = self._true_gap(link, column, self.frames(pose[None])[0])
+                if gap_m < 0:
+                    return row, pose
+                free_until_m += max(gap_m, SWEEP_TOLERANCE_M)
+        return None
 
-    def unchecked_parts(self) -> list[str]:
-        """List, as sentences, what a plan cannot check with this description of the robot."""
-        robot = self.robot
-        bodies_with_spheres = {part.body for part in self.parts}
-        without_limit = np.array(robot.joints)[np.isinf(self.limits.torque)].tolist()
-        without_shape = []
-        without_mass = []
-        for row, body in enumerate(robot.bodies, 1):
-            if row not in bodies_with_spheres:
-                without_shape.append(body.link)
-            if not self.tree.bodies["mass"][row]:
-                without_mass.append(body.link)
-        overlapping = sorted(" and ".join(sorted(pair)) for pair in self.overlapping)
-
-        warnings = []
-        if without_limit:
-            warnings.append(f"No torque limit: {', '.join(without_limit)}.")
-        if without_shape:
-            warnings.append(f"No collision shape: {', '.join(without_shape)}.")
-        if without_mass:
-            warnings.append(f"No mass: {', '.join(without_mass)}.")
-        if overlapping:
-            warnings.append(f"Always overlapping, so not checked: {', '.join(overlapping)}.")
-        return warnings
-
-    def only_spheres_meet(self, pair: Pair) -> bool:
-        """Try to prove that two links, at most two joints apart, never touch.
-
-        Across a wrist, links pass each other more closely than their spheres stick out. The tables
-        must hold this pair alone.
-        """
-        rows_between: set[int] = set()
-        for link in pair:
-            row, _ = self.tree.locate(link)
-            rows_between ^= set(self.tree.chain(row))  # their common ancestors cancel
-        between = [self.robot.bodies[row - 1] for row in rows_between]
-        if len(between) > 2:
-            return False
-        home = self.robot.home
-        lower, upper = self.box(home[None])
-        bounds = np.array([home, home])
-        for j in {body.driver for body in between}:
-            driven = [body for body in between if body.driver == j]
-            periodic = all(not body.prismatic and abs(body.ratio) == 1 for body in driven)
-            bounds[0, j] = lower[j]
-            bounds[1, j] = min(upper[j], lower[j] + 2 * np.pi) if periodic else upper[j]
-        parts = [part for part in self.parts if part.name in pair]
-        levers = self.tree.levers(parts, surfaces=True)
-        return Meshes(self.robot, self.tree).never_touch(pair, self, bounds, levers)
-
-    def _describe_self_contact(self, contact: SelfContact) -> str:
-        link = self.parts[contact.link].name
-        other = self.parts[contact.other_link].name
-        text = f"{link} touches {other}"
-        if not self._has_srdf and (link in self._fitted or other in self._fitted):
-            text += ", by the spheres around them: if the links cannot touch, say so in an SRDF"
-        return text
-
-    def _describe_scene_contact(self, contact: SceneContact, pose: Array) -> str:
-        """Name the link and the object. A map's obstacles have no names, so it also says where."""
-        name = list(self.scene.objects)[contact.owner]
-        clearance_m = self._object_clearance_m[contact.owner]
-        verb = f"is within {clearance_m:g} m of" if clearance_m else "touches"
-        text = f"{self.parts[contact.link].name} {verb} '{name}'"
-        field = self.scene.distance_field
-        if field is not None and name == UNMAPPED:
-            workspace = f"{point_text(field.grid.lower)} to {point_text(field.grid.upper)} m"
-            text += f", whose workspace is {workspace}"
-        elif field is not None and name == MAPPED:
-            link = self.tables.links[contact.link]
-            spheres = slice(link["first"], link["stop"])
-            centres = self.centres(pose[None])[0, spheres]
-            distances_m = field.at_nearest_cell(centres) - self.tables.spheres["radius"][spheres]
-            point = point_text(centres[np.argmin(distances_m)])
-            text += f" near {point} m; the map's obstacles grow by {field.error_m:.3g} m"
-        return text
-
-    def _update_masses(self) -> None:
-        point_masses = list(self._payload)
-        for held in self.scene.held:
-            centre = held.spheres[:, :3].mean(axis=0)
-            point_masses.append(PointMass(held.mass_kg, held.link, centre))
-        self.tree.set_masses(self.physics.loaded(self.robot), point_masses)
-
-    def _exemptions(self, scene: Scene) -> Mask:
-        """Return which parts may touch which of the scene's objects, (parts, objects)."""
-        exempt = np.zeros((len(self.parts), len(scene.objects)), bool)
-        for row, part in zip(exempt, self.parts, strict=True):
-            fixed_to_base = part.body == 0
-            if fixed_to_base and part.name in self._fitted:
-                row[:] = True  # fitted spheres reach into the table on which the arm stands
-            elif scene.allowed_contacts:
-                pairs = [Pair((part.name, name)) for name in scene.objects]
-                row[:] = [pair in scene.allowed_contacts for pair in pairs]
-            if fixed_to_base and scene.distance_field is not None:
-                row |= np.isin(list(scene.objects), (MAPPED, UNMAPPED))  # a camera sees it too
-        return exempt
-
-    def _set_clearances(self, clearance_m: Array) -> None:
-        """Grow each of the scene's objects by its own clearance."""
-        self._object_clearance_m = clearance_m
-        obstacles = self.scene.obstacle_table
-        if clearance_m.any():
-            obstacles = obstacles.copy()
-            obstacles["padding"] += np.where(
-                obstacles["kind"] == BOUNDS, clearance_m.max(), clearance_m[obstacles["owner"]]
-            )
-        self.tables = self.tables._replace(obstacles=obstacles)
-
-    def _reduce_clearances(self, pose: Array) -> None:
-        """Shrink the clearance to each object that a pose violates, until it is free or touches."""
-        while True:
-            contact = self.detect_contact(pose)
-            if not isinstance(contact, SceneContact):
-                return
-            clearance_m = self._object_clearance_m.copy()
-            if clearance_m[contact.owner] == 0:
-                return
-            clearance_m[contact.owner] = max(0.8 * clearance_m[contact.owner] - 1e-4, 0.0)
-            self._set_clearances(clearance_m)
-
-    def _build_tables(self, held: tuple[AttachedObject, ...]) -> None:
-        """Build the tables for the arm's links and these held objects, with no obstacles."""
-        parts = list(self._own)
-        may_touch = set(self._may_touch)
-        for attached in held:
-            parts.append(self.tree.part(attached.name, attached.link, attached.spheres))
-            may_touch.update(Pair((attached.name, link)) for link in attached.may_touch)
-        pairs = []
-        for (i, first), (j, second) in combinations(enumerate(parts), 2):
-            if first.body != second.body and Pair((first.name, second.name)) not in may_touch:
-                pairs.append((i, j))
-        spheres, links = sphere_tables(parts)
-        self.parts: list[Part] = parts
-        self._object_clearance_m = np.zeros(0)
-        self.joints["lever"] = self.tree.levers(parts)
-        self.tables = Tables(
-            bodies=self.tree.bodies,
-            joints=self.joints,
-            spheres=spheres,
-            links=links,
-            pairs=np.array(pairs, np.int64).reshape(-1, 2),
-            obstacles=new_table(OBSTACLE, 0),
-            exempt=np.zeros((len(parts), 0), bool),
-        )
+    def _closing_levers(self, link: int, column: int) -> Array:
+        """Return how far an item's two sides can close for each unit of a joint's travel, (n,)."""
+        if column >= len(self.parts):
+            return self.part_levers[link]
+        if (link, column) not in self._pair_levers:
+            levers = self.tree.closing_levers(self.parts[link], self.parts[column])
+            self._pair_levers[link, column] = levers
+        return self._pair_levers[link, column]
 
     def _exclude_pairs(
         self, description: Description, candidates: set[str], enabled: set[Pair]
     ) -> None:
-        """Exclude further pairs from checking, among those that have one of the `candidates`.
+        """Find the pairs that cannot be checked, and the allowances of those that often overlap.
 
-        These are neighbours, pairs that always overlap, and pairs of which only the spheres can
-        meet. Pairs that the SRDF has `enabled` stay. Without an SRDF, links whose spheres still
-        overlap often get finer ones.
+        Without an SRDF, a link may touch the one that it is jointed to. Any other pair is left out
+        only if its true shapes touch so often that the arm could hardly move, and is then listed in
+        `overlapping`. That needs one of the `candidates`, and a pair that is not `enabled`.
         """
         adjacent = neighbours(description, {part.name for part in self._own})
-        self._may_touch |= {pair for pair in adjacent - enabled if pair & candidates}
         lower, upper = self.box(self.robot.home[None])
         poses = np.random.default_rng(0).uniform(lower, upper, (_PAIR_SAMPLES, len(lower)))
-        tables = self.tables
-        to_refine: set[str] = set()
-        for rows in tables.pairs:
-            pair = Pair(self.parts[row].name for row in rows)
-            if not pair & candidates or pair in adjacent or pair in enabled:
-                continue
-            self.tables = tables._replace(pairs=rows[None])
-            overlap_rate = np.mean(self.clearance(poses, 0.0) < 0)
-            if overlap_rate >= _ALWAYS_OVERLAPPING:
-                self.overlapping.add(pair)
-            elif overlap_rate > 0 and pair & self._fitted and self.only_spheres_meet(pair):
+        all_depths_m = -self.item_gaps(poses, 0.0)
+        all_frames = self.frames(poses)
+        for link, other in self.tables.pairs.tolist():
+            first = self.parts[link]
+            second = self.parts[other]
+            pair = Pair((first.name, second.name))
+            jointed = pair in adjacent and len(self.tree.between(first.body, second.body)) == 1
+            if jointed and not self._has_srdf:
                 self._may_touch.add(pair)
-            elif overlap_rate >= _OFTEN_OVERLAPPING and not self._has_srdf:
-                to_refine |= pair & self._fitted
-        self.tables = tables
+                continue
+            depths_m = all_depths_m[:, link, other]
+            touching = depths_m > 0
+            if touching.mean() < _OFTEN:
+                continue
+            is_fitted = first.fitted or second.fitted
+            if is_fitted:
+                for row in np.flatnonzero(touching):
+                    frames = all_frames[row]
+                    touching[row] = touch(first.placed(frames), second.placed(frames), _SEAM_M)
+            too_often = touching.mean() >= (_MOSTLY if pair in adjacent else _ALWAYS)
+            if too_often and pair & candidates and pair not in enabled:
+                self.overlapping.add(pair)
+            elif is_fitted:
+                self._standing_allowances[link, other] = _standing_allowance(depths_m, touching)
         self._may_touch |= self.overlapping
-        for index, part in enumerate(self._own):
-            if part.name in to_refine:
-                finer = cached_spheres(read_shapes(self.robot)[part.name], FINE)
-                self._own[index] = self.tree.part(part.name, part.name, finer)
+
+
+def _standing_allowance(depths_m: Array, touching: Mask) -> float:
+    """Return a depth short of every sampled contact, unless that would bar many free poses."""
+    if not touching.any():
+        return float(depths_m.max()) + _STANDING_SLACK_M
+    allowance_m = max(depths_m[touching].min() - _SAFETY_M, 0.0)
+    free_depths_m = depths_m[~touching]
+    if np.sum(free_depths_m > allowance_m) > _MOSTLY * len(free_depths_m):
+        return float(np.quantile(free_depths_m, _ALWAYS)) + _SAFETY_M
+    return float(allowance_m)

@@ -94,10 +94,14 @@ class Follower:
             if plan is None:
                 path_finder = self.planner.path_finder
                 plan = search(path_finder, state, goals, deadline, seed=0, min_duration_s=HORIZON_S)
+        self.adopt(time, plan)
+        return plan
+
+    def adopt(self, time: float, plan: Plan) -> None:
+        """Put a plan of the planner's in force from `time`. It must start in the state there."""
         self.spline = plan.spline
         self._started_s = time
-        self._planned_in = arm.scene
-        return plan
+        self._planned_in = self.planner.scene
 
     def _elapsed_s(self, time: float) -> float:
         """Return the time on the current spline. Before the first plan, the arm is at its end."""
@@ -117,7 +121,8 @@ class Follower:
             # If the horizon receded from a goal that stands still, the arm would never arrive.
             horizon_s = np.clip(self.spline.duration_s - elapsed_s, STEP_S, HORIZON_S)
         guess = warm_start(self.spline, elapsed_s, goal, SPANS, horizon_s)
-        return refine(arm, state, guess, horizon_s)
+        with arm.allowing(np.array([state[0], goal])):
+            return refine(arm, state, guess, horizon_s)
 
     def _stop(self, time: float, time_limit_s: float) -> bool:
         """Brake from `time` on, and return whether the stop is safe in the current scene."""

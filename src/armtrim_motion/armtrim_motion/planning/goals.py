@@ -36,17 +36,18 @@ _NEAR_ENOUGH_S = 0.25  # if a solution is this near at full speed, no others are
 def hold_other_joints(arm: CollisionModel, position: Array, moving: Mask) -> None:
     """Set the tables' joint limits so that only the `moving` joints can leave `position`.
 
-    A moving joint may stay as far out of its range as it is at `position`.
+    A moving joint may stay as far out of its range as it is at `position`. It may be anywhere
+    between a soft limit and the hard one.
     """
-    limits = arm.limits
+    limits = arm.hard_limits
     excess = np.maximum(limits.lower - position, position - limits.upper)
     out_of_range = (excess > START_TOLERANCE) & moving
     if out_of_range.any():
         j = int(np.argmax(out_of_range))
         limit = np.clip(position[j], limits.lower[j], limits.upper[j])
         raise InputError(f"{arm.robot.joints[j]} starts at {_beyond_limit(position[j], limit)}")
-    arm.joints["lower"] = np.where(moving, np.minimum(limits.lower, position), position)
-    arm.joints["upper"] = np.where(moving, np.maximum(limits.upper, position), position)
+    arm.joints["lower"] = np.where(moving, np.minimum(arm.limits.lower, position), position)
+    arm.joints["upper"] = np.where(moving, np.maximum(arm.limits.upper, position), position)
 
 
 def require_start(arm: CollisionModel, state: Array) -> None:

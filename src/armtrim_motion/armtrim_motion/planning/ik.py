@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from armtrim.arrays import Array, Mask
 from armtrim.errors import InputError
 from armtrim_motion.arguments import as_poses
-from armtrim_motion.kernels.ik import COLLIDING, SOLVED, IkSettings, solve_ik
+from armtrim_motion.kernels.ik import COLLIDING, OUT_OF_REACH, SOLVED, IkSettings, solve_ik
 from armtrim_motion.kernels.tables import CELL, TOOL, Table, flatten_pose, new_table
-from armtrim_motion.planning.collision_model import CollisionModel
+from armtrim_motion.planning.sphere_model import SphereModel
 from armtrim_motion.planning.tables import dense
 
 TOLERANCE_M = 1e-4
@@ -31,7 +31,7 @@ class Targets:
         frames: The targets, (B, tools, 12), with the leading axes flattened.
     """
 
-    def __init__(self, arm: CollisionModel, targets: Mapping[str, ArrayLike]) -> None:
+    def __init__(self, arm: SphereModel, targets: Mapping[str, ArrayLike]) -> None:
         if not (isinstance(targets, Mapping) and targets):
             raise InputError("the targets should map at least one link's name to its pose")
         self._arm = arm
@@ -75,5 +75,8 @@ class Targets:
         outcomes = np.zeros(len(poses), np.int64)
         settings = IkSettings(rounds, TOLERANCE_M, seed)
         solve_ik(arm.tables, settings, self.tools, frames, bounds, system, poses, outcomes)
-        outcomes[(outcomes == SOLVED) & (arm.enclosed(poses) >= 0)] = COLLIDING
+        # The kernel knows only spheres, and only the surfaces of the scene's meshes.
+        reached = outcomes != OUT_OF_REACH
+        free = arm.are_free(poses[reached])
+        outcomes[reached] = np.where(free, SOLVED, COLLIDING)
         return poses, outcomes

@@ -12,19 +12,24 @@ OUT_OF_REACH = "out of reach"
 TOO_HEAVY = "payload too heavy"
 OUT_OF_TIME = "out of time"
 PATH_BLOCKED = "path blocked"
+SINGULARITY = "singularity"
+CONSTRAINT_BROKEN = "constraint broken"
 
 
 class PlanningError(ArmtrimError):
     """No motion was found.
 
     Attributes:
-        cause: "start in collision", "goal in collision", "out of reach", "payload too heavy" or
-            "out of time"; from a `Follower`, also "path blocked". The message has the details.
+        cause: "start in collision", "goal in collision", "out of reach", "payload too heavy",
+            "out of time", "path blocked", "singularity" or "constraint broken". The message has
+            the details.
+        place: Where the link is, (3,), when a line or a constraint fails. Otherwise it is None.
     """
 
-    def __init__(self, cause: str, detail: str) -> None:
+    def __init__(self, cause: str, detail: str, place: Array | None = None) -> None:
         super().__init__(cause, detail)
         self.cause = cause
+        self.place = place
 
     def __str__(self) -> str:
         return ": ".join(self.args)
@@ -39,6 +44,7 @@ class Plan:
         position, velocity, acceleration: (T, n).
         torque: (T, n), with gravity, the payload and any identified friction included.
         spline: The motion that was sampled.
+        warnings: What could not be checked along this motion, as sentences.
     """
 
     time: Array
@@ -47,3 +53,4 @@ class Plan:
     acceleration: Array
     torque: Array
     spline: Spline = field(repr=False, kw_only=True)
+    warnings: tuple[str, ...] = field(default=(), kw_only=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim_motion.kernels.batch import evaluate_batch
+from armtrim_motion.kernels.batch import evaluate_batch, itemise_batch
 from armtrim_motion.kernels.collision import DETECT, GRADIENT, MEASURE
 from armtrim_motion.kernels.tables import Table, Tables
 from armtrim_motion.planning.tables import CLEARANCE_RANGE_M, Tree, dense
@@ -50,6 +50,15 @@ class BatchQueries:
         evaluate_batch(self.tables, states, 0.0, MEASURE, frames, _SKIP_2D, _SKIP_3D)
         return frames.reshape(count, bodies, 4, 3).swapaxes(2, 3)
 
+    def link_poses(self, link: str, position: Array) -> Array:
+        """Return a link's pose, (..., 4, 4), at joint positions, (..., n)."""
+        row, placement = self.tree.locate(link)
+        frames = self.frames(position.reshape(-1, position.shape[-1]))[:, row]
+        poses = np.zeros((len(frames), 4, 4))
+        poses[:, :3] = frames @ placement
+        poses[:, 3, 3] = 1.0
+        return poses.reshape(*position.shape[:-1], 4, 4)
+
     def centres(self, position: Array) -> Array:
         """Return the centre of each sphere, (T, spheres, 3)."""
         links = self.tables.links
@@ -59,8 +68,14 @@ class BatchQueries:
         return np.einsum("tsij,sj->tsi", frames[..., :3], offsets) + frames[..., 3]
 
     def clearance(self, position: Array, up_to_m: float = CLEARANCE_RANGE_M) -> Array:
-        """Return the least distance to the scene or between links, (T,), negative in contact."""
+        """Return the spheres' least distance to the scene or each other, (T,), with allowances."""
         return self._check_collisions(position, up_to_m, MEASURE)[:, 0]
+
+    def item_gaps(self, position: Array, up_to_m: float) -> Array:
+        """Return the distance of each item's spheres, (T, links, links + objects)."""
+        gaps_m = np.empty((len(position), *self.tables.items.shape))
+        itemise_batch(self.tables, dense(position[None]), float(up_to_m), gaps_m)
+        return gaps_m
 
     def collision_cost(self, position: Array, margin_m: float) -> tuple[Array, Array]:
         """Return the sum of squared depths within the margin, (T,), and its gradient, (T, n)."""

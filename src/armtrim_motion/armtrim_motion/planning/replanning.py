@@ -2,6 +2,7 @@
 
 import copy
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from armtrim_motion.planning.follower import (
     sample_between,
 )
 from armtrim_motion.planning.goals import Goal
-from armtrim_motion.planning.plan import OUT_OF_TIME, PlanningError
+from armtrim_motion.planning.plan import OUT_OF_TIME, Plan, PlanningError
 from armtrim_motion.planning.planner import Planner
 from armtrim_motion.planning.retiming import STEP_S
 from armtrim_motion.planning.spline import Spline
@@ -45,10 +46,12 @@ class Proposal:
 
     Attributes:
         follower: Its `spline` is the motion.
+        warnings: What could not be checked along it.
         start_s: The stamp at which it must take over, or None if it starts from rest at any time.
     """
 
     follower: Follower
+    warnings: tuple[str, ...]
     start_s: float | None
 
 
@@ -95,13 +98,24 @@ class Replanner:
             follower = copy.copy(self._follower)
             follower.planner = self.planner
             start_s = max(now.stamp + LEAD_S + REPLANNING_S, self._sent[-1].start_s + 1e-3)
-            follower.replan(start_s - self._origin_s, goal, REPLANNING_S / 2)
-            return Proposal(follower, start_s)
+            plan = follower.replan(start_s - self._origin_s, goal, REPLANNING_S / 2)
+            return Proposal(follower, plan.warnings, start_s)
         if now.velocity.any():
             raise ArmtrimError("the arm is on another trajectory, or slowed: wait until it rests")
         follower = Follower(self.planner, now.position)
-        follower.update(0.0, goal, time_limit_s=time_limit_s)
-        return Proposal(follower, None)
+        plan = follower.update(0.0, goal, time_limit_s=time_limit_s)
+        return Proposal(follower, plan.warnings, None)
+
+    def propose_from_rest(
+        self, plan_from: Callable[[Array], Plan], now: ReferenceState
+    ) -> Proposal:
+        """Propose the motion that `plan_from` makes from the arm's pose, such as a line."""
+        if now.velocity.any() or self._on_plan(now):
+            raise ArmtrimError("a line, an approach or a held tool starts at rest: wait until then")
+        plan = plan_from(now.position)
+        follower = Follower(self.planner, now.position)
+        follower.adopt(0.0, plan)
+        return Proposal(follower, plan.warnings, None)
 
     def release(self, proposal: Proposal, now: ReferenceState) -> Motion:
         """Commit to a proposal if it can still start, and return its knots at their stamps."""

@@ -2,15 +2,17 @@
 
 import functools
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
 from armtrim.arrays import Array
+from armtrim.errors import InputError
 from armtrim.model.dynamics import motor_torque, torque_scale
 from armtrim.signals import Motion
 from armtrim_motion.planning.collision_model import CollisionModel
 from armtrim_motion.planning.goals import LIMIT_TOLERANCE
-from armtrim_motion.planning.plan import Plan
+from armtrim_motion.planning.plan import OUT_OF_TIME, Plan, PlanningError
 from armtrim_motion.planning.spline import Spline
 
 STEP_S = 0.005  # between a plan's samples
@@ -19,6 +21,7 @@ _MAX_SPANS = 160
 _MAX_RETIMINGS = 8
 _END_TOLERANCE = 1e-6
 _RATE_TOLERANCE = 1e-6  # as a fraction of the limit
+_SPEED_TOLERANCE = 1e-3  # the same, for the speed of a link
 
 # Speed, acceleration and jerk fall with the first, second and third power of the duration.
 _TIME_SCALE_EXPONENTS = np.array([[1], [1 / 2], [1 / 3]])
@@ -35,7 +38,8 @@ def checked_plan(
     """Sample a spline as a plan, or return None if it misses an end, breaks a limit or collides.
 
     A motion from rest is first scaled in time until its tightest limit is just met. One from a
-    moving start keeps its timing.
+    moving start keeps its timing. A collision tightens the allowances that hid it from the
+    optimiser, so call this within `arm.allowing`.
     """
     from_rest = is_at_rest(start)
     rate_ratios = spline.derivative_bounds() / arm.joints["max_rates"].T
@@ -57,14 +61,17 @@ def checked_plan(
         motion = Motion(time, position, velocity, acceleration)
         torque, usage = _torque_and_usage(arm, motion, states)
         if usage.max() <= 1:
-            valid = (
-                _within_limits(arm, spline, states)
-                and _joins_ends(states[:, 0], states[:, steps], start, goal)
-                and arm.first_contact(position) is None
-            )
-            if not valid:
+            ends_met = _joins_ends(states[:, 0], states[:, steps], start, goal)
+            if not (ends_met and _within_limits(arm, spline, states)):
                 return None
-            return Plan(time, position, velocity, acceleration, torque, spline=spline)
+            contact = arm.first_contact(position)
+            if contact is not None:
+                arm.tighten(contact[1])
+                return None
+            warnings = arm.unseen_along(time, position)
+            return Plan(
+                time, position, velocity, acceleration, torque, spline=spline, warnings=warnings
+            )
 
         static_usage = arm.static_usage(states[0])
         if not from_rest or static_usage.max() >= 1:
@@ -74,6 +81,25 @@ def checked_plan(
         dynamic_ratio = (usage - static_usage)[over] / (1 - static_usage[over])
         time_scale = 1.001 * math.sqrt(dynamic_ratio.max())
     return None
+
+
+def slowed(arm: CollisionModel, plan: Plan, max_speeds_m_s: Mapping[str, float]) -> Plan:
+    """Stretch a motion from rest evenly in time, until no link is faster than its limit."""
+    time_scale = 0.0
+    for link, max_speed_m_s in max_speeds_m_s.items():
+        steps = np.diff(arm.link_poses(link, plan.position)[:, :3, 3], axis=0)
+        time_scale = max(time_scale, np.linalg.norm(steps, axis=1).max() / STEP_S / max_speed_m_s)
+    if time_scale <= 1 + _SPEED_TOLERANCE:
+        return plan
+    duration_s = plan.time[-1] * time_scale * (1 + _SPEED_TOLERANCE)
+    if duration_s > MAX_DURATION_S:
+        raise InputError(f"at these speed limits the motion would pass {MAX_DURATION_S:g} s")
+    start = plan.spline.states(np.zeros(1))[:, 0]
+    with arm.allowing(start[:1]):
+        slower = checked_plan(arm, plan.spline, start, plan.position[-1], duration_s)
+    if slower is None:
+        raise PlanningError(OUT_OF_TIME, "the motion failed its check once it was slowed")
+    return slower
 
 
 def with_short_ramps(arm: CollisionModel, spline: Spline) -> Spline:

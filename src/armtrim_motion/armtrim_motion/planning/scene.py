@@ -20,6 +20,9 @@ from armtrim_motion.planning.obstacles import append_field, bounding_box, shape_
 MAPPED = "mapped obstacle"
 UNMAPPED = "space outside the map"
 
+MAX_SHAPES = 10_000
+MAX_HELD = 16  # the limit on attached objects, and on the shapes in each
+
 # A shape that is both this large and this far away was probably given in millimetres.
 _SUSPECT_SIZE_M = 10.0
 _SUSPECT_DISTANCE_M = 50.0
@@ -32,6 +35,7 @@ class AttachedObject:
     Attributes:
         spheres: Its centres and radii, (S, 4), in the link's frame.
         may_touch: The links against which it is not checked.
+        shapes: What the spheres cover, in the link's frame. Without any, the spheres decide.
     """
 
     name: str
@@ -39,6 +43,7 @@ class AttachedObject:
     spheres: Array
     may_touch: frozenset[str]
     mass_kg: float = 0.0
+    shapes: tuple[Shape, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -110,7 +115,8 @@ class Scene:
         """The ways in which the scene may miss an obstacle, as sentences."""
         if self.distance_field is not None and self.distance_field.hollow:
             return [
-                "The map has no shadows: the inside of what it saw from one side reads as free."
+                "The map has no shadows, or short ones: the inside of what it saw from one side "
+                "may read as free."
             ]
         return []
 

@@ -9,6 +9,7 @@ from armtrim.arrays import Array
 from armtrim.errors import InputError
 from armtrim_motion.kernels.rrt_connect import RrtSettings, find_path
 from armtrim_motion.planning.collision_model import CollisionModel
+from armtrim_motion.planning.exact_search import Space, find_exact_path
 from armtrim_motion.planning.goals import MAX_STATIC_USAGE, time_at_full_speed
 from armtrim_motion.planning.initial_guess import along_path, stopping_at_waypoints, stopping_pose
 from armtrim_motion.planning.optimisation import SPANS, refine
@@ -20,6 +21,7 @@ STRIDE_M = 0.08
 _EXTENSION_RAD = 1.0
 _SAMPLES = 20_000
 _SHORTCUTS = 30
+_EXACT_SAMPLES = 500
 
 _TREE_CAPACITY = 8192
 _PATHS_BEFORE_FALLBACK = 2  # after these, a motion that stops at every waypoint is good enough
@@ -60,6 +62,23 @@ class PathFinder:
         )
         return self._path[:count].copy() if count else None
 
+    def find_exactly(
+        self, start: Array, goals: Array, attempt: int, seed: int, deadline: float
+    ) -> Array | None:
+        """Like `find`, but by the true shapes, which pass where the spheres cannot."""
+        arm = self.arm
+
+        def connects(a: Array, b: Array) -> bool:
+            edge = np.array([a, b])
+            return not _is_too_heavy(arm, edge) and arm.first_contact(edge) is None
+
+        def settle(pose: Array) -> Array | None:
+            return pose if arm.detect_contact(pose) is None else None
+
+        space = Space(arm.box(np.vstack([start, goals])), settle, connects)
+        samples = _EXACT_SAMPLES * attempt
+        return find_exact_path(space, start, goals, samples, seed + attempt, deadline)
+
 
 def search(
     path_finder: PathFinder,
@@ -84,19 +103,24 @@ def search(
     free_paths = 0
     heavy_paths = 0
     while True:
-        path = path_finder.find(origin, goals, attempt, seed)
-        if path is not None:
-            free_paths += 1
-            spans = SPANS + 8 * min(attempt, 3)
-            guess = along_path(arm, start, path, spans, min_duration_s)
-            plan = refine(arm, start, guess, min_duration_s)
-            if plan is None and is_at_rest(start) and free_paths > _PATHS_BEFORE_FALLBACK:
-                fallback = stopping_at_waypoints(path)
-                plan = checked_plan(arm, fallback, start, path[-1], min_duration_s)
-            if plan is not None:
-                return plan
-            if _is_too_heavy(arm, path):
-                heavy_paths += 1
+        with arm.allowing(np.vstack([start[0], origin, goals])):
+            path = path_finder.find(origin, goals, attempt, seed)
+            by_true_shapes = arm.has_fitted_spheres and attempt % 2 == 1
+            if by_true_shapes and (path is None or arm.first_contact(path)):
+                path = path_finder.find_exactly(origin, goals, attempt, seed, deadline)
+            if path is not None:
+                free_paths += 1
+                spans = SPANS + 8 * min(attempt, 3)
+                guess = along_path(arm, start, path, spans, min_duration_s)
+                plan = refine(arm, start, guess, min_duration_s)
+                may_stop = by_true_shapes or free_paths > _PATHS_BEFORE_FALLBACK
+                if plan is None and may_stop and is_at_rest(start):
+                    fallback = stopping_at_waypoints(path)
+                    plan = checked_plan(arm, fallback, start, path[-1], min_duration_s)
+                if plan is not None:
+                    return plan
+                if _is_too_heavy(arm, path):
+                    heavy_paths += 1
         attempt += 1
         if wall.monotonic() > deadline:
             raise _failure(arm, attempt, free_paths, heavy_paths)

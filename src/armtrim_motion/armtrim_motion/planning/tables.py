@@ -13,7 +13,8 @@ from armtrim.model import friction
 from armtrim.model.friction import Actuators
 from armtrim.robot.robot import Robot
 from armtrim.robot.tree import WORLD
-from armtrim_motion.geometry.shapes import transformed
+from armtrim_motion.geometry.contact import Placed
+from armtrim_motion.geometry.shapes import Shape, balls, transformed
 from armtrim_motion.kernels.tables import BODY, LINK, SPHERE, Table, flatten_pose, new_table
 
 CLEARANCE_RANGE_M = 0.02  # distances are measured up to this far, unless a caller asks for more
@@ -24,16 +25,27 @@ _TENSOR_INDICES = np.array([[4, 5, 7], [5, 6, 8], [7, 8, 9]])
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """The spheres of a link, or of an object that a link holds.
+    """The spheres and the true shapes of a link, or of an object that a link holds.
 
     Attributes:
         body: The row of the body that carries them.
         spheres: Their centres and radii, (S, 4), in that body's frame.
+        shapes: What the spheres cover, in the same frame.
     """
 
     name: str
     body: int
     spheres: Array
+    shapes: tuple[Shape, ...]
+
+    @property
+    def fitted(self) -> bool:
+        """Whether the spheres only approximate the shapes."""
+        return any(shape.kind != "sphere" for shape in self.shapes)
+
+    def placed(self, frames: Array) -> Placed:
+        """Return the shapes where they are, given the tree's frames, (bodies + 1, 3, 4)."""
+        return Placed(self.shapes, frames[self.body])
 
 
 class PointMass(NamedTuple):
@@ -71,6 +83,15 @@ class Tree:
             row["offset"] = body.offset
             row["placement"] = flatten_pose(placement)
 
+        # How far each body's origin can be from its parent's.
+        limits = robot.limits
+        stroke = np.maximum(np.abs(limits.lower), np.abs(limits.upper))
+        stroke[np.isinf(stroke)] = 4 * np.pi  # for a sliding joint that mimics a wheel
+        bodies = self.bodies
+        slide_m = np.abs(bodies["ratio"]) * stroke[bodies["driver"]] + np.abs(bodies["offset"])
+        self._lengths_m = np.linalg.norm(bodies["placement"][:, 9:], axis=1)
+        self._lengths_m += np.where(bodies["prismatic"], slide_m, 0.0)
+
     def locate(self, link: str) -> tuple[int, Array]:
         """Return the row that carries a link, and the link's pose in that row's frame."""
         if link not in self._links:
@@ -78,10 +99,15 @@ class Tree:
         row = self._links[link].body - WORLD
         return row, self._rotations[row].T @ self._links[link].placement
 
-    def part(self, name: str, link: str, spheres: Array) -> Part:
-        """Return a part that has these spheres, (S, 4), which are given in a link's frame."""
+    def part(self, name: str, link: str, spheres: Array, shapes: Sequence[Shape]) -> Part:
+        """Return a part with spheres, (S, 4), around shapes, both given in a link's frame.
+
+        If there are no shapes, the spheres are the shapes.
+        """
         row, pose = self.locate(link)
-        return Part(name, row, np.column_stack([transformed(pose, spheres[:, :3]), spheres[:, 3]]))
+        in_body = np.column_stack([transformed(pose, spheres[:, :3]), spheres[:, 3]])
+        moved = tuple(shape.moved(pose) for shape in shapes or balls(spheres))
+        return Part(name, row, in_body, moved)
 
     def chain(self, row: int) -> list[int]:
         """Return the rows of a body and of its ancestors, without the world."""
@@ -90,6 +116,16 @@ class Tree:
             rows.append(row)
             row = int(self.bodies["parent"][row])
         return rows
+
+    def length_m(self, link: str) -> float:
+        """Return how far a link can be from the first joint that moves it, or at least 1 cm."""
+        row, placement = self.locate(link)
+        length_m = self._lengths_m[self.chain(row)[:-1]].sum() + np.linalg.norm(placement[:3, 3])
+        return max(float(length_m), 0.01)
+
+    def between(self, row: int, other: int) -> list[int]:
+        """Return the rows of the bodies whose joints lie between two bodies."""
+        return sorted(set(self.chain(row)) ^ set(self.chain(other)))
 
     def set_masses(self, inertias: Array, point_masses: Sequence[PointMass]) -> None:
         """Set the bodies' inertial parameters, (bodies, 10), and add the point masses to them."""
@@ -112,10 +148,6 @@ class Tree:
 
         With `surfaces`, the bound holds for every point of every sphere.
         """
-        limits = self._robot.limits
-        stroke = np.maximum(np.abs(limits.lower), np.abs(limits.upper))
-        stroke[limits.continuous] = 4 * np.pi  # for a sliding joint that mimics a wheel
-
         # For each body that carries spheres, how far they can be from its origin.
         reach: dict[int, float] = {}
         for part in parts:
@@ -124,22 +156,41 @@ class Tree:
                 distances += part.spheres[:, 3]
             reach[part.body] = max(reach.get(part.body, 0.0), distances.max())
 
-        levers = np.zeros(len(stroke))
+        levers = np.zeros(len(self._robot.joints))
         for index in range(len(self.bodies) - 1, 0, -1):
             if index not in reach:
                 continue
             body = self.bodies[index]
-            ratio = abs(body["ratio"])
-            driver = body["driver"]
-            from_parent = reach[index] + float(np.linalg.norm(body["placement"][9:]))
-            if body["prismatic"]:
-                levers[driver] += ratio
-                from_parent += ratio * stroke[driver] + abs(body["offset"])
-            else:
-                levers[driver] += ratio * reach[index]
+            lever_m = 1.0 if body["prismatic"] else reach[index]
+            levers[body["driver"]] += abs(body["ratio"]) * lever_m
             parent = int(body["parent"])
-            reach[parent] = max(reach.get(parent, 0.0), from_parent)
+            reach[parent] = max(reach.get(parent, 0.0), reach[index] + self._lengths_m[index])
         return levers
+
+    def closing_levers(self, first: Part, second: Part) -> Array:
+        """Return how far two parts can approach each other for each unit of a joint's travel, (n,).
+
+        Only the joints between them count. A turn moves either part relative to the other, so the
+        part that is nearer to the axis sets the bound.
+        """
+        levers = np.zeros(len(self._robot.joints))
+        for row in self.between(first.body, second.body):
+            body = self.bodies[row]
+            lever_m = min(self._from_axis_m(first, row), self._from_axis_m(second, row))
+            levers[body["driver"]] += abs(body["ratio"]) * (1.0 if body["prismatic"] else lever_m)
+        return levers
+
+    def _from_axis_m(self, part: Part, row: int) -> float:
+        """Return a bound on the distance of a part's points from the axis of a body's joint."""
+        centres = part.spheres[:, :3]
+        radii = part.spheres[:, 3]
+        if part.body == row:
+            return float((np.linalg.norm(centres[:, :2], axis=1) + radii).max())
+        if part.body == self.bodies["parent"][row]:
+            axis, origin = self.bodies["placement"][row, 6:].reshape(2, 3)
+            return float((np.linalg.norm(np.cross(centres - origin, axis), axis=1) + radii).max())
+        reach_m = (np.linalg.norm(centres, axis=1) + radii).max()
+        return float(reach_m + self._lengths_m[self.between(part.body, row)].sum())
 
 
 def sphere_tables(parts: Sequence[Part]) -> tuple[Table, Table]:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import yaml
@@ -18,6 +19,7 @@ from armtrim.files import MEGABYTE
 
 MAX_BYTES = 8 * MEGABYTE
 MAX_VALUES = 2_000_000  # an alias counts as all that it stands for
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,7 @@ class Value:
         """Return the value of a key that must be present."""
         value = self[key]
         if value.node is None:
-            others = [str(key_node.value) for key_node, _ in self._entries()]
-            found = ", ".join(other for other in others if other != key) or "none"
+            found = ", ".join(other for other in self.keys() if other != key) or "none"
             raise self.error(f"has no '{key}'; found: {found:.300}")
         return value
 
@@ -71,6 +72,19 @@ class Value:
                 key = f"{key_node.value!s:.60}"
                 raise self._child(key, key_node, None).error(f"is unknown; {suggestion(key, keys)}")
         return self
+
+    def keys(self) -> list[str]:
+        """Return the keys of a mapping."""
+        return [str(key_node.value) for key_node, _ in self._entries()]
+
+    def flag(self, default: bool) -> bool:
+        """Return true or false, or `default` if the value is absent."""
+        if self.node is None:
+            return default
+        text = self.text().lower()
+        if text not in _FLAGS:
+            raise self.error(f"should be true or false (found '{text:.60}')")
+        return _FLAGS[text]
 
     def items(self) -> list["Value"]:
         """Return the items of a list."""
@@ -124,7 +138,8 @@ class Value:
     def _child(self, name: str, located_at: yaml.Node, node: yaml.Node | None) -> "Value":
         if node is not None and node.tag.endswith(":null"):
             node = None
-        return Value(self.path, name, located_at.start_mark.line + 1, node)
+        line = located_at.start_mark.line + 1 if located_at.start_mark else None
+        return Value(self.path, name, line, node)
 
 
 def read_yaml(path: Path) -> Value:
@@ -133,3 +148,20 @@ def read_yaml(path: Path) -> Value:
     if document is None or not document.value:
         raise error_at(path, None, "should hold one YAML document; it has 0")
     return Value(path, "", None, document)
+
+
+def message_value(message: Any, topic: str) -> Value:
+    """Return a ROS message as a value, so that it is read just as its YAML would be."""
+    return Value(Path(topic), "", None, _message_node(message))
+
+
+def _message_node(field: Any) -> yaml.Node:
+    if isinstance(field, bytes):
+        return yaml.ScalarNode("text", field.decode("latin-1"))
+    if isinstance(field, str | int | float | np.generic):
+        return yaml.ScalarNode("text", str(field))
+    if not hasattr(field, "get_fields_and_field_types"):
+        return yaml.SequenceNode("list", [_message_node(item) for item in field])
+    names = field.get_fields_and_field_types()
+    entries = [(_message_node(name), _message_node(getattr(field, name))) for name in names]
+    return yaml.MappingNode("message", entries)

@@ -14,12 +14,12 @@ import numpy as np
 from armtrim.arrays import Array, Mask
 from armtrim.robot.robot import Robot
 from armtrim.robot.urdf import Description
+from armtrim_motion.geometry.contact import touch
 from armtrim_motion.geometry.spheres import FINE
 from armtrim_motion.geometry.urdf import Pair, neighbours
 from armtrim_motion.kernels.tables import CELL, Table, new_table
-from armtrim_motion.planning.collision_model import CollisionModel
 from armtrim_motion.planning.scene import AttachedObject
-from armtrim_motion.planning.self_collision import Meshes
+from armtrim_motion.planning.sphere_model import SphereModel
 from armtrim_motion.planning.tables import CLEARANCE_RANGE_M, dense
 from armtrim_motion.whole_body.kernels.least_squares import ENTRY, POINT, linearise
 
@@ -43,7 +43,7 @@ class MeshContact(NamedTuple):
     depth_m: float
 
 
-class BodyModel(CollisionModel):
+class BodyModel(SphereModel):
     """A collision model that checks its own links' pairs, each with its allowance.
 
     Its `tables` has no pairs, so the planner's kernels see only the scene.
@@ -172,7 +172,7 @@ class BodyModel(CollisionModel):
         return [
             MeshContact(row, pair, depths_m[row, pair])
             for row, pair in np.argwhere((depths_m > 0) & has_allowance).tolist()
-            if self._meshes.touch(self.pairs[pair], frames[row])
+            if self._shapes_touch(self.pairs[pair], frames[row])
         ]
 
     def unchecked_parts(self) -> list[str]:
@@ -197,6 +197,11 @@ class BodyModel(CollisionModel):
             pairs = sorted(" and ".join(sorted(pair)) for pair in self.overlapping)
             warnings.append(f"Always overlapping, so not checked: {', '.join(pairs)}.")
         return warnings
+
+    def _shapes_touch(self, pair: Pair, frames: Array) -> bool:
+        """Return whether two links' own shapes touch, given the frames (bodies + 1, 3, 4)."""
+        first, second = (part.placed(frames) for part in self.parts if part.name in pair)
+        return touch(first, second)
 
     def _sphere_gaps(self, position: Array, margins: Array) -> Array:
         """Return the distance between each pair's spheres, up to that pair's margin."""
@@ -241,7 +246,6 @@ class BodyModel(CollisionModel):
 
         Only a pair that has a `doubtful` link, and that the SRDF has not `enabled`, may touch.
         """
-        self._meshes = Meshes(self.robot, self.tree)
         self.overlapping = set()
         low, high = self.box(self.robot.home[None])
         poses = np.random.default_rng(0).uniform(low, high, (_SAMPLES, len(low)))
@@ -267,17 +271,17 @@ class BodyModel(CollisionModel):
         rows = np.flatnonzero(depth > 0)
         if len(rows) <= _MOSTLY * _SAMPLES:
             return False
-        touches = sum(self._meshes.touch(pair, frames[row]) for row in rows[rows < _MESH_SAMPLES])
+        touches = sum(self._shapes_touch(pair, frames[row]) for row in rows[rows < _MESH_SAMPLES])
         return touches > _MOSTLY * _MESH_SAMPLES
 
     def _allowance(self, pair: Pair, depth: Array, frames: Array) -> float:
         """Return a depth short of the shallowest contact, but enough for the rest poses."""
         allowance_m = depth.max() + _SLACK_M
         for row in np.argsort(depth):
-            if depth[row] > 0 and self._meshes.touch(pair, frames[row]):
+            if depth[row] > 0 and self._shapes_touch(pair, frames[row]):
                 allowance_m = depth[row] - _SAFETY_M
                 break
         for row in range(_REST_POSES):
-            if depth[row] > 0 and not self._meshes.touch(pair, frames[row]):
+            if depth[row] > 0 and not self._shapes_touch(pair, frames[row]):
                 allowance_m = max(allowance_m, depth[row] + _SLACK_M)
         return max(allowance_m, 0.0)

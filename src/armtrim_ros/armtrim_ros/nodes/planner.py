@@ -4,27 +4,31 @@ import time as wall
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
-import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray
-from geometry_msgs.msg import PoseStamped
+from geometry_msgs.msg import Pose, PoseArray, PoseStamped
 from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import JointState
-from std_msgs.msg import UInt8MultiArray
+from std_msgs.msg import Header, UInt8MultiArray
 from trajectory_msgs.msg import JointTrajectory
 
+from armtrim.arrays import Array
 from armtrim.control.supervisor import Mode
 from armtrim.errors import ArmtrimError, InputError, suggestion
-from armtrim_motion import Planner, Scene, read_scene
+from armtrim_motion import Plan, Planner, Scene, read_scene
 from armtrim_motion.geometry.field import DistanceField
-from armtrim_motion.geometry.shapes import pose_from
 from armtrim_motion.mapping.esdf import unpack_field
+from armtrim_motion.mapping.messages import read_pose
+from armtrim_motion.planning.constraints import HOLDS, Constraint
 from armtrim_motion.planning.follower import obstruction_on
 from armtrim_motion.planning.goals import Goal
-from armtrim_motion.planning.moveit import fixed_frames
+from armtrim_motion.planning.live_scene import LiveScene
+from armtrim_motion.planning.moveit_parts import fixed_frames
 from armtrim_motion.planning.plan import PATH_BLOCKED
 from armtrim_motion.planning.replanning import Proposal, ReferenceState, Replanner
+from armtrim_motion.planning.yaml_value import Value, message_value
 from armtrim_ros import topics
 from armtrim_ros.cdr import frame_id_of, seconds
 from armtrim_ros.conversions import EstimateMessages, write_motion
@@ -33,6 +37,8 @@ from armtrim_ros.parameters import NODE_PARAMETERS
 
 GOAL = topics.Topic("armtrim/goal", JointState, 1, internal=False)
 POSE_GOAL = topics.Topic("armtrim/pose_goal", PoseStamped, 1, internal=False)
+LINE_GOAL = topics.Topic("armtrim/line_goal", PoseArray, 1, internal=False)
+SCENE_BACKLOG = 1000  # a cell's objects come in one burst, and none may be lost
 
 TIME_LIMIT_S = 2.0  # of a search from rest
 POLL_PERIOD_S = 0.01
@@ -56,14 +62,16 @@ class PlannerNode(ArmNode):
         super().__init__("planner")
         self._field: DistanceField | None = None
         self._map_stamp_s: float | None = None
-        self._replanner = Replanner(self._new_planner({}))
+        self._live = LiveScene(self.robot)
+        self._file_scene = self._read_scene(self.value("scene"))
+        self._replanner = Replanner(self._new_planner({}, self._file_scene))
         self._replanner.planner.compile()  # before any goal can arrive and grow stale
         self._model_physics = self._replanner.planner.collision_model.physics
         self._estimated_physics = self._model_physics
         self._estimates = EstimateMessages(self.robot, self.load_version())
 
-        # A goal is kept as a function that reads its message, so that any error becomes its answer.
-        self._goal: Callable[[], Goal] | None = None
+        # A goal is kept as a function that plans for it, so that any error becomes its answer.
+        self._goal: Callable[[ReferenceState], Proposal] | None = None
         self._proposal: Proposal | None = None
         self._answered = 0
         self._caught_up_s = 0.0  # the stamp by which the backlog of the last search has been read
@@ -80,8 +88,10 @@ class PlannerNode(ArmNode):
         self.listen(topics.ESTIMATES, self._on_estimates)
         self.listen(topics.TRAJECTORY, self._on_trajectory, raw=True)
         self.listen(topics.DIAGNOSTICS, self._on_diagnostics)
-        self.listen(GOAL, partial(self._on_goal, self._joint_goal))
-        self.listen(POSE_GOAL, partial(self._on_goal, self._pose_goal))
+        self.listen(GOAL, partial(self._on_goal, self._to_joints))
+        self.listen(POSE_GOAL, partial(self._on_goal, self._to_pose))
+        self.listen(LINE_GOAL, partial(self._on_goal, self._along_line))
+        self._listen_to_moveit()
         if self.value("cameras"):
             self.listen(topics.MAP, self._on_map)
             self.every(MAP_WATCHDOG_PERIOD_S, self._watch_map)
@@ -91,24 +101,62 @@ class PlannerNode(ArmNode):
             self.get_logger().warning(warning)
         self.report(OK, "waiting for a goal", {"answered": 0})
 
-    def _load_scene(self, path: str) -> Scene:
-        """Return the scene in a file, or an empty one, with the latest map added."""
-        scene = read_scene(path, self.robot) if path else Scene()
+    def _listen_to_moveit(self) -> None:
+        """Take obstacles from the topics on which MoveIt does, if its messages are installed."""
+        if not find_spec("moveit_msgs"):
+            return
+        from moveit_msgs.msg import AttachedCollisionObject, CollisionObject, PlanningScene
+
+        for name, kind, apply in (
+            ("collision_object", CollisionObject, self._live.apply_object),
+            ("attached_collision_object", AttachedCollisionObject, self._live.apply_attached),
+            ("planning_scene", PlanningScene, self._live.apply_scene),
+            ("monitored_planning_scene", PlanningScene, self._live.apply_scene),
+        ):
+            topic = topics.Topic(name, kind, SCENE_BACKLOG, internal=False)
+            self.listen(topic, partial(self._on_scene_message, name, apply))
+
+    def _on_scene_message(
+        self, topic: str, apply: Callable[[Value, Array | None], None], message: Any
+    ) -> None:
+        now = None if self._reference is None else self._read_reference(self._reference)
+        revision = self._live.revision
+        apply(message_value(message, topic), None if now is None else now.position)
+        if self._live.revision == revision:  # MoveIt also publishes its scene as the arm moves
+            return
+        self._replanner.planner.scene = self._whole_scene(self._file_scene)
+        if self._live.fault and now is not None and self._replanner.under_way(now):
+            self._stop(self._live.fault)
+        elif self._live.fault:
+            self.report(WARN, self._live.fault, {"answered": self._answered})
+        self._stop_if_blocked()
+
+    def _read_scene(self, path: str) -> Scene:
+        return read_scene(path, self.robot) if path else Scene()
+
+    def _whole_scene(self, file_scene: Scene) -> Scene:
+        """Return a file's scene with the live objects and the latest map added."""
+        scene = self._live.added_to(file_scene)
         if self._field is None:
             return scene
         return scene.with_field(self._field)
 
-    def _new_planner(self, changes: dict[str, Any]) -> Planner:
+    def _new_planner(self, changes: dict[str, Any], file_scene: Scene) -> Planner:
         """Return a planner for the node's parameters, with `changes` applied to them."""
         values = {name: self.value(name) for name in NODE_PARAMETERS["planner"]}
         values.update(changes)
+        if values["hold"] not in ("", *HOLDS):
+            raise InputError(
+                f"'hold' is '{values['hold']:.60}'; {suggestion(values['hold'], HOLDS)}"
+            )
         return Planner(
             self.robot,
-            self._load_scene(values["scene"]),
+            self._whole_scene(file_scene),
             srdf=values["srdf"],
             model=values["model"],
             payload_kg=values["carried_kg"],
             tool=values["tool"] or None,
+            joint_limits=values["joint_limits"],
             max_acceleration=values["acceleration"],
             velocity_share=values["velocity_share"],
             torque_share=values["torque_share"],
@@ -116,11 +164,13 @@ class PlannerNode(ArmNode):
         )
 
     def _on_parameters(self, changes: dict[str, Any]) -> None:
+        file_scene = self._read_scene(changes.get("scene", self.value("scene")))
         if changes.keys() == {"scene"}:
-            self._replanner.planner.scene = self._load_scene(changes["scene"])
+            self._replanner.planner.scene = self._whole_scene(file_scene)
         else:
-            self._replanner.planner = self._new_planner(changes)
+            self._replanner.planner = self._new_planner(changes, file_scene)
             self._set_physics(changes.get("carried_kg", self.value("carried_kg")))
+        self._file_scene = file_scene
         if self._proposal is not None:
             self._refuse("the parameters changed while it was planned")
         self._stop_if_blocked()
@@ -168,31 +218,69 @@ class PlannerNode(ArmNode):
             self._model_physics, inertias=physics.inertias, payload=physics.payload
         )
 
-    def _on_goal(self, read: Callable[[Any], Goal], message: Any) -> None:
+    def _on_goal(self, propose: Callable[[Any, ReferenceState], Proposal], message: Any) -> None:
         if self._interrupted_at is not None and wall.monotonic() < self._interrupted_at + QUIET_S:
             self._refuse(self._interruption)
         else:
-            self._goal = partial(read, message)
+            self._goal = partial(propose, message)
 
-    def _joint_goal(self, message: JointState) -> Goal:
+    def _to_joints(self, message: JointState, now: ReferenceState) -> Proposal:
         names = message.name
         if not names or len(set(names)) != len(names) or len(message.position) != len(names):
             raise InputError("a goal needs one position for each name, and each name once")
-        return dict(zip(names, message.position, strict=True))
+        return self._to_goal(dict(zip(names, message.position, strict=True)), 0.0, now)
 
-    def _pose_goal(self, message: PoseStamped) -> Goal:
-        tool = self.value("tool")
-        if not tool:
-            raise InputError("a pose goal needs the 'tool' parameter")
+    def _to_pose(self, message: PoseStamped, now: ReferenceState) -> Proposal:
+        goal = {self._tool("a pose goal"): self._read_pose(message.header, message.pose)}
+        return self._to_goal(goal, self.value("approach_m"), now)
+
+    def _to_goal(self, goal: Goal, approach_m: float, now: ReferenceState) -> Proposal:
+        constraints = self._constraints()
+        if not (constraints or approach_m):
+            return self._replanner.propose(goal, now, TIME_LIMIT_S)
+
+        def plan_from(start: Array) -> Plan:
+            return self._replanner.planner.plan(
+                start,
+                goal,
+                constraints=constraints,
+                approach_m=approach_m,
+                approach_speed_m_s=self.value("tool_speed"),
+                time_limit_s=TIME_LIMIT_S,
+            )
+
+        return self._replanner.propose_from_rest(plan_from, now)
+
+    def _along_line(self, message: PoseArray, now: ReferenceState) -> Proposal:
+        if not message.poses:
+            raise InputError("a line needs at least one pose")
+        plan_from = partial(
+            self._replanner.planner.plan_line,
+            link=self._tool("a line"),
+            waypoints=[self._read_pose(message.header, pose) for pose in message.poses],
+            speed_m_s=self.value("tool_speed"),
+            blend_m=self.value("blend_m"),
+            constraints=self._constraints(),
+        )
+        return self._replanner.propose_from_rest(plan_from, now)
+
+    def _constraints(self) -> list[Constraint]:
+        hold = self.value("hold")
+        return [HOLDS[hold](self._tool("'hold'"))] if hold else []
+
+    def _tool(self, user: str) -> str:
+        if not self.value("tool"):
+            raise InputError(f"{user} needs the 'tool' parameter")
+        return self.value("tool")
+
+    def _read_pose(self, header: Header, pose: Pose) -> Array:
+        """Return a pose, (4, 4), in the root link's frame."""
         frames = fixed_frames(self.robot)
-        frame = message.header.frame_id.lstrip("/")
+        frame = header.frame_id.lstrip("/")
         if frame not in frames:
             hint = suggestion(frame, [name for name in frames if name])
             raise InputError(f"the frame '{frame:.60}' is not fixed to the robot's base; {hint}")
-        p = message.pose.position
-        q = message.pose.orientation
-        pose = pose_from(np.array([p.x, p.y, p.z]), np.array([q.x, q.y, q.z, q.w]))
-        return {tool: frames[frame] @ pose}
+        return frames[frame] @ read_pose(pose.position, pose.orientation)
 
     def _poll(self) -> None:
         """Take the next step: send a plan that is ready, or else plan for a goal that waits."""
@@ -220,21 +308,23 @@ class PlannerNode(ArmNode):
         except ArmtrimError as error:
             self._refuse(str(error))
 
-    def _plan(self, read_goal: Callable[[], Goal], now: ReferenceState) -> None:
+    def _plan(self, propose: Callable[[ReferenceState], Proposal], now: ReferenceState) -> None:
         started_at = wall.monotonic()
         self._goal = None
-        self._require_fresh_map(now)
+        self._require_known_obstacles(now)
         self._set_physics(self.value("carried_kg"))
         try:
-            self._proposal = self._replanner.propose(read_goal(), now, TIME_LIMIT_S)
+            self._proposal = propose(now)
         finally:
             finished_at = wall.monotonic()
             self._reference_heard_at = finished_at  # the search does not count as silence
             self._caught_up_s = now.stamp + finished_at - started_at
 
     def _send(self, proposal: Proposal, now: ReferenceState) -> None:
-        self._require_fresh_map(now)
-        if self._field is not None:  # a newer map may have come since the search
+        self._require_known_obstacles(now)
+        if (
+            self._field is not None or self._live.revision
+        ):  # these may have changed since the search
             arm = self._replanner.planner.collision_model
             obstruction = obstruction_on(arm, proposal.follower.spline, 0.0)
             if obstruction:
@@ -246,6 +336,9 @@ class PlannerNode(ArmNode):
         self._trajectories.publish(trajectory)
         self._answered += 1
         values = {"answered": self._answered, "start_s": knots.time[0], "end_s": knots.time[-1]}
+        if proposal.warnings:
+            values["warnings"] = " ".join(proposal.warnings)
+            self.get_logger().warning(values["warnings"], throttle_duration_sec=1.0)
         self.report(OK, "motion sent", values)
 
     def _read_reference(self, content: bytes) -> ReferenceState:
@@ -253,6 +346,11 @@ class PlannerNode(ArmNode):
         position = self.joints.read(message, "position")
         velocity = self.joints.read(message, "velocity")
         return ReferenceState(seconds(message.header.stamp), position, velocity)
+
+    def _require_known_obstacles(self, now: ReferenceState) -> None:
+        if self._live.fault:
+            raise ArmtrimError(self._live.fault)
+        self._require_fresh_map(now)
 
     def _require_fresh_map(self, now: ReferenceState) -> None:
         if not self.value("cameras"):

@@ -31,7 +31,8 @@ OUTSIDE = -1
 ENCLOSED = 4  # With at least this many votes, a cell is inside.
 CERTAIN = 6
 
-# The visibility of a cell. Above HIDDEN it was seen free, and the more recently, the higher.
+# The visibility of a cell. Above VISITED it was seen free, and the more recently, the higher.
 UNSEEN = 0
 HIDDEN = 1
+VISITED = 2  # The arm has been there, and no camera has seen it free since.
 FREE = 255

@@ -13,6 +13,7 @@ from armtrim_motion.mapping.kernels.layout import (
     SDF_UNIT,
     SURFACE,
     TRUNCATION,
+    VISITED,
 )
 from armtrim_motion.mapping.kernels.pinhole import (
     depth_below_plane,
@@ -226,5 +227,23 @@ def update_visibility(
                 gap_m = projective_distance(depth, lens, x, y, z)
                 if gap_m > 0:
                     visibility[i, j, k] = FREE
-                elif -shadow_m < gap_m < -cell_m:
-                    visibility[i, j, k] = max(visibility[i, j, k] * keep, HIDDEN)
+                elif -shadow_m < gap_m < -cell_m and visibility[i, j, k] != VISITED:
+                    faded = int(visibility[i, j, k] * keep)
+                    visibility[i, j, k] = faded if faded > VISITED else HIDDEN
+
+
+@kernel
+def mark_visited(spheres: Array, visibility: Table) -> None:
+    """Mark the hidden and unseen cells within `spheres`, (S, 4) in units of cells, as visited."""
+    nx, ny, nz = visibility.shape
+    for sphere in range(len(spheres)):
+        x = spheres[sphere, 0]
+        y = spheres[sphere, 1]
+        z = spheres[sphere, 2]
+        radius = spheres[sphere, 3]
+        for i in range(max(int(x - radius), 0), min(int(x + radius) + 1, nx)):
+            for j in range(max(int(y - radius), 0), min(int(y + radius) + 1, ny)):
+                for k in range(max(int(z - radius), 0), min(int(z + radius) + 1, nz)):
+                    inside = (i - x) ** 2 + (j - y) ** 2 + (k - z) ** 2 <= radius * radius
+                    if inside and visibility[i, j, k] < VISITED:
+                        visibility[i, j, k] = VISITED
