@@ -210,6 +210,7 @@ def test_the_ensemble_disagrees_where_the_logs_never_went(arm, torque_arm):
     plant = identified_plant(arm, version.physics, version.twin)
     twins = Twins(arm, plant, len(poses))
     twins.restart(np.ones(len(poses), bool), plant, poses, np.full_like(poses, 0.3))
+    twins.advance(np.zeros_like(poses))
     near, far = np.split(twins.disagreement(), 2)
     assert (rms(far, 0) > 3 * rms(near, 0)).all()
     assert not Twins(arm, replace(plant, network=None)).disagreement().any()

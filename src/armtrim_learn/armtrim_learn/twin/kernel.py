@@ -269,9 +269,14 @@ def replay(
             for k in range(len(joints)):
                 s = state[k]
                 p = joints[k]
-                sent = min(max(step - _age_s(p, h) / h, first), end - 1.000001)
+                due = step - _age_s(p, h) / h
+                sent = min(max(due, first), end - 1.000001)
                 earlier = log[int(sent)].command
                 command = earlier + (sent - int(sent)) * (log[int(sent) + 1].command - earlier)
+                if (
+                    due < first and p.servo_kp > 0
+                ):  # It was sent before the window, in steady motion.
+                    command += (due - first) * h * log[first].speed
                 command += stiffness * (now.angle - s.angle) + damping * (now.speed - s.speed)
                 _drive_motor(s, p, now, command, h)
             for k in range(len(joints)):

@@ -21,6 +21,7 @@ _SCOUTING_ITERATIONS = 6
 _BREAKAWAY_FRACTION = 0.2  # of the Coulomb friction
 _BREAKAWAY_RAD_S = 0.04
 _SLOWEST_INTEGRAL_PER_S = 0.5  # A window cannot show what a slower one would do over minutes.
+_SHIFTS_S = np.geomspace(0.001, 3.0, 60)
 _SOFTEST_RAD = 1.0  # No joint gives way further than this at its torque limit.
 
 
@@ -126,8 +127,12 @@ def servo_guesses(
     ramped["max_acceleration"] = np.clip(2 * rms(logged.speed) / max(lag_s, 0.01), 2.0, 200.0)
     ramped["coulomb"] = min(regressed["coulomb"][0], rad)
 
-    # Backlash, which the servo's own encoder may or may not see.
+    # Backlash, which the servo's own encoder may or may not see. A long lag is all delay here.
     slack = regressed.copy()
+    slack["viscous"] = min(regressed["viscous"][0], 0.08)
+    slack["delay_s"] = max(_best_shift_s(logged, recording.step_s) - slack["viscous"][0], 0.0)
+    slack["coulomb"] = min(regressed["coulomb"][0], rad)
+    slack["rotor"] = min(regressed["rotor"][0], slack["viscous"][0] ** 2)
     slack["senses_link"] = 0.5
     slack["backlash"] = max(regressed["backlash"][0], rad / 2)
     slack["max_acceleration"] = 60.0
@@ -161,6 +166,18 @@ def servo_guesses(
         Guess(integrating, with_integral),
         Guess(cascaded, industrial),
     ]
+
+
+def _best_shift_s(logged: np.recarray, step_s: float) -> float:
+    """Return the delay of the command that brings it nearest to the angle."""
+    shifts = np.unique(np.rint(_SHIFTS_S / step_s).astype(int))
+    shifts = shifts[shifts <= len(logged) // 2]
+    angle = logged.angle[shifts[-1] :]
+    misses = [
+        np.abs(logged.command[shifts[-1] - shift :][: len(angle)] - angle).mean()
+        for shift in shifts
+    ]
+    return float(step_s * shifts[np.argmin(misses)])
 
 
 def motor_guess(identified: np.ndarray, torque_scale: float) -> Guess:

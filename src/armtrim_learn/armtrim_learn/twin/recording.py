@@ -204,7 +204,10 @@ def recording_of(
     parts = []
     for log in logs:
         sent = commanded_positions(log) if takes_positions else log.command
-        parts += [part for part, _ in portions(replace(log, command=sent), WINDOW_S)]
+        if sent is not None:
+            parts += [part for part, _ in portions(replace(log, command=sent), WINDOW_S)]
+    if not parts:
+        return None
     travel = [float(np.ptp(part.position, axis=0).sum()) for part in parts]
     duration_s = sum(len(part.time) * part.step_s for part in parts)
     chosen = _spread(travel, max(round(len(parts) * MAX_STEPS * step_s / duration_s), 1))
