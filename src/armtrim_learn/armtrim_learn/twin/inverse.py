@@ -121,21 +121,27 @@ def _tuned(drive: _Drive, mechanism: np.void, torque_limit: float) -> Servos:
     start = _solved(mechanism)
     rad = float(np.clip(rms(simulate(start)), 1e-5, 0.01))
     rad_per_nm = rad / max(load_nm, 0.05 * torque_limit)
+
+    def near(name: str, size: float, factor: float) -> Range:
+        """Keep a term near the twin's own, so that it cannot stand in for another."""
+        solved = float(start[name][0])
+        return Range(size, low=max(solved / factor - size, 0.0), high=solved * factor + size)
+
     ranges = {
-        "compliance_rad_nm": Range(rad_per_nm),
-        "lag_s": Range(rad),
+        "compliance_rad_nm": near("compliance_rad_nm", rad_per_nm, 1.5),
+        "lag_s": near("lag_s", rad, 1.2),
         "lag_s2": Range(rad / 3),
-        "play_rad": Range(rad),
+        "play_rad": near("play_rad", rad, 2.0),
         "bias_rad": Range(rad, low=-np.inf),
-        "deadband_unloaded": Range(rad),
-        "deadband_per_nm": Range(rad_per_nm),
-        "breakaway": Range(rad),
+        "deadband_unloaded": near("deadband_unloaded", rad, 2.0),
+        "deadband_per_nm": near("deadband_per_nm", rad_per_nm, 2.0),
+        "breakaway": near("breakaway", rad, 2.0),
         "breakaway_rad_s": Range(0.05, low=0.02, high=1.0),
         "advance_s": Range(0.02, high=0.5),
         "deadband_smoothing_rad_s": Range(0.005, low=_MIN_SMOOTHING_RAD_S, high=0.1),
     }
     if mechanism["max_acceleration"] < NO_LIMIT:
-        ranges["lag_growth_s_rad"] = Range(rad)
+        ranges["lag_growth_s_rad"] = near("lag_growth_s_rad", rad, 1.5)
     best = Search(simulate, ranges, drive.duration_s).improve(start, start, _ITERATIONS)
     return _servos(best, load_nm)
 

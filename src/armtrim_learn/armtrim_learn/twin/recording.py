@@ -15,6 +15,7 @@ from armtrim.limits import wrapped
 from armtrim.logs.log import Log, even_segments, portions
 from armtrim.model.dynamics import Physics
 from armtrim.model.rigid_body import RigidBody
+from armtrim.model.servo import LAG
 from armtrim.model.twin import Joints
 from armtrim.robot.robot import Robot
 from armtrim.signals import differentiate, low_pass
@@ -27,6 +28,7 @@ SAMPLE_STEP_S = 0.01  # Errors closer together than this say nothing new.
 _MIN_STEP_S = 0.001
 _MIN_WINDOW_S = 0.5
 _SETTLING_S = 0.3  # A window that starts in mid-motion guesses the state, and forgets it by then.
+_SETTLING_LAGS = 2.0
 _MASS_STEP_S = 0.05
 _MIN_INERTIA_KGM2 = 1e-6
 _SERVO_SMOOTHING_S = 0.02  # Servo encoders are coarse.
@@ -57,11 +59,13 @@ class Links:
     """Finds what an arm's links do to each of its joints along a motion.
 
     Attributes:
+        takes_positions: Whether the commands are positions, and not torques.
         to_motors: The matrix that takes rows of joint angles to the twin's own coordinates. Those
             are the motors' on a torque arm with coupled joints.
     """
 
     def __init__(self, robot: Robot, physics: Physics, takes_positions: bool) -> None:
+        self.takes_positions = takes_positions
         coupling = None if takes_positions else physics.actuators.coupling
         self.to_motors = np.eye(len(robot.joints)) if coupling is None else coupling.T
         self.to_joints = np.linalg.inv(self.to_motors)
@@ -211,10 +215,13 @@ def recording_of(
     travel = [float(np.ptp(part.position, axis=0).sum()) for part in parts]
     duration_s = sum(len(part.time) * part.step_s for part in parts)
     chosen = _spread(travel, max(round(len(parts) * MAX_STEPS * step_s / duration_s), 1))
+    # The commands from before a window are unknown, and act for as long as the servos lag.
+    lag_s = physics.servos.coefficients[:, LAG].max() if takes_positions and physics.servos else 0.0
+    settling_s = max(_SETTLING_S, _SETTLING_LAGS * lag_s)
     windows: list[Window] = []
     for index in chosen:
         for followed in _followed_parts(parts[index]):
-            windows += _windows(robot, followed, links, step_s, takes_positions)
+            windows += _windows(robot, followed, links, step_s, settling_s)
     if not windows:
         return None
     return Recording(windows, step_s, replay_feedback(robot, takes_positions))
@@ -240,11 +247,11 @@ def _followed_parts(log: Log) -> Iterator[Log]:
 
 
 def _windows(
-    robot: Robot, log: Log, links: Links, step_s: float, takes_positions: bool
+    robot: Robot, log: Log, links: Links, step_s: float, settling_s: float
 ) -> Iterator[Window]:
     assert log.command is not None
     unwrapped = np.where(robot.limits.continuous, np.unwrap(log.position, axis=0), log.position)
-    if takes_positions:
+    if links.takes_positions:
         command = unwrapped + robot.limits.difference(log.command, log.position)
     else:
         command = log.command @ links.to_joints.T
@@ -257,5 +264,7 @@ def _windows(
         logged = links.logged(
             resample(steps, time, position), resample(steps, time, command[segment.rows]), step_s
         )
-        rows = np.flatnonzero(time >= _SETTLING_S)[:: max(round(SAMPLE_STEP_S / log.step_s), 1)]
+        rows = np.flatnonzero(time >= min(settling_s, 0.6 * time[-1]))[
+            :: max(round(SAMPLE_STEP_S / log.step_s), 1)
+        ]
         yield Window(logged, time[rows] / step_s, position[rows] @ links.to_motors)
