@@ -23,8 +23,8 @@ PACKAGE_DATA = [
 # What a package.xml calls a module, where that is neither its name nor python3-NAME(-pip).
 LISTED_AS = {"PIL": "pil", "torch": "pytorch", "hppfcl": "coal", "backports": "backports.zstd"}
 # The benchmarks' optional baselines. A benchmark says how to install any that it lacks.
-BASELINES = {"adam", "ompl", "open3d", "pink", "stable_baselines3", "toppra"}
-RUN_NOT_IMPORTED = {"armtrim_bringup", "ros2launch"}
+BASELINES = {"adam", "fcl", "ompl", "open3d", "pink", "stable_baselines3", "toppra", "vamp"}
+RUN_NOT_IMPORTED = {"armtrim_bringup", "pycollada", "ros2launch"}
 COLCON = [sys.executable, "-m", "colcon"]
 WALL_TIME_PACKAGES = {"armtrim_ros", "armtrim_bringup", "armtrim_cli"}
 OLD_PROFILE_VARIABLE = "FASTRTPS_DEFAULT_PROFILES_FILE"
