@@ -96,8 +96,8 @@ def servo_sections(robot: Robot, fit: ServoIdentification) -> list[Section]:
         Section(
             "Position servos",
             "A dash marks a value that these logs do not show, or a servo that is too stiff to "
-            "measure. Stiffness needs a changing load, and backlash a load that reverses. Errors "
-            "are RMS.",
+            "measure. Stiffness needs a changing load, and backlash a load that reverses. The lag "
+            "is that at low speed, and grows on a servo with an acceleration limit. Errors are RMS.",
             servo_grid(robot, fit),
         ),
         Section(
@@ -108,7 +108,7 @@ def servo_sections(robot: Robot, fit: ServoIdentification) -> list[Section]:
     ]
     if fit.twin:
         text = (
-            "These are the servos that `predict --positions` and `train` simulate. Friction is the "
+            "These are the servos that prediction and training simulate. Friction is the "
             "following error that it causes without load. A dash marks a limit that the logs did "
             "not reach, or an integral that they do not show."
         )

@@ -191,17 +191,18 @@ class _JointLearner:
     def _grow(self, problem: LinearProblem) -> LinearProblem:
         """Find the units that depend on the logs, in what the joint's own inputs leave."""
         old = self.layer
-        own_groups = len(self._fixed) - 1
+        own_groups = len(self._fixed) - 1  # The last one is random, and gives way to trained units.
         others = np.where(old.group_of >= own_groups, old.weights, 0.0)
         error = self._error + problem.jacobian @ others.astype(np.float32)
         known = problem.jacobian[:, old.group_of < own_groups]
         speed = self._trace[kernel.MOTOR_SPEED]
-        if not problem.helps:  # Trained units would then only learn the logs by heart.
-            speed = np.zeros_like(speed)
-        groups = [*self._fixed, self._hidden.pose_group(self._record[0], speed, error, known)]
-        groups += self._hidden.ripple_groups(self.ripple_per_rad)
+        if problem.helps:
+            pose = self._hidden.pose_group(self._record[0], speed, error, known)
+        else:  # Trained units would only learn the logs by heart.
+            pose = self._hidden.empty_pose_group()
+        groups = [*self._fixed, pose, *self._hidden.ripple_groups(self.ripple_per_rad)]
         self.layer = OutputLayer(groups, self._joint, self._load_scale)
-        is_trained = groups[len(self._fixed)].frequencies.any()
+        is_trained = pose.frequencies.any()
         self.layer.inherit(old, own_groups if is_trained else len(self._fixed))
         self._simulate()
         return self._linearise()

@@ -61,7 +61,7 @@ class HiddenLayer:
         self._static = (TORQUE, ANGLE) if takes_positions else (TORQUE,)
 
     def fixed_groups(self) -> list[Group]:
-        """Return the units that every joint has."""
+        """Return the units that every joint has. The last group is random, over the whole pose."""
         static = self._static
         random = np.random.default_rng(self._joint)
         drawn = random.normal(0, _RANDOM_PER_RAD, (self._count, _RANDOM_FREQUENCIES))
@@ -96,6 +96,10 @@ class HiddenLayer:
             pose[moving], direction[moving], error[moving], known[moving], POSE_FREQUENCIES
         )
         return Group(_over_pose(trained), (*self._static, FRICTION))
+
+    def empty_pose_group(self) -> Group:
+        """Return units that only hold the place of `pose_group`."""
+        return Group(np.zeros((self._count + 2, POSE_FREQUENCIES)), ())
 
     def ripple_groups(self, peaks: Array) -> list[Group]:
         """Return a group for each frequency over the joint's angle."""

@@ -29,6 +29,7 @@ _MOST_OF_ERROR = 3.0  # the largest prior deviation of a group, over the error i
 _DOUBT = 0.5  # standard errors, by which a cross-validated gain is marked down
 _MIN_GAIN = 0.03  # of the cross-validated squared error, or the joint gets no network
 _BOOTSTRAP_BLOCK_S = 1.0
+_LEAST_RESPONSE = 0.07  # of the static one, as an RMS
 _MAX_RESPONSE = 1e3
 
 
@@ -139,7 +140,11 @@ def linearise(
     independent_rows = min(recording.duration_s / CORRELATION_S, len(error))
     squares = float(target @ target) + 1e-20
     _, prior_of = np.unique(layer.group_of * len(OUTPUTS) + layer.outputs, return_inverse=True)
-    supported = _evidence(gram, moment, squares, independent_rows, prior_of)
+    # A joint that never moved responds to no torque, which must not make its prior unbounded.
+    stiffness = recording.feedback[layer.joint, 0] + record["servo_kp"]
+    static_response = np.where(layer.outputs == ANGLE, 1.0, 1 / stiffness)
+    powers = np.maximum(np.diag(gram), len(error) * np.square(_LEAST_RESPONSE * static_response))
+    supported = _evidence(gram, moment, squares, powers, independent_rows, prior_of)
     losses = np.array([_fold_losses(gram, moment, folds, f * supported) for f in _PRIOR_FACTORS])
     # A gain that comes from one part of the logs alone is likely to be luck.
     doubted = losses.sum(axis=1) + _DOUBT * np.sqrt(_FOLDS) * losses.std(axis=1)
@@ -182,11 +187,16 @@ def _responses(recording: Recording, layer: OutputLayer, record: np.void, inputs
 
 
 def _evidence(
-    gram: Array, moment: Array, squares: float, independent_rows: float, prior_of: NDArray[np.intp]
+    gram: Array,
+    moment: Array,
+    squares: float,
+    powers: Array,
+    independent_rows: float,
+    prior_of: NDArray[np.intp],
 ) -> Array:
     """Return each weight's prior precision over the noise's, by MacKay's updates for each group."""
     sizes = np.bincount(prior_of)
-    power = np.bincount(prior_of, np.diag(gram)) / sizes + 1e-30
+    power = np.bincount(prior_of, powers) / sizes
     # No group may explain more than there is. Large weights that cancel would blow up off the data.
     lowest = power * sizes / (_MOST_OF_ERROR**2 * independent_rows)
     precision = lowest * len(sizes)
