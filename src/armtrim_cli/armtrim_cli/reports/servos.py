@@ -97,7 +97,7 @@ def servo_sections(robot: Robot, fit: ServoIdentification) -> list[Section]:
             "Position servos",
             "A dash marks a value that these logs do not show, or a servo that is too stiff to "
             "measure. Stiffness needs a changing load, and backlash a load that reverses. The lag "
-            "is that at low speed, and grows on a servo with an acceleration limit. Errors are RMS.",
+            "is that at low speed, and grows under an acceleration limit. Errors are RMS.",
             servo_grid(robot, fit),
         ),
         Section(

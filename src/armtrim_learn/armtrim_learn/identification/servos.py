@@ -6,7 +6,6 @@ servo model that goes into the control path is the inverse of that twin.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,6 @@ from scipy.optimize import lsq_linear
 from armtrim.arrays import Array, Mask, rms
 from armtrim.errors import error_at
 from armtrim.logs.log import EvenSegment, Log, even_segments, portions
-from armtrim.logs.repair import gap_s
 from armtrim.model.dynamics import Physics, TorqueModel, torque_scale
 from armtrim.model.servo import BIAS, COMPLIANCE, SERVO_TERMS, SPREAD, Servos, servo_basis
 from armtrim.model.twin import Twin
@@ -24,7 +22,13 @@ from armtrim.signals import differentiate, low_pass
 from armtrim_learn.identification.plausibility import require_motion
 from armtrim_learn.twin.fit import REFIT_ITERATIONS, TwinFit
 from armtrim_learn.twin.inverse import invert
-from armtrim_learn.twin.recording import MAX_LEAD_RAD, WINDOW_S, commanded_positions
+from armtrim_learn.twin.recording import (
+    MAX_LEAD_RAD,
+    WINDOW_S,
+    between_gaps,
+    commanded_positions,
+    has_window,
+)
 from armtrim_learn.twin.simulate import simulate_positions
 
 SMOOTHING_S = 0.03  # Servo encoders are coarse.
@@ -104,7 +108,7 @@ def identify_servos(
     """Fit a twin of the servos, and the servo model that inverts it.
 
     A trial twin is fitted without some parts of the logs, and is scored on those. The fit then
-    goes on with everything.
+    goes on with everything. Logs whose pieces are all too short for a twin get the regression.
 
     Args:
         robot: The arm, with the logs' joints.
@@ -118,6 +122,11 @@ def identify_servos(
     regression = regress_servos(robot, whole, physics)
     if held_out is None:
         logs, held_out = _set_aside(whole)
+    if not has_window(logs):
+        logs = whole
+        held_out = ()
+    if not has_window(logs):
+        return regression
     first = _Regression(robot, _rows(robot, logs, physics)).fit() if held_out else regression.servos
     fit = TwinFit(robot, replace(physics, servos=first), takes_positions=True)
     recording = fit.recording(logs)
@@ -131,7 +140,7 @@ def identify_servos(
 
     leads = []
     predictions = []
-    for log in _between_gaps(held_out or logs):
+    for log in between_gaps(held_out or logs):
         sent = commanded_positions(log)
         assert sent is not None
         rows = slice(None) if log.followed is None else log.followed
@@ -150,21 +159,11 @@ def identify_servos(
     )
 
 
-def _between_gaps(logs: Sequence[Log]) -> list[Log]:
-    """Return the pieces of the logs that have no gap, and more than one row."""
-    pieces = []
-    for log in logs:
-        after_gaps = np.flatnonzero(np.diff(log.time) > gap_s(log.step_s)) + 1
-        edges = pairwise([0, *after_gaps, len(log.time)])
-        pieces += [log.part(slice(start, stop)) for start, stop in edges if stop - start > 1]
-    return pieces
-
-
 def _set_aside(logs: Sequence[Log]) -> tuple[list[Log], list[Log]]:
     """Split logs into the parts to fit and the parts to score on, which share no row."""
     duration_s = sum(len(log.time) * log.step_s for log in logs)
     length_s = min(WINDOW_S, duration_s / FOLDS)
-    pieces = _between_gaps(logs)
+    pieces = between_gaps(logs)
     parts = [part.part(own) for piece in pieces for part, own in portions(piece, length_s)]
     every = max(FOLDS, len(parts) // MAX_HELD_OUT_PARTS)
     chosen = [

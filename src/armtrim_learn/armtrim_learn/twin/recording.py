@@ -4,15 +4,17 @@ A joint is replayed alone. What the rest of the arm does to it comes from the ri
 along a motion that is already known: the measured one in a fit, and the last pass in a prediction.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from armtrim.arrays import Array, resample
 from armtrim.limits import wrapped
-from armtrim.logs.log import Log, even_segments, portions
+from armtrim.logs.log import Log, portions
+from armtrim.logs.repair import gap_s
 from armtrim.model.dynamics import Physics
 from armtrim.model.rigid_body import RigidBody
 from armtrim.model.servo import LAG
@@ -28,6 +30,7 @@ SAMPLE_STEP_S = 0.01  # Errors closer together than this say nothing new.
 _MIN_STEP_S = 0.001
 _MIN_WINDOW_S = 0.5
 _SETTLING_S = 0.3  # A window that starts in mid-motion guesses the state, and forgets it by then.
+_MAX_SETTLING_FRACTION = 0.6
 _SETTLING_LAGS = 2.0
 _MASS_STEP_S = 0.05
 _MIN_INERTIA_KGM2 = 1e-6
@@ -205,11 +208,9 @@ def recording_of(
     """Cut logs into windows. Return None if the arm followed no command for long enough."""
     step_s = integration_step_s(robot, logs[0])
     links = Links(robot, physics, takes_positions)
-    parts = []
-    for log in logs:
-        sent = commanded_positions(log) if takes_positions else log.command
-        if sent is not None:
-            parts += [part for part, _ in portions(replace(log, command=sent), WINDOW_S)]
+    if takes_positions:
+        logs = [replace(log, command=commanded_positions(log)) for log in logs]
+    parts = [part for run in _followed_parts(logs) for part, _ in portions(run, WINDOW_S)]
     if not parts:
         return None
     travel = [float(np.ptp(part.position, axis=0).sum()) for part in parts]
@@ -218,12 +219,7 @@ def recording_of(
     # The commands from before a window are unknown, and act for as long as the servos lag.
     lag_s = physics.servos.coefficients[:, LAG].max() if takes_positions and physics.servos else 0.0
     settling_s = max(_SETTLING_S, _SETTLING_LAGS * lag_s)
-    windows: list[Window] = []
-    for index in chosen:
-        for followed in _followed_parts(parts[index]):
-            windows += _windows(robot, followed, links, step_s, settling_s)
-    if not windows:
-        return None
+    windows = [_window(robot, parts[index], links, step_s, settling_s) for index in chosen]
     return Recording(windows, step_s, replay_feedback(robot, takes_positions))
 
 
@@ -234,37 +230,48 @@ def replay_feedback(robot: Robot, takes_positions: bool) -> Array:
     return np.column_stack([robot.drive.gains.kp, robot.drive.gains.kd]).astype(float)
 
 
-def _followed_parts(log: Log) -> Iterator[Log]:
-    """Yield each run of rows in which the arm was following a known command."""
-    assert log.command is not None
-    usable = np.isfinite(log.command).all(axis=1)
-    if log.followed is not None:
-        usable &= log.followed
-    edges = np.flatnonzero(np.diff(usable, prepend=False, append=False))
-    for start, stop in edges.reshape(-1, 2):
-        if log.time[stop - 1] - log.time[start] >= _MIN_WINDOW_S:
-            yield log.part(slice(start, stop))
+def between_gaps(logs: Sequence[Log]) -> list[Log]:
+    """Return the pieces of the logs that have no gap, and more than one row."""
+    pieces = []
+    for log in logs:
+        after_gaps = np.flatnonzero(np.diff(log.time) > gap_s(log.step_s)) + 1
+        edges = pairwise([0, *after_gaps, len(log.time)])
+        pieces += [log.part(slice(start, stop)) for start, stop in edges if stop - start > 1]
+    return pieces
 
 
-def _windows(
-    robot: Robot, log: Log, links: Links, step_s: float, settling_s: float
-) -> Iterator[Window]:
+def has_window(logs: Sequence[Log]) -> bool:
+    """Return whether an arm followed the positions that it was sent for long enough at a time."""
+    sent = [replace(log, command=commanded_positions(log)) for log in logs]
+    return bool(_followed_parts(sent))
+
+
+def _followed_parts(logs: Sequence[Log]) -> list[Log]:
+    """Return each long run of rows without a gap, in which the arm followed a known command."""
+    parts = []
+    for log in between_gaps(logs):
+        if log.command is None:
+            continue
+        usable = np.isfinite(log.command).all(axis=1)
+        if log.followed is not None:
+            usable &= log.followed
+        edges = np.flatnonzero(np.diff(usable, prepend=False, append=False))
+        for start, stop in edges.reshape(-1, 2):
+            if log.time[stop - 1] - log.time[start] >= _MIN_WINDOW_S:
+                parts.append(log.part(slice(start, stop)))
+    return parts
+
+
+def _window(robot: Robot, log: Log, links: Links, step_s: float, settling_s: float) -> Window:
     assert log.command is not None
-    unwrapped = np.where(robot.limits.continuous, np.unwrap(log.position, axis=0), log.position)
+    position = np.where(robot.limits.continuous, np.unwrap(log.position, axis=0), log.position)
     if links.takes_positions:
-        command = unwrapped + robot.limits.difference(log.command, log.position)
+        command = position + robot.limits.difference(log.command, log.position)
     else:
         command = log.command @ links.to_joints.T
-    for segment in even_segments(log, robot):
-        time = log.time[segment.rows] - segment.start_s
-        if time[-1] < _MIN_WINDOW_S:
-            continue
-        position = unwrapped[segment.rows]
-        steps = step_s * np.arange(int(time[-1] / step_s) + 2)
-        logged = links.logged(
-            resample(steps, time, position), resample(steps, time, command[segment.rows]), step_s
-        )
-        rows = np.flatnonzero(time >= min(settling_s, 0.6 * time[-1]))[
-            :: max(round(SAMPLE_STEP_S / log.step_s), 1)
-        ]
-        yield Window(logged, time[rows] / step_s, position[rows] @ links.to_motors)
+    time = log.time - log.time[0]
+    steps = step_s * np.arange(int(time[-1] / step_s) + 2)
+    logged = links.logged(resample(steps, time, position), resample(steps, time, command), step_s)
+    settled = np.flatnonzero(time >= min(settling_s, _MAX_SETTLING_FRACTION * time[-1]))
+    rows = settled[:: max(round(SAMPLE_STEP_S / log.step_s), 1)]
+    return Window(logged, time[rows] / step_s, position[rows] @ links.to_motors)
