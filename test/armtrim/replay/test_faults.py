@@ -8,7 +8,7 @@ from armtrim.logs.read import write_log
 from armtrim.replay.compare import Comparison, failures, stored_pieces
 from armtrim.replay.run import Replay, load_replay_inputs, open_replay_inputs, replay
 from armtrim.testing import assert_replays
-from bag_support import JOINTS, states, write_mcap
+from bag_support import JOINTS, STATE, joint_state, states, write_mcap
 
 TIME = 100 + np.arange(600) / 500
 TARGET = 0.5 + 0.2 * np.sin(2 * TIME[:, None] + [0, 1])
@@ -47,8 +47,9 @@ def test_a_fault_bag_replays_its_fault(profile, tmp_path, spoilt, cause):
     assert float(fault.split()[0]) == pytest.approx(1.5 if "time" in spoilt else 1.0, abs=0.02)
     assert len(result.stamps) == 600
     result.write(tmp_path / "stored.csv")
-    with pytest.warns(UserWarning, match=cause):
+    with pytest.warns(UserWarning, match=f"{cause}|what the guard said") as cautions:
         assert_replays(profile, bag, tmp_path / "stored.csv")
+    assert len(cautions) == 2
 
 
 def test_a_following_error_replays_though_the_recorded_reference_stops_short_of_it(
@@ -60,6 +61,17 @@ def test_a_following_error_replays_though_the_recorded_reference_stops_short_of_
     result = run(profile, fault_bag(tmp_path, position=position, velocity=0 * SPEED, target=target))
     assert "off its reference" in result.faults[0]
     assert result.faults[0].startswith("0.75")
+
+
+def test_a_state_that_is_repeated_with_its_stamp_replays_as_that(profile, tmp_path):
+    messages = [
+        (now, "/joint_states", STATE, joint_state(min(now, 100.9), [0.5, 0.5], [0.0, 0.0]))
+        for now in TIME
+    ]
+    bag = fault_bag(tmp_path)
+    write_mcap(bag / "bag.mcap", messages)
+    (fault,) = run(profile, bag).faults
+    assert "stamp has stopped advancing" in fault
 
 
 def test_a_fault_that_the_replay_does_not_meet_is_named(profile, tmp_path):

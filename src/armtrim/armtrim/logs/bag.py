@@ -25,10 +25,8 @@ def read_bag(path: Path, query: Query) -> Iterator[Recording]:
     with contextlib.suppress(InputError, OSError):
         folder = path if path.is_dir() else path.parent
         fault = read_text(folder / FAULT_FILE, MEGABYTE).strip()
-    bag = Bag(path)
-    for recording in recordings_of(bag, _collect(bag, query), query):
-        recording.fault = fault
-        yield recording
+    bag = Bag(path, fault=fault)
+    return recordings_of(bag, _collect(bag, query), query)
 
 
 def _collect(bag: Bag, query: Query) -> Iterator[float]:

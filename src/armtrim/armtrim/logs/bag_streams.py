@@ -162,6 +162,7 @@ class Bag:
         kinds: The message type of every topic.
         descriptions: The last URDF on each `robot_description` topic.
         warnings: What is wrong with the bag, in sentences for the user.
+        fault: What went wrong on the arm, if the bag was written after a fault.
         new_values: How many numbers have been added since this was last set to zero.
     """
 
@@ -170,6 +171,7 @@ class Bag:
     kinds: dict[str, str] = field(default_factory=dict)
     descriptions: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    fault: str | None = None
     new_values: int = 0
 
     def stream(self, name: str) -> Stream:

@@ -180,7 +180,8 @@ class _Assembler:
         rows = Group.joined([self._narrowed(group, lead_joints) for group in row_groups])
 
         false = _second_publisher(rows)
-        fault = stamp_fault(rows.times[~false, STAMP])
+        # In a fault's bag the stamps stay, since the loop went by them and they may be the fault.
+        fault = stamp_fault(rows.times[~false, STAMP]) if self._bag.fault is None else None
         if fault:
             warning = f"The stamps on {topic} {fault}; the receive times are used instead."
             self._bag.warnings.append(warning)
@@ -207,6 +208,7 @@ class _Assembler:
             simulated=lead.frame == SIMULATOR_FRAME,
             others=tuple(dict.fromkeys(joint for group in groups for joint in group.names)),
             foreign=false,
+            fault=self._bag.fault,
             lost=stream.lost,
         )
         return recording, timeline

@@ -82,8 +82,11 @@ class Run:
     def cautions(self) -> list[str]:
         """The reasons why this run tests less of the model than it seems to."""
         cautions = [*self.faults, *self.clipping]
-        if self.recorded_fault is not None and not self.faults:
-            cautions.append(f"The replay did not meet the bag's own fault: {self.recorded_fault}")
+        recorded = self.recorded_fault
+        if recorded is not None and not self.faults:
+            cautions.append(f"The replay did not meet the bag's own fault: {recorded}")
+        elif recorded is not None and recorded not in self.faults[0]:  # It may hold an earlier one.
+            cautions.append(f"The bag itself was written after this fault: {recorded}")
         if "effort" in self.signals:
             cautions.append(_COMMANDS_EQUAL_TARGETS)
         return cautions
