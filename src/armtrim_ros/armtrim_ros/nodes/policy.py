@@ -16,6 +16,7 @@ from armtrim_ros import topics
 from armtrim_ros.cdr import model_window
 from armtrim_ros.nodes.base import ArmNode
 from armtrim_ros.nodes.model_topic import VersionFeed
+from armtrim_ros.nodes.repeats import RepeatPlayback
 from armtrim_ros.sync import LockstepBarrier
 
 
@@ -29,6 +30,7 @@ class PolicyNode(ArmNode):
         super().__init__("policy")
         version = load_version(self.robot, self.value("model"))
         self._stage = PolicyStage(self.robot, version)
+        self._repeats = RepeatPlayback(self, version)
         self._barrier = LockstepBarrier(MODELS, self.lockstep, self._process)
         self._publish_window = self.window_publisher(topics.RESIDUAL_WINDOW)
         self._dynamics_trim = True
@@ -46,8 +48,10 @@ class PolicyNode(ArmNode):
 
     def _on_version(self, effective_s: float, version: Version) -> None:
         self._stage.set_version(version, effective_s)
+        self._repeats.stage.set_version(version, effective_s, self._versions.rollbacks)
         self._barrier.reported(effective_s)
 
     def _process(self, window: ModelWindow) -> None:
         self._stage.trim = self.value("trim") and self._dynamics_trim
+        self._repeats.add_model(window, self._stage.trim)
         self._publish_window(window.motion.time, self._stage.process(window))

@@ -15,6 +15,7 @@ from armtrim_ros.conversions import EstimateMessages
 from armtrim_ros.nodes.base import OK
 from armtrim_ros.nodes.learner import LearnerNode
 from armtrim_ros.nodes.model_topic import VersionFeed, write_bundle
+from armtrim_ros.nodes.repeats import RepeatTraining
 from armtrim_ros.runtime import yield_to_everything
 
 _MAX_REASON_LENGTH = 400
@@ -24,11 +25,12 @@ class TrainerNode(LearnerNode):
     """Runs a `Trainer` on the live arm. It needs no model folder, so any computer can run it."""
 
     def __init__(self) -> None:
-        super().__init__("trainer", ESTIMATES, self._learn)
+        super().__init__("trainer", ESTIMATES, self._learn, with_target=True)
         version = self.stored_version()
         arm: DataSource = "simulated" if self.value("simulated") else "recorded"
         self._trainer = Trainer(self.robot, version, arm, self.source)
         self._messages = EstimateMessages(self.robot, version)
+        self._repeats = RepeatTraining(self, version, arm)
         self._time = 0.0
         self._proposed = 0
         self._must_lower_priority = not self.lockstep
@@ -42,11 +44,13 @@ class TrainerNode(LearnerNode):
         # The estimates leave out the coupling and the springs, which come from the version.
         self._messages = EstimateMessages(self.robot, version)
         self._trainer.versions.put(effective_s, version)
+        self._repeats.learner.set_version(version, effective_s, self._versions.rollbacks)
         self._checksums.put(effective_s, self._versions.checksum)
 
     def _on_estimates(self, message: JointState) -> None:
         effective_s, physics = self._messages.read(message)
         self._trainer.estimates.put(effective_s, physics)
+        self._repeats.set_estimates(effective_s, physics)
         self.barrier.reported(effective_s)
 
     def _learn(self, sample: Sample) -> None:
@@ -59,14 +63,18 @@ class TrainerNode(LearnerNode):
         self._trainer.every_s = self.value("train_every_s")
         result = self._trainer.observe(sample)
         if result is not None:
-            self._send(result, result.effective_s)
+            self._send(self._with_repeats(result), result.effective_s)
 
     def _on_train(self, _: Trigger.Request, __: Trigger.Response) -> Trigger.Response:
         if not self.value("adapt"):
             return Trigger.Response(success=False, message="the trainer's 'adapt' is not set")
-        result = self._trainer.train()
+        result = self._with_repeats(self._trainer.train())
         text = self._send(result, effective_s=0.0)
         return Trigger.Response(success=result.candidate is not None, message=text)
+
+    def _with_repeats(self, result: TrainingResult) -> TrainingResult:
+        in_force = self._trainer.versions.at(self._time)
+        return self._repeats.learner.with_repeats(self._time, result, in_force)
 
     def _send(self, result: TrainingResult, effective_s: float) -> str:
         """Publish a result, with or without a candidate, and return a line that describes it."""
