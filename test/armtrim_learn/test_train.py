@@ -7,8 +7,13 @@ import pytest
 from armtrim import load_robot
 from armtrim.model.onnx_graph import from_policy
 from armtrim.model.version import nominal_version
-from armtrim_learn.evaluation.acceptance import learned_from_the_arm, run_acceptance_checks
+from armtrim_learn.evaluation.acceptance import (
+    delay_check,
+    learned_from_the_arm,
+    run_acceptance_checks,
+)
 from armtrim_learn.evaluation.baselines import stays_from
+from armtrim_learn.evaluation.testbed import Score
 from armtrim_learn.rl.train import Settings, TrainingRun
 from policies import proportional_policy, shrink_training
 
@@ -71,6 +76,12 @@ def test_a_policy_that_raises_the_gain_is_declined(arm):
     assert verdict.after.rms_rad < 0.6 * verdict.before.rms_rad
     assert failed(verdict) == {"gain", "delay"}
     assert verdict.checks[3].found == pytest.approx(4500 / 900, rel=0.02)
+
+
+@pytest.mark.parametrize(("delayed_rad", "passes"), [(0.19, True), (1.1, True), (1.3, False)])
+def test_the_delay_check_does_not_hold_accuracy_against_a_policy(delayed_rad, passes):
+    accurate, delayed, without = (Score(x, x, x, 1.0, None) for x in (0.1, delayed_rad, 1.2))
+    assert delay_check(accurate, delayed, without).passed == passes
 
 
 def test_what_was_learned_on_the_real_arm_is_never_replaced_unasked(servo_arm):

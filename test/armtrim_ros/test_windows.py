@@ -8,8 +8,12 @@ from rosbags.typesys import Stores, get_typestore
 from trajectory_msgs.msg import JointTrajectory
 
 from armtrim import InputError
-from armtrim_ros.cdr import EFFORT, MOTION, NameOrder, Windows
+from armtrim.control.feedforward import ModelWindow
+from armtrim.model.context import ROWS
+from armtrim.signals import Motion
+from armtrim_ros.cdr import EFFORT, MOTION, NameOrder, Windows, model_values, model_window
 from armtrim_ros.conversions import write_trajectory
+from armtrim_ros.topics import MODEL_WINDOW
 
 STORE = get_typestore(Stores.ROS2_JAZZY)
 
@@ -62,3 +66,13 @@ def test_a_window_of_something_else_is_refused(names, field, points, cause):
     message = as_message(names, [field], np.arange(1.0, points + 1), np.ones((1, points, 2)))
     with pytest.raises(InputError, match=cause):
         Windows(NameOrder("ab"), EFFORT).read(serialize_message(message))
+
+
+def test_the_policy_node_observes_what_the_dynamics_node_computed():
+    random, time = np.random.default_rng(0), np.arange(5.0)
+    *motion, torque = random.normal(size=(4, 5, 3))
+    context = random.normal(size=(ROWS, 5, 3))
+    sent = ModelWindow(Motion(time, *motion), torque, np.ones((5, 1)), context)
+    values = model_values(sent)
+    assert values.shape[-1] == 3 * (1 + len(MODEL_WINDOW.more_per_joint)) + 1
+    assert_array_equal(model_window(time, values).observation(), sent.observation())

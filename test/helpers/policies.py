@@ -38,6 +38,11 @@ def shrink_training(monkeypatch):
     """Make training and evaluation quick, with fewer twins, shorter trials and fewer bandwidths."""
     sizes = {
         "rl.train.ARMS": 64,
+        "rl.train.LOGGED_ARMS": 32,
+        "rl.logged_arm.CALIBRATION_TWINS": 8,
+        "rl.logged_arm.CALIBRATION_S": 6.0,
+        "evaluation.logged_checks.TWINS": 8,
+        "evaluation.logged_checks.TRIAL_S": 3.0,
         "rl.train.MIN_MOTIONS": 3,
         "rl.train.MAX_MOTIONS": 3,
         "rl.ddpg.CALIBRATION_STEPS": 40,

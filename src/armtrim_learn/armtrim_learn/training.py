@@ -1,12 +1,17 @@
 """The steps of `armtrim train`: train a policy, check it, and add it to the model store."""
 
 import contextlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
+from armtrim.logs.log import Log
 from armtrim.model.version import Version
+from armtrim.registry.gate import GateResult, judge_version
 from armtrim.registry.store import ModelStore
 from armtrim.robot.robot import Robot
 from armtrim_learn.evaluation.acceptance import AcceptanceResult, run_acceptance_checks
+from armtrim_learn.evaluation.logged_checks import check_on_logs
+from armtrim_learn.rl.logged_arm import LoggedArm, fit_logged_arm
 from armtrim_learn.rl.train import CurvePoint, Settings, TrainingRun
 
 CHECKPOINT_FOLDER = ".checkpoints"
@@ -14,11 +19,12 @@ CHECKPOINT_FOLDER = ".checkpoints"
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A newly trained version, with its learning curve and the result of its checks."""
+    """A newly trained version, with its learning curve, the result of its checks and the gate's."""
 
     version: Version
     curve: list[CurvePoint]
     acceptance: AcceptanceResult
+    gate: GateResult
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +46,7 @@ class TrainingWorkflow:
 
     Attributes:
         checkpoint: The file from which an interrupted run of the same settings goes on.
+        logged: What was fitted to the logs, once `start` has had any.
     """
 
     def __init__(
@@ -49,6 +56,7 @@ class TrainingWorkflow:
         active: Version,
         active_number: int | None,
         settings: Settings,
+        logs: Sequence[Log] = (),
     ) -> None:
         """Take the version to improve on. It has no number if the store does not exist yet."""
         self._robot = robot
@@ -56,19 +64,36 @@ class TrainingWorkflow:
         self._active = active
         self._active_number = active_number
         self._settings = settings
-        self.checkpoint = store.path / CHECKPOINT_FOLDER / settings.checkpoint_name(robot, active)
+        self._logs = logs
+        self.logged: LoggedArm | None = None
+        name = settings.checkpoint_name(robot, active, logs)
+        self.checkpoint = store.path / CHECKPOINT_FOLDER / name
 
     def start(self, resume: bool) -> TrainingRun:
         """Return a run that goes on from the checkpoint, or with `resume` off a fresh one."""
         if not resume:
             self.checkpoint.unlink(missing_ok=True)
-        return TrainingRun(self._robot, self._active, self._settings, self.checkpoint)
+        if self._logs:
+            self.logged = fit_logged_arm(self._robot, self._active, self._logs, self._settings.seed)
+        return TrainingRun(
+            self._robot, self._active, self._settings, self.checkpoint, logged=self.logged
+        )
 
     def check(self, run: TrainingRun) -> Candidate:
         """Compare the run's policy with the active one, on motions that training never saw."""
         version = run.version()
-        acceptance = run_acceptance_checks(self._robot, self._active, version, self._settings.seed)
-        return Candidate(version, run.curve, acceptance)
+        seed = self._settings.seed
+        if self.logged is None:
+            acceptance = run_acceptance_checks(self._robot, self._active, version, seed)
+        else:
+            version, acceptance = check_on_logs(self._robot, self.logged, version, seed)
+        if any(log.simulated for log in self._logs):
+            version = replace(version, arm="simulated")
+        held_out = [acceptance.held_out] if acceptance.held_out else []
+        failed = [check.name for check in acceptance.checks if not check.passed]
+        doubts = [f"failed: {', '.join(failed)}"] if failed else []
+        gate = judge_version(self._robot, version.physics, self._active.physics, held_out, doubts)
+        return Candidate(version, run.curve, acceptance, gate)
 
     def add(self, candidate: Candidate) -> TrainingOutcome:
         """Store the candidate, activate it if it passed, and remove the checkpoint."""
@@ -76,10 +101,13 @@ class TrainingWorkflow:
         parent = self._active_number
         if not store.exists():
             parent = store.add(self._active)
-        acceptance = candidate.acceptance
-        evidence = {check.name: check.found for check in acceptance.checks}
+        evidence = {check.name: check.found for check in candidate.acceptance.checks}
         number = store.add(
-            candidate.version, activate=acceptance.passes, evidence=evidence, parent=parent
+            candidate.version,
+            activate=candidate.gate.passed,
+            sources=[log.source for log in self._logs],
+            evidence=evidence | candidate.gate.evidence,
+            parent=parent,
         )
         with contextlib.suppress(OSError):  # The folder may hold other runs' checkpoints.
             self.checkpoint.unlink()

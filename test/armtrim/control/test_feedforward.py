@@ -4,6 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from armtrim.control.feedforward import DynamicsStage, PolicyStage
+from armtrim.model.context import DEFLECTIONS, TAPS_S, VELOCITIES
 from armtrim.model.dynamics import Physics
 from armtrim.model.friction import OFFSET, Actuators
 from armtrim.model.onnx_graph import from_policy, to_policy
@@ -40,3 +41,16 @@ def test_new_estimates_and_policies_wait_for_their_time_and_fade_in(arm):
     total = np.concatenate([(model.torque + policy.process(model))[:25] for model in models])
     ramp = 5.0 * np.clip((0.002 * np.arange(300) - 0.2) / 0.25, 0, 1)
     assert_allclose(total - total[0], np.c_[ramp, ramp], atol=1e-4)
+
+
+def test_the_policy_sees_the_past_and_future_even_when_windows_are_issued_again(arm):
+    there_and_back = Trajectory.through(np.arange(3) / 2, np.array([[0, 0], [0.5, -0.5], [0, 0.0]]))
+    stage = DynamicsStage(arm, nominal_version(arm))
+    issued = windows(there_and_back, 16)
+    model = [stage.process(window) for window in [*issued, issued[12]]][-1]
+    for tap_s, seen in zip(TAPS_S, model.context[VELOCITIES], strict=True):
+        wanted = there_and_back.sample(model.motion.time + 0.001 + tap_s).velocity
+        assert_allclose(seen, wanted, atol=1e-3)
+    come_back_rad = 0.5 - model.motion.position[:, 0]
+    widest = np.maximum(1 - come_back_rad / 0.05, -1)
+    assert_allclose(model.context[DEFLECTIONS][-1], np.c_[widest, -widest], atol=1e-2)

@@ -191,7 +191,9 @@ class TrackingLearner:
         self._own.append(hash(policy.content))
 
     def _data(self, stretches: list[Stretch]) -> TrackingData:
-        return TrackingData(self._robot, stretches, estimated=True)
+        # A velocity command takes nothing from the estimates.
+        estimated = self._robot.drive.interface != "velocity"
+        return TrackingData(self._robot, stretches, estimated)
 
 
 def judge_tracking(

@@ -117,9 +117,13 @@ class Basis:
         """The weight of each term on each joint, (terms, n)."""
         return self.terms.weight[:, None] * np.eye(len(self.pose_columns))[self.terms.joint]
 
-    def with_weights(self, weight: Array) -> "Basis":
-        """Return the same layer with other weights, (terms,)."""
-        return replace(self, terms=replace(self.terms, weight=weight))
+    def for_inputs(self, count: int) -> "Basis":
+        """Return the layer for a policy of another kind, whose observation has so many columns.
+
+        The kinds differ only in their last columns, which no term uses.
+        """
+        low, high = (np.append(ends, np.zeros(count))[:count] for ends in (self.low, self.high))
+        return replace(self, low=low, high=high)
 
 
 def with_one(observation: Array) -> Array:

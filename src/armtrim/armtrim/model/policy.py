@@ -162,7 +162,7 @@ def residual_limit(robot: Robot) -> Array:
     if unit_of(robot) == "rad" and robot.profile.limits:
         return np.full(len(robot.joints), robot.profile.limits.max_static_offset_rad)
     if unit_of(robot) == "rad/s" and robot.profile.gains:
-        return VELOCITY_RESIDUAL_RAD * np.array(robot.profile.gains.kp)
+        return VELOCITY_RESIDUAL_RAD * np.maximum(robot.profile.gains.kp, 1e-6)
     return RESIDUAL_LIMIT * torque_scale(robot)
 
 

@@ -113,8 +113,8 @@ def _training_was_declined(store: ModelStore) -> bool:
     for number in later:
         with contextlib.suppress(InputError):
             origin = store.versions.origin(number)
-            # "varied" is one of the checks that only `train` records.
-            if origin and origin.parent == active and "varied" in origin.evidence:
+            # Only `train` records these checks.
+            if origin and origin.parent == active and {"varied", "logs"} & set(origin.evidence):
                 return True
     return False
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.figure import Figure
 
+from armtrim.logs.log import Log
 from armtrim.model.policy import unit_of
 from armtrim.model.version import Version
 from armtrim.robot.robot import Robot
@@ -17,10 +18,13 @@ if TYPE_CHECKING:  # they load torch and MuJoCo
     from armtrim_learn.evaluation.acceptance import AcceptanceResult
     from armtrim_learn.evaluation.testbed import Score
     from armtrim_learn.rl.train import CurvePoint
+    from armtrim_learn.training import Candidate
 
 
-def twin_source(robot: Robot, active: Version) -> str:
+def twin_source(robot: Robot, active: Version, logs: Sequence[Log] = ()) -> str:
     """Return a sentence that says what the twins in training are modelled on."""
+    if logs:
+        return f"The twins are fitted to {', '.join(log.source.name for log in logs)}."
     if is_identified(robot, active.physics):
         return f"The twins are of the model identified from a {active.arm} arm."
     return (
@@ -51,10 +55,10 @@ def score_cells(robot: Robot, score: "Score") -> list[str]:
 def scores_grid(robot: Robot, acceptance: "AcceptanceResult") -> Grid:
     """Return the tracking scores before training and with the new policy."""
     title = "On the twin" if acceptance.on_twin else "Simulated"
-    rows = [
-        ["before training", *score_cells(robot, acceptance.before)],
-        ["new policy", *score_cells(robot, acceptance.after)],
-    ]
+    rows = [["before training", *score_cells(robot, acceptance.before)]]
+    if acceptance.basis_alone:
+        rows.append(["basis layer alone", *score_cells(robot, acceptance.basis_alone)])
+    rows.append(["new policy", *score_cells(robot, acceptance.after)])
     return Grid([title, *score_header(robot)], rows)
 
 
@@ -72,15 +76,10 @@ def checks_grid(acceptance: "AcceptanceResult") -> Grid:
     return Grid(["Check", "Found", "At most", "Passed"], rows)
 
 
-def train_report(
-    robot: Robot,
-    active: Version,
-    candidate: Version,
-    curve: Sequence["CurvePoint"],
-    acceptance: "AcceptanceResult",
-    summary: str,
-) -> str:
-    """Return the HTML report of the run that trained `candidate`, starting from `active`."""
+def train_report(robot: Robot, candidate: "Candidate", twins: str, summary: str) -> str:
+    """Return the HTML report of the run that trained `candidate`. `twins` is its `twin_source`."""
+    acceptance = candidate.acceptance
+    curve = candidate.curve
     sections = [
         Section(
             "Tracking",
@@ -97,8 +96,18 @@ def train_report(
             figure=_learning_curve_figure(curve),
         ),
     ]
+    held_out = acceptance.held_out
+    if held_out is not None and held_out.active is not None:
+        errors = zip(robot.joints, held_out.active, held_out.candidate, strict=True)
+        rows = [[joint, f"{before:.2f}", f"{after:.2f}"] for joint, before, after in errors]
+        text = (
+            "This is the RMS error that the loop's response predicts on the end of the logs, which "
+            "no fit saw. On an arm that takes torque, it leaves out what a joint loses while stuck."
+        )
+        grid = Grid(["Joint", "Active policy, mrad", "New basis layer, mrad"], rows)
+        sections.insert(1, Section("Held-out logs", text, grid))
     length = f"{curve[-1].steps:,.0f} steps in {curve[-1].seconds:.0f} s"
-    source = f"Simulated: {candidate.made_by}, {length}. {twin_source(robot, active)}"
+    source = f"Simulated: {candidate.version.made_by}, {length}. {twins}"
     return render(f"Training for the {robot.name}", source, [summary], sections)
 
 

@@ -9,6 +9,7 @@ from armtrim.arrays import Array, rms
 from armtrim.loop import Loop
 from armtrim.model.policy import KINDS, Policy, columns, unit_of, width
 from armtrim.model.version import Version, new_version, nominal_version
+from armtrim.registry.gate import HeldOutErrors
 from armtrim.robot.robot import Robot
 from armtrim_learn.evaluation.testbed import (
     ACCEPTANCE_STREAM,
@@ -59,13 +60,21 @@ class Check:
 class AcceptanceResult:
     """The scores of the active and the new policy, and the checks of the new one.
 
-    `on_twin` says that they are from the twin of a recorded arm, and not from a simulated arm.
+    Attributes:
+        before: The active policy's score.
+        after: The new one's.
+        checks: What the new one had to show.
+        on_twin: Whether the scores are from a twin, and not from a simulated arm.
+        basis_alone: After training from logs, the score without DDPG's network.
+        held_out: After training from logs, the errors on their held-out part.
     """
 
     before: Score
     after: Score
     checks: list[Check]
     on_twin: bool
+    basis_alone: Score | None = None
+    held_out: HeldOutErrors | None = None
 
     @property
     def passes(self) -> bool:
@@ -82,7 +91,8 @@ def run_acceptance_checks(
 
     def scores(condition: Condition, versions: list[Version]) -> list[Score]:
         lanes = testbed.lanes([Loop(robot, version) for version in versions], condition, seed)
-        return testbed.scores(lanes, lanes.run_all(motion))
+        lag_s = condition.extra_delay_s if unit_of(robot) == "rad" else 0.0
+        return testbed.scores(lanes, lanes.run_all(motion), lag_s)
 
     no_policy = new_version(robot, active.physics, active.arm, "no policy")
     versions = [active, candidate, no_policy, nominal_version(robot)]
@@ -95,19 +105,11 @@ def run_acceptance_checks(
     twins_before, _ = run_twins(twins, _as_actor(active.policy, twins), seed)
     twins_after, observations = run_twins(twins, _as_actor(candidate.policy, twins), seed)
 
-    # The limit on the error with delay is never stricter than what no policy at all could meet.
-    max_delayed_ratio = MAX_DELAYED_RATIO
-    if not delayed_without.stopped:
-        # On a position arm any delay is lag, and so error, whatever the policy does.
-        undelayed = after if unit_of(robot) == "rad" else without
-        unavoidable = delayed_without.rms_rad / undelayed.rms_rad
-        max_delayed_ratio = max(max_delayed_ratio, _NO_WORSE * unavoidable)
-
     checks = [
         Check(
             "error",
             "RMS, over the active model's",
-            found=_error_rad(after) / before.rms_rad,
+            found=error_rad(after) / before.rms_rad,
             most=MAX_ERROR_RATIO,
         ),
         Check("varied", "the same on randomised twins", found=twins_after / twins_before, most=1.0),
@@ -117,27 +119,39 @@ def run_acceptance_checks(
             found=after.chatter / urdf.chatter,
             most=max(MAX_CHATTER_RATIO, _NO_WORSE * without.chatter / urdf.chatter),
         ),
-        Check(
-            "gain",
-            "added, over the controller's own",
-            found=added_gain(candidate.policy, twins, observations),
-            most=MAX_ADDED_GAIN,
-        ),
-        Check(
-            "delay",
-            f"error with {1e3 * EXTRA_DELAY_S:g} ms more, over without",
-            found=_error_rad(delayed) / after.rms_rad,
-            most=max_delayed_ratio,
-        ),
+        gain_check(candidate.policy, twins, observations),
+        delay_check(after, delayed, delayed_without),
     ]
     if learned_from_the_arm(active):
         checks.append(Check("learned", "real-arm policies that it replaces", found=1, most=0))
     return AcceptanceResult(before, after, checks, testbed.is_twin)
 
 
+def gain_check(policy: Policy, twins: Environment, observations: Array) -> Check:
+    """Return the check of how much feedback gain a policy adds."""
+    found = added_gain(policy, twins, observations)
+    return Check("gain", "added, over the controller's own", found, MAX_ADDED_GAIN)
+
+
+def delay_check(undelayed: Score, delayed: Score, delayed_without: Score) -> Check:
+    """Return the check that a policy does no harm once the loop has more delay.
+
+    Any delay adds an error of its own, which is a large multiple of an accurate policy's. So the
+    policy may also err as much as the same model does with that delay and no policy. On an arm
+    that takes positions, the caller leaves out the plain lag that the delay is.
+    """
+    most = MAX_DELAYED_RATIO
+    if not delayed_without.stopped:
+        most = max(most, _NO_WORSE * delayed_without.rms_rad / undelayed.rms_rad)
+    what = f"error with {1e3 * EXTRA_DELAY_S:g} ms more, over without"
+    return Check("delay", what, error_rad(delayed) / undelayed.rms_rad, most)
+
+
 def learned_from_the_arm(version: Version) -> bool:
-    """Return whether the policy may hold torque that the real arm needs, and that no twin has."""
-    return version.arm == "recorded" and version.learned_online and not version.policy.silent
+    """Return whether the policy may hold what the real arm needs, and what no twin has."""
+    policy = version.policy
+    from_the_arm = version.learned_online or policy.labels.sees_context
+    return version.arm == "recorded" and from_the_arm and not policy.silent
 
 
 def run_twins(twins: Environment, act: Callable[[Array], Array], seed: int) -> tuple[float, Array]:
@@ -182,7 +196,7 @@ def added_gain(policy: Policy, twins: Environment, observations: Array) -> float
     return worst
 
 
-def _error_rad(score: Score) -> float:
+def error_rad(score: Score) -> float:
     """Count a run that stopped as one far off its reference, which also keeps ratios finite."""
     return 1.0 if score.stopped else score.rms_rad
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from armtrim.arrays import Array, rms
+from armtrim.arrays import Array, resample, rms
 from armtrim.logs.log import Log
 from armtrim.loop import Loop
 from armtrim.model.rigid_body import RigidBody, payload_body, with_payload
@@ -115,13 +115,17 @@ class Testbed:
         """Return a random trajectory from one of the streams above."""
         return random_trajectory(self.robot, np.random.default_rng([seed, stream]), duration_s)
 
-    def score(self, log: Log, loop: Loop) -> Score:
-        """Score the log of a run of `loop`."""
+    def score(self, log: Log, loop: Loop | None = None, lag_s: float = 0.0) -> Score:
+        """Score the log of a run of `loop`, against where the reference was `lag_s` before."""
+        assert log.target is not None
+        if lag_s:
+            log = replace(log, target=resample(log.time - lag_s, log.time, log.target))
+            log = log.part(slice(int(np.ceil(lag_s / log.step_s)), None))
         assert log.target is not None
         error = joint_errors(log)
         tcp_error = self._tcp_path(log.target) - self._tcp_path(log.target - error)
-        stopped = loop.fault
-        oscillating = loop.controller.oscillation.joint
+        stopped = loop.fault if loop else None
+        oscillating = loop.controller.oscillation.joint if loop else None
         if not stopped and oscillating is not None:
             stopped = f"{log.joints[oscillating]} oscillated"
         return Score(
@@ -132,9 +136,10 @@ class Testbed:
             stopped=stopped,
         )
 
-    def scores(self, lanes: BatchRollout, logs: Sequence[Log]) -> list[Score]:
+    def scores(self, lanes: BatchRollout, logs: Sequence[Log], lag_s: float = 0.0) -> list[Score]:
         """Score each lane's log."""
-        return [self.score(log, loop) for log, loop in zip(logs, lanes.loops, strict=True) if loop]
+        runs = zip(logs, lanes.loops, strict=True)
+        return [self.score(log, loop, lag_s) for log, loop in runs if loop]
 
     def _tcp_path(self, position: Array) -> Array:
         return self._rigid_body.point_positions(position[::_TCP_STRIDE], self._tool_body, self._tcp)

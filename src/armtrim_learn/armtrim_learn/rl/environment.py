@@ -59,6 +59,7 @@ class Environment:
         kind: The kind of policy for which it observes.
         motions: How many random motions to draw, or runs of the arm whose references to follow.
         context: Whether an observation holds the reference's past and future.
+        whole_pose: Whether the actors see the pose on an identified model too.
 
     Attributes:
         count: The number of arms.
@@ -89,6 +90,7 @@ class Environment:
         kind: str = "feedforward",
         motions: int | Sequence[Tracking] = MOTIONS,
         context: bool = False,
+        whole_pose: bool = False,
     ) -> None:
         version = as_commanded(version, robot)
         physics = version.physics
@@ -132,7 +134,7 @@ class Environment:
 
         self.bound = learned_bound(robot) if self.identified else residual_limit(robot)
         self.columns = columns(kind, len(robot.joints), context)
-        self.actor_columns = _actor_columns(self.columns, whole_pose=not self.identified)
+        self.actor_columns = _actor_columns(self.columns, whole_pose or not self.identified)
         self.residual_scales = residual_scales(robot, physics)
         if self._takes_positions:
             self._action_per_nm = 1 / plant.joints.servo_kp
@@ -375,10 +377,13 @@ def _actor_columns(layout: dict[str, np.ndarray], whole_pose: bool) -> np.ndarra
     pose_signals = (*PER_JOINT[:2], "q")
     own_signals = [name for name in layout if name not in (*pose_signals, PAYLOAD)]
     shared_signals = [PAYLOAD]
-    if whole_pose:
-        shared_signals += [*PER_JOINT[:2], "model_torque"]
     if CONTEXT[0] in layout:
         shared_signals += ["a", "tanh(v / 0.04)"]
+        if whole_pose:
+            own_signals.append("q")
+            shared_signals.append("q")
+    elif whole_pose:
+        shared_signals += [*PER_JOINT[:2], "model_torque"]
     own = np.column_stack([layout[name] for name in own_signals])
     shared = np.concatenate([layout[name] for name in shared_signals])
     return np.hstack([own, np.tile(shared, (len(own), 1))])

@@ -73,11 +73,11 @@ def logged_tracking(robot: Robot, version: Version, logs: Sequence[Log]) -> Logg
     )
 
 
-def unbroken_runs(data: TrackingData) -> list[Tracking]:
-    """Join the stretches that follow one another without a gap."""
+def unbroken_runs(data: TrackingData, last: int = MAX_STRETCHES) -> list[Tracking]:
+    """Join the `last` stretches, wherever they follow one another without a gap."""
     period_s = data.robot.drive.period_s
     runs: list[list[Tracking]] = []
-    for stretch in data.stretches:
+    for stretch in data.stretches[-last:]:
         part = stretch.tracking
         if not runs or not 0 < part.time[0] - runs[-1][-1].time[-1] < 1.5 * period_s:
             runs.append([])

@@ -5,7 +5,7 @@ import hashlib
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from armtrim.arrays import Array, rms
+from armtrim.logs.log import Log
 from armtrim.model.onnx_graph import Actor, to_policy
 from armtrim.model.policy import KINDS, Purpose
 from armtrim.model.version import Version, encode
@@ -22,8 +23,11 @@ from armtrim.robot.robot import Robot
 from armtrim_learn.rl.checkpoint import Checkpoint
 from armtrim_learn.rl.ddpg import Learner
 from armtrim_learn.rl.environment import Environment
+from armtrim_learn.rl.logged_arm import LoggedArm
+from armtrim_learn.rl.logs import unbroken_runs
 
 ARMS = 192
+LOGGED_ARMS = 64  # A fitted twin costs more to step.
 MOTIONS_PER_MINUTE = 72
 MIN_MOTIONS = 6
 MAX_MOTIONS = 150
@@ -61,10 +65,11 @@ class Settings:
         minutes = self.steps / STEPS_PER_MINUTE if self.steps else self.minutes
         return int(np.clip(MOTIONS_PER_MINUTE * minutes, MIN_MOTIONS, MAX_MOTIONS))
 
-    def checkpoint_name(self, robot: Robot, active: Version) -> str:
-        """Return a file name that only a run of the same model, profile and settings finds."""
+    def checkpoint_name(self, robot: Robot, active: Version, logs: Sequence[Log] = ()) -> str:
+        """Return a file name that only a run of the same model, arm, logs and settings finds."""
         parts = [repr(self).encode(), robot.profile.model_dump_json().encode()]
         parts += encode(active).values()
+        parts += [hashlib.sha256(log.position.tobytes()).digest() for log in logs]
         digest = hashlib.sha256(b"\0".join(parts))
         return f"{digest.hexdigest()[:16]}.npz"
 
@@ -81,6 +86,9 @@ class CurvePoint(NamedTuple):
 class TrainingRun:
     """Trains a residual policy on twins of the active version's arm.
 
+    With a `logged` arm, the twins follow its logs' references on top of a basis layer, and the
+    logs' own transitions are mixed into every batch.
+
     With a `checkpoint`, it goes on from that file if there is one, and saves there now and then.
 
     Attributes:
@@ -96,6 +104,7 @@ class TrainingRun:
         settings: Settings,
         checkpoint: Path | None = None,
         clock: Callable[[], float] = time.monotonic,
+        logged: LoggedArm | None = None,
     ) -> None:
         torch.set_num_threads(1)  # Networks this small gain nothing from more, and runs repeat.
         self._robot = robot
@@ -103,8 +112,24 @@ class TrainingRun:
         self._settings = settings
         self._clock = clock
         seed = (settings.seed, 1)
-        self.environment = Environment(robot, active, ARMS, seed, settings.kind, settings.motions)
-        self.learner = Learner(self.environment, settings.seed, settings.twin_critics)
+        self._logged = logged
+        if logged is None:
+            environment = Environment(robot, active, ARMS, seed, settings.kind, settings.motions)
+        else:
+            runs = unbroken_runs(logged.tracking.fitted)
+            environment = Environment(
+                robot,
+                logged.version,
+                LOGGED_ARMS,
+                seed,
+                settings.kind,
+                runs,
+                context=True,
+                whole_pose=logged.for_arm.basis is None,
+            )
+            environment.residual = environment.references.residual_of(logged.for_twin)
+        self.environment = environment
+        self.learner = Learner(environment, settings.seed, settings.twin_critics)
         if KINDS[settings.kind]:
             self.learner.penalty = self._excess_gain
         self.curve: list[CurvePoint] = []
@@ -123,6 +148,9 @@ class TrainingRun:
             # Go on with other episodes than those that the run began with.
             self.environment.reset(np.random.default_rng([*seed, self.learner.updates]))
             self.learner.resume(self.learner.scales, self.learner.updates)
+        if logged is not None:
+            residual = environment.references.residual_of(logged.for_arm)
+            self.learner.remember(environment.logged_experience(residual))
 
     @property
     def done(self) -> float:
@@ -154,10 +182,16 @@ class TrainingRun:
         purpose = Purpose.trained(self._robot, settings.kind)
         actor = Actor(**self.learner.weights().weights, purpose=purpose)
         method = "TD3" if settings.twin_critics else "DDPG"
+        version = self._active
+        if self._logged is not None:
+            basis = self._logged.for_arm.basis
+            actor = replace(actor, basis=basis and basis.for_inputs(len(actor.mean)))
+            method += " from logs"
+            version = self._logged.version
         return replace(
-            self._active,
+            version,
             policy=to_policy(actor, self._robot.joints),
-            arm=self._active.arm if self.environment.identified else "simulated",
+            arm=version.arm if self.environment.identified else "simulated",
             made_by=f"{method}, {settings.kind}, seed {settings.seed}",
         )
 
