@@ -33,10 +33,7 @@ MISMATCH_RAD = 0.004
 MISMATCH_FRACTION = 0.35
 RATE_FILTER_S = 0.004  # of a velocity that is taken from the positions
 HALT_RAD_S = 0.2  # no joint goes from this speed to a standstill between two states
-# Nor does it from this lower speed, which a fine encoder can show. Several joints never halt at
-# once even from the lowest.
-FINE_HALT_RAD_S = 0.07
-SHARED_HALT_RAD_S = 0.02
+SHARED_HALT_RAD_S = 0.02  # nor do three at once from this, if their encoders resolve it
 HALT_COUNTS = 2.5
 FROZEN_S = 0.06  # beyond two periods, how long a state may repeat while it shows motion
 
@@ -44,6 +41,7 @@ STALL_RAD = 0.003  # a joint that stays this close to one place has not moved
 FROZEN_PUSH_FRACTION = 0.25  # of the push that is a stall: one that the effort must show
 # A joint that reverses needs twice its friction, and a worn wrist has 16 % of its torque limit.
 STALL_TORQUE_FRACTION = 0.35
+SETTLED_S = 0.25  # after standing for this long, a joint's friction may be acting either way
 QUICK_STALL_S = 0.025  # beyond two periods, how long a joint stands when its lag is no excuse
 STALL_PERIOD_S = 0.009  # how often a stall or a drag is looked for
 NOISY = 0.9  # an effort that changes in this fraction of the observations at rest is noisy
@@ -368,7 +366,7 @@ class VelocityMonitor:
         least_step = np.min(np.sign(target_velocity) * np.array(steps), axis=0)
         speed = stands * np.minimum(least_step / self._period_s, np.abs(target_velocity))
         resolved_speed = speed * (least_step > HALT_COUNTS * self._finest_step)
-        halted = (speed > HALT_RAD_S) | (resolved_speed > FINE_HALT_RAD_S)
+        halted = speed > HALT_RAD_S
         together = resolved_speed > SHARED_HALT_RAD_S
         if np.count_nonzero(together) > 2:
             halted |= together
@@ -509,7 +507,9 @@ class StallMonitor:
         self.gained = now.push - self._push
         if self._is_torque:  # until it changes sign, it only lets go of the other way's friction
             self.gained = np.where(now.push * self._push < 0, now.push, self.gained)
-        overdue = np.abs(self.gained) > most
+        # A servo that turns round, or first sets off, may have to let go of the opposite friction.
+        turning = ~(self._direction * self.gained > 0) & (not self._is_torque)
+        overdue = np.abs(self.gained) > (1 + turning) * most
         self._time_unanswered_push(now.position, now.effort, now.push, most, now.elapsed_s)
 
         stalled: Mask = np.zeros(len(most), dtype=bool)
@@ -522,7 +522,9 @@ class StallMonitor:
             cut_short = self._direction * (earlier.push - self._earlier_push) > most
             cut_short &= self._direction * self.gained > most
             cut_short &= ~now.repeating & (self._unanswered_s == 0)
-            self.straining, limp = self._judge_effort(now)
+            may_be_turning = turning | (self._standing_s > SETTLED_S)
+            most_effort = (1 + may_be_turning) * STALL_TORQUE_FRACTION
+            self.straining, limp = self._judge_effort(now, most_effort)
             stalled = (cut_short | self.straining) & (self._standing_s > self._quick_s)
             overdue |= limp
         self._overdue_s = overdue * (self._overdue_s + now.elapsed_s)
@@ -545,7 +547,7 @@ class StallMonitor:
             self._recent_s -= self._recent.popleft().elapsed_s
         return self._recent[0]
 
-    def _judge_effort(self, now: Observation) -> tuple[Mask, Mask]:
+    def _judge_effort(self, now: Observation, most: Array) -> tuple[Mask, Mask]:
         """Return the pushed joints whose effort has grown too much, and those with no growth.
 
         Other joints' motion changes the effort too, so it is judged with and without the model's.
@@ -554,7 +556,7 @@ class StallMonitor:
         grown = along * (now.effort - self._effort)
         unexplained = grown - along * (now.model_effort - self._model_effort)
         pushed = np.abs(self.gained) > self._deadband_rad
-        straining = np.minimum(grown, unexplained) > STALL_TORQUE_FRACTION
+        straining = np.minimum(grown, unexplained) > most
         limp = np.maximum(np.abs(grown), np.abs(unexplained)) < ANSWER_FRACTION
         return pushed & straining, pushed & limp & self._has_effort
 
