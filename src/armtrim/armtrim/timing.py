@@ -16,6 +16,7 @@ from armtrim.arrays import Array
 TOLERANCE_S = 1e-6  # above the resolution of a float at today's Unix time
 WINDOW_S = 0.05  # the reference and its feedforward are computed in windows of this length
 WINDOWS_AHEAD = 3  # a stalled feedforward process has this many windows in which to recover
+WINDOWS_IN_FLIGHT = WINDOWS_AHEAD + 2  # the latest ones, which a change of motion may issue again
 FADE_S = 0.25  # how long any change of the feedforward is spread over
 PAUSE_S = (WINDOWS_AHEAD + 2) * WINDOW_S  # what a replay makes of a gap: past every issued window
 _MAX_WINDOWS = 32
@@ -83,16 +84,21 @@ class Timeline:
         self._windows: deque[_Window] = deque(maxlen=_MAX_WINDOWS)
 
     def add(self, time: Array, values: Array) -> None:
-        """Replace whatever is held from `time[0]` on by evenly spaced `values`, (T, ...).
+        """Take a window of evenly spaced `values`, (T, ...).
 
-        A window that is too short or not finite leaves a gap.
+        One of the windows in flight that is issued again replaces only itself, since those after
+        it must serve until their own replacements come. Any other window replaces whatever is held
+        from its start on. A window that is too short or not finite leaves a gap.
         """
         start_s = float(time[0])
+        later = []
         while self._windows and self._windows[-1].start_s >= start_s - TOLERANCE_S:
-            self._windows.pop()
+            later.append(self._windows.pop())
         step_s = float(time[-1] - start_s) / max(len(time) - 1, 1)
         if step_s * len(time) > WINDOW_S and np.isfinite(values).all():
             self._windows.append(_Window(start_s, step_s, values, values[1:] - values[:-1]))
+        if 0 < len(later) <= WINDOWS_IN_FLIGHT and later[-1].start_s <= start_s + TOLERANCE_S:
+            self._windows.extend(reversed(later[:-1]))
 
     def reaches(self, time: float) -> bool:
         """Return whether the latest window ends after `time`."""
