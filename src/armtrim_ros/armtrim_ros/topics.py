@@ -8,7 +8,7 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from geometry_msgs.msg import Point, PoseStamped, Quaternion, Vector3, WrenchStamped
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import JointState
-from std_msgs.msg import Bool, Float64MultiArray, UInt8MultiArray
+from std_msgs.msg import Bool, Float64, Float64MultiArray, UInt8MultiArray
 from trajectory_msgs.msg import JointTrajectory
 
 from armtrim.arrays import Array
@@ -73,10 +73,12 @@ class Topic:
 
 STATES = Topic("joint_states", JointState, BACKLOG)
 TRAJECTORY = Topic("armtrim/joint_trajectory", JointTrajectory, internal=False)
+STREAM = Topic("armtrim/joint_stream", JointTrajectory, internal=False)
 REFERENCE = Topic("armtrim/reference", JointState, BACKLOG)
 COMMAND = Topic("armtrim/command", JointState, BACKLOG)
 WINDOW_REQUEST = Topic("armtrim/window_request", JointState)
 REFERENCE_WINDOW = Topic("armtrim/window/reference", JointTrajectory, fields=MOTION)
+STREAMED_UNTIL = Topic("armtrim/window/streamed_until", Float64)
 MODEL_WINDOW = Topic(
     "armtrim/window/model",
     JointTrajectory,

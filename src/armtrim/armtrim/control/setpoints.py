@@ -13,7 +13,7 @@ from armtrim.model.dynamics import TorqueModel
 from armtrim.model.policy import Policy, residual_bound, residual_limit, unit_of
 from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
-from armtrim.timing import FADE_S, WINDOW_S, WINDOWS_AHEAD, Schedule, Timeline
+from armtrim.timing import FADE_S, TOLERANCE_S, WINDOW_S, WINDOWS_AHEAD, Schedule, Timeline
 
 RATE_FILTER_S = 0.01  # one encoder count in one cycle would otherwise look like a jolt
 # A residual counts as a policy's own within these fractions of its bound and of its output.
@@ -92,6 +92,7 @@ class SetpointBuffer:
 
     Attributes:
         repeats: The corrections of repeated moves. The owner adds their windows to it.
+        revision: It grows whenever what a trajectory controller has been sent is out of date.
     """
 
     def __init__(self, robot: Robot, model: TorqueModel, policy: Policy) -> None:
@@ -102,6 +103,8 @@ class SetpointBuffer:
         self._torques = Timeline()
         self._residuals = Timeline()
         self.repeats = RepeatBuffer()
+        self.revision = 0
+        self._time = -math.inf  # of this cycle
         self._repeat = RepeatTerm()  # of this cycle
         self._torque_fader = Fader()
         self._residual_fader = Fader()
@@ -140,10 +143,13 @@ class SetpointBuffer:
     def add_reference(self, window: Motion) -> None:
         """Take a window from the reference node."""
         rows = np.stack([window.position, window.velocity, window.acceleration], axis=1)
+        self._note_revision(self._references, float(window.time[0]))
         self._references.add(window.time, rows)
 
     def add_model(self, window: ModelWindow) -> None:
         """Take a window from the dynamics node."""
+        if not self._residual_is_offset:  # an offset hardly depends on the torque
+            self._note_revision(self._torques, float(window.motion.time[0]))
         self._torques.add(window.motion.time, window.torque)
         if self._reaction is not None:
             self._reaction.add(window)
@@ -160,6 +166,7 @@ class SetpointBuffer:
 
     def advance(self, time: float, elapsed_s: float, with_residual: bool) -> Setpoint | None:
         """Return this cycle's setpoint, or None if no reference has come for it."""
+        self._time = time
         reference = self._references.at(time)
         if reference is None:
             return None
@@ -192,6 +199,12 @@ class SetpointBuffer:
         residual = None if self._residual_fader.stale else self._residuals.at(time)
         repeat = self.repeats.preview(time)
         return self._setpoint(reference[0], reference[1], reference[2], repeat, torque, residual)
+
+    def _note_revision(self, timeline: Timeline, start_s: float) -> None:
+        """Count a window that is issued again. They come in order, so one of each run will do."""
+        is_next = self._time < start_s - TOLERANCE_S <= self._time + WINDOW_S
+        if is_next and timeline.reaches(start_s):
+            self.revision += 1
 
     def _setpoint(
         self,
