@@ -21,7 +21,7 @@ from armtrim.model.servo import COMPLIANCE, Servos
 from armtrim.model.version import Version
 from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
-from armtrim.timing import FADE_S, TOLERANCE_S, WINDOW_S, Schedule
+from armtrim.timing import FADE_S, PAUSE_S, TOLERANCE_S, WINDOW_S, Schedule
 
 Setting = TypeVar("Setting")
 
@@ -65,10 +65,14 @@ class CrossFade(Generic[Setting]):
         start_s = float(time[0])
         if not self._settings or self._settings[-1][1] is not setting:
             self._settings.append((start_s, setting))
-        while len(self._settings) > 1 and not 0 <= start_s - self._settings[1][0] < FADE_S:
+        # A window may be issued again, and must then find the same blend as before.
+        while len(self._settings) > 1:
+            if -PAUSE_S <= start_s - self._settings[1][0] < FADE_S + PAUSE_S:
+                break
             del self._settings[0]
-        output = evaluate(self._settings[0][1])
-        for since_s, later in self._settings[1:]:
+        faded_in = sum(start_s - since_s >= FADE_S for since_s, _ in self._settings[1:])
+        output = evaluate(self._settings[faded_in][1])
+        for since_s, later in self._settings[faded_in + 1 :]:
             weight = np.clip((time - since_s) / FADE_S, 0.0, 1.0)[:, None]
             output = output + weight * (evaluate(later) - output)
         return output
