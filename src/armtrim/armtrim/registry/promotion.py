@@ -31,7 +31,7 @@ class Swap:
 
 
 class Promotion:
-    """Puts candidates into force, and rolls them back if the arm then tracks worse.
+    """Puts candidates into force, and rolls them back unless the arm then tracks better.
 
     The caller gives it every cycle that follows a reference, through `observe`. It stores each
     candidate with `offer`, and calls `promote` on request, or unasked once `ready` allows. Whenever
@@ -59,12 +59,13 @@ class Promotion:
         self.rollbacks = 0
         self._proven = True  # False until a promoted version has shown how it tracks
         self._offered_s: float | None = None
+        self._offered_number: int | None = None
         self._alternated_s: float | None = None
 
     def observe(
         self, time: float, target: Array, target_velocity: Array, position: Array
     ) -> Swap | None:
-        """Take one cycle's tracking, and roll back if a version on trial has made it worse."""
+        """Take one cycle's tracking, and roll back if a version has failed its trial."""
         if self._is_alternating(time):
             return None
         reason = self.canary.observe(time, target, target_velocity, position)
@@ -98,6 +99,7 @@ class Promotion:
         """Store a candidate that is to wait for `promote`, and return its number."""
         number = self.running.offer(candidate, evidence)
         self._offered_s = time
+        self._offered_number = number
         return number
 
     def promote(
@@ -111,10 +113,14 @@ class Promotion:
             only: If given, fail unless this is the version that waits.
             effective_s: When it is to take effect. By default that is as soon as possible.
         """
+        policy_before = self.running.version.policy
         self.running.promote(reason, only, proven=self._proven)
+        # The estimates and the repeats' corrections in a trainer's candidate are running already.
+        keeps_policy = self.running.version.policy.content == policy_before.content
+        is_running_already = keeps_policy and self.running.number == self._offered_number
         if effective_s is None:
             effective_s = _earliest_swap(time)
-        self.canary.promoted(effective_s)
+        self.canary.promoted(effective_s, must_gain=not is_running_already)
         self._proven = False
         self.promotions += 1
         text = f"promoted {self.running.number}, made at {self.running.made_at} ({reason})"
