@@ -87,7 +87,7 @@ def test_a_diverged_fit_is_not_stored(folder, version):
         (INDEX, '"active": 1,', '"active": 1', "model.json:4: is not valid JSON"),
         (ORIGIN, '"version.json"', '"../../x"', "origin.json: 'sha256"),
         (RECORD, '"first"', '"other"', "version.json: is damaged or was edited"),
-        (RECORD, '"format": 1', '"format": 2', "version.json: has format 2"),
+        (RECORD, '"format": 1', '"format": 3', "version.json: has format 3"),
         (RECORD, '"recorded",', '"recorded"', "version.json:4: is not valid JSON"),
         (RECORD, "coulomb_nm", "coulomb", "version.json: 'joints.shoulder.coulomb_nm'"),
         (RECORD, '"delay_s": 0', '"delay_s": 9', "version.json: 'joints.shoulder.delay_s'"),

@@ -2,6 +2,8 @@
 
     model.json        the index: the active version, those before it, a candidate, and the events
     versions/0001/    version.json, policy.onnx and origin.json
+    reports/0001.*    what the command that made the version wrote about it
+    .spare            disk space for one more index, so that a rollback works on a full disk
 
 A version is complete on disk before `model.json` names it, and is never changed. Writers take turns
 under a lock that dies with its holder. Readers take no lock.
@@ -12,7 +14,7 @@ import fcntl
 import os
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from armtrim.documents import LaterFormatError, parse_versioned
@@ -28,6 +30,8 @@ INDEX_FILE = "model.json"
 UNATTENDED_KEPT = 10  # of those that a rollback can reach, and as many of the others
 LOCK_WAIT_S = 30.0
 _LOCK_POLL_S = 0.005
+_SPARE_FILE = ".spare"
+_SPARE_MARGIN_BYTES = 16384
 
 
 class _DamagedIndexError(InputError):
@@ -154,6 +158,7 @@ class ModelStore:
         evidence: Evidence | None = None,
         parent: int | None = None,
         unattended: bool = False,
+        reports: Mapping[str, bytes | str] | None = None,
     ) -> int:
         """Store a version and return its number.
 
@@ -166,6 +171,7 @@ class ModelStore:
             parent: The version that it was judged against. If another writer has activated a
                 different one since, this one is only stored.
             unattended: Online learning made it. Only such versions are pruned unasked.
+            reports: Files to write beside it, by suffix. If one cannot be, nothing is stored.
         """
         files = encode(version)
         origin = new_origin(files, unattended, sources, evidence or {})
@@ -186,10 +192,20 @@ class ModelStore:
             self.versions.write(number, files, origin.model_copy(update={"parent": parent}))
             if index is None and action == "activated":
                 index = Index(active=number)
+            try:
+                for suffix, content in (reports or {}).items():
+                    write_atomically(self.report_path(number, suffix), content)
+            except (ArmtrimError, OSError):
+                self._remove(number)
+                raise
             if index is not None:
                 index = index.after(action, number, reason)
                 self._commit(index, self._surplus(index) if unattended else [])
         return number
+
+    def report_path(self, number: int, suffix: str = ".html") -> Path:
+        """Return the path of a version's report, or of another file that goes with that."""
+        return self.path / "reports" / f"{self.versions.folder_of(number).name}{suffix}"
 
     def propose(self, version: Version, parent: int, evidence: Evidence) -> int:
         """Store a candidate from online learning, and return its number."""
@@ -252,7 +268,10 @@ class ModelStore:
                 needed.add(self.before(index))
             old = self.versions.numbers()[: -max(keep, 1)]
             removed = [number for number in old if number not in needed]
-            self._commit(index, removed)
+            # The index may name a version that is gone, and deleting first makes room to write it.
+            for number in removed:
+                self._remove(number)
+            self._write_index(index, removed)
         return removed
 
     def _next_number(self, index: Index | None) -> int:
@@ -275,12 +294,35 @@ class ModelStore:
 
     def _commit(self, index: Index, removed: Sequence[int] = ()) -> None:
         """Write the index, and only then delete the `removed` versions and their reports."""
-        earlier = [number for number in index.earlier if number not in removed]
-        write_atomically(self._index_path, index.model_copy(update={"earlier": earlier}).as_text())
+        self._write_index(index, removed)
         for number in removed:
-            self.versions.remove(number)
-            for report in self.path.glob(f"reports/{self.versions.folder_of(number).name}.*"):
-                report.unlink()
+            self._remove(number)
+
+    def _write_index(self, index: Index, removed: Sequence[int]) -> None:
+        """Replace the index. On a full disk, the space that the spare file holds is used for it."""
+        earlier = [number for number in index.earlier if number not in removed]
+        content = index.model_copy(update={"earlier": earlier}).as_text().encode()
+        spare = self.path / _SPARE_FILE
+        try:
+            write_atomically(self._index_path, content)
+        except (ArmtrimError, OSError):
+            if not spare.is_file():
+                raise
+            with spare.open("r+b") as file:
+                file.write(content)
+                file.truncate()
+                os.fsync(file.fileno())
+            spare.replace(self._index_path)
+            sync_folder(self.path)
+        with contextlib.suppress(OSError), spare.open("ab", buffering=0) as file:
+            missing = len(content) + _SPARE_MARGIN_BYTES - file.tell()
+            file.write(b" " * missing)
+
+    def _remove(self, number: int) -> None:
+        """Delete a version and its reports."""
+        self.versions.remove(number)
+        for report in self.path.glob(f"reports/{self.versions.folder_of(number).name}.*"):
+            report.unlink()
 
     def _require_active_in(self, index: Index, expected: Sequence[int]) -> None:
         if index.active not in expected:
