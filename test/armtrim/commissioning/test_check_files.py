@@ -23,6 +23,7 @@ def problems(robot):
         ("urdf", "", "", "^$"),
         ("urdf", 'value="2"', 'value="0"', "^error: link 'fore' has no <inertial>"),
         ("urdf", 'value="2"', 'value="2000"', "^error: link 'fore'.*not grams"),
+        ("urdf", 'lower="-3" upper="3"', 'lower="0" upper="0"', "^error: no range.*: shoulder"),
         ("urdf", 'xyz="0.4 0 0"', 'xyz="400 0 0"', "^error: .*not millimetres"),
         ("urdf", 'iyy="0.02"', 'iyy="20"', "^warning: link 'fore'.*too much for 2 kg"),
         ("urdf", 'iyy="0.02"', 'iyy="0.05"', "^warning: link 'fore'.*no real body"),

@@ -42,6 +42,11 @@ def check_urdf(robot: Robot) -> list[Finding]:
     problems: list[Finding] = []
     for index in range(len(robot.bodies)):
         problems += _link(robot, index, reach_m)
+    without_range = np.array(robot.joints)[robot.limits.lower == robot.limits.upper]
+    if len(without_range):
+        message = f"no range of motion, as lower equals upper: {', '.join(without_range)}"
+        fix = "give each <limit> its lower and upper; CAD exporters write zeros"
+        problems.append(Finding("error", "urdf", message, fix))
     mass_kg = sum(body.inertia[0] for body in robot.bodies)
     summary = f"{len(robot.joints)} joints move {mass_kg:.3g} kg"
     return or_ok(problems or _weight(robot), "urdf", summary)
