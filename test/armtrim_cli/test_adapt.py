@@ -9,7 +9,7 @@ import pytest
 from scipy.signal import butter, sosfiltfilt
 
 from armtrim import load_robot
-from armtrim.distillation.in_process import adapt_to
+from armtrim.distillation.from_log import adapt_to
 from armtrim.estimation.estimator import Estimator
 from armtrim.estimation.wear import HISTORY_FILE, ROW_S, History, HistoryWriter, add_history_row
 from armtrim.logs.read import read_log
@@ -75,7 +75,7 @@ def recorded(folder, name):
 def learned(folder, version, name, rows, scale=1.0):
     robot, log = recorded(folder, name)
     log = replace(log, effort=scale * log.effort).part(slice(rows))
-    return adapt_to(robot, version, log, "effort", servos=False)
+    return adapt_to(robot, version, [log], "effort", servos=False)
 
 
 def test_no_wild_first_payload_goes_live_and_the_friction_that_was_right_stays(ur10e):
@@ -115,6 +115,7 @@ def test_free_motion_raises_no_collision(ur10e, name):
 
 def test_the_pandas_hand_is_found_from_a_bare_urdf_and_no_velocity(data, tmp_path):
     folder, model = data / "arms/panda", tmp_path / "new"
+    model.mkdir()
     log = head(folder / "train.csv", tmp_path / "log.csv", 6000, ("time", "position", "effort"))
     result = adapt(folder / "robot_without_hand.urdf", model, log)
     assert result["payload"]["mass_kg"] == pytest.approx(0.6544 + 2 * 0.0291, abs=0.1)
@@ -126,9 +127,10 @@ def test_the_pandas_hand_is_found_from_a_bare_urdf_and_no_velocity(data, tmp_pat
 def test_a_log_without_effort_is_refused_and_nothing_is_written(data, tmp_path):
     folder = data / "arms/ur10e"
     log = head(folder / "test.csv", tmp_path / "log.csv", 300, ("time", "position"))
+    (tmp_path / "new").mkdir()
     arguments = ("--robot", folder / "robot.urdf", "--model", tmp_path / "new", log)
     assert "needs an effort" in armtrim("adapt", *arguments, status=2).stderr
-    assert not (tmp_path / "new").exists()
+    assert not list((tmp_path / "new").iterdir())
 
 
 def test_the_history_outlives_a_restart_and_is_plotted(tmp_path):

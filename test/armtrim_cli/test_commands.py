@@ -70,6 +70,7 @@ def test_odd_names_stay_text_in_a_models_report(profile, log, tmp_path, command,
     latin_1 = os.fsdecode(b"caf\xe9.csv")
     rows = log.read_text().replace("elbow", HOSTILE).splitlines()
     (tmp_path / latin_1).write_text("\n".join([*rows[:3001], ""]))
+    (tmp_path / "model").mkdir()
     done = armtrim(command, "--robot", "robot.urdf", latin_1, "--model", "model", cwd=tmp_path)
     (page,) = (tmp_path / "model" / "reports").glob("*.html")
     assert HOSTILE in page_text(page, plots)

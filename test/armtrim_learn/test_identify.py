@@ -24,7 +24,6 @@ from armtrim_learn.identification.identify import identify
 from armtrim_learn.identification.plausibility import (
     massless_links,
     require_kilograms,
-    require_torque,
 )
 from armtrim_learn.identification.urdf_export import updated_urdf
 from armtrim_learn.ripple import ripple_frequency
@@ -85,19 +84,6 @@ def test_hysteresis_is_not_taken_for_a_wrong_sign_where_gravity_confirms_it(arm)
     assert re.search(r"hysteresis.*hand.*shoulder 0\.(5|49) N m", advice)
 
 
-def test_the_built_in_gen3_takes_effort_with_its_drivers_reversed_sign():
-    robot = load_robot("gen3")
-    time = np.arange(600) / 100
-    rates = np.linspace(0.7, 1.9, 7)
-    swing = 0.5 * np.sin(time[:, None] * rates)
-    velocity = 0.5 * rates * np.cos(time[:, None] * rates)
-    torque = RigidBody(robot).torque(robot.home + swing, velocity, -swing * rates**2)
-    log = Log(Path("log.csv"), robot.joints, time, robot.home + swing, velocity, -torque)
-    require_torque(robot, [log])
-    with pytest.raises(InputError, match="wrong sign"):
-        require_torque(robot, [replace(log, effort=torque)])
-
-
 def test_a_log_that_cannot_teach_is_refused(arm, log):
     with pytest.raises(InputError, match="no joint moves"):
         identify(arm, [replace(log, position=0 * log.position, velocity=None)])
@@ -152,17 +138,6 @@ def test_a_long_log_is_fitted_whole_though_studied_in_part(arm, log, fit, monkey
 def test_a_position_command_is_not_taken_for_a_torque(arm, log):
     found = identify(arm, [replace(log, command=log.target).part(slice(4000))])
     assert np.isinf(found.intervals.delay_s).all()
-
-
-@pytest.mark.parametrize(
-    ("factor", "message"), [(0.1, "amperes"), (300, "counts"), (-1, "the wrong sign")]
-)
-def test_effort_in_another_unit_is_caught_with_its_scale(arm, log, factor, message):
-    require_torque(arm, [log])
-    with pytest.raises(InputError, match=message) as caught:
-        require_torque(arm, [replace(log, effort=factor * log.effort)])
-    named = float(re.search(r"N m is: shoulder ([-\d.e]+\d)", str(caught.value))[1])
-    assert 0.5 < named * factor < 1.1  # a payload that the URDF lacks looks like a scale
 
 
 def test_grams_and_a_missing_inertial_name_their_link(profile):

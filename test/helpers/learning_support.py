@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pinocchio as pin
 
-from armtrim.distillation.in_process import adapt_to
+from armtrim.distillation.from_log import adapt_to
 from armtrim.estimation.blocks import Sample
 from armtrim.estimation.estimator import Estimator
 from armtrim.logs.log import Log
@@ -67,7 +67,7 @@ def estimated(robot, log, version=None):
 
 
 def adapted(robot, log, version=None):
-    return adapt_to(robot, version or known_version(robot), log, "effort", servos=False)
+    return adapt_to(robot, version or known_version(robot), [log], "effort", servos=False)
 
 
 def kinds(estimator):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from armtrim import Loop, load_robot
-from armtrim.distillation.in_process import adapt_to
+from armtrim.distillation.from_log import adapt_to
 from armtrim.model.version import encode, nominal_version
 from armtrim.reference.random_motions import random_trajectory
 from armtrim.registry.validation import VersionValidator
@@ -32,7 +32,7 @@ def practice(robot):
 
 
 def outcome(robot, log, version=None):
-    return adapt_to(robot, version or nominal_version(robot), log, "effort", servos=True).outcome
+    return adapt_to(robot, version or nominal_version(robot), [log], "effort", servos=True).outcome
 
 
 def test_what_it_learns_at_work_is_promoted_and_serves_after_a_restart(robot, practice):

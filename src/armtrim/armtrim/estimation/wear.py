@@ -17,7 +17,7 @@ import numpy as np
 from armtrim.arrays import Array
 from armtrim.errors import ArmtrimError, error_at
 from armtrim.estimation.priors import knows_friction
-from armtrim.files import MEGABYTE, write_atomically
+from armtrim.files import MEGABYTE, spreadsheet_text, write_atomically
 from armtrim.logs.csv import NoHeaderError, read_table
 from armtrim.model.dynamics import Physics, motor_torque, torque_scale
 from armtrim.model.friction import BACKLASH, PRESLIDING_WIDTHS_RAD
@@ -146,7 +146,7 @@ class History:
         names = self.names
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(["time", "format", *names])
+        writer.writerow(["time", "format", *map(spreadsheet_text, names)])
         for time, values in self._rows:
             cells = [f"{values[name]:.5g}" if name in values else "" for name in names]
             writer.writerow([f"{time:.3f}", HISTORY_FORMAT, *cells])

@@ -10,7 +10,7 @@ from armtrim.errors import error_at
 from armtrim.model.dynamics import TorqueModel, torque_scale
 from armtrim.model.onnx_graph import has_known_graph
 from armtrim.model.policy import residual_limit, unit_of
-from armtrim.model.servo import Servos, servo_basis
+from armtrim.model.servo import Servos
 from armtrim.model.version import POLICY_FILE, Version, decode, encode, require_fit
 from armtrim.registry.bundle import SOURCE, ModelBundle, checksum
 from armtrim.registry.gate import judge_version, probe_states
@@ -121,8 +121,8 @@ class VersionValidator:
         new = version.physics.servos or nominal
         velocity = 0.1 * self._probe.velocity
         acceleration = 0.1 * self._probe.acceleration
-        basis = servo_basis(velocity, acceleration, self._start_torque, self._robot.limits.torque)
-        return rms((basis * (new.coefficients - old.coefficients)).sum(axis=-1), axis=0)
+        signals = (velocity, acceleration, self._start_torque, self._robot.limits.torque)
+        return rms(new.lead(*signals) - old.lead(*signals), axis=0)
 
     def _probe_torque(self, version: Version) -> Array:
         model = TorqueModel(self._robot, version.physics.loaded(self._robot))

@@ -1,21 +1,21 @@
 """`armtrim adapt` runs online learning over a recorded log."""
 
-import time
+import itertools
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option, Typer
 
-from armtrim.distillation.in_process import Adaptation, adapt_to
-from armtrim.errors import error_at
+from armtrim.distillation.from_log import adapt_to
+from armtrim.errors import ArmtrimError, error_at
 from armtrim.estimation.blocks import Source, source_for
 from armtrim.estimation.estimator import Estimator
 from armtrim.estimation.priors import identified
 from armtrim.estimation.wear import HISTORY_FILE, add_history_row
 from armtrim.files import write_atomically
 from armtrim.logs.log import SIGNALS, Log
-from armtrim.logs.read import read_log
+from armtrim.logs.read import read_log_pieces
 from armtrim.model.policy import unit_of
 from armtrim.model.version import ONLINE_LEARNING, Version, nominal_version
 from armtrim.registry.store import ModelStore, narrowed_to
@@ -31,15 +31,14 @@ from armtrim_cli.commands.outputs import (
 from armtrim_cli.console import Grid, printable, progress, show
 from armtrim_cli.options import Columns, Description, Json, LogIn, Topic, WritableModel
 from armtrim_cli.reports.adapt import adapt_report, estimates_grid, payload_record, payload_text
+from armtrim_cli.reports.examination import load_lines
+from armtrim_cli.reports.models import how_to_promote
+from armtrim_learn.identification.adaptation import Proposal, RecentMotion, propose
 from armtrim_learn.identification.servos import commanded_positions
 
 SLOWEST_STEP_S = 0.05
 FASTEST_STEP_S = 5e-5
-_YEAR_2001_S = 1e9  # a smaller stamp counts from some start-up, and is no date
-_UNIDENTIFIED = (
-    "That includes the URDF's errors: to weigh a load, first identify without it. "
-    "Nor can the URDF alone show an effort scale that is off by a quarter or so: check yours."
-)
+_UNIDENTIFIED = "That includes the URDF's errors: to weigh a load, first identify without it."
 
 app = Typer(add_completion=False)
 
@@ -65,31 +64,47 @@ def run_adapt(
     require_writable_model(store)
     if out:
         require_result(out, log_path, robot.source, columns, *model_files(store.path))
-    log = read_log(log_path, robot, SIGNALS[1:], columns, topic)
-    robot, unit_warnings = in_unit_of([log], with_joints(robot, log.joints))
-    store.require_room_for(robot)
-    parent = store.index().active if store.exists() else None
-    active = store.active_for(robot) if parent else nominal_version(robot)
-
-    log, torque_source, commands_are_positions = _learning_inputs(robot, active, log)
-    with progress(f"Learning from {len(log.time)} rows") as report_progress:
-        adaptation = adapt_to(
-            robot, active, log, torque_source, commands_are_positions, report_progress
-        )
+    if not store.path.is_dir():
+        cause = "does not exist. To start a model from the URDF alone, name an empty folder"
+        raise error_at(store.path, None, cause)
+    with progress(f"Learning from {log_path.name}") as report_progress:
+        pieces = read_log_pieces(log_path, robot, SIGNALS[1:], columns, topic, report_progress)
+        first = next(pieces)
+        robot, unit_warnings = in_unit_of([first], with_joints(robot, first.joints))
+        store.require_room_for(robot)
+        parent = store.index().active if store.exists() else None
+        active = store.active_for(robot) if parent else nominal_version(robot)
+        torque_source, commands_are_positions = _learning_inputs(robot, active, first)
+        start_s = float(first.time[0])
+        recent = RecentMotion()
+        pieces = itertools.chain(iter([first]), pieces)
+        del first
+        if commands_are_positions:
+            pieces = (replace(piece, command=commanded_positions(piece)) for piece in pieces)
+        pieces = recent.remembering(pieces)
+        adaptation = adapt_to(robot, active, pieces, torque_source, commands_are_positions)
     estimator = adaptation.estimator
-    if parent is None:  # for rollback to return to, and for `predict` to find a model
-        parent = store.add(active)
-    number, verdict = _store_candidate(store, parent, adaptation, log_path)
+    log = recent.log()
+    proposal = propose(robot, active, adaptation.outcome, log, torque_source)
+    payload = payload_record(estimator, proposal.weighed)
 
     warnings = [*unit_warnings, *log.warnings, *estimator.warnings]
-    has_estimates = adaptation.outcome.evidence and estimator.motion_s and not estimator.lost
+    has_estimates = proposal.evidence and estimator.motion_s and not estimator.lost
     if has_estimates and not log.simulated:
-        problem = add_history_row(store.path / HISTORY_FILE, _end_date_s(log), estimator.summary)
+        problem = add_history_row(store.path / HISTORY_FILE, recent.end_date_s, estimator.summary)
         if problem:
             warnings.append(problem)
-    findings = [*_findings(estimator, active, log), *warnings]
+    findings = [*_findings(estimator, active, payload, start_s), *warnings]
+    if proposal.examination:
+        findings += load_lines(proposal.examination)
+    if parent is None:  # for rollback to return to, and for `predict` to find a model
+        parent = store.add(active)
+    number, verdict = _store_candidate(store, parent, proposal, log_path)
     out = out or model_report(store, number)
-    write_atomically(out, adapt_report(robot, adaptation, log, [verdict, *findings]))
+    try:
+        write_atomically(out, adapt_report(robot, adaptation, log, start_s, [verdict, *findings]))
+    except ArmtrimError as error:
+        raise ArmtrimError(f"{verdict} But there is no report: {error}") from None
 
     events = estimator.events.latest
     result = {
@@ -97,8 +112,8 @@ def run_adapt(
         "version": number,
         "activated": store.index().active == number,
         "verdict": verdict,
-        "evidence": adaptation.outcome.evidence,
-        "payload": payload_record(estimator),
+        "evidence": proposal.evidence,
+        "payload": payload,
         "estimates": _estimate_records(estimator),
         "collisions": [asdict(event) for event in events if event.kind == "collision"],
         "changes": [asdict(event) for event in events if event.kind != "collision"],
@@ -111,15 +126,15 @@ def run_adapt(
     show(result, as_json, *parts)
 
 
-def _learning_inputs(robot: Robot, active: Version, log: Log) -> tuple[Log, Source, bool]:
-    """Return the log to learn from, the source of its torque, and whether it commands positions."""
+def _learning_inputs(robot: Robot, active: Version, log: Log) -> tuple[Source, bool]:
+    """Return the source of a log's torque, and whether its commands are positions."""
     if not FASTEST_STEP_S <= log.step_s <= SLOWEST_STEP_S * 1.01:
         cause = f"has a row every {log.step_s:.3g} s; learning needs 20 Hz to 20 kHz"
         raise error_at(log.source, None, cause)
     sent_positions = commanded_positions(log)
     takes_positions = _takes_positions(robot, active, log)
     if takes_positions and sent_positions is not None:
-        return replace(log, command=sent_positions), "effort", True
+        return "effort", True
 
     has_torque_commands = log.command is not None and sent_positions is None
     # Commands that cover under half of the log are passed over, if there is effort instead.
@@ -130,7 +145,7 @@ def _learning_inputs(robot: Robot, active: Version, log: Log) -> tuple[Log, Sour
         if takes_positions:
             cause += ", or else the positions that were sent, as target or command"
         raise error_at(log.source, None, cause)
-    return log, source, False
+    return source, False
 
 
 def _takes_positions(robot: Robot, active: Version, log: Log) -> bool:
@@ -143,37 +158,37 @@ def _takes_positions(robot: Robot, active: Version, log: Log) -> bool:
 
 
 def _store_candidate(
-    store: ModelStore, parent: int, adaptation: Adaptation, log_path: Path
+    store: ModelStore, parent: int, proposal: Proposal, log_path: Path
 ) -> tuple[int | None, str]:
     """Add the learned version, if there is one. Return its number, and the verdict in words."""
-    outcome = adaptation.outcome
-    if not outcome.candidate:
-        return None, f"Declined: {outcome.reason}. The active version stays."
+    if proposal.version is None:
+        return None, f"Declined: {proposal.reason}. The active version stays."
     made_by = printable(f"adapt {log_path.name}: {ONLINE_LEARNING}")
-    version = replace(outcome.candidate, made_by=made_by)
-    number = store.add(version, sources=[log_path], evidence=outcome.evidence, parent=parent)
+    number = store.add(
+        replace(proposal.version, made_by=made_by),
+        activate=proposal.passed,
+        sources=[log_path],
+        evidence=proposal.evidence,
+        parent=parent,
+    )
+    if not proposal.passed:
+        advice = how_to_promote(store, number)
+        return number, f"Version {number} was stored inactive: {proposal.reason}. {advice}."
     state = "is now active" if store.index().active == number else "was only stored"
-    return number, f"Version {number} {state} in {store.path}: {outcome.reason}."
+    return number, f"Version {number} {state} in {store.path}: {proposal.reason}."
 
 
-def _end_date_s(log: Log) -> float:
-    """Return when the log ended if its stamps are dates, and otherwise the present time."""
-    stamps = log.time if log.stamps is None else log.stamps
-    end_s = float(stamps[-1])
-    now_s = time.time()
-    return end_s if _YEAR_2001_S < end_s < now_s else now_s
-
-
-def _findings(estimator: Estimator, active: Version, log: Log) -> list[str]:
+def _findings(
+    estimator: Estimator, active: Version, payload: dict | None, start_s: float
+) -> list[str]:
     """Return sentences about the payload, and about each collision or change."""
     lines = []
-    payload = payload_text(estimator)
     if payload:
-        lines.append(payload)
+        lines.append(payload_text(payload))
         if not identified(active.physics):
             lines.append(_UNIDENTIFIED)
     for event in estimator.events.latest:
-        lines.append(f"At {event.start_s - log.time[0]:.1f} s: {event.text}")
+        lines.append(f"At {event.start_s - start_s:.1f} s: {event.text}")
     return lines
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from armtrim.distillation.in_process import Adaptation
+from armtrim.arrays import Array
+from armtrim.distillation.from_log import Adaptation
 from armtrim.estimation.estimator import Estimator
 from armtrim.logs.log import Log
 from armtrim.model.rigid_body import centre_m
@@ -16,11 +17,14 @@ from armtrim_cli.reports.page import BLUE, GREY, RED, Section, render, source_li
 _SIGNIFICANT_DEVIATIONS = 4
 
 
-def payload_record(estimator: Estimator) -> dict | None:
-    """Return the payload's mass, standard deviation and centre for JSON, if it was estimated."""
+def payload_record(estimator: Estimator, weighed: Array | None) -> dict | None:
+    """Return the payload's mass, standard deviation and centre for JSON, if it was estimated.
+
+    `weighed` is the new version's payload, if that did not come from the estimator.
+    """
     if not estimator.motion_s or "payload.mass_kg" not in estimator.deviations:
         return None
-    payload = estimator.physics.payload
+    payload = estimator.physics.payload if weighed is None else weighed
     mass_kg = float(payload[0])
     deviation_kg = estimator.deviations["payload.mass_kg"]
     centre = None
@@ -29,11 +33,8 @@ def payload_record(estimator: Estimator) -> dict | None:
     return {"mass_kg": mass_kg, "deviation_kg": deviation_kg, "centre_m": centre}
 
 
-def payload_text(estimator: Estimator) -> str | None:
-    """Return a sentence on the payload, if it was estimated."""
-    record = payload_record(estimator)
-    if record is None:
-        return None
+def payload_text(record: dict) -> str:
+    """Return a sentence on the result of `payload_record`."""
     text = f"Payload: {record['mass_kg']:.3f} ± {record['deviation_kg']:.3f} kg beyond the links"
     if record["centre_m"]:
         centre_mm = ", ".join(f"{1e3 * coordinate:.0f}" for coordinate in record["centre_m"])
@@ -58,9 +59,10 @@ def estimates_grid(robot: Robot, estimator: Estimator) -> Grid:
     return Grid(["Joint", *titles], rows)
 
 
-def adapt_report(robot: Robot, adaptation: Adaptation, log: Log, summary: list[str]) -> str:
-    """Return the HTML report of what online learning found in `log`."""
-    start_s = float(log.time[0])
+def adapt_report(
+    robot: Robot, adaptation: Adaptation, log: Log, start_s: float, summary: list[str]
+) -> str:
+    """Return the HTML report of what online learning found in a log that begins at `start_s`."""
     sections = []
     if adaptation.estimator.motion_s:
         text = "These are the values at the end of the log, each with its standard deviation."

@@ -13,7 +13,6 @@ from armtrim.robot.robot import Robot
 from armtrim.signals import low_pass
 from armtrim_cli.reports import verdict
 from armtrim_cli.reports.page import BLUE, INK, RED, Section, legend_above, panels, stacked_panels
-from armtrim_learn.identification.equations import FOLDS
 from armtrim_learn.identification.identify import Identification
 from armtrim_learn.identification.results import friction_samples
 
@@ -30,8 +29,8 @@ def torque_sections(
     return [
         Section(
             "Error on data that the fit did not see",
-            f"The logs were cut into {FOLDS} parts in time, and each was predicted from a fit on "
-            "the others. Samples count while their joint moves.",
+            "A fifth of the motion was set aside, and predicted by a fit whose terms and values "
+            "came from the rest alone. Samples count while their joint moves.",
             verdict.error_grid(robot, fit),
         ),
         Section(

@@ -1,5 +1,7 @@
 """Describes the versions in a model folder, for `armtrim models`, `promote` and `rollback`."""
 
+import shlex
+
 from armtrim.errors import InputError
 from armtrim.registry.store import Index, ModelStore
 from armtrim_cli.console import Grid
@@ -14,6 +16,12 @@ def declined_versions(index: Index) -> list[int]:
     return [
         event.version for event in index.events if event.action == "stored" and not event.reason
     ]
+
+
+def how_to_promote(store: ModelStore, number: int) -> str:
+    """Return a sentence that says how to activate a version which did not pass its checks."""
+    command = f"armtrim promote --model {shlex.quote(str(store.path))} --version {number}"
+    return f"If you know that it is right, activate it with `{command}`"
 
 
 def version_record(store: ModelStore, index: Index, number: int) -> dict:

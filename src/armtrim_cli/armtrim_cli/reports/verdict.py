@@ -1,21 +1,28 @@
-"""What the torque fit of `armtrim identify` found, in words and tables."""
+"""What the fits of `armtrim identify` found, in words and tables."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from armtrim.logs.log import Log
+from armtrim.model.dynamics import Physics
 from armtrim.model.friction import REFINEMENT_GROUPS, RIPPLE_SIN, TERMS
+from armtrim.model.rigid_body import RigidBody
+from armtrim.model.servo import COMPLIANCE, LAG
 from armtrim.robot.robot import Robot
 from armtrim_cli.console import Grid
 from armtrim_cli.reports.page import Quantity
 from armtrim_learn.identification.identify import Identification
 from armtrim_learn.identification.plausibility import massless_links
+from armtrim_learn.identification.servos import ServoIdentification
 
 # The most that the model's error may be for each verdict, as a fraction of the URDF's error.
 GOOD_ERROR_RATIO = 0.4
 FAIR_ERROR_RATIO = 0.8
 UNKNOWN = "not identifiable"
+_SAMPLED_POSES = 200
+_NOTABLE_DEFLECTION_MRAD = 0.1
 
 FRICTION_COLUMNS = {
     "coulomb_nm": Quantity("Coulomb, N m"),
@@ -38,16 +45,39 @@ class _Estimate(NamedTuple):
     margin: float
 
 
-def verdict(fit: Identification) -> str:
-    """Return a grade for the fit, with its held-out torque error beside the URDF's."""
+def verdict(fit: Identification, passed: bool) -> str:
+    """Return the held-out torque error beside the URDF's, graded if the model passed the gate."""
     before = fit.urdf_error.mean()
     after = fit.model_error.mean()
     errors = f"held-out torque error is {after:.3g} N m, against {before:.3g} N m with the URDF"
+    if not passed:
+        return f"The {errors}."
     if after > FAIR_ERROR_RATIO * before:
         return f"Little gain: {errors}. Either the URDF is right, or the logs show too little."
     if after > GOOD_ERROR_RATIO * before or fit.intervals.one_way.any() or not fit.moved.all():
         return f"Fair: {errors}. A richer motion (armtrim excite) may do better."
     return f"Good: {errors}."
+
+
+def lag_and_deflection(
+    robot: Robot, physics: Physics, fit: ServoIdentification, logs: Sequence[Log]
+) -> str:
+    """Return a sentence on how late a position arm is, and how far its weight pulls it down."""
+    terms = fit.servos.coefficients
+    lags_ms = 1e3 * terms[fit.identifiable[:, LAG], LAG]
+    lag = "These logs do not show the arm's lag"
+    if len(lags_ms):
+        ends = dict.fromkeys([f"{lags_ms.min():.0f}", f"{lags_ms.max():.0f}"])
+        lag = f"The joints lag their commands by {' to '.join(ends)} ms"
+    poses = np.concatenate([log.position[:: 1 + len(log.time) // _SAMPLED_POSES] for log in logs])
+    gravity = RigidBody(robot, physics.loaded(robot)).gravity(poses)
+    deflection_mrad = 1e3 * terms[:, COMPLIANCE] * np.abs(gravity).max(axis=0)
+    deflection_mrad[~fit.identifiable[:, COMPLIANCE]] = 0.0
+    joint = int(np.argmax(deflection_mrad))
+    if deflection_mrad[joint] < _NOTABLE_DEFLECTION_MRAD:
+        return f"{lag}, and no deflection under load shows."
+    size = f"{deflection_mrad[joint]:.1f} mrad, at {robot.joints[joint]}"
+    return f"{lag}, and the deflection under load reaches {size}."
 
 
 def warnings(robot: Robot, fit: Identification, unlogged: Sequence[str]) -> list[str]:

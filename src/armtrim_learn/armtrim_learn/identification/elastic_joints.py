@@ -15,7 +15,7 @@ from armtrim.model.servo import COMPLIANCE, Servos, twist
 from armtrim.robot.robot import Robot
 from armtrim_learn.identification.segments import SEGMENT_S
 from armtrim_learn.identification.servo_integrals import fit_integrals, without_integrals
-from armtrim_learn.identification.servos import ServoIdentification, identify_servos
+from armtrim_learn.identification.servos import ServoIdentification, regress_servos
 from armtrim_learn.identification.spring_fit import BLOCK_S, SpringFit, inertia_change
 from armtrim_learn.identification.spring_signals import spring_signals
 
@@ -81,7 +81,7 @@ def with_springs(
     motor_logs = [_at_motors(robot, log, rigid, springs) for log in logs]
     integrals = fit_integrals(robot, motor_logs)
     corrected_logs = [without_integrals(robot, log, integrals) for log in motor_logs]
-    servo_fit = identify_servos(robot, corrected_logs, rigid)
+    servo_fit = regress_servos(robot, corrected_logs, rigid)
     coefficients = servo_fit.servos.coefficients.copy()
     coefficients[:, COMPLIANCE] += springs[:, 0]
     return replace(physics, servos=Servos(coefficients), servo_integrals=integrals), servo_fit

@@ -30,12 +30,14 @@ class Hyperparameters:
         correlation_s: How long the logs take to give one row's worth of independent evidence,
             since model error is far from white.
         inertia_regularisation: How much harder than the rest the inertias are held to the URDF.
+        centre: The prior's mean for every unknown, (size,), if that is not the URDF.
     """
 
     weights: Array
     free: Mask
     correlation_s: float = 1.0
     inertia_regularisation: float = 1.0
+    centre: Array | None = None
 
 
 class NormalEquations:
@@ -85,7 +87,7 @@ class NormalEquations:
         weights = np.where(included[:, None, None], row_weights, 0.0)
         hessian = np.eye(self.size)
         hessian[: self.link_unknowns] *= settings.inertia_regularisation
-        gradient = np.zeros(self.size)
+        gradient = np.zeros(self.size) if settings.centre is None else hessian @ settings.centre
         for joint, columns in enumerate(self._columns):
             total = np.einsum("fk,fkab->ab", weights[..., joint], self._sums[:, :, joint])
             hessian[np.ix_(columns, columns)] += total[:-1, :-1]

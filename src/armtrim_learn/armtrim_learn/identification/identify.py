@@ -11,19 +11,26 @@ from armtrim.errors import error_at
 from armtrim.estimation.backlash_delay import backlash_crossings, backlash_estimate, delay_gradient
 from armtrim.logs.log import SMOOTHING_S, Log
 from armtrim.model.dynamics import Physics, TorqueModel, added_gravity
-from armtrim.model.friction import BACKLASH, MAX_DELAY_S, RIPPLE_SIN, ROTOR, VISCOUS, Actuators
-from armtrim.robot.robot import Robot, coupling_matrix
+from armtrim.model.friction import BACKLASH, MAX_DELAY_S, RIPPLE_SIN, ROTOR, VISCOUS
+from armtrim.robot.robot import Robot
 from armtrim.signals import low_pass
-from armtrim_learn.identification.equations import MOVING, Hyperparameters
+from armtrim_learn.identification.equations import MOVING, Hyperparameters, NormalEquations
 from armtrim_learn.identification.plausibility import confirmed_signs, require_motion
 from armtrim_learn.identification.regression import Regression
 from armtrim_learn.identification.results import Intervals, confidence_intervals
-from armtrim_learn.identification.segments import Segment, most_active, segments_of, split_logs
-from armtrim_learn.identification.selection import default_weights, estimate_noise, select_model
+from armtrim_learn.identification.segments import (
+    Segment,
+    ideal_actuators,
+    most_active,
+    segments_of,
+    split_logs,
+)
+from armtrim_learn.identification.selection import estimate_noise, select_model
 
 STUDIED_S = 240.0  # Of longer logs, this much chooses the model's form. All of it fits the values.
 MAX_BACKLASH_ERROR_RAD = 2e-4
 SIMILAR_HYSTERESIS = 3.0  # times the largest on a joint whose sign gravity confirms
+_NOISE_FLOOR = 0.01  # as a fraction of the URDF's error
 _DELAY_ITERATIONS = 4
 _DELAY_BLOCKS = 3  # in each segment; their scatter gives the delay's standard error
 
@@ -54,38 +61,29 @@ class Identification:
     segments: list[Segment]
 
 
-def identify(robot: Robot, logs: Sequence[Log]) -> Identification:
-    """Fit inertias, friction, ripple, delay and backlash to logs that hold effort."""
-    for log in logs:
-        if log.effort is None:
-            cause = "has no effort for every joint, so inertias and friction cannot be identified"
-            raise error_at(log.source, None, cause)
-    coupling = coupling_matrix(robot.joints, robot.profile.coupling)
-    ideal = replace(Actuators.ideal(len(robot.joints)), coupling=coupling)
-    all_portions = split_logs(logs)
-    studied_portions = most_active(all_portions, STUDIED_S)
-    segments = list(segments_of(robot, studied_portions, ideal))
-    require_motion(
-        logs,
-        usable_s=sum(float(np.ptp(segment.motion.time)) for segment in segments),
-        moves=any(segment.sliding[segment.rows].any() for segment in segments),
-    )
+def identify(robot: Robot, logs: Sequence[Log], start: Physics | None = None) -> Identification:
+    """Fit inertias, friction, ripple, delay and backlash to logs that hold effort.
 
-    regression = Regression(robot, segments, ideal)
-    noise_floor = 0.01 * regression.urdf_error
-    physics, noise = _fit_shapes(regression, noise_floor)
-    equations = regression.equations(physics)
-    settings = Hyperparameters(default_weights(noise), regression.basic_terms(physics))
-    settings = select_model(equations, settings, noise_floor)
-    if len(studied_portions) < len(all_portions):
-        equations = regression.streamed_equations(physics, segments_of(robot, all_portions, ideal))
+    With `start`, an earlier model of the same arm, what the logs do not show stays as it was there.
+    """
+    segments = studied_segments(robot, logs)
+    regression = Regression(robot, segments, start)
+    noise_floor = _NOISE_FLOOR * regression.urdf_error
+    physics, equations, settings = _choose_terms(regression)
+    all_portions = split_logs(logs)
+    if len(most_active(all_portions, STUDIED_S)) < len(all_portions):
+        all_segments = segments_of(robot, all_portions, ideal_actuators(robot))
+        equations = regression.streamed_equations(physics, all_segments)
     physics = regression.solve(equations, settings, physics)
 
     delay_s, delay_error_s = _estimate_delay(segments)
+    earlier = (start or regression.nominal).actuators
+    delay_s = np.where(np.isfinite(delay_error_s), delay_s, earlier.delay_s)
     physics = replace(physics, actuators=replace(physics.actuators, delay_s=delay_s))
     backlash, backlash_error = _estimate_backlash(robot, regression, segments, physics)
     significant = backlash > 2 * backlash_error
-    physics.actuators.coefficients[:, BACKLASH] = np.where(significant, backlash, 0.0)
+    earlier_backlash = earlier.coefficients[:, BACKLASH]
+    physics.actuators.coefficients[:, BACKLASH] = np.where(significant, backlash, earlier_backlash)
 
     wrong_sign, hysteresis_nm = _check_effort_signs(robot, logs, regression)
     model_error = equations.rms_errors(equations.fold_solutions(settings))[MOVING]
@@ -103,20 +101,46 @@ def identify(robot: Robot, logs: Sequence[Log]) -> Identification:
     )
 
 
-def _fit_shapes(regression: Regression, noise_floor: Array) -> tuple[Physics, Array]:
-    """Return a first model with the friction's shape and the ripple's frequency, and its noise.
+def studied_segments(robot: Robot, logs: Sequence[Log]) -> list[Segment]:
+    """Return the segments that choose the model's form, or refuse logs that can teach nothing."""
+    for log in logs:
+        if log.effort is None:
+            cause = "has no effort for every joint, so inertias and friction cannot be identified"
+            raise error_at(log.source, None, cause)
+    portions = most_active(split_logs(logs), STUDIED_S)
+    segments = list(segments_of(robot, portions, ideal_actuators(robot)))
+    require_motion(
+        logs,
+        usable_s=sum(float(np.ptp(segment.motion.time)) for segment in segments),
+        moves=any(segment.sliding[segment.rows].any() for segment in segments),
+    )
+    return segments
+
+
+def fit_torque(robot: Robot, segments: list[Segment], start: Physics | None) -> Physics:
+    """Choose and fit the terms of `identify` on the segments' rows, without delay and backlash."""
+    regression = Regression(robot, segments, start)
+    physics, equations, settings = _choose_terms(regression)
+    return regression.solve(equations, settings, physics)
+
+
+def _choose_terms(regression: Regression) -> tuple[Physics, NormalEquations, Hyperparameters]:
+    """Return a first model with the friction's shape, its equations, and the terms to fit.
 
     The friction's shape needs the load, and the load needs the friction, so it takes two passes.
     """
+    noise_floor = _NOISE_FLOOR * regression.urdf_error
     physics = regression.nominal
     noise = 0.3 * regression.urdf_error
     for first_pass in (True, False):
         equations = regression.equations(physics)
-        settings = Hyperparameters(default_weights(noise), regression.basic_terms(physics))
+        settings = regression.first_settings(physics, noise)
         noise = estimate_noise(equations, settings, noise_floor)
         physics = regression.solve(equations, settings, physics)
         physics = regression.with_shapes(physics, find_ripple=first_pass)
-    return physics, noise
+    equations = regression.equations(physics)
+    settings = select_model(equations, regression.first_settings(physics, noise), noise_floor)
+    return physics, equations, settings
 
 
 def _check_effort_signs(

@@ -1,4 +1,4 @@
-"""Checks before any fit: the URDF's masses, the effort's scale and sign, and the logs' motion."""
+"""Checks before any fit: the URDF's masses, the effort's unit and sign, and the logs' motion."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from armtrim.arrays import Array, Mask, rms
-from armtrim.errors import InputError, error_at
+from armtrim.errors import error_at
 from armtrim.logs.log import Log
 from armtrim.model.friction import Actuators
 from armtrim.model.rigid_body import RigidBody
@@ -69,26 +69,6 @@ def require_kilograms(robot: Robot) -> None:
         raise error_at(robot.source, None, cause)
 
 
-def require_torque(robot: Robot, logs: Sequence[Log]) -> None:
-    """Refuse effort that follows the URDF's torque, but at another size or with another sign."""
-    for log in logs:
-        if log.effort is None:
-            continue
-        gains = _effort_gains(robot, log)
-        joint = _implausible_joint(gains)
-        if joint is None:
-            continue
-        scales = effort_scale(robot) / np.where(gains.clear, gains.gain, 1.0)
-        likely = [f"{robot.joints[j]} {scales[j]:.3g}" for j in np.flatnonzero(gains.clear)]
-        gain = gains.gain[joint]
-        cause = (
-            f"the effort of {robot.joints[joint]} is {gain:.3g} times the URDF's torque: "
-            f"{_likely_cause(gain)}. The likely scale to N m is: {', '.join(likely)}. "
-            f"State it as 'effort.scale', {_OVERRIDE}"
-        )
-        raise error_at(log.source, None, cause)
-
-
 def confirmed_signs(robot: Robot, logs: Sequence[Log]) -> Mask:
     """Return the joints whose effort clearly rises and falls with the URDF's gravity torque."""
     confirmed = np.zeros(len(robot.joints), bool)
@@ -106,38 +86,15 @@ def effort_is_in_nm(robot: Robot, logs: Sequence[Log]) -> bool:
 
 
 def _is_torque(robot: Robot, logs: Sequence[Log]) -> bool:
-    try:
-        require_torque(robot, logs)
-    except InputError:
-        return False
+    """Only the most heavily loaded joint can show a scale: a payload may outweigh a light one."""
+    for log in logs:
+        if log.effort is None:
+            continue
+        gain, clear, load_nm = _effort_gains(robot, log)
+        heaviest = int(np.argmax(np.where(clear, load_nm, 0.0)))
+        if clear[heaviest] and not MIN_PLAUSIBLE_GAIN <= gain[heaviest] <= MAX_PLAUSIBLE_GAIN:
+            return False
     return True
-
-
-def _implausible_joint(gains: _EffortGains) -> int | None:
-    """Return the joint that best shows a wrong scale or sign, if any does.
-
-    Only the most heavily loaded joint can show a wrong scale: on a light one, a payload may well
-    outweigh what the URDF knows of.
-    """
-    gain, clear, load_nm = gains
-    implausible = clear & ((gain < MIN_PLAUSIBLE_GAIN) | (gain > MAX_PLAUSIBLE_GAIN))
-    heaviest = int(np.argmax(np.where(clear, load_nm, 0.0)))
-    if implausible[heaviest]:
-        return heaviest
-    if (clear & (gain < 0) & (load_nm > 0.2 * load_nm.max())).any():
-        return int(np.argmin(np.where(clear, gain * load_nm, 0.0)))
-    return None
-
-
-def _likely_cause(gain: float) -> str:
-    if MIN_PLAUSIBLE_GAIN < -gain < MAX_PLAUSIBLE_GAIN:
-        return "it has the wrong sign"
-    if 5e-4 < gain < 2e-3:
-        return "the URDF's masses may be in grams"
-    unit = "amperes" if abs(gain) < 1 else "counts or milliamperes"
-    if gain < 0:
-        return f"it may be in {unit}, with the wrong sign"
-    return f"it may be in {unit}"
 
 
 def _effort_gains(robot: Robot, log: Log) -> _EffortGains:

@@ -17,10 +17,15 @@ _LENGTH_POWERS = np.array([0, 1, 1, 1, 2, 2, 2, 2, 2, 2])
 def inertia_spread(robot: Robot) -> Array:
     """Return the prior deviation of every body's inertial parameters, (bodies, 10)."""
     masses = np.array([body.inertia[0] for body in robot.bodies])
+    mass_kg = _OWN_MASS_FRACTION * masses + _PAYLOAD_FRACTION * max(masses.sum(), 0.1)
+    return body_spread(robot, mass_kg)
+
+
+def body_spread(robot: Robot, mass_kg: Array) -> Array:
+    """Return the deviations, (k, 10), of bodies whose masses are uncertain by `mass_kg`, (k,)."""
     length = sum(float(np.linalg.norm(body.placement[:3, 3])) for body in robot.bodies)
     lever = _LEVER_FRACTION * max(length, 0.1)
-    mass = _OWN_MASS_FRACTION * masses + _PAYLOAD_FRACTION * max(masses.sum(), 0.1)
-    return mass[:, None] * lever**_LENGTH_POWERS
+    return mass_kg[:, None] * lever**_LENGTH_POWERS
 
 
 def actuator_spread(torque: Array) -> Array:

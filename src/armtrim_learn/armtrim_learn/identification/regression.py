@@ -27,8 +27,8 @@ from armtrim_learn.identification.equations import (
     NormalEquations,
 )
 from armtrim_learn.identification.priors import actuator_spread, inertia_spread
-from armtrim_learn.identification.segments import Segment
-from armtrim_learn.identification.selection import STUCK_WEIGHT
+from armtrim_learn.identification.segments import Segment, ideal_actuators
+from armtrim_learn.identification.selection import STUCK_WEIGHT, UPDATE_TOLERANCE, default_weights
 from armtrim_learn.ripple import ripple_frequency
 
 # The pairs of friction's smoothing speed and Stribeck speed that are tried. If the two were close
@@ -56,7 +56,8 @@ class _Rows:
 class Regression:
     """The regression of measured torque on the link inertias and the actuator terms.
 
-    It holds the rows of the segments that it is given, at the motors.
+    It holds the rows of the segments that it is given, at the motors. The fit is pulled toward
+    the URDF or, if there is one, toward an earlier model, `start`.
 
     Attributes:
         nominal: The URDF's model, with ideal actuators.
@@ -68,10 +69,11 @@ class Regression:
         motor_spread: Those of the motors' unknowns, (n, MOTOR_UNKNOWNS).
     """
 
-    def __init__(self, robot: Robot, segments: list[Segment], actuators: Actuators) -> None:
+    def __init__(self, robot: Robot, segments: list[Segment], start: Physics | None = None) -> None:
+        self._start = start
         self._robot = robot
         self._rigid_body = RigidBody(robot)
-        self.nominal = replace(Physics.nominal(robot), actuators=actuators)
+        self.nominal = replace(Physics.nominal(robot), actuators=ideal_actuators(robot))
         self.inertia_spread = inertia_spread(robot)
         self._rows = [self._rows_of(segment) for segment in segments]
         self.moving: Mask = np.concatenate([rows.moving for rows in self._rows])
@@ -90,8 +92,8 @@ class Regression:
         segment_ends = np.cumsum([len(segment.rows) for segment in segments])
         self._folds = np.split(folds, segment_ends[:-1])
 
-    def basic_terms(self, physics: Physics) -> Mask:
-        """Return the motors' unknowns that are always fitted, (n, MOTOR_UNKNOWNS).
+    def first_settings(self, physics: Physics, noise: Array) -> Hyperparameters:
+        """Return the settings that free the basic terms, and whatever `start` had beyond them.
 
         Backlash has an estimator of its own, and ripple needs its frequency first.
         """
@@ -99,7 +101,17 @@ class Regression:
         free[:, :RIPPLE_SIN] = True
         free[:, BACKLASH] = False
         free[physics.actuators.ripple_per_rad > 0, RIPPLE_SIN : len(TERMS)] = True
-        return free
+        start = self._start
+        if start is None:
+            return Hyperparameters(default_weights(noise), free)
+        values = np.zeros(free.shape)
+        values[:, : len(TERMS)] = start.actuators.coefficients
+        if start.actuators.refinements is not None:
+            values[:, len(TERMS) :] = start.actuators.refinements
+            free[:, len(TERMS) :] = start.actuators.refinements != 0
+        links = (start.loaded(self._robot) - self.nominal.inertias) / self.inertia_spread
+        centre = np.append(links, values / self.motor_spread)
+        return Hyperparameters(default_weights(noise), free, centre=centre)
 
     def equations(self, physics: Physics) -> NormalEquations:
         """Return the equations of the rows held, for the loads and friction shapes of `physics`."""
@@ -169,7 +181,18 @@ class Regression:
             for speeds in FRICTION_SPEEDS_RAD_S
         ]
         best_speeds = FRICTION_SPEEDS_RAD_S[np.argmin(costs, axis=0)]
-        return replace(physics, actuators=_with_speeds(actuators, best_speeds))
+        actuators = _with_speeds(actuators, best_speeds)
+        if self._start is not None:
+            earlier = self._start.actuators
+            earlier_cost = rms(self._unexplained(target, loads, earlier), axis=1)
+            keep = earlier_cost <= (1 + UPDATE_TOLERANCE) * np.min(costs, axis=0)
+            keep |= ~self.moving.any(axis=0)
+            shapes = {
+                name: np.where(keep, getattr(earlier, name), getattr(actuators, name))
+                for name in ("smoothing_rad_s", "stribeck_rad_s", "ripple_per_rad")
+            }
+            actuators = replace(actuators, **shapes)
+        return replace(physics, actuators=actuators)
 
     def _unexplained(self, target: Array, loads: list[Array], actuators: Actuators) -> Array:
         """Return what a weighted fit of each motor's terms leaves of `target`, (n, R)."""

@@ -1,7 +1,7 @@
 """Cuts logs of any length into short, evenly sampled segments, which give the fit its rows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from armtrim.estimation.blocks import ROW_STEP_S, SAMPLE_STEP_S, TORQUE_SMOOTHIN
 from armtrim.logs.log import SMOOTHING_S, EvenSegment, Log, even_segments, portions
 from armtrim.model.dynamics import EffortUnits, added_gravity
 from armtrim.model.friction import Actuators, Presliding
-from armtrim.robot.robot import Robot
+from armtrim.robot.robot import Robot, coupling_matrix
 from armtrim.signals import Motion, low_pass
 
 SEGMENT_S = 10.0
@@ -65,6 +65,12 @@ class Segment:
         weights = np.tile(kernel / kernel.sum(), len(self.rows))
         starts = len(taps) * np.arange(len(self.rows) + 1)
         return sparse.csr_array((weights, columns, starts), (len(self.rows), samples))
+
+
+def ideal_actuators(robot: Robot) -> Actuators:
+    """Return actuators that have the profile's coupling and nothing else."""
+    coupling = coupling_matrix(robot.joints, robot.profile.coupling)
+    return replace(Actuators.ideal(len(robot.joints)), coupling=coupling)
 
 
 def split_logs(logs: Sequence[Log]) -> list[Portion]:

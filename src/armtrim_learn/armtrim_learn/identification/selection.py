@@ -10,9 +10,11 @@ from armtrim_learn.identification.equations import MOVING, STUCK, Hyperparameter
 
 STUCK_WEIGHT = 0.01  # With any more, stiction bends the friction curve at low speed.
 # The values that are tried, in order of preference.
-CORRELATION_TIMES_S = (1.0, 3.0, 0.3, 10.0, 0.1, 100.0, 1e4)
+CORRELATION_TIMES_S: tuple[float, ...] = (1.0, 3.0, 0.3, 10.0, 0.1, 100.0, 1e4)
 INERTIA_REGULARISATIONS = (100.0, 10.0, 1.0)
 TOLERANCE = 0.02  # A preferred value wins if its held-out error is within this of the best.
+# An earlier model stands for other logs too, so the strongest pull toward it is preferred.
+UPDATE_TOLERANCE = 0.1
 MIN_IMPROVEMENT = 0.03  # of a joint's held-out error, for each refinement that it gets
 # A stuck joint's friction is whatever holds it, unless presliding explains it about as well as
 # the model explains motion.
@@ -59,16 +61,23 @@ def _with_refinement(settings: Hyperparameters, name: str, joints: Mask) -> Hype
 def _with_best_regularisation(
     equations: NormalEquations, settings: Hyperparameters
 ) -> Hyperparameters:
-    candidates = [replace(settings, correlation_s=value) for value in CORRELATION_TIMES_S]
-    settings = _first_good(equations, candidates)
+    correlation_times_s = CORRELATION_TIMES_S
+    tolerance = TOLERANCE
+    if settings.centre is not None:
+        correlation_times_s = tuple(sorted(CORRELATION_TIMES_S, reverse=True))
+        tolerance = UPDATE_TOLERANCE
+    candidates = [replace(settings, correlation_s=value) for value in correlation_times_s]
+    settings = _first_good(equations, candidates, tolerance)
     candidates = [replace(settings, inertia_regularisation=x) for x in INERTIA_REGULARISATIONS]
-    return _first_good(equations, candidates)
+    return _first_good(equations, candidates, tolerance)
 
 
-def _first_good(equations: NormalEquations, candidates: list[Hyperparameters]) -> Hyperparameters:
-    """Return the first candidate that is within TOLERANCE of the best."""
+def _first_good(
+    equations: NormalEquations, candidates: list[Hyperparameters], tolerance: float
+) -> Hyperparameters:
+    """Return the first candidate whose error is within `tolerance` of the best."""
     errors = np.array([_held_out_error(equations, each).mean() for each in candidates])
-    return candidates[np.argmax(errors <= (1 + TOLERANCE) * errors.min())]
+    return candidates[np.argmax(errors <= (1 + tolerance) * errors.min())]
 
 
 def _with_presliding(equations: NormalEquations, settings: Hyperparameters) -> Hyperparameters:

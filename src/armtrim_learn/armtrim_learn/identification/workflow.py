@@ -1,27 +1,54 @@
-"""The steps of `armtrim identify`: read the logs, then fit whatever they can show."""
+"""The steps of `armtrim identify`: examine the logs, fit what they show, and judge the result."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from armtrim.arrays import Array, rms
 from armtrim.errors import error_at
-from armtrim.logs.log import SIGNALS, Log
-from armtrim.logs.read import read_log
+from armtrim.logs.log import Log
 from armtrim.model.dynamics import Physics
-from armtrim.model.version import DataSource
-from armtrim.robot.load import with_joints
+from armtrim.model.twin import Twin
+from armtrim.model.version import DataSource, Version, commanded
+from armtrim.registry.gate import GateResult, HeldOutErrors, judge_version
 from armtrim.robot.robot import Robot
-from armtrim_learn.identification.identify import Identification, identify
-from armtrim_learn.identification.plausibility import require_kilograms, require_torque
-from armtrim_learn.identification.servos import (
-    ServoIdentification,
-    commanded_positions,
-    identify_servos,
+from armtrim_learn.identification.coarse_fit import Reference, rows_of
+from armtrim_learn.identification.diagnosis import changed_model
+from armtrim_learn.identification.examination import Examination, examine_effort, screened
+from armtrim_learn.identification.following import (
+    blocked_parts,
+    change_of_target,
+    jogged_parts,
+    require_following,
+    sent_positions,
 )
+from armtrim_learn.identification.held_out import set_aside, torque_errors
+from armtrim_learn.identification.identify import (
+    Identification,
+    fit_torque,
+    identify,
+    studied_segments,
+)
+from armtrim_learn.identification.plausibility import require_kilograms
+from armtrim_learn.identification.segments import Segment
+from armtrim_learn.identification.servos import ServoIdentification, identify_servos
+from armtrim_learn.twin.fit import fit_twin
+from armtrim_learn.twin.recording import commanded_positions
+from armtrim_learn.twin.simulate import simulate_positions
 
 if TYPE_CHECKING:
     from armtrim_learn.identification.elastic_joints import SpringIdentification
+
+# A new model that leaves this many times what the active one left of its own logs is suspect.
+MAX_ERROR_GROWTH = 2.5
+MAX_UNEXPLAINED_LEAD = 0.7  # as a fraction of a joint's following error
+ENCODER_NOISE_RAD = 0.002
+_INDIFFERENCE_RAD = 1e-4  # Position errors below this are all alike.
+REQUIRED_SERVO_RATIO = 0.85
+_SWAP_SAMPLE_S = 40.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,79 +57,275 @@ class IdentifiedArm:
 
     Attributes:
         physics: The model.
+        twin: The twin that goes with it, if the logs hold what was sent.
         data_source: "simulated" if any of the logs came from a simulated arm.
+        examination: What was found in the logs, and left out of them.
+        gate: Whether the model may become active.
+        keeps_servos: Whether the servos are the active version's, as the logs show no better.
         torque_fit: Inertias and actuator terms, or None if a log holds no effort.
         servo_fit: The position servos, or None if the logs do not hold the positions sent.
         spring_fit: The flexible joints, or None if they were not asked for.
     """
 
     physics: Physics
+    twin: Twin | None
     data_source: DataSource
+    examination: Examination
+    gate: GateResult
+    keeps_servos: bool
     torque_fit: Identification | None
     servo_fit: ServoIdentification | None
     spring_fit: "SpringIdentification | None"
 
 
-def read_logs(
-    robot: Robot, paths: Sequence[Path], columns: Path | None, topic: str | None
-) -> tuple[Robot, list[Log]]:
-    """Read the logs, and return them with the robot narrowed to the joints of the first."""
-    first = read_log(paths[0], robot, SIGNALS[1:], columns, topic)
-    robot = with_joints(robot, first.joints)
-    others = [read_log(path, robot, SIGNALS[1:], columns, topic) for path in paths[1:]]
-    return robot, [first, *others]
-
-
 def identify_arm(
-    robot: Robot, logs: Sequence[Log], trust_effort: bool = False, elastic: bool = False
+    robot: Robot,
+    logs: Sequence[Log],
+    active: Version | None = None,
+    trust_effort: bool = False,
+    elastic: bool = False,
+    quick: bool = False,
 ) -> IdentifiedArm:
     """Fit the torque if the logs hold effort, and the servos if they hold the positions sent.
 
     Args:
         robot: The arm, with the joints that the logs hold.
         logs: One or more recordings of it.
-        trust_effort: Skip the checks that the effort and the URDF agree in scale.
+        active: The version that the new one is to replace. What the logs do not show is kept
+            from it.
+        trust_effort: Skip the checks that the effort and the URDF agree.
         elastic: Also fit each joint's stiffness and damping, which needs torch.
-    """
-    without_effort = [log for log in logs if log.effort is None]
-    has_effort = not without_effort
-    sent_positions = takes_positions(robot) or (robot.profile.command is None and not has_effort)
-    has_servos = sent_positions and all(commanded_positions(log) is not None for log in logs)
-    if not has_effort and not has_servos:
-        cause = "needs an effort for every joint"
-        if sent_positions:
-            cause += ", or else the positions that were sent, as target or command"
-        raise error_at(without_effort[0].source, None, cause)
+        quick: Leave out a position arm's network, and a torque arm's twin.
 
-    physics = Physics.nominal(robot)
+    Raises:
+        InputError: If a log cannot be right.
+    """
+    has_effort, sends_positions, has_servos = _signals_of(robot, logs)
+    data_source: DataSource = "simulated" if any(log.simulated for log in logs) else "recorded"
+    # A real arm's model must owe nothing to a simulated one.
+    inherited = active if active is not None and active.arm == data_source else None
+    if sends_positions:  # A command that is a position says nothing about the torque's delay.
+        logs = [replace(log, target=commanded_positions(log), command=None) for log in logs]
+    examination = screened(robot, logs)
+    if has_servos:
+        examine_targets(examination)
+
+    physics = Physics.nominal(robot) if inherited is None else inherited.physics
+    twin = inherited.twin if inherited is not None and sends_positions else None
+    held_out = []
     torque_fit = None
     if has_effort:
         if not trust_effort:
             require_kilograms(robot)
-            require_torque(robot, logs)
-        # A command that is a position says nothing about the torque's delay.
-        torque_logs = [replace(log, command=None) for log in logs] if sent_positions else logs
-        torque_fit = identify(robot, torque_logs)
-        physics = torque_fit.physics
+        examine_effort(robot, examination, active.physics if active else None, trust_effort)
+        torque_fit, errors = _fit_torque(robot, examination, active, inherited is not None)
+        held_out.append(errors)
+        physics = replace(torque_fit.physics, servos=physics.servos)
 
     servo_fit = None
+    keeps_servos = physics.servos is not None
     if has_servos:
-        servo_fit = identify_servos(robot, logs, physics)
-        physics = replace(physics, servos=servo_fit.servos)
+        inherits = inherited is not None and not elastic
+        servo_fit, errors, keeps_servos = _fit_servos(
+            robot, examination, physics, active, inherits, quick
+        )
+        held_out.append(errors)
+        if not keeps_servos:
+            physics = replace(physics, servos=servo_fit.servos)
+            twin = servo_fit.twin
 
     spring_fit = None
     if elastic:
         from armtrim_learn.identification.elastic_joints import identify_springs
 
-        spring_fit = identify_springs(robot, logs, physics)
+        spring_fit = identify_springs(robot, examination.torque_logs(robot, physics), physics)
         physics = spring_fit.physics
         servo_fit = spring_fit.servo_fit or servo_fit
 
-    data_source: DataSource = "simulated" if any(log.simulated for log in logs) else "recorded"
-    return IdentifiedArm(physics, data_source, torque_fit, servo_fit, spring_fit)
+    if takes_torque(robot) and not quick and all(log.command is not None for log in logs):
+        twin = fit_twin(robot, examination.torque_logs(robot, physics), commanded(physics, robot))
+
+    # With --trust-effort, a person has accepted whatever disagrees with the URDF.
+    accepted = physics if trust_effort else active.physics if active else None
+    gate = judge_version(robot, physics, accepted, held_out, examination.doubts)
+    return IdentifiedArm(
+        physics,
+        twin,
+        data_source,
+        examination,
+        gate,
+        keeps_servos,
+        torque_fit,
+        servo_fit,
+        spring_fit,
+    )
 
 
 def takes_positions(robot: Robot) -> bool:
     """Return whether the profile says that the arm's hardware is sent positions."""
     command = robot.profile.command
     return command is not None and command.hardware_interface == "position"
+
+
+def takes_torque(robot: Robot) -> bool:
+    """Return whether the profile says that the arm's hardware is sent torques."""
+    command = robot.profile.command
+    return command is not None and command.hardware_interface == "effort"
+
+
+def _signals_of(robot: Robot, logs: Sequence[Log]) -> tuple[bool, bool, bool]:
+    """Return whether there is effort, whether positions were sent, and whether they are logged."""
+    without_effort = [log for log in logs if log.effort is None]
+    has_effort = not without_effort
+    sends_positions = takes_positions(robot) or (robot.profile.command is None and not has_effort)
+    has_servos = sends_positions and all(commanded_positions(log) is not None for log in logs)
+    if not has_effort and not has_servos:
+        cause = "needs an effort for every joint"
+        if sends_positions:
+            cause += ", or else the positions that were sent, as target or command"
+        raise error_at(without_effort[0].source, None, cause)
+    return has_effort, sends_positions, has_servos
+
+
+def examine_targets(examination: Examination) -> None:
+    """Leave out jogging, and refuse a target that the arm was not following."""
+    jogged = []
+    for index, log in examination.usable().items():
+        jogged += jogged_parts(log, index)
+    for log in replace(examination, left_out=examination.left_out + jogged).usable().values():
+        require_following(log)
+    examination.leave_out(jogged)
+
+
+def _fit_torque(
+    robot: Robot, examination: Examination, active: Version | None, inherits: bool
+) -> tuple[Identification, HeldOutErrors]:
+    """Fit the torque twice: without some motion, to be scored on that, and then with all of it."""
+    reference = examination.reference or Reference(robot)
+
+    def start_for(segments: list[Segment]) -> Physics | None:
+        rows = rows_of(robot, [segments])
+        if rows is None or not (inherits and reference.identified):
+            return None
+        return changed_model(reference, rows)
+
+    logs = examination.torque_logs(robot, reference.physics)
+    segments = studied_segments(robot, logs)
+    if examination.loads and not reference.identified:
+        # Only a first fit can tell how much friction the loads add.
+        logs = examination.torque_logs(robot, fit_torque(robot, segments, None))
+        segments = studied_segments(robot, logs)
+    fitted, held_out = set_aside(segments)
+    trial = fit_torque(robot, fitted, start_for(fitted))
+    errors = torque_errors(robot, held_out, segments, trial, active)
+    fit = identify(robot, logs, start_for(segments))
+
+    usual = reference.physics.residual_nm
+    if usual is not None and fit.model_error.sum() > MAX_ERROR_GROWTH * usual.sum():
+        examination.doubts.append(
+            f"it leaves {fit.model_error.mean():.3g} N m of its logs unexplained, and the active "
+            f"version left {usual.mean():.3g} of its own, so the effort may be disturbed"
+        )
+    was_scored = np.any([segment.sliding[segment.rows].any(axis=0) for segment in held_out], axis=0)
+    assert errors.urdf is not None
+    fit = replace(
+        fit,
+        model_error=np.where(was_scored, errors.candidate, fit.model_error),
+        urdf_error=np.where(was_scored, errors.urdf, fit.urdf_error),
+    )
+    return fit, errors
+
+
+def _fit_servos(
+    robot: Robot,
+    examination: Examination,
+    physics: Physics,
+    active: Version | None,
+    inherits: bool,
+    quick: bool,
+) -> tuple[ServoIdentification, HeldOutErrors, bool]:
+    """Fit the servos without the parts in contact, and score their twin on held-out parts.
+
+    The last result says whether the active version's servos should stay.
+    """
+    usable = examination.usable()
+    logs = list(usable.values())
+    fit = identify_servos(robot, logs, physics, quick)
+    simulated = [simulate_positions(robot, physics, fit.twin, log) for log in logs]
+    indices = list(usable)
+    blocked = [replace(part, log=indices[part.log]) for part in blocked_parts(logs, simulated)]
+    if blocked:
+        examination.leave_out(blocked)
+        logs = list(examination.usable().values())
+        fit = identify_servos(robot, logs, physics, quick)
+
+    def score(model: Physics, twin: Twin | None) -> Array:
+        error = _position_error(robot, model, twin, fit.held_out or logs)
+        return 1e3 * np.hypot(error, _INDIFFERENCE_RAD)
+
+    stock = fit.stock_error
+    errors = HeldOutErrors(
+        quantity="position",
+        unit="mrad",
+        candidate=score(physics, fit.trial),
+        urdf=score(Physics.nominal(robot), None),
+        allowed=1e3 * (MAX_UNEXPLAINED_LEAD * stock + 0.1 * stock.mean() + ENCODER_NOISE_RAD),
+    )
+    if active is None or active.physics.servos is None:
+        return fit, errors, False
+    examination.doubts += target_doubts(robot, logs, active)
+    errors = replace(errors, active=score(active.physics, active.twin))
+    if inherits and active.twin is not None:
+        # The active servos stand for other logs too, so new ones must be clearly better.
+        with_active_servos = score(physics, active.twin)
+        if errors.candidate.mean() > REQUIRED_SERVO_RATIO * with_active_servos.mean():
+            return fit, replace(errors, candidate=with_active_servos), True
+    if not fit.moved.all():
+        still = ", ".join(np.array(robot.joints)[~fit.moved])
+        examination.doubts.append(f"the logs do not move {still}; give the earlier logs too")
+    return fit, errors, False
+
+
+def _position_error(
+    robot: Robot, physics: Physics, twin: Twin | None, logs: Sequence[Log]
+) -> Array:
+    """Return each joint's RMS error when its position is simulated from the commands alone."""
+    errors = []
+    for log in logs:
+        error = robot.limits.difference(simulate_positions(robot, physics, twin, log), log.position)
+        errors.append(
+            error if log.followed is None or not log.followed.any() else error[log.followed]
+        )
+    return rms(np.concatenate(errors), 0)
+
+
+def target_doubts(robot: Robot, logs: Sequence[Log], active: Version) -> list[str]:
+    """Return how logs differ from the active version's servos, beyond a new load or wear."""
+    if active.physics.servos is None:
+        return []
+    swap = _swapped_pair(robot, logs, active)
+    if swap:
+        return [f"against the active version, {' and '.join(swap)} seem to be swapped"]
+    simulated = [simulate_positions(robot, active.physics, active.twin, log) for log in logs]
+    change = change_of_target(robot, active.physics, logs, simulated)
+    return [change] if change else []
+
+
+def _swapped_pair(robot: Robot, logs: Sequence[Log], active: Version) -> list[str]:
+    """Return the two joints that the active twin predicts far better when they change places."""
+    log = max(logs, key=lambda log: np.ptp(log.position, axis=0).sum())
+    log = log.part(slice(round(_SWAP_SAMPLE_S / log.step_s)))
+    sent = sent_positions(log)
+    least_error = (
+        REQUIRED_SERVO_RATIO * _position_error(robot, active.physics, active.twin, [log]).sum()
+    )
+    names = []
+    for pair in itertools.combinations(range(len(robot.joints)), 2):
+        order = np.arange(len(robot.joints))
+        order[list(pair)] = pair[::-1]
+        swapped = replace(log, position=log.position[:, order], target=sent[:, order])
+        error = _position_error(robot, active.physics, active.twin, [swapped]).sum()
+        if error + _INDIFFERENCE_RAD < least_error:
+            least_error = error
+            names = [robot.joints[joint] for joint in pair]
+    return names
