@@ -118,6 +118,16 @@ def test_a_joint_that_never_moved_stays_still_and_has_a_bounded_ensemble():
     assert np.abs(twin.network.weights).max() < 1.0
 
 
+def test_a_response_that_diverges_leaves_a_network_that_can_be_stored(monkeypatch):
+    respond = kernel.respond
+    monkeypatch.setattr(kernel, "respond", lambda *arguments: np.nan * respond(*arguments))
+    time = np.arange(0, 12, 0.02)
+    log = Log(Path("log"), SO101.joints, time, waves(time - 0.1), target=waves(time))
+    twin = fit_twin(SO101, [log], URDF)
+    stored = decode(encode(new_version(SO101, URDF, "recorded", "test", twin)), "it").twin
+    assert rms(simulate_positions(SO101, URDF, stored, log) - log.position) < 2e-3
+
+
 def test_a_continuous_joint_goes_the_short_way_round_its_seam():
     robot = load_robot("gen3")
     time = np.arange(0, 2, 0.01)

@@ -229,7 +229,7 @@ class _JointLearner:
         self._record[:] = search.improve(record, self._guess.record, _JOINT_ITERATIONS)
         self._simulate()
         self._descend(problem)
-        if self._cost(problem) > cost:  # The step went beyond where the response is linear.
+        if not self._cost(problem) <= cost:  # The step went too far, or even diverged.
             self._record[:] = record
             self.layer.weights = weights
             self._simulate()

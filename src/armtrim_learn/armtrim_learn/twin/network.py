@@ -30,7 +30,7 @@ _DOUBT = 0.5  # standard errors, by which a cross-validated gain is marked down
 _MIN_GAIN = 0.03  # of the cross-validated squared error, or the joint gets no network
 _BOOTSTRAP_BLOCK_S = 1.0
 _LEAST_RESPONSE = 0.07  # of the static one, as an RMS
-_MAX_RESPONSE = 1e3
+_MAX_RESPONSE = 50.0
 
 
 class OutputLayer:
@@ -179,11 +179,12 @@ def _responses(recording: Recording, layer: OutputLayer, record: np.void, inputs
             recording.step_s,
             (stiffness, damping),
         )
+        # A servo that hunts around its friction is unstable once it is linearised.
+        if not np.abs(moved).max() * (stiffness + record["servo_kp"]) < _MAX_RESPONSE:
+            moved = np.zeros_like(moved)
         offsets = hidden[window.samples.astype(int)][:, angle_units]
         blocks.append(np.hstack([moved, offsets], dtype=np.float32))
-    jacobian = np.concatenate(blocks)
-    # A servo that holds still only by its friction is unstable once it is linearised.
-    return jacobian if np.abs(jacobian).max() < _MAX_RESPONSE else np.zeros_like(jacobian)
+    return np.concatenate(blocks)
 
 
 def _evidence(
