@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,8 @@ from armtrim_sim.rollout import Rollout
 
 RUNS = 500
 MAX_RATIO = 1.2
-SIMULATED_S = 20.0
+SIMULATED_S = 16.0
+SPOILED_S = 16.0  # of a recording
 SCORED_BELOW_HZ = 5.0
 MOVING_RAD_S = 0.05
 EDGE_S = 0.15
@@ -50,6 +51,11 @@ class Subject:
     good: Version
     sound: Log
     clean: Log
+
+    @cached_property
+    def good_error(self) -> float:
+        """The good model's error on the clean log."""
+        return self.error(self.good)
 
     def error(self, version: Version) -> float:
         """Return a version's RMS error on the clean log, averaged over the joints."""
@@ -88,7 +94,7 @@ def simulated_subject(robot: Robot, duration_s: float = SIMULATED_S) -> Subject:
         loop = None if robot.drive.streams else Loop(robot)
         log = Rollout(robot, loop, SimulatedArms(robot, seed=seed)).run(motion)
         target = log.target if log.effort is None else None
-        logs.append(_thinned(replace(log, target=target, command=None), 125.0))
+        logs.append(_thinned(replace(log, target=target, command=None), 100.0))
     return _subject(robot, logs[:1], logs[1], logs[2])
 
 
@@ -97,8 +103,9 @@ def recorded_subject(description: str, fitted: Sequence[str], sound: str, clean:
     path = data_path(description)
     paths = [path.parent / f"{name}.csv" for name in (*fitted, sound, clean)]
     robot, logs = read_logs(paths, load_robot(path))
-    logs = [_thinned(log, 250.0) for log in logs]
-    return _subject(robot, logs[:-2], logs[-2], logs[-1])
+    logs = [_thinned(log, 100.0) for log in logs]
+    sound_log = logs[-2].part(slice(round(SPOILED_S / logs[-2].step_s)))
+    return _subject(robot, logs[:-2], sound_log, logs[-1])
 
 
 SUBJECTS: dict[str, Callable[[], Subject]] = {
@@ -140,7 +147,7 @@ def try_log(subject: Subject, log: Log) -> dict[str, Any]:
     if not arm.gate.passed:
         return {"outcome": "inactive", "reason": arm.gate.reason, "ratio": 1.0}
     version = new_version(robot, arm.physics, arm.data_source, "benchmark", arm.twin)
-    ratio = subject.error(version) / subject.error(subject.good)
+    ratio = subject.error(version) / subject.good_error
     return {"outcome": "active", "reason": "", "ratio": ratio}
 
 

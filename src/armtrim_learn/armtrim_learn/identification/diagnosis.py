@@ -27,7 +27,7 @@ from armtrim_learn.identification.log_faults import USUAL_GAIN, Fault, possible_
 
 SAMPLED_ROWS = 160
 FITTED_ROWS = 1000
-CHANGES = (Change(), Change(tool=True), Change(wear=True), ANY_CHANGE)
+CHANGES: tuple[Change, ...] = (Change(), Change(tool=True), Change(wear=True), ANY_CHANGE)
 # By how much a fault must lower the cost to raise a doubt, and to be certain. Model error on real
 # arms is not noise, and lends about half of the first to faults that are not there.
 DOUBTFUL_EVIDENCE = 25.0
@@ -39,7 +39,7 @@ HARMFUL_RATIO = 1.15  # by which a fault must raise an identified model's error 
 MAX_UNEXPLAINED = 0.6  # as a fraction of how much a joint's torque varies
 MAX_EFFORT_OVER_LIMIT = 1.5
 _MAX_HINTED_SEVERITY = 5.0
-_HOPELESS_COST = 400.0
+_HOPELESS_COST = 200.0
 _MAX_NOISE_RATIO = 1.15
 _NOISE_FRACTION = 0.05  # of the whole arm's typical torque
 _NOISE_OVER_USUAL = 2.0
@@ -124,10 +124,12 @@ def diagnose(reference: Reference, all_rows: TorqueRows) -> Finding | None:
     """Return what is wrong with the rows, or None if a real arm could have given them."""
     robot = reference.robot
     rows = all_rows.thinned(SAMPLED_ROWS)
-    changes = CHANGES if reference.identified else (ANY_CHANGE,)
     design = reference.design(rows)
+    changes = CHANGES if reference.identified else (ANY_CHANGE,)
     sound_fits = [reference.fit(design, change) for change in changes]
     sound = _cheapest(sound_fits)
+    # A fault is tried alone, and beside the real change that the rows would otherwise need.
+    changes = tuple(dict.fromkeys([changes[0], changes[sound_fits.index(sound)]]))
     model_torque = reference.actuators.to_motors(rows.torque) - design.error
 
     suspects = []
@@ -199,17 +201,19 @@ def _fit_fault(
 
     try:
         starts = [(size, *linearised(size)) for size in fault.starts]
-        costs = [reference.fit(design, ANY_CHANGE, extra).cost for _, design, extra in starts]
-        size, design, extra = starts[int(np.argmin(costs))]
-        if min(costs) > cost_to_beat + _HOPELESS_COST and not len(size):
+        first_fits = [reference.fit(design, changes[-1], extra) for _, design, extra in starts]
+        fit = _cheapest(first_fits)
+        size, design, extra = starts[first_fits.index(fit)]
+        if fit.cost > cost_to_beat + _HOPELESS_COST and not len(size):
             return None
-        for _ in range(_MAX_STEPS):
-            fits = [reference.fit(design, change, extra) for change in changes]
+        for steps in range(1, _MAX_STEPS + 1):
+            fits = [*(reference.fit(design, change, extra) for change in changes[:-1]), fit]
             step = _cheapest(fits).extra
             size = size + step * fault.spread(size)
-            if (np.abs(step) < _SETTLED_STEP).all():
+            if (np.abs(step) < _SETTLED_STEP).all() or steps == _MAX_STEPS:
                 break
             design, extra = linearised(size)
+            fit = reference.fit(design, changes[-1], extra)
     except np.linalg.LinAlgError:  # The size has run away to where the columns overflow.
         return None
     return _Explanation(fault, size, fits)

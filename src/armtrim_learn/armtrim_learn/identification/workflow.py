@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from armtrim.arrays import Array, rms
+from armtrim.distillation.acceptance import MIN_FRICTION_RATIO
 from armtrim.errors import error_at
+from armtrim.estimation.wear import reference_friction
 from armtrim.logs.log import Log
 from armtrim.model.dynamics import Physics
 from armtrim.model.twin import Twin
@@ -220,12 +222,7 @@ def _fit_torque(
     errors = torque_errors(robot, held_out, segments, trial, active)
     fit = identify(robot, logs, start_for(segments))
 
-    usual = reference.physics.residual_nm
-    if usual is not None and fit.model_error.sum() > MAX_ERROR_GROWTH * usual.sum():
-        examination.doubts.append(
-            f"it leaves {fit.model_error.mean():.3g} N m of its logs unexplained, and the active "
-            f"version left {usual.mean():.3g} of its own, so the effort may be disturbed"
-        )
+    examination.doubts += _unlike_wear(reference, fit)
     was_scored = np.any([segment.sliding[segment.rows].any(axis=0) for segment in held_out], axis=0)
     assert errors.urdf is not None
     fit = replace(
@@ -234,6 +231,28 @@ def _fit_torque(
         urdf_error=np.where(was_scored, errors.urdf, fit.urdf_error),
     )
     return fit, errors
+
+
+def _unlike_wear(reference: Reference, fit: Identification) -> list[str]:
+    """Return how a fit differs from an identified model in ways that use does not bring about."""
+    usual = reference.physics.residual_nm
+    if usual is None:
+        return []
+    doubts = []
+    if fit.model_error.sum() > MAX_ERROR_GROWTH * usual.sum():
+        doubts.append(
+            f"it leaves {fit.model_error.mean():.3g} N m of its logs unexplained, and the active "
+            f"version left {usual.mean():.3g} of its own, so the effort may be disturbed"
+        )
+    robot = reference.robot
+    before = reference_friction(robot, reference.physics)
+    after = reference_friction(robot, fit.physics)
+    for joint in np.flatnonzero(after + usual < MIN_FRICTION_RATIO * before):
+        change = f"falls from {before[joint]:.3g} to {after[joint]:.3g} N m"
+        doubts.append(
+            f"the friction of {robot.joints[joint]} {change}; check its effort's unit and sign"
+        )
+    return doubts
 
 
 def _fit_servos(
