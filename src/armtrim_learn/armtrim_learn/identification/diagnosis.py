@@ -151,11 +151,14 @@ def diagnose(reference: Reference, all_rows: TorqueRows) -> Finding | None:
     suspects.sort(key=lambda explanation: explanation.best.cost)
 
     finding = _unexplained(reference, rows, suspects[0].best if suspects else sound)
-    if finding is None and suspects:
+    if suspects:
         best = suspects[0]
         severe = best.fault.severity(best.size) > CERTAIN_SEVERITY
         certain = severe and best.best.cost < sound.cost - CERTAIN_EVIDENCE
-        finding = Finding(best.fault.kind, _causes(suspects), "certain" if certain else "doubt")
+        # A scale near zero imitates noise, but any other fault that explains so much is real.
+        explains_most = rms(best.best.error) < rms(sound.error) / 3 and best.fault.kind != "scale"
+        if finding is None or (certain and explains_most):
+            finding = Finding(best.fault.kind, _causes(suspects), "certain" if certain else "doubt")
     if finding is None or finding.level != "certain":
         finding = _far_off_scale(reference, rows) or _beyond_limit(robot, all_rows) or finding
     if finding is not None:

@@ -42,7 +42,7 @@ class Identification:
     Attributes:
         physics: The identified model.
         urdf_error: The URDF's RMS torque error while each motor moves.
-        model_error: The model's, on the parts of the logs that a fit did not see.
+        model_error: The model's, in cross-validation or on held-out motion.
         moved: The joints that moved.
         reversed: The joints that seem to give energy where friction should take it, so that the
             sign of their effort may be wrong.
