@@ -20,7 +20,7 @@ def on_trial(arm):
     assert not canary.ready(0.0)
     run(canary, 0.0, 10.0, 1e-3)
     assert canary.ready(10.0)
-    canary.promoted(10.0)
+    canary.promoted(10.0, must_gain=True)
     assert not canary.ready(10.0)
     return canary
 

@@ -38,6 +38,8 @@ MAX_CANDIDATES = 4
 _SCALE_OF_PEAK = 0.3  # near a stop, a difference of velocity counts against this much of the peak
 _LEAST_SCALE_RAD_S = 0.01
 _VELOCITY_WEIGHT_S = 0.3  # in finding the place along a move, against the weight of position
+_BEFORE_START_S = 0.01
+_LOOK_AHEAD_S = 0.04  # further on, the next move's start would count against this one
 _MAX_SLIP_S = 0.2 * WINDOW_S
 
 
@@ -132,7 +134,7 @@ class RepeatStage:
         state = self._states.get(number, _State())
         moves = self._moves_at(start_s) if self.trim else ()
         if moves or state.candidates or state.leaving:
-            seen = int(np.count_nonzero(window.time <= time[-1] + LEAD_S + TOLERANCE_S))
+            seen = int(np.count_nonzero(window.time <= time[-1] + _LOOK_AHEAD_S + TOLERANCE_S))
             state = self._advance(state, window.part(slice(seen)), moves, payload_kg, rows)
         recent = range(number - WINDOWS_AHEAD - 1, number + 1)
         self._states = {key: self._states[key] for key in recent if key in self._states}
@@ -196,34 +198,39 @@ class RepeatStage:
 
     def _followed(self, playback: _Playback, window: Motion) -> _Playback:
         """Find the window's place along the move, and judge how much the two differ there."""
-        learned = rows_at(playback.move.motion, window.time - playback.began_s)
-        velocity = learned[:, 1]
-        acceleration = learned[:, 2]
-        gap = self._limits.difference(window.position, learned[:, 0])
-        speed_gap = window.velocity - velocity
+        move_time = window.time - playback.began_s
+        learned = rows_at(playback.move.motion, move_time)
+        whole_gap = self._limits.difference(window.position, learned[:, 0])
+        # Before the move sets off, the reference may be ending any other.
+        own = move_time >= LEAD_S - _BEFORE_START_S
+        if not own.any():
+            return playback
+        gap = whole_gap[own]
+        velocity = learned[own, 1]
+        acceleration = learned[own, 2]
+        speed_gap = window.velocity[own] - velocity
 
         # One Gauss-Newton step on the time since the move began.
         weight = _VELOCITY_WEIGHT_S**2
         slope = np.vdot(gap, velocity) + weight * np.vdot(speed_gap, acceleration)
         curvature = np.vdot(velocity, velocity) + weight * np.vdot(acceleration, acceleration)
-        slip_s = float(
-            np.clip(slope / (curvature + _LEAST_SCALE_RAD_S**2), -_MAX_SLIP_S, _MAX_SLIP_S)
-        )
+        slip_s = float(slope / (curvature + _LEAST_SCALE_RAD_S**2))
+        slip_s = min(max(slip_s, -_MAX_SLIP_S), _MAX_SLIP_S)
         gap = gap - slip_s * velocity
         speed_gap = speed_gap - slip_s * acceleration
 
-        speed = _rms_norm(window.velocity)
+        speed = _rms_norm(window.velocity[own])
         peak = max(playback.peak_rad_s, speed)
         mismatch = _rms_norm(speed_gap) / max(speed, _SCALE_OF_PEAK * peak, _LEAST_SCALE_RAD_S)
-        distance = float(np.abs(gap).max())
-        likeness = _falling(mismatch, *SPEED_MISMATCH) * _falling(distance, NEAR_RAD, 2 * NEAR_RAD)
+        nearness = _falling(float(np.abs(gap).max()), NEAR_RAD, 2 * NEAR_RAD)
+        whole_distance = float(np.abs(whole_gap - slip_s * learned[:, 1]).max())
         return replace(
             playback,
             slip_s=slip_s,
             peak_rad_s=peak,
             cost=playback.cost + float(np.vdot(gap, gap) + weight * np.vdot(speed_gap, speed_gap)),
-            likeness=likeness,
-            sameness=_falling(distance, SAME_RAD, 2 * SAME_RAD),
+            likeness=nearness * _falling(mismatch, *SPEED_MISMATCH),
+            sameness=_falling(whole_distance, SAME_RAD, 2 * SAME_RAD),
         )
 
     def _closest(self, candidates: list[_Playback], payload_kg: float) -> _Playback | None:

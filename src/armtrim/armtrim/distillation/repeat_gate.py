@@ -2,8 +2,9 @@
 
 Every joint has a proven correction, with the error that was measured under it. A trial adds a
 part of the command that this error says was missing. If the joint then tracks better, the trial
-becomes the proven correction. Otherwise the joint goes back, takes a smaller step, and waits ever
-longer before it tries again. So a joint that sticks or rattles ends at its best, and stays there.
+becomes the proven correction. Otherwise the joint goes back, and waits ever longer before it tries
+again. So a joint that sticks or rattles ends at its best, and stays there. Each band of frequencies
+has its own size of step, which shrinks where the error grows, as it may at a resonance.
 """
 
 from dataclasses import replace
@@ -16,11 +17,17 @@ from armtrim.arrays import Array, Mask, resample, rms
 from armtrim.distillation.repeat_runs import Run
 from armtrim.model.repeats import STEP_S, RepeatedMove, rows_at
 
+BAND_EDGES_S = (0.2, 0.06, 0.02)  # the widths of the Gaussians that divide the bands
 FULL_STEP = 0.7  # the part of the missing command that a trial adds
-NEARLY_EQUAL_STEP = 0.5  # of that, after a run that was only nearly the same move
-LEAST_STEP = 0.15
-SHRINK = 0.6  # of the step, for each failed trial
-BETTER = 0.98  # a trial must bring the RMS error below this much of the proven one's
+NEARLY_EQUAL_STEP = 0.35  # the same, after a run that was only nearly the same move
+LEAST_STEPS = np.array([[0.3], [0.03], [0.03], [0.03]])  # by band
+# A band's step is multiplied by these, when a trial has multiplied its error by those.
+STEP_FACTORS = (1.3, 0.7, 0.5)
+AT_ERROR_RATIOS = (1.0, 1.15)
+BETTER = 0.99  # a trial must bring the RMS error below this much of the proven one's
+# Joints shake each other, so one may be a little worse in a trial that is better as a whole.
+HARDLY_WORSE = 1.05
+DRIFTED = 1.1  # a proven error that has risen this much ends the wait for a trial
 CHANGED = 1.5  # an error this many times the proven one's may mean that the arm has changed
 PATIENT_FAILURES = 2  # after these, the wait before a trial doubles with each failure
 MAX_FAILURES = 9
@@ -30,6 +37,7 @@ AVERAGED_RUNS = 4
 DISTURBED = 2.0
 _SAME_PLACE_S = 0.2
 _REBASE_S = 0.03
+_TINY_RAD2 = 1e-18
 
 
 class Lineage(NamedTuple):
@@ -61,12 +69,14 @@ class MoveRecord:
         self.in_force_s: float | None = 0.0
         self._proven = move.correction
         self._missing = np.zeros_like(move.correction)  # under the proven correction
-        self._squares: Array | None = None  # of the error under it
+        self._squares: Array | None = None  # of the error under it, as `_squares` gives them
         self._last_error: Array | None = None
         self._first_rms: Array | None = None  # before there was any correction
         self._on_trial: Mask = np.zeros(joints, bool)
         self._failures = np.zeros(joints, int)
         self._wait = np.zeros(joints, int)
+        self._steps = np.full((len(BAND_EDGES_S) + 1, joints), FULL_STEP)
+        self._lowest_rms = np.full(joints, np.inf)
 
     @classmethod
     def first_seen(cls, number: int, run: Run) -> "MoveRecord":
@@ -86,7 +96,7 @@ class MoveRecord:
     @property
     def proven_rms(self) -> float | None:
         """The RMS error under those corrections, if it has been measured."""
-        return None if self._squares is None else float(np.sqrt(self._squares.mean()))
+        return None if self._squares is None else float(np.sqrt(self._squares[:, -1].mean()))
 
     def is_disturbed(self, run: Run) -> bool:
         """Return whether a run has an error that the run before it had no sign of.
@@ -126,10 +136,9 @@ class MoveRecord:
     def learn(self, run: Run, missing: Array, bound: Array) -> None:
         """Judge a run of the very same move, and choose the next correction."""
         feedforward, played, proven = self._rebased(run)
-        squares = np.square(run.on_rows(run.error))
+        squares = _squares(run.on_rows(run.error))
         if self._squares is None:
-            self._failures[:] = 0
-            self._wait[:] = 0
+            self._start_afresh(np.ones(len(bound), bool))
             self._proven = played
             self._missing = missing
             self._squares = squares
@@ -137,8 +146,8 @@ class MoveRecord:
             self._judge(played, proven, missing, squares)
         self._on_trial = self._wait == 0
         self._wait = np.maximum(self._wait - 1, 0)
-        step = np.where(self._on_trial, self._step, 0.0)
-        correction = np.clip(self._proven + step * self._missing, -bound, bound)
+        step = self._on_trial * (self._steps * _bands(self._missing)).sum(axis=1)
+        correction = np.clip(self._proven + step, -bound, bound)
         self._propose(
             RepeatedMove(
                 self.move.number, run.path(), correction, feedforward, run.payload_range_kg
@@ -163,14 +172,10 @@ class MoveRecord:
         self._first_rms = np.where(worse, (error + first_rms) / 2, first_rms)
         self._failures = np.clip(lineage.failures + np.where(worse, 1, -1), 0, MAX_FAILURES)
         self._proven = np.where(worse, 0.0, run.on_rows(run.correction))
-        step = np.where(worse, 0.0, NEARLY_EQUAL_STEP * self._step)
+        step = np.where(worse, 0.0, NEARLY_EQUAL_STEP / (1 + self._failures))
         correction = np.clip(self._proven + step * missing, -bound, bound)
         feedforward = run.on_rows(run.feedforward)
         self._propose(replace(self.move, correction=correction, feedforward=feedforward))
-
-    @property
-    def _step(self) -> Array:
-        return np.maximum(FULL_STEP * SHRINK**self._failures, LEAST_STEP)
 
     def _propose(self, move: RepeatedMove) -> None:
         self.move = move
@@ -198,21 +203,53 @@ class MoveRecord:
         assert self._squares is not None
         rows = len(squares)
         common = min(rows, len(self._squares))
-        ratio = np.sqrt(squares[:common].sum(axis=0) / (self._squares[:common].sum(axis=0) + 1e-18))
-        passed = self._on_trial & (ratio < BETTER)
+        now = squares[:common].sum(axis=0)
+        before = self._squares[:common].sum(axis=0) + _TINY_RAD2
+        band_ratios = np.sqrt(now[:-1] / before[:-1])
+        ratio = np.sqrt(now[-1] / before[-1])
+        is_better_as_a_whole = now[-1].sum() < BETTER**2 * before[-1].sum()
+        passed = self._on_trial & (ratio < (HARDLY_WORSE if is_better_as_a_whole else BETTER))
         failed = self._on_trial & ~passed
         changed = ~self._on_trial & (ratio > CHANGED)
-
-        failures = np.clip(self._failures + failed - passed, 0, MAX_FAILURES)
-        self._failures = np.where(changed, 0, failures)
-        wait = 2 ** np.maximum(self._failures - PATIENT_FAILURES, 0) // 2
-        wait = np.maximum(wait, ratio > CHANGED)
-        self._wait = np.where(failed, wait, np.where(changed, 0, self._wait))
 
         share = np.where(passed | changed, 1.0, np.where(failed, 0.0, 1 / AVERAGED_RUNS))
         self._proven = np.where(passed, played, proven)
         self._missing = _blended(_resized(self._missing, rows), missing, share)
         self._squares = _blended(_resized(self._squares, rows), squares, share)
+
+        factors = np.array(STEP_FACTORS)[np.searchsorted(AT_ERROR_RATIOS, band_ratios)]
+        steps = np.where(self._on_trial, factors * self._steps, self._steps)
+        self._steps = np.clip(steps, LEAST_STEPS, FULL_STEP)
+        self._failures = np.clip(self._failures + failed - passed, 0, MAX_FAILURES)
+        wait = 2 ** np.maximum(self._failures - PATIENT_FAILURES, 0) // 2
+        # After a far worse trial, one run under the proven correction shows if the arm has changed.
+        self._wait = np.where(failed, np.maximum(wait, ratio > CHANGED), self._wait)
+        self._start_afresh(changed)
+        self._hurry_after_drift(np.sqrt(self._squares[:, -1].mean(axis=0)))
+
+    def _start_afresh(self, joints: Mask) -> None:
+        self._steps[:, joints] = FULL_STEP
+        self._failures[joints] = 0
+        self._wait[joints] = 0
+        self._lowest_rms[joints] = np.inf
+
+    def _hurry_after_drift(self, proven_rms: Array) -> None:
+        """An arm that warms up or wears leaves something new to learn."""
+        drifted = proven_rms > DRIFTED * self._lowest_rms
+        self._lowest_rms = np.where(drifted, proven_rms, np.minimum(self._lowest_rms, proven_rms))
+        self._failures[drifted] = np.maximum(self._failures[drifted] - PATIENT_FAILURES, 0)
+        self._wait[drifted] = 0
+
+
+def _bands(signal: Array) -> Array:
+    """Split (rows, n) into (rows, bands, n), from low frequencies to high, which add up to it."""
+    smooth = [gaussian_filter1d(signal, s / STEP_S, axis=0, mode="nearest") for s in BAND_EDGES_S]
+    return np.diff(np.stack([*smooth, signal], axis=1), axis=1, prepend=0.0)
+
+
+def _squares(error: Array) -> Array:
+    """Return the squares of each band of an error, and last of the whole: (rows, bands + 1, n)."""
+    return np.square(np.concatenate([_bands(error), error[:, None]], axis=1))
 
 
 def _resized(table: Array, rows: int) -> Array:

@@ -13,7 +13,8 @@ from armtrim.robot.robot import Robot
 SHORTEST_MOVE_S = 0.2
 LONGEST_MOVE_S = 60.0
 TAIL_S = 0.4  # a correction goes on for this long into the rest after its move
-MARGIN_S = 0.2  # on both sides of a run, for the filters
+HISTORY_S = 3.0  # before a run, for the integral of the error
+MARGIN_S = 0.2  # after it, for the filters
 # Tracking is interrupted if a gap between two cycles is longer than both of these.
 MAX_GAP_CYCLES = 3
 MAX_GAP_S = 0.03
@@ -22,7 +23,7 @@ _SEARCH_STEP_S = 0.005
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """The cycles of one move, with a margin on each side. Signals are (cycles, n).
+    """The cycles of one move, with some before and after it. Signals are (cycles, n).
 
     Attributes:
         time: The cycles' stamps. The next six are the other fields of `Tracking`.
@@ -109,7 +110,7 @@ class RunCutter:
             self._handed_over_s = start_s
             if end_s - start_s >= SHORTEST_MOVE_S:
                 runs.append(_run(signals, start_s, end_s, last_row_s))
-        first = np.searchsorted(time, needed_from_s - LEAD_S - MARGIN_S)
+        first = np.searchsorted(time, needed_from_s - LEAD_S - HISTORY_S)
         self._pieces = [Tracking._make(signal[first:] for signal in signals)]
         return runs
 
@@ -123,7 +124,7 @@ def _moves_in(time: Array, velocity: Array) -> tuple[Array, Array]:
 
 def _run(signals: list[Array], start_s: float, end_s: float, last_row_s: float) -> Run:
     began_s = float(start_s - LEAD_S)
-    first, stop = np.searchsorted(signals[0], [began_s - MARGIN_S, last_row_s + MARGIN_S])
+    first, stop = np.searchsorted(signals[0], [began_s - HISTORY_S, last_row_s + MARGIN_S])
     time, position, velocity, error, feedforward, correction, payload_kg = (
         signal[first:stop] for signal in signals
     )

@@ -5,7 +5,7 @@ move, and with a prime for a rate, an arm that takes
 
     torque lacked    M e'' + rotor e'' + viscous e', a delay ahead, + kd e' + kp e + ki integral(e)
     velocity lacked  e', a delay ahead, + kp e
-    position lacked  m + lag m' + (lag^2 / 2) m'', a delay ahead, where m = e + compliance M e''
+    position lacked  m + lag m' + (lag^2 / 2) e'', a delay ahead, where m = e + compliance M e''
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from armtrim.arrays import Array, resample
 from armtrim.distillation.repeat_runs import Run
-from armtrim.model.dynamics import Physics
+from armtrim.model.dynamics import Physics, torque_scale
 from armtrim.model.friction import ROTOR, VISCOUS
 from armtrim.model.rigid_body import RigidBody
 from armtrim.model.servo import COMPLIANCE, LAG, Servos
@@ -21,11 +21,11 @@ from armtrim.model.version import commanded
 from armtrim.robot.robot import Robot
 
 SMOOTHING_S = 0.006  # half power at 22 Hz
-SERVO_SMOOTHING = 0.2  # as a fraction of the servo's lag
+SERVO_SMOOTHING = 0.15  # as a fraction of the servo's lag
 SERVO_DELAY = 0.3  # this fraction of the lag is taken to be a pure delay
-SECOND_ORDER = 0.5
+LIKE_THE_SOFTEST = 0.7  # no joint is taken to deflect less than this much of the softest
 LEAST_LAG_S = 0.02
-INTEGRAL_MEMORY_S = 0.5  # Feedback's own integral carries what is slower.
+INTEGRAL_MEMORY_S = 2.0  # Feedback's own integral carries what is slower.
 _STEP_S = 0.004
 
 
@@ -54,18 +54,24 @@ def missing_command(robot: Robot, physics: Physics, run: Run) -> Array:
 
 
 def _missing_offset(robot: Robot, physics: Physics, run: Run, time: Array) -> Array:
-    servos = (physics.servos or Servos.nominal(robot)).coefficients
-    total_lag_s = np.maximum(servos[:, LAG], LEAST_LAG_S)
-    smoothing_s = np.maximum(SERVO_SMOOTHING * total_lag_s, SMOOTHING_S)
+    servos = physics.servos or Servos.nominal(robot)
+    resting_lag_s = np.maximum(servos.coefficients[:, LAG], LEAST_LAG_S)
+    # A servo that ramps its goal answers more slowly at speed, so less detail is asked of it.
+    ramp_lag_s = 2 * (servos.lag_s(run.velocity).max(axis=0) - servos.coefficients[:, LAG])
+    smoothing_s = np.maximum(SERVO_SMOOTHING * (resting_lag_s + ramp_lag_s), SMOOTHING_S)
     error = _smoothed(resample(time, run.time, run.error), smoothing_s)
     path = resample(time, run.time, run.position)
-    load = _link_torque(robot, physics, path, _rate(_rate(error)))
-    motor_error = error + np.maximum(servos[:, COMPLIANCE], 0.0) * load
+    acceleration = _rate(_rate(error))
+    load = _link_torque(robot, physics, path, acceleration)
+    # A joint that gravity does not load hides its compliance, so the softest joint sets a floor.
+    scale = torque_scale(robot)
+    at_limit_rad = np.maximum(servos.coefficients[:, COMPLIANCE], 0.0) * scale
+    compliance = np.maximum(at_limit_rad, LIKE_THE_SOFTEST * at_limit_rad.max()) / scale
+    motor_error = error + compliance * load
 
-    delay_s = SERVO_DELAY * total_lag_s
-    lag_s = total_lag_s - delay_s
-    rate = _rate(motor_error)
-    lead = motor_error + lag_s * rate + SECOND_ORDER * lag_s**2 * _rate(rate)
+    delay_s = SERVO_DELAY * resting_lag_s
+    lag_s = resting_lag_s - delay_s
+    lead = motor_error + lag_s * _rate(motor_error) + lag_s**2 / 2 * acceleration
     return resample(run.row_time[:, None] + delay_s, time, lead)
 
 

@@ -197,7 +197,9 @@ class RepeatLearner:
         return RepeatReport(effective_s, self._rollbacks, Repeats(mode, moves))
 
     def _learn(self, run: Run, time: float) -> None:
-        touched = (run.time[0] <= at <= run.time[-1] + _CONTACT_LAG_S for at in self._contacts_s)
+        touched = (
+            run.began_s - MARGIN_S <= at <= run.time[-1] + _CONTACT_LAG_S for at in self._contacts_s
+        )
         if any(touched):
             return
         alike = [record for record in self._records if self._is_near(record, run)]
@@ -262,14 +264,15 @@ class RepeatLearner:
         if abs(run.moving_s - record.moving_s) > _SAME_DURATION_S:
             return None
         difference = self._robot.limits.difference
-        rows = min(run.rows, len(record.move.position), int(record.moving_s / STEP_S))
-        position = record.move.position[:rows]
-        velocity = record.move.motion[:rows, 1]
+        moving_rows = int((LEAD_S + record.moving_s) / STEP_S)
+        rows = slice(round(LEAD_S / STEP_S), min(moving_rows, run.rows, len(record.move.position)))
+        position = record.move.position[rows]
+        velocity = record.move.motion[rows, 1]
         for _ in range(2):
-            gap = difference(run.path()[:rows], position)
+            gap = difference(run.path()[rows], position)
             ahead_s = np.vdot(gap, velocity) / (np.vdot(velocity, velocity) + 1e-12)
             run = replace(run, began_s=run.began_s - float(ahead_s))
-        return run if np.abs(difference(run.path()[:rows], position)).max() < SAME_RAD else None
+        return run if np.abs(difference(run.path()[rows], position)).max() < SAME_RAD else None
 
     def _make_room(self, run: Run, alike: list[MoveRecord], time: float) -> bool:
         """Drop the corrections that are worth least, and return whether one more now fits."""

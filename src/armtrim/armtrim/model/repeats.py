@@ -16,7 +16,7 @@ from armtrim.model.policy import spacing_of
 from armtrim.robot.robot import Robot
 
 STEP_S = 0.01  # between the rows of a move
-LEAD_S = 0.03  # its first row is this long before the reference sets off
+LEAD_S = 0.1  # its first row is this long before the reference sets off
 MAX_MOVES = 128
 MAX_ROWS = 12_000  # of all moves together
 NEAR_RAD = 0.05  # a re-planned move may be this far from the one that was learned

@@ -153,7 +153,7 @@ class CanaryMonitor:
             return self.has_baseline
         return trial.idle_s > max(TRIAL_S, 2 * trial.compared_s)
 
-    def promoted(self, time: float, must_gain: bool = False) -> None:
+    def promoted(self, time: float, must_gain: bool) -> None:
         """Begin the trial of a version that takes effect at `time`.
 
         Args:
