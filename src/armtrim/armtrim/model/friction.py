@@ -5,6 +5,7 @@ share one basis. Every joint has the terms of `actuator_basis`. It gets those of
 only where they help on held-out data.
 """
 
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from armtrim.arrays import Array
 from armtrim.limits import wrapped
 from armtrim.signals import Motion
-from armtrim.timing import TOLERANCE_S
+from armtrim.timing import TOLERANCE_S, WINDOWS_IN_FLIGHT
 
 # The columns of `Actuators.coefficients`, by their stored names and by index.
 TERMS = (
@@ -231,18 +232,22 @@ class Presliding:
     """Carries the deflection from one motion to the next, which may overlap it or follow later."""
 
     def __init__(self) -> None:
-        self._previous: tuple[Motion, Array] | None = None
+        # The windows in flight may be issued again, so each of those is kept.
+        self._earlier: deque[tuple[Motion, Array]] = deque(maxlen=WINDOWS_IN_FLIGHT)
 
     def along(self, motors: Motion) -> Array:
         """Return the deflection along a motion of the motors, (T, n, widths), and remember it."""
-        if self._previous is None:
+        start_s = motors.time[0]
+        while len(self._earlier) > 1 and self._earlier[-1][0].time[0] > start_s - TOLERANCE_S:
+            self._earlier.pop()
+        if not self._earlier:
             # A joint that is already moving has already deflected.
             start = np.tanh(motors.velocity[0, :, None] / (10 * PRESLIDING_WIDTHS_RAD))
         else:
-            before, states = self._previous
-            index = max(np.searchsorted(before.time, motors.time[0] + TOLERANCE_S) - 1, 0)
+            before, states = self._earlier[-1]
+            index = max(np.searchsorted(before.time, start_s + TOLERANCE_S) - 1, 0)
             travel = wrapped(motors.position[0] - before.position[index])
             start = presliding_step(states[index], travel)
         states = deflection(motors.position, start)
-        self._previous = (motors, states)
+        self._earlier.append((motors, states))
         return states
