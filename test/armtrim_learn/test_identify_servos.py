@@ -12,6 +12,7 @@ from armtrim.model.servo import COMPLIANCE, LAG, SERVO_BACKLASH, Servos
 from armtrim.model.version import new_version
 from armtrim.reference.random_motions import random_trajectory
 from armtrim_learn.identification.servos import identify_servos, regress_servos
+from armtrim_learn.identification.workflow import identify_arm
 from armtrim_sim.arm import SimulatedArms
 from armtrim_sim.parameters import plant_parameters_for
 from armtrim_sim.rollout import Rollout, tracking_error
@@ -73,12 +74,17 @@ def lagging(duration_s, step_s):
     return Log(Path("log"), ROBOT.joints, time, position, target=target)
 
 
-@pytest.mark.parametrize("factor", [0.0, -1.0, 180 / np.pi])
-def test_a_target_that_the_joint_did_not_follow_is_refused(factor):
+FAR = f"{ROBOT.joints[1]} is typically .* rad from"
+
+
+@pytest.mark.parametrize(
+    ("factor", "cause"), [(0.0, "its target stands still"), (-1.0, FAR), (180 / np.pi, FAR)]
+)
+def test_a_target_that_the_joint_did_not_follow_is_refused(factor, cause):
     log = lagging(20.0, 0.02)
     log = replace(log, target=log.target * [1, factor, 1, 1, 1])
-    with pytest.raises(InputError, match=f"{ROBOT.joints[1]} is typically .* rad from"):
-        identify_servos(ROBOT, [log], Physics.nominal(ROBOT))
+    with pytest.raises(InputError, match=cause):
+        identify_arm(ROBOT, [log])
 
 
 def test_a_long_log_is_thinned_to_the_same_fit(monkeypatch):

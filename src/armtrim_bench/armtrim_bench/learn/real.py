@@ -73,8 +73,7 @@ def recordings(name: str, split: str) -> tuple[Robot, list[Log]]:
 def identified(robot: Robot, logs: list[Log]) -> Version:
     """Return the version that `armtrim identify` fits to the logs."""
     arm = identify_arm(robot, logs)
-    assert arm.servo_fit is not None
-    return new_version(robot, arm.physics, "recorded", "bench", arm.servo_fit.twin)
+    return new_version(robot, arm.physics, "recorded", "bench", arm.twin)
 
 
 def prediction_errors_mrad(

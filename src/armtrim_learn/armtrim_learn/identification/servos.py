@@ -23,7 +23,6 @@ from armtrim_learn.identification.plausibility import require_motion
 from armtrim_learn.twin.fit import REFIT_ITERATIONS, TwinFit
 from armtrim_learn.twin.inverse import invert
 from armtrim_learn.twin.recording import (
-    MAX_LEAD_RAD,
     WINDOW_S,
     between_gaps,
     commanded_positions,
@@ -232,22 +231,11 @@ class _Regression:
         return np.diagonal(covariance, axis1=1, axis2=2) < MAX_POSTERIOR_OVER_PRIOR**2
 
 
-def _with_sent_target(robot: Robot, log: Log) -> Log:
-    """Return the log with the positions that were sent as its target.
-
-    Positions that a joint did not follow are refused, since the fit would feed the mismatch
-    forward.
-    """
+def _with_sent_target(log: Log) -> Log:
+    """Return the log with the positions that were sent as its target."""
     sent = commanded_positions(log)
     if sent is None:
         raise error_at(log.source, None, "needs the positions that were sent, as target or command")
-    rows = slice(None, None, 1 + len(sent) // MAX_ROWS)
-    lead = robot.limits.difference(sent[rows], log.position[rows])
-    typical = np.median(np.abs(lead), axis=0)
-    worst = np.argmax(typical)
-    if typical[worst] > MAX_LEAD_RAD:
-        cause = f"{log.joints[worst]} is typically {typical[worst]:.3g} rad from what it was sent"
-        raise error_at(log.source, None, f"{cause}; check the target's unit, sign and zero")
     return replace(log, target=sent)
 
 
@@ -259,7 +247,7 @@ def _rows(robot: Robot, logs: Sequence[Log], physics: Physics) -> _Rows:
     leads = []
     moving = []
     for whole in logs:
-        for log, _ in portions(_with_sent_target(robot, whole), PORTION_S):
+        for log, _ in portions(_with_sent_target(whole), PORTION_S):
             assert log.target is not None
             lead = robot.limits.difference(log.target, log.position)
             for segment in even_segments(log, robot):
