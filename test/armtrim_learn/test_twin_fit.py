@@ -128,6 +128,18 @@ def test_a_response_that_diverges_leaves_a_network_that_can_be_stored(monkeypatc
     assert rms(simulate_positions(SO101, URDF, stored, log) - log.position) < 2e-3
 
 
+def test_a_log_starts_at_rest_or_in_the_motion_that_its_commands_show():
+    joints = Joints.ideal(5, servo_kp=1.0, load_coupling=0.0, viscous=0.05, max_acceleration=2.0)
+    twin = Twin(joints, None, np.zeros(0))
+    time = np.arange(0, 0.5, 0.02)
+    position = np.outer(time, np.ones(5))
+    # At 1 rad/s the joint is behind by its lag, and by its ramp's stopping distance.
+    log = Log(Path("log"), SO101.joints, time, position, target=position + 0.05 + 1 / (2 * 2.0))
+    assert_allclose(simulate_positions(SO101, URDF, twin, log), position, atol=0.01)
+    from_rest = simulate_positions(SO101, URDF, twin, log, from_rest=True)
+    assert_allclose(from_rest[-1], 2.0 * (time[-1] - 0.05) ** 2 / 2, atol=0.01)
+
+
 def test_a_continuous_joint_goes_the_short_way_round_its_seam():
     robot = load_robot("gen3")
     time = np.arange(0, 2, 0.01)

@@ -88,7 +88,7 @@ def prediction_errors_mrad(
     regressed = _regressed(robot, version.physics, train)
 
     def simulated(physics: Physics, twin: Twin | None) -> list[Array]:
-        return [simulate_positions(robot, physics, twin, log) for log in test]
+        return [simulate_positions(robot, physics, twin, log, from_rest=True) for log in test]
 
     predictions = {
         "command": [_shifted(log, 0.0) for log in test],

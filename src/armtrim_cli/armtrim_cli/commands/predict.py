@@ -76,7 +76,7 @@ def run_predict(
 
 
 def _simulated(robot: Robot, version: Version, log: Log) -> Array:
-    """Return the twin's positions. Each episode starts from its own first position."""
+    """Return the twin's positions. Each episode starts at rest at its own first position."""
     # These load numba, which an effort does not need.
     from armtrim_learn.twin.recording import commanded_positions
     from armtrim_learn.twin.simulate import simulate_positions
@@ -89,7 +89,10 @@ def _simulated(robot: Robot, version: Version, log: Log) -> Array:
         )
     if command is None and commanded_positions(log.part(slice(0, 1))) is None:
         raise error_at(log.source, None, "needs the positions that were sent, as target or command")
-    parts = [simulate_positions(robot, version.physics, version.twin, one) for one in episodes(log)]
+    parts = [
+        simulate_positions(robot, version.physics, version.twin, one, from_rest=True)
+        for one in episodes(log)
+    ]
     return np.concatenate(parts)
 
 

@@ -26,7 +26,9 @@ _FIRST_SPAN_S = 0.1
 _LONGEST_GAP_S = 2.0  # By then any servo has reached its command.
 
 
-def simulate_positions(robot: Robot, physics: Physics, twin: Twin | None, log: Log) -> Array:
+def simulate_positions(
+    robot: Robot, physics: Physics, twin: Twin | None, log: Log, from_rest: bool = False
+) -> Array:
     """Return where an arm that takes positions goes under a log's commands, (T, n).
 
     The arm starts at the log's first position. No other measurement is read.
@@ -36,6 +38,8 @@ def simulate_positions(robot: Robot, physics: Physics, twin: Twin | None, log: L
         physics: Gives the links' inertias.
         twin: The fitted twin. Without one, the servos are those that the physics imply.
         log: Its commands are the positions that were sent, or else its targets.
+        from_rest: Whether the log starts at rest, as a whole recording does. Otherwise it may have
+            been cut from a motion, and the first speed is inferred from the commands.
     """
     sent = log.target if log.command is None else log.command
     if sent is None:
@@ -57,7 +61,12 @@ def simulate_positions(robot: Robot, physics: Physics, twin: Twin | None, log: L
         chunk_time = time[first:end] - time[first]
         steps = step_s * np.arange(int(chunk_time[-1] / step_s) + 2)
         chunk_command = resample(steps, chunk_time, command[first:end])
-        angles = _relax(links, joints, network, chunk_command, position[first], step_s)
+        start = position[first]
+        if from_rest and first == 0:
+            speed: Array = np.zeros_like(start)
+        else:
+            speed = _first_speed(joints, chunk_command, start, step_s)
+        angles = _relax(links, joints, network, chunk_command, start, speed, step_s)
         position[done:end] = resample(chunk_time[done - first :], steps, angles)
         done = end
     return position + (sent - command)
@@ -119,11 +128,11 @@ def _relax(
     network: ActuatorNetwork | None,
     command: Array,
     start: Array,
+    speed: Array,
     step_s: float,
 ) -> Array:
     """Return the angles at every step, (steps, n), for a command at every step."""
     motion = np.tile(start, (len(command), 1))
-    speed = _first_speed(joints, command, start, step_s)
     trace = None
     for _ in range(_PASSES):
         logged = links.logged(motion, command, step_s)
