@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import pytest
 
 from armtrim_bench import plan
@@ -13,3 +15,5 @@ def test_the_independent_checker_passes_every_motion(data, monkeypatch):
     assert result["ratios"]["panda_over_torque"] > 0
     assert result["ratios"]["ur5_motion_time"] > 1
     assert not result["panda"]["ompl_toppra"]["returned_invalid"]
+    if find_spec("vamp"):
+        assert result["ratios"]["panda_vamp_success"] == result["ratios"]["ur5_vamp_success"] == 1

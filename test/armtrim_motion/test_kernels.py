@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import pairwise
 
 import coal
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.testing import assert_allclose
 
 from armtrim_motion import Planner, Scene
 from armtrim_motion.geometry.shapes import Shape, triangles_of
-from armtrim_motion.kernels import lbfgs, simd
+from armtrim_motion.kernels import lbfgs, simd, verification
 from armtrim_motion.planning import optimisation
 from armtrim_motion.planning.collision_model import CollisionModel
 from armtrim_motion.planning.spline import Spline
@@ -114,7 +115,9 @@ def test_gradients_match_finite_differences(tmp_path, seed):
 
     def evaluate(x):
         scratch = np.zeros((lbfgs.SCRATCH_ROWS, len(x)))
-        return lbfgs.minimise(arm.tables, problem, x.copy(), scratch, 1, 0.0), scratch[0]
+        return lbfgs.minimise(
+            arm.tables, problem, x.copy(), scratch, 1, 0.0, stage.control
+        ), scratch[0]
 
     x = np.append(poses, np.log(0.3))
     free = np.r_[3 * count : 7 * count, -1]
@@ -140,6 +143,38 @@ def test_a_sweep_finds_a_graze_between_two_free_poses(robot, urdf):
         found = arm.first_contact(ends)
         assert bool(found) == hit
         assert not hit or Judge(urdf, boxes=[sheet]).clearance([found[1]]) < 0
+
+
+def test_a_sweep_misses_no_contact_that_dense_sampling_finds(tmp_path):
+    _, robot, scene = tree_with_spheres(tmp_path, 3)
+    arm = Planner(robot, scene).collision_model
+    random = np.random.default_rng(0)
+    poses = random.uniform(-1, 1, (3000, len(robot.joints)))
+    verdicts = []
+    for start in poses[arm.clearance(poses) > 0][:150]:
+        path = start + np.cumsum(random.normal(0, 0.1, (4, len(start))), axis=0)
+        dense = np.concatenate([np.linspace(a, b, 200) for a, b in pairwise(path)])
+        least_m = arm.clearance(dense).min()
+        found = arm.first_contact(path)
+        verdicts.append(found is None)
+        if found is None:
+            assert least_m > -1e-4
+        else:
+            assert arm.clearance(found[1][None])[0] < 0
+    assert 0.1 < np.mean(verdicts) < 0.9
+
+
+def test_the_sampled_motion_and_its_rates_are_the_splines_own(robot):
+    arm = Planner(robot).collision_model
+    spline = Spline(np.random.default_rng(0).uniform(-1, 1, (9, 6)), 0.3)
+    times = np.linspace(0, spline.duration_s, 23)
+    results = np.empty((5, len(times), 6))
+    verification.sample_motion(arm.tables, spline.points, spline.interval_s, times, results)
+    states = spline.states(times)
+    assert_allclose(results, [*states, *arm.torques(states)], atol=1e-9)
+    assert_allclose(spline.subdivided().states(times), states, atol=1e-9)
+    ratios = (spline.derivative_bounds() / arm.joints["max_rates"].T).max(axis=1)
+    assert_allclose(verification.rate_ratios(arm.joints, spline.points, spline.interval_s), ratios)
 
 
 def test_kernels_are_cached_outside_the_installation(tmp_path):

@@ -311,6 +311,14 @@ def test_moveits_path_constraints_are_kept(robot, urdf, tmp_path, parameterizati
     assert speeds_m_s(poses).max() < 0.501
 
 
+@pytest.mark.parametrize(("planner", "is_line"), [("lin.", True), ("PTP", False), ("", False)])
+def test_the_planners_name_says_whether_a_request_is_a_line(
+    robot, judge, tmp_path, planner, is_line
+):
+    document = request_with(robot, judge.pose(RIGHT), planner_id=planner)
+    assert bool(read_request(written(tmp_path, json.dumps(document)), robot).waypoints) == is_line
+
+
 def test_a_pilz_sequence_is_read_as_waypoints(robot, judge, tmp_path):
     poses = [shifted(judge.pose(LEFT), (0, y, 0.1)) for y in (0.1, 0.2)]
     first = request_with(robot, poses[0], planner_id="LIN", max_cartesian_speed=0.2)

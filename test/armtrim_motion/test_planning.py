@@ -51,7 +51,8 @@ def test_a_goal_at_the_start_gives_a_short_rest(robot):
 
 
 def test_stopping_at_every_corner_serves_when_the_optimiser_does_not(robot, urdf, monkeypatch):
-    monkeypatch.setattr(search, "refine", lambda *_: None)
+    for name in ("refine", "refine_quickly"):
+        monkeypatch.setattr(search, name, lambda *_: None)
     Judge(urdf, boxes=[WALL]).approve(Planner(robot, WALLED).plan(LEFT, RIGHT).position)
 
 

@@ -90,7 +90,7 @@ def _whole_stl(path: Path) -> bytes:
         cause = "it neither ends in 'endsolid', nor has the length that a binary header gives"
         raise InputError(f"{path} is cut short or is not STL: {cause}")
     _require_few_triangles(path, content.count(b"endfacet"))
-    return content
+    return content.replace(b"\r", b"\n")
 
 
 def _whole_obj(path: Path) -> bytes:

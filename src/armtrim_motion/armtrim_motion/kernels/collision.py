@@ -9,12 +9,13 @@ caller needs:
 - DETECT: only whether any lane is inside the margin. It stops at the first contact.
 - GRADIENT: also the cost's gradient, which is added to each body's `push`.
 - ITEMISE: each item's least distance, which lowers its `gap`. The allowances do not count.
+- SWEEP: like MEASURE, but the distance between two links is multiplied by their `slowness`.
 """
 
 import math
 
 from armtrim_motion.kernels.dynamics import cross, transform_point
-from armtrim_motion.kernels.obstacles import distance_gradient, signed_distance
+from armtrim_motion.kernels.obstacles import distance_gradient, may_be_within, signed_distance
 from armtrim_motion.kernels.simd import (
     Lanes,
     Vector,
@@ -30,9 +31,9 @@ from armtrim_motion.kernels.simd import (
     put,
     sqrt,
 )
-from armtrim_motion.kernels.tables import BOUNDS, Row, Tables
+from armtrim_motion.kernels.tables import BOUNDS, TRIANGLE, Row, Tables
 
-MEASURE, DETECT, GRADIENT, ITEMISE = range(4)
+MEASURE, DETECT, GRADIENT, ITEMISE, SWEEP = range(5)
 
 
 @inlined
@@ -115,8 +116,8 @@ def check_collisions(
         row = 0
         while row < len(obstacles):
             obstacle = obstacles[row]
-            to_bounding_centre = signed_distance(obstacle, tables.cells, bounding_centre)
-            if not any_of(to_bounding_centre < link.radius + margin + obstacle.slack):
+            reach = link.radius + margin + obstacle.slack
+            if not may_be_within(obstacle, tables.cells, bounding_centre, reach):
                 row = obstacle.subtree_end
                 continue
             row += 1
@@ -127,6 +128,9 @@ def check_collisions(
             for index in range(link.first, link.stop):
                 centre = get(spheres[index].centre)
                 radius = spheres[index].radius - allowance
+                is_solid = obstacle.kind < TRIANGLE
+                if is_solid and not may_be_within(obstacle, tables.cells, centre, radius + margin):
+                    continue
                 distance = signed_distance(obstacle, tables.cells, centre) - radius
                 if not any_of(distance < margin):
                     continue
@@ -151,9 +155,11 @@ def check_collisions(
         allowance = 0.0 if query == ITEMISE else item.allowance
         if allowance == math.inf:
             continue
+        slowness = max(item.slowness, 1.0) if query == SWEEP else 1.0
+        pair_margin = self_margin / slowness - allowance
         gap = broadcast(math.inf)
-        gap, cost = check_link_pair(tables, link, other, self_margin - allowance, query, gap, cost)
-        nearest = minimum(nearest, gap + allowance)
+        gap, cost = check_link_pair(tables, link, other, pair_margin, query, gap, cost)
+        nearest = minimum(nearest, (gap + allowance) * slowness)
         if query == ITEMISE:
             put(item.gap, minimum(gap, margin))
         if query == DETECT and any_of(cost > 0.0):

@@ -6,6 +6,7 @@ have then become active.
 """
 
 import math
+from typing import NamedTuple
 
 from armtrim.arrays import Array
 from armtrim_motion.kernels.simd import get_slice, inlined, inner, kernel, put_slice
@@ -16,9 +17,20 @@ _HISTORY = 4
 SCRATCH_ROWS = 5 + 2 * _HISTORY
 
 _MAX_STEP_RAD = 0.25  # a longer step could carry a link through a thin board
-_DAMPING = 0.02
-_TIME_DAMPING = 1.0
-_MAX_STALLED_STEPS = 4
+
+
+class StepControl(NamedTuple):
+    """How cautious the steps are, and when they end.
+
+    Attributes:
+        damping: It is added to the Hessian's diagonal, for the control points.
+        time_damping: The same, for the logarithm of the knot interval.
+        patience: The number of stalled steps in a row after which the search ends.
+    """
+
+    damping: float = 0.02
+    time_damping: float = 1.0
+    patience: int = 4
 
 
 @inlined
@@ -37,17 +49,17 @@ def _add_scaled(out: Array, a: Array, b: Array, scale: float) -> None:
 
 
 @inner
-def _solve_banded(hessian: Array, vector: Array) -> None:
+def _solve_banded(hessian: Array, control: StepControl, vector: Array) -> None:
     """Solve with a banded matrix that has one full last column, by L D L^T.
 
     The solution replaces `vector`, and the factors replace `hessian`.
     """
     time_index = len(vector) - 1
     bandwidth = hessian.shape[1] - 2 * LANES
-    last_pivot = hessian[time_index, -1] + _TIME_DAMPING
+    last_pivot = hessian[time_index, -1] + control.time_damping
     for k in range(time_index):
         row = hessian[k]
-        inverse = 1.0 / (row[0] + _DAMPING)
+        inverse = 1.0 / (row[0] + control.damping)
         row[0] = inverse
         for i in range(1, min(bandwidth, time_index - k)):
             factor = row[i] * inverse
@@ -60,7 +72,7 @@ def _solve_banded(hessian: Array, vector: Array) -> None:
                 vector[k + i] -= factor * vector[k]
         last_pivot -= row[-1] * row[-1] * inverse
         vector[time_index] -= row[-1] * inverse * vector[k]
-    vector[time_index] /= max(last_pivot, _TIME_DAMPING)
+    vector[time_index] /= max(last_pivot, control.time_damping)
     for k in range(time_index - 1, -1, -1):
         row = hessian[k]
         remainder = vector[k] - row[-1] * vector[time_index]
@@ -71,7 +83,13 @@ def _solve_banded(hessian: Array, vector: Array) -> None:
 
 @inlined
 def _two_loop_recursion(
-    hessian: Array, steps: Array, changes: Array, stored: int, alphas: Array, direction: Array
+    hessian: Array,
+    control: StepControl,
+    steps: Array,
+    changes: Array,
+    stored: int,
+    alphas: Array,
+    direction: Array,
 ) -> None:
     """Multiply `direction` by the inverse Hessian that L-BFGS estimates.
 
@@ -83,7 +101,7 @@ def _two_loop_recursion(
         change = changes[index % _HISTORY]
         alphas[index - oldest] = _dot(step, direction) / _dot(step, change)
         _add_scaled(direction, direction, change, -alphas[index - oldest])
-    _solve_banded(hessian, direction)
+    _solve_banded(hessian, control, direction)
     for index in range(oldest, stored):
         step = steps[index % _HISTORY]
         change = changes[index % _HISTORY]
@@ -93,7 +111,13 @@ def _two_loop_recursion(
 
 @kernel
 def minimise(
-    tables: Tables, problem: Problem, x: Array, scratch: Array, evaluations: int, tolerance: float
+    tables: Tables,
+    problem: Problem,
+    x: Array,
+    scratch: Array,
+    evaluations: int,
+    tolerance: float,
+    control: StepControl,
 ) -> float:
     """Improve `x` in place until steps gain less than `tolerance`, and return its cost.
 
@@ -142,10 +166,10 @@ def minimise(
             x[k] = trial[k]
             gradient[k] = trial_gradient[k]
             direction[k] = trial_gradient[k]
-        if stalled == _MAX_STALLED_STEPS:
+        if stalled == control.patience:
             break
 
-        _two_loop_recursion(problem.hessian, steps, changes, stored, alphas, direction)
+        _two_loop_recursion(problem.hessian, control, steps, changes, stored, alphas, direction)
         slope = _dot(gradient, direction)
         largest = _MAX_STEP_RAD
         for k in range(len(x)):

@@ -8,6 +8,7 @@ from armtrim_motion.kernels.simd import (
     Lanes,
     Vector,
     absolute,
+    any_of,
     broadcast,
     dot,
     gather,
@@ -22,7 +23,7 @@ from armtrim_motion.kernels.simd import (
     sqrt,
     where,
 )
-from armtrim_motion.kernels.tables import CYLINDER, FIELD, TRIANGLE, Row, Table
+from armtrim_motion.kernels.tables import BOUNDS, CYLINDER, FIELD, TRIANGLE, Row, Table
 
 _DIFFERENCE_STEP_M = 1e-7
 
@@ -61,18 +62,36 @@ def _distance_in_field(obstacle: Row, cells: Table, point: Vector) -> Lanes:
 
 
 @inlined
+def _beyond_sides(obstacle: Row, point: Vector) -> Vector:
+    """Return how far a point is beyond each pair of sides of a box or a cylinder."""
+    pose = get(obstacle.pose)
+    local = point - origin_of(pose)
+    if obstacle.kind != BOUNDS:  # those are never rotated
+        local = rotate_inverse(pose, local)
+    if obstacle.kind == CYLINDER:  # in the plane through its axis, a cylinder is a box
+        x, y, z = split(local)
+        local = join((sqrt(x * x + y * y), 0.0, z))
+    return absolute(local) - get(obstacle.half_size)
+
+
+@inlined
+def may_be_within(obstacle: Row, cells: Table, point: Vector, distance: float) -> bool:
+    """Return false if `signed_distance` is at least `distance` in every lane. It is quicker."""
+    if obstacle.kind >= TRIANGLE:
+        return any_of(signed_distance(obstacle, cells, point) < distance)
+    outside = maximum(_beyond_sides(obstacle, point), 0.0)
+    reach = distance + obstacle.padding
+    return any_of(dot(outside, outside) < reach * reach + 1e-30)
+
+
+@inlined
 def signed_distance(obstacle: Row, cells: Table, point: Vector) -> Lanes:
     """Return the distance to an obstacle's padded surface, which is negative inside a solid."""
     if obstacle.kind >= TRIANGLE:  # so that boxes, the commonest kind, need only one comparison
         if obstacle.kind == FIELD:
             return _distance_in_field(obstacle, cells, point) - obstacle.padding
         return _distance_to_triangle(obstacle, point) - obstacle.padding
-    pose = get(obstacle.pose)
-    local = rotate_inverse(pose, point - origin_of(pose))
-    if obstacle.kind == CYLINDER:  # in the plane through its axis, a cylinder is a box
-        x, y, z = split(local)
-        local = join((sqrt(x * x + y * y), 0.0, z))
-    beyond = absolute(local) - get(obstacle.half_size)
+    beyond = _beyond_sides(obstacle, point)
     x, y, z = split(beyond)
     outside = maximum(beyond, 0.0)
     inside = minimum(maximum(maximum(x, y), z), 0.0)

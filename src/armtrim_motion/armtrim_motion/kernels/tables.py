@@ -119,8 +119,9 @@ OBSTACLE = declare_row(
 BOUNDS, BOX, CYLINDER, TRIANGLE, FIELD = range(5)
 
 # An item is a link together with another link, or with one of the scene's objects. Its spheres
-# count as `allowance` further apart than they are. `gap` is their distance without that.
-ITEM = declare_row("", constants={"allowance": 1}, working={"gap": 1})
+# count as `allowance` further apart than they are. `gap` is their distance without that. Two
+# links approach each other at least `slowness` times more slowly than the joints' levers imply.
+ITEM = declare_row("", constants={"allowance": 1, "slowness": 1}, working={"gap": 1})
 
 # A frame for inverse kinematics. `turn_weight` converts its orientation error to metres, in m/rad.
 TOOL = declare_row("body", constants={"placement": 12, "target": 12, "turn_weight": 1}, working={})

@@ -29,21 +29,17 @@ from armtrim_motion.kernels.simd import (
     lane,
     put,
     put_slice,
+    where,
 )
 from armtrim_motion.kernels.tables import LANES, Table, Tables
 
 END_POINTS = 3  # the control points at each end that are not free
 SUPPORT = 4  # the control points on which one span depends
 
-# The finite differences of the control points, by order.
-_STENCILS = (
-    (1.0, 0.0, 0.0, 0.0),
-    (-1.0, 1.0, 0.0, 0.0),
-    (1.0, -2.0, 1.0, 0.0),
-    (-1.0, 3.0, -3.0, 1.0),
-)
-# A limit begins to count in the Hessian when it is this near, so that steps overshoot it less.
-_ACTIVATION_RANGE = 0.1
+# The finite differences of the control points.
+_VELOCITY = (-1.0, 1.0)
+_ACCELERATION = (1.0, -2.0, 1.0)
+_JERK = (-1.0, 3.0, -3.0, 1.0)
 
 
 class Weights(NamedTuple):
@@ -54,6 +50,8 @@ class Weights(NamedTuple):
         margin_m: The distance to the scene within which the collision penalty starts.
         self_margin_m: The same, between the arm's own links.
         min_interval_s: The knot interval below which a penalty starts.
+        activation: A limit begins to count in the Hessian when it is within this fraction, so that
+            steps overshoot it less.
     """
 
     length: float
@@ -65,6 +63,7 @@ class Weights(NamedTuple):
     margin_m: float
     self_margin_m: float
     min_interval_s: float
+    activation: float
 
 
 class Problem(NamedTuple):
@@ -78,6 +77,7 @@ class Problem(NamedTuple):
         hessian: (len(x), SUPPORT n + 2 LANES), the banded Gauss-Newton Hessian. Each row starts at
             the diagonal, and its last entry is the column for the knot interval.
         sample_gradients: LANES rows of zeros, as wide as `hessian`, for each sample's gradient.
+        gradients_by_unknown: The same numbers, transposed and flattened.
     """
 
     weights: Weights
@@ -86,6 +86,7 @@ class Problem(NamedTuple):
     points: Array
     hessian: Array
     sample_gradients: Array
+    gradients_by_unknown: Array
 
 
 @inlined
@@ -99,6 +100,61 @@ def _ghost_point(start: Array, k: int, j: int, interval: float) -> tuple[float, 
     linear = start[1, j] * interval * (k - 1)
     quadratic = start[2, j] * interval * interval * (-1 / 6 if k == 1 else 1 / 3)
     return start[0, j] + linear + quadratic, linear + 2 * quadratic
+
+
+@inlined
+def _rate_cost(
+    problem: Problem,
+    n: int,
+    j: int,
+    stencil: tuple[float, ...],
+    to_ratio: float,
+    smoothing: float,
+    gradient: Array,
+) -> float:
+    """Return the cost of one derivative of joint j, and add its gradient and Hessian.
+
+    `to_ratio` turns a finite difference into a fraction of the limit. Each stencil has a type of
+    its own, so this is compiled for each, with its loops unrolled.
+    """
+    weights = problem.weights
+    points = problem.points
+    hessian = problem.hessian
+    order = len(stencil) - 1
+    time_index = len(points) - 1
+    time_column = hessian.shape[1] - 1
+    full_weight = 2 * weights.limits / (time_index // n - END_POINTS)
+    per_range = 1 / weights.activation
+    cost = 0.0
+    time_slope = 0.0
+    time_curvature = 0.0
+    # The start state fixes the first point of the velocity and of the acceleration.
+    first = j + n if order < 3 else j
+    for k in range(first, time_index - order * n, n):
+        difference = 0.0
+        for i in range(len(stencil)):
+            difference += stencil[i] * points[k + i * n]
+        ratio = difference * to_ratio
+        activation = min(max(1 + (abs(ratio) - weights.allowed) * per_range, 0.0), 1.0)
+        if not (smoothing or activation):
+            continue
+        weight = full_weight * activation * activation
+        excess = max(abs(ratio) - weights.allowed, 0.0)
+        cost += smoothing * difference * difference + weight / 2 * excess * excess
+        slope = 2 * smoothing * difference + weight * math.copysign(excess * to_ratio, ratio)
+        curvature = 2 * smoothing + weight * to_ratio * to_ratio
+        time_coupling = -weight * order * ratio * to_ratio
+        time_slope -= weight * excess * order * abs(ratio)
+        time_curvature += weight * (order * ratio) * (order * ratio)
+        for i in range(len(stencil)):
+            row = k + i * n
+            gradient[row] += slope * stencil[i]
+            hessian[row, time_column] += time_coupling * stencil[i]
+            for later in range(i, len(stencil)):
+                hessian[row, (later - i) * n] += curvature * stencil[i] * stencil[later]
+    gradient[time_index] += time_slope
+    hessian[time_index, time_column] += time_curvature
+    return cost
 
 
 @inner
@@ -116,6 +172,8 @@ def _limit_cost(joints: Table, problem: Problem, gradient: Array) -> float:
     time_index = len(points) - 1
     knot_rate = math.exp(-points[time_index])
     spans = time_index // n - END_POINTS
+    length = weights.length * spans
+    bending = weights.bending * spans**3
     for j in range(n):
         for k in range(END_POINTS * n + j, time_index, n):
             violation = points[k] - min(max(points[k], joints[j].lower), joints[j].upper)
@@ -124,46 +182,10 @@ def _limit_cost(joints: Table, problem: Problem, gradient: Array) -> float:
                 gradient[k] += 2 * weights.limits * violation
                 hessian[k, 0] += 2 * weights.limits
 
-        time_scale = 1.0
-        for order in range(1, SUPPORT):
-            time_scale *= knot_rate
-            stencil = _STENCILS[order]
-            to_ratio = time_scale / joints[j].max_rates[order - 1]
-            if order == 1:
-                smoothing = weights.length * spans
-            elif order == 2:
-                smoothing = weights.bending * spans * spans * spans
-            else:
-                smoothing = 0.0
-            # The start state fixes the first point of the velocity and of the acceleration.
-            first = j + n if order < 3 else j
-            for k in range(first, time_index - order * n, n):
-                difference = 0.0
-                for i in range(order + 1):
-                    difference += stencil[i] * points[k + i * n]
-                ratio = difference * to_ratio  # of the derivative to its limit
-                activation = min(1 + (abs(ratio) - weights.allowed) / _ACTIVATION_RANGE, 1.0)
-                cost += smoothing * difference * difference
-                slope = 2 * smoothing * difference
-                curvature = 2 * smoothing
-                time_coupling = 0.0
-                if activation > 0:
-                    weight = 2 * weights.limits / spans * activation * activation
-                    excess = max(abs(ratio) - weights.allowed, 0.0)
-                    cost += weight / 2 * excess * excess
-                    slope += weight * math.copysign(excess * to_ratio, ratio)
-                    curvature += weight * to_ratio * to_ratio
-                    time_coupling = -weight * order * ratio * to_ratio
-                    gradient[time_index] -= weight * excess * order * abs(ratio)
-                    hessian[time_index, -1] += weight * (order * ratio) * (order * ratio)
-                if not curvature:
-                    continue
-                for i in range(order + 1):
-                    row = k + i * n
-                    gradient[row] += slope * stencil[i]
-                    hessian[row, -1] += time_coupling * stencil[i]
-                    for later in range(i, order + 1):
-                        hessian[row, (later - i) * n] += curvature * stencil[i] * stencil[later]
+        rates = joints[j].max_rates
+        cost += _rate_cost(problem, n, j, _VELOCITY, knot_rate / rates[0], length, gradient)
+        cost += _rate_cost(problem, n, j, _ACCELERATION, knot_rate**2 / rates[1], bending, gradient)
+        cost += _rate_cost(problem, n, j, _JERK, knot_rate**3 / rates[2], 0.0, gradient)
     return cost
 
 
@@ -185,6 +207,7 @@ def _add_penalty(
     """
     hessian = problem.hessian
     sample_gradients = problem.sample_gradients
+    by_unknown = problem.gradients_by_unknown
     n = len(joints)
     time_index = len(gradient) - 1
     knot_rate = math.exp(-problem.points[time_index])
@@ -199,6 +222,7 @@ def _add_penalty(
             slope = grad_q * get(basis[0, i].value) + grad_v * knot_rate * get(basis[1, i].value)
             slope += grad_a * (knot_rate * knot_rate) * get(basis[2, i].value)
             gradient[first + i * n + j] += weight * _sum_lanes(slope)
+            put_slice(by_unknown, LANES * (i * n + j), slope)
             for k in range(LANES):
                 sample_gradients[k, i * n + j] = lane(slope, k)
         put(joint.grad_q, 0.0)
@@ -206,19 +230,20 @@ def _add_penalty(
         put(joint.grad_a, 0.0)
     gradient[time_index] += weight * _sum_lanes(grad_time)
 
-    for k in range(LANES):
-        if lane(cost, k) > 1e-20:
-            scale = 0.5 * weight / lane(cost, k)
-            slopes = sample_gradients[k]
-            time_slope = lane(grad_time, k)
-            hessian[time_index, -1] += scale * time_slope * time_slope
-            for i in range(SUPPORT * n):
-                row = hessian[first + i]
-                factor = scale * slopes[i]
-                row[-1] += factor * time_slope
-                for column in range(0, SUPPORT * n - i, LANES):
-                    updated = get_slice(row, column) + get_slice(slopes, i + column) * factor
-                    put_slice(row, column, updated)
+    # Each of the Hessian's rows takes all four samples' terms in one pass.
+    scale = where(cost > 1e-20, 0.5 * weight / cost, 0.0)
+    hessian[time_index, -1] += _sum_lanes(scale * grad_time * grad_time)
+    for i in range(SUPPORT * n):
+        factors = scale * get_slice(by_unknown, LANES * i)
+        if not any_of(factors):
+            continue
+        row = hessian[first + i]
+        row[-1] += _sum_lanes(factors * grad_time)
+        for column in range(0, SUPPORT * n - i, LANES):
+            updated = get_slice(row, column)
+            for k in range(LANES):
+                updated += get_slice(sample_gradients[k], i + column) * lane(factors, k)
+            put_slice(row, column, updated)
     return weight * _sum_lanes(cost)
 
 

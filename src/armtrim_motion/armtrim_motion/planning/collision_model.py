@@ -23,7 +23,7 @@ from armtrim_motion.geometry.contact import Placed, gap, swallows, touch
 from armtrim_motion.geometry.urdf import Pair, neighbours
 from armtrim_motion.kernels.tables import Table
 from armtrim_motion.planning.queries import SWEEP_TOLERANCE_M, SceneContact, SelfContact
-from armtrim_motion.planning.scene import Scene
+from armtrim_motion.planning.scene import AttachedObject, Scene
 from armtrim_motion.planning.sphere_model import SphereModel
 from armtrim_motion.planning.tables import CLEARANCE_RANGE_M
 
@@ -80,7 +80,7 @@ class CollisionModel(SphereModel):
         self.has_fitted_spheres = bool(fitted.any())
         # The items that true shapes decide. A map has none.
         self._by_shapes: Mask = np.hstack([fitted[:, None] | fitted, fitted[:, None] & has_shapes])
-        self._pair_levers: dict[tuple[int, int], Array] = {}
+        self.tables.items["slowness"][:, : len(self.parts)] = self._slowness
         self._object_shapes = list(scene.objects.values())
         for item, allowance_m in self._standing_allowances.items():
             self.tables.items["allowance"][item] = allowance_m
@@ -117,7 +117,7 @@ class CollisionModel(SphereModel):
             allowances[self._by_shapes] = np.inf
             contact = super().first_contact(position)
         if contact is not None:
-            position = position[: contact[0] + 1]
+            position = np.vstack([position[: contact[0] + 1], contact[1]])
         return self._first_contact_of_shapes(position) or contact
 
     def nearest(self, position: Array, up_to_m: float) -> NearestApproach | None:
@@ -162,6 +162,18 @@ class CollisionModel(SphereModel):
         depths_m = -self.item_gaps(pose[None], 0.0)[0]
         for item in self._touching_items(pose):
             allowances[item] = np.clip(depths_m[item] - _SAFETY_M, 0.0, allowances[item])
+
+    def _build_tables(self, held: tuple[AttachedObject, ...]) -> None:
+        """Also find how fast each pair of parts can close, which is what sweeps rely on."""
+        super()._build_tables(held)
+        self._pair_levers = {}
+        self._slowness = np.ones((len(self.parts), len(self.parts)))
+        for link, other in self.tables.pairs.tolist():
+            pair = (self.parts[link], self.parts[other])
+            self._pair_levers[link, other] = self.tree.closing_levers(*pair)
+            of_centres = self.tree.closing_levers(*pair, surfaces=False)
+            fastest = (of_centres / np.maximum(self.joints["lever"], 1e-9)).max()
+            self._slowness[link, other] = 1 / max(fastest, 1e-3)
 
     @contextlib.contextmanager
     def _allowances_restored(self) -> Iterator[Table]:
@@ -257,9 +269,6 @@ class CollisionModel(SphereModel):
         """Return how far an item's two sides can close for each unit of a joint's travel, (n,)."""
         if column >= len(self.parts):
             return self.part_levers[link]
-        if (link, column) not in self._pair_levers:
-            levers = self.tree.closing_levers(self.parts[link], self.parts[column])
-            self._pair_levers[link, column] = levers
         return self._pair_levers[link, column]
 
     def _exclude_pairs(

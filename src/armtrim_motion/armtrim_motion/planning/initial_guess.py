@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from armtrim.arrays import Array, resample
+from armtrim.arrays import Array
 from armtrim_motion.planning.collision_model import CollisionModel
 from armtrim_motion.planning.spline import Spline, ghost_points
 
@@ -23,7 +23,8 @@ def along_path(
 ) -> Spline:
     """Return a spline along a path, (M, n), with a trapezoidal speed profile and cut corners."""
     max_speed, max_acceleration, max_jerk = arm.joints["max_rates"].T
-    segments = np.abs(np.diff(path, axis=0))
+    steps = path[1:] - path[:-1]
+    segments = np.abs(steps)
     # When each waypoint would be reached at full speed.
     waypoint_times = np.append(0, np.cumsum((segments / max_speed).max(axis=1) + 1e-12))
     cruise_s = waypoint_times[-1]
@@ -38,7 +39,9 @@ def along_path(
     ramp_fraction = ramp_s / (duration_s + 1e-9) + 1e-9
     speed = np.minimum(np.minimum(midpoints, 1 - midpoints), ramp_fraction)
     progress = np.concatenate([[0, 0, 0], np.cumsum(speed) / speed.sum(), [1, 1]])
-    points = resample(progress * cruise_s, waypoint_times, path)
+    waypoint = np.interp(progress * cruise_s, waypoint_times, np.arange(len(path)))
+    segment = np.minimum(waypoint.astype(int), len(path) - 2)
+    points = path[segment] + (waypoint - segment)[:, None] * steps[segment]
     interval_s = max(duration_s / (spans - 2), min_duration_s / spans)
     if braking_s:
         # Add a cubic that leads from the moving start to the path's first waypoint.
@@ -78,6 +81,8 @@ def warm_start(
 
 def _braking_time_s(arm: CollisionModel, start: Array) -> float:
     """Estimate how long the slowest joint takes to stop, with some margin."""
+    if not start[1:].any():
+        return 0.0
     _, max_acceleration, max_jerk = arm.joints["max_rates"].T
     times_s = 1.3 * np.abs(start[1]) / max_acceleration + 2 * np.abs(start[2]) / max_jerk
     return float(times_s.max())

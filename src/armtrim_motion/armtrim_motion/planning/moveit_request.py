@@ -1,5 +1,6 @@
 """Reads MoveIt's MotionPlanRequest, or a MotionSequenceRequest of straight lines, from YAML."""
 
+import unicodedata
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -176,7 +177,9 @@ def _sequence(items: list[Value], robot: Robot) -> Request:
 
 
 def _is_line(document: Value) -> bool:
-    planner = document["planner_id"].text().upper()
+    # A stray mark must not turn a line into a free motion.
+    written = unicodedata.normalize("NFKC", document["planner_id"].text())
+    planner = "".join(filter(str.isalnum, written)).upper()
     if planner == "CIRC":
         raise document["planner_id"].error("is CIRC, and circles are not supported")
     return planner == "LIN"

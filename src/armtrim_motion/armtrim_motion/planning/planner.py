@@ -28,7 +28,7 @@ from armtrim_motion.planning.lines import MAX_WAYPOINTS, Approach, Line, approac
 from armtrim_motion.planning.optimisation import ROUGH_STAGE, SPANS, optimise
 from armtrim_motion.planning.path_timing import joined_plan
 from armtrim_motion.planning.plan import OUT_OF_TIME, Plan, PlanningError
-from armtrim_motion.planning.retiming import is_at_rest, slowed
+from armtrim_motion.planning.retiming import checked_plan, is_at_rest, slowed
 from armtrim_motion.planning.scene import Scene
 from armtrim_motion.planning.search import PathFinder, search
 
@@ -86,6 +86,7 @@ class Planner:
             arm.set_physics(load_version(robot, model).physics)
         self.collision_model = arm
         self.path_finder = PathFinder(arm)
+        self._has_kernels = False
         self.carry(payload_kg, tool)
         self.scene = scene or Scene()
 
@@ -149,7 +150,7 @@ class Planner:
         if acceleration is not None:
             state[2] = finite_numbers("acceleration", acceleration, n)
         require_start(arm, state)
-        if constraints or np.any(approach_m):
+        if constraints or np.count_nonzero(approach_m):
             speed_m_s = require_number("approach speed", approach_speed_m_s, 1e-4, math.inf)
             approach = Approach(approach_m, speed_m_s) if np.any(approach_m) else None
             return self._plan_within(state, goal, constraints, approach, deadline, seed)
@@ -293,8 +294,9 @@ class Planner:
         only one attempt.
         """
         time_limit_s = require_number("time limit", time_limit_s, 0, math.inf)
-        if not (minimise.signatures or is_cached()):
+        if not (self._has_kernels or minimise.signatures or is_cached()):
             self.compile()
+        self._has_kernels = True
         return wall.monotonic() + time_limit_s
 
     def compile(self) -> None:
@@ -307,5 +309,7 @@ class Planner:
         self.path_finder.find(home, home[None], attempt=0, seed=0)
         guess = along_path(arm, state, np.array([home, home]), SPANS, min_duration_s=1.0)
         spline = optimise(arm, state, guess, ROUGH_STAGE, min_duration_s=1.0)
-        arm.clearance(spline.points)
+        with arm.allowing(state[:1]):
+            checked_plan(arm, spline, state, home, min_duration_s=1.0)
+        arm.first_contact(spline.points)
         arm.item_gaps(spline.points[:1], 0.0)

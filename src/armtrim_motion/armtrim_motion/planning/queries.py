@@ -8,6 +8,7 @@ from armtrim.arrays import Array
 from armtrim_motion.kernels.batch import evaluate_batch, itemise_batch
 from armtrim_motion.kernels.collision import DETECT, GRADIENT, MEASURE
 from armtrim_motion.kernels.tables import Table, Tables
+from armtrim_motion.kernels.verification import sweep
 from armtrim_motion.planning.tables import CLEARANCE_RANGE_M, Tree, dense
 
 SWEEP_TOLERANCE_M = 1e-4  # the deepest contact that can hide between two checked poses
@@ -100,37 +101,14 @@ class BatchQueries:
     def first_contact(self, position: Array) -> tuple[int, Array] | None:
         """Look for a contact along the straight segments between consecutive poses.
 
-        A segment is free when the clearances at its ends add up to more than any sphere can travel
-        on it. Other segments are bisected.
-
         Returns:
             The row at which the segment starts and a pose in contact, or None if all are free.
         """
-        clearance_m = self.clearance(position)
-        if (clearance_m < 0).any():
-            row = int(np.argmax(clearance_m < 0))
-            return row, position[row]
-        rows = np.arange(len(position) - 1)
-        starts = position[:-1]
-        ends = position[1:]
-        start_clearance_m = clearance_m[:-1]
-        end_clearance_m = clearance_m[1:]
-        travel_m = np.abs(ends - starts) @ self.joints["lever"]
-        while True:
-            unproven = travel_m > start_clearance_m + end_clearance_m + 2 * SWEEP_TOLERANCE_M
-            if not unproven.any():
-                return None
-            middles = (starts[unproven] + ends[unproven]) / 2
-            middle_clearance_m = self.clearance(middles)
-            if (middle_clearance_m < 0).any():
-                deepest = middle_clearance_m.argmin()
-                return int(rows[unproven][deepest]), middles[deepest]
-            rows = np.tile(rows[unproven], 2)
-            travel_m = np.tile(travel_m[unproven] / 2, 2)
-            starts = np.concatenate([starts[unproven], middles])
-            ends = np.concatenate([middles, ends[unproven]])
-            start_clearance_m = np.concatenate([start_clearance_m[unproven], middle_clearance_m])
-            end_clearance_m = np.concatenate([middle_clearance_m, end_clearance_m[unproven]])
+        poses = dense(position if len(position) > 1 else position[[0, 0]])
+        contact = poses[0].copy()
+        scratch = np.empty(len(poses))
+        row = sweep(self.tables, poses, CLEARANCE_RANGE_M, SWEEP_TOLERANCE_M, scratch, contact)
+        return None if row < 0 else (row, contact)
 
     def torques(self, states: Array) -> tuple[Array, Array]:
         """Return the rigid-body torque, (T, n), and the fraction of each limit in use, (T, n).

@@ -9,11 +9,14 @@ import numpy as np
 from armtrim.arrays import Array
 from armtrim.errors import InputError
 from armtrim.model.dynamics import motor_torque, torque_scale
+from armtrim.model.friction import Actuators
 from armtrim.signals import Motion
+from armtrim_motion.kernels.verification import rate_ratios, sample_motion
 from armtrim_motion.planning.collision_model import CollisionModel
 from armtrim_motion.planning.goals import LIMIT_TOLERANCE
 from armtrim_motion.planning.plan import OUT_OF_TIME, Plan, PlanningError
 from armtrim_motion.planning.spline import Spline
+from armtrim_motion.planning.tables import dense
 
 STEP_S = 0.005  # between a plan's samples
 MAX_DURATION_S = 600.0
@@ -22,9 +25,6 @@ _MAX_RETIMINGS = 8
 _END_TOLERANCE = 1e-6
 _RATE_TOLERANCE = 1e-6  # as a fraction of the limit
 _SPEED_TOLERANCE = 1e-3  # the same, for the speed of a link
-
-# Speed, acceleration and jerk fall with the first, second and third power of the duration.
-_TIME_SCALE_EXPONENTS = np.array([[1], [1 / 2], [1 / 3]])
 
 
 def is_at_rest(state: Array) -> bool:
@@ -42,8 +42,12 @@ def checked_plan(
     optimiser, so call this within `arm.allowing`.
     """
     from_rest = is_at_rest(start)
-    rate_ratios = spline.derivative_bounds() / arm.joints["max_rates"].T
-    time_scale = float((rate_ratios**_TIME_SCALE_EXPONENTS).max())
+    points = dense(spline.points)
+    speed, acceleration_ratio, jerk = rate_ratios(arm.joints, points, spline.interval_s)
+    if jerk > 1 + _RATE_TOLERANCE and not from_rest:
+        return None
+    # Speed, acceleration and jerk fall with the first, second and third power of the duration.
+    time_scale = max(speed, math.sqrt(acceleration_ratio), jerk ** (1 / 3))
     for _ in range(_MAX_RETIMINGS):
         duration_s = spline.duration_s
         if from_rest:
@@ -56,13 +60,23 @@ def checked_plan(
 
         # Acceleration peaks at the knots, so they are checked as well as the samples.
         time = np.arange(steps + 1) * STEP_S
-        states = spline.states(np.append(time, spline.knot_times))
-        position, velocity, acceleration = states[:, : len(time)]
-        motion = Motion(time, position, velocity, acceleration)
-        torque, usage = _torque_and_usage(arm, motion, states)
-        if usage.max() <= 1:
-            ends_met = _joins_ends(states[:, 0], states[:, steps], start, goal)
-            if not (ends_met and _within_limits(arm, spline, states)):
+        times = np.concatenate([time, spline.knot_times])
+        results = np.empty((5, len(times), points.shape[1]))
+        peak_usage, rate_usage, beyond_range = sample_motion(
+            arm.tables, points, spline.interval_s, times, results
+        )
+        position, velocity, acceleration, torque, _ = results[:, : len(time)]
+        usage = results[4]
+        if arm.actuators is not None:
+            motion = Motion(time, position, velocity, acceleration)
+            torque = _with_actuators(arm, arm.actuators, motion, torque)
+            usage[: len(time)] = np.maximum(
+                usage[: len(time)], np.abs(torque) / arm.joints["max_torque"]
+            )
+            peak_usage = usage.max()
+        if peak_usage <= 1:
+            within_limits = rate_usage <= 1 + _RATE_TOLERANCE and beyond_range <= LIMIT_TOLERANCE
+            if not (within_limits and _joins_ends(results[:3, 0], results[:3, steps], start, goal)):
                 return None
             contact = arm.first_contact(position)
             if contact is not None:
@@ -73,12 +87,12 @@ def checked_plan(
                 time, position, velocity, acceleration, torque, spline=spline, warnings=warnings
             )
 
-        static_usage = arm.static_usage(states[0])
+        overloaded = usage.max(axis=1) > 1
+        static_usage = arm.static_usage(results[0, overloaded])
         if not from_rest or static_usage.max() >= 1:
             return None
         # The torque beyond the static load falls with the square of the duration, or nearly so.
-        over = usage > 1
-        dynamic_ratio = (usage - static_usage)[over] / (1 - static_usage[over])
+        dynamic_ratio = (usage[overloaded] - static_usage) / (1 - static_usage)
         time_scale = 1.001 * math.sqrt(dynamic_ratio.max())
     return None
 
@@ -108,11 +122,10 @@ def with_short_ramps(arm: CollisionModel, spline: Spline) -> Spline:
     Such a spline loses two knot intervals to starting and stopping, which is a tenth of a slow
     arm's motion. It is returned as it is unless the number of spans would at least double.
     """
-    speed = spline.derivative_bounds()[0]
+    speed = np.abs(spline.points[1:] - spline.points[:-1]).max(axis=0) / spline.interval_s
     _, max_acceleration, max_jerk = arm.joints["max_rates"].T
-    acceleration_limited_s = (speed / max_acceleration).max()
-    jerk_limited_s = np.sqrt(2 * speed / max_jerk).max()
-    ramp_s = 1.5 * max(acceleration_limited_s, jerk_limited_s, STEP_S)
+    squared_ramp_s = np.maximum((speed / max_acceleration) ** 2, 2 * speed / max_jerk).max()
+    ramp_s = 1.5 * max(math.sqrt(squared_ramp_s), STEP_S)
     spans = min(int(spline.duration_s / ramp_s), _MAX_SPANS)
     if spans < 2 * spline.spans:
         return spline
@@ -136,36 +149,17 @@ def _full_speed_profile(spans: int) -> tuple[Array, Array]:
     return progress, phase
 
 
-def _torque_and_usage(arm: CollisionModel, motion: Motion, states: Array) -> tuple[Array, Array]:
-    """Return the torque along `motion`, and the usage of the limits at all of `states`.
-
-    `states` begins with the motion's samples, where the whole actuator model counts as well.
-    """
-    rigid_torque, usage = arm.torques(states)
-    samples = len(motion.time)
-    torque = rigid_torque[:samples]
-    actuators = arm.actuators
-    if actuators is not None:
-        motors = actuators.motors(motion)
-        load = actuators.to_motors(torque)
-        extra, _ = motor_torque(actuators, motors, load, torque_scale(arm.robot), None)
-        torque = torque + actuators.to_joints(extra)
-        usage[:samples] = np.maximum(usage[:samples], np.abs(torque) / arm.joints["max_torque"])
-    return torque, usage
-
-
-def _within_limits(arm: CollisionModel, spline: Spline, states: Array) -> bool:
-    """Return whether position, speed, acceleration and jerk all keep to their limits."""
-    peaks = np.vstack([np.abs(states[1:]).max(axis=1), spline.derivative_bounds()[2]])
-    position = states[0]
-    return bool(
-        (peaks <= (1 + _RATE_TOLERANCE) * arm.joints["max_rates"].T).all()
-        and (position >= arm.joints["lower"] - LIMIT_TOLERANCE).all()
-        and (position <= arm.joints["upper"] + LIMIT_TOLERANCE).all()
-    )
+def _with_actuators(
+    arm: CollisionModel, actuators: Actuators, motion: Motion, rigid_torque: Array
+) -> Array:
+    """Return the torque along a motion by the whole actuator model, and not only its main terms."""
+    motors = actuators.motors(motion)
+    load = actuators.to_motors(rigid_torque)
+    extra, _ = motor_torque(actuators, motors, load, torque_scale(arm.robot), None)
+    return rigid_torque + actuators.to_joints(extra)
 
 
 def _joins_ends(first: Array, last: Array, start: Array, goal: Array) -> bool:
     """Return whether the first state is the start, and the last is at rest at the goal."""
-    errors = np.vstack([first - start, last[0] - goal, last[1:]])
+    errors = np.concatenate([first - start, last[:1] - goal, last[1:]])
     return bool(np.abs(errors).max() < _END_TOLERANCE)

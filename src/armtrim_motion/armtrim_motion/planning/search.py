@@ -12,15 +12,18 @@ from armtrim_motion.planning.collision_model import CollisionModel
 from armtrim_motion.planning.exact_search import Space, find_exact_path
 from armtrim_motion.planning.goals import MAX_STATIC_USAGE, time_at_full_speed
 from armtrim_motion.planning.initial_guess import along_path, stopping_at_waypoints, stopping_pose
-from armtrim_motion.planning.optimisation import SPANS, refine
+from armtrim_motion.planning.optimisation import COARSE_SPANS, SPANS, refine, refine_quickly
 from armtrim_motion.planning.plan import OUT_OF_TIME, TOO_HEAVY, Plan, PlanningError
 from armtrim_motion.planning.retiming import MAX_DURATION_S, STEP_S, checked_plan, is_at_rest
 
-# The settings of RRT-Connect's first attempt.
-STRIDE_M = 0.08
+# The settings of RRT-Connect's first attempt. Its path is only a guess for the optimiser, so it
+# may be rough.
+_STRIDE_M = 0.24
 _EXTENSION_RAD = 1.0
 _SAMPLES = 20_000
-_SHORTCUTS = 30
+_SHORTCUTS = 8
+_LATER_SHORTCUTS = 30
+_MIN_STRIDE_M = 0.005
 _EXACT_SAMPLES = 500
 
 _TREE_CAPACITY = 8192
@@ -49,11 +52,11 @@ class PathFinder:
             usage_at_ends = self.arm.static_usage(ends).max() + 1e-9
             max_usage = max(MAX_STATIC_USAGE - 0.02 / attempt, usage_at_ends)
         settings = RrtSettings(
-            stride_m=STRIDE_M / 2 ** min(attempt, 4),
+            stride_m=max(_STRIDE_M / 4 ** min(attempt, 4), _MIN_STRIDE_M),
             max_usage=max_usage,
             extension_rad=_EXTENSION_RAD / (1 + attempt % 3),
             samples=_SAMPLES * min(1 + attempt, 5),
-            shortcuts=_SHORTCUTS,
+            shortcuts=_LATER_SHORTCUTS if attempt else _SHORTCUTS,
             seed=(seed + 7919 * attempt) % 2**32,
         )
         bounds = self.arm.box(ends)
@@ -110,9 +113,7 @@ def search(
                 path = path_finder.find_exactly(origin, goals, attempt, seed, deadline)
             if path is not None:
                 free_paths += 1
-                spans = SPANS + 8 * min(attempt, 3)
-                guess = along_path(arm, start, path, spans, min_duration_s)
-                plan = refine(arm, start, guess, min_duration_s)
+                plan = _optimised(arm, start, path, attempt, min_duration_s)
                 may_stop = by_true_shapes or free_paths > _PATHS_BEFORE_FALLBACK
                 if plan is None and may_stop and is_at_rest(start):
                     fallback = stopping_at_waypoints(path)
@@ -124,6 +125,21 @@ def search(
         attempt += 1
         if wall.monotonic() > deadline:
             raise _failure(arm, attempt, free_paths, heavy_paths)
+
+
+def _optimised(
+    arm: CollisionModel, start: Array, path: Array, attempt: int, min_duration_s: float
+) -> Plan | None:
+    """Return a checked motion along a path, or None. Later attempts have more spans to bend.
+
+    The quick stages are for shaping a detour. A straight path needs none, and the strict stages
+    time it more tightly.
+    """
+    if attempt == 0 and is_at_rest(start) and len(path) > 2:
+        guess = along_path(arm, start, path, COARSE_SPANS, min_duration_s)
+        return refine_quickly(arm, start, guess, min_duration_s)
+    guess = along_path(arm, start, path, SPANS + 8 * min(attempt, 3), min_duration_s)
+    return refine(arm, start, guess, min_duration_s)
 
 
 def _path_origin(arm: CollisionModel, start: Array) -> Array:

@@ -88,6 +88,13 @@ class Spline:
             bounds.append(np.abs(differences).max(axis=0))
         return np.array(bounds)
 
+    def subdivided(self) -> "Spline":
+        """Return the same motion with twice as many spans."""
+        points = np.empty((2 * len(self.points) - 3, self.points.shape[1]))
+        points[::2] = (self.points[:-1] + self.points[1:]) / 2
+        points[1::2] = self.points[1:-1] + np.diff(self.points, 2, axis=0) / 8
+        return Spline(points, self.interval_s / 2)
+
     def _coefficients(self) -> Array:
         """Return each span's polynomial coefficients, (4, spans, n)."""
         windows = self.points[np.arange(4)[:, None] + np.arange(self.spans)]

@@ -167,23 +167,24 @@ class Tree:
             reach[parent] = max(reach.get(parent, 0.0), reach[index] + self._lengths_m[index])
         return levers
 
-    def closing_levers(self, first: Part, second: Part) -> Array:
+    def closing_levers(self, first: Part, second: Part, surfaces: bool = True) -> Array:
         """Return how far two parts can approach each other for each unit of a joint's travel, (n,).
 
         Only the joints between them count. A turn moves either part relative to the other, so the
-        part that is nearer to the axis sets the bound.
+        part that is nearer to the axis sets the bound. Without `surfaces`, it holds only for the
+        spheres' centres.
         """
         levers = np.zeros(len(self._robot.joints))
         for row in self.between(first.body, second.body):
             body = self.bodies[row]
-            lever_m = min(self._from_axis_m(first, row), self._from_axis_m(second, row))
+            lever_m = min(self._from_axis_m(part, row, surfaces) for part in (first, second))
             levers[body["driver"]] += abs(body["ratio"]) * (1.0 if body["prismatic"] else lever_m)
         return levers
 
-    def _from_axis_m(self, part: Part, row: int) -> float:
+    def _from_axis_m(self, part: Part, row: int, surfaces: bool) -> float:
         """Return a bound on the distance of a part's points from the axis of a body's joint."""
         centres = part.spheres[:, :3]
-        radii = part.spheres[:, 3]
+        radii = part.spheres[:, 3] if surfaces else 0.0
         if part.body == row:
             return float((np.linalg.norm(centres[:, :2], axis=1) + radii).max())
         if part.body == self.bodies["parent"][row]:

@@ -1,4 +1,4 @@
-"""The usual planning pipeline: OMPL's RRT-Connect, its path simplifier, a spline, and TOPP-RA."""
+"""The usual planning pipeline: a path from a sampling planner, a spline through it, and TOPP-RA."""
 
 import contextlib
 import functools
@@ -6,20 +6,17 @@ import math
 import time
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Protocol
 
 import numpy as np
 import pinocchio as pin
 import toppra
-from ompl import base, geometric, util
 
 from armtrim.arrays import Array
-from armtrim_motion.kernels.rrt_connect import RrtSettings, find_path
 from armtrim_motion.planning.collision_model import CollisionModel
 from armtrim_motion.planning.retiming import STEP_S
-from armtrim_motion.planning.search import STRIDE_M
 
-RANGE_RAD = 2.0
-# A spline strays from the path, and the simplifier leaves no clearance to spare. So the first
+# A spline strays from the path, and a simplifier leaves no clearance to spare. So the first
 # attempts plan with this padding.
 PADDING_M = 0.005
 PADDED_ATTEMPTS = 3
@@ -31,53 +28,35 @@ MAX_SLOWDOWNS = 5
 MAX_USAGE = 1.004  # Of any limit. The checker allows this much.
 
 
-class _EdgeValidator(base.MotionValidator):
-    """Checks each of OMPL's edges with one call of armtrim's compiled collision check.
+class PathSearch(Protocol):
+    """A planner that finds untimed paths."""
 
-    The cheapest way into that check is a search with no random samples, which only tries the
-    straight line. It is called at its compiled entry point, so numba's dispatch costs OMPL nothing.
-    """
+    def enter(self) -> None:
+        """Take over the arm's present scene. This does not count as planning."""
 
-    def __init__(
-        self, information: base.SpaceInformation, arm: CollisionModel, stride_m: float
-    ) -> None:
-        super().__init__(information)
-        count = len(arm.joints)
-        self._count = count
-        self._ends = np.zeros((2, count))
-        line_only = RrtSettings(
-            stride_m=stride_m, max_usage=math.inf, extension_rad=1.0, samples=0, shortcuts=0, seed=0
-        )
-        bounds = self._ends  # Nothing is drawn from them.
-        nodes = np.zeros((2, 2, count))
-        bookkeeping = np.zeros((3, 2, 2), np.int64)
-        path = np.zeros((4, count))
-        arguments = (arm.tables, line_only, self._ends, bounds, nodes, bookkeeping, path)
-        find_path(*arguments)  # This compiles it.
-        (compiled,) = find_path.overloads.values()
-        self._find_path = functools.partial(compiled.entry_point, *arguments)
-
-    def checkMotion(self, a: base.State, b: base.State) -> bool:
-        """Return whether the straight line between two states is free of collision."""
-        self._ends[:] = (a[0 : self._count], b[0 : self._count])
-        return self._find_path() > 0
+    def find(
+        self, start: Array, goal: Array, padded: bool, attempt: int, limit_s: float
+    ) -> Array | None:
+        """Return the waypoints, (M, n), of a simplified path, or None if none is found in time."""
 
 
 class Pipeline:
-    """Plans with OMPL and TOPP-RA. Like armtrim, it checks its motion densely, and may start again.
+    """Times a search's paths. Like armtrim, it checks its motion densely, and may start again.
 
     Args:
+        search: It finds the paths.
         exact: The arm and its scene.
         padded: The same, with a clearance of PADDING_M.
         model: Pinocchio's model of the arm, for TOPP-RA's torques.
 
     Attributes:
-        stages_s: The CPU time that the last plan spent in "ompl" and in "toppra".
+        stages_s: The CPU time that the last plan spent in "search" and in "toppra".
     """
 
-    def __init__(self, exact: CollisionModel, padded: CollisionModel, model: pin.Model) -> None:
-        util.noOutputHandler()
-        util.RNG.setSeed(1)
+    def __init__(
+        self, search: PathSearch, exact: CollisionModel, padded: CollisionModel, model: pin.Model
+    ) -> None:
+        self.search = search
         self._exact = exact
         self._padded = padded
         self._torque = functools.partial(pin.rnea, model, model.createData())
@@ -89,18 +68,16 @@ class Pipeline:
         The limit is in CPU time, so a busy computer costs the baseline nothing.
         """
         deadline = time.process_time() + limit_s
-        self.stages_s = {"ompl": 0.0, "toppra": 0.0}
+        self.stages_s = {"search": 0.0, "toppra": 0.0}
         ends_clear_padding = self._padded.clearance(np.array([start, goal])).min() > 0
         attempt = 0
         while True:
             left_s = deadline - time.process_time()
             if left_s <= 0:
                 return None
-            use_padding = ends_clear_padding and attempt < PADDED_ATTEMPTS
-            arm = self._padded if use_padding else self._exact
-            stride_m = STRIDE_M / 2 ** min(attempt, 4)
-            with self._stage("ompl"):
-                waypoints = _search(arm, start, goal, stride_m, left_s / 4)
+            padded = bool(ends_clear_padding) and attempt < PADDED_ATTEMPTS
+            with self._stage("search"):
+                waypoints = self.search.find(start, goal, padded, attempt, left_s / 4)
             if waypoints is not None:
                 positions = self._motion_through(waypoints)
                 if positions is not None:
@@ -169,39 +146,6 @@ class Pipeline:
         speed_usage = (np.abs(velocity) / max_speed).max()
         acceleration_usage = (np.abs(acceleration) / max_acceleration).max()
         return max(speed_usage, math.sqrt(acceleration_usage), torque_usage)
-
-
-def _search(
-    arm: CollisionModel, start: Array, goal: Array, stride_m: float, limit_s: float
-) -> Array | None:
-    """Return the waypoints of RRT-Connect's simplified path, or None if it finds none in time."""
-    count = len(start)
-    bounds = base.RealVectorBounds(count)
-    bounds.low = arm.joints["lower"].tolist()
-    bounds.high = arm.joints["upper"].tolist()
-    space = base.RealVectorStateSpace(count)
-    space.setBounds(bounds)
-
-    setup = geometric.SimpleSetup(space)
-    information = setup.getSpaceInformation()
-    validator = _EdgeValidator(information, arm, stride_m)
-    information.setMotionValidator(validator)
-    setup.setStateValidityChecker(lambda state: validator.checkMotion(state, state))
-
-    start_state = space.allocState()
-    start_state[0:count] = start.tolist()
-    goal_state = space.allocState()
-    goal_state[0:count] = goal.tolist()
-    setup.setStartAndGoalStates(start_state, goal_state)
-
-    planner = geometric.RRTConnect(information)
-    planner.setRange(RANGE_RAD)
-    setup.setPlanner(planner)
-    setup.solve(limit_s)
-    if not setup.haveExactSolutionPath():
-        return None
-    setup.simplifySolution()
-    return np.array([state[0:count] for state in setup.getSolutionPath().getStates()])
 
 
 def _spline(waypoints: Array, spacing_rad: float) -> toppra.SplineInterpolator:
