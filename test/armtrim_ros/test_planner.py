@@ -28,7 +28,15 @@ from armtrim_ros.graph import Settings
 from armtrim_ros.network import spare_domain
 from armtrim_ros.nodes import planner
 from graph_support import simulation_in_one_process
-from motion_support import LEFT, RIGHT, WALL, Judge, write_sphere_arm, write_wall
+from motion_support import (
+    LEFT,
+    RIGHT,
+    WALL,
+    Judge,
+    write_sphere_arm,
+    write_wall,
+    write_without_shapes,
+)
 from planner_support import ask
 from support import ROOT, edit, read_topic
 from unspun import capture, deliver, run_timers
@@ -268,6 +276,20 @@ def test_a_live_object_stops_a_motion_and_the_next_goes_round_it(moveit_installe
     assert (
         Judge(tmp_path / "spheres.urdf", boxes=[WALL], own_links=False).clearance(position) > 0.029
     )
+
+
+def test_an_arm_without_shapes_takes_no_goal_among_live_objects(
+    moveit_installed, monkeypatch, request
+):
+    def write_bare_arm(folder):
+        return write_without_shapes(folder, "ur5e")
+
+    monkeypatch.setitem(globals(), "write_sphere_arm", write_bare_arm)
+    node = request.getfixturevalue("node")
+    send_wall(node)
+    start_motion(node)
+    assert "has no collision geometry" in node.last_report.message
+    assert not node.sent
 
 
 def test_an_object_in_an_unknown_frame_stops_the_arm_and_bars_goals(moveit_installed, node):

@@ -63,6 +63,7 @@ class PlannerNode(ArmNode):
         self._field: DistanceField | None = None
         self._map_stamp_s: float | None = None
         self._live = LiveScene(self.robot)
+        self._scene_fault: str | None = None  # why the planner lacks one of the live objects
         self._file_scene = self._read_scene(self.value("scene"))
         self._replanner = Replanner(self._new_planner({}, self._file_scene))
         self._replanner.planner.compile()  # before any goal can arrive and grow stale
@@ -124,11 +125,15 @@ class PlannerNode(ArmNode):
         apply(message_value(message, topic), None if now is None else now.position)
         if self._live.revision == revision:  # MoveIt also publishes its scene as the arm moves
             return
-        self._replanner.planner.scene = self._whole_scene(self._file_scene)
-        if self._live.fault and now is not None and self._replanner.under_way(now):
-            self._stop(self._live.fault)
-        elif self._live.fault:
-            self.report(WARN, self._live.fault, {"answered": self._answered})
+        self._scene_fault = self._live.fault
+        try:
+            self._replanner.planner.scene = self._whole_scene(self._file_scene)
+        except InputError as error:  # such as an arm that has no shapes with which to avoid it
+            self._scene_fault = str(error)
+        if self._scene_fault and now is not None and self._replanner.under_way(now):
+            self._stop(self._scene_fault)
+        elif self._scene_fault:
+            self.report(WARN, self._scene_fault, {"answered": self._answered})
         self._stop_if_blocked()
 
     def _read_scene(self, path: str) -> Scene:
@@ -348,8 +353,8 @@ class PlannerNode(ArmNode):
         return ReferenceState(seconds(message.header.stamp), position, velocity)
 
     def _require_known_obstacles(self, now: ReferenceState) -> None:
-        if self._live.fault:
-            raise ArmtrimError(self._live.fault)
+        if self._scene_fault:
+            raise ArmtrimError(self._scene_fault)
         self._require_fresh_map(now)
 
     def _require_fresh_map(self, now: ReferenceState) -> None:
