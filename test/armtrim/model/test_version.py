@@ -60,7 +60,7 @@ def test_the_second_format_keeps_its_meaning():
     log = read_log(SAMPLES / "log.csv", ROBOT)
     log = replace(log, command=log.position + 0.02)
     simulated = simulate_positions(ROBOT, version.physics, version.twin, log)
-    assert_allclose(simulated[-1], [0.224929, -0.255367], atol=2e-5)
+    assert_allclose(simulated[-1], [0.225205, -0.254893], atol=2e-5)
     (move,) = decode_repeats(encode_repeats(version.repeats), 2, "it").moves
     assert (move.number, move.payload_kg) == (3, (0.0, 1.5))
     assert_allclose(move.correction[-1], [0.003, -0.0015], rtol=1e-6)

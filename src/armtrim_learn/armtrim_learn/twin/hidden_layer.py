@@ -130,9 +130,11 @@ def ripple_peaks(
     error = low_pass(logged.angle - trace[kernel.ANGLE], h, _RIPPLE_SMOOTHING_S)
     stiffness, damping = recording.feedback[joint]
     rate = np.gradient(error, h)
-    lacking = (record.rotor + record.load_coupling / logged.inverse_inertia) * np.gradient(rate, h)
-    lacking += (record.viscous + record.servo_kd + damping) * rate
-    lacking += (record.servo_kp + stiffness) * error
+    lacking = (record["rotor"] + record["load_coupling"] / logged.inverse_inertia) * np.gradient(
+        rate, h
+    )
+    lacking += (record["viscous"] + record["servo_kd"] + damping) * rate
+    lacking += (record["servo_kp"] + stiffness) * error
     lacking -= low_pass(lacking, h, _TREND_S)
     usable = np.abs(speed) > _SLIDING_RAD_S
     for start in recording.starts:

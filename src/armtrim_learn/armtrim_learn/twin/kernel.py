@@ -97,7 +97,7 @@ def _start(s: Any, p: Any, around: Any, command: float) -> None:
     s.integral = (held - gravity) * min(p.servo_integral_per_s / _SETTLED_INTEGRAL_PER_S, 1.0)
     # A ramp's goal is where it gives that drive, or as near the command as friction lets it be.
     goal = s.angle + (s.drive - gravity - s.integral) / p.servo_kp
-    band = (p.coulomb + p.stribeck + abs(held)) / p.servo_kp
+    band = (p.coulomb + p.stribeck + abs(p.load_coupling * s.load)) / p.servo_kp
     s.goal = min(max(command - p.offset - p.delay_s * s.speed, goal - band), goal + band)
 
 
