@@ -51,3 +51,53 @@ def test_each_rollback_doubles_the_wait(on_trial):
         run(on_trial, time, time + 10.0, 1e-3)
         assert not on_trial.ready(time + wait_s - 1)
         assert on_trial.ready(time + wait_s)
+
+
+def test_a_version_that_is_a_little_worse_or_no_better_is_not_kept(arm):
+    for error_rad, within_s in ((1.1e-3, 21.0), (1e-3, 61.0)):
+        canary = CanaryMonitor(arm)
+        run(canary, 0.0, 10.0, 1e-3)
+        canary.promoted(10.0, must_gain=True)
+        assert 29.0 < run(canary, 10.0, 80.0, error_rad) < 10.0 + within_s
+
+
+def test_a_version_that_only_stores_the_estimates_need_not_gain(arm):
+    canary = CanaryMonitor(arm)
+    run(canary, 0.0, 10.0, 1e-3)
+    canary.promoted(10.0, must_gain=False)
+    assert run(canary, 10.0, 32.0, 1.1e-3) is None
+    assert canary.has_baseline
+
+
+@pytest.mark.parametrize(
+    ("fast_before", "fast_after", "factor", "kept"), [(2, 18, 0.8, True), (18, 2, 1.2, False)]
+)
+def test_a_change_of_the_work_neither_flatters_nor_condemns(
+    arm, fast_before, fast_after, factor, kept
+):
+    """Fast motion has four times the error, and takes so many of each 20 s."""
+
+    def work(start_s, fast_s, factor):
+        fast = run(canary, start_s, start_s + fast_s, 4e-3 * factor, speed=1.5)
+        return fast or run(canary, start_s + fast_s, start_s + 20.0, 1e-3 * factor, speed=0.2)
+
+    canary = CanaryMonitor(arm)
+    work(0.0, fast_before, 1.0)
+    canary.promoted(20.0, must_gain=True)
+    rolled_back = work(20.0, fast_after, factor) or work(40.0, fast_after, factor)
+    assert (rolled_back is None, canary.has_baseline and kept) == (kept, kept)
+
+
+def test_motion_unlike_any_before_gives_no_verdict_unless_it_is_wild(on_trial):
+    assert run(on_trial, 10.0, 80.0, 4e-3, speed=-1.0) is None
+    assert on_trial.has_full_comparison
+    assert on_trial.ready(80.0)
+    assert run(on_trial, 80.0, 82.0, 3e-2, speed=-1.0)
+
+
+def test_a_corrected_repeat_says_nothing_about_a_version(on_trial):
+    for window_s in np.arange(10.0, 40.0, 0.05):
+        on_trial.note_repeat(window_s, True)
+    assert run(on_trial, 10.0, 40.0, 5e-3) is None
+    assert on_trial.has_full_comparison
+    assert on_trial.ready(40.0)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armtrim.arrays import Array
+from armtrim.arrays import Array, resample
 from armtrim.control.setpoints import ANCHOR, CORRECTION, LEARNED_FEEDFORWARD
 from armtrim.model.repeats import (
     LEAD_S,
@@ -40,6 +40,8 @@ _LEAST_SCALE_RAD_S = 0.01
 _VELOCITY_WEIGHT_S = 0.3  # in finding the place along a move, against the weight of position
 _BEFORE_START_S = 0.01
 _LOOK_AHEAD_S = 0.04  # further on, the next move's start would count against this one
+_DAMPING_OF_PEAK = 0.3
+_LEAST_DAMPING_RAD_S = 0.002
 _MAX_SLIP_S = 0.2 * WINDOW_S
 
 
@@ -64,6 +66,7 @@ class _Playback:
     Attributes:
         move: The move.
         began_s: When the reference was at its first row.
+        offset: How far from the move's own start the reference set off, (n,).
         slip_s: How much earlier than that the latest window says that it was.
         peak_rad_s: The highest speed so far.
         cost: The sum of the squared differences from the reference so far.
@@ -75,6 +78,7 @@ class _Playback:
 
     move: RepeatedMove
     began_s: float
+    offset: Array
     slip_s: float = 0.0
     peak_rad_s: float = 0.0
     cost: float = 0.0
@@ -184,13 +188,14 @@ class RepeatStage:
         starts_s, _ = starts_and_ends(window.time, window.velocity, window.acceleration)
         if not moves or not len(starts_s):
             return []
-        pose = window.position[np.searchsorted(window.time, starts_s[0])]
-        first_rows = np.array([move.position[0] for move in moves])
-        gaps = np.abs(self._limits.difference(first_rows, pose)).max(axis=1)
+        start_s = float(starts_s[0])
+        pose = resample(starts_s[:1], window.time, window.position)
+        offsets = self._limits.difference(pose, np.array([move.start_pose for move in moves]))
+        gaps = np.abs(offsets).max(axis=1)
         found = []
-        for move, gap in zip(moves, gaps, strict=True):
+        for move, offset, gap in zip(moves, offsets, gaps, strict=True):
             if gap < 2 * NEAR_RAD and move.suits_payload(payload_kg, self._tolerance_kg):
-                playback = self._followed(_Playback(move, starts_s[0] - LEAD_S), window)
+                playback = self._followed(_Playback(move, start_s - LEAD_S, offset), window)
                 began_s = playback.began_s - playback.slip_s
                 found.append(replace(playback, began_s=began_s, slip_s=0.0))
         alike = [playback for playback in found if playback.likeness > 0]
@@ -210,17 +215,19 @@ class RepeatStage:
         acceleration = learned[own, 2]
         speed_gap = window.velocity[own] - velocity
 
-        # One Gauss-Newton step on the time since the move began.
+        speed = _rms_norm(window.velocity[own])
+        peak = max(playback.peak_rad_s, speed)
+
+        # One Gauss-Newton step on the time since the move began, damped where it comes to rest.
+        damping = len(gap) * max(_DAMPING_OF_PEAK * peak, _LEAST_DAMPING_RAD_S) ** 2
         weight = _VELOCITY_WEIGHT_S**2
-        slope = np.vdot(gap, velocity) + weight * np.vdot(speed_gap, acceleration)
+        slope = np.vdot(gap - playback.offset, velocity) + weight * np.vdot(speed_gap, acceleration)
         curvature = np.vdot(velocity, velocity) + weight * np.vdot(acceleration, acceleration)
-        slip_s = float(slope / (curvature + _LEAST_SCALE_RAD_S**2))
+        slip_s = float(slope / (curvature + damping))
         slip_s = min(max(slip_s, -_MAX_SLIP_S), _MAX_SLIP_S)
         gap = gap - slip_s * velocity
         speed_gap = speed_gap - slip_s * acceleration
 
-        speed = _rms_norm(window.velocity[own])
-        peak = max(playback.peak_rad_s, speed)
         mismatch = _rms_norm(speed_gap) / max(speed, _SCALE_OF_PEAK * peak, _LEAST_SCALE_RAD_S)
         nearness = _falling(float(np.abs(gap).max()), NEAR_RAD, 2 * NEAR_RAD)
         whole_distance = float(np.abs(whole_gap - slip_s * learned[:, 1]).max())

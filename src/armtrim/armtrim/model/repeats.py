@@ -56,6 +56,11 @@ class RepeatedMove:
         """The time from the first row to the last."""
         return STEP_S * (len(self.position) - 1)
 
+    @property
+    def start_pose(self) -> Array:
+        """Where the reference sets off, (n,)."""
+        return self.position[min(round(LEAD_S / STEP_S), len(self.position) - 1)]
+
     @cached_property
     def motion(self) -> Array:
         """The reference's position, velocity and acceleration, (T, 3, n)."""
