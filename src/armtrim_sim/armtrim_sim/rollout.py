@@ -57,7 +57,7 @@ class BatchRollout:
     ) -> None:
         self.loops = loops
         self.arms = arms
-        self._robot = robot
+        self.robot = robot
         self._correction = correction
         self._interface = robot.drive.interface
         self._cycle = 0
@@ -72,7 +72,7 @@ class BatchRollout:
         trajectory = trajectory.shifted(float(time[0]))
         self._send(trajectory, float(time[0]))
         target = trajectory.sample(time).position
-        rows = np.empty((cycles, 4, len(self.loops), len(self._robot.joints)))
+        rows = np.empty((cycles, 4, len(self.loops), len(self.robot.joints)))
         for index, now in enumerate(time.tolist()):
             rows[index] = self._step(now, target[index])
             if report and index % _CYCLES_PER_REPORT == 0:
@@ -120,7 +120,7 @@ class BatchRollout:
         position, velocity, effort, command = signals
         return Log(
             Path("simulation"),
-            self._robot.joints,
+            self.robot.joints,
             time,
             position=position,
             velocity=velocity,
