@@ -43,6 +43,7 @@ STUCK_WEIGHT = 0.01
 # of one light joint's sensor would outweigh the rest of the arm.
 URDF_NOISE_FLOOR = 0.03
 IDENTIFIED_NOISE_FLOOR = 0.008
+_FLOOR_OVER_USUAL = 0.5  # in its place, for a model that has measured its own error
 MOTOR_TERMS = ("friction", "coulomb", "load", "viscous", "slow", "rotor", "offset")
 _LOG_SPACING_S = 10.0  # between two logs, on the rows' common clock
 _SLOW_RAD_S = 0.15
@@ -53,7 +54,7 @@ _CHUNK_ROWS = 2000
 _OWN_MASS_FRACTION = 0.2
 _ARM_MASS_FRACTION = 0.01
 _TOOL_MASS_FRACTION = 0.25
-_IDENTIFIED_LINKS = 0.1  # what is left of a link's deviation once it has been identified
+_IDENTIFIED_LINKS = 0.01  # what is left of a link's deviation once it has been identified
 # The deviations of MOTOR_TERMS in an identified model, as fractions of its friction.
 _SETTLED_MOTOR = np.array([0.04, 0.03, 0.03, 0.03, 0.03, 0.02, 0.02])
 _MAX_LOAD_FRICTION_CHANGE = 0.03
@@ -365,9 +366,10 @@ class Reference:
         typical_nm = np.full(len(rows.gain), rms(rows.torque) + 1e-9)
         if not self.identified:
             return URDF_NOISE_FLOOR * typical_nm
-        floor = IDENTIFIED_NOISE_FLOOR * typical_nm
         usual_nm = self.physics.residual_nm
-        return floor if usual_nm is None else np.maximum(floor, 0.5 * usual_nm)
+        if usual_nm is None:
+            return IDENTIFIED_NOISE_FLOOR * typical_nm
+        return _FLOOR_OVER_USUAL * np.maximum(usual_nm, 0.8 * usual_nm.mean())
 
     def _motor_spread(self, design: Design, change: Change, floor: Array) -> Array:
         """Return the prior deviations of each motor's terms, (n, terms)."""

@@ -144,9 +144,18 @@ def diagnose(reference: Reference, all_rows: TorqueRows) -> Finding | None:
         # A fault alone may imitate the real change that the log would otherwise need.
         has_changed = sound.cost < sound_fits[0].cost - DOUBTFUL_EVIDENCE
         imitates = has_changed and explanation.fits[0].cost < sound.cost + DECISIVE_EVIDENCE
-        if evidence > DOUBTFUL_EVIDENCE or imitates:
+        stands_out = evidence > DOUBTFUL_EVIDENCE
+        if reference.identified:
+            # Some fault always explains a little of an identified model's error on a new motion.
+            explains_much = _explains_much(explanation.best, sound, rows)
+            stands_out = explains_much and evidence > 2 * DECISIVE_EVIDENCE
+        if stands_out or imitates:
             suspects.append(explanation)
-        elif evidence > HINTED_EVIDENCE and _is_misalignment(explanation):
+        elif (
+            evidence > HINTED_EVIDENCE
+            and not reference.identified
+            and _is_misalignment(explanation)
+        ):
             hints.append(explanation)
     suspects.sort(key=lambda explanation: explanation.best.cost)
 
@@ -167,6 +176,14 @@ def diagnose(reference: Reference, all_rows: TorqueRows) -> Finding | None:
         hints.sort(key=lambda explanation: explanation.best.cost)
         return Finding(hints[0].fault.kind, _causes(hints), "hint")
     return None
+
+
+def _explains_much(fit: CoarseFit, sound: CoarseFit, rows: TorqueRows) -> bool:
+    """Return whether a fit leaves clearly less than the sound one, in all or on one joint."""
+    before = moving_rms(sound.error, rows.moving)
+    after = moving_rms(fit.error, rows.moving)
+    on_one_joint = before - after > 0.6 * after + 0.3 * after.mean()
+    return bool(before.sum() > HARMFUL_RATIO * after.sum() or on_one_joint.any())
 
 
 def _is_misalignment(explanation: _Explanation) -> bool:
@@ -290,7 +307,7 @@ def _beyond_limit(robot: Robot, rows: TorqueRows) -> Finding | None:
 def _unsigned(robot: Robot, rows: TorqueRows, sound: CoarseFit, found: Finding) -> Finding | None:
     """Effort that has lost its sign fits no model, so it is known by never being negative."""
     effort = EffortUnits(robot).to_effort(rows.torque, rows.motion.position)
-    never_negative = (effort >= 0).all(axis=0)
+    never_negative = effort.min(axis=0) >= 0
     velocity = np.where(rows.moving, rows.motion.velocity, 0.0)
     reverses = (velocity > 0).any(axis=0) & (velocity < 0).any(axis=0)
     misfit = moving_rms(sound.error, rows.moving) / allowed_error(rows.torque, rows.moving)

@@ -134,7 +134,8 @@ class _Search:
         """Return a first state for each window, by k-means on the windows' masses."""
         mass_kg = median_filter(mass_kg, 3)
         active_kg = mass_kg[self._is_active]
-        centres = np.linspace(*np.quantile(active_kg, [0.03, 0.97]), count)
+        lightest_kg, heaviest_kg = np.quantile(active_kg, [0.03, 0.97])
+        centres = np.linspace(lightest_kg, heaviest_kg, count)
         for _ in range(10):
             nearest = np.abs(active_kg[:, None] - centres).argmin(axis=1)
             for state in np.unique(nearest):

@@ -79,11 +79,11 @@ def require_following(log: Log) -> None:
     if moving.any() and stands_still[moving].mean() > 0.8:
         lag_s = np.abs(lead[moving]).sum() / speed[moving].sum()
         if lag_s > MAX_STEP_LAG_S:
-            cause = (
+            found = (
                 f"the target stands still while the arm moves, and is {lag_s:.1f} s ahead of it: "
                 "it seems to be each move's goal, and not the set-point that the arm was following"
             )
-            raise error_at(log.source, None, f"{cause}. Record the controller's reference")
+            raise error_at(log.source, None, f"{found}. Record the controller's reference")
     typical = np.median(np.abs(lead[rows]), axis=0)
     for joint in np.argsort(-typical):
         cause = _why_not_followed(log.joints, joint, sent[rows], log.position[rows])
@@ -173,7 +173,7 @@ def change_of_target(
     def fitted(*columns: Array) -> tuple[Array, float]:
         """Return the first columns' weights, one for each joint, and the error that is left."""
         matrix = np.concatenate([*columns, *real], axis=-1)
-        weights = np.linalg.lstsq(np.vstack(matrix), shortfall.ravel(), rcond=1e-6)[0]
+        weights = np.linalg.lstsq(np.concatenate(matrix), shortfall.ravel(), rcond=1e-6)[0]
         error = rms(shortfall - matrix @ weights, 0) + _NOISE_RAD
         return weights[:count], float(error.sum())
 

@@ -153,30 +153,12 @@ def _likely_unit(gain: float) -> str:
 
 def _gravity_faults(robot: Robot, rows: TorqueRows) -> Iterator[Fault]:
     """Yield effort that lacks gravity or has it twice, and a base that is not level."""
-    strength = float(np.linalg.norm(rows.gravity))
-    if strength == 0:
+    if not rows.gravity.any():
         return
-    readings = {"": rows}
+    yield from _weight_faults(rows, "")
     scale = effort_scale(robot) * np.ones(len(robot.joints))
     if rms(np.log(np.abs(scale))) > 1:
-        readings[", and it seems to be in N m already"] = replace(rows, gain=scale)
-    for remark, read in readings.items():
-        yield Fault(
-            kind="gravity",
-            undo=lambda _, read=read: replace(read, gravity=np.zeros(3)),
-            describe=lambda _, remark=remark: (
-                f"the effort shows none of the arm's weight{remark}. If the driver leaves out "
-                "gravity, state 'effort.includes_gravity: false'"
-            ),
-        )
-        yield Fault(
-            kind="mount",
-            undo=lambda down, read=read: replace(read, gravity=_of_length(down, strength)),
-            describe=lambda down: _tilted(rows.gravity, _of_length(down, strength)),
-            severity=lambda down: _angle_between(rows.gravity, down) / USUAL_TILT_RAD,
-            starts=[strength * axis for axis in (*np.eye(3), *-np.eye(3))] + [rows.gravity],
-            spread=_constant(0.3 * strength),
-        )
+        yield from _weight_faults(replace(rows, gain=scale), ", and it seems to be in N m already")
     effort = robot.profile.effort
     if effort is not None and not effort.includes_gravity:
         yield Fault(
@@ -186,6 +168,26 @@ def _gravity_faults(robot: Robot, rows: TorqueRows) -> Iterator[Fault]:
                 "the effort holds the arm's weight already; state 'effort.includes_gravity: true'"
             ),
         )
+
+
+def _weight_faults(rows: TorqueRows, remark: str) -> Iterator[Fault]:
+    strength = float(np.linalg.norm(rows.gravity))
+    yield Fault(
+        kind="gravity",
+        undo=lambda _: replace(rows, gravity=np.zeros(3)),
+        describe=lambda _: (
+            f"the effort shows none of the arm's weight{remark}. If the driver leaves out "
+            "gravity, state 'effort.includes_gravity: false'"
+        ),
+    )
+    yield Fault(
+        kind="mount",
+        undo=lambda down: replace(rows, gravity=_of_length(down, strength)),
+        describe=lambda down: _tilted(rows.gravity, _of_length(down, strength)),
+        severity=lambda down: _angle_between(rows.gravity, down) / USUAL_TILT_RAD,
+        starts=[strength * axis for axis in (*np.eye(3), *-np.eye(3))] + [rows.gravity],
+        spread=_constant(0.3 * strength),
+    )
 
 
 def _of_length(vector: Array, length: float) -> Array:

@@ -13,6 +13,7 @@ from armtrim.errors import error_at
 from armtrim.estimation.wear import reference_friction
 from armtrim.logs.log import Log
 from armtrim.model.dynamics import Physics
+from armtrim.model.friction import BACKLASH
 from armtrim.model.twin import Twin
 from armtrim.model.version import DataSource, Version, commanded
 from armtrim.registry.gate import GateResult, HeldOutErrors, judge_version
@@ -46,10 +47,11 @@ if TYPE_CHECKING:
 
 # A new model that leaves this many times what the active one left of its own logs is suspect.
 MAX_ERROR_GROWTH = 2.5
+MAX_UNCHANGED_ERROR_GROWTH = 1.6  # if it differs although there is no new tool or wear
 MAX_UNEXPLAINED_LEAD = 0.7  # as a fraction of a joint's following error
 ENCODER_NOISE_RAD = 0.002
 _INDIFFERENCE_RAD = 1e-4  # Position errors below this are all alike.
-REQUIRED_SERVO_RATIO = 0.85
+REQUIRED_RATIO = 0.85  # of the held-out error, for new values to replace an unchanged arm's
 _SWAP_SAMPLE_S = 40.0
 
 
@@ -220,9 +222,19 @@ def _fit_torque(
     fitted, held_out = set_aside(segments)
     trial = fit_torque(robot, fitted, start_for(fitted))
     errors = torque_errors(robot, held_out, segments, trial, active)
-    fit = identify(robot, logs, start_for(segments))
+    start = start_for(segments)
+    fit = identify(robot, logs, start)
+    max_growth = MAX_ERROR_GROWTH
+    if start is reference.physics:
+        # The arm is unchanged, and its model stands for other logs too.
+        unchanged = torque_errors(robot, held_out, segments, start, active)
+        if errors.candidate.mean() > REQUIRED_RATIO * unchanged.candidate.mean():
+            errors = unchanged
+            fit = replace(fit, physics=_with_new_timing(robot, start, fit.physics))
+        else:
+            max_growth = MAX_UNCHANGED_ERROR_GROWTH
 
-    examination.doubts += _unlike_wear(reference, fit)
+    examination.doubts += _unlike_wear(reference, fit, max_growth)
     was_scored = np.any([segment.sliding[segment.rows].any(axis=0) for segment in held_out], axis=0)
     assert errors.urdf is not None
     fit = replace(
@@ -233,13 +245,23 @@ def _fit_torque(
     return fit, errors
 
 
-def _unlike_wear(reference: Reference, fit: Identification) -> list[str]:
+def _with_new_timing(robot: Robot, old: Physics, new: Physics) -> Physics:
+    """Return the old model with the new delay and backlash, which torque errors hardly show."""
+    terms = old.actuators.coefficients.copy()
+    terms[:, BACKLASH] = new.actuators.coefficients[:, BACKLASH]
+    actuators = replace(
+        old.actuators, coefficients=terms, delay_s=new.actuators.delay_s, springs=None
+    )
+    return Physics(old.loaded(robot), actuators, residual_nm=old.residual_nm)
+
+
+def _unlike_wear(reference: Reference, fit: Identification, max_growth: float) -> list[str]:
     """Return how a fit differs from an identified model in ways that use does not bring about."""
     usual = reference.physics.residual_nm
     if usual is None:
         return []
     doubts = []
-    if fit.model_error.sum() > MAX_ERROR_GROWTH * usual.sum():
+    if fit.model_error.sum() > max_growth * usual.sum():
         doubts.append(
             f"it leaves {fit.model_error.mean():.3g} N m of its logs unexplained, and the active "
             f"version left {usual.mean():.3g} of its own, so the effort may be disturbed"
@@ -297,7 +319,7 @@ def _fit_servos(
     if inherits and active.twin is not None:
         # The active servos stand for other logs too, so new ones must be clearly better.
         with_active_servos = score(physics, active.twin)
-        if errors.candidate.mean() > REQUIRED_SERVO_RATIO * with_active_servos.mean():
+        if errors.candidate.mean() > REQUIRED_RATIO * with_active_servos.mean():
             return fit, replace(errors, candidate=with_active_servos), True
     if not fit.moved.all():
         still = ", ".join(np.array(robot.joints)[~fit.moved])
@@ -335,9 +357,7 @@ def _swapped_pair(robot: Robot, logs: Sequence[Log], active: Version) -> list[st
     log = max(logs, key=lambda log: np.ptp(log.position, axis=0).sum())
     log = log.part(slice(round(_SWAP_SAMPLE_S / log.step_s)))
     sent = sent_positions(log)
-    least_error = (
-        REQUIRED_SERVO_RATIO * _position_error(robot, active.physics, active.twin, [log]).sum()
-    )
+    least_error = REQUIRED_RATIO * _position_error(robot, active.physics, active.twin, [log]).sum()
     names = []
     for pair in itertools.combinations(range(len(robot.joints)), 2):
         order = np.arange(len(robot.joints))
