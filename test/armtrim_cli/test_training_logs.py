@@ -53,9 +53,7 @@ def train(robot, folder, path):
     run_train(str(robot.source), folder, steps=20, as_json=True, log_paths=[path])
 
 
-def test_a_policy_from_logs_becomes_active_and_tracks_better(
-    recorded, tmp_path, capsys, monkeypatch
-):
+def test_a_policy_from_logs_tracks_better_with_each_round(recorded, tmp_path, capsys, monkeypatch):
     shrink_training(monkeypatch)
     robot, version, log = recorded
     store = ModelStore(tmp_path / "model")
@@ -67,6 +65,10 @@ def test_a_policy_from_logs_becomes_active_and_tracks_better(
     assert store.active().twin is not None
     before, after = (tracking_error(run(robot, model, 2, 10.0)) for model in (version, store.path))
     assert after < 0.6 * before
+
+    train(robot, store.path, saved(run(robot, store.path, 3, 60.0), tmp_path / "second.csv"))
+    assert json.loads(capsys.readouterr().out)["activated"]
+    assert tracking_error(run(robot, store.path, 2, 10.0)) < after
 
 
 def test_the_logs_transitions_obey_the_arm(recorded):

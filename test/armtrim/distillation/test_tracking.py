@@ -16,6 +16,7 @@ from armtrim.estimation.blocks import Sample
 from armtrim.model.friction import COULOMB, VISCOUS
 from armtrim.model.version import new_version, nominal_version
 from armtrim.reference.random_motions import random_trajectory
+from armtrim.reference.trajectory import Trajectory
 from armtrim_learn.identification.workflow import identify_arm
 from armtrim_sim.arm import SimulatedArms
 from armtrim_sim.parameters import plant_parameters_for, with_effects
@@ -168,6 +169,29 @@ def test_nothing_is_proposed_to_an_arm_that_already_tracks_better(cell, log):
     result = proposal(cell, replace(log, target=log.position)).result
     assert not result.passed
     assert "already tracks better" in result.reason
+
+
+def test_a_task_elsewhere_leaves_most_of_what_was_learned_here(cell, log):
+    def data(log):
+        return TrackingData(cell.robot, list(stretches_of(cell.robot, cell.version, log)), False)
+
+    knots = random_trajectory(cell.robot, np.random.default_rng(3), 20.0).knots
+    away = 0.3 * knots.position + np.where(knots.time[:, None] > 0, 1.7, 0.0)
+    motion = Trajectory.through(knots.time + 2.0 * (knots.time > 0), away)
+    arms = SimulatedArms(cell.robot, cell.parameters)
+    there = data(
+        BatchRollout(cell.robot, [Loop(cell.robot, cell.version)], arms).run_all(motion)[0]
+    )
+    here = data(log)
+    untrained = learning_actor(cell.robot, cell.version)
+    first = fit_basis(untrained, here)
+    second = fit_basis(first, there)
+
+    def error(actor, where):
+        return rms(where.rms_error_rad(feedforward_of(actor, where.observation)))
+
+    assert error(second, there) < 0.5 * error(first, there)
+    assert error(second, here) < 0.6 * error(untrained, here)
 
 
 def test_wear_is_left_to_the_estimator(cell, log):

@@ -36,6 +36,7 @@ BEFORE_S = 0.3
 AFTER_S = 0.15
 MAX_STEP_S = 0.005  # Faster samples are decimated.
 MOVING_RAD_S = 0.002
+JUMP_RAD_S2 = 200.0  # No arm follows a reference that accelerates faster.
 NEAR_MOTION_S = 0.3  # Only so much of a rest is kept, on each side of a motion.
 REFERENCE_SMOOTHING_S = 0.002
 ERROR_SMOOTHING_S = 0.005
@@ -103,13 +104,15 @@ class StretchMaker:
     def make(self, tracking: Tracking, start_s: float, physics: Physics) -> Stretch | None:
         """Return the stretch that begins at `start_s`, on top of the stored `physics`.
 
-        The result is None if the reference rests, or if the samples do not cover the stretch and
+        The result is None if the reference rests or jumps, or if the samples do not cover the stretch and
         its margins, are not finite, or reach the torque limit.
         """
         even = self._evenly(tracking, start_s)
         if even is None:
             return None
         reference = differentiate(even.time, even.target, REFERENCE_SMOOTHING_S, None)
+        if np.abs(reference.acceleration).max() > JUMP_RAD_S2:
+            return None
         moving = (np.abs(reference.velocity) > MOVING_RAD_S).any(axis=1)
         near_motion = maximum_filter1d(moving, 2 * round(NEAR_MOTION_S / self._cycle_s) + 1)
         first = round(BEFORE_S / self._cycle_s)
