@@ -21,6 +21,7 @@ from armtrim.force.control import ForceControl
 from armtrim.model.dynamics import Physics
 from armtrim.model.version import Version, as_commanded, commanded
 from armtrim.reference.generator import ReferenceGenerator, WindowRequest
+from armtrim.reference.streams import validated_stream
 from armtrim.reference.waypoints import Waypoints, validated_on_clock
 from armtrim.registry.store import load_version
 from armtrim.robot.robot import Robot, require_robot
@@ -30,8 +31,9 @@ from armtrim.signals import Motion
 class Loop:
     """Feedback, model torque and the learned residual, from the same stages that the nodes run.
 
-    It is live from its first `step`, and holds the pose it finds there until `follow` gives it a
-    motion. The attributes `controller`, `learning` and `repeats` are for armtrim's own tools.
+    It is live from its first `step`, and holds the pose it finds there until `follow` or `stream`
+    gives it a motion. The attributes `controller`, `learning` and `repeats` are for armtrim's own
+    tools.
 
     Args:
         robot: From `load_robot`, with a profile that can drive an arm.
@@ -71,6 +73,8 @@ class Loop:
         self.controller.handle(Event.ENABLE)
         self._estimate: Physics | None = None
         self._requested: Motion | None = None  # a motion that awaits the first step
+        self._first_setpoints: list[Waypoints] = []  # and the messages of a stream that do
+        self._stream_has_news = False
 
     @property
     def fault(self) -> str | None:
@@ -127,8 +131,7 @@ class Loop:
                 pass a limit. The present reference then stays.
             ArmtrimError: During a force task.
         """
-        if self.controller.task is not None:
-            raise ArmtrimError("a force task is running: steer it with force.aim, or stop it")
+        self._require_no_task()
         points = Waypoints(
             as_floats("times", times),
             as_floats("positions", positions),
@@ -139,11 +142,41 @@ class Loop:
         last_step_s = self.controller.states.time
         if not (self._reference.started and math.isfinite(last_step_s)):
             self._requested = knots
+            self._first_setpoints = []
         elif self.controller.mode is Mode.FOLLOWING:
             # A motion that ends by the next step is left to end, or its last acceleration would
             # bend the whole way to a first point that is far ahead.
             next_step_s = last_step_s + self.robot.drive.period_s
             self._start_motion(next_step_s if knots.time[0] > next_step_s else last_step_s, knots)
+
+    def stream(self, times: ArrayLike, positions: ArrayLike) -> None:
+        """Follow one more set-point of a stream, or a chunk of them, from the next `step` on.
+
+        The points take the place of any that were to come from their first time on, and of a motion
+        from `follow`. The reference predicts beyond the last point, and keeps the limits: a point
+        out of range is clamped, and a jump is approached. A call that repeats the last one, or that
+        begins before it, is ignored. If no more points come, the arm ends at the last one.
+
+        Args:
+            times: One time or (T,), increasing, in seconds on `step`'s clock. They may be slightly
+                past.
+            positions: (n,) or (T, n), in the order of `robot.joints`.
+
+        Raises:
+            InputError: If the points are malformed, or their times are far from `step`'s. The
+                present reference then stays.
+            ArmtrimError: During a force task.
+        """
+        self._require_no_task()
+        time = np.atleast_1d(as_floats("times", times))
+        position = np.atleast_2d(as_floats("positions", positions))
+        points = validated_stream(Waypoints(time, position), self.robot)
+        last_step_s = self.controller.states.time
+        if not (self._reference.started and math.isfinite(last_step_s)):
+            self._requested = None
+            self._first_setpoints.append(points)
+        elif self.controller.mode is Mode.FOLLOWING:
+            self._add_to_stream(points, last_step_s, last_step_s + self.robot.drive.period_s)
 
     def step(
         self, time: float, position: ArrayLike, velocity: ArrayLike, effort: ArrayLike | None = None
@@ -162,12 +195,14 @@ class Loop:
         """
         position = self._per_joint(position)
         velocity = self._per_joint(velocity)
+        self._follow_stream()
         request = self.controller.request_windows(time, position)
         if request is not None:
             self._issue_windows(request)
             self._learn_repeats(time)
-        if self._requested is not None and self._reference.started and math.isfinite(time):
-            self._start_first_motion(time, self._requested)
+        is_awaited = self._requested is not None or self._first_setpoints
+        if is_awaited and self._reference.started and math.isfinite(time):
+            self._start_first_motion(time)
         effort = None if effort is None else self._per_joint(effort)
         command = self.controller.step(time, position, velocity, effort)
         if self.learning is not None and self.controller.mode is Mode.FOLLOWING:
@@ -196,6 +231,10 @@ class Loop:
         source = source_for(self.robot, commanding=True)
         return OnlineLearning(self.robot, version, "recorded", source)
 
+    def _require_no_task(self) -> None:
+        if self.controller.task is not None:
+            raise ArmtrimError("a force task is running: steer it with force.aim, or stop it")
+
     def _per_joint(self, values: ArrayLike | None) -> Array:
         """Return (n,) floats. Anything malformed becomes NaN, which the controller rejects."""
         shape = self.robot.home.shape
@@ -217,13 +256,22 @@ class Loop:
             setpoints.repeats.add(time, rows)
             if self.learning is not None:
                 self.learning.canary.note_repeat(float(time[0]), replaces_feedforward(rows))
+        if not self.controller.replays:
+            self.controller.trail.streamed_until_s = self._reference.streamed_until_s
 
-    def _start_first_motion(self, time: float, knots: Motion) -> None:
+    def _start_first_motion(self, time: float) -> None:
+        knots = self._requested
+        messages = self._first_setpoints
         self._requested = None
+        self._first_setpoints = []
         if self.controller.mode is not Mode.FOLLOWING:
             return
         try:
-            self._start_motion(time, knots)
+            if knots is not None:
+                self._start_motion(time, knots)
+            for points in messages:
+                self._add_to_stream(points, time, time)
+            self._follow_stream()
         except InputError as error:
             text = f"the motion was refused: {error}"
             self.controller.hold(Fault(FaultCode.REFERENCE_INVALID, text))
@@ -231,6 +279,18 @@ class Loop:
     def _start_motion(self, time: float, knots: Motion) -> None:
         self._reference.replace(knots, time)
         self._issue_windows(WindowRequest(time, rest_at=None))
+
+    def _add_to_stream(self, points: Waypoints, from_s: float, now: float) -> None:
+        """The reference may change from the last step on, so that the next one shows it."""
+        self._issue_windows(WindowRequest(from_s, rest_at=None))
+        self._reference.allow_changes_from(from_s)
+        self._stream_has_news |= self._reference.add_to_stream(points, now)
+
+    def _follow_stream(self) -> None:
+        if self._stream_has_news and self.controller.mode is Mode.FOLLOWING:
+            self._reference.follow_stream()
+            self._issue_windows(WindowRequest(self._reference.earliest_s, rest_at=None))
+        self._stream_has_news = False
 
     def _learn(self, learning: OnlineLearning, sample: Sample) -> None:
         """Do the work of the estimator, trainer and keeper nodes."""

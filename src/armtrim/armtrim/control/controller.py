@@ -33,6 +33,7 @@ from armtrim.control.streaming import (
     Streamer,
 )
 from armtrim.control.supervisor import Action, Event, Mode, Release, State, Supervisor
+from armtrim.control.trailing import Trail
 from armtrim.errors import ArmtrimError, InputError
 from armtrim.limits import clamp
 from armtrim.model.dynamics import Physics, TorqueModel
@@ -122,6 +123,7 @@ class Controller:
     Attributes:
         supervisor: Says whether armtrim commands the arm. Change it through `handle`.
         setpoints: The windows of the reference and its feedforward.
+        trail: Where a streamed reference has lately been. The owner tells it of each stream.
         states: The last good joint state, and whether the arm is at rest.
         oscillation: Names a joint that oscillates, on which the residual fades out.
         authority: The scale factor on the trim.
@@ -169,6 +171,7 @@ class Controller:
         hands_back = self._robot.drive.safety.on_fault == "hand_back"
         self.supervisor = Supervisor(self._release, release_after_fault=hands_back)
         self.setpoints = SetpointBuffer(self._robot, self._model, self._policy)
+        self.trail = Trail(self._limits)
         self.states = StateMonitor(self._robot)
         self.setpoint: Setpoint | None = None
         self.task: Task | None = None
@@ -187,6 +190,7 @@ class Controller:
         self._to_review: tuple[Setpoint, Array, float] | None = None
         self._requested_window: int | None = None
         self._streamed_tick: int | None = None
+        self._streamed_revision = 0
         self._last_message: ShortTrajectory | None = None  # before the states are given up
         self._shadow_tick: int | None = None
         self._shadow_feedforward = self._zero
@@ -337,9 +341,11 @@ class Controller:
             return None
         now = self.states.time
         stream_tick = tick(now, STREAM_PERIOD_S)
-        if stream_tick == self._streamed_tick:
+        revision = self.setpoints.revision
+        if stream_tick == self._streamed_tick and revision == self._streamed_revision:
             return None
         self._streamed_tick = stream_tick
+        self._streamed_revision = revision
 
         look_ahead = self.setpoints.preview if self._hold is None else self._hold.at
         setpoints = [self.setpoint]
@@ -448,10 +454,14 @@ class Controller:
         push = self._output.push(setpoint)
         repeating = self.states.velocities.repeating
         now = Observation(position, effort, model_effort, push, repeating, elapsed_s)
-        stall = self._stalls.observe(now, self._output.stalling_push(self.paused))
+        most = self._output.stalling_push(self.paused)
+        if self.trail.is_open:  # a servo that has run ahead of a stream may well wait for it
+            is_behind = np.sign(self._stalls.gained) * error > most
+            most = np.where(is_behind | np.isfinite(effort), most, np.inf)
+        stall = self._stalls.observe(now, most)
         if stall is not None:
             self._stop_for_stall(stall)
-        elif not setpoint.velocity.any():
+        elif not setpoint.velocity.any() and not self.trail.is_open:
             dragged = self._drags.observe(now, setpoint.position, error)
             if dragged is not None:
                 self._give_way(dragged, setpoint, error)
@@ -503,6 +513,8 @@ class Controller:
         error = self._limits.difference(setpoint.position, position)
         fault = self._following_error(error)
         if fault is not None:
+            fault = self._following_error(self.trail.unexplained(error, position))
+        if fault is not None:
             joint = int(np.abs(error).argmax())
             if self._stalls.seems_frozen(joint):
                 self._stop_for_stall(Stall(joint, frozen=True))
@@ -537,6 +549,8 @@ class Controller:
         if extra_torque is not None:
             feedforward = feedforward + extra_torque
         command = self._output.command(setpoint, feedforward, error, velocity, elapsed_s)
+        if self._robot.drive.interface == "position":  # our own feedback must never trail that far
+            self.trail.observe(self.states.time, setpoint.position, setpoint.velocity, command)
         return CycleResult(command, setpoint.position, setpoint.velocity)
 
     def _following_error(self, error: Array) -> Fault | None:

@@ -1,12 +1,13 @@
-"""Queues trajectories and goals for the reference generator, and sees each goal to its end.
+"""Queues trajectories, goals and streams for the reference generator, and sees goals to their end.
 
 A goal is a trajectory that has tolerances, and whose sender is told the result.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -24,6 +25,7 @@ from armtrim.reference.goals import (
     ToleranceMonitor,
     Tolerances,
 )
+from armtrim.reference.streams import validated_stream
 from armtrim.reference.trajectory import Trajectory
 from armtrim.reference.waypoints import GOAL_START_TOLERANCE_RAD, START_TOLERANCE_RAD, Waypoints
 from armtrim.robot.robot import Robot
@@ -31,8 +33,12 @@ from armtrim.signals import Motion
 from armtrim.timing import WINDOW_S
 
 QUICK_POINTS = 200  # this many can be planned between two window requests; more go to the worker
+LEAD_S = 0.01  # for new windows to pass the dynamics and policy nodes, and reach the controller
+_QUICK_PLANNING_S = 0.01  # allowed at first for a plan that branches off a motion
+_REPLAN_PERIOD_S = 0.015  # a faster stream or slider would swamp those nodes
 _JOBS_PER_POLL = 8  # more than one, so that a stream of trajectories builds no backlog
 _EXITING = "the reference node is exiting"
+_STREAMED = "pre-empted by a stream"
 _WINDOW_REQUESTS = "the controller's window requests"
 
 Result = TypeVar("Result")
@@ -118,19 +124,32 @@ class TrajectoryExecutor:
         now: A steady clock, in seconds.
         timeout_s: How long window requests or joint states may be missing, on that clock, before
             a goal is aborted.
+        reissues: Whether that clock runs with the joint states' stamps. A change then takes effect
+            at once, and the caller must send what `reference.reissue` returns after each `poll`.
+            Otherwise it takes effect after the windows that have been issued.
 
     Attributes:
         reference: The generator that the trajectories go to.
     """
 
     def __init__(
-        self, robot: Robot, worker: Executor, now: Callable[[], float], timeout_s: float
+        self,
+        robot: Robot,
+        worker: Executor,
+        now: Callable[[], float],
+        timeout_s: float,
+        reissues: bool = False,
     ) -> None:
         self.reference = ReferenceGenerator(robot)
         self._robot = robot
         self._worker = worker
         self._now = now
         self._timeout_s = timeout_s
+        self._reissues = reissues
+        self._stream_has_news = False
+        self._scale = 1.0
+        self._applied_scale = 1.0
+        self._replanned_at = -math.inf  # for a stream or the slider, on the steady clock
         self._jobs: deque[_Job] = deque()
         self._goal: _ActiveGoal | None = None
         self._controller_time: float | None = None  # the stamp of the last window request
@@ -163,7 +182,33 @@ class TrajectoryExecutor:
 
         `read` runs on the worker, unless it is `quick`.
         """
-        self._jobs.append(_Job(sender, self._run(read, quick)))
+        planning_s = _QUICK_PLANNING_S if self._reissues else 0.0
+        self._jobs.append(_Job(sender, self._run(read, quick), planning_s=planning_s))
+
+    def stream(self, points: Waypoints, stamp: float) -> None:
+        """Take one message of a stream, which pre-empts any trajectory at the next `poll`.
+
+        The points' times count from `stamp`, or from now if that is zero.
+
+        Raises:
+            InputError: If the points are malformed or untimely, or the arm is not following.
+        """
+        if self._final_stop_s is not None:
+            raise InputError(_EXITING)
+        points = validated_stream(points, self._robot)
+        self._update_time()
+        now = self.reference.earliest_s - LEAD_S
+        points = replace(points, time=points.time + (stamp or now))
+        if not self.reference.add_to_stream(points, now):
+            return
+        self._stream_has_news = True
+        while self._jobs:
+            self._jobs.popleft().sender.ended(Outcome(ResultCode.INVALID_GOAL, _STREAMED))
+
+    def scale_speed(self, scale: float) -> None:
+        """Move toward this fraction of full speed, from the next `poll` on. NaN is ignored."""
+        if not math.isnan(scale):
+            self._scale = scale
 
     def answer(self, request: WindowRequest) -> list[Motion]:
         """Return the windows that are due. A goal is aborted if the controller is not following."""
@@ -186,11 +231,13 @@ class TrajectoryExecutor:
         progress, outcome = goal.monitor.observe(time, position, velocity, setpoint)
         goal.sender.progressed(progress)
         if outcome is not None:
-            self.reference.stop()
+            if outcome.code is not ResultCode.SUCCESSFUL:
+                self._stop()
             self._end_goal(outcome)
 
     def poll(self) -> None:
         """Watch the goal, and start the requests that are ready. Call it every few milliseconds."""
+        self._replan()
         if self._goal is not None:
             self._watch(self._goal)
         # A stop does not wait for the requests ahead of it.
@@ -205,20 +252,46 @@ class TrajectoryExecutor:
     def close(self) -> None:
         """Brake, abort the goal, and refuse whatever else comes."""
         if self._final_stop_s is None:
-            self._final_stop_s = self.reference.stop()
+            self._final_stop_s = self._stop()
         self._end_goal(Outcome(ResultCode.INVALID_GOAL, _EXITING))
+
+    def _update_time(self) -> None:
+        """Tell the generator the time, from the last request's stamp and how long ago it came."""
+        if self._reissues and self._controller_time is not None:
+            assert self._last_request_at is not None
+            elapsed_s = self._now() - self._last_request_at
+            self.reference.allow_changes_from(self._controller_time + elapsed_s + LEAD_S)
+
+    def _stop(self) -> float:
+        self._update_time()
+        return self.reference.stop()
+
+    def _replan(self) -> None:
+        """Put a stream's latest messages and the slider's latest value into effect."""
+        if not self._stream_has_news and self._scale == self._applied_scale:
+            return
+        if self._reissues and 0 <= self._now() - self._replanned_at < _REPLAN_PERIOD_S:
+            return
+        self._replanned_at = self._now()
+        self._update_time()
+        if self._scale != self._applied_scale:
+            self.reference.scale_speed(self._scale)
+            self._applied_scale = self._scale
+        if self._stream_has_news and self.reference.follow_stream():
+            self._preempt("a stream")
+        self._stream_has_news = False
 
     def _watch(self, goal: _ActiveGoal) -> None:
         """Brake if the goal was cancelled, and abort it if it can no longer be monitored."""
         if goal.sender.cancelled and not goal.monitor.cancelling:
-            goal.monitor.cancel(self.reference.stop())
+            goal.monitor.cancel(self._stop())
         missing = []
         if self._timed_out(self._last_request_at):
             missing.append(_WINDOW_REQUESTS)
         if self._timed_out(goal.last_state_at):
             missing.append("the joint states")
         if missing:
-            self.reference.stop()
+            self._stop()
             cause = f"{' and '.join(missing)} stopped coming"
             self._end_goal(Outcome(ResultCode.PATH_TOLERANCE_VIOLATED, cause))
 
@@ -244,7 +317,7 @@ class TrajectoryExecutor:
     def _try_to_start(self, job: _Job, request: TrajectoryRequest) -> bool:
         """Start a request if its plan is ready and in time, and return whether it was."""
         if request.points is None:
-            braking_s = self.reference.stop()
+            braking_s = self._stop()
             self._preempt("a stop")
             job.sender.started(braking_s)
             return True
@@ -254,10 +327,11 @@ class TrajectoryExecutor:
         splice_point, plan = job.planning
         if not plan.done():
             return False
+        self._update_time()
         start_s = self.reference.adopt(splice_point, plan.result())
         if start_s is None:
             job.planning = None
-            job.planning_s = max(2 * job.planning_s, 4 * WINDOW_S)
+            job.planning_s = max(2 * job.planning_s, WINDOW_S if self._reissues else 4 * WINDOW_S)
             return False
 
         if request.tolerances is None:
@@ -273,6 +347,7 @@ class TrajectoryExecutor:
     def _begin_planning(
         self, request: TrajectoryRequest, points: Waypoints, planning_s: float
     ) -> _Planning:
+        self._update_time()
         splice_point = self.reference.splice_point(request.stamp, planning_s)
         start_tolerance = START_TOLERANCE_RAD
         if request.tolerances is not None:

@@ -3,6 +3,7 @@
 The recorded arm does not answer the new commands, so a replay is open loop.
 """
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -214,7 +215,10 @@ class Replay:
                 rows = range(max(segment.rows.start, own.start), min(segment.rows.stop, own.stop))
                 if rows:
                     goes_on = rows.start > segment.rows.start or log.fault is not None
-                    self._step(self._loop_for(segment, goes_on), log, segment, rows, commands)
+                    loop = self._loop_for(segment, goes_on)
+                    if log.fault is None:  # a recording's targets may well have been a stream
+                        loop.controller.trail.streamed_until_s = math.inf
+                    self._step(loop, log, segment, rows, commands)
             self.rows += own.stop - own.start
             self._done = log.done
             yield self._run(log, own, commands[own])

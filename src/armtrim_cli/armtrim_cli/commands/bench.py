@@ -27,6 +27,7 @@ _EXTRAS = {
     "map": ("motion", "numba"),
     "plan": ("motion", "numba"),
     "springs": ("learn", "torch"),
+    "stream": ("learn", "torch"),
 }
 
 app = Typer(add_completion=False)

@@ -13,6 +13,7 @@ from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.task import Future
 from sensor_msgs.msg import JointState
+from std_msgs.msg import Float64
 from std_srvs.srv import Trigger
 
 from armtrim.arrays import Array
@@ -89,6 +90,7 @@ class ControllerNode(CommanderNode):
         self.listen_to_windows(topics.MODEL_WINDOW, self._on_model_window)
         self.listen_to_windows(topics.RESIDUAL_WINDOW, self._on_residual_window)
         listen_to_corrections(self, self._on_repeat_window)
+        self.listen(topics.STREAMED_UNTIL, self._on_streamed_until)
         self._tracking = TrackingPublisher(self, self.controller)
         self.subscribe_to_states(self._on_state)
 
@@ -220,6 +222,9 @@ class ControllerNode(CommanderNode):
     def _on_repeat_window(self, time: Array, rows: Array) -> None:
         self.controller.setpoints.repeats.add(time, rows)
         self._run_cycle()
+
+    def _on_streamed_until(self, message: Float64) -> None:
+        self.controller.trail.streamed_until_s = message.data
 
     def _on_version(self, effective_s: float, version: Version) -> None:
         if version is not self._version:

@@ -1,4 +1,4 @@
-"""Takes trajectories and goals, and answers the controller's requests with reference windows."""
+"""Takes trajectories, goals and streams, and sends the controller the reference in windows."""
 
 import math
 import sys
@@ -20,6 +20,7 @@ from armtrim.files import MEGABYTE
 from armtrim.reference.executor import TrajectoryExecutor, TrajectoryRequest
 from armtrim.reference.generator import WindowRequest
 from armtrim.reference.goals import Outcome, Progress, ResultCode, Tolerances, default_tolerances
+from armtrim.signals import Motion
 from armtrim_ros import topics
 from armtrim_ros.cdr import NameOrder, seconds
 from armtrim_ros.conversions import (
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 
 # Unpacking a long trajectory takes longer than the windows that are in hand would last.
 QUICK_BYTES = 8192
+MAX_STREAM_BYTES = 256 * 1024  # a stream's message is unpacked at once, whatever its size
 GOAL_TIMEOUT_S = 1.0  # for window requests and states; the controller protects the arm long before
 POLL_S = 0.01
 MAX_EXIT_S = 2.0
@@ -46,7 +48,7 @@ RESULTS_KEPT = 3  # of goals on the topic
 
 
 class ReferenceNode(ArmNode):
-    """Connects a `TrajectoryExecutor` to the trajectory topic, the action and the controller."""
+    """Connects a `TrajectoryExecutor` to the user's topics, the action and the controller."""
 
     def __init__(self) -> None:
         super().__init__("reference")
@@ -56,17 +58,23 @@ class ReferenceNode(ArmNode):
         if self.lockstep:
             timeout_s = math.inf
         worker = ThreadPoolExecutor(max_workers=1)
-        self._trajectories = TrajectoryExecutor(self.robot, worker, self.now, timeout_s)
+        self._trajectories = TrajectoryExecutor(
+            self.robot, worker, self.now, timeout_s, reissues=not self.lockstep
+        )
         self._topic_status = _TopicStatus(self)
         self._tolerances = self._read_tolerances({})
         self._states: Subscription | None = None
         self._state_order = NameOrder(self.robot.joints)
+        self._stream_order = NameOrder(self.robot.joints)
         self._exit_asked_at: float | None = None
         self._goal_last_open_at: float | None = None
 
         self._publish_window = self.window_publisher(topics.REFERENCE_WINDOW)
+        self._streamed_until = self.publisher(topics.STREAMED_UNTIL)
+        self._streamed_until_s = -math.inf
         self.listen(topics.WINDOW_REQUEST, self._on_window_request)
         self.listen(topics.TRAJECTORY, self._on_trajectory, raw=True)
+        self.listen(topics.STREAM, self._on_stream, raw=True)
         scaling_topic = self.drive.topics.speed_scaling
         if scaling_topic:
             latest = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
@@ -81,6 +89,7 @@ class ReferenceNode(ArmNode):
         if self._exit_asked_at is None:
             self._exit_asked_at = now
         self._trajectories.close()
+        self._publish(self._trajectories.reference.reissue())
         if now > self._exit_asked_at + MAX_EXIT_S:
             return True
         open_at = self._goal_last_open_at
@@ -100,7 +109,8 @@ class ReferenceNode(ArmNode):
         except ModuleNotFoundError as error:
             self.get_logger().info(f"no FollowJointTrajectory server: it needs {error.name}")
             return None
-        return GoalServer(self, self.robot, lambda: self._tolerances)
+        news = self.create_guard_condition(self._poll)
+        return GoalServer(self, self.robot, lambda: self._tolerances, news.trigger)
 
     def _read_tolerances(self, changes: dict[str, Any]) -> Tolerances:
         """Return the default tolerances as they will be once the parameters have changed."""
@@ -114,11 +124,19 @@ class ReferenceNode(ArmNode):
     def _on_window_request(self, message: JointState) -> None:
         rest_at = self.joints.read(message, "position") if message.position else None
         request = WindowRequest(seconds(message.header.stamp), rest_at, message.header.frame_id)
-        for window in self._trajectories.answer(request):
+        self._publish(self._trajectories.answer(request))
+
+    def _publish(self, windows: list[Motion]) -> None:
+        for window in windows:
             self._publish_window(window.time, window.position, window.velocity, window.acceleration)
+        until_s = self._trajectories.reference.streamed_until_s
+        if until_s != self._streamed_until_s:
+            self._streamed_until_s = until_s
+            self._streamed_until.publish(Float64(data=until_s))
 
     def _on_scaling(self, message: Float64) -> None:
-        self._trajectories.reference.scale_speed(message.data / self.drive.topics.full_speed)
+        self._trajectories.scale_speed(message.data / self.drive.topics.full_speed)
+        self._poll()
 
     def _on_state(self, message: JointState) -> None:
         try:
@@ -133,6 +151,18 @@ class ReferenceNode(ArmNode):
         sender = _TopicSender(self._topic_status, goal)
         unpack = partial(self._unpack, content, self._tolerances if goal else None)
         self._trajectories.submit_unread(sender, unpack, quick=len(content) <= QUICK_BYTES)
+        self._poll()
+
+    def _on_stream(self, content: bytes) -> None:
+        if len(content) > MAX_STREAM_BYTES:
+            raise InputError(f"is larger than the limit of {MAX_STREAM_BYTES // 1024} kB")
+        message = deserialize_message(content, JointTrajectory)
+        if not message.points:
+            self._trajectories.submit(_TopicSender(self._topic_status, ""), TrajectoryRequest(None))
+        else:
+            points = read_waypoints(message, self._stream_order)
+            self._trajectories.stream(points, seconds(message.header.stamp))
+        self._poll()
 
     def _unpack(self, content: bytes, tolerances: Tolerances | None) -> TrajectoryRequest:
         if len(content) > MAX_TRAJECTORY_BYTES:
@@ -152,6 +182,7 @@ class ReferenceNode(ArmNode):
                 sender, request = self._goals.arrivals.popleft()
                 self._trajectories.submit(sender, request)
         self._trajectories.poll()
+        self._publish(self._trajectories.reference.reissue())
         self._update_state_subscription()
 
     def _update_state_subscription(self) -> None:

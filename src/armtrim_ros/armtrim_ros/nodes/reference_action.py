@@ -133,17 +133,25 @@ class GoalServer:
         owner: The reference node.
         robot: The arm.
         defaults: Returns the present tolerances for a goal that states none.
+        wake: Has the reference node look at its goals at once. Any thread may call it.
 
     Attributes:
         arrivals: The goals that have been read, for the reference node to take.
         unanswered: How many goals still await their result.
     """
 
-    def __init__(self, owner: Node, robot: Robot, defaults: Callable[[], Tolerances]) -> None:
+    def __init__(
+        self,
+        owner: Node,
+        robot: Robot,
+        defaults: Callable[[], Tolerances],
+        wake: Callable[[], None],
+    ) -> None:
         self.arrivals: deque[tuple[GoalSender, TrajectoryRequest]] = deque()
         self.unanswered = 0
         self._robot = robot
         self._defaults = defaults
+        self._wake = wake
         self._closing = False
         # This node keeps no time, and taking every /clock message would only slow the process.
         wall_time = Parameter("use_sim_time", value=False)
@@ -153,7 +161,7 @@ class GoalServer:
             FollowJointTrajectory,
             ACTION,
             self._execute,
-            cancel_callback=lambda _: CancelResponse.ACCEPT,
+            cancel_callback=self._on_cancel,
             result_timeout=RESULT_KEPT_S,
         )
         self._executor = SingleThreadedExecutor(context=owner.context)
@@ -169,6 +177,11 @@ class GoalServer:
         self._server.destroy()
         self._executor.shutdown()
         self._node.destroy_node()
+
+    def _on_cancel(self, _: ServerGoalHandle) -> CancelResponse:
+        # The goal shows the request only once this has returned.
+        self._executor.create_task(self._wake)
+        return CancelResponse.ACCEPT
 
     def _spin(self) -> None:
         while not self._closing:
@@ -187,6 +200,7 @@ class GoalServer:
         else:
             sender = GoalSender(handle, self._robot, self._executor)
             self.arrivals.append((sender, request))
+            self._wake()
             outcome = await sender.outcome
         handle.request.trajectory.points = []  # the handle is kept as long as the result
         if outcome.cancelled:
