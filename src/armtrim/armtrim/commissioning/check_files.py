@@ -12,7 +12,6 @@ from armtrim.commissioning.gains import sample_poses
 from armtrim.errors import InputError
 from armtrim.model.policy import residual_limit, unit_of
 from armtrim.model.rigid_body import RigidBody
-from armtrim.model.servo import LAG
 from armtrim.model.version import Version
 from armtrim.robot.robot import Robot
 from armtrim.robot.tree import Body
@@ -166,10 +165,9 @@ def _offsets(robot: Robot, version: Version) -> Iterator[Finding]:
     if limits is None or unit_of(robot) != "rad":
         return
     if version.physics.servos is not None:
-        lag_s = np.abs(version.physics.servos.coefficients[:, LAG])
         # A joint without a velocity limit has no top speed to judge.
         top_speed = np.where(np.isfinite(robot.limits.velocity), robot.limits.velocity, 0.0)
-        lead_rad = lag_s * top_speed
+        lead_rad = np.abs(version.physics.servos.lag_s(top_speed)) * top_speed
         clipped = [robot.joints[index] for index in np.flatnonzero(lead_rad > limits.offset_rad)]
         if clipped:
             message = (

@@ -148,7 +148,7 @@ def diagnose(reference: Reference, all_rows: TorqueRows) -> Finding | None:
         if reference.identified:
             # Some fault always explains a little of an identified model's error on a new motion.
             explains_much = _explains_much(explanation.best, sound, rows)
-            stands_out = explains_much and evidence > 2 * DECISIVE_EVIDENCE
+            stands_out = evidence > (2 * DECISIVE_EVIDENCE if explains_much else CERTAIN_EVIDENCE)
         if stands_out or imitates:
             suspects.append(explanation)
         elif (

@@ -54,6 +54,7 @@ def possible_faults(
     yield from _scale_faults(robot, rows, model_torque)
     yield from _gravity_faults(robot, rows)
     yield from _timing_faults(all_rows, rows)
+    yield _bias_of_every_joint(rows)
     for joint in range(len(robot.joints)):
         yield from _joint_faults(robot, rows, joint)
     for pair in itertools.combinations(range(len(robot.joints)), 2):
@@ -246,6 +247,21 @@ def _timing_faults(all_rows: TorqueRows, rows: TorqueRows) -> Iterator[Fault]:
         severity=lambda _: 0.0,  # Beside the URDF alone, it looks like other inertias.
         starts=_sizes(1.0),
         spread=_constant(0.2),
+    )
+
+
+def _bias_of_every_joint(rows: TorqueRows) -> Fault:
+    def describe(bias: Array) -> str:
+        sizes = ", ".join(f"{size:.2g}" for size in bias)
+        return f"the joints' efforts have offsets of {sizes} N m; check the sensors' zeros"
+
+    return Fault(
+        kind="bias",
+        undo=lambda bias: replace(rows, torque=rows.torque - bias),
+        describe=describe,
+        severity=lambda _: 0.0,  # The model has a term for it, so only a change is suspect.
+        starts=[np.zeros(len(rows.gain))],
+        spread=lambda _: 0.3 * rms(rows.torque, 0) + 1e-9,
     )
 
 
