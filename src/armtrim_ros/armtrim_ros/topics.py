@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from builtin_interfaces.msg import Time
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
-from geometry_msgs.msg import Point, PoseStamped, Quaternion, Vector3, WrenchStamped
+from geometry_msgs.msg import InertiaStamped, Point, PoseStamped, Quaternion, Vector3, WrenchStamped
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool, Float64, Float64MultiArray, UInt8MultiArray
@@ -91,6 +91,8 @@ REPEAT_WINDOW = Topic("armtrim/window/repeat", JointTrajectory)
 TRACKING = Topic("armtrim/tracking", JointTrajectory, _TRACKING_BACKLOG)
 REPEATS = Topic("armtrim/repeats", UInt8MultiArray, 64, latched=True)
 ESTIMATES = Topic("armtrim/estimates", JointState, 64)
+USER_PAYLOAD = Topic("armtrim/payload", InertiaStamped, internal=False)
+STATED_LOAD = Topic("armtrim/stated_load", JointState, latched=True)
 EXTERNAL = Topic("armtrim/external", JointState, 100, internal=False)
 MODEL = Topic("armtrim/model", UInt8MultiArray, 4, latched=True)
 CANDIDATE = Topic("armtrim/candidate", UInt8MultiArray, 4, latched=True)

@@ -37,6 +37,7 @@ from armtrim.control.trailing import Trail
 from armtrim.errors import ArmtrimError, InputError
 from armtrim.limits import clamp
 from armtrim.model.dynamics import Physics, TorqueModel
+from armtrim.model.payload import StatedLoad, carrying
 from armtrim.model.policy import Policy
 from armtrim.model.version import Version
 from armtrim.reference.generator import WindowRequest
@@ -128,6 +129,7 @@ class Controller:
         oscillation: Names a joint that oscillates, on which the residual fades out.
         authority: The scale factor on the trim.
         physics: The physical model in force. Change it through `set_model`.
+        stated: The load that a program has stated, which `physics` includes. The owner adds to it.
         setpoint: The last setpoint, as long as the arm is known to be near it.
         task: The force task that is running, if any.
         in_doubt: Whether the arm takes torque, and has been seen not to obey or to be misreported.
@@ -156,6 +158,9 @@ class Controller:
         self._tracked: list[tuple[float, Setpoint, Array]] = []
 
         self.physics = version.physics
+        self.stated = StatedLoad()
+        self._load = self.stated.at(0.0).load
+        self._first_physics = version.physics
         self._policy = version.policy
         self._estimates = Schedule(version.physics)
         self._trim = True
@@ -604,14 +609,23 @@ class Controller:
 
     def _update_model(self, time: float) -> None:
         estimates = self._estimates.at(time)
-        physics = estimates if self._trim else self._nominal_physics
+        physics = self.stated.added_to(estimates if self._trim else self._nominal_physics, time)
+        load = self.stated.at(time).load
+        if load is not self._load:  # the part's weight is real, so no bias must hide it
+            self._load = load
+            self._first_model = self._model_of(carrying(self._first_physics, load))
+            holding = self._first_model if self._trim else self._model_of(physics)
+            self._output.holding_model = holding
         if physics is not self.physics:
             self.physics = physics
-            self._model = TorqueModel(self._robot, physics.loaded(self._robot))
+            self._model = self._model_of(physics)
             self._output.set_physics(physics, smoothly=self.mode is not Mode.IDLE)
             # What is learned online is part of the trim, so it stays out of the holding model.
             self._set_holding_model(self._first_model if self._trim else self._model)
         self.setpoints.set_fallback_model(self._model)
+
+    def _model_of(self, physics: Physics) -> TorqueModel:
+        return TorqueModel(self._robot, physics.loaded(self._robot))
 
     def _set_holding_model(self, model: TorqueModel) -> None:
         """Change what holds the arm up below full authority, without a step in the command."""

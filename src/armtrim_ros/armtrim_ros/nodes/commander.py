@@ -41,6 +41,7 @@ from armtrim_ros.nodes.controller_switch import (
     signed_stream,
 )
 from armtrim_ros.nodes.driver_watch import DriverWatch
+from armtrim_ros.nodes.load_topic import listen_to_loads
 from armtrim_ros.runtime import set_realtime
 
 WATCH_PERIOD_S = 0.02
@@ -90,6 +91,7 @@ class CommanderNode(ArmNode):
 
         self._estimates = EstimateMessages(self.robot, version, as_commanded=True)
         self.listen(topics.ESTIMATES, self._on_estimates)
+        listen_to_loads(self, self.controller.stated.put)
         self.listen(topics.TRIM, lambda message: self.controller.set_model(trim=message.data))
 
         # In shadow mode no publisher of commands exists.
