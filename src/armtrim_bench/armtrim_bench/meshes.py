@@ -7,8 +7,9 @@ uses none of the three for this.
 import os
 import time
 from collections import Counter
+from collections.abc import Iterator
 from importlib.metadata import distribution
-from itertools import combinations, pairwise
+from itertools import combinations, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,9 @@ from armtrim_motion.planning.plan import START_IN_COLLISION
 
 FREE_BY_M = 0.005
 TIME_LIMIT_S = 1.0
+_NEAR_M = 0.02
+_TRIES_PER_POSE = 300
+_MAX_CROWDED_SCENES = 20
 _OBSTACLES = 5
 _DRAWS_PER_SCENE = 5
 _MAX_STEP_RAD = 0.01  # between the poses that are judged
@@ -71,21 +75,27 @@ class Judge:
         self._columns = [self._model.idx_qs[self._model.getJointId(name)] for name in joints]
         parts = list(self._shapes.geometryObjects)
         self._links = [fcl.CollisionObject(self._convert(part.geometry)) for part in parts]
-        self._moving = [
-            link for link, part in zip(self._links, parts, strict=True) if part.parentJoint
-        ]
+        self._moving = [index for index, part in enumerate(parts) if part.parentJoint]
+        for part in parts:
+            part.geometry.computeLocalAABB()
+        self._link_centres = [np.array(part.geometry.aabb_center) for part in parts]
+        self._link_radii = [part.geometry.aabb_radius for part in parts]
         self._own_pairs = []
         for (i, first), (j, second) in combinations(enumerate(parts), 2):
             names = frozenset(self._model.frames[it.parentFrame].name for it in (first, second))
             inner, outer = sorted((first.parentJoint, second.parentJoint))
             jointed = self._model.parents[outer] == inner and not has_srdf
             if inner != outer and not jointed and names not in may_touch:
-                self._own_pairs.append((self._links[i], self._links[j]))
-        self._pairs = self._own_pairs
+                self._own_pairs.append((i, j))
+        self.enter([])
 
     def enter(self, shapes: list[Shape]) -> None:
         """Replace the obstacles."""
-        self._pairs = list(self._own_pairs)
+        # Each solid has a ball around it, which spares most pairs the exact test.
+        self._solids = list(self._links)
+        centres = list(self._link_centres)
+        radii = list(self._link_radii)
+        pairs = list(self._own_pairs)
         for shape in shapes:
             if shape.kind == "mesh":
                 corners = shape.size.reshape(-1, 3)
@@ -97,26 +107,39 @@ class Judge:
             else:
                 geometry = self._fcl.Sphere(*shape.size)
             pose = self._fcl.Transform(shape.pose[:3, :3].copy(), shape.pose[:3, 3].copy())
-            obstacle = self._fcl.CollisionObject(geometry, pose)
-            self._pairs += [(link, obstacle) for link in self._moving]
+            pairs += [(link, len(self._solids)) for link in self._moving]
+            self._solids.append(self._fcl.CollisionObject(geometry, pose))
+            centres.append(shape.pose[:3, 3])
+            radii.append(np.linalg.norm(shape.size, axis=-1).max())
+        self._centres = np.array(centres)
+        self._pairs = np.array(pairs).reshape(-1, 2)
+        self._reaches_m = np.array(radii)[self._pairs].sum(axis=1)
 
     def collides(self, pose: Array) -> bool:
         """Return whether anything touches at these joint positions."""
-        self._place(pose)
-        return any(self._fcl.collide(first, second) for first, second in self._pairs)
+        return any(self._fcl.collide(*pair) for pair in self._near_pairs(pose, 0.0))
 
-    def distance_m(self, pose: Array) -> float:
-        """Return the least distance at these joint positions, or zero in contact."""
+    def distance_m(self, pose: Array, up_to_m: float) -> float:
+        """Return the least distance at these joint positions up to a limit, or zero in contact."""
         if self.collides(pose):
             return 0.0
-        return min(self._fcl.distance(first, second) for first, second in self._pairs)
+        distances_m = [self._fcl.distance(*pair) for pair in self._near_pairs(pose, up_to_m)]
+        return min([up_to_m, *distances_m])
 
-    def _place(self, pose: Array) -> None:
+    def _near_pairs(self, pose: Array, within_m: float) -> list[tuple[Any, Any]]:
+        """Move the links to a pose, and return the pairs whose balls are within a distance."""
         q = pin.neutral(self._model)
         q[self._columns] = pose
         pin.updateGeometryPlacements(self._model, self._data, self._shapes, self._placements, q)
-        for link, placement in zip(self._links, self._placements.oMg, strict=True):
+        placements = self._placements.oMg
+        for index, link in enumerate(self._links):
+            placement = placements[index]
             link.setTransform(self._fcl.Transform(placement.rotation, placement.translation))
+            self._centres[index] = placement.act(self._link_centres[index])
+        first, second = self._pairs.T
+        apart_m = np.linalg.norm(self._centres[first] - self._centres[second], axis=1)
+        near = self._pairs[apart_m <= self._reaches_m + within_m]
+        return [(self._solids[i], self._solids[j]) for i, j in near.tolist()]
 
     def _convert(self, geometry: Any) -> Any:
         kind = type(geometry).__name__
@@ -169,21 +192,16 @@ def run_draws(urdf: Path, srdf: Path | None, reach_m: float, draws: int, seed: i
     """Plan between random free poses of one arm, and return the counts of each outcome."""
     robot = load_robot(urdf)
     planner = Planner(robot, srdf=srdf)
-    planner.compile()
     arm = planner.collision_model
+    bounds = arm.box(robot.home[None])  # before any call holds a joint still
+    planner.compile()
     disabled, enabled = read_srdf(srdf, robot) if srdf else (set(), set())
     judge = Judge(urdf, robot.joints, (disabled - enabled) | arm.overlapping, srdf is not None)
-    bounds = arm.box(robot.home[None])
     random = np.random.default_rng(seed)
     counts = Counter(draws=draws, accepted=0, solved=0, colliding=0, only_spheres_touch=0)
     planning_ms = []
-    for draw in range(draws):
-        if draw % _DRAWS_PER_SCENE == 0:
-            shapes = _random_shapes(random, reach_m)
-            planner.scene = Scene(objects={str(k): (shape,) for k, shape in enumerate(shapes)})
-            judge.enter(shapes)
-        start = _free_pose(judge, bounds, random, near_contact=draw % 2 == 0)
-        goal = _free_pose(judge, bounds, random, near_contact=draw % 4 == 0)
+    for scene, start, goal in islice(_draws(judge, bounds, reach_m, random), draws):
+        planner.scene = scene
         counts["only_spheres_touch"] += int((arm.item_gaps(start[None], 0.0) < 0).any())
         started = time.process_time()
         try:
@@ -197,6 +215,28 @@ def run_draws(urdf: Path, srdf: Path | None, reach_m: float, draws: int, seed: i
         counts["colliding"] += any(judge.collides(pose) for pose in _densely(position))
     unchecked = sorted(" and ".join(sorted(pair)) for pair in arm.overlapping)
     return {**counts, "median_planning_ms": np.median(planning_ms), "always_overlapping": unchecked}
+
+
+def _draws(
+    judge: Judge, bounds: Array, reach_m: float, random: np.random.Generator
+) -> Iterator[tuple[Scene, Array, Array]]:
+    """Yield scenes with a start and a goal, and keep the judge in the scene of the last one."""
+    draw = 0
+    crowded_scenes = 0
+    while crowded_scenes < _MAX_CROWDED_SCENES:
+        shapes = _random_shapes(random, reach_m)
+        scene = Scene(objects={str(index): (shape,) for index, shape in enumerate(shapes)})
+        judge.enter(shapes)
+        for _ in range(_DRAWS_PER_SCENE):
+            start = _free_pose(judge, bounds, random, near_contact=draw % 2 == 0)
+            goal = _free_pose(judge, bounds, random, near_contact=draw % 4 == 0)
+            if start is None or goal is None:  # an obstacle is in the arm's shoulder
+                crowded_scenes += 1
+                break
+            crowded_scenes = 0
+            draw += 1
+            yield scene, start, goal
+    raise ArmtrimError(f"no pose of this arm is free by {FREE_BY_M:g} m")
 
 
 def _random_shapes(random: np.random.Generator, reach_m: float) -> list[Shape]:
@@ -222,19 +262,19 @@ def _random_shapes(random: np.random.Generator, reach_m: float) -> list[Shape]:
 
 def _free_pose(
     judge: Judge, bounds: Array, random: np.random.Generator, near_contact: bool
-) -> Array:
+) -> Array | None:
     """Draw a pose that is free by FREE_BY_M. One `near_contact` is within 2 cm of touching."""
     lower, upper = bounds
-    for _ in range(10_000):
+    for _ in range(_TRIES_PER_POSE):
         pose = random.uniform(lower, upper)
         if judge.collides(pose):
             continue
         if near_contact:
             pose = _short_of_contact(judge, pose, random.uniform(lower, upper), random)
-        distance_m = judge.distance_m(pose)
-        if distance_m >= FREE_BY_M and (distance_m <= 0.02 or not near_contact):
+        distance_m = judge.distance_m(pose, _NEAR_M if near_contact else FREE_BY_M)
+        if distance_m >= FREE_BY_M and (distance_m < _NEAR_M or not near_contact):
             return pose
-    raise ArmtrimError(f"no pose of this arm is free by {FREE_BY_M:g} m")
+    return None
 
 
 def _short_of_contact(
