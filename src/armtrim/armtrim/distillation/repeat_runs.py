@@ -19,6 +19,7 @@ MARGIN_S = 0.2  # after it, for the filters
 MAX_GAP_CYCLES = 3
 MAX_GAP_S = 0.03
 _SEARCH_STEP_S = 0.005
+_SAME_START_S = 0.02  # a start that is found again is this near to where it was found before
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +100,7 @@ class RunCutter:
         runs = []
         needed_from_s = time[-1]
         for index, start_s in enumerate(starts_s):
-            if start_s < self._handed_over_s + _SEARCH_STEP_S:
+            if start_s < self._handed_over_s + _SAME_START_S:
                 continue
             end_s = min(ends_s[ends_s > start_s], default=np.inf)
             next_start_s = min(starts_s[index + 1 :], default=np.inf)
