@@ -18,7 +18,7 @@ from armtrim.model.friction import (
     presliding_step,
 )
 from armtrim.model.policy import Policy, observe
-from armtrim.model.rigid_body import RigidBody
+from armtrim.model.rigid_body import NO_PAYLOAD, RigidBody
 from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
 
@@ -101,9 +101,11 @@ class ContactDetector:
         external: (n,), the filtered external torque. It is a new array after each renewal.
         threshold: (n,), the most that the model's errors could make of it.
         touching: Whether the torque has stayed beyond the threshold on some joint.
+        doubtful_load: (4,), a load that may or may not be on the arm, and so is no contact.
     """
 
     def __init__(self, robot: Robot, physics: Physics, policy: Policy, source: Source) -> None:
+        self.doubtful_load: Array = NO_PAYLOAD
         self._robot = robot
         self._source = source
         self._model = ErrorModel(robot, source)
@@ -264,12 +266,14 @@ class ContactDetector:
         of pose can change what the payload adds.
         """
         deviation = self._payload_deviation
-        torques = PAYLOAD_DEVIATIONS * self._model.payload_jacobian(state)[0] * deviation
+        jacobian = self._model.payload_jacobian(state)[0]
+        torques = PAYLOAD_DEVIATIONS * jacobian * deviation
         if self._age_s < SETTLE_S:
             self._tare_torque = np.maximum(np.abs(external) - self._friction_margin, 0.0)
             self._tare_jacobian = torques / deviation
         since_tare = np.linalg.norm(torques - self._tare_jacobian * deviation, axis=1)
-        return np.minimum(np.linalg.norm(torques, axis=1), self._tare_torque + since_tare)
+        unweighed = np.minimum(np.linalg.norm(torques, axis=1), self._tare_torque + since_tare)
+        return unweighed + np.abs(jacobian @ self.doubtful_load)
 
     def _debounce(self, elapsed_s: float, onset_s: float) -> None:
         """Change `touching` once the threshold has said otherwise for long enough."""

@@ -18,9 +18,22 @@ from armtrim.estimation.parameters import (
     names_of,
     values_of,
 )
-from armtrim.estimation.priors import identified, knows_friction, with_unidentified_error
+from armtrim.estimation.priors import (
+    identified,
+    knows_friction,
+    rated_payload,
+    with_unidentified_error,
+)
+from armtrim.estimation.stated_load import (
+    LOAD_TOLERANCE,
+    TRANSFER_AFTER_S,
+    TRANSFER_BEFORE_S,
+    Tare,
+    has_one_load,
+)
 from armtrim.estimation.wear import Wear, find_wear, reference_friction, when_new
 from armtrim.model.dynamics import Physics
+from armtrim.model.payload import StatedLoad, carrying
 from armtrim.model.policy import Policy, unit_of
 from armtrim.model.version import Version, has_link_side_sensors
 from armtrim.robot.robot import Robot
@@ -48,7 +61,8 @@ class Estimator:
     Attributes:
         adapt: If False, it learns nothing and keeps reporting the present estimates.
         versions: The version that is in force at each time. The caller adds promotions to it.
-        physics: The present estimates.
+        stated: The load that a program has stated. The caller adds to it.
+        physics: The present estimates, without that load.
         motion_s: How much motion it has learned from.
         contact: The collision detector.
         events: The latest collisions and sudden changes.
@@ -64,6 +78,7 @@ class Estimator:
     ) -> None:
         self.adapt = True
         self.versions = Schedule(version)
+        self.stated = StatedLoad()
         self.events = EventLog(robot, version.physics.payload[0])
         self._robot = robot
         self._source = source
@@ -72,9 +87,11 @@ class Estimator:
         self._own_estimates: deque[int] = deque(maxlen=_REMEMBERED_ESTIMATES)  # their hashes
         self._payload_weighed = False
         # Learning leaves each new model here, and the detector takes it between two samples.
-        self._latest_model: _DetectorModel | None = None
         self._detectors_model: _DetectorModel | None = None
+        self._detectors_load: Array | None = None
+        self._tare = Tare(robot, version.physics.payload, self.stated.at(0.0))
         self._restart(version, version.physics)
+        self._latest_model: _DetectorModel = (self.physics, version.policy, rated_payload(robot))
 
     def observe(self, sample: Sample) -> tuple[float, Physics] | None:
         """Take a sample. Once in each period, return when the estimates take effect, and them."""
@@ -87,9 +104,18 @@ class Estimator:
         """
         model = self._latest_model
         detector = self.contact
-        if model is not None and model is not self._detectors_model:
+        load = self.stated.at(sample.time).load
+        if model is not self._detectors_model or load is not self._detectors_load:
             self._detectors_model = model
-            detector.use(*model)
+            self._detectors_load = load
+            physics, policy, payload_deviation = model
+            detector.use(carrying(physics, load), policy, payload_deviation)
+        nearby = self.stated.during(sample.time - TRANSFER_AFTER_S, sample.time + TRANSFER_BEFORE_S)
+        doubtful = LOAD_TOLERANCE * load
+        if len(nearby) > 1:
+            changes = [statement.load - load for statement in nearby]
+            doubtful = (1 + LOAD_TOLERANCE) * max(changes, key=lambda change: abs(change[0]))
+        detector.doubtful_load = doubtful
         return copy.copy(detector) if detector.observe(sample) else None
 
     def learn(
@@ -98,13 +124,15 @@ class Estimator:
         """Do the slow half of `observe`, given what `detect` returned for the same sample."""
         if detected is not None:
             self.events.record_contact(sample.time, detected)
+        if self._tare.take(self.stated.at(sample.time), self.physics.payload):
+            self._set_payload(self._tare.payload)
         if not self._cutter.add(sample):
             return None
         version = self.versions.at(sample.time)
         if version is not self._version:
             self._adopt(version)
         block = self._cutter.cut(self.physics.actuators) if self.adapt else None
-        if block is not None:
+        if block is not None and has_one_load(self.stated, block):
             # A block that makes the fit singular teaches nothing.
             with contextlib.suppress(np.linalg.LinAlgError):
                 self._learn(block, sample.time)
@@ -135,6 +163,11 @@ class Estimator:
         return any(learner.filter.lost for learner in self._learners)
 
     @property
+    def misstated(self) -> str:
+        """A sentence if the stated load is not what it weighs, and otherwise an empty string."""
+        return self._tare.warning
+
+    @property
     def wear(self) -> list[Wear]:
         """Where friction or backlash has risen far above that of the new arm."""
         if self._when_new is None or self.motion_s < SETTLED_S:
@@ -143,8 +176,10 @@ class Estimator:
 
     @property
     def warnings(self) -> list[str]:
-        """`lost` and `wear`, as lines for people to read."""
+        """`lost`, `misstated` and `wear`, as lines for people to read."""
         warnings = [LOST] if self.lost else []
+        if self.misstated:
+            warnings.append(self.misstated)
         return warnings + [wear.text for wear in self.wear]
 
     def _restart(self, version: Version, physics: Physics) -> None:
@@ -163,6 +198,15 @@ class Estimator:
         self._torque_terms = TorqueTerms(robot, self.physics, self._source, not friction_hidden)
         self._servo_terms: ServoTerms | None = None
         self._learners: list[TorqueTerms | ServoTerms] = []  # those that the last block could feed
+
+    def _set_payload(self, payload: Array) -> None:
+        self.physics = replace(self.physics, payload=payload)
+        self._own_estimates.append(_hash_of(self.physics))
+        self._torque_terms.filter.set_payload(payload)
+        if self._servo_terms is not None:
+            self._servo_terms.filter.set_payload(payload)
+        self.events.set_payload(float(payload[0]))
+        self._latest_model = (self.physics, *self._latest_model[1:])
 
     def _adopt(self, version: Version) -> None:
         """Go on under another version.
@@ -191,7 +235,13 @@ class Estimator:
         self._choose_learners(block)
         first_change = None
         for learner in self._learners:
-            self.physics, change = learner.learn(block, self.physics, policy)
+            loaded = carrying(self.physics, self.stated.at(time).load)
+            learned, change = learner.learn(block, loaded, policy)
+            # A filter's own payload never includes the stated load.
+            if learned.payload is not loaded.payload:
+                self.physics = learned
+            elif learned is not loaded:
+                self.physics = replace(learned, payload=self.physics.payload)
             first_change = first_change or change
         payload_deviation = self._payload_deviation()
         self._latest_model = (self.physics, policy, payload_deviation)
@@ -202,6 +252,8 @@ class Estimator:
         self._own_estimates.append(_hash_of(self.physics))
         mass_kg = float(self.physics.payload[0])
         self.events.record_estimate(time, first_change, mass_kg, payload_deviation[0])
+        jumped = first_change is not None and "payload" in first_change.causes
+        self._tare.observe(self.physics.payload, payload_deviation[0], jumped)
 
     def _choose_learners(self, block: Block) -> None:
         """Use the torque if the block has one, and the servos once there are position commands."""

@@ -87,6 +87,10 @@ class EventLog:
             self._payload_kg = mass_kg
             self._payload_event_s = time
 
+    def set_payload(self, mass_kg: float) -> None:
+        """Take a mass that a statement has put into force, which is no event."""
+        self._payload_kg = mass_kg
+
     def _drop_collisions_since(self, since_s: float) -> None:
         """What looked like a collision has turned out to be a change of the arm."""
         kept = [

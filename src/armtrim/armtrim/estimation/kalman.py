@@ -280,6 +280,13 @@ class ParameterFilter:
             self._since_surprise = []
         return None
 
+    def set_payload(self, payload: Array) -> None:
+        """Go on from a payload that is known from elsewhere, and forget any surprise."""
+        self.state = np.append(self.state[:_MASS], payload)
+        self._since_surprise = []
+        if self._opening is not None:
+            self._opening = []
+
     @property
     def _is_opening_identified_model(self) -> bool:
         return self._opening is not None and self._prior.identified
