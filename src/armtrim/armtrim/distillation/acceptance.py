@@ -135,6 +135,9 @@ def judge_servos(robot: Robot, before: Array, after: Array, usual: Array) -> Acc
     while_moving = after[:, 0]
     throughout = after[:, 1]
     allowed = MAX_MISFIT * np.clip(usual, MIN_LEAD_NOISE_RAD, MAX_LEAD_NOISE_RAD)
+    # A servo that sticks is anywhere within its deadband whenever it sets off again.
+    if robot.profile.safety is not None:
+        allowed = np.maximum(allowed, robot.profile.safety.deadband_rad)
     suspect = (while_moving > allowed) | (throughout > MAX_MISFIT * MAX_LEAD_NOISE_RAD)
     if suspect.any(axis=1).mean() > MAX_SUSPECT_FRACTION:
         return AcceptanceResult(False, UNEXPLAINED, suspect=True)

@@ -1,7 +1,6 @@
 """How a change of the feedforward moves each joint, under the feedback that is in force."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import fft
 
 from armtrim.arrays import Array
@@ -54,7 +53,7 @@ class ClosedLoop:
         spectrum *= (transfer / self.gain[joint]).astype(spectrum.dtype)
         return fft.irfft(spectrum, padded, overwrite_x=True)[..., :count]
 
-    def _transfer(self, joint: int, s: NDArray[np.complexfloating]) -> NDArray[np.complexfloating]:
+    def _transfer(self, joint: int, s: np.ndarray) -> np.ndarray:
         gains = self._drive.gains
         s = s + 1e-6  # Zero frequency would divide by zero.
         if self._drive.interface == "position":

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from armtrim.arrays import Array, rms
+from armtrim.arrays import Mask, rms
 from armtrim.distillation.acceptance import REQUIRED_RATIO, AcceptanceResult
 from armtrim.distillation.basis_fit import fit_basis, learning_actor
 from armtrim.distillation.stretches import (
@@ -220,7 +220,7 @@ def judge_tracking(
     return actor, AcceptanceResult(True, f"the held-out tracking error {falls}", evidence), errors
 
 
-def _on_joints(fitted: Actor, present: Actor, joints: Array) -> Actor:
+def _on_joints(fitted: Actor, present: Actor, joints: Mask) -> Actor:
     """Return the fitted actor on the joints in a mask, and the present one on the others."""
     assert fitted.basis is not None
     parts = [fitted.basis.terms[joints[fitted.basis.terms.joint]]]

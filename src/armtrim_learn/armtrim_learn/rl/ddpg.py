@@ -295,7 +295,7 @@ class Learner:
         lanes = [
             part[: count * length].reshape(count, length, *part.shape[1:]) for part in experience
         ]
-        steps = [Experience(*(part[:, index] for part in lanes)) for index in range(length)]
+        steps = [Experience._make(part[:, index] for part in lanes) for index in range(length)]
         recent_actions = torch.zeros_like(self._recent_actions)
         for step, following in itertools.pairwise(steps):
             state = self._state_of(step.observation, step.privileged, recent_actions)

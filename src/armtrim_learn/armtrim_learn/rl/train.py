@@ -180,7 +180,7 @@ class TrainingRun:
         """Return the active version, with the policy learned so far in place of its own."""
         settings = self._settings
         purpose = Purpose.trained(self._robot, settings.kind)
-        actor = Actor(**self.learner.weights().weights, purpose=purpose)
+        actor = Actor(**self.learner.weights().weights, basis=None, purpose=purpose)
         method = "TD3" if settings.twin_critics else "DDPG"
         version = self._active
         if self._logged is not None:
