@@ -16,12 +16,13 @@ from armtrim.control.flexible_joints import SpringLead
 from armtrim.model.context import ContextTracker
 from armtrim.model.dynamics import Physics, TorqueModel
 from armtrim.model.friction import Presliding
+from armtrim.model.payload import StatedLoad, carrying
 from armtrim.model.policy import Policy, observe, unit_of
 from armtrim.model.servo import COMPLIANCE, Servos
 from armtrim.model.version import Version
 from armtrim.robot.robot import Robot
 from armtrim.signals import Motion
-from armtrim.timing import FADE_S, PAUSE_S, TOLERANCE_S, WINDOW_S, Schedule
+from armtrim.timing import FADE_S, PAUSE_S, TOLERANCE_S, WINDOW_S, WINDOWS_AHEAD, Schedule, tick
 
 Setting = TypeVar("Setting")
 
@@ -83,7 +84,17 @@ class _Dynamics:
 
     def __init__(self, robot: Robot, physics: Physics) -> None:
         self.physics = physics
-        self.model = TorqueModel(robot, physics.loaded(robot))
+        self._robot = robot
+        self._models: dict[bytes, TorqueModel] = {}
+
+    def carrying(self, load: Array) -> TorqueModel:
+        """Return the torque model with a stated load, (4,)."""
+        key = load.tobytes()
+        if key not in self._models:
+            inertias = carrying(self.physics, load).loaded(self._robot)
+            self._models = dict(list(self._models.items())[-1:])  # keeps the load before this one
+            self._models[key] = TorqueModel(self._robot, inertias)
+        return self._models[key]
 
 
 class DynamicsStage:
@@ -94,11 +105,13 @@ class DynamicsStage:
     Attributes:
         trim: False to use the URDF alone.
         estimates: The physical model, without the friction that the robot adds itself.
+        stated: The load that a program has stated. It counts at once, whatever `trim` is.
     """
 
     def __init__(self, robot: Robot, version: Version) -> None:
         self.trim = True
         self.estimates = Schedule(version.physics)
+        self.stated = StatedLoad()
         self._robot = robot
         self._nominal = _Dynamics(robot, Physics.nominal(robot))
         self._trimmed = _Dynamics(robot, version.physics)
@@ -107,10 +120,12 @@ class DynamicsStage:
         self._fade: CrossFade[_Dynamics] = CrossFade()
         self._presliding = Presliding()
         self._context = ContextTracker()
+        self._in_flight: dict[int, Motion] = {}  # by their numbers
 
     def process(self, window: Motion, span_s: float = WINDOW_S) -> ModelWindow:
         """Return the torque for the first `span_s` of a window that runs on for one delay more."""
         start_s = float(window.time[0])
+        self._keep(window)
         physics = self.estimates.at(start_s)
         if physics is not self._trimmed.physics:
             self._trimmed = _Dynamics(self._robot, physics)
@@ -132,6 +147,22 @@ class DynamicsStage:
         context = self._context.along(window, ahead)
         return ModelWindow(motion, blended[:, :-1], payload_kg=blended[:, -1:], context=context)
 
+    def process_again(self, from_s: float) -> list[tuple[Motion, ModelWindow]]:
+        """Return the windows in flight from `from_s` on, each with its torque as it is now."""
+        windows = [each for each in self._in_flight.values() if each.time[-1] >= from_s]
+        return [(window, self.process(window)) for window in windows]
+
+    @property
+    def latest_request_s(self) -> float:
+        """The start of the window that the controller is in, or zero before the first."""
+        return (max(self._in_flight, default=WINDOWS_AHEAD) - WINDOWS_AHEAD) * WINDOW_S
+
+    def _keep(self, window: Motion) -> None:
+        number = tick(float(window.time[0]), WINDOW_S)
+        self._in_flight[number] = window
+        near = range(number - WINDOWS_AHEAD, number + WINDOWS_AHEAD + 1)
+        self._in_flight = {key: self._in_flight[key] for key in near if key in self._in_flight}
+
     def _ahead(self, time: Array, dynamics: _Dynamics) -> Array:
         """Return when a command that is sent at each time acts on each joint, (T, n)."""
         return time[:, None] + dynamics.physics.actuators.delay_s + self._hold_delay_s
@@ -140,9 +171,15 @@ class DynamicsStage:
         self, window: Motion, time: Array, slip: Array | None, dynamics: _Dynamics
     ) -> Array:
         """Return (T, n + 1), with the payload's mass last so that it fades with its torque."""
-        needed = dynamics.model.torque(window, dynamics.physics.actuators, slip)
+        needed = np.empty_like(window.position)
+        mass_kg = np.empty(len(time))
+        for since_s, load in self.stated.during(window.time[0], window.time[-1]):
+            loaded = window.time + TOLERANCE_S >= since_s
+            model = dynamics.carrying(load)
+            needed[loaded] = model.torque(window, dynamics.physics.actuators, slip)[loaded]
+            mass_kg[loaded[: len(time)]] = dynamics.physics.payload[0] + load[0]
         torque = resample(self._ahead(time, dynamics), window.time, needed)
-        return np.column_stack([torque, np.full(len(time), dynamics.physics.payload[0])])
+        return np.column_stack([torque, mass_kg])
 
 
 def residual_scales(robot: Robot, physics: Physics) -> dict[str, Array | float]:

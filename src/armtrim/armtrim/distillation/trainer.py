@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from armtrim.arrays import Array
 from armtrim.distillation.acceptance import (
     MAX_SUSPECT_FRACTION,
     REQUIRED_RATIO,
@@ -32,8 +33,10 @@ from armtrim.estimation.collision import MODEL_ERROR_FACTOR
 from armtrim.estimation.lead_error import LeadModel
 from armtrim.estimation.model_error import ErrorModel
 from armtrim.estimation.priors import expected_error, identified
+from armtrim.estimation.stated_load import has_one_load
 from armtrim.estimation.wear import when_new
 from armtrim.model.dynamics import Physics
+from armtrim.model.payload import StatedLoad
 from armtrim.model.policy import unit_of
 from armtrim.model.version import ONLINE_LEARNING, DataSource, Version
 from armtrim.registry.gate import judge_version
@@ -47,10 +50,14 @@ MAX_HELD_OUT_BLOCKS = 10
 
 
 class BufferedBlock(NamedTuple):
-    """A block, with the estimates that were in force at the time and so have not seen it."""
+    """A block, with the estimates that were in force at the time and so have not seen it.
+
+    They include the `load` that was stated then.
+    """
 
     block: Block
     estimates: Physics
+    load: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +95,7 @@ class Trainer:
         every_s: The least time between rounds. Zero leaves only `train`.
         baseline: A version to judge against, in place of the one in force.
         estimates: The estimator's output over time. The caller adds to it.
+        stated: The load that a program has stated. The caller adds to it.
         versions: The version that is in force at each time. The caller adds to it.
         buffer: The latest blocks in which the arm moved.
     """
@@ -105,6 +113,7 @@ class Trainer:
         self.every_s = MODELS.period_s
         self.baseline: Version | None = None
         self.estimates = Schedule(version.physics)
+        self.stated = StatedLoad()
         self.versions = Schedule(version)
         self.buffer: deque[BufferedBlock] = deque(maxlen=KEPT_BLOCKS)
         self._robot = robot
@@ -154,16 +163,21 @@ class Trainer:
         return TrainingResult(effective_s, passed, result.reason, result.evidence)
 
     def _buffer_block(self) -> None:
-        estimates = self.estimates.at(self._time)
+        estimates = self._loaded_estimates()
         if not self.adapt:
             self.buffer.clear()
             return
         block = self._cutter.cut(estimates.actuators)
         if block is not None and block.weight_s.any():
-            self.buffer.append(BufferedBlock(block, estimates))
-            self._has_new_motion = True
-            if self._tracking is not None and not self._is_clean(block, estimates):
+            is_steady = has_one_load(self.stated, block)
+            if is_steady:
+                self.buffer.append(BufferedBlock(block, estimates, self.stated.at(self._time).load))
+                self._has_new_motion = True
+            if self._tracking is not None and not (is_steady and self._is_clean(block, estimates)):
                 self._tracking.memory.distrust(block.start_s, self._time)
+
+    def _loaded_estimates(self) -> Physics:
+        return self.stated.added_to(self.estimates.at(self._time), self._time)
 
     def _is_clean(self, block: Block, estimates: Physics) -> bool:
         """Return False if the block has a torque, and that shows a contact or a bad sensor."""
@@ -176,7 +190,7 @@ class Trainer:
         if self._tracking is None and self._knows_commands:
             self._tracking = TrackingLearner(self._robot, self.versions.at(sample.time))
         if self._tracking is not None:
-            self._tracking.memory.add(sample, self.estimates.at(sample.time))
+            self._tracking.memory.add(sample, self._loaded_estimates())
 
     def _is_due(self, period: int) -> bool:
         if not self.every_s > 0:
@@ -190,6 +204,9 @@ class Trainer:
         """Build a candidate, which passes if its estimates or its policy are a clear gain."""
         in_force = self.versions.at(self._time)
         candidate, result = self._propose_estimates(per_joint)
+        if self.stated.at(self._time).load.any():  # a version does not keep the part
+            payload = self.estimates.at(self._time).payload
+            candidate = replace(candidate, physics=replace(candidate.physics, payload=payload))
         held_out = []
         if self._tracking is not None and not result.suspect:
             proposal = self._tracking.propose(in_force)
@@ -208,7 +225,7 @@ class Trainer:
     def _propose_estimates(self, per_joint: bool) -> tuple[Version, AcceptanceResult]:
         """Build a candidate from the estimates, and judge it by the servos' lead and by torque."""
         version = self.versions.at(self._time)
-        estimates = self.estimates.at(self._time)
+        estimates = self._loaded_estimates()
         candidate = replace(
             version,
             physics=estimates,
@@ -220,7 +237,8 @@ class Trainer:
         if active is None:
             # On a working arm the payload is its present state, and no merit of a version.
             active = replace(version, physics=replace(version.physics, payload=estimates.payload))
-        blocks = [entry.block for entry in self.buffer]
+        load = self.stated.at(self._time).load
+        blocks = [entry.block for entry in self.buffer if np.array_equal(entry.load, load)]
         batches = make_batches(self._model, blocks, estimates, version.policy)
 
         by_lead = self._judge_lead(active, candidate, blocks)

@@ -14,6 +14,7 @@ from armtrim_ros import topics
 from armtrim_ros.conversions import EstimateMessages
 from armtrim_ros.nodes.base import OK
 from armtrim_ros.nodes.learner import LearnerNode
+from armtrim_ros.nodes.load_topic import listen_to_loads
 from armtrim_ros.nodes.model_topic import VersionFeed, write_bundle
 from armtrim_ros.nodes.repeats import RepeatTraining
 from armtrim_ros.runtime import yield_to_everything
@@ -38,6 +39,7 @@ class TrainerNode(LearnerNode):
         self._versions = VersionFeed(self, version, self._on_version, drives=False)
         self._checksums = Schedule(self._versions.checksum)  # of the version in force
         self.listen(topics.ESTIMATES, self._on_estimates)
+        listen_to_loads(self, self._trainer.stated.put)
         self.create_service(Trigger, "armtrim/train", self._on_train)
 
     def _on_version(self, effective_s: float, version: Version) -> None:
