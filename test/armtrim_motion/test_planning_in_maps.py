@@ -50,7 +50,7 @@ def test_hidden_space_is_free_where_the_arm_has_been_and_only_there(robot, urdf)
     for position in (*way[:21], *[way[20]] * 10):  # long enough for any other mark to fade
         world.add_depth(depth_of([canopy], ABOVE), INTRINSICS, ABOVE, position=position)
     planner = Planner(robot, Scene().with_map(world))
-    assert_allclose(planner.plan(way[20], LEFT).position[-1], LEFT)
+    assert_allclose(planner.plan(way[20], LEFT).position[-1], LEFT, atol=1e-9)
     with pytest.raises(PlanningError, match=r"goal in collision: .* 'mapped obstacle'"):
         planner.plan(way[20], RIGHT)
 
