@@ -17,6 +17,8 @@ from trajectory_msgs.msg import JointTrajectory
 from armtrim.arrays import Array
 from armtrim.control.supervisor import Mode
 from armtrim.errors import ArmtrimError, InputError, suggestion
+from armtrim.model.payload import carrying
+from armtrim.model.rigid_body import NO_PAYLOAD
 from armtrim_motion import Plan, Planner, Scene, read_scene
 from armtrim_motion.geometry.field import DistanceField
 from armtrim_motion.mapping.esdf import unpack_field
@@ -33,6 +35,7 @@ from armtrim_ros import topics
 from armtrim_ros.cdr import frame_id_of, seconds
 from armtrim_ros.conversions import EstimateMessages, write_motion
 from armtrim_ros.nodes.base import OK, WARN, ArmNode
+from armtrim_ros.nodes.load_topic import listen_to_loads
 from armtrim_ros.parameters import NODE_PARAMETERS
 
 GOAL = topics.Topic("armtrim/goal", JointState, 1, internal=False)
@@ -69,6 +72,7 @@ class PlannerNode(ArmNode):
         self._replanner.planner.compile()  # before any goal can arrive and grow stale
         self._model_physics = self._replanner.planner.collision_model.physics
         self._estimated_physics = self._model_physics
+        self._load: Array = NO_PAYLOAD  # the last that was stated
         self._estimates = EstimateMessages(self.robot, self.load_version())
 
         # A goal is kept as a function that plans for it, so that any error becomes its answer.
@@ -87,7 +91,9 @@ class PlannerNode(ArmNode):
         self._trajectories = self.publisher(topics.TRAJECTORY)
         self.listen(topics.REFERENCE, self._on_reference, raw=True)
         self.listen(topics.ESTIMATES, self._on_estimates)
+        listen_to_loads(self, self._on_load)
         self.listen(topics.TRAJECTORY, self._on_trajectory, raw=True)
+        self.listen(topics.STREAM, self._on_stream, raw=True)
         self.listen(topics.DIAGNOSTICS, self._on_diagnostics)
         self.listen(GOAL, partial(self._on_goal, self._to_joints))
         self.listen(POSE_GOAL, partial(self._on_goal, self._to_pose))
@@ -181,8 +187,9 @@ class PlannerNode(ArmNode):
         self._stop_if_blocked()
 
     def _set_physics(self, carried_kg: float) -> None:
-        """Give the planner the estimated masses, unless a stated payload takes their place."""
-        physics = self._model_physics if carried_kg else self._estimated_physics
+        """Give the planner the estimated masses and the stated load, unless `carried_kg` is set."""
+        loaded = carrying(self._estimated_physics, self._load)
+        physics = self._model_physics if carried_kg else loaded
         self._replanner.planner.collision_model.set_physics(physics)
 
     def _on_map(self, message: UInt8MultiArray) -> None:
@@ -202,6 +209,12 @@ class PlannerNode(ArmNode):
     def _on_trajectory(self, content: bytes) -> None:
         if frame_id_of(content) != _OWN_FRAME_ID:
             self._interrupt("a stop or another trajectory came first")
+
+    def _on_stream(self, _: bytes) -> None:
+        self._interrupt("a stream has the arm")
+
+    def _on_load(self, _: float, load: Array) -> None:
+        self._load = load
 
     def _on_diagnostics(self, message: DiagnosticArray) -> None:
         """Stop if the reference node refuses a plan, or the previous one would go on unwatched."""
