@@ -24,8 +24,10 @@ MIN_CONTACT_S = 0.3
 CONTACT_DEVIATIONS = 6.0
 MIN_CONTACT_RAD = 0.02
 HARMFUL_RATIO = 1.15  # by which a fault must raise the active model's error to matter
-MIN_UNEVEN_WEAR = 0.25  # how much the joints' added lags must differ, over their mean
+MAX_LEFT_BY_WEAR = 0.5  # of the active model's error, if wear is to account for a longer lag
+MIN_UNEVEN_WEAR = 0.17  # how much the joints' added lags must differ, over their mean
 _LAG_NOISE_S = 0.002
+_ROUGHNESS_OF_WEAR = 0.1  # the part of its effect that these linear terms may get wrong
 _MOVING_RAD_S = 0.05
 _SMOOTHING_S = 0.03
 _NOISE_RAD = 1e-4
@@ -182,15 +184,21 @@ def change_of_target(
         "scale": per_joint(position - position.mean(axis=0)),
     }
     # Wear slows each joint by an amount of its own, and a late signal delays them all alike.
-    longer_s, _ = fitted(per_joint(velocity))
-    if longer_s.min() > -_LAG_NOISE_S and longer_s.std() > MIN_UNEVEN_WEAR * longer_s.mean():
+    longer_s, error = fitted(per_joint(velocity))
+    is_uneven = (
+        longer_s.min() > -_LAG_NOISE_S and longer_s.std() > MIN_UNEVEN_WEAR * longer_s.mean()
+    )
+    whole_error = rms(shortfall, 0).sum()
+    slack = 0.0
+    if is_uneven and error < MAX_LEFT_BY_WEAR * whole_error:
         real.append(per_joint(velocity))
+        slack = _ROUGHNESS_OF_WEAR * whole_error
     else:
         faults["lag"] = per_joint(velocity)
     fits = {name: fitted(columns) for name, columns in faults.items()}
     name = min(fits, key=lambda name: fits[name][1])
     sizes, error = fits[name]
-    if fitted()[1] < HARMFUL_RATIO * error:
+    if fitted()[1] < HARMFUL_RATIO * error + slack:
         return None
     joint = int(np.argmax(rms(faults[name] @ sizes, 0)))
     size = sizes[joint]

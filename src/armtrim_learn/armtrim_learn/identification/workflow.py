@@ -49,6 +49,7 @@ if TYPE_CHECKING:
 MAX_ERROR_GROWTH = 2.5
 MAX_UNCHANGED_ERROR_GROWTH = 1.6  # if it differs although there is no new tool or wear
 MAX_UNEXPLAINED_LEAD = 0.7  # as a fraction of a joint's following error
+MAX_LEAD_LEFT_BY_SUCCESSOR = 0.3  # over all joints, to replace servos that were identified
 ENCODER_NOISE_RAD = 0.002
 _INDIFFERENCE_RAD = 1e-4  # Position errors below this are all alike.
 REQUIRED_RATIO = 0.85  # of the held-out error, for new values to replace an unchanged arm's
@@ -321,6 +322,12 @@ def _fit_servos(
         with_active_servos = score(physics, active.twin)
         if errors.candidate.mean() > REQUIRED_RATIO * with_active_servos.mean():
             return fit, replace(errors, candidate=with_active_servos), True
+    left_rad = errors.candidate.mean() / 1e3
+    if left_rad > MAX_LEAD_LEFT_BY_SUCCESSOR * stock.mean() + ENCODER_NOISE_RAD:
+        examination.doubts.append(
+            f"its new servos leave {left_rad / stock.mean():.0%} of the following error "
+            "unexplained, so the target may not be what the arm was following"
+        )
     if not fit.moved.all():
         still = ", ".join(np.array(robot.joints)[~fit.moved])
         examination.doubts.append(f"the logs do not move {still}; give the earlier logs too")
