@@ -129,10 +129,12 @@ def _biased(_: Robot, log: Log, random: Generator) -> Log:
 
 
 def _weightless(robot: Robot, log: Log, _: Generator) -> Log:
+    assert log.effort is not None
     return replace(log, effort=log.effort - _gravity(robot, log))
 
 
 def _tilted(robot: Robot, log: Log, random: Generator) -> Log:
+    assert log.effort is not None
     tilt = _size(random, 0.02, np.pi)
     heading = random.uniform(0, 2 * np.pi)
     sideways = np.sin(tilt) * np.array([np.cos(heading), np.sin(heading)])
