@@ -143,7 +143,7 @@ class SimulatedArms:
     def advance(self, command: Array, interface: str = "effort") -> None:
         """Simulate one control period, with `command`, (arms, n) or (n,), held throughout."""
         plant = self.parameters
-        commands = np.empty(self._drives.shape)
+        commands: Array = np.empty(self._drives.shape)
         commands[:] = command
         sent = (_INTERFACES[interface], commands)
         if not self._in_transit:

@@ -80,6 +80,8 @@ class RepeatLearner:
         self._rollbacks = 0
         self._storable = Schedule(_Storable())
         self._offered_s: float | None = None
+        self._offered_rms_rad: Mapping[int, float] = {}
+        self._stored_rms_rad: Mapping[int, float] = {}
         self._restart(version)
 
     def set_version(self, version: Version, effective_s: float, rollbacks: int) -> None:
@@ -173,8 +175,8 @@ class RepeatLearner:
         self._next_number = max((each.move.number for each in self._records), default=0) + 1
         self._has_learned = False
         self._is_reported = True
-        self._offered_rms_rad: Mapping[int, float] = {}
-        self._stored_rms_rad: Mapping[int, float] = {}
+        self._offered_rms_rad = {}
+        self._stored_rms_rad = {}
 
     def _report(self, time: float) -> RepeatReport:
         effective_s = ESTIMATES.effective(time)
