@@ -6,7 +6,7 @@ import pytest
 
 from armtrim import load_robot
 from armtrim.estimation.parameters import names_of
-from armtrim_cli.demo.recording import PHASES, Phase, Recording
+from armtrim_cli.demo.recording import COMPARED, PHASES, Phase, Recording
 from armtrim_cli.reports.demo import demo_report
 from page_support import HOSTILE, page_text, rename
 from support import alive, armtrim, read_topic
@@ -21,19 +21,23 @@ def demo(tmp_path_factory):
     return out, json.loads(done.stdout)
 
 
-def test_its_bag_shows_trimming_and_adapting_on_one_motion(demo):
+def test_its_bag_shows_trimming_adapting_and_repeating(demo):
     out, result = demo
     time, position = read_topic(out / "bag", "/joint_states", "position")
     target_time, target = read_topic(out / "bag", "/armtrim/reference", "position")
     np.testing.assert_array_equal(time, target_time)
     np.testing.assert_allclose(np.diff(time), 0.002)
-    errors, motions = {}, []
+    errors, motions = {}, {}
     for phase in result["phases"]:
         during = (time > phase["start"] - 1e-6) & (time < phase["end"] + 1e-6)
         errors[phase["name"]] = np.sqrt(np.mean((target - position)[during] ** 2))
         assert phase["rms_rad"] == pytest.approx(errors[phase["name"]], rel=1e-3)
-        motions += [target[during]] * (phase["name"] != "learning")
-    np.testing.assert_allclose(motions, [motions[0]] * 4, atol=1e-9)
+        motions[phase["name"]] = target[during]
+    for name in COMPARED:
+        np.testing.assert_allclose(motions[name], motions["nominal"], atol=1e-9)
+    np.testing.assert_allclose(motions["repeated"], motions["cycle"], atol=1e-9)
+    assert errors["trimmed"] < errors["identified"] < errors["nominal"] / 4
+    assert errors["repeated"] < errors["cycle"] / 1.5
     assert errors["trimmed"] < errors["nominal"] / 6
     assert errors["adapted"] < errors["worn"] / 2
 
@@ -50,7 +54,7 @@ def test_its_report_says_that_it_is_simulated(demo):
 
 def test_odd_names_stay_text_in_its_report(profile):
     rename(profile.with_suffix(".urdf"), "elbow")
-    robot, time = load_robot(profile.with_suffix(".urdf")), np.linspace(0, 5, 50)
+    robot, time = load_robot(profile.with_suffix(".urdf")), np.linspace(0, 8, 50)
     phases = {name: Phase(name, k, k + 1) for k, name in enumerate(PHASES)}
     error, estimates = np.ones((50, 2)), dict.fromkeys(names_of(robot), time)
     recording = Recording(phases, time, error, time, estimates)

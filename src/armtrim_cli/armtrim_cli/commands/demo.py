@@ -40,7 +40,7 @@ def run_demo(
     out: Annotated[Path, Option(help="The folder for the bag and the report.")] = Path("out/demo"),
     as_json: Json = False,
 ) -> None:
-    """Trim a simulated arm, wear it out and adapt to it, with the real nodes."""
+    """Trim a simulated arm, wear it out, adapt to it and repeat a cycle, with the real nodes."""
     robot = load_robot(robot_name)
     _require_torque_commands(robot)
     _require_new_or_earlier_demo(out)

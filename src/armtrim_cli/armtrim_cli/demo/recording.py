@@ -13,12 +13,16 @@ from armtrim.robot.robot import Robot
 
 PHASES = {
     "nominal": "feedback and the URDF alone",
-    "trimmed": "with the identified model and DDPG",
+    "identified": "with the identified model",
+    "trimmed": "with its DDPG policy too",
     "worn": "friction +60 %, backlash x3",
     "learning": "other motions, learning online",
     "adapted": "the first motion again",
+    "cycle": "a short cycle, for the first time",
+    "repeated": "that cycle, for the sixth time",
 }
-COMPARED = ("nominal", "trimmed", "worn", "adapted")  # the phases that follow the same trajectory
+COMPARED = ("nominal", "identified", "trimmed", "worn", "adapted")  # they follow one trajectory
+REPEATED = ("cycle", "repeated")  # and these another
 
 
 @dataclass(frozen=True)
