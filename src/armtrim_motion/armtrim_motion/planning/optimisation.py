@@ -78,8 +78,7 @@ _QUICK_STAGE = Stage(
     collision=3e3,
     margin_m=0.016,
     passes=1,
-    length=0.007,
-    bending=3e-4,
+    bending=1e-3,
     activation=0.2,
     control=StepControl(damping=0.14, time_damping=1.6, patience=2),
 )
