@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+from geometry_msgs.msg import InertiaStamped
 from numpy.testing import assert_allclose
 from sensor_msgs.msg import JointState
 
@@ -113,3 +114,27 @@ def test_a_stream_is_followed_and_bad_messages_are_dropped(cell, stamped, capfd)
     assert_allclose(cell.position, wanted(), atol=5e-3)
     assert cell.controller.trail.is_open
     assert capfd.readouterr().err.count("joint_stream") <= 1
+
+
+def test_a_stated_payload_reaches_the_controller_and_the_guard_at_its_stamp(cell):
+    def state(mass_kg, time):
+        message = InertiaStamped()
+        message.header.stamp = stamp_at(time)
+        message.inertia.m = mass_kg
+        cell.send(topics.USER_PAYLOAD, message)
+
+    def elbow_nm():
+        return abs(cell.controller.setpoint.torque[2])
+
+    empty_nm = elbow_nm()
+    state(2.0, 0.0)
+    state(0.0, cell.time + 0.3)
+    state(-5.0, 0.0)
+    cell.run(PERIOD_S)
+    assert elbow_nm() - empty_nm == pytest.approx(2.0 * 9.81 * 0.4919, rel=0.01)
+    cell.run(0.28)
+    assert elbow_nm() > empty_nm + 9
+    for node in (cell.wiring.nodes[0], cell.wiring.nodes[-1]):
+        assert node.controller.stated.at(cell.time).load[0] == 2.0
+    cell.run(0.03)
+    assert elbow_nm() == pytest.approx(empty_nm)

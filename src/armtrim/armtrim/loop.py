@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike
 from armtrim.arrays import Array, as_floats
 from armtrim.control.controller import Controller
 from armtrim.control.faults import COLLIDED, Fault, FaultCode
-from armtrim.control.feedforward import DynamicsStage, PolicyStage
+from armtrim.control.feedforward import DynamicsStage, ModelWindow, PolicyStage
 from armtrim.control.repeats import RepeatStage, replaces_feedforward
 from armtrim.control.supervisor import Event, Mode
 from armtrim.distillation.in_process import OnlineLearning
 from armtrim.distillation.repeats import RepeatLearner
 from armtrim.errors import ArmtrimError, InputError
 from armtrim.estimation.blocks import Sample, source_for
+from armtrim.estimation.stated_load import checked_load
 from armtrim.force.control import ForceControl
 from armtrim.model.dynamics import Physics
 from armtrim.model.version import Version, as_commanded, commanded
@@ -178,6 +179,29 @@ class Loop:
         elif self.controller.mode is Mode.FOLLOWING:
             self._add_to_stream(points, last_step_s, last_step_s + self.robot.drive.period_s)
 
+    def set_payload(self, mass_kg: float, centre_m: ArrayLike = (0.0, 0.0, 0.0)) -> None:
+        """Say what the arm carries from the next `step` on, beyond what it was identified with.
+
+        The feedforward carries it at once, and neither its coming nor its going is a collision.
+        With `adapt`, `notices` says so if the part weighs something else.
+
+        Args:
+            mass_kg: The part's mass. Zero says that it has been put down.
+            centre_m: Its centre of mass, (3,), in the last joint's frame.
+
+        Raises:
+            InputError: If no such part can be in this arm's gripper. The last statement then stays.
+        """
+        load = checked_load(self.robot, mass_kg, centre_m)
+        since_s = self.controller.states.time + self.robot.drive.period_s / 2
+        self.controller.stated.put(since_s, load)
+        self._dynamics.stated.put(since_s, load)
+        if self.learning is not None:
+            self.learning.estimator.stated.put(since_s, load)
+            self.learning.trainer.stated.put(since_s, load)
+        for window, model in self._dynamics.process_again(since_s):
+            self._take_window(window, model)
+
     def step(
         self, time: float, position: ArrayLike, velocity: ArrayLike, effort: ArrayLike | None = None
     ) -> Array:
@@ -246,18 +270,20 @@ class Loop:
 
     def _issue_windows(self, request: WindowRequest) -> None:
         """Do the work of the reference, dynamics and policy nodes."""
-        setpoints = self.controller.setpoints
         for window in self._reference.answer(request):
-            model = self._dynamics.process(window)
-            setpoints.add_reference(window)
-            setpoints.add_model(model)
-            setpoints.add_residual(model.motion.time, self._policy.process(model))
-            time, rows = self._repeat_stage.process(window, float(np.ravel(model.payload_kg)[0]))
-            setpoints.repeats.add(time, rows)
-            if self.learning is not None:
-                self.learning.canary.note_repeat(float(time[0]), replaces_feedforward(rows))
+            self._take_window(window, self._dynamics.process(window))
         if not self.controller.replays:
             self.controller.trail.streamed_until_s = self._reference.streamed_until_s
+
+    def _take_window(self, window: Motion, model: ModelWindow) -> None:
+        setpoints = self.controller.setpoints
+        setpoints.add_reference(window)
+        setpoints.add_model(model)
+        setpoints.add_residual(model.motion.time, self._policy.process(model))
+        time, rows = self._repeat_stage.process(window, float(np.ravel(model.payload_kg)[0]))
+        setpoints.repeats.add(time, rows)
+        if self.learning is not None:
+            self.learning.canary.note_repeat(float(time[0]), replaces_feedforward(rows))
 
     def _start_first_motion(self, time: float) -> None:
         knots = self._requested

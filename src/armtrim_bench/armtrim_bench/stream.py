@@ -1,4 +1,4 @@
-"""Compares following a stream of set-points with sending the same set-points straight on."""
+"""Compares following a stream with sending its set-points straight on, and carries a known part."""
 
 from collections import deque
 from collections.abc import Callable
@@ -14,15 +14,16 @@ from armtrim.logs.log import Log
 from armtrim.loop import Loop
 from armtrim.model.version import Version, new_version
 from armtrim.reference.random_motions import random_trajectory
+from armtrim.reference.trajectory import Trajectory
 from armtrim.robot.load import load_robot
 from armtrim.robot.robot import Robot
 from armtrim.timing import TOLERANCE_S
 from armtrim_bench.learn.real import identified, recordings
 from armtrim_cli.console import note
 from armtrim_learn.identification.workflow import identify_arm
-from armtrim_sim.arm import SimulatedArms
+from armtrim_sim.arm import PAYLOAD_REACH_M, SimulatedArms
 from armtrim_sim.controllers import ForwardController, controller_for
-from armtrim_sim.rollout import Arms, Rollout
+from armtrim_sim.rollout import Arms, Rollout, joint_errors
 
 POSITION_ARMS = ("so101", "open_manipulator_x", "ur5e", "ur10e", "gen3")
 TELEOPERATION = "so101_lerobot"
@@ -33,6 +34,9 @@ SETTLE_S = 1.0
 CHUNK_S = 1.0
 JITTER_S = 0.02
 LOSS = 0.05
+PART_KG = 2.0
+PAYLOAD_ARMS = ("ur5e_reference", "ur5e")
+_MOVE_RAD = (0.8, 0.3, -0.4, 0.3, 0.4, 0.6)
 METHOD = (
     "Simulated. Each ratio is the RMS joint error with the set-points sent straight to the servos, "
     "over that through armtrim. Errors count from the motion that the set-points were taken from. "
@@ -42,7 +46,8 @@ METHOD = (
     f"Smooth motion is {SCORED_S:g} s of "
     f"random moves at 30 Hz, with a model from {RECORDED_S:g} s of others. A bad link delays each "
     f"message by up to {1e3 * JITTER_S:g} ms and loses {LOSS:.0%}. An unstamped message counts "
-    "from when it arrives."
+    "from when it arrives. The last ratios are the error of a pick-and-place cycle with a stated "
+    f"{PART_KG:g} kg part over that of an empty one, with `on_collision: hold`."
 )
 
 
@@ -78,6 +83,9 @@ def measure() -> dict:
         details[case] = {"straight": straight._asdict(), "armtrim": ours._asdict()}
         figures = (1e3 * straight.error, 1e3 * ours.error, ours.roughness / straight.roughness)
         table.append([case, *(f"{figure:.3g}" for figure in figures)])
+    for name in PAYLOAD_ARMS:
+        note(f"{name}, with a part ...")
+        ratios[f"{name}, with a stated part over empty"] = payload_ratio(name)
     return {"ratios": ratios, "method": METHOD, "rms_rad": details, "tables": [table]}
 
 
@@ -144,6 +152,57 @@ def smooth_scores(robot: Robot, model: Version, seed: int = 2) -> dict[str, tupl
         "bad link": (straight_when_delayed, score(Loop(robot, model), delayed)),
         "bad link, unstamped": (straight_when_delayed, score(Loop(robot, model), unstamped)),
     }
+
+
+class PickAndPlace:
+    """A simulated six-joint arm that takes a part to a second pose, and comes back without it."""
+
+    def __init__(self, robot: Robot, loop: Loop) -> None:
+        self.loop = loop
+        self._robot = robot
+        self._arm = SimulatedArms(robot)
+        self._empty = self._arm.parameters
+        self._rollout = Rollout(robot, loop, self._arm)
+
+    def hold(self, true_kg: float, stated_kg: float) -> None:
+        """Have a part in the gripper from now on, and tell the loop its mass."""
+        self._arm.become(replace(self._empty, payload_kg=self._empty.payload_kg + true_kg))
+        self.loop.set_payload(stated_kg, PAYLOAD_REACH_M * self._robot.bodies[-1].axis)
+
+    def there_and_back(self) -> None:
+        """Make both moves with whatever is in the gripper."""
+        self._move(away=True)
+        self._move(away=False)
+
+    def cycle(self, true_kg: float, stated_kg: float) -> float:
+        """Run a cycle, and return its RMS joint error in rad."""
+        self.hold(true_kg, stated_kg)
+        there = self._move(away=True)
+        self.hold(0.0, 0.0)
+        return float(rms(np.vstack([there, self._move(away=False)])))
+
+    def _move(self, away: bool) -> Array:
+        home = self._robot.home
+        start, end = (home, home + _MOVE_RAD) if away else (home + _MOVE_RAD, home)
+        poses = np.array([start, start, end, end])
+        move = Trajectory.through(np.array([0.0, 0.2, 1.9, 2.1]), poses)
+        return joint_errors(self._rollout.run(move))
+
+
+def stopping_at_collisions(robot: Robot) -> Robot:
+    """Return the same arm with `safety.on_collision: hold`."""
+    safety = robot.drive.safety.model_copy(update={"on_collision": "hold"})
+    return replace(robot, profile=robot.profile.model_copy(update={"safety": safety}))
+
+
+def payload_ratio(name: str) -> float:
+    """Return the error of a cycle with a stated part over that of an empty cycle."""
+    robot = load_robot(name)
+    model = "ur5e" if name == "ur5e_reference" else simulated_model(robot)
+    cell = PickAndPlace(robot, Loop(stopping_at_collisions(robot), model))
+    cell.cycle(0.0, 0.0)
+    empty = cell.cycle(0.0, 0.0)
+    return cell.cycle(PART_KG, PART_KG) / empty
 
 
 def single_points(time: Array, position: Array) -> list[Message]:

@@ -17,6 +17,7 @@ from armtrim_ros import topics
 from armtrim_ros.conversions import CONTACT, EstimateMessages, stamp_at
 from armtrim_ros.nodes.base import OK, WARN
 from armtrim_ros.nodes.learner import LearnerNode
+from armtrim_ros.nodes.load_topic import listen_to_loads
 from armtrim_ros.nodes.model_topic import VersionFeed
 
 SHOWN_S = 10.0  # An event stays in the status for this long.
@@ -46,6 +47,7 @@ class EstimatorNode(LearnerNode):
             self._learning_thread = ThreadPoolExecutor(max_workers=1)
         self._logged: set[object] = set()
         self._versions = VersionFeed(self, self._version, self._on_version)
+        listen_to_loads(self, self._estimator.stated.put)
 
     @property
     def is_urgent(self) -> bool:
@@ -116,6 +118,8 @@ class EstimatorNode(LearnerNode):
         warnings: dict[object, str] = {}
         if self._estimator.lost:
             warnings["lost"] = LOST
+        if self._estimator.misstated:
+            warnings["misstated"] = self._estimator.misstated
         for wear in self._estimator.wear:
             warnings[wear.joint, wear.quantity] = wear.text
         if history_problem:
