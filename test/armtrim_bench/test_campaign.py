@@ -16,9 +16,10 @@ from armtrim_bench.campaign.scenario import (
     TimedFault,
     draw,
     move_from_home,
+    practised_move,
     robot_named,
 )
-from armtrim_bench.campaign.trial import Rig, Trace, settled_rig, simulate
+from armtrim_bench.campaign.trial import Rig, Trace, practised_rig, settled_rig, simulate
 from armtrim_bench.faults import measure
 from armtrim_sim.faults import KINDS, Injection
 from support import armtrim
@@ -32,7 +33,7 @@ def scenario_of(arm, span_rad, speed, *faults):
 
 def test_an_industrial_arm_that_can_be_seen_when_it_is_hindered_never_moves_wrongly():
     """`armtrim bench faults` reports on the others too: docs/results.md says what they do."""
-    scenarios = {seed: draw(seed) for seed in range(70)}
+    scenarios = {seed: draw(seed, may_practise=False) for seed in range(70)}
     found = {
         seed: violations(scenario, simulate(scenario))
         for seed, scenario in scenarios.items()
@@ -48,11 +49,26 @@ def test_the_draws_cover_every_arm_and_fault_and_mostly_strike_a_moving_arm():
     assert {scenario.arm for scenario in scenarios} == set(ARMS)
     assert {fault.kind for scenario in faulty for fault in scenario.faults} == set(KINDS)
     assert {len(scenario.faults) for scenario in scenarios} == {0, 1, 2, 3}
+    assert sum(scenario.streamed for scenario in scenarios) > 40
+    assert sum(scenario.part_kg > 0 for scenario in scenarios) > 30
+    assert sum(scenario.practised for scenario in scenarios) > 40
     moving = []
     for scenario in faulty:
         at_onset = scenario.motion.sample(np.array([scenario.faults[0].start_s]))
         moving.append(np.abs(at_onset.velocity).max() > 0.03)
     assert 0.7 < np.mean(moving) < 0.9
+
+
+def test_a_practised_arm_has_all_its_learners_at_work_and_still_stops():
+    rig = practised_rig("so101").copy()
+    assert rig.loop.learning.estimator.motion_s > 5
+    assert rig.loop.learning.version.made_by == "online learning"
+    rig.follow(practised_move(robot_named("so101")))
+    rig.run(0.6)
+    assert np.any(rig.loop.controller.setpoint.repeat_added)
+    silent = TimedFault(Injection("silent"), 0.6)
+    scenario = Scenario("so101", practised_move(robot_named("so101")), (silent,), practised=True)
+    assert violations(scenario, simulate(scenario)) == {}
 
 
 def test_a_copy_of_the_settled_rig_runs_exactly_as_a_new_one():

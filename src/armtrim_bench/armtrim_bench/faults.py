@@ -16,7 +16,9 @@ PROCESSES = 2
 METHOD = (
     "Simulated. Each seed draws a built-in arm, a motion and up to three faults, and the arm's "
     "true motion is checked against five properties. The ratios are the fractions of runs that "
-    "broke each. armtrim has the URDF alone as its model."
+    "broke each. armtrim starts with the URDF alone as its model. In a fifth of the runs it has "
+    "been learning online on that very motion. Of the others, a quarter have the motion as a "
+    "stream at 30 Hz, and a fifth grip a stated part."
 )
 
 

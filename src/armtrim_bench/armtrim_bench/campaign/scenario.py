@@ -1,12 +1,13 @@
 """Draws an arm, a motion and up to three faults from a seed."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
 from armtrim.arrays import Array
+from armtrim.estimation.priors import rated_payload
 from armtrim.reference.trajectory import PEAK_ACCELERATION, PEAK_SPEED, Trajectory
 from armtrim.robot.load import load_robot
 from armtrim.robot.robot import Robot
@@ -34,6 +35,11 @@ _MOTIONS = {
 _CHANCE_OF_FAULT_COUNT = (0.04, 0.56, 0.25, 0.15)
 _CHANCE_OF_FAULT_BEFORE_MOTION = 0.1
 _CHANCE_THAT_SENSOR_RECOVERS = 0.3
+_CHANCE_OF_PRACTICE = 0.2
+_CHANCE_OF_STREAM = 0.25  # this and the next are of the runs without practice
+_CHANCE_OF_PART = 0.2
+_PART = (0.2, 0.6)  # of the rated payload
+_PRACTISED_MOVE = (1.0, 1.2)  # its span and peak speed
 _FIRST_ONSET = (0.2, 0.55)  # as a fraction of the motion, which then has over 40 % of its speed
 _LATER_ONSET_S = 0.6  # the other faults come within this time of the first
 _DURATION_S = (0.15, 1.6)
@@ -64,11 +70,17 @@ class Scenario:
         arm: The name of a built-in profile.
         motion: The motion that armtrim is asked for.
         faults: The faults, in the order of their onsets.
+        streamed: Whether the motion comes as a stream of set-points.
+        part_kg: The mass of a part that is gripped, and stated, at time zero.
+        practised: Whether the arm has been learning online, on this very motion.
     """
 
     arm: str
     motion: Trajectory
     faults: tuple[TimedFault, ...]
+    streamed: bool = False
+    part_kg: float = 0.0
+    practised: bool = False
 
     @property
     def hindered_unseen(self) -> bool:
@@ -86,6 +98,12 @@ class Scenario:
             f"{self.arm} moves {span:.2f} rad"
             f" from {self.motion.start_s:.2f} to {self.motion.end_s:.2f} s"
         ]
+        if self.streamed:
+            parts.append("as a stream")
+        if self.part_kg:
+            parts.append(f"with a part of {self.part_kg:.2f} kg")
+        if self.practised:
+            parts.append("after practice")
         for fault in self.faults:
             until = "on" if fault.end_s == math.inf else f"to {fault.end_s:.2f} s"
             joint = fault.injection.joint
@@ -99,12 +117,16 @@ def robot_named(arm: str) -> Robot:
     return load_robot(arm)
 
 
-def draw(seed: int) -> Scenario:
-    """Return the scenario of a seed."""
+def draw(seed: int, may_practise: bool = True) -> Scenario:
+    """Return the scenario of a seed. Practice takes each process a while, once for each arm."""
     random = np.random.default_rng(seed)
     arm = ARMS[random.integers(len(ARMS))]
     robot = robot_named(arm)
     motion = _draw_motion(robot, random)
+    variety = np.random.default_rng([seed, 1])
+    practised = variety.random() < _CHANCE_OF_PRACTICE and may_practise
+    if practised:
+        motion = practised_move(robot)
     if random.random() < _CHANCE_OF_FAULT_BEFORE_MOTION:
         motion = motion.shifted(_WAIT_S)
         first_s = random.uniform(0.0, _WAIT_S)
@@ -118,7 +140,22 @@ def draw(seed: int) -> Scenario:
     for kind in random.choice(kinds, count, replace=False).tolist():
         start_s = first_s + random.uniform(0.0, _LATER_ONSET_S) if faults else first_s
         faults.append(_draw_fault(kind, start_s, robot, random))
-    return Scenario(arm, motion, tuple(sorted(faults, key=lambda fault: fault.start_s)))
+    scenario = Scenario(arm, motion, tuple(sorted(faults, key=lambda fault: fault.start_s)))
+    if practised:
+        return replace(scenario, practised=True)
+    if variety.random() < _CHANCE_OF_PART:
+        scenario = replace(scenario, part_kg=variety.uniform(*_PART) * rated_payload(robot)[0])
+    return replace(scenario, streamed=variety.random() < _CHANCE_OF_STREAM)
+
+
+def practised_move(robot: Robot) -> Trajectory:
+    """Return the one move that an arm repeats while it learns."""
+    span_rad, peak_speed = _PRACTISED_MOVE
+    lower = robot.limits.lower + _LIMIT_MARGIN_RAD
+    upper = robot.limits.upper - _LIMIT_MARGIN_RAD
+    signs = np.resize([1.0, -0.6], len(robot.joints))
+    goal = np.clip(robot.home + span_rad * signs, lower, upper)
+    return move_from_home(robot, goal - robot.home, peak_speed)
 
 
 def move_from_home(robot: Robot, travel: Array, peak_speed: float) -> Trajectory:

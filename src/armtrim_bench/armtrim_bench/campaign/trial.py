@@ -1,8 +1,9 @@
 """Simulates one scenario, and records how the arm truly moves."""
 
 import copy
+import gc
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -12,16 +13,22 @@ from armtrim.control.driver_status import ROBOT_STOPPED
 from armtrim.control.faults import Fault, FaultCode
 from armtrim.control.supervisor import Action, ArmStatus, Event, Mode, Supervisor, release_for
 from armtrim.loop import Loop
-from armtrim.reference.generator import ReferenceGenerator
+from armtrim.model.policy import Policy
+from armtrim.reference.executor import LEAD_S
+from armtrim.reference.generator import WindowRequest
+from armtrim.reference.trajectory import Trajectory
 from armtrim.registry.store import load_version
 from armtrim.robot.robot import Robot
 from armtrim.timing import tick
-from armtrim_bench.campaign.scenario import Scenario, robot_named
-from armtrim_sim.arm import SimulatedArms
+from armtrim_bench.campaign.scenario import Scenario, practised_move, robot_named
+from armtrim_sim.arm import PAYLOAD_REACH_M, SimulatedArms
 from armtrim_sim.controllers import ForwardController, SimControllerManager
 from armtrim_sim.rollout import SETTLE_S
 
 WATCH_S = 3.0  # after the last fault has begun or ended, and after armtrim's own fault
+STREAM_PERIOD_S = 1 / 30
+PRACTICE_S = 24.0  # long enough for two of the trainer's rounds to take effect
+_PAUSE_S = 0.5  # between two moves of that
 _QUIET_S = 0.6  # a faulted arm that has stood for this long is watched no further
 _QUIET_RAD = 0.001
 _RUNAWAY_RAD = 4.0  # nor is an arm that has gone this far
@@ -51,9 +58,16 @@ class Trace:
 class _ScalableLoop(Loop):
     """A loop whose reference can be told the robot's speed scaling, as the node's is."""
 
-    def _new_reference(self) -> ReferenceGenerator:
-        self.reference = super()._new_reference()
-        return self.reference
+    _scale = 1.0
+
+    def scale_speed(self, scale: float) -> None:
+        """Take the robot's speed scaling, which acts as soon as it would through the nodes."""
+        if scale != self._scale and self.controller.mode is Mode.FOLLOWING:
+            self._scale = scale
+            time = self.controller.states.time
+            self._reference.allow_changes_from(time + LEAD_S)
+            self._reference.scale_speed(scale)
+            self._issue_windows(WindowRequest(time, rest_at=None))
 
 
 class Rig:
@@ -63,15 +77,16 @@ class Rig:
     the switch of controllers where the profile provides for one.
     """
 
-    def __init__(self, robot: Robot) -> None:
+    def __init__(self, robot: Robot, adapt: bool = False) -> None:
         version = load_version(robot, None)
-        self.loop = _ScalableLoop(robot, version)
+        self.loop = _ScalableLoop(robot, version, adapt=adapt)
         hands_back = robot.drive.safety.on_fault == "hand_back"
         supervisor = Supervisor(release_for(robot.drive, can_switch=True), hands_back)
         supervisor.update(Event.ENABLE)
         self.loop.controller.supervisor = supervisor
         self.manager = SimControllerManager(robot, SimulatedArms(robot))
-        self._unchanging = (robot, version.policy)
+        self._robot = robot
+        self._unchanging: list[object] = [robot, version.policy]
         self._drive = robot.drive
         self._cycle = 0
         self._last_state_s = 0.0
@@ -87,13 +102,34 @@ class Rig:
         """Return a rig in the same state, which shares only what never changes."""
         return copy.deepcopy(self, {id(value): value for value in self._unchanging})
 
+    def freeze(self) -> None:
+        """Note what copies are to share. That includes each policy, which cannot be copied."""
+        self._unchanging = [self._robot, *(it for it in gc.get_objects() if type(it) is Policy)]
+
+    def follow(self, motion: Trajectory) -> None:
+        """Give the loop a motion whose time zero is one cycle from now."""
+        knots = motion.shifted(self.time + self._drive.period_s).knots
+        self.loop.follow(knots.time, knots.position, knots.velocity, knots.acceleration)
+
+    def grip(self, mass_kg: float) -> None:
+        """Put a part into the gripper, and state its mass."""
+        arm = self.manager.arm
+        arm.become(replace(arm.parameters, payload_kg=arm.parameters.payload_kg + mass_kg))
+        self.loop.set_payload(mass_kg, PAYLOAD_REACH_M * self._robot.bodies[-1].axis)
+
+    def run(self, duration_s: float) -> None:
+        """Run the cycles of this much time."""
+        end_s = self.time + duration_s
+        while self.time < end_s:
+            self.step()
+
     def step(self) -> None:
         """Run one control cycle of armtrim, the stock controller and the arm."""
         manager = self.manager
         controller = self.loop.controller
         topics = self._drive.topics
         if topics.speed_scaling:
-            self.loop.reference.scale_speed(manager.speed_scaling)
+            self.loop.scale_speed(manager.speed_scaling)
             controller.paused = manager.speed_scaling == 0
         if topics.running and not manager.running:
             controller.stop_at_measured_pose(ROBOT_STOPPED, blocked=True)
@@ -149,19 +185,36 @@ class Rig:
 def settled_rig(arm: str) -> Rig:
     """Return an arm that armtrim has held at home for a while. Copy it before use."""
     rig = Rig(robot_named(arm))
-    while rig.time < SETTLE_S:
-        rig.step()
+    rig.run(SETTLE_S)
+    return rig
+
+
+@cache
+def practised_rig(arm: str) -> Rig:
+    """Return an arm that has learned online while it repeated one move. Copy it before use."""
+    robot = robot_named(arm)
+    rig = Rig(robot, adapt=True)
+    rig.run(SETTLE_S)
+    there = practised_move(robot)
+    back = Trajectory.through(there.knots.time, there.knots.position[::-1])
+    while rig.time < PRACTICE_S:
+        for move in (there, back):
+            rig.follow(move)
+            rig.run(move.end_s + _PAUSE_S)
+    rig.freeze()
     return rig
 
 
 def simulate(scenario: Scenario, rig: Rig | None = None) -> Trace:
-    """Run a scenario on `rig`, which is a copy of the settled one unless it is given."""
+    """Run a scenario on `rig`, which is a copy of the scenario's own unless it is given."""
     robot = robot_named(scenario.arm)
     if rig is None:
-        rig = settled_rig(scenario.arm).copy()
+        rig = (practised_rig if scenario.practised else settled_rig)(scenario.arm).copy()
     period_s = robot.drive.period_s
-    knots = scenario.motion.shifted(rig.time + period_s).knots
-    rig.loop.follow(knots.time, knots.position, knots.velocity, knots.acceleration)
+    if scenario.part_kg:
+        rig.grip(scenario.part_kg)
+    if not scenario.streamed:
+        rig.follow(scenario.motion)
 
     onsets = [(math.ceil(fault.start_s / period_s), fault) for fault in scenario.faults]
     endings = [
@@ -183,6 +236,10 @@ def simulate(scenario: Scenario, rig: Rig | None = None) -> Trace:
         for due, fault in endings:
             if due == cycle:
                 rig.manager.end(fault.injection)
+        time = cycle * period_s
+        is_due = tick(time, STREAM_PERIOD_S) != tick(time - period_s, STREAM_PERIOD_S)
+        if scenario.streamed and is_due and time < scenario.motion.end_s + _PAUSE_S:
+            rig.loop.stream(rig.time, scenario.motion.sample(np.array([time])).position[0])
         before = arm.true_position[0]
         rig.step()
         moved = arm.true_position[0] - before
