@@ -108,3 +108,26 @@ def test_an_octomap_is_a_fault_until_a_scene_comes_without_one(live, message):
     assert "'octomap' is not supported" in live.fault
     live.apply_scene(message(is_diff=False), None)
     assert live.fault is None
+
+
+def test_a_held_object_that_cannot_be_read_stays_a_fault_when_it_leaves_the_world(live, message):
+    part = ball("part", [0, 0, 0.1], header={"frame_id": "tool0"})
+    unreadable = {**part, "primitives": [{"type": 5, "dimensions": [1]}]}
+    state = {
+        "is_diff": True,
+        "attached_collision_objects": [{"link_name": "tool0", "object": unreadable}],
+    }
+    world = {"collision_objects": [{"id": "part", "operation": 1}]}
+    live.apply_scene(message(is_diff=True, robot_state=state, world=world), None)
+    assert "'part'" in live.fault
+    live.apply_object(message(id="", operation=1), None)
+    assert "'part'" in live.fault
+    # Once it is put down, it is an obstacle of unknown shape.
+    live.apply_attached(message(object={"id": "part", "operation": 1}), np.array(LEFT))
+    assert "'part'" in live.fault
+    live.apply_object(message(id="part", operation=1), None)
+    assert live.fault is None
+
+    live.apply_attached(message(link_name="tool0", object=unreadable), None)
+    live.apply_attached(message(link_name="tool0", object=part), None)
+    assert live.fault is None

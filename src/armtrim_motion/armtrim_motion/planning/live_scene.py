@@ -58,14 +58,15 @@ class LiveScene:
         self._matrix: Value | None = None
         self._padding_m = 0.0
         self._faults: dict[str | None, str] = {}
+        # These are apart, since an object is removed from the world as it is picked up.
+        self._held_faults: dict[str | None, str] = {}
         self.revision = 0
 
     @property
     def fault(self) -> str | None:
         """Why some obstacle is unknown, or None if every message was understood."""
-        if not self._faults:
-            return None
-        return f"an obstacle is unknown: {next(iter(self._faults.values()))}"
+        faults = [*self._faults.values(), *self._held_faults.values()]
+        return f"an obstacle is unknown: {faults[0]}" if faults else None
 
     def added_to(self, scene: Scene) -> Scene:
         """Return a scene with these objects as well. No message can take its own objects away."""
@@ -85,11 +86,12 @@ class LiveScene:
 
     def apply_object(self, message: Value, position: Array | None) -> None:
         """Add, extend, move or remove the obstacle in a CollisionObject message."""
-        self._apply(message, partial(self._change_object, message, position))
+        self._apply(message, partial(self._change_object, message, position), self._faults)
 
     def apply_attached(self, message: Value, position: Array | None) -> None:
         """Pick up or put down the object in an AttachedCollisionObject message."""
-        self._apply(message["object"], partial(self._change_held, message, position))
+        change = partial(self._change_held, message, position)
+        self._apply(message["object"], change, self._held_faults)
 
     def apply_scene(self, message: Value, position: Array | None) -> None:
         """Apply a PlanningScene message, which replaces all others unless it is a difference."""
@@ -103,8 +105,10 @@ class LiveScene:
             self.revision += 1
         # A whole robot state lists everything that the arm holds.
         has_state = bool(state["joint_state"]["name"] or state["attached_collision_objects"])
-        if self._held and (not is_diff or (has_state and not state["is_diff"].flag(default=False))):
+        lists_all = not is_diff or (has_state and not state["is_diff"].flag(default=False))
+        if lists_all and (self._held or self._held_faults):
             self._held = {}
+            self._held_faults = {}
             self.revision += 1
         try:
             self._change_settings(message)
@@ -126,7 +130,12 @@ class LiveScene:
             self._matrix = scene["allowed_collision_matrix"]
             self.revision += 1
 
-    def _apply(self, collision_object: Value, change: Callable[[str, int], None]) -> None:
+    def _apply(
+        self,
+        collision_object: Value,
+        change: Callable[[str, int], None],
+        faults: dict[str | None, str],
+    ) -> None:
         """Make one object's change, or else leave everything as it was and note the fault."""
         name = collision_object["id"].text()
         objects = dict(self._objects)
@@ -139,10 +148,10 @@ class LiveScene:
         except InputError as error:
             self._objects = objects
             self._held = held
-            self._faults[name] = f"'{name:.60}' on {error}"
+            faults[name] = f"'{name:.60}' on {error}"
         else:
             if operation in (ADD, REMOVE):
-                self._faults.pop(name, None)
+                faults.pop(name, None)
 
     def _require_plausible(self) -> None:
         shapes = [shape for live in self._objects.values() for shape in live.shapes]
@@ -192,6 +201,9 @@ class LiveScene:
                 on_link = message["link_name"].text() in ("", held.link)
                 if on_link and name in ("", held.name):
                     self._put_down(held, self._link_pose(message, held.link, position))
+            # An object that could not be read is left in the world, where it is just as unknown.
+            for unknown in [key for key in self._held_faults if name in ("", key)]:
+                self._faults[unknown] = self._held_faults.pop(unknown)
             return
         link = link_name(message, self._robot)
         collision_object = message["object"]

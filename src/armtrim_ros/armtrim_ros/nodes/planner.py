@@ -1,5 +1,6 @@
 """Plans a motion for each goal, and sends it to the reference node. It starts nothing unasked."""
 
+import math
 import time as wall
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,8 +18,7 @@ from trajectory_msgs.msg import JointTrajectory
 from armtrim.arrays import Array
 from armtrim.control.supervisor import Mode
 from armtrim.errors import ArmtrimError, InputError, suggestion
-from armtrim.model.payload import carrying
-from armtrim.model.rigid_body import NO_PAYLOAD
+from armtrim.model.payload import StatedLoad, carrying
 from armtrim_motion import Plan, Planner, Scene, read_scene
 from armtrim_motion.geometry.field import DistanceField
 from armtrim_motion.mapping.esdf import unpack_field
@@ -72,7 +72,7 @@ class PlannerNode(ArmNode):
         self._replanner.planner.compile()  # before any goal can arrive and grow stale
         self._model_physics = self._replanner.planner.collision_model.physics
         self._estimated_physics = self._model_physics
-        self._load: Array = NO_PAYLOAD  # the last that was stated
+        self._stated = StatedLoad()
         self._estimates = EstimateMessages(self.robot, self.load_version())
 
         # A goal is kept as a function that plans for it, so that any error becomes its answer.
@@ -91,7 +91,7 @@ class PlannerNode(ArmNode):
         self._trajectories = self.publisher(topics.TRAJECTORY)
         self.listen(topics.REFERENCE, self._on_reference, raw=True)
         self.listen(topics.ESTIMATES, self._on_estimates)
-        listen_to_loads(self, self._on_load)
+        listen_to_loads(self, self._stated.put)
         self.listen(topics.TRAJECTORY, self._on_trajectory, raw=True)
         self.listen(topics.STREAM, self._on_stream, raw=True)
         self.listen(topics.DIAGNOSTICS, self._on_diagnostics)
@@ -188,7 +188,10 @@ class PlannerNode(ArmNode):
 
     def _set_physics(self, carried_kg: float) -> None:
         """Give the planner the estimated masses and the stated load, unless `carried_kg` is set."""
-        loaded = carrying(self._estimated_physics, self._load)
+        now_s = 0.0 if self._reference is None else self._read_reference(self._reference).stamp
+        # A part may be picked up or put down during the motion, so the heaviest to come counts.
+        loads = [statement.load for statement in self._stated.during(now_s, math.inf)]
+        loaded = carrying(self._estimated_physics, max(loads, key=lambda load: load[0]))
         physics = self._model_physics if carried_kg else loaded
         self._replanner.planner.collision_model.set_physics(physics)
 
@@ -212,9 +215,6 @@ class PlannerNode(ArmNode):
 
     def _on_stream(self, _: bytes) -> None:
         self._interrupt("a stream has the arm")
-
-    def _on_load(self, _: float, load: Array) -> None:
-        self._load = load
 
     def _on_diagnostics(self, message: DiagnosticArray) -> None:
         """Stop if the reference node refuses a plan, or the previous one would go on unwatched."""
