@@ -65,6 +65,14 @@ def test_links_with_only_bare_links_between_them_are_checked(tmp_path, srdf):
         planner.plan([0, 1, 0, 0], {"to_knee": 4.5})
 
 
+def test_such_links_stay_checked_even_if_they_touch_in_most_poses(tmp_path):
+    links = [("a", 'box size="0.4 0.4 0.1"', "0 -0.1 0"), ("bare", "", "")]
+    links.append(("b", 'box size="0.05 0.05 0.05"', "0.15 0 0"))
+    robot = chain(tmp_path, links, [("0 0 1", "0 0 0", 6.2), ("1 0 0", "0 0 0", 0.1)])
+    with pytest.raises(PlanningError, match="goal in collision: a touches b"):
+        Planner(robot).plan([np.pi / 2, 0], [0, 0])
+
+
 def test_with_an_srdf_a_link_is_checked_against_its_parent_unless_they_always_touch(tmp_path):
     srdf = written(tmp_path, "<robot/>", "r.srdf")
 

@@ -302,7 +302,7 @@ class CollisionModel(SphereModel):
                 for row in np.flatnonzero(touching):
                     frames = all_frames[row]
                     touching[row] = touch(first.placed(frames), second.placed(frames), _SEAM_M)
-            too_often = touching.mean() >= (_MOSTLY if pair in adjacent else _ALWAYS)
+            too_often = touching.mean() >= (_MOSTLY if jointed else _ALWAYS)
             if too_often and pair & candidates and pair not in enabled:
                 self.overlapping.add(pair)
             elif is_fitted:
