@@ -215,6 +215,20 @@ def test_a_file_that_is_cut_in_its_last_number_loses_that_line(tmp_path, arm, ro
     assert any("ends inside its last number" in warning for warning in log.warnings)
 
 
+@pytest.mark.parametrize(
+    ("usual", "last", "rows"),
+    [
+        ("0.12345678901234567", "0.123456789012345", 120),
+        ("1.234567890123456789e-05", "1.234567890123456", 119),
+    ],
+)
+def test_a_whole_last_number_needs_no_line_end(tmp_path, arm, usual, last, rows):
+    lines = [f"{row / 50},0.0,{usual if row < 119 else last}" for row in ROWS]
+    path = tmp_path / "log.csv"
+    path.write_text("\n".join(["time,shoulder.position,elbow.position", *lines]))
+    assert len(read_log(path, arm).time) == rows
+
+
 @settings(max_examples=150)
 @given(st.sampled_from([rtde_rows, ros2_rows, rostopic_rows, plotjuggler_rows]), st.data())
 def test_a_mutated_export_is_usable_or_refused(tmp_path_factory, arm, make, choice):

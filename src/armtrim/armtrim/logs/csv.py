@@ -25,6 +25,7 @@ MAX_PIECEWISE_BYTES = 64 * 1024 * MEGABYTE  # of a file that is never held whole
 _BLOCK_LINES = 2048
 _MAX_BLOCK_CHARACTERS = 16 * MEGABYTE
 _COMPARED_LINES = 20  # with the last one, to tell whether that was cut
+_WHOLE_DECIMALS = 10  # Floats that are printed in full differ in length, and none is cut.
 _MAX_LABELS = 256
 _HOPELESS_ROWS = 1000  # reading stops once bad rows outnumber good ones by this many
 _HEADER_WITHIN_LINES = 50
@@ -214,6 +215,9 @@ def ends_in_short_number(lines: list[str], delimiter: str) -> bool:
     if len(cells) < _COMPARED_LINES // 2:
         return False
     *usual, last = [len(re.sub(r"^[^.,]*", "", cell)) for cell in cells]
+    exponents = sum("e" in cell.lower() for cell in cells)
+    if last > _WHOLE_DECIMALS and 2 * exponents < len(cells):  # no exponent can have been lost
+        return False
     return last < statistics.median_low(usual)
 
 
