@@ -243,7 +243,7 @@ def streamed(
     controller = controller_for(robot)
     max_step = 0.99 * arm.parameters.max_step_rad if isinstance(arm, SimulatedArms) else np.inf
     latest = robot.home
-    command = robot.home
+    command: Array = robot.home
     for index, now in enumerate(time.tolist()):
         while waiting and waiting[0].arrival_s <= now + TOLERANCE_S:
             message = waiting.popleft()

@@ -172,10 +172,10 @@ class StreamTarget:
     def _fitted_curve(self, now: float) -> PchipInterpolator:
         """Return the curve through the set-points and those predicted, counted from the last."""
         limits = self._robot.limits
-        time = self._time - self._time[-1]
-        position = self._position - self.last
-        future_time = np.zeros(0)
-        future = position[:0]
+        time: Array = self._time - self._time[-1]
+        position: Array = self._position - self.last
+        future_time: Array = np.zeros(0)
+        future: Array = position[:0]
         period_s = self._period_s()
         if period_s is not None:
             spacing_s = period_s * math.ceil(_SHORTEST_SPACING_S / period_s)

@@ -43,7 +43,8 @@ def false_fault(arm: str, seed: int) -> str | None:
 def _creeping(robot: Robot, random: np.random.Generator, duration_s: float) -> Trajectory:
     """Return slow moves about home, in which the joints stick and slip, and then a rest."""
     shape = (_CREEPS, len(robot.joints))
-    offsets = random.choice([-1.0, 1.0], shape) * np.exp(random.uniform(*np.log(_CREEP_RAD), shape))
+    low, high = np.log(_CREEP_RAD)
+    offsets = random.choice([-1.0, 1.0], shape) * np.exp(random.uniform(low, high, shape))
     poses = np.clip(robot.home + offsets, robot.limits.lower, robot.limits.upper)
     positions = np.vstack([robot.home, poses, poses[-1]])
     return Trajectory.through(np.linspace(0.0, duration_s, len(positions)), positions)

@@ -145,6 +145,7 @@ class ReferenceNode(ArmNode):
         except InputError:
             return  # a gripper's own messages are normal
         self._trajectories.observe(seconds(message.header.stamp), position, velocity)
+        self._publish(self._trajectories.reference.reissue())
 
     def _on_trajectory(self, content: bytes) -> None:
         goal = goal_name(content)
