@@ -7,6 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from armtrim import ArmtrimError, InputError, Loop, load_robot
+from armtrim.arrays import rms
+from armtrim.reference.random_motions import random_trajectory
 from armtrim.reference.trajectory import Trajectory
 from armtrim_bench import stream
 from armtrim_bench.learn.real import recordings
@@ -52,6 +54,18 @@ def test_fast_teleoperation_does_not_fault_a_healthy_arm(data, so101, model, ide
     loop = Loop(robot, model if identified else None)
     _, position = stream.streamed(robot, loop, SimulatedArms(robot), messages, 6.0)
     assert_allclose(position[-1], target[-1], atol=0.1)
+
+
+def test_online_learning_improves_a_stream_from_the_urdf_alone(so101):
+    motion = random_trajectory(so101, np.random.default_rng(3), 14.0).shifted(0.3)
+    points = motion.evenly(stream.PERIOD_S)
+    messages = stream.single_points(points.time, points.position)
+
+    def late_error(loop):
+        time, position = stream.streamed(so101, loop, SimulatedArms(so101), messages, 14.0)
+        return rms((motion.sample(time).position - position)[time > 9.0])
+
+    assert late_error(Loop(so101, adapt=True)) < late_error(None) / 2
 
 
 def test_a_planned_move_that_the_servo_trails_is_still_a_fault(so101):

@@ -1,5 +1,6 @@
 """The limits of an arm's joints, and the arithmetic that keeps values within limits."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -62,6 +63,17 @@ class JointLimits:
 def clamp(values: Array, low: Array, high: Array) -> Array:
     """Limit `values` to [low, high], several times faster than np.clip on one cycle's arrays."""
     return np.minimum(np.maximum(values, low), high)
+
+
+def within(value: float, low: float, high: float) -> float:
+    """Limit one number to [low, high]."""
+    return min(max(value, low), high)
+
+
+def closing_rate(gap: float, deceleration: float, lag_s: float) -> float:
+    """Return the highest rate toward `gap` from which braking after `lag_s` stops in time."""
+    slack = deceleration * lag_s
+    return math.copysign(math.sqrt(slack * slack + 2 * deceleration * abs(gap)) - slack, gap)
 
 
 def wrapped(angle: Array) -> Array:

@@ -268,6 +268,7 @@ def streamed(
             if short_trajectory:
                 controller.receive(short_trajectory, now)
         to_hardware = controller.update(now, arm.period_s, position, velocity)
+        assert to_hardware is not None
         arm.advance(to_hardware[None], robot.drive.interface)
     return time, positions
 

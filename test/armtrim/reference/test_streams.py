@@ -295,3 +295,15 @@ def test_a_slider_that_acts_at_once_keeps_the_path_and_makes_no_jump(arm, moves)
     assert_within_limits(cell)
     assert_allclose(cell.motion.position[:, 0], -2 * cell.motion.position[:, 1], atol=1e-9)
     assert_allclose(cell.motion.position[-1], GOAL.position[0], atol=1e-9)
+
+
+def test_a_stream_that_ended_while_the_speed_was_zero_is_not_taken_up_later(arm):
+    cell = Cell(arm)
+    cell.executor.scale_speed(0.0)
+    cell.play(lambda time: [1.0, 0.0], 0.5)
+    cell.run(1.0)
+    cell.executor.scale_speed(1.0)
+    cell.run(1.0)
+    assert np.abs(cell.motion.position).max() < 1e-6
+    cell.play(lambda time: [0.1, 0.0], 1.5)
+    assert_allclose(cell.motion.position[-1], [0.1, 0.0], atol=1e-3)

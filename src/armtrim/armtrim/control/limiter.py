@@ -5,13 +5,12 @@ allow. Velocity, acceleration and jerk are the differences between successive co
 are what the hardware gets. A torque passes `JointLimits.limited_torque` instead.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.limits import RATE_SLACK, JointLimits
+from armtrim.limits import RATE_SLACK, JointLimits, closing_rate, within
 
 # A gap is closed with this part of the acceleration, which leaves the rest for a moving target.
 _CLOSING_FRACTION = 0.5
@@ -23,16 +22,6 @@ class _Step(NamedTuple):
     velocity_s: float
     acceleration_s: float
     jerk_s: float
-
-
-def _closing_rate(gap: float, deceleration: float, lag_s: float) -> float:
-    """Return the highest rate toward `gap` from which braking after `lag_s` stops in time."""
-    slack = deceleration * lag_s
-    return math.copysign(math.sqrt(slack * slack + 2 * deceleration * abs(gap)) - slack, gap)
-
-
-def _within(value: float, low: float, high: float) -> float:
-    return min(max(value, low), high)
 
 
 class _Joint:
@@ -49,8 +38,8 @@ class _Joint:
 
     def start(self, position: float, velocity: float, acceleration: float) -> None:
         self.position = position
-        self.velocity = _within(velocity, -self._max_velocity, self._max_velocity)
-        self.acceleration = _within(acceleration, -self._max_acceleration, self._max_acceleration)
+        self.velocity = within(velocity, -self._max_velocity, self._max_velocity)
+        self.acceleration = within(acceleration, -self._max_acceleration, self._max_acceleration)
         self.target = position
 
     def follow_position(self, target: float, step: _Step) -> float:
@@ -66,7 +55,7 @@ class _Joint:
             return target
 
         lag_s = self._swing_s + step.velocity_s
-        catching_up = _closing_rate(gap, _CLOSING_FRACTION * self._max_acceleration, lag_s)
+        catching_up = closing_rate(gap, _CLOSING_FRACTION * self._max_acceleration, lag_s)
         lower = min(self._lower, target)
         upper = max(self._upper, target)
         self._approach(target_velocity + catching_up, self.position, lower, upper, step)
@@ -107,15 +96,15 @@ class _Joint:
     ) -> None:
         """Go toward this velocity, but no faster than allows a stop within `lower` to `upper`."""
         lag_s = self._swing_s + step.velocity_s
-        upward = _closing_rate(max(upper - position, 0.0), self._max_acceleration, lag_s)
-        downward = _closing_rate(max(position - lower, 0.0), self._max_acceleration, lag_s)
-        velocity = _within(
+        upward = closing_rate(max(upper - position, 0.0), self._max_acceleration, lag_s)
+        downward = closing_rate(max(position - lower, 0.0), self._max_acceleration, lag_s)
+        velocity = within(
             velocity, -min(downward, self._max_velocity), min(upward, self._max_velocity)
         )
-        wanted = _closing_rate(velocity - self.velocity, self._max_jerk, step.acceleration_s)
+        wanted = closing_rate(velocity - self.velocity, self._max_jerk, step.acceleration_s)
         change = self._max_jerk * step.jerk_s
-        wanted = _within(wanted, self.acceleration - change, self.acceleration + change)
-        self.acceleration = _within(wanted, -self._max_acceleration, self._max_acceleration)
+        wanted = within(wanted, self.acceleration - change, self.acceleration + change)
+        self.acceleration = within(wanted, -self._max_acceleration, self._max_acceleration)
         self.velocity += self.acceleration * step.acceleration_s
 
 

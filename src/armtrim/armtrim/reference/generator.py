@@ -199,10 +199,13 @@ class ReferenceGenerator:
         scale = min(max(scale, 0.0), 1.0)
         if math.isnan(scale) or scale == self._target_scale:
             return
+        was_paused = self._target_scale == 0
         self._target_scale = scale
         if self._trajectory is None or self._restart_scaling_after(self._trajectory):
             return
-        if self._streaming:
+        if self._streaming and was_paused and self.earliest_s > self._stream.target.expires_s:
+            self.stop()  # nobody is sending any more, so the arm must not set off on resuming
+        elif self._streaming:
             self._follow_stream(self._state_now(self._trajectory))
         elif not self._braking:
             self._scaling.replan_from(self.earliest_s, scale, self._trajectory)

@@ -57,7 +57,7 @@ def read_motion(path: Path) -> MotionFile:
     Raises:
         InputError: If the file is damaged, or does not hold a smooth motion from rest to rest.
     """
-    recording = read_csv(path, None, ("velocity",), None)
+    recording = read_csv(path, None, ("velocity",))
     if recording.lost:
         line = min(recording.lost)
         raise error_at(path, line, recording.lost[line])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from armtrim.arrays import Array
-from armtrim.limits import JointLimits
+from armtrim.limits import JointLimits, closing_rate, within
 from armtrim.signals import Motion
 
 STEP_S = 1 / 128  # a power of two, which a float adds to a Unix time without rounding
@@ -50,16 +50,6 @@ def jerk_to_meet(now: Motion, later: Motion) -> Array:
     return 60 * position / span_s**3 - 24 * velocity / span_s**2 + 3 * acceleration / span_s
 
 
-def _closing_rate(gap: float, deceleration: float, lag_s: float) -> float:
-    """Return the highest rate toward `gap` from which braking after `lag_s` stops in time."""
-    slack = deceleration * lag_s
-    return math.copysign(math.sqrt(slack * slack + 2 * deceleration * abs(gap)) - slack, gap)
-
-
-def _within(value: float, low: float, high: float) -> float:
-    return min(max(value, low), high)
-
-
 class _Joint:
     """The steps of one joint."""
 
@@ -81,44 +71,44 @@ class _Joint:
         gap = target.position - now.position
         # A jump is approached as gently as a stop, but a moving target must not get away.
         most = self._deceleration + abs(target.velocity) / _VELOCITY_LAG_S
-        closing = _closing_rate(gap, _BRAKING_FRACTION * most, self._lag_s)
+        closing = closing_rate(gap, _BRAKING_FRACTION * most, self._lag_s)
         speed_gap = target.velocity + closing - now.velocity
-        correction = _closing_rate(speed_gap, _BRAKING_FRACTION * self._jerk, _VELOCITY_LAG_S)
-        correction = _within(correction, -most, most)
+        correction = closing_rate(speed_gap, _BRAKING_FRACTION * self._jerk, _VELOCITY_LAG_S)
+        correction = within(correction, -most, most)
         shortfall = target.acceleration + correction - now.acceleration
         wanted = now.acceleration + STEP_S * (jerk + shortfall / _ACCELERATION_LAG_S)
-        wanted = _within(wanted, -self._hardest, self._hardest)
+        wanted = within(wanted, -self._hardest, self._hardest)
         slowest = min(self._toward(-speed, now), self._deceleration)
         fastest = max(self._toward(speed, now), -self._deceleration)
-        return self._step(now, _within(wanted, slowest, fastest))
+        return self._step(now, within(wanted, slowest, fastest))
 
     def brake(self, now: _State) -> _State:
         """Return the state one step on, in a stop."""
         if now.rests_at(now.position):
             return _State(now.position, 0.0, 0.0)
         braking = self._toward(0.0, now)
-        return self._step(now, _within(braking, -self._deceleration, self._deceleration))
+        return self._step(now, within(braking, -self._deceleration, self._deceleration))
 
     def _toward(self, velocity: float, now: _State) -> float:
         """Return the acceleration that reaches `velocity` without passing it."""
         if math.isinf(velocity):
             return velocity
         gap = velocity - now.velocity - now.acceleration * STEP_S / 2
-        return _closing_rate(gap, _BRAKING_FRACTION * self._jerk, _LIMIT_LAG_S)
+        return closing_rate(gap, _BRAKING_FRACTION * self._jerk, _LIMIT_LAG_S)
 
     def _speed_for(self, room: float) -> float:
         """Return the highest speed toward a position limit that is this far away."""
         if math.isinf(room):
             return room
-        return _closing_rate(max(room, 0.0), self._acceleration / 2, self._limit_lag_s)
+        return closing_rate(max(room, 0.0), self._acceleration / 2, self._limit_lag_s)
 
     def _step(self, now: _State, wanted: float) -> _State:
         """Go toward the `wanted` acceleration, as far as the limits allow."""
         lowest = self._toward(-self._speed_for(now.position - self._lower), now)
         highest = self._toward(self._speed_for(self._upper - now.position), now)
-        wanted = _within(_within(wanted, lowest, highest), -self._acceleration, self._acceleration)
+        wanted = within(within(wanted, lowest, highest), -self._acceleration, self._acceleration)
         most = self._jerk * STEP_S
-        change = _within(wanted - now.acceleration, -most, most)
+        change = within(wanted - now.acceleration, -most, most)
         mean_velocity = now.velocity + STEP_S * (now.acceleration / 2 + change / 6)
         return _State(
             now.position + STEP_S * mean_velocity,
