@@ -109,8 +109,13 @@ class ReferenceNode(ArmNode):
         except ModuleNotFoundError as error:
             self.get_logger().info(f"no FollowJointTrajectory server: it needs {error.name}")
             return None
-        news = self.create_guard_condition(self._poll)
-        return GoalServer(self, self.robot, lambda: self._tolerances, news.trigger)
+        return GoalServer(self, self.robot, lambda: self._tolerances, self._poll_soon)
+
+    def _poll_soon(self) -> None:
+        """Any thread may call this. The events executor has no guard conditions, but has tasks."""
+        executor = self.executor
+        if executor is not None:
+            executor.create_task(self._poll)
 
     def _read_tolerances(self, changes: dict[str, Any]) -> Tolerances:
         """Return the default tolerances as they will be once the parameters have changed."""
