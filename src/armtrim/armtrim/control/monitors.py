@@ -41,6 +41,7 @@ STALL_RAD = 0.003  # a joint that stays this close to one place has not moved
 FROZEN_PUSH_FRACTION = 0.25  # of the push that is a stall: one that the effort must show
 # A joint that reverses needs twice its friction, and a worn wrist has 16 % of its torque limit.
 STALL_TORQUE_FRACTION = 0.35
+TURNING_TORQUE_FRACTION = 0.5
 SETTLED_S = 0.25  # after standing for this long, a joint's friction may be acting either way
 QUICK_STALL_S = 0.025  # beyond two periods, how long a joint stands when its lag is no excuse
 STALL_PERIOD_S = 0.009  # how often a stall or a drag is looked for
@@ -463,6 +464,7 @@ class StallMonitor:
         self.straining: Mask = np.zeros(count, dtype=bool)
         self._is_torque = robot.drive.interface == "effort"
         self._deadband_rad = robot.drive.safety.deadband_rad
+        self._turning_nm = TURNING_TORQUE_FRACTION * robot.limits.torque
         self._patience_s = patience_s
         self._quick_s = QUICK_STALL_S + 2 * robot.drive.period_s
         self._recent: deque[Observation] = deque()
@@ -507,15 +509,19 @@ class StallMonitor:
         self.gained = now.push - self._push
         if self._is_torque:  # until it changes sign, it only lets go of the other way's friction
             self.gained = np.where(now.push * self._push < 0, now.push, self.gained)
-        # A servo that turns round, or first sets off, may have to let go of the opposite friction.
-        turning = ~(self._direction * self.gained > 0) & (not self._is_torque)
-        overdue = np.abs(self.gained) > (1 + turning) * most
+        self._standing_s = np.where(moved, 0.0, self._standing_s + now.elapsed_s)
+        self._direction = np.where(moved, np.sign(change), self._direction)
+        # A joint that turns round, or first sets off, may have to let go of the opposite friction.
+        turning = ~(self._direction * self.gained > 0)
+        if self._is_torque:  # an unknown load may turn round with it, whatever is fed forward
+            just_turning = turning & (self._standing_s < SETTLED_S)
+            overdue = np.abs(self.gained) > np.maximum(most, just_turning * self._turning_nm)
+        else:
+            overdue = np.abs(self.gained) > (1 + turning) * most
         self._time_unanswered_push(now.position, now.effort, now.push, most, now.elapsed_s)
 
         stalled: Mask = np.zeros(len(most), dtype=bool)
         if not self._is_torque:
-            self._standing_s = np.where(moved, 0.0, self._standing_s + now.elapsed_s)
-            self._direction = np.where(moved, np.sign(change), self._direction)
             self._earlier_push = np.where(moved, earlier.push, self._earlier_push)
             self._effort = np.where(moved, before.effort, self._effort)
             self._model_effort = np.where(moved, before.model_effort, self._model_effort)

@@ -77,8 +77,10 @@ class SecondCommanderWatch:
         node = self._node
         if node.switch is not None and not node.drive.streams:
             node.controller.in_doubt = True  # the hand-back shuts both of us out
-        else:
+        elif node.drive.streams or node.drive.interface == "position":
             node.controller.handle(Event.STAND_DOWN)
+        else:  # its last torque or velocity would stay on for ever, with nothing to hold the arm
+            node.insist()
 
     def _on_goals(self, controller: str, message: GoalStatusArray) -> None:
         goals = [goal.goal_info for goal in message.status_list if goal.status in _OPEN]
