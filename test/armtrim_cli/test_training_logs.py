@@ -20,6 +20,7 @@ from armtrim_learn.rl.logs import logged_tracking, unbroken_runs
 from armtrim_sim.arm import SimulatedArms
 from armtrim_sim.parameters import plant_parameters_for, with_effects
 from armtrim_sim.rollout import Rollout, tracking_error
+from made_up_logs import lagging_log, version_from, written
 from page_support import page_text
 from policies import proportional_policy, shrink_training
 from support import edit, write_two_link
@@ -110,3 +111,15 @@ def test_logs_need_an_identified_model(recorded, tmp_path):
     robot, _, log = recorded
     with pytest.raises(InputError, match="run `armtrim identify` first"):
         train(robot, tmp_path / "new", saved(log.part(slice(100)), tmp_path / "log.csv"))
+
+
+def test_a_late_signal_in_a_log_does_not_make_a_policy_active(tmp_path, capsys, monkeypatch):
+    shrink_training(monkeypatch)
+    robot = load_robot("so101")
+    store = ModelStore(tmp_path / "model")
+    store.add(version_from(robot, lagging_log(robot)))
+    late = lagging_log(robot, seed=1, duration_s=24.0, lag_s=0.055)
+    train(robot, store.path, written(late, tmp_path / "late.csv"))
+    result = json.loads(capsys.readouterr().out)
+    assert not result["activated"]
+    assert "as if a signal had another delay" in result["verdict"]

@@ -11,8 +11,11 @@ from armtrim.registry.store import ModelStore
 from armtrim.robot.robot import Robot
 from armtrim_learn.evaluation.acceptance import AcceptanceResult, run_acceptance_checks
 from armtrim_learn.evaluation.logged_checks import check_on_logs
+from armtrim_learn.identification.examination import screened
+from armtrim_learn.identification.workflow import examine_targets, takes_positions, target_doubts
 from armtrim_learn.rl.logged_arm import LoggedArm, fit_logged_arm
 from armtrim_learn.rl.train import CurvePoint, Settings, TrainingRun
+from armtrim_learn.twin.recording import commanded_positions
 
 CHECKPOINT_FOLDER = ".checkpoints"
 
@@ -65,6 +68,7 @@ class TrainingWorkflow:
         self._active_number = active_number
         self._settings = settings
         self._logs = logs
+        self._doubts: list[str] = []
         self.logged: LoggedArm | None = None
         name = settings.checkpoint_name(robot, active, logs)
         self.checkpoint = store.path / CHECKPOINT_FOLDER / name
@@ -75,6 +79,7 @@ class TrainingWorkflow:
             self.checkpoint.unlink(missing_ok=True)
         if self._logs:
             self.logged = fit_logged_arm(self._robot, self._active, self._logs, self._settings.seed)
+            self._doubts = _doubts_about(self._robot, self._active, self._logs)
         return TrainingRun(
             self._robot, self._active, self._settings, self.checkpoint, logged=self.logged
         )
@@ -91,7 +96,9 @@ class TrainingWorkflow:
             version = replace(version, arm="simulated")
         held_out = [acceptance.held_out] if acceptance.held_out else []
         failed = [check.name for check in acceptance.checks if not check.passed]
-        doubts = [f"failed: {', '.join(failed)}"] if failed else []
+        doubts = list(self._doubts)
+        if failed:
+            doubts.append(f"failed: {', '.join(failed)}")
         gate = judge_version(self._robot, version.physics, self._active.physics, held_out, doubts)
         return Candidate(version, run.curve, acceptance, gate)
 
@@ -113,3 +120,17 @@ class TrainingWorkflow:
             self.checkpoint.unlink()
             self.checkpoint.parent.rmdir()
         return TrainingOutcome(number, activated=store.index().active == number)
+
+
+def _doubts_about(robot: Robot, active: Version, logs: Sequence[Log]) -> list[str]:
+    """Examine a position arm's logs as `identify` does, since their held-out part shares any fault.
+
+    Raises:
+        InputError: If a log cannot be right.
+    """
+    if not takes_positions(robot):
+        return []
+    sent = [replace(log, target=commanded_positions(log), command=None) for log in logs]
+    examination = screened(robot, sent)
+    examine_targets(examination)
+    return target_doubts(robot, list(examination.usable().values()), active)
