@@ -104,8 +104,8 @@ class StretchMaker:
     def make(self, tracking: Tracking, start_s: float, physics: Physics) -> Stretch | None:
         """Return the stretch that begins at `start_s`, on top of the stored `physics`.
 
-        The result is None if the reference rests or jumps, or if the samples do not cover the stretch and
-        its margins, are not finite, or reach the torque limit.
+        The result is None if the reference rests or jumps, or if the samples do not cover the
+        stretch and its margins, are not finite, or reach the torque limit.
         """
         even = self._evenly(tracking, start_s)
         if even is None:
