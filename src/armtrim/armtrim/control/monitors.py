@@ -42,6 +42,7 @@ FROZEN_PUSH_FRACTION = 0.25  # of the push that is a stall: one that the effort 
 # A joint that reverses needs twice its friction, and a worn wrist has 16 % of its torque limit.
 STALL_TORQUE_FRACTION = 0.35
 TURNING_TORQUE_FRACTION = 0.5
+TURNING_S = 0.6  # a joint that has stood for longer is setting off, and not turning round
 SETTLED_S = 0.25  # after standing for this long, a joint's friction may be acting either way
 QUICK_STALL_S = 0.025  # beyond two periods, how long a joint stands when its lag is no excuse
 STALL_PERIOD_S = 0.009  # how often a stall or a drag is looked for
@@ -514,7 +515,7 @@ class StallMonitor:
         # A joint that turns round, or first sets off, may have to let go of the opposite friction.
         turning = ~(self._direction * self.gained > 0)
         if self._is_torque:  # an unknown load may turn round with it, whatever is fed forward
-            just_turning = turning & (self._standing_s < SETTLED_S)
+            just_turning = (self._direction * self.gained < 0) & (self._standing_s < TURNING_S)
             overdue = np.abs(self.gained) > np.maximum(most, just_turning * self._turning_nm)
         else:
             overdue = np.abs(self.gained) > (1 + turning) * most
