@@ -16,7 +16,7 @@ from armtrim.distillation.repeat_runs import Run
 from armtrim.model.dynamics import Physics, torque_scale
 from armtrim.model.friction import ROTOR, VISCOUS
 from armtrim.model.rigid_body import RigidBody
-from armtrim.model.servo import COMPLIANCE, LAG, Servos
+from armtrim.model.servo import COMPLIANCE, LAG, SECOND_ORDER_LAG, Servos
 from armtrim.model.version import commanded
 from armtrim.robot.robot import Robot
 
@@ -24,6 +24,7 @@ SMOOTHING_S = 0.006  # half power at 22 Hz
 SERVO_SMOOTHING = 0.15  # as a fraction of the servo's lag
 SERVO_DELAY = 0.3  # this fraction of the lag is taken to be a pure delay
 LIKE_THE_SOFTEST = 0.7  # no joint is taken to deflect less than this much of the softest
+LEAST_SMOOTHING_CYCLES = 2.0  # slow servos have coarse encoders
 LEAST_LAG_S = 0.02
 INTEGRAL_MEMORY_S = 2.0  # Feedback's own integral carries what is slower.
 _STEP_S = 0.004
@@ -55,10 +56,13 @@ def missing_command(robot: Robot, physics: Physics, run: Run) -> Array:
 
 def _missing_offset(robot: Robot, physics: Physics, run: Run, time: Array) -> Array:
     servos = physics.servos or Servos.nominal(robot)
-    resting_lag_s = np.maximum(servos.coefficients[:, LAG], LEAST_LAG_S)
+    # An integral hides a servo's lag in steady motion, and then only the second order shows it.
+    hidden_lag_s = np.sqrt(np.maximum(servos.coefficients[:, SECOND_ORDER_LAG], 0.0) / 2)
+    resting_lag_s = np.maximum(np.maximum(servos.coefficients[:, LAG], hidden_lag_s), LEAST_LAG_S)
     # A servo that ramps its goal answers more slowly at speed, so less detail is asked of it.
     ramp_lag_s = 2 * (servos.lag_s(run.velocity).max(axis=0) - servos.coefficients[:, LAG])
-    smoothing_s = np.maximum(SERVO_SMOOTHING * (resting_lag_s + ramp_lag_s), SMOOTHING_S)
+    least_smoothing_s = max(SMOOTHING_S, LEAST_SMOOTHING_CYCLES * robot.drive.period_s)
+    smoothing_s = np.maximum(SERVO_SMOOTHING * (resting_lag_s + ramp_lag_s), least_smoothing_s)
     error = _smoothed(resample(time, run.time, run.error), smoothing_s)
     path = resample(time, run.time, run.position)
     acceleration = _rate(_rate(error))
