@@ -27,6 +27,7 @@ from armtrim_ros.conversions import EstimateMessages
 from armtrim_ros.graph import Settings
 from armtrim_ros.network import spare_domain
 from armtrim_ros.nodes import planner
+from armtrim_ros.nodes.load_topic import write_load
 from graph_support import simulation_in_one_process
 from motion_support import (
     LEFT,
@@ -179,6 +180,15 @@ def test_a_change_of_parameters_keeps_the_estimated_payload(node):
     deliver(node, topics.ESTIMATES, EstimateMessages(node.robot, version).write(0.0, loaded))
     node.set_parameters([Parameter("clearance_m", value=0.011)])
     assert [bool(trajectory.points) for trajectory in node.sent] == [True, False]
+
+
+@pytest.mark.parametrize(("put_down_s", "plans"), [(8.0, 1), (1000.0, 0)])
+def test_a_stated_load_counts_until_it_is_put_down(node, put_down_s, plans):
+    too_heavy = np.array([80.0, 0.0, 0.0, 0.0])
+    deliver(node, topics.STATED_LOAD, write_load(5.0, too_heavy))
+    deliver(node, topics.STATED_LOAD, write_load(put_down_s, np.zeros(4)))
+    start_motion(node)
+    assert len(node.sent) == plans
 
 
 @pytest.mark.parametrize("contested", [False, True])
