@@ -20,9 +20,7 @@ from armtrim.documents import content_of, read_nodes
 from armtrim.errors import ArmtrimError, InputError, error_at
 from armtrim.files import MEGABYTE, is_disk_full
 from armtrim.logs import mcap_file, ros1_file
-from armtrim.logs.bag_records import DAMAGE, ZSTD, Batch, Channel, Record, Scan, unpack, zstd
-
-__all__ = ["ZSTD", "BagReader", "Channel", "is_bag", "messages", "unpack", "whole_bag", "zstd"]
+from armtrim.logs.bag_records import DAMAGE, ZSTD, Batch, Channel, Record, Scan, zstd
 
 MAX_UNPACKED_BYTES = 32 * 1024 * MEGABYTE
 _SQLITE = b"SQLite format 3\0"

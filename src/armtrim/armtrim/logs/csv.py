@@ -498,16 +498,13 @@ def take(table: Table, signal: str, names: list[str]) -> Array:
     return values
 
 
-def read_csv(
-    path: Path, joints: tuple[str, ...] | None, signals: tuple[str, ...], columns: None = None
-) -> Recording:
+def read_csv(path: Path, joints: tuple[str, ...] | None, signals: tuple[str, ...]) -> Recording:
     """Read a whole file of `time` and `<joint>.<signal>` columns, as armtrim writes them.
 
     Args:
         path: The file.
         joints: The joints to read if the file has them, or None for all that it has.
         signals: The signals to read besides the positions, if the file has them.
-        columns: Such a file has no column map.
     """
     table = read_table(path, "time", plain_columns(joints, signals))
     return plain_recording(table, joints, signals)

@@ -19,7 +19,8 @@ from PIL import Image
 from armtrim.arrays import Array
 from armtrim.errors import InputError, error_at
 from armtrim.files import MEGABYTE, read_bytes, read_text
-from armtrim.logs.bag_files import ZSTD, Channel, messages, unpack
+from armtrim.logs.bag_files import messages
+from armtrim.logs.bag_records import ZSTD, Channel, unpack
 from armtrim.logs.decoding import JOINT_STATE, decoded, is_kind
 from armtrim.robot.robot import Robot
 from armtrim_motion.mapping.cameras import Camera, DepthFrame, Rig

@@ -12,7 +12,7 @@ import numpy as np
 
 from armtrim.arrays import Array, Mask
 from armtrim.errors import InputError
-from armtrim.logs.bag_files import zstd
+from armtrim.logs.bag_records import zstd
 from armtrim_motion.mapping.blocks import Blocks
 from armtrim_motion.mapping.grid import Grid, make_grid
 from armtrim_motion.mapping.kernels.distance_transform import propagate
