@@ -3,7 +3,7 @@
 Every joint has a proven correction, with the error that was measured under it. A trial adds a
 part of the command that this error says was missing. If the joint then tracks better, the trial
 becomes the proven correction. Otherwise the joint goes back, and waits ever longer before it tries
-again. So a joint that sticks or rattles ends at its best, and stays there. Each band of frequencies
+again. So a joint that sticks or rattles stops learning and cannot run off. Each band of frequencies
 has its own size of step, which shrinks where the error grows, as it may at a resonance.
 """
 
