@@ -228,3 +228,10 @@ def test_a_late_signal_does_not_replace_good_servos():
     arm = identify_arm(SO101, [lagging_log(SO101, seed=1, lag_s=0.07)], active, quick=True)
     assert re.search(r"lags by \+(29|30|31) ms", arm.gate.reason)
     assert identify_arm(SO101, [lagging_log(SO101)], active, quick=True).gate.passed
+
+
+def test_logged_torque_commands_need_no_profile_that_can_drive_the_arm():
+    watched = replace(UR, profile=UR.profile.model_copy(update={"safety": None}))
+    arm = identify_arm(watched, [replace(LOG, command=LOG.effort)])
+    assert arm.gate.passed
+    assert arm.twin is None

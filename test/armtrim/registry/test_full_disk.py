@@ -42,3 +42,13 @@ def test_rollback_and_pruning_use_the_space_that_was_kept_for_them(store, monkey
     assert (store.path / "model.json").stat().st_size < kept_bytes
     assert store.prune(1) == [3]
     assert (store.index().active, store.versions.numbers()) == (2, [1, 2, 4])
+
+
+def test_a_first_version_that_did_not_fit_leaves_a_folder_that_takes_the_next(
+    arm, tmp_path, monkeypatch
+):
+    store = ModelStore(tmp_path / "model")
+    fill_disk(monkeypatch, sparing=["0001.html"])
+    with pytest.raises(ArmtrimError, match="No space left"):
+        store.add(nominal_version(arm), reports={".html": "report", ".urdf": "robot"})
+    store.require_room_for(arm)

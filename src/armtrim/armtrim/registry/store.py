@@ -145,7 +145,9 @@ class ModelStore:
             raise error_at(self.path, None, "is a file; a model is a folder") from None
         except OSError as error:
             raise error_at(self.path, None, f"cannot be used: {error.strerror}") from None
-        if any(name != "versions" and not name.startswith(".") for name in names):
+        # A first version that could not be written may have left both folders behind.
+        own = ("versions", "reports") if "versions" in names else ()
+        if any(name not in own and not name.startswith(".") for name in names):
             raise error_at(self.path, None, "holds other files; name a new folder for the model")
 
     def add(

@@ -1,5 +1,6 @@
 """The steps of `armtrim identify`: examine the logs, fit what they show, and judge the result."""
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ import numpy as np
 
 from armtrim.arrays import Array, rms
 from armtrim.distillation.acceptance import MIN_FRICTION_RATIO
-from armtrim.errors import error_at
+from armtrim.errors import InputError, error_at
 from armtrim.estimation.wear import reference_friction
 from armtrim.logs.log import Log
 from armtrim.model.dynamics import Physics
@@ -148,7 +149,10 @@ def identify_arm(
         servo_fit = spring_fit.servo_fit or servo_fit
 
     if takes_torque(robot) and not quick and all(log.command is not None for log in logs):
-        twin = fit_twin(robot, examination.torque_logs(robot, physics), commanded(physics, robot))
+        # A twin needs a profile that can drive the arm, and the model is whole without one.
+        with contextlib.suppress(InputError):
+            torque_logs = examination.torque_logs(robot, physics)
+            twin = fit_twin(robot, torque_logs, commanded(physics, robot))
 
     # With --trust-effort, a person has accepted whatever disagrees with the URDF.
     accepted = physics if trust_effort else active.physics if active else None
