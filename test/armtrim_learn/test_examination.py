@@ -115,6 +115,11 @@ def test_a_small_fault_keeps_the_version_from_replacing_a_good_one(good, log, ca
     assert re.search(cause, examined(UR, log, good).doubts[0])
 
 
+def test_a_small_offset_on_every_joint_does_not_replace_a_good_model(good):
+    arm = identify_arm(UR, [with_effort(LOG.effort + 4 * good.physics.residual_nm)], good)
+    assert "zero" in arm.gate.reason
+
+
 def test_a_new_tool_and_heavy_wear_pass_together(good):
     arm = identify_arm(UR, [torque_log(UR, seed=1, load_kg=3.0, wear=2.0)], good)
     assert arm.gate.passed, arm.gate.reason

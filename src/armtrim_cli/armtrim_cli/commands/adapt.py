@@ -34,7 +34,7 @@ from armtrim_cli.reports.adapt import adapt_report, estimates_grid, payload_reco
 from armtrim_cli.reports.examination import load_lines
 from armtrim_cli.reports.models import how_to_promote
 from armtrim_learn.identification.adaptation import Proposal, RecentMotion, propose
-from armtrim_learn.identification.servos import commanded_positions
+from armtrim_learn.twin.recording import commanded_positions
 
 SLOWEST_STEP_S = 0.05
 FASTEST_STEP_S = 5e-5

@@ -14,7 +14,7 @@ from armtrim.errors import InputError, error_at
 from armtrim.estimation.wear import reference_friction
 from armtrim.logs.log import Log
 from armtrim.model.dynamics import Physics
-from armtrim.model.friction import BACKLASH
+from armtrim.model.friction import BACKLASH, OFFSET
 from armtrim.model.twin import Twin
 from armtrim.model.version import DataSource, Version, commanded
 from armtrim.registry.gate import GateResult, HeldOutErrors, judge_version
@@ -49,6 +49,7 @@ if TYPE_CHECKING:
 # A new model that leaves this many times what the active one left of its own logs is suspect.
 MAX_ERROR_GROWTH = 2.5
 MAX_UNCHANGED_ERROR_GROWTH = 1.6  # if it differs although there is no new tool or wear
+MAX_OFFSET_SHIFT = 2.0  # in that case, as a multiple of the joint's usual error
 MAX_UNEXPLAINED_LEAD = 0.7  # as a fraction of a joint's following error
 MAX_LEAD_LEFT_BY_SUCCESSOR = 0.3  # over all joints, to replace servos that were identified
 ENCODER_NOISE_RAD = 0.002
@@ -229,7 +230,7 @@ def _fit_torque(
     errors = torque_errors(robot, held_out, segments, trial, active)
     start = start_for(segments)
     fit = identify(robot, logs, start)
-    max_growth = MAX_ERROR_GROWTH
+    lacks_cause = False
     if start is reference.physics:
         # The arm is unchanged, and its model stands for other logs too.
         unchanged = torque_errors(robot, held_out, segments, start, active)
@@ -237,9 +238,9 @@ def _fit_torque(
             errors = unchanged
             fit = replace(fit, physics=_with_new_timing(robot, start, fit.physics))
         else:
-            max_growth = MAX_UNCHANGED_ERROR_GROWTH
+            lacks_cause = True
 
-    examination.doubts += _unlike_wear(reference, fit, max_growth)
+    examination.doubts += _unlike_wear(reference, fit, lacks_cause)
     was_scored = np.any([segment.sliding[segment.rows].any(axis=0) for segment in held_out], axis=0)
     assert errors.urdf is not None
     fit = replace(
@@ -260,18 +261,28 @@ def _with_new_timing(robot: Robot, old: Physics, new: Physics) -> Physics:
     return Physics(old.loaded(robot), actuators, residual_nm=old.residual_nm)
 
 
-def _unlike_wear(reference: Reference, fit: Identification, max_growth: float) -> list[str]:
-    """Return how a fit differs from an identified model in ways that use does not bring about."""
+def _unlike_wear(reference: Reference, fit: Identification, lacks_cause: bool) -> list[str]:
+    """Return how a fit differs from an identified model in ways that use does not bring about.
+
+    `lacks_cause` says that it differs although no new tool or wear was found.
+    """
     usual = reference.physics.residual_nm
     if usual is None:
         return []
     doubts = []
+    max_growth = MAX_UNCHANGED_ERROR_GROWTH if lacks_cause else MAX_ERROR_GROWTH
     if fit.model_error.sum() > max_growth * usual.sum():
         doubts.append(
             f"it leaves {fit.model_error.mean():.3g} N m of its logs unexplained, and the active "
             f"version left {usual.mean():.3g} of its own, so the effort may be disturbed"
         )
     robot = reference.robot
+    terms = fit.physics.actuators.coefficients - reference.physics.actuators.coefficients
+    shift_nm = np.abs(terms[:, OFFSET])
+    if lacks_cause and (shift_nm > MAX_OFFSET_SHIFT * usual).any():
+        joint = np.argmax(shift_nm / usual)
+        found = f"the effort of {robot.joints[joint]} has shifted by {shift_nm[joint]:.3g} N m"
+        doubts.append(f"{found}; check the sensor's zero")
     before = reference_friction(robot, reference.physics)
     after = reference_friction(robot, fit.physics)
     for joint in np.flatnonzero(after + usual < MIN_FRICTION_RATIO * before):
