@@ -55,9 +55,12 @@ class Cell:
         time = self.time - STEP_S * np.arange(len(position))[::-1]
         return Motion(time, position, velocity, acceleration)
 
+    def tick(self):
+        self._cycle += 1
+
     def run(self, duration_s):
         for _ in range(round(duration_s / STEP_S)):
-            self._cycle += 1
+            self.tick()
             number, row = divmod(self._cycle, ROWS)
             if row == 0:
                 self._take(self.executor.answer(WindowRequest(self.time, None)))
@@ -252,6 +255,25 @@ def test_a_stop_ends_a_chunk_where_the_arm_is(arm):
     assert 0.6 < cell.motion.position[-1, 0] < 0.7
     assert not cell.motion.velocity[-1].any()
     assert_within_limits(cell)
+
+
+def test_a_stream_has_fewer_windows_issued_again_while_the_controller_runs_late(arm):
+    def reissues(late_s):
+        cell = Cell(arm)
+        executor = cell.executor
+        count = 0
+        for step in range(1, 251):
+            cell.tick()
+            if step % ROWS == 0:
+                executor.answer(WindowRequest(cell.time - late_s, None))
+            if step % 17 == 0:
+                executor.stream(Waypoints(np.zeros(1), np.array([[step / 1e3, 0.0]])), cell.time)
+            executor.poll()
+            count += len(executor.reference.reissue()) > 0
+        return count
+
+    assert reissues(late_s=0.0) == 14
+    assert reissues(late_s=0.03) <= 6
 
 
 def test_a_move_from_rest_starts_at_once(arm):

@@ -36,6 +36,9 @@ QUICK_POINTS = 200  # this many can be planned between two window requests; more
 LEAD_S = 0.01  # for new windows to pass the dynamics and policy nodes, and reach the controller
 _QUICK_PLANNING_S = 0.01  # allowed at first for a plan that branches off a motion
 _REPLAN_PERIOD_S = 0.015  # a faster stream or slider would swamp those nodes
+_CONGESTED_S = 0.015  # a window request that is this late shows that they are swamped
+_CONGESTED_REPLAN_PERIOD_S = 0.1
+_JUDGED_REQUESTS = 20
 _JOBS_PER_POLL = 8  # more than one, so that a stream of trajectories builds no backlog
 _EXITING = "the reference node is exiting"
 _STREAMED = "pre-empted by a stream"
@@ -150,6 +153,7 @@ class TrajectoryExecutor:
         self._scale = 1.0
         self._applied_scale = 1.0
         self._replanned_at = -math.inf  # for a stream or the slider, on the steady clock
+        self._transit_s: deque[float] = deque(maxlen=_JUDGED_REQUESTS)  # arrival less stamp
         self._jobs: deque[_Job] = deque()
         self._goal: _ActiveGoal | None = None
         self._controller_time: float | None = None  # the stamp of the last window request
@@ -214,6 +218,7 @@ class TrajectoryExecutor:
         """Return the windows that are due. A goal is aborted if the controller is not following."""
         self._controller_time = request.time
         self._last_request_at = self._now()
+        self._transit_s.append(self._last_request_at - request.time)
         if request.rest_at is not None:
             cause = f"the controller stopped following: {request.fault or 'it was disabled'}"
             self._end_goal(Outcome(ResultCode.PATH_TOLERANCE_VIOLATED, cause))
@@ -266,11 +271,21 @@ class TrajectoryExecutor:
         self._update_time()
         return self.reference.stop()
 
+    def _is_congested(self) -> bool:
+        """Return whether the last window request came late, or the next one is overdue."""
+        if self._controller_time is None:
+            return False
+        next_transit_s = self._now() - self._controller_time - WINDOW_S - self._robot.drive.period_s
+        return max(self._transit_s[-1], next_transit_s) > min(self._transit_s) + _CONGESTED_S
+
     def _replan(self) -> None:
         """Put a stream's latest messages and the slider's latest value into effect."""
         if not self._stream_has_news and self._scale == self._applied_scale:
             return
-        if self._reissues and 0 <= self._now() - self._replanned_at < _REPLAN_PERIOD_S:
+        period_s = _REPLAN_PERIOD_S
+        if self._scale == self._applied_scale and self._is_congested():
+            period_s = _CONGESTED_REPLAN_PERIOD_S
+        if self._reissues and 0 <= self._now() - self._replanned_at < period_s:
             return
         self._replanned_at = self._now()
         self._update_time()
