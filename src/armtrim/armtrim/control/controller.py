@@ -156,6 +156,7 @@ class Controller:
         self.replays = False
         self.keeps_tracking = False
         self._tracked: list[tuple[float, Setpoint, Array]] = []
+        self._unobserved_s = 0.0  # since the last check that the arm obeys
 
         self.physics = version.physics
         self.stated = StatedLoad()
@@ -432,7 +433,7 @@ class Controller:
         self.oscillation = OscillationMonitor(len(self._zero))
         self._stalls = StallMonitor(self._robot, self._output.patience_s)
         self._drags = DragMonitor(self._robot, self._output.most_deflection_rad)
-        self._unobserved_s: float = 0.0
+        self._unobserved_s = 0.0
 
     def _check_obedience(self, setpoint: Setpoint, elapsed_s: float) -> None:
         """Look for a joint that stands when it is to move, or moves when it is to stand."""
