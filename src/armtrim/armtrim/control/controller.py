@@ -147,6 +147,7 @@ class Controller:
         self._period_s = robot.drive.period_s
         self._max_error_rad = robot.drive.safety.max_error_rad
         self._deadband_rad = robot.drive.safety.deadband_rad
+        self._takes_positions = robot.drive.interface == "position"
         self._takes_torque = robot.drive.interface == "effort"
         self._zero: Array = np.zeros(len(robot.joints))
         self._unknown = np.full(len(robot.joints), np.nan)
@@ -415,7 +416,7 @@ class Controller:
         """The arm is most likely where its reference is, so it is braked from there."""
         velocity = self._zero if self.setpoint is None else self.setpoint.velocity
         fault = self.states.note_frozen(joints, velocity)
-        if self._robot.drive.interface == "position":
+        if self._takes_positions:
             self.hold(fault)
         else:  # feedback starts from wherever the reading comes back to life
             self.stop_at_measured_pose(fault)
@@ -437,7 +438,7 @@ class Controller:
 
     def _check_obedience(self, setpoint: Setpoint, elapsed_s: float) -> None:
         """Look for a joint that stands when it is to move, or moves when it is to stand."""
-        if self.replays and self._robot.drive.interface != "position":
+        if self.replays and not self._takes_positions:
             return
         time = self.states.time
         position = self.states.position
@@ -483,7 +484,7 @@ class Controller:
         text = f"{self._robot.joints[stall.joint]} does not move: {cause}"
         self.stop_at_measured_pose(Fault(FaultCode.STALLED, text))
         self._doubt()
-        if self._robot.drive.interface == "position" and stalls.straining.any():
+        if self._takes_positions and stalls.straining.any():
             assert self.states.position is not None
             earlier = self._zero if self._relief is None else self._relief.direction
             direction = np.where(stalls.straining, np.sign(stalls.gained), earlier)
@@ -555,7 +556,7 @@ class Controller:
         if extra_torque is not None:
             feedforward = feedforward + extra_torque
         command = self._output.command(setpoint, feedforward, error, velocity, elapsed_s)
-        if self._robot.drive.interface == "position":  # our own feedback must never trail that far
+        if self._takes_positions:  # our own feedback must never trail that far
             self.trail.observe(self.states.time, setpoint.position, setpoint.velocity, command)
         return CycleResult(command, setpoint.position, setpoint.velocity)
 
@@ -727,7 +728,7 @@ class Controller:
         if self._open_loop is None:
             position = guess if self.states.position is None else self.states.position
             if not np.isfinite(position).all():
-                if self._robot.drive.interface == "position":
+                if self._takes_positions:
                     raise InputError("no position can be commanded before one valid state has come")
                 position = self._robot.home
             stop = self._plan_stop(0.0, position, self.states.velocity)
@@ -757,7 +758,7 @@ class Controller:
         self.authority.restart(checkpoint.authority, bias=self._zero)
         ours = self._resting_feedforward(checkpoint.position)
         self.authority.add_bias(checkpoint.holding_feedforward - ours)
-        if self._robot.drive.interface != "position":  # where the arm itself shows the last command
+        if not self._takes_positions:  # where the arm itself shows the last command
             self._output.resume_from(checkpoint.command)
         self.handle(Event.TAKE_OVER, fault)
         self.stop_at_measured_pose(fault)
@@ -822,7 +823,7 @@ class Controller:
         """Plan a stop from where the arm is. A position command gets there without a step."""
         time = self.states.time
         self._stalls.forget_push()
-        if self._robot.drive.interface != "position" or self._commanded is None:
+        if not self._takes_positions or self._commanded is None:
             return Hold(self._plan_stop(time, position, velocity))
         if self._ignored:
             self._ignored = False

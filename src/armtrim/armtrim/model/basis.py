@@ -60,7 +60,8 @@ class Terms:
         """Return each distinct term once, in order, with the sum of the weights that it had."""
         keys = np.column_stack([self.joint, self.first, self.second, self.phase, self.frequency])
         _, first_rows, distinct = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-        summed = replace(self[first_rows], weight=np.bincount(distinct.ravel(), self.weight))
+        weight = np.bincount(distinct.ravel(), self.weight).astype(float)
+        summed = replace(self[first_rows], weight=weight)
         return summed[np.argsort(first_rows)]
 
     def values(self, inputs: Array, pose: Array) -> Array:

@@ -5,6 +5,7 @@ never include it, so a part that was in the gripper is not stored with the arm.
 """
 
 import math
+from collections import deque
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -31,14 +32,21 @@ class StatedLoad:
 
     def __init__(self) -> None:
         self._statements: tuple[Statement, ...] = (_EMPTY,)
+        self._repeats: deque[Statement] = deque(maxlen=_KEPT)
         self._last_sum: tuple[Physics, Array, Physics] | None = None
 
     def put(self, since_s: float, load: Array) -> None:
         """Take a statement. One that only repeats the load of its time changes nothing."""
         if (self.at(since_s).load == load).all():
+            self._repeats.append(Statement(since_s, load))
             return
         statements = [*self._statements[-_KEPT:], Statement(since_s, load)]
         self._statements = tuple(sorted(statements, key=lambda statement: statement.since_s))
+        # A put-down that was announced before its pick-up was no repeat after all.
+        overtaken = [repeat for repeat in self._repeats if repeat.since_s > since_s]
+        self._repeats.clear()
+        for repeat in overtaken:
+            self.put(*repeat)
 
     def at(self, time: float) -> Statement:
         """Return the statement that is in force at `time`."""

@@ -71,7 +71,7 @@ def panels(
     columns: int,
     row_height_in: float,
     *,
-    sharex: bool = False,
+    sharex: bool | Literal["col"] = False,
     sharey: bool | Literal["row"] = False,
     width_ratios: list[float] | None = None,
 ) -> tuple[Figure, np.ndarray]:
