@@ -33,4 +33,4 @@ def test_two_servo_arms_share_a_domain_and_each_follows_its_own_motion(tmp_path)
             arm.run_until(14.0)
     for side, move in moves.items():
         _, position = read_topic(tmp_path / side, f"/{side}/joint_states", "position")
-        assert_allclose(position[-1], robot.home + move, atol=0.03)
+        assert_allclose(position[-1], robot.home + move, atol=0.046)  # a real SO-101's deadband

@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from typing import Literal
 
 from armtrim.errors import InputError, suggestion
+from armtrim.reference.goals import GOAL_TOLERANCE_RAD
 
 Value = str | bool | float | tuple[float, ...]
 
@@ -104,7 +105,7 @@ PARAMETERS = {
         0.0, "A goal's largest error on the way, in rad. 0: any.", writable=True
     ),
     "goal_tolerance": Parameter(
-        0.05, "A goal's largest error at its end, in rad. 0: any.", writable=True
+        GOAL_TOLERANCE_RAD, "A goal's largest error at its end, in rad. 0: any.", writable=True
     ),
     "stopped_velocity_tolerance": Parameter(
         0.05, "A goal's largest speed at its end, in rad/s.", writable=True

@@ -18,6 +18,9 @@ _QUANTITIES = ("position", "velocity")
 # Each item holds a joint's name, its position tolerance and its velocity tolerance.
 StatedTolerances = Iterable[tuple[str, float, float]]
 
+GOAL_TOLERANCE_RAD = 0.05
+_FRICTION_FRACTION = 0.5  # of the torque limit, in a loaded hobby servo
+
 
 class ResultCode(IntEnum):
     """The action's error codes."""
@@ -113,6 +116,10 @@ def default_tolerances(
         _parameter("goal_tolerance", goal, count),
         _parameter("stopped_velocity_tolerance", stopped_velocity, count),
     ]
+    stiffness = robot.drive.command.stiffness
+    if goal == GOAL_TOLERANCE_RAD and stiffness:  # friction leaves a soft servo further off
+        deflection = _FRICTION_FRACTION * robot.limits.torque / stiffness
+        at_the_end[0] = np.maximum(at_the_end[0], robot.drive.safety.deadband_rad + deflection)
     time_s = _parameter("goal_time_tolerance", goal_time_s, 1)[0]
     deadband = np.where(np.isinf(at_the_end[0]), math.inf, robot.drive.safety.deadband_rad)
     return Tolerances(np.array(on_the_way), np.array(at_the_end), float(time_s), deadband)

@@ -18,6 +18,7 @@ from armtrim_motion.geometry.contact import touch
 from armtrim_motion.geometry.spheres import FINE
 from armtrim_motion.geometry.urdf import Pair, neighbours
 from armtrim_motion.kernels.tables import CELL, Table, new_table
+from armtrim_motion.planning.queries import SWEEP_TOLERANCE_M
 from armtrim_motion.planning.scene import AttachedObject
 from armtrim_motion.planning.sphere_model import SphereModel
 from armtrim_motion.planning.tables import CLEARANCE_RANGE_M, dense
@@ -158,6 +159,42 @@ class BodyModel(SphereModel):
         if gaps.min(initial=0.0) < 0:
             return self.describe_pair(int(gaps.argmin()))
         return super().contact(position)
+
+    def first_contact(self, position: Array) -> tuple[int, Array] | None:
+        """Look for a contact along the straight segments between consecutive poses.
+
+        The planner's compiled sweep would not see this model's pairs. A segment is free when the
+        clearances at its ends add up to more than any sphere can travel on it. Other segments
+        are bisected.
+
+        Returns:
+            The row at which the segment starts and a pose in contact, or None if all are free.
+        """
+        clearance_m = self.clearance(position)
+        if (clearance_m < 0).any():
+            row = int(np.argmax(clearance_m < 0))
+            return row, position[row]
+        rows = np.arange(len(position) - 1)
+        starts = position[:-1]
+        ends = position[1:]
+        start_clearance_m = clearance_m[:-1]
+        end_clearance_m = clearance_m[1:]
+        travel_m = np.abs(ends - starts) @ self.joints["lever"]
+        while True:
+            unproven = travel_m > start_clearance_m + end_clearance_m + 2 * SWEEP_TOLERANCE_M
+            if not unproven.any():
+                return None
+            middles = (starts[unproven] + ends[unproven]) / 2
+            middle_clearance_m = self.clearance(middles)
+            if (middle_clearance_m < 0).any():
+                deepest = middle_clearance_m.argmin()
+                return int(rows[unproven][deepest]), middles[deepest]
+            rows = np.tile(rows[unproven], 2)
+            travel_m = np.tile(travel_m[unproven] / 2, 2)
+            starts = np.concatenate([starts[unproven], middles])
+            ends = np.concatenate([middles, ends[unproven]])
+            start_clearance_m = np.concatenate([start_clearance_m[unproven], middle_clearance_m])
+            end_clearance_m = np.concatenate([middle_clearance_m, end_clearance_m[unproven]])
 
     def describe_pair(self, pair: int) -> str:
         """Say in words that the links of one of `pairs` touch."""
