@@ -14,11 +14,11 @@ from support import read_topic
 
 
 def test_two_servo_arms_share_a_domain_and_each_follows_its_own_motion(tmp_path):
-    robot, moves, arms = load_robot("so101"), {"left": 0.4, "right": -0.3}, {}
+    robot, moves, arms = load_robot("open_manipulator_x"), {"left": 0.4, "right": -0.3}, {}
     paused = {"clock": "lockstep", "speed": 0.0, "run_until_s": 11.0, "simulated": True}
     with spare_domain() as domain, contextlib.ExitStack() as stack:
         for side in moves:
-            settings = Settings("so101", mode="live", namespace=side, **paused)
+            settings = Settings("open_manipulator_x", mode="live", namespace=side, **paused)
             graph = in_one_process(processes(settings))
             nodes = stack.enter_context(ProcessGroup(graph, simulation_environment(domain)))
             client = stack.enter_context(connected(nodes, domain, side))
@@ -33,4 +33,4 @@ def test_two_servo_arms_share_a_domain_and_each_follows_its_own_motion(tmp_path)
             arm.run_until(14.0)
     for side, move in moves.items():
         _, position = read_topic(tmp_path / side, f"/{side}/joint_states", "position")
-        assert_allclose(position[-1], robot.home + move, atol=0.046)  # a real SO-101's deadband
+        assert_allclose(position[-1], robot.home + move, atol=0.03)
