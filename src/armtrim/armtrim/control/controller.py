@@ -189,6 +189,7 @@ class Controller:
         self._effort: Array = self._unknown
         self._hold: Hold | None = None
         self._relief: Relief | None = None
+        self._brakes_first = False  # whether a frozen reading is met with a stop of our own
         self._unmodelled_effort: Array = self._unknown  # when the arm last rested
         self._reanchor = False  # whether the hold is to move to wherever the arm comes to rest
         self._ignored = False  # whether the arm ignores commands, so that the next may be anywhere
@@ -374,7 +375,9 @@ class Controller:
         if problem is not None:
             states.reject(time, position, problem)
             self.hold(problem)
-            if states.rejected > MAX_ELAPSED_CYCLES:
+            if states.rejected > MAX_ELAPSED_CYCLES and not (
+                self._brakes_first and states.is_frozen
+            ):
                 self._doubt()
             if self.mode is Mode.IDLE:
                 states.forget_position()
@@ -420,7 +423,11 @@ class Controller:
             self.hold(fault)
         else:  # feedback starts from wherever the reading comes back to life
             self.stop_at_measured_pose(fault)
-        self._doubt()
+        # A trajectory controller that still sees the other joints brakes sooner than the robot
+        # would. The robot gets the arm once the states have timed out.
+        self._brakes_first = self._robot.drive.streams and not self.states.velocities.standing.all()
+        if not self._brakes_first:
+            self._doubt()
         if self._takes_torque and self._robot.drive.streams and self.mode is not Mode.IDLE:
             assert self.states.position is not None
             stop = self._plan_stop(self.states.time, self.states.position, velocity, STOP_POINTS)

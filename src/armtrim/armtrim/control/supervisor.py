@@ -248,7 +248,8 @@ class Supervisor:
 
     def _can_stop_itself(self, arm: ArmStatus) -> bool:
         ways = (Release.BY_SWITCH, Release.BY_ENDING_OR_DEACTIVATING)
-        return self._release in ways and arm.controller_active
+        # While the program is stopped, the driver makes switches of its own, which ours would race.
+        return self._release in ways and arm.controller_active and arm.robot_running
 
     def _can_release(self, arm: ArmStatus) -> bool:
         if not arm.controller_active:  # it will need our command when it is activated again
