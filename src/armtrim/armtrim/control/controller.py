@@ -26,11 +26,11 @@ from armtrim.control.setpoints import Setpoint, SetpointBuffer, Tracking, stacke
 from armtrim.control.stop import POINTS, Stop
 from armtrim.control.streaming import (
     AHEAD_S,
-    OVERSHOOT,
     STOP_POINTS,
     STREAM_PERIOD_S,
     ShortTrajectory,
     Streamer,
+    plausible_velocity,
 )
 from armtrim.control.supervisor import Action, Event, Mode, Release, State, Supervisor
 from armtrim.control.trailing import Trail
@@ -841,8 +841,7 @@ class Controller:
         commanded, commanded_velocity = self._streamer.reference_at(time) or self._commanded[:2]
         lead = self._limits.difference(commanded, position)
         # Motion that the reference never asked for is a transient, which a stop must not prolong.
-        asked = OVERSHOOT * commanded_velocity
-        velocity = clamp(velocity, np.minimum(asked, 0.0), np.maximum(asked, 0.0))
+        velocity = plausible_velocity(velocity, commanded_velocity)
         # A servo at rest is always a little off its command. Following that would let it sink.
         stays = (np.abs(lead) < self._deadband_rad / 2) & (velocity == 0)
         hold = Hold(self._plan_stop(time, position + stays * lead, velocity))

@@ -70,6 +70,12 @@ def short_trajectory(
     return ShortTrajectory(time, position, velocity, effort)
 
 
+def plausible_velocity(measured: Array, asked: Array) -> Array:
+    """Return a measured velocity, limited to what a joint that was `asked` for another may have."""
+    most = OVERSHOOT * asked
+    return clamp(measured, np.minimum(most, 0.0), np.maximum(most, 0.0))
+
+
 def holding_trajectory(time: float, position: Array, effort: Array | None) -> ShortTrajectory:
     """Return a message that stays at `position`.
 
@@ -165,9 +171,7 @@ class Streamer:
             setpoints.append(Setpoint(position, np.where(frozen, 0.0, speed), acceleration, torque))
         message = self.message(stop.time, setpoints)
         assert message.effort is not None
-        plausible = OVERSHOOT * start_velocity
-        velocity = clamp(velocity, np.minimum(plausible, 0.0), np.maximum(plausible, 0.0))
-        effort = message.effort + frozen * self._kd * velocity
+        effort = message.effort + frozen * self._kd * plausible_velocity(velocity, start_velocity)
         self._running = replace(message, effort=self._limits.limited_torque(effort, None, 0.0))
         return self._running
 
